@@ -1,0 +1,21 @@
+"""Backends turn a graph into a callable; `Graph` describes what that takes and returns."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any, TypeAlias
+
+from sot.graph import Graph
+
+Compiled: TypeAlias = Callable[..., tuple[Any, ...] | None]
+Backend: TypeAlias = Callable[[Graph], Compiled]
+
+NAMES = ("native", "numpy")
+
+
+def resolve(backend: str | Backend) -> Backend:
+    """A built-in backend is imported when it first compiles, which keeps LLVM out of `import sot`."""
+    if callable(backend):
+        return backend
+    if not isinstance(backend, str) or backend not in NAMES:
+        raise ValueError(f"unknown backend {backend!r}: use 'native', 'numpy' or a callable from graph to callable")
+    return lambda graph: import_module(f"sot.backends.{backend}").compile_graph(graph)  # type: ignore[no-any-return]

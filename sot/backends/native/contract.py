@@ -1,0 +1,65 @@
+"""What the code for one node, or for a kernel of several, may ask of the function that it is written into."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Protocol, TypeAlias
+
+from sot.backends.native.ir import Function
+from sot.graph import Node, Operand, Value
+
+#: A number or a scalar in registers, of its `register_type`: one register, or two for a complex one.
+Registers: TypeAlias = str | tuple[str, str]
+
+#: NumPy's bits for floating-point errors.
+DIVIDE, OVERFLOW, UNDERFLOW, INVALID = 1, 2, 4, 8
+
+
+@dataclass(frozen=True)
+class ArrayRef:
+    """A `ptr` to the first element, and an `i64` for each size and each stride in bytes. Any may be a literal."""
+
+    data: str
+    shape: tuple[str, ...]
+    strides: tuple[str, ...]
+
+
+class Host(Protocol):
+    """The one function that a graph becomes. It owns all memory, and frees it after the last node that uses it."""
+
+    f: Function
+    #: What values were when the graph was traced. They may steer choices of speed, never results.
+    hints: dict[Value, int]
+
+    def scalar(self, operand: Operand) -> Registers:
+        """A number, a NumPy scalar or a size."""
+
+    def array(self, value: Value) -> ArrayRef: ...
+
+    def define(self, value: Value, registers: Registers) -> None:
+        """Gives an output that is a number or a scalar its value."""
+
+    def allocate(self, value: Value, node: Node, *, zeroed: bool = False) -> ArrayRef:
+        """Gives an output new memory in the layout of its type. Running out takes the node's exit."""
+
+    def scratch(self, size: str, node: Node) -> str:
+        """A `ptr` to `size` bytes, aligned for any element, which last until the end of the node."""
+
+    def fail_if(self, condition: str, node: Node) -> None:
+        """Takes the node's exit if the `i1` is true."""
+
+    def without_gil(self, condition: str) -> AbstractContextManager[None]:
+        """What is written inside runs with the GIL released if the `i1` is true. It must ask the host for nothing."""
+
+    def by_numpy(self, nodes: Sequence[Node], outputs: Sequence[Value], node: Node) -> None:
+        """Has NumPy run the nodes, with its own warnings. An error takes the exit of `node`.
+
+        Of `outputs`, arrays that have been allocated are overwritten, and the others are defined. With no outputs and
+        no writes among the nodes, the warnings are all that remains.
+        """
+
+    def warn(self, bits: str, node: Node) -> None:
+        """Reports the floating-point errors in the `i32` as the node's, under its error state."""
+
+    def clobbers_flags(self) -> AbstractContextManager[None]:
+        """What is written inside starts with the CPU's floating-point flags clear, and may leave any set."""

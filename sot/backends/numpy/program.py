@@ -1,0 +1,120 @@
+"""Puts the statements of a graph together: regions, exits, and freeing arrays after their last use."""
+
+import linecache
+from collections.abc import Callable
+from typing import Any
+
+from sot.backends.numpy.expressions import Writer, statement
+from sot.graph import INT, UNDEF, ArrayType, Block, Exit, Graph, Interrupted, Location, Node, Op, Value
+from sot.graph.types import INT_MAX
+
+
+class Program(Writer):
+    """The function `run`. Its local `at` names the exit to take if the current statement raises."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__()
+        self.namespace["Interrupted"] = Interrupted
+        self.at: Exit | None = None
+        self.location: Location | None = None
+        self.fallible: dict[Exit, None] = {}
+        with self.indented(f"def run({self.all(graph.inputs)})"):
+            self.line("at = None")
+            with self.indented("try"):
+                for node in graph.guards.nodes:
+                    statement(self, node)
+                self.block(graph.body)
+            with self.indented("except BaseException as error"):
+                self.line("outcome = None")
+                for exit in self.fallible:
+                    self.line(f"if at == {exit.index}: outcome = {self.outcome(exit)}")
+                self.line("if isinstance(error, Exception): return outcome")
+                self.line("raise Interrupted(outcome, error) if outcome else error")
+
+    def outcome(self, exit: Exit) -> str:
+        return self.tuple([exit.index, *exit.values])
+
+    def commit(self, exit: Exit | None) -> None:
+        if exit is not self.at and exit is not None:
+            self.line(f"at = {exit.index}")
+            self.at, self.fallible[exit] = exit, None
+
+    def block(self, block: Block) -> None:
+        last_use = {value: node for node in block.nodes for value in (*node.outputs, *node.uses())}
+        results = {x for x in block.results if isinstance(x, Value)}
+        dying: dict[Node, list[Value]] = {}
+        for node in block.nodes:
+            for value in node.outputs:
+                if isinstance(value.type, ArrayType) and value not in results:
+                    dying.setdefault(last_use[value], []).append(value)
+        for node in block.nodes:
+            self.node(node)
+            if node in dying and node is not block.nodes[-1]:
+                if self.at and any(x in dying[node] for x in self.at.values if isinstance(x, Value)):
+                    self.line("at = -1")
+                    self.at = None
+                self.line(f"del {self.all(dying[node])}")
+
+    def node(self, node: Node) -> None:
+        if node.location and node.location != self.location:
+            self.location = node.location
+            if code := linecache.getline(*node.location[:2]).strip():
+                self.line("# " + "".join(c if c.isprintable() else "?" for c in code))
+        if node.op is Op.EXIT:
+            assert node.exit
+            self.line(f"return {self.outcome(node.exit)}")
+        elif node.op is Op.COND:
+            self.cond(node)
+        elif node.op is Op.LOOP:
+            self.loop(node)
+        else:
+            self.commit(node.exit)
+            statement(self, node)
+
+    def assign(self, targets: list[Value], operands: list[Any]) -> None:
+        if targets and operands:
+            given = [1 if x is UNDEF and target.type == INT else x for target, x in zip(targets, operands)]
+            self.line(f"{self.all(targets)} = {self.all(given)}")
+
+    def cond(self, node: Node) -> None:
+        before = self.at
+        for header, block in zip((f"if {self(node.inputs[0])}", "else"), node.blocks):
+            if block.nodes or block.results or header != "else":
+                self.at = before
+                with self.indented(header):
+                    self.block(block)
+                    self.assign(node.outputs, block.results)
+        self.at = None
+
+    def loop(self, node: Node) -> None:
+        (body,) = node.blocks
+        (index, *carried), (count, *initial) = body.params, node.inputs
+        self.assign(carried, initial)
+        with self.indented(f"for {self(index)} in range({'INT_MAX' if count == INT_MAX else self(count)})"):
+            self.at = None
+            self.commit(body.header)
+            self.block(body)
+            if body.results:
+                again, *following = body.results
+                stops = again is not True
+                self.line(f"at, again = -1, {self(again)}" if stops else "at = -1")
+                self.assign(carried, following)
+                if stops:
+                    self.line("if not again: break")
+        self.at = None
+        if carried:
+            self.assign(node.outputs, carried)
+            self.line(f"del {self.all(carried)}")
+
+
+def compile_graph(graph: Graph) -> Callable[..., Any]:
+    return Program(graph).function("run", f"<sot graph {graph.name}>")
+
+
+def compile_node(node: Node) -> tuple[list[Value], Callable[..., tuple[Any, ...]]]:
+    """The values that one node reads, and a function from them to its outputs. It raises if the node fails."""
+    writer, reads = Writer(), list(dict.fromkeys(node.reads()))
+    with writer.indented(f"def run({writer.all(reads)})"):
+        statement(writer, node)
+        writer.line(f"return {writer.tuple(node.outputs)}")
+    return reads, writer.function("run")

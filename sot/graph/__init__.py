@@ -1,0 +1,46 @@
+"""The graph: typed SSA nodes over NumPy's memory model, with `loop` and `cond` regions."""
+
+from sot.graph.layout import Layout
+from sot.graph.nodes import (
+    UNDEF,
+    Block,
+    Exit,
+    ExitKind,
+    Graph,
+    Interrupted,
+    Location,
+    Node,
+    Op,
+    Operand,
+    Slot,
+    Value,
+    type_of,
+)
+from sot.graph.types import BOOL, COMPLEX, FLOAT, INT, ArrayType, NumberType, ObjectType, ScalarType, Size, Type
+
+__all__ = [
+    "BOOL",
+    "COMPLEX",
+    "FLOAT",
+    "INT",
+    "UNDEF",
+    "ArrayType",
+    "Block",
+    "Exit",
+    "ExitKind",
+    "Graph",
+    "Interrupted",
+    "Layout",
+    "Location",
+    "Node",
+    "NumberType",
+    "ObjectType",
+    "Op",
+    "Operand",
+    "ScalarType",
+    "Size",
+    "Slot",
+    "Type",
+    "Value",
+    "type_of",
+]

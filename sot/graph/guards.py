@@ -1,0 +1,134 @@
+"""Where outside values come from, and what a cached graph assumes of them. Both are plain data."""
+
+import enum
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from sot.graph.printer import name_of
+
+
+@dataclass(frozen=True, slots=True)
+class Argument:
+    """One of the values that a trace starts from."""
+
+    index: int
+    name: str = field(compare=False)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, slots=True)
+class Fixed:
+    """An object that the cache holds: a module's globals, a class or its namespace."""
+
+    identity: int
+    value: Any = field(compare=False)
+    name: str = field(compare=False)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, slots=True)
+class Attribute:
+    """`getattr(base, name)`, where guards before it have shown that this runs no user code."""
+
+    base: "Source"
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.base}.{self.name}"
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    """`base[key]` of a built-in container."""
+
+    base: "Source"
+    key: Any
+    #: How the user spells it, if not with brackets.
+    name: str = field(default="", compare=False)
+
+    def __str__(self) -> str:
+        if isinstance(self.base, Attribute) and self.base.name == "__dict__":
+            return f"{self.base.base}.{self.key}"
+        return self.name or f"{self.base}[{self.key!r}]"
+
+
+@dataclass(frozen=True, slots=True)
+class Applied:
+    """`function(base)`, for a function with no effects."""
+
+    base: "Source"
+    function: Any
+    name: str = field(default="", compare=False)
+
+    def __str__(self) -> str:
+        return self.name or f"{name_of(self.function)}({self.base})"
+
+
+Source: TypeAlias = Argument | Fixed | Attribute | Item | Applied
+
+
+@dataclass(frozen=True, slots=True)
+class SizeOf:
+    """One axis of an outside array."""
+
+    base: Source
+    axis: int
+
+
+def fixed(value: object, name: str) -> Fixed:
+    return Fixed(id(value), value, name)
+
+
+class Test(enum.Enum):
+    """What a guard asks of its source, worded for people."""
+
+    PRESENT = "exists"
+    TYPE = "has type"
+    IS = "is"
+    #: Same type and value; floats by their bits.
+    EQUALS = "equals"
+    LENGTH = "has length"
+    #: The keys of a dict, in order.
+    KEYS = "has keys"
+    LACKS = "lacks key"
+    #: An int that fits 64 bits.
+    INT = "is an int of 64 bits"
+    #: `expected` is an `ArrayType`, in which a size that is not a constant is None.
+    ARRAY = "is an array"
+    #: `expected` is another source.
+    SAME = "is the same object as"
+    DISTINCT = "is not the same object as"
+    #: `expected(value)` is true.
+    SATISFIES = "satisfies"
+
+
+@dataclass(frozen=True, slots=True)
+class Guard:
+    """Guards run in order. One fails if its test is false, or if its source is not there."""
+
+    source: Source
+    test: Test
+    expected: Any = None
+
+    def __str__(self) -> str:
+        if self.test in (Test.PRESENT, Test.INT):
+            return f"{self.source} {self.test.value}"
+        if self.test is Test.ARRAY:
+            expected = str(self.expected).replace("None", "?")
+        elif self.test in (Test.SAME, Test.DISTINCT):
+            expected = str(self.expected)
+        elif type(self.expected) is dict:
+            expected = f"the globals of {self.expected.get('__name__')}"
+        else:
+            expected = name_of(self.expected) if callable(self.expected) else _safe_repr(self.expected)
+        return f"{self.source} {self.test.value} {expected}"
+
+
+def _safe_repr(value: object) -> str:
+    """Printing a guard must not run the user's `__repr__`."""
+    module = type(value).__module__.partition(".")[0]
+    return f"{value!r:.80}" if module in ("builtins", "numpy") else f"this {type(value).__name__}"

@@ -1,0 +1,336 @@
+"""Values, nodes, blocks, exits and graphs.
+
+A graph is a program in SSA form that runs in order. An array value is a reference with NumPy's meaning: a view shares
+memory with its base, and a write is seen through every alias. `backends/numpy` defines what each primitive does.
+"""
+
+from __future__ import annotations
+
+import enum
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from sot.graph.types import ArrayType, NumberType, ScalarType, Type
+
+
+class Op(enum.Enum):
+    """The primitives, as `name(inputs; attributes)`.
+
+    Every new array has the shape and the dense layout of its result type. Where operands *broadcast*, they align at
+    the last axis, and each size is either the constant 1 or, at run time, equal to the result's. A NumPy scalar may
+    stand wherever an array is only read. A node that *fails* has no effect and takes its `exit`.
+    """
+
+    # Python numbers.
+    #: python(*numbers; fn): `fn(*numbers)`, from `operator`, `math` or the builtins. Fails where Python raises or
+    #: where the result does not have the result type, as when an int outgrows 64 bits.
+    PYTHON = enum.auto()
+    #: select(bool, a, b): one of two numbers or scalars of the same type.
+    SELECT = enum.auto()
+    #: dim(array; axis): the size that the array's type names. It follows a node that gives an array unknown sizes.
+    DIM = enum.auto()
+    #: index(i, size): `i` wrapped once if it is negative. Fails unless the result is in `range(size)`.
+    INDEX = enum.auto()
+    #: check(bool): fails if false.
+    CHECK = enum.auto()
+
+    # New arrays, or scalars where the result type says so.
+    #: ufunc(*operands; ufunc, operator): operands broadcast, and have the dtypes of one of the ufunc's loops. With
+    #: `operator`, this is that Python operator on two scalars, which warns of integer overflow. Fails for an integer
+    #: to a negative power.
+    UFUNC = enum.auto()
+    #: where(condition, a, b): operands broadcast.
+    WHERE = enum.auto()
+    #: cast(x; checked): a copy, converted as `astype` does, between arrays, scalars and numbers. Fails if an integer
+    #: that comes from or goes to a Python number does not fit. With `checked`, a scalar must fit likewise.
+    CAST = enum.auto()
+    #: empty(): uninitialised.
+    EMPTY = enum.auto()
+    #: fill(x): `x`, which has the result's dtype, broadcast and copied.
+    FILL = enum.auto()
+    #: iota(): 0, 1, 2, ... as int64.
+    IOTA = enum.auto()
+    #: literal(; array): a copy of a constant array.
+    LITERAL = enum.auto()
+    #: reduce(x; ufunc, axes, keepdims): `x` has the result's dtype, and has elements unless there is an identity.
+    REDUCE = enum.auto()
+    #: argreduce(x; largest, axis, keepdims): `argmax` or `argmin` along an axis that has elements.
+    ARGREDUCE = enum.auto()
+    #: scan(x; ufunc, axis): `ufunc.accumulate`; `x` has the result's dtype.
+    SCAN = enum.auto()
+    #: matmul(a, b): `np.matmul` of operands with the result's dtype and matching sizes.
+    MATMUL = enum.auto()
+    #: gather(x, *indices): `x[indices]`, for int64 indices that broadcast. Fails if one is out of range.
+    GATHER = enum.auto()
+    #: count(mask): the number of true elements, as a Python int.
+    COUNT = enum.auto()
+    #: compress(x, mask): `x[mask]`, where the mask has the shape of the leading axes. The first size of the result is
+    #: the mask's `count`, and the mask has not been written since that was taken.
+    COMPRESS = enum.auto()
+
+    # Views.
+    #: view(x, *ints; axes): one letter of `axes` for each step, which takes its ints from the inputs in turn:
+    #: ":" keeps an axis, "s" slices it (start, step, length; in range unless the length is 0), "i" drops it (an index
+    #: in range), and "n" adds one of size 1.
+    VIEW = enum.auto()
+    #: transpose(x; axes)
+    TRANSPOSE = enum.auto()
+    #: reshape(x): in C order to the result's shape, which has the same size. Like NumPy's, this is a view if the
+    #: strides allow one, as they always do for a C-contiguous `x`, and otherwise a copy.
+    RESHAPE = enum.auto()
+    #: broadcast(x): a read-only view with the result's shape.
+    BROADCAST = enum.auto()
+    #: part(x; name): the "real" or "imag" part of a complex array or scalar.
+    PART = enum.auto()
+
+    # Memory. What is written has the target's dtype, and is read in full before any of it is stored.
+    #: load(x, *indices): one element, at indices in range.
+    LOAD = enum.auto()
+    #: store(x, scalar, *indices)
+    STORE = enum.auto()
+    #: write(x, source[, mask]): `np.copyto(x, source, where=mask)`; source and mask broadcast.
+    WRITE = enum.auto()
+    #: scatter(x, source, *indices; ufunc): `x[indices] = source`, or `ufunc.at` if there is one. Fails like `gather`.
+    SCATTER = enum.auto()
+    #: place(x, source, mask): `x[mask] = source`; the source broadcasts to what `compress` would give.
+    PLACE = enum.auto()
+
+    # Python and NumPy at run time.
+    #: call(*values; fn, args, kwargs, unpack, effect, writes, fresh): calls `fn`, with each `Slot` in `args` and
+    #: `kwargs` replaced by that input. With `unpack` the outputs are the items of the result. `effect` means that the
+    #: call is seen outside; `writes` lists the inputs that it changes; unless `fresh`, a result may alias any input,
+    #: or anything that an object among them holds. Fails if `fn` raises or a result does not `conform`.
+    CALL = enum.auto()
+    #: random(generator, *values; ...): a `call` of a method of `np.random.Generator` or `RandomState`.
+    RANDOM = enum.auto()
+
+    # Control.
+    #: cond(bool): runs the first block if true, else the second. The outputs are the results of that block.
+    COND = enum.auto()
+    #: loop(count, *initial): runs its block at most `count` times, with the iteration's index and the carried values
+    #: as parameters. The block's results are whether to go on, and the next carried values, which the outputs are at
+    #: the end. A `while` loop has a count of `INT_MAX`.
+    LOOP = enum.auto()
+    #: exit(): takes the node's exit. It ends its block, which then has no results.
+    EXIT = enum.auto()
+
+    #: kernel(...): nodes that a backend has fused. The tracer never makes one.
+    KERNEL = enum.auto()
+
+
+VIEWS = frozenset({Op.VIEW, Op.TRANSPOSE, Op.RESHAPE, Op.BROADCAST, Op.PART})
+WRITES = frozenset({Op.STORE, Op.WRITE, Op.SCATTER, Op.PLACE})
+CALLS = frozenset({Op.CALL, Op.RANDOM})
+
+_ids = itertools.count()
+
+
+def next_id() -> int:
+    """A number above the `id` of every value so far."""
+    return next(_ids)
+
+
+class Value:
+    """A graph input, a block parameter or a node's output. Values compare by identity; `id` grows with time."""
+
+    __slots__ = ("id", "name", "node", "type")
+
+    def __init__(self, type: Type, name: str = "") -> None:
+        self.id = next_id()
+        self.type = type
+        #: What the user would call this value, where there is such a name.
+        self.name = name
+        self.node: Node | None = None
+
+    def __repr__(self) -> str:
+        return f"%{self.id}"
+
+    @property
+    def array(self) -> ArrayType:
+        """The type of a value that is known to be an array."""
+        assert isinstance(self.type, ArrayType)
+        return self.type
+
+
+class Undefined(enum.Enum):
+    UNDEF = enum.auto()
+
+    def __repr__(self) -> str:
+        return "undef"
+
+
+#: Stands in for a block result or an initial carried value, of any type, that is never used on that path. It can
+#: reach further results and an exit's values, where any object may represent it, but an int must be an int.
+UNDEF = Undefined.UNDEF
+
+#: A value, `UNDEF`, or a constant Python number or NumPy scalar.
+Operand: TypeAlias = Any
+
+
+def type_of(operand: Operand) -> Type:
+    if isinstance(operand, Value):
+        return operand.type
+    return ScalarType(operand.dtype) if isinstance(operand, np.generic) else NumberType(type(operand))
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """Where an input goes among the arguments of a `call`."""
+
+    index: int
+
+
+def map_tree(tree: Any, leaf: Callable[[Any], Any]) -> Any:
+    """Rebuilds nested tuples, lists, dicts and slices, with `leaf` applied to everything else."""
+    kind = type(tree)
+    if kind is tuple or kind is list:
+        return kind([map_tree(item, leaf) for item in tree])
+    if kind is dict:
+        return {key: map_tree(item, leaf) for key, item in tree.items()}
+    if kind is slice:
+        return slice(*map_tree((tree.start, tree.stop, tree.step), leaf))
+    return leaf(tree)
+
+
+def leaves(tree: Any) -> list[Any]:
+    found: list[Any] = []
+    map_tree(tree, found.append)
+    return found
+
+
+class Location(NamedTuple):
+    filename: str
+    lineno: int
+    function: str
+
+
+class ExitKind(enum.Enum):
+    RETURN = "return"
+    BREAK = "break"
+    #: CPython carries on from a commit point, and repeats the pure work since.
+    SIDE = "side"
+
+
+@dataclass(eq=False)
+class Exit:
+    """A way out of the graph. `plan` belongs to the tracer, and turns `values` back into frames or a result."""
+
+    kind: ExitKind
+    values: list[Operand]
+    plan: Any = None
+    #: The position in `Graph.exits`.
+    index: int = -1
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    op: Op
+    inputs: list[Operand]
+    outputs: list[Value]
+    attrs: dict[str, Any] = field(default_factory=dict)
+    blocks: list[Block] = field(default_factory=list)
+    #: Where to go if this node fails, runs out of memory or raises a floating-point error. Nothing that the exit can
+    #: see has changed between its commit point and this node. A loop's is for the moment before it starts.
+    exit: Exit | None = None
+    location: Location | None = None
+    #: What enclosing `np.errstate` blocks have set, such as `(("divide", "ignore"),)`, over the caller's state.
+    errors: tuple[tuple[str, str], ...] = ()
+
+    def __post_init__(self) -> None:
+        for value in self.outputs:
+            value.node = self
+
+    @property
+    def output(self) -> Value:
+        (value,) = self.outputs
+        return value
+
+    def reads(self) -> Iterator[Value]:
+        """The values that the node itself needs: its inputs and the sizes of what it makes."""
+        yield from (x for x in self.inputs if isinstance(x, Value))
+        if not self.blocks and self.op not in CALLS:
+            for value in self.outputs:
+                if isinstance(value.type, ArrayType):
+                    yield from (size for size in value.type.shape if isinstance(size, Value))
+
+    def uses(self) -> Iterator[Value]:
+        """All that the node, its exit and its blocks need, values defined inside those blocks included."""
+        yield from self.reads()
+        if self.exit:
+            yield from (x for x in self.exit.values if isinstance(x, Value))
+        for block in self.blocks:
+            for node in block.nodes:
+                yield from node.uses()
+            kept = block.results + (block.header.values if block.header else [])
+            yield from (x for x in kept if isinstance(x, Value))
+
+
+@dataclass(eq=False, slots=True)
+class Block:
+    params: list[Value] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    results: list[Operand] = field(default_factory=list)
+    #: For a loop's block, the exit that resumes at the start of the iteration: the place to honour a signal.
+    header: Exit | None = None
+
+    @property
+    def exits(self) -> bool:
+        """Whether control never reaches the end of the block."""
+        if not self.nodes:
+            return False
+        last = self.nodes[-1]
+        return last.op is Op.EXIT or (last.op is Op.COND and all(block.exits for block in last.blocks))
+
+    def walk(self) -> Iterator[Node]:
+        for node in self.nodes:
+            yield node
+            for block in node.blocks:
+                yield from block.walk()
+
+
+@dataclass(eq=False)
+class Graph:
+    """A backend turns a graph into a callable that takes the inputs, and returns `(exit.index, *exit.values)`.
+
+    The callable first runs `guards`, which computes on numbers and sizes alone. If a node there fails, it returns
+    `None`: these inputs need another trace. It may also do so for inputs that overlap in a way `overlaps` does not
+    list. The caller has checked every input against its type, constant sizes included; other sizes are 2 or more.
+    """
+
+    name: str
+    inputs: list[Value] = field(default_factory=list)
+    guards: Block = field(default_factory=Block)
+    body: Block = field(default_factory=Block)
+    exits: list[Exit] = field(default_factory=list)
+    #: Groups of inputs whose memory overlapped when the graph was traced.
+    overlaps: list[frozenset[Value]] = field(default_factory=list)
+    #: What the number inputs and the values of `guards` were when the graph was traced. For estimates of cost only.
+    hints: dict[Value, Any] = field(default_factory=dict)
+
+    def walk(self) -> Iterator[Node]:
+        yield from self.guards.walk()
+        yield from self.body.walk()
+
+    def number_exits(self) -> None:
+        """Lists the exits that are in use."""
+        found = (e for node in self.walk() for e in (node.exit, *(block.header for block in node.blocks)) if e)
+        self.exits = list(dict.fromkeys(found))
+        for index, exit in enumerate(self.exits):
+            exit.index = index
+
+    def __str__(self) -> str:
+        from sot.graph.printer import format_graph
+
+        return format_graph(self)
+
+
+class Interrupted(BaseException):
+    """Raised by a compiled graph whose signal handler raised: take the side exit, then raise `error` there."""
+
+    def __init__(self, outcome: tuple[Any, ...], error: BaseException) -> None:
+        self.outcome = outcome
+        self.error = error

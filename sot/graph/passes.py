@@ -1,0 +1,83 @@
+"""Rewrites that every consumer of a graph wants."""
+
+from collections.abc import Iterable
+
+from sot.graph.effects import may_raise, may_warn, written
+from sot.graph.nodes import Block, Graph, Node, Op, Operand, Value
+from sot.graph.types import INT_MAX
+
+
+def remove_dead_code(graph: Graph, *, keep_warnings: bool = True) -> None:
+    """Drops nodes, results of regions and carried values that nothing needs.
+
+    A node that may raise stays. So does one that may warn, unless `keep_warnings` is off.
+    """
+    liveness = _Liveness(keep_warnings)
+    for block in (graph.guards, graph.body):
+        liveness.survey(block, None)
+    liveness.spread()
+    for block in (graph.guards, graph.body):
+        liveness.sweep(block)
+    graph.number_exits()
+
+
+class _Liveness:
+    def __init__(self, keep_warnings: bool) -> None:
+        self.keep_warnings = keep_warnings
+        self.needs: dict[Node | Value, list[Node | Operand]] = {}
+        self.pending: list[Node | Operand] = []
+        self.live: set[Node | Value] = set()
+
+    def survey(self, block: Block, parent: Node | None) -> None:
+        for node in block.nodes:
+            needs = self.needs[node] = [parent, *(node.exit.values if node.exit else ())]
+            for value in node.outputs:
+                self.needs[value] = [node]
+            if node.op is Op.COND:
+                needs.append(node.inputs[0])
+                for inner in node.blocks:
+                    for value, result in zip(node.outputs, inner.results):
+                        self.needs[value].append(result)
+            elif node.op is Op.LOOP:
+                (body,) = node.blocks
+                needs += [node.inputs[0], *body.results[:1], *(body.header.values if body.header else ())]
+                for k, (value, param) in enumerate(zip(node.outputs, body.params[1:]), 1):
+                    self.needs[value].append(param)
+                    self.needs[param] = [node.inputs[k], *body.results[k : k + 1]]
+            else:
+                needs += node.reads()
+            if self.must_run(node):
+                self.pending.append(node)
+            for inner in node.blocks:
+                self.survey(inner, node)
+
+    def must_run(self, node: Node) -> bool:
+        endless = node.op is Op.LOOP and node.inputs[0] == INT_MAX
+        return endless or may_raise(node) or bool(written(node)) or (self.keep_warnings and may_warn(node))
+
+    def spread(self) -> None:
+        while self.pending:
+            item = self.pending.pop()
+            if isinstance(item, Node | Value) and item not in self.live:
+                self.live.add(item)
+                self.pending += self.needs.get(item, ())
+
+    def sweep(self, block: Block) -> None:
+        block.nodes = [node for node in block.nodes if node in self.live]
+        for node in block.nodes:
+            if node.op is Op.COND:
+                kept = [value in self.live for value in node.outputs]
+                node.outputs = _only(node.outputs, kept)
+                for inner in node.blocks:
+                    inner.results = _only(inner.results, kept)
+            elif node.op is Op.LOOP:
+                (body,) = node.blocks
+                kept = [True, *(param in self.live for param in body.params[1:])]
+                node.inputs, node.outputs = _only(node.inputs, kept), _only(node.outputs, kept[1:])
+                body.params, body.results = _only(body.params, kept), _only(body.results, kept)
+            for inner in node.blocks:
+                self.sweep(inner)
+
+
+def _only(items: list[Operand], kept: Iterable[bool]) -> list[Operand]:
+    return [item for item, keep in zip(items, kept) if keep]

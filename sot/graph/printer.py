@@ -1,0 +1,111 @@
+"""A graph as readable text, with the user's source lines."""
+
+import linecache
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from sot.graph.nodes import CALLS, Block, Graph, Location, Node, Op, Operand, Slot, Value, map_tree
+from sot.graph.types import INT_MAX, ArrayType
+
+
+class Text(str):
+    """Text that prints bare inside a container."""
+
+    __repr__ = str.__str__
+
+
+def name_of(function: Any) -> str:
+    """A callable as the user would write it, such as `np.linalg.solve`."""
+    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None) or type(function).__name__
+    module = getattr(function, "__module__", None) or ""
+    if module.split(".")[0] == "numpy" and "." not in name:
+        return ".".join(["np", *(part for part in module.split(".")[1:2] if part in ("linalg", "fft")), name])
+    return f"math.{name}" if module == "math" else str(name)
+
+
+def label(node: Node) -> str:
+    """What a node does, in a word."""
+    if node.op in (Op.UFUNC, Op.PYTHON):
+        return str((node.attrs.get("ufunc") or node.attrs["fn"]).__name__)
+    return node.op.name.lower()
+
+
+class Printer:
+    """Values are numbered in order of appearance, so equal graphs give equal text."""
+
+    def __init__(self, source: bool) -> None:
+        self.source = source
+        self.lines: list[str] = []
+        self.names: dict[Value, Text] = {}
+        self.location: Location | None = None
+
+    def operand(self, operand: Operand) -> Text:
+        if isinstance(operand, Value):
+            return self.names.setdefault(operand, Text(f"%{len(self.names)}"))
+        return Text(repr(operand))
+
+    def operands(self, operands: Iterable[Operand]) -> str:
+        return ", ".join(map(self.operand, operands))
+
+    def declare(self, values: Iterable[Value]) -> str:
+        declared = []
+        for value in values:
+            name, kind = self.operand(value), value.type
+            if isinstance(kind, ArrayType):
+                kind = replace(kind, shape=map_tree(kind.shape, lambda n: n if type(n) is int else self.operand(n)))
+            declared.append(f"{name}: {kind}")
+        return ", ".join(declared)
+
+    def expression(self, node: Node) -> str:
+        attrs = node.attrs
+        if node.op is Op.EXIT:
+            assert node.exit
+            return f"{node.exit.kind.value} {self.operands(node.exit.values)}".rstrip()
+        if node.op is Op.LOOP and node.inputs[0] == INT_MAX:
+            return f"loop({', '.join(['forever', *map(self.operand, node.inputs[1:])])})"
+        if node.op in CALLS:
+            args, kwargs = map_tree(
+                (attrs["args"], attrs["kwargs"]),
+                lambda x: self.operand(node.inputs[x.index]) if isinstance(x, Slot) else x,
+            )
+            words = [*map(_brief, args), *(f"{key}={_brief(x)}" for key, x in kwargs.items())]
+            return f"{label(node)} {name_of(attrs['fn'])}({', '.join(words)})"
+        hidden = ("fn", "operator", "ufunc") if node.op in (Op.UFUNC, Op.PYTHON) else ()
+        shown = {key: x for key, x in attrs.items() if key not in hidden and x is not None and x is not False}
+        words = [*map(self.operand, node.inputs), *(f"{key}={_brief(x)}" for key, x in shown.items())]
+        return f"{label(node)}({', '.join(words)})"
+
+    def block(self, block: Block, indent: str) -> None:
+        for node in block.nodes:
+            if self.source and node.location and node.location != self.location:
+                self.location = filename, lineno, _ = node.location
+                code = linecache.getline(filename, lineno).strip()
+                self.lines.append(f"{indent}# {os.path.basename(filename)}:{lineno}: {code}".rstrip())
+            expression = self.expression(node)
+            self.lines.append(indent + (f"{self.declare(node.outputs)} = " if node.outputs else "") + expression)
+            for title, inner in zip(("then", "else") if node.op is Op.COND else ("do",), node.blocks):
+                if inner.nodes or inner.results:
+                    self.lines.append(f"{indent}  {title}{f'({self.declare(inner.params)})' if inner.params else ''}:")
+                    self.block(inner, indent + "    ")
+        if block.results:
+            self.lines.append(f"{indent}yield {self.operands(block.results)}")
+
+
+def _brief(value: Any) -> str:
+    text = name_of(value) if callable(value) else " ".join(repr(value).split())
+    return text if len(text) <= 80 else text[:77] + "..."
+
+
+def format_graph(graph: Graph, *, source: bool = True) -> str:
+    printer = Printer(source=False)
+    printer.lines.append(f"graph {graph.name}:")
+    for value in graph.inputs:
+        printer.lines.append(f"  input {printer.declare([value])}" + (f"  # {value.name}" if value.name else ""))
+    if graph.guards.nodes:
+        printer.lines.append("  guards:")
+        printer.block(graph.guards, "    ")
+    printer.source = source
+    printer.block(graph.body, "  ")
+    return "\n".join(printer.lines)

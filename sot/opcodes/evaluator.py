@@ -1,0 +1,387 @@
+"""Runs frames symbolically: one instruction at a time, along every path, into calls, and out through exits."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from sot.graph import Block, Exit, ExitKind, Node
+from sot.graph import Op as Primitive
+from sot.graph.guards import SizeOf, Source
+from sot.graph.nodes import next_id
+from sot.opcodes import exits, loops
+from sot.opcodes.branches import branch
+from sot.opcodes.exits import Break, Plan
+from sot.opcodes.flow import flow_of
+from sot.opcodes.frames import Frame, Paths, Role, State
+from sot.opcodes.handlers import HANDLERS
+from sot.opcodes.instructions import Op, Undecodable
+from sot.opcodes.resume import Mode, resume_function
+from sot.ops import Fork, GraphBreak, WouldRaise
+from sot.ops.builder import Commit
+from sot.ops.scope import Scope
+from sot.ops.signals import Signal
+from sot.ops.sym import unwrap
+from sot.variables import NULL, Invoke, Tracer, Var, errstate, limits, polyfills
+from sot.variables.base import Raised
+from sot.variables.constants import ConstVar
+from sot.variables.generators import GeneratorVar, Suspended
+from sot.variables.objects import ExceptionVar
+from sot.variables.rebuild import Make, Rebuilder
+from sot.variables.tracer import Lesson, Lessons
+
+Answers = Sequence[tuple[Hashable, bool]]
+
+
+class Exited(Signal):
+    """Every path through a call has ended in an exit."""
+
+
+class GaveUp(Signal):
+    """The trace has passed a limit, and CPython is to run all that it would have."""
+
+    def __init__(self, cause: Break) -> None:
+        self.cause = cause
+
+
+class Savepoint:
+    """The state before an instruction."""
+
+    def __init__(self, ev: Evaluator) -> None:
+        g = ev.tr.g
+        self.time = next_id()
+        self.frame, self.stack = ev.frame, list(ev.frame.stack)
+        self.heap, self.heap_mark, self.known = ev.tr.heap, ev.tr.heap.mark(), g.known.mark()
+        self.block, self.nodes, self.effects = g.block, len(g.block.nodes), len(g.effects)
+        self.commit, self.breaks = g.commit, len(ev.breaks)
+
+    def restore(self, ev: Evaluator, *, keep_nodes: bool = False) -> None:
+        g = ev.tr.g
+        ev.frame, self.frame.stack = self.frame, list(self.stack)
+        self.heap.rewind(self.heap_mark)
+        g.known.rewind(self.known)
+        ev.tr.heap, g.block, g.commit = self.heap, self.block, self.commit
+        if not keep_nodes:
+            del self.block.nodes[self.nodes :], g.effects[self.effects :], ev.breaks[self.breaks :]
+
+
+class Evaluator:
+    frame: Frame
+
+    def __init__(self, name: str, lessons: Lessons, varied: set[Source | SizeOf]) -> None:
+        self.tr = Tracer(name, self, lessons, varied)
+        errstate.start(self.tr)
+        self.entry_exit = Exit(ExitKind.SIDE, [], Plan())
+        self.tr.g.commit = Commit(lambda: self.entry_exit)
+        self.started = False
+        self.steps = 0
+        #: How many run-time branches and loops are open.
+        self.nesting = 0
+        #: The causes of the break exits so far.
+        self.breaks: list[GraphBreak] = []
+        #: By site: whether each loop that is being traced could be unrolled instead; where the latest iteration of
+        #: an unrolled loop began; and how many iterations of a loop are peeled.
+        self.rolling: dict[Hashable, bool] = {}
+        self.unrolled: dict[Hashable, tuple[int, Block, int]] = {}
+        self.peeled: dict[Hashable, int] = {}
+
+    # States.
+
+    def capture(self) -> State:
+        return State(self.frame.copy(), dict(self.tr.heap.entries), self.tr.g.commit)
+
+    def enter(self, state: State) -> None:
+        self.frame, self.tr.heap, self.tr.g.commit = state.frame.copy(), Scope(dict(state.heap)), state.commit
+
+    def commit(self) -> Commit:
+        state = self.capture()
+        return Commit(lambda: exits.resuming(self.tr, state.frame, state.heap))
+
+    @contextmanager
+    def region(self, block: Block) -> Iterator[list[tuple[Hashable, Any]]]:
+        """Nodes go to `block`. Afterwards, the list holds what became known inside it."""
+        g, learned = self.tr.g, []  # type: ignore[var-annotated]
+        if self.nesting >= limits.NESTING:
+            raise GaveUp(self._cause(f"branches and loops are nested over {limits.NESTING} deep (the limit)"))
+        outer, mark, g.block = g.block, g.known.mark(), block
+        self.nesting += 1
+        try:
+            yield learned
+        finally:
+            self.nesting -= 1
+            g.block = outer
+            learned += g.known.rewind(mark)
+
+    # Running.
+
+    def run(self, paths: Paths, limit: int, *, at_header: bool = False) -> Paths:
+        """Advances every path to the rank `limit`, always the hindmost first, so that paths merge where they meet."""
+        while paths.states:
+            first = min(paths.states, key=lambda state: state.rank)
+            if first.rank >= limit and not at_header:
+                break
+            if len(paths.states) == 1:
+                self.enter(first)
+                paths, at_header = self._run_alone(limit, at_header), False
+            else:
+                paths = self._run_hindmost(paths, first, limit)
+        return paths
+
+    def _run_alone(self, limit: int, forced: bool) -> Paths:
+        """With `forced`, the first instruction runs whatever its rank, and as if it began no loop."""
+        rank = self.frame.flow.rank
+        while forced or rank[self.frame.pc] < limit:
+            if (paths := self._step(limit, (), forced)) is not None:
+                return paths
+            forced = False
+        return self._stopped()
+
+    def _stopped(self) -> Paths:
+        """A path that is bound to raise need not leave its region first."""
+        return self._leave_by_raising() if self._is_lost() else Paths([self.capture()])
+
+    def _run_hindmost(self, paths: Paths, first: State, limit: int) -> Paths:
+        others = paths.without(first)
+        # An unrolled loop stops at its latch again, so that its iterations follow each other and do not nest.
+        at_latch = first.frame.instruction.op is Op.LATCH
+        stop = first.rank if at_latch else min(limit, *(state.rank for state in others.states))
+        chosen = unwrap(self.tr.g.wrap(paths.selector) == first.frame.pc)
+        if type(chosen) is bool:
+            return Paths([first]) if chosen else others
+        commits = {state.commit for state in paths.states}
+        self.tr.g.commit = commits.pop() if len(commits) == 1 else None
+        return branch(
+            self, chosen, lambda taken: self.run(Paths([first]), stop, at_header=at_latch) if taken else others
+        )
+
+    def _is_lost(self) -> bool:
+        """Whether this path ends in a `raise` that is CPython's to make."""
+        frame = self.frame
+        if frame.pc not in frame.flow.doomed or frame.handling is not NULL or self._holds_exception():
+            return False
+        return not self._may_be_caught()
+
+    def _holds_exception(self) -> bool:
+        return any(isinstance(var, ExceptionVar) and var.raised_at for var in self.frame.stack)
+
+    def _may_be_caught(self) -> bool:
+        """An exception is followed into the handlers of its own frame, and out of a frame that has not branched."""
+        for frame in self.frame.outwards():
+            if frame.flow.catches(frame.pc, by_with=self.nesting == frame.nesting):
+                return True
+            if self.nesting > frame.nesting or frame.resumed or frame.generator:
+                return False
+        return False
+
+    def _step(self, limit: int, answers: Answers, forced: bool) -> Paths | None:
+        """Runs one instruction. Returns None if that leaves one path, which is then the current one."""
+        tr, g, frame = self.tr, self.tr.g, self.frame
+        instruction = frame.instruction
+        self.steps += 1
+        if self.steps > limits.INSTRUCTIONS or g.size > limits.NODES:
+            what = f"{limits.NODES} operations" if g.size > limits.NODES else f"{limits.INSTRUCTIONS} instructions"
+            raise GaveUp(self._cause(f"the trace has over {what} (the limit on size)"))
+        g.location, g.errors, g.answers, g.answered = frame.location, errstate.settings(tr), answers, 0
+        if g.commit is None and frame.role is not Role.OPAQUE and instruction.raw is not None:
+            g.commit = self.commit()
+        if not answers and self._is_lost():
+            return self._leave_by_raising()
+        before = Savepoint(self)
+        try:
+            if frame.pc in frame.flow.loops and not forced:
+                if (paths := loops.arrive(self, frame.flow.loops[frame.pc])) is not None:
+                    return paths
+                frame, before = self.frame, Savepoint(self)
+                forced, g.answers, g.answered = True, (), 0
+                answers = ()
+            frame.following = instruction.next or 0
+            result = HANDLERS[instruction.op](tr, frame, instruction.arg)
+            frame.complete(self.inline(result, resumable=True) if isinstance(result, Invoke) else result)
+            if instruction.op is not Op.LATCH and frame.trips and frame.pc in frame.flow.loops:
+                frame.trips = {**frame.trips, frame.pc: 0}
+        except Exited:
+            return Paths()
+        except Fork as fork:
+            if min(g.effects[before.effects :], default=before.time) < before.time:
+                return self._on_break(GraphBreak("this branches on data after it has written"), before)
+            before.restore(self, keep_nodes=True)
+            return self._fork(fork, limit, answers, forced)
+        except Raised as raised:
+            return self._on_raise(raised, before)
+        except WouldRaise:
+            before.restore(self)
+            return self._leave_by_raising()
+        except GraphBreak as error:
+            return self._on_break(error, before)
+        return None
+
+    def _fork(self, fork: Fork, limit: int, answers: Answers, forced: bool) -> Paths:
+        state, frame = self.capture(), self.frame
+        stop = min(limit, frame.flow.join(frame.pc))
+
+        def arm(outcome: bool) -> Paths:
+            self.enter(state)
+            paths = self._step(stop, [*answers, (fork.question, outcome)], forced)
+            return self.run(paths, stop) if paths is not None else self.run(self._stopped(), stop)
+
+        # The arm that falls through goes first: if it only raises, the other needs no block.
+        falls_through = frame.instruction.op is not Op.JUMP_IF or frame.instruction.arg[0] != "TRUE"
+        return branch(self, fork.condition, arm, falls_through)
+
+    # Leaving.
+
+    def _cause(self, reason: str) -> Break:
+        return Break.at(self.frame.location, reason, "jit a smaller part of the program")
+
+    def located(self, error: GraphBreak) -> GraphBreak:
+        error.location = error.location or self.frame.location
+        return error
+
+    def leave(self, exit: Exit) -> Paths:
+        g = self.tr.g
+        g.block.nodes.append(Node(Primitive.EXIT, [], [], exit=exit, location=g.location))
+        return Paths()
+
+    def _on_break(self, error: GraphBreak, before: Savepoint) -> Paths:
+        before.restore(self)
+        if self.frame.pc in self.frame.flow.doomed and not self._holds_exception():
+            return self._leave_by_raising()
+        loops.reconsider(self, self.located(error))
+        return self.leave_by_break(error, Mode.STEP)
+
+    def leave_by_break(self, error: GraphBreak, mode: Mode) -> Paths:
+        frame = self.frame
+        if frame.role is not Role.ORDINARY or frame.instruction.raw is None:
+            raise error
+        assert error.location
+        self.breaks.append(error)
+        cause = Break.at(error.location, error.reason, error.hint)
+        return self.leave(exits.resuming(self.tr, frame, self.tr.heap.entries, mode, cause))
+
+    def _leave_by_raising(self) -> Paths:
+        """CPython raises the real exception: from here if it is certain, and else from the last commit point."""
+        frame, g = self.frame, self.tr.g
+        if (
+            frame.role is not Role.OPAQUE
+            and frame.instruction.raw is not None
+            and not self.nesting
+            and not frame.hidden
+        ):
+            g.commit = self.commit()
+        return self.leave(g.side_exit())
+
+    def _on_raise(self, raised: Raised, before: Savepoint) -> Paths | None:
+        self.frame = frame = before.frame
+        error = raised.error if isinstance(raised.error, Var) else ExceptionVar(raised.error, (), known=False)
+        assert isinstance(error, ExceptionVar)
+        site = raised.site = raised.site or error.raised_at or frame.site()
+        if (Lesson.REAL_EXCEPTION, site) in self.tr.lessons or not self._may_be_caught():
+            if site != frame.site() and (Lesson.REAL_EXCEPTION, site) not in self.tr.lessons:
+                self.tr.learn(Lesson.REAL_EXCEPTION, site)
+            before.restore(self)
+            return self._leave_by_raising()
+        handler = frame.instruction.handler
+        if handler is None:
+            raise raised
+        del frame.stack[handler.depth :]
+        frame.push(*[ConstVar(0)] * handler.pushes_offset, ExceptionVar(error.cls, error.items, error.known, site))
+        frame.pc = handler.target
+        return None
+
+    # Calls.
+
+    def inline(self, call: Invoke, *, resumable: bool) -> Var:
+        function, caller = call.function, self.frame if self.started else None
+        try:
+            flow = flow_of(function.code)
+        except Undecodable as error:
+            raise GraphBreak(str(error)) from None
+        if caller and sum(1 for _ in caller.outwards()) >= limits.DEPTH:
+            raise GraphBreak(f"calls are nested over {limits.DEPTH} deep (the limit on inlining)")
+        values, cells = function.bind(self.tr, call.args, call.kwargs), function.closure(self.tr)
+        slots = [*values, *[NULL] * (len(flow.names) - len(values) - len(cells)), *cells]
+        hidden = function.globals is vars(polyfills) or (function.source is None and _is_numpy(function.globals))
+        hidden = hidden or bool(caller and caller.hidden and _is_numpy(function.globals))
+        if not resumable or flow.is_generator or (caller and caller.role is Role.OPAQUE):
+            role = Role.OPAQUE
+        elif call.whole or (caller and caller.role is Role.WHOLE):
+            role = Role.WHOLE
+        else:
+            role = Role.TRANSPARENT if hidden else Role.ORDINARY
+        frame = Frame(
+            flow, function.globals, slots, caller and caller.copy(), role, nesting=self.nesting, hidden=hidden
+        )
+        frame.function = function
+        return self.run_frame(frame)
+
+    def run_frame(self, frame: Frame) -> Var:
+        """Runs a frame to its end, and returns its result."""
+        g = self.tr.g
+        caller, context = self.frame if self.started else None, (g.location, g.answers, g.answered)
+        self.frame, self.started = frame, True
+        try:
+            end = frame.flow.rank[frame.flow.end]
+            # A call that never branches, as most do not, needs no copy of the heap.
+            while frame.flow.rank[self.frame.pc] < end:
+                if (paths := self._step(end, (), False)) is not None:
+                    if not (states := self.run(paths, end).states):
+                        raise Exited
+                    self.enter(*states)
+            return self.frame.stack[-1]
+        finally:
+            self.frame, self.started = caller or self.frame, caller is not None
+            g.location, g.answers, g.answered = context
+            g.errors = errstate.settings(self.tr)
+
+    # What the trackers ask for.
+
+    def site(self) -> Hashable:
+        return self.frame.site() if self.started else None
+
+    def run_call(self, call: Invoke) -> Var:
+        return self.inline(call, resumable=False)
+
+    def run_generator(self, generator: GeneratorVar, state: Suspended, sent: Var) -> Var:
+        flow = flow_of(generator.function.code)
+        following, count = flow.instructions[state.pc].next, len(flow.names)
+        if following is None or (flow.instructions[state.pc].op is not Op.YIELD and sent.cls is not type(None)):
+            raise Raised(TypeError)
+        caller = self.frame.copy() if self.started else None
+        frame = Frame(flow, generator.function.globals, list(state.items[:count]), caller, Role.OPAQUE)
+        frame.stack, frame.pc = [*state.items[count:], sent], following
+        frame.generator, frame.nesting = generator, self.nesting
+        return self.run_frame(frame)
+
+    def generator_recipe(self, out: Rebuilder, generator: GeneratorVar, state: Suspended) -> Make:
+        flow, namespace, pc = flow_of(generator.function.code), generator.function.globals, state.pc
+        count, started = len(flow.names), flow.instructions[pc].op is Op.YIELD
+        values = out.all([*state.items[:count], ConstVar(None), *state.items[count:][::-1]])
+
+        def make(run: Any) -> Any:
+            given = values(run)
+            made = resume_function(flow, namespace, pc if started else pc + 1, Mode.SUSPEND, given)(given)
+            if started:
+                next(made)
+            return made
+
+        return make
+
+    def implicit_super(self) -> tuple[Var, Var]:
+        frame, tr = self.frame, self.tr
+        code = frame.flow.code
+        if "__class__" not in code.co_freevars or not code.co_argcount:
+            raise WouldRaise
+        first = frame.slots[0].resolve(tr)
+        cls, owner = frame.slots[frame.flow.names.index("__class__", len(code.co_varnames))].resolve(tr), first
+        found = [
+            tr.read(cls).resolve(tr),
+            tr.read(owner).resolve(tr) if code.co_varnames[0] in code.co_cellvars else owner,
+        ]  # type: ignore[arg-type]
+        if NULL in found:
+            raise WouldRaise
+        return found[0], found[1]
+
+
+def _is_numpy(namespace: dict[str, Any]) -> bool:
+    return str(namespace.get("__name__")).startswith("numpy.")

@@ -1,0 +1,87 @@
+"""Exits: how the frames of a trace are rebuilt, and how CPython is to carry on from them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sot.graph import Exit, ExitKind, Location
+from sot.graph.guards import Source
+from sot.opcodes.flow import Flow
+from sot.opcodes.frames import Frame
+from sot.opcodes.resume import Mode
+from sot.variables import Tracer, Var
+from sot.variables.base import Handle
+from sot.variables.iterators import park
+from sot.variables.rebuild import Make, Rebuilder
+
+
+@dataclass(frozen=True)
+class Break:
+    """Why CPython had to take over, and where."""
+
+    reason: str
+    filename: str
+    lineno: int
+    hint: str
+
+    @staticmethod
+    def at(location: Location, reason: str, hint: str) -> Break:
+        return Break(reason, location.filename, location.lineno, hint)
+
+
+@dataclass(frozen=True, eq=False)
+class Place:
+    """An instruction of a frame. Outer frames wait at theirs for the call that it made."""
+
+    flow: Flow
+    globals: dict[str, Any]
+    pc: int
+    hidden: bool = False
+
+
+@dataclass
+class Plan:
+    """What to do at an exit. With neither a result nor frames, CPython starts from where the trace did."""
+
+    sources: Sequence[Source] = ()
+    effects: Sequence[Make] = ()
+    result: Make | None = None
+    #: Whether the exit's one value is the result, and there is nothing else to do.
+    shortcut: bool = False
+    #: Outermost first, each with the recipes of its values in the order that `resume` takes.
+    frames: Sequence[tuple[Place, Sequence[Make]]] = field(default_factory=list)
+    #: How far CPython runs the innermost frame.
+    mode: Mode = Mode.FINISH
+    cause: Break | None = None
+
+
+def returning(tr: Tracer, result: Var) -> Exit:
+    out = Rebuilder(tr, tr.heap.entries)
+    make, effects = out.of(result), out.effects()
+    direct = not effects and not out.sources and list(out.values) == [getattr(result, "operand", None)]
+    return Exit(ExitKind.RETURN, list(out.values), Plan(list(out.sources), effects, make, direct))
+
+
+def resuming(
+    tr: Tracer, innermost: Frame, heap: Mapping[Handle, Var], mode: Mode = Mode.FINISH, cause: Break | None = None
+) -> Exit:
+    out, frames = Rebuilder(tr, heap), list(innermost.outwards())[::-1]
+    slots = [[out.of(var) for var in frame.needed_slots()] for frame in frames]
+    effects = out.effects()
+    stacks = [var for frame in frames for var in frame.stack]
+    for frame in frames:
+        out.of(frame.handling)
+    for var in stacks:
+        if stacks.count(var) > 1 or not isinstance(var, Handle):
+            out.of(var)
+    places = [
+        (
+            Place(frame.flow, frame.globals, frame.pc, frame.hidden),
+            [*recipes, *(park(out, var) for var in frame.stack[::-1])],
+        )
+        for frame, recipes in zip(frames, slots)
+    ]
+    plan = Plan(list(out.sources), effects, frames=places, mode=mode, cause=cause)
+    return Exit(ExitKind.BREAK if cause else ExitKind.SIDE, list(out.values), plan)

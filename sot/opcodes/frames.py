@@ -1,0 +1,137 @@
+"""Frames, and the states and paths that branches split them into."""
+
+from __future__ import annotations
+
+import copy
+import enum
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sot.graph import Location, Operand
+from sot.opcodes.flow import Flow
+from sot.opcodes.instructions import Instruction
+from sot.ops.builder import Commit
+from sot.variables import NULL, Var
+from sot.variables.base import Handle
+from sot.variables.functions import FunctionVar
+from sot.variables.generators import GeneratorVar
+
+
+class Role(enum.Enum):
+    """What happens at a break in a frame."""
+
+    #: CPython runs the instruction, and tracing resumes after it.
+    ORDINARY = enum.auto()
+    #: A polyfill or NumPy's own source: the break moves out to the call. Frames inside it may still resume.
+    TRANSPARENT = enum.auto()
+    #: Breaks move out to the call, from every frame inside too.
+    WHOLE = enum.auto()
+    #: Like `WHOLE`, and there can be no commit point, since the caller is in the middle of an instruction.
+    OPAQUE = enum.auto()
+
+
+@dataclass(eq=False)
+class Frame:
+    flow: Flow
+    globals: dict[str, Any]
+    slots: list[Var]
+    #: A copy of the caller, as it waits at its instruction.
+    parent: Frame | None
+    role: Role
+    stack: list[Var] = field(default_factory=list)
+    pc: int = 0
+    #: Where the current instruction goes next.
+    following: int = 0
+    #: The exception that is being handled.
+    handling: Var = NULL
+    function: FunctionVar | None = None
+    generator: GeneratorVar | None = None
+    #: How many iterations of each loop, by its header, have been unrolled since it was entered.
+    trips: dict[int, int] = field(default_factory=dict)
+    #: How many run-time branches and loops were open when the frame began.
+    nesting: int = 0
+    #: Whether the trace began inside this frame, so that there is no call to go back to.
+    resumed: bool = False
+    #: Whether the user is shown the caller's line in place of this frame's.
+    hidden: bool = False
+
+    def copy(self) -> Frame:
+        twin = copy.copy(self)
+        twin.slots, twin.stack = list(self.slots), list(self.stack)
+        return twin
+
+    @property
+    def instruction(self) -> Instruction:
+        return self.flow.instructions[self.pc]
+
+    @property
+    def location(self) -> Location:
+        if self.hidden and self.parent:
+            return self.parent.location
+        return Location(self.flow.code.co_filename, self.instruction.lineno, self.flow.code.co_name)
+
+    def outwards(self) -> Iterator[Frame]:
+        frame: Frame | None = self
+        while frame:
+            yield frame
+            frame = frame.parent
+
+    def site(self, pc: int | None = None) -> tuple[Any, ...]:
+        return (self.flow, self.pc if pc is None else pc, self.parent and self.parent.site())
+
+    def push(self, *values: Var) -> None:
+        self.stack += values
+
+    def pop_many(self, count: int) -> list[Var]:
+        """The top of the stack, deepest first, as it is: lazy values and unions too."""
+        taken = self.stack[len(self.stack) - count :]
+        del self.stack[len(self.stack) - count :]
+        return taken
+
+    def jump(self) -> None:
+        assert self.instruction.target is not None
+        self.following = self.instruction.target
+
+    def complete(self, result: Var | None) -> None:
+        """Ends the current instruction."""
+        instruction = self.instruction
+        if result is not None and instruction.keeps_result:
+            self.stack.append(result)
+        if instruction.null_at is not None:
+            self.stack.insert(len(self.stack) - instruction.null_at, NULL)
+        self.pc = self.following
+
+    def needed_slots(self) -> list[Var]:
+        """The variables that may still be read, and the outside objects, which dropping could finalise."""
+        live = self.flow.live[self.pc]
+        return [var if live >> k & 1 or var.source else NULL for k, var in enumerate(self.slots)]
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    frame: Frame
+    heap: dict[Handle, Var]
+    commit: Commit | None
+
+    @property
+    def rank(self) -> int:
+        return self.frame.flow.rank[self.frame.pc]
+
+
+@dataclass(frozen=True)
+class Paths:
+    """The states that the run may be in, each at its own instruction. The int `selector` is the `pc` of the one."""
+
+    states: Sequence[State] = ()
+    selector: Operand = None
+
+    def at(self, pc: int) -> State | None:
+        return next((state for state in self.states if state.frame.pc == pc), None)
+
+    def without(self, gone: State | None) -> Paths:
+        return Paths([state for state in self.states if state is not gone], self.selector)
+
+    @property
+    def chosen(self) -> Operand:
+        return self.selector if len(self.states) > 1 else self.states[0].frame.pc

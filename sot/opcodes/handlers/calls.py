@@ -1,0 +1,55 @@
+"""Defining and calling functions."""
+
+from sot.opcodes.frames import Frame
+from sot.opcodes.handlers.registry import handles, pop
+from sot.opcodes.instructions import Op
+from sot.ops import GraphBreak
+from sot.variables import NULL, Outcome, Tracer, Var
+from sot.variables.base import Raised
+from sot.variables.dicts import DictVar
+from sot.variables.functions import NewFunction
+
+
+def _call(tr: Tracer, frame: Frame, args: list[Var], kwargs: dict[str, Var]) -> Outcome:
+    """Below the arguments lie the callable and a NULL, in either order, or the callable and its first argument."""
+    function, *first = (var for var in frame.pop_many(2) if var is not NULL)
+    return function.resolve(tr).call(tr, [*first, *args], kwargs)
+
+
+@handles(Op.CALL)
+def call(tr: Tracer, frame: Frame, arg: tuple[int, tuple[str, ...] | None]) -> Outcome:
+    count, known = arg
+    names = pop(tr, frame).constant(tr) if known is None else known
+    kwargs = dict(zip(names, frame.pop_many(len(names))))
+    return _call(tr, frame, frame.pop_many(count - len(names)), kwargs)
+
+
+@handles(Op.CALL_FUNCTION_EX)
+def call_function_ex(tr: Tracer, frame: Frame, has_keywords: bool) -> Outcome:
+    named = pop(tr, frame) if has_keywords else NULL
+    if named is not NULL and not isinstance(named, DictVar):
+        raise GraphBreak(f"a {named.cls.__name__} is unpacked with **")
+    args, kwargs = tr.items(frame.stack.pop()), named.read(tr) if isinstance(named, DictVar) else {}
+    if not all(type(name) is str for name in kwargs):
+        raise Raised(TypeError)
+    return _call(tr, frame, args, kwargs)
+
+
+#: The attribute that each flag stands for.
+_ATTRIBUTES = {1: "__defaults__", 2: "__kwdefaults__", 4: "__annotations__", 8: "__closure__", 16: "__annotate__"}
+
+
+@handles(Op.MAKE_FUNCTION)
+def make_function(tr: Tracer, frame: Frame, flags: int) -> Var:
+    frame.push(NewFunction(pop(tr, frame).constant(tr), frame.globals))
+    for flag in reversed(_ATTRIBUTES):
+        if flags & flag:
+            frame.push(set_function_attribute(tr, frame, flag))
+    return frame.stack.pop()
+
+
+@handles(Op.SET_FUNCTION_ATTRIBUTE)
+def set_function_attribute(tr: Tracer, frame: Frame, flag: int) -> Var:
+    value, function = frame.pop_many(2)
+    assert isinstance(function, NewFunction)
+    return function.with_attribute(_ATTRIBUTES[flag], value)

@@ -1,0 +1,125 @@
+"""Building, growing, unpacking and matching containers."""
+
+from typing import Any
+
+from sot.opcodes.frames import Frame
+from sot.opcodes.handlers.registry import call, handles, pop, pop_many
+from sot.opcodes.instructions import Op
+from sot.ops import GraphBreak, WouldRaise
+from sot.variables import Outcome, Tracer, Var, attributes
+from sot.variables.base import Raised
+from sot.variables.constants import NONE, ConstVar
+from sot.variables.dicts import DictVar, key_of, new_dict
+from sot.variables.graph_values import RuntimeVar, TensorVar
+from sot.variables.iterators import item_at
+from sot.variables.sequences import TupleVar, new_list
+
+#: `_Py_TPFLAGS_MATCH_SELF`: the one positional sub-pattern of this class matches the subject itself.
+_MATCHES_ITSELF = 1 << 22
+
+
+@handles(Op.BUILD_TUPLE)
+def build_tuple(tr: Tracer, frame: Frame, count: int) -> Var:
+    return TupleVar(frame.pop_many(count))
+
+
+@handles(Op.BUILD_LIST)
+def build_list(tr: Tracer, frame: Frame, count: int) -> Var:
+    return new_list(tr, frame.pop_many(count))
+
+
+@handles(Op.BUILD_SET)
+def build_set(tr: Tracer, frame: Frame, count: int) -> Outcome:
+    return call(tr, set, TupleVar(frame.pop_many(count)))
+
+
+@handles(Op.BUILD_MAP)
+def build_map(tr: Tracer, frame: Frame, count: int) -> Var:
+    items = frame.pop_many(2 * count)
+    return new_dict(tr, {key_of(tr, key): value for key, value in zip(items[::2], items[1::2])})
+
+
+@handles(Op.BUILD_CONST_KEY_MAP)
+def build_const_key_map(tr: Tracer, frame: Frame, count: int) -> Var:
+    keys = pop(tr, frame).constant(tr)
+    return new_dict(tr, dict(zip(keys, frame.pop_many(count))))
+
+
+@handles(Op.ADD_TO)
+def add_to(tr: Tracer, frame: Frame, arg: tuple[Any, int]) -> Outcome:
+    (method, depth), item = arg, frame.stack.pop()
+    if method is dict.update and not isinstance(item.resolve(tr), DictVar):
+        raise GraphBreak(f"a {item.resolve(tr).cls.__name__} is unpacked with **")
+    return call(tr, method, frame.stack[-depth], item)
+
+
+@handles(Op.MAP_ADD)
+def map_add(tr: Tracer, frame: Frame, depth: int) -> None:
+    key, value = frame.pop_many(2)
+    frame.stack[-depth].resolve(tr).set_item(tr, key, value)
+
+
+@handles(Op.DICT_MERGE)
+def dict_merge(tr: Tracer, frame: Frame, depth: int) -> None:
+    other, target = pop(tr, frame), frame.stack[-depth].resolve(tr)
+    if not isinstance(other, DictVar) or not isinstance(target, DictVar):
+        raise GraphBreak(f"a {other.cls.__name__} is unpacked with **")
+    added = other.read(tr)
+    if any(target.find(tr, key) for key in added):
+        raise Raised(TypeError)
+    target.store(tr, added)
+
+
+@handles(Op.UNPACK)
+def unpack(tr: Tracer, frame: Frame, arg: tuple[int, int | None]) -> None:
+    (before, after), iterable = arg, pop(tr, frame)
+    if after is None and isinstance(iterable, TensorVar | RuntimeVar) and iterable.cls.__name__ in ("ndarray", "list"):
+        if iterable.length(tr) != before:
+            raise Raised(ValueError)
+        items = [item_at(tr, iterable, k) for k in range(before)]
+    else:
+        items = tr.items(iterable, most=before + 1 if after is None else None)
+    if len(items) != before if after is None else len(items) < before + after:
+        raise Raised(ValueError)
+    if after is not None:
+        items[before : len(items) - after] = [new_list(tr, items[before : len(items) - after])]
+    frame.push(*reversed(items))
+
+
+@handles(Op.GET_LEN)
+def get_len(tr: Tracer, frame: Frame, _: Any) -> Outcome:
+    return call(tr, len, frame.stack[-1])
+
+
+@handles(Op.MATCH_FLAG)
+def match_flag(tr: Tracer, frame: Frame, flag: int) -> Var:
+    return ConstVar(bool(frame.stack[-1].resolve(tr).cls.__flags__ & flag))
+
+
+@handles(Op.MATCH_KEYS)
+def match_keys(tr: Tracer, frame: Frame, _: Any) -> Var:
+    subject, keys = frame.stack[-2].resolve(tr), [key_of(tr, key) for key in tr.items(frame.stack[-1])]
+    if not isinstance(subject, DictVar) or len(set(keys)) < len(keys):
+        raise GraphBreak(f"a {subject.cls.__name__} is matched against a mapping pattern")
+    values = [found for key in keys if (found := subject.find(tr, key))]
+    return TupleVar(values) if len(values) == len(keys) else NONE
+
+
+@handles(Op.MATCH_CLASS)
+def match_class(tr: Tracer, frame: Frame, count: int) -> Outcome:
+    subject, cls, named = pop_many(tr, frame, 3)
+    if not issubclass(cls.cls, type):
+        raise WouldRaise
+    if not tr.decide(tr.call(ConstVar(isinstance), [subject, cls])):
+        return NONE
+    names = named.constant(tr)
+    if count and tr.lookup(cls.constant(tr), "__match_args__"):
+        declared = tr.settle(attributes.get_attr(tr, cls, "__match_args__")).resolve(tr).constant(tr)
+        names = declared[:count] + names if type(declared) is tuple and len(declared) >= count else (None,)
+    elif count:
+        if count > 1 or names or not cls.constant(tr).__flags__ & _MATCHES_ITSELF:
+            raise GraphBreak("this class pattern has too many parts")
+        return TupleVar([subject])
+    if len(set(names)) < len(names) or not all(type(name) is str for name in names):
+        raise WouldRaise
+    return tr.polyfill("match_attributes").call(tr, [subject, tr.lift(names)], {})

@@ -1,0 +1,255 @@
+"""Loops. One stays a loop if it can, is unrolled if it is short or must be, and otherwise is left to CPython."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from sot.graph import INT, UNDEF, ArrayType, Block, Node, Op, Value
+from sot.graph.nodes import VIEWS, next_id
+from sot.graph.types import INT_MAX
+from sot.opcodes import instructions
+from sot.opcodes.branches import branch, merge_states
+from sot.opcodes.decode import ITERATOR_DEPTH
+from sot.opcodes.flow import Loop
+from sot.opcodes.frames import Frame, Paths, Role, State
+from sot.opcodes.resume import Mode
+from sot.ops import GraphBreak, NeedsValue
+from sot.ops.sym import unwrap
+from sot.variables import limits
+from sot.variables.base import Restart
+from sot.variables.iterators import Counted
+from sot.variables.merging import Merge
+from sot.variables.tracer import Lesson
+
+if TYPE_CHECKING:
+    from sot.opcodes.evaluator import Evaluator
+
+#: A loop with a break in every iteration is compiled piece by piece only if an iteration computes this many elements.
+_WORTH_COMPILING = 20_000
+_MOST_PASSES = 12
+_MOST_PEELED = 2
+
+
+def arrive(ev: Evaluator, loop: Loop) -> Paths | None:
+    """At the head of a loop: traces all that remains of it, or returns None to have one iteration unrolled."""
+    tr, frame = ev.tr, ev.frame
+    site, trips = frame.site(), frame.trips.get(loop.header, 0)
+    if cause := tr.lessons.get((Lesson.INTERPRET, site)):
+        return ev.leave_by_break(cause, Mode.LOOP)
+    iterator = _iterator(ev)
+    count = iterator.remaining(tr) if iterator else None
+    short = type(count) is int and count + trips <= limits.SHORT_RANGE
+    if short or tr.lessons.get((Lesson.UNROLL, site)) or (iterator and iterator.unrolls(tr)):
+        if trips + (tr.g.hint(count) or 0) > limits.UNROLLED:
+            reason = f"this loop would be unrolled over {limits.UNROLLED} times (the limit on unrolling)"
+            tr.learn(Lesson.INTERPRET, site, ev.located(GraphBreak(reason, "loop over an array or a range")))
+        if not short:
+            ev.unrolled[site] = ev.nesting, tr.g.block, len(tr.g.block.nodes)
+        return None
+    if trips < ev.peeled.get(site, 0) or (type(count) is int and count == 0):
+        return None
+    if len(ev.rolling) >= limits.LOOP_NESTING:
+        raise GraphBreak(f"loops are nested over {limits.LOOP_NESTING} deep (the limit)")
+    hint = tr.g.hint(count)
+    ev.rolling[site] = count is None or (hint is not None and hint <= limits.UNROLLED)
+    try:
+        return _Roller(ev, loop, iterator if count is not None else None, count).roll()
+    except NeedsValue as error:
+        reconsider(ev, error)
+        raise
+    finally:
+        del ev.rolling[site]
+
+
+def _iterator(ev: Evaluator) -> Counted | None:
+    if ev.frame.instruction.op is not instructions.Op.FOR_ITER:
+        return None
+    iterator = ev.frame.stack[-ITERATOR_DEPTH].resolve(ev.tr)
+    return iterator if isinstance(iterator, Counted) else None
+
+
+def _enclosing(frame: Frame) -> Iterator[Any]:
+    """The sites of the loops around the current instruction, innermost first."""
+    return (each.site(loop.header) for each in frame.outwards() for loop in each.flow.around[each.pc])
+
+
+def reconsider(ev: Evaluator, error: GraphBreak) -> None:
+    """Before a break: restarts the trace if treating a loop around it in another way would be better."""
+    tr, sites = ev.tr, list(_enclosing(ev.frame))
+    if isinstance(error, NeedsValue):
+        for site in sites:
+            if ev.rolling.get(site) and (Lesson.UNROLL, site) not in tr.lessons:
+                tr.learn(Lesson.UNROLL, site)
+    if in_vain := [site for site in sites if tr.lessons.get((Lesson.UNROLL, site))]:
+        tr.lessons.update({(Lesson.UNROLL, site): False for site in in_vain})
+        raise Restart
+    if sites and sites[0] in ev.unrolled and (Lesson.INTERPRET, sites[0]) not in tr.lessons:
+        nesting, block, start = ev.unrolled[sites[0]]
+        if nesting == ev.nesting and _work(ev, block.nodes[start:]) < _WORTH_COMPILING:
+            tr.learn(Lesson.INTERPRET, sites[0], ev.located(error))
+
+
+def _work(ev: Evaluator, nodes: Iterable[Node]) -> int:
+    """Roughly how many elements the nodes compute."""
+    total = 0
+    for node in nodes:
+        if node.op is Op.LOOP:
+            total += ev.tr.g.hints.get(node.inputs[0], 1000) * _work(ev, node.blocks[0].nodes)
+        elif node.op is Op.COND:
+            total += max(_work(ev, block.nodes) for block in node.blocks)
+        elif node.op not in VIEWS and node.op not in (Op.CALL, Op.LOAD, Op.STORE, Op.DIM):
+            shapes = [x.type.shape for x in node.inputs if isinstance(x, Value) and isinstance(x.type, ArrayType)]
+            sizes = [math.prod(n if type(n) is int else ev.tr.g.hints.get(n, 1000) for n in shape) for shape in shapes]
+            # CPython spends as long on one scalar operation as NumPy does on some dozens of elements.
+            total += max(sizes, default=50)
+    return total
+
+
+class _Roller:
+    """Traces the body with symbolic carried values, more general each time, until the next iteration's fit them."""
+
+    def __init__(self, ev: Evaluator, loop: Loop, iterator: Counted | None, count: Any) -> None:
+        self.ev, self.tr, self.g = ev, ev.tr, ev.tr.g
+        self.loop = loop
+        self.iterator = iterator
+        self.count = count
+        self.site = ev.frame.site()
+        self.entry = ev.capture()
+        self.location = self.g.location
+        self.start = next_id()
+        # A polyfill's loop commits only if it must, so that a failure goes back to the real builtin.
+        self.commits = ev.frame.role is not Role.OPAQUE and not ev.frame.hidden
+
+    def roll(self) -> Paths | None:
+        ev, g = self.ev, self.g
+        merge = Merge(self.tr, self.start)
+        header = self.generalised(merge)
+        for _ in range(_MOST_PASSES):
+            commits_ended, effects, breaks = g.commits_ended, len(g.effects), len(ev.breaks)
+            block, ends, advanced = self.trace_body(header, merge)
+            latch = ends.at(self.loop.latch)
+            if not latch and ev.breaks[breaks:] and _work(ev, block.nodes) < _WORTH_COMPILING:
+                self.tr.learn(Lesson.INTERPRET, self.site, ev.breaks[breaks])
+            if latch and not self.commits and g.commits_ended > commits_ended:
+                if ev.frame.role is Role.OPAQUE:
+                    raise GraphBreak("this loop writes, at a point from which CPython could not carry on")
+                self.commits = True
+            elif latch and any(latch.heap[handle] is not contents for handle, contents in advanced.items()):
+                self.iterator = None
+            else:
+                back = latch and self.back_at_header(latch, header, advanced)
+                following = Merge(self.tr, self.start)
+                merged = merge_states(following, [header, self.entry, back], None)
+                firsts = [feeds[0] for feeds in following.feeds.values()]
+                fits = all(isinstance(x, Value) and x in merge.feeds for x in firsts) and len(set(firsts)) == len(
+                    firsts
+                )
+                if fits and not following.widened:
+                    commit = self.entry.commit if g.commits_ended == commits_ended else None
+                    return self.finish(block, replace(header, commit=commit), following, ends)
+                if following.settles and ev.peeled.get(self.site, 0) < _MOST_PEELED:
+                    ev.peeled[self.site] = self.entry.frame.trips.get(self.loop.header, 0) + 1
+                    del ev.breaks[breaks:]
+                    ev.enter(self.entry)
+                    return None
+                header, merge = merged, following
+            del g.effects[effects:], ev.breaks[breaks:]
+        raise NeedsValue("a variable that changes its kind in every iteration,")
+
+    def generalised(self, merge: Merge) -> State:
+        """The first guess: what the body assigns varies, but keeps its type."""
+        frame, live = self.entry.frame.copy(), self.entry.frame.flow.live[self.loop.header]
+        for slot in sorted(self.loop.assigned):
+            if live >> slot & 1:
+                frame.slots[slot] = merge.var([frame.slots[slot]], force=True)
+        return replace(self.entry, frame=frame)
+
+    def trace_body(self, header: State, merge: Merge) -> tuple[Block, Paths, dict[Any, Any]]:
+        """The body, where it ends, and the contents of the loop's own iterators once they have given their item."""
+        ev, tr, g = self.ev, self.tr, self.g
+        index = Value(INT)
+        block, advanced = Block([index]), {}
+        most = g.integers.range_of(unwrap(self.count))[1] if self.iterator else INT_MAX
+        g.integers.bounds[index], g.counts = (0, max(most - 1, 0)), {}
+        g.examples.record_merge(index, [0])
+        with ev.region(block):
+            merge.define()
+            ev.enter(header)
+            mark = tr.heap.mark()
+            if self.iterator:
+                self.iterator.skip(tr, g.wrap(index))
+            g.commit = ev.commit() if self.commits else self.entry.commit
+            block.header = g.side_exit()
+            if self.iterator:
+                ev.frame.push(self.iterator.take(tr))
+                ev.frame.pc = _body_of(ev.frame)
+                advanced = {
+                    handle: tr.heap.entries[handle] for handle in tr.heap.changed_since(mark) if handle in header.heap
+                }
+            limit = ev.frame.flow.rank[self.loop.latch]
+            ends = ev.run(Paths([ev.capture()]), limit, at_header=not self.iterator)
+            if ends.at(self.loop.latch) and len(ends.states) > 1:
+                self.again = unwrap(g.wrap(ends.selector) == self.loop.latch)
+            else:
+                self.again = bool(ends.at(self.loop.latch))
+        return block, ends, advanced
+
+    def back_at_header(self, latch: State, header: State, advanced: dict[Any, Any]) -> State:
+        frame = latch.frame.copy()
+        frame.pc = self.loop.header
+        return State(frame, latch.heap | {handle: header.heap[handle] for handle in advanced}, None)
+
+    def finish(self, block: Block, header: State, carried: Merge, ends: Paths) -> Paths:
+        """Adds the node. What the ways out of the loop need is carried too, and undefined at first."""
+        ev, tr, g = self.ev, self.tr, self.g
+        rows = {param: [initial, following] for param, initial, following in carried.feeds.values()}
+        leaving = ends.without(ends.at(self.loop.latch))
+        after = Merge(tr, self.start)
+        states = [merge_states(after, [state], header.commit) for state in leaving.states]
+        several = len(states) + bool(self.iterator) > 1
+        selector = after.value([ends.chosen], INT, force=True) if several else None
+        outputs: dict[Value, Value] = {}
+        for value, (inner,) in after.feeds.items():
+            outputs[param := Value(value.type)] = value
+            rows[param] = [self.loop.latch if value is selector else UNDEF, inner]
+        spent = Merge(tr, self.start)
+        exhausted = merge_states(spent, [header], header.commit) if self.iterator else None
+        outputs |= {param: value for value, (param,) in spent.feeds.items()}
+        block.params += rows
+        if ends.states:
+            block.results = [self.again, *(following for _, following in rows.values())]
+        inputs = [unwrap(self.count) if self.iterator else INT_MAX, *(initial for initial, _ in rows.values())]
+        results = [outputs.get(param) or Value(param.type) for param in rows]
+        entry_exit = self.entry.commit.exit if self.entry.commit and not self.commits else None
+        g.block.nodes.append(Node(Op.LOOP, inputs, results, {}, [block], entry_exit, self.location))
+        for value, (param,) in spent.feeds.items():
+            spent.feeds[value] = [rows[param][1], rows[param][0]]
+        after.define()
+        spent.define()
+        if exhausted and self.iterator:
+            ev.enter(exhausted)
+            self.iterator.skip(tr, self.count)
+            frame = ev.frame
+            assert frame.instruction.target is not None
+            frame.pop_many(frame.instruction.arg)
+            frame.pc = frame.instruction.target
+            exhausted = ev.capture()
+        elif not states:
+            # Nothing leaves this loop but exits, and a block must end in one.
+            g.block.nodes.append(Node(Op.EXIT, [], [], exit=ev.entry_exit, location=self.location))
+        if not (exhausted and states):
+            return Paths([exhausted] if exhausted else states, selector)
+        ran_out = unwrap(g.wrap(selector) == self.loop.latch)
+        g.commit = header.commit
+        return branch(ev, ran_out, lambda outcome: Paths([exhausted]) if outcome else Paths(states, selector))
+
+
+def _body_of(frame: Frame) -> int:
+    """Where a `FOR_ITER` goes with an item."""
+    assert frame.instruction.next is not None
+    body = frame.flow.instructions[frame.instruction.next].next
+    assert body is not None
+    return body

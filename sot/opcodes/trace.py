@@ -1,0 +1,149 @@
+"""Traces a call, or what remains of one after a break, restarting until nothing more is learned."""
+
+import types
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sot.graph import ArrayType, Graph, Location, Value
+from sot.graph.guards import Argument, Guard, SizeOf, Source, fixed
+from sot.graph.passes import remove_dead_code
+from sot.opcodes import exits
+from sot.opcodes.evaluator import Evaluator, Exited, GaveUp
+from sot.opcodes.exits import Break, Place
+from sot.opcodes.frames import Frame, Role
+from sot.ops import Fork, GraphBreak, WouldRaise
+from sot.variables import NULL, Invoke, Var
+from sot.variables.base import EMPTY, Raised, Restart
+from sot.variables.tracer import Lessons
+
+_MOST_ATTEMPTS = 200
+
+
+@dataclass(frozen=True)
+class Call:
+    """The start of a call. Its values are the positional arguments, and then those with these names."""
+
+    function: Any
+    keywords: tuple[str, ...]
+
+
+#: The frames that a break left, outermost first, each with how many of the values are its own.
+Frames = Sequence[tuple[Place, int]]
+
+
+@dataclass
+class Trace:
+    guards: list[Guard]
+    #: None if CPython must run the whole call, for the reason in `causes`.
+    graph: Graph | None
+    #: Where each input of the graph is found.
+    inputs: list[Source]
+    #: The causes of all breaks in the graph, whether or not a run takes them.
+    causes: list[Break]
+
+
+def _code_of(function: Any) -> types.CodeType | None:
+    function = function.__func__ if type(function) is types.MethodType else function
+    return function.__code__ if type(function) is types.FunctionType else None
+
+
+def location_of(start: Call | Frames) -> Location:
+    if not isinstance(start, Call):
+        flow, pc = start[-1][0].flow, start[-1][0].pc
+        return Location(flow.code.co_filename, flow.instructions[pc].lineno, flow.code.co_name)
+    code = _code_of(start.function)
+    return Location(code.co_filename, code.co_firstlineno, code.co_name) if code else Location("<unknown>", 0, "")
+
+
+def trace(name: str, start: Call | Frames, values: Sequence[Any], varied: set[Source | SizeOf]) -> Trace:
+    lessons: Lessons = {}
+    location = location_of(start)
+    for _ in range(_MOST_ATTEMPTS):
+        ev = Evaluator(name, lessons, varied)
+        try:
+            _run(ev, lambda: _call(ev, start, values) if isinstance(start, Call) else _resume(ev, start, values))  # noqa: B023
+        except Restart:
+            continue
+        except GraphBreak as error:
+            cause = Break.at(error.location or location, error.reason, error.hint)
+        except GaveUp as error:
+            cause = error.cause
+        else:
+            return _finish(ev)
+        return Trace(ev.tr.finish_guards(), None, [], [cause])
+    reason = f"tracing restarted {_MOST_ATTEMPTS} times (the limit)"
+    return Trace([], None, [], [Break.at(location, reason, "jit a smaller part of the program")])
+
+
+def _run(ev: Evaluator, body: Callable[[], Var]) -> None:
+    try:
+        ev.leave(exits.returning(ev.tr, body()))
+    except Exited:
+        pass
+    except (Raised, WouldRaise):
+        ev.tr.g.graph.body.nodes.clear()
+        ev.leave(ev.entry_exit)
+    except Fork:
+        raise GraphBreak("a function that is written in C is called with values that it branches on") from None
+
+
+def _call(ev: Evaluator, call: Call, values: Sequence[Any]) -> Var:
+    tr, count = ev.tr, len(values) - len(call.keywords)
+    code = _code_of(call.function)
+    declared = code.co_varnames[type(call.function) is types.MethodType : code.co_argcount] if code else ()
+    names = [*(declared[k] if k < len(declared) else f"args[{k}]" for k in range(count)), *call.keywords]
+    given = [tr.lazy(value, Argument(k, name)) for k, (value, name) in enumerate(zip(values, names))]
+    function = tr.wrap(call.function, fixed(call.function, ev.tr.g.graph.name))
+    outcome = function.call(tr, given[:count], dict(zip(call.keywords, given[count:])))
+    return ev.inline(outcome, resumable=True) if isinstance(outcome, Invoke) else outcome
+
+
+def _resume(ev: Evaluator, frames: Frames, values: Sequence[Any]) -> Var:
+    frame, position = None, 0
+    for place, count in frames:
+        names = place.flow.names
+        own = [
+            NULL
+            if value is EMPTY
+            else ev.tr.lazy(value, Argument(position + k, names[k] if k < len(names) else "<stack>"))
+            for k, value in enumerate(values[position : position + count])
+        ]
+        frame = Frame(
+            place.flow, place.globals, own[: len(names)], frame, Role.ORDINARY, own[len(names) :][::-1], place.pc
+        )
+        frame.resumed, frame.hidden, position = True, place.hidden, position + count
+    assert frame
+    while True:
+        result = ev.run_frame(frame)
+        if frame.parent is None:
+            return result
+        frame = frame.parent.copy()
+        frame.following = frame.instruction.next or 0
+        frame.complete(result)
+
+
+def _finish(ev: Evaluator) -> Trace:
+    tr, graph = ev.tr, ev.tr.g.graph
+    remove_dead_code(graph)
+    used = {value for block in (graph.guards, graph.body) for node in block.nodes for value in node.uses()}
+    graph.inputs = [value for value in graph.inputs if value in used]
+    graph.overlaps = _overlaps({v: tr.g.examples.inputs[v] for v in graph.inputs if isinstance(v.type, ArrayType)})
+    causes = list(dict.fromkeys(exit.plan.cause for exit in graph.exits if exit.plan.cause))
+    return Trace(tr.finish_guards(), graph, [tr.inputs[value] for value in graph.inputs], causes)
+
+
+def _overlaps(arrays: dict[Value, Any]) -> list[frozenset[Value]]:
+    """Groups of arrays whose ranges of addresses meet."""
+    spans = {value: np.lib.array_utils.byte_bounds(array) for value, array in arrays.items() if array.size}
+    groups: list[list[Value]] = []
+    reach = 0
+    for value in sorted(spans, key=spans.__getitem__):
+        low, high = spans[value]
+        if low >= reach:
+            groups.append([])
+        groups[-1].append(value)
+        reach = max(reach, high)
+    return [frozenset(group) for group in groups if len(group) > 1]

@@ -1,0 +1,9 @@
+"""NumPy's API, and Python's numbers, in terms of graph primitives."""
+
+from sot.ops import creation, indexing, operators, products, random, reductions, shapes, table  # noqa: F401 - they fill the tables
+from sot.ops.builder import Builder
+from sot.ops.dispatch import apply, knows
+from sot.ops.signals import Fork, GraphBreak, NeedsValue, WouldRaise
+from sot.ops.sym import Sym
+
+__all__ = ["Builder", "Fork", "GraphBreak", "NeedsValue", "Sym", "WouldRaise", "apply", "knows"]

@@ -1,0 +1,245 @@
+"""Adds nodes to a graph, and keeps track of what is known of their values."""
+
+import math
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from sot.graph import (
+    INT,
+    ArrayType,
+    Exit,
+    Graph,
+    Layout,
+    Location,
+    Node,
+    ObjectType,
+    Op,
+    Operand,
+    ScalarType,
+    Type,
+    Value,
+)
+from sot.graph.effects import may_raise, written
+from sot.graph.nodes import CALLS, VIEWS, next_id
+from sot.graph.types import INT_MAX
+from sot.ops.examples import Examples
+from sot.ops.integers import Integers
+from sot.ops.scope import Scope
+from sot.ops.signals import Fork, GraphBreak, NeedsValue, Unsupported
+from sot.ops.sym import Sym, unwrap
+
+_NEVER_FAIL = frozenset({Op.DIM, Op.SELECT, Op.VIEW, Op.TRANSPOSE, Op.BROADCAST, Op.PART, Op.LOAD, Op.STORE})
+
+
+def _cannot_fail(node: Node) -> bool:
+    return not may_raise(node) and (node.output.type != INT or node.attrs["fn"] in (min, max))
+
+
+class Commit:
+    """A point from which CPython could carry on. Its exit is made when a node first needs it."""
+
+    def __init__(self, make_exit: Callable[[], Exit]) -> None:
+        self.make_exit = make_exit
+        self.time = next_id()
+
+    @cached_property
+    def exit(self) -> Exit:
+        return self.make_exit()
+
+
+class Builder:
+    def __init__(self, name: str) -> None:
+        self.graph = Graph(name)
+        self.block = self.graph.body
+        #: None from a write that CPython must not repeat until the evaluator commits again.
+        self.commit: Commit | None = None
+        self.location: Location | None = None
+        self.errors: tuple[tuple[str, str], ...] = ()
+        #: Values and truths that dominate the current point; and those of `guards`, which dominate everything.
+        self.known: Scope[Hashable, Any] = Scope()
+        self.known_at_entry: dict[Hashable, Any] = {}
+        #: The values that follow from numbers and sizes at entry, as they are in this call.
+        self.hints = self.graph.hints
+        #: The run-time conditions of the current instruction: the outcomes to assume, and how many have been used.
+        self.answers: Sequence[tuple[Hashable, bool]] = ()
+        self.answered = 0
+        #: For each write, the `id` of the new array that it went to, or -1.
+        self.effects: list[int] = []
+        #: Grows whenever such an effect ends a commit.
+        self.commits_ended = 0
+        self.size = 0
+        #: The new array that each value is, or is a view of. Absent where that is unknown.
+        self.roots: dict[Value, Value] = {}
+        #: The latest `count` of each mask that has not been written since.
+        self.counts: dict[Value, Sym] = {}
+        #: The line at which a value had to be fixed to its hint.
+        self.fixed_at: dict[Value, Location | None] = {}
+        self.integers = Integers()
+        self.examples = Examples(self.hints)
+
+    def wrap(self, operand: Operand) -> Any:
+        """A `Sym` for a value, unless it is known to be a constant."""
+        operand = self.integers.canonical(operand)
+        return Sym(self, operand) if isinstance(operand, Value) else operand
+
+    def is_entry(self, value: Value) -> bool:
+        """Whether the value is an input or one of the guards', and so is visible everywhere."""
+        return value in self.hints or value in self.examples.inputs
+
+    def add_input(self, kind: Type, name: str, example: Any) -> Value:
+        value = Value(kind, name)
+        self.graph.inputs.append(value)
+        self.examples.inputs[value] = example
+        if isinstance(kind, ArrayType):
+            for axis, size in enumerate(kind.shape):
+                if isinstance(size, Value):
+                    self.graph.guards.nodes.append(Node(Op.DIM, [value], [size], {"axis": axis}))
+                    self.hints[size] = example.shape[axis]
+                    self.integers.bounds[size] = (2, INT_MAX)
+        elif not isinstance(kind, ObjectType):
+            self.hints[value] = example
+        return value
+
+    def add(self, op: Op, inputs: Sequence[Any], kinds: Sequence[Type], **attrs: Any) -> Node:
+        """Appends a node to the current block."""
+        node = Node(op, [unwrap(x) for x in inputs], [Value(kind) for kind in kinds], attrs)
+        node.location, node.errors = self.location, self.errors
+        if op not in _NEVER_FAIL and not (op is Op.PYTHON and _cannot_fail(node)):
+            node.exit = self.side_exit()
+        self.block.nodes.append(node)
+        self.examples.record(node)
+        self.size += 1
+        for value in node.outputs:
+            if op in VIEWS:
+                if root := self.roots.get(node.inputs[0]):
+                    self.roots[value] = root
+            elif isinstance(value.type, ArrayType | ObjectType) and (op not in CALLS or attrs["fresh"]):
+                self.roots[value] = value
+        for target in written(node):
+            self._wrote(self.roots.get(target))
+        if attrs.get("effect"):
+            self._wrote(None)
+        return node
+
+    def emit(self, op: Op, inputs: Sequence[Any], kind: Type, **attrs: Any) -> Sym:
+        return Sym(self, self.add(op, inputs, [kind], **attrs).output)
+
+    def side_exit(self) -> Exit:
+        if self.commit is None:
+            raise GraphBreak(
+                "this computes after a write, at a point from which CPython could not carry on",
+                hint="move the write out of the generator, handler or callback",
+            )
+        return self.commit.exit
+
+    def _wrote(self, root: Value | None) -> None:
+        self.effects.append(root.id if root else -1)
+        if root is None or (self.commit and root.id < self.commit.time):
+            self.commit = None
+            self.commits_ended += 1
+        self.counts = {mask: n for mask, n in self.counts.items() if root and self.roots.get(mask) not in (root, None)}
+
+    def compute(self, op: Op, inputs: Sequence[Any], kind: Type, hint: Any = None, **attrs: Any) -> Sym:
+        """A node on numbers and scalars, made once. With a `hint` it joins the guards, where failing means a miss."""
+        operands = [unwrap(x) for x in inputs]
+        key = (op, kind, *attrs.values(), *(x if isinstance(x, Value) else repr(x) for x in operands))
+        value = self.known_at_entry.get(key) or self.known.get(key)
+        if value is None and hint is None:
+            value = self.known[key] = self.add(op, operands, [kind], **attrs).output
+        elif value is None:
+            value = self.known_at_entry[key] = Value(kind)
+            self.graph.guards.nodes.append(Node(op, operands, [value], attrs, location=self.location))
+            self.hints[value] = hint
+        return Sym(self, value)
+
+    def measure(self, array: Value, sizes: Sequence[Value]) -> None:
+        """Defines those of an array's sizes that are new."""
+        for axis, size in enumerate(array.array.shape):
+            if isinstance(size, Value) and size in sizes and size.node is None:
+                node = Node(Op.DIM, [array], [size], {"axis": axis}, location=self.location)
+                self.block.nodes.append(node)
+                self.examples.record(node)
+                self.integers.bounds[size] = (0, INT_MAX)
+
+    def hint(self, x: Any) -> Any:
+        """What a constant, or a value that follows from the entry, is in this call. Otherwise None."""
+        return self.hints.get(x.value) if isinstance(x, Sym) else x
+
+    def truth(self, condition: Value) -> bool | None:
+        """The outcome of a `bool`, if it is known here. One that follows from the entry gets a guard."""
+        outcome: bool | None = self.known_at_entry.get(condition, self.known.get(condition))
+        if outcome is None and condition in self.hints:
+            outcome = self.known_at_entry[condition] = self.hints[condition]
+            held = (
+                condition if outcome else self.compute(Op.PYTHON, [condition], condition.type, True, fn=operator.not_)
+            )
+            self.graph.guards.nodes.append(Node(Op.CHECK, [unwrap(held)], [], location=self.location))
+            self.integers.learn(condition, bool(outcome))
+        return outcome
+
+    def decide(self, condition: Any) -> bool:
+        """The outcome of a `bool`. If only the run will tell, the instruction is traced once for each."""
+        if not isinstance(condition, Sym):
+            return bool(condition)
+        outcome = self.truth(condition.value)
+        if outcome is None:
+            node = condition.value.node
+            question = node and (
+                node.op,
+                node.attrs.get("fn"),
+                *(repr(x) for x in node.inputs if not isinstance(x, Value)),
+            )
+            if self.answered == len(self.answers):
+                raise Fork(condition.value, question)
+            asked, outcome = self.answers[self.answered]
+            assert asked == question, "an instruction asked another question when it was traced again"
+            self.answered += 1
+            self.assume(condition.value, outcome)
+        return outcome
+
+    def assume(self, condition: Value, outcome: bool) -> None:
+        self.known[condition] = outcome
+        if (node := condition.node) and node.op is Op.PYTHON and node.attrs["fn"] is operator.not_:
+            self.known[node.inputs[0]] = not outcome
+
+    def require(self, condition: Any) -> None:
+        """Goes on where the `bool` is true. Known to be false, it leaves the call to NumPy; otherwise it is checked."""
+        outcome = self.truth(condition.value) if isinstance(condition, Sym) else bool(condition)
+        if outcome is None:
+            self.add(Op.CHECK, [condition], [])
+            self.assume(condition.value, True)
+        elif not outcome:
+            raise Unsupported
+
+    def specialise(self, x: Any) -> Any:
+        """The value of a real number, with a guard that it stays so."""
+        if not isinstance(x, Sym):
+            return x
+        hint = self.hint(x)
+        if hint is None or hint != hint or isinstance(hint, complex | np.complexfloating):
+            raise NeedsValue
+        self.fixed_at.setdefault(x.value, self.location)
+        number = x.apply(float if isinstance(hint, float | np.floating) else int, x)
+        self.require(number == (float(hint) if isinstance(hint, float | np.floating) else int(hint)))
+        if isinstance(hint, float | np.floating) and hint == 0:
+            self.require(x.apply(math.copysign, 1.0, x) == math.copysign(1.0, hint))
+        return hint
+
+
+def array_type(dtype: Any, shape: Sequence[Any], order: Sequence[int] | None = None) -> ArrayType:
+    """The type of a new array."""
+    sizes = tuple(map(unwrap, shape))
+    return ArrayType(dtype, sizes, Layout.dense(sizes, order))
+
+
+def result_type(dtype: Any, shape: Sequence[Any], order: Sequence[int] | None = None) -> Type:
+    """Like `array_type`, for operations that give a scalar where there are no axes."""
+    return array_type(dtype, shape, order) if shape else ScalarType(dtype)
+
+
+def new_size() -> Value:
+    return Value(INT)

@@ -1,0 +1,346 @@
+"""Conversions, broadcasting, ufuncs and `where`."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sot.graph import ArrayType, ObjectType, Op, ScalarType
+from sot.graph.layout import is_one, shared_order
+from sot.graph.types import DTYPES, is_number
+from sot.ops.builder import Builder, array_type, result_type
+from sot.ops.calls import Behaviour
+from sot.ops.dispatch import lowers
+from sot.ops.numbers import python
+from sot.ops.signals import Unsupported
+from sot.ops.sym import Sym, class_of, dtype_of, is_array, is_python_number, shape_of, unwrap
+
+FRESH = Behaviour(fresh=True)
+_COMPARISONS = (np.less, np.less_equal, np.equal, np.not_equal, np.greater, np.greater_equal)
+#: Ufuncs that neither warn nor fail on integers and booleans, and so can join the guards.
+_HARMLESS = (*_COMPARISONS, np.add, np.subtract, np.multiply, np.maximum, np.minimum, np.logical_not, np.logical_and)
+
+
+def primitive(dtype: Any) -> np.dtype[Any]:
+    """The dtype that `dtype` names, if primitives compute with it."""
+    try:
+        result: np.dtype[Any] = np.dtype(dtype)
+    except TypeError:
+        raise Unsupported from None
+    # `long long` equals `long` where they have one size, yet has another scalar type.
+    if result not in DTYPES or result.type is not np.dtype(result.name).type or result.metadata:
+        raise Unsupported
+    return np.dtype(result.type)
+
+
+def operand(g: Builder, x: Any) -> Any:
+    """A number, scalar or array that primitives can take. A list or a tuple becomes an array."""
+    if type(x) in (list, tuple, range):
+        from sot.ops.dispatch import apply
+
+        x = apply(g, np.array, [x], {})
+    if isinstance(x, Sym) and isinstance(x.value.type, ObjectType) and x.cls is list:
+        x = x.apply(np.array, x)
+    if isinstance(x, Sym | np.generic):
+        primitive(x.dtype)
+    elif not is_number(x):
+        raise Unsupported
+    return x
+
+
+def strong(g: Builder, x: Any) -> Any:
+    """Like `operand`, but a Python number becomes the NumPy scalar that `np.asarray` would hold."""
+    x = operand(g, x)
+    return cast(g, x, dtype_of(x)) if is_python_number(x) else x
+
+
+def as_array(g: Builder, x: Any) -> Sym:
+    x = strong(g, x)
+    return x if is_array(x) else g.emit(Op.FILL, [x], array_type(x.dtype, ()))
+
+
+def order_of(x: Any) -> tuple[int, ...]:
+    """The order of axes that a copy keeps."""
+    if not is_array(x):
+        return ()
+    kind: ArrayType = x.value.array
+    return kind.layout.order + kind.layout.repeated(kind.shape)
+
+
+def cast(g: Builder, x: Any, dtype: np.dtype[Any], *, checked: bool = False) -> Any:
+    """`x` with this dtype: itself if it has it, and otherwise a new array or scalar."""
+    if not is_python_number(x) and x.dtype == dtype:
+        return x
+    if dtype_of(x).kind == "c" and dtype.kind not in "cb":
+        raise Unsupported
+    if is_array(x):
+        return copy(g, x, dtype)
+    checked = checked and dtype.kind in "iu" and not np.can_cast(dtype_of(x), dtype)
+    if not isinstance(x, Sym):
+        converted = _convert(x, dtype, checked)
+        if converted is None:
+            raise Unsupported
+        return converted
+    hint = g.hint(x)
+    return g.compute(Op.CAST, [x], ScalarType(dtype), _exactly(hint, dtype), checked=checked)
+
+
+def _convert(x: Any, dtype: np.dtype[Any], checked: bool) -> Any:
+    with np.errstate(all="raise", under="ignore"):
+        try:
+            if isinstance(x, np.generic) and not checked:
+                return x.astype(dtype)
+            return dtype.type(x.item() if isinstance(x, np.generic) else x)
+        except (ArithmeticError, ValueError):
+            return None
+
+
+def _exactly(hint: Any, dtype: np.dtype[Any]) -> Any:
+    """The converted hint, where the conversion can never warn."""
+    safe = hint is not None and np.can_cast(dtype_of(hint), dtype)
+    return dtype.type(hint) if safe else None
+
+
+def copy(g: Builder, x: Sym, dtype: np.dtype[Any], order: Sequence[int] | None = None) -> Sym:
+    """A new array, in the order of `x` unless another is given."""
+    if x.dtype.kind == "c" and dtype.kind not in "cb":
+        raise Unsupported
+    return g.emit(Op.CAST, [x], array_type(dtype, x.shape, order_of(x) if order is None else order), checked=False)
+
+
+def same_size(g: Builder, a: Any, b: Any) -> Any:
+    """Requires two sizes to be equal, and returns the one that has been known longer."""
+    g.require(python(g, operator.eq, a, b))
+    return min(g.wrap(unwrap(a)), g.wrap(unwrap(b)), key=lambda size: size.value.id if isinstance(size, Sym) else -1)
+
+
+def _settle_ones(g: Builder, x: Any, others: Sequence[Sequence[Any]]) -> Any:
+    """Gives the constant 1 to each axis of `x` that has one element in this call and must stretch."""
+    if not is_array(x):
+        return x
+    stretched = [
+        axis
+        for axis, size in enumerate(x.value.array.shape)
+        if not is_one(size)
+        and g.hint(g.wrap(size)) == 1
+        and any(g.hint(shape[axis - x.ndim]) != 1 for shape in others if len(shape) >= x.ndim - axis)
+    ]
+    for axis in stretched:
+        g.require(x.shape[axis] == 1)
+    return x[tuple(slice(0, 1) if axis in stretched else slice(None) for axis in range(x.ndim))] if stretched else x
+
+
+def broadcast(g: Builder, operands: Sequence[Any]) -> tuple[list[Any], tuple[Any, ...]]:
+    """The operands, ready for a primitive that broadcasts, and the shape of its result."""
+    shapes = [shape_of(x) for x in operands]
+    operands = [_settle_ones(g, x, shapes) for x in operands]
+    shape: list[Any] = [None] * max(map(len, shapes))
+    for x in filter(is_array, operands):
+        for axis, size in enumerate(x.value.array.shape, len(shape) - x.ndim):
+            if not is_one(size):
+                shape[axis] = g.wrap(size) if shape[axis] is None else same_size(g, shape[axis], g.wrap(size))
+    return operands, tuple(1 if size is None else size for size in shape)
+
+
+def stretch(g: Builder, x: Any, shape: Sequence[Any]) -> Any:
+    """`x`, ready for a primitive that broadcasts it to `shape`."""
+    x = _settle_ones(g, x, [shape])
+    if len(shape_of(x)) > len(shape):
+        raise Unsupported
+    if is_array(x):
+        for size, target in zip(reversed(x.value.array.shape), reversed(shape)):
+            if not is_one(size):
+                same_size(g, g.wrap(size), target)
+    return x
+
+
+def elementwise_order(operands: Sequence[Any], rank: int) -> tuple[int, ...]:
+    arrays = [x.value.array for x in operands if is_array(x)]
+    return shared_order(rank, ([axis + rank - x.ndim for axis in x.layout.order] for x in arrays))
+
+
+def writable(x: Any) -> Sym:
+    if not is_array(x) or not x.value.array.writable:
+        raise Unsupported
+    primitive(x.dtype)
+    return x  # type: ignore[no-any-return]
+
+
+def write(g: Builder, target: Sym, source: Any, where: Any = True) -> None:
+    """`np.copyto(target, source, casting="unsafe", where=where)`."""
+    writable(target)
+    source = stretch(g, cast(g, source, target.dtype), target.shape)
+    if where is True:
+        if unwrap(source) is not target.value:
+            g.add(Op.WRITE, [target, source], [])
+        return
+    mask = strong(g, where)
+    if mask.dtype != bool:
+        raise Unsupported
+    g.add(Op.WRITE, [target, source, stretch(g, mask, target.shape)], [])
+
+
+def _loop_dtypes(ufunc: np.ufunc, operands: Sequence[Any], outs: Sequence[Any], **options: Any) -> list[np.dtype[Any]]:
+    given = [class_of(x) if class_of(x) in (int, float, complex) else dtype_of(x) for x in operands]
+    try:
+        dtypes = ufunc.resolve_dtypes((*given, *(x.dtype if x is not None else None for x in outs)), **options)
+    except (TypeError, ValueError):
+        raise Unsupported from None
+    return [primitive(dtype) for dtype in dtypes]
+
+
+def _fits(x: Any, other: Any) -> bool:
+    dtype = dtype_of(other)
+    return dtype.kind not in "iu" or (type(x) is int and np.iinfo(dtype).min <= x <= np.iinfo(dtype).max)
+
+
+@lowers(np.ufunc.__call__, behaviour=FRESH)
+def call_ufunc(
+    g: Builder,
+    ufunc: np.ufunc,
+    *args: Any,
+    out: Any = None,
+    where: Any = True,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+) -> Any:
+    if ufunc.signature or len(args) not in (ufunc.nin, ufunc.nargs) or (out is not None and len(args) > ufunc.nin):
+        raise Unsupported
+    outs = args[ufunc.nin :] or (out if type(out) is tuple else (out,) if out is not None else (None,) * ufunc.nout)
+    # With `where`, elements that are left out must not warn, and NumPy's own masked loop sees to that.
+    if len(outs) != ufunc.nout or where is not True or isinstance(casting, Sym):
+        raise Unsupported
+    options = {"casting": casting}
+    if dtype is not None:
+        options["signature"] = (None,) * ufunc.nin + (primitive(dtype),) * ufunc.nout
+    return elementwise(g, ufunc, args[: ufunc.nin], outs, **options)
+
+
+def elementwise(
+    g: Builder,
+    ufunc: np.ufunc,
+    args: Sequence[Any],
+    outs: Sequence[Any] = (),
+    scalar_operator: Any = None,
+    **options: Any,
+) -> Any:
+    outs = [x if x is None else writable(x) for x in outs or [None] * ufunc.nout]
+    operands = [operand(g, x) for x in args]
+    if all(map(is_python_number, operands)):
+        operands = [strong(g, x) for x in operands]
+    elif ufunc in _COMPARISONS:
+        # A comparison takes any Python int, however narrow the other side.
+        pairs = zip(operands, reversed(operands))
+        operands = [strong(g, x) if class_of(x) is int and not _fits(x, other) else x for x, other in pairs]
+    dtypes = _loop_dtypes(ufunc, operands, outs, **options)
+    operands, shape = broadcast(g, operands)
+    order = elementwise_order(operands, len(shape))
+    operands = [cast(g, x, dtype) for x, dtype in zip(operands, dtypes)]
+    kinds = [result_type(dtype, shape, order) for dtype in dtypes[ufunc.nin :]]
+    attrs = {"ufunc": ufunc, "operator": None if any(map(is_array, operands)) else scalar_operator}
+    results = _on_known_scalars(g, operands, kinds, attrs)
+    if results is None:
+        results = [Sym(g, value) for value in g.add(Op.UFUNC, operands, kinds, **attrs).outputs]
+    # Every check and conversion comes before the first write.
+    results = [r if x is None else stretch(g, cast(g, r, x.dtype), x.shape) for r, x in zip(results, outs)]
+    for result, target in zip(results, outs):
+        if target is not None:
+            write(g, target, result)
+    results = [result if target is None else target for result, target in zip(results, outs)]
+    return results[0] if ufunc.nout == 1 else tuple(results)
+
+
+def _on_known_scalars(g: Builder, operands: list[Any], kinds: list[Any], attrs: dict[str, Any]) -> list[Any] | None:
+    """Folds constants, and moves to the guards what follows from the entry and cannot warn."""
+    hints = [g.hint(x) for x in operands]
+    if len(kinds) > 1 or any(hint is None for hint in hints):
+        return None
+    constant = not any(isinstance(x, Sym) for x in operands)
+    harmless = attrs["ufunc"] in _COMPARISONS or (attrs["ufunc"] in _HARMLESS and not attrs["operator"])
+    if not constant and not (harmless and all(hint.dtype.kind in "biu" for hint in hints)):
+        return None
+    with np.errstate(all="raise"):
+        try:
+            result = (attrs["operator"] or attrs["ufunc"])(*hints)
+        except (ArithmeticError, ValueError):
+            return None
+    return [result if constant else g.compute(Op.UFUNC, operands, kinds[0], result, **attrs)]
+
+
+def promote(operands: Sequence[Any]) -> np.dtype[Any]:
+    """The common dtype, in which Python numbers are weak."""
+    return primitive(np.result_type(*(class_of(x)(0) if is_python_number(x) else x.dtype for x in operands)))
+
+
+@lowers(np.where, behaviour=Behaviour(fresh=True, sized_by_data=True))
+def where(g: Builder, condition: Any, x: Any, y: Any, /) -> Sym:
+    operands = [strong(g, condition), operand(g, x), operand(g, y)]
+    dtype = promote(operands[1:])
+    operands, shape = broadcast(g, operands)
+    order = elementwise_order(operands, len(shape))
+    operands = [cast(g, value, kind) for value, kind in zip(operands, (np.dtype(bool), dtype, dtype))]
+    return g.emit(Op.WHERE, operands, array_type(dtype, shape, order))
+
+
+@lowers(np.clip, np.ndarray.clip, behaviour=FRESH)
+def clip(g: Builder, a: Any, a_min: Any, a_max: Any, /, out: Any = None) -> Any:
+    a = strong(g, a)
+    if a.dtype.kind in "iu":
+        # NumPy drops a Python int that lies beyond the dtype's range.
+        limits = np.iinfo(a.dtype)
+        if class_of(a_min) is int and limits.min > -(2**63):
+            a_min = python(g, max, a_min, limits.min)
+        if class_of(a_max) is int and limits.max < 2**63 - 1:
+            a_max = python(g, min, a_max, limits.max)
+    if a_min is None and a_max is None:
+        raise Unsupported
+    if a_min is None or a_max is None:
+        return elementwise(g, *((np.minimum, [a, a_max]) if a_min is None else (np.maximum, [a, a_min])), [out])
+    return elementwise(g, np._core.umath.clip, [a, a_min, a_max], [out])  # type: ignore[attr-defined]
+
+
+@lowers(np.copyto, behaviour=Behaviour(writes=(0, "dst")))
+def copyto(g: Builder, dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    src = operand(g, src)
+    source = promote([src, writable(dst)]) if is_python_number(src) else src.dtype
+    if casting not in ("no", "equiv", "safe", "same_kind", "unsafe") or not np.can_cast(
+        source, writable(dst).dtype, casting
+    ):
+        raise Unsupported
+    if where is not True and not np.can_cast(source, dst.dtype):
+        raise Unsupported
+    write(g, dst, src, where)
+
+
+@lowers(np.real)
+def real(g: Builder, val: Any) -> Any:
+    return part(g, val, "real")
+
+
+@lowers(np.imag)
+def imag(g: Builder, val: Any) -> Any:
+    return part(g, val, "imag")
+
+
+def part(g: Builder, x: Any, name: str) -> Any:
+    x = operand(g, x)
+    if not isinstance(x, Sym):
+        return getattr(x, name)
+    if is_python_number(x):
+        from sot.ops.numbers import item
+
+        return item(g, part(g, strong(g, python(g, int, x) if x.cls is bool else x), name))
+    if x.dtype.kind != "c":
+        if name == "real":
+            return x
+        if x.is_array:
+            raise Unsupported
+        return x.dtype.type(0)
+    dtype = np.finfo(x.dtype).dtype
+    if not x.is_array:
+        return g.emit(Op.PART, [x], ScalarType(dtype), name=name)
+    kind = x.value.array
+    return g.emit(
+        Op.PART, [x], ArrayType(dtype, kind.shape, type(kind.layout)(kind.layout.order, 0), kind.writable), name=name
+    )

@@ -1,0 +1,98 @@
+"""Example values, for learning the type of a `call`: the graph so far, run by NumPy on copies.
+
+Both arms of a branch run, and one iteration of a loop, so an example is typical rather than right. That is enough,
+because the graph checks what a call really returns.
+"""
+
+import copy
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from sot.backends.numpy import compile_node, support
+from sot.graph import UNDEF, ArrayType, Layout, Node, NumberType, Op, Operand, ScalarType, Value
+from sot.graph.effects import written
+
+#: Older examples are dropped past this many bytes, and made up if they are needed again.
+_BUDGET = 1 << 30
+
+
+@contextmanager
+def silence() -> Iterator[None]:
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        yield
+
+
+class Examples:
+    def __init__(self, hints: dict[Value, Any]) -> None:
+        self.hints = hints
+        self.inputs: dict[Value, Any] = {}
+        self.values: dict[Value, Any] = {}
+        self.pending: list[Node | tuple[Value, Sequence[Operand]]] = []
+        self.bytes = 0
+
+    def record(self, node: Node) -> None:
+        self.pending.append(node)
+
+    def record_merge(self, value: Value, operands: Sequence[Operand]) -> None:
+        self.pending.append((value, operands))
+
+    def catch_up(self) -> None:
+        pending, self.pending = self.pending, []
+        for step in pending:
+            if not isinstance(step, Node):
+                value, operands = step
+                self._keep([value], [self.of(x) for x in operands if x is not UNDEF][:1])
+            elif step.op is not Op.CHECK and (written(step) or not step.attrs.get("effect")):
+                reads, run = compile_node(step)
+                try:
+                    self._keep(step.outputs, run(*map(self.of, reads)))
+                except Exception:  # An arm that this call does not take may fail in any way that NumPy can.
+                    continue
+
+    def _keep(self, values: Sequence[Value], examples: Sequence[Any]) -> None:
+        self.values.update(zip(values, examples))
+        self.bytes += sum(example.nbytes for example in examples if isinstance(example, np.ndarray))
+        while self.bytes > _BUDGET and len(self.values) > 16:
+            self.bytes -= getattr(self.values.pop(next(iter(self.values))), "nbytes", 0)
+
+    def of(self, operand: Operand) -> Any:
+        if not isinstance(operand, Value):
+            return operand
+        if operand in self.hints:
+            return self.hints[operand]
+        if operand not in self.values:
+            given = operand in self.inputs
+            self.values[operand] = _copy(self.inputs[operand]) if given else self.made_up(operand)
+        return self.values[operand]
+
+    def made_up(self, value: Value) -> Any:
+        """Harmless contents: positive, and for a matrix positive definite."""
+        match value.type:
+            case NumberType(cls):
+                return cls(1)
+            case ScalarType(dtype):
+                return np.ones((), dtype)[()]
+            case ArrayType(dtype, shape, layout):
+                array = _like(tuple(max(self.of(size), 0) for size in shape), dtype, layout)
+                array[...] = np.ones((), dtype)
+                if array.ndim > 1 and dtype.kind in "fc":
+                    array += np.eye(*array.shape[-2:], dtype=dtype)
+                return array
+        return "1" if value.type.cls is str else []
+
+
+def _like(shape: tuple[int, ...], dtype: Any, layout: Layout) -> Any:
+    return support.empty(shape, dtype, (*(a for a in range(len(shape)) if a not in layout.order), *layout.order))
+
+
+def _copy(given: Any) -> Any:
+    if isinstance(given, np.ndarray):
+        return support.filled(_like(given.shape, given.dtype, Layout.of(given)), given)
+    if isinstance(given, np.random.Generator | np.random.RandomState):
+        return copy.deepcopy(given)
+    return [item.copy() if type(item) is np.ndarray else item for item in given] if type(given) is list else given

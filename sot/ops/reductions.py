@@ -1,0 +1,185 @@
+"""Reductions, scans and the statistics that are made of them."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sot.graph import Op
+from sot.graph.layout import shared_order
+from sot.ops.builder import Builder, array_type, result_type
+from sot.ops.creation import axis_index
+from sot.ops.dispatch import lowers
+from sot.ops.elementwise import FRESH, as_array, cast, elementwise, primitive, strong
+from sot.ops.indexing import count
+from sot.ops.numbers import flag
+from sot.ops.shapes import axis_indices, reshape
+from sot.ops.signals import Unsupported
+from sot.ops.sym import Sym, class_of, is_array, product, shape_of
+
+#: The ufuncs whose reductions are primitives. All are associative and commutative, rounding aside.
+REDUCIBLE = (
+    *(np.add, np.multiply, np.maximum, np.minimum, np.fmax, np.fmin),
+    *(np.logical_and, np.logical_or, np.bitwise_and, np.bitwise_or, np.bitwise_xor),
+)
+
+
+def _axes(g: Builder, a: Any, axis: Any) -> tuple[int, ...]:
+    if type(axis) is list:
+        raise Unsupported
+    return tuple(sorted(range(a.ndim) if axis is None else axis_indices(g, axis, a.ndim)))
+
+
+def _accumulator(ufunc: np.ufunc, a: Any, dtype: Any) -> np.dtype[Any]:
+    """NumPy widens small integers for sums and products, and shows which way on one element."""
+    if ufunc not in REDUCIBLE:
+        raise Unsupported
+    try:
+        return primitive(ufunc.reduce(np.zeros(1, a.dtype), dtype=None if dtype is None else primitive(dtype)).dtype)
+    except TypeError:
+        raise Unsupported from None
+
+
+def _reduced_type(dtype: Any, a: Sym, axes: tuple[int, ...], keepdims: bool, order: Any) -> Any:
+    kept = [axis for axis in range(a.ndim) if keepdims or axis not in axes]
+    shape = [1 if axis in axes else a.shape[axis] for axis in kept]
+    return result_type(dtype, shape, [kept.index(axis) for axis in order if axis in kept])
+
+
+@lowers(np.ufunc.reduce, behaviour=FRESH)
+def reduce(
+    g: Builder, ufunc: Any, array: Any, /, axis: Any = 0, dtype: Any = None, out: Any = None, keepdims: Any = False
+) -> Any:
+    if out is not None or (
+        dtype is not None and not np.can_cast(strong(g, array).dtype, primitive(dtype), "same_kind")
+    ):
+        raise Unsupported
+    if type(array) in (tuple, list) and array and all(class_of(x) is int for x in array) and axis is None:
+        return _of_sizes(g, ufunc, array, dtype, keepdims)
+    a = strong(g, array)
+    dtype, axes = _accumulator(ufunc, a, dtype), _axes(g, a, axis)
+    if not shape_of(a):
+        return cast(g, _only(g, a, ufunc), dtype)
+    if ufunc.identity is None:
+        for k in axes:
+            g.require(a.shape[k] > 0)
+    kind = _reduced_type(dtype, a, axes, flag(keepdims), shared_order(a.ndim, [a.value.array.layout.order]))
+    return g.emit(Op.REDUCE, [cast(g, a, dtype)], kind, ufunc=ufunc, axes=axes, keepdims=flag(keepdims))
+
+
+def _only(g: Builder, a: Any, ufunc: np.ufunc) -> Any:
+    """The one element. A sum starts from 0, which turns -0.0 into 0.0."""
+    a = a[()] if is_array(a) else a
+    return elementwise(g, np.add, [a, 0]) if ufunc is np.add and a.dtype.kind in "fc" else a
+
+
+def _of_sizes(g: Builder, ufunc: np.ufunc, items: Any, dtype: Any, keepdims: Any) -> Any:
+    """`np.prod(x.shape)` and its kin, on scalars, so that the result can size an array."""
+    if ufunc not in (np.add, np.multiply, np.maximum, np.minimum) or flag(keepdims):
+        raise Unsupported
+    if dtype is not None and primitive(dtype) != np.int64:
+        raise Unsupported
+    total = strong(g, items[0])
+    for x in items[1:]:
+        total = elementwise(g, ufunc, [total, x])
+    return total
+
+
+def total(
+    ufunc: Any, g: Builder, a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False
+) -> Any:
+    return reduce(g, ufunc, a, axis, dtype, out, keepdims)
+
+
+def extreme(ufunc: Any, g: Builder, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
+    return reduce(g, ufunc, a, axis, None, out, keepdims)
+
+
+lowers(np.sum, np.ndarray.sum, behaviour=FRESH)(partial(total, np.add))
+lowers(np.prod, np.ndarray.prod, behaviour=FRESH)(partial(total, np.multiply))
+lowers(np.max, np.amax, np.ndarray.max, behaviour=FRESH)(partial(extreme, np.maximum))
+lowers(np.min, np.amin, np.ndarray.min, behaviour=FRESH)(partial(extreme, np.minimum))
+lowers(np.any, np.ndarray.any, behaviour=FRESH)(partial(extreme, np.logical_or))
+lowers(np.all, np.ndarray.all, behaviour=FRESH)(partial(extreme, np.logical_and))
+
+
+@lowers(np.ptp, behaviour=FRESH)
+def ptp(g: Builder, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    a = as_array(g, a)
+    return elementwise(g, np.subtract, [np.max(a, axis, keepdims=keepdims), np.min(a, axis, keepdims=keepdims)])
+
+
+def _divide(g: Builder, summed: Any, n: Any) -> Any:
+    """NumPy divides by an int64, so in double precision, and rounds the result back."""
+    return cast(g, elementwise(g, np.true_divide, [summed, strong(g, n)]), summed.dtype)
+
+
+@lowers(np.mean, np.ndarray.mean, behaviour=FRESH)
+def mean(g: Builder, a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False) -> Any:
+    a = as_array(g, a)
+    n = product(a.shape[k] for k in _axes(g, a, axis))
+    g.require(n > 0)
+    if dtype is not None and primitive(dtype).kind not in "fc":
+        raise Unsupported
+    half = dtype is None and a.dtype == np.float16
+    dtype = dtype if dtype is not None else np.float32 if half else np.float64 if a.dtype.kind in "biu" else None
+    result = _divide(g, reduce(g, np.add, a, axis, dtype, out, keepdims), n)
+    return cast(g, result, a.dtype) if half else result
+
+
+@lowers(np.var, np.ndarray.var, behaviour=FRESH)
+def var(g: Builder, a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Any:
+    a = as_array(g, a)
+    if a.dtype.char in "eFD" or class_of(ddof) is not int or not a.ndim:
+        raise Unsupported
+    freedom = product(a.shape[k] for k in _axes(g, a, axis)) - ddof
+    g.require(freedom > 0)
+    centred = a - mean(g, a, axis, keepdims=True)
+    return _divide(g, reduce(g, np.add, centred * centred, axis, keepdims=keepdims), freedom)
+
+
+@lowers(np.std, np.ndarray.std, behaviour=FRESH)
+def std(g: Builder, a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Any:
+    return np.sqrt(var(g, a, axis, ddof=ddof, keepdims=keepdims))
+
+
+def position(largest: bool, g: Builder, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    a = as_array(g, a)
+    if axis is None and not flag(keepdims):
+        a, axis = a if a.ndim == 1 else reshape(g, a, -1), 0
+    axis = axis_index(g, axis, a.ndim)
+    g.require(a.shape[axis] > 0)
+    kind = _reduced_type(np.dtype(np.intp), a, (axis,), flag(keepdims), range(a.ndim))
+    return g.emit(Op.ARGREDUCE, [a], kind, largest=largest, axis=axis, keepdims=flag(keepdims))
+
+
+lowers(np.argmax, np.ndarray.argmax, behaviour=FRESH)(partial(position, True))
+lowers(np.argmin, np.ndarray.argmin, behaviour=FRESH)(partial(position, False))
+
+
+@lowers(np.ufunc.accumulate, behaviour=FRESH)
+def accumulate(g: Builder, ufunc: Any, array: Any, /, axis: Any = 0, dtype: Any = None) -> Sym:
+    a = as_array(g, array)
+    dtype, axis = _accumulator(ufunc, a, dtype), axis_index(g, axis, a.ndim)
+    kind = array_type(dtype, a.shape, shared_order(a.ndim, [a.value.array.layout.order]))
+    return g.emit(Op.SCAN, [cast(g, a, dtype)], kind, ufunc=ufunc, axis=axis)
+
+
+def running(ufunc: Any, g: Builder, a: Any, axis: Any = None, dtype: Any = None) -> Sym:
+    a = as_array(g, a)
+    if axis is None:
+        a, axis = a if a.ndim == 1 else reshape(g, a, -1), 0
+    return accumulate(g, ufunc, a, axis, dtype)
+
+
+lowers(np.cumsum, np.ndarray.cumsum, behaviour=FRESH)(partial(running, np.add))
+lowers(np.cumprod, np.ndarray.cumprod, behaviour=FRESH)(partial(running, np.multiply))
+
+
+@lowers(np.count_nonzero, behaviour=FRESH)
+def count_nonzero(g: Builder, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    mask = cast(g, as_array(g, a), np.dtype(bool))
+    if axis is not None or flag(keepdims):
+        return reduce(g, np.add, mask, axis, np.intp, keepdims=keepdims)
+    # It is a Python int or a NumPy scalar, depending on the version.
+    return count(g, mask) if type(np.count_nonzero(np.zeros(1))) is int else strong(g, count(g, mask))

@@ -1,0 +1,181 @@
+"""Functions that only rearrange axes, and questions about shapes and dtypes."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sot.graph.layout import is_one
+from sot.graph.nodes import map_tree
+from sot.ops import views
+from sot.ops.builder import Builder
+from sot.ops.creation import array, axis_index, new_shape, sizes
+from sot.ops.dispatch import lowers
+from sot.ops.elementwise import FRESH, as_array, copy, operand, same_size
+from sot.ops.signals import Unsupported, WouldRaise
+from sot.ops.sym import Sym, is_array, product, shape_of
+
+
+def axis_indices(g: Builder, axes: Any, rank: int) -> tuple[int, ...]:
+    result = tuple(axis_index(g, axis, rank) for axis in (axes if type(axes) in (tuple, list) else [axes]))
+    if len(set(result)) < len(result):
+        raise Unsupported
+    return result
+
+
+@lowers(np.shape)
+def shape(g: Builder, a: Any) -> tuple[Any, ...]:
+    return shape_of(a if is_array(a) else operand(g, a))
+
+
+@lowers(np.ndim)
+def ndim(g: Builder, a: Any) -> int:
+    return len(shape(g, a))
+
+
+@lowers(np.size)
+def size(g: Builder, a: Any, axis: Any = None) -> Any:
+    extents = shape(g, a)
+    return product(extents) if axis is None else extents[axis_index(g, axis, len(extents))]
+
+
+def by_type(function: Callable[..., Any], g: Builder, *args: Any, **kwargs: Any) -> Any:
+    """Asks a function that looks at types alone, with zeros for the values."""
+
+    def zero(x: Any) -> Any:
+        if not isinstance(x, Sym):
+            return x
+        return np.zeros((1,) * x.ndim, x.dtype) if x.is_array else x.cls(0) if x.dtype.kind in "biufc" else x.dtype
+
+    args, kwargs = map_tree((args, kwargs), zero)
+    try:
+        return function(*args, **kwargs)
+    except (TypeError, ValueError):
+        raise WouldRaise from None
+
+
+for _function in (np.result_type, np.iscomplexobj, np.isrealobj, np.isscalar, np.common_type, np.iterable):
+    lowers(_function)(partial(by_type, _function))
+
+
+@lowers(np.reshape)
+def reshape(g: Builder, a: Any, /, shape: Any, order: Any = "C") -> Sym:
+    a, target = as_array(g, a), sizes(g, shape)
+    if order == "F":
+        return transpose(g, reshape(g, transpose(g, a), target[::-1]))
+    if order != "C":
+        raise Unsupported
+    unknown = [k for k, extent in enumerate(target) if g.hint(extent) is not None and extent < 0]
+    rest = product(extent for k, extent in enumerate(target) if k not in unknown)
+    for k, extent in enumerate(target):
+        g.require(extent == -1 if unknown[:1] == [k] else extent >= 0)
+    if unknown:
+        g.require(rest > 0)
+        target[unknown[0]] = _quotient(a.shape, [extent for k, extent in enumerate(target) if k not in unknown])
+    same_size(g, product(target), a.size)
+    # A size that is 1 in this call may be meant to broadcast.
+    target = [1 if g.hint(extent) == 1 and extent == 1 else extent for extent in target]
+    return views.reshape(g, a, target)
+
+
+def _quotient(extents: tuple[Any, ...], divisors: list[Any]) -> Any:
+    """The product of some sizes over that of others, with those that they share cancelled."""
+    remaining, rest = list(extents), []
+    for divisor in divisors:
+        match = next((k for k, extent in enumerate(remaining) if (extent == divisor) is True), None)
+        if match is None:
+            rest.append(divisor)
+        else:
+            del remaining[match]
+    return product(remaining) // product(rest)
+
+
+@lowers(np.ndarray.reshape)
+def reshape_method(g: Builder, a: Any, /, *shape: Any, order: Any = "C") -> Any:
+    if not is_array(a) or not shape:
+        raise Unsupported
+    return reshape(g, a, shape[0] if len(shape) == 1 else shape, order)
+
+
+@lowers(np.ravel, np.ndarray.ravel)
+def ravel(g: Builder, a: Any, order: Any = "C") -> Sym:
+    a = as_array(g, a)
+    if order == "F":
+        a = transpose(g, a)
+    elif order != "C":
+        raise Unsupported
+    return views.reshape(g, array(g, a, copy=None, order="C"), [a.size])
+
+
+@lowers(np.ndarray.flatten, behaviour=FRESH)
+def flatten(g: Builder, a: Any, /) -> Sym:
+    a = as_array(g, a)
+    return copy(g, reshape(g, a, -1), a.dtype)
+
+
+@lowers(np.transpose)
+def transpose(g: Builder, a: Any, axes: Any = None) -> Sym:
+    a = as_array(g, a)
+    permutation = range(a.ndim)[::-1] if axes is None else axis_indices(g, axes, a.ndim)
+    if len(permutation) != a.ndim:
+        raise Unsupported
+    return views.transpose(g, a, permutation)
+
+
+@lowers(np.ndarray.transpose)
+def transpose_method(g: Builder, a: Any, /, *axes: Any) -> Any:
+    if not is_array(a):
+        raise Unsupported
+    return transpose(g, a, axes[0] if len(axes) == 1 else axes or None)
+
+
+@lowers(np.swapaxes, np.ndarray.swapaxes)
+def swapaxes(g: Builder, a: Any, axis1: Any, axis2: Any) -> Sym:
+    a = as_array(g, a)
+    i, j = axis_index(g, axis1, a.ndim), axis_index(g, axis2, a.ndim)
+    return views.transpose(g, a, [j if axis == i else i if axis == j else axis for axis in range(a.ndim)])
+
+
+@lowers(np.moveaxis)
+def moveaxis(g: Builder, a: Any, source: Any, destination: Any) -> Sym:
+    if not is_array(a):
+        raise Unsupported
+    sources, destinations = axis_indices(g, source, a.ndim), axis_indices(g, destination, a.ndim)
+    if len(sources) != len(destinations):
+        raise Unsupported
+    moved, rest = dict(zip(destinations, sources)), (axis for axis in range(a.ndim) if axis not in sources)
+    return views.transpose(g, a, [moved[axis] if axis in moved else next(rest) for axis in range(a.ndim)])
+
+
+@lowers(np.expand_dims)
+def expand_dims(g: Builder, a: Any, axis: Any) -> Any:
+    a = as_array(g, a)
+    rank = a.ndim + (len(axis) if type(axis) in (tuple, list) else 1)
+    added = axis_indices(g, axis, rank)
+    return a[(*(None if k in added else slice(None) for k in range(rank)), ...)]
+
+
+@lowers(np.squeeze, np.ndarray.squeeze)
+def squeeze(g: Builder, a: Any, axis: Any = None) -> Any:
+    if not is_array(a):
+        raise Unsupported
+    if axis is None:
+        dropped = tuple(k for k, extent in enumerate(a.shape) if is_one(extent) or extent == 1)
+    else:
+        dropped = axis_indices(g, axis, a.ndim)
+    for k in dropped:
+        g.require(a.shape[k] == 1)
+    return a[(*(0 if k in dropped else slice(None) for k in range(a.ndim)), ...)] if dropped else a
+
+
+@lowers(np.broadcast_to)
+def broadcast_to(g: Builder, array: Any, shape: Any, subok: Any = False) -> Sym:
+    return views.broadcast_to(g, as_array(g, array), new_shape(g, shape))
+
+
+@lowers(len)
+def length(g: Builder, a: Any, /) -> Any:
+    if not shape_of(a):
+        raise Unsupported
+    return a.shape[0]

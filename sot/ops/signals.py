@@ -1,0 +1,47 @@
+"""How tracing one instruction can end, other than with a result."""
+
+from collections.abc import Hashable
+
+from sot.graph import Location, Value
+
+
+class Signal(BaseException):
+    """Not an `Exception`, so that code that catches the errors of what it evaluates lets it pass."""
+
+
+class GraphBreak(Signal):
+    """CPython must run this instruction."""
+
+    def __init__(self, reason: str, hint: str = "move it out of the jitted function") -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.hint = hint
+        #: The innermost line of the user's, filled in by the evaluator.
+        self.location: Location | None = None
+
+
+class NeedsValue(GraphBreak):
+    """Python needs a value that is only known at run time. Unrolling a loop may give it."""
+
+    def __init__(self, what: str = "a number") -> None:
+        super().__init__(
+            f"Python needs the value of {what} that depends on array data or on a loop",
+            hint="pass it as an argument, or keep the choice in array operations",
+        )
+
+
+class WouldRaise(Signal):
+    """This instruction raises, so CPython takes over and raises the real exception. That is no break."""
+
+
+class Fork(Signal):
+    """The instruction depends on a run-time condition: the evaluator traces it again for each outcome."""
+
+    def __init__(self, condition: Value, question: Hashable) -> None:
+        self.condition = condition
+        #: How the condition was computed, by which it is recognised the next time.
+        self.question = question
+
+
+class Unsupported(Signal):
+    """A lowering does not cover these arguments, so the call is left to NumPy. It has written nothing."""

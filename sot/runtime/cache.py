@@ -1,0 +1,132 @@
+"""The traces of one function from one starting point, and how a new one is made."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from sot import backends
+from sot.graph import Exit, Graph, Interrupted, Op
+from sot.graph.guards import Guard, SizeOf, Source, Test
+from sot.graph.verifier import verify
+from sot.opcodes.exits import Break
+from sot.opcodes.trace import Call, Frames, Trace, location_of, trace
+from sot.runtime import settings
+from sot.runtime.guard_code import compile_attempt, compile_loader
+from sot.variables import limits
+
+log = logging.getLogger("sot")
+
+#: What the entry of a fallback returns in place of an outcome.
+FALLBACK = (-1,)
+
+
+@dataclass(eq=False)
+class Entry:
+    trace: Trace
+    #: From the starting values to the graph's outcome. For a miss it gives None, or the index of the failing guard.
+    attempt: Callable[[Sequence[Any]], Any]
+    #: Why the entries before it did not serve.
+    retraced_for: list[Guard] = field(default_factory=list)
+    loaders: dict[int, Callable[[Sequence[Any]], Sequence[Any]]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.exits: Sequence[Exit] = self.trace.graph.exits if self.trace.graph else ()
+        #: The exits whose one value is the result, with nothing else to do.
+        self.shortcuts = frozenset(exit.index for exit in self.exits if exit.plan.shortcut)
+
+    def run(self, values: Sequence[Any]) -> tuple[Any, BaseException | None]:
+        """The outcome of an attempt, and what a signal handler raised meanwhile."""
+        try:
+            return self.attempt(values), None
+        except Interrupted as interrupted:
+            return interrupted.outcome, interrupted.error
+
+    def load(self, exit: Exit, values: Sequence[Any]) -> Sequence[Any]:
+        if not exit.plan.sources:
+            return ()
+        if exit.index not in self.loaders:
+            self.loaders[exit.index] = compile_loader(exit.plan.sources)
+        return self.loaders[exit.index](values)
+
+
+def has_work(graph: Graph) -> bool:
+    return any(node.op is not Op.EXIT for node in graph.body.nodes)
+
+
+class Cache:
+    """A full cache keeps serving its entries, and leaves other calls to CPython."""
+
+    def __init__(self, name: str, start: Call | Frames, backend: backends.Backend, raises: bool) -> None:
+        self.name = name
+        self.start = start
+        self.backend = backend
+        self.raises = raises
+        self.entries: list[Entry] = []
+        self.varied: set[Source | SizeOf] = set()
+        self.lock = threading.RLock()
+
+    def find(self, values: Sequence[Any]) -> tuple[Entry, Any, BaseException | None]:
+        """The entry that serves these values, and what `run` gave. A new entry has not run, and has no outcome."""
+        failed: list[Guard] = []
+        tried = 0
+        while True:
+            for entry in self.entries[tried:]:
+                (outcome, error), tried = entry.run(values), tried + 1
+                if type(outcome) is tuple:
+                    return entry, outcome, error
+                failed += [] if outcome is None else [entry.trace.guards[outcome]]
+            with self.lock:
+                if tried >= len(self.entries):
+                    return self._add(values, failed), None, None
+
+    def _add(self, values: Sequence[Any], failed: list[Guard]) -> Entry:
+        if len(self.entries) >= limits.TRACES:
+            reason = f"{self.name}() has been traced {limits.TRACES} times (the limit on traces)"
+            hint = (
+                f"the last trace did not serve because it needs that {failed[-1]}"
+                if failed
+                else "vary its arguments less"
+            )
+            return self.fallback(reason, hint)
+        for guard in failed:
+            self._note_variation(guard, values)
+        try:
+            entry = self._compile(trace(self.name, self.start, values, self.varied))
+        except RecursionError:
+            return self.fallback("the stack is too deep to trace here", "raise the recursion limit")
+        except Exception as error:
+            if self.raises or settings.raise_faults:
+                raise
+            log.warning("sot could not compile %s(), which runs uncompiled", self.name, exc_info=True)
+            entry = self.fallback(f"sot failed with {type(error).__name__}: {error}", "please report this")
+        entry.retraced_for = failed
+        log.debug("traced %s(): %s", self.name, entry.trace.graph or entry.trace.causes[0].reason)
+        self.entries = [*self.entries, entry]
+        return entry
+
+    def fallback(self, reason: str, hint: str) -> Entry:
+        return Entry(Trace([], None, [], [Break.at(location_of(self.start), reason, hint)]), lambda values: FALLBACK)
+
+    def _compile(self, traced: Trace) -> Entry:
+        run: Callable[..., Any] = lambda: FALLBACK  # noqa: E731
+        if graph := traced.graph:
+            if settings.raise_faults:
+                verify(graph)
+            run = (self.backend if has_work(graph) else backends.resolve("numpy"))(graph)
+        return Entry(traced, compile_attempt(traced.guards, traced.inputs, run))
+
+    def _note_variation(self, guard: Guard, values: Sequence[Any]) -> None:
+        """What has been seen to vary is not taken for a constant again."""
+        if guard.test is not Test.ARRAY:
+            self.varied.add(guard.source)
+            return
+        (array,) = compile_loader([guard.source])(values)
+        if type(array) is np.ndarray and array.ndim == guard.expected.ndim:
+            sizes = enumerate(zip(guard.expected.shape, array.shape))
+            self.varied.update(SizeOf(guard.source, axis) for axis, (was, now) in sizes if was not in (None, now))

@@ -1,0 +1,181 @@
+"""Carries one call to its end: from graph to exit, through CPython, and on to the next graph, in constant stack."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NoReturn
+
+from sot import backends
+from sot.graph import ExitKind
+from sot.opcodes.exits import Break, Place, Plan
+from sot.opcodes.instructions import Op
+from sot.opcodes.resume import PAUSED, RETURNED, Mode, resume_function
+from sot.opcodes.trace import Call
+from sot.runtime.cache import FALLBACK, Cache, Entry
+from sot.runtime.errors import BreakGraphError
+from sot.variables.base import EMPTY
+from sot.variables.iterators import Parked
+from sot.variables.rebuild import Run
+
+#: Real frames, outermost first, with their values in the order that `resume` takes.
+Stack = list[tuple[Place, Sequence[Any]]]
+
+
+class Strictness(enum.IntEnum):
+    LENIENT = 0
+    NO_FALLBACK = 1
+    NO_BREAK = 2
+
+
+@dataclass
+class Counts:
+    hits: int = 0
+    traces: int = 0
+    breaks: int = 0
+    exits: int = 0
+    fallbacks: int = 0
+
+
+#: Told of each entry that a call runs, and of the break or fallback that it ends in, if any.
+observer: ContextVar[Callable[[Entry, Break | None], None] | None] = ContextVar("sot observer", default=None)
+
+
+class Driver:
+    def __init__(
+        self, function: Callable[..., Any], name: str, backend: backends.Backend, strictness: Strictness
+    ) -> None:
+        self.function = function
+        self.name = name
+        self.backend = backend
+        self.strictness = strictness
+        self.counts = Counts()
+        #: By the number of arguments and the keywords, or by the places of the frames and which values they have.
+        self.caches: dict[Any, Cache] = {}
+
+    def _cache(self, key: Any, start: Callable[[], Any]) -> Cache:
+        if key not in self.caches:
+            self.caches.setdefault(key, Cache(self.name, start(), self.backend, self.strictness is Strictness.NO_BREAK))
+        return self.caches[key]
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        key = (len(args), *kwargs) if kwargs else len(args)
+        cache = self._cache(key, lambda: Call(self.function, tuple(kwargs)))
+        values = (*args, *kwargs.values())
+        return self.carry_on(*self._run(cache, values, True), values, partial(self.function, *args, **kwargs))
+
+    def _run(self, cache: Cache, values: Sequence[Any], is_call: bool) -> tuple[Entry, Any, BaseException | None]:
+        """The entry that serves the values, its outcome, and what a signal handler raised meanwhile."""
+        entry, outcome, error = cache.find(values)
+        if outcome is None:
+            self.counts.traces += entry in cache.entries
+            self._enforce(entry, cache, is_call)
+            outcome, error = entry.run(values)
+        else:
+            self.counts.hits += is_call
+        if type(outcome) is not tuple:
+            # Another thread, or a fault of ours, has made a new entry miss the very values that it was traced for.
+            return cache.fallback("its arguments changed while it was traced", "call it again"), FALLBACK, None
+        return entry, outcome, error
+
+    def _enforce(self, entry: Entry, cache: Cache, is_call: bool) -> None:
+        whole = is_call and entry.trace.graph is None
+        if entry.trace.causes and self.strictness >= (Strictness.NO_FALLBACK if whole else Strictness.NO_BREAK):
+            cache.entries = [other for other in cache.entries if other is not entry]
+            cause = entry.trace.causes[0]
+            raise BreakGraphError(cause.reason, cause.filename, cause.lineno, cause.hint)
+
+    def carry_on(
+        self, entry: Entry, outcome: Any, error: BaseException | None, values: Sequence[Any], plain: Callable[[], Any]
+    ) -> Any:
+        """Takes an entry's exit, and runs whatever remains of the call. `plain` makes the call without us."""
+        stack: Stack = []
+        while True:
+            plan, run = self._take(entry, outcome, values, is_call=not stack)
+            if plan.result:
+                return plan.result(run)
+            if plan.frames:
+                stack = [(place, [make(run) for make in recipes]) for place, recipes in plan.frames]
+            elif not stack:
+                return _throw(error) if error else plain()
+            del run, outcome, values
+            finished, result = _interpret(stack, plan.mode, error)
+            if finished:
+                return result
+            values = [value for _, own in stack for value in own]
+            key = (*[(place.flow, place.pc, id(place.globals)) for place, _ in stack], *[v is EMPTY for v in values])
+            cache = self._cache(key, lambda: [(place, len(own)) for place, own in stack])  # noqa: B023
+            entry, outcome, error = self._run(cache, values, False)
+
+    def _take(self, entry: Entry, outcome: Any, values: Sequence[Any], is_call: bool) -> tuple[Plan, Run]:
+        """Counts the exit and replays its effects."""
+        watcher = observer.get()
+        if outcome is FALLBACK:
+            self.counts.fallbacks += is_call
+            if watcher:
+                watcher(entry, entry.trace.causes[0])
+            return Plan(), Run((), ())
+        exit = entry.exits[outcome[0]]
+        self.counts.breaks += exit.kind is ExitKind.BREAK
+        self.counts.exits += exit.kind is ExitKind.SIDE
+        if watcher:
+            watcher(entry, exit.plan.cause)
+        run = Run(outcome, entry.load(exit, values))
+        for effect in exit.plan.effects:
+            effect(run)
+        return exit.plan, run
+
+
+def _throw(error: BaseException) -> NoReturn:
+    raise error
+
+
+def _unparked(values: Sequence[Any], start: int, stop: int) -> list[Any]:
+    return [iter(v) if type(v) is Parked and start <= k < stop else v for k, v in enumerate(values)]
+
+
+def _waiting(place: Place, values: Sequence[Any], inner: Callable[[], Any]) -> Callable[[], Any]:
+    count = len(place.flow.names)
+    given = [*values[:count], inner, *values[count:]]
+    return partial(resume_function(place.flow, place.globals, place.pc, Mode.WAIT, given), given)
+
+
+def _interpret(stack: Stack, mode: Mode, error: BaseException | None) -> tuple[bool, Any]:
+    """Lets CPython run the innermost frame, and updates the stack. Returns whether the call has ended, and its result.
+
+    The outer frames call it from their resume functions, so that their handlers apply and tracebacks show them.
+    """
+    place, values = stack[-1]
+    instruction, count = place.flow.instructions[place.pc], len(place.flow.names)
+    if instruction.op is Op.LATCH:
+        place = Place(place.flow, place.globals, instruction.arg, place.hidden)
+    if mode is not Mode.STEP:
+        values = _unparked(values, count, len(values) if mode is Mode.FINISH else count + 2)
+    if error:
+        run = _waiting(place, values, partial(_throw, error))
+    else:
+        run = partial(resume_function(place.flow, place.globals, place.pc, mode, values), values)
+    for outer in reversed(stack[:-1]):
+        run = _waiting(*outer, run)
+    result, depth = run(), 0
+    while type(result) is tuple and result and result[0] is PAUSED:
+        if result[1] != RETURNED:
+            stack[-1] = Place(place.flow, place.globals, result[1], place.hidden), result[2:]
+            return False, None
+        result, depth = result[2], depth + 1
+    del stack[depth:]
+    if stack:
+        stack[-1] = _after_call(*stack[-1], result)
+    return not stack, result
+
+
+def _after_call(place: Place, values: Sequence[Any], result: Any) -> tuple[Place, Sequence[Any]]:
+    instruction, count = place.flow.instructions[place.pc], len(place.flow.names)
+    top = [result] * instruction.keeps_result
+    if instruction.null_at is not None:
+        top.insert(instruction.null_at, EMPTY)
+    assert instruction.next is not None
+    return Place(place.flow, place.globals, instruction.next, place.hidden), [*values[:count], *top, *values[count:]]

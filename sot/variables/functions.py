@@ -1,0 +1,220 @@
+"""Python functions, their cells, and bound methods."""
+
+from __future__ import annotations
+
+import inspect
+import types
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from sot.graph.guards import Attribute, Item, Source, Test
+from sot.variables.base import EMPTY, NULL, Handle, Invoke, Outcome, Raised, Var
+from sot.variables.constants import NONE, ConstVar
+from sot.variables.dicts import DictVar, new_dict
+from sot.variables.sequences import Structure, TupleVar
+
+if TYPE_CHECKING:
+    from sot.variables.rebuild import Fill, Make, Rebuilder
+    from sot.variables.tracer import Tracer
+
+
+def _is_empty(cell: Any) -> bool:
+    return bool(cell == types.CellType())
+
+
+class CellVar(Handle):
+    cls = types.CellType
+
+    def __init__(self, source: Source | None = None, real: Any = None) -> None:
+        super().__init__(source)
+        self.real = real
+        self._original: Var | None = None
+
+    def initial(self, tr: Tracer) -> Var:
+        if self._original is None:
+            assert self.source
+            if _is_empty(self.real):
+                tr.guard(self.source, Test.SATISFIES, _is_empty)
+                self._original = NULL
+            else:
+                tr.guard(source := Attribute(self.source, "cell_contents"), Test.PRESENT)
+                self._original = tr.lazy(self.real.cell_contents, source)
+        return self._original
+
+    def recipe(self, out: Rebuilder) -> Make:
+        return out.mutable(self, lambda run: types.CellType())
+
+    def effect(self, out: Rebuilder, contents: Var) -> Fill:
+        make = out.of(contents)
+
+        def fill(run: Any, cell: Any) -> None:
+            cell.cell_contents = make(run)
+            if cell.cell_contents is EMPTY:
+                del cell.cell_contents
+
+        return fill
+
+
+def new_cell(tr: Tracer, contents: Var) -> CellVar:
+    cell = CellVar()
+    tr.write(cell, contents)
+    return cell
+
+
+class FunctionVar(Var):
+    cls = types.FunctionType
+    code: types.CodeType
+    globals: dict[str, Any]
+
+    def attribute(self, tr: Tracer, name: str) -> Var:
+        """`__defaults__`, `__kwdefaults__` or `__closure__`."""
+        raise NotImplementedError
+
+    def call(self, tr: Tracer, args: Sequence[Var], kwargs: dict[str, Var]) -> Outcome:
+        return Invoke(self, args, kwargs)
+
+    def closure(self, tr: Tracer) -> list[Var]:
+        return list(self.attribute(tr, "__closure__").parts()) if self.code.co_freevars else []
+
+    def bind(self, tr: Tracer, args: Sequence[Var], kwargs: dict[str, Var]) -> list[Var]:
+        """The values of the parameters, in the order of the code's variables."""
+        code = self.code
+        count, names = code.co_argcount, code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        given, spare = dict(zip(names[:count], args)), {}
+        for name, value in kwargs.items():
+            if name not in names[code.co_posonlyargcount :]:
+                spare[name] = value
+            elif name in given:
+                raise Raised(TypeError)
+            else:
+                given[name] = value
+        values = [given.get(name) or self._default(tr, name, k - count) for k, name in enumerate(names)]
+        if code.co_flags & inspect.CO_VARARGS:
+            values.append(TupleVar(args[count:]))
+        elif len(args) > count:
+            raise Raised(TypeError)
+        if code.co_flags & inspect.CO_VARKEYWORDS:
+            values.append(new_dict(tr, spare))
+        elif spare:
+            raise Raised(TypeError)
+        return values
+
+    def _default(self, tr: Tracer, name: str, from_end: int) -> Var:
+        defaults = self.attribute(tr, "__defaults__" if from_end < 0 else "__kwdefaults__")
+        if isinstance(defaults, TupleVar) and -from_end <= len(defaults.items):
+            return defaults.items[from_end]
+        if isinstance(defaults, DictVar) and (found := defaults.find(tr, name)):
+            return found
+        raise Raised(TypeError)
+
+
+class OutsideFunction(FunctionVar):
+    """It is guarded by its code, so closures of one factory share a trace, and the cache holds none of them.
+
+    With no source it is one of ours or NumPy's, and needs no guards.
+    """
+
+    def __init__(self, real: types.FunctionType, source: Source | None) -> None:
+        super().__init__(source)
+        self.real = real
+        self.code, self.globals = real.__code__, real.__globals__
+
+    def kind(self) -> Hashable:
+        return self if self.source else self.real
+
+    def recipe(self, out: Rebuilder) -> Make:
+        return out.constant(self.real)
+
+    def _base(self) -> Source:
+        from sot.graph.guards import fixed
+
+        return self.source or fixed(self.real, self.real.__name__)
+
+    def call(self, tr: Tracer, args: Sequence[Var], kwargs: dict[str, Var]) -> Outcome:
+        if self.source:
+            tr.guard(Attribute(self.source, "__code__"), Test.IS, self.code)
+            if not hasattr(self.source, "identity"):
+                tr.guard(Attribute(self.source, "__globals__"), Test.IS, self.globals)
+        return Invoke(self, args, kwargs)
+
+    def attribute(self, tr: Tracer, name: str) -> Var:
+        value = getattr(self.real, name)
+        if name == "__closure__":
+            cells = Attribute(self._base(), name)
+            return TupleVar([tr.lazy(cell, Item(cells, k)) for k, cell in enumerate(value)])
+        return tr.wrap(value, Attribute(self._base(), name) if self.source or name != "__defaults__" else None)
+
+    def instance_dict(self, tr: Tracer) -> Var | None:
+        return tr.wrap(vars(self.real), Attribute(self._base(), "__dict__"))
+
+    def native_attr(self, tr: Tracer, name: str) -> Outcome:
+        if name not in ("__name__", "__qualname__", "__doc__", "__module__", "__defaults__", "__code__", "__dict__"):
+            return super().native_attr(tr, name)
+        return tr.wrap(getattr(self.real, name), Attribute(self._base(), name))
+
+
+class NewFunction(FunctionVar, Structure):
+    """A function that the trace defined. Its parts are the attributes in `NAMES`."""
+
+    NAMES = ("__defaults__", "__kwdefaults__", "__closure__", "__annotations__", "__annotate__")
+
+    def __init__(self, code: types.CodeType, globals: dict[str, Any]) -> None:
+        Structure.__init__(self, [NONE] * len(self.NAMES))
+        self.code, self.globals = code, globals
+
+    def kind(self) -> Hashable:
+        return id(self.code), id(self.globals)
+
+    def with_attribute(self, name: str, value: Var) -> Var:
+        return self.with_parts([value if each == name else part for each, part in zip(self.NAMES, self.items)])
+
+    def attribute(self, tr: Tracer, name: str) -> Var:
+        return self.items[self.NAMES.index(name)].resolve(tr)
+
+    def native_attr(self, tr: Tracer, name: str) -> Outcome:
+        if name not in ("__name__", "__qualname__", "__doc__", "__module__"):
+            return super().native_attr(tr, name)
+        cells = tuple(types.CellType() for _ in self.code.co_freevars)
+        return ConstVar(getattr(types.FunctionType(self.code, self.globals, closure=cells), name))
+
+    def recipe(self, out: Rebuilder) -> Make:
+        code, namespace = self.code, self.globals
+
+        def define(defaults: Any, kwdefaults: Any, closure: Any, annotations: Any, annotate: Any) -> Any:
+            function = types.FunctionType(code, namespace, None, defaults, closure)
+            function.__kwdefaults__ = kwdefaults
+            if annotations:
+                function.__annotations__ = dict(zip(annotations[::2], annotations[1::2]))
+            if annotate:
+                function.__annotate__ = annotate  # type: ignore[attr-defined,unused-ignore]
+            return function
+
+        return out.applied(define, self.items)
+
+
+def _bind(function: Any, owner: Any) -> Any:
+    native = isinstance(function, types.MethodDescriptorType | types.WrapperDescriptorType)
+    if isinstance(function, types.ClassMethodDescriptorType):
+        return function.__get__(None, owner)
+    return function.__get__(owner) if native else types.MethodType(function, owner)
+
+
+class MethodVar(Structure):
+    """Parts: the function, and the object that it is bound to."""
+
+    def __init__(self, function: Var, owner: Var, source: Source | None = None) -> None:
+        super().__init__([function, owner], source)
+        native = function.cls in (types.MethodDescriptorType, types.ClassMethodDescriptorType)
+        wrapper = function.cls is types.WrapperDescriptorType
+        self.cls = types.BuiltinMethodType if native else types.MethodWrapperType if wrapper else types.MethodType
+
+    def recipe(self, out: Rebuilder) -> Make:
+        return out.applied(_bind, self.items)
+
+    def call(self, tr: Tracer, args: Sequence[Var], kwargs: dict[str, Var]) -> Outcome:
+        return self.items[0].resolve(tr).call(tr, [self.items[1], *args], kwargs)
+
+    def native_attr(self, tr: Tracer, name: str) -> Outcome:
+        if name in ("__func__", "__self__"):
+            return self.items[name == "__self__"]
+        return super().native_attr(tr, name)

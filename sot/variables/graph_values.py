@@ -1,0 +1,215 @@
+"""Values that only exist when the graph runs: Python numbers, NumPy scalars, arrays, and strings and lists."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sot import ops
+from sot.graph import INT, ArrayType, NumberType, ObjectType, ScalarType, Value
+from sot.graph.guards import Source, Test
+from sot.graph.layout import is_one
+from sot.ops import GraphBreak, NeedsValue, Sym
+from sot.ops.calls import Behaviour, call
+from sot.ops.elementwise import part
+from sot.ops.signals import Unsupported
+from sot.variables.base import Outcome, Raised, Var
+
+if TYPE_CHECKING:
+    from sot.variables.rebuild import Make, Rebuilder
+    from sot.variables.tracer import Tracer
+
+
+class GraphVar(Var):
+    def __init__(self, value: Value, source: Source | None = None) -> None:
+        super().__init__(source)
+        self.operand = value
+        kind = value.type
+        self.cls = (
+            np.ndarray if isinstance(kind, ArrayType) else kind.dtype.type if isinstance(kind, ScalarType) else kind.cls
+        )
+
+    def kind(self) -> Hashable:
+        return self.operand.type
+
+    def recipe(self, out: Rebuilder) -> Make:
+        return out.operand(self.operand)
+
+    def sym(self, tr: Tracer) -> Sym:
+        return Sym(tr.g, self.operand)
+
+    def lower(self, tr: Tracer) -> Any:
+        return tr.g.wrap(self.operand)
+
+    def constant(self, tr: Tracer) -> Any:
+        return tr.g.specialise(self.lower(tr))
+
+    def apply(self, tr: Tracer, function: Callable[..., Any], *args: Var) -> Any:
+        return ops.apply(tr.g, function, [self.lower(tr), *(x.resolve(tr).lower(tr) for x in args)], {})
+
+    def truth(self, tr: Tracer) -> Any:
+        return self.apply(tr, operator.truth)
+
+    def native_attr(self, tr: Tracer, name: str) -> Outcome:
+        if name in ("real", "imag"):
+            try:
+                return tr.lift(part(tr.g, self.lower(tr), name))
+            except Unsupported:
+                pass
+        return tr.lift(self.apply(tr, getattr, tr.lift(name)))
+
+
+class NumberVar(GraphVar):
+    """A Python `bool`, `int`, `float` or `complex`."""
+
+
+class TensorVar(GraphVar):
+    """An array or a NumPy scalar."""
+
+    def kind(self) -> Hashable:
+        kind = self.operand.type
+        if isinstance(kind, ArrayType):
+            return kind.dtype, tuple(map(is_one, kind.shape)), kind.layout.order
+        return kind
+
+    def constant(self, tr: Tracer) -> Any:
+        if self.cls is np.ndarray:
+            raise NeedsValue("an array")
+        return super().constant(tr)
+
+    def native_attr(self, tr: Tracer, name: str) -> Outcome:
+        x = self.sym(tr)
+        if name in ("shape", "ndim", "size", "dtype"):
+            return tr.lift(getattr(x, name))
+        if name in ("itemsize", "nbytes"):
+            return tr.lift(x.dtype.itemsize * (x.size if name == "nbytes" else 1))
+        if name == "T":
+            return tr.lift(np.transpose(x)) if x.is_array else self
+        if name == "mT" and x.ndim >= 2:
+            return tr.lift(np.swapaxes(x, -1, -2))
+        if name == "device":
+            return tr.lift("cpu")
+        if name in ("real", "imag", "strides"):
+            return super().native_attr(tr, name)
+        return Var.native_attr(self, tr, name)
+
+    def get_item(self, tr: Tracer, key: Var) -> Outcome:
+        return tr.lift(self.apply(tr, operator.getitem, key))
+
+    def set_item(self, tr: Tracer, key: Var, value: Var) -> None:
+        if self.cls is not np.ndarray:
+            raise Raised(TypeError)
+        self.apply(tr, operator.setitem, key, value)
+
+    def length(self, tr: Tracer) -> Any:
+        if not self.sym(tr).ndim:
+            if issubclass(self.cls, np.character):
+                return self.apply(tr, len)
+            raise Raised(TypeError)
+        return self.sym(tr).shape[0]
+
+    def iterate(self, tr: Tracer) -> Var:
+        from sot.variables.iterators import SequenceIterator
+
+        self.length(tr)
+        return SequenceIterator(tr, self)
+
+    def contains(self, tr: Tracer, item: Var) -> Any:
+        return self.apply(tr, operator.contains, item)
+
+
+#: What a run-time list may hold if compiled code is to look at its items, since these run no user code.
+_PLAIN = (bool, int, float, complex, str, bytes, type(None), np.ndarray)
+
+
+def holds_plain_data(items: Any) -> bool:
+    kinds = set(map(type, items))
+    if np.ndarray in kinds and any(type(item) is np.ndarray and item.dtype.hasobject for item in items):
+        return False
+    if not kinds.isdisjoint((tuple, list)) and not all(type(x) not in (tuple, list) or _is_flat(x) for x in items):
+        return False
+    return all(kind in (*_PLAIN, tuple, list) or _is_scalar_type(kind) for kind in kinds)
+
+
+def _is_flat(items: Any) -> bool:
+    return list not in map(type, items) and holds_plain_data(items)
+
+
+def _is_scalar_type(kind: type) -> bool:
+    return kind.__module__ == "numpy" and issubclass(kind, np.number | np.bool_)
+
+
+class RuntimeVar(GraphVar):
+    """A real Python object that the graph passes to calls: a string, a list, a stream or a random generator."""
+
+    def __init__(self, value: Value, source: Source | None = None) -> None:
+        super().__init__(value, source)
+        #: For a string, gives its value by fixing the numbers that it was made from.
+        self.fix: Callable[[], Any] | None = None
+
+    def lower(self, tr: Tracer) -> Any:
+        if self.source is not None and self.cls is list:
+            if not holds_plain_data(tr.g.examples.inputs[self.operand]):
+                raise GraphBreak("this list holds objects that compiled code could call")
+            tr.guard(self.source, Test.SATISFIES, holds_plain_data)
+        return self.sym(tr)
+
+    def constant(self, tr: Tracer) -> Any:
+        if self.fix is None:
+            raise NeedsValue(f"a {self.cls.__name__}")
+        return self.fix()
+
+    def native_attr(self, tr: Tracer, name: str) -> Outcome:
+        return Var.native_attr(self, tr, name)
+
+    def change(self, tr: Tracer, function: Callable[..., Any], args: list[Any], returns: bool = False) -> Any:
+        """Calls a function that changes the list."""
+        if self.source is not None:
+            tr.changed[self] = None
+        return call(tr.g, function, [self.sym(tr), *args], {}, Behaviour(writes=(0,)), None if returns else [])
+
+    def length(self, tr: Tracer) -> Any:
+        if self.cls not in (str, bytes, list):
+            return super().length(tr)
+        size = call(tr.g, len, [self.sym(tr)], {}, Behaviour(), [INT])
+        tr.g.integers.bounds[size.value] = (0, 2**63 - 1)
+        return size
+
+    def truth(self, tr: Tracer) -> Any:
+        return self.length(tr) != 0 if self.cls in (str, bytes, list) else Var.truth(self, tr)
+
+    def get_item(self, tr: Tracer, key: Var) -> Outcome:
+        arguments = [self.sym(tr), key.lower(tr)]
+        if key.cls is slice and self.source is not None:
+            arguments[0] = self.lower(tr)
+        return tr.lift(call(tr.g, operator.getitem, arguments, {}, Behaviour(sized_by_data=True)))
+
+    def set_item(self, tr: Tracer, key: Var, value: Var) -> None:
+        from sot.variables.sequences import storable
+
+        if self.cls is not list:
+            raise Raised(TypeError)
+        item = value.resolve(tr).lower(tr) if key.cls is slice else storable(tr, value)
+        self.change(tr, operator.setitem, [key.lower(tr), item])
+
+    def del_item(self, tr: Tracer, key: Var) -> None:
+        if self.cls is not list:
+            raise Raised(TypeError)
+        self.change(tr, operator.delitem, [key.lower(tr)])
+
+    def iterate(self, tr: Tracer) -> Var:
+        from sot.variables.iterators import SequenceIterator
+
+        return SequenceIterator(tr, self) if self.cls in (str, bytes, list) else super().iterate(tr)
+
+    def contains(self, tr: Tracer, item: Var) -> Any:
+        return self.apply(tr, operator.contains, item)
+
+
+def graph_var(value: Value, source: Source | None = None) -> GraphVar:
+    kind = value.type
+    cls = NumberVar if isinstance(kind, NumberType) else RuntimeVar if isinstance(kind, ObjectType) else TensorVar
+    return cls(value, source)

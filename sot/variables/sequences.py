@@ -1,0 +1,344 @@
+"""Tuples, lists, slices and ranges."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from sot.graph import ObjectType
+from sot.graph.guards import Item, Source, Test
+from sot.ops import GraphBreak, NeedsValue, Sym
+from sot.ops.calls import Behaviour, call
+from sot.ops.numbers import to_index
+from sot.ops.signals import Unsupported
+from sot.ops.views import checked_index, range_length
+from sot.variables import limits
+from sot.variables.base import Handle, Outcome, Raised, Var
+from sot.variables.constants import ConstVar
+from sot.variables.graph_values import GraphVar, RuntimeVar, holds_plain_data
+
+if TYPE_CHECKING:
+    from sot.variables.rebuild import Fill, Make, Rebuilder
+    from sot.variables.tracer import Tracer
+
+
+def index_of(tr: Tracer, var: Var) -> Any:
+    """`operator.index`, as an int or a `Sym`."""
+    var = var.resolve(tr)
+    if isinstance(var, ConstVar) and var.cls is int:
+        return var.value
+    if not isinstance(var, GraphVar | ConstVar) or isinstance(var, ConstVar) and not var.is_numeric:
+        result = tr.call(tr.special(var, "__index__")).resolve(tr)
+        if result.cls is not int:
+            raise GraphBreak("__index__ returns something other than an int")
+        return result.lower(tr)
+    try:
+        return to_index(tr.g, var.lower(tr))
+    except Unsupported:
+        raise Raised(TypeError) from None
+
+
+def python_errors(function: Callable[..., Any], *args: Any) -> Any:
+    """Lets a real list or dict of trackers do the work, and raises in the traced code what it raises."""
+    try:
+        return function(*args)
+    except (IndexError, KeyError, ValueError, TypeError, OverflowError) as error:
+        raise Raised(type(error)) from None
+
+
+class Structure(Var):
+    """An immutable object that consists of other objects."""
+
+    def __init__(self, items: Sequence[Var], source: Source | None = None) -> None:
+        super().__init__(source)
+        self.items = tuple(items)
+
+    def kind(self) -> Hashable:
+        return type(self), self.cls, len(self.items)
+
+    def parts(self) -> Sequence[Var]:
+        return self.items
+
+    def with_parts(self, parts: Sequence[Var]) -> Var:
+        merged = object.__new__(type(self))
+        vars(merged).update(vars(self))
+        Structure.__init__(merged, parts)
+        return merged
+
+    def recipe(self, out: Rebuilder) -> Make:
+        return out.applied(self.cls, self.items)
+
+
+def choose(tr: Tracer, items: Sequence[Var], key: Var, too_long: Callable[[], NoReturn]) -> Var:
+    """`items[key]`. An index that only the run knows is a branch for each item."""
+    index = index_of(tr, key)
+    if tr.g.hint(index) is not None:
+        found: Var = python_errors(operator.getitem, items, tr.g.specialise(index))
+        return found
+    if not items:
+        raise Raised(IndexError)
+    plain = all(isinstance(item.resolve(tr), GraphVar | ConstVar) for item in items[: limits.SMALL_SIZE + 1])
+    if len(items) > limits.SMALL_SIZE or not plain:
+        too_long()
+    index = checked_index(tr.g, index, len(items))
+    return next((item for k, item in enumerate(items[:-1]) if index == k), items[-1])
+
+
+def _needs_index() -> NoReturn:
+    raise NeedsValue("an index")
+
+
+class TupleVar(Structure):
+    """A tuple or a named tuple."""
+
+    def __init__(self, items: Sequence[Var], source: Source | None = None, cls: type = tuple) -> None:
+        super().__init__(items, source)
+        self.cls = cls
+
+    def recipe(self, out: Rebuilder) -> Make:
+        cls: Any = self.cls
+        return out.applied(lambda *items: tuple.__new__(cls, items), self.items)
+
+    def lower(self, tr: Tracer) -> Any:
+        if self.cls is not tuple:
+            raise GraphBreak(f"a {self.cls.__name__} is passed to compiled code", hint="convert it with tuple()")
+        return tuple(item.resolve(tr).lower(tr) for item in self.items)
+
+    def constant(self, tr: Tracer) -> Any:
+        if self.cls is not tuple:
+            return super().constant(tr)
+        return tuple(item.resolve(tr).constant(tr) for item in self.items)
+
+    def _is_inherited(self, tr: Tracer, name: str) -> bool:
+        return self.cls is tuple or isinstance(tr.lookup(self.cls, name), ConstVar)
+
+    def length(self, tr: Tracer) -> Any:
+        return len(self.items) if self._is_inherited(tr, "__len__") else super().length(tr)
+
+    def get_item(self, tr: Tracer, key: Var) -> Outcome:
+        if not self._is_inherited(tr, "__getitem__"):
+            return super().get_item(tr, key)
+        if isinstance(key, SliceVar):
+            return TupleVar(python_errors(operator.getitem, self.items, key.fixed(tr)))
+        return choose(tr, self.items, key, _needs_index)
+
+    def iterate(self, tr: Tracer) -> Var:
+        from sot.variables.iterators import SequenceIterator
+
+        if not self._is_inherited(tr, "__iter__"):
+            return super().iterate(tr)
+        return SequenceIterator(tr, self if self.cls is tuple else TupleVar(self.items))
+
+    def contains(self, tr: Tracer, item: Var) -> Any:
+        return _search(tr, self, item) if self._is_inherited(tr, "__contains__") else super().contains(tr, item)
+
+
+def _search(tr: Tracer, sequence: Var, item: Var) -> Any:
+    return tr.call(tr.polyfill("contains"), [sequence, item]).resolve(tr).truth(tr)
+
+
+class Appended(Structure):
+    """The contents of an outside list that has only been appended to, and so needs no guard on its length."""
+
+
+class ListVar(Handle):
+    """A list whose length the trace knows. Where it cannot know, the trace restarts with a `RuntimeVar` instead."""
+
+    cls = list
+
+    def __init__(self, origin: Hashable, source: Source | None = None, real: Sequence[Any] = ()) -> None:
+        super().__init__(source)
+        #: The list's source, or the site that made it.
+        self.origin = origin
+        self.real = real
+        self._original: TupleVar | None = None
+        self._untouched = Appended(())
+
+    def initial(self, tr: Tracer) -> Var:
+        return self._untouched
+
+    def spill(self, tr: Tracer) -> NoReturn:
+        from sot.variables.tracer import Lesson
+
+        tr.learn(Lesson.RUN_TIME_LIST, self.origin)
+
+    def _opened(self, tr: Tracer, contents: Var) -> TupleVar:
+        if isinstance(contents, TupleVar):
+            return contents
+        assert isinstance(contents, Appended) and self.source
+        if self._original is None:
+            varies = self.source in tr.varied and not any(type(item) is np.ndarray for item in self.real)
+            if (len(self.real) > limits.SHORT_SEQUENCE or varies) and holds_plain_data(self.real):
+                self.spill(tr)
+            tr.guard(self.source, Test.LENGTH, len(self.real))
+            self._original = TupleVar([tr.lazy(item, Item(self.source, k)) for k, item in enumerate(self.real)])
+        return TupleVar(self._original.items + contents.items) if contents.items else self._original
+
+    def read(self, tr: Tracer) -> list[Var]:
+        return list(self._opened(tr, tr.read(self)).items)
+
+    def replace(self, tr: Tracer, items: Sequence[Var]) -> None:
+        tr.write(self, TupleVar(items))
+
+    def extend(self, tr: Tracer, items: Sequence[Var]) -> None:
+        contents = tr.read(self)
+        tr.write(self, contents.with_parts([*contents.parts(), *items]))
+
+    def align(self, tr: Tracer, contents: list[Var]) -> list[Var]:
+        if len({type(each) for each in contents}) > 1:
+            contents = [self._opened(tr, each) for each in contents]
+        if len({len(each.parts()) for each in contents}) > 1:
+            self.spill(tr)
+        return contents
+
+    def recipe(self, out: Rebuilder) -> Make:
+        return out.mutable(self, lambda run: [])
+
+    def effect(self, out: Rebuilder, contents: Var) -> Fill:
+        items = out.all(contents.parts())
+        if isinstance(contents, Appended):
+            return lambda run, real: real.extend(items(run))
+        return lambda run, real: real.__setitem__(slice(None), items(run))
+
+    def lower(self, tr: Tracer) -> Any:
+        return [item.resolve(tr).lower(tr) for item in self.read(tr)]
+
+    def constant(self, tr: Tracer) -> Any:
+        raise GraphBreak("a list is used where Python needs a constant")
+
+    def length(self, tr: Tracer) -> Any:
+        return len(self.read(tr))
+
+    def _key(self, tr: Tracer, key: Var) -> Any:
+        try:
+            return key.fixed(tr) if isinstance(key, SliceVar) else tr.g.specialise(index_of(tr, key))
+        except NeedsValue:
+            self._too_long(tr)
+
+    def _too_long(self, tr: Tracer) -> NoReturn:
+        if all(_is_plain(item.resolve(tr)) for item in self.read(tr)):
+            self.spill(tr)
+        _needs_index()
+
+    def get_item(self, tr: Tracer, key: Var) -> Outcome:
+        if isinstance(key, SliceVar):
+            return new_list(tr, python_errors(operator.getitem, self.read(tr), self._key(tr, key)))
+        return choose(tr, self.read(tr), key, lambda: self._too_long(tr))
+
+    def set_item(self, tr: Tracer, key: Var, value: Var) -> None:
+        index, stored = self._key(tr, key), tr.items(value) if isinstance(key, SliceVar) else value
+        python_errors(operator.setitem, items := self.read(tr), index, stored)
+        self.replace(tr, items)
+
+    def del_item(self, tr: Tracer, key: Var) -> None:
+        python_errors(operator.delitem, items := self.read(tr), self._key(tr, key))
+        self.replace(tr, items)
+
+    def iterate(self, tr: Tracer) -> Var:
+        from sot.variables.iterators import SequenceIterator
+
+        return SequenceIterator(tr, self)
+
+    def contains(self, tr: Tracer, item: Var) -> Any:
+        return _search(tr, self, item)
+
+
+def _is_plain(var: Var) -> bool:
+    """Whether a run-time list could give this item back with a type that a graph can hold."""
+    return isinstance(var, GraphVar | ListVar) or (isinstance(var, ConstVar) and var.is_numeric)
+
+
+def new_list(tr: Tracer, items: Sequence[Var]) -> Var:
+    from sot.variables.tracer import Lesson
+
+    site = tr.evaluator.site()
+    if (Lesson.RUN_TIME_LIST, site) in tr.lessons:
+        stored = tuple(storable(tr, item) for item in items)
+        return RuntimeVar(call(tr.g, list, [stored], {}, Behaviour(fresh=True), [ObjectType(list)]).value)
+    made = ListVar(site)
+    made.replace(tr, items)
+    return made
+
+
+def repeated_at_run_time(tr: Tracer, items: Sequence[Var], times: Any) -> Var:
+    stored = [storable(tr, item) for item in items]
+    return RuntimeVar(call(tr.g, operator.mul, [stored, times], {}, Behaviour(fresh=True), [ObjectType(list)]).value)
+
+
+def storable(tr: Tracer, var: Var) -> Any:
+    """An item for a run-time list, which must hold the very object and not a copy."""
+    var = var.resolve(tr)
+    if isinstance(var, ListVar):
+        var.spill(tr)
+    if isinstance(var, TupleVar) and var.cls is tuple:
+        return tuple(storable(tr, item) for item in var.items)
+    if not isinstance(var, GraphVar | ConstVar):
+        raise NeedsValue(f"a list of {var.cls.__name__} objects with a length")
+    return var.lower(tr)
+
+
+class SliceVar(Structure):
+    cls = slice
+
+    def lower(self, tr: Tracer) -> Any:
+        return slice(*(item.resolve(tr).lower(tr) for item in self.items))
+
+    def fixed(self, tr: Tracer) -> slice:
+        """The slice with ints for its bounds."""
+        bounds = [item.resolve(tr) for item in self.items]
+        return slice(*(None if x.cls is type(None) else tr.g.specialise(index_of(tr, x)) for x in bounds))
+
+    def constant(self, tr: Tracer) -> Any:
+        return slice(*(item.resolve(tr).constant(tr) for item in self.items))
+
+    def native_attr(self, tr: Tracer, name: str) -> Outcome:
+        return self.items[("start", "stop", "step").index(name)]
+
+
+class RangeVar(Structure):
+    cls = range
+
+    def bounds(self, tr: Tracer) -> list[Any]:
+        bounds = [item.resolve(tr).lower(tr) for item in self.items]
+        if any(not isinstance(x, Sym) and abs(x) >= 2**62 for x in bounds):
+            raise GraphBreak("this range does not fit 64 bits")
+        return bounds
+
+    def lower(self, tr: Tracer) -> Any:
+        return self.constant(tr)
+
+    def constant(self, tr: Tracer) -> Any:
+        return range(*map(tr.g.specialise, self.bounds(tr)))
+
+    def native_attr(self, tr: Tracer, name: str) -> Outcome:
+        return self.items[("start", "stop", "step").index(name)]
+
+    def length(self, tr: Tracer) -> Any:
+        return range_length(tr.g, *self.bounds(tr), guarded=False)
+
+    def at(self, tr: Tracer, position: Any) -> Var:
+        start, _, step = self.bounds(tr)
+        return tr.lift(start + position * step)
+
+    def get_item(self, tr: Tracer, key: Var) -> Outcome:
+        try:
+            if not isinstance(key, SliceVar):
+                return self.at(tr, checked_index(tr.g, index_of(tr, key), self.length(tr)))
+        except Unsupported:
+            raise Raised(IndexError) from None
+        return tr.lift(python_errors(operator.getitem, self.constant(tr), key.fixed(tr)))
+
+    def iterate(self, tr: Tracer) -> Var:
+        from sot.variables.iterators import SequenceIterator
+
+        return SequenceIterator(tr, self)
+
+    def contains(self, tr: Tracer, item: Var) -> Any:
+        if item.cls is not int:
+            return _search(tr, self, item)
+        (start, stop, step), x = self.bounds(tr), item.lower(tr)
+        within = (start <= x) & (x < stop) if step > 0 else (stop < x) & (x <= start)
+        return within & ((x - start) % step == 0)

@@ -1,0 +1,235 @@
+"""Picks the tracker for an object: for an outside one, with the guards that make the choice hold."""
+
+from __future__ import annotations
+
+import collections
+import enum
+import io
+import types
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sot.graph import ArrayType, Layout, NumberType, ObjectType, ScalarType
+from sot.graph.guards import Attribute, Fixed, Item, SizeOf, Source, Test, fixed
+from sot.graph.layout import is_writable
+from sot.graph.types import is_number
+from sot.ops import GraphBreak, Sym
+from sot.ops.builder import new_size
+from sot.ops.random import GENERATORS
+from sot.variables import limits
+from sot.variables.base import DONE, EMPTY, NULL, Var
+from sot.variables.calls import is_known_callable
+from sot.variables.constants import ConstVar, is_value
+from sot.variables.dicts import DictVar, SetVar, is_plain_key, new_dict
+from sot.variables.functions import CellVar, MethodVar, OutsideFunction
+from sot.variables.graph_values import graph_var
+from sot.variables.iterators import Parked, unpark
+from sot.variables.objects import ObjectVar
+from sot.variables.sequences import ListVar, RangeVar, SliceVar, TupleVar, new_list
+
+if TYPE_CHECKING:
+    from sot.variables.tracer import Tracer
+
+#: These live as long as the program, so the cache may hold them and compare their identity.
+_PERMANENT = (
+    *(type, types.ModuleType, types.CodeType, enum.Enum, np.ufunc, np.finfo, np.iinfo, type(np.sum)),
+    *(types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType),
+    *(types.GetSetDescriptorType, types.MemberDescriptorType, type(vars(collections.namedtuple("_", "x"))["x"])),
+)
+_SINGLETONS = (type(None), bool, type(Ellipsis), type(NotImplemented), type(np._NoValue))  # type: ignore[attr-defined]
+_RUN_TIME_OBJECTS = (*GENERATORS, io.TextIOWrapper, io.StringIO)
+_BOUNDS = ("start", "stop", "step")
+
+
+class LazyVar(Var):
+    """An outside value that nothing has looked at. If nothing does, it needs no guard."""
+
+    source: Source
+
+    def __init__(self, value: Any, source: Source) -> None:
+        super().__init__(source)
+        self.value = value
+
+    def resolve(self, tr: Tracer) -> Var:
+        return tr.wrap(self.value, self.source)
+
+
+def lift(tr: Tracer, value: Any) -> Var:
+    """The tracker of a value that is the same in every call, or that the graph computes."""
+    cls = type(value)
+    if cls is Sym:
+        operand = tr.g.integers.canonical(value.value)
+        if not isinstance(operand, type(value.value)):
+            return ConstVar(operand)
+        return tr.by_source[tr.inputs[operand]] if operand in tr.inputs else graph_var(operand)
+    if issubclass(cls, tuple):
+        return TupleVar([lift(tr, item) for item in value], cls=cls)
+    if cls is list:
+        return new_list(tr, [lift(tr, item) for item in value])
+    if cls is dict:
+        return new_dict(tr, {key: lift(tr, item) for key, item in value.items()})
+    if cls is set:
+        made = SetVar(tr)
+        made.change(tr, set.update, frozenset(value))
+        return made
+    if cls in (slice, range):
+        return (SliceVar if cls is slice else RangeVar)([lift(tr, getattr(value, name)) for name in _BOUNDS])
+    if is_value(value) or cls in _SINGLETONS or _is_permanent(value):
+        return ConstVar(value)
+    if cls is types.FunctionType:
+        return OutsideFunction(value, None)
+    raise GraphBreak(f"this gives a {cls.__name__}, which the trace cannot hold")
+
+
+def constant_object(tr: Tracer, value: Any) -> Var:
+    """The tracker of an attribute of a class that cannot change."""
+    if type(value) is types.FunctionType and not is_known_callable(value):
+        return OutsideFunction(value, None)
+    return tr.wrap(value, fixed(value, "")) if type(value) in (tuple, dict, list) else ConstVar(value)
+
+
+def _is_permanent(value: Any) -> bool:
+    cls = type(value)
+    if cls is types.BuiltinFunctionType:
+        return (
+            value.__self__ is None or issubclass(type(value.__self__), types.ModuleType) or value.__name__ == "__new__"
+        )
+    return issubclass(cls, _PERMANENT) or is_known_callable(value)
+
+
+def wrap(tr: Tracer, value: Any, source: Source) -> Var:
+    cls = type(value)
+    if cls in _SINGLETONS or _is_permanent(value) or value is EMPTY or value is DONE.value:
+        _guard_identity(tr, value, source)
+        return NULL if value is EMPTY else DONE if value is DONE.value else ConstVar(value, source)
+    if is_number(value) or (issubclass(cls, np.number | np.bool_) and cls.__module__ == "numpy" and not _is_time(cls)):
+        return _number(tr, value, source)
+    if cls in (str, bytes, int) or issubclass(cls, np.dtype) or (cls is frozenset and all(map(is_plain_key, value))):
+        tr.guard(source, Test.EQUALS, value)
+        return ConstVar(value, source)
+    if cls is np.ndarray and not value.dtype.hasobject and value.flags.aligned:
+        return _known_by_identity(tr, value, source) or _remember(tr, value, _array(tr, value, source))
+    if not isinstance(source, Fixed):
+        tr.guard(source, Test.TYPE, cls)
+    if immutable := _structure(tr, value, source):
+        return immutable
+    return _known_by_identity(tr, value, source) or _remember(tr, value, _object(tr, value, source))
+
+
+def _is_time(cls: type) -> bool:
+    return issubclass(cls, np.timedelta64)
+
+
+def _guard_identity(tr: Tracer, value: Any, source: Source) -> None:
+    if not isinstance(source, Fixed):
+        tr.guard(source, Test.IS, value)
+
+
+def _known_by_identity(tr: Tracer, value: Any, source: Source) -> Var | None:
+    if id(value) not in tr.outside:
+        return None
+    var = tr.outside[id(value)][1]
+    if var.source != source:
+        tr.guard(source, Test.SAME, var.source)
+    return var
+
+
+def _remember(tr: Tracer, value: Any, var: Var) -> Var:
+    tr.outside[id(value)] = value, var
+    return var
+
+
+def _input(tr: Tracer, kind: Any, value: Any, source: Source) -> Var:
+    operand = tr.g.add_input(kind, str(source), value)
+    tr.inputs[operand] = source
+    return graph_var(operand, source)
+
+
+def _is_setting(source: Source) -> bool:
+    """Whether a number is a default value, or belongs to a library: such as `np.pi`, it seldom changes."""
+    if not isinstance(source, Item):
+        return False
+    base = source.base
+    if isinstance(base, Fixed):
+        return type(base.value) is dict and str(base.value.get("__name__")).partition(".")[0] in (
+            "numpy",
+            "math",
+            "sot",
+        )
+    return isinstance(base, Attribute) and base.name in ("__defaults__", "__kwdefaults__")
+
+
+def _number(tr: Tracer, value: Any, source: Source) -> Var:
+    if _is_setting(source) and source not in tr.varied:
+        tr.guard(source, Test.EQUALS, value)
+        return ConstVar(value, source)
+    tr.guard(source, *((Test.INT,) if type(value) is int else (Test.TYPE, type(value))))
+    return _input(tr, NumberType(type(value)) if is_number(value) else ScalarType(value.dtype), value, source)
+
+
+def _array(tr: Tracer, array: np.ndarray[Any, Any], source: Source) -> Var:
+    sizes_vary = any(isinstance(each, SizeOf) for each in tr.varied)
+
+    def is_constant(axis: int, size: int) -> bool:
+        if size < 2:
+            return True
+        if sizes_vary:
+            return size <= 4 and 0 < axis == array.ndim - 1 and SizeOf(source, axis) not in tr.varied
+        return size <= limits.SMALL_SIZE
+
+    shape = tuple(size if is_constant(axis, size) else new_size() for axis, size in enumerate(array.shape))
+    kind = ArrayType(array.dtype, shape, Layout.of(array), is_writable(array))
+    tr.guard(source, Test.ARRAY, replace(kind, shape=tuple(size if type(size) is int else None for size in shape)))
+    return _input(tr, kind, array, source)
+
+
+def _structure(tr: Tracer, value: Any, source: Source) -> Var | None:
+    cls = type(value)
+    if cls is tuple or (issubclass(cls, tuple) and not cls.__dictoffset__ and cls.__getitem__ is tuple.__getitem__):
+        if cls.__len__ is not tuple.__len__:
+            return None
+        tr.guard(source, Test.LENGTH, len(value))
+        return TupleVar([tr.lazy(item, Item(source, k)) for k, item in enumerate(tuple.__iter__(value))], source, cls)
+    if cls in (slice, range):
+        bounds = [tr.lazy(getattr(value, name), Attribute(source, name)) for name in _BOUNDS]
+        return (SliceVar if cls is slice else RangeVar)(bounds, source)
+    if cls is types.MethodType:
+        function, owner = (tr.wrap(getattr(value, name), Attribute(source, name)) for name in ("__func__", "__self__"))
+        return MethodVar(function, owner, source)
+    if cls is types.BuiltinMethodType:
+        method = getattr(type(value.__self__), value.__name__, None)
+        if type(method) is types.MethodDescriptorType and method.__get__(value.__self__) == value:
+            tr.guard(Attribute(source, "__qualname__"), Test.EQUALS, value.__qualname__)
+            return MethodVar(ConstVar(method), tr.wrap(value.__self__, Attribute(source, "__self__")), source)
+    if cls is Parked:
+        tr.guard(Attribute(source, "kind"), Test.IS, value.kind)
+        if value.kind:
+            return unpark(
+                tr, value.kind, [p.resolve(tr) for p in tr.wrap(value.parts, Attribute(source, "parts")).parts()]
+            )
+    return None
+
+
+def _object(tr: Tracer, value: Any, source: Source) -> Var:
+    from sot.variables.tracer import Lesson
+
+    cls = type(value)
+    if cls in _RUN_TIME_OBJECTS or (cls is list and (Lesson.RUN_TIME_LIST, source) in tr.lessons):
+        return _input(tr, ObjectType(cls), value, source)
+    if cls is list:
+        return ListVar(source, source, value)
+    if cls in (dict, collections.OrderedDict):
+        return DictVar(cls, source, value)
+    if cls is types.FunctionType:
+        return OutsideFunction(value, source)
+    if cls is types.CellType:
+        return CellVar(source, value)
+    if cls is np.ndarray:
+        tr.guard(source, Test.SATISFIES, _is_foreign_array)
+    return ObjectVar(cls, source, value)
+
+
+def _is_foreign_array(array: np.ndarray[Any, Any]) -> bool:
+    return array.dtype.hasobject or not array.flags.aligned
