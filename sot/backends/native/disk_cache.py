@@ -1,0 +1,104 @@
+"""Object code on disk, by the hash of all that went into it. Whatever goes wrong here costs a recompile and no more."""
+
+import hashlib
+import logging
+import os
+import stat
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+log = logging.getLogger("sot")
+
+#: The most that the entries may take up together. The least recently used go first.
+MAX_BYTES = 256 * 2**20
+
+#: Entries are spread over folders by the first digit of their keys, and each folder is bounded by itself, so that a
+#: write has only a sixteenth of the cache to look at.
+_SHARDS = 16
+_BLOCK = 4096
+_ENTRY, _UNFINISHED = ".sot-code", ".sot-part"
+_ABANDONED_AFTER_SECONDS = 3600
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+
+def folder() -> Path:
+    if chosen := os.environ.get("SOT_CACHE_DIR"):
+        return Path(chosen).expanduser() / "native"
+    import platformdirs
+
+    return platformdirs.user_cache_path("sot", appauthor=False) / "native"
+
+
+def key_of(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()
+
+
+def read(key: str) -> bytes | None:
+    try:
+        path = _path(key)
+        # Without O_NONBLOCK, a pipe in the place of an entry would never open.
+        with open(path, "rb", opener=lambda name, mode: os.open(name, mode | getattr(os, "O_NONBLOCK", 0))) as file:
+            status = os.fstat(file.fileno())
+            if not (stat.S_ISREG(status.st_mode) and _is_private(status)):
+                log.info("ignoring %s, which others could have written", path)
+                return None
+            checksum, code = file.read(_CHECKSUM_BYTES), file.read()
+    except (OSError, RuntimeError):  # pathlib raises RuntimeError where there is no home folder.
+        return None
+    if checksum != _checksum(key, code):
+        log.info("ignoring %s, which is damaged", path)
+        return None
+    with suppress(OSError):
+        os.utime(path)
+    return code
+
+
+def write(key: str, code: bytes) -> None:
+    try:
+        path = _path(key)
+        for level in (path.parents[2], path.parents[1], path.parent):
+            level.mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor, unfinished = tempfile.mkstemp(_UNFINISHED, dir=path.parent)
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(_checksum(key, code) + code)
+            os.replace(unfinished, path)
+        finally:
+            Path(unfinished).unlink(missing_ok=True)
+        _trim(path.parent)
+    except (OSError, RuntimeError) as error:
+        log.info("native code was not cached: %s", error)
+
+
+def _path(key: str) -> Path:
+    return folder() / key[0] / (key + _ENTRY)
+
+
+def _checksum(key: str, code: bytes) -> bytes:
+    """It covers the key, so that a sound entry under another's name is damaged too."""
+    return hashlib.sha256(key.encode() + code).digest()
+
+
+def _is_private(status: os.stat_result) -> bool:
+    if not hasattr(os, "geteuid"):
+        return True
+    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def _trim(shard: Path) -> None:
+    """Other processes may be removing the same files. Files that are not ours are left alone."""
+    entries = []
+    for entry in list(os.scandir(shard)):
+        with suppress(FileNotFoundError):
+            status = entry.stat(follow_symlinks=False)
+            if entry.name.endswith(_ENTRY):
+                entries.append((status.st_mtime_ns, -(-status.st_size // _BLOCK) * _BLOCK, entry.path))
+            elif entry.name.endswith(_UNFINISHED) and time.time() - status.st_mtime > _ABANDONED_AFTER_SECONDS:
+                os.unlink(entry.path)
+    total = 0
+    for _, size, name in sorted(entries, reverse=True):
+        total += size
+        if total > MAX_BYTES // _SHARDS:
+            Path(name).unlink(missing_ok=True)

@@ -1,0 +1,80 @@
+"""Names for addresses outside the generated code. IR holds only the names, so its object code can be cached on disk."""
+
+import ctypes
+from functools import cache
+
+import llvmlite.binding as llvm
+from numpy._core import _multiarray_umath
+
+#: Positions in the table of `numpy/__multiarray_api.h`, which are part of NumPy's ABI.
+NUMPY_API = {
+    "PyArray_Type": 2,
+    "PyArrayDescr_Type": 3,
+    "PyBoolArrType_Type": 8,
+    "_PyArrayScalar_BoolValues": 9,
+    "PyByteArrType_Type": 20,
+    "PyShortArrType_Type": 21,
+    "PyIntArrType_Type": 22,
+    "PyLongArrType_Type": 23,
+    "PyLongLongArrType_Type": 24,
+    "PyUByteArrType_Type": 25,
+    "PyUShortArrType_Type": 26,
+    "PyUIntArrType_Type": 27,
+    "PyULongArrType_Type": 28,
+    "PyULongLongArrType_Type": 29,
+    "PyFloatArrType_Type": 30,
+    "PyDoubleArrType_Type": 31,
+    "PyCFloatArrType_Type": 33,
+    "PyCDoubleArrType_Type": 34,
+    "PyArray_DescrFromType": 45,
+    "PyArray_CopyInto": 50,
+    "PyArray_Scalar": 60,
+    "PyArray_ScalarAsCtype": 62,
+    "PyArray_Return": 76,
+    "PyArray_NewCopy": 85,
+    "PyArray_UpdateFlags": 92,
+    "PyArray_New": 93,
+    "PyArray_NewFromDescr": 94,
+    "PyArray_Newshape": 135,
+    "PyArray_View": 137,
+    "PyArray_EquivTypes": 182,
+    "PyArray_Zeros": 183,
+    "PyArray_Empty": 184,
+    "PyHalfArrType_Type": 217,
+    "PyArray_SetBaseObject": 282,
+    "PyDataMem_NEW": 288,
+    "PyDataMem_FREE": 289,
+    "PyDataMem_NEW_ZEROED": 299,
+    "PyDataMem_SetHandler": 304,
+    "PyDataMem_GetHandler": 305,
+    "PyDataMem_DefaultHandler": 306,
+}
+
+
+def register(name: str, address: int) -> str:
+    """Makes `@name` stand for the address in all code that is loaded from now on, and returns the name."""
+    llvm.add_symbol(name, address)
+    return name
+
+
+def capsule_pointer(capsule: object, name: bytes | None = None) -> int:
+    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    return int(signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name))
+
+
+@cache
+def numpy_api(name: str) -> str:
+    """The symbol for a function, a type or a variable of NumPy's C API."""
+    table = ctypes.cast(capsule_pointer(_multiarray_umath._ARRAY_API), ctypes.POINTER(ctypes.c_void_p))
+    return register(f"sot.{name}", table[NUMPY_API[name]])
+
+
+def is_resolved(name: str) -> bool:
+    """Whether code that refers to `@name` can be loaded. LLVM ends the process if asked to load any that cannot."""
+    if llvm.address_of_symbol(name):
+        return True
+    # An interpreter that was itself loaded as a private library does not show its API to LLVM's search.
+    found = getattr(ctypes.pythonapi, name, None)
+    if found is not None:
+        register(name, ctypes.cast(found, ctypes.c_void_p).value or 0)
+    return found is not None
