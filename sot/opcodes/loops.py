@@ -175,6 +175,8 @@ class _Roller:
         most = g.integers.range_of(unwrap(self.count))[1] if self.iterator else INT_MAX
         g.integers.bounds[index], g.counts = (0, max(most - 1, 0)), {}
         g.examples.record_merge(index, [0])
+        if self.iterator:
+            vars(g.integers).setdefault("below", {})[index] = unwrap(self.count)
         with ev.region(block):
             merge.define()
             ev.enter(header)
