@@ -1,10 +1,7 @@
 """Functions that work in plain Python, and that the tracer knows."""
 
+from sot.intrinsics.pieces import chunk, split
+from sot.intrinsics.printing import print_tensor
+from sot.intrinsics.tracing import breakgraph, in_sot
 
-def breakgraph() -> None:
-    """Forces a graph break here."""
-
-
-def in_sot() -> bool:
-    """True in traced code, and false where CPython runs."""
-    return False
+__all__ = ["breakgraph", "chunk", "in_sot", "print_tensor", "split"]

@@ -1,0 +1,58 @@
+"""`split` and `chunk`, which cut an array into views."""
+
+import operator
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = np.ndarray[Any, Any]
+
+#: Up to this many pieces are each a view in the graph, and their number is guarded. More are cut by a loop.
+_FEW = 32
+
+
+def split(x: Array, size: int, axis: int = 0) -> list[Array]:
+    """Views of `x` with `size` elements along `axis`; the last may have fewer. An empty axis gives one piece."""
+    axis = _checked_axis("split", x, axis)
+    return _cut(x, _checked_count("split", "size", size, x.shape[axis]), axis)
+
+
+def chunk(x: Array, chunks: int, axis: int = 0) -> list[Array]:
+    """`split` with a size of `ceil(length / chunks)`, which gives `chunks` views or fewer."""
+    axis = _checked_axis("chunk", x, axis)
+    chunks = _checked_count("chunk", "chunks", chunks, x.shape[axis])
+    return _cut(x, (x.shape[axis] + chunks - 1) // chunks, axis)
+
+
+def _checked_axis(function: str, x: Array, axis: int) -> int:
+    if not isinstance(x, (np.ndarray, np.generic)):
+        raise TypeError(f"{function}() returns views of an array, but was given a {type(x).__name__}")
+    if x.ndim == 0:
+        raise ValueError(f"{function}() needs an array with at least one axis, but was given a 0-d one")
+    axis = _integer(function, "axis", axis)
+    if not -x.ndim <= axis < x.ndim:
+        raise np.exceptions.AxisError(axis, x.ndim, f"{function}()")
+    return axis % x.ndim
+
+
+def _checked_count(function: str, name: str, count: int, length: int) -> int:
+    count = _integer(function, name, count)
+    if count < 1 and length:
+        raise ValueError(f"{function}() needs {name} to be at least 1, not {count}")
+    return max(count, 1)
+
+
+def _integer(function: str, name: str, value: Any) -> int:
+    if not hasattr(value, "__index__"):
+        raise TypeError(f"{function}() needs {name} to be an integer, not a {type(value).__name__}")
+    return operator.index(value)
+
+
+def _cut(x: Array, size: int, axis: int) -> list[Array]:
+    if x.shape[axis] == 0:
+        return [x[...]]
+    count = (x.shape[axis] - 1) // size + 1
+    before = (slice(None),) * axis
+    return [
+        x[(*before, slice(k * size, (k + 1) * size))] for k in (tuple(range(count)) if count <= _FEW else range(count))
+    ]

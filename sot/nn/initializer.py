@@ -1,0 +1,141 @@
+"""Initializers. Calling one on an array or a view fills it in place, keeps its dtype, and returns it.
+
+A random one takes a `seed`: an int or a `np.random.Generator`. Without one it is seeded, when it is made, from
+NumPy's global state, so that `np.random.seed` makes a whole model repeatable.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from sot.nn.layer import Array
+
+__all__ = [
+    "Constant",
+    "Initializer",
+    "KaimingNormal",
+    "KaimingUniform",
+    "Normal",
+    "Uniform",
+    "XavierNormal",
+    "XavierUniform",
+]
+
+Seed: TypeAlias = "int | np.random.Generator | None"
+
+
+def generator(seed: Seed) -> np.random.Generator:
+    return np.random.default_rng(np.random.randint(2**31, size=4) if seed is None else seed)
+
+
+def fans(shape: tuple[int, ...]) -> tuple[int, int]:
+    """How many inputs feed each output, and how many outputs each input feeds; at least 1 of each.
+
+    A matrix is `(in, out)`, as in `Linear`. With more axes it is `(out, in, *kernel)`, as in `Conv2D`.
+    """
+    if len(shape) > 2:
+        window = math.prod(shape[2:])
+        fan_in, fan_out = shape[1] * window, shape[0] * window
+    else:
+        fan_in, fan_out = (shape[0], shape[-1]) if shape else (1, 1)
+    return max(fan_in, 1), max(fan_out, 1)
+
+
+class Initializer:
+    """The base of the initializers. A subclass defines `values`."""
+
+    def __call__(self, array: Array) -> Array:
+        if not isinstance(array, np.ndarray):
+            raise TypeError(f"{type(self).__name__} fills an array in place, but was given a {type(array).__name__}")
+        array[...] = self.values(array.shape)
+        return array
+
+    def values(self, shape: tuple[int, ...]) -> Any:
+        """A number, or an array of this shape."""
+        raise NotImplementedError(f"{type(self).__name__} does not define values()")
+
+
+class Constant(Initializer):
+    def __init__(self, value: complex = 0.0) -> None:
+        if not isinstance(value, (int, float, complex, np.number, np.bool_)):
+            raise ValueError(f"the value of Constant must be a number, not {value!r}")
+        self.value = value
+
+    def values(self, shape: tuple[int, ...]) -> complex:
+        return self.value
+
+
+class Normal(Initializer):
+    def __init__(self, mean: float = 0.0, std: float = 1.0, *, seed: Seed = None) -> None:
+        if not std >= 0:
+            raise ValueError(f"std must be 0 or more, not {std}")
+        self.mean, self.std, self.rng = mean, std, generator(seed)
+
+    def values(self, shape: tuple[int, ...]) -> Array:
+        return self.rng.normal(self.mean, self.std, shape)
+
+
+class Uniform(Initializer):
+    def __init__(self, low: float = -1.0, high: float = 1.0, *, seed: Seed = None) -> None:
+        if not low <= high:
+            raise ValueError(f"low must not exceed high, but they are {low} and {high}")
+        self.low, self.high, self.rng = low, high, generator(seed)
+
+    def values(self, shape: tuple[int, ...]) -> Array:
+        return self.rng.uniform(self.low, self.high, shape)
+
+
+class _Scaled(Initializer):
+    """Draws around 0, with a standard deviation of `gain / sqrt(fan)`."""
+
+    uniform = False
+
+    def __init__(self, gain: float, seed: Seed) -> None:
+        if not gain >= 0:
+            raise ValueError(f"gain must be 0 or more, not {gain}")
+        self.gain, self.rng = gain, generator(seed)
+
+    def fan(self, shape: tuple[int, ...]) -> float:
+        raise NotImplementedError
+
+    def values(self, shape: tuple[int, ...]) -> Array:
+        std = self.gain / math.sqrt(self.fan(shape))
+        if self.uniform:
+            return self.rng.uniform(-math.sqrt(3) * std, math.sqrt(3) * std, shape)
+        return self.rng.normal(0.0, std, shape)
+
+
+class XavierNormal(_Scaled):
+    """Glorot and Bengio's: a variance of `2 gain² / (fan_in + fan_out)`."""
+
+    def __init__(self, gain: float = 1.0, *, seed: Seed = None) -> None:
+        super().__init__(gain, seed)
+
+    def fan(self, shape: tuple[int, ...]) -> float:
+        return sum(fans(shape)) / 2
+
+
+class XavierUniform(XavierNormal):
+    """Uniform, with the variance of `XavierNormal`."""
+
+    uniform = True
+
+
+class KaimingNormal(_Scaled):
+    """He's, for a layer before a (leaky) ReLU: a variance of `2 / ((1 + negative_slope²) fan_in)`."""
+
+    def __init__(self, negative_slope: float = 0.0, *, seed: Seed = None) -> None:
+        super().__init__(math.sqrt(2 / (1 + negative_slope**2)), seed)
+
+    def fan(self, shape: tuple[int, ...]) -> float:
+        return fans(shape)[0]
+
+
+class KaimingUniform(KaimingNormal):
+    """Uniform, with the variance of `KaimingNormal`."""
+
+    uniform = True
