@@ -120,7 +120,7 @@ def _builtins(frame: Frame) -> Any:
 
 @handles(Op.LOAD_GLOBAL)
 def load_global(tr: Tracer, frame: Frame, name: str) -> Var:
-    if frame.globals is vars(polyfills):
+    if polyfills.owns(frame.globals):
         return tr.lift(frame.globals[name] if name in frame.globals else _builtins(frame)[name])
     found = _dict(tr, frame.globals, "globals").find(tr, name) or _dict(tr, _builtins(frame), "builtins").find(tr, name)
     return _bound(tr, found or NULL, NameError)

@@ -262,3 +262,8 @@ def reduce(function: Any, iterable: Any, /, *initial: Any) -> Any:
     for item in iterator:
         result = function(result, item)
     return result
+
+
+def owns(namespace: dict[str, Any]) -> bool:
+    """Whether these are the globals of a module of polyfills."""
+    return namespace.get("__package__") == __name__
