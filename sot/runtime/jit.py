@@ -13,7 +13,7 @@ from sot.graph import Interrupted
 from sot.graph.guards import Attribute
 from sot.runtime import settings
 from sot.runtime.driver import Counts, Driver, Strictness, observer
-from sot.variables import Invoke, Outcome, Tracer, Var
+from sot.variables import Invoke, Outcome, Tracer, Var, intrinsics  # noqa: F401 - it fills the table of calls
 from sot.variables.calls import HANDLERS
 from sot.variables.objects import ObjectVar
 
