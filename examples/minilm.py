@@ -1,6 +1,6 @@
 """Sentence embeddings: all-MiniLM-L6-v2, built from `sot.nn` and given its published weights.
 
-    pip install safetensors tokenizers huggingface_hub onnxruntime
+    pip install safetensors 'tokenizers>=1' huggingface_hub onnxruntime
     python examples/minilm.py
 
 The first run downloads 180 MB from Hugging Face: the weights, and the published ONNX model to compare with.
@@ -111,14 +111,12 @@ def load_model(name=MODEL):
 def load_tokenizer(name=MODEL):
     """A function from sentences to their ids and mask, padded to the longest."""
     from huggingface_hub import hf_hub_download
-    from tokenizers import Tokenizer
+    from tokenizers import Padding, Tokenizer, Truncation
 
-    tokenizer = Tokenizer.from_file(hf_hub_download(name, "tokenizer.json"))
-    tokenizer.enable_truncation(MAX_TOKENS)
-    tokenizer.enable_padding()
+    tokenizer = Tokenizer.from_file(hf_hub_download(name, "tokenizer.json")).compile()
 
     def tokenize(sentences):
-        encoded = tokenizer.encode_batch(sentences)
+        encoded = tokenizer.encode_batch(sentences, padding=Padding(), truncation=Truncation(MAX_TOKENS))
         return np.array([e.ids for e in encoded], np.int64), np.array([e.attention_mask for e in encoded], np.int64)
 
     return tokenize

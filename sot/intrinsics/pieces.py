@@ -53,6 +53,5 @@ def _cut(x: Array, size: int, axis: int) -> list[Array]:
         return [x[...]]
     count = (x.shape[axis] - 1) // size + 1
     before = (slice(None),) * axis
-    return [
-        x[(*before, slice(k * size, (k + 1) * size))] for k in (tuple(range(count)) if count <= _FEW else range(count))
-    ]
+    numbers = tuple(range(count)) if count <= _FEW else range(count)
+    return [x[(*before, slice(k * size, (k + 1) * size))] for k in numbers]
