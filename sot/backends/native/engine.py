@@ -38,6 +38,11 @@ class Target:
     def has_fma(self) -> bool:
         return "+fma" in self.features or self.triple.startswith(("aarch64", "arm64"))
 
+    @property
+    def has_half(self) -> bool:
+        """Whether the CPU converts between float16 and float32."""
+        return "+f16c" in self.features or self.triple.startswith(("aarch64", "arm64"))
+
     def machine(self, level: int) -> llvm.TargetMachine:
         return llvm.Target.from_triple(self.triple).create_target_machine(
             self.cpu, ",".join(sorted(self.features)), opt=level, reloc="pic", codemodel="small", jit=True

@@ -49,6 +49,8 @@ NUMPY_API = {
     "PyDataMem_GetHandler": 305,
     "PyDataMem_DefaultHandler": 306,
 }
+#: Likewise for `numpy/__ufunc_api.h`.
+UFUNC_API = {"PyUFunc_getfperr": 28}
 
 
 def register(name: str, address: int) -> str:
@@ -65,8 +67,9 @@ def capsule_pointer(capsule: object, name: bytes | None = None) -> int:
 @cache
 def numpy_api(name: str) -> str:
     """The symbol for a function, a type or a variable of NumPy's C API."""
-    table = ctypes.cast(capsule_pointer(_multiarray_umath._ARRAY_API), ctypes.POINTER(ctypes.c_void_p))
-    return register(f"sot.{name}", table[NUMPY_API[name]])
+    capsule, positions = ("_UFUNC_API", UFUNC_API) if name in UFUNC_API else ("_ARRAY_API", NUMPY_API)
+    table = ctypes.cast(capsule_pointer(getattr(_multiarray_umath, capsule)), ctypes.POINTER(ctypes.c_void_p))
+    return register(f"sot.{name}", table[positions[name]])
 
 
 def is_resolved(name: str) -> bool:

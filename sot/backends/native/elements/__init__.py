@@ -1,0 +1,114 @@
+"""Element-wise nodes as IR, for any number of lanes at once, with NumPy's results and floating-point flags.
+
+An element gets the same bits in every lane, and for every number of lanes. The code may branch, so `f.block` changes.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sot.backends.native import engine, ufunc_loops
+from sot.backends.native.contract import Registers
+from sot.backends.native.elements import complexes, floats, integers  # noqa: F401  (they fill the table of rules)
+from sot.backends.native.elements.casts import HALF, SINGLE, cast
+from sot.backends.native.elements.rules import Use, by_numpy, find_rule
+from sot.backends.native.elements.values import Element, choose, constant, load, parts, splat, store, unwrap, wrap
+from sot.backends.native.ir import Function
+from sot.backends.native.vectors import BOOL, Vec
+from sot.graph import ArrayType, Node, NumberType, Op, Operand, ScalarType, Value
+from sot.graph.nodes import type_of
+from sot.graph.types import DTYPES
+
+__all__ = ["apply", "constant", "convert", "cost", "emit", "fails", "load", "splat", "store", "supports"]
+
+#: Rough cycles for an element in a loop of NumPy's for which there is no rule.
+_LOOP_COST = 40.0
+
+
+def supports(node: Node) -> bool:
+    """For scalars, that is any ufunc with a loop. For arrays, `ufunc_loops` serves better where there is no rule."""
+    if node.op not in (Op.UFUNC, Op.CAST, Op.WHERE, Op.PART):
+        return False
+    dtypes = [_dtype(x) for x in (*node.inputs, *node.outputs)]
+    if not DTYPES.issuperset(dtypes) or (HALF in dtypes and not engine.target().has_half):
+        return False
+    if node.op is not Op.UFUNC:
+        return True
+    use = _use(node)
+    return find_rule(use) is not None or (use.on_scalars and ufunc_loops.find(use.ufunc, use.dtypes) is not None)
+
+
+def cost(node: Node) -> float:
+    """Rough cycles for an element."""
+    if node.op is not Op.UFUNC:
+        return 0.5
+    rule = find_rule(_use(node))
+    return _LOOP_COST if rule is None else rule.cost
+
+
+def emit(f: Function, node: Node, operands: Sequence[Registers], lanes: int = 1) -> list[Registers]:
+    """An operator on integer scalars raises the overflow flag where NumPy warns of overflow."""
+    inputs = [wrap(f, _dtype(x), registers, lanes) for x, registers in zip(node.inputs, operands)]
+    match node.op:
+        case Op.CAST:
+            results = [cast(inputs[0], _dtype(node.output))]
+        case Op.WHERE:
+            results = [choose(parts(inputs[0])[0], inputs[1], inputs[2])]
+        case Op.PART:
+            results = [getattr(inputs[0], node.attrs["name"])]
+        case _:
+            results = _compute(_use(node), inputs)
+    return [unwrap(result) for result in results]
+
+
+def fails(f: Function, node: Node, operands: Sequence[Registers], lanes: int = 1) -> str | None:
+    """For a ufunc that can fail, an `i1` for whether it does in any lane. `emit` is harmless either way."""
+    if node.attrs.get("ufunc") is not np.power or _dtype(node.output).kind != "i":
+        return None
+    return (Vec(f, _dtype(node.output), lanes, str(operands[1])) < 0).any()
+
+
+def apply(
+    f: Function, ufunc: np.ufunc, dtype: np.dtype[Any], operands: Sequence[Registers], lanes: int = 1
+) -> Registers:
+    """A ufunc with one output, on operands of one dtype."""
+    dtypes = ufunc.resolve_dtypes((dtype,) * ufunc.nin + (None,))
+    use = Use(ufunc, dtypes, (False,) * ufunc.nin, (None,) * ufunc.nin)
+    inputs = [cast(wrap(f, dtype, x, lanes), wanted) for x, wanted in zip(operands, dtypes)]
+    return unwrap(_compute(use, inputs)[0])
+
+
+def convert(f: Function, source: np.dtype[Any], target: np.dtype[Any], x: Registers, lanes: int = 1) -> Registers:
+    return unwrap(cast(wrap(f, source, x, lanes), target))
+
+
+def _compute(use: Use, inputs: list[Element]) -> list[Element]:
+    rule = find_rule(use)
+    if rule is None:
+        return by_numpy(use, inputs, parts(inputs[0])[0].like(True, BOOL))
+    results = rule.write(use, *(cast(x, SINGLE) if dtype == HALF else x for x, dtype in zip(inputs, use.dtypes)))
+    results = results if isinstance(results, list) else [results]
+    return [cast(result, dtype) for result, dtype in zip(results, use.dtypes[len(inputs) :])]
+
+
+def _dtype(operand: Operand) -> np.dtype[Any]:
+    kind = type_of(operand)
+    return kind.dtype if isinstance(kind, ArrayType | ScalarType) else np.dtype(kind.cls)
+
+
+def _use(node: Node) -> Use:
+    is_operator = node.attrs.get("operator") is not None
+    return Use(
+        node.attrs["ufunc"],
+        tuple(_dtype(x) for x in (*node.inputs, *node.outputs)),
+        uniform=tuple(not is_operator and _is_uniform(x) for x in node.inputs),
+        constants=tuple(None if isinstance(x, Value) else x for x in node.inputs),
+        on_scalars=isinstance(node.outputs[0].type, ScalarType | NumberType),
+        is_operator=is_operator,
+    )
+
+
+def _is_uniform(operand: Operand) -> bool:
+    kind = type_of(operand)
+    return not isinstance(kind, ArrayType) or not kind.layout.order

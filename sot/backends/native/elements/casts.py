@@ -1,0 +1,57 @@
+"""Conversions between dtypes, as `astype` makes them."""
+
+from typing import Any
+
+import numpy as np
+
+from sot.backends.native import engine
+from sot.backends.native.elements.values import Complex, Element, dtype_of, part_dtype, truth
+from sot.backends.native.vectors import Vec, where
+
+HALF, SINGLE = np.dtype(np.float16), np.dtype(np.float32)
+
+
+def cast(x: Element, dtype: np.dtype[Any]) -> Element:
+    if dtype_of(x) == dtype:
+        return x
+    if dtype.kind == "b":
+        return truth(x)
+    if isinstance(x, Complex):
+        if dtype.kind != "c":
+            return _real(x.real, dtype)
+        return Complex(_real(x.real, part_dtype(dtype)), _real(x.imag, part_dtype(dtype)))
+    real = _real(x, part_dtype(dtype))
+    return Complex(real, real.like(0)) if dtype.kind == "c" else real
+
+
+def _real(x: Vec, dtype: np.dtype[Any]) -> Vec:
+    # The fences keep LLVM from joining two steps into one that needs its own run-time library.
+    if x.dtype == HALF:
+        x = x.to(SINGLE).fenced()
+    if dtype == HALF:
+        return (_single_rounded_to_odd(x) if x.dtype == np.float64 else x.to(SINGLE)).fenced().to(HALF)
+    return _truncate(x, dtype) if x.is_float and dtype.kind != "f" else x.to(dtype)
+
+
+def _single_rounded_to_odd(x: Vec) -> Vec:
+    """Rounding this to a half gives what rounding `x` would."""
+    dropped = (1 << 29) - 1
+    bits = x.bits()
+    return ((bits | ((bits & dropped) + dropped)) & ~dropped).view(x.dtype).to(SINGLE)
+
+
+def _truncate(x: Vec, dtype: np.dtype[Any]) -> Vec:
+    """What does not fit gets the result and the flag that the CPU gives it, through the instructions that C uses."""
+    if not engine.target().is_x86:
+        return _by_hardware(x, dtype if dtype.itemsize >= 4 else np.dtype(f"{dtype.kind}4")).to(dtype)
+    if dtype == np.uint64:
+        high = x >= 2.0**63
+        return (_by_hardware(x - where(high, x.like(2.0**63), 0), np.dtype(np.int64)) ^ high.to(dtype) << 63).to(dtype)
+    return _by_hardware(x, np.dtype(np.int32 if np.can_cast(dtype, np.int32) else np.int64)).to(dtype)
+
+
+def _by_hardware(x: Vec, dtype: np.dtype[Any]) -> Vec:
+    """A plain `fptosi` would let LLVM assume that the value fits."""
+    model = x.like(0, dtype)
+    name = f"llvm.experimental.constrained.fpto{'s' if dtype.kind == 'i' else 'u'}i.{model.suffix}.{x.suffix}"
+    return Vec(x.f, dtype, x.lanes, x.f.call(model.type, name, [x.argument, ("metadata", '!"fpexcept.strict"')]))

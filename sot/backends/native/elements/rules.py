@@ -1,0 +1,105 @@
+"""The table of how each ufunc is computed, and the way back to NumPy for the lanes that a rule does not cover."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from sot.backends.native import ufunc_loops
+from sot.backends.native.elements.values import Element, dtype_of, join, load, parts, store, unwrap, wrap
+from sot.backends.native.vectors import Vec, amend, counting, i64, offset
+
+
+@dataclass(frozen=True)
+class Use:
+    """One use of a ufunc. NumPy's results depend on more than the operands' values."""
+
+    ufunc: np.ufunc
+    #: Those of the inputs, then those of the outputs.
+    dtypes: tuple[np.dtype[Any], ...]
+    #: For each input, whether NumPy's loop would get it with a stride of 0.
+    uniform: tuple[bool, ...]
+    #: For each input, its value if that is a constant.
+    constants: tuple[Any, ...]
+    #: Whether the results are scalars, and whether they come from a Python operator, which has code of its own.
+    on_scalars: bool = False
+    is_operator: bool = False
+
+    @property
+    def name(self) -> str:
+        home = ufunc_loops.home_of(self.ufunc)
+        return self.ufunc.__name__ if home == "numpy" else f"{home}.{self.ufunc.__name__}"
+
+
+@dataclass(frozen=True)
+class Rule:
+    #: Takes the `Use` and an `Element` for each input. Returns an `Element`, or a list with one for each output.
+    write: Callable[..., Any]
+    #: Rough cycles for an element, in a full vector of float64.
+    cost: float
+    applies: Callable[[Use], bool]
+
+
+#: By the ufunc's name and the kind of its first input. The first rule that applies is taken.
+RULES: dict[tuple[str, str], list[Rule]] = {}
+
+_Writer = TypeVar("_Writer", bound=Callable[..., Any])
+
+
+def rule(
+    names: str, kinds: str, cost: float = 0.25, applies: Callable[[Use], bool] = lambda use: True
+) -> Callable[[_Writer], _Writer]:
+    def register(write: _Writer) -> _Writer:
+        for name in names.split():
+            for kind in kinds:
+                RULES.setdefault((name, kind), []).append(Rule(write, cost, applies))
+        return write
+
+    return register
+
+
+def formulas(kinds: str, cost: float = 0.25, **table: Callable[..., Any]) -> None:
+    """Registers rules that need only their operands."""
+    for name, formula in table.items():
+        rule(name, kinds, cost)(lambda use, *operands, formula=formula: formula(*operands))
+
+
+def find_rule(use: Use) -> Rule | None:
+    return next((found for found in RULES.get((use.name, use.dtypes[0].kind), ()) if found.applies(use)), None)
+
+
+def by_numpy(use: Use, operands: Sequence[Element], rare: Vec, results: Sequence[Element] = ()) -> list[Element]:
+    """`results`, with the lanes of `rare` computed by the ufunc's own loop, which also raises the flags for them.
+
+    The rule must have raised no flags for those lanes: see `Vec.unless`.
+    """
+    f, lanes = rare.f, rare.lanes
+    loop = ufunc_loops.find(use.ufunc, [dtype_of(x) for x in operands])
+    assert loop is not None
+    dtypes = [dtype_of(x) for x in (*operands, *results)] if results else list(use.dtypes)
+
+    def redo() -> list[Element]:
+        buffers = [f.alloca(f"[{lanes * dtype.itemsize} x i8]", 16) for dtype in dtypes]
+        for buffer, x in zip(buffers, (*operands, *results)):
+            store(f, dtype_of(x), buffer, unwrap(x), lanes)
+        strides = [str(0 if same else dtype.itemsize) for dtype, same in zip(dtypes, (*use.uniform, False, False))]
+        strides += [str(dtype.itemsize) for dtype in dtypes[len(strides) :]]
+        if lanes == 1:
+            loop.call(f, buffers, strides, "1")
+        else:
+            chosen = f.alloca(f"[{lanes} x i8]", 16)
+            store(f, rare.dtype, chosen, rare.text, lanes)
+            with counting(i64(f, 0), lanes) as lane, f.when(str(load(f, rare.dtype, offset(chosen, lane)))):
+                loop.call(f, [offset(x, lane * dtype.itemsize) for x, dtype in zip(buffers, dtypes)], strides, "1")
+        outputs = list(zip(buffers, dtypes))[len(operands) :]
+        return [wrap(f, dtype, load(f, dtype, buffer, lanes), lanes) for buffer, dtype in outputs]
+
+    if not results:
+        return redo()
+    merged = iter(amend(rare, _flatten(results), lambda: _flatten(redo())))
+    return [join([next(merged) for _ in parts(x)]) for x in results]
+
+
+def _flatten(elements: Sequence[Element]) -> list[Vec]:
+    return [part for x in elements for part in parts(x)]

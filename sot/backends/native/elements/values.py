@@ -1,0 +1,86 @@
+"""Elements of any dtype in registers, and their way to and from memory."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from sot.backends.native.contract import Registers
+from sot.backends.native.ir import Function, register_type
+from sot.backends.native.vectors import Vec, literal, where
+
+
+class Complex(NamedTuple):
+    real: Vec
+    imag: Vec
+
+
+Element: TypeAlias = Vec | Complex
+
+
+def part_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
+
+
+def dtype_of(x: Element) -> np.dtype[Any]:
+    return x.dtype if isinstance(x, Vec) else np.dtype(f"c{2 * x.real.dtype.itemsize}")
+
+
+def parts(x: Element) -> Sequence[Vec]:
+    return [x] if isinstance(x, Vec) else x
+
+
+def join(pieces: Sequence[Vec]) -> Element:
+    return pieces[0] if len(pieces) == 1 else Complex(*pieces)
+
+
+def wrap(f: Function, dtype: np.dtype[Any], registers: Registers, lanes: int) -> Element:
+    texts = [registers] if isinstance(registers, str) else registers
+    return join([Vec(f, part_dtype(dtype), lanes, text) for text in texts])
+
+
+def unwrap(x: Element) -> Registers:
+    return x.text if isinstance(x, Vec) else (x.real.text, x.imag.text)
+
+
+def choose(mask: Vec, yes: Element, no: Element) -> Element:
+    return join([where(mask, a, b) for a, b in zip(parts(yes), parts(no))])
+
+
+def truth(x: Element) -> Vec:
+    return x.ne(0) if isinstance(x, Vec) else x.real.ne(0) | x.imag.ne(0)
+
+
+def constant(value: Any, lanes: int = 1) -> Registers:
+    """A NumPy scalar or a Python number, in every lane."""
+    dtype = value.dtype if isinstance(value, np.generic) else np.dtype(type(value))
+    if dtype.kind == "c":
+        return literal(value.real, part_dtype(dtype), lanes), literal(value.imag, part_dtype(dtype), lanes)
+    return literal(value, dtype, lanes)
+
+
+def splat(f: Function, dtype: np.dtype[Any], registers: Registers, lanes: int) -> Registers:
+    return unwrap(join([part.splat(lanes) for part in parts(wrap(f, dtype, registers, 1))]))
+
+
+def load(f: Function, dtype: np.dtype[Any], pointer: str, lanes: int = 1, metadata: str = "") -> Registers:
+    """Elements that lie side by side. `metadata`, such as `, !noalias !1`, ends the instruction."""
+    stored = np.dtype(np.uint8) if dtype.kind == "b" else part_dtype(dtype)
+    count = lanes * (dtype.itemsize // stored.itemsize)
+    instruction = f"load {register_type(stored, count)}, ptr {pointer}, align {stored.itemsize}{metadata}"
+    loaded = Vec(f, stored, count, f.let(instruction))
+    if dtype.kind == "c":
+        return loaded.shuffle(range(0, count, 2)).text, loaded.shuffle(range(1, count, 2)).text
+    return loaded.ne(0).text if dtype.kind == "b" else loaded.text
+
+
+def store(
+    f: Function, dtype: np.dtype[Any], pointer: str, registers: Registers, lanes: int = 1, metadata: str = ""
+) -> None:
+    x = wrap(f, dtype, registers, lanes)
+    if isinstance(x, Complex):
+        real, imag = (part.splat(2) for part in x) if lanes == 1 else x
+        x = real.shuffle([lane + side * real.lanes for lane in range(lanes) for side in (0, 1)], imag)
+    elif dtype.kind == "b":
+        x = x.to(np.uint8)
+    f.do(f"store {x}, ptr {pointer}, align {x.dtype.itemsize}{metadata}")
