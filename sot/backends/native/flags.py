@@ -69,7 +69,9 @@ def _i32(f: Function, register: str) -> Vec:
 
 def _x86_status(f: Function, slot: str) -> Vec:
     """Leaves MXCSR in the slot. The x87 unit counts too, because libm raises some flags there."""
-    x87 = f.let(f'call i16 asm sideeffect "stmxcsr $1; fnstsw $0", "={{ax}},=*m,~{{memory}}"(ptr elementtype(i32) {slot})')
+    x87 = f.let(
+        f'call i16 asm sideeffect "stmxcsr $1; fnstsw $0", "={{ax}},=*m,~{{memory}}"(ptr elementtype(i32) {slot})'
+    )
     return _i32(f, f.let(f"load i32, ptr {slot}")) | _i32(f, f.let(f"zext i16 {x87} to i32"))
 
 

@@ -61,15 +61,14 @@ def divide(use: Use, dividend: Complex, divisor: Complex) -> list[Element]:
 
 @rule("absolute", "c", 7, applies=has_fma)
 def absolute(use: Use, z: Complex) -> list[Element]:
-    if use.is_operator:
-        name = "hypot" if z.real.width == 64 else "hypotf"
-        if z.real.lanes == 1:
-            return [Vec(z.real.f, z.real.dtype, 1, z.real.f.call(z.real.type, name, [x.argument for x in z]))]
     # NumPy's loop hides the flags that it raises, so whatever could raise one is left to it.
     limits = np.finfo(z.real.dtype)
     tiny, huge = 2.0 ** (limits.minexp // 2 + 2), 2.0 ** (limits.maxexp - 2)
     rare = ~((abs(z.real) < huge) & (abs(z.imag) < huge))
     x, y = (abs(part) for part in _unless(z, rare))
+    if use.is_operator and x.lanes == 1:
+        magnitude = x.f.call(x.type, "hypot" if x.width == 64 else "hypotf", [x.argument, y.argument])
+        return by_numpy(use, [z], rare, [Vec(x.f, x.dtype, 1, magnitude)])
     large, small = where(x > y, x, y), where(x > y, y, x)
     rare |= (large < tiny) & large.ne(0)
     divisor = large.unless(large < tiny, 1)

@@ -1,0 +1,116 @@
+import ctypes
+import os
+import subprocess
+import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from sot.backends.native import engine, flags, threads
+from sot.backends.native.contract import DIVIDE
+from sot.backends.native.ir import Module
+from sot.backends.native.vectors import i64, offset
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="the pool needs POSIX threads")
+
+
+def compile_job(microseconds=0, nested=False):
+    """Each chunk counts its visit and notes its worker. Workers other than the caller divide by zero."""
+    module = Module()
+    module.define("nothing", "internal void @nothing(ptr %c, i64 %k, i64 %w)").do("ret void")
+    f = module.define("task", "internal void @task(ptr %rows, i64 %chunk, i64 %worker)")
+    row = offset("%rows", i64(f, "%chunk") * 16)
+    f.let(f"atomicrmw add ptr {row}, i64 1 monotonic")
+    f.do(f"store i64 %worker, ptr {offset(row, i64(f, 8))}")
+    flags.set_if(i64(f, "%worker").ne(0), DIVIDE)
+    if microseconds:
+        f.call("i32", "usleep", [("i32", str(microseconds))])
+    if nested:
+        threads.parallel(f, "nothing", "null", "4")
+    f.do("ret void")
+    f = module.define("job", "i32 @job(ptr %rows, i64 %chunks)")
+    flags.clear(f)
+    threads.parallel(f, "task", "%rows", "%chunks")
+    f.do(f"ret i32 {flags.read(f)}")
+    library = engine.load(module, ["job"])
+
+    def run(chunks):
+        rows = np.zeros((chunks, 2), np.int64)
+        job = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64)(library.address("job"))
+        raised = job(rows.ctypes.data, chunks)
+        assert (rows[:, 0] == 1).all()
+        workers = set(rows[:, 1].tolist())
+        assert raised == (DIVIDE if workers - {0} else 0)
+        return workers
+
+    return run
+
+
+def run_script(script, **environment):
+    prelude = f"import os, runpy, time\ncompile_job = runpy.run_path({__file__!r})['compile_job']\n"
+    inherited = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
+    subprocess.run(
+        [sys.executable, "-W", "error", "-c", prelude + textwrap.dedent(script)],
+        env=inherited | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"} | environment,
+        check=True,
+        timeout=120,
+    )
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_every_chunk_runs_once_with_many_callers(nested):
+    run = compile_job(nested=nested)
+    with ThreadPoolExecutor(4) as executor:
+        seen = set().union(*executor.map(run, [0, 1, 2, 3, 7, 64, 1001] * 100))
+    assert 0 in seen
+    assert max(seen) < threads.the_pool().get_limit()
+
+
+@posix_only
+def test_workers_share_the_work_sleep_when_idle_and_survive_fork_and_exit():
+    script = """
+        run = compile_job(microseconds=2000)
+        everyone = lambda: any(run(24) == {0, 1, 2} for _ in range(100))
+        assert everyone()
+
+        time.sleep(0.05)
+        before = time.process_time()
+        time.sleep(0.3)
+        assert time.process_time() - before < 0.05
+        assert everyone()
+
+        if (child := os.fork()) == 0:
+            os._exit(0 if everyone() and compile_job(microseconds=1)(4) else 1)
+        assert os.waitpid(child, 0)[1] == 0
+        assert everyone()
+    """
+    run_script(script, SOT_NUM_THREADS="3")
+
+
+@pytest.mark.parametrize(
+    ("environment", "expected"),
+    [
+        ({}, 4),
+        ({"SOT_NUM_THREADS": "7", "OMP_NUM_THREADS": "1"}, 7),
+        ({"OMP_NUM_THREADS": "2,1"}, 2),
+        ({"OMP_NUM_THREADS": "64"}, 4),
+        ({"SOT_NUM_THREADS": "many", "OMP_NUM_THREADS": "3"}, 3),
+        ({"SOT_NUM_THREADS": "0"}, 4),
+    ],
+)
+def test_settings(environment, expected, monkeypatch, caplog):
+    monkeypatch.setattr(threads, "usable_cpus", lambda: 4)
+    for name in ("SOT_NUM_THREADS", "OMP_NUM_THREADS"):
+        monkeypatch.setenv(name, environment.get(name, ""))
+    assert threads.configured_threads() == expected
+    assert ("SOT_NUM_THREADS" in caplog.text) == (environment.get("SOT_NUM_THREADS") in ("many", "0"))
+
+
+@pytest.mark.parametrize(("quota", "expected"), [("max 100000", 6), ("250000 100000", 3), ("900000 100000", 6)])
+def test_affinity_and_container_quota(quota, expected, monkeypatch, tmp_path):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(6)), raising=False)
+    monkeypatch.setattr(threads, "_CPU_QUOTA", tmp_path / "cpu.max")
+    (tmp_path / "cpu.max").write_text(quota)
+    assert threads.usable_cpus() == expected
