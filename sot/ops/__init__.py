@@ -1,6 +1,18 @@
 """NumPy's API, and Python's numbers, in terms of graph primitives."""
 
-from sot.ops import creation, indexing, operators, products, random, reductions, shapes, table  # noqa: F401 - they fill the tables
+from sot.ops import (  # noqa: F401 - they fill the tables
+    creation,
+    differences,
+    formulas,
+    indexing,
+    operators,
+    products,
+    random,
+    rearranging,
+    reductions,
+    shapes,
+    table,
+)
 from sot.ops.builder import Builder
 from sot.ops.dispatch import apply, knows
 from sot.ops.signals import Fork, GraphBreak, NeedsValue, WouldRaise

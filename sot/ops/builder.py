@@ -2,7 +2,8 @@
 
 import math
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -127,6 +128,16 @@ class Builder:
 
     def emit(self, op: Op, inputs: Sequence[Any], kind: Type, **attrs: Any) -> Sym:
         return Sym(self, self.add(op, inputs, [kind], **attrs).output)
+
+    @contextmanager
+    def ignoring(self, *errors: str) -> Iterator[None]:
+        """As `np.errstate` with these errors ignored."""
+        outer = self.errors
+        self.errors = tuple((dict(outer) | dict.fromkeys(errors, "ignore")).items())
+        try:
+            yield
+        finally:
+            self.errors = outer
 
     def side_exit(self) -> Exit:
         if self.commit is None:

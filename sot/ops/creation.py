@@ -27,7 +27,7 @@ from sot.ops.elementwise import (
 from sot.ops.numbers import static, to_index
 from sot.ops.signals import Unsupported
 from sot.ops.sym import Sym, class_of, dtype_of, is_array, shape_of
-from sot.ops.views import Span, is_never_contiguous, range_length, view
+from sot.ops.views import Span, is_contiguous, range_length, view
 
 #: A literal with more run-time elements than this is left to NumPy.
 _MOST_ELEMENTS = 256
@@ -159,14 +159,21 @@ def _from_nested(g: Builder, nested: Any, dtype: Any) -> Sym:
 
 def _has_order(a: Sym, order: Any) -> bool:
     """Whether `a` lies as `order` asks. Where only the run can tell, NumPy must."""
-    if order in ("K", "A", None):
-        return True
-    kind = a.value.array
-    if kind.layout == Layout.dense(kind.shape, memory_order(order, a.ndim)):
-        return True
-    if not is_never_contiguous(a):
-        raise Unsupported
-    return False
+    return order in ("K", None) or is_contiguous(a, memory_order(order, a.ndim))
+
+
+def is_fortran(a: Sym) -> bool:
+    """Whether `a` is contiguous in Fortran's order and not in C's."""
+    if a.ndim < 2 or list(a.value.array.layout.order) == sorted(a.value.array.layout.order):
+        return False
+    return is_contiguous(a, range(a.ndim)[::-1]) and not is_contiguous(a, range(a.ndim))
+
+
+def in_order(g: Builder, x: Any, order: Sequence[int] | None = None) -> Any:
+    """A new array, or a copy of it if its axes do not lie in `order`, or in C order."""
+    if not is_array(x) or x.value.array.layout == Layout.dense(x.value.array.shape, order):
+        return x
+    return copy(g, x, x.dtype, range(x.ndim) if order is None else order)
 
 
 @lowers(np.array)

@@ -175,10 +175,15 @@ def write(g: Builder, target: Sym, source: Any, where: Any = True) -> None:
         if unwrap(source) is not target.value:
             g.add(Op.WRITE, [target, source], [])
         return
+    g.add(Op.WRITE, [target, source, stretch(g, as_mask(g, where), target.shape)], [])
+
+
+def as_mask(g: Builder, where: Any) -> Any:
+    """The argument of a `where` keyword."""
     mask = strong(g, where)
     if mask.dtype != bool:
         raise Unsupported
-    g.add(Op.WRITE, [target, source, stretch(g, mask, target.shape)], [])
+    return mask
 
 
 def _loop_dtypes(ufunc: np.ufunc, operands: Sequence[Any], outs: Sequence[Any], **options: Any) -> list[np.dtype[Any]]:
@@ -208,13 +213,12 @@ def call_ufunc(
     if ufunc.signature or len(args) not in (ufunc.nin, ufunc.nargs) or (out is not None and len(args) > ufunc.nin):
         raise Unsupported
     outs = args[ufunc.nin :] or (out if type(out) is tuple else (out,) if out is not None else (None,) * ufunc.nout)
-    # With `where`, elements that are left out must not warn, and NumPy's own masked loop sees to that.
-    if len(outs) != ufunc.nout or where is not True or isinstance(casting, Sym):
+    if len(outs) != ufunc.nout or isinstance(casting, Sym) or (where is not True and any(x is None for x in outs)):
         raise Unsupported
     options = {"casting": casting}
     if dtype is not None:
         options["signature"] = (None,) * ufunc.nin + (primitive(dtype),) * ufunc.nout
-    return elementwise(g, ufunc, args[: ufunc.nin], outs, **options)
+    return elementwise(g, ufunc, args[: ufunc.nin], outs, where=where, **options)
 
 
 def elementwise(
@@ -223,6 +227,7 @@ def elementwise(
     args: Sequence[Any],
     outs: Sequence[Any] = (),
     scalar_operator: Any = None,
+    where: Any = True,
     **options: Any,
 ) -> Any:
     outs = [x if x is None else writable(x) for x in outs or [None] * ufunc.nout]
@@ -234,6 +239,8 @@ def elementwise(
         pairs = zip(operands, reversed(operands))
         operands = [strong(g, x) if class_of(x) is int and not _fits(x, other) else x for x, other in pairs]
     dtypes = _loop_dtypes(ufunc, operands, outs, **options)
+    if where is not True:
+        operands = _harmless_outside(g, as_mask(g, where), ufunc, operands, dtypes)
     operands, shape = broadcast(g, operands)
     order = elementwise_order(operands, len(shape))
     operands = [cast(g, x, dtype) for x, dtype in zip(operands, dtypes)]
@@ -246,9 +253,18 @@ def elementwise(
     results = [r if x is None else stretch(g, cast(g, r, x.dtype), x.shape) for r, x in zip(results, outs)]
     for result, target in zip(results, outs):
         if target is not None:
-            write(g, target, result)
+            write(g, target, result, where)
     results = [result if target is None else target for result, target in zip(results, outs)]
     return results[0] if ufunc.nout == 1 else tuple(results)
+
+
+def _harmless_outside(g: Builder, mask: Any, ufunc: np.ufunc, operands: list[Any], dtypes: list[Any]) -> list[Any]:
+    """The operands, with a value that gives no warning in the places that `mask` leaves out."""
+    if ufunc.nout > 1 or getattr(np, ufunc.__name__, None) is not ufunc:
+        raise Unsupported
+    operands = [x if is_array(x) else cast(g, x, dtype) for x, dtype in zip(operands, dtypes)]
+    filler = 0 if ufunc is np.arctanh else 1
+    return [where(g, mask, x, x.dtype.type(filler)) for x in operands]
 
 
 def _on_known_scalars(g: Builder, operands: list[Any], kinds: list[Any], attrs: dict[str, Any]) -> list[Any] | None:

@@ -13,6 +13,7 @@ from sot.ops.builder import Builder
 from sot.ops.creation import array, axis_index, new_shape, sizes
 from sot.ops.dispatch import lowers
 from sot.ops.elementwise import FRESH, as_array, copy, operand, same_size
+from sot.ops.numbers import flag, static
 from sot.ops.signals import Unsupported, WouldRaise
 from sot.ops.sym import Sym, is_array, product, shape_of
 
@@ -22,6 +23,17 @@ def axis_indices(g: Builder, axes: Any, rank: int) -> tuple[int, ...]:
     if len(set(result)) < len(result):
         raise Unsupported
     return result
+
+
+@lowers(np.lib.array_utils.normalize_axis_index)
+def normalize_axis_index(g: Builder, axis: Any, ndim: Any, msg_prefix: Any = None) -> int:
+    return axis_index(g, axis, static(g, ndim))
+
+
+@lowers(np.lib.array_utils.normalize_axis_tuple)
+def normalize_axis_tuple(g: Builder, axis: Any, ndim: Any, argname: Any = None, allow_duplicate: Any = False) -> Any:
+    rank, axes = static(g, ndim), list(axis) if type(axis) in (tuple, list, range) else [axis]
+    return tuple(axis_index(g, k, rank) for k in axes) if flag(allow_duplicate) else axis_indices(g, axes, rank)
 
 
 @lowers(np.shape)

@@ -131,6 +131,10 @@ def is_array(x: Any) -> bool:
     return isinstance(x, Sym) and x.is_array
 
 
+def is_sequence(x: Any) -> bool:
+    return type(x) in (tuple, list)
+
+
 def is_python_number(x: Any) -> bool:
     return class_of(x) in (bool, int, float, complex)
 

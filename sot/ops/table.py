@@ -17,12 +17,7 @@ def _named(names: str) -> list[Any]:
 
 
 #: Functions whose Python source is traced, so that what they do fuses.
-TRACED = frozenset(
-    _named(
-        """atleast_1d atleast_2d atleast_3d hstack vstack dstack column_stack flip fliplr flipud diff gradient i0
-        piecewise sinc append roll rollaxis isreal average"""
-    )
-)
+TRACED = frozenset(_named("""piecewise sinc rollaxis isreal average"""))
 
 _FRESH = """sort argsort searchsorted median percentile quantile nansum nanprod nanmean nanvar nanstd nanmax nanmin
     nanargmax nanargmin nanmedian nancumsum tile resize eye identity linspace logspace geomspace tri tril triu

@@ -116,6 +116,11 @@ def view(g: Builder, x: Sym, steps: Sequence[Any]) -> Sym:
     return g.emit(Op.VIEW, [x, *ints], replace(kind, shape=tuple(shape), layout=layout), axes=letters)
 
 
+def along(g: Builder, x: Sym, axis: int, span: Span) -> Sym:
+    """A slice of one axis."""
+    return view(g, x, [span if k == axis else Span(0, 1, size) for k, size in enumerate(x.shape)])
+
+
 def transpose(g: Builder, x: Sym, axes: Sequence[int]) -> Sym:
     kind = x.value.array
     layout = Layout(tuple(axes.index(a) for a in kind.layout.order), kind.layout.packed)
@@ -123,12 +128,34 @@ def transpose(g: Builder, x: Sym, axes: Sequence[int]) -> Sym:
     return g.emit(Op.TRANSPOSE, [x], replace(kind, shape=shape, layout=layout), axes=tuple(axes))
 
 
-def is_never_contiguous(x: Sym) -> bool:
-    """Whether an array is certain not to be contiguous in an order other than that which its layout promises."""
+def is_contiguous(x: Sym, order: Sequence[int]) -> bool:
+    """Whether an array fills a block of memory with its axes in `order`. Where only the run can tell, NumPy must."""
     g, kind = x.g, x.value.array
+    wanted = Layout.dense(kind.shape, order)
+    if kind.layout == wanted:
+        return True
     # The guard of an input is exact. An axis with one element would be contiguous with any stride.
-    exact = kind.is_dense or x.value in g.examples.inputs
-    return exact and all(is_one(size) or (g.hint(size) is not None and size > 1) for size in x.shape)
+    exact = kind.layout.order != wanted.order or x.value in g.examples.inputs or _has_gaps(x)
+    if exact and all(is_one(n) or (n > 1) is True or (g.hint(n) is not None and n > 1) for n in x.shape):
+        return False
+    raise Unsupported
+
+
+def _has_gaps(x: Sym) -> bool:
+    """Whether `x` is a slice of a dense array that is certain to skip or reverse elements."""
+    node = x.value.node
+    if node is None or node.op is not Op.VIEW or not node.inputs[0].array.is_dense:
+        return False
+    ints, sizes = iter(node.inputs[1:]), iter(Sym(x.g, node.inputs[0]).shape)
+    for letter in node.attrs["axes"].replace("n", ""):
+        size = next(sizes)
+        if letter == "s":
+            _, step, length = (x.g.wrap(next(ints)) for _ in range(3))
+            if type(step) is not int or (step == 1 and (length < size) is not True):
+                return False
+        elif letter == "i" and next(ints) is not None and (size > 1) is not True:
+            return False
+    return True
 
 
 def reshape(g: Builder, x: Sym, shape: Sequence[Any]) -> Sym:
@@ -141,7 +168,7 @@ def reshape(g: Builder, x: Sym, shape: Sequence[Any]) -> Sym:
         layout = Layout(tuple(new[old.index(a)] for a in kind.layout.order), kind.layout.packed)
     elif not kind.writable:
         raise Unsupported
-    elif kind.is_dense and len(new) == 1 and is_never_contiguous(x):
+    elif kind.is_dense and len(new) == 1 and not is_contiguous(x, range(x.ndim)):
         layout = Layout.dense(sizes)
     elif len(new) == 1 or list(kind.layout.order) == old:
         layout = Layout(tuple(new), 0)

@@ -1,22 +1,29 @@
-"""`np.errstate` blocks. Nodes carry the settings of those that are open."""
+"""`np.errstate` blocks and `np.seterr`. Nodes carry the settings that the trace has made."""
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sot.graph.guards import Test, fixed
 from sot.ops import GraphBreak
-from sot.variables.base import Handle, Var
+from sot.variables.base import Handle, Raised, Var
 from sot.variables.calls import traces
 from sot.variables.constants import NONE
 from sot.variables.sequences import TupleVar
+from sot.variables.tracer import Lesson
+from sot.variables import array_state  # noqa: F401
 
 if TYPE_CHECKING:
     from sot.variables.rebuild import Make, Rebuilder
     from sot.variables.tracer import Tracer
 
 _KINDS = ("divide", "over", "under", "invalid")
+_ACTIONS = (None, "ignore", "warn", "raise")
+_DEPENDS_ON_DATA = "the floating-point error state depends on a branch"
 
 
 class ErrstateVar(Handle):
@@ -33,38 +40,76 @@ class ErrstateVar(Handle):
         return out.once(lambda run: np.errstate(**settings))
 
 
-class OpenBlocks(Handle):
-    """Its contents are the blocks that are open, outermost first. An exit enters them for real."""
+class Changed(Var):
+    """What calls of `np.seterr` have changed since the innermost open block began."""
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        super().__init__()
+        self.settings = settings
+
+    def kind(self) -> Hashable:
+        return Changed, frozenset(self.settings.items())
+
+    def recipe(self, out: Rebuilder) -> Make:
+        return out.constant(self.settings)
+
+
+def _replay(*layers: Any) -> None:
+    for layer in layers:
+        if isinstance(layer, dict):
+            np.seterr(**layer)
+        else:
+            layer.__enter__()
+
+
+class Layers(Handle):
+    """Its contents are the open blocks and the changes, outermost first. An exit makes them real."""
 
     def is_due(self, tr: Tracer, contents: Var) -> bool:
         return bool(contents.parts())
 
     def recipe(self, out: Rebuilder) -> Make:
-        return out.applied(lambda *blocks: [block.__enter__() for block in blocks], out.heap[self].parts())
+        return out.applied(_replay, out.heap[self].parts())
 
 
 def start(tr: Tracer) -> None:
-    tr.singletons[OpenBlocks] = blocks = OpenBlocks()
-    tr.write(blocks, TupleVar(()))
+    tr.singletons[Layers] = Layers()
+    _set(tr, [])
 
 
-def _open(tr: Tracer) -> list[Any]:
-    return list(tr.read(tr.singletons[OpenBlocks]).parts())
+def _set(tr: Tracer, layers: list[Any]) -> None:
+    tr.write(tr.singletons[Layers], TupleVar(layers))
+
+
+def _layers(tr: Tracer) -> list[Any]:
+    contents = tr.read(tr.singletons[Layers])
+    if not isinstance(contents, TupleVar) or not all(isinstance(x, ErrstateVar | Changed) for x in contents.items):
+        # Paths with different settings have merged, and a node can carry only one.
+        if (Lesson.INTERPRET, Layers) not in tr.lessons:
+            tr.learn(Lesson.INTERPRET, Layers)
+        raise GraphBreak(_DEPENDS_ON_DATA)
+    return list(contents.items)
+
+
+def _combined(layers: list[Any]) -> dict[str, str]:
+    return {kind: action for layer in layers for kind, action in layer.settings.items()}
 
 
 def settings(tr: Tracer) -> tuple[tuple[str, str], ...]:
-    blocks = _open(tr)
-    return tuple({k: action for block in blocks for k, action in block.settings.items()}.items()) if blocks else ()
+    layers = _layers(tr)
+    return tuple(_combined(layers).items()) if layers else ()
+
+
+def _actions(tr: Tracer, given: dict[str, Var]) -> dict[str, str]:
+    actions = {kind: action.constant(tr) for kind, action in given.items()}
+    if not set(actions) <= {"all", *_KINDS} or not all(a in _ACTIONS for a in actions.values()):
+        raise GraphBreak("the error state is given a callback, or an action other than ignore, warn and raise")
+    return {kind: action for kind in _KINDS if (action := actions.get(kind) or actions.get("all"))}
 
 
 @traces(np.errstate)
 def make_errstate(tr: Tracer, **given: Var) -> Var:
-    actions = {kind: action.constant(tr) for kind, action in given.items()}
-    if not set(actions) <= {"all", *_KINDS} or not all(
-        a in (None, "ignore", "warn", "raise") for a in actions.values()
-    ):
-        raise GraphBreak("np.errstate is given a callback, or an action other than ignore, warn and raise")
-    made = ErrstateVar({kind: action for kind in _KINDS if (action := actions.get(kind) or actions.get("all"))})
+    made = ErrstateVar(_actions(tr, given))
     tr.write(made, TupleVar(()))
     return made
 
@@ -74,13 +119,51 @@ def enter(tr: Tracer, block: Var, /) -> Var:
     if not isinstance(block, ErrstateVar) or tr.read(block).resolve(tr).parts():
         raise GraphBreak("this np.errstate was made elsewhere, or has been entered before")
     tr.write(block, TupleVar([NONE]))
-    tr.write(tr.singletons[OpenBlocks], TupleVar([*_open(tr), block]))
+    _set(tr, [*_layers(tr), block])
     return NONE
+
+
+def _below_changes(tr: Tracer) -> list[Any]:
+    layers = _layers(tr)
+    return layers[:-1] if layers and isinstance(layers[-1], Changed) else layers
 
 
 @traces(np.errstate.__exit__)
 def leave(tr: Tracer, block: Var, /, *error: Var) -> Var:
-    if _open(tr)[-1:] != [block]:
+    layers = _below_changes(tr)
+    if layers[-1:] != [block]:
         raise GraphBreak("this np.errstate block began before a break", hint="remove the break inside the block")
-    tr.write(tr.singletons[OpenBlocks], TupleVar(_open(tr)[:-1]))
+    _set(tr, layers[:-1])
     return NONE
+
+
+@cache
+def _gives(*actions: str) -> Any:
+    def has_the_same_actions(geterr: Any) -> bool:
+        return tuple(geterr().values()) == actions
+
+    return has_the_same_actions
+
+
+def _at_entry(tr: Tracer) -> dict[str, Any]:
+    state: dict[str, Any] = dict(np.geterr())
+    tr.guard(fixed(np.geterr, "np.geterr"), Test.SATISFIES, _gives(*state.values()))
+    return state
+
+
+@traces(np.geterr)
+def geterr(tr: Tracer) -> Var:
+    return tr.lift(_at_entry(tr) | _combined(_layers(tr)))
+
+
+@traces(np.seterr)
+def seterr(tr: Tracer, *args: Var, **given: Var) -> Var:
+    if (Lesson.INTERPRET, Layers) in tr.lessons:
+        raise GraphBreak(_DEPENDS_ON_DATA, hint="use a `with np.errstate(...)` block")
+    named = dict(zip(("all", *_KINDS), args))
+    if len({*named, *given}) < len(args) + len(given):
+        raise Raised(TypeError)
+    old, below = _at_entry(tr) | _combined(_layers(tr)), _below_changes(tr)
+    changes = (old | _actions(tr, named | given)).items() - (_at_entry(tr) | _combined(below)).items()
+    _set(tr, [*below, Changed(dict(sorted(changes)))] if changes else below)
+    return tr.lift(old)
