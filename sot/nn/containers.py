@@ -18,7 +18,7 @@ class LayerList(Layer):
     """A list of layers, whose parameters are named by position: `0.weight`."""
 
     def __init__(self, layers: Iterable[Any] = ()) -> None:
-        self._layers = [_checked(layer) for layer in layers]
+        self._layers: list[Any] = [_checked(layer) for layer in layers]
 
     def _members(self) -> Iterable[tuple[Any, Any]]:
         return [*enumerate(self._layers), *[item for item in vars(self).items() if item[0] != "_layers"]]
