@@ -1,0 +1,11 @@
+"""Reverse-mode differentiation, from graph nodes to graph nodes.
+
+The nodes of the function run forward as they were traced, and save on tapes what the reverse sweep cannot compute
+again. `region` indexes them, `ownership` shows that each buffer can be treated on its own, `activity` finds what
+the gradient flows through, and `sweep` walks backwards and applies the `rules`.
+"""
+
+from sot.autodiff.region import NotDifferentiable
+from sot.autodiff.transform import differentiate
+
+__all__ = ["NotDifferentiable", "differentiate"]

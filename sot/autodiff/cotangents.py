@@ -1,0 +1,196 @@
+"""The cotangents of one block's values.
+
+A root's cotangent is an expression for as long as whole arrays are added to it, so that it fuses. It becomes a
+*shadow*, a buffer in the root's layout that takes the root's views, once a part or a loop must be added.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from sot.autodiff.replay import Replay
+from sot.autodiff.tape import keep
+from sot.graph import INT, ArrayType, Node, ObjectType, Op, Operand, Value, type_of
+from sot.graph.layout import is_one
+from sot.graph.nodes import CALLS, VIEWS
+from sot.ops import Sym
+from sot.ops.sym import dtype_of, is_array, shape_of
+
+
+def dtype_for(value: Value) -> np.dtype[Any]:
+    """The dtype of a value's cotangent, which for a Python number is a NumPy scalar."""
+    kind: Any = value.type
+    return np.dtype(getattr(kind, "cls", None) or kind.dtype)
+
+
+def sizes_of(operand: Operand) -> tuple[Operand, ...]:
+    kind = type_of(operand)
+    return kind.shape if isinstance(kind, ArrayType) else ()
+
+
+def blank_list(length: int) -> list[Any]:
+    """The shadow of a list, which has None for each item that has no cotangent yet."""
+    return [None] * length
+
+
+def covers_all(view: Node) -> bool:
+    """Whether a view has each element of its input once."""
+    if view.op is not Op.VIEW:
+        return view.op in (Op.TRANSPOSE, Op.RESHAPE)
+    letters = view.attrs["axes"].replace("n", "")
+    return all(letter == ":" or (letter == "i" and is_one(n)) for letter, n in zip(letters, sizes_of(view.inputs[0])))
+
+
+class Cotangents:
+    """Those of arrays are kept in the root's home. Those of scalars are summed where they arise, and handed outwards."""
+
+    def __init__(self, replay: Replay, parent: Cotangents | None) -> None:
+        self.replay, self.parent = replay, parent
+        self.g, self.region, self.activity = replay.g, replay.region, replay.plan.activity
+        #: Each broadcasts to the shape of its value.
+        self.sums: dict[Value, Any] = {}
+        self.shadows: dict[Value, Sym] = {}
+
+    def _home_of(self, root: Value) -> Cotangents:
+        home, cotangents = self.region.home(root), self
+        while cotangents.replay.block is not home:
+            assert cotangents.parent
+            cotangents = cotangents.parent
+        return cotangents
+
+    def shape(self, operand: Operand) -> list[Any]:
+        return [self.replay.value(size) for size in sizes_of(operand)]
+
+    def is_local(self, root: Value) -> bool:
+        return self.region.home(root) is self.replay.block
+
+    def is_zero(self, value: Value) -> bool:
+        root = self.region.root(value)
+        return value not in self.activity or (self.is_local(root) and root not in self.sums and root not in self.shadows)
+
+    def take(self, root: Value) -> Any:
+        """Removes the cotangent of a root of this block. None stands for zero."""
+        return self.shadows.pop(root) if root in self.shadows else self.sums.pop(root, None)
+
+    # Adding.
+
+    def add(self, operand: Operand, cotangent: Any) -> None:
+        """Adds something that broadcasts to the operand's shape."""
+        if operand not in self.activity:
+            return
+        g, value = self.g, self.region.same(operand)
+        cotangent = g.converted(cotangent, dtype_for(value))
+        view = self.region.views.get(value)
+        if view and view.op is Op.BROADCAST:
+            self.add_summed(view.inputs[0], cotangent, sizes_of(value))
+        elif view and covers_all(view):
+            self.add(view.inputs[0], self.turned_back(view, cotangent))
+        elif not isinstance(value.type, ArrayType) or (not view and self.is_local(value) and value not in self.shadows):
+            cotangent = cotangent if isinstance(value.type, ArrayType) else g.scalar(cotangent)
+            self.sums[value] = self.sums[value] + cotangent if value in self.sums else cotangent
+        else:
+            with self.adding_to(value) as shadow:
+                g.add(Op.WRITE, [shadow, shadow + cotangent], [])
+
+    def add_summed(self, operand: Operand, cotangent: Any, sizes: Sequence[Operand]) -> None:
+        """Adds the cotangent of the operand as it was broadcast to these sizes of the forward code."""
+        if operand not in self.activity:
+            return
+        own = sizes_of(operand)
+        spare = len(sizes) - len(own)
+        axes = tuple(a for a, size in enumerate(sizes) if not is_one(size) and (a < spare or is_one(own[a - spare])))
+        if axes:
+            given = (1,) * (len(sizes) - len(shape_of(cotangent))) + shape_of(cotangent)
+            shape = [self.replay.value(sizes[a]) if a in axes and is_one(n) else n for a, n in enumerate(given)]
+            whole = len(axes) == sum(not is_one(n) for n in sizes)
+            cotangent = self.g.spread(cotangent, shape)
+            cotangent = np.sum(cotangent) if whole else np.sum(cotangent, axis=axes, keepdims=True)
+        if (extra := len(shape_of(cotangent)) - len(own)) > 0:
+            cotangent = cotangent[(0,) * extra]
+        self.add(operand, cotangent)
+
+    def turned_back(self, view: Node, cotangent: Any) -> Any:
+        """The cotangent of the input of a view that covers all of it."""
+        if not shape_of(cotangent):
+            return cotangent
+        if view.op is Op.RESHAPE:
+            return self.g.reshaped(self.g.spread(cotangent, self.shape(view.output)), self.shape(view.inputs[0]))
+        cotangent = self.g.ranked(cotangent, view.output.array.ndim)
+        if view.op is Op.TRANSPOSE:
+            return np.transpose(cotangent, np.argsort(view.attrs["axes"]).tolist())
+        key = tuple({":": slice(None), "n": 0, "i": None}[letter] for letter in view.attrs["axes"])
+        return cotangent[key] if set(view.attrs["axes"]) != {":"} else cotangent
+
+    def adopt(self, operand: Operand, buffer: Any) -> None:
+        """Like `add`, for an array that nothing else refers to, and so can be the shadow."""
+        value = self.region.same(operand)
+        vacant = is_array(buffer) and value in self.activity and self.region.root(value) is value and self.is_zero(value)
+        if vacant and buffer.value.array.layout == self.g.dense(value.type, lambda size: size).layout:  # type: ignore[union-attr]
+            self.shadows[value] = buffer
+        else:
+            self.add(value, buffer)
+
+    # Shadows.
+
+    def shadow(self, operand: Value) -> Sym:
+        """The part of the root's shadow that stands for an array that is no broadcast, or the shadow of a list."""
+        g, value = self.g, self.region.same(operand)
+        if view := self.region.views.get(value):
+            return g.view_like(view, self.shadow(view.inputs[0]), self.replay.value)
+        home = self._home_of(value)
+        if value not in home.shadows:
+            with g.at(home.replay.cursor):
+                home.shadows[value] = home._new_shadow(value)
+        return home.shadows[value]
+
+    def _new_shadow(self, root: Value) -> Sym:
+        g, replay = self.g, self.replay
+        if isinstance(root.type, ArrayType):
+            return g.filled(g.dense(root.type, replay.value), self.sums.pop(root, root.type.dtype.type(0)))
+        length = keep(replay, self.region.settled(root), lambda: g.invoke(len, g.wrap(root), gives=INT))
+        return g.invoke(blank_list, length, gives=ObjectType(list))  # type: ignore[no-any-return]
+
+    @contextmanager
+    def adding_to(self, value: Value) -> Iterator[Sym]:
+        """An array in the value's shape. What is added to its elements is added to the value's cotangent."""
+        base = value = self.region.same(value)
+        while (view := self.region.views.get(base)) and view.op is not Op.BROADCAST:
+            base = self.region.same(view.inputs[0])
+        if view is None:
+            yield self.shadow(value)
+            return
+        spare = self.g.filled(self.g.dense(base.type, self.replay.value), dtype_for(base).type(0))
+        yield self._view_of(value, base, spare)
+        self.add(base, spare)
+
+    def _view_of(self, value: Value, base: Value, array: Sym) -> Sym:
+        if value is base:
+            return array
+        view = self.region.views[value]
+        return self.g.view_like(view, self._view_of(self.region.same(view.inputs[0]), base, array), self.replay.value)
+
+    def finish(self, roots: Sequence[Value]) -> list[Any]:
+        """The cotangents of the block's last roots: scalars, and dense arrays that share no memory."""
+        g, made = self.g, set(self.replay.cursor.block.nodes)
+        results: list[Any] = []
+        for root in roots:
+            owned, cotangent = root in self.shadows, self.take(root)
+            cotangent = dtype_for(root).type(0) if cotangent is None else cotangent
+            if isinstance(root.type, ArrayType) and not owned:
+                node = cotangent.value.node if is_array(cotangent) else None
+                fresh = node in made and node.op not in VIEWS | CALLS and not node.blocks  # type: ignore[union-attr]
+                if fresh and _is_like(cotangent.value.array, g.dense(root.type, lambda size: size)):  # type: ignore[arg-type]
+                    made.remove(node)  # type: ignore[arg-type]
+                else:
+                    cotangent = g.filled(g.dense(root.type, self.replay.value), cotangent)
+            assert dtype_of(cotangent) == dtype_for(root)
+            results.append(cotangent)
+        return results
+
+
+def _is_like(a: ArrayType, b: ArrayType) -> bool:
+    return a.layout == b.layout and [*map(is_one, a.shape)] == [*map(is_one, b.shape)]

@@ -1,0 +1,100 @@
+"""The table of rules, and what a rule works with.
+
+For a complex value, the cotangent's real and imaginary parts are the derivatives by the value's.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from sot.autodiff.cotangents import Cotangents, sizes_of
+from sot.autodiff.emitter import pick
+from sot.autodiff.region import NotDifferentiable
+from sot.graph import Node, Op, Operand
+from sot.graph.effects import written
+from sot.ops import Fork, NeedsValue, Sym
+from sot.ops.elementwise import strong
+from sot.ops.signals import Unsupported, WouldRaise
+from sot.ops.sym import dtype_of, is_python_number
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Step:
+    """The reversal of one node. Operands are the forward code's; all else belongs to the reverse code."""
+
+    def __init__(self, cotangents: Cotangents, node: Node) -> None:
+        self.cotangents, self.node, self.g = cotangents, node, cotangents.g
+        self.shape = cotangents.shape
+
+    def wants(self, operand: Operand) -> bool:
+        return operand in self.cotangents.activity
+
+    def raw(self, operand: Operand) -> Any:
+        """An input or an output, as the node saw or made it. Asking may cost a tape, so rules ask only if they must."""
+        return self.cotangents.replay.read(operand, self.node)
+
+    def primal(self, operand: Operand) -> Any:
+        """Like `raw`, with a NumPy scalar for a Python number."""
+        x = self.raw(operand)
+        return strong(self.g, x) if is_python_number(x) else x
+
+    def spread(self, cotangent: Any, operand: Operand) -> Any:
+        """The cotangent of an operand, in its full shape."""
+        return self.g.spread(cotangent, self.shape(operand)) if sizes_of(operand) else self.g.scalar(cotangent)
+
+    def add(self, operand: Operand, cotangent: Any, over: Operand = None) -> None:
+        """Adds to an input's cotangent. `over` is the value to whose shape the input was broadcast, if it was."""
+        self.cotangents.add_summed(operand, cotangent, sizes_of(operand if over is None else over))
+
+    def unless_unused(self, cotangent: Any, product: Any) -> Any:
+        """A product with the cotangent, in which elements that the result does not use give 0, and never NaN."""
+        if not any(map(self.cotangents.activity.is_selected_from, self.node.outputs)):
+            return product
+        if not isinstance(cotangent, Sym) and cotangent != 0:
+            return product
+        return pick((cotangent == 0) & (product != product), 0, product)
+
+    def missing(self, what: str) -> NotDifferentiable:
+        hint = "write it with functions that have a rule, or keep what is differentiated out of its arguments"
+        return NotDifferentiable(f"there is no gradient rule for {what}", hint, self.node.location)
+
+
+def conjugate(x: Any) -> Any:
+    return np.conjugate(x) if dtype_of(x).kind == "c" else x
+
+
+#: A rule takes the step and the cotangent of each output, which is None for zero if there are several.
+GRADIENTS: dict[Op, Callable[..., None]] = {}
+WITHOUT_RULE: dict[Op, str] = {
+    **dict.fromkeys((Op.DIM, Op.INDEX, Op.IOTA, Op.ARGREDUCE, Op.COUNT), "it gives integers"),
+    **dict.fromkeys((Op.CHECK, Op.EXIT), "it gives nothing"),
+    **dict.fromkeys((Op.EMPTY, Op.LITERAL), "it has no inputs"),
+    **dict.fromkeys((Op.VIEW, Op.TRANSPOSE, Op.BROADCAST), "its cotangent is the same view of its input's"),
+    **dict.fromkeys((Op.COND, Op.LOOP), "the sweep reverses its blocks"),
+    Op.KERNEL: "only a backend makes one",
+}
+
+
+def gradient_of(*ops: Op) -> Callable[[F], F]:
+    def register(rule: F) -> F:
+        assert GRADIENTS.keys().isdisjoint(ops)
+        GRADIENTS.update(dict.fromkeys(ops, rule))
+        return rule
+
+    return register
+
+
+def apply_rule(cotangents: Cotangents, node: Node) -> None:
+    taken = [cotangents.take(value) for value in node.outputs]
+    if all(x is None for x in taken) and all(map(cotangents.is_zero, written(node))):
+        return
+    step = Step(cotangents, node)
+    if any(map(step.wants, node.inputs)):
+        try:
+            GRADIENTS[node.op](step, *taken)
+        except (Fork, NeedsValue, Unsupported, WouldRaise):
+            raise step.missing("this operation with these arguments") from None

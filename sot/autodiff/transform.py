@@ -1,0 +1,124 @@
+"""Differentiates the nodes that a builder has just added."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from sot.autodiff.activity import Activity
+from sot.autodiff.emitter import Cursor, Emitter, axis_order
+from sot.autodiff.ownership import Ownership
+from sot.autodiff.region import Merge, Region
+from sot.autodiff.replay import Plan, Replay
+from sot.autodiff.sweep import Sweep
+from sot.graph import INT, UNDEF, ArrayType, Exit, Node, NumberType, Op, Operand, ScalarType, Value
+from sot.ops import Builder
+from sot.ops.builder import array_type
+from sot.ops.examples import silence
+from sot.ops.numbers import item
+from sot.ops.sym import unwrap
+
+
+def differentiate(
+    g: Builder,
+    start: int,
+    leaves: Sequence[Value],
+    result: Operand,
+    abort: Exit,
+    keep_apart: Callable[[Value, Value, Node], None],
+) -> list[Operand]:
+    """Appends the gradient of a real scalar, and returns one new value for each leaf, of the leaf's type.
+
+    The nodes from `start` on in the current block compute `result` from the leaves, which are defined before them.
+    Nodes that are added among these take `abort` if they fail. `keep_apart` must make sure that two arrays from
+    outside share no memory, as the given write needs.
+    """
+    forward, exit = g.block.nodes[start:], g.side_exit()
+    trips = _count_trips(forward)
+    _define_undefined(Region(forward), abort)
+    region = Region(forward)
+    plan = Plan(region, Ownership(region), Activity(region, leaves, result), abort, trips)
+    while True:
+        undo_from, examples = dict(plan.undo_from), len(g.examples.pending)
+        plan.additions.clear()
+        emitter = Emitter(g, Cursor(exit))
+        sweep = Sweep(Replay(plan, emitter, region.top, emitter.cursor, None))
+        with silence():
+            sweep.cotangents.add(result, np.float64(1))
+            sweep.run()
+            gradients = sweep.cotangents.finish(leaves)
+        if plan.undo_from == undo_from:
+            break
+        del g.examples.pending[examples:]
+    results = [unwrap(_like(emitter, gradient, leaf)) for gradient, leaf in zip(gradients, leaves)]
+    for block, additions in plan.additions.items():
+        added = [additions[k].block.nodes if k in additions else [] for k in range(len(block.nodes) + 2)]
+        block.nodes = [node for k, nodes in enumerate(added) for node in (*nodes, *block.nodes[k : k + 1])]
+    g.block.nodes[start:], g.size = region.top.nodes + emitter.block.nodes, emitter.size
+    for pair, write in plan.ownership.apart.items():
+        keep_apart(*sorted(pair, key=lambda value: value.id), write)  # type: ignore[call-arg]
+    if any(node.attrs.get("effect") for node in emitter.block.walk()):
+        g.effects.append(-1)
+        g.commit, g.commits_ended = None, g.commits_ended + 1
+    return results
+
+
+def _like(g: Emitter, gradient: Any, leaf: Value) -> Any:
+    return item(g, gradient) if isinstance(leaf.type, NumberType) else gradient
+
+
+def _count_trips(nodes: list[Node]) -> dict[Node, Operand]:
+    """Gives each loop that may stop early a further output, which says how often it ran."""
+    trips: dict[Node, Operand] = {}
+    for node in Region(nodes).nodes:
+        if node.op is not Op.LOOP:
+            continue
+        (body,) = node.blocks
+        trips[node] = node.inputs[0]
+        if not body.exits and body.results[0] is not True:
+            done = Node(Op.PYTHON, [body.params[0], 1], [Value(INT)], {"fn": operator.add}, [], body.header, node.location)
+            first = next((k for k, each in enumerate(body.nodes) if each.op is not Op.DIM), len(body.nodes))
+            body.nodes.insert(first, done)
+            trips[node] = total = Value(INT)
+            total.node = node
+            node.inputs, node.outputs = [*node.inputs, 0], [*node.outputs, total]
+            body.params, body.results = [*body.params, Value(INT)], [*body.results, done.output]
+    return trips
+
+
+def _define_undefined(region: Region, abort: Exit) -> None:
+    """A tape copies a merged value on every path, so each path must give it one."""
+    for value, merge in region.merges.items():
+        for operands, k in merge.places:
+            if operands[k] is UNDEF:
+                same = region.same(value)
+                operands[k] = same if same is not value else _stand_in(region, value, merge, operands, abort)
+
+
+def _stand_in(region: Region, value: Value, merge: Merge, operands: list[Operand], abort: Exit) -> Operand:
+    kind, block = value.type, region.block_of[merge.node]
+    if isinstance(kind, NumberType | ScalarType):
+        return kind.cls(1) if isinstance(kind, NumberType) else kind.dtype.type(1)
+    if not isinstance(kind, ArrayType):
+        return UNDEF
+
+    def is_known(size: Operand) -> bool:
+        maker = region.makers.get(size)
+        return region.is_visible(size, block) and (not maker or region.start[maker] < region.start[merge.node])
+
+    shape = [size if is_known(size) else 0 for size in kind.shape]
+    repeated = kind.layout.repeated(kind.shape)
+    dense = array_type(kind.dtype, [1 if a in repeated else n for a, n in enumerate(shape)], axis_order(kind))
+    made = [Node(Op.EMPTY, [], [Value(dense)], {}, [], abort, merge.node.location)]
+    if repeated:
+        spread = Value(ArrayType(kind.dtype, tuple(shape), dense.layout, writable=False))
+        made.append(Node(Op.BROADCAST, [made[0].output], [spread], location=merge.node.location))
+    if arm := next((arm for arm in merge.node.blocks if arm.results is operands), None):
+        arm.nodes += made
+    else:
+        index = block.nodes.index(merge.node)
+        block.nodes[index:index] = made
+    return made[-1].output

@@ -1,0 +1,284 @@
+"""Traces a gradient: marks the arguments, inlines the function, and differentiates the nodes that it added.
+
+The function runs inside `differentiated`, with its usual exits. After one, CPython finishes the function, so its
+exceptions and its writes are those of one plain call, and if it returns, `conclude` raises.
+"""
+
+from __future__ import annotations
+
+import operator
+import types
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from sot.autodiff import NotDifferentiable, differentiate
+from sot.graph import FLOAT, Exit, Location, Node, Op, Value, type_of
+from sot.graph.guards import Item, Test
+from sot.graph.nodes import VIEWS
+from sot.nn import Layer
+from sot.ops import Sym
+from sot.ops.calls import Behaviour, call
+from sot.ops.elementwise import cast
+from sot.ops.sym import dtype_of, is_array, shape_of
+from sot.variables.base import Handle, Invoke, Var
+from sot.variables.calls import traces
+from sot.variables.constants import ConstVar
+from sot.variables.dicts import DictVar, new_dict
+from sot.variables.functions import FunctionVar, MethodVar, OutsideFunction
+from sot.variables.graph_values import GraphVar, RuntimeVar, graph_var
+from sot.variables.sequences import ListVar, TupleVar, new_list
+
+if TYPE_CHECKING:
+    from sot.variables.rebuild import Make, Rebuilder
+    from sot.variables.tracer import Tracer
+
+#: Builds the gradient of one argument from the gradients of the leaves.
+Assemble = Callable[[dict[Value, Var]], Var]
+
+
+def differentiated(job: Any, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    value = function(*args, **kwargs)
+    return conclude(job, (value,), as_double(job, value))
+
+
+def as_double(job: Callable[[], NoReturn], value: Any) -> Any:
+    """Gives the result one type on every path, so that these merge before it is differentiated."""
+    job()
+
+
+def conclude(job: Callable[[], NoReturn], boxed: tuple[Any], double: Any) -> Any:
+    """The value is in a tuple, since to look at its type would part the paths again."""
+    job()
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the decorator was given, and how a failure at run time is reported."""
+
+    argnums: int | tuple[int, ...]
+    with_value: bool
+    #: Raises, for the function that is defined at this place.
+    fail: Callable[[Location], NoReturn]
+    #: An exit that does nothing but make this call.
+    exit_to: Callable[[Callable[[], NoReturn]], Exit]
+
+
+def definition_of(function: Any) -> Location | None:
+    """Where a callable's Python code begins, looking through wrappers."""
+    for _ in range(16):
+        if type(function) is types.FunctionType and "__wrapped__" not in vars(function):
+            code = function.__code__
+            return Location(code.co_filename, code.co_firstlineno, code.co_name)
+        inner = (getattr(function, name, None) for name in ("__wrapped__", "__func__", "func", "forward"))
+        function = next(filter(callable, inner), type(function).__call__)
+    return None
+
+
+class Job(Var):
+    """One differentiation that is being traced."""
+
+    cls = types.FunctionType
+
+    def __init__(self, tr: Tracer, request: Request, function: Var) -> None:
+        super().__init__()
+        self.tr, self.request = tr, request
+        function = function.items[0].resolve(tr) if isinstance(function, MethodVar) else function
+        if isinstance(function, FunctionVar) and not isinstance(function, OutsideFunction):
+            found: Location | None = Location(function.code.co_filename, function.code.co_firstlineno, "")
+        else:
+            found = definition_of(getattr(function, "real", None))
+        self.location = found or tr.g.location or Location("<unknown>", 0, "")
+        self.leaves: dict[Value, None] = {}
+        self.assemblers: list[Assemble] = []
+        #: The caller's tracker for each that stands in for it, and the first contents of those that are containers.
+        self.originals: dict[Var | Value, Var] = {}
+        self.contents: dict[Handle, Var] = {}
+        self.start = 0
+
+    def recipe(self, out: Rebuilder) -> Make:
+        return out.constant(self.failure())
+
+    def failure(self) -> Callable[[], NoReturn]:
+        fail, location = self.request.fail, self.location
+        return lambda: fail(location)
+
+    def error(self, reason: str, hint: str) -> NotDifferentiable:
+        return NotDifferentiable(reason, hint, self.location)
+
+    # Arguments.
+
+    def begin(self, args: Sequence[Var]) -> list[Var]:
+        argnums, marked = self.request.argnums, list(args)
+        assemblers: dict[int, Assemble] = {}
+        for k in argnums if isinstance(argnums, tuple) else (argnums,):
+            if not -len(args) <= k < len(args):
+                reason = f"argnums asks for argument {k}, but the call has {len(args)} positional arguments"
+                raise self.error(reason, "pass that argument by position")
+            if (k := k % len(args)) not in assemblers:
+                marked[k], assemblers[k] = self._mark(args[k], f"argument {k}", ())
+            self.assemblers.append(assemblers[k])
+        self.start = len(self.tr.g.block.nodes)
+        return marked
+
+    def _mark(self, var: Var, name: str, within: tuple[Var, ...]) -> tuple[Var, Assemble]:
+        """What the function gets for an argument. Each leaf is a new value, and so differs from any other use of it."""
+        tr, var = self.tr, var.resolve(self.tr)
+        if var in within:
+            raise self.error(f"{name} contains itself", "pass a tree of arrays")
+        if var.cls is type(None):
+            return var, lambda gradients: var
+        if issubclass(var.cls, Layer):
+            return var, self._mark_layer(var, name)
+        if not isinstance(var, DictVar | TupleVar) and var.cls is not list:
+            leaf = self._new_leaf(self._floats(var, name))
+            self.leaves[leaf], self.originals[leaf] = None, var
+            return graph_var(leaf), operator.itemgetter(leaf)
+        items = var.read(tr) if isinstance(var, DictVar) else dict(enumerate(self._items(var)))
+        marked = {key: self._mark(item, f"{name}[{key!r}]", (*within, var)) for key, item in items.items()}
+        twin = _container_like(tr, var, {key: pair[0] for key, pair in marked.items()})
+        self.originals[twin] = var
+        if isinstance(twin, Handle):
+            self.contents[twin] = tr.read(twin)
+        return twin, lambda found: _container_like(tr, var, {key: pair[1](found) for key, pair in marked.items()})
+
+    def _items(self, var: Var) -> Sequence[Var]:
+        tr = self.tr
+        if not isinstance(var, RuntimeVar):
+            return var.read(tr) if isinstance(var, ListVar) else var.parts()
+        if var.source is None or var in tr.changed:
+            raise self.error("the length of this list is not known until the graph runs", "pass an array")
+        real = tr.g.examples.inputs[var.operand]
+        tr.guard(var.source, Test.LENGTH, len(real))
+        return [tr.lazy(item, Item(var.source, k)) for k, item in enumerate(real)]
+
+    def _mark_layer(self, layer: Var, name: str) -> Assemble:
+        tr = self.tr
+        state = tr.call(tr.special(layer, "state_dict")).resolve(tr)
+        if not isinstance(state, DictVar):
+            raise self.error(f"state_dict() of {name} does not return a dict", "return a dict of arrays")
+        arrays = {key: item.resolve(tr) for key, item in state.read(tr).items()}
+        leaves = {key: self._floats(item, f"{key} of {name}").value for key, item in arrays.items()}
+        self.leaves.update(dict.fromkeys(leaves.values()))
+        return lambda gradients: new_dict(tr, {key: gradients[leaf] for key, leaf in leaves.items()})
+
+    def _floats(self, var: Var, name: str) -> Any:
+        numeric = (isinstance(var, GraphVar) and not isinstance(var, RuntimeVar)) or getattr(var, "is_numeric", False)
+        x = var.lower(self.tr) if numeric else None
+        if x is None or dtype_of(x).char not in "efd" or not dtype_of(x).isnative:
+            what = f"an array of {x.dtype}" if x is not None and is_array(x) else f"of type {var.cls.__name__}"
+            raise self.error(
+                f"{name} is {what}, but a gradient needs floats, arrays of floats, containers of them, or a layer",
+                "convert an integer with float() or astype(float), or leave this argument out of argnums",
+            )
+        return x
+
+    def _new_leaf(self, x: Any) -> Value:
+        """Being no input, it has no hint, so nothing that follows from it is moved to the guards."""
+        g = self.tr.g
+        if is_array(x):
+            return g.emit(Op.VIEW, [x], x.value.type, axes=":" * x.ndim).value
+        kind = x.value.type if isinstance(x, Sym) else type_of(x)
+        if kind == FLOAT:
+            return g.emit(Op.PYTHON, [x], kind, fn=operator.pos).value
+        return g.emit(Op.UFUNC, [x], kind, ufunc=np.positive, operator=None).value
+
+    # The result.
+
+    def finish(self, value: Var, double: Var) -> Var:
+        tr, request = self.tr, self.request
+        leaves, abort = list(self.leaves), request.exit_to(self.failure())
+        result = double.operand  # type: ignore[attr-defined]
+        found = differentiate(tr.g, self.start, leaves, result, abort, self._keep_apart)
+        gradients = {leaf: tr.lift(tr.g.wrap(operand)) for leaf, operand in zip(leaves, found)}
+        self._hand_back_changes()
+        results = [assemble(gradients) for assemble in self.assemblers]
+        gradient = TupleVar(results) if isinstance(request.argnums, tuple) else results[0]
+        return TupleVar([value, gradient]) if request.with_value else gradient
+
+    def _hand_back_changes(self) -> None:
+        """What the function did to its copy of a list or a dict, it has done to the caller's."""
+        tr = self.tr
+
+        def original(var: Var) -> Var:
+            return self.originals.get(var.operand if isinstance(var, GraphVar) else var, var)
+
+        for twin, contents in self.contents.items():
+            target = self.originals[twin]
+            if tr.heap.get(twin) in (None, contents):
+                continue
+            if isinstance(twin, ListVar) and isinstance(target, ListVar):
+                target.replace(tr, [original(item) for item in twin.read(tr)])
+            elif isinstance(twin, DictVar) and isinstance(target, DictVar):
+                items = twin.read(tr)
+                for key in target.keys(tr) - items.keys():
+                    target.remove(tr, key)
+                target.store(tr, {key: original(item) for key, item in items.items()})
+
+    def _keep_apart(self, a: Value, b: Value, write: Node) -> None:
+        tr, g = self.tr, self.tr.g
+        if a in g.roots and b in g.roots and g.roots[a] is not g.roots[b]:
+            return
+        bases = [_base(a), _base(b)]
+        if sum(base in tr.inputs for base in bases) == 1 and (a in g.roots or b in g.roots):
+            return
+        examples = [g.examples.inputs.get(base) for base in bases]
+        if bases[0] is bases[1] or (all(x is not None for x in examples) and np.shares_memory(*examples)):
+            reason = "this writes to an array that shares memory with another that the function uses"
+            raise NotDifferentiable(reason, "pass a copy for one of them", write.location)
+        if all(base in tr.inputs for base in bases):
+            tr.guard(tr.inputs[bases[0]], Test.DISJOINT, tr.inputs[bases[1]])
+        else:
+            shared = call(g, np.shares_memory, [Sym(g, a), Sym(g, b)], {}, Behaviour(), [type_of(True)])
+            g.require(shared.apply(operator.not_, shared))
+
+
+def _base(array: Value) -> Value:
+    while array.node and array.node.op in VIEWS:
+        array = array.node.inputs[0]
+    return array
+
+
+def _container_like(tr: Tracer, model: Var, items: dict[Any, Var]) -> Var:
+    if isinstance(model, DictVar):
+        made = DictVar(model.cls, None)
+        made.store(tr, items)
+        return made
+    values = list(items.values())
+    return TupleVar(values, cls=model.cls) if isinstance(model, TupleVar) else new_list(tr, values)
+
+
+def trace_gradient(tr: Tracer, request: Request, function: Var, args: Sequence[Var], kwargs: dict[str, Var]) -> Invoke:
+    function = function.resolve(tr)
+    job = Job(tr, request, function)
+    given = [job, function, TupleVar(job.begin(args)), new_dict(tr, kwargs)]
+    return Invoke(OutsideFunction(differentiated, None), given, whole=True)  # type: ignore[arg-type]
+
+
+def _traced_job(job: Var) -> Job:
+    if not isinstance(job, Job):
+        raise NotDifferentiable("the function left its graph before it returned", "look for a break in it", None)
+    return job
+
+
+@traces(as_double)
+def _trace_as_double(tr: Tracer, job: Var, value: Var, /) -> Var:
+    numeric = isinstance(value, GraphVar) or (isinstance(value, ConstVar) and value.is_numeric)
+    x = value.lower(tr) if numeric and not isinstance(value, RuntimeVar) else None
+    if x is None or shape_of(x) or dtype_of(x).kind not in "fiu":
+        job, maker = _traced_job(job), x.value.node if isinstance(x, Sym) else None
+        sizes = ", ".join("n" if (size := tr.g.hint(each)) is None else str(size) for each in shape_of(x))
+        what = f"an array of {x.dtype} with shape ({sizes})" if x is not None and is_array(x) else None
+        raise NotDifferentiable(
+            f"the result is {what or f'of type {value.cls.__name__}'}, but a gradient needs a real scalar",
+            "reduce it, as with .sum() or .mean()",
+            (maker and maker.location) or job.location,
+        )
+    return tr.lift(cast(tr.g, x[()] if is_array(x) else x, np.dtype(np.float64)))
+
+
+@traces(conclude)
+def _trace_conclude(tr: Tracer, job: Var, boxed: Var, double: Var, /) -> Var:
+    return _traced_job(job).finish(boxed.parts()[0], double)
