@@ -37,7 +37,7 @@ def differentiate(
     outside share no memory, as the given write needs.
     """
     forward, exit = g.block.nodes[start:], g.side_exit()
-    trips = _count_trips(forward)
+    trips = _count_trips(forward, abort)
     _define_undefined(Region(forward), abort)
     region = Region(forward)
     plan = Plan(region, Ownership(region), Activity(region, leaves, result), abort, trips)
@@ -70,7 +70,7 @@ def _like(g: Emitter, gradient: Any, leaf: Value) -> Any:
     return item(g, gradient) if isinstance(leaf.type, NumberType) else gradient
 
 
-def _count_trips(nodes: list[Node]) -> dict[Node, Operand]:
+def _count_trips(nodes: list[Node], abort: Exit) -> dict[Node, Operand]:
     """Gives each loop that may stop early a further output, which says how often it ran."""
     trips: dict[Node, Operand] = {}
     for node in Region(nodes).nodes:
@@ -79,7 +79,7 @@ def _count_trips(nodes: list[Node]) -> dict[Node, Operand]:
         (body,) = node.blocks
         trips[node] = node.inputs[0]
         if not body.exits and body.results[0] is not True:
-            done = Node(Op.PYTHON, [body.params[0], 1], [Value(INT)], {"fn": operator.add}, [], body.header, node.location)
+            done = Node(Op.PYTHON, [body.params[0], 1], [Value(INT)], {"fn": operator.add}, [], abort, node.location)
             first = next((k for k, each in enumerate(body.nodes) if each.op is not Op.DIM), len(body.nodes))
             body.nodes.insert(first, done)
             trips[node] = total = Value(INT)

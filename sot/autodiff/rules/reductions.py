@@ -85,7 +85,7 @@ def scan(s: Step, ct: Any) -> None:
         s.add(x, np.moveaxis(later * _products_before(factors), -1, axis))
     else:
         records = np.where(s.primal(x) == s.primal(s.node.output), positions(g, ct.shape, axis), 0)
-        add_along(s, x, np.maximum.accumulate(records, axis=axis), ct, axis)
+        add_along(s, x, ct.apply(np.ufunc.accumulate, np.maximum, records, axis), ct, axis)
 
 
 def _used_part(s: Step, factor: Any, ct: Any, axis: int) -> Any:

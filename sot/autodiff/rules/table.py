@@ -15,7 +15,8 @@ from sot.autodiff.emitter import pick
 from sot.autodiff.region import NotDifferentiable
 from sot.graph import Node, Op, Operand
 from sot.graph.effects import written
-from sot.ops import Fork, NeedsValue, Sym
+from sot.graph.printer import name_of
+from sot.ops import Fork, GraphBreak, Sym
 from sot.ops.elementwise import strong
 from sot.ops.signals import Unsupported, WouldRaise
 from sot.ops.sym import dtype_of, is_python_number
@@ -96,5 +97,8 @@ def apply_rule(cotangents: Cotangents, node: Node) -> None:
     if any(map(step.wants, node.inputs)):
         try:
             GRADIENTS[node.op](step, *taken)
-        except (Fork, NeedsValue, Unsupported, WouldRaise):
-            raise step.missing("this operation with these arguments") from None
+        except NotDifferentiable:
+            raise
+        except (Fork, GraphBreak, Unsupported, WouldRaise):
+            what = name_of(node.attrs["fn"]) + "()" if "fn" in node.attrs else "this operation"
+            raise step.missing(f"{what} with these arguments") from None
