@@ -61,6 +61,12 @@ def target() -> Target:
     return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), frozenset(features))
 
 
+@cache
+def _machine() -> llvm.TargetMachine:
+    """Kept, because its first use takes milliseconds."""
+    return target().machine(2)
+
+
 def vector_bytes() -> int:
     features = target().features
     return 64 if "+avx512f" in features else 32 if "+avx2" in features else 16
@@ -100,9 +106,9 @@ def load(module: Module, exports: Sequence[str], *, optimize: bool = True) -> Li
 
 def listing(ir: str, *, assembly: bool = False) -> str:
     """The IR after optimisation, or the machine code, for people to read."""
-    with lock, llvm.create_context() as context, target().machine(2) as machine, _parse(ir, context, machine) as parsed:
-        _optimize(parsed, machine)
-        return str(machine.emit_assembly(parsed) if assembly else parsed)
+    with lock, llvm.create_context() as context, _parse(ir, context) as parsed:
+        _optimize(parsed)
+        return str(_machine().emit_assembly(parsed) if assembly else parsed)
 
 
 def _check_symbols(module: Module) -> None:
@@ -115,25 +121,25 @@ def _check_symbols(module: Module) -> None:
 
 def _compile(ir: str, optimize: bool) -> bytes:
     # A context keeps every constant and type that it has seen, so each module has its own.
-    with llvm.create_context() as context, target().machine(2) as machine, _parse(ir, context, machine) as parsed:
+    with llvm.create_context() as context, _parse(ir, context) as parsed:
         if optimize:
-            _optimize(parsed, machine)
-        return bytes(machine.emit_object(parsed))
+            _optimize(parsed)
+        return bytes(_machine().emit_object(parsed))
 
 
-def _parse(ir: str, context: llvm.ContextRef, machine: llvm.TargetMachine) -> llvm.ModuleRef:
-    header = f'target datalayout = "{machine.target_data}" target triple = "{machine.triple}" '
+def _parse(ir: str, context: llvm.ContextRef) -> llvm.ModuleRef:
+    header = f'target datalayout = "{_machine().target_data}" target triple = "{target().triple}" '
     parsed = llvm.parse_assembly(header + ir, context)
     parsed.verify()
     return parsed
 
 
-def _optimize(parsed: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
+def _optimize(parsed: llvm.ModuleRef) -> None:
     with llvm.create_pipeline_tuning_options(2) as options:
         # Kernels come with their vectors and their unrolling spelled out.
         options.loop_vectorization = options.slp_vectorization = False
         options.loop_unrolling = options.loop_interleaving = False
-        with llvm.create_pass_builder(machine, options) as builder:
+        with llvm.create_pass_builder(_machine(), options) as builder:
             passes = builder.getModulePassManager()
             try:
                 passes.run(parsed, builder)

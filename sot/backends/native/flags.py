@@ -6,10 +6,10 @@ stored to memory that others can see, or has been given to `pin`.
 
 import numpy as np
 
-from sot.backends.native import engine, symbols
+from sot.backends.native import engine, shared, symbols
 from sot.backends.native.contract import DIVIDE, INVALID, OVERFLOW, UNDERFLOW
 from sot.backends.native.ir import Function, float_literal
-from sot.backends.native.vectors import Vec, rarely, where
+from sot.backends.native.vectors import Vec, rarely
 
 #: For each flag, a quotient that raises it and no other.
 _QUOTIENTS = {DIVIDE: (1.0, 0.0), OVERFLOW: (1e300, 1e-300), UNDERFLOW: (1e-300, 1e300), INVALID: (0.0, 0.0)}
@@ -52,9 +52,13 @@ def set_if(mask: Vec, flag: int) -> None:
 def set_bits(f: Function, bits: str) -> None:
     """Raises the flags in an `i32`."""
     with rarely(f, _i32(f, bits).ne(0).text):
-        for flag, terms in _QUOTIENTS.items():
-            wanted = (_i32(f, bits) & flag).ne(0)
-            _divide(f, *(where(wanted, wanted.like(term, float), 1.0).text for term in terms))
+        shared.call(f, "void", "sot.set_flags", [("i32", bits)], _write_setter)
+
+
+def _write_setter(f: Function, bits: str) -> None:
+    for flag in _QUOTIENTS:
+        set_if((_i32(f, bits) & flag).ne(0), flag)
+    f.do("ret void")
 
 
 def _divide(f: Function, dividend: str, divisor: str) -> None:

@@ -232,6 +232,14 @@ def where(mask: Vec, yes: Term, no: Term) -> Vec:
     return model.let(f"select {mask}, {model.like(yes)}, {model.like(no)}")
 
 
+def concatenate(pieces: Sequence[Vec], lanes: int) -> Vec:
+    """The first so many lanes of equally wide vectors."""
+    while len(pieces) > 1:
+        pieces = [*pieces, *pieces[: len(pieces) % 2]]
+        pieces = [a.shuffle(range(2 * a.lanes), b) for a, b in zip(pieces[::2], pieces[1::2])]
+    return pieces[0] if pieces[0].lanes == lanes else pieces[0].shuffle(range(lanes))
+
+
 def i64(f: Function, value: str | int) -> Vec:
     return Vec(f, np.dtype(np.int64), 1, str(value))
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from sot.backends.native import engine, ufunc_loops
 from sot.backends.native.contract import Registers
-from sot.backends.native.elements import complexes, floats, integers  # noqa: F401  (they fill the table of rules)
+from sot.backends.native.elements import complexes, floats, functions, integers  # noqa: F401  (they fill the table of rules)
 from sot.backends.native.elements.casts import HALF, SINGLE, cast
 from sot.backends.native.elements.rules import Use, by_numpy, find_rule
 from sot.backends.native.elements.values import Element, choose, constant, load, parts, splat, store, unwrap, wrap

@@ -8,7 +8,7 @@ import numpy as np
 
 from sot.backends.native import ufunc_loops
 from sot.backends.native.elements.values import Element, dtype_of, join, load, parts, store, unwrap, wrap
-from sot.backends.native.vectors import Vec, amend, counting, i64, offset
+from sot.backends.native.vectors import Vec, amend, i64, offset
 
 
 @dataclass(frozen=True)
@@ -80,18 +80,13 @@ def by_numpy(use: Use, operands: Sequence[Element], rare: Vec, results: Sequence
     dtypes = [dtype_of(x) for x in (*operands, *results)] if results else list(use.dtypes)
 
     def redo() -> list[Element]:
-        buffers = [f.alloca(f"[{lanes * dtype.itemsize} x i8]", 16) for dtype in dtypes]
+        row = lanes * max(dtype.itemsize for dtype in dtypes)
+        rows = f.alloca(f"[{row * len(dtypes)} x i8]", 16)
+        buffers = [offset(rows, i64(f, row * position)) for position in range(len(dtypes))]
         for buffer, x in zip(buffers, (*operands, *results)):
             store(f, dtype_of(x), buffer, unwrap(x), lanes)
-        strides = [str(0 if same else dtype.itemsize) for dtype, same in zip(dtypes, (*use.uniform, False, False))]
-        strides += [str(dtype.itemsize) for dtype in dtypes[len(strides) :]]
-        if lanes == 1:
-            loop.call(f, buffers, strides, "1")
-        else:
-            chosen = f.alloca(f"[{lanes} x i8]", 16)
-            store(f, rare.dtype, chosen, rare.text, lanes)
-            with counting(i64(f, 0), lanes) as lane, f.when(str(load(f, rare.dtype, offset(chosen, lane)))):
-                loop.call(f, [offset(x, lane * dtype.itemsize) for x, dtype in zip(buffers, dtypes)], strides, "1")
+        chosen = rare.packed() if lanes == 64 else f.let(f"zext i{lanes} {rare.packed()} to i64")
+        loop.call_for_lanes(f, rows, row, dtypes, use.uniform, chosen)
         outputs = list(zip(buffers, dtypes))[len(operands) :]
         return [wrap(f, dtype, load(f, dtype, buffer, lanes), lanes) for buffer, dtype in outputs]
 

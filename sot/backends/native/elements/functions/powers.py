@@ -1,0 +1,169 @@
+"""Powers, roots and `hypot`."""
+
+import decimal
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from sot.backends.native.contract import INVALID
+from sot.backends.native.elements.functions.exponential import beyond_range, exp_pair, limit, quick_exp
+from sot.backends.native.elements.functions.logarithm import log_pair, positive, precise_log
+from sot.backends.native.elements.functions.precision import Pair, exact_product, pick, split
+from sot.backends.native.elements.functions.routines import (
+    Case,
+    Outcome,
+    call,
+    is_double,
+    is_single,
+    is_worthwhile,
+    leave,
+    routine,
+    within,
+)
+from sot.backends.native.elements.rules import Use, rule
+from sot.backends.native.elements.values import Element
+from sot.backends.native.vectors import Vec, where
+
+#: The exponents for which some versions of NumPy have a shortcut, when all elements share one.
+_SHORTCUTS: dict[float, Callable[[Vec], Vec]] = {
+    2: lambda x: x * x,
+    0.5: Vec.sqrt,
+    -1: lambda x: 1 / x,
+    1: lambda x: x,
+    0: lambda x: x.like(1),
+}
+_LARGEST_MULTIPLIED = 16
+
+
+@cache
+def _shortcuts(ufunc: np.ufunc, dtype: np.dtype[Any]) -> list[float]:
+    """All but the root give what `pow` does. That differs for -0.0 and -inf, so NumPy is asked which it takes."""
+    takes_root = np.signbit(ufunc(np.full(4, -0.0, dtype), dtype.type(0.5))[0])
+    return [exponent for exponent in _SHORTCUTS if exponent != 0.5 or takes_root]
+
+
+def _has_shortcut(use: Use) -> bool:
+    exponent = use.constants[1]
+    return exponent in _shortcuts(use.ufunc, use.dtypes[0]) and (exponent != 0.5 or use.uniform[1])
+
+
+@rule("power float_power", "f", 1, applies=_has_shortcut)
+def shortcut(use: Use, x: Vec, y: Vec) -> Vec:
+    return _SHORTCUTS[float(use.constants[1])](x)
+
+
+def _is_multiplied(use: Use) -> bool:
+    exponent = use.constants[1]
+    return is_worthwhile(use) and exponent is not None and abs(exponent) in range(2, _LARGEST_MULTIPLIED + 1)
+
+
+@rule("power float_power", "f", 4, applies=_is_multiplied)
+def whole_power(use: Use, x: Vec, y: Vec) -> Element:
+    return call(use, multiplied, [x, y], str(int(use.constants[1])))
+
+
+def multiplied(use: Use, given: Vec, y: Vec) -> Outcome:
+    exponent = int(use.constants[1])
+    bound = 2.0 ** (pick(given, 96, 960) // abs(exponent))
+    rare = ~((abs(given) < bound) & (abs(given) > 1 / bound))
+    x = given.unless(rare, 1)
+    total = exact_product(x, x)
+    for position, bit in enumerate(f"{abs(exponent):b}"[1:]):
+        if position:
+            high, low = exact_product(total.high, total.high)
+            total = Pair(high, (total.high + total.high).fma(total.low, low))
+        if bit == "1":
+            total = total.times(x)
+    if exponent < 0:
+        total = Pair(x.like(1), x.like(0)).over(total)
+    zero = given if exponent % 2 else 0
+    return Outcome(
+        total.rounded(), rare, lambda: [Case(given.isnan(), given), *[Case(given.eq(0), zero)] * (exponent > 0)]
+    )
+
+
+def _has_constant_base(use: Use) -> bool:
+    return is_double(use) and use.constants[0] is not None and 0 < use.constants[0] < math.inf
+
+
+@rule("power float_power", "f", 8, applies=_has_constant_base)
+def constant_base(use: Use, x: Vec, y: Vec) -> Element:
+    logarithm = Fraction(decimal.Context(prec=40, traps=[]).ln(decimal.Decimal.from_float(float(use.constants[0]))))
+    return call(use, with_logarithm, [x, y, *split(x, logarithm)])
+
+
+def with_logarithm(use: Use, x: Vec, given: Vec, high: Vec, low: Vec) -> Outcome:
+    y, odd = within(given, 2.0**64)
+    product = Pair(high, low).times(y)
+    value, beyond = _exp_of(product)
+    return Outcome(value, odd | beyond, lambda: beyond_range(product.high))
+
+
+def _exp_of(t: Pair) -> tuple[Vec, Vec]:
+    high, beyond = within(t.high, limit(t.high))
+    scale, value = exp_pair(high, t.low.unless(beyond, 0))
+    return value.rounded() * scale, beyond
+
+
+@routine("power float_power", 24)
+def power(use: Use, base: Vec, exponent: Vec) -> Outcome:
+    if use.uniform[1]:
+        # An argument of the jitted function is no constant, and is often 2.
+        for special in _shortcuts(use.ufunc, use.dtypes[0])[:3]:
+            with base.f.when(base.f.let(f"xor i1 {exponent.ne(special).any()}, true")):
+                leave([_SHORTCUTS[special](base.fenced())])
+    x, odd_base = positive(abs(base))
+    y, odd_exponent = within(exponent, 2.0**64)
+    if x.width == 64:
+        product = precise_log(x).normalized().times(y)
+        (value, beyond), t = _exp_of(product), product.high
+    else:
+        wide = log_pair(x.to(float)).rounded() * y.to(float)
+        t = wide.to(x.dtype)
+        beyond = abs(t) > limit(t)
+        value = quick_exp(wide.unless(beyond, 0), 7).to(x.dtype)
+    negative = base < 0
+
+    def cases() -> list[Case]:
+        signed = negative & ~(odd_base | odd_exponent)
+        whole = y.intrinsic("rint").eq(y)
+        even = (y * 0.5).intrinsic("rint").eq(y * 0.5)
+        return [
+            Case(signed & whole & ~beyond, where(even, value, -value)),
+            Case(signed & ~whole, np.nan, INVALID),
+            Case(base.bits().eq(0) & (exponent > 0), 0),
+            Case((base.isnan() & exponent.ne(0)) | (exponent.isnan() & base.ne(1)), np.nan),
+            *(Case(mask & ~negative, known, flag) for mask, known, flag in beyond_range(t)),
+        ]
+
+    return Outcome(value, odd_base | odd_exponent | beyond | negative, cases)
+
+
+@routine("cbrt", 14, is_single)
+def cbrt(use: Use, given: Vec) -> Outcome:
+    """In float64, the C library is 3 ulp off at times, so no accurate root stays near it."""
+    x, rare = positive(abs(given))
+    third = log_pair(x).normalized().times(Pair(*split(x, Fraction(1, 3))))
+    scale, value = exp_pair(*third)
+    return Outcome((value.rounded() * scale).copysign(given), rare, lambda: [Case(given.eq(0), given)])
+
+
+def ordered(first: Vec, second: Vec) -> tuple[Vec, Vec, Vec, Vec]:
+    """The smaller and the larger magnitude, whether the first is that larger, and the lanes that are out of scale."""
+    bound = 2.0 ** pick(first, 50, 480)
+    a, b = abs(first), abs(second)
+    swapped = a > b
+    small, large = where(swapped, b, a), where(swapped, a, b)
+    rare = ~((large < bound) & ((small > 1 / bound) | (small.eq(0) & ((large > 1 / bound) | large.eq(0)))))
+    return small.unless(rare, 0), large.unless(rare, 1), swapped, rare
+
+
+@routine("hypot", 6)
+def hypot(use: Use, x: Vec, y: Vec) -> Outcome:
+    small, large, _, rare = ordered(x, y)
+    value = large.fma(large, small * small).sqrt()
+    return Outcome(value, rare, lambda: [Case((x.isnan() | y.isnan()) & ~(x.isinf() | y.isinf()), np.nan)])

@@ -1,0 +1,133 @@
+"""How a function's formula becomes a shared routine, with its special cases and its way back to NumPy."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy._core._multiarray_umath import __cpu_features__
+
+from sot.backends.native import engine, flags, shared
+from sot.backends.native.elements.rules import Use, by_numpy, rule
+from sot.backends.native.elements.values import Element, choose, dtype_of, join, parts
+from sot.backends.native.ir import Function
+from sot.backends.native.vectors import Term, Vec, amend, concatenate
+
+
+class Case(NamedTuple):
+    """Rare lanes whose result is plain to see, and which are too common in real data to go to NumPy one by one."""
+
+    mask: Vec
+    value: Term
+    flag: int = 0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    value: Element
+    #: The lanes for which `value` is not the result. They have raised no flags.
+    rare: Vec
+    #: Writes the cases, which do not overlap. They count only in rare lanes.
+    cases: Callable[[], Sequence[Case]] = tuple
+
+
+_Formula = TypeVar("_Formula", bound=Callable[..., Outcome])
+
+
+def is_worthwhile(use: Use) -> bool:
+    """Scalars get the very bits that NumPy gives them, from its own loop. So do halves, which are too coarse to gain.
+
+    With AVX-512, NumPy's float32 functions are vectorised already, and may be too far off for ours to be near them.
+    """
+    single = use.dtypes[0] in (np.float32, np.complex64)
+    unfit = use.on_scalars or use.dtypes[0] == np.float16 or (single and __cpu_features__.get("AVX512_SKX"))
+    return engine.target().has_fma and not unfit
+
+
+def routine(
+    names: str, cost: float, applies: Callable[[Use], bool] = is_worthwhile, kinds: str = "f"
+) -> Callable[[_Formula], _Formula]:
+    """Registers a formula, which takes the `Use` and the operands."""
+
+    def register(formula: _Formula) -> _Formula:
+        rule(names, kinds, cost, applies)(lambda use, *operands: call(use, formula, operands))
+        return formula
+
+    return register
+
+
+def call(use: Use, formula: Callable[..., Outcome], operands: Sequence[Element], variant: str = "") -> Element:
+    """Operands beyond the ufunc's own go to the formula alone. `variant` names all else that the formula depends on.
+
+    A routine exists for one lane and for two of the CPU's vectors, whose work overlaps; other widths are made of these.
+    """
+    pieces = [piece for x in operands for piece in parts(x)]
+    lanes = pieces[0].lanes
+    width = 1 if lanes == 1 else 2 * engine.vector_bytes() // pieces[0].dtype.itemsize
+    uniform = "".join(str(int(same)) for same in use.uniform)
+    name = f"sot.{use.name}.{formula.__name__}{variant}.{use.dtypes[0].name}.{uniform}.{width}"
+    results = []
+    for start in range(0, lanes, width):
+        positions = [min(lane, lanes - 1) for lane in range(start, start + width)]
+        arguments = pieces if lanes == width else [piece.shuffle(positions) for piece in pieces]
+        model, count = arguments[0], 1 + (use.dtypes[-1].kind == "c")
+        kind = f"[{count} x {model.type}]"
+        write = partial(_write, use, formula, model, [len(parts(x)) for x in operands])
+        returned = shared.call(model.f, kind, name, [x.argument for x in arguments], write, pure=True)
+        results.append([model.let(f"extractvalue {kind} {returned}, {index}") for index in range(count)])
+    return join([concatenate(column, lanes) for column in zip(*results)])
+
+
+def _write(use: Use, formula: Callable[..., Outcome], model: Vec, sizes: list[int], f: Function, *names: Any) -> None:
+    parameters = (Vec(f, model.dtype, model.lanes, name) for name in names)
+    operands = [join([next(parameters) for _ in range(size)]) for size in sizes]
+    outcome = formula(use, *operands)
+
+    def settle() -> Sequence[Vec]:
+        value, left, inputs = outcome.value, outcome.rare, operands[: use.ufunc.nin]
+        cases = list(outcome.cases())
+        if isinstance(value, Vec) and use.ufunc.nin == 1:
+            cases.append(Case(parts(inputs[0])[0].isnan(), np.nan))
+        for mask, known, flag in cases:
+            mask &= outcome.rare
+            value, left = choose(mask, parts(value)[0].like(known), value), left & ~mask
+            if flag:
+                flags.set_if(mask, flag)
+        return parts(by_numpy(use, inputs, left, [value])[0])
+
+    assert dtype_of(outcome.value) == use.dtypes[-1]
+    leave(amend(outcome.rare, parts(outcome.value), settle))
+    f.do("unreachable")
+
+
+def leave(pieces: Sequence[Vec]) -> None:
+    """Returns from the routine."""
+    f, kind, result = pieces[0].f, f"[{len(pieces)} x {pieces[0].type}]", "poison"
+    for index, piece in enumerate(pieces):
+        result = f.let(f"insertvalue {kind} {result}, {piece}, {index}")
+    f.do(f"ret {kind} {result}")
+    f.start(f.fresh("unreached"))
+
+
+def within(x: Vec, bound: float, harmless: float = 0) -> tuple[Vec, Vec]:
+    """`x` where its magnitude is below the bound, and the mask of the other lanes, NaNs included."""
+    rare = ~(abs(x) < bound)
+    return x.unless(rare, harmless), rare
+
+
+def is_double(use: Use) -> bool:
+    return is_worthwhile(use) and use.dtypes[0] == np.float64
+
+
+def is_single(use: Use) -> bool:
+    return is_worthwhile(use) and use.dtypes[0] == np.float32
+
+
+def has_rational_singles(use: Use) -> bool:
+    """Whether NumPy's float32 `exp` and `log` are its own rational functions.
+
+    These are up to 2.5 and 3.8 ulp off, so only the same functions with the same coefficients come within 2 ulp.
+    """
+    numpy_has_them = bool(__cpu_features__.get("AVX2") and __cpu_features__.get("FMA3"))
+    return numpy_has_them and engine.target().has_fma and use.dtypes[0] == np.float32 and not use.on_scalars
