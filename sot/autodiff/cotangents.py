@@ -70,7 +70,9 @@ class Cotangents:
 
     def is_zero(self, value: Value) -> bool:
         root = self.region.root(value)
-        return value not in self.activity or (self.is_local(root) and root not in self.sums and root not in self.shadows)
+        # The shadow of a list follows every change of its length.
+        untouched = isinstance(root.type, ArrayType) and root not in self.sums and root not in self.shadows
+        return value not in self.activity or (untouched and self.is_local(root))
 
     def take(self, root: Value) -> Any:
         """Removes the cotangent of a root of this block. None stands for zero."""

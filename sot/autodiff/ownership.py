@@ -30,7 +30,8 @@ class Ownership:
         self.apart: dict[frozenset[Value], Node] = {}
         if region.writes:
             self._follow(region.top, set())
-            self.clobbered = {x for root in region.writes for x in self._ever_with({root}) if x is not root}
+            arrays = [root for root in region.writes if isinstance(root.type, ArrayType)]
+            self.clobbered = {x for root in arrays for x in self._ever_with({root}) if x is not root}
             self._check(region.top, set())
 
     def _roots(self, operands: Iterable[Operand]) -> set[Value]:

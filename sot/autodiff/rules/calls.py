@@ -1,6 +1,315 @@
-from sot.autodiff.rules.table import gradient_of
-from sot.graph import Op
+"""Rules for `call` nodes: their table, and three ways to get one without deriving a formula."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from sot.autodiff.rules.memory import add_selected, take_overwritten
+from sot.autodiff.rules.table import F, Step, gradient_of
+from sot.graph import ArrayType, ObjectType, Op, Slot, Value
+from sot.graph.effects import written
+from sot.graph.nodes import leaves, map_tree
 from sot.graph.printer import name_of
+from sot.intrinsics import printing
+from sot.ops import apply
+from sot.ops.builder import array_type
+from sot.ops.calls import Behaviour, call
+from sot.ops.elementwise import as_array, operand
+from sot.ops.signals import Unsupported
+from sot.ops.sym import is_array, product, shape_of, unwrap
+
+
+class Call(Step):
+    """An *argument* is a constant or a value of the forward code, or a list or a tuple of arguments."""
+
+    def __init__(self, step: Step) -> None:
+        super().__init__(step.cotangents, step.node)
+        self.function = step.node.attrs["fn"]
+        self.args, self.kwargs = map_tree(
+            (step.node.attrs["args"], step.node.attrs["kwargs"]),
+            lambda x: step.node.inputs[x.index] if isinstance(x, Slot) else x,
+        )
+        #: The inputs that the rule has not yet accounted for. One that is left over is an error, and not a zero.
+        self.open = {x for x in step.node.inputs if step.wants(x)}
+
+    def wants(self, operand: Any) -> bool:
+        return any(Step.wants(self, x) for x in leaves(operand))
+
+    def value(self, argument: Any) -> Any:
+        if any(isinstance(x, Value) and x.type == ObjectType(list) for x in leaves(argument)):
+            raise Unsupported
+        return map_tree(argument, self.raw)
+
+    def array(self, argument: Any) -> Any:
+        return as_array(self.g, operand(self.g, self.value(argument)))
+
+    def real(self, argument: Any) -> Any:
+        """Like `array`, for a formula that does not hold for complex numbers."""
+        if (x := self.array(argument)).dtype.kind == "c":
+            raise self.missing(f"{name_of(self.function)}() of complex numbers")
+        return x
+
+    def result(self, k: int = 0) -> Any:
+        return self.primal(self.node.outputs[k])
+
+    def option(self, argument: Any) -> Any:
+        """Something that the rule must know now, such as an axis."""
+        return map_tree(self.value(argument), self.g.specialise)
+
+    def give(self, argument: Any, ct: Any) -> None:
+        """Adds a cotangent, summed over the axes along which the argument was broadcast."""
+        if not self.wants(argument):
+            return
+        if isinstance(argument, Value):
+            self.open.discard(argument)
+            add_selected(self, argument, as_array(self.g, ct))
+        else:
+            rank = _rank(argument)
+            ct = self.g.ranked(ct, rank)
+            ct = np.sum(ct, axis=tuple(range(ct.ndim - rank))) if ct.ndim > rank else ct
+            for k, item in enumerate(argument):
+                self.give(item, ct if len(argument) == 1 else ct[0 if (ct.shape[0] == 1) is True else k])
+
+    def ignore(self, *arguments: Any) -> None:
+        """For arguments on which the result depends by steps only."""
+        self.open.difference_update(x for x in leaves(arguments) if isinstance(x, Value))
+
+    def run(self, function: Any, *args: Any, **kwargs: Any) -> Any:
+        return apply(self.g, function, args, kwargs)
+
+
+def _rank(argument: Any) -> int:
+    if type(argument) in (list, tuple):
+        return 1 + _rank(argument[0])
+    return argument.type.ndim if isinstance(argument, Value) and isinstance(argument.type, ArrayType) else 0
+
+
+#: A rule takes the `Call`, the cotangent in the result's shape, and the call's arguments. For several results it
+#: gets a list, with None for zero. For a call that only writes, it gets the cotangent of what is written.
+CALL_RULES: dict[Any, Callable[..., None]] = {}
+#: The same, for calls with a list among their inputs or outputs. These get the cotangent as it is.
+LIST_RULES: dict[Any, Callable[..., None]] = {}
+
+
+def named(names: str) -> list[Any]:
+    found = [reduce(lambda owner, part: getattr(owner, part, None), name.split("."), np) for name in names.split()]
+    return [function for function in found if function is not None]
+
+
+def rule_for(*functions: Any, table: dict[Any, Callable[..., None]] = CALL_RULES) -> Callable[[F], F]:
+    """A string stands for the NumPy functions that it names."""
+
+    def register(rule: F) -> F:
+        for function in (each for x in functions for each in (named(x) if type(x) is str else [x])):
+            assert function not in table, f"{function} has two rules"
+            table[function] = rule
+        return rule
+
+    return register
+
+
 @gradient_of(Op.CALL, Op.RANDOM)
-def call(s, *cts):
-    raise s.missing(name_of(s.node.attrs["fn"]) + "()")
+def any_call(s: Step, *cts: Any) -> None:
+    c, node = Call(s), s.node
+    name, targets = f"{name_of(c.function)}()", [x for x in written(node) if isinstance(x.type, ArrayType)]
+    if any(x.type == ObjectType(list) and s.wants(x) for x in (*node.inputs, *node.outputs)):
+        rule, given = LIST_RULES.get(c.function), list(cts)
+    elif any(isinstance(x.type, ObjectType) for x in node.outputs) or len(targets) + bool(cts) != 1:
+        raise s.missing(name)
+    else:
+        rule = _with_out if targets and _out_of(c) else CALL_RULES.get(c.function)
+        rule = rule or (_masked_ufunc if isinstance(c.function, np.ufunc) and c.kwargs else None)
+        pairs = [(x, take_overwritten(s, x)) for x in targets] or zip(node.outputs, cts)
+        given = [None if ct is None else s.spread(ct, x) for x, ct in pairs]
+        if all(ct is None for ct in given):
+            return
+    if rule is None:
+        raise s.missing(name)
+    ct = given if node.attrs["unpack"] else next(iter(given), None)
+    _bound(rule, c, ct, *c.args, **c.kwargs)
+    if c.open:
+        raise s.missing(f"argument {min(map(node.inputs.index, c.open)) + 1} of {name}")
+
+
+def _bound(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except TypeError:
+        raise Unsupported from None
+    return function(*args, **kwargs)
+
+
+# A rule from an equivalent formula.
+
+
+def differentiate_as(c: Call, ct: Any, formula: Callable[..., Any], args: Any, kwargs: Mapping[str, Any]) -> None:
+    """Differentiates a formula that gives what the call does, from operations that have rules."""
+    from sot.autodiff.transform import differentiate
+
+    g, marked = c.g, {}
+
+    def mark(x: Any) -> Any:
+        if not c.wants(x):
+            return c.value(x)
+        if x not in marked:
+            primal = c.primal(x)
+            marked[x] = g.emit(Op.VIEW, [primal], primal.value.type, axes=":" * primal.ndim) if is_array(primal) else +primal
+        return marked[x]
+
+    args, kwargs = map_tree((tuple(args), dict(kwargs)), mark)
+    start = len(g.block.nodes)
+    weighted = _bound(formula, *args, **kwargs) * (np.conjugate(ct) if ct.dtype.kind == "c" else ct)
+    total = g.converted(g.scalar(np.sum(weighted)), np.dtype(np.float64))
+    roots = [leaf.value for leaf in marked.values()]
+    for x, gradient in zip(marked, differentiate(g, start, roots, unwrap(total), g.side_exit(), lambda *_: None)):
+        c.give(x, g.wrap(gradient))
+
+
+def same_as(*functions: Any) -> Callable[[F], F]:
+    """Registers a formula. It takes the call's arguments, and raises `Unsupported` for those that it does not cover."""
+
+    def register(formula: F) -> F:
+        @rule_for(*functions)
+        def rule(c: Call, ct: Any, /, *args: Any, **kwargs: Any) -> None:
+            def is_data(x: Any) -> bool:
+                return type(x) in (list, tuple) and c.wants(x)
+
+            def given(*values: Any, **options: Any) -> Any:
+                return _bound(formula, *(operand(c.g, x) if is_data(a) else x for a, x in zip(args, values)), **options)
+
+            differentiate_as(c, ct, given, args, kwargs)
+
+        return formula
+
+    return register
+
+
+def _out_of(c: Call) -> Any:
+    out = c.kwargs.get("out", c.args[c.function.nin :] if isinstance(c.function, np.ufunc) else None)
+    return out[0] if type(out) is tuple and out else out
+
+
+def _with_out(c: Call, ct: Any, /, *args: Any, out: Any = None, **kwargs: Any) -> None:
+    """A call with `out` is the call without, and then a write."""
+    is_ufunc = isinstance(c.function, np.ufunc)
+    mask = kwargs.pop("where", True) if is_ufunc else True
+    kwargs.pop("casting", None)
+    c.give(_out_of(c), np.where(c.value(mask), 0, ct)) if mask is not True else c.ignore(_out_of(c))
+
+    def formula(*values: Any, **options: Any) -> Any:
+        result = c.run(c.function, *values, **options)
+        return result if mask is True else np.where(c.value(mask), result, 0)
+
+    differentiate_as(c, ct, formula, args[: c.function.nin] if is_ufunc else args, kwargs)
+
+
+def _masked_ufunc(c: Call, ct: Any, /, *args: Any, **kwargs: Any) -> None:
+    """Options that leave the values as they are."""
+    if not kwargs.keys() <= {"order", "subok", "casting", "dtype"}:
+        raise Unsupported
+    differentiate_as(c, ct, lambda *values: c.run(c.function, *values), args, {})
+
+
+# A rule for functions that only move elements.
+
+
+def moves(functions: Sequence[Any], *parameters: int | str) -> None:
+    """Registers functions whose result consists of zeros and of elements of these parameters.
+
+    Called on the elements' serial numbers, such a function says where each element of its result came from.
+    """
+
+    @rule_for(*functions)
+    def rule(c: Call, ct: Any, /, *args: Any, **kwargs: Any) -> None:
+        g, integers = c.g, np.dtype(np.int64)
+        spans: list[tuple[Value, Any, list[Any]]] = []
+        total: Any = 1
+
+        def numbered(x: Any) -> Any:
+            nonlocal total
+            if not isinstance(x, Value):
+                return 0
+            shape = c.shape(x)
+            spans.append((x, total, shape))
+            first, total = total, total + product(shape)
+            numbers = g.reshaped(g.emit(Op.IOTA, [], array_type(integers, [product(shape)])) + first, shape)
+            return numbers if isinstance(x.type, ArrayType) else g.scalar(numbers)
+
+        if c.function is np.pad and c.option([*args[2:], kwargs.get("mode", "constant")][0]) not in _COPYING_PADS:
+            raise Unsupported
+        if c.function is np.pad and kwargs.get("reflect_type", "even") != "even":
+            raise Unsupported
+        given = {key: x for key, x in (*enumerate(args), *kwargs.items()) if key != "dtype"}
+        given = {key: map_tree(x, numbered) if key in parameters else c.value(x) for key, x in given.items()}
+        origins = c.run(
+            c.function, *(given[k] for k in range(len(args))), **{k: x for k, x in given.items() if type(k) is str}
+        )
+        origins = given[0] if written(c.node) else origins
+        sums = g.zeros(next(x for x in leaves(ct) if x is not None).dtype, [total])
+        for each, origin in zip(ct, origins) if type(ct) is list else [(ct, origins)]:
+            if each is not None:
+                index = g.converted(g.ranked(origin, 1), integers)
+                g.add(Op.SCATTER, [sums, each, index], [], ufunc=np.add)
+        for x, first, shape in spans:
+            c.give(x, g.reshaped(sums[first:][: product(shape)], shape))
+
+
+_COPYING_PADS = ("constant", "edge", "reflect", "symmetric", "wrap")
+
+moves([operator.getitem, "ndarray.diagonal ndarray.repeat ndarray.take ndarray.compress"], 0)
+moves(["ndarray.reshape ndarray.ravel ndarray.flatten ndarray.copy ndarray.squeeze"], 0)
+moves(["tile resize repeat take take_along_axis delete roll rot90 flip"], 0, "a", "A", "arr", "m")
+moves(["tril triu diag diagflat diagonal linalg.diagonal reshape ravel copy"], 0, "a", "m", "v")
+moves(["split array_split hsplit vsplit dsplit fft.fftshift fft.ifftshift"], 0, "ary", "x")
+moves(["concatenate stack hstack vstack dstack column_stack block"], 0, "arrays", "tup")
+moves(["ascontiguousarray asfortranarray broadcast_to"], 0, "a", "array")
+moves(["pad"], 0, "array", "constant_values")
+moves(["compress extract choose"], 1, "a", "arr", "choices")
+moves(["append"], 0, 1, "arr", "values")
+moves(["insert"], 0, 2, "arr", "values")
+moves(["where select"], 1, 2, "choicelist", "default")
+moves([operator.setitem, "put putmask place put_along_axis ndarray.put"], 0, 2, "v", "values", "vals")
+moves(["fill_diagonal copyto"], 0, 1, "val", "src")
+
+
+# Calls with little to derive.
+
+
+@rule_for("array asarray asanyarray ndarray.astype")
+def conversion(c: Call, ct: Any, x: Any, /, *options: Any, **named_options: Any) -> None:
+    c.give(x, ct)
+
+
+@rule_for(round, "round around fix ndarray.round zeros_like ones_like empty_like")
+def steps(c: Call, ct: Any, /, *args: Any, **kwargs: Any) -> None:
+    c.ignore(args, kwargs)
+
+
+@rule_for(printing.tap)
+def print_tensor(c: Call, ct: Any, x: Any, site: Any, /, **options: Any) -> None:
+    if options["phase"] != "forward":
+        shown = c.g.copy(ct) if shape_of(ct) else ct
+        call(c.g, printing.tap_gradient, [shown, site], c.value(options), Behaviour(effect=True), [])
+    c.give(x, ct)
+    c.ignore(options)
+
+
+@rule_for(np.random.Generator.normal, np.random.RandomState.normal)
+def normal(c: Call, ct: Any, generator: Any, /, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> None:
+    """A draw is differentiated with its underlying noise held fixed."""
+    c.give(loc, ct)
+    if c.wants(scale):
+        c.give(scale, ct * (c.result() - c.array(loc)) / c.array(scale))
+
+
+@rule_for(np.random.Generator.uniform, np.random.RandomState.uniform)
+def uniform(c: Call, ct: Any, generator: Any, /, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> None:
+    fraction = (c.result() - c.array(low)) / (c.array(high) - c.array(low))
+    c.give(low, ct * (1 - fraction))
+    c.give(high, ct * fraction)

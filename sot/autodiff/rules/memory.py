@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sot.autodiff.cotangents import dtype_for
+from sot.autodiff.cotangents import dtype_for, sizes_of
 from sot.autodiff.emitter import Emitter, pick
 from sot.autodiff.replay import select
 from sot.autodiff.rules.table import Step, gradient_of
@@ -15,7 +15,7 @@ from sot.graph.layout import is_one
 from sot.ops import Sym
 from sot.ops.builder import array_type
 from sot.ops.elementwise import broadcast
-from sot.ops.sym import product, shape_of
+from sot.ops.sym import product
 
 
 @gradient_of(Op.LOAD)
@@ -97,9 +97,9 @@ def write(s: Step) -> None:
         s.add(source, ct, over=x)
 
 
-def _add_selected(s: Step, source: Operand, ct: Sym) -> None:
+def add_selected(s: Step, source: Operand, ct: Sym) -> None:
     """Adds a cotangent in the shape of a selection, to which the source was broadcast."""
-    sizes = shape_of(s.g.wrap(source))
+    sizes = sizes_of(source)
     own = (1,) * (ct.ndim - len(sizes)) + sizes
     axes = tuple(a for a, size in enumerate(own) if is_one(size) and not is_one(ct.shape[a]))
     total = np.sum(ct, axis=axes, keepdims=True) if axes else ct
@@ -112,7 +112,7 @@ def place(s: Step) -> None:
     shadow, chosen = s.cotangents.shadow(x), s.raw(mask)
     ct = shadow[chosen]
     shadow[chosen] = 0
-    _add_selected(s, source, ct)
+    add_selected(s, source, ct)
 
 
 def _is_last(g: Emitter, target: Sym, key: list[Any]) -> Any:
@@ -145,4 +145,4 @@ def scatter(s: Step) -> None:
     elif ufunc is not np.add:
         raise s.missing(f"np.{ufunc.__name__}.at()")
     if s.wants(source):
-        _add_selected(s, source, ct)
+        add_selected(s, source, ct)

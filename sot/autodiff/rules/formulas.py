@@ -1,0 +1,155 @@
+"""Rules for sorting and statistics, most of them as formulas in operations that have rules."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sot.autodiff.rules.calls import Call, rule_for, same_as
+from sot.autodiff.rules.reductions import add_along, positions
+from sot.graph import Value
+from sot.ops.signals import Unsupported
+
+
+@rule_for("sort ndarray.sort")
+def sort(c: Call, ct: Any, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
+    x, axis = c.array(a), c.option(axis)
+    if axis is not None and isinstance(a, Value):
+        c.ignore(a)
+        return add_along(c, a, np.argsort(x, axis, kind="stable"), ct, axis % x.ndim)  # type: ignore[arg-type]
+    x = c.g.reshaped(x, [x.size]) if axis is None else x
+    ranks = np.argsort(np.argsort(x, axis or 0, kind="stable"), axis or 0)
+    c.give(a, c.g.reshaped(np.take_along_axis(ct, ranks, axis or 0), c.array(a).shape))
+
+
+@rule_for("partition")
+def partition(c: Call, ct: Any, a: Any, kth: Any, axis: Any = -1) -> None:
+    x, axis = c.array(a), c.option(axis)
+    if axis is None or not isinstance(a, Value):
+        raise Unsupported
+    c.ignore(a)
+    add_along(c, a, np.argsort(x, axis), np.take_along_axis(ct, np.argsort(c.result(), axis), axis), axis % x.ndim)  # type: ignore[arg-type]
+
+
+@same_as("quantile")
+def quantile(a: Any, q: Any, axis: Any = None, *, method: Any = "linear", keepdims: Any = False) -> Any:
+    q = a.apply(np.asarray, q)
+    if method != "linear" or type(axis) in (tuple, list) or q.ndim > 1:
+        raise Unsupported
+    ordered: Any = np.sort(np.ravel(a) if axis is None else np.moveaxis(a, axis, -1))
+    place = q[(..., *[None] * ordered.ndim)] * (ordered.shape[-1] - 1)
+    weights = np.maximum(1 - np.abs(positions(a.g, ordered.shape, ordered.ndim - 1) - place), 0)
+    result = np.sum(np.where(weights > 0, ordered, 0) * weights, axis=-1)
+    if not keepdims:
+        return result
+    return np.expand_dims(result, tuple(range(-a.ndim, 0)) if axis is None else a.g.specialise(axis) % a.ndim - a.ndim)
+
+
+@same_as("percentile")
+def percentile(a: Any, q: Any, axis: Any = None, *, method: Any = "linear", keepdims: Any = False) -> Any:
+    return quantile(a, a.apply(np.true_divide, q, 100), axis, method=method, keepdims=keepdims)
+
+
+@same_as("median")
+def median(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    return quantile(a, 0.5, axis, keepdims=keepdims)
+
+
+@same_as("interp")
+def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+    run = next(each for each in (x, xp, fp, left, right) if hasattr(each, "g")).apply
+    x, xp, fp = (run(np.asarray, each) for each in (x, xp, fp))
+    k = np.clip(np.searchsorted(xp, x, "right") - 1, 0, xp.size - 2)
+    inside = fp[k] + (fp[k + 1] - fp[k]) * ((x - xp[k]) / (xp[k + 1] - xp[k]))
+    outside = np.where(x < xp[0], fp[0] if left is None else left, fp[-1] if right is None else right)
+    return np.where((x < xp[0]) | (x > xp[-1]), outside, inside)
+
+
+@rule_for("bincount")
+def bincount(c: Call, ct: Any, x: Any, /, weights: Any = None, minlength: Any = 0) -> None:
+    c.give(weights, ct[c.array(x)])
+
+
+# Reductions that leave elements out.
+
+
+def _total(neutral: float, reduce: Any, a: Any, kept: Any, axis: Any, keepdims: Any) -> Any:
+    return reduce(np.where(kept, a, neutral), axis=axis, keepdims=keepdims)
+
+
+def _mean(a: Any, kept: Any, axis: Any, keepdims: Any, ddof: Any = 0) -> Any:
+    count = _total(0, np.sum, np.ones_like(a), kept, axis, keepdims)
+    return _total(0, np.sum, a, kept, axis, keepdims) / (count - ddof)
+
+
+def _variance(a: Any, kept: Any, axis: Any, keepdims: Any, ddof: Any = 0) -> Any:
+    return _mean(np.abs(a - _mean(a, kept, axis, True)) ** 2, kept, axis, keepdims, ddof)
+
+
+def _deviation(a: Any, kept: Any, axis: Any, keepdims: Any, ddof: Any = 0) -> Any:
+    return np.sqrt(_variance(a, kept, axis, keepdims, ddof))
+
+
+def _statistic(
+    formula: Any,
+    join: Any,
+    skips_nan: bool,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: Any = False,
+    where: Any = True,
+    initial: Any = None,
+    ddof: Any = None,
+) -> Any:
+    result = formula(a, where & (a == a) if skips_nan else where, axis, keepdims, *[ddof] * (ddof is not None))
+    return result if initial is None else join(result, initial)
+
+
+for _name, _formula, _join in (
+    ("sum", partial(_total, 0, np.sum), np.add),
+    ("prod", partial(_total, 1, np.prod), np.multiply),
+    ("max", partial(_total, -math.inf, np.max), np.maximum),
+    ("min", partial(_total, math.inf, np.min), np.minimum),
+    ("mean", _mean, None),
+    ("var", _variance, None),
+    ("std", _deviation, None),
+):
+    same_as(f"{_name} ndarray.{_name}")(partial(_statistic, _formula, _join, False))
+    same_as(f"nan{_name}")(partial(_statistic, _formula, _join, True))
+
+
+@same_as("nancumsum")
+def nancumsum(a: Any, axis: Any = None) -> Any:
+    return np.cumsum(np.where(a == a, a, 0), axis)
+
+
+@same_as("cov")
+def cov(m: Any, y: Any = None, rowvar: Any = True, bias: Any = False, ddof: Any = None) -> Any:
+    rows = [x[None] if x.ndim == 1 else x if rowvar else np.transpose(x) for x in (m, y) if x is not None]
+    data = np.concatenate(rows)
+    centred = data - np.mean(data, axis=1, keepdims=True)
+    return centred @ np.conjugate(np.transpose(centred)) / (data.shape[1] - ((not bias) if ddof is None else ddof))
+
+
+@same_as("corrcoef")
+def corrcoef(x: Any, y: Any = None, rowvar: Any = True) -> Any:
+    covariance = cov(x, y, rowvar)
+    k = positions(covariance.g, covariance.shape, 1)
+    deviation = np.sqrt(covariance[k, k])
+    return covariance / deviation[:, None] / deviation
+
+
+@same_as("ufunc.outer")
+def outer(ufunc: Any, a: Any, b: Any, /) -> Any:
+    return ufunc(a[(..., *[None] * np.ndim(b))], b)
+
+
+@same_as("vander")
+def vander(x: Any, N: Any = None, increasing: Any = False) -> Any:
+    powers = positions(x.g, [x.size if N is None else N], 0)
+    return x[:, None] ** (powers if increasing else powers[::-1])
