@@ -8,6 +8,20 @@ from sot.backends.native.ir import Function, Module
 _libraries: dict[str, engine.Library] = {}
 
 
+def load(result: str, name: str, kinds: Sequence[str], write: Callable[..., None], *, optimize: bool = True) -> int:
+    """The address of `@name`, whose body comes from `write(function, *parameters)`. The name must settle that body."""
+    with engine.lock:
+        if name not in _libraries:
+            module = Module()
+            parameters = [f"%p{position}" for position in range(len(kinds))]
+            signature = ", ".join(f"{kind} {parameter}" for kind, parameter in zip(kinds, parameters))
+            write(module.define(name, f"{result} @{name}({signature}) nounwind"), *parameters)
+            library = engine.load(module, [name], optimize=optimize)
+            symbols.register(name, library.address(name))
+            _libraries[name] = library
+        return _libraries[name].address(name)
+
+
 def call(
     f: Function,
     result: str,
@@ -17,22 +31,10 @@ def call(
     *,
     pure: bool = False,
 ) -> str:
-    """Calls `@name`, whose body comes from `write(function, *parameters)`. The name must determine that body.
-
-    A `pure` function is straight arithmetic that touches no memory of the caller's. The optimiser has nothing to add.
-    """
-    with engine.lock:
-        if name not in _libraries:
-            module = Module()
-            parameters = [f"%p{position}" for position in range(len(arguments))]
-            signature = ", ".join(f"{kind} {parameter}" for (kind, _), parameter in zip(arguments, parameters))
-            write(module.define(name, f"{result} @{name}({signature}) nounwind"), *parameters)
-            library = engine.load(module, [name], optimize=not pure)
-            symbols.register(name, library.address(name))
-            _libraries[name] = library
+    """A `pure` function is straight arithmetic, to which the optimiser has nothing to add, on none of our memory."""
+    kinds = [kind for kind, _ in arguments]
+    load(result, name, kinds, write, optimize=not pure)
     if pure:
-        kinds = ", ".join(kind for kind, _ in arguments)
-        f.module.declare(
-            name, f"declare {result} @{name}({kinds}) nounwind willreturn memory(inaccessiblemem: readwrite)"
-        )
+        traits = "nounwind willreturn memory(inaccessiblemem: readwrite)"
+        f.module.declare(name, f"declare {result} @{name}({', '.join(kinds)}) {traits}")
     return f.call(result, name, arguments)

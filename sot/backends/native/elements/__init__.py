@@ -20,7 +20,7 @@ from sot.graph import ArrayType, Node, NumberType, Op, Operand, ScalarType, Valu
 from sot.graph.nodes import type_of
 from sot.graph.types import DTYPES
 
-__all__ = ["apply", "constant", "convert", "cost", "emit", "fails", "load", "splat", "store", "supports"]
+__all__ = ["apply", "constant", "convert", "cost", "dtype_of", "emit", "fails", "load", "splat", "store", "supports"]
 
 #: Rough cycles for an element in a loop of NumPy's for which there is no rule.
 _LOOP_COST = 40.0
@@ -30,7 +30,7 @@ def supports(node: Node) -> bool:
     """For scalars, that is any ufunc with a loop. For arrays, `ufunc_loops` serves better where there is no rule."""
     if node.op not in (Op.UFUNC, Op.CAST, Op.WHERE, Op.PART):
         return False
-    dtypes = [_dtype(x) for x in (*node.inputs, *node.outputs)]
+    dtypes = [dtype_of(x) for x in (*node.inputs, *node.outputs)]
     if not DTYPES.issuperset(dtypes) or (HALF in dtypes and not engine.target().has_half):
         return False
     if node.op is not Op.UFUNC:
@@ -49,10 +49,10 @@ def cost(node: Node) -> float:
 
 def emit(f: Function, node: Node, operands: Sequence[Registers], lanes: int = 1) -> list[Registers]:
     """An operator on integer scalars raises the overflow flag where NumPy warns of overflow."""
-    inputs = [wrap(f, _dtype(x), registers, lanes) for x, registers in zip(node.inputs, operands)]
+    inputs = [wrap(f, dtype_of(x), registers, lanes) for x, registers in zip(node.inputs, operands)]
     match node.op:
         case Op.CAST:
-            results = [cast(inputs[0], _dtype(node.output))]
+            results = [cast(inputs[0], dtype_of(node.output))]
         case Op.WHERE:
             results = [choose(parts(inputs[0])[0], inputs[1], inputs[2])]
         case Op.PART:
@@ -64,9 +64,9 @@ def emit(f: Function, node: Node, operands: Sequence[Registers], lanes: int = 1)
 
 def fails(f: Function, node: Node, operands: Sequence[Registers], lanes: int = 1) -> str | None:
     """For a ufunc that can fail, an `i1` for whether it does in any lane. `emit` is harmless either way."""
-    if node.attrs.get("ufunc") is not np.power or _dtype(node.output).kind != "i":
+    if node.attrs.get("ufunc") is not np.power or dtype_of(node.output).kind != "i":
         return None
-    return (Vec(f, _dtype(node.output), lanes, str(operands[1])) < 0).any()
+    return (Vec(f, dtype_of(node.output), lanes, str(operands[1])) < 0).any()
 
 
 def apply(
@@ -92,7 +92,7 @@ def _compute(use: Use, inputs: list[Element]) -> list[Element]:
     return [cast(result, dtype) for result, dtype in zip(results, use.dtypes[len(inputs) :])]
 
 
-def _dtype(operand: Operand) -> np.dtype[Any]:
+def dtype_of(operand: Operand) -> np.dtype[Any]:
     kind = type_of(operand)
     return kind.dtype if isinstance(kind, ArrayType | ScalarType) else np.dtype(kind.cls)
 
@@ -101,7 +101,7 @@ def _use(node: Node) -> Use:
     is_operator = node.attrs.get("operator") is not None
     return Use(
         node.attrs["ufunc"],
-        tuple(_dtype(x) for x in (*node.inputs, *node.outputs)),
+        tuple(dtype_of(x) for x in (*node.inputs, *node.outputs)),
         uniform=tuple(not is_operator and _is_uniform(x) for x in node.inputs),
         constants=tuple(None if isinstance(x, Value) else x for x in node.inputs),
         on_scalars=isinstance(node.outputs[0].type, ScalarType | NumberType),

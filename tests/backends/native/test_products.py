@@ -1,0 +1,68 @@
+import warnings
+
+import numpy as np
+import pytest
+
+import sot
+from sot.testing import assert_same_as_python
+
+
+def product(a, b):
+    return a @ b
+
+
+def whole(shape, dtype=float):
+    """Small whole numbers, whose sums are exact in any order."""
+    return np.random.default_rng(len(shape)).integers(-3, 4, shape).astype(dtype)
+
+
+def assert_products(pairs):
+    jitted = sot.check_no_breakgraph(product)
+    for a, b in pairs:
+        np.testing.assert_array_equal(jitted(a, b), a @ b, strict=True)
+    assert jitted.cache_info().exits == 0
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i4", "c16", "?"])
+def test_vectors_of_every_length(dtype):
+    data = whole((3, 10_000), dtype)
+    lengths = [*range(9, 70), 2, 3, 5000]
+    assert_products((data[0, :n], data[1, :n]) for n in lengths)
+    assert_products((data[0, : 2 * n : 2], data[1, :n][::-1]) for n in lengths)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "i2"])
+def test_matrices_small_and_large(dtype):
+    sizes = [(9, 9, 9), (5, 6, 7), (2, 2, 19), (10, 2, 3), (40, 50, 60), (2, 300, 300)]
+    assert_products((whole((m, k), dtype), whole((k, n), dtype)) for m, k, n in sizes)
+    assert_products((whole((k, m), dtype).T, whole((k,), dtype)) for m, k, _ in sizes)
+    assert_products((whole((k,), dtype), whole((k, 2 * n), dtype)[:, ::2]) for _, k, n in sizes)
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [((20, 3, 3), (20, 3, 3)), ((6, 1, 2, 9), (7, 9, 11)), ((8, 9, 3), (3,)), ((9,), (5, 9, 1)), ((4, 0), (0, 5))],
+)
+def test_batches_and_broadcasts(left, right):
+    assert_products([(whole(left), whole(right))])
+
+
+def test_slices_in_a_loop():
+    def forward(lower, b):
+        x = np.zeros_like(b)
+        for i in range(len(b)):
+            x[i] = (b[i] - lower[i, :i] @ x[:i]) % 5
+        return x
+
+    assert_same_as_python(forward, whole((40, 40)), whole((40,)), breaks=0)
+
+
+@pytest.mark.parametrize("shape", [(3,), (30,), (3, 3), (9, 9), (40, 40)])
+def test_overflow_warns_and_a_nan_does_not(shape):
+    jitted = sot.check_no_breakgraph(product)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert np.isnan(jitted(np.full(shape, np.nan), np.ones(shape))).all()
+        assert not caught
+        assert np.isinf(jitted(np.full(shape, 1e300), np.full(shape, 1e300))).all()
+    assert [str(warning.message) for warning in caught] == ["overflow encountered in matmul"]
