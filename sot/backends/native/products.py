@@ -206,9 +206,14 @@ def _write_by_numpy(product: _Product) -> Vec:
 def _write_small_or_numpy(given: _Product) -> Vec:
     f, size, lanes = given.m.f, given.dtype.itemsize, engine.vector_bytes() // given.dtype.itemsize
     # A matrix times a vector becomes that vector times the transpose, since the vectors here run along rows.
-    swapped = given._replace(a=given.b.transposed(), b=given.a.transposed(), c=given.c.transposed(), m=given.n, n=given.m)
+    swapped = given._replace(
+        a=given.b.transposed(), b=given.a.transposed(), c=given.c.transposed(), m=given.n, n=given.m
+    )
     is_column = given.n.eq(1).text
-    chosen = [f.let(f"select i1 {is_column}, {t} {x}, {t} {y}") for (t, x), (_, y) in zip(swapped.arguments(), given.arguments())]
+    chosen = [
+        f.let(f"select i1 {is_column}, {t} {x}, {t} {y}")
+        for (t, x), (_, y) in zip(swapped.arguments(), given.arguments())
+    ]
     product = _Product.of_parameters(f, given.dtype, chosen)
     _, _, _, _, times, m, k, n = product
     in_vectors = where(product.b.along.eq(size) & product.c.along.eq(size), n & -lanes, 0)
@@ -241,7 +246,12 @@ def _again_if(suspect: Vec, product: _Product) -> Vec:
 def _dot(product: _Product) -> Vec:
     """The routine for two vectors has few enough arguments for them all to travel in registers."""
     f, a, b = product.m.f, product.a, product.b
-    arguments = [("ptr", a.data), ("ptr", b.data), ("ptr", product.c.data), *(x.argument for x in (product.k, a.along, b.down))]
+    arguments = [
+        ("ptr", a.data),
+        ("ptr", b.data),
+        ("ptr", product.c.data),
+        *(x.argument for x in (product.k, a.along, b.down)),
+    ]
     bits = shared.call(f, "i32", f"sot.dot.{product.dtype.name}", arguments, partial(_write_dot, product.dtype))
     return Vec(f, np.dtype(np.int32), 1, bits)
 

@@ -59,7 +59,9 @@ def emit(host: Host, node: Node) -> None:
     distribution = draw.method.distribution
     is_array = isinstance(node.output.type, ArrayType)
     out = host.allocate(node.output, node).data if is_array else f.alloca("i64")
-    values = [elements.convert(f, elements.dtype_of(x), distribution.parameter_dtype, host.scalar(x)) for x in draw.parameters]
+    values = [
+        elements.convert(f, elements.dtype_of(x), distribution.parameter_dtype, host.scalar(x)) for x in draw.parameters
+    ]
     result, name, kinds, _ = draw.method.routine
     arguments = [host.object(draw.generator), out, str(draw.count), *map(str, values)]
     host.fail_if(f.let(f"icmp eq i8 {f.call(result, name, list(zip(kinds, arguments)))}, 0"), node)
@@ -103,7 +105,11 @@ def _parse(node: Node) -> _Draw | None:
 def _is_scalar_for(x: Any, dtype: np.dtype[Any]) -> bool:
     if not (isinstance(x, Value | np.number) or is_number(x)) or isinstance(type_of(x), ArrayType | ObjectType):
         return False
-    return elements.dtype_of(x).kind in "iuf" and elements.dtype_of(x) != np.float16 and np.can_cast(elements.dtype_of(x), dtype)
+    return (
+        elements.dtype_of(x).kind in "iuf"
+        and elements.dtype_of(x) != np.float16
+        and np.can_cast(elements.dtype_of(x), dtype)
+    )
 
 
 def _write(method: _Method, f: Function, generator: str, out: str, count: str, *names: str) -> None:

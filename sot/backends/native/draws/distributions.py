@@ -152,8 +152,12 @@ DISTRIBUTIONS: dict[type, dict[str, Distribution]] = {
         "standard_normal": _LEGACY_NORMAL,
         "randn": _LEGACY_NORMAL,
         "randint": _integers(masked=True),
-        "normal": Distribution(_LOCATED, lambda stream, loc, scale: loc + scale * stream.legacy_normal(), _not_negative),
+        "normal": Distribution(
+            _LOCATED, lambda stream, loc, scale: loc + scale * stream.legacy_normal(), _not_negative
+        ),
         "standard_exponential": Distribution({}, Stream.legacy_exponential),
-        "exponential": Distribution({"scale": 1.0}, lambda stream, scale: scale * stream.legacy_exponential(), _not_negative),
+        "exponential": Distribution(
+            {"scale": 1.0}, lambda stream, scale: scale * stream.legacy_exponential(), _not_negative
+        ),
     },
 }
