@@ -77,6 +77,8 @@ class Builder:
         self.roots: dict[Value, Value] = {}
         #: The latest `count` of each mask that has not been written since.
         self.counts: dict[Value, Sym] = {}
+        #: What the sizes that calls give were in their examples.
+        self.likely: dict[Value, int] = {}
         #: The line at which a value had to be fixed to its hint.
         self.fixed_at: dict[Value, Location | None] = {}
         self.integers = Integers()

@@ -1,6 +1,6 @@
 """`call` nodes: what NumPy or Python runs while the graph does. An example gives the type of the result."""
 
-import inspect
+import operator
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,18 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from sot.graph import ArrayType, Layout, NumberType, ObjectType, Op, ScalarType, Slot, Type, Value
+from sot.graph import ArrayType, Layout, NumberType, ObjectType, Op, ScalarType, Size, Slot, Type, Value
 from sot.graph.layout import is_writable
 from sot.graph.nodes import leaves, map_tree
 from sot.graph.printer import name_of
 from sot.graph.types import is_number
 from sot.ops.builder import Builder, array_type, new_size
 from sot.ops.examples import silence
-from sot.ops.signals import GraphBreak, WouldRaise
-from sot.ops.sym import Sym, is_array
+from sot.ops.parameters import by_name
+from sot.ops.result_shapes import Rule
+from sot.ops.signals import GraphBreak, NeedsValue, Unsupported, WouldRaise
+from sot.ops.sym import Sym, is_array, unwrap
 
 #: Results of these classes live in the graph as objects.
-OBJECTS = (str, bytes, list, np.random.Generator, np.random.RandomState)
+OBJECTS = (
+    *(str, bytes, list, np.str_, np.bytes_, np.random.Generator, np.random.RandomState, np.random.SeedSequence),
+    *(np.random.PCG64, np.random.PCG64DXSM, np.random.MT19937, np.random.Philox, np.random.SFC64),
+)
 _LARGEST_LITERAL = 4096
 
 
@@ -35,6 +40,10 @@ class Behaviour:
     fresh: bool = False
     #: Whether the sizes of the result depend on the values in the arguments, so that a size of 1 is an accident.
     sized_by_data: bool = False
+    #: Whether constant arguments always give the same result. They do not if it reads a setting or the clock.
+    foldable: bool = True
+    #: The shapes of its results, where they follow from those of its arguments.
+    shapes: Rule | None = None
 
 
 def call(
@@ -62,34 +71,35 @@ def call(
             raise GraphBreak(f"{name_of(function)}() writes to an object that is not an array")
         if is_array(inputs[target.index]) and not inputs[target.index].value.array.writable:
             raise GraphBreak(f"{name_of(function)}() writes to a read-only or self-overlapping array")
-    attrs = {"fn": function, "args": template[0], "kwargs": template[1], "unpack": False}
-    attrs |= {"effect": behaviour.effect, "fresh": behaviour.fresh, "writes": tuple(t.index for t in targets)}
+    attrs = {"fn": function, "args": template[0], "kwargs": template[1], "unpack": False, "effect": behaviour.effect}
+    attrs["writes"] = tuple(target.index for target in targets)
+    attrs["fresh"] = behaviour.fresh and not any(is_array(inputs[target.index]) for target in targets)
     if kinds is not None or (behaviour.effect and not targets):
         outputs = g.add(op, inputs, kinds or [], **attrs).outputs
         return Sym(g, outputs[0]) if outputs else None
 
-    if not inputs and not behaviour.effect and (folded := _fold(g, function, template)) is not None:
+    foldable = behaviour.foldable and not inputs and not behaviour.effect
+    if foldable and (folded := _fold(g, function, template)) is not None:
         return folded[0]
+    shapes = _expected_shapes(g, function, args, kwargs, behaviour)
     example, operands = _example(g, function, template, inputs)
-    if targets and (same := [inputs[t.index] for t in targets if operands[t.index] is example]):
-        g.add(op, inputs, [], **attrs)
-        result = same[0]
-    elif example is None:
-        g.add(op, inputs, [], **attrs)
-        result = None
-    else:
-        # A list of arrays is taken for a fixed number of results, as from `np.gradient`.
-        arrays = type(example) is list and example and not behaviour.sized_by_data and type(example[0]) is np.ndarray
-        attrs["unpack"] = unpack = isinstance(example, tuple) or bool(arrays)
-        items = list(example) if unpack else [example]
-        node = g.add(op, inputs, [_kind(item, function, behaviour) for item in items], **attrs)
-        g.examples.values.update(zip(node.outputs, items))
-        result = _rebuild(example, [Sym(g, value) for value in node.outputs]) if unpack else Sym(g, node.output)
+    written = {id(operands[target.index]): inputs[target.index] for target in targets}
+    # A list of arrays is taken for a fixed number of results, as from `np.split`.
+    arrays = type(example) is list and not behaviour.sized_by_data and {*map(type, example)} == {np.ndarray}
+    attrs["unpack"] = isinstance(example, tuple) or arrays
+    items = list(example) if attrs["unpack"] else [] if example is None or id(example) in written else [example]
+    new: dict[Value, int] = {}
+    expected = shapes if len(shapes) == len(items) else [None] * len(items)
+    kinds = [_kind(item, _sizes(g, item, shape, behaviour, new), function, behaviour) for item, shape in zip(items, expected)]
+    node = g.add(op, inputs, kinds, **attrs)
     g.examples.pending.pop()
-    for x in leaves(list(result) if isinstance(result, tuple) else result):
-        if is_array(x) and not any(x is given for given in inputs):
-            g.measure(x.value, [size for size in x.value.array.shape if isinstance(size, Value)])
-    return result
+    g.examples.values.update(zip(node.outputs, items))
+    g.likely.update(new)
+    for value in node.outputs:
+        if isinstance(value.type, ArrayType):
+            g.measure(value, list(new))
+    results = [written.get(id(item), Sym(g, value)) for item, value in zip(items, node.outputs)]
+    return _rebuild(example, results) if attrs["unpack"] else results[0] if results else written.get(id(example))
 
 
 def _rebuild(example: Any, items: list[Sym]) -> Any:
@@ -98,25 +108,37 @@ def _rebuild(example: Any, items: list[Sym]) -> Any:
 
 def _targets(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], behaviour: Behaviour) -> list[Any]:
     """The arguments that the call writes to."""
-    given: dict[int | str, Any] = {**dict(enumerate(args)), **kwargs}
-    targets = []
-    if isinstance(function, np.ufunc):
-        targets += args[function.nin :]
-    else:
-        given |= zip(_positional_names(function), args)
+    given = by_name(function, args, kwargs)
+    targets = list(args[function.nin :]) if isinstance(function, np.ufunc) else []
     targets += [given.get(name) for name in (*behaviour.writes, "out")]
-    if given.get("overwrite_input") or given.get("inplace") or (function is np.nan_to_num and "copy" in given):
-        targets += args[:1]
+    in_place = given.get("overwrite_input") or given.get("inplace")
+    if in_place or (function is np.nan_to_num and given.get("copy", True) is not True):
+        targets.append(given.get(0))
     flat = [x for target in targets for x in (target if type(target) is tuple else [target])]
     return [target for target in flat if target is not None and target is not Ellipsis]
 
 
-def _positional_names(function: Any) -> list[str]:
+def _expected_shapes(
+    g: Builder, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], behaviour: Behaviour
+) -> Sequence[Any]:
     try:
-        parameters = inspect.signature(function).parameters.values()
-    except ValueError:
-        return []
-    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        return behaviour.shapes(g, by_name(function, args, kwargs)) if behaviour.shapes else ()
+    except (Unsupported, NeedsValue):
+        return ()
+
+
+def _sizes(g: Builder, example: Any, expected: Any, behaviour: Behaviour, new: dict[Value, int]) -> tuple[Size, ...]:
+    """The expected sizes where the example bears them out. The others are added to `new`, with their examples."""
+    shape = example.shape if type(example) is np.ndarray else ()
+    known = expected if expected is not None and len(expected) == len(shape) else [None] * len(shape)
+    sizes: list[Size] = []
+    for size, actual in zip(map(unwrap, known), shape):
+        if size is None or g.examples.of(size) != actual:
+            size = 1 if actual == 1 and not behaviour.sized_by_data else new_size()
+            if isinstance(size, Value):
+                new[size] = actual
+        sizes.append(size)
+    return tuple(sizes)
 
 
 def _fold(g: Builder, function: Any, template: Any) -> tuple[Any] | None:
@@ -128,12 +150,13 @@ def _fold(g: Builder, function: Any, template: Any) -> tuple[Any] | None:
         except Exception:  # The example will tell a warning from an error.
             return None
     if type(result) is np.ndarray:
-        plain = result.flags.c_contiguous and result.flags.writeable and not result.dtype.hasobject
+        plain = result.flags.c_contiguous and result.flags.writeable and result.dtype.kind in "biufcSU"
         if not plain or result.size > _LARGEST_LITERAL:
             return None
         return (g.emit(Op.LITERAL, [], array_type(result.dtype, result.shape), array=result.copy()),)
     immutable = (int, float, complex, str, bytes, type, np.number, np.bool_, np.dtype, np.finfo, np.iinfo, type(None))
-    return (result,) if all(isinstance(leaf, immutable) for leaf in leaves(result)) else None
+    plain = all(isinstance(leaf, immutable) and not isinstance(leaf, np.str_ | np.bytes_) for leaf in leaves(result))
+    return (result,) if plain else None
 
 
 def _example(g: Builder, function: Any, template: Any, inputs: list[Sym]) -> tuple[Any, list[Any]]:
@@ -141,18 +164,27 @@ def _example(g: Builder, function: Any, template: Any, inputs: list[Sym]) -> tup
     with silence():
         g.examples.catch_up()
         operands = [g.examples.of(x.value) for x in inputs]
+        if function in (operator.getitem, list.pop) and operands and _is_short_list(g, inputs[0], operands[0]):
+            args = map_tree(template[0], lambda x: operands[x.index] if isinstance(x, Slot) else x)
+            if len(args) == 2 and isinstance(args[1], int | np.integer) and abs(args[1]) >= len(operands[0]):
+                return operands[0][0], operands
         # If this call's data are at fault, as a singular matrix is, the next call's may not be.
         for _ in range(2):
             args, kwargs = map_tree(template, lambda x: operands[x.index] if isinstance(x, Slot) else x)  # noqa: B023
             try:
                 return function(*args, **kwargs), operands
             except Exception:  # Whatever it is, CPython will raise it again.
-                harmless = [x.value not in g.hints and x.cls not in OBJECTS for x in inputs]
+                harmless = [x.value not in g.hints and not isinstance(x.value.type, ObjectType) for x in inputs]
                 operands = [g.examples.made_up(x.value) if h else y for x, y, h in zip(inputs, operands, harmless)]
     raise WouldRaise
 
 
-def _kind(example: Any, function: Any, behaviour: Behaviour) -> Type:
+def _is_short_list(g: Builder, x: Sym, example: Any) -> bool:
+    """Whether a list's example may lack items, as it does if a loop fills it."""
+    return x.cls is list and bool(example) and not g.is_entry(x.value)
+
+
+def _kind(example: Any, shape: tuple[Size, ...], function: Any, behaviour: Behaviour) -> Type:
     if is_number(example):
         return NumberType(type(example))
     if type(example) in OBJECTS:
@@ -160,11 +192,18 @@ def _kind(example: Any, function: Any, behaviour: Behaviour) -> Type:
     if isinstance(example, np.generic) and not isinstance(example, np.void):
         return ScalarType(example.dtype)
     if type(example) is np.ndarray and not example.dtype.hasobject and example.flags.aligned:
-        shape = tuple(1 if n == 1 and not behaviour.sized_by_data else new_size() for n in example.shape)
-        layout = Layout.dense(shape) if example.flags.c_contiguous else Layout.of(example)
+        layout = Layout.dense(shape) if example.flags.c_contiguous else _layout(example, shape)
         if not behaviour.fresh and example.base is not None and not example.flags.forc:
             layout = Layout(layout.order, 0)
-        if behaviour.sized_by_data and example.ndim == 1:
+        if behaviour.sized_by_data and example.ndim == 1 and layout.order:
             layout = Layout((0,), int(example.base is None))
         return ArrayType(example.dtype, shape, layout, is_writable(example))
     raise GraphBreak(f"{name_of(function)}() returns a {type(example).__name__}, which a graph cannot hold")
+
+
+def _layout(example: Any, shape: tuple[Size, ...]) -> Layout:
+    """An axis that happens to have one element takes the place that its stride suggests."""
+    layout = Layout.of(example)
+    accidents = [axis for axis, size in enumerate(shape) if example.shape[axis] == 1 and isinstance(size, Value)]
+    order = sorted([*accidents, *layout.order], key=lambda axis: (-abs(example.strides[axis]), example.shape[axis] == 1))
+    return Layout(tuple(order), 0) if accidents else layout

@@ -3,7 +3,7 @@
 import inspect
 import types
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, TypeVar
 
@@ -12,6 +12,10 @@ import numpy as np
 from sot.graph.printer import name_of
 from sot.ops.builder import Builder
 from sot.ops.calls import Behaviour, call
+from sot.graph.nodes import leaves
+from sot.ops.parameters import by_name, positional_names
+from sot.ops.result_shapes import of_ufunc
+from sot.ops.sym import Sym, class_of, dtype_of, is_array, shape_of
 from sot.ops.signals import GraphBreak, NeedsValue, Unsupported
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -27,6 +31,8 @@ class Break:
 LOWERINGS: dict[Any, Callable[..., Any]] = {}
 #: What a call does when NumPy runs it, which it does wherever no lowering covers the arguments.
 BEHAVIOURS: dict[Any, Behaviour | Break] = {}
+#: Functions for which an `out` with the result's own dtype and shape merely receives the result.
+COMPUTE_THEN_WRITE: set[Any] = set()
 
 
 def lowers(*functions: Any, behaviour: Behaviour | None = None) -> Callable[[F], F]:
@@ -67,19 +73,56 @@ def apply(g: Builder, function: Any, args: Sequence[Any], kwargs: Mapping[str, A
         raise GraphBreak(f"{name_of(function)}() {behaviour.reason}", behaviour.hint)
     if lowering := LOWERINGS.get(key):
         try:
-            if kwargs or not _takes(lowering, len(bound) + len(args)):
-                _signature(lowering).bind(g, *bound, *args, **kwargs)
-        except TypeError:
+            if key in COMPUTE_THEN_WRITE and (found := _without_out(function, args, kwargs)):
+                return _write_out(g, found[0], _lower(g, lowering, *found[1:]))
+            return _lower(g, lowering, (*bound, *args), kwargs)
+        except Unsupported:
             pass
-        else:
-            try:
-                return lowering(g, *bound, *args, **kwargs)
-            except Unsupported:
-                pass
-            except NeedsValue:
-                if not behaviour.sized_by_data:
-                    raise
+        except NeedsValue:
+            # NumPy can take at run time what the lowering needed now, unless the type of the result hangs on it.
+            if not behaviour.sized_by_data and any(isinstance(x, Sym) for x in _axes_given(function, args, kwargs)):
+                raise
+            behaviour = replace(behaviour, sized_by_data=True)
+    if isinstance(function, np.ufunc):
+        behaviour = replace(behaviour, shapes=of_ufunc(function))
+    for axis in _axes_given(function, args, kwargs):
+        if class_of(axis) is int and g.hint(axis) is not None:
+            g.specialise(axis)
     return call(g, function, args, kwargs, behaviour)
+
+
+def _lower(g: Builder, lowering: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if kwargs or not _takes(lowering, len(args)):
+        try:
+            _signature(lowering).bind(g, *args, **kwargs)
+        except TypeError:
+            raise Unsupported from None
+    return lowering(g, *args, **kwargs)
+
+
+def _axes_given(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """The arguments on which the layout of a result depends."""
+    given = by_name(function, args, kwargs)
+    return leaves([given.get(name) for name in ("axis", "axes", "axis1", "axis2", "source", "destination")])
+
+
+def _without_out(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """The `out` of a call, if it has one, and its other arguments."""
+    if "out" in kwargs:
+        return kwargs["out"], args, {name: x for name, x in kwargs.items() if name != "out"}
+    is_last = positional_names(function)[len(args) - 1 : len(args)] == ("out",)
+    return (args[-1], args[:-1], kwargs) if is_last else None
+
+
+def _write_out(g: Builder, out: Any, result: Any) -> Any:
+    if out is None:
+        return result
+    if not is_array(out) or not out.value.array.writable or (out.dtype, out.ndim) != (dtype_of(result), len(shape_of(result))):
+        raise Unsupported
+    for size, expected in zip(out.shape, shape_of(result)):
+        g.require(size == expected)
+    out[...] = result
+    return out
 
 
 @cache

@@ -115,6 +115,15 @@ def same_size(g: Builder, a: Any, b: Any) -> Any:
     return min(g.wrap(unwrap(a)), g.wrap(unwrap(b)), key=lambda size: size.value.id if isinstance(size, Sym) else -1)
 
 
+def _expected(g: Builder, size: Any) -> Any:
+    return g.likely.get(size.value, g.hint(size)) if isinstance(size, Sym) else size
+
+
+def _is_longer(g: Builder, other: Any, size: Any) -> bool:
+    """Whether a size that is 1 in this call seems meant to stretch to the other. Data can give 1 by accident."""
+    return _expected(g, other) not in ((1, None) if size in g.likely else (1,))
+
+
 def _settle_ones(g: Builder, x: Any, others: Sequence[Sequence[Any]]) -> Any:
     """Gives the constant 1 to each axis of `x` that has one element in this call and must stretch."""
     if not is_array(x):
@@ -123,8 +132,8 @@ def _settle_ones(g: Builder, x: Any, others: Sequence[Sequence[Any]]) -> Any:
         axis
         for axis, size in enumerate(x.value.array.shape)
         if not is_one(size)
-        and g.hint(g.wrap(size)) == 1
-        and any(g.hint(shape[axis - x.ndim]) != 1 for shape in others if len(shape) >= x.ndim - axis)
+        and _expected(g, g.wrap(size)) == 1
+        and any(_is_longer(g, shape[axis - x.ndim], size) for shape in others if len(shape) >= x.ndim - axis)
     ]
     for axis in stretched:
         g.require(x.shape[axis] == 1)

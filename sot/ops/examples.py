@@ -15,6 +15,7 @@ import numpy as np
 from sot.backends.numpy import compile_node, support
 from sot.graph import UNDEF, ArrayType, Layout, Node, NumberType, Op, Operand, ScalarType, Value
 from sot.graph.effects import written
+from sot.graph.layout import is_writable
 
 #: Older examples are dropped past this many bytes, and made up if they are needed again.
 _BUDGET = 1 << 30
@@ -92,7 +93,21 @@ def _like(shape: tuple[int, ...], dtype: Any, layout: Layout) -> Any:
 
 def _copy(given: Any) -> Any:
     if isinstance(given, np.ndarray):
-        return support.filled(_like(given.shape, given.dtype, Layout.of(given)), given)
+        return _copy_array(given)
     if isinstance(given, np.random.Generator | np.random.RandomState):
         return copy.deepcopy(given)
-    return [item.copy() if type(item) is np.ndarray else item for item in given] if type(given) is list else given
+    return [_copy(item) if type(item) is np.ndarray else item for item in given] if type(given) is list else given
+
+
+def _copy_array(given: Any) -> Any:
+    """A copy with gaps and repeats where the original has them, since the layout of a result may depend on them."""
+    layout, strides, step = Layout.of(given), [0] * given.ndim, given.itemsize
+    if given.flags.forc or given.dtype.hasobject or not step:
+        made = given.copy("K")
+    else:
+        for depth, axis in enumerate(reversed(layout.order)):
+            strides[axis] = step + given.itemsize * (depth >= layout.packed)
+            step = strides[axis] * given.shape[axis]
+        made = support.filled(np.ndarray(given.shape, given.dtype, np.empty(step, np.uint8), 0, strides), given)
+    made.flags.writeable = is_writable(given)
+    return made

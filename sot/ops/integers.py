@@ -33,6 +33,10 @@ class Integers:
         self.bounds: dict[Value, tuple[int, int]] = {}
         #: Values that a guard has shown to equal an older value or a constant.
         self.equals: dict[Value, Operand] = {}
+        #: The count of the loop that each index belongs to. An index exists only while it is below its count.
+        self.below: dict[Value, Operand] = {}
+        #: For `max(x, 0) // stride`, as the length of a range is, `x` and `stride`.
+        self.lengths: dict[Value, tuple[Operand, int]] = {}
 
     def canonical(self, operand: Operand) -> Operand:
         while isinstance(operand, Value) and operand in self.equals:
@@ -70,14 +74,35 @@ class Integers:
             low, high = low + min(ends), high + max(ends)
         return low, high
 
+    def least(self, form: Linear) -> Linear:
+        """A lower bound in which each loop's index has been replaced by its worst value, innermost first."""
+        while indices := [term for term in form.terms if term[0] in self.below]:
+            index, weight = max(indices, key=lambda term: term[0].id)
+            form = Linear(form.terms - {(index, weight)}, form.offset)
+            if weight < 0:
+                count = self.canonical(self.below[index])
+                reach, stride = self.lengths.get(count, (count, 1))
+                reach, stride = (count, 1) if weight % stride else (reach, stride)
+                form = form.plus(self.linear(reach).plus(Linear(frozenset(), -stride)), weight // stride)
+        return form
+
+    def tight_span(self, form: Linear) -> tuple[int, int]:
+        low, high = self.span(form)
+        if any(value in self.below for value, _ in form.terms):
+            lowest, highest = self.span(self.least(form))[0], -self.span(self.least(ZERO.plus(form, -1)))[0]
+            # They cross in the body of a loop that never runs.
+            if max(low, lowest) <= min(high, highest):
+                return max(low, lowest), min(high, highest)
+        return low, high
+
     def range_of(self, operand: Operand) -> tuple[int, int]:
-        low, high = self.span(self.linear(operand))
+        low, high = self.tight_span(self.linear(operand))
         own = self.bounds.get(operand, (INT_MIN, INT_MAX)) if isinstance(operand, Value) else (low, high)
         return max(low, own[0]), min(high, own[1])
 
     def compare(self, fn: Any, a: Operand, b: Operand) -> bool | None:
         """The outcome of a comparison, if the bounds settle it."""
-        low, high = self.span(self.linear(a).plus(self.linear(b), -1))
+        low, high = self.tight_span(self.linear(a).plus(self.linear(b), -1))
         (a_low, a_high), (b_low, b_high) = self.range_of(a), self.range_of(b)
         low, high = max(low, a_low - b_high), min(high, a_high - b_low)
         outcomes = {fn(difference, 0) for difference in (low, high, min(max(0, low), high))}
@@ -88,6 +113,11 @@ class Integers:
         if len(operands) != 2:
             return
         (a_low, a_high), (b_low, b_high) = map(self.range_of, operands)
+        if fn is max and b_low == b_high == 0:
+            self.lengths[result] = operands[0], 1
+        elif fn is operator.floordiv and b_low == b_high > 0:
+            reach, stride = self.lengths.get(operands[0], (operands[0], 1))
+            self.lengths[result] = reach, stride * b_low
         if fn in (min, max):
             self.bounds[result] = fn(a_low, b_low), fn(a_high, b_high)
         elif fn is operator.mod and b_low > 0:

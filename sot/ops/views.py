@@ -7,9 +7,10 @@ from typing import Any
 
 from sot.graph import INT, ArrayType, Layout, Op
 from sot.graph.layout import is_one
-from sot.graph.types import INT_MAX
+from sot.graph.types import INT_MAX, is_number
 from sot.ops.builder import Builder
 from sot.ops.elementwise import stretch
+from sot.ops.integers import Linear
 from sot.ops.numbers import python, select, to_index
 from sot.ops.signals import Unsupported
 from sot.ops.sym import Sym, unwrap
@@ -24,6 +25,21 @@ class Span:
     length: Any
 
 
+def at_most(g: Builder, small: Any, large: Any) -> bool:
+    """Whether one int never exceeds another. If that hangs on entry values alone and holds now, a guard keeps it so."""
+    known = g.integers
+    if known.compare(operator.le, unwrap(small), unwrap(large)):
+        return True
+    margin = known.least(known.linear(unwrap(large)).plus(known.linear(unwrap(small)), -1))
+    terms = sorted(margin.terms, key=lambda term: term[0].id)
+    if not all(value in g.hints for value, _ in terms):
+        return False
+    if margin.offset + sum(g.hints[value] * weight for value, weight in terms) < 0:
+        return False
+    total = sum(g.wrap(value) * weight for value, weight in terms)
+    return g.hint(total) is not None and is_number(margin.offset) and bool(total >= -margin.offset)
+
+
 def checked_index(g: Builder, i: Any, size: Any) -> Any:
     """An index in `range(size)`."""
     i = to_index(g, i)
@@ -32,7 +48,7 @@ def checked_index(g: Builder, i: Any, size: Any) -> Any:
         g.require(i >= 0)
         g.require(i < size)
         return i
-    if (i >= 0) is True and (i < size) is True:
+    if at_most(g, 0, i) and at_most(g, i + 1, size):
         return i
     result = g.compute(Op.INDEX, [i, size], INT)
     if g.integers.range_of(unwrap(i))[0] >= 0:
@@ -45,7 +61,7 @@ def _clamp(g: Builder, bound: Any, size: Any, low: Any, high: Any) -> Any:
     """A slice's start or stop, counted from the front and kept within `low` and `high`."""
     bound = to_index(g, bound)
     if g.hint(bound) is None:
-        bound = select(g, bound < 0, bound + size, bound) if (bound >= 0) is not True else bound
+        bound = select(g, bound < 0, bound + size, bound) if not at_most(g, 0, bound) else bound
     elif bound < 0:
         bound = bound + size
     return lesser(g, greater(g, bound, low), high)
@@ -62,7 +78,9 @@ def greater(g: Builder, a: Any, b: Any) -> Any:
 
 def _holds(g: Builder, small: Any, large: Any) -> bool:
     low, high = g.hint(small), g.hint(large)
-    return low is not None and high is not None and low <= high and bool(python(g, operator.le, small, large))
+    if low is None or high is None:
+        return at_most(g, small, large)
+    return low <= high and bool(python(g, operator.le, small, large))
 
 
 def range_length(g: Builder, start: Any, stop: Any, step: Any, guarded: bool = True) -> Any:
@@ -79,7 +97,18 @@ def fit_slice(g: Builder, key: slice, size: Any) -> Span:
     first, last = (low, high) if step > 0 else (high, low)
     start = first if key.start is None else _clamp(g, key.start, size, low, high)
     stop = last if key.stop is None else _clamp(g, key.stop, size, low, high)
-    return Span(start, step, range_length(g, start, stop, step))
+    length = range_length(g, start, stop, step)
+    # Only the constant 1 broadcasts, so `x[k : k + 1]` gets a branch of its own for when it is in range.
+    if g.hint(length) is None and is_one(step) and _is_one_apart(g, key) and length == 1:
+        length = 1
+    return Span(start, step, length)
+
+
+def _is_one_apart(g: Builder, key: slice) -> bool:
+    if key.start is None or key.stop is None:
+        return False
+    start, stop = (g.integers.linear(unwrap(to_index(g, bound))) for bound in (key.start, key.stop))
+    return stop.plus(start, -1) == Linear(frozenset(), 1)
 
 
 def view(g: Builder, x: Sym, steps: Sequence[Any]) -> Sym:
