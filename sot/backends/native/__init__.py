@@ -1,5 +1,37 @@
-"""The native backend."""
+"""The native backend: each graph is fused, and compiled through LLVM to one function that Python calls directly."""
 
-from sot.backends.numpy import compile_graph
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-__all__ = ["compile_graph"]
+from sot.backends import numpy as reference
+from sot.backends.native.host import costs, entry, strictness
+from sot.backends.native.host.function import _WRITERS
+from sot.graph import Graph, Op
+
+__all__ = ["Description", "compile_graph", "describe"]
+
+
+class Description(NamedTuple):
+    fused: Graph
+    #: None for a graph that is left to the `numpy` backend.
+    llvm: str | None
+
+
+def _fuse(graph: Graph) -> Graph:
+    return _WRITERS[Op.KERNEL].fuse(graph) if Op.KERNEL in _WRITERS else graph
+
+
+def _is_native(graph: Graph) -> bool:
+    return costs.is_worth_compiling(graph) and all(strictness.is_lenient(node.errors) for node in graph.walk())
+
+
+def compile_graph(graph: Graph) -> Callable[..., Any]:
+    return entry.write(graph, _fuse(graph)).load() if _is_native(graph) else reference.compile_graph(graph)
+
+
+def describe(graph: Graph) -> Description:
+    """What `compile_graph` makes of a graph, before LLVM optimises it."""
+    if not _is_native(graph):
+        return Description(graph, None)
+    fused = _fuse(graph)
+    return Description(fused, str(entry.write(graph, fused).statics.module))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from sot.backends.native.ir import Function
 from sot.graph import Node, Operand, Value
@@ -17,7 +17,10 @@ DIVIDE, OVERFLOW, UNDERFLOW, INVALID = 1, 2, 4, 8
 
 @dataclass(frozen=True)
 class ArrayRef:
-    """A `ptr` to the first element, and an `i64` for each size and each stride in bytes. Any may be a literal."""
+    """A `ptr` to the first element, and an `i64` for each size and each stride in bytes. Any may be a literal.
+
+    The stride of an axis whose size is the constant 1 means nothing.
+    """
 
     data: str
     shape: tuple[str, ...]
@@ -35,6 +38,15 @@ class Host(Protocol):
         """A number, a NumPy scalar or a size."""
 
     def array(self, value: Value) -> ArrayRef: ...
+
+    def object(self, value: Value) -> str:
+        """A borrowed `ptr` to the Python object that the value is. It takes the GIL."""
+
+    def constant(self, value: Any) -> str:
+        """A borrowed `ptr` to this very object, which lives as long as the code."""
+
+    def hold_gil(self) -> None:
+        """Must come before any use of CPython's API: once released, the GIL stays so until something needs it."""
 
     def define(self, value: Value, registers: Registers) -> None:
         """Gives an output that is a number or a scalar its value."""

@@ -1,0 +1,102 @@
+"""Where the elements of an array are: sizes and strides in registers, and views folded into them."""
+
+from collections.abc import Callable, Sequence
+
+from sot.backends.native.contract import ArrayRef
+from sot.backends.native.ir import Function
+from sot.graph import ArrayType, Node, Op
+from sot.graph.layout import is_one
+
+
+def times(f: Function, a: str, b: str) -> str:
+    if "0" in (a, b):
+        return "0"
+    if "1" in (a, b):
+        return a if b == "1" else b
+    if "%" in a + b:
+        return f.let(f"mul i64 {a}, {b}")
+    return str((int(a) * int(b) + 2**63) % 2**64 - 2**63)
+
+
+def element(f: Function, array: ArrayRef, indices: Sequence[str]) -> str:
+    """The address at these indices. The outermost come first, so that loops can hoist them."""
+    pointer = array.data
+    for index, stride in sorted(zip(indices, array.strides), key=lambda pair: "%" not in pair[1]):
+        if (distance := times(f, index, stride)) != "0":
+            pointer = f.let(f"getelementptr i8, ptr {pointer}, i64 {distance}")
+    return pointer
+
+
+def inner_first(kind: ArrayType) -> list[int]:
+    """The axes of a new array, from the one with the smallest stride."""
+    if kind.is_c_contiguous or kind.is_f_contiguous:
+        return sorted(range(kind.ndim), reverse=kind.is_c_contiguous)
+    return [*reversed(kind.layout.order), *(axis for axis in range(kind.ndim) if axis not in kind.layout.order)]
+
+
+def dense_strides(f: Function, shape: Sequence[str], axes: Sequence[int], step: str) -> dict[int, str]:
+    """For axes that are packed, innermost first."""
+    strides = {}
+    for axis in axes:
+        strides[axis] = step
+        step = times(f, step, shape[axis]) if axis != axes[-1] else step
+    return strides
+
+
+def new(f: Function, kind: ArrayType, data: str, shape: Sequence[str]) -> ArrayRef:
+    strides = dense_strides(f, shape, inner_first(kind), str(kind.dtype.itemsize))
+    return ArrayRef(data, tuple(shape), tuple(strides[axis] for axis in range(kind.ndim)))
+
+
+def described(
+    f: Function, kind: ArrayType, data: str, size: Callable[[int], str], stride: Callable[[int], str]
+) -> ArrayRef:
+    """Asks only for the sizes and strides that do not follow from the type."""
+    shape = tuple(str(known) if type(known) is int else size(axis) for axis, known in enumerate(kind.shape))
+    packed = kind.layout.order[::-1][: kind.layout.packed]
+    strides = dense_strides(f, shape, packed, str(kind.dtype.itemsize))
+    strides |= dict.fromkeys(kind.layout.repeated(kind.shape), "0")
+    return ArrayRef(data, shape, tuple(strides.get(axis) or stride(axis) for axis in range(kind.ndim)))
+
+
+def view(f: Function, node: Node, base: ArrayRef, ints: Sequence[str], shape: Sequence[str]) -> ArrayRef:
+    """The result of a node that `is_view`, given its other inputs and the result's sizes."""
+    old, kind = node.inputs[0].array, node.output.array
+    data = base.data
+    match node.op:
+        case Op.VIEW:
+            data, strides = _subscript(f, base, node.attrs["axes"], ints)
+        case Op.TRANSPOSE:
+            strides = [base.strides[axis] for axis in node.attrs["axes"]]
+        case Op.BROADCAST:
+            own = ["0" if is_one(size) else stride for size, stride in zip(old.shape, base.strides)]
+            strides = ["0"] * (kind.ndim - old.ndim) + own
+        case Op.PART:
+            data = f.let(f"getelementptr i8, ptr {data}, i64 {kind.dtype.itemsize * (node.attrs['name'] == 'imag')}")
+            strides = list(base.strides)
+        case _:
+            strides = _reshaped(f, old, kind, base, shape)
+    return ArrayRef(data, tuple(shape), tuple(strides))
+
+
+def _subscript(f: Function, base: ArrayRef, letters: str, ints: Sequence[str]) -> tuple[str, list[str]]:
+    given, old = iter(ints), iter(base.strides)
+    starts, strides = [], []
+    for letter in letters:
+        stride = "0" if letter == "n" else next(old)
+        if letter != "n":
+            starts.append("0" if letter == ":" else next(given))
+        if letter == "s":
+            stride, _ = times(f, stride, next(given)), next(given)
+        if letter != "i":
+            strides.append(stride)
+    return element(f, base, starts), strides
+
+
+def _reshaped(f: Function, old: ArrayType, kind: ArrayType, base: ArrayRef, shape: Sequence[str]) -> list[str]:
+    kept = [stride for size, stride in zip(old.shape, base.strides) if not is_one(size)]
+    if old.is_c_contiguous or len(kept) <= 1:
+        step = str(kind.dtype.itemsize) if old.is_c_contiguous else kept[0]
+        strides = dense_strides(f, shape, range(kind.ndim)[::-1], step)
+        return [strides[axis] for axis in range(kind.ndim)]
+    return [str(kind.dtype.itemsize) if is_one(size) else kept.pop(0) for size in kind.shape]

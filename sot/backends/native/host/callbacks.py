@@ -1,0 +1,133 @@
+"""The Python functions through which native code has NumPy run a node.
+
+Floating-point errors are not reported at once, since a side exit may have CPython repeat the work. They wait in
+`pending`, with the *stamp* of the commit point that they follow.
+"""
+
+import ast
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from sot.backends.native.host.strictness import ERROR_STATE
+from sot.backends.numpy.expressions import EXPRESSIONS, Writer
+from sot.graph import ArrayType, Node, Op, Type, Value
+
+_C_ALIGNED, _WRITEABLE = 0x101, 0x400
+
+
+class Complaint(NamedTuple):
+    """A warning that NumPy would give unless the error state ignores it."""
+
+    message: str
+    filename: str
+    lineno: int
+    errors: tuple[tuple[str, str], ...]
+
+
+#: In order of time, each `Complaint` with its first stamp, and the records that native code has made.
+Pending: TypeAlias = dict[Complaint | bytes, Any]
+#: Takes `pending`, the stamp and the values that it reads, and returns a tuple.
+Callback: TypeAlias = Callable[..., tuple[Any, ...]]
+
+#: By thread, what NumPy has logged since the current node began.
+_heard: dict[int, list[tuple[str, str | None, int]]] = {}
+
+
+class _Listener:
+    def write(self, text: str) -> None:
+        frame = sys._getframe(1)
+        ours = frame.f_globals.get("__name__", "").startswith(("sot.graph", "sot.backends."))
+        heard = text.removeprefix("Warning: ").rstrip(), None if ours else frame.f_code.co_filename, frame.f_lineno
+        _heard.setdefault(threading.get_ident(), []).append(heard)
+
+
+with np.errstate(call=_Listener(), all="log", under="ignore"):
+    _LISTENING = ERROR_STATE.get()
+
+
+def complaint(message: str, node: Node) -> Complaint:
+    filename, lineno, _ = node.location or ("<sot>", 1, "")
+    return Complaint(message, filename, lineno, node.errors)
+
+
+def _collect(pending: Pending, stamp: int, node: Node) -> None:
+    for message, filename, lineno in _heard.pop(threading.get_ident(), ()):
+        found = Complaint(message, filename, lineno, node.errors) if filename else complaint(message, node)
+        pending.setdefault(found, stamp)
+
+
+class _Writer(Writer):
+    def checked(self, expression: str, kind: Type) -> str:
+        """Most results are plain, and are told to be so far sooner than by the full test."""
+        if not (isinstance(kind, ArrayType) and kind.is_c_contiguous):
+            return super().checked(expression, kind)
+        flags = _C_ALIGNED | _WRITEABLE * kind.writable
+        tests = [f"type(r := {expression}) is np.ndarray", f"r.dtype is {self.named(kind.dtype)}"]
+        tests += [f"r.ndim == {kind.ndim}", f"r.flags.num & {flags} == {flags}"]
+        tests += [f"r.shape[{axis}] == {size}" for axis, size in enumerate(kind.shape) if type(size) is int]
+        return f"(r if {' and '.join(tests)} else {super().checked('r', kind)})"
+
+
+def reads_of(nodes: Sequence[Node]) -> list[Value]:
+    made = {value for node in nodes for value in node.outputs}
+    return list(dict.fromkeys(value for node in nodes for value in node.reads() if value not in made))
+
+
+def for_node(node: Node) -> Callback:
+    """Its code claims to be the user's line, so that any other warning names that."""
+    w = _Writer()
+    w.namespace.update(state=ERROR_STATE, listening=_LISTENING, heard=_heard, collect=_collect, node=node)
+    expression = EXPRESSIONS[node.op](w, node)
+    if node.op is Op.PYTHON:
+        expression = w.checked(expression, node.output.type)
+    targets = w.tuple(node.outputs) if node.attrs.get("unpack") else w.all(node.outputs)
+    with w.indented(f"def run(pending, stamp, {w.all(reads_of([node]))})"):
+        w.line("token = state.set(listening)")
+        with w.indented("try"):
+            w.line(f"{targets} = {expression}" if node.outputs else expression)
+        with w.indented("finally"):
+            w.line("state.reset(token)")
+            w.line("if heard: collect(pending, stamp, node)")
+        w.line(f"return {w.tuple(node.outputs)}")
+    filename, lineno, _ = node.location or ("<sot>", 1, "")
+    tree = ast.parse(w.text)
+    for part in ast.walk(tree):
+        vars(part).update(lineno=lineno, end_lineno=lineno, col_offset=-1, end_col_offset=-1)
+    exec(compile(tree, filename, "exec"), w.namespace)
+    run: Callback = w.namespace.pop("run")
+    return run
+
+
+def for_nodes(nodes: Sequence[Node], targets: Sequence[Value], results: Sequence[Value]) -> Callback:
+    """After the values that it reads, it takes an array to fill for each of `targets`. It returns `results`."""
+    if len(nodes) == 1 and not targets and list(results) == nodes[0].outputs:
+        return for_node(nodes[0])
+    reads, steps = reads_of(nodes), [(node, reads_of([node]), for_node(node)) for node in nodes]
+    last = {value: node for node, own, _ in steps for value in own if value not in (*targets, *results)}
+
+    def run(pending: Pending, stamp: int, *given: Any) -> tuple[Any, ...]:
+        values = dict(zip(reads, given))
+        for node, own, step in steps:
+            operands = [values.pop(value) if last.get(value) is node else values[value] for value in own]
+            values.update(zip(node.outputs, step(pending, stamp, *operands)))
+        for value, array in zip(targets, given[len(reads) :]):
+            np.copyto(array, values[value])
+        return tuple(values[value] for value in results)
+
+    return run
+
+
+def deferred(constants: list[Any], make: Callable[[], Callback]) -> int:
+    """Adds a constant that makes the callback when it is first called, as most never are, and returns its index."""
+    index = len(constants)
+
+    def first(*arguments: Any) -> tuple[Any, ...]:
+        constants[index] = callback = make()
+        return callback(*arguments)
+
+    constants.append(first)
+    return index

@@ -1,0 +1,51 @@
+"""Estimates of time: whether a graph is worth compiling, and how much work its loops do."""
+
+from sot.graph import ArrayType, Block, Graph, Node, Op, Operand, Size, Value
+from sot.graph.nodes import CALLS, VIEWS
+
+#: LLVM takes about a millisecond for each node, so a larger graph would keep its first call waiting too long.
+MOST_NODES = 20_000
+#: A loop of so few operations in all need not look for signals.
+_BRIEF = 4096
+_CALL_WEIGHT = 500
+_BOOKKEEPING = frozenset({Op.EXIT, Op.DIM, Op.CHECK, Op.INDEX, Op.PYTHON, Op.SELECT, *VIEWS})
+
+
+def is_worth_compiling(graph: Graph) -> bool:
+    """Native code cannot win where all the work is left to NumPy anyway, outside any loop."""
+    nodes = list(graph.body.walk())
+    work = [node for node in nodes if node.op not in _BOOKKEEPING]
+    return len(nodes) <= MOST_NODES and not (work and all(node.op is Op.CALL for node in work))
+
+
+def weight(block: Block) -> int:
+    """Operations in one run of the block, without the elements of arrays and the loops that count for themselves."""
+    total = 1
+    for node in block.nodes:
+        if node.op is Op.LOOP:
+            total += node.inputs[0] * weight(node.blocks[0]) if is_brief(node) else 1
+        else:
+            total += _CALL_WEIGHT if node.op is Op.CALL else max(map(weight, node.blocks), default=1)
+    return total
+
+
+def is_brief(loop: Node) -> bool:
+    count, (body,) = loop.inputs[0], loop.blocks
+    if isinstance(count, Value) or any(node.op is Op.LOOP or extents(node) for node in body.walk()):
+        return False
+    return bool(count * weight(body) <= _BRIEF)
+
+
+def extents(node: Node) -> set[tuple[Size, ...]]:
+    """The shapes whose elements the node may go through."""
+    if node.blocks or node.op in (*_BOOKKEEPING, Op.LOAD, Op.STORE, Op.EMPTY):
+        return set()
+    if node.op is Op.KERNEL:
+        return {shape for inner in node.attrs["nodes"] for shape in extents(inner)}
+    operands: list[Operand] = [*node.inputs, *(() if node.op in CALLS else node.outputs)]
+    shapes = {x.type.shape for x in operands if isinstance(x, Value) and isinstance(x.type, ArrayType)}
+    if node.op is Op.RANDOM:
+        shapes |= {x.type.shape for x in node.outputs if isinstance(x.type, ArrayType)}
+    if node.op is Op.MATMUL and isinstance(node.output.type, ArrayType):
+        return {(*node.output.type.shape, node.inputs[0].array.shape[-1])}
+    return shapes

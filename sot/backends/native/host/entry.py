@@ -1,0 +1,120 @@
+"""The function that Python calls: it reads the arguments, checks what the graph assumes, and runs the body."""
+
+import ctypes
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from sot.backends import numpy as reference
+from sot.backends.native import engine
+from sot.backends.native.aliasing import Aliases
+from sot.backends.native.host import control
+from sot.backends.native.host.boxing import unbox
+from sot.backends.native.host.exits import MISS
+from sot.backends.native.host.frame import Frame, Statics
+from sot.backends.native.host.function import HostFunction
+from sot.backends.native.host.lifetimes import is_array
+from sot.backends.native.host.runtime import FIELDS
+from sot.backends.native.host.storage import STARVED
+from sot.graph import Graph, NumberType, ObjectType, Op, type_of
+from sot.graph.effects import may_warn
+
+_NAME = "graph"
+_METH_FASTCALL = 0x80
+
+
+class _MethodDef(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+
+
+@dataclass
+class Written:
+    statics: Statics
+
+    def load(self) -> Callable[..., Any]:
+        """A built-in function, whose `self` is the list of constants. That keeps the code alive too."""
+        library = engine.load(self.statics.module, [_NAME])
+        definition = _MethodDef(b"compiled graph", library.address(_NAME), _METH_FASTCALL, None)
+        signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)
+        new = signature(("PyCFunction_NewEx", ctypes.pythonapi))
+        function: Callable[..., Any] = new(ctypes.addressof(definition), self.statics.constants, (definition, library))
+        return function
+
+
+def write(original: Graph, graph: Graph) -> Written:
+    """`graph` is the original after fusion."""
+    statics = Statics()
+    f = statics.module.define(_NAME, f"ptr @{_NAME}(ptr %self, ptr %arguments, i64 %count) nounwind")
+    frame = Frame(statics, f)
+    f.do(f"%constants = load ptr, ptr {frame.at('%self', 'list_items')}")
+    host = HostFunction(graph, frame)
+    f.do("br label %open")
+    f.start("start")
+    if _depends_on_error_state(original):
+        _unless_strict(frame, original)
+    for position, value in enumerate(graph.inputs):
+        host.storage.given[value] = pointer = frame.read("ptr", "%arguments", 8 * position)
+        unbox(host.storage, value, pointer)
+    control.block(host, graph.guards)
+    _check_overlap(frame, graph)
+    control.block(host, graph.body)
+    f.do("unreachable")
+    _open_and_close(frame)
+    return Written(statics)
+
+
+def _depends_on_error_state(graph: Graph) -> bool:
+    return any(
+        may_warn(node)
+        or node.op in (Op.SCATTER, Op.RANDOM)
+        or (node.op is Op.CALL and not all(map(_is_pythons, (*node.inputs, *node.outputs))))
+        for node in graph.body.walk()
+    )
+
+
+def _is_pythons(operand: object) -> bool:
+    return isinstance(type_of(operand), NumberType | ObjectType)
+
+
+def _unless_strict(frame: Frame, graph: Graph) -> None:
+    f, compiled = frame.f, cache(lambda: reference.compile_graph(graph))
+    verdict = frame.call("sot.is_strict")
+    frame.leave_if(f.let(f"icmp ne i32 {verdict}, 0"), "strict")
+    with frame.aside("strict"):
+        frame.leave_if(f.let(f"icmp slt i32 {verdict}, 0"), "raised")
+        exact = frame.constant(lambda *inputs: compiled()(*inputs))
+        f.do(f"ret ptr {frame.call('PyObject_Vectorcall', exact, '%arguments', '%count', 'null')}")
+        f.start("raised")
+        f.do("ret ptr null")
+
+
+def _check_overlap(frame: Frame, graph: Graph) -> None:
+    written = Aliases(graph).written
+    groups = {value: k for k, group in enumerate(graph.overlaps, len(graph.inputs)) for value in group}
+    rows = sorted(
+        (value not in written, position, value.array.dtype.itemsize, groups.get(value, position))
+        for position, value in enumerate(graph.inputs)
+        if is_array(value) and 0 not in value.array.shape
+    )
+    if len(rows) > 1 and (writes := sum(not row[0] for row in rows)):
+        frame.word(2 * len(rows))
+        table = frame.statics.table([len(rows), writes, *(number for row in rows for number in row[1:])])
+        frame.leave_if(frame.call("sot.overlap", "%arguments", table, "%words"), MISS)
+
+
+def _open_and_close(frame: Frame) -> None:
+    """The blocks that depend on how many slots and sites there turned out to be. The sites' marks follow the slots."""
+    f, marks = frame.f, FIELDS["slots"] + 8 * frame.slots
+    size = marks + -(-len(frame.statics.reporter.sites) // 8) * 8
+    f.allocas += [f"  %frame = alloca [{size} x i8], align 16", f"  %seen = getelementptr i8, ptr %frame, i64 {marks}"]
+    f.start("open")
+    frame.call("llvm.memset.p0.i64", "%frame", 0, size, "false")
+    f.do(f"store ptr %constants, ptr {frame.at('%frame', 'constants')}")
+    f.do(f"store i64 {frame.slots}, ptr {frame.at('%frame', 'slot_count')}")
+    f.do("br label %start")
+    f.start(MISS)
+    f.do(f"ret ptr {frame.call('sot.miss', '%frame')}")
+    f.start(STARVED)
+    f.do(f"ret ptr {frame.call('sot.leave', '%frame', 'null', 0, 'null')}")
+    frame.close()

@@ -1,0 +1,52 @@
+"""The ways out of a function: one cold block for each exit, and the stamps that tell commit points apart."""
+
+from sot.backends.native.host.boxing import Boxes
+from sot.backends.native.host.storage import Storage
+from sot.backends.native.vectors import i64
+from sot.graph import Block, Exit, ExitKind, Graph, Op, Value
+
+#: The label of the block that returns None, for inputs that the graph does not serve.
+MISS = "miss"
+#: An odd number with no pattern, which keeps the stamps of different iterations apart.
+_MIXER = 0x1E3779B97F4A7C15
+
+
+class Exits:
+    def __init__(self, graph: Graph, storage: Storage) -> None:
+        self.storage = storage
+        self.frame = storage.frame
+        self._labels: dict[Exit, str] = {}
+        #: The indices of the loops that lie around every use of an exit.
+        self._loops: dict[Exit, tuple[Value, ...]] = {}
+        self._survey(graph.body, ())
+
+    def _survey(self, block: Block, around: tuple[Value, ...]) -> None:
+        for exit in (block.header, *(node.exit for node in block.nodes)):
+            if exit:
+                self._loops[exit] = tuple(index for index in self._loops.get(exit, around) if index in around)
+        for node in block.nodes:
+            for inner in node.blocks:
+                self._survey(inner, (*around, inner.params[0]) if node.op is Op.LOOP else around)
+
+    def stamp(self, exit: Exit | None) -> str:
+        """An `i64` for the exit's commit point in this very iteration."""
+        stamp = i64(self.frame.f, exit.index if exit else -1)
+        for index in self.storage.integers(self._loops[exit] if exit else ()):
+            stamp = (stamp + 1) * _MIXER + i64(self.frame.f, index)
+        return stamp.text
+
+    def label(self, exit: Exit | None) -> str:
+        """Where to branch to take the exit. A guard has none."""
+        if exit is None:
+            return MISS
+        if exit not in self._labels:
+            frame = self.frame
+            self._labels[exit] = frame.f.fresh("exit")
+            with frame.aside(self._labels[exit]):
+                boxes = Boxes(self.storage)
+                boxes.copy_from_stack(exit.values)
+                for operand in (exit.index, *exit.values):
+                    boxes.add(operand)
+                stamp = self.stamp(exit) if exit.kind is ExitKind.SIDE else -2
+                frame.f.do(f"ret ptr {frame.call('sot.leave', '%frame', boxes.table(), stamp, '%words')}")
+        return self._labels[exit]

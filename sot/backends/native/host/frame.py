@@ -1,0 +1,128 @@
+"""The plumbing of a function that is being written: constants, tables, scratch words and calls of the runtime."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from sot.backends.native.host import runtime
+from sot.backends.native.host.reports import Reporter
+from sot.backends.native.ir import Function, Module
+
+#: The index of None among the constants.
+NONE = 1
+#: These touch only their arguments, so values may stay in registers across them.
+_ATTRIBUTES = dict.fromkeys(
+    ("sot.event", "sot.suspect", "sot.poll"), " cold memory(argmem: readwrite, inaccessiblemem: readwrite)"
+)
+
+
+class Statics:
+    """What lasts as long as the compiled graph. Objects are reached through a list, so that the code has no address."""
+
+    def __init__(self) -> None:
+        self.module = Module()
+        self.reporter = Reporter()
+        self.constants: list[Any] = [self.reporter.finish, None]
+        self._indices = {id(None): NONE}
+        self._tables: dict[tuple[int, ...], str] = {}
+        self.unlikely = self.module.node('!{!"branch_weights", i32 1, i32 100000}')
+
+    def index(self, constant: object) -> int:
+        if id(constant) not in self._indices:
+            self._indices[id(constant)] = len(self.constants)
+            self.constants.append(constant)
+        return self._indices[id(constant)]
+
+    def table(self, numbers: Sequence[int]) -> str:
+        """A `ptr` to constant `i32`s."""
+        key = tuple(numbers)
+        if key not in self._tables:
+            self._tables[key] = name = f"@table.{len(self._tables)}"
+            items = ", ".join(f"i32 {int(number)}" for number in key)
+            self.module.definitions[name] = f"{name} = private constant [{len(key)} x i32] [{items}]"
+        return self._tables[key]
+
+
+class Frame:
+    """`%frame` is the state of one call, which ends in the *slots*: the owners that any exit must release."""
+
+    def __init__(self, statics: Statics, f: Function) -> None:
+        self.statics = statics
+        self.f = f
+        self._signatures = runtime.load().signatures
+        self._aside: list[str] = []
+        self._words = 1
+        self.slots = 0
+
+    def call(self, name: str, *arguments: object) -> str:
+        """Calls a routine of the runtime, or an outside function that it declares."""
+        result, kinds = self._signatures[name]
+        attributes = _ATTRIBUTES.get(name, "")
+        self.f.module.declare(name, f"declare {result} @{name}({', '.join(kinds)}) nounwind{attributes}")
+        text = f"call {result} @{name}({', '.join(f'{kind} {x}' for kind, x in zip(kinds, arguments, strict=True))})"
+        if not result.endswith("void"):
+            return self.f.let(text)
+        self.f.do(text)
+        return ""
+
+    def symbol(self, name: str) -> str:
+        self.f.module.declare(name, f"@{name} = external global i8")
+        return f"@{name}"
+
+    def at(self, pointer: str, offset: int | str) -> str:
+        """The address some bytes further on, or of one of the runtime's `FIELDS`."""
+        distance = runtime.FIELDS[offset] if isinstance(offset, str) else offset
+        return self.f.let(f"getelementptr i8, ptr {pointer}, i64 {distance}") if distance else pointer
+
+    def read(self, kind: str, pointer: str, offset: int | str = 0) -> str:
+        return self.f.let(f"load {kind}, ptr {self.at(pointer, offset)}")
+
+    def constant(self, value: object) -> str:
+        return self.read("ptr", "%constants", 8 * self.statics.index(value))
+
+    def word(self, position: int) -> str:
+        """The address of one of the words through which values go to the runtime."""
+        self._words = max(self._words, position + 2)
+        return self.at("%words", 8 * position)
+
+    def put(self, position: int, kind: str, *registers: str) -> int:
+        """Fills words from `position`, and returns the position after them."""
+        for k, register in enumerate(registers, position):
+            self.f.do(f"store {kind} {register}, ptr {self.word(k)}")
+        return position + len(registers)
+
+    def new_slot(self) -> int:
+        """The offset of a slot in the frame."""
+        self.slots += 1
+        return runtime.FIELDS["slots"] + 8 * (self.slots - 1)
+
+    def leave_if(self, condition: str, label: str) -> None:
+        """A branch that is seldom taken."""
+        if condition != "false":
+            after = self.f.fresh("ok")
+            self.f.do(f"br i1 {condition}, label %{label}, label %{after}, !prof {self.statics.unlikely}")
+            self.f.start(after)
+
+    @contextmanager
+    def rarely(self, condition: str) -> Iterator[None]:
+        f = self.f
+        rare, after = f.fresh("rare"), f.fresh("ok")
+        f.do(f"br i1 {condition}, label %{rare}, label %{after}, !prof {self.statics.unlikely}")
+        f.start(rare)
+        yield
+        f.do(f"br label %{after}")
+        f.start(after)
+
+    @contextmanager
+    def aside(self, label: str) -> Iterator[None]:
+        """Writes blocks, the last with its own terminator, that go to the end of the function."""
+        f = self.f
+        lines, block, f.lines = f.lines, f.block, []
+        f.start(label)
+        yield
+        self._aside += f.lines
+        f.lines, f.block = lines, block
+
+    def close(self) -> None:
+        self.f.lines += self._aside
+        self.f.allocas.append(f"  %words = alloca [{self._words} x i64], align 16")

@@ -1,0 +1,191 @@
+"""Writes the nodes of a graph into one function, and serves those that others write."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from importlib.util import find_spec
+
+import numpy as np
+
+from sot.backends.native import elements, flags
+from sot.backends.native.contract import ArrayRef, Registers
+from sot.backends.native.elements.values import Element, parts, unwrap, wrap
+from sot.backends.native.host import arrays, calls, control, costs, scalars
+from sot.backends.native.host.exits import Exits
+from sot.backends.native.host.frame import Frame
+from sot.backends.native.host.hazards import Hazards
+from sot.backends.native.host.lanes import dtype_of
+from sot.backends.native.host.lifetimes import Lifetimes, is_array, is_object, is_view
+from sot.backends.native.host.ranges import Ranges
+from sot.backends.native.host.storage import Storage
+from sot.backends.native.vectors import Variable, Vec, i64
+from sot.graph import INT, ArrayType, Exit, Graph, Layout, Node, Op, Operand, Value
+from sot.graph.types import DTYPES
+
+_BYTE = np.dtype(np.uint8)
+_WRITERS = {
+    op: import_module(f"sot.backends.native.{name}")
+    for op, name in ((Op.KERNEL, "kernels"), (Op.MATMUL, "products"), (Op.RANDOM, "draws"))
+    if find_spec(f"sot.backends.native.{name}")
+}
+
+
+class HostFunction:
+    """The `Host` of the contract, and the `Lanes` of code that runs one iteration at a time."""
+
+    lanes = 1
+
+    def __init__(self, graph: Graph, frame: Frame) -> None:
+        self.f = frame.f
+        self.frame = frame
+        self.hints = graph.hints
+        self.ranges = Ranges(graph)
+        self.storage = Storage(frame, Lifetimes(graph))
+        self.exits = Exits(graph, self.storage)
+        self.hazards = Hazards(self)
+        #: Counts down the work until the next look for signals.
+        self.fuel = Variable(i64(self.f, control.FUEL))
+        #: How many loops lie around the current node, and its exit.
+        self.depth = 0
+        self.exit: Exit | None = None
+        #: What has been allocated for the current node, and what of that ends with it.
+        self.allocated: set[Value] = set()
+        self._scratch: list[Value] = []
+
+    def node(self, node: Node, dying: Sequence[Value] = ()) -> None:
+        """Writes the node, and releases what is `dying` with it."""
+        self.hazards.before(node)
+        self.exit, self.allocated = node.exit, set()
+        if node.blocks:
+            (control.loop if node.op is Op.LOOP else control.cond)(self, node, dying)
+            return
+        if not self._natively(node):
+            self.by_numpy([node], node.outputs, node)
+        if self.depth:
+            self._charge(node)
+        self.storage.drop([*self._scratch, *dying])
+        self._scratch = []
+
+    def _natively(self, node: Node) -> bool:
+        f, storage = self.f, self.storage
+        match node.op:
+            case Op.EXIT:
+                f.do(f"br label %{self.exits.label(node.exit)}")
+                f.start(f.fresh("never"))
+            case Op.DIM:
+                self.define(node.output, self.array(node.inputs[0]).shape[node.attrs["axis"]])
+            case Op.LOAD | Op.STORE if node.inputs[0].array.dtype in DTYPES:
+                self._access(node)
+            case Op.EMPTY | Op.LITERAL if node.output.array.dtype in DTYPES:
+                data = self.allocate(node.output, node).data
+                if (literal := node.attrs.get("array")) is not None:
+                    source = self.frame.read("ptr", self.constant(literal), "data")
+                    self.frame.call("llvm.memmove.p0.p0.i64", data, source, literal.nbytes, "false")
+            case Op.CALL:
+                return calls.on_list(self, node)
+            case _ if is_view(node):
+                storage.view(node)
+            case _ if node.op in _WRITERS and (node.op is Op.KERNEL or _WRITERS[node.op].supports(node)):
+                _WRITERS[node.op].emit(self, node)
+            case _ if scalars.supports(node):
+                for value, result in zip(node.outputs, scalars.emit(self, node)):
+                    self.define(value, unwrap(result))
+                if scalars.is_watched(node):
+                    self.hazards.watch(node)
+            case _:
+                return False
+        return True
+
+    def _access(self, node: Node) -> None:
+        target, *rest = node.inputs
+        indices = self.storage.integers(rest[node.op is Op.STORE :])
+        pointer, dtype = arrays.element(self.f, self.array(target), indices), target.array.dtype
+        if node.op is Op.LOAD:
+            self.define(node.output, elements.load(self.f, dtype, pointer))
+        else:
+            elements.store(self.f, dtype, pointer, self.scalar(rest[0]))
+
+    def _charge(self, node: Node) -> None:
+        known = self.storage.registers
+        for shape in sorted(costs.extents(node), key=lambda shape: [getattr(size, "id", -1) for size in shape]):
+            work = str(len(node.attrs.get("nodes", "1")))
+            for size in shape:
+                work = arrays.times(self.f, work, str(known.get(size, 1) if isinstance(size, Value) else size))
+            self.fuel.set(self.fuel.get() - i64(self.f, work))
+
+    # The contract.
+
+    def scalar(self, operand: Operand) -> Registers:
+        return self.storage.scalar(operand)
+
+    def array(self, value: Value) -> ArrayRef:
+        return self.storage.arrays[value]
+
+    def object(self, value: Value) -> str:
+        self.hold_gil()
+        return self.storage.given.get(value) or self.frame.call("sot.object", self.storage.owner(value))
+
+    def constant(self, value: Operand) -> str:
+        return self.frame.constant(value)
+
+    def define(self, value: Value, registers: Registers) -> None:
+        self.storage.registers[value] = registers
+
+    def allocate(self, value: Value, node: Node, *, zeroed: bool = False) -> ArrayRef:
+        self.allocated.add(value)
+        self.fail_if(self.storage.allocate(value, zeroed), node)
+        return self.array(value)
+
+    def scratch(self, size: str, node: Node) -> str:
+        length = Value(INT) if "%" in size else int(size)
+        if isinstance(length, Value):
+            self.define(length, size)
+        self._scratch.append(value := Value(ArrayType(_BYTE, (length,), Layout((0,), 1))))
+        return self.allocate(value, node).data
+
+    def fail_if(self, condition: str, node: Node) -> None:
+        if condition != "false":
+            self.frame.leave_if(condition, self.exits.label(node.exit))
+
+    def hold_gil(self) -> None:
+        with self.frame.rarely(self.f.let(f"icmp ne ptr {self.frame.read('ptr', '%frame', 'thread')}, null")):
+            self.frame.call("sot.hold_gil", "%frame")
+
+    @contextmanager
+    def without_gil(self, condition: str) -> Iterator[None]:
+        if condition != "false":
+            with self.f.when(condition):
+                self.frame.call("sot.release_gil", "%frame")
+        yield
+
+    def by_numpy(self, nodes: Sequence[Node], outputs: Sequence[Value], node: Node) -> None:
+        calls.by_numpy(self, nodes, outputs, node)
+
+    def warn(self, bits: str, node: Node) -> None:
+        self.hazards.warn(bits, node)
+
+    @contextmanager
+    def clobbers_flags(self) -> Iterator[None]:
+        flags.clear(self.f)
+        yield
+
+    # Lanes.
+
+    def element(self, operand: Operand) -> Element:
+        return wrap(self.f, dtype_of(operand), self.scalar(operand), 1)
+
+    def fail(self, mask: Vec, node: Node) -> None:
+        self.fail_if(mask.text, node)
+
+    def unless(self, mask: Vec, result: Element, node: Node) -> Element:
+        merged = control.Merged(self, node.outputs)
+        self.define(node.output, unwrap(result))
+        merged.give(node.outputs, [])
+        with self.frame.rarely(mask.text):
+            self.by_numpy([node], node.outputs, node)
+            merged.give(node.outputs, [])
+        merged.define(node.outputs)
+        return self.element(node.output)
+
+    def doubt(self, mask: Vec, node: Node) -> None:
+        self.hazards.doubt(mask, node)

@@ -1,0 +1,114 @@
+"""Finds the floating-point errors of scalar code by its values, since the optimiser makes the CPU's flags unreliable.
+
+A NaN or an infinity spreads through most arithmetic, so one test at the end of a chain of operations covers them all.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from sot.backends.native.elements.values import Element, parts
+from sot.backends.native.host.lanes import dtype_of, not_finite
+from sot.backends.native.host.reports import Site
+from sot.backends.native.vectors import Vec
+from sot.graph import Node, Op, Operand, Value
+
+if TYPE_CHECKING:
+    from sot.backends.native.host.function import HostFunction
+
+#: How many of its first operands a ufunc passes any NaN or infinity on from.
+_SPREADS = {np.add: 2, np.subtract: 2, np.multiply: 2, np.divide: 1, np.square: 1, np.sqrt: 1, np.log: 1}
+#: The operands of a longer chain would not stay in registers until its test.
+_LONGEST = 8
+
+
+def alarm(chain: Sequence[Node], element: Callable[[Value], Element]) -> Vec:
+    """A mask that is true at least where some result of the nodes is not finite."""
+    covered = {
+        x
+        for node in chain
+        for x in node.inputs[: 1 if node.op is Op.CAST else _SPREADS.get(node.attrs["ufunc"], 0)]
+        if isinstance(x, Value)
+    }
+    ends: dict[np.dtype[np.generic], list[Vec]] = {}
+    for value in (value for node in chain for value in node.outputs if value not in covered):
+        for part in parts(element(value)):
+            if part.is_float:
+                ends.setdefault(part.dtype, []).append(part)
+    first, *others = map(not_finite, ends.values())
+    for other in others:
+        first |= other
+    return first
+
+
+class Hazards:
+    def __init__(self, host: HostFunction) -> None:
+        self.host = host
+        self.frame = host.frame
+        self.chain: list[Node] = []
+
+    def watch(self, node: Node) -> None:
+        self.chain.append(node)
+        if len(self.chain) >= _LONGEST:
+            self.flush()
+
+    def before(self, node: Node) -> None:
+        """A chain lies in one block, and after one commit point."""
+        if self.chain and (node.blocks or node.op in (Op.EXIT, Op.KERNEL) or node.exit not in (None, self.chain[0].exit)):
+            self.flush()
+
+    def flush(self) -> None:
+        chain, self.chain = self.chain, []
+        if not chain:
+            return
+        host, frame = self.host, self.frame
+        with frame.rarely(alarm(chain, host.element).text):
+            words, count = self._record(x for node in chain for x in (*node.inputs, *node.outputs))
+
+            def indices(operands: Iterable[Operand], wanted: int) -> list[int]:
+                widths = [(x, {"f": 1, "c": 2}.get(dtype_of(x).kind, 0)) for x in operands]
+                # The word after the last holds a 1.0, for an operation that has no floats.
+                found = [words[_key(x)] + k for x, width in widths for k in range(width)] or [count]
+                return (found * wanted)[:wanted]
+
+            frame.put(count, "double", "1.0")
+            table = [len(chain), count]
+            for node in chain:
+                table += [self._site(node, words), *indices(node.outputs, 2), *indices(node.inputs, 4)]
+            stamp = host.exits.stamp(chain[0].exit)
+            frame.call("sot.suspect", "%frame", "%seen", frame.statics.table(table), stamp, "%words")
+
+    def doubt(self, mask: Vec, node: Node) -> None:
+        with self.frame.rarely(mask.text):
+            site = self._site(node, words := {})
+            # Some code overflows on purpose in every iteration.
+            with self.frame.f.when(self.frame.f.let(f"icmp eq i8 {self.frame.read('i8', '%seen', site)}, 0")):
+                found, count = self._record(node.inputs)
+                words.update(found)
+                self.frame.call("sot.event", "%frame", "%seen", site, 1, self.host.exits.stamp(node.exit), "%words", count)
+
+    def warn(self, bits: str, node: Node) -> None:
+        frame = self.frame
+        site, narrow = frame.statics.reporter.add(Site(node)), frame.f.let(f"trunc i32 {bits} to i8")
+        frame.call("sot.event", "%frame", "%seen", site, narrow, self.host.exits.stamp(self.host.exit), "%words", 0)
+
+    def _site(self, node: Node, words: dict[Value | str, int]) -> int:
+        return self.frame.statics.reporter.add(Site(node, words))
+
+    def _record(self, operands: Iterable[Operand]) -> tuple[dict[Value | str, int], int]:
+        """Puts the operands in words, at the greatest width of their kind. Returns where each is, and how many."""
+        words: dict[Value | str, int] = {}
+        count = 0
+        for x in operands:
+            if _key(x) not in words:
+                words[_key(x)] = count
+                for part in parts(self.host.element(x)):
+                    count = self.frame.put(count, *part.to(np.float64 if part.is_float else np.int64).argument)
+        return words, count
+
+
+def _key(operand: Operand) -> Value | str:
+    return operand if isinstance(operand, Value) else repr(operand)

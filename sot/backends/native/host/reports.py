@@ -1,0 +1,108 @@
+"""The end of a call that has more to it than values: floating-point warnings or an interrupt."""
+
+import struct
+import sys
+import warnings
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from sot.backends.native.contract import DIVIDE, INVALID, OVERFLOW
+from sot.backends.native.host import callbacks
+from sot.backends.native.host.callbacks import Complaint, Pending
+from sot.graph import Interrupted, Node, NumberType, Op, ScalarType, Value
+
+_WORDING = {DIVIDE: "divide by zero", OVERFLOW: "overflow", INVALID: "invalid value"}
+_KINDS = {"divide by zero": "divide", "overflow": "over", "invalid value": "invalid"}
+_OPERATIONS = {Op.REDUCE: "reduce", Op.SCAN: "accumulate", Op.MATMUL: "matmul", Op.CAST: "cast", Op.SCATTER: "at"}
+_RECORD = struct.Struct("qqq")
+
+
+@dataclass
+class Site:
+    """A place where native code notes floating-point errors."""
+
+    node: Node
+    #: The first word of each scalar operand in a record, from which NumPy repeats the node to say what went wrong.
+    #: Without them, the record's class is NumPy's bits for the errors.
+    words: dict[Value | str, int] | None = None
+
+    @cached_property
+    def _repeat(self) -> callbacks.Callback:
+        return callbacks.for_node(self.node)
+
+    def explain(self, record: bytes, into: Pending) -> None:
+        _, bits, stamp = _RECORD.unpack_from(record)
+        node = self.node
+        if self.words is None:
+            name = _OPERATIONS.get(node.op) or (node.attrs.get("ufunc") or node.attrs["fn"]).__name__
+            name = "scalar " * bool(node.attrs.get("operator")) + name
+            for wording in (wording for bit, wording in _WORDING.items() if bits & bit):
+                into.setdefault(callbacks.complaint(f"{wording} encountered in {name}", node), stamp)
+        else:
+            operands = [_decode(x, record[_RECORD.size + 8 * self.words[x] :]) for x in callbacks.reads_of([node])]
+            self._repeat(into, stamp, *operands)
+
+
+def _decode(value: Value, words: bytes) -> Any:
+    """Words hold numbers at the greatest width of their kind."""
+    assert isinstance(value.type, NumberType | ScalarType)
+    cls = value.type.cls if isinstance(value.type, NumberType) else value.type.dtype.type
+    wide = {"f": "f8", "c": "c16", "u": "u8"}.get(np.dtype(cls).kind, "i8")
+    return cls(np.frombuffer(words, wide, 1).item())
+
+
+class Reporter:
+    def __init__(self) -> None:
+        self.sites: list[Site] = []
+
+    def add(self, site: Site) -> int:
+        self.sites.append(site)
+        return len(self.sites) - 1
+
+    def finish(
+        self,
+        outcome: tuple[Any, ...],
+        pending: Pending,
+        stamp: int,
+        error: BaseException | None
+    ) -> tuple[Any, ...]:
+        """What happened under the exit's own stamp is not reported, because CPython is about to repeat it."""
+        if error is not None:
+            raise Interrupted(outcome, error) if outcome else error
+        state = np.geterr()
+        complaints: Pending = {}
+        for key, first in pending.items():
+            if isinstance(key, Complaint):
+                complaints.setdefault(key, first)
+            elif (site := self.sites[_RECORD.unpack_from(key)[0]]).node.errors or "warn" in state.values():
+                site.explain(key, complaints)
+        for key, first in complaints.items():
+            if first != stamp and isinstance(key, Complaint):
+                _warn(key, {**state, **dict(key.errors)})
+        return outcome
+
+
+def _warn(complaint: Complaint, state: dict[str, Any]) -> None:
+    message, filename, lineno, _ = complaint
+    if state[_KINDS[message.partition(" encountered")[0]]] == "warn":
+        name = _module_name(filename)
+        # As `warnings.warn` does, so that "once for each line" holds between compiled and plain calls.
+        namespace = vars(sys.modules[name]) if name in sys.modules else _stand_in_globals(filename)
+        registry = namespace.setdefault("__warningregistry__", {})
+        warnings.warn_explicit(message, RuntimeWarning, filename, lineno, name or filename, registry)
+
+
+@lru_cache(maxsize=1024)
+def _module_name(filename: str) -> str:
+    for name, module in list(sys.modules.items()):
+        if type(module) is type(sys) and vars(module).get("__file__") == filename:
+            return name
+    return ""
+
+
+@lru_cache(maxsize=1024)
+def _stand_in_globals(filename: str) -> dict[str, Any]:
+    return {}

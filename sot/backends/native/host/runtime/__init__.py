@@ -1,0 +1,166 @@
+"""The routines that all compiled graphs share, loaded once from the `.ll` files here.
+
+Those files are LLVM IR with two additions: `$NAME` is a number from this module, and `%pointer->field` is the address
+of one of the `FIELDS`.
+"""
+
+import ctypes
+import enum
+import itertools
+import mmap
+import re
+from dataclasses import dataclass
+from functools import cache
+from importlib import resources
+from string import Template
+from typing import NamedTuple
+
+import numpy as np
+
+from sot.backends.native import engine, symbols
+from sot.backends.native.host import strictness
+from sot.backends.native.ir import Module
+
+#: Blocks of this many bytes or more are kept for reuse, up to a number of blocks and of bytes in all. A request that
+#: the pool cannot serve shrinks it to its slack.
+LARGE = 32 << 10
+POOL_BLOCKS, POOL_BYTES, POOL_SLACK = 32, 256 << 20, 8 << 20
+
+_WRITEABLE, _WARN_ON_WRITE = 0x400, -(1 << 31)
+#: The flags that a view takes from its base.
+INHERITED = _WRITEABLE | _WARN_ON_WRITE
+
+_HEAD = object.__basicsize__
+
+
+def _struct(start: int, names: str, step: int = 8) -> dict[str, int]:
+    return dict(zip(names.split(), itertools.count(start, step)))
+
+
+#: Offsets in bytes: of Python's objects, `PyArrayObject`, cells, frames, events, tables and their rows.
+FIELDS = {
+    **_struct(_HEAD - 8, "type size list_items"),
+    "value": _HEAD,
+    "tuple_items": tuple.__basicsize__,
+    **_struct(_HEAD, "data nd shape strides base descr flags weak_references buffer_info handler"),
+    **_struct(-8, "back references object parent capacity start dtype rank mask sizes"),
+    **_struct(0, "thread constants pending events error polled slot_count slots"),
+    **_struct(8, "length site class stamp operands"),
+    **_struct(4, "extra rows", 4),
+    **_struct(4, "first_word constant axes", 4),
+}
+
+
+class Box(enum.IntEnum):
+    """How a row of a table becomes an object."""
+
+    CONSTANT = 0
+    BOOL = 1
+    INT = 2
+    FLOAT = 3
+    COMPLEX = 4
+    SCALAR = 5
+    OWNER = 6
+    VIEW = 7
+    READ_ONLY_VIEW = 8
+
+
+_HAS_HUGE_PAGES = hasattr(mmap, "MADV_HUGEPAGE")
+_NUMBERS = {
+    **{code.name: code.value for code in Box},
+    "LARGE": LARGE,
+    "POOL_BLOCKS": POOL_BLOCKS,
+    "POOL_BYTES": POOL_BYTES,
+    "POOL_SLACK": POOL_SLACK,
+    "HUGE": 4 << 20 if _HAS_HUGE_PAGES and np._core.multiarray._get_madvise_hugepage() else -1,  # type: ignore[attr-defined]
+    "MADV_HUGEPAGE": getattr(mmap, "MADV_HUGEPAGE", 0),
+    "ABSURD": 1 << 60,
+    "CELL_BYTES": FIELDS["sizes"],
+    "CELL_AND_PADDING": FIELDS["sizes"] + 8 + 63,
+    "HANDLER_NAME": "sot_pool" + r"\00" * 119,
+    "WRITEABLE": _WRITEABLE,
+    "INHERITED": INHERITED,
+    "OWNDATA": 0x4,
+    "TRACE_DOMAIN": np.lib.tracemalloc_domain,
+    "POLL_NANOSECONDS": 20_000_000,
+}
+_CAPSULE_NAME = b"mem_handler"
+_HEADER = re.compile(r"^(define|declare) (?!internal)(.*?) @([\w.]+)\((.*)\)", re.MULTILINE)
+
+
+class Signature(NamedTuple):
+    #: The type of the result, after the calling convention if there is one.
+    result: str
+    parameters: list[str]
+
+
+@dataclass(frozen=True)
+class Runtime:
+    library: engine.Library
+    #: Of its routines, and of the outside functions that it declares.
+    signatures: dict[str, Signature]
+
+    def counter(self, name: str) -> ctypes.c_int64:
+        """The bytes of large blocks that are "pooled" or "used", or the "peak" of the latter."""
+        return ctypes.c_int64.from_address(self.library.address(f"sot.{name}"))
+
+
+def _expand(source: str) -> str:
+    lines: list[str] = []
+
+    def address(match: re.Match[str]) -> str:
+        name = f"%{match[2]}.{len(lines)}"
+        lines.append(f"  {name} = getelementptr i8, ptr {match[1]}, i64 {FIELDS[match[2]]}")
+        return name
+
+    for line in Template(source).substitute(_NUMBERS).splitlines():
+        lines.append(re.sub(r"([%@][\w.]+)->(\w+)", address, line))
+    return "\n".join(lines)
+
+
+def _register_outside_names() -> None:
+    for name in ("PyArray_Type", "PyArray_Scalar", "PyArray_NewFromDescr", "PyArray_SetBaseObject"):
+        symbols.numpy_api(name)
+    for name, value in strictness.SHARED.items():
+        symbols.register(f"sot.{name}", id(value))
+    # Where there are no huge pages it is never called, and any address will do.
+    advise = ctypes.CDLL(None).madvise if _HAS_HUGE_PAGES else ctypes.pythonapi.Py_IncRef
+    symbols.register("sot.madvise", ctypes.cast(advise, ctypes.c_void_p).value or 0)
+
+
+def _check_fields() -> None:
+    probe = np.empty((2, 3))
+    data, descr = (ctypes.c_size_t.from_address(id(probe) + FIELDS[x]).value for x in ("data", "descr"))
+    if (data, descr) != (probe.ctypes.data, id(probe.dtype)) or np.ndarray.__basicsize__ <= FIELDS["handler"]:
+        raise RuntimeError("this build of NumPy lays out its arrays in a way that the native backend does not know")
+
+
+@cache
+def _load() -> Runtime:
+    _check_fields()
+    _register_outside_names()
+    folder = resources.files(__name__)
+    text = _expand("\n".join((folder / f"{name}.ll").read_text() for name in ("memory", "objects", "frames", "checks")))
+    module, signatures = Module(), {}
+    exports = re.findall(r"^@(sot\.\w+) = global", text, re.MULTILINE)
+    for keyword, result, name, parameters in _HEADER.findall(text):
+        signatures[name] = Signature(result, [each.split()[0] for each in parameters.split(",") if each])
+        exports += [name] * (keyword == "define")
+    outside = re.compile(r"^(?:declare .*?@([\w.]+)\(|@([\w.]+) = external ).*$", re.MULTILINE)
+    for match in outside.finditer(text):
+        module.declare(match[1] or match[2], match[0])
+    module.definitions["runtime"] = outside.sub("", text)
+    library = engine.load(module, exports)
+    for name in exports:
+        symbols.register(name, library.address(name))
+    new_capsule = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
+    capsule = new_capsule(("PyCapsule_New", ctypes.pythonapi))(library.address("sot.handler"), _CAPSULE_NAME, None)
+    ctypes.c_void_p.from_address(library.address("sot.capsule")).value = capsule
+    # Arrays are freed through this code until the very end of the process.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, _CAPSULE_NAME, strictness.SHARED)))
+    return Runtime(library, signatures)
+
+
+def load() -> Runtime:
+    with engine.lock:
+        return _load()

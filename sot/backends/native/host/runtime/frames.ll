@@ -1,0 +1,406 @@
+; What one call of a compiled graph does besides computing: the GIL, calls into Python, signals, warnings and leaving.
+
+declare ptr @PyEval_SaveThread()
+declare void @PyEval_RestoreThread(ptr)
+declare ptr @PyObject_Call(ptr, ptr, ptr)
+declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)
+declare ptr @PyDict_New()
+declare i64 @PyDict_Size(ptr)
+declare i32 @PyDict_SetItem(ptr, ptr, ptr)
+declare ptr @PyBytes_FromStringAndSize(ptr, i64)
+declare i32 @PyErr_CheckSignals()
+declare i32 @PyErr_ExceptionMatches(ptr)
+declare void @PyErr_Clear()
+declare ptr @PyErr_NoMemory()
+declare void @PyErr_Fetch(ptr, ptr, ptr)
+declare void @PyErr_NormalizeException(ptr, ptr, ptr)
+declare i32 @timespec_get(ptr, i32)
+declare double @llvm.fabs.f64(double)
+@PyExc_Exception = external global ptr
+
+; The GIL stays released until something needs it.
+define void @sot.hold_gil(ptr %frame) noinline {
+  %thread = load ptr, ptr %frame->thread
+  %held = icmp eq ptr %thread, null
+  br i1 %held, label %done, label %take
+take:
+  call void @PyEval_RestoreThread(ptr %thread)
+  store ptr null, ptr %frame->thread
+  br label %done
+done:
+  ret void
+}
+
+define void @sot.release_gil(ptr %frame) noinline {
+  %thread = load ptr, ptr %frame->thread
+  %held = icmp eq ptr %thread, null
+  br i1 %held, label %give, label %done
+give:
+  %saved = call ptr @PyEval_SaveThread()
+  store ptr %saved, ptr %frame->thread
+  br label %done
+done:
+  ret void
+}
+
+define internal void @keep_error(ptr %frame) noinline {
+  %kind = alloca ptr
+  %traceback = alloca ptr
+  call void @PyErr_Fetch(ptr %kind, ptr %frame->error, ptr %traceback)
+  call void @PyErr_NormalizeException(ptr %kind, ptr %frame->error, ptr %traceback)
+  %a = load ptr, ptr %kind
+  %b = load ptr, ptr %traceback
+  call void @Py_DecRef(ptr %a)
+  call void @Py_DecRef(ptr %b)
+  ret void
+}
+
+; Before a side exit. CPython will raise an `Exception` again, but not an interrupt.
+define void @sot.forget_error(ptr %frame) noinline {
+  %ordinary = load ptr, ptr @PyExc_Exception
+  %matches = call i32 @PyErr_ExceptionMatches(ptr %ordinary)
+  %repeats = icmp ne i32 %matches, 0
+  br i1 %repeats, label %clear, label %keep
+clear:
+  call void @PyErr_Clear()
+  ret void
+keep:
+  call void @keep_error(ptr %frame)
+  ret void
+}
+
+; Runs signal handlers, and returns whether one raised. Getting the GIL back from a busy thread takes milliseconds,
+; so that is done seldom, and a loop that will need it again soon is not `eager` to release it.
+define preserve_allcc i1 @sot.poll(ptr %frame, i1 %eager) {
+  %time = alloca [2 x i64]
+  call i32 @timespec_get(ptr %time, i32 1)
+  %seconds = load i64, ptr %time
+  %fraction_at = getelementptr i64, ptr %time, i64 1
+  %fraction = load i64, ptr %fraction_at
+  %whole = mul i64 %seconds, 1000000000
+  %now = add i64 %whole, %fraction
+  %last = load i64, ptr %frame->polled
+  %elapsed = sub i64 %now, %last
+  %due = icmp ugt i64 %elapsed, $POLL_NANOSECONDS
+  br i1 %due, label %check, label %carry_on
+check:
+  store i64 %now, ptr %frame->polled
+  call void @sot.hold_gil(ptr %frame)
+  %status = call i32 @PyErr_CheckSignals()
+  %raised = icmp ne i32 %status, 0
+  br i1 %raised, label %stop, label %release
+carry_on:
+  br i1 %eager, label %release, label %done
+release:
+  call void @sot.release_gil(ptr %frame)
+  br label %done
+done:
+  ret i1 false
+stop:
+  call void @keep_error(ptr %frame)
+  ret i1 true
+}
+
+; Notes, with no need of the GIL, that a site may have had a floating-point error of a class not yet `seen` there.
+; The record has a link, its length, the site, the class, the stamp and the words.
+define preserve_allcc void @sot.event(ptr %frame, ptr %seen, i64 %site, i8 %class, i64 %stamp, ptr %words, i64 %count) noinline {
+  %mark = getelementptr i8, ptr %seen, i64 %site
+  %before = load atomic i8, ptr %mark unordered, align 1
+  %after = or i8 %before, %class
+  %known = icmp eq i8 %before, %after
+  br i1 %known, label %done, label %allocate
+allocate:
+  store atomic i8 %after, ptr %mark unordered, align 1
+  %bytes = shl i64 %count, 3
+  %length = add i64 %bytes, 24
+  %total = add i64 %length, 16
+  %record = call ptr @malloc(i64 %total)
+  %failed = icmp eq ptr %record, null
+  br i1 %failed, label %done, label %fill
+fill:
+  %new = xor i8 %before, %after
+  %wide = zext i8 %new to i64
+  store i64 %length, ptr %record->length
+  store i64 %site, ptr %record->site
+  store i64 %wide, ptr %record->class
+  store i64 %stamp, ptr %record->stamp
+  call void @llvm.memmove.p0.p0.i64(ptr %record->operands, ptr %words, i64 %bytes, i1 false)
+  %older = atomicrmw xchg ptr %frame->events, ptr %record acq_rel
+  store ptr %older, ptr %record
+  br label %done
+done:
+  ret void
+}
+
+; Of the doubles that `count` indices name: 1 if one is a NaN, 2 if one is infinite, and 4 if one is zero.
+define internal i8 @classify(ptr %words, ptr %indices, i64 %count) {
+entry:
+  br label %each
+each:
+  %k = phi i64 [0, %entry], [%next, %each]
+  %before = phi i8 [0, %entry], [%after, %each]
+  %index_at = getelementptr i32, ptr %indices, i64 %k
+  %index = load i32, ptr %index_at
+  %word = getelementptr double, ptr %words, i32 %index
+  %x = load double, ptr %word
+  %size = call double @llvm.fabs.f64(double %x)
+  %is_nan = fcmp uno double %x, 0.0
+  %is_infinite = fcmp oeq double %size, 0x7FF0000000000000
+  %is_zero = fcmp oeq double %x, 0.0
+  %a = select i1 %is_zero, i8 4, i8 0
+  %b = select i1 %is_infinite, i8 2, i8 %a
+  %c = select i1 %is_nan, i8 1, i8 %b
+  %after = or i8 %before, %c
+  %next = add i64 %k, 1
+  %more = icmp ult i64 %next, %count
+  br i1 %more, label %each, label %done
+done:
+  ret i8 %after
+}
+
+; Finds the operations that made a NaN from none, or an infinity from finite operands. The table has the number of
+; rows, the number of words, and for each operation its site, two indices of results and four of operands.
+define preserve_allcc void @sot.suspect(ptr %frame, ptr %seen, ptr %table, i64 %stamp, ptr %words) {
+entry:
+  %rows = load i32, ptr %table
+  %narrow_count = load i32, ptr %table->extra
+  %count = zext i32 %narrow_count to i64
+  br label %each
+each:
+  %k = phi i32 [0, %entry], [%next, %advance]
+  %row = getelementptr [7 x i32], ptr %table->rows, i32 %k
+  %results = getelementptr i32, ptr %row, i64 1
+  %operands = getelementptr i32, ptr %row, i64 3
+  %made = call i8 @classify(ptr %words, ptr %results, i64 2)
+  %given = call i8 @classify(ptr %words, ptr %operands, i64 4)
+  %given_nan = and i8 %given, 1
+  %tainted = mul i8 %given_nan, 3
+  %excused = or i8 %given, %tainted
+  %blamed = xor i8 %excused, 3
+  %new = and i8 %made, %blamed
+  %errors = and i8 %new, 3
+  %any = icmp ne i8 %errors, 0
+  br i1 %any, label %note, label %advance
+note:
+  %zero = and i8 %given, 4
+  %class = shl i8 %errors, %zero
+  %narrow_site = load i32, ptr %row
+  %site = zext i32 %narrow_site to i64
+  call preserve_allcc void @sot.event(ptr %frame, ptr %seen, i64 %site, i8 %class, i64 %stamp, ptr %words, i64 %count)
+  br label %advance
+advance:
+  %next = add i32 %k, 1
+  %more = icmp ult i32 %next, %rows
+  br i1 %more, label %each, label %done
+done:
+  ret void
+}
+
+; Frees a chain of records, after making them keys of `pending`, oldest first, if there is one.
+define internal void @drain(ptr %pending, ptr %newest) noinline {
+entry:
+  br label %reverse
+reverse:
+  %rest = phi ptr [%newest, %entry], [%older, %turn]
+  %reversed = phi ptr [null, %entry], [%rest, %turn]
+  %turned = icmp eq ptr %rest, null
+  br i1 %turned, label %test, label %turn
+turn:
+  %older = load ptr, ptr %rest
+  store ptr %reversed, ptr %rest
+  br label %reverse
+test:
+  %record = phi ptr [%reversed, %reverse], [%newer, %free]
+  %ended = icmp eq ptr %record, null
+  br i1 %ended, label %done, label %each
+each:
+  %unwanted = icmp eq ptr %pending, null
+  br i1 %unwanted, label %free, label %copy
+copy:
+  %length = load i64, ptr %record->length
+  %key = call ptr @PyBytes_FromStringAndSize(ptr %record->site, i64 %length)
+  %lost = icmp eq ptr %key, null
+  br i1 %lost, label %settle, label %add
+add:
+  call i32 @PyDict_SetItem(ptr %pending, ptr %key, ptr @_Py_NoneStruct)
+  call void @Py_DecRef(ptr %key)
+  br label %settle
+settle:
+  call void @PyErr_Clear()
+  br label %free
+free:
+  %newer = load ptr, ptr %record
+  call void @free(ptr %record)
+  br label %test
+done:
+  ret void
+}
+
+; The dict of this call's warnings so far, borrowed, or null with an error set.
+define internal ptr @pending(ptr %frame) noinline {
+entry:
+  %old = load ptr, ptr %frame->pending
+  %absent = icmp eq ptr %old, null
+  br i1 %absent, label %make, label %update
+make:
+  %new = call ptr @PyDict_New()
+  store ptr %new, ptr %frame->pending
+  br label %update
+update:
+  %pending = phi ptr [%old, %entry], [%new, %make]
+  %events = load ptr, ptr %frame->events
+  store ptr null, ptr %frame->events
+  call void @drain(ptr %pending, ptr %events)
+  ret ptr %pending
+}
+
+define internal ptr @constant(ptr %frame, i32 %index) {
+  %constants = load ptr, ptr %frame->constants
+  %place = getelementptr ptr, ptr %constants, i32 %index
+  %constant = load ptr, ptr %place
+  ret ptr %constant
+}
+
+; Calls the constant that the table names with `pending`, in place of the first row, and the other rows. Returns a
+; new reference, or null for a side exit.
+define ptr @sot.call(ptr %frame, ptr %table, ptr %words) {
+  call void @sot.hold_gil(ptr %frame)
+  %pending = call ptr @pending(ptr %frame)
+  %starved = icmp eq ptr %pending, null
+  br i1 %starved, label %fail, label %box
+box:
+  %arguments = call ptr @box_all(ptr %frame, ptr %table, ptr %words)
+  %lost = icmp eq ptr %arguments, null
+  br i1 %lost, label %fail, label %call
+call:
+  %placeholder = load ptr, ptr %arguments->tuple_items
+  call void @Py_IncRef(ptr %pending)
+  store ptr %pending, ptr %arguments->tuple_items
+  call void @Py_DecRef(ptr %placeholder)
+  %index = load i32, ptr %table->extra
+  %function = call ptr @constant(ptr %frame, i32 %index)
+  call void @Py_IncRef(ptr %function)
+  %result = call ptr @PyObject_Call(ptr %function, ptr %arguments, ptr null)
+  call void @Py_DecRef(ptr %function)
+  call void @Py_DecRef(ptr %arguments)
+  %raised = icmp eq ptr %result, null
+  br i1 %raised, label %fail, label %done
+done:
+  ret ptr %result
+fail:
+  call void @sot.forget_error(ptr %frame)
+  ret ptr null
+}
+
+define internal ptr @or_none(ptr %object) {
+  %absent = icmp eq ptr %object, null
+  %result = select i1 %absent, ptr @_Py_NoneStruct, ptr %object
+  ret ptr %result
+}
+
+; Has constant 0 finish the outcome, whose reference it takes.
+define internal ptr @finish(ptr %frame, ptr %outcome, i64 %stamp) noinline {
+entry:
+  %arguments = alloca [4 x ptr]
+  %pending = call ptr @pending(ptr %frame)
+  %starved = icmp eq ptr %pending, null
+  br i1 %starved, label %done, label %number
+number:
+  %boxed_stamp = call ptr @PyLong_FromLongLong(i64 %stamp)
+  %lost = icmp eq ptr %boxed_stamp, null
+  br i1 %lost, label %done, label %call
+call:
+  %error = load ptr, ptr %frame->error
+  %given_error = call ptr @or_none(ptr %error)
+  %a = insertvalue [4 x ptr] poison, ptr %outcome, 0
+  %b = insertvalue [4 x ptr] %a, ptr %pending, 1
+  %c = insertvalue [4 x ptr] %b, ptr %boxed_stamp, 2
+  %d = insertvalue [4 x ptr] %c, ptr %given_error, 3
+  store [4 x ptr] %d, ptr %arguments
+  %function = call ptr @constant(ptr %frame, i32 0)
+  %finished = call ptr @PyObject_Vectorcall(ptr %function, ptr %arguments, i64 4, ptr null)
+  call void @Py_DecRef(ptr %boxed_stamp)
+  br label %done
+done:
+  %result = phi ptr [null, %entry], [null, %number], [%finished, %call]
+  call void @Py_DecRef(ptr %outcome)
+  ret ptr %result
+}
+
+; Ends the call: boxes what the table lists, empties every slot, and returns the outcome.
+; Without a table, memory has run out.
+define ptr @sot.leave(ptr %frame, ptr %table, i64 %stamp, ptr %words) {
+entry:
+  call void @sot.hold_gil(ptr %frame)
+  %starved = icmp eq ptr %table, null
+  br i1 %starved, label %empty, label %box
+box:
+  %boxed = call ptr @box_all(ptr %frame, ptr %table, ptr %words)
+  br label %empty
+empty:
+  %outcome = phi ptr [null, %entry], [%boxed, %box]
+  %count = load i64, ptr %frame->slot_count
+  br label %test
+test:
+  %k = phi i64 [0, %empty], [%next, %each], [%next, %drop]
+  %more = icmp ult i64 %k, %count
+  br i1 %more, label %each, label %emptied
+each:
+  %slot = getelementptr ptr, ptr %frame->slots, i64 %k
+  %owner = load ptr, ptr %slot
+  %next = add i64 %k, 1
+  %counted = call i1 @is_cell(ptr %owner)
+  br i1 %counted, label %drop, label %test
+drop:
+  call void @sot.drop(ptr %frame, ptr %slot)
+  br label %test
+emptied:
+  %events = load ptr, ptr %frame->events
+  %lost = icmp eq ptr %outcome, null
+  br i1 %lost, label %fail, label %survey
+fail:
+  call void @drain(ptr null, ptr %events)
+  call ptr @PyErr_NoMemory()
+  br label %clean
+survey:
+  %error = load ptr, ptr %frame->error
+  %interrupted = icmp ne ptr %error, null
+  %eventful = icmp ne ptr %events, null
+  %unfinished = or i1 %interrupted, %eventful
+  br i1 %unfinished, label %finish, label %look
+look:
+  %pending = load ptr, ptr %frame->pending
+  %quiet = icmp eq ptr %pending, null
+  br i1 %quiet, label %done, label %measure
+done:
+  ret ptr %outcome
+measure:
+  %size = call i64 @PyDict_Size(ptr %pending)
+  %warns = icmp ne i64 %size, 0
+  br i1 %warns, label %finish, label %clean
+finish:
+  %finished = call ptr @finish(ptr %frame, ptr %outcome, i64 %stamp)
+  br label %clean
+clean:
+  %result = phi ptr [null, %fail], [%outcome, %measure], [%finished, %finish]
+  %old_pending = load ptr, ptr %frame->pending
+  %old_error = load ptr, ptr %frame->error
+  call void @Py_DecRef(ptr %old_pending)
+  call void @Py_DecRef(ptr %old_error)
+  ret ptr %result
+}
+
+; Ends a call whose guards failed.
+define ptr @sot.miss(ptr %frame) {
+  %table = alloca i64
+  store i64 0, ptr %table
+  %outcome = call ptr @sot.leave(ptr %frame, ptr %table, i64 -1, ptr null)
+  %raised = icmp eq ptr %outcome, null
+  br i1 %raised, label %fail, label %done
+fail:
+  ret ptr null
+done:
+  call void @Py_DecRef(ptr %outcome)
+  call void @Py_IncRef(ptr @_Py_NoneStruct)
+  ret ptr @_Py_NoneStruct
+}

@@ -1,0 +1,134 @@
+"""The nodes that compute on numbers and NumPy scalars alone."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from sot.backends.native import elements
+from sot.backends.native.elements.casts import cast
+from sot.backends.native.elements.values import Element, choose, parts, unwrap, wrap
+from sot.backends.native.host import numbers
+from sot.backends.native.host.lanes import Lanes, dtype_of, with_overflow
+from sot.backends.native.host.lifetimes import is_array, is_object
+from sot.backends.native.host.ranges import limits
+from sot.backends.native.vectors import Vec, where
+from sot.graph import Node, NumberType, Op, type_of
+
+_ORDERS = {np.less: "olt", np.less_equal: "ole", np.greater: "ogt", np.greater_equal: "oge"}
+_WRAPPING = {np.add: "add", np.subtract: "sub", np.multiply: "mul"}
+_DIVISIONS = (np.floor_divide, np.remainder, np.fmod, np.divmod)
+#: These warn of no floats.
+_QUIET = {np.negative, np.positive, np.conjugate, np.maximum, np.minimum, np.fmax, np.fmin, np.fabs, np.copysign}
+_QUIET |= {np.floor, np.ceil, np.trunc, np.rint, np.sign}
+
+
+def supports(node: Node, lanes: int = 1) -> bool:
+    if any(is_array(x) or is_object(x) for x in (*node.inputs, *node.outputs)):
+        return False
+    if node.op is Op.PYTHON:
+        return numbers.supports(node, lanes)
+    return node.op in (Op.SELECT, Op.INDEX, Op.CHECK) or elements.supports(node)
+
+
+def emit(code: Lanes, node: Node) -> list[Element]:
+    """The results. Once they are defined, the node must be watched if it `is_watched`."""
+    known = code.ranges.equals.get(node.outputs[0]) if node.outputs else None
+    if known is not None and (node.op is not Op.INDEX or node in code.ranges.safe):
+        return [code.element(known)]
+    if node.op is Op.PYTHON:
+        return [numbers.emit(code, node)]
+    operands = [code.element(x) for x in node.inputs]
+    first = parts(operands[0])[0]
+    match node.op:
+        case Op.SELECT:
+            return [choose(first, operands[1], operands[2])]
+        case Op.CHECK:
+            code.fail(~first, node)
+            return []
+        case Op.INDEX:
+            size = parts(operands[1])[0]
+            index = first if known is not None else first + where(first < 0, size, 0)
+            code.fail(index.compare("uge", size), node)
+            return [index]
+        case Op.CAST:
+            return [_cast(code, node, operands[0])]
+        case Op.UFUNC if (result := _ufunc(code, node, [parts(x)[0] for x in operands])) is not None:
+            return [result]
+    registers = [unwrap(x) for x in operands]
+    results = elements.emit(code.f, node, registers, code.lanes)
+    return [wrap(code.f, dtype_of(value), x, code.lanes) for value, x in zip(node.outputs, results)]
+
+
+def is_heard(node: Node) -> bool:
+    """Whether the node's own error state lets any warning through."""
+    return sum(action == "ignore" for kind, action in dict(node.errors).items() if kind != "under") < 3
+
+
+def is_watched(node: Node) -> bool:
+    """Whether a result that is not finite may mean a warning."""
+    if node.op not in (Op.UFUNC, Op.CAST) or (result := dtype_of(node.outputs[0])).kind not in "fc":
+        return False
+    source = dtype_of(node.inputs[0])
+    if node.op is Op.CAST:
+        return is_heard(node) and not np.can_cast(source, result) and (source.kind in "fc" or result.itemsize == 2)
+    ufunc = node.attrs["ufunc"]
+    return is_heard(node) and ufunc.nin <= 2 and ufunc not in _QUIET and (ufunc, source.kind) != (np.absolute, "f")
+
+
+def _ufunc(code: Lanes, node: Node, operands: list[Vec]) -> Vec | None:
+    """Checks what integers can do wrong. Gives the result too, where a plain instruction serves without flags."""
+    ufunc, kind, (a, b) = node.attrs["ufunc"], dtype_of(node.inputs[0]).kind, (operands[0], operands[-1])
+    if kind == "f" and ufunc in _ORDERS:
+        return a.compare(_ORDERS[ufunc], b)
+    if kind not in "iu":
+        return None
+    warns = node.attrs["operator"] and node not in code.ranges.safe and is_heard(node)
+    least = int(np.iinfo(a.dtype).min)
+    if ufunc in _WRAPPING:
+        if not warns:
+            return a.binary(_WRAPPING[ufunc], b)
+        result, wrapped = with_overflow(_WRAPPING[ufunc], a, b)
+        code.doubt(wrapped, node)
+        return result
+    if ufunc in (np.negative, np.absolute):
+        if warns and (kind == "i" or ufunc is np.negative):
+            code.doubt(a.eq(least) if kind == "i" else a.ne(0), node)
+        return -a if ufunc is np.negative else abs(a)
+    if ufunc in _DIVISIONS and code.ranges.interval(node.inputs[1])[0] <= 0:
+        code.doubt(b.eq(0), node)
+        if kind == "i":
+            code.doubt(a.eq(least) & b.eq(-1), node)
+    elif ufunc is np.reciprocal:
+        code.doubt(a.eq(0), node)
+    elif ufunc is np.power and code.ranges.interval(node.inputs[1])[0] < 0:
+        code.fail(b < 0, node)
+    return None
+
+
+def _cast(code: Lanes, node: Node, x: Element) -> Element:
+    source, target = dtype_of(node.inputs[0]), dtype_of(node.output)
+    from_python = node.attrs["checked"] or isinstance(type_of(node.inputs[0]), NumberType)
+    room = limits(node.output.type)
+    if room and source.kind != "b" and node not in code.ranges.safe:
+        real = parts(x)[0]
+        if from_python or isinstance(node.output.type, NumberType):
+            code.fail(_outside(real, *room), node)
+            return real.to(np.float64).to(target) if real.is_float else real.to(target)
+        if real.is_float:
+            # A narrow integer is cut from a wider one, and only that conversion warns.
+            wide = np.iinfo(np.int32 if np.can_cast(target, np.int32) else np.int64)
+            code.doubt(_outside(real, *((wide.min, wide.max) if target != np.uint64 else room)), node)
+    if from_python and source.kind in "iu" and target.kind in "fc":
+        x = cast(x, np.dtype(np.float64))
+    return cast(x, target)
+
+
+def _outside(x: Vec, low: int, high: int) -> Vec:
+    """Whether the whole part of `x` is not within the limits."""
+    if x.is_float:
+        x = x.to(np.float64)
+        below = float(low - 1) if float(low - 1) < low else math.nextafter(low, -math.inf)
+        return x.compare("ule", below) | x.compare("uge", float(high + 1))
+    own: Any = np.iinfo(x.dtype)
+    return (x < max(low, own.min)) | (x > min(high, own.max))

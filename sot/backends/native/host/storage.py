@@ -1,0 +1,101 @@
+"""Where each value of a function lives: registers, descriptors of arrays, and the owners of memory and objects."""
+
+import math
+from collections.abc import Iterable
+
+from sot.backends.native import elements
+from sot.backends.native.contract import ArrayRef, Registers
+from sot.backends.native.host import arrays
+from sot.backends.native.host.frame import Frame
+from sot.backends.native.host.lifetimes import Lifetimes
+from sot.backends.native.host.runtime import INHERITED
+from sot.graph import UNDEF, ArrayType, Node, Operand, Value
+
+#: The most bytes that one array, and all arrays, may take on the stack.
+_SMALL, _STACK = 1024, 32 << 10
+#: The label of the block that raises `MemoryError`, for the few bytes whose lack no side exit could mend.
+STARVED = "starved"
+
+
+class Storage:
+    def __init__(self, frame: Frame, lifetimes: Lifetimes) -> None:
+        self.frame = frame
+        self.f = frame.f
+        self.lifetimes = lifetimes
+        self.registers: dict[Value, Registers] = {}
+        self.arrays: dict[Value, ArrayRef] = {}
+        #: The inputs, as the caller's objects.
+        self.given: dict[Value, str] = {}
+        #: The offsets in the frame of the slots of holders.
+        self.slots: dict[Value, int] = {}
+        #: The sizes in bytes of the arrays on the stack.
+        self.stacked: dict[Value, int] = {}
+        self._stack_left = _STACK
+
+    def scalar(self, operand: Operand) -> Registers:
+        return self.registers[operand] if isinstance(operand, Value) else elements.constant(operand)
+
+    def integers(self, operands: Iterable[Operand]) -> list[str]:
+        return [str(self.scalar(x)) for x in operands]
+
+    def slot(self, value: Value) -> str:
+        if value not in self.slots:
+            self.slots[value] = self.frame.new_slot()
+        return self.frame.at("%frame", self.slots[value])
+
+    def owner(self, operand: Operand) -> str:
+        """What keeps the operand alive, borrowed."""
+        if operand is UNDEF:
+            return "null"
+        if not isinstance(operand, Value):
+            return self.frame.at(self.frame.constant(operand), 1)
+        holder = self.lifetimes.holder(operand)
+        if holder in self.given:
+            return self.frame.at(self.given[holder], 1)
+        return self.frame.read("ptr", "%frame", self.slots[holder])
+
+    def drop(self, values: Iterable[Value]) -> None:
+        for value in values:
+            if value in self.slots and value not in self.stacked:
+                self.frame.call("sot.drop", "%frame", self.slot(value))
+
+    def new(self, slot: str, kind: ArrayType, shape: Iterable[str], zeroed: bool = False) -> tuple[str, str]:
+        """Memory from the heap, and an `i1` for whether there was none."""
+        frame = self.frame
+        frame.put(0, "i64", *shape)
+        table = frame.statics.table([kind.dtype.itemsize, kind.ndim, *arrays.inner_first(kind)])
+        data = frame.call("sot.new", slot, frame.constant(kind.dtype), table, "%words", int(zeroed))
+        return data, self.f.let(f"icmp eq ptr {data}, null")
+
+    def allocate(self, value: Value, zeroed: bool) -> str:
+        """Returns an `i1` for whether memory ran out."""
+        kind, shape = value.array, self.integers(value.array.shape)
+        size = math.prod(n if type(n) is int else _STACK for n in kind.shape) * kind.dtype.itemsize
+        fixed = all(type(n) is int for n in kind.shape)
+        if fixed and 0 < size <= min(_SMALL, self._stack_left) and value not in self.lifetimes.shared:
+            self._stack_left -= size
+            self.stacked[value] = size
+            data, failed = self.f.alloca(f"[{size} x i8]", 32), "false"
+            if zeroed:
+                self.frame.call("llvm.memset.p0.i64", data, 0, size, "false")
+        else:
+            data, failed = self.new(self.slot(value), kind, shape, zeroed)
+        self.arrays[value] = arrays.new(self.f, kind, data, shape)
+        return failed
+
+    def view(self, node: Node) -> None:
+        value, (base, *ints) = node.output, node.inputs
+        shape = self.integers(value.array.shape)
+        self.arrays[value] = view = arrays.view(self.f, node, self.arrays[base], self.integers(ints), shape)
+        if self.lifetimes.holder(value) is value:
+            self.describe(0, self.owner(base), view)
+            mask = 0 if value in self.lifetimes.frozen else INHERITED
+            dtype = self.frame.constant(value.array.dtype)
+            self.require(self.frame.call("sot.view", self.slot(value), dtype, len(shape), mask, "%words"))
+
+    def describe(self, position: int, owner: str, array: ArrayRef) -> int:
+        """Puts a view in words, and returns the position after it."""
+        return self.frame.put(self.frame.put(position, "ptr", owner, array.data), "i64", *array.shape, *array.strides)
+
+    def require(self, made: str) -> None:
+        self.frame.leave_if(self.f.let(f"xor i1 {made}, true"), STARVED)
