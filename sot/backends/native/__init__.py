@@ -6,15 +6,18 @@ from typing import Any, NamedTuple
 from sot.backends import numpy as reference
 from sot.backends.native.host import costs, entry, strictness
 from sot.backends.native.host.function import _WRITERS
-from sot.graph import Graph, Op
+from sot.graph import Graph, Node, Op
 
 __all__ = ["Description", "compile_graph", "describe"]
 
 
 class Description(NamedTuple):
-    fused: Graph
-    #: None for a graph that is left to the `numpy` backend.
-    llvm: str | None
+    #: After fusion.
+    graph: Graph
+    #: Empty for a graph that is left to the `numpy` backend.
+    llvm: str
+    #: The nodes of `graph` that NumPy or Python runs.
+    by_numpy: set[Node]
 
 
 def _fuse(graph: Graph) -> Graph:
@@ -32,6 +35,7 @@ def compile_graph(graph: Graph) -> Callable[..., Any]:
 def describe(graph: Graph) -> Description:
     """What `compile_graph` makes of a graph, before LLVM optimises it."""
     if not _is_native(graph):
-        return Description(graph, None)
+        return Description(graph, "", set(graph.walk()))
     fused = _fuse(graph)
-    return Description(fused, str(entry.write(graph, fused).statics.module))
+    written = entry.write(graph, fused)
+    return Description(fused, str(written.statics.module), written.by_numpy)

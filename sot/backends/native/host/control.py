@@ -41,10 +41,10 @@ class Merged:
     def give(self, operands: Sequence[Operand], dying: Sequence[Value]) -> None:
         """All at once, so that values may swap. What is `dying` is handed over or released."""
         host, storage, f = self.host, self.host.storage, self.host.f
-        owners, left = {}, list(dying)
+        owners = {v: storage.owner(x) for v, x in zip(self.values, operands) if is_array(v) or is_object(v)}
+        left = list(dying)
         for value, operand in zip(self.values, operands):
-            if is_array(value) or is_object(value):
-                owners[value] = storage.owner(operand)
+            if value in owners:
                 if any(operand is x for x in left):
                     left.remove(operand)
                     f.do(f"store ptr null, ptr {storage.slot(operand)}")

@@ -17,7 +17,7 @@ from sot.backends.native.host.function import HostFunction
 from sot.backends.native.host.lifetimes import is_array
 from sot.backends.native.host.runtime import FIELDS
 from sot.backends.native.host.storage import STARVED
-from sot.graph import Graph, NumberType, ObjectType, Op, type_of
+from sot.graph import Graph, Node, NumberType, ObjectType, Op, type_of
 from sot.graph.effects import may_warn
 
 _NAME = "graph"
@@ -31,9 +31,10 @@ class _MethodDef(ctypes.Structure):
 @dataclass
 class Written:
     statics: Statics
+    by_numpy: set[Node]
 
     def load(self) -> Callable[..., Any]:
-        """A built-in function, whose `self` is the list of constants. That keeps the code alive too."""
+        """A built-in function, whose `self` is the list of constants. Its `__module__` keeps the code alive."""
         library = engine.load(self.statics.module, [_NAME])
         definition = _MethodDef(b"compiled graph", library.address(_NAME), _METH_FASTCALL, None)
         signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)
@@ -61,7 +62,7 @@ def write(original: Graph, graph: Graph) -> Written:
     control.block(host, graph.body)
     f.do("unreachable")
     _open_and_close(frame)
-    return Written(statics)
+    return Written(statics, host.left_to_numpy)
 
 
 def _depends_on_error_state(graph: Graph) -> bool:

@@ -51,6 +51,7 @@ class HostFunction:
         #: What has been allocated for the current node, and what of that ends with it.
         self.allocated: set[Value] = set()
         self._scratch: list[Value] = []
+        self.left_to_numpy: set[Node] = set()
 
     def node(self, node: Node, dying: Sequence[Value] = ()) -> None:
         """Writes the node, and releases what is `dying` with it."""
@@ -60,6 +61,7 @@ class HostFunction:
             (control.loop if node.op is Op.LOOP else control.cond)(self, node, dying)
             return
         if not self._natively(node):
+            self.left_to_numpy.add(node)
             self.by_numpy([node], node.outputs, node)
         if self.depth:
             self._charge(node)
