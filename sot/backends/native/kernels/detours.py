@@ -1,0 +1,62 @@
+"""A write whose source may overlap its target. If at run time it does, the result goes through a temporary."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from sot.backends.native.kernels.kernel import Kernel, Store
+from sot.backends.native.kernels.nest import dense_strides, temporary
+from sot.backends.native.kernels.polynomials import Poly, counter, product
+from sot.backends.native.kernels.scopes import Scope
+from sot.backends.native.kernels.terms import Term
+from sot.backends.native.vectors import Vec, i64, offset, where
+from sot.graph import INT, Node, Value
+
+
+def detour(kernel: Kernel, scope: Scope, node: Node, run: Callable[[Kernel], None]) -> None:
+    """One kernel serves both cases: only its target's address and strides differ."""
+    f, sizes = scope.f, kernel.sizes
+    (target,) = (x for x in kernel.stores if x.source not in kernel.defines)
+    overlaps = _overlap(kernel, scope, target, kernel.collisions[0])
+    for read in kernel.collisions[1:]:
+        overlaps |= _overlap(kernel, scope, target, read)
+    memory = scope.host.scratch(where(overlaps, scope.poly(product(sizes) * target.dtype.itemsize), 0).text, node)
+    address, array = kernel.address(target), temporary(target.dtype)
+    direct = offset(scope.pointer(target.source), scope.poly(address))
+    scope.pointers[array] = f.let(f"select {overlaps}, ptr {memory}, ptr {direct}")
+    strides = list(dense_strides(sizes, target.dtype))
+    for number, dense in enumerate(strides):
+        if dense != address.slope(number):
+            scope.ints[stride := Value(INT)] = where(overlaps, scope.poly(dense), scope.poly(address.slope(number)))
+            strides[number] = Poly.of(stride)
+    stand_in, all_strides = kernel.terms.element(array, map(counter, range(len(sizes)))), {array: tuple(strides)}
+    stores = {stand_in if x is target else x: store for x, store in kernel.stores.items()}
+    run(replace(kernel, stores=stores, strides=kernel.strides | all_strides))
+    with f.when(overlaps.text):
+        run(Kernel(kernel.terms, sizes, {target: Store(stand_in)}, strides=kernel.strides | all_strides))
+
+
+def _overlap(kernel: Kernel, scope: Scope, a: Term, b: Term) -> Vec:
+    """Parts of one array are apart if they are so along any axis. Otherwise their bytes must lie in separate ranges."""
+    if a.source is b.source:
+        ranges = [(_span(kernel, scope, i), _span(kernel, scope, j)) for i, j in zip(a.index, b.index) if i != j]
+    else:
+        ranges = [(_bytes(kernel, scope, a), _bytes(kernel, scope, b))]
+    overlaps = scope.poly(product(kernel.sizes)) > 0
+    for (low, high), (other_low, other_high) in ranges:
+        overlaps &= (low <= other_high) & (other_low <= high)
+    return overlaps
+
+
+def _span(kernel: Kernel, scope: Scope, position: Poly) -> tuple[Vec, Vec]:
+    """The least and the greatest value that it takes."""
+    low = high = scope.poly(position)
+    for number in sorted(position.axes()):
+        reach = scope.poly(position.slope(number) * (kernel.sizes[number] - 1))
+        low, high = low + reach.intrinsic("smin", 0), high + reach.intrinsic("smax", 0)
+    return low, high
+
+
+def _bytes(kernel: Kernel, scope: Scope, element: Term) -> tuple[Vec, Vec]:
+    start = i64(scope.f, scope.f.let(f"ptrtoint ptr {scope.pointer(element.source)} to i64"))
+    low, high = _span(kernel, scope, kernel.address(element))
+    return start + low, start + high + (element.dtype.itemsize - 1)

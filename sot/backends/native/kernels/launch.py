@@ -1,0 +1,140 @@
+"""A kernel in the host's function: its checks, its memory, and its loops, either inline or as a task for threads."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from sot.backends.native import elements, threads
+from sot.backends.native.contract import Host
+from sot.backends.native.ir import Function
+from sot.backends.native.kernels.abilities import is_array
+from sot.backends.native.kernels.detours import detour
+from sot.backends.native.kernels.kernel import Kernel, Store
+from sot.backends.native.kernels.loops import Loops
+from sot.backends.native.kernels.nest import Nest, temporary
+from sot.backends.native.kernels.polynomials import ONE, Poly, counter, product
+from sot.backends.native.kernels.replay import define_once
+from sot.backends.native.kernels.scopes import Scope, TaskScope
+from sot.backends.native.kernels.status import Status
+from sot.backends.native.kernels.terms import Kind, Term, dtype_of
+from sot.backends.native.vectors import Vec, i64, offset, where
+from sot.graph import INT, Node, Value
+
+#: The least work, in rough cycles, that is worth handing to another thread.
+_CHUNK = 25_000
+_MOST_CHUNKS = 64
+#: A kernel with a constant number of iterations, up to this, is written into the host's function.
+_INLINE = 128
+#: A part of the innermost loop is a multiple of this many elements, so that threads seldom share a cache line.
+_GRAIN = 256
+
+
+def emit(host: Host, node: Node) -> None:
+    kernel: Kernel = node.attrs["kernel"]
+    f, scope = host.f, Scope(host)
+    for size, indices in kernel.lookups:
+        host.fail_if((scope.poly(size).eq(0) & scope.poly(indices).ne(0)).text, node)
+    zeros = _zero_filled(kernel)
+    for value in node.outputs:
+        if is_array(value):
+            host.allocate(value, node, zeroed=value in zeros)
+        else:
+            scope.pointers[value] = f.alloca("[16 x i8]", 16)
+    kernel = replace(kernel, stores={x: store for x, store in kernel.stores.items() if x.source not in zeros})
+    if kernel.stores or kernel.checks:
+        launch = _Launch(host, node, scope)
+        if kernel.collisions and not Nest(kernel).is_one_step:
+            detour(kernel, scope, node, launch.run)
+        else:
+            launch.run(kernel)
+        launch.status.report(host, node, bool(kernel.checks))
+    for value in node.outputs:
+        if not is_array(value):
+            host.define(value, elements.load(f, dtype_of(value), scope.pointers[value]))
+
+
+def _zero_filled(kernel: Kernel) -> set[Value]:
+    """New arrays of zeros, which the system gives for free if they are large."""
+    if product(kernel.sizes).constant is not None or kernel.extent != ONE:
+        return set()
+    constants = {x.source: store.value.source for x, store in kernel.stores.items() if store.value.kind is Kind.SCALAR}
+    zeros = {array for array, x in constants.items() if isinstance(x, np.generic) and not any(x.tobytes())}
+    return {array for array in kernel.defines if array in zeros and is_array(array)}
+
+
+class _Launch:
+    def __init__(self, host: Host, node: Node, scope: Scope) -> None:
+        self.host, self.node, self.scope, self.f = host, node, scope, host.f
+        self.status = Status(host.f, node.attrs["nodes"])
+        scope.pointers[self.status.words] = self.status.pointer
+
+    def run(self, kernel: Kernel) -> None:
+        if kernel.extent != ONE:
+            with self.f.when((self.scope.poly(kernel.extent) > 0).text):
+                self.run(replace(kernel, extent=ONE))
+            return
+        nest = Nest(kernel)
+        iterations = product(nest.sizes.values())
+        if iterations.constant is not None and iterations.constant <= _INLINE:
+            for buffer in nest.buffers:
+                self.scope.pointers[buffer] = self.f.alloca(f"[{_INLINE * dtype_of(buffer).itemsize} x i8]", 32)
+            Loops(nest, self.scope, self.status).write()
+            return
+        worth = self.scope.poly(iterations).binary("sdiv", max(1, round(_CHUNK / nest.cost)))
+        if nest.split is None:
+            self.run_task(nest, None, i64(self.f, 1), worth)
+            return
+        # Chunks follow from the sizes alone, so a sum is the same for any number of threads.
+        size, grain = self.scope.poly(nest.sizes[nest.split]), _GRAIN if nest.split in nest.inner[-1:] else 1
+        wanted = worth.intrinsic("smin", _MOST_CHUNKS).intrinsic("smax", 1)
+        shift = 63 - wanted.intrinsic("ctlz", Vec(self.f, np.dtype(bool), 1, "true"))
+        share = ((size - 1 >> shift) | (grain - 1)).intrinsic("smax", 0) + 1
+        chunks = where(shift.eq(0), 1, (size + share - 1).binary("udiv", share))
+        if nest.outer or not nest.row_stores:
+            self.run_task(nest, share, chunks, worth)
+        else:
+            self.run_totals(nest, share, chunks, worth)
+
+    def run_totals(self, nest: Nest, share: Vec, chunks: Vec, worth: Vec) -> None:
+        """Each chunk reduces its part, and then the parts are reduced."""
+        terms, count, strides = nest.kernel.terms, Value(INT), nest.kernel.strides
+        final, whole = nest.row_stores, dict[Term, Term]()
+        nest.row_stores, chunk = {}, Value(INT)
+        for term in nest.passes[0].reductions:
+            assert term.node
+            parts = temporary(term.dtype)
+            strides[parts] = (Poly.of(term.dtype.itemsize),)
+            self.scope.pointers[parts] = self.f.alloca(f"[{_MOST_CHUNKS * term.dtype.itemsize} x i8]", 16)
+            nest.row_stores[terms.element(parts, [Poly.of(chunk)])] = term
+            whole[term] = terms.reduce(term.source, terms.element(parts, [counter(0)]), term.node)
+        self.run_task(nest, share, chunks, worth, chunk)
+        new = terms.rewritten(final.values(), whole)
+        stores = {target: Store(new[value], per_row=True) for target, value in final.items()}
+        merge = Kernel(terms, (Poly.of(count),), stores, 0, frozenset({0}), errors=nest.kernel.errors, strides=strides)
+        self.scope.ints[count] = chunks
+        Loops(Nest(merge), self.scope, self.status).write()
+
+    def run_task(self, nest: Nest, share: Vec | None, chunks: Vec, worth: Vec, chunk: Value | None = None) -> None:
+        host = self.host
+        f = Function(self.f.module, "internal void @NAME(ptr %context, i64 %chunk, i64 %worker) nounwind noinline")
+        scope, part, is_shared = TaskScope(self.scope, f), None, chunks > 1
+        if chunk:
+            scope.ints[chunk] = i64(f, "%chunk")
+        if share and nest.split is not None:
+            self.scope.ints[length := Value(INT)] = share
+            start = scope.atom(length) * i64(f, "%chunk")
+            part = start, (scope.poly(nest.sizes[nest.split]) - start).intrinsic("smin", scope.atom(length))
+        for buffer in nest.buffers:
+            row = product(nest.sizes[number] for number in nest.inner) * dtype_of(buffer).itemsize + 64
+            workers = where(is_shared, i64(self.f, threads.workers(self.f)), 1)
+            self.scope.pointers[buffer] = host.scratch((self.scope.poly(row) * workers).text, self.node)
+            scope.pointers[buffer] = offset(scope.pointer(buffer), scope.poly(row) * i64(f, "%worker"))
+        Loops(nest, scope, self.status, part).write()
+        f.do("ret void")
+        task, context = define_once(f.module, "kernel", str(f)), scope.context()
+        with host.without_gil((worth > 1).text):
+            if share:
+                with self.f.when(is_shared.text):
+                    threads.parallel(self.f, task, context, chunks.text)
+            with self.f.when((~is_shared).text):
+                self.f.call("void", task, [("ptr", context), ("i64", "0"), ("i64", "0")])

@@ -1,0 +1,132 @@
+"""The loops of a kernel, or of one thread's part of it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+
+import numpy as np
+
+from sot.backends.native.elements.values import Element, parts
+from sot.backends.native.kernels.accumulators import Accumulator
+from sot.backends.native.kernels.nest import Nest, Pass
+from sot.backends.native.kernels.polynomials import Axis, product
+from sot.backends.native.kernels.scopes import Scope
+from sot.backends.native.kernels.status import Status
+from sot.backends.native.kernels.steps import Run, Step, Window, lane_numbers
+from sot.backends.native.kernels.streams import Stream
+from sot.backends.native.kernels.suspicion import can_warn, is_not_finite
+from sot.backends.native.kernels.terms import Kind, Term, walk
+from sot.backends.native.vectors import Vec, counting, i64, rarely
+
+
+class Loops:
+    """`part` is where the split loop starts and how far it runs, if not all the way."""
+
+    def __init__(self, nest: Nest, scope: Scope, status: Status, part: tuple[Vec, Vec] | None = None) -> None:
+        self.nest, self.scope, self.f, self.part = nest, scope, scope.f, part
+        self.run = Run(nest.kernel, scope, status, [term for term in nest.terms if term.kind is Kind.RANK])
+
+    def write(self) -> None:
+        nest = self.nest
+        reductions = {term for term in nest.terms if term.kind is Kind.REDUCE}
+        with self.looping(nest.outer):
+            row = Step(self.run, {})
+            waiting = walk(nest.row_stores.values(), reductions)
+            for stage, each in enumerate([*nest.passes, None]):
+                ready = [term for term in waiting if term.stage == stage]
+                row.compute(ready, ready if each else nest.row_stores.values())
+                if each:
+                    self.write_pass(each, row)
+            row.store(nest.row_stores)
+
+    def range_of(self, number: int) -> tuple[Vec, Vec]:
+        if self.part and number == self.nest.split:
+            return self.part
+        return i64(self.f, 0), self.scope.poly(self.nest.sizes[number])
+
+    @contextmanager
+    def looping(self, numbers: Sequence[int]) -> Iterator[None]:
+        with ExitStack() as stack:
+            for number in numbers:
+                start, length = self.range_of(number)
+                self.scope.ints[Axis(number)] = stack.enter_context(counting(start, start + length))
+            yield
+        for number in numbers:
+            del self.scope.ints[Axis(number)]
+
+    def write_pass(self, each: Pass, row: Step) -> None:
+        nest, f = self.nest, self.f
+        size = product(nest.sizes[number] for number in nest.inner).constant
+        is_long = size is None or size > 16 * nest.lanes
+        sums = [Accumulator(f, term, nest.lanes, is_long) for term in each.reductions]
+        terms = [*each.kept, *walk(each.roots(), row.values.keys() | each.kept.keys())]
+        if nest.lanes == 1:
+            with self.looping(nest.inner):
+                self.write_step(each, Step(self.run, row.values, None, each.kept), terms, sums)
+        else:
+            *around, last = nest.inner
+            with self.looping(around), f.when((self.range_of(last)[1] > 0).text):
+                varying = [term for term in terms if last in term.axes]
+                fixed = Step(self.run, row.values)
+                leaving = {*each.roots(), *(x for term in varying for x in term.needs)}
+                fixed.compute([term for term in terms if last not in term.axes], leaving)
+                self.write_vectors(each, fixed, varying, sums)
+        for accumulator in sums:
+            row.values[accumulator.term] = self.conclude(accumulator)
+
+    def write_vectors(self, each: Pass, fixed: Step, terms: list[Term], sums: list[Accumulator]) -> None:
+        f, lanes, last = self.f, self.nest.lanes, self.nest.inner[-1]
+        start, length = self.range_of(last)
+        known = None if length.text.startswith("%") else int(length.text)
+        self.scope.ints[Axis(last)] = start
+        accessed = (each.kept.get(term, term) for term in terms)
+        read = [x for x in accessed if x.kind is Kind.ELEMENT and not any(last in i.axes for i in x.operands)]
+        streams = {x: self.stream(x, fixed) for x in dict.fromkeys([*read, *each.stores])}
+        is_short = length < lanes if known is None or known < lanes else None
+        if is_short:
+            for stream in streams.values():
+                stream.prepare_stand_in()
+            with rarely(f, is_short.text):
+                for x in read:
+                    streams[x].copy_in(length)
+            for stream in streams.values():
+                stream.use_stand_in(is_short)
+        final = (length - lanes).intrinsic("smax", 0)
+        with nullcontext(i64(f, 0)) if known == lanes else counting(i64(f, 0), length, lanes) as done:
+            window = Window(last, lanes, streams, done, None, None)
+            if known is None or known % lanes:
+                window.at, window.is_partial = done.intrinsic("smin", final), done > length - lanes
+                window.active = lambda: _between(done - window.at, length - window.at, lanes)
+            self.scope.ints[Axis(last)] = start + window.at
+            self.write_step(each, Step(self.run, fixed.values, window, each.kept), terms, sums)
+        del self.scope.ints[Axis(last)]
+        if is_short and each.stores:
+            with rarely(f, is_short.text):
+                for target in each.stores:
+                    streams[target].copy_out(length)
+
+    def stream(self, element: Term, fixed: Step) -> Stream:
+        stride = self.scope.poly(self.nest.kernel.address(element).slope(self.nest.inner[-1]))
+        return Stream(element.dtype, fixed.start_of(element), stride, self.nest.lanes)
+
+    def write_step(self, each: Pass, step: Step, terms: list[Term], sums: list[Accumulator]) -> None:
+        step.compute(terms, each.roots(), sums)
+        addends = [step[accumulator.term.operands[0]] for accumulator in sums]
+        addends = step.where_active(addends, lambda: [accumulator.neutral for accumulator in sums])
+        for accumulator, x in zip(sums, addends):
+            accumulator.add(x)
+        step.store(each.stores)
+
+    def conclude(self, accumulator: Accumulator) -> Element:
+        result, term = accumulator.result(), accumulator.term
+        if self.run.warns and can_warn(term) and term.node:
+            signs = [is_not_finite(part) for part in parts(result)]
+            with rarely(self.f, (signs[0] | signs[-1]).text):
+                self.run.note(self.run.status.site_of(term.node), accumulator.errors(result))
+        return result
+
+
+def _between(low: Vec, high: Vec, lanes: int) -> Vec:
+    """True in the lanes from `low`, which is less than their number, up to `high`."""
+    low, high = low.to(np.int32), high.intrinsic("smin", lanes).to(np.int32)
+    numbers = lane_numbers(low, lanes)
+    return (numbers >= low.splat(lanes)) & (numbers < high.splat(lanes))

@@ -1,0 +1,158 @@
+"""How a kernel's loops are arranged: which merge, which is unrolled, which has vectors, and which is shared out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from sot.backends.native import elements, engine
+from sot.backends.native.elements.values import part_dtype
+from sot.backends.native.kernels.kernel import Kernel
+from sot.backends.native.kernels.polynomials import ONE, Atom, Axis, Poly, counter, product
+from sot.backends.native.kernels.terms import DType, Kind, Term, walk
+from sot.graph import ArrayType, Layout, Value
+
+#: A last axis up to this constant size is written out, so that the vectors can run along the axis before it.
+_UNROLLED = 4
+_MOST_LANES = 32
+#: An axis with fewer elements is not worth sharing out between threads, if there is another.
+_FEW = 16
+#: A term that costs this many cycles is kept for a later pass over the row, rather than computed again.
+_WORTH_KEEPING = 2
+
+
+@dataclass
+class Pass:
+    """One run along a row."""
+
+    reductions: list[Term]
+    stores: dict[Term, Term] = field(default_factory=dict)
+    checks: list[Term] = field(default_factory=list)
+    #: What is read from a row's buffer instead of being computed.
+    kept: dict[Term, Term] = field(default_factory=dict)
+
+    def roots(self) -> list[Term]:
+        stored = (x for target, value in self.stores.items() for x in (*target.needs, value))
+        return [*stored, *(term.operands[0] for term in self.reductions), *self.checks]
+
+
+class Nest:
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel = replace(kernel, strides=dict(kernel.strides))
+        #: The size of each loop that remains, by its number.
+        self.sizes = {number: size for number, size in enumerate(kernel.sizes) if size != ONE}
+        self._merge_loops()
+        self._unroll()
+        self.outer = [number for number in self.sizes if number < (kernel.outer or 0)]
+        self.inner = [number for number in self.sizes if number not in self.outer]
+        self.terms = walk(kernel.roots())
+        self.lanes = self._choose_lanes()
+        #: Arrays as long as a row, of which each thread has its own.
+        self.buffers: list[Value] = []
+        self.passes = self._make_passes()
+        self.row_stores = {target: store.value for target, store in kernel.stores.items() if store.per_row}
+        self.split = self._choose_split()
+
+    @property
+    def cost(self) -> float:
+        """Rough cycles for an iteration."""
+        size = max((part_dtype(term.dtype).itemsize for term in self.terms if term.axes), default=8)
+        total = sum(term.cost for term in self.terms if term.axes) + len(self.kernel.stores)
+        return total * (size / 8 if self.lanes > 1 else 2)
+
+    @property
+    def is_one_step(self) -> bool:
+        return [size.constant for size in self.sizes.values()] in ([], [self.lanes]) and not self.outer
+
+    def _positions(self) -> list[Poly]:
+        terms = [*walk(self.kernel.roots()), *self.kernel.stores]
+        addresses = [self.kernel.address(term) for term in terms if term.kind is Kind.ELEMENT]
+        return addresses + [term.index[0] for term in terms if term.kind is Kind.COUNTER]
+
+    def _merge_loops(self) -> None:
+        """Two loops are one where every address runs on from the end of the inner into the next round of the outer."""
+        kernel, numbers = self.kernel, list(self.sizes)
+        positions = set(self._positions()) if len(numbers) > 1 else set()
+        for a, b in zip(numbers, numbers[1:]):
+            alike = (a in kernel.serial) == (b in kernel.serial) and not a < (kernel.outer or 0) <= b
+            if alike and all(x.slope(a) == x.slope(b) * kernel.sizes[b] for x in positions):
+                self.sizes[b] *= self.sizes.pop(a)
+
+    def _unroll(self) -> None:
+        kernel, last = self.kernel, list(self.sizes)[-2:]
+        if len(last) < 2 or kernel.outer is not None or kernel.serial.intersection(last):
+            return
+        count = self.sizes[last[1]].constant
+        if count is None or not 0 < count <= _UNROLLED:
+            return
+        stores, checks = {}, []
+        for i in range(count):
+            place: dict[Atom, Poly] = {Axis(last[1]): Poly.of(i)}
+            new = kernel.terms.rewritten([*kernel.roots(), *kernel.stores], {}, place)
+            stores |= {new[target]: store._replace(value=new[store.value]) for target, store in kernel.stores.items()}
+            checks += [new[term] for term in kernel.checks]
+        kernel.stores, kernel.checks = stores, checks
+        del self.sizes[last[1]]
+
+    def _choose_lanes(self) -> int:
+        """No size of a particular call has a say, because the order of a sum follows from this."""
+        if not self.inner or self.inner[-1] in self.kernel.serial:
+            return 1
+        varying = [term for term in (*self.terms, *self.kernel.stores) if self.inner[-1] in term.axes]
+        widest = max((part_dtype(term.dtype).itemsize for term in varying), default=8)
+        lanes = min(2 * engine.vector_bytes() // widest, _MOST_LANES)
+        if any(term.kind is Kind.APPLY and term.node and not elements.supports(term.node) for term in varying):
+            lanes = min(2 * lanes, _MOST_LANES)
+        size = self.sizes[self.inner[-1]].constant
+        if size is None or size > lanes:
+            return lanes
+        return max(size, 1) if self.kernel.outer is None else 1 << max(size.bit_length() - 1, 0)
+
+    def _make_passes(self) -> list[Pass]:
+        reductions = [term for term in self.terms if term.kind is Kind.REDUCE]
+        stores = {target: store.value for target, store in self.kernel.stores.items() if not store.per_row}
+        stages = [*(term.stage - 1 for term in reductions), *(x.stage for x in (*stores.values(), *self.kernel.checks))]
+        passes = [Pass([x for x in reductions if x.stage == k + 1]) for k in range(max(stages, default=-1) + 1)]
+        if passes:
+            # Nothing is overwritten until all has been read.
+            passes[-1].stores, passes[-1].checks = stores, self.kernel.checks
+        if self.outer and self.inner:
+            self._keep_costly_terms(passes, set(reductions))
+        return passes
+
+    def _keep_costly_terms(self, passes: Sequence[Pass], reductions: set[Term]) -> None:
+        costly: dict[Term, Pass] = {}
+        elements_of: dict[Term, Term] = {}
+        for each in passes:
+            terms = walk(each.roots(), reductions | costly.keys())
+            for term in dict.fromkeys(x for x in (*each.roots(), *(x for t in terms for x in t.needs)) if x in costly):
+                if term not in elements_of:
+                    elements_of[term] = self._buffer(term.dtype)
+                    costly[term].stores[elements_of[term]] = term
+                each.kept[term] = elements_of[term]
+            for term in terms:
+                inherits = any(costly.get(x) is each for x in term.needs)
+                if self.inner[-1] in term.axes and (term.cost >= _WORTH_KEEPING or inherits):
+                    costly[term] = each
+
+    def _buffer(self, dtype: DType) -> Term:
+        sizes = [self.sizes[number] for number in self.inner]
+        self.buffers.append(buffer := temporary(dtype))
+        self.kernel.strides[buffer] = dense_strides(sizes, dtype)
+        return self.kernel.terms.element(buffer, map(counter, self.inner))
+
+    def _choose_split(self) -> int | None:
+        if not self.outer and (len(self.passes) > 1 or (self.kernel.serial and self.row_stores)):
+            return None
+        free = [number for number in self.outer or self.inner if number not in self.kernel.serial]
+        many = (number for number in free if not 0 <= (self.sizes[number].constant or -1) < _FEW)
+        return next(many, free[0] if free else None)
+
+
+def temporary(dtype: DType) -> Value:
+    """Stands for memory of the kernel's own."""
+    return Value(ArrayType(np.dtype(dtype), (), Layout((), 0)))
+
+
+def dense_strides(sizes: Sequence[Poly], dtype: DType) -> tuple[Poly, ...]:
+    return tuple(product(sizes[k + 1 :]) * dtype.itemsize for k in range(len(sizes)))

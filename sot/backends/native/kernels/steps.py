@@ -1,0 +1,231 @@
+"""The code for terms: for one element, or for one vector of the innermost loop."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from sot.backends.native import elements, flags
+from sot.backends.native.elements.values import Element, choose, join, parts, unwrap, wrap
+from sot.backends.native.kernels.abilities import own_loop
+from sot.backends.native.kernels.accumulators import Accumulator
+from sot.backends.native.kernels.kernel import Kernel
+from sot.backends.native.kernels.replay import ERRORS, is_uniform, note, replay
+from sot.backends.native.kernels.scopes import Scope
+from sot.backends.native.kernels.status import FAILED, I32, Status
+from sot.backends.native.kernels.streams import Stream, load_each
+from sot.backends.native.kernels.suspicion import can_warn, suspect, witnesses
+from sot.backends.native.kernels.terms import BOOL, INDEX, Kind, Term, dtype_of
+from sot.backends.native.vectors import Variable, Vec, i64, offset, rarely, where
+from sot.graph import Node
+
+#: A masked operation that costs this many cycles gets harmless operands in the idle lanes, and is skipped if all are.
+_WORTH_SKIPPING = 3
+_REPLAYED = 1 << 8
+
+
+class Run:
+    """What lasts for as long as one thread works on one part of a kernel."""
+
+    def __init__(self, kernel: Kernel, scope: Scope, status: Status, ranks: Sequence[Term]) -> None:
+        self.kernel, self.scope, self.status, self.f = kernel, scope, status, scope.f
+        ignored = {kind for kind, action in kernel.errors or () if action == "ignore"}
+        self.warns = not ("all" in ignored or ignored >= {"divide", "over", "invalid"})
+        #: The errors that have been found, each of which stands for all later ones of its kind.
+        self.found = Variable(Vec(self.f, I32, 1, "0"))
+        self.ranks = {term: Variable(i64(self.f, 0)) for term in ranks}
+
+    def note(self, site: int, bits: Vec) -> None:
+        note(self.scope.pointer(self.status.words), i64(self.f, site), bits)
+
+
+@dataclass
+class Window:
+    """The part of a row that a vector covers."""
+
+    axis: int
+    lanes: int
+    streams: Mapping[Term, Stream]
+    #: Its first element, counted from the start of the streams.
+    at: Vec
+    #: Gives the lanes that exist and have not been done yet. None if that is always all of them.
+    active: Callable[[], Vec] | None
+    is_partial: Vec | None
+
+
+class Step:
+    def __init__(
+        self, run: Run, known: Mapping[Term, Element], window: Window | None = None, kept: Mapping[Term, Term] = {}
+    ) -> None:
+        self.run, self.f, self.scope, self.window, self.kept = run, run.f, run.scope, window, kept
+        self.lanes = window.lanes if window else 1
+        #: Those from outside the loop have one lane.
+        self.values = dict(known)
+
+    def __getitem__(self, term: Term) -> Element:
+        return join([part.splat(self.lanes) for part in parts(self.values[term])])
+
+    def vector(self, term: Term) -> Vec:
+        return parts(self[term])[0]
+
+    def active(self) -> Vec:
+        if self.window and self.window.active:
+            return self.window.active()
+        return Vec(self.f, BOOL, self.lanes, "").like(True)
+
+    def compute(self, terms: Sequence[Term], leaving: Collection[Term], sums: Sequence[Accumulator] = ()) -> None:
+        """Computes the terms, in order, and notes their errors. Those that are `leaving` have uses elsewhere."""
+        for term in terms:
+            self.values[term] = self._load(self.kept[term]) if term in self.kept else self._value(term)
+        if self.run.warns:
+            self._watch([term for term in terms if term not in self.kept], leaving, sums)
+
+    def store(self, stores: Mapping[Term, Term]) -> None:
+        window = self.window
+        if window is None:
+            for target, value in stores.items():
+                elements.store(self.f, target.dtype, self._pointer(target), unwrap(self[value]))
+            return
+        streams, values = [window.streams[x] for x in stores], [self[value] for value in stores.values()]
+        if self.run.kernel.in_place:
+            # The lanes that the step before has done now hold its results, and must keep them.
+            values = self.where_active(values, lambda: [stream.load(window.at) for stream in streams])
+        for stream, x in zip(streams, values):
+            stream.store(window.at, x)
+
+    def where_active(self, values: list[Element], others: Callable[[], list[Element]]) -> list[Element]:
+        if not (values and self.window and self.window.is_partial):
+            return values
+        before = self.f.block
+        with self.f.when(self.window.is_partial.text):
+            active = self.active()
+            # Without this, LLVM would make every step pay for the blend.
+            self.f.do('call void asm sideeffect "", ""()')
+            merged, inside = [choose(active, x, other) for x, other in zip(values, others())], self.f.block
+        return [_phi(x, before, y, inside) for x, y in zip(values, merged)]
+
+    def _value(self, term: Term) -> Element:
+        match term.kind:
+            case Kind.SCALAR:
+                return self.scope.scalar(term.source)
+            case Kind.ELEMENT:
+                return self._load(term)
+            case Kind.COUNTER:
+                first = self.scope.poly(term.index[0])
+                if self.window is None:
+                    return first
+                slope = self.scope.poly(term.index[0].slope(self.window.axis))
+                return first.splat(self.lanes) + slope.splat(self.lanes) * lane_numbers(first, self.lanes)
+            case Kind.WRAP:
+                i, size = self.vector(term.operands[0]), self.scope.poly(term.index[0]).splat(self.lanes)
+                i = where(i < 0, i + size, i)
+                is_outside = i.compare("uge", size)
+                self._fail_if(is_outside)
+                return where(is_outside, 0, i)
+            case Kind.RANK:
+                rank = self.run.ranks[term].get()
+                self.run.ranks[term].set(rank + self.vector(term.operands[0]).to(INDEX))
+                return rank
+        return self._apply(term)
+
+    def _fail_if(self, is_bad: Vec) -> None:
+        with rarely(self.f, is_bad.any()), self.f.when((is_bad & self.active()).any()):
+            self.run.note(0, Vec(self.f, I32, 1, str(FAILED)))
+
+    def start_of(self, element: Term) -> str:
+        """Where the element is, as far as that does not change within a vector."""
+        distance, strides = self.scope.poly(self.run.kernel.address(element)), self.run.kernel.strides[element.source]
+        for x, stride in zip(element.operands, strides):
+            if (i := parts(self.values[x])[0]).lanes == 1:
+                distance += i * self.scope.poly(stride)
+        return offset(self.scope.pointer(element.source), distance)
+
+    def _pointer(self, element: Term) -> str:
+        pointer = self.start_of(element)
+        if element.mask is None:
+            return pointer
+        return self.f.let(f"select {self.vector(element.mask)}, ptr {pointer}, ptr {self.f.alloca('[16 x i8]', 16)}")
+
+    def _load(self, element: Term) -> Element:
+        if self.window is None:
+            return load_each(element.dtype, [self._pointer(element)], self.f)
+        if element in self.window.streams:
+            return self.window.streams[element].load(self.window.at)
+        pointers = [self.start_of(element)] * self.lanes
+        for x, stride in zip(element.operands, self.run.kernel.strides[element.source]):
+            if (i := parts(self.values[x])[0]).lanes > 1:
+                step = self.scope.poly(stride)
+                pointers = [offset(pointer, i.shuffle([lane]) * step) for lane, pointer in enumerate(pointers)]
+        return load_each(element.dtype, pointers, self.f)
+
+    def _apply(self, term: Term) -> Element:
+        operands = [self[x] for x in term.operands]
+        if term.mask is None or term.cost < _WORTH_SKIPPING or not term.node:
+            return self._emit(term, operands)
+        mask, idle = self.vector(term.mask), self._ones(term)
+        condition, before = mask.any(), self.f.block
+        with self.f.when(condition):
+            for k, x in enumerate(term.operands):
+                if not is_uniform(term.node, k):
+                    operands[k] = choose(mask, operands[k], self._ones(x))
+            result, inside = self._emit(term, operands), self.f.block
+        return _phi(idle, before, result, inside)
+
+    def _ones(self, like: Term) -> Element:
+        return wrap(self.f, like.dtype, elements.constant(like.dtype.type(1), self.lanes), self.lanes)
+
+    def _emit(self, term: Term, operands: Sequence[Element]) -> Element:
+        node, registers = term.node, list(map(unwrap, operands))
+        assert node
+        if not elements.supports(node):
+            return self._by_own_loop(node, operands)[term.output]
+        if term in self.run.kernel.checks and elements.fails(self.f, node, registers, self.lanes):
+            self._fail_if(parts(operands[1])[0] < 0)
+        return wrap(self.f, term.dtype, elements.emit(self.f, node, registers, self.lanes)[term.output], self.lanes)
+
+    def _by_own_loop(self, node: Node, operands: Sequence[Element]) -> list[Element]:
+        f, lanes, loop = self.f, self.lanes, own_loop(node)
+        assert loop
+        dtypes = [dtype_of(x) for x in (*node.inputs, *node.outputs)]
+        tiles = [f.alloca(f"[{lanes * dtype.itemsize} x i8]", 32) for dtype in dtypes]
+        for tile, dtype, x in zip(tiles, dtypes, operands):
+            elements.store(f, dtype, tile, unwrap(x), lanes)
+        strides = [0 if k < len(operands) and is_uniform(node, k) else x.itemsize for k, x in enumerate(dtypes)]
+        loop.call(f, tiles, list(map(str, strides)), str(lanes))
+        return [wrap(f, x, elements.load(f, x, tile, lanes), lanes) for tile, x in zip(tiles, dtypes)][len(operands) :]
+
+    def _watch(self, terms: Sequence[Term], leaving: Collection[Term], sums: Sequence[Accumulator]) -> None:
+        f, run = self.f, self.run
+        sums = [each for each in sums if can_warn(each.term)]
+        watched = dict.fromkeys([*witnesses(terms, leaving), *(each.term.operands[0] for each in sums)])
+        if (signs := suspect(list(watched), self.__getitem__)) is None:
+            return
+        with rarely(f, signs.any()):
+            active = self.active()
+            for each in sums:
+                each.notice(self[each.term.operands[0]], active)
+            if not any(term.kind is Kind.APPLY and can_warn(term) for term in terms):
+                return
+            # A NaN that was there before raises no flag. The first suspect is replayed whatever the flags say, since
+            # LLVM may have worked out a constant's quotient itself.
+            news = (Vec(f, I32, 1, flags.read(f)) & ERRORS | _REPLAYED) & ~run.found.get()
+            with f.when(news.ne(0).text):
+                status = self.scope.pointer(run.status.words)
+                bits = replay(terms, self._afresh, active, status, run.status.site_of)
+                run.found.set(run.found.get() | bits | _REPLAYED)
+
+    def _afresh(self, term: Term) -> Element:
+        """Reading memory again spares the common path from holding every operand in a register until the end."""
+        element = self.kept.get(term, term)
+        if self.window and element in self.window.streams:
+            return self._load(element)
+        return self.values[term]
+
+
+def lane_numbers(like: Vec, lanes: int) -> Vec:
+    return Vec(like.f, like.dtype, lanes, f"<{', '.join(f'{like.type} {lane}' for lane in range(lanes))}>")
+
+
+def _phi(x: Element, x_block: str, y: Element, y_block: str) -> Element:
+    pairs = zip(parts(x), parts(y))
+    return join([a.let(f"phi {a.type} [{a.text}, %{x_block}], [{b.text}, %{y_block}]") for a, b in pairs])

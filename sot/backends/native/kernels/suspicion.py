@@ -1,0 +1,103 @@
+"""The cheap test, on values, of whether any of some terms may have met a floating-point error.
+
+An error leaves an infinity or a NaN, and most operations pass those on. So only the terms at which they might be
+lost, or which leave the computation, are looked at.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+
+import numpy as np
+
+from sot.backends.native.elements.values import Element, parts
+from sot.backends.native.kernels.terms import Kind, Term
+from sot.backends.native.vectors import Vec, where
+from sot.graph import Op
+
+_EXACT = "negative positive conjugate fabs floor ceil trunc rint"
+_NEVER_WARN = frozenset(f"{_EXACT} maximum minimum fmax fmin clip sign copysign heaviside modf frexp".split())
+#: If any operand is not finite, nor is the result.
+_PASS_ON = frozenset(f"{_EXACT} add subtract multiply square absolute".split())
+_PASS_ON_REAL = frozenset("sqrt cbrt log log2 log10 log1p sin cos tan sinh cosh hypot deg2rad rad2deg".split())
+_INTEGER_DIVISIONS = frozenset("floor_divide remainder fmod divmod reciprocal".split())
+
+
+def _name(term: Term) -> str:
+    """Of a NumPy ufunc, or of another operation. SciPy has some of NumPy's names, for other functions."""
+    assert term.node
+    ufunc = term.node.attrs.get("ufunc")
+    if ufunc is None:
+        return term.node.op.name
+    return str(ufunc.__name__) if getattr(np._core.umath, ufunc.__name__, None) is ufunc else ""  # type: ignore[attr-defined]
+
+
+def can_warn(term: Term) -> bool:
+    if term.kind is Kind.REDUCE:
+        return term.source in (np.add, np.multiply) and term.dtype.kind in "fc"
+    if term.kind is not Kind.APPLY or (name := _name(term)) == Op.WHERE.name:
+        return False
+    source, last = term.operands[0].dtype, term.operands[-1]
+    if name == Op.CAST.name:
+        if term.dtype.kind in "fc":
+            return not np.can_cast(source, term.dtype) and (source.kind in "fc" or term.dtype.itemsize == 2)
+        return source.kind == "f" and term.dtype.kind in "iu"
+    if term.dtype.kind in "fc":
+        return name not in _NEVER_WARN and (name != "absolute" or source.kind == "c")
+    is_safe = last.kind is Kind.SCALAR and isinstance(last.source, np.integer) and bool(last.source > 0)
+    return name in _INTEGER_DIVISIONS and not is_safe
+
+
+def _passed_on(term: Term) -> Sequence[Term]:
+    """The operands that cannot be infinite or NaN unless the term is."""
+    if term.kind is not Kind.APPLY or term.dtype.kind not in "fc":
+        return ()
+    name, is_real = _name(term), term.dtype.kind == "f"
+    if name in _PASS_ON or name == Op.CAST.name or (is_real and name in _PASS_ON_REAL):
+        return term.operands
+    return term.operands[:1] if is_real and name == "divide" else ()
+
+
+def witnesses(terms: Sequence[Term], leaving: Collection[Term]) -> list[Term]:
+    """Those of the terms that must be looked at. An element that `where` does not choose need not warn."""
+    unsure: dict[Term, None] = {}
+    covered, exposed = set[Term](), set(leaving)
+    for term in terms:
+        certain = [x for x in _passed_on(term) if x.mask is term.mask]
+        is_choice = term.kind is Kind.APPLY and _name(term) == Op.WHERE.name
+        chosen = [x for x in term.operands[1:] if x.mask is term.mask and x.dtype.kind in "fc"] if is_choice else []
+        if (term.kind is Kind.APPLY and can_warn(term)) or any(x in unsure for x in (*certain, *chosen)):
+            unsure[term] = None
+        covered.update(x for x in certain if x.dtype.kind in "fc")
+        exposed.update(x for x in term.needs if x not in chosen)
+    return [term for term in unsure if term in exposed and term not in covered]
+
+
+def suspect(terms: Sequence[Term], value_of: Callable[[Term], Element]) -> Vec | None:
+    """True in the lanes where something may have happened."""
+    sums: dict[np.dtype[np.generic], Vec] = {}
+    signs = []
+    for term in terms:
+        active = term.mask and parts(value_of(term.mask))[0]
+        if term.dtype.kind in "fc":
+            for part in parts(value_of(term)):
+                part = part.to(np.float32) if part.width == 16 else part
+                part = part if active is None else where(active, part, 0)
+                sums[part.dtype] = sums[part.dtype] + part if part.dtype in sums else part
+        else:
+            sign = _integer_trouble(term, parts(value_of(term.operands[-1]))[0])
+            signs.append(sign if active is None else sign & active)
+    signs += [is_not_finite(total) for total in sums.values()]
+    while len(signs) > 1:
+        signs.append(signs.pop() | signs.pop())
+    return signs[0] if signs else None
+
+
+def is_not_finite(x: Vec) -> Vec:
+    return abs(x).compare("ueq", np.inf)
+
+
+def _integer_trouble(term: Term, x: Vec) -> Vec:
+    if not x.is_float:
+        return x.eq(0) | x.eq(-1)
+    x = x.to(np.float32) if x.width == 16 else x
+    fits = abs(x) < 2.0 ** (63 if term.dtype.itemsize == 8 else 31)
+    return ~(fits & (x >= 0) if term.dtype.kind == "u" and term.dtype.itemsize >= 4 else fits)

@@ -1,0 +1,176 @@
+"""What a kernel computes for one element: a pure expression over memory as it was when the kernel began."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from sot.backends.native import elements
+from sot.backends.native.kernels.polynomials import Atom, Poly
+from sot.graph import ArrayType, Layout, Node, NumberType, Op, Operand, ScalarType, Value, type_of
+
+DType: TypeAlias = np.dtype[Any]
+BOOL, INDEX = np.dtype(bool), np.dtype(np.int64)
+
+
+class Kind(enum.Enum):
+    #: `source`, which is a number or a scalar from outside.
+    SCALAR = enum.auto()
+    #: The value of `index[0]`.
+    COUNTER = enum.auto()
+    #: The element of `source` at `index`, to whose leading entries the operands are added. Where there is a `mask`
+    #: and it is false, there is no such element. A `source` that is no array is a result with one element.
+    ELEMENT = enum.auto()
+    #: Output number `output` of the element-wise `node`. Where there is a `mask` and it is false, it must not warn.
+    APPLY = enum.auto()
+    #: The operand combined by the ufunc `source` over the kernel's inner loops, on behalf of `node`.
+    REDUCE = enum.auto()
+    #: The operand as an index into an axis of size `index[0]`. If it is out of range the kernel fails, and gets 0.
+    WRAP = enum.auto()
+    #: How often the operand was true before this element.
+    RANK = enum.auto()
+
+
+@dataclass(eq=False, slots=True)
+class Term:
+    """Equal terms are one object."""
+
+    kind: Kind
+    dtype: DType
+    operands: tuple[Term, ...] = ()
+    source: Any = None
+    index: tuple[Poly, ...] = ()
+    mask: Term | None = None
+    node: Node | None = None
+    output: int = 0
+    #: The loops with which it changes.
+    axes: frozenset[int] = frozenset()
+    #: How many passes over a row must be over before it is known.
+    stage: int = 0
+
+    @property
+    def needs(self) -> tuple[Term, ...]:
+        return self.operands if self.mask is None else (*self.operands, self.mask)
+
+    @property
+    def cost(self) -> float:
+        """Rough cycles for an element."""
+        if self.kind is Kind.APPLY and self.node:
+            return elements.cost(self.node)
+        return 0 if self.kind is Kind.SCALAR else 2 if self.kind is Kind.ELEMENT and self.operands else 0.5
+
+
+def dtype_of(operand: Operand) -> DType:
+    kind = type_of(operand)
+    if isinstance(kind, NumberType):
+        return np.dtype(kind.cls)
+    assert isinstance(kind, ArrayType | ScalarType)
+    return kind.dtype
+
+
+def walk(roots: Iterable[Term], known: Container[Term] = ()) -> list[Term]:
+    """The roots and all that they need, operands first, stopping short of what is known."""
+    done: dict[Term, None] = {}
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        term, ready = stack.pop()
+        if ready:
+            done[term] = None
+        elif term not in done and term not in known:
+            stack += [(term, True), *((x, False) for x in reversed(term.needs))]
+    return list(done)
+
+
+class Terms:
+    """Makes terms, each once."""
+
+    def __init__(self) -> None:
+        self._made: dict[Hashable, Term] = {}
+
+    def scalar(self, operand: Operand) -> Term:
+        return self._intern(Term(Kind.SCALAR, dtype_of(operand), source=operand))
+
+    def counter(self, position: Poly) -> Term:
+        return self._intern(Term(Kind.COUNTER, INDEX, index=(position,)))
+
+    def element(
+        self, array: Value, index: Iterable[Poly], offsets: Sequence[Term] = (), mask: Term | None = None
+    ) -> Term:
+        return self._intern(Term(Kind.ELEMENT, dtype_of(array), tuple(offsets), array, tuple(index), mask))
+
+    def apply(self, node: Node, operands: Sequence[Term], mask: Term | None = None, output: int = 0) -> Term:
+        dtype = dtype_of(node.outputs[output])
+        if node.op is Op.CAST and operands[0].dtype == dtype:
+            return operands[0]
+        return self._intern(Term(Kind.APPLY, dtype, tuple(operands), mask=mask, node=node, output=output))
+
+    def reduce(self, ufunc: np.ufunc, operand: Term, node: Node) -> Term:
+        return self._intern(Term(Kind.REDUCE, operand.dtype, (operand,), ufunc, node=node))
+
+    def wrap(self, operand: Term, size: Poly) -> Term:
+        return self._intern(Term(Kind.WRAP, INDEX, (operand,), index=(size,)))
+
+    def rank(self, mask: Term, axes: int) -> Term:
+        return self._intern(Term(Kind.RANK, INDEX, (mask,), axes=frozenset(range(axes))))
+
+    def derived(self, origin: Node, op: Op, dtype: DType, operands: Sequence[Term], **attrs: Any) -> Term:
+        """A step in the work of `origin`, in whose name it warns."""
+        return self.apply(step_of(origin, op, [x.dtype for x in operands], dtype, **attrs), operands)
+
+    def rewritten(
+        self, roots: Iterable[Term], replaced: Mapping[Term, Term], indices: Mapping[Atom, Poly] | None = None
+    ) -> dict[Term, Term]:
+        """What each term becomes when some terms, and some atoms of the indices, give way to others."""
+        new = dict(replaced)
+        for term in walk(roots, replaced):
+            new[term] = self.over(term, new, indices)
+        return new
+
+    def over(self, term: Term, new: Mapping[Term, Term], indices: Mapping[Atom, Poly] | None = None) -> Term:
+        """The same operation on other operands, or at another place."""
+        operands, mask = tuple(new.get(x, x) for x in term.operands), term.mask and new.get(term.mask, term.mask)
+        index = tuple(entry.substitute(indices) for entry in term.index) if indices else term.index
+        if operands == term.operands and mask is term.mask and index == term.index:
+            return term
+        axes = term.axes if term.kind is Kind.RANK else frozenset()
+        return self._intern(
+            Term(term.kind, term.dtype, operands, term.source, index, mask, term.node, term.output, axes)
+        )
+
+    def _intern(self, term: Term) -> Term:
+        source = repr(term.source) if isinstance(term.source, np.generic | int | float | complex) else term.source
+        work = term.node and _signature(term.node)
+        key = (term.kind, term.dtype, term.operands, source, term.index, term.mask, work, term.output, term.axes)
+        if (found := self._made.get(key)) is not None:
+            return found
+        term.stage = max((x.stage for x in term.needs), default=0) + (term.kind is Kind.REDUCE)
+        if term.kind is not Kind.REDUCE:
+            term.axes = term.axes.union(*(x.axes for x in term.needs), *(entry.axes() for entry in term.index))
+        self._made[key] = term
+        return term
+
+
+def _signature(node: Node) -> Hashable:
+    # NumPy takes other paths for a scalar operand than for an array of equal elements.
+    scalars = tuple(not isinstance(kind := type_of(x), ArrayType) or not kind.layout.order for x in node.inputs)
+    return node.op, node.attrs.get("ufunc"), node.attrs.get("name"), node.errors, node.location, scalars
+
+
+def step_of(origin: Node, op: Op, inputs: Sequence[DType], result: DType, **attrs: Any) -> Node:
+    """An element-wise node that is in no graph."""
+    *operands, output = (Value(ArrayType(dtype, (2,), _VECTOR)) for dtype in (*inputs, result))
+    return Node(op, operands, [output], {**attrs, "origin": origin}, location=origin.location, errors=origin.errors)
+
+
+def origin_of(node: Node) -> Node:
+    """The user's operation that a node is, or is a step of."""
+    while "origin" in node.attrs:
+        node = node.attrs["origin"]
+    return node
+
+
+_VECTOR = Layout((0,), 1)
