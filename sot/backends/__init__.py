@@ -18,4 +18,9 @@ def resolve(backend: str | Backend) -> Backend:
         return backend
     if not isinstance(backend, str) or backend not in NAMES:
         raise ValueError(f"unknown backend {backend!r}: use 'native', 'numpy' or a callable from graph to callable")
-    return lambda graph: import_module(f"sot.backends.{backend}").compile_graph(graph)  # type: ignore[no-any-return]
+
+    def compile_graph(graph: Graph) -> Compiled:
+        return import_module(f"sot.backends.{backend}").compile_graph(graph)  # type: ignore[no-any-return]
+
+    compile_graph.__name__ = backend
+    return compile_graph

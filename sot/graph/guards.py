@@ -102,6 +102,7 @@ class Test(enum.Enum):
     #: `expected` is another source.
     SAME = "is the same object as"
     DISTINCT = "is not the same object as"
+    DISJOINT = "shares no memory with"
     #: `expected(value)` is true.
     SATISFIES = "satisfies"
 
@@ -119,7 +120,7 @@ class Guard:
             return f"{self.source} {self.test.value}"
         if self.test is Test.ARRAY:
             expected = str(self.expected).replace("None", "?")
-        elif self.test in (Test.SAME, Test.DISTINCT):
+        elif self.test in (Test.SAME, Test.DISTINCT, Test.DISJOINT):
             expected = str(self.expected)
         elif type(self.expected) is dict:
             expected = f"the globals of {self.expected.get('__name__')}"

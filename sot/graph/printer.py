@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from sot.graph.nodes import CALLS, Block, Graph, Location, Node, Op, Operand, Slot, Value, map_tree
+from sot.graph.nodes import CALLS, Block, Graph, Location, Node, Op, Operand, Slot, Value, map_tree, type_of
 from sot.graph.types import INT_MAX, ArrayType
 
 
@@ -29,6 +29,8 @@ def label(node: Node) -> str:
     """What a node does, in a word."""
     if node.op in (Op.UFUNC, Op.PYTHON):
         return str((node.attrs.get("ufunc") or node.attrs["fn"]).__name__)
+    if node.op is Op.WRITE and len(node.inputs) == 2 and not isinstance(type_of(node.inputs[1]), ArrayType):
+        return "fill"
     return node.op.name.lower()
 
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from sot.graph import Block, Exit, ExitKind, Node
+from sot.graph import Block, Exit, ExitKind, Location, Node
 from sot.graph import Op as Primitive
 from sot.graph.guards import SizeOf, Source
 from sot.graph.nodes import next_id
@@ -23,11 +23,10 @@ from sot.ops.builder import Commit
 from sot.ops.scope import Scope
 from sot.ops.signals import Signal
 from sot.ops.sym import unwrap
-from sot.variables import NULL, Invoke, Tracer, Var, errstate, limits, polyfills
+from sot.variables import NULL, Invoke, Tracer, Var, errstate, exceptions, limits, polyfills
 from sot.variables.base import Raised
 from sot.variables.constants import ConstVar
 from sot.variables.generators import GeneratorVar, Suspended
-from sot.variables.objects import ExceptionVar
 from sot.variables.rebuild import Make, Rebuilder
 from sot.variables.tracer import Lesson, Lessons
 
@@ -69,8 +68,10 @@ class Savepoint:
 class Evaluator:
     frame: Frame
 
-    def __init__(self, name: str, lessons: Lessons, varied: set[Source | SizeOf]) -> None:
-        self.tr = Tracer(name, self, lessons, varied)
+    def __init__(
+        self, name: str, lessons: Lessons, varied: set[Source | SizeOf], tracer: Callable[..., Tracer]
+    ) -> None:
+        self.tr = tracer(name, self, lessons, varied)
         errstate.start(self.tr)
         self.entry_exit = Exit(ExitKind.SIDE, [], Plan())
         self.tr.g.commit = Commit(lambda: self.entry_exit)
@@ -163,14 +164,14 @@ class Evaluator:
         return not self._may_be_caught()
 
     def _holds_exception(self) -> bool:
-        return any(isinstance(var, ExceptionVar) and var.raised_at for var in self.frame.stack)
+        return any(exceptions.site_of(var) for var in self.frame.stack)
 
     def _may_be_caught(self) -> bool:
         """An exception is followed into the handlers of its own frame, and out of a frame that has not branched."""
         for frame in self.frame.outwards():
             if frame.flow.catches(frame.pc, by_with=self.nesting == frame.nesting):
                 return True
-            if self.nesting > frame.nesting or frame.resumed or frame.generator:
+            if self.nesting > frame.nesting or frame.resumed:
                 return False
         return False
 
@@ -273,9 +274,7 @@ class Evaluator:
 
     def _on_raise(self, raised: Raised, before: Savepoint) -> Paths | None:
         self.frame = frame = before.frame
-        error = raised.error if isinstance(raised.error, Var) else ExceptionVar(raised.error, (), known=False)
-        assert isinstance(error, ExceptionVar)
-        site = raised.site = raised.site or error.raised_at or frame.site()
+        site = raised.site = raised.site or exceptions.site_of(raised.error) or frame.site()
         if (Lesson.REAL_EXCEPTION, site) in self.tr.lessons or not self._may_be_caught():
             if site != frame.site() and (Lesson.REAL_EXCEPTION, site) not in self.tr.lessons:
                 self.tr.learn(Lesson.REAL_EXCEPTION, site)
@@ -285,7 +284,7 @@ class Evaluator:
         if handler is None:
             raise raised
         del frame.stack[handler.depth :]
-        frame.push(*[ConstVar(0)] * handler.pushes_offset, ExceptionVar(error.cls, error.items, error.known, site))
+        frame.push(*[ConstVar(0)] * handler.pushes_offset, exceptions.caught(self.tr, raised, site))
         frame.pc = handler.target
         return None
 
@@ -301,7 +300,7 @@ class Evaluator:
             raise GraphBreak(f"calls are nested over {limits.DEPTH} deep (the limit on inlining)")
         values, cells = function.bind(self.tr, call.args, call.kwargs), function.closure(self.tr)
         slots = [*values, *[NULL] * (len(flow.names) - len(values) - len(cells)), *cells]
-        hidden = function.globals is vars(polyfills) or (function.source is None and _is_numpy(function.globals))
+        hidden = polyfills.owns(function.globals) or (function.source is None and _is_numpy(function.globals))
         hidden = hidden or bool(caller and caller.hidden and _is_numpy(function.globals))
         if not resumable or flow.is_generator or (caller and caller.role is Role.OPAQUE):
             role = Role.OPAQUE
@@ -338,6 +337,10 @@ class Evaluator:
 
     def site(self) -> Hashable:
         return self.frame.site() if self.started else None
+
+    def callers(self) -> list[tuple[Location, dict[str, Any]]]:
+        frames = self.frame.outwards() if self.started else ()
+        return [(frame.line, frame.globals) for frame in frames if not polyfills.owns(frame.globals)]
 
     def run_call(self, call: Invoke) -> Var:
         return self.inline(call, resumable=False)

@@ -67,8 +67,12 @@ class Frame:
 
     @property
     def location(self) -> Location:
-        if self.hidden and self.parent:
-            return self.parent.location
+        """The line to show the user: theirs, even inside a polyfill, NumPy's source or one of our layers."""
+        ours = self.hidden or str(self.globals.get("__name__")).startswith(("sot.nn", "sot.intrinsics"))
+        return self.parent.location if ours and self.parent else self.line
+
+    @property
+    def line(self) -> Location:
         return Location(self.flow.code.co_filename, self.instruction.lineno, self.flow.code.co_name)
 
     def outwards(self) -> Iterator[Frame]:

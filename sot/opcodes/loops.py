@@ -121,7 +121,7 @@ class _Roller:
         self.location = self.g.location
         self.start = next_id()
         # A polyfill's loop commits only if it must, so that a failure goes back to the real builtin.
-        self.commits = ev.frame.role is not Role.OPAQUE and not ev.frame.hidden
+        self.commits = ev.frame.role is not Role.OPAQUE and (not ev.frame.hidden or self.entry.commit is None)
 
     def roll(self) -> Paths | None:
         ev, g = self.ev, self.g
@@ -176,7 +176,7 @@ class _Roller:
         g.integers.bounds[index], g.counts = (0, max(most - 1, 0)), {}
         g.examples.record_merge(index, [0])
         if self.iterator:
-            vars(g.integers).setdefault("below", {})[index] = unwrap(self.count)
+            g.integers.below[index] = unwrap(self.count)
         with ev.region(block):
             merge.define()
             ev.enter(header)

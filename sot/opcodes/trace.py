@@ -15,7 +15,7 @@ from sot.opcodes.evaluator import Evaluator, Exited, GaveUp
 from sot.opcodes.exits import Break, Place
 from sot.opcodes.frames import Frame, Role
 from sot.ops import Fork, GraphBreak, WouldRaise
-from sot.variables import NULL, Invoke, Var
+from sot.variables import NULL, Invoke, Tracer, Var
 from sot.variables.base import EMPTY, Raised, Restart
 from sot.variables.tracer import Lessons
 
@@ -58,11 +58,17 @@ def location_of(start: Call | Frames) -> Location:
     return Location(code.co_filename, code.co_firstlineno, code.co_name) if code else Location("<unknown>", 0, "")
 
 
-def trace(name: str, start: Call | Frames, values: Sequence[Any], varied: set[Source | SizeOf]) -> Trace:
+def trace(
+    name: str,
+    start: Call | Frames,
+    values: Sequence[Any],
+    varied: set[Source | SizeOf],
+    tracer: Callable[..., Tracer] = Tracer,
+) -> Trace:
     lessons: Lessons = {}
     location = location_of(start)
     for _ in range(_MOST_ATTEMPTS):
-        ev = Evaluator(name, lessons, varied)
+        ev = Evaluator(name, lessons, varied, tracer)
         try:
             _run(ev, lambda: _call(ev, start, values) if isinstance(start, Call) else _resume(ev, start, values))  # noqa: B023
         except Restart:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import logging
+import os
 import threading
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,8 +18,9 @@ from sot.graph.guards import Guard, SizeOf, Source, Test
 from sot.graph.verifier import verify
 from sot.opcodes.exits import Break
 from sot.opcodes.trace import Call, Frames, Trace, location_of, trace
-from sot.runtime import settings
+from sot.runtime import settings, watching
 from sot.runtime.guard_code import compile_attempt, compile_loader
+from sot.runtime.origin import Origin, why_retraced
 from sot.variables import limits
 
 log = logging.getLogger("sot")
@@ -31,8 +34,7 @@ class Entry:
     trace: Trace
     #: From the starting values to the graph's outcome. For a miss it gives None, or the index of the failing guard.
     attempt: Callable[[Sequence[Any]], Any]
-    #: Why the entries before it did not serve.
-    retraced_for: list[Guard] = field(default_factory=list)
+    origin: Origin = field(default_factory=Origin)
     loaders: dict[int, Callable[[Sequence[Any]], Sequence[Any]]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -67,9 +69,11 @@ class Cache:
         self.start = start
         self.backend = backend
         self.raises = raises
+        self.origin = Origin(name, location_of(start), not isinstance(start, Call), getattr(backend, "__name__", ""))
         self.entries: list[Entry] = []
         self.varied: set[Source | SizeOf] = set()
-        self.lock = threading.RLock()
+        #: By process, since the thread that held a lock at a fork does not exist in the child.
+        self.locks: dict[int, threading.RLock] = {}
 
     def find(self, values: Sequence[Any]) -> tuple[Entry, Any, BaseException | None]:
         """The entry that serves these values, and what `run` gave. A new entry has not run, and has no outcome."""
@@ -81,9 +85,9 @@ class Cache:
                 if type(outcome) is tuple:
                     return entry, outcome, error
                 failed += [] if outcome is None else [entry.trace.guards[outcome]]
-            with self.lock:
+            with self.locks.setdefault(os.getpid(), threading.RLock()):
                 if tried >= len(self.entries):
-                    return self._add(values, failed), None, None
+                    return watching.announce(self._add(values, failed)), None, None
 
     def _add(self, values: Sequence[Any], failed: list[Guard]) -> Entry:
         if len(self.entries) >= limits.TRACES:
@@ -94,6 +98,7 @@ class Cache:
                 else "vary its arguments less"
             )
             return self.fallback(reason, hint)
+        began = time.perf_counter()
         for guard in failed:
             self._note_variation(guard, values)
         try:
@@ -105,13 +110,15 @@ class Cache:
                 raise
             log.warning("sot could not compile %s(), which runs uncompiled", self.name, exc_info=True)
             entry = self.fallback(f"sot failed with {type(error).__name__}: {error}", "please report this")
-        entry.retraced_for = failed
+        retraces = why_retraced([other.origin for other in self.entries], failed, entry.trace.guards)
+        entry.origin = self.origin._replace(seconds=time.perf_counter() - began, retraces=retraces)
         log.debug("traced %s(): %s", self.name, entry.trace.graph or entry.trace.causes[0].reason)
         self.entries = [*self.entries, entry]
         return entry
 
     def fallback(self, reason: str, hint: str) -> Entry:
-        return Entry(Trace([], None, [], [Break.at(location_of(self.start), reason, hint)]), lambda values: FALLBACK)
+        cause = Break.at(self.origin.location, reason, hint)
+        return Entry(Trace([], None, [], [cause]), lambda values: FALLBACK, self.origin)
 
     def _compile(self, traced: Trace) -> Entry:
         run: Callable[..., Any] = lambda: FALLBACK  # noqa: E731

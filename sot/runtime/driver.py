@@ -2,33 +2,27 @@
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
 
 from sot import backends
 from sot.graph import ExitKind
-from sot.opcodes.exits import Break, Place, Plan
+from sot.opcodes.exits import Place, Plan
 from sot.opcodes.instructions import Op
 from sot.opcodes.resume import PAUSED, RETURNED, Mode, resume_function
 from sot.opcodes.trace import Call
 from sot.runtime.cache import FALLBACK, Cache, Entry
 from sot.runtime.errors import BreakGraphError
+from sot.runtime.strictness import Strictness
+from sot.runtime.watching import observer
 from sot.variables.base import EMPTY
 from sot.variables.iterators import Parked
 from sot.variables.rebuild import Run
 
 #: Real frames, outermost first, with their values in the order that `resume` takes.
 Stack = list[tuple[Place, Sequence[Any]]]
-
-
-class Strictness(enum.IntEnum):
-    LENIENT = 0
-    NO_FALLBACK = 1
-    NO_BREAK = 2
 
 
 @dataclass
@@ -38,10 +32,6 @@ class Counts:
     breaks: int = 0
     exits: int = 0
     fallbacks: int = 0
-
-
-#: Told of each entry that a call runs, and of the break or fallback that it ends in, if any.
-observer: ContextVar[Callable[[Entry, Break | None], None] | None] = ContextVar("sot observer", default=None)
 
 
 class Driver:
@@ -96,7 +86,7 @@ class Driver:
         while True:
             plan, run = self._take(entry, outcome, values, is_call=not stack)
             if plan.result:
-                return plan.result(run)
+                return _throw(error) if error else plan.result(run)
             if plan.frames:
                 stack = [(place, [make(run) for make in recipes]) for place, recipes in plan.frames]
             elif not stack:

@@ -6,7 +6,7 @@ import enum
 from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
-from sot.graph import Value
+from sot.graph import Location, Value
 from sot.graph.guards import Attribute, Guard, SizeOf, Source, Test, fixed
 from sot.ops import Builder, GraphBreak
 from sot.ops.scope import Scope
@@ -25,6 +25,12 @@ _IMMUTABLE_TYPE = 1 << 8
 
 class Evaluator(Protocol):
     """What the trackers need of the frame evaluator."""
+
+    #: The current frame, for the few calls that rebind its variables.
+    frame: Any
+
+    def callers(self) -> list[tuple[Location, dict[str, Any]]]:
+        """The line and the globals of each frame that Python would have, innermost first."""
 
     def site(self) -> Hashable:
         """Names the current instruction, together with the calls that led to it."""
@@ -79,7 +85,7 @@ class Tracer:
     def guard(self, source: Source | None, test: Test, expected: Any = None) -> None:
         """A value with no source was made by the trace, or belongs to code that we trust not to change."""
         if source is not None:
-            detail = expected if test in (Test.LACKS, Test.SAME, Test.DISTINCT, Test.SATISFIES) else None
+            detail = expected if test in (Test.LACKS, Test.SAME, Test.DISTINCT, Test.DISJOINT, Test.SATISFIES) else None
             self.guards.setdefault((source, test, detail), Guard(source, test, expected))
 
     def wrap(self, value: Any, source: Source | None) -> Var:
