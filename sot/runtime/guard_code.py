@@ -13,6 +13,8 @@ from sot.graph.source_code import SourceCode
 from sot.graph.types import INT_MAX, INT_MIN
 
 _C, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400
+#: What loading a source raises if it is not there.
+MISSING_SOURCE = (LookupError, AttributeError, ValueError)
 
 
 def equals(a: Any, b: Any) -> bool:
@@ -28,14 +30,14 @@ def equals(a: Any, b: Any) -> bool:
     return repr(a) == repr(b) if isinstance(a, complex | np.inexact | frozenset) else bool(a == b)
 
 
-def _lies_as(array: np.ndarray[Any, Any], kind: ArrayType) -> bool:
+def lies_as(array: np.ndarray[Any, Any], kind: ArrayType) -> bool:
     return array.flags.aligned and Layout.of(array) == kind.layout and is_writable(array) == kind.writable
 
 
 class _Writer(SourceCode):
     def __init__(self) -> None:
         super().__init__()
-        self.namespace.update(equals=equals, lies_as=_lies_as, ndarray=np.ndarray)
+        self.namespace.update(equals=equals, lies_as=lies_as, ndarray=np.ndarray, missing=MISSING_SOURCE)
         self.loaded: dict[Source, str] = {}
 
     def load(self, source: Source) -> str:
@@ -97,10 +99,12 @@ def compile_attempt(guards: Sequence[Guard], inputs: Sequence[Source], run: Call
                 if condition := writer.holds(guard):
                     writer.line(f"if not ({condition}): return {index}")
             arguments = ", ".join([writer.load(source) for source in inputs])
-        with writer.indented("except (LookupError, AttributeError, ValueError)"):
+        with writer.indented("except missing"):
             writer.line("return None")
         writer.line(f"return {writer.constant(run)}({arguments})")
-    return writer.function("attempt", "<sot guards>")
+    attempt = writer.function("attempt", "<sot guards>")
+    attempt.__wrapped__ = run  # type: ignore[attr-defined]
+    return attempt
 
 
 def compile_loader(sources: Sequence[Source]) -> Callable[[Sequence[Any]], Sequence[Any]]:

@@ -53,7 +53,7 @@ class Step(enum.IntEnum):
     FITS = enum.auto()
     #: Tests that the array's dtype is `b`, or that `a(x.dtype)`.
     DTYPE = enum.auto()
-    #: Tests that the array is aligned and has `a` axes, and whether it is writeable, for the answer `b`.
+    #: Tests that the array has `a` axes and, unless `b` is negative, is aligned and writeable or not as `b` says.
     RANK = enum.auto()
     #: Tests that axis `a` has size `b`, or at least 2 if `b` is negative.
     SIZE = enum.auto()
@@ -233,7 +233,7 @@ class _Machine:
                 self.satisfies(self.read(x + _DTYPE), a, b)
             case Step.RANK:
                 flags = self.read(x + _FLAGS, np.int32) & (_ALIGNED | _WRITEABLE)
-                self.require(self.read(x + _NDIM, np.int32).eq(a) & flags.eq(b * _WRITEABLE + _ALIGNED))
+                self.require(self.read(x + _NDIM, np.int32).eq(a) & ((b < 0) | flags.eq(b * _WRITEABLE + _ALIGNED)))
             case Step.SIZE:
                 size = self.read(self.read(x + _SHAPE) + a * _WORD)
                 self.require(size.eq(b) | ((b < 0) & (size > 1)))

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from sot.backends.native import engine, flags
 from sot.backends.native.ir import Function, Module
 from sot.backends.native.vectors import Variable, Vec, counting, i64, offset, repeat, where
+from sot.backends.thread_limits import MAX_THREADS
 
-MAX_THREADS = 256
 #: Apart from each other, so that threads that write one do not slow down those that read another.
 _LINE = 128
 #: How often an idle worker offers its CPU to others before it sleeps: a tenth of a millisecond or so.

@@ -1,19 +1,13 @@
-"""Running a task on the pool of threads, and how many threads that may use."""
+"""Running a task on the pool of threads."""
 
 import ctypes
-import logging
-import math
 import os
 from functools import cache
-from pathlib import Path
 
+from sot.backends import thread_limits
 from sot.backends.native import engine, pool, symbols
 from sot.backends.native.ir import Function
 from sot.backends.native.vectors import i64, offset
-
-log = logging.getLogger("sot")
-
-_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
 def parallel(f: Function, task: str, context: str, chunks: str) -> None:
@@ -42,31 +36,6 @@ def _read(f: Function, field: str) -> str:
     return f.let(f"load atomic i64, ptr {offset('@sot.pool', i64(f, pool.OFFSETS[field]))} monotonic, align 8")
 
 
-def usable_cpus() -> int:
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    try:
-        quota, period = map(int, _CPU_QUOTA.read_text().split())
-    except (OSError, ValueError):  # There is no container, or its quota is "max".
-        return count
-    return min(count, math.ceil(quota / period))
-
-
-def configured_threads() -> int:
-    """`SOT_NUM_THREADS` is taken at its word. `OMP_NUM_THREADS`, which is meant for others too, can only lower it."""
-    return _setting("SOT_NUM_THREADS") or min(usable_cpus(), _setting("OMP_NUM_THREADS") or pool.MAX_THREADS)
-
-
-def _setting(name: str) -> int | None:
-    text = os.environ.get(name, "")
-    # OpenMP allows a list, with one number for each level of nesting.
-    first = text.partition(",")[0].strip()
-    if first.isdecimal() and int(first) > 0:
-        return int(first)
-    if text:
-        log.warning("ignoring %s=%r, which is not a positive whole number", name, text)
-    return None
-
-
 class Pool:
     """The one pool of the process. Its threads start with the first job that can use them."""
 
@@ -78,9 +47,10 @@ class Pool:
             ctypes.c_int64.from_address(library.address("sot.pool") + pool.OFFSETS[name])
             for name in ("limit", "capacity")
         )
-        threads = configured_threads()
-        self._capacity.value = min(max(threads, usable_cpus()), pool.MAX_THREADS)
-        self.set_limit(threads)
+        most = max(thread_limits.configured_threads(), thread_limits.limit.get(), thread_limits.usable_cpus())
+        self._capacity.value = min(most, thread_limits.MAX_THREADS)
+        thread_limits.limit.on_change = self.set_limit
+        self.set_limit(thread_limits.limit.get())
         reset, stop = (ctypes.PYFUNCTYPE(None)(library.address(f"sot.pool.{name}")) for name in ("reset", "stop"))
         reset()
         # Workers may be running this code until the process is gone.

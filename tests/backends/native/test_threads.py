@@ -69,10 +69,20 @@ def test_every_chunk_runs_once_with_many_callers(nested):
 
 
 @posix_only
-def test_workers_share_the_work_sleep_when_idle_and_survive_fork_and_exit():
+def test_workers_obey_limits_sleep_when_idle_and_survive_fork_and_exit():
+    pytest.importorskip("threadpoolctl")
     script = """
-        run = compile_job(microseconds=2000)
+        import sot
+        from threadpoolctl import threadpool_limits
+
+        sot.jit(abs)
+        with threadpool_limits(1):
+            run = compile_job(microseconds=2000)
+            assert run(24) == {0}
         everyone = lambda: any(run(24) == {0, 1, 2} for _ in range(100))
+        assert everyone()
+        with threadpool_limits(2, user_api="sot"):
+            assert run(24) <= {0, 1}
         assert everyone()
 
         time.sleep(0.05)
@@ -87,30 +97,3 @@ def test_workers_share_the_work_sleep_when_idle_and_survive_fork_and_exit():
         assert everyone()
     """
     run_script(script, SOT_NUM_THREADS="3")
-
-
-@pytest.mark.parametrize(
-    ("environment", "expected"),
-    [
-        ({}, 4),
-        ({"SOT_NUM_THREADS": "7", "OMP_NUM_THREADS": "1"}, 7),
-        ({"OMP_NUM_THREADS": "2,1"}, 2),
-        ({"OMP_NUM_THREADS": "64"}, 4),
-        ({"SOT_NUM_THREADS": "many", "OMP_NUM_THREADS": "3"}, 3),
-        ({"SOT_NUM_THREADS": "0"}, 4),
-    ],
-)
-def test_settings(environment, expected, monkeypatch, caplog):
-    monkeypatch.setattr(threads, "usable_cpus", lambda: 4)
-    for name in ("SOT_NUM_THREADS", "OMP_NUM_THREADS"):
-        monkeypatch.setenv(name, environment.get(name, ""))
-    assert threads.configured_threads() == expected
-    assert ("SOT_NUM_THREADS" in caplog.text) == (environment.get("SOT_NUM_THREADS") in ("many", "0"))
-
-
-@pytest.mark.parametrize(("quota", "expected"), [("max 100000", 6), ("250000 100000", 3), ("900000 100000", 6)])
-def test_affinity_and_container_quota(quota, expected, monkeypatch, tmp_path):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(6)), raising=False)
-    monkeypatch.setattr(threads, "_CPU_QUOTA", tmp_path / "cpu.max")
-    (tmp_path / "cpu.max").write_text(quota)
-    assert threads.usable_cpus() == expected

@@ -1,0 +1,167 @@
+import ctypes
+import errno
+import gc
+import os
+import stat
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from sot.backends.native import disk_cache, engine, symbols
+from sot.backends.native.ir import Module
+
+
+def returning(number):
+    module = Module()
+    module.define("answer", "i64 @answer()").do(f"ret i64 {number}")
+    return module
+
+
+def run(module):
+    library = engine.load(module, ["answer"])
+    return ctypes.CFUNCTYPE(ctypes.c_int64)(library.address("answer"))()
+
+
+@pytest.fixture
+def compiles(monkeypatch, tmp_path):
+    """A cache of the test's own, and the list of what has been compiled."""
+    monkeypatch.setenv("SOT_CACHE_DIR", str(tmp_path / "cache"))
+    seen, compile_ir = [], engine._compile
+    monkeypatch.setattr(engine, "_compile", lambda ir, *options: seen.append(ir) or compile_ir(ir, *options))
+    return seen
+
+
+def files():
+    return [path for path in disk_cache.folder().rglob("*") if path.is_file()]
+
+
+def test_the_same_code_is_compiled_once(compiles):
+    assert [run(returning(number)) for number in (1, 2, 1, 2)] == [1, 2, 1, 2]
+    assert len(compiles) == 2
+
+
+def test_another_version_or_cpu_does_not_share_code(compiles, monkeypatch):
+    run(returning(1))
+    monkeypatch.setattr(engine.llvmlite, "__version__", "0")
+    run(returning(1))
+    host = engine.target()
+    monkeypatch.setattr(engine, "target", lambda: engine.Target(host.triple, host.cpu, frozenset()))
+    run(returning(1))
+    assert len(compiles) == 3
+
+
+def test_cached_code_finds_symbols_where_they_are_now(compiles):
+    module = Module()
+    module.declare("sot.test.cell", "@sot.test.cell = external global i64")
+    f = module.define("answer", "i64 @answer()")
+    f.do(f"ret i64 {f.let('load i64, ptr @sot.test.cell')}")
+    for cell in [ctypes.c_int64(3), ctypes.c_int64(4)]:
+        symbols.register("sot.test.cell", ctypes.addressof(cell))
+        assert run(module) == cell.value
+    assert len(compiles) == 1
+
+
+def test_an_unknown_symbol_raises():
+    module = Module()
+    f = module.define("answer", "i64 @answer()")
+    f.do(f"ret i64 {f.call('i64', 'sot.test.nowhere', [])}")
+    with pytest.raises(LookupError, match=r"sot\.test\.nowhere"):
+        run(module)
+
+
+@pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-1], lambda b: b[:99] + bytes([b[99] ^ 1]) + b[100:]])
+def test_a_damaged_entry_is_replaced(damage, compiles):
+    run(returning(1))
+    (entry,) = files()
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert (run(returning(1)), run(returning(1)), len(compiles)) == (1, 1, 2)
+
+
+def test_an_entry_under_another_name_is_not_used(compiles):
+    run(returning(1)), run(returning(2))
+    first, second = files()
+    first.write_bytes(second.read_bytes())
+    assert (run(returning(1)), run(returning(2)), len(compiles)) == (1, 2, 3)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="modes are POSIX's")
+def test_the_cache_is_private_and_ignores_what_others_could_have_written(compiles):
+    run(returning(1))
+    (entry,) = files()
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (entry, *entry.parents[:3])] == [0o600, 0o700, 0o700, 0o700]
+    entry.chmod(0o666)
+    assert (run(returning(1)), len(compiles)) == (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("function", "code"), [("replace", errno.ENOSPC), ("open", errno.EROFS), ("mkdir", errno.EROFS)]
+)
+def test_a_full_or_read_only_disk_costs_a_recompile(function, code, compiles, monkeypatch):
+    def refuse(*args, **kwargs):
+        raise OSError(code, os.strerror(code))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, function, refuse)
+        assert (run(returning(1)), run(returning(1)), len(compiles)) == (1, 1, 2)
+    assert files() == []
+
+
+def test_the_least_recently_used_go_and_other_files_stay(compiles, monkeypatch):
+    monkeypatch.setattr(disk_cache, "MAX_BYTES", 16 * 3 * 4096)
+    for age, key in enumerate(["a1", "a2", "a3"]):
+        disk_cache.write(key, b"code")
+        os.utime(disk_cache._path(key), (age, age))
+    foreign = disk_cache._path("a1").with_name("notes.txt")
+    foreign.write_bytes(bytes(50_000))
+    disk_cache.read("a1")
+    disk_cache.write("a4", b"code")
+    assert [key for key in ("a1", "a2", "a3", "a4") if disk_cache.read(key)] == ["a1", "a3", "a4"]
+    assert foreign.exists()
+
+
+def in_child(work):
+    if (child := os.fork()) == 0:
+        try:
+            os._exit(0 if work() else 1)
+        finally:
+            os._exit(2)
+    return child
+
+
+needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+with_threads = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+
+
+@needs_fork
+@with_threads
+def test_what_a_killed_writer_left_is_ignored_and_in_time_removed(compiles):
+    def die_before_renaming():
+        os.replace = lambda *paths: os.kill(os.getpid(), 9)
+        disk_cache.write("a1", b"code")
+
+    assert os.waitpid(in_child(die_before_renaming), 0)[1] == 9
+    (left,) = files()
+    assert disk_cache.read("a1") is None
+    os.utime(left, (0, 0))
+    disk_cache.write("a1", b"code")
+    assert files() == [disk_cache._path("a1")]
+
+
+@needs_fork
+@with_threads
+def test_processes_race_while_threads_compile(compiles):
+    with ThreadPoolExecutor(4) as executor:
+        results = executor.map(run, map(returning, range(100, 124)))
+        children = [in_child(lambda: all(run(returning(k)) == k for k in range(6))) for _ in range(8)]
+        assert list(results) == list(range(100, 124))
+    assert [os.waitpid(child, 0)[1] for child in children] == [0] * 8
+    assert len(files()) == 30
+
+
+def test_code_goes_with_its_library():
+    library = engine.load(returning(1), ["answer"])
+    loaded = weakref.ref(library._engine)
+    del library
+    gc.collect()
+    assert loaded() is None

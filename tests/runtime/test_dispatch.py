@@ -1,0 +1,137 @@
+import pickle
+import sys
+
+import numpy as np
+import pytest
+
+import sot
+from sot.graph import Interrupted
+from sot.runtime import dispatch
+from sot.runtime.dispatch import MISSED
+
+SCALE = 2.0
+
+
+@pytest.fixture(autouse=True)
+def impatient(monkeypatch):
+    monkeypatch.setattr(dispatch, "PATIENCE", 1)
+
+
+def tabled(function, *args, backend="numpy", **kwargs):
+    """A jitted function with a table for this call, and a function that asks the table alone."""
+    jitted = sot.jit(function, backend=backend)
+    jitted._dispatcher.native = True
+    jitted(*args, **kwargs), jitted(*args, **kwargs)
+    return jitted, lambda *args, **kwargs: jitted._dispatcher.run(args, kwargs)
+
+
+def arrays():
+    block = np.arange(240.0).reshape(4, 6, 10)
+    frozen = block[0].copy()
+    frozen.flags.writeable = False
+    return [
+        block[0],
+        pickle.loads(pickle.dumps(block[1])),
+        block[0].T,
+        block[0, :, ::2],
+        block[0, :, 1:],
+        block[0, ::-1],
+        block[0, :, ::-1],
+        block[:, 0].T,
+        block[0, :1],
+        block[0, :0],
+        block[0, 0],
+        frozen,
+        frozen.T,
+        np.broadcast_to(block[0, 0], (6, 10)),
+        np.lib.stride_tricks.as_strided(block, (6, 10), (16, 8)),
+        np.frombuffer(bytearray(481), offset=1).reshape(6, 10),
+        block[0].astype(np.int64),
+        block[0].view(np.ma.MaskedArray),
+    ]
+
+
+def assert_table_agrees_with_guards(function, candidates):
+    for example in candidates:
+        jitted, table = tabled(function, example)
+        (entry,) = jitted._driver.caches[1].entries
+        for other in candidates:
+            assert (table(other) is not MISSED) == (type(entry.attempt((other,))) is tuple), (example, other)
+
+
+def test_layouts():
+    assert_table_agrees_with_guards(lambda x: x + 1, arrays())
+
+
+def test_constants_and_containers():
+    class Point:
+        def __init__(self, x):
+            self.x = x
+
+    def describe(x):
+        if isinstance(x, dict):
+            return list(x), "a" in x
+        if isinstance(x, list):
+            return len(x), x[0] is x[-1]
+        return x.x + 1 if isinstance(x, Point) else f"{x}"
+
+    shared, bare = Point(1), Point(1)
+    del bare.x
+    values = [0.0, -0.0, 1.5, 1, True, 2**70, "a", None, (1, 2), (1, 2.0), {}, {"a": 1, "b": 2}, {"b": 2, "a": 1}]
+    assert_table_agrees_with_guards(describe, [*values, [shared, shared], [shared, bare], shared, Point(2**64)])
+    assert tabled(describe, shared)[1](bare) is MISSED
+
+
+def test_keywords_globals_and_counts(monkeypatch):
+    def scaled(x, *, shift=0.0, **rest):
+        return x * SCALE + shift + len(rest)
+
+    x = np.arange(3.0)
+    jitted, table = tabled(scaled, x, shift=1.0, other=None)
+    monkeypatch.setitem(globals(), "SCALE", 3.0)
+    assert table(x, shift=5.0, other=None).tolist() == [6, 9, 12]
+    assert jitted.cache_info()[:2] == (2, 1)
+    assert table(x, other=None, shift=5.0) is table(x, shift=5.0) is table(x) is table() is MISSED
+    jitted.cache_clear()
+    assert table(x, shift=5.0, other=None) is MISSED
+
+
+def test_exits_errors_and_observers():
+    def pick(x, i):
+        return x[i[0]], 1
+
+    x = np.arange(3.0)
+    jitted, table = tabled(pick, x, np.array([0]))
+    assert table(x, np.array([2])) == (2.0, 1)
+    with pytest.raises(IndexError, match="index 7"):
+        table(x, np.array([7]))
+    assert len(sot.explain(jitted, x, np.array([0])).graphs) == 1
+
+
+def test_an_interruption_is_raised_where_the_graph_stopped():
+    def interrupted(graph):
+        exit = next(exit for exit in graph.exits if exit.kind.name == "SIDE")
+        assert not exit.values or all(value in graph.inputs for value in exit.values)
+
+        def run(*inputs):
+            outcome = (exit.index, *(inputs[graph.inputs.index(value)] for value in exit.values))
+            if inputs[0][0]:
+                raise Interrupted(outcome, KeyboardInterrupt())
+            return outcome
+
+        return run
+
+    _, table = tabled(lambda x: x + 1, np.zeros(3), backend=interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        table(np.ones(3))
+
+
+def test_calls_keep_no_references(backend):
+    x, other = np.ones(8), np.ones(8, int)
+    _, table = tabled(lambda a, b: a * b + a, x, x, backend=backend)
+    before = sys.getrefcount(x), sys.getrefcount(other)
+    for _ in range(100):
+        assert table(x, other) is MISSED
+        result = table(x, x)
+    assert result.tolist() == [2.0] * 8
+    assert (sys.getrefcount(x), sys.getrefcount(other), sys.getrefcount(result)) == (*before, 2)
