@@ -166,6 +166,8 @@ class _Table:
                 self.add(steps.LENGTH, x, expected)
             case Test.SAME | Test.DISTINCT:
                 self.add(steps.SAME, x, self.register(expected), test is Test.SAME)
+            case Test.DISJOINT:
+                self.add(steps.UNRELATED, x, self.register(expected), self.kept(np.shares_memory))
             case Test.INT:
                 self.add(steps.TYPE, x, id(int))
                 self.add(steps.FITS, x)

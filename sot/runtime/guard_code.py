@@ -62,6 +62,8 @@ class _Writer(SourceCode):
         x, test = self.load(guard.source), guard.test
         if test in (Test.SAME, Test.DISTINCT):
             return f"{x} is {'not ' * (test is Test.DISTINCT)}{self.load(guard.expected)}"
+        if test is Test.DISJOINT:
+            return f"not {self.constant(np.shares_memory)}({x}, {self.load(guard.expected)})"
         if test is Test.ARRAY:
             return self.array(x, guard.expected)
         k = self.constant(guard.expected)

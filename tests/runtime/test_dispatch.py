@@ -20,9 +20,10 @@ def impatient(monkeypatch):
 def tabled(function, *args, backend="numpy", **kwargs):
     """A jitted function with a table for this call, and a function that asks the table alone."""
     jitted = sot.jit(function, backend=backend)
-    jitted._dispatcher.native = True
-    jitted(*args, **kwargs), jitted(*args, **kwargs)
-    return jitted, lambda *args, **kwargs: jitted._dispatcher.run(args, kwargs)
+    jitted(*args, **kwargs)
+    dispatcher = dispatch.Dispatcher(jitted._driver, native=True)
+    assert dispatcher.run(args, kwargs) is MISSED
+    return jitted, lambda *args, **kwargs: dispatcher.run(args, kwargs)
 
 
 def arrays():
@@ -90,7 +91,7 @@ def test_keywords_globals_and_counts(monkeypatch):
     jitted, table = tabled(scaled, x, shift=1.0, other=None)
     monkeypatch.setitem(globals(), "SCALE", 3.0)
     assert table(x, shift=5.0, other=None).tolist() == [6, 9, 12]
-    assert jitted.cache_info()[:2] == (2, 1)
+    assert jitted.cache_info()[:2] == (1, 1)
     assert table(x, other=None, shift=5.0) is table(x, shift=5.0) is table(x) is table() is MISSED
     jitted.cache_clear()
     assert table(x, shift=5.0, other=None) is MISSED

@@ -49,6 +49,8 @@ class Step(enum.IntEnum):
     SATISFIES = enum.auto()
     #: Tests whether `x` is the object in register `a`, for the answer `b`.
     SAME = enum.auto()
+    #: Tests that `b(x, y)` is False, for the `y` in register `a`.
+    UNRELATED = enum.auto()
     #: Tests that the int fits 64 bits.
     FITS = enum.auto()
     #: Tests that the array's dtype is `b`, or that `a(x.dtype)`.
@@ -162,11 +164,13 @@ class _Machine:
 
     def satisfies(self, x: Vec, predicate: Vec, known: Vec) -> None:
         self.jump_if(x.eq(known), "fetch")
-        verdict = self.invoke(predicate, x)
+        self.require_truth(self.invoke(predicate, x), True)
+
+    def require_truth(self, verdict: Vec, expected: bool) -> None:
         self.jump_if(verdict.eq(0), "raised")
         answer = self.api("i32", "PyObject_IsTrue", verdict)
         self.release(verdict)
-        self.require_answer(answer, 1)
+        self.require_answer(answer, expected)
 
     def leave(self, result: Vec) -> None:
         self.f.do(f"ret ptr {self.f.let(f'inttoptr {result} to ptr')}")
@@ -225,6 +229,8 @@ class _Machine:
                 self.satisfies(x, a, b)
             case Step.SAME:
                 self.require(x.eq(self.read(self.registers + a * _WORD)).eq(b.ne(0)))
+            case Step.UNRELATED:
+                self.require_truth(self.invoke(b, x, self.read(self.registers + a * _WORD)), False)
             case Step.FITS:
                 overflow = self.address(self.f.alloca("i32"))
                 self.api("i64", "PyLong_AsLongLongAndOverflow", x, overflow)
