@@ -1,0 +1,89 @@
+"""Traces a function for export, and refuses whatever a graph alone does not do."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from sot.graph import ExitKind, Graph, Location, Value
+from sot.graph.types import is_number
+from sot.graph.verifier import verify
+from sot.nn import Layer
+from sot.onnx import ExportError
+from sot.onnx.interface import Interface
+from sot.onnx.rehearsal import failing, require_dynamic
+from sot.opcodes.trace import Call, location_of, trace
+from sot.runtime import settings
+from sot.runtime.exporting.arguments import Arguments, innermost
+from sot.runtime.exporting.results import Results
+from sot.runtime.exporting.tracer import ExportTracer
+
+_BIND = "; a number argument is an input of the model, so to fix one, bind it with a lambda or functools.partial"
+
+
+def capture(fn: Callable[..., Any], arguments: Arguments) -> tuple[Graph, Interface]:
+    """The graph for the least size of dynamic axes that has one: `x - x[:1]` broadcasts only if `x` has a row."""
+    for least_size in (0, 1, 2) if arguments.sizes else (0,):
+        graph, tr = _trace(fn, arguments, least_size)
+        examples = tr.g.examples.inputs
+        numbers = {each.value: examples[each.value] for each in tr.model_inputs if is_number(examples[each.value])}
+        if (node := failing(graph, tr.model_inputs, arguments.sizes, numbers)) is None:
+            require_dynamic(graph, tr.model_inputs, arguments.sizes, numbers)
+            return graph, _interface(fn, arguments, graph, tr)
+    sizes = " and ".join(f"{label} = {size}" for label, size in arguments.sizes.items())
+    raise ExportError(
+        f"this raises for the example, or fixes a size that the model leaves open{f' ({sizes})' * bool(sizes)}",
+        node.location,
+        "call the function on the example to see; an axis that broadcasts must have the constant size 1",
+    )
+
+
+def _trace(fn: Callable[..., Any], arguments: Arguments, least_size: int) -> tuple[Graph, ExportTracer]:
+    attempts: list[ExportTracer] = []
+
+    def start(*details: Any) -> ExportTracer:
+        attempts[:] = [ExportTracer(arguments.inputs, least_size, *details)]
+        return attempts[0]
+
+    traced = trace(getattr(fn, "__name__", type(fn).__name__), Call(fn, ()), arguments.values, set(), start)
+    for cause in traced.causes:
+        numbers = any(type(each.example) is not np.ndarray for each in arguments.inputs)
+        hint = cause.hint.replace("jitted", "exported")
+        if "needs the value" in cause.reason:
+            hint = "a model learns its inputs and dynamic sizes only when it runs" + _BIND * numbers
+        raise ExportError(f"a graph break: {cause.reason}", Location(cause.filename, cause.lineno, ""), hint)
+    assert traced.graph
+    if settings.raise_faults:
+        verify(traced.graph)
+    return traced.graph, attempts[0]
+
+
+def _interface(fn: Callable[..., Any], arguments: Arguments, graph: Graph, tr: ExportTracer) -> Interface:
+    last = graph.body.nodes[-1]
+    last.location = last.location or location_of(Call(innermost(fn), ()))
+    if last.exit is None or last.exit.kind is not ExitKind.RETURN:
+        raise ExportError("the function raises on every path", last.location)
+    if last.exit.plan.effects:
+        source, location = next(iter(tr.changes.items()), ("the state of the program", last.location))
+        hint = "a model only computes its outputs: return the value instead"
+        raise ExportError(f"a Python effect: this changes {source}", location, hint)
+    outputs = Results(tr, last.exit, arguments.values, last.location).outputs()
+    given = {each.value for each in tr.model_inputs}
+    names = _parameter_names(tr)
+    fixed: dict[Value, tuple[str, Any]] = {}
+    for value in tr.inputs.keys() - given:
+        contents = tr.g.examples.inputs[value]
+        fixed[value] = names.get(id(contents), value.name), contents
+    return Interface(tr.model_inputs, dict(sorted(fixed.items(), key=lambda item: item[0].id)), outputs, tr.least_size)
+
+
+def _parameter_names(tr: ExportTracer) -> dict[int, str]:
+    """By `id`, the names that `state_dict` gives. With several models, each one's own name comes first."""
+    layers = [(layer, var.source) for layer, var in tr.outside.values() if isinstance(layer, Layer)]
+    inner = {id(sublayer) for layer, _ in layers for _, sublayer in layer.named_sublayers()}
+    models = [(layer, source) for layer, source in layers if id(layer) not in inner] or layers[:1]
+    return {
+        id(array): name if len(models) == 1 else f"{source}.{name}"
+        for layer, source in reversed(models)
+        for name, array in layer.named_parameters()
+    }
