@@ -1,12 +1,11 @@
 """Exports each library workload to ONNX, and compares onnxruntime with NumPy on the example and on fresh inputs.
 
-python benchmarks/export_workloads.py [-k WORD] [--need COUNT]
+python -m benchmarks.export_workloads [-k WORD] [--need COUNT]
 """
 
 import argparse
 import copy
 import inspect
-import runpy
 import tempfile
 import time
 import warnings
@@ -16,6 +15,8 @@ import numpy as np
 import onnxruntime
 
 from sot.runtime import export as sot
+from benchmarks.case import agree
+from benchmarks.workloads import WORKLOADS
 
 
 def flattened(tree, name=""):
@@ -24,15 +25,6 @@ def flattened(tree, name=""):
         items = tree.items() if isinstance(tree, dict) else enumerate(tree)
         return {k: x for key, item in items for k, x in flattened(item, f"{name}.{key}" if name else key).items()}
     return {} if tree is None else {name: np.asarray(tree)}
-
-
-def agrees(want, got):
-    """With the tolerances that the JIT is held to on these workloads."""
-    if (want.dtype, want.shape) != (got.dtype, got.shape):
-        return False
-    if want.dtype.kind != "f":
-        return np.array_equal(want, got)
-    return np.allclose(got, want, rtol=1e-4 if want.dtype == np.float32 else 1e-7, atol=0, equal_nan=True)
 
 
 def compare(session, function, args):
@@ -50,7 +42,7 @@ def compare(session, function, args):
     missing = [
         name for name in feed if f"{name}_out" not in names and not np.array_equal(feed[name], after[name], True)
     ]
-    return missing + [name for name, want, got in zip(names, wanted, outputs, strict=True) if not agrees(want, got)]
+    return missing + [name for name, want, got in zip(names, wanted, outputs, strict=True) if not agree(want, got)]
 
 
 def measure(load, path):
@@ -75,8 +67,7 @@ def main():
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     onnxruntime.set_default_logger_severity(3)
-    namespace = runpy.run_path(str(Path(__file__).with_name("workloads.py")))
-    loads = {name[5:]: load for name, load in namespace.items() if name.startswith("load_") and options.k in name}
+    loads = {name: case.load for name, case in WORKLOADS.items() if options.k in name}
     matched, wrong = 0, False
     with tempfile.TemporaryDirectory() as folder:
         for name, load in loads.items():

@@ -6,6 +6,7 @@ the other is still to be read. Where that happens, all the owners that meet in m
 """
 
 import math
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -155,7 +156,9 @@ class Aliasing:
             if views and arrays:
                 self.roots[value] = self.roots[arrays[0]]
             elif views is None and isinstance(value.type, ArrayType):
-                self._own(value, loops, sources=arrays, doubt=node)
+                takes_item = node.attrs.get("fn") in (operator.getitem, list.pop)
+                sources = [x for x in arrays if takes_item or isinstance(x.type, ArrayType)]
+                self._own(value, loops, sources=sources, doubt=node)
             else:
                 self._own(value, loops)
 
@@ -195,24 +198,23 @@ class Aliasing:
 
     def _examine(self, write: _Access) -> None:
         family = self.family(write.owner)
-        for other in family:
-            if other is write.owner or not self._is_live(other, write.time):
-                continue
-            for doubt in self._paths(write.owner, other):
-                if doubt or not isinstance(other.type, ArrayType):
-                    raise _ambiguous(write.node, doubt)
-                self.pools |= {value: family[0] for value in family if isinstance(value.type, ArrayType)}
-        for listed in self._listed:
-            if (
-                isinstance(listed.owner.type, ArrayType)
-                and listed.owner in family
-                and not self._precedes(write, listed)
-            ):
-                raise ExportError(
-                    "this writes to an array that a list may hold, and a model's lists hold copies",
-                    write.node.location,
-                    "put a copy of the array in the list",
-                )
+        arrays = [value for value in family if isinstance(value.type, ArrayType)]
+        lists = [value for value in family if not isinstance(value.type, ArrayType)]
+        for other in arrays if isinstance(write.owner.type, ArrayType) else lists:
+            if other is not write.owner and self._is_live(other, write.time):
+                for doubt in self._paths(write.owner, other):
+                    if doubt or other in lists:
+                        raise _ambiguous(write.node, doubt)
+                    self.pools |= dict.fromkeys(arrays, arrays[0])
+        if isinstance(write.owner.type, ArrayType) and (
+            any(self._paths(write.owner, items) for items in lists)
+            or any(listed.owner in arrays and not self._precedes(write, listed) for listed in self._listed)
+        ):
+            raise ExportError(
+                "this writes to an array that a list may hold, and a model's lists hold copies",
+                write.node.location,
+                "put a copy of the array in the list, or write to a copy of the item",
+            )
 
     def _precedes(self, write: _Access, listed: _Access) -> bool:
         """Whether the write is over by the time that the array is put in a list."""

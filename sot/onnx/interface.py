@@ -24,8 +24,14 @@ class Choice:
     options: dict[int, Output]
 
 
-#: A value, a constant number or array, or a choice.
-Output: TypeAlias = Operand | Choice
+@dataclass(frozen=True)
+class Reshaped:
+    array: Value
+    sizes: list[Operand]
+
+
+#: A value, a constant number or array, or one of the above.
+Output: TypeAlias = Operand | Choice | Reshaped
 
 
 @dataclass

@@ -70,7 +70,7 @@ class NewAxis:
         return shapes.unsqueeze(base, self.axis)
 
     def write(self, base: Tensor, new: Tensor) -> Tensor:
-        return shapes.take(new, 0, self.axis)
+        return shapes.squeeze(new, self.axis)
 
 
 @dataclass(eq=False)

@@ -16,7 +16,7 @@ from sot.onnx.aliasing import Aliasing, is_memory
 from sot.onnx.convert import Converter, dtype_of
 from sot.onnx.emitter import Emitted, Emitter, Origin, Scope
 from sot.onnx.errors import ExportError, NoForm, Unreachable, show
-from sot.onnx.interface import Choice, Interface, Output
+from sot.onnx.interface import Choice, Interface, Output, Reshaped
 from sot.onnx.mappers import is_fresh
 from sot.onnx.mappers.lists import constant_list
 from sot.onnx.opsets import Need, element_type
@@ -165,6 +165,8 @@ class _Draft:
         return declared
 
     def _output(self, name: str, output: Output) -> Tensor:
+        if isinstance(output, Reshaped):
+            return shapes.reshape(self.c(output.array), self.c.all(output.sizes))
         if not isinstance(output, Choice):
             return self.c(output)
         tag, options = self.c(output.tag), {k: self._output(name, option) for k, option in output.options.items()}

@@ -59,6 +59,10 @@ def unsqueeze(x: Tensor, axis: int) -> Tensor:
     return by_axes("Unsqueeze", x, [axis], (*x.shape[:axis], 1, *x.shape[axis:]))
 
 
+def squeeze(x: Tensor, axis: int) -> Tensor:
+    return by_axes("Squeeze", x, [axis], with_axis(x.shape, axis))
+
+
 def reshape(x: Tensor, sizes: Sequence[Size]) -> Tensor:
     g, shape = x.g, static(sizes)
     if shape == x.shape and shape.count(None) <= 1 and 0 not in shape:

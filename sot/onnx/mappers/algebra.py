@@ -67,13 +67,9 @@ def vdot(call: Call, a: Any, b: Any, /) -> Tensor:
 
 
 @maps_call(np.ufunc.outer)
-def outer(call: Call, ufunc: np.ufunc, a: Any, b: Any, /) -> Tensor:
+def outer(call: Call, ufunc: np.ufunc, a: Any, b: Any, /) -> Tensor | None:
     x, y = call.array(a), call.array(b)
-    first, second, *_ = ufunc.resolve_dtypes((x.dtype, y.dtype, *[None] * ufunc.nout))
-    if ufunc.nout > 1:
-        raise NoForm(f"with {ufunc.__name__}")
-    result: Tensor = ufuncs.rule(ufunc)(keeping(x.cast(first), range(x.ndim, x.ndim + y.ndim), True), y.cast(second))
-    return result
+    return ufuncs.called(ufunc, call, keeping(x, range(x.ndim, x.ndim + y.ndim), True), y)
 
 
 def _axes(call: Call, x: Tensor, axis: Any) -> list[int]:

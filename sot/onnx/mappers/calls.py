@@ -55,6 +55,14 @@ def ravel(call: Call, a: Any, order: Any = "C") -> Tensor:
     return shapes.ravel(x)
 
 
+@maps_call(np.broadcast_to)
+def broadcast_to(call: Call, array: Any, shape: Any) -> Tensor:
+    x, sizes = call.array(array), call.sizes(shape)
+    for size, target in zip(shapes.dims(x)[::-1], sizes[::-1]):
+        call.g.require((size == target) | (size == 1), "the array does not broadcast")
+    return shapes.expand(x, sizes)
+
+
 def join(new_axis: bool, call: Call, arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Tensor:
     if axis is None:
         raise NoForm("with axis=None")

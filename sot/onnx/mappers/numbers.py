@@ -33,6 +33,12 @@ def _is_close(a: Tensor, b: Tensor) -> Tensor:
     return (a == b) | (isfinite(a) & isfinite(b) & (abs(a - b) <= 1e-9 * maximum(abs(a), abs(b))))
 
 
+def _gcd(*xs: Tensor) -> Tensor:
+    result = abs(reduce(integers.gcd, xs))
+    result.g.require(result >= 0, "an int outgrows 64 bits")
+    return result
+
+
 def _isqrt(n: Tensor) -> Tensor:
     n.g.require(n >= 0, "math domain error")
     root = floats.sqrt(n.cast(FLOAT64)).cast(INT64)
@@ -68,7 +74,7 @@ _PLAIN = (
         math.hypot: lambda *xs: reduce(floats.hypot, xs, xs[0].g.const(0.0)),
         math.isclose: lambda a, b: _is_close(a.cast(FLOAT64), b.cast(FLOAT64)),
         math.isqrt: _isqrt,
-        math.gcd: lambda *xs: abs(reduce(integers.gcd, xs)),
+        math.gcd: _gcd,
     }
 )
 FUNCTIONS = _MATH | _PLAIN

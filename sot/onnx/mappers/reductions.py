@@ -135,10 +135,14 @@ def scan(c: Converter, node: Node) -> Tensor:
 
 
 def product(a: Tensor, b: Tensor) -> Tensor:
-    """`a @ b`."""
-    shape = (*broadcast_shape([a.shape[:-2], b.shape[:-2]]), *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ()))
-    x, y = a.widened(), b.widened()
-    return a.g.op("MatMul", [x, y], x.dtype, shape).cast(a.dtype)
+    """`a @ b`. A vector goes in as a matrix, since onnxruntime mistakes one beside a `Transpose` that it fuses."""
+    x = a.widened() if a.ndim > 1 else shapes.unsqueeze(a.widened(), 0)
+    y = b.widened() if b.ndim > 1 else shapes.unsqueeze(b.widened(), 1)
+    shape = (*broadcast_shape([x.shape[:-2], y.shape[:-2]]), x.shape[-2], y.shape[-1])
+    result = a.g.op("MatMul", [x, y], x.dtype, shape)
+    if a.ndim == 1:
+        result = shapes.squeeze(result, result.ndim - 2)
+    return (shapes.squeeze(result, result.ndim - 1) if b.ndim == 1 else result).cast(a.dtype)
 
 
 @maps(Op.MATMUL)

@@ -6,6 +6,7 @@ why: from ONNX's schemas for its operator and dtypes, or from the `Need` that th
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -37,6 +38,8 @@ WITHOUT_MAPPER = {
 #: By the function that a `call` or `random` node calls. Each takes a `Call`, and then that function's arguments.
 CALLED: dict[Any, Callable[..., Any]] = {}
 _COPYING: set[Any] = set()
+#: A graph calls one of these only if it has no effect besides filling its cache.
+_CACHED = type(functools.cache(len))
 
 
 def maps(*ops: Op) -> Callable[[Mapper], Mapper]:
@@ -154,7 +157,7 @@ def _argument(c: Converter, node: Node, leaf: Any) -> Any:
 def call(c: Converter, node: Node) -> Sequence[Tensor] | None:
     function = node.attrs["fn"]
     mapper = CALLED.get(function)
-    if mapper is None and node.op is Op.CALL and node.attrs["effect"]:
+    if mapper is None and node.op is Op.CALL and node.attrs["effect"] and not isinstance(function, _CACHED):
         raise NoForm("since it has an effect outside the function")
     args, kwargs = map_tree((node.attrs["args"], node.attrs["kwargs"]), lambda leaf: _argument(c, node, leaf))
     context = Call(c, node)
@@ -197,7 +200,8 @@ def _evaluate(context: Call, args: Sequence[Any], kwargs: dict[str, Any]) -> lis
         )
 
     given, named = map_tree((node.attrs["args"], node.attrs["kwargs"]), contents)
-    result = node.attrs["fn"](*given, **named)
+    function = node.attrs["fn"]
+    result = (function.__wrapped__ if isinstance(function, _CACHED) else function)(*given, **named)
     return [context.g.const(item) for item in (result if node.attrs["unpack"] else [result])[: len(node.outputs)]]
 
 

@@ -6,15 +6,16 @@ import math
 import operator
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from sot.graph import Node, Op
+from sot.graph import Node, NumberType, Op, type_of
 from sot.onnx import shapes
 from sot.onnx.errors import NoForm
 from sot.onnx.mappers import floats, integers
-from sot.onnx.mappers.registry import maps
+from sot.onnx.mappers.registry import Call, maps, maps_call
 from sot.onnx.tensors import (
     BOOL,
     FLOAT32,
@@ -243,3 +244,30 @@ def ufunc(c: Converter, node: Node) -> list[Tensor]:
     results = rule(node.attrs["ufunc"])(*c.all(node.inputs))
     pairs = zip(results if isinstance(results, tuple) else [results], node.outputs)
     return [x.cast(value.type.dtype) for x, value in pairs]  # type: ignore[union-attr]
+
+
+def called(ufunc: np.ufunc, call: Call, *args: Any, **options: Any) -> Tensor | None:
+    """A call that the tracer leaves to NumPy, as it does one with `where`."""
+    if ufunc.nout > 1 or options.keys() - {"out", "where"}:
+        raise NoForm("with these arguments")
+    weak = {call.c(x).name for x in call.node.inputs if isinstance(type_of(x), NumberType)}
+    operands = [call.array(x) for x in args[: ufunc.nin]]
+    kinds = [
+        _WEAK.get(x.dtype.kind, x.dtype) if type(given) in (int, float) or x.name in weak else x.dtype
+        for given, x in zip(args, operands)
+    ]
+    *dtypes, produced = ufunc.resolve_dtypes((*kinds, None))
+    result: Tensor = rule(ufunc)(*(x.cast(dtype.name) for x, dtype in zip(operands, dtypes))).cast(produced.name)
+    mask, targets = call.array(options.get("where", True), BOOL), [call.node.inputs[k] for k in call.node.attrs["writes"]]
+    if not targets:
+        return where(~mask, 0, result)
+    old = call.c(targets[0])
+    call.c.memory.write(targets[0], where(~mask, old, result.cast(old.dtype)))
+    return None
+
+
+_WEAK = {"i": int, "f": float}
+for _ufunc in UFUNCS:
+    maps_call(_ufunc, copies=True)(partial(called, _ufunc))
+for _operator, _name in zip("lt le eq ne gt ge".split(), "less less_equal equal not_equal greater greater_equal".split()):
+    maps_call(getattr(operator, _operator), copies=True)(partial(called, getattr(np, _name)))

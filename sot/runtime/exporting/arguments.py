@@ -65,6 +65,8 @@ class Arguments:
             labels = self._labels(name, value)
             self.inputs.append(given := Given(name, source, self._example(value, labels), labels))
             return given.example
+        if isinstance(value, np.ndarray):
+            raise TypeError(f"{name} is a {type(value).__name__}, but a model takes plain arrays: use np.asarray")
         items = named_items(value) if id(value) not in outer else None
         copies = [self._copy(f"{name}.{n}", Item(source, key), x, (*outer, id(value))) for n, key, x in items or ()]
         if not items or all(copy is item for copy, (_, _, item) in zip(copies, items)):
@@ -109,7 +111,7 @@ def _parameter_names(fn: Callable[..., Any], args: Sequence[Any]) -> list[str]:
     except ValueError:
         return [f"args.{k}" for k in range(len(args))]
     try:
-        bound = signature.bind_partial(*args).arguments
+        bound = signature.bind(*args).arguments
     except TypeError as error:
         raise TypeError(f"args does not fit the function: {error}") from None
     names = []

@@ -63,8 +63,9 @@ def _interface(fn: Callable[..., Any], arguments: Arguments, graph: Graph, tr: E
     last.location = last.location or location_of(Call(innermost(fn), ()))
     if last.exit is None or last.exit.kind is not ExitKind.RETURN:
         raise ExportError("the function raises on every path", last.location)
-    if last.exit.plan.effects:
-        source, location = next(iter(tr.changes.items()), ("the state of the program", last.location))
+    # The other effects, such as counting the hits of a cache, mean nothing to a model.
+    if last.exit.plan.effects and tr.changes:
+        source, location = next(iter(tr.changes.items()))
         hint = "a model only computes its outputs: return the value instead"
         raise ExportError(f"a Python effect: this changes {source}", location, hint)
     outputs = Results(tr, last.exit, arguments.values, last.location).outputs()

@@ -11,11 +11,13 @@ from sot.graph import ArrayType, Exit, Location, Value
 from sot.graph.guards import Source
 from sot.graph.types import is_number
 from sot.onnx import ExportError
-from sot.onnx.interface import Choice, Output
+from sot.onnx.interface import Choice, Output, Reshaped
 from sot.runtime.exporting.arguments import named_items
 from sot.runtime.exporting.tracer import ExportTracer
 from sot.runtime.guard_code import compile_loader
 from sot.variables.rebuild import Run
+
+_PLAIN = "return arrays and numbers, alone or in tuples, lists, dicts and dataclasses"
 
 
 class _Needed(Exception):
@@ -28,11 +30,14 @@ class _Needed(Exception):
 class _StandIn:
     def __init__(self, value: Value) -> None:
         self.value = value
+        self.output: Output = value
 
-    def _needed(self) -> Any:
+    def __hash__(self) -> int:
         raise _Needed(self.value)
 
-    __hash__ = _needed
+    def resize(self, sizes: list[Any], refcheck: bool) -> None:
+        """How a plan gives an array the shape that was set in place."""
+        self.output = Reshaped(self.value, [n.value if isinstance(n, _StandIn) else n for n in sizes])
 
 
 class Results:
@@ -51,9 +56,15 @@ class Results:
         tags = tags or {}
         outcome = [self.exit.index, *(tags[x] if x in tags else _StandIn(x) for x in self.exit.values)]
         try:
-            return self._flatten(self.exit.plan.result(Run(outcome, self.loaded)), "", ())
+            result = self.exit.plan.result(Run(outcome, self.loaded))
         except _Needed as needed:
-            tag = needed.value
+            return self._by_case(needed.value, tags)
+        except (TypeError, AttributeError) as error:
+            reason = "the result holds an object that Python makes from the model's values"
+            raise ExportError(reason, self.location, _PLAIN) from error
+        return self._flatten(result, "", ())
+
+    def _by_case(self, tag: Value, tags: dict[Value, int]) -> list[tuple[str, Output]]:
         cases = {}
         for k in self.tr.tags.values():
             # The plan has a case for each kind that this value may have, and for no other.
@@ -69,12 +80,11 @@ class Results:
         if x is None:
             return []
         if isinstance(x, _StandIn | np.ndarray | np.generic) or is_number(x):
-            return [(name or "output", x.value if isinstance(x, _StandIn) else self.arrays.get(id(x), x))]
+            return [(name or "output", x.output if isinstance(x, _StandIn) else self.arrays.get(id(x), x))]
         if dataclasses.is_dataclass(x) and not isinstance(x, type):
             x, outer = {field.name: getattr(x, field.name) for field in dataclasses.fields(x)}, (*outer, id(x))
         items = named_items(vars(x) if isinstance(x, types.SimpleNamespace) else x)
         if items is None or len(set(outer)) < len(outer):
-            hint = "return arrays and numbers, alone or in tuples, lists, dicts and dataclasses"
-            raise ExportError(f"the result holds a {type(x).__name__}, which a model cannot give", self.location, hint)
+            raise ExportError(f"the result holds a {type(x).__name__}, which a model cannot give", self.location, _PLAIN)
         prefix = f"{name}." if name else "output_" if type(x) in (tuple, list) else ""
         return [each for key, _, item in items for each in self._flatten(item, prefix + key, (*outer, id(x)))]
