@@ -80,7 +80,7 @@ def test_a_seed_repeats_a_model_and_keeps_its_draws_independent():
 
 def test_exporting_draws_nothing():
     own = np.random.default_rng(3)
-    states = lambda: (str(np.random.get_state()), np.random.get_state()[1].tolist(), own.bit_generator.state)  # noqa: E731
+    states = lambda: (str(np.random.get_state()), np.random.get_state()[1].tolist(), own.bit_generator.state)
     before = states()
     Exported(lambda x: np.sort(np.random.normal(x) + own.uniform(x, 1) + own.integers(3, size=100)), X, seed=1)
     assert states() == before

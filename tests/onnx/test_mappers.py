@@ -96,12 +96,18 @@ CALLS = {
     "take_along_axis": (lambda x, i: np.take_along_axis(x, i[None], 1), [X, AT]),
     "repeat": (lambda v, i, n: (np.repeat(v, abs(i)), np.repeat(v, n), np.tile(v, (n, 2)), np.roll(v, n)), [V, AT, 2]),
     "pad": (lambda x: [np.pad(x, (6, 1), m) for m in ("constant", "edge", "wrap", "reflect", "symmetric")], [X]),
-    "einsum": (lambda x, c: (np.einsum("...j,jK", c, x), np.einsum("ij,ij->i", x, x), np.einsum("ii", x[:, :4])), [X, CUBE]),
+    "einsum": (
+        lambda x, c: (np.einsum("...j,jK", c, x), np.einsum("ij,ij->i", x, x), np.einsum("ii", x[:, :4])),
+        [X, CUBE],
+    ),
     "products": (lambda x, c: (np.tensordot(c, x, 1), np.dot(c, x), np.inner(x, x), np.vdot(x, x)), [X, CUBE]),
     "ufunc with where": (lambda x, k: np.divide(k, x, out=np.ones_like(x), where=x > 0), [X.astype("f4"), 0.1]),
     "outer": (lambda x, i: np.subtract.outer(x, i), [X, AT]),
     "norm": (lambda x: [np.linalg.norm(x), *[np.linalg.norm(x, p, 1) for p in (0, 1, 2, 3, np.inf)]], [X]),
-    "convolve": (lambda v: [np.convolve(v[:n], v[:4], mode) for mode in ("full", "same", "valid") for n in (3, 6)], [V]),
+    "convolve": (
+        lambda v: [np.convolve(v[:n], v[:4], mode) for mode in ("full", "same", "valid") for n in (3, 6)],
+        [V],
+    ),
     "skipping NaN": (lambda x: [f(x, 1) for f in (np.nansum, np.nanprod, np.nanmax, np.nanmean, np.nanstd)], [NAN]),
     "masked": (lambda x: (x.sum(0, where=x > 0), x.mean(where=x > 0), x.min(1, where=x > 0, initial=9)), [X]),
     "strided": (lambda x: (x[:, 1:].T.reshape(2, -1), x[:, ::2].ravel(), np.ascontiguousarray(x[:, ::2])), [X]),
@@ -121,7 +127,9 @@ def test_call(name):
     check_at_both_opsets(fn, *args)
 
 
-@pytest.mark.parametrize("name", [name for name in {**PRIMITIVES, **CALLS} if "empty" not in name and "long" not in name])
+@pytest.mark.parametrize(
+    "name", [name for name in {**PRIMITIVES, **CALLS} if "empty" not in name and "long" not in name]
+)
 def test_with_every_axis_dynamic(name):
     fn, args, *_ = PRIMITIVES.get(name) or CALLS[name]
     names = fn.__code__.co_varnames

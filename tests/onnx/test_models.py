@@ -67,7 +67,9 @@ def test_a_small_minilm_takes_any_batch_and_length():
     exported = Exported(model, np.ones((1, 5), int), np.ones((1, 5), int), dynamic_axes=TOKENS)
     assert named(exported) == dict(model.named_parameters()).keys()
     for batch, length in ((1, 1), (1, 20), (3, 1), (4, 7)):
-        exported.check(rng.randint(50, size=(batch, length)), (np.arange(length) <= rng.randint(9, size=(batch, 1))) * 1)
+        exported.check(
+            rng.randint(50, size=(batch, length)), (np.arange(length) <= rng.randint(9, size=(batch, 1))) * 1
+        )
 
 
 @pytest.mark.network

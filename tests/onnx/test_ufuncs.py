@@ -11,7 +11,26 @@ from tests.onnx.exported import Exported, RunFailed, check, check_at_both_opsets
 
 from sot.onnx.mappers import numbers, ufuncs  # isort: skip
 
-FLOATS = [0.0, 1.0, -1.0, 0.1, -0.5, 0.999, 1.5, 2.5, -2.5, 3.0, -7.0, 8.0, 30.25, 1000.0, 1e-5, np.inf, -np.inf, np.nan]
+FLOATS = [
+    0.0,
+    1.0,
+    -1.0,
+    0.1,
+    -0.5,
+    0.999,
+    1.5,
+    2.5,
+    -2.5,
+    3.0,
+    -7.0,
+    8.0,
+    30.25,
+    1000.0,
+    1e-5,
+    np.inf,
+    -np.inf,
+    np.nan,
+]
 
 
 def values(dtype):
@@ -98,7 +117,14 @@ def test_an_integer_to_a_negative_power_fails():
         check(np.power, np.arange(3), np.arange(3))(np.arange(3), -np.arange(3))
 
 
-BINARY = {*(fn for fn in numbers.FUNCTIONS if fn.__module__ == "_operator"), min, max, math.hypot, math.isclose, math.gcd}
+BINARY = {
+    *(fn for fn in numbers.FUNCTIONS if fn.__module__ == "_operator"),
+    min,
+    max,
+    math.hypot,
+    math.isclose,
+    math.gcd,
+}
 BINARY -= {operator.neg, operator.pos, operator.invert, operator.abs, operator.not_, operator.index, operator.truth}
 BINARY |= {math.atan2, math.pow, math.fmod, math.copysign, math.ldexp}
 
@@ -115,10 +141,16 @@ def test_python_numbers_give_what_python_gives_or_fail_where_it_raises(fn):
                     outcomes[args] = fn(*args)
                 except (ArithmeticError, ValueError, TypeError) as error:
                     outcomes[args] = error
-        fine = [a for a, x in outcomes.items() if type(x) in (bool, float) or (type(x) is int and -(2**63) <= x < 2**63)]
+        fine = [
+            a for a, x in outcomes.items() if type(x) in (bool, float) or (type(x) is int and -(2**63) <= x < 2**63)
+        ]
         if not fine:
             continue
-        function = (lambda a, b: fn(a, max(b, 0) if fn is operator.pow and type(b) is int else b)) if fn in BINARY else lambda a: fn(a)
+        function = (
+            (lambda a, b: fn(a, max(b, 0) if fn is operator.pow and type(b) is int else b))
+            if fn in BINARY
+            else lambda a: fn(a)
+        )
         check_at_both_opsets(function, *fine[0])
         model, tried = Exported(function, *fine[0]), tried + 1
         for args in outcomes:

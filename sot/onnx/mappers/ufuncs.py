@@ -258,7 +258,10 @@ def called(ufunc: np.ufunc, call: Call, *args: Any, **options: Any) -> Tensor | 
     ]
     *dtypes, produced = ufunc.resolve_dtypes((*kinds, None))
     result: Tensor = rule(ufunc)(*(x.cast(dtype.name) for x, dtype in zip(operands, dtypes))).cast(produced.name)
-    mask, targets = call.array(options.get("where", True), BOOL), [call.node.inputs[k] for k in call.node.attrs["writes"]]
+    mask, targets = (
+        call.array(options.get("where", True), BOOL),
+        [call.node.inputs[k] for k in call.node.attrs["writes"]],
+    )
     if not targets:
         return where(~mask, 0, result)
     old = call.c(targets[0])
@@ -269,5 +272,7 @@ def called(ufunc: np.ufunc, call: Call, *args: Any, **options: Any) -> Tensor | 
 _WEAK = {"i": int, "f": float}
 for _ufunc in UFUNCS:
     maps_call(_ufunc, copies=True)(partial(called, _ufunc))
-for _operator, _name in zip("lt le eq ne gt ge".split(), "less less_equal equal not_equal greater greater_equal".split()):
+for _operator, _name in zip(
+    "lt le eq ne gt ge".split(), "less less_equal equal not_equal greater greater_equal".split()
+):
     maps_call(getattr(operator, _operator), copies=True)(partial(called, getattr(np, _name)))

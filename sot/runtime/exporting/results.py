@@ -85,6 +85,8 @@ class Results:
             x, outer = {field.name: getattr(x, field.name) for field in dataclasses.fields(x)}, (*outer, id(x))
         items = named_items(vars(x) if isinstance(x, types.SimpleNamespace) else x)
         if items is None or len(set(outer)) < len(outer):
-            raise ExportError(f"the result holds a {type(x).__name__}, which a model cannot give", self.location, _PLAIN)
+            raise ExportError(
+                f"the result holds a {type(x).__name__}, which a model cannot give", self.location, _PLAIN
+            )
         prefix = f"{name}." if name else "output_" if type(x) in (tuple, list) else ""
         return [each for key, _, item in items for each in self._flatten(item, prefix + key, (*outer, id(x)))]
