@@ -1,23 +1,23 @@
-"""`jit` and the checking decorators."""
+"""`jit` and the checking decorators. The tracer is imported when a function is first decorated, not with `sot`."""
 
 from __future__ import annotations
 
-import dataclasses
+import contextlib
 import functools
 import types
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar, overload
 
-from sot import backends
-from sot.graph import Interrupted
-from sot.graph.guards import Attribute
 from sot.runtime import settings
-from sot.runtime.driver import Counts, Driver, Strictness, observer
-from sot.variables import Invoke, Outcome, Tracer, Var, intrinsics  # noqa: F401 - it fills the table of calls
-from sot.variables.calls import HANDLERS
-from sot.variables.objects import ObjectVar
+from sot.runtime.strictness import Strictness
+from sot.runtime.watching import around_calls, observer
+
+if TYPE_CHECKING:
+    from sot.backends import Backend
+    from sot.runtime.driver import Driver
 
 P = ParamSpec("P")
+Q = ParamSpec("Q")
 R = TypeVar("R")
 
 
@@ -33,33 +33,41 @@ class CacheInfo(NamedTuple):
     fallbacks: int
 
 
+@functools.cache
+def _machinery() -> Any:
+    """The modules that tracing needs, imported through one of them so that threads take their locks in one order."""
+    from sot.runtime import inlining
+
+    return inlining
+
+
 class Jitted(Generic[P, R]):
     """What the decorators return."""
 
-    __wrapped__: Callable[P, R]
-    __name__: str
-
-    def __init__(self, function: Callable[P, R], backend: str | backends.Backend, strictness: Strictness) -> None:
-        if isinstance(function, types.FunctionType | types.MethodType):
-            functools.update_wrapper(self, function)
-        else:
-            functools.update_wrapper(self, function, updated=())
-            self.__name__ = getattr(function, "__name__", type(function).__name__)
+    def __init__(self, function: Callable[P, R], backend: str | Backend, strictness: Strictness) -> None:
+        machinery = _machinery()
+        # The attributes of a callable object are its state, which a copy would not follow.
+        is_function = isinstance(function, types.FunctionType | types.MethodType)
+        functools.update_wrapper(self, function, updated=functools.WRAPPER_UPDATES if is_function else ())
+        self.__wrapped__: Callable[P, R] = function
+        self.__name__: str = getattr(function, "__name__", type(function).__name__)
+        self.__qualname__: str = getattr(function, "__qualname__", type(function).__qualname__)
         self._backend = backend
         self._strictness = strictness
+        self._binds = hasattr(type(function), "__get__") and not isinstance(function, _NEVER_BOUND)
         self._disabled = settings.disabled()
-        self._driver = Driver(function, self.__name__, backends.resolve(backend), strictness)
+        self._driver: Driver = machinery.Driver(function, self.__name__, machinery.resolve(backend), strictness)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         driver = self._driver
         cache = None if kwargs else driver.caches.get(len(args))
-        if cache is None or observer.get():
-            return self.__wrapped__(*args, **kwargs) if self._disabled else driver.call(args, kwargs)  # type: ignore[no-any-return]
+        if cache is None or around_calls or observer.get():
+            return self._call_in_full(args, kwargs)  # type: ignore[no-any-return]
         error = None
         for entry in cache.entries:
             try:
                 outcome = entry.attempt(args)
-            except Interrupted as interrupted:
+            except _machinery().Interrupted as interrupted:
                 outcome, error = interrupted.outcome, interrupted.error
             if type(outcome) is tuple:
                 driver.counts.hits += 1
@@ -68,39 +76,60 @@ class Jitted(Generic[P, R]):
                 return driver.carry_on(entry, outcome, error, args, functools.partial(driver.function, *args))  # type: ignore[no-any-return]
         return driver.call(args, kwargs)  # type: ignore[no-any-return]
 
-    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., R]:
-        return self if instance is None or not self._binds else types.MethodType(self, instance)
+    def _call_in_full(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._disabled:
+            return self.__wrapped__(*args, **kwargs)
+        if not around_calls:
+            return self._driver.call(args, kwargs)
+        with contextlib.ExitStack() as stack:
+            for watch in tuple(around_calls):
+                stack.enter_context(watch(self))
+            return self._driver.call(args, kwargs)
 
-    @property
-    def _binds(self) -> bool:
-        return type(self.__wrapped__) is types.FunctionType
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(self: Jitted[Concatenate[Any, Q], R], instance: object, owner: type | None = None) -> Jitted[Q, R]: ...
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None or not self._binds else types.MethodType(self, instance)
 
     def __repr__(self) -> str:
         return f"<sot.jit of {self.__wrapped__!r}>"
 
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        from sot.runtime import pickling
+
+        return pickling.reduce(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        from sot.runtime import pickling
+
+        pickling.restore(self, state)
+
+    @functools.cached_property
+    def _twin(self) -> Any:
+        from sot.runtime import pickling
+
+        return pickling.make_twin(self.__wrapped__)
+
+    if not TYPE_CHECKING:
+
+        @functools.cached_property
+        def __annotations__(self):
+            """Where annotations are lazy, `update_wrapper` does not copy them."""
+            return self.__wrapped__.__annotations__
+
     def cache_info(self) -> CacheInfo:
-        return CacheInfo(*dataclasses.astuple(self._driver.counts))
+        return CacheInfo(*(getattr(self._driver.counts, name) for name in CacheInfo._fields))
 
     def cache_clear(self) -> None:
-        self._driver.caches, self._driver.counts = {}, Counts()
+        self._driver.caches, self._driver.counts = {}, type(self._driver.counts)()
 
 
-def _trace_call(tr: Tracer, jitted: Var, /, *args: Var, **kwargs: Var) -> Outcome:
-    """A jitted function is inlined. One that checks must see its own breaks, so these make CPython call it."""
-    assert isinstance(jitted, ObjectVar) and jitted.source
-    function, strictness = (
-        tr.wrap(getattr(jitted.real, name), Attribute(jitted.source, name)) for name in ("__wrapped__", "_strictness")
-    )
-    outcome = function.call(tr, args, kwargs)
-    if isinstance(outcome, Invoke) and strictness.constant(tr) is Strictness.NO_BREAK:
-        return dataclasses.replace(outcome, whole=True)
-    return outcome
+_NEVER_BOUND = (types.MethodType, functools.partial)
 
 
-HANDLERS[Jitted.__call__] = _trace_call
-
-
-def decorate(function: Any, backend: str | backends.Backend | None, strictness: Strictness) -> Any:
+def decorate(function: Any, backend: str | Backend | None, strictness: Strictness) -> Any:
     """Decorators stack by merging their options, so that one cache serves them all."""
     if isinstance(function, staticmethod | classmethod):
         return type(function)(decorate(function.__func__, backend, strictness))
@@ -119,16 +148,16 @@ _MISSING: Any = object()
 
 
 @overload
-def jit(fn: Callable[P, R], *, backend: str | backends.Backend | None = None) -> Jitted[P, R]: ...
+def jit(fn: Callable[P, R], *, backend: str | Backend | None = None) -> Jitted[P, R]: ...
 @overload
-def jit(*, backend: str | backends.Backend | None = None) -> Callable[[Callable[P, R]], Jitted[P, R]]: ...
-def jit(fn: Any = _MISSING, *, backend: str | backends.Backend | None = None) -> Any:
+def jit(*, backend: str | Backend | None = None) -> Callable[[Callable[P, R]], Jitted[P, R]]: ...
+def jit(fn: Any = _MISSING, *, backend: str | Backend | None = None) -> Any:
     """Compiles `fn` when it is called. The result behaves as `fn` does, only faster.
 
     `backend` is "native" (the default), "numpy", or a callable from a graph to a callable.
     """
     if backend is not None:
-        backends.resolve(backend)
+        _machinery().resolve(backend)
     if fn is _MISSING:
         return functools.partial(jit, backend=backend)
     return decorate(fn, backend, Strictness.LENIENT)

@@ -30,7 +30,7 @@ def why_retraced(earlier: Sequence[Origin], failed: Sequence[Guard], guards: Seq
         return ()
     now = {guard.source: guard for guard in guards if guard.test is not Test.PRESENT}
     reasons = [
-        f"it needed that {guard}" + (f", and now {now[guard.source]}" if guard.source in now else "")
+        f"an earlier trace needed that {guard}" + (f", and now {now[guard.source]}" if guard.source in now else "")
         for guard in reversed(failed)
     ]
     if len(failed) < len(earlier):

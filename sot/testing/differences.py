@@ -1,7 +1,8 @@
 """Finds the first place where two results differ by more than the promise allows."""
 
+import collections
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,13 @@ ULPS = 16
 
 
 def first_difference(want: Any, got: Any, at: str, ulps: float = ULPS) -> str | None:
-    return next(_Comparison(ulps).differences(want, got, at), None)
+    return first_difference_among([(want, got, at)], ulps)
+
+
+def first_difference_among(parts: Iterable[tuple[Any, Any, str]], ulps: float = ULPS) -> str | None:
+    """Each part is what is wanted, what came, and its name. Both sides must share objects and memory alike."""
+    comparison = _Comparison(ulps)
+    return next((found for part in parts for found in comparison.differences(*part)), None)
 
 
 class _Comparison:
@@ -30,7 +37,7 @@ class _Comparison:
             yield from self.elements(np.asarray(want), np.asarray(got), at)
         elif isinstance(want, tuple):
             yield from self.items(want, got, at)
-        elif isinstance(want, np.ndarray | list | dict) or _is_instance(want):
+        elif isinstance(want, np.ndarray | list | dict | collections.deque) or _is_instance(want):
             self.held += [want, got]
             first = [seen.setdefault(id(x), at) for seen, x in zip(self.seen, (want, got))]
             if first[0] != first[1]:
@@ -41,18 +48,18 @@ class _Comparison:
             yield from self.differences(want.bit_generator.state, got.bit_generator.state, f"the state of {at}")
         elif isinstance(want, np.random.RandomState):
             yield from self.differences(want.get_state(), got.get_state(), f"the state of {at}")
-        elif type(want).__eq__ is not object.__eq__ and not callable(want) and want != got:
+        elif _compares_by_value(type(want)) and not callable(want) and want != got:
             yield f"{at} is {got!r:.120} instead of {want!r:.120}"
 
     def contents(self, want: Any, got: Any, at: str) -> Iterator[str]:
         if isinstance(want, np.ndarray):
             yield from self.array(want, got, at)
-        elif isinstance(want, list):
+        elif isinstance(want, list | collections.deque):
             yield from self.items(want, got, at)
         elif isinstance(want, dict):
             yield from self.named(want, got, at, "{}[{!r}]")
         else:
-            yield from self.named(vars(want), vars(got), at, "{}.{}")
+            yield from self.named(_attributes(want), _attributes(got), at, "{}.{}")
 
     def items(self, want: Any, got: Any, at: str) -> Iterator[str]:
         if len(want) != len(got):
@@ -70,7 +77,8 @@ class _Comparison:
         yield from self.elements(want, got, at)
         for flag in ("c_contiguous", "f_contiguous"):
             if getattr(want.flags, flag) != getattr(got.flags, flag):
-                yield f"{at} has {flag}={getattr(got.flags, flag)}, with strides {got.strides} instead of {want.strides}"
+                strides = f"with strides {got.strides} instead of {want.strides}"
+                yield f"{at} has {flag}={getattr(got.flags, flag)}, {strides}"
         for other_want, other_got, other in self.arrays[:_MOST_PAIRS]:
             if np.may_share_memory(want, other_want) != (shares := np.may_share_memory(got, other_got)):
                 yield f"{at} {'shares' if shares else 'does not share'} memory with {other}"
@@ -83,7 +91,8 @@ class _Comparison:
             yield from self.differences(want.tolist(), got.tolist(), f"{at}.tolist()")
         elif (wrong := np.argwhere(~self.close(np.asarray(want), np.asarray(got)))).shape[0]:
             index = tuple(wrong[0].tolist())
-            yield f"{at}{list(index) or ''} is {got[index]!r} instead of {want[index]!r}"
+            count = f" ({len(wrong)} of {want.size} elements differ)" if want.ndim else ""
+            yield f"{at}{list(index) or ''} is {got[index]!r} instead of {want[index]!r}{count}"
 
     def close(self, want: Any, got: Any) -> Any:
         if want.dtype.kind not in "fc":
@@ -98,9 +107,29 @@ class _Comparison:
 _MOST_PAIRS = 64
 
 
+def _compares_by_value(cls: Any) -> bool:
+    return cls.__eq__ is not object.__eq__
+
+
+def _attributes(instance: Any) -> dict[str, Any]:
+    """Those in its `__dict__` and those in its slots."""
+    slots = (
+        name
+        for cls in type(instance).__mro__
+        if "__slots__" in vars(cls)
+        for name, field in vars(cls).items()
+        if isinstance(field, types.MemberDescriptorType)
+    )
+    return {
+        **getattr(instance, "__dict__", {}),
+        **{name: getattr(instance, name) for name in slots if hasattr(instance, name)},
+    }
+
+
 def _is_instance(value: Any) -> bool:
     opaque = (type, types.ModuleType, types.FunctionType, types.MethodType)
-    return hasattr(value, "__dict__") and not isinstance(value, opaque) and not isinstance(value, _SELF_COMPARING)
+    has_fields = hasattr(value, "__dict__") or bool(getattr(type(value), "__slots__", ()))
+    return has_fields and not isinstance(value, opaque) and not isinstance(value, _SELF_COMPARING)
 
 
 _SELF_COMPARING: tuple[type, ...] = (np.random.Generator, np.random.RandomState, set, str, int)

@@ -2,17 +2,22 @@
 
 import contextlib
 import copy
+import functools
 import io
+import itertools
+import types
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from sot import backends
-from sot.runtime.jit import Jitted, jit
-from sot.testing.differences import ULPS, first_difference
+from sot.nn import Layer
+from sot.report import explain
+from sot.runtime.jit import Jitted, decorate, jit
+from sot.testing.differences import ULPS, first_difference_among
 
 
 @dataclass
@@ -45,7 +50,10 @@ def copied(arguments: Any) -> Any:
 
 
 def observe(function: Callable[..., Any], args: tuple[Any, ...]) -> Observed:
-    seen, state = Observed(copied(args)), np.random.get_state()
+    try:
+        seen, state = Observed(copied(args)), np.random.get_state()
+    except TypeError as error:
+        raise TypeError(f"assert_same_as_python runs on copies, but an argument cannot be copied: {error}") from error
     with contextlib.redirect_stdout(io.StringIO()) as text, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
@@ -58,24 +66,49 @@ def observe(function: Callable[..., Any], args: tuple[Any, ...]) -> Observed:
     return seen
 
 
-def difference(want: Observed, got: Observed, ulps: float = ULPS) -> str | None:
+def difference(want: Observed, got: Observed, ulps: float = ULPS, names: Sequence[str] = ()) -> str | None:
+    """The first difference in words. `names` are what to call the arguments."""
     errors = [seen.error and f"{type(seen.error).__name__}: {seen.error}" for seen in (want, got)]
     if errors[0] != errors[1]:
         return f"the call raised {errors[1] or 'nothing'}, and Python raises {errors[0] or 'nothing'}"
     if want.printed != got.printed:
-        return f"the call printed {got.printed!r:.400} instead of {want.printed!r:.400}"
+        lines = itertools.zip_longest(*(seen.printed.splitlines(keepends=True) for seen in (want, got)), fillvalue="")
+        number, (wanted, printed) = next((k, pair) for k, pair in enumerate(lines, 1) if pair[0] != pair[1])
+        return f"line {number} of the printed text is {printed!r:.400} instead of {wanted!r:.400}"
     # Elements that nothing uses need not warn.
     if not set(want.warned) - {"RuntimeWarning"} <= set(got.warned) <= set(want.warned):
         return f"the call warned with {list(got.warned)} instead of {list(want.warned)}"
-    pairs = [{"args": seen.arguments, "result": seen.result, "np.random": seen.random_state} for seen in (want, got)]
-    found = first_difference(*pairs, "", ulps)
-    return found and found.replace("['args']", "args").replace("['result']", "result")
+    names = names or [f"args[{k}]" for k in range(len(want.arguments))]
+    parts = [*zip(want.arguments, got.arguments, names), (want.result, got.result, "result")]
+    return first_difference_among([*parts, (want.random_state, got.random_state, "the state of np.random")], ulps)
+
+
+def _unwrapped(function: Any) -> Any:
+    return function.__wrapped__ if isinstance(function, Jitted) else function
+
+
+def _owner(function: Any) -> Any:
+    """The instance that a call may change as it may an argument: a method's `self`, or a layer."""
+    instance = function.__self__ if isinstance(function, types.MethodType) else function
+    is_method = isinstance(function, types.MethodType) and not isinstance(instance, type)
+    return instance if is_method or isinstance(instance, Layer) else None
+
+
+def _with_owner_first(function: Any) -> Any:
+    return function.__func__ if isinstance(function, types.MethodType) else type(function).__call__
+
+
+def _with_keywords(function: Callable[..., Any], keywords: Sequence[str]) -> Callable[..., Any]:
+    """The function, with its last positional arguments passed by these names."""
+    count = len(keywords)
+    return (lambda *args: function(*args[:-count], **dict(zip(keywords, args[-count:])))) if count else function
 
 
 def assert_same_as_python(
     fn: Callable[..., Any],
     /,
     *args: Any,
+    kwargs: Mapping[str, Any] | None = None,
     breaks: int | None = None,
     backend: str | backends.Backend | None = None,
     ulps: float = ULPS,
@@ -85,20 +118,26 @@ def assert_same_as_python(
     Results, mutated arguments, printed text, warnings and exceptions must agree, both when `fn` is traced and when the
     trace is reused. With `breaks`, a call must take exactly that many and must not fall back; `breaks=0` also allows
     no side exit in a call that raises nothing. Floats may be off by `ulps` units of their array's largest element.
+    A layer, or the instance of a method, is copied and compared like an argument.
     """
-    plain = fn.__wrapped__ if isinstance(fn, Jitted) else fn
+    __tracebackhide__ = True
+    kwargs = kwargs or {}
+    names = [*(f"args[{k}]" for k in range(len(args))), *(f"kwargs[{key!r}]" for key in kwargs)]
+    args = (*args, *kwargs.values())
+    if (owner := _owner(inner := _unwrapped(fn))) is not None:
+        unbound, args, names = _with_owner_first(inner), (owner, *args), ["self", *names]
+        fn = decorate(unbound, fn._backend, fn._strictness) if isinstance(fn, Jitted) else unbound
     jitted = fn if isinstance(fn, Jitted) and backend is None else jit(fn, backend=backend)
-    want = observe(plain, args)
+    want = observe(_with_keywords(_unwrapped(fn), list(kwargs)), args)
     for call in ("first", "second"):
         before = jitted.cache_info()
-        got = observe(jitted, args)
-        if found := difference(want, got, ulps):
+        got = observe(_with_keywords(jitted, list(kwargs)), args)
+        if found := difference(want, got, ulps, names):
             raise AssertionError(f"on the {call} call, {found}") from got.error
         _, _, taken, exits, fallbacks = (new - old for new, old in zip(jitted.cache_info(), before))
         if breaks is not None and (taken != breaks or fallbacks or (exits and not breaks and not want.error)):
-            from sot.report import explain
-
-            causes = observe(lambda *given: explain(jitted, *given).breaks, args).result or []
+            report = observe(_with_keywords(functools.partial(explain, jitted), list(kwargs)), args).result
+            causes = report.breaks if report else []
             details = "".join(f"\n  {each.filename}:{each.lineno}: {each.reason}" for each in causes)
             counts = f"{taken} breaks, {exits} side exits and {fallbacks} fallbacks"
             raise AssertionError(f"expected {breaks} breaks, but the {call} call took {counts}{details}")

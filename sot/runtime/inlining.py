@@ -1,0 +1,29 @@
+"""How a call of a jitted function is traced. This is imported, with the tracer, when a function is first decorated."""
+
+import dataclasses
+
+from sot.backends import resolve
+from sot.graph import Interrupted
+from sot.graph.guards import Attribute
+from sot.runtime.driver import Driver
+from sot.runtime.jit import Jitted
+from sot.runtime.strictness import Strictness
+from sot.variables import Invoke, Outcome, Tracer, Var, intrinsics  # noqa: F401 - it fills the table of calls
+from sot.variables.calls import traces
+from sot.variables.objects import ObjectVar
+
+#: What `jit.py` takes from here, since it may not import them itself.
+__all__ = ["Driver", "Interrupted", "resolve"]
+
+
+@traces(Jitted.__call__)
+def inline(tr: Tracer, jitted: Var, /, *args: Var, **kwargs: Var) -> Outcome:
+    """A jitted function is inlined. One that checks must see its own breaks, so these make CPython call it."""
+    assert isinstance(jitted, ObjectVar) and jitted.source
+    function, strictness = (
+        tr.wrap(getattr(jitted.real, name), Attribute(jitted.source, name)) for name in ("__wrapped__", "_strictness")
+    )
+    outcome = function.call(tr, args, kwargs)
+    if isinstance(outcome, Invoke) and strictness.constant(tr) is Strictness.NO_BREAK:
+        return dataclasses.replace(outcome, whole=True)
+    return outcome
