@@ -1,16 +1,14 @@
 """NumPy's API, and Python's numbers, in terms of graph primitives."""
 
 from sot.ops import (  # noqa: F401 - they fill the tables
-    creation,
     differences,
+    einsum,
     formulas,
-    indexing,
+    matrices,
     operators,
-    products,
     random,
     rearranging,
-    reductions,
-    shapes,
+    statistics,
     table,
 )
 from sot.ops.builder import Builder

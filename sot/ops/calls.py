@@ -1,7 +1,6 @@
 """`call` nodes: what NumPy or Python runs while the graph does. An example gives the type of the result."""
 
 import operator
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +13,7 @@ from sot.graph.nodes import leaves, map_tree
 from sot.graph.printer import name_of
 from sot.graph.types import is_number
 from sot.ops.builder import Builder, array_type, new_size
-from sot.ops.examples import silence
+from sot.ops.examples import raising, silence
 from sot.ops.parameters import by_name
 from sot.ops.result_shapes import Rule
 from sot.ops.signals import GraphBreak, NeedsValue, Unsupported, WouldRaise
@@ -90,7 +89,9 @@ def call(
     items = list(example) if attrs["unpack"] else [] if example is None or id(example) in written else [example]
     new: dict[Value, int] = {}
     expected = shapes if len(shapes) == len(items) else [None] * len(items)
-    kinds = [_kind(item, _sizes(g, item, shape, behaviour, new), function, behaviour) for item, shape in zip(items, expected)]
+    kinds = [
+        _kind(item, _sizes(g, item, shape, behaviour, new), function, behaviour) for item, shape in zip(items, expected)
+    ]
     node = g.add(op, inputs, kinds, **attrs)
     g.examples.pending.pop()
     g.examples.values.update(zip(node.outputs, items))
@@ -143,8 +144,7 @@ def _sizes(g: Builder, example: Any, expected: Any, behaviour: Behaviour, new: d
 
 def _fold(g: Builder, function: Any, template: Any) -> tuple[Any] | None:
     """The result for constant arguments, if it can stand in the graph and gave no warning."""
-    with warnings.catch_warnings(), np.errstate(all="raise"):
-        warnings.simplefilter("error")
+    with raising():
         try:
             result = function(*map_tree(template[0], lambda x: x), **template[1])
         except Exception:  # The example will tell a warning from an error.
@@ -205,5 +205,7 @@ def _layout(example: Any, shape: tuple[Size, ...]) -> Layout:
     """An axis that happens to have one element takes the place that its stride suggests."""
     layout = Layout.of(example)
     accidents = [axis for axis, size in enumerate(shape) if example.shape[axis] == 1 and isinstance(size, Value)]
-    order = sorted([*accidents, *layout.order], key=lambda axis: (-abs(example.strides[axis]), example.shape[axis] == 1))
+    order = sorted(
+        [*accidents, *layout.order], key=lambda axis: (-abs(example.strides[axis]), example.shape[axis] == 1)
+    )
     return Layout(tuple(order), 0) if accidents else layout

@@ -250,6 +250,12 @@ def astype(g: Builder, a: Any, /, dtype: Any, order: Any = "K", *, copy: Any = T
     return _convert(g, a, primitive(dtype), order, bool(copy) or None)
 
 
+@lowers(np.astype)
+def astype_function(g: Builder, x: Any, dtype: Any, /, *, copy: Any = True) -> Any:
+    g.require(is_array(x))
+    return astype(g, x, dtype, copy=copy)
+
+
 @lowers(np.concatenate, behaviour=FRESH)
 def concatenate(g: Builder, arrays: Any, /, axis: Any = 0) -> Sym:
     if type(arrays) not in (list, tuple) or not 0 < len(arrays) <= _MOST_ELEMENTS:

@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from sot.graph.nodes import leaves
 from sot.graph.printer import name_of
 from sot.ops.builder import Builder
 from sot.ops.calls import Behaviour, call
-from sot.graph.nodes import leaves
 from sot.ops.parameters import by_name, positional_names
 from sot.ops.result_shapes import of_ufunc
-from sot.ops.sym import Sym, class_of, dtype_of, is_array, shape_of
 from sot.ops.signals import GraphBreak, NeedsValue, Unsupported
+from sot.ops.sym import Sym, class_of, dtype_of, is_array, shape_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -117,7 +117,11 @@ def _without_out(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) 
 def _write_out(g: Builder, out: Any, result: Any) -> Any:
     if out is None:
         return result
-    if not is_array(out) or not out.value.array.writable or (out.dtype, out.ndim) != (dtype_of(result), len(shape_of(result))):
+    if (
+        not is_array(out)
+        or not out.value.array.writable
+        or (out.dtype, out.ndim) != (dtype_of(result), len(shape_of(result)))
+    ):
         raise Unsupported
     for size, expected in zip(out.shape, shape_of(result)):
         g.require(size == expected)

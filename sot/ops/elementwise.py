@@ -299,6 +299,13 @@ def promote(operands: Sequence[Any]) -> np.dtype[Any]:
 
 
 @lowers(np.where, behaviour=Behaviour(fresh=True, sized_by_data=True))
+def where_or_nonzero(g: Builder, condition: Any, /, *choices: Any) -> Any:
+    if not choices:
+        return np.nonzero(as_array(g, condition))
+    g.require(len(choices) == 2)
+    return where(g, condition, *choices)
+
+
 def where(g: Builder, condition: Any, x: Any, y: Any, /) -> Sym:
     operands = [strong(g, condition), operand(g, x), operand(g, y)]
     dtype = promote(operands[1:])
@@ -308,9 +315,24 @@ def where(g: Builder, condition: Any, x: Any, y: Any, /) -> Sym:
     return g.emit(Op.WHERE, operands, array_type(dtype, shape, order))
 
 
-@lowers(np.clip, np.ndarray.clip, behaviour=FRESH)
-def clip(g: Builder, a: Any, a_min: Any, a_max: Any, /, out: Any = None) -> Any:
-    a = strong(g, a)
+@lowers(np.clip, behaviour=FRESH)
+def clip_function(g: Builder, a: Any, *bounds: Any, out: Any = None, **named: Any) -> Any:
+    given = dict(zip(("a_min", "a_max", "out"), bounds))
+    if len(bounds) > 3 or given.keys() & named.keys() or (len(bounds) == 3 and out is not None):
+        raise Unsupported
+    given, out = given | named, given.get("out", out)
+    if given.keys() - {"out"} == {"a_min", "a_max"}:
+        return clip(g, a, given["a_min"], given["a_max"], out)
+    g.require(given.keys() <= {"min", "max"})
+    return clip(g, a, **given, out=out)
+
+
+@lowers(np.ndarray.clip, behaviour=FRESH)
+def clip(g: Builder, a: Any, /, min: Any = None, max: Any = None, out: Any = None) -> Any:
+    return _clip(g, strong(g, a), min, max, out)
+
+
+def _clip(g: Builder, a: Any, a_min: Any, a_max: Any, out: Any) -> Any:
     if a.dtype.kind in "iu":
         # NumPy drops a Python int that lies beyond the dtype's range.
         limits = np.iinfo(a.dtype)
@@ -336,6 +358,11 @@ def copyto(g: Builder, dst: Any, src: Any, casting: Any = "same_kind", where: An
     if where is not True and not np.can_cast(source, dst.dtype):
         raise Unsupported
     write(g, dst, src, where)
+
+
+@lowers(np.ndarray.conj, np.ndarray.conjugate)
+def conjugate(g: Builder, a: Any, /) -> Any:
+    return elementwise(g, np.conjugate, [a]) if operand(g, a).dtype.kind == "c" else a
 
 
 @lowers(np.real)

@@ -140,6 +140,14 @@ def select(g: Builder, condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     return in_order(g, result)
 
 
+@lowers(np.sinc)
+def sinc(g: Builder, x: Any) -> Any:
+    x = _of_kind(g, x, "f")
+    g.require(x.dtype != np.float16)
+    y = math.pi * where(g, x == 0, 1e-20, x)
+    return np.sin(y) / y
+
+
 @lowers(np.angle)
 def angle(g: Builder, z: Any, deg: Any = False) -> Any:
     z = as_array(g, z)

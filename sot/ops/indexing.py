@@ -32,6 +32,8 @@ from sot.ops.sym import Sym, class_of, dtype_of, is_array, shape_of
 from sot.ops.views import Span, checked_index, fit_slice
 
 _INDEX = np.dtype(np.int64)
+#: A larger array becomes a list at run time.
+_MOST_LISTED = 16
 
 
 def _is_mask(entry: Any) -> bool:
@@ -262,3 +264,25 @@ def fill(g: Builder, a: Any, value: Any, /) -> None:
     if shape_of(value) or type(value) in (list, tuple):
         raise Unsupported
     write(g, writable(a), _source(g, value, a.dtype))
+
+
+@lowers(np.ndarray.tolist)
+def tolist(g: Builder, a: Any, /) -> Any:
+    if not all(type(size) is int for size in shape_of(a)) or a.size > _MOST_LISTED:
+        raise Unsupported
+    return [tolist(g, row) for row in a] if shape_of(a) else item(g, a)
+
+
+@lowers(np.argwhere)
+def argwhere(g: Builder, a: Any) -> Any:
+    a = as_array(g, a)
+    g.require(a.ndim > 0)
+    return np.stack(np.nonzero(a)).transpose()
+
+
+@lowers(np.extract)
+def extract(g: Builder, condition: Any, arr: Any) -> Any:
+    mask, values = as_array(g, condition).reshape(-1), as_array(g, arr).reshape(-1)
+    if mask.dtype != bool or mask.size != values.size:
+        raise Unsupported
+    return values[mask]

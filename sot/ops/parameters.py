@@ -10,7 +10,7 @@ import numpy as np
 
 def named(names: str) -> list[Any]:
     """NumPy's objects with these dotted names, as far as this version has them."""
-    found = (reduce(lambda owner, part: vars(owner).get(part) if owner else None, n.split("."), np) for n in names.split())
+    found = (reduce(lambda owner, part: getattr(owner, part, None), n.split("."), np) for n in names.split())
     return [function for function in found if function is not None]
 
 

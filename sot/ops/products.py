@@ -1,17 +1,25 @@
 """Matrix and vector products."""
 
+import itertools
 import operator
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from sot.graph import Op
 from sot.graph.layout import is_one, shared_order
+from sot.ops import views
 from sot.ops.builder import Builder, result_type
+from sot.ops.creation import allocate, in_order
 from sot.ops.dispatch import lowers
-from sot.ops.elementwise import FRESH, as_array, cast, elementwise, primitive, same_size, strong
+from sot.ops.elementwise import FRESH, as_array, cast, elementwise, primitive, promote, same_size, strong
+from sot.ops.numbers import static
+from sot.ops.shapes import axis_indices
 from sot.ops.signals import Unsupported
-from sot.ops.sym import shape_of
+from sot.ops.sym import Sym, is_sequence, product, shape_of
 
 
 @lowers(np.matmul, operator.matmul, behaviour=FRESH)
@@ -42,15 +50,116 @@ def _batch(g: Builder, a: Any, b: Any) -> tuple[tuple[Any, ...], list[int]]:
     return tuple(shape), list(shared_order(rank, orders))
 
 
+@cache
+def _reports_errors(function: Any) -> bool:
+    huge = np.full(2, np.finfo(float).max)
+    with np.errstate(over="raise"):
+        try:
+            function(huge, huge)
+        except FloatingPointError:
+            return True
+    return False
+
+
+def errors_of(g: Builder, function: Any) -> AbstractContextManager[None]:
+    """Whether a product other than `matmul` warns of overflow depends on the version of NumPy."""
+    return g.ignoring() if _reports_errors(function) else g.ignoring("over", "under", "invalid")
+
+
+def _merged(g: Builder, x: Sym, groups: Sequence[int]) -> Sym:
+    """`x` with runs of axes, of these lengths, made one axis each."""
+    if all(count == 1 for count in groups):
+        return x
+    sizes = iter(x.shape)
+    shape = [product(itertools.islice(sizes, count)) for count in groups]
+    return views.reshape(g, in_order(g, x) if max(groups) > 1 else x, shape)
+
+
+def contract(g: Builder, a: Sym, b: Sym, batch: int, inner: int) -> Any:
+    """Sums over the last `inner` axes of `a` and those of `b` that follow the `batch` axes, which both begin with."""
+    rows, columns = a.ndim - batch - inner, b.ndim - batch - inner
+    for size, other in zip(a.shape[batch + rows :], b.shape[batch:]):
+        same_size(g, size, other)
+    shape = (*a.shape[: batch + rows], *b.shape[batch + inner :])
+    left, right = ([count] * bool(count or batch) for count in (rows, columns))
+    result = matmul(g, _merged(g, a, [*[1] * batch, *left, inner]), _merged(g, b, [*[1] * batch, inner, *right]))
+    return result if len(shape_of(result)) == len(shape) else views.reshape(g, in_order(g, result), shape)
+
+
+def _over(g: Builder, a: Any, b: Any, left: Any, right: Any) -> Any:
+    """Sums over these axes of each."""
+    a, b = as_array(g, a), as_array(g, b)
+    left, right = axis_indices(g, left, a.ndim), axis_indices(g, right, b.ndim)
+    g.require(len(left) == len(right) > 0)
+    orders = (
+        [*(k for k in range(a.ndim) if k not in left), *left],
+        [*right, *(k for k in range(b.ndim) if k not in right)],
+    )
+    a, b = (x if order == sorted(order) else views.transpose(g, x, order) for x, order in zip((a, b), orders))
+    return contract(g, a, b, 0, len(left))
+
+
 @lowers(np.dot, np.ndarray.dot, behaviour=FRESH)
 def dot(g: Builder, a: Any, b: Any) -> Any:
-    a, b = strong(g, a), strong(g, b)
-    ranks = len(shape_of(a)), len(shape_of(b))
-    if min(ranks) == 0 or max(ranks) > 2:
-        raise Unsupported
-    return matmul(g, a, b)
+    b = as_array(g, b)
+    with errors_of(g, np.dot):
+        return _over(g, a, b, -1, -min(b.ndim, 2))
+
+
+@lowers(np.inner)
+def inner(g: Builder, a: Any, b: Any, /) -> Any:
+    with errors_of(g, np.inner):
+        return _over(g, a, b, -1, -1)
+
+
+@lowers(np.tensordot, np.linalg.tensordot)
+def tensordot(g: Builder, a: Any, b: Any, /, axes: Any = 2) -> Sym:
+    if not is_sequence(axes):
+        count = static(g, axes)
+        axes = list(range(-count, 0)), list(range(count))
+    g.require(len(axes) == 2)
+    with errors_of(g, np.dot):
+        return as_array(g, _over(g, a, b, *axes))
+
+
+@lowers(np.vdot)
+def vdot(g: Builder, a: Any, b: Any, /) -> Any:
+    with errors_of(g, np.vdot):
+        return matmul(g, as_array(g, a).reshape(-1).conj(), as_array(g, b).reshape(-1))
+
+
+@lowers(np.vecdot, np.linalg.vecdot, behaviour=FRESH)
+def vecdot(g: Builder, a: Any, b: Any, /) -> Any:
+    a, b = as_array(g, a), as_array(g, b)
+    g.require(min(a.ndim, b.ndim) > 0 and promote([a, b]) != np.float16)
+    same_size(g, a.shape[-1], b.shape[-1])
+    return (a.conj() * b).sum(-1, promote([a, b]))
+
+
+lowers(np.linalg.matmul)(lambda g, x1, x2, /: matmul(g, x1, x2))
 
 
 @lowers(np.outer, behaviour=FRESH)
 def outer(g: Builder, a: Any, b: Any) -> Any:
-    return elementwise(g, np.multiply, [as_array(g, a).reshape(-1)[:, None], as_array(g, b).reshape(-1)[None, :]])
+    return ufunc_outer(g, np.multiply, as_array(g, a).reshape(-1), as_array(g, b).reshape(-1))
+
+
+@lowers(np.ufunc.outer)
+def ufunc_outer(g: Builder, ufunc: np.ufunc, a: Any, b: Any, /) -> Any:
+    a, b = as_array(g, a), as_array(g, b)
+    g.require(ufunc.nin == 2 and not ufunc.signature)
+    return elementwise(g, ufunc, [a[(..., *[None] * b.ndim)], b])
+
+
+@lowers(np.cross)
+def cross(g: Builder, a: Any, b: Any) -> Sym:
+    a, b = as_array(g, a), as_array(g, b)
+    dtype = promote([a, b])
+    g.require(min(a.ndim, b.ndim) > 0 and dtype.kind in "ifc")
+    g.require((a.shape[-1] == 3) & (b.shape[-1] == 3))
+    a, b = cast(g, a, dtype), cast(g, b, dtype)
+    parts = [a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in ((1, 2), (2, 0), (0, 1))]
+    result = allocate(g, [*shape_of(parts[0]), 3], dtype, None)
+    for k, values in enumerate(parts):
+        result[..., k] = values
+    return result

@@ -10,7 +10,7 @@ from sot.graph.layout import shared_order
 from sot.ops.builder import Builder, array_type, result_type
 from sot.ops.creation import axis_index
 from sot.ops.dispatch import lowers
-from sot.ops.elementwise import FRESH, as_array, cast, elementwise, primitive, strong
+from sot.ops.elementwise import FRESH, as_array, as_mask, cast, elementwise, primitive, stretch, strong
 from sot.ops.indexing import count
 from sot.ops.numbers import flag
 from sot.ops.shapes import axis_indices, reshape
@@ -46,14 +46,22 @@ def _reduced_type(dtype: Any, a: Sym, axes: tuple[int, ...], keepdims: bool, ord
     return result_type(dtype, shape, [kept.index(axis) for axis in order if axis in kept])
 
 
+def _identity(ufunc: np.ufunc, dtype: np.dtype[Any]) -> Any:
+    return ufunc.reduce(np.zeros(0, dtype), dtype=dtype)
+
+
 @lowers(np.ufunc.reduce, behaviour=FRESH)
 def reduce(
-    g: Builder, ufunc: Any, array: Any, /, axis: Any = 0, dtype: Any = None, out: Any = None, keepdims: Any = False
+    g: Builder, ufunc: Any, array: Any, /, axis: Any = 0, dtype: Any = None, *, keepdims: Any = False, where: Any = True
 ) -> Any:
-    if out is not None or (
-        dtype is not None and not np.can_cast(strong(g, array).dtype, primitive(dtype), "same_kind")
-    ):
+    if dtype is not None and not np.can_cast(strong(g, array).dtype, primitive(dtype), "same_kind"):
         raise Unsupported
+    if where is not True:
+        a = as_array(g, array)
+        dtype = _accumulator(ufunc, a, dtype)
+        # A complex infinity times 1 is not itself.
+        g.require(ufunc.identity is not None and np.can_cast(a.dtype, dtype) and dtype.kind != "c")
+        array = np.where(stretch(g, as_mask(g, where), a.shape), a, _identity(ufunc, dtype))
     if type(array) in (tuple, list) and array and all(class_of(x) is int for x in array) and axis is None:
         return _of_sizes(g, ufunc, array, dtype, keepdims)
     a = strong(g, array)
@@ -85,14 +93,14 @@ def _of_sizes(g: Builder, ufunc: np.ufunc, items: Any, dtype: Any, keepdims: Any
     return total
 
 
-def total(
-    ufunc: Any, g: Builder, a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False
-) -> Any:
-    return reduce(g, ufunc, a, axis, dtype, out, keepdims)
+def total(ufunc: Any, g: Builder, a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
+    if not set(options) <= {"keepdims", "where"}:
+        raise Unsupported
+    return reduce(g, ufunc, a, axis, dtype, **options)
 
 
-def extreme(ufunc: Any, g: Builder, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
-    return reduce(g, ufunc, a, axis, None, out, keepdims)
+def extreme(ufunc: Any, g: Builder, a: Any, axis: Any = None, **options: Any) -> Any:
+    return total(ufunc, g, a, axis, None, **options)
 
 
 lowers(np.sum, np.ndarray.sum, behaviour=FRESH)(partial(total, np.add))
@@ -109,13 +117,13 @@ def ptp(g: Builder, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     return elementwise(g, np.subtract, [np.max(a, axis, keepdims=keepdims), np.min(a, axis, keepdims=keepdims)])
 
 
-def _divide(g: Builder, summed: Any, n: Any) -> Any:
+def divide_by_count(g: Builder, summed: Any, n: Any) -> Any:
     """NumPy divides by an int64, so in double precision, and rounds the result back."""
     return cast(g, elementwise(g, np.true_divide, [summed, strong(g, n)]), summed.dtype)
 
 
 @lowers(np.mean, np.ndarray.mean, behaviour=FRESH)
-def mean(g: Builder, a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False) -> Any:
+def mean(g: Builder, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Any:
     a = as_array(g, a)
     n = product(a.shape[k] for k in _axes(g, a, axis))
     g.require(n > 0)
@@ -123,7 +131,7 @@ def mean(g: Builder, a: Any, axis: Any = None, dtype: Any = None, out: Any = Non
         raise Unsupported
     half = dtype is None and a.dtype == np.float16
     dtype = dtype if dtype is not None else np.float32 if half else np.float64 if a.dtype.kind in "biu" else None
-    result = _divide(g, reduce(g, np.add, a, axis, dtype, out, keepdims), n)
+    result = divide_by_count(g, reduce(g, np.add, a, axis, dtype, keepdims=keepdims), n)
     return cast(g, result, a.dtype) if half else result
 
 
@@ -135,7 +143,7 @@ def var(g: Builder, a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = 
     freedom = product(a.shape[k] for k in _axes(g, a, axis)) - ddof
     g.require(freedom > 0)
     centred = a - mean(g, a, axis, keepdims=True)
-    return _divide(g, reduce(g, np.add, centred * centred, axis, keepdims=keepdims), freedom)
+    return divide_by_count(g, reduce(g, np.add, centred * centred, axis, keepdims=keepdims), freedom)
 
 
 @lowers(np.std, np.ndarray.std, behaviour=FRESH)

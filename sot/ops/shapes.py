@@ -10,12 +10,14 @@ from sot.graph.layout import is_one
 from sot.graph.nodes import map_tree
 from sot.ops import views
 from sot.ops.builder import Builder
+from sot.ops.calls import Behaviour, call
 from sot.ops.creation import array, axis_index, new_shape, sizes
 from sot.ops.dispatch import lowers
 from sot.ops.elementwise import FRESH, as_array, copy, operand, same_size
 from sot.ops.numbers import flag, static
-from sot.ops.signals import Unsupported, WouldRaise
-from sot.ops.sym import Sym, is_array, product, shape_of
+from sot.ops.parameters import named
+from sot.ops.signals import GraphBreak, Unsupported, WouldRaise
+from sot.ops.sym import Sym, is_array, is_python_number, product, shape_of
 
 
 def axis_indices(g: Builder, axes: Any, rank: int) -> tuple[int, ...]:
@@ -58,7 +60,13 @@ def by_type(function: Callable[..., Any], g: Builder, *args: Any, **kwargs: Any)
     def zero(x: Any) -> Any:
         if not isinstance(x, Sym):
             return x
-        return np.zeros((1,) * x.ndim, x.dtype) if x.is_array else x.cls(0) if x.dtype.kind in "biufc" else x.dtype
+        return (
+            np.zeros((1,) * x.ndim, x.dtype)
+            if x.is_array
+            else x.cls(0)
+            if is_python_number(x)
+            else np.zeros((), x.dtype)[()]
+        )
 
     args, kwargs = map_tree((args, kwargs), zero)
     try:
@@ -67,7 +75,7 @@ def by_type(function: Callable[..., Any], g: Builder, *args: Any, **kwargs: Any)
         raise WouldRaise from None
 
 
-for _function in (np.result_type, np.iscomplexobj, np.isrealobj, np.isscalar, np.common_type, np.iterable):
+for _function in named("result_type iscomplexobj isrealobj isscalar common_type iterable can_cast finfo iinfo"):
     lowers(_function)(partial(by_type, _function))
 
 
@@ -115,7 +123,7 @@ def ravel(g: Builder, a: Any, order: Any = "C") -> Sym:
     a = as_array(g, a)
     if order == "F":
         a = transpose(g, a)
-    elif order != "C":
+    elif order != "C" and not (order in ("K", "A") and a.value.array.is_c_contiguous):
         raise Unsupported
     return views.reshape(g, array(g, a, copy=None, order="C"), [a.size])
 
@@ -147,6 +155,20 @@ def swapaxes(g: Builder, a: Any, axis1: Any, axis2: Any) -> Sym:
     a = as_array(g, a)
     i, j = axis_index(g, axis1, a.ndim), axis_index(g, axis2, a.ndim)
     return views.transpose(g, a, [j if axis == i else i if axis == j else axis for axis in range(a.ndim)])
+
+
+@lowers(np.matrix_transpose, np.linalg.matrix_transpose)
+def matrix_transpose(g: Builder, x: Any, /) -> Sym:
+    return swapaxes(g, x, -2, -1)
+
+
+@lowers(np.rollaxis)
+def rollaxis(g: Builder, a: Any, axis: Any, start: Any = 0) -> Sym:
+    rank = len(shape_of(a))
+    axis, start = axis_index(g, axis, rank), static(g, start)
+    g.require(-rank <= start <= rank)
+    start += rank * (start < 0)
+    return moveaxis(g, a, axis, start - (axis < start))
 
 
 @lowers(np.moveaxis)
@@ -191,3 +213,25 @@ def length(g: Builder, a: Any, /) -> Any:
     if not shape_of(a):
         raise Unsupported
     return a.shape[0]
+
+
+@lowers(np.lib.stride_tricks.as_strided)
+def as_strided(g: Builder, x: Any, *args: Any, **kwargs: Any) -> Any:
+    """Examples run on a copy of `x` alone, so the view must not reach beyond it."""
+    x = as_array(g, x)
+    result = call(g, np.lib.stride_tricks.as_strided, [x, *args], kwargs, Behaviour())
+    (low, high), (start, end) = (np.lib.array_utils.byte_bounds(g.examples.of(a.value)) for a in (result, x))
+    if low < start or high > end:
+        raise GraphBreak("as_strided() makes a view that reaches outside its array", hint="pass it the whole array")
+    return result
+
+
+@lowers(np.broadcast_shapes)
+def broadcast_shapes(g: Builder, *args: Any) -> tuple[Any, ...]:
+    shapes = [new_shape(g, each) for each in args]
+    result: list[Any] = [1] * max(map(len, shapes), default=0)
+    for each in shapes:
+        for axis, extent in enumerate(each, len(result) - len(each)):
+            if extent != 1:
+                result[axis] = extent if is_one(result[axis]) else same_size(g, result[axis], extent)
+    return tuple(result)

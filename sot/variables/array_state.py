@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import operator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sot.graph import Value
-from sot.graph.nodes import CALLS
+from sot.graph import Op, Value
+from sot.graph.guards import Attribute
+from sot.graph.nodes import CALLS, VIEWS
 from sot.ops import GraphBreak, Sym, views
+from sot.ops.calls import Behaviour, call
 from sot.ops.creation import allocate, new_shape
 from sot.ops.elementwise import write
+from sot.ops.examples import raising
 from sot.ops.numbers import python
 from sot.ops.signals import Unsupported
-from sot.ops.sym import product
-from sot.variables.base import Var
+from sot.ops.sym import class_of, is_python_number, product
+from sot.variables.base import Outcome, Raised, Var
 from sot.variables.calls import traces
 from sot.variables.constants import NONE
+from sot.variables.functions import OutsideFunction
 from sot.variables.graph_values import TensorVar
+from sot.variables.polyfills import callbacks
+from sot.variables.sequences import Structure
 from sot.variables.unions import UnionVar
 
 if TYPE_CHECKING:
@@ -43,32 +52,37 @@ class ReshapedVar(TensorVar):
         return make
 
 
-def _arrays_in(variables: Iterable[Var]) -> Iterator[Value]:
+def _within(variables: Iterable[Var]) -> Iterator[Var]:
     for var in variables:
-        if isinstance(var, TensorVar) and var.cls is np.ndarray:
-            yield var.operand
-        yield from _arrays_in(var.options.values() if isinstance(var, UnionVar) else var.parts())
+        yield var
+        yield from _within(var.options.values() if isinstance(var, UnionVar) else var.parts())
+
+
+def _held(tr: Tracer) -> Iterator[Var]:
+    """Every tracker that a variable, a stack or an object holds, once for each that does."""
+    frames = tr.evaluator.frame.outwards()  # type: ignore[attr-defined,unused-ignore]
+    return _within([*(var for frame in frames for var in (*frame.slots, *frame.stack)), *tr.heap.entries.values()])
 
 
 def _locals_that_hold(tr: Tracer, array: Var, *, moves: bool) -> tuple[list[Var], list[int]]:
     """The current frame's variables, and which of them are the array. It is a break if anything else might be."""
-    g, frame = tr.g, tr.evaluator.frame  # type: ignore[attr-defined]
+    g, slots = tr.g, tr.evaluator.frame.slots  # type: ignore[attr-defined,unused-ignore]
     value = array.operand if isinstance(array, TensorVar) else None
-    if value and g.roots.get(value) is value and value.array.is_c_contiguous and value.node.op not in CALLS:
-        held = [k for k, var in enumerate(frame.slots) if isinstance(var, TensorVar) and var.operand is value]
-        others = [var for k, var in enumerate(frame.slots) if k not in held] + frame.stack
-        others += [var for outer in list(frame.outwards())[1:] for var in (*outer.slots, *outer.stack)]
-        later = g.block.nodes[g.block.nodes.index(value.node) :] if value.node in g.block.nodes else None
-        escapes = later is None or any((node.op in CALLS or node.blocks) and value in node.uses() for node in later)
-        near = [x for x in _arrays_in([*others, *tr.heap.entries.values()]) if g.roots.get(x) is value]
-        if not escapes and not (near or len(held) > 1 if moves else value in near):
-            return frame.slots, held
+    node = value.node if value and g.roots.get(value) is value and value.array.is_c_contiguous else None
+    if node and node in g.block.nodes:
+        later = g.block.nodes[g.block.nodes.index(node) + 1 :]
+        escapes = any((each.op in CALLS or each.blocks) and value in each.uses() for each in later)
+        held = [k for k, var in enumerate(slots) if isinstance(var, TensorVar) and var.operand is value]
+        near = [x.operand for x in _held(tr) if isinstance(x, TensorVar) and g.roots.get(x.operand) is value]
+        owns = node.op not in CALLS or not moves
+        if owns and not escapes and (len(near) == len(held) == 1 if moves else near.count(value) == len(held)):
+            return slots, held
     raise GraphBreak(
         "this changes in place the shape of an array that other code may hold", hint="use reshape() or np.resize()"
     )
 
 
-def set_shape(tr: Tracer, array: Var, shape: list[Any]) -> None:
+def _set_shape(tr: Tracer, array: Var, shape: Sequence[Any]) -> None:
     """Gives the array another shape of the same size."""
     slots, held = _locals_that_hold(tr, array, moves=False)
     x = array.lower(tr)
@@ -87,7 +101,7 @@ def resize(tr: Tracer, array: Var, /, *shape: Var, refcheck: Var = NONE) -> Var:
     _locals_that_hold(tr, array, moves=False)
     old: Sym = array.lower(tr)
     if old.size == product(sizes):
-        set_shape(tr, array, sizes)
+        _set_shape(tr, array, sizes)
         return NONE
     slots, held = _locals_that_hold(tr, array, moves=True)
     new, kept = allocate(g, sizes, old.dtype, None, 0), views.Span(0, 1, python(g, min, old.size, product(sizes)))
@@ -95,3 +109,140 @@ def resize(tr: Tracer, array: Var, /, *shape: Var, refcheck: Var = NONE) -> Var:
     for k in held:
         slots[k] = tr.lift(new)
     return NONE
+
+
+def set_attribute(tr: Tracer, array: TensorVar, name: str, value: Var) -> bool:
+    """`array.name = value`, if that can be traced."""
+    x = array.sym(tr)
+    if name == "flat":
+        FlatVar([array]).set_item(tr, tr.lift(slice(None)), value)
+    elif name == "real" or (name == "imag" and x.dtype.kind == "c"):
+        x.apply(getattr(np, name), x)[...] = value.resolve(tr).lower(tr)
+    elif name == "shape" and _may_set_shape():
+        _locals_that_hold(tr, array, moves=False)
+        _set_shape(tr, array, x.reshape(value.resolve(tr).lower(tr)).shape)
+    else:
+        return False
+    return True
+
+
+@cache
+def _may_set_shape() -> bool:
+    """Newer versions of NumPy warn that this is deprecated."""
+    with raising():
+        try:
+            np.empty(1).shape = (1,)  # type: ignore[misc,unused-ignore]
+        except (DeprecationWarning, AttributeError):
+            return False
+    return True
+
+
+def get_attribute(tr: Tracer, array: TensorVar, name: str) -> Var | None:
+    if name == "base":
+        return _base(tr, array.operand)
+    return FlagsVar([array]) if name == "flags" else FlatVar([array]) if name == "flat" else None
+
+
+def _base(tr: Tracer, value: Value) -> Var | None:
+    g, origin = tr.g, value
+    while origin.node and origin.node.op in VIEWS:
+        if origin.node.op is Op.RESHAPE and not origin.node.inputs[0].array.is_c_contiguous:
+            return None
+        origin = origin.node.inputs[0]
+    if origin in tr.inputs:
+        base = tr.wrap(g.examples.inputs[origin].base, Attribute(tr.inputs[origin], "base"))
+        if origin is value or base.cls is not type(None):
+            return base if origin is value or base.cls is np.ndarray else None
+    elif origin.node is None or origin.node.blocks or origin.node.op in CALLS:
+        return None
+    return NONE if origin is value else tr.lift(Sym(g, origin))
+
+
+_FLAGS = {"C": "c_contiguous", "F": "f_contiguous", "W": "writeable", "O": "owndata", "A": "aligned"}
+
+
+def _flag(array: Any, name: str) -> Any:
+    return getattr(array.flags, name)
+
+
+class FlagsVar(Structure):
+    """Its one part is the array."""
+
+    cls = type(np.empty(0).flags)
+
+    def recipe(self, out: Rebuilder) -> Make:
+        return out.applied(operator.attrgetter("flags"), self.items)
+
+    def native_attr(self, tr: Tracer, name: str) -> Outcome:
+        x = self.items[0].lower(tr)
+        if name in ("c_contiguous", "contiguous", "f_contiguous", "fortran"):
+            with suppress(Unsupported):
+                return tr.lift(views.is_contiguous(x, range(x.ndim)[:: 1 if name[0] == "c" else -1]))
+        if name == "aligned" or (name == "writeable" and x.value.array.writable):
+            return tr.lift(True)
+        return tr.lift(call(tr.g, _flag, [x, name], {}, Behaviour(fresh=True)))
+
+    def get_item(self, tr: Tracer, key: Var) -> Outcome:
+        name = key.constant(tr)
+        if name not in (*_FLAGS, *map(str.upper, _FLAGS.values()), "CONTIGUOUS", "FORTRAN"):
+            raise GraphBreak(f"the flag {name!r} is not traced")
+        return self.native_attr(tr, _FLAGS.get(name, name.lower()))
+
+
+def _get_flat(array: Any, key: Any) -> Any:
+    return array.flat[key]
+
+
+def _set_flat(array: Any, key: Any, value: Any) -> None:
+    array.flat[key] = value
+
+
+class FlatVar(Structure):
+    """`array.flat`, at its start. Its one part is the array."""
+
+    cls = np.flatiter
+
+    def recipe(self, out: Rebuilder) -> Make:
+        return out.applied(operator.attrgetter("flat"), self.items)
+
+    def length(self, tr: Tracer) -> Any:
+        return self.items[0].lower(tr).size
+
+    def _element(self, tr: Tracer, key: Any) -> tuple[Any, ...] | None:
+        """The index on each axis, for a key that is an int."""
+        x, index = self.items[0].lower(tr), []
+        if class_of(key) not in (int, np.int64):
+            return None
+        try:
+            position = views.checked_index(tr.g, key, x.size)
+        except Unsupported:
+            raise Raised(IndexError) from None
+        for size in x.shape[:0:-1]:
+            index.append(position % size)
+            position = position // size
+        return (position, *index[::-1])[: x.ndim]
+
+    def get_item(self, tr: Tracer, key: Var) -> Outcome:
+        x, index = self.items[0].lower(tr), key.resolve(tr).lower(tr)
+        if (element := self._element(tr, index)) is not None:
+            return tr.lift(x[element])
+        return tr.lift(call(tr.g, _get_flat, [x, index], {}, Behaviour(fresh=True, sized_by_data=True)))
+
+    def set_item(self, tr: Tracer, key: Var, value: Var) -> None:
+        x, index, source = (var.resolve(tr).lower(tr) for var in (self.items[0], key, value))
+        single = is_python_number(source) or class_of(source) is x.dtype.type
+        if single and (element := self._element(tr, index)) is not None:
+            x[element] = source
+        elif single and type(index) is slice and x.value.array.is_c_contiguous:
+            x.reshape(-1)[index] = source
+        else:
+            call(tr.g, _set_flat, [x, index, source], {}, Behaviour(writes=(0,)), [])
+
+    def iterate(self, tr: Tracer) -> Var:
+        """The real object is its own iterator, so this holds only if nothing else can see how far it has come."""
+        if any(var is self for var in _held(tr)):
+            raise GraphBreak("this iterates over a flat iterator that is kept", hint="write `for v in x.flat`")
+        x = self.items[0].lower(tr)
+        if x.value.array.is_c_contiguous:
+            return tr.lift(x.reshape(-1)).iterate(tr)
+        return tr.call(OutsideFunction(callbacks.flat_items, None), self.items)

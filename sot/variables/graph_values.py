@@ -16,7 +16,7 @@ from sot.ops import GraphBreak, NeedsValue, Sym
 from sot.ops.calls import Behaviour, call
 from sot.ops.elementwise import part
 from sot.ops.signals import Unsupported
-from sot.variables.base import Outcome, Raised, Var
+from sot.variables.base import NULL, Outcome, Raised, Var
 
 if TYPE_CHECKING:
     from sot.variables.rebuild import Make, Rebuilder
@@ -94,7 +94,15 @@ class TensorVar(GraphVar):
             return tr.lift("cpu")
         if name in ("real", "imag", "strides"):
             return super().native_attr(tr, name)
-        return Var.native_attr(self, tr, name)
+        from sot.variables.array_state import get_attribute
+
+        return (get_attribute(tr, self, name) if x.is_array else None) or Var.native_attr(self, tr, name)
+
+    def native_set_attr(self, tr: Tracer, name: str, value: Var) -> None:
+        from sot.variables.array_state import set_attribute
+
+        if self.cls is not np.ndarray or value is NULL or not set_attribute(tr, self, name, value):
+            raise GraphBreak(f"this sets the attribute {name!r} of an array")
 
     def get_item(self, tr: Tracer, key: Var) -> Outcome:
         return tr.lift(self.apply(tr, operator.getitem, key))
@@ -106,8 +114,6 @@ class TensorVar(GraphVar):
 
     def length(self, tr: Tracer) -> Any:
         if not self.sym(tr).ndim:
-            if issubclass(self.cls, np.character):
-                return self.apply(tr, len)
             raise Raised(TypeError)
         return self.sym(tr).shape[0]
 
@@ -142,6 +148,9 @@ def _is_scalar_type(kind: type) -> bool:
     return kind.__module__ == "numpy" and issubclass(kind, np.number | np.bool_)
 
 
+_SEQUENCES = (str, bytes, list, np.str_, np.bytes_)
+
+
 class RuntimeVar(GraphVar):
     """A real Python object that the graph passes to calls: a string, a list, a stream or a random generator."""
 
@@ -172,14 +181,14 @@ class RuntimeVar(GraphVar):
         return call(tr.g, function, [self.sym(tr), *args], {}, Behaviour(writes=(0,)), None if returns else [])
 
     def length(self, tr: Tracer) -> Any:
-        if self.cls not in (str, bytes, list):
+        if self.cls not in _SEQUENCES:
             return super().length(tr)
         size = call(tr.g, len, [self.sym(tr)], {}, Behaviour(), [INT])
         tr.g.integers.bounds[size.value] = (0, 2**63 - 1)
         return size
 
     def truth(self, tr: Tracer) -> Any:
-        return self.length(tr) != 0 if self.cls in (str, bytes, list) else Var.truth(self, tr)
+        return self.length(tr) != 0 if self.cls in _SEQUENCES else Var.truth(self, tr)
 
     def get_item(self, tr: Tracer, key: Var) -> Outcome:
         arguments = [self.sym(tr), key.lower(tr)]
@@ -203,7 +212,7 @@ class RuntimeVar(GraphVar):
     def iterate(self, tr: Tracer) -> Var:
         from sot.variables.iterators import SequenceIterator
 
-        return SequenceIterator(tr, self) if self.cls in (str, bytes, list) else super().iterate(tr)
+        return SequenceIterator(tr, self) if self.cls in _SEQUENCES else super().iterate(tr)
 
     def contains(self, tr: Tracer, item: Var) -> Any:
         return self.apply(tr, operator.contains, item)

@@ -1,0 +1,110 @@
+"""Averages, norms, and reductions that leave out NaNs."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sot.ops.builder import Builder
+from sot.ops.calls import Behaviour, call
+from sot.ops.creation import axis_index
+from sot.ops.dispatch import apply, lowers
+from sot.ops.elementwise import as_array, cast, part, promote, same_size, where
+from sot.ops.numbers import flag
+from sot.ops.products import errors_of
+from sot.ops.reductions import divide_by_count, mean, reduce
+from sot.ops.signals import Unsupported
+from sot.ops.sym import Sym, class_of
+
+
+@lowers(np.average)
+def average(g: Builder, a: Any, axis: Any = None, weights: Any = None, *, keepdims: Any = False) -> Any:
+    a = as_array(g, a)
+    if weights is None:
+        return mean(g, a, axis, keepdims=keepdims)
+    weights, sizes = as_array(g, weights), a.shape
+    if weights.ndim == 1 and a.ndim > 1:
+        axis = axis_index(g, axis, a.ndim)
+        same_size(g, weights.size, a.shape[axis])
+        weights = weights[tuple(slice(None) if k == axis else None for k in range(a.ndim))]
+    else:
+        g.require(weights.ndim == a.ndim)
+        for size, expected in zip(weights.shape, sizes):
+            same_size(g, size, expected)
+    dtype = promote([a, weights, *([np.float64(0)] if a.dtype.kind in "biu" else [])])
+    scale = weights.sum(axis, dtype, keepdims=keepdims)
+    g.require(apply(g, bool, [np.all(scale != 0.0)], {}))
+    return np.multiply(a, weights, dtype=dtype).sum(axis, keepdims=keepdims) / scale
+
+
+def _without_nans(g: Builder, a: Any, filler: int) -> Sym:
+    x = as_array(g, a)
+    return where(g, np.isnan(x), filler, x) if x.dtype.kind in "fc" else x
+
+
+def skipping_nans(function: Any, filler: int, g: Builder, a: Any, *args: Any, **kwargs: Any) -> Any:
+    return apply(g, function, [_without_nans(g, a, filler), *args], kwargs)
+
+
+lowers(np.nansum)(partial(skipping_nans, np.sum, 0))
+lowers(np.nanprod)(partial(skipping_nans, np.prod, 1))
+lowers(np.nancumsum)(partial(skipping_nans, np.cumsum, 0))
+lowers(np.nancumprod)(partial(skipping_nans, np.cumprod, 1))
+
+
+def _warn_if(g: Builder, only_nans: Any, function: Any, a: Sym, axis: Any) -> None:
+    """Where a slice has only NaNs, NumPy's function runs as well, for its warning."""
+    if only_nans.any():
+        call(g, function, [a, axis], {}, Behaviour(), [])
+
+
+def nan_extreme(function: Any, ufunc: np.ufunc, g: Builder, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    a = as_array(g, a)
+    result = reduce(g, ufunc, a, axis, keepdims=keepdims)
+    if result.dtype.kind in "fc":
+        _warn_if(g, np.isnan(result), function, a, axis)
+    return result
+
+
+lowers(np.nanmax)(partial(nan_extreme, np.nanmax, np.fmax))
+lowers(np.nanmin)(partial(nan_extreme, np.nanmin, np.fmin))
+
+
+@lowers(np.nanmean)
+def nanmean(g: Builder, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    a = as_array(g, a)
+    if a.dtype.kind not in "fc":
+        return mean(g, a, axis, keepdims=keepdims)
+    count = np.sum(~np.isnan(a), axis, np.intp, keepdims=keepdims)
+    _warn_if(g, count == 0, np.nanmean, a, axis)
+    total = _without_nans(g, a, 0).sum(axis, keepdims=keepdims)
+    with g.ignoring("invalid", "divide"):
+        return divide_by_count(g, total, count)
+
+
+def _number(g: Builder, x: Any) -> Any:
+    if class_of(x) not in (int, float, str, type(None)) or (isinstance(x, Sym) and g.hint(x) is None):
+        raise Unsupported
+    return g.specialise(x)
+
+
+@lowers(np.linalg.norm)
+def norm(g: Builder, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+    x, ord, keepdims = as_array(g, x), _number(g, ord), flag(keepdims)
+    x = x if x.dtype.kind in "fc" else cast(g, x, np.dtype(float))
+    if x.dtype == np.float16 or not x.ndim:
+        raise Unsupported
+    if axis is None and (ord is None or (ord, x.ndim) in (("fro", 2), (2, 1))):
+        parts = [part(g, x, name) for name in ("real", "imag")] if x.dtype.kind == "c" else [x]
+        with errors_of(g, np.dot):
+            first, *others = ((each * each).sum(keepdims=keepdims) for each in parts)
+        return np.sqrt(sum(others, first))
+    axis = axis_index(g, 0 if axis is None and x.ndim == 1 else axis, x.ndim)
+    if ord in (None, 2):
+        return np.sqrt(part(g, x.conj() * x, "real").sum(axis, keepdims=keepdims))
+    if ord == 1:
+        return abs(x).sum(axis, keepdims=keepdims)
+    if ord not in (math.inf, -math.inf) or not g.hint(x.shape[axis]):
+        raise Unsupported
+    return (np.max if ord > 0 else np.min)(abs(x), axis, keepdims=keepdims)

@@ -1,0 +1,70 @@
+"""NumPy's functions that call back from C, or through iterators that cannot be traced, as plain loops.
+
+A side exit resumes these in CPython, so each must behave as the original does for the arguments that it is given.
+"""
+
+from typing import Any
+
+import numpy as np
+
+
+def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any) -> Any:
+    array = np.asanyarray(arr)
+    axis = np.lib.array_utils.normalize_axis_index(axis, array.ndim)
+    lines = np.moveaxis(array, axis, -1)
+    outer = lines.shape[:-1]
+    count = 1
+    for size in outer:
+        count *= size
+    if not count:
+        raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
+    index = unravelled(0, outer)
+    first = np.asanyarray(func1d(lines[index], *args, **kwargs))
+    results = np.zeros_like(first, shape=outer + first.shape, subok=not isinstance(first, np.matrix))
+    results[index] = first
+    for position in range(1, count):
+        index = unravelled(position, outer)
+        results[index] = np.asanyarray(func1d(lines[index], *args, **kwargs))
+    axes = tuple(range(results.ndim))
+    return results.transpose(axes[:axis] + axes[len(outer) :] + axes[axis : len(outer)])
+
+
+def unravelled(position: Any, shape: Any) -> Any:
+    index: Any = (...,)
+    for size in shape[::-1]:
+        position, index = position // size, (position % size, *index)
+    return index
+
+
+def vectorized(otypes: Any, func: Any, args: Any) -> Any:
+    """For arguments that are Python numbers, or C-contiguous arrays of numbers."""
+    if otypes is None:
+        if 0 in [np.size(x) for x in args]:
+            raise ValueError("cannot call `vectorize` on size 0 inputs unless `otypes` is set")
+        sample = func(*[np.asarray(x).reshape(-1)[0] for x in args])
+        otypes = [np.asarray(x).dtype.char for x in (sample if isinstance(sample, tuple) else (sample,))]
+    shape = np.broadcast_shapes(*[np.shape(x) for x in args])
+    columns = [np.broadcast_to(x, shape).flatten() for x in args]
+    results = [np.empty(shape, kind if np.dtype(kind).kind in "biufc" else object) for kind in otypes]
+    flat = [result.reshape(-1) for result in results]
+    for position in range(len(flat[0])):
+        values = func(*[column[position].item() for column in columns])
+        for target, value in zip(flat, values if len(flat) > 1 else (values,), strict=True):
+            target[position] = value
+    converted = tuple([np.asanyarray(result, dtype=kind) for result, kind in zip(results, otypes)])
+    return converted if len(converted) > 1 else converted[0]
+
+
+def fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
+    items = []
+    if count:
+        for item in iter:
+            items.append(item)
+            if len(items) == count:
+                break
+    return np.fromiter(items, dtype, count)
+
+
+def flat_items(array: Any) -> Any:
+    for position in range(array.size):
+        yield array.flat[position]
