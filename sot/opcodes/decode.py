@@ -26,15 +26,18 @@ FOR_ITER_SKIPS, _FOR_ITER_POPS = {(3, 11): (0, 1), (3, 12): (1, 1), (3, 13): (2,
 _NULL_AT = 1 if VERSION < (3, 13) else 0
 #: How far the iterator of a `for` loop lies below the top of the stack.
 ITERATOR_DEPTH = 2 if VERSION >= (3, 15) else 1
+#: How many slots `SEND` drops when the inner iterator has ended. Later versions leave that to `END_SEND`.
+SEND_POPS = 1 if VERSION == (3, 11) else 0
 
 _NOPS = "NOP RESUME NOT_TAKEN COPY_FREE_VARS".split()
 _UNTRACED = """LOAD_BUILD_CLASS LOAD_NAME STORE_NAME DELETE_NAME LOAD_CLASSDEREF LOAD_LOCALS LOAD_FROM_DICT_OR_DEREF
     LOAD_FROM_DICT_OR_GLOBALS SETUP_ANNOTATIONS IMPORT_STAR PRINT_EXPR CHECK_EG_MATCH PREP_RERAISE_STAR CALL_INTRINSIC_2
-    BUILD_INTERPOLATION BUILD_TEMPLATE SEND END_SEND CLEANUP_THROW GET_YIELD_FROM_ITER""".split()
+    BUILD_INTERPOLATION BUILD_TEMPLATE CLEANUP_THROW""".split()
 _SAME = """PUSH_NULL COPY SWAP LOAD_FAST LOAD_FAST_AND_CLEAR STORE_FAST DELETE_FAST MAKE_CELL LOAD_DEREF STORE_DEREF
     DELETE_DEREF BINARY_SUBSCR STORE_SUBSCR DELETE_SUBSCR BINARY_SLICE STORE_SLICE BUILD_SLICE BUILD_TUPLE BUILD_LIST
     BUILD_SET BUILD_MAP BUILD_CONST_KEY_MAP BUILD_STRING MAP_ADD DICT_MERGE RETURN_GENERATOR RERAISE PUSH_EXC_INFO
-    POP_EXCEPT CHECK_EXC_MATCH BEFORE_WITH GET_LEN MATCH_KEYS MATCH_CLASS SET_FUNCTION_ATTRIBUTE""".split()
+    POP_EXCEPT CHECK_EXC_MATCH BEFORE_WITH GET_LEN MATCH_KEYS MATCH_CLASS SET_FUNCTION_ATTRIBUTE
+    SEND END_SEND""".split()
 _RENAMED = {
     **dict.fromkeys(_NOPS, Op.NOP),
     **{name: Op[name] for name in _SAME},
@@ -42,7 +45,7 @@ _RENAMED = {
     **dict.fromkeys(("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"), Op.JUMP),
     "LOAD_SMALL_INT": Op.LOAD_CONST,
     "RAISE_VARARGS": Op.RAISE,
-    "YIELD_VALUE": Op.YIELD,
+    "GET_YIELD_FROM_ITER": Op.GET_ITER,
     "IS_OP": Op.IS,
     "CONTAINS_OP": Op.CONTAINS,
 }
@@ -51,6 +54,7 @@ _FIXED: dict[str, tuple[Op, Any]] = {
     "POP_TOP": (Op.POP, 1),
     "END_FOR": (Op.POP, 2 if VERSION == (3, 12) else 1),
     "POP_ITER": (Op.POP, ITERATOR_DEPTH),
+    "YIELD_VALUE": (Op.YIELD, False),
     "RETURN_VALUE": (Op.RETURN, ()),
     "UNARY_NEGATIVE": (Op.UNARY, operator.neg),
     "UNARY_POSITIVE": (Op.UNARY, operator.pos),
@@ -150,12 +154,26 @@ def decode(code: types.CodeType) -> tuple[list[Instruction], list[Raw]]:
             # Since 3.12 a generator's whole body has a handler, which only turns StopIteration into RuntimeError.
             implicit = listing[handler.target].argrepr == "INTRINSIC_STOPITERATION_ERROR"
             instruction.handler = None if implicit else handler._replace(target=index_of[handler.target])
+    _link_yields(instructions)
     return instructions, raws
+
+
+def _link_yields(instructions: list[Instruction]) -> None:
+    """A `yield` is followed by a `RESUME`, and in a `yield from` then by a jump back to the `SEND` before it."""
+    for pc, instruction in enumerate(instructions):
+        if instruction.op is Op.YIELD:
+            send, resume, jump = instructions[pc - 1], instructions[pc + 1], instructions[pc + 2]
+            if send.op is Op.SEND:
+                instruction.arg, instruction.handler = True, send.handler
+                jump.op, jump.arg, jump.next, jump.target, jump.handler = Op.SEND_AGAIN, 2, send.target, None, send.handler
+            else:
+                resume.op, resume.handler = Op.RECEIVE, instruction.handler
 
 
 def _translate(code: types.CodeType, raws: list[Raw], details: dis.Instruction) -> Instruction:
     raw = raws[-1]
-    name, arg, value = raw.name, raw.arg, details.argval
+    name, value = raw.name, details.argval
+    arg: Any = raw.arg
     if name in _RENAMED:
         return Instruction(_RENAMED[name], arg)
     if name in _FIXED:

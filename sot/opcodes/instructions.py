@@ -66,6 +66,12 @@ class Op(enum.Enum):
     RETURN = enum.auto()
     RETURN_GENERATOR = enum.auto()
     YIELD = enum.auto()
+    #: Follows a plain `yield`, and raises what `throw` has sent.
+    RECEIVE = enum.auto()
+    SEND = enum.auto()
+    #: Takes the place of the jump back to a `SEND`, so that `yield from` is no loop.
+    SEND_AGAIN = enum.auto()
+    END_SEND = enum.auto()
     RAISE = enum.auto()
     RERAISE = enum.auto()
     PUSH_EXC_INFO = enum.auto()

@@ -1,6 +1,14 @@
 """One tracker for each kind of Python value, and the state of a trace."""
 
-from sot.variables import builtins, caches, errstate, methods  # noqa: F401 - they fill the table of calls
+from sot.variables import (  # noqa: F401 - they fill the table of calls
+    builtins,
+    caches,
+    classes,
+    dict_methods,
+    errstate,
+    library,
+    list_methods,
+)
 from sot.variables.base import DONE, NULL, Invoke, Outcome, Var
 from sot.variables.tracer import Tracer
 

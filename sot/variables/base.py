@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from sot.graph.guards import Source
 from sot.graph.nodes import next_id
@@ -15,6 +16,11 @@ if TYPE_CHECKING:
     from sot.variables.functions import FunctionVar
     from sot.variables.rebuild import Fill, Make, Rebuilder
     from sot.variables.tracer import Tracer
+
+V = TypeVar("V")
+
+#: Flags of a class: its attributes cannot be set; it was made while the program ran.
+IMMUTABLE_TYPE, HEAP_TYPE = 1 << 8, 1 << 9
 
 
 class Var:
@@ -60,6 +66,10 @@ class Var:
         """The value as `sot.ops` takes it: constants and `Sym`s, in Python's containers."""
         raise GraphBreak(f"an object of type {self.cls.__name__} is passed to compiled code that could call it")
 
+    def passed(self, tr: Tracer) -> Any:
+        """Like `lower`, for a call that runs with the graph and has no use for knowing the text of a string."""
+        return self.lower(tr)
+
     def constant(self, tr: Tracer) -> Any:
         """The immutable value itself, with whatever guards make it a constant."""
         raise GraphBreak(f"Python needs the value of an object of type {self.cls.__name__}")
@@ -72,6 +82,10 @@ class Var:
     def native_attr(self, tr: Tracer, name: str) -> Outcome:
         """An attribute that a descriptor written in C computes."""
         raise GraphBreak(f"the attribute {self.cls.__name__}.{name} is computed in C")
+
+    def native_set_attr(self, tr: Tracer, name: str, value: Var) -> Outcome | None:
+        """Sets such an attribute, or deletes it if the value is `NULL`."""
+        raise GraphBreak(f"the attribute {self.cls.__name__}.{name} is set in C")
 
     def call(self, tr: Tracer, args: Sequence[Var], kwargs: dict[str, Var]) -> Outcome:
         return tr.special(self, "__call__").call(tr, args, kwargs)
@@ -88,7 +102,7 @@ class Var:
     def length(self, tr: Tracer) -> Any:
         """An int, or a `Sym` of one."""
         size = tr.call(tr.special(self, "__len__")).resolve(tr)
-        if size.cls is not int or size.lower(tr) < 0:
+        if size.cls is not int or not 0 <= size.lower(tr) <= sys.maxsize:
             raise GraphBreak("__len__ returns something other than a size")
         return size.lower(tr)
 
@@ -103,7 +117,9 @@ class Var:
 
     def iterate(self, tr: Tracer) -> Var:
         if not tr.lookup(self.cls, "__iter__") and tr.lookup(self.cls, "__getitem__"):
-            raise GraphBreak(f"{self.cls.__name__} is iterated through __getitem__")
+            from sot.variables.imitations import by_index
+
+            return by_index(tr, self)
         iterator = tr.call(tr.special(self, "__iter__")).resolve(tr)
         if not tr.lookup(iterator.cls, "__next__"):
             raise Raised(TypeError)
@@ -117,6 +133,10 @@ class Var:
         """A bool, or a `Sym` of one."""
         if tr.lookup(self.cls, "__contains__"):
             return tr.call(tr.special(self, "__contains__"), [item]).resolve(tr).truth(tr)
+        return self.search(tr, item)
+
+    def search(self, tr: Tracer, item: Var) -> Any:
+        """`contains`, by comparing each item."""
         return tr.call(tr.polyfill("contains"), [self, item]).resolve(tr).truth(tr)
 
 
@@ -138,6 +158,13 @@ class Handle(Var):
     def effect(self, out: Rebuilder, contents: Var) -> Fill:
         """How an exit gives the real object these contents."""
         raise NotImplementedError
+
+
+def expect(var: Var, tracker: type[V]) -> V:
+    """A method that is written in C may be called on anything, such as an instance of a subclass."""
+    if not isinstance(var, tracker):
+        raise GraphBreak(f"a method that is written in C is called on a {var.cls.__name__}")
+    return var
 
 
 class Marker(Var):
@@ -183,6 +210,7 @@ class Raised(Signal):
         self.error = error
         #: Where it was first raised, filled in by the evaluator.
         self.site: Hashable = None
+        self.cls = error.cls if isinstance(error, Var) else error
 
 
 class Restart(Signal):

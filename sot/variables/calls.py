@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 import types
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
@@ -17,10 +18,10 @@ from sot.ops import GraphBreak, Sym
 from sot.ops.calls import Behaviour, call
 from sot.ops.table import TRACED
 from sot.variables.base import Outcome, Raised, Var
-from sot.variables.constants import VALUES, ConstVar, fold
-from sot.variables.functions import FunctionVar, OutsideFunction
+from sot.variables.constants import VALUES, ConstVar, fold, inherits
+from sot.variables.functions import OutsideFunction
 from sot.variables.graph_values import RuntimeVar
-from sot.variables.objects import ExceptionVar, ObjectVar, new_object
+from sot.variables.objects import PLAIN_BASES, ObjectVar, native_base, new_object
 
 if TYPE_CHECKING:
     from sot.variables.tracer import Tracer
@@ -30,10 +31,11 @@ F = TypeVar("F", bound=Callable[..., Any])
 #: Functions from the tracer and a call's resolved arguments to its outcome, by the callable that they stand for.
 HANDLERS: dict[Any, Callable[..., Outcome]] = {}
 #: Functions that depend on their arguments alone, and run no user code when those are plain data.
-PURE: set[Any] = {repr, str, ascii, format, chr, ord, bin, oct, hex, bytes, frozenset, hash, round}
+PURE: set[Any] = {ascii, chr, ord, bin, oct, hex, bytes, str.maketrans, bytes.maketrans, math.dist}
+#: So are the methods of these classes, but for those in `_CHANGING`.
 _PURE_CLASSES = (*VALUES, slice, range, np.generic, np.dtype)
-#: Methods of a NumPy scalar that do what the array's do.
-_LIKE_ARRAY = "item astype copy sum prod max min any all mean".split()
+_CHANGING = ("__setattr__", "__delattr__", "__setstate__", "__setitem__", "setflags", "setfield", "dump", "tofile")
+_HINT = "call it outside the jitted function"
 
 
 def traces(*callables: Any) -> Callable[[F], F]:
@@ -48,15 +50,35 @@ def traces(*callables: Any) -> Callable[[F], F]:
     return register
 
 
+def by_polyfill(name: str, tr: Tracer, /, *args: Var, **kwargs: Var) -> Outcome:
+    return tr.polyfill(name).call(tr, args, kwargs)
+
+
 def _is_hashable(value: Any) -> bool:
-    return type(value).__hash__ in (object.__hash__, types.BuiltinFunctionType.__hash__)
+    cls = type(value)
+    return cls.__hash__ in (object.__hash__, types.BuiltinFunctionType.__hash__) and type(cls.__eq__) is _WRAPPER
+
+
+_WRAPPER = types.WrapperDescriptorType
 
 
 def is_known_callable(value: Any) -> bool:
     return _is_hashable(value) and (value in HANDLERS or value in TRACED or ops.knows(value))
 
 
-_signature = cache(inspect.signature)
+def is_pure(function: Any) -> bool:
+    if type(function) not in (types.MethodDescriptorType, _WRAPPER, types.ClassMethodDescriptorType):
+        return function in PURE
+    return issubclass(function.__objclass__, _PURE_CLASSES) and function.__name__ not in _CHANGING
+
+
+@cache
+def _accepts(handler: Callable[..., Any], count: int, keywords: tuple[str, ...]) -> bool:
+    try:
+        inspect.signature(handler).bind(*range(count + 1), **dict.fromkeys(keywords))
+    except TypeError:
+        return False
+    return True
 
 
 def call_constant(tr: Tracer, var: ConstVar, args: Sequence[Var], kwargs: dict[str, Var]) -> Outcome:
@@ -64,41 +86,38 @@ def call_constant(tr: Tracer, var: ConstVar, args: Sequence[Var], kwargs: dict[s
     if not _is_hashable(function) or not callable(function):
         return Var.call(var, tr, args, kwargs)
     if handler := HANDLERS.get(function):
-        try:
-            _signature(handler).bind(tr, *args, **kwargs)
-        except TypeError:
-            raise GraphBreak(f"{name_of(function)}() is not traced with these arguments") from None
+        if not _accepts(handler, len(args), tuple(kwargs)):
+            raise GraphBreak(f"{name_of(function)}() is not traced with these arguments")
         return handler(tr, *(x.resolve(tr) for x in args), **{key: x.resolve(tr) for key, x in kwargs.items()})
     if function in TRACED:
         return _trace_source(tr, function, args, kwargs)
-    owner = getattr(function, "__objclass__", None)
-    if owner is np.generic and function.__name__ in _LIKE_ARRAY:
-        function = getattr(np.ndarray, function.__name__)
     if ops.knows(function):
         return apply(tr, function, args, kwargs)
-    if function in PURE or (owner and issubclass(owner, _PURE_CLASSES) and "set" not in function.__name__):
+    if is_pure(function):
         return pure_call(tr, function, args, kwargs)
-    if isinstance(function, type):
-        return _construct(tr, var, args, kwargs)
-    raise GraphBreak(
-        f"{name_of(function)}() is a C function with unknown effects", "call it outside the jitted function"
-    )
-
-
-def _lowered(tr: Tracer, args: Sequence[Var], kwargs: Mapping[str, Var]) -> tuple[list[Any], dict[str, Any]]:
-    return [x.resolve(tr).lower(tr) for x in args], {key: x.resolve(tr).lower(tr) for key, x in kwargs.items()}
+    if not issubclass(var.cls, type):
+        raise GraphBreak(f"{name_of(function)}() is a C function with unknown effects", _HINT)
+    if inherits(tr, var.cls, "__call__", type):
+        return construct(tr, var, *args, **kwargs)
+    return Var.call(var, tr, args, kwargs)
 
 
 def apply(tr: Tracer, function: Any, args: Sequence[Var], kwargs: Mapping[str, Var] | None = None) -> Var:
     """Hands a call to `sot.ops`."""
-    return tr.lift(ops.apply(tr.g, function, *_lowered(tr, args, kwargs or {})))
+    named = {key: x.resolve(tr).lower(tr) for key, x in (kwargs or {}).items()}
+    return tr.lift(ops.apply(tr.g, function, [x.resolve(tr).lower(tr) for x in args], named))
+
+
+def passed(tr: Tracer, args: Sequence[Var], kwargs: Mapping[str, Var]) -> tuple[list[Any], dict[str, Any]]:
+    """The arguments of a call that runs with the graph."""
+    return [x.resolve(tr).passed(tr) for x in args], {key: x.resolve(tr).passed(tr) for key, x in kwargs.items()}
 
 
 def pure_call(tr: Tracer, function: Any, args: Sequence[Var], kwargs: Mapping[str, Var] | None = None) -> Var:
     """Calls the function now if its arguments are constants, and otherwise when the graph runs."""
     kwargs = kwargs or {}
-    values, named = _lowered(tr, args, kwargs)
-    if not any(isinstance(leaf, Sym | np.generic) for leaf in leaves((values, named))):
+    values, named = passed(tr, args, kwargs)
+    if not any(issubclass(type(leaf), Sym | np.generic) for leaf in leaves((values, named))):
         return fold(tr, function, *values, **named)
     result = tr.lift(call(tr.g, function, values, named, Behaviour(sized_by_data=True)))
     if isinstance(result, RuntimeVar) and result.cls in (str, bytes):
@@ -121,28 +140,31 @@ def _trace_source(tr: Tracer, function: Any, args: Sequence[Var], kwargs: dict[s
     return OutsideFunction(getattr(function, "_implementation", function), None).call(tr, args, kwargs)
 
 
-def _construct(tr: Tracer, var: ConstVar, args: Sequence[Var], kwargs: dict[str, Var]) -> Outcome:
-    cls = var.value
-    if isinstance(tr.lookup(var.cls, "__call__"), FunctionVar):
-        return Var.call(var, tr, args, kwargs)
-    new, init = tr.lookup(cls, "__new__"), tr.lookup(cls, "__init__")
-    assert new and init
-    if issubclass(cls, BaseException) and isinstance(new, ConstVar) and isinstance(init, ConstVar) and not kwargs:
-        plain = init.value.__objclass__ not in (OSError, SyntaxError) and not issubclass(cls, UnicodeError | OSError)
-        if plain and not issubclass(cls, BaseExceptionGroup):
-            return ExceptionVar(cls, args)
-    if not isinstance(new, ConstVar):
-        return tr.polyfill("construct").call(tr, [var, *args], kwargs)
-    if new.value not in (object.__new__, types.SimpleNamespace.__new__):
+def construct(tr: Tracer, made: Var, /, *args: Var, **kwargs: Var) -> Outcome:
+    """`type.__call__`."""
+    cls = made.constant(tr)
+    new = tr.lookup(cls, "__new__")
+    if not isinstance(new, ConstVar) or issubclass(cls, tuple):
+        return by_polyfill("construct", tr, made, *args, **kwargs)
+    base = native_base(cls)
+    if new.value is not base.__new__:
         raise GraphBreak(f"{cls.__name__}() is made in C", "make it outside the jitted function")
-    if isinstance(init, ConstVar) and init.value is object.__init__ and (args or kwargs):
+    instance = instantiate(tr, cls, args)
+    if inherits(tr, cls, "__init__", object) and (args or kwargs):
         raise Raised(TypeError)
-    return tr.polyfill("initialise").call(tr, [instantiate(tr, cls), *args], kwargs)
+    return by_polyfill("initialise", tr, instance, *args, **kwargs)
 
 
-def instantiate(tr: Tracer, cls: type) -> Var:
-    if inspect.isabstract(cls):
-        raise Raised(TypeError)
+def instantiate(tr: Tracer, cls: type, args: Sequence[Var] = ()) -> Var:
+    """The `__new__` of the nearest base that is written in C."""
+    from sot.variables import exceptions
+
     if tr.lookup(cls, "__del__"):
         raise GraphBreak(f"{cls.__name__} has a __del__ method", "make it outside the jitted function")
+    if issubclass(cls, BaseException):
+        return exceptions.allocate(tr, cls, args)
+    if native_base(cls) not in PLAIN_BASES or cls is dict:
+        raise GraphBreak(f"{cls.__name__}() is made in C", "make it outside the jitted function")
+    if native_base(cls) is object and inspect.isabstract(cls):
+        raise Raised(TypeError)
     return new_object(tr, cls)

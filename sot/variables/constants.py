@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import enum
 import operator
 import types
@@ -13,7 +14,8 @@ import numpy as np
 from sot.graph import type_of
 from sot.graph.guards import Source, fixed
 from sot.graph.types import is_number
-from sot.variables.base import Outcome, Raised, Var
+from sot.ops import GraphBreak
+from sot.variables.base import Outcome, Var
 
 if TYPE_CHECKING:
     from sot.variables.rebuild import Make, Rebuilder
@@ -22,9 +24,32 @@ if TYPE_CHECKING:
 #: Immutable, with operations that run no user code.
 VALUES = (type(None), bool, int, float, complex, str, bytes, frozenset, type(Ellipsis), type(NotImplemented))
 
+# Here and elsewhere, outside objects are classified by `type()`, since `isinstance` can run their `__class__`.
+
 
 def is_value(value: object) -> bool:
-    return type(value) in VALUES or isinstance(value, np.dtype | np.number | np.bool_ | np.finfo | np.iinfo)
+    cls = type(value)
+    if cls in VALUES or issubclass(cls, np.dtype):
+        return True
+    return issubclass(cls, np.number | np.bool_ | np.finfo | np.iinfo) and cls.__module__ == "numpy"
+
+
+def is_annotation(value: object) -> bool:
+    """Whether it is something like `list[int]`, `int | None` or `typing.Optional`."""
+    cls = type(value)
+    return cls in (types.GenericAlias, types.UnionType) or (cls.__module__ == "typing" and not issubclass(cls, type))
+
+
+def is_ordinary_class(value: object) -> bool:
+    """Whether it is a class whose metaclass runs no user code."""
+    meta = type(value)
+    return meta in (type, abc.ABCMeta, enum.EnumType) or (issubclass(meta, type) and meta.__module__ == "numpy")
+
+
+def inherits(tr: Tracer, cls: type, name: str, base: type) -> bool:
+    """Whether a class has the same method as a base that is written in C."""
+    found = tr.lookup(cls, name)
+    return isinstance(found, ConstVar) and found.value is getattr(base, name)
 
 
 class ConstVar(Var):
@@ -39,7 +64,7 @@ class ConstVar(Var):
     @property
     def is_numeric(self) -> bool:
         """Whether a graph value could hold it."""
-        return is_number(self.value) or isinstance(self.value, np.number | np.bool_)
+        return is_number(self.value) or issubclass(self.cls, np.number | np.bool_)
 
     def kind(self) -> Hashable:
         if self.is_numeric:
@@ -50,21 +75,24 @@ class ConstVar(Var):
         return out.constant(self.value)
 
     def lower(self, tr: Tracer) -> Any:
-        return super().lower(tr) if isinstance(self.value, enum.Enum) else self.value
+        if issubclass(self.cls, enum.Enum) or (issubclass(self.cls, type) and not is_ordinary_class(self.value)):
+            return super().lower(tr)
+        return self.value
 
     def constant(self, tr: Tracer) -> Any:
         return self.value
 
     def instance_dict(self, tr: Tracer) -> Var | None:
-        if isinstance(self.value, types.ModuleType | enum.Enum | np.finfo | np.iinfo | types.FunctionType):
-            names = vars(self.value)
-            return tr.wrap(names, fixed(names, f"vars({getattr(self.value, '__name__', self.cls.__name__)})"))
-        return None
+        if not issubclass(self.cls, types.ModuleType | enum.Enum | np.finfo | np.iinfo | types.FunctionType):
+            return None
+        names = object.__getattribute__(self.value, "__dict__")
+        name = names.get("__name__")
+        return tr.wrap(names, fixed(names, f"vars({name if type(name) is str else self.cls.__name__})"))
 
     def native_attr(self, tr: Tracer, name: str) -> Outcome:
         if name == "__dict__" and (names := self.instance_dict(tr)):
             return names
-        if isinstance(self.value, types.ModuleType):
+        if issubclass(self.cls, types.ModuleType):
             return super().native_attr(tr, name)
         return fold(tr, getattr, self.value, name)
 
@@ -76,43 +104,51 @@ class ConstVar(Var):
     def get_item(self, tr: Tracer, key: Var) -> Outcome:
         from sot.variables.calls import pure_call
 
-        if isinstance(self.value, type) and not tr.lookup(self.cls, "__getitem__"):
-            return (
-                fold(tr, operator.getitem, self.value, key.constant(tr))
-                if self.value.__module__ == "builtins"
-                else _generic(self)
-            )
-        return pure_call(tr, operator.getitem, [self, key]) if is_value(self.value) else super().get_item(tr, key)
+        if is_value(self.value):
+            return pure_call(tr, operator.getitem, [self, key])
+        if is_annotation(self.value) or self.value is type:
+            return self._alias(tr, key)
+        if not issubclass(self.cls, type) or tr.lookup(self.cls, "__getitem__"):
+            return super().get_item(tr, key)
+        method = tr.call(ConstVar(getattr), [self, ConstVar("__class_getitem__"), NONE]).resolve(tr)
+        function = next(iter(method.parts()), method).resolve(tr)
+        of_typing = getattr(getattr(function, "real", None), "__module__", None) == "typing"
+        return self._alias(tr, key) if of_typing or isinstance(function, ConstVar) else method.call(tr, [key], {})
+
+    def _alias(self, tr: Tracer, key: Var) -> Var:
+        try:
+            return fold(tr, operator.getitem, self.value, key.constant(tr))
+        except GraphBreak:
+            raise GraphBreak("a generic class is subscripted with something other than classes") from None
 
     def length(self, tr: Tracer) -> Any:
         return fold(tr, len, self.value).lower(tr) if is_value(self.value) else super().length(tr)
 
     def truth(self, tr: Tracer) -> Any:
+        if self.value is NotImplemented:
+            raise GraphBreak("NotImplemented is used as a truth value, which warns or raises")
         return fold(tr, bool, self.value).lower(tr) if is_value(self.value) else super().truth(tr)
 
     def iterate(self, tr: Tracer) -> Var:
-        from sot.variables.iterators import SequenceIterator
+        from sot.variables.iterators import CollectionIterator, SequenceIterator
 
         if self.cls in (str, bytes):
             return SequenceIterator(tr, self)
         if self.cls is frozenset:
-            return tr.lift(tuple(self.value)).iterate(tr)
+            from sot.variables.sets import FrozenItems
+
+            return CollectionIterator.over(tr, FrozenItems([self]))
         return super().iterate(tr)
 
     def contains(self, tr: Tracer, item: Var) -> Any:
         from sot.variables.calls import pure_call
+        from sot.variables.sets import is_among
 
         if self.cls is frozenset:
-            return fold(tr, operator.contains, self.value, item.constant(tr)).lower(tr)
+            return is_among(tr, item, self.value)
         if is_value(self.value):
             return pure_call(tr, operator.contains, [self, item]).lower(tr)
         return super().contains(tr, item)
-
-
-def _generic(cls: ConstVar) -> Outcome:
-    from sot.ops import GraphBreak
-
-    raise GraphBreak(f"{cls.value.__name__}[...] makes a generic alias")
 
 
 def fold(tr: Tracer, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Var:
@@ -120,8 +156,10 @@ def fold(tr: Tracer, function: Callable[..., Any], /, *args: Any, **kwargs: Any)
     try:
         result = function(*args, **kwargs)
     except Exception as error:  # It is the user's, and is raised in the traced code.
-        raise Raised(type(error)) from None
+        from sot.variables.exceptions import raised_like
+
+        raise raised_like(tr, error) from None
     return tr.lift(result)
 
 
-NONE = ConstVar(None)
+NONE, FALSE, TRUE, ZERO = map(ConstVar, (None, False, True, 0))

@@ -1,36 +1,25 @@
-"""Dicts and sets. Their keys are constants of the trace."""
+"""Dicts, which also hold the attributes of instances, modules and classes, and their views."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+import collections
+import operator
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from functools import cached_property
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from sot.graph.guards import Fixed, Item, Source, Test
+from sot.graph.guards import Applied, Fixed, Item, Source, Test
 from sot.ops import GraphBreak
+from sot.variables import limits
 from sot.variables.base import Handle, Outcome, Raised, Var
-from sot.variables.sequences import Structure, TupleVar
+from sot.variables.iterators import Collection, CollectionIterator
+from sot.variables.keys import is_constant_key, is_plain_key, key_of, key_recipe, objects_in, var_of
+from sot.variables.sequences import TupleVar
 
 if TYPE_CHECKING:
     from sot.variables.rebuild import Fill, Make, Rebuilder
     from sot.variables.tracer import Tracer
-
-
-def key_of(tr: Tracer, var: Var) -> Any:
-    var = var.resolve(tr)
-    if var.cls.__hash__ is None:
-        raise Raised(TypeError)
-    key = var.constant(tr)
-    if key != key:
-        raise GraphBreak("a NaN is used as a key")
-    return key
-
-
-def is_plain_key(key: object) -> bool:
-    """Whether comparing and hashing it runs no user code."""
-    if type(key) is tuple:
-        return all(map(is_plain_key, key))
-    return type(key).__module__ in ("builtins", "numpy", "numpy.dtypes", "enum") or hasattr(type(key), "_member_map_")
 
 
 class Entries(Var):
@@ -42,33 +31,85 @@ class Entries(Var):
         self.removed = removed
 
     def kind(self) -> Hashable:
-        return tuple((type(key), key) for key in self.stored), self.removed
+        return tuple(map(_spelling, self.stored)), self.removed
 
     def parts(self) -> Sequence[Var]:
-        return list(self.stored.values())
+        """The objects among the keys are listed only so that a merge keeps what they hold."""
+        objects = (var for key in self.stored if type(key) is not str for var in objects_in(key))
+        return [*self.stored.values(), *objects]
 
     def with_parts(self, parts: Sequence[Var]) -> Var:
         return Entries(dict(zip(self.stored, parts)), self.removed)
 
 
+def _spelling(key: Any) -> Hashable:
+    """Tells apart keys that are equal, such as 1 and 1.0."""
+    if issubclass(type(key), tuple):
+        return type(key), *map(_spelling, tuple.__iter__(key))
+    return type(key), repr(key) if type(key) is float else key, *objects_in(key)
+
+
 _UNTOUCHED = Entries({})
 
 
+class Storage:
+    """The entries of an instance of a subclass of `dict`, reached without the methods that it overrides."""
+
+    __slots__ = ("base", "mapping")
+
+    def __init__(self, mapping: Any) -> None:
+        self.mapping = mapping
+        self.base: Any = collections.OrderedDict if issubclass(type(mapping), collections.OrderedDict) else dict
+
+    def __contains__(self, key: object) -> bool:
+        return dict.__contains__(self.mapping, key)
+
+    def __getitem__(self, key: object) -> Any:
+        if key not in self:
+            raise KeyError(key)
+        return dict.get(self.mapping, key)
+
+    def __setitem__(self, key: object, value: object) -> None:
+        self.base.__setitem__(self.mapping, key, value)
+
+    def __delitem__(self, key: object) -> None:
+        self.base.__delitem__(self.mapping, key)
+
+    def __len__(self) -> int:
+        return dict.__len__(self.mapping)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.keys())
+
+    def keys(self) -> Any:
+        return self.base.keys(self.mapping)
+
+    def values(self) -> Any:
+        return self.base.values(self.mapping)
+
+    def items(self) -> Any:
+        return self.base.items(self.mapping)
+
+
+def _pairs(mapping: Any) -> tuple[Any, ...]:
+    return tuple(mapping.items())
+
+
 class DictVar(Handle):
-    """A dict, an `OrderedDict`, or the namespace of an instance, a module or the class `owner`."""
+    """A dict; the namespace of the class `owner`; or a part of the object `holder`, which `access` gets from it."""
+
+    cls = dict
 
     def __init__(
-        self,
-        cls: type,
-        source: Source | None,
-        real: Mapping[Any, Any] = MappingProxyType({}),
-        owner: type | None = None,
+        self, cls: type, source: Source | None, real: Any = MappingProxyType({}), owner: type | None = None
     ) -> None:
         super().__init__(source)
-        self.cls = cls
         self.real = real
         self.owner = owner
+        self.holder: Var | None = None
+        self.access: Callable[[Any], Any] = vars
         self._found: dict[Any, Var] = {}
+        self._listing: dict[Any, Var] | None = None
 
     def initial(self, tr: Tracer) -> Var:
         return _UNTOUCHED
@@ -78,9 +119,23 @@ class DictVar(Handle):
         assert isinstance(entries, Entries)
         return entries
 
+    def _put(self, tr: Tracer, entries: Entries) -> None:
+        tr.write(self, entries)
+        if self.holder and self.holder.source:
+            tr.changed[self.holder] = None
+
+    @cached_property
+    def _has_plain_keys(self) -> bool:
+        """If not, even looking up a constant could run the `__eq__` of a key."""
+        if type(self.source) is Fixed or set(map(type, self.real)) <= {str, int}:
+            return True
+        return all(type(key).__eq__ is object.__eq__ or is_plain_key(key) for key in self.real)
+
     def _original(self, tr: Tracer, key: Any) -> Var | None:
         if self.source is None:
             return None
+        if not self._has_plain_keys or (type(key) is not str and not is_constant_key(key)):
+            return self._listed(tr).get(key)
         if key not in self.real:
             tr.guard(self.source, Test.LACKS, key)
             return None
@@ -90,30 +145,45 @@ class DictVar(Handle):
             self._found[key] = tr.lazy(self.real[key], source)
         return self._found[key]
 
+    def _listed(self, tr: Tracer) -> dict[Any, Var]:
+        """The original's entries by position, which is how a guard reaches keys that the cache must not hold."""
+        assert self.source
+        if self._listing is None:
+            if len(self.real) > 2 * limits.SHORT_SEQUENCE:
+                raise GraphBreak(f"a dict with over {2 * limits.SHORT_SEQUENCE} entries is keyed by objects (the limit)")
+            tr.guard(self.source, Test.LENGTH, len(self.real))
+            pairs = tr.wrap(_pairs(self.real), Applied(self.source, _pairs, f"list({self.source}.items())"))
+            self._listing = {key_of(tr, key): value for key, value in (p.resolve(tr).parts() for p in pairs.parts())}
+        return self._listing
+
     def find(self, tr: Tracer, key: Any) -> Var | None:
         entries = self._entries(tr)
         return entries.stored.get(key) or (None if key in entries.removed else self._original(tr, key))
 
-    def keys(self, tr: Tracer) -> list[Any]:
-        entries = self._entries(tr)
-        if not all(map(is_plain_key, self.real)):
-            raise GraphBreak("this dict has keys that are compared by Python code")
-        tr.guard(self.source, Test.KEYS, tuple(self.real))
-        return list(dict.fromkeys([*(key for key in self.real if key not in entries.removed), *entries.stored]))
+    def keys(self, tr: Tracer, entries: Entries | None = None) -> list[Any]:
+        entries = entries or self._entries(tr)
+        if all(map(is_plain_key, self.real)):
+            tr.guard(self.source, Test.KEYS, original := tuple(self.real))
+        else:
+            original = tuple(self._listed(tr))
+        return list(dict.fromkeys([*(key for key in original if key not in entries.removed), *entries.stored]))
 
     def read(self, tr: Tracer) -> dict[Any, Var]:
         return {key: found for key in self.keys(tr) if (found := self.find(tr, key))}
 
     def store(self, tr: Tracer, items: Mapping[Any, Var]) -> None:
         entries = self._entries(tr)
-        tr.write(self, Entries({**entries.stored, **items}, entries.removed))
+        if self.source and not (self._has_plain_keys and all(type(k) is str or is_constant_key(k) for k in items)):
+            self._listed(tr)
+        self._put(tr, Entries({**entries.stored, **items}, entries.removed))
 
     def remove(self, tr: Tracer, key: Any) -> Var | None:
         found, entries = self.find(tr, key), self._entries(tr)
         if found:
             stored = dict(entries.stored)
             stored.pop(key, None)
-            tr.write(self, Entries(stored, entries.removed | {key} if self.source else entries.removed))
+            in_original = self._original(tr, key) is not None
+            self._put(tr, Entries(stored, entries.removed | {key} if in_original else entries.removed))
         return found
 
     def align(self, tr: Tracer, contents: list[Var]) -> list[Var]:
@@ -126,28 +196,41 @@ class DictVar(Handle):
         return [Entries(originals | each.stored, each.removed) for each in plain]
 
     def recipe(self, out: Rebuilder) -> Make:
-        cls = self.cls
-        return out.mutable(self, lambda run: cls())
+        if self.holder not in out.heap:
+            return out.mutable(self, lambda run: {})
+        assert self.holder
+        holder, access = out.of(self.holder), self.access
+        return lambda run: access(holder(run))
 
     def effect(self, out: Rebuilder, contents: Var) -> Fill:
         assert isinstance(contents, Entries)
-        keys, values, removed, owner = list(contents.stored), out.all(contents.parts()), contents.removed, self.owner
+        removed, keys = ([key_recipe(out, key) for key in each] for each in (contents.removed, contents.stored))
+        values, owner = out.all(list(contents.stored.values())), self.owner
 
         def fill(run: Any, real: Any) -> None:
             for key in removed:
-                if key in real:
-                    real.pop(key) if owner is None else type.__delattr__(owner, key)
+                operator.delitem(real, key(run)) if owner is None else type.__delattr__(owner, key(run))
             for key, value in zip(keys, values(run)):
-                real.__setitem__(key, value) if owner is None else type.__setattr__(owner, key, value)
+                operator.setitem(real, key(run), value) if owner is None else type.__setattr__(owner, key(run), value)
 
         return fill
 
+    def _lowered(self, tr: Tracer, convert: Callable[[Var], Any]) -> Any:
+        items = self.read(tr)
+        if not all(map(is_constant_key, items)):
+            raise GraphBreak("a dict that is keyed by objects is passed to compiled code")
+        return {tr.lift(key).lower(tr): convert(value.resolve(tr)) for key, value in items.items()}
+
     def lower(self, tr: Tracer) -> Any:
-        if self.cls is not dict:
-            return super().lower(tr)
-        return {key: value.resolve(tr).lower(tr) for key, value in self.read(tr).items()}
+        return self._lowered(tr, lambda value: value.lower(tr))
+
+    def passed(self, tr: Tracer) -> Any:
+        return self._lowered(tr, lambda value: value.passed(tr))
 
     def length(self, tr: Tracer) -> Any:
+        if self.source and self._entries(tr) is _UNTOUCHED:
+            tr.guard(self.source, Test.LENGTH, len(self.real))
+            return len(self.real)
         return len(self.keys(tr))
 
     def get_item(self, tr: Tracer, key: Var) -> Outcome:
@@ -166,39 +249,45 @@ class DictVar(Handle):
         return DictView(self, "keys").iterate(tr)
 
 
-def missing(tr: Tracer, key: Var) -> Var:
-    from sot.variables.objects import ExceptionVar
+def missing(tr: Tracer, key: Var) -> NoReturn:
+    from sot.variables.exceptions import new_exception
 
-    raise Raised(ExceptionVar(KeyError, [key]))
+    raise Raised(new_exception(tr, KeyError, [key]))
 
 
-def new_dict(tr: Tracer, items: Mapping[Any, Var], cls: type = dict) -> DictVar:
-    made = DictVar(cls, None)
+def new_dict(tr: Tracer, items: Mapping[Any, Var]) -> DictVar:
+    made = DictVar(dict, None)
     tr.write(made, Entries(dict(items)))
     return made
 
 
-class DictView(Structure):
-    """What `keys()`, `values()` or `items()` returns."""
+class DictView(Collection):
+    """What `keys()`, `values()` or `items()` returns. Parts: the dict, and any object that it is a part of."""
 
     def __init__(self, owner: DictVar, method: str) -> None:
-        super().__init__([owner])
+        super().__init__([owner, *filter(None, [owner.holder])])
         self.owner = owner
         self.method = method
-        self.cls = type(getattr(owner.cls(), method)())
+        ordered = owner.access is Storage and owner.holder and issubclass(owner.holder.cls, collections.OrderedDict)
+        self.specimen = getattr(collections.OrderedDict() if ordered else {}, method)()
+        self.cls = type(self.specimen)
 
     def kind(self) -> Hashable:
         return self.owner, self.method
 
     def recipe(self, out: Rebuilder) -> Make:
-        return out.applied(getattr(self.owner.cls, self.method), self.items)
+        return out.applied(operator.methodcaller(self.method), [self.owner])
 
-    def at(self, tr: Tracer, key: Any) -> Var:
+    def marks(self, tr: Tracer, contents: Var) -> tuple[Any, ...]:
+        assert isinstance(contents, Entries)
+        return tuple(self.owner.keys(tr, contents))
+
+    def at(self, tr: Tracer, mark: Any) -> Var:
         if self.method == "keys":
-            return tr.lift(key)
-        value = self.owner.find(tr, key)
+            return var_of(tr, mark)
+        value = self.owner.find(tr, mark)
         assert value
-        return value if self.method == "values" else TupleVar([tr.lift(key), value])
+        return value if self.method == "values" else TupleVar([var_of(tr, mark), value])
 
     def length(self, tr: Tracer) -> Any:
         return self.owner.length(tr)
@@ -206,70 +295,12 @@ class DictView(Structure):
     def contains(self, tr: Tracer, item: Var) -> Any:
         if self.method == "keys":
             return self.owner.contains(tr, item)
-        return tr.call(tr.polyfill("contains"), [self, item]).resolve(tr).truth(tr)
+        if self.method == "values":
+            return self.search(tr, item)
+        if not isinstance(item, TupleVar) or len(item.items) != 2:
+            return False
+        found = self.owner.find(tr, key_of(tr, item.items[0]))
+        return found is not None and TupleVar([found]).search(tr, item.items[1])
 
     def iterate(self, tr: Tracer) -> Var:
-        from sot.variables.iterators import DictIterator
-
-        return DictIterator(tr, self)
-
-
-class History(Var):
-    """The contents of a set: the calls that made it. A set's order depends on them, and not on its items alone."""
-
-    def __init__(self, calls: tuple[tuple[Any, tuple[Any, ...]], ...]) -> None:
-        super().__init__()
-        self.calls = calls
-
-    def kind(self) -> Hashable:
-        return History, repr(self.calls)
-
-
-def replay(calls: Sequence[tuple[Any, tuple[Any, ...]]], target: set[Any]) -> set[Any]:
-    for method, args in calls:
-        method(target, *args)
-    return target
-
-
-class SetVar(Handle):
-    """A set of constants that the trace made."""
-
-    cls = set
-
-    def __init__(self, tr: Tracer) -> None:
-        super().__init__()
-        tr.write(self, History(()))
-
-    def _calls(self, tr: Tracer) -> tuple[tuple[Any, tuple[Any, ...]], ...]:
-        history = tr.read(self).resolve(tr)
-        assert isinstance(history, History)
-        return history.calls
-
-    def change(self, tr: Tracer, method: Any, *args: Any) -> Var:
-        from sot.variables.constants import fold
-
-        result = fold(tr, method, self.lower(tr), *args)
-        tr.write(self, History((*self._calls(tr), (method, args))))
-        return result
-
-    def lower(self, tr: Tracer) -> Any:
-        return replay(self._calls(tr), set())
-
-    def recipe(self, out: Rebuilder) -> Make:
-        return out.mutable(self, lambda run: set())
-
-    def effect(self, out: Rebuilder, contents: Var) -> Fill:
-        assert isinstance(contents, History)
-        calls = contents.calls
-        return lambda run, real: replay(calls, real)
-
-    def length(self, tr: Tracer) -> Any:
-        return len(self.lower(tr))
-
-    def contains(self, tr: Tracer, item: Var) -> Any:
-        return key_of(tr, item) in self.lower(tr)
-
-    def iterate(self, tr: Tracer) -> Var:
-        from sot.variables.iterators import DictIterator
-
-        return DictIterator(tr, self)
+        return CollectionIterator.over(tr, self)

@@ -5,10 +5,12 @@ from __future__ import annotations
 import inspect
 import types
 from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from sot.graph.guards import Attribute, Item, Source, Test
-from sot.variables.base import EMPTY, NULL, Handle, Invoke, Outcome, Raised, Var
+from sot.graph.guards import Attribute, Item, Source, Test, fixed
+from sot.variables import polyfills
+from sot.variables.base import EMPTY, NULL, Handle, Invoke, Outcome, Raised, Var, expect
 from sot.variables.constants import NONE, ConstVar
 from sot.variables.dicts import DictVar, new_dict
 from sot.variables.sequences import Structure, TupleVar
@@ -16,6 +18,18 @@ from sot.variables.sequences import Structure, TupleVar
 if TYPE_CHECKING:
     from sot.variables.rebuild import Fill, Make, Rebuilder
     from sot.variables.tracer import Tracer
+
+
+#: What `functools.wraps` copies, which has no bearing on a call, and the classes that each takes.
+_LABELS: dict[str, Any] = {
+    "__name__": str,
+    "__qualname__": str,
+    "__doc__": object,
+    "__module__": object,
+    "__annotations__": dict,
+    "__annotate__": (types.FunctionType, type(None)),
+    "__type_params__": tuple,
+}
 
 
 def _is_empty(cell: Any) -> bool:
@@ -101,7 +115,7 @@ class FunctionVar(Var):
 
     def _default(self, tr: Tracer, name: str, from_end: int) -> Var:
         defaults = self.attribute(tr, "__defaults__" if from_end < 0 else "__kwdefaults__")
-        if isinstance(defaults, TupleVar) and -from_end <= len(defaults.items):
+        if isinstance(defaults, TupleVar) and 0 < -from_end <= len(defaults.items):
             return defaults.items[from_end]
         if isinstance(defaults, DictVar) and (found := defaults.find(tr, name)):
             return found
@@ -126,8 +140,6 @@ class OutsideFunction(FunctionVar):
         return out.constant(self.real)
 
     def _base(self) -> Source:
-        from sot.graph.guards import fixed
-
         return self.source or fixed(self.real, self.real.__name__)
 
     def call(self, tr: Tracer, args: Sequence[Var], kwargs: dict[str, Var]) -> Outcome:
@@ -142,24 +154,32 @@ class OutsideFunction(FunctionVar):
         if name == "__closure__":
             cells = Attribute(self._base(), name)
             return TupleVar([tr.lazy(cell, Item(cells, k)) for k, cell in enumerate(value)])
-        return tr.wrap(value, Attribute(self._base(), name) if self.source or name != "__defaults__" else None)
+        trusted = polyfills.owns(self.globals) or (self.source is None and name == "__defaults__")
+        return tr.wrap(value, None if trusted else Attribute(self._base(), name))
 
     def instance_dict(self, tr: Tracer) -> Var | None:
         return tr.wrap(vars(self.real), Attribute(self._base(), "__dict__"))
 
     def native_attr(self, tr: Tracer, name: str) -> Outcome:
-        if name not in ("__name__", "__qualname__", "__doc__", "__module__", "__defaults__", "__code__", "__dict__"):
+        # Reading annotations that have been put off evaluates them.
+        deferred = name == "__annotations__" and getattr(self.real, "__annotate__", None)
+        if deferred or name not in (*_LABELS, "__defaults__", "__kwdefaults__", "__code__", "__dict__", "__globals__"):
             return super().native_attr(tr, name)
         return tr.wrap(getattr(self.real, name), Attribute(self._base(), name))
 
 
 class NewFunction(FunctionVar, Structure):
-    """A function that the trace defined. Its parts are the attributes in `NAMES`."""
+    """A function that the trace defined.
 
-    NAMES = ("__defaults__", "__kwdefaults__", "__closure__", "__annotations__", "__annotate__")
+    Its parts are the attributes in `NAMES`, where "<labels>" is a dict of those among `_LABELS` that have been set.
+    """
 
-    def __init__(self, code: types.CodeType, globals: dict[str, Any]) -> None:
-        Structure.__init__(self, [NONE] * len(self.NAMES))
+    NAMES = ("__defaults__", "__kwdefaults__", "__closure__", "__annotations__", "__annotate__", "<labels>", "__dict__")
+
+    def __init__(self, tr: Tracer, code: types.CodeType, globals: dict[str, Any]) -> None:
+        # No code can get hold of the function behind a comprehension, so it needs nothing in the heap.
+        hidden = code.co_varnames[:1] == (".0",)
+        Structure.__init__(self, [NONE] * 5 + [NONE if hidden else new_dict(tr, {}) for _ in range(2)])
         self.code, self.globals = code, globals
 
     def kind(self) -> Hashable:
@@ -171,25 +191,54 @@ class NewFunction(FunctionVar, Structure):
     def attribute(self, tr: Tracer, name: str) -> Var:
         return self.items[self.NAMES.index(name)].resolve(tr)
 
+    def instance_dict(self, tr: Tracer) -> Var | None:
+        return self.attribute(tr, "__dict__")
+
     def native_attr(self, tr: Tracer, name: str) -> Outcome:
-        if name not in ("__name__", "__qualname__", "__doc__", "__module__"):
+        if name in ("__defaults__", "__kwdefaults__", "__dict__"):
+            return self.attribute(tr, name)
+        if name == "__code__":
+            return ConstVar(self.code)
+        if name not in _LABELS:
             return super().native_attr(tr, name)
+        labels = expect(self.attribute(tr, "<labels>"), DictVar)
+        if found := labels.find(tr, name):
+            return found
+        if name == "__annotate__":
+            return self.attribute(tr, name)
+        if name == "__annotations__":
+            if self.attribute(tr, "__annotate__") is not NONE:
+                return super().native_attr(tr, name)
+            pairs = self.attribute(tr, name).parts()
+            made = new_dict(tr, {key.constant(tr): value for key, value in zip(pairs[::2], pairs[1::2])})
+            labels.store(tr, {name: made})
+            return made
         cells = tuple(types.CellType() for _ in self.code.co_freevars)
-        return ConstVar(getattr(types.FunctionType(self.code, self.globals, closure=cells), name))
+        return tr.lift(getattr(types.FunctionType(self.code, self.globals, closure=cells), name))
+
+    def native_set_attr(self, tr: Tracer, name: str, value: Var) -> Outcome | None:
+        if value is NULL or name not in _LABELS or not issubclass(value.resolve(tr).cls, _LABELS[name]):
+            return super().native_set_attr(tr, name, value)
+        expect(self.attribute(tr, "<labels>"), DictVar).store(tr, {name: value})
+        return None
 
     def recipe(self, out: Rebuilder) -> Make:
-        code, namespace = self.code, self.globals
+        return self.made_by(out, partial(_define, self.code, self.globals))
 
-        def define(defaults: Any, kwdefaults: Any, closure: Any, annotations: Any, annotate: Any) -> Any:
-            function = types.FunctionType(code, namespace, None, defaults, closure)
-            function.__kwdefaults__ = kwdefaults
-            if annotations:
-                function.__annotations__ = dict(zip(annotations[::2], annotations[1::2]))
-            if annotate:
-                function.__annotate__ = annotate  # type: ignore[attr-defined,unused-ignore]
-            return function
 
-        return out.applied(define, self.items)
+def _define(code: types.CodeType, namespace: dict[str, Any], *parts: Any) -> Any:
+    defaults, kwdefaults, closure, annotations, annotate, labels, names = parts
+    function: Any = types.FunctionType(code, namespace, None, defaults, closure)
+    function.__kwdefaults__ = kwdefaults
+    if annotations:
+        function.__annotations__ = dict(zip(annotations[::2], annotations[1::2]))
+    if annotate:
+        function.__annotate__ = annotate
+    if names is not None:
+        function.__dict__ = names
+        for name, value in labels.items():
+            setattr(function, name, value)
+    return function
 
 
 def _bind(function: Any, owner: Any) -> Any:
@@ -209,7 +258,7 @@ class MethodVar(Structure):
         self.cls = types.BuiltinMethodType if native else types.MethodWrapperType if wrapper else types.MethodType
 
     def recipe(self, out: Rebuilder) -> Make:
-        return out.applied(_bind, self.items)
+        return self.made_by(out, _bind)
 
     def call(self, tr: Tracer, args: Sequence[Var], kwargs: dict[str, Var]) -> Outcome:
         return self.items[0].resolve(tr).call(tr, [self.items[1], *args], kwargs)
@@ -217,4 +266,6 @@ class MethodVar(Structure):
     def native_attr(self, tr: Tracer, name: str) -> Outcome:
         if name in ("__func__", "__self__"):
             return self.items[name == "__self__"]
+        if name in ("__name__", "__doc__"):
+            return tr.call(ConstVar(getattr), [self.items[0], ConstVar(name)])
         return super().native_attr(tr, name)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import types
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from sot.ops import GraphBreak
-from sot.variables.base import DONE, Handle, Marker, Var
+from sot.ops import GraphBreak, WouldRaise
+from sot.variables.base import DONE, Handle, Marker, Outcome, Raised, Var, expect
+from sot.variables.calls import traces
 from sot.variables.constants import NONE
+from sot.variables.exceptions import ExceptionVar, TracebackVar, new_exception
 from sot.variables.sequences import Structure
 from sot.variables.unions import UnionVar
 
@@ -16,17 +19,19 @@ if TYPE_CHECKING:
     from sot.variables.rebuild import Make, Rebuilder
     from sot.variables.tracer import Tracer
 
+_NAMES = ("__name__", "__qualname__")
 RUNNING = Marker("RUNNING", None)
 
 
 class Suspended(Structure):
     """The variables and then the stack of a frame that has stopped at the instruction `pc`."""
 
-    def __init__(self, pc: int, items: Sequence[Var], protected: bool) -> None:
+    def __init__(self, pc: int, items: Sequence[Var], protected: bool, started: bool) -> None:
         super().__init__(items)
         self.pc = pc
-        #: Whether it stopped inside `try` or `with`, so that closing it runs code.
+        #: Whether it stopped inside `try`, `with` or `yield from`, so that closing it may run code.
         self.protected = protected
+        self.started = started
 
     def kind(self) -> Hashable:
         return Suspended, self.pc, len(self.items)
@@ -34,6 +39,10 @@ class Suspended(Structure):
 
 class Finished(Structure):
     """Its one part is what the generator returned."""
+
+
+class Thrown(Structure):
+    """What is sent to a generator for it to raise its one part."""
 
 
 def _spent() -> Any:
@@ -46,11 +55,13 @@ def _spent() -> Any:
 
 
 class GeneratorVar(Handle):
-    cls = type(_spent())
+    cls = types.GeneratorType
 
-    def __init__(self, function: FunctionVar) -> None:
+    def __init__(self, tr: Tracer, function: FunctionVar) -> None:
         super().__init__()
         self.function = function
+        named = not function.code.co_name.startswith("<")
+        self.names = {key: tr.settle(function.native_attr(tr, key)).constant(tr) for key in _NAMES if named}
 
     def iterate(self, tr: Tracer) -> Var:
         return self
@@ -59,14 +70,34 @@ class GeneratorVar(Handle):
         return self.send(tr, NONE)
 
     def send(self, tr: Tracer, value: Var) -> Var:
+        """The next item or `DONE`, or a union of both."""
         state = tr.read(self).resolve(tr)
-        if isinstance(state, Finished):
-            tr.write(self, Finished([NONE]))
-            return DONE
-        if not isinstance(state, Suspended):
-            raise GraphBreak("a generator is resumed while it runs")
-        tr.write(self, RUNNING)
-        return tr.evaluator.run_generator(self, state, value)
+        if state is RUNNING:
+            raise WouldRaise
+        is_early = isinstance(state, Suspended) and not state.started
+        if is_early and not isinstance(value, Thrown) and value.cls is not type(None):
+            raise Raised(TypeError)
+        if isinstance(state, Suspended) and (state.protected or not isinstance(value, Thrown)):
+            tr.write(self, RUNNING)
+            try:
+                return tr.evaluator.run_generator(self, state, value)
+            except Raised as raised:
+                self._fail(tr, raised)
+                raise
+        if isinstance(value, Thrown):
+            self._fail(tr, thrown := Raised(value.items[0]))
+            raise thrown
+        tr.write(self, Finished([NONE]))
+        return DONE
+
+    def _fail(self, tr: Tracer, raised: Raised) -> None:
+        if issubclass(raised.cls, StopIteration):
+            raise WouldRaise  # It becomes a RuntimeError.
+        tr.write(self, Finished([NONE]))
+
+    def result(self, tr: Tracer) -> Var:
+        """What the generator returned, if the last step gave `DONE`."""
+        return expect(tr.read(self).resolve(tr), Finished).items[0]
 
     def is_due(self, tr: Tracer, contents: Var) -> bool:
         """CPython runs the `finally` blocks of a generator that is dropped, so it must get to drop this one."""
@@ -75,10 +106,57 @@ class GeneratorVar(Handle):
 
     def recipe(self, out: Rebuilder) -> Make:
         def of_state(state: Var) -> Make:
-            return (
-                out.tr.evaluator.generator_recipe(out, self, state)
-                if isinstance(state, Suspended)
-                else lambda run: _spent()
-            )
+            if isinstance(state, Suspended):
+                return out.tr.evaluator.generator_recipe(out, self, state)
+            return lambda run: _spent()
 
-        return out.once(out.by_case(out.heap[self], of_state))
+        names = self.names
+        fills = [lambda run, made: [setattr(made, *pair) for pair in names.items()]]
+        return out.once(out.by_case(out.heap[self], of_state), fills)
+
+
+def decided(tr: Tracer, item: Var) -> Var:
+    """`DONE`, or an item that cannot be."""
+    return item.without(tr, DONE) if isinstance(item, UnionVar) else item
+
+
+def stop(tr: Tracer, iterator: Var) -> Raised:
+    """What `next` raises for an iterator that has just given `DONE`."""
+    result = iterator.result(tr).resolve(tr) if isinstance(iterator, GeneratorVar) else NONE
+    return Raised(new_exception(tr, StopIteration, [] if result.cls is type(None) else [result]))
+
+
+@traces(types.GeneratorType.send)
+def send(tr: Tracer, generator: Var, value: Var, /) -> Var:
+    generator = expect(generator, GeneratorVar)
+    item = decided(tr, generator.send(tr, value))
+    if item is DONE:
+        raise stop(tr, generator)
+    return item
+
+
+@traces(types.GeneratorType.throw)
+def throw(tr: Tracer, generator: Var, error: Var, *more: Var) -> Var:
+    # `contextlib` in Python 3.11 passes the class, the exception and its traceback.
+    if len(more) == 2 and isinstance(more[1], TracebackVar) and error.constant(tr) is more[0].cls and _TAKES_THREE:
+        error, more = more[0], ()
+    if issubclass(error.cls, type) and issubclass(error.constant(tr), BaseException):
+        error = tr.call(error).resolve(tr)
+    if more or not isinstance(error, ExceptionVar):
+        raise GraphBreak("throw() is given something other than one new exception")
+    return send(tr, generator, Thrown([error]))
+
+
+@traces(types.GeneratorType.close)
+def close(tr: Tracer, generator: Var, /) -> Outcome:
+    generator = expect(generator, GeneratorVar)
+    if generator.is_due(tr, tr.read(generator).resolve(tr)):
+        return tr.polyfill("close_generator").call(tr, [generator], {})
+    if tr.read(generator).resolve(tr) is RUNNING:
+        raise WouldRaise
+    tr.write(generator, Finished([NONE]))
+    return NONE
+
+
+#: Where this is not so, passing three arguments warns.
+_TAKES_THREE = "deprecated" not in (types.GeneratorType.throw.__doc__ or "")

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from sot.graph import Op, ScalarType
-from sot.ops import GraphBreak
+from sot.ops import GraphBreak, WouldRaise
 from sot.ops.elementwise import primitive
 from sot.ops.numbers import python
 from sot.ops.signals import Unsupported
 from sot.ops.views import Span, view
-from sot.variables.base import DONE, Handle, Var
-from sot.variables.constants import NONE, ConstVar
-from sot.variables.dicts import DictView, SetVar
+from sot.variables.base import DONE, Handle, Raised, Var
+from sot.variables.constants import NONE, ZERO, ConstVar
 from sot.variables.graph_values import RuntimeVar, TensorVar
-from sot.variables.sequences import ListVar, RangeVar, TupleVar
+from sot.variables.sequences import ListVar, RangeVar, Structure, TupleVar
+from sot.variables.unions import UnionVar
 
 if TYPE_CHECKING:
     from sot.variables.rebuild import Make, Rebuilder
@@ -29,6 +29,8 @@ class IteratorVar(Handle):
     """`revive(*parts)` makes the real iterator."""
 
     revive: Callable[..., Iterator[Any]]
+    #: Whether its parts are all that there is to it, so that it can be `Parked`.
+    parks = True
 
     def __init__(self, tr: Tracer, *parts: Var) -> None:
         super().__init__()
@@ -69,6 +71,10 @@ class Counted(IteratorVar):
         raise NotImplementedError
 
 
+def _specimen(cls: type) -> Any:
+    return np.empty(0) if cls is np.ndarray else range(0) if cls is range else cls()
+
+
 def _forward(sequence: Any, position: int) -> Any:
     if sequence is None:
         return iter(())
@@ -85,10 +91,8 @@ class SequenceIterator(Counted):
     revive = _forward
 
     def __init__(self, tr: Tracer, sequence: Var, position: Var | None = None) -> None:
-        super().__init__(tr, sequence, position or ConstVar(0))
-        self.cls = type(
-            iter(np.empty(0) if sequence.cls is np.ndarray else range(0) if sequence.cls is range else sequence.cls())
-        )
+        super().__init__(tr, sequence, position or ZERO)
+        self.cls = type(iter(_specimen(sequence.cls)))
 
     def remaining(self, tr: Tracer) -> Any:
         sequence, position = self.held(tr)
@@ -150,7 +154,7 @@ class ReversedIterator(SequenceIterator):
 
     def __init__(self, tr: Tracer, sequence: Var, left: Var | None = None) -> None:
         super().__init__(tr, sequence, left or tr.lift(sequence.length(tr)))
-        self.cls = type(reversed(range(0) if sequence.cls is range else [] if sequence.cls is list else ()))
+        self.cls = type(reversed(_specimen(sequence.cls)))
 
     def remaining(self, tr: Tracer) -> Any:
         sequence, left = self.held(tr)
@@ -174,44 +178,114 @@ class ReversedIterator(SequenceIterator):
         return DONE
 
 
-def _advanced(collection: Any, position: int, _: Any) -> Any:
-    iterator = iter(collection)
+def advanced(iterable: Any, position: int) -> Any:
+    """An iterator that has given that many items."""
+    iterator = iter(iterable)
     next(itertools.islice(iterator, position, position), None)
     return iterator
 
 
-class DictIterator(Counted):
-    """Parts: a view of a dict, or a set; how many items have been taken; and the keys at the start."""
+def unless_real(tr: Tracer, reason: str) -> Hashable:
+    """Breaks if `made_real` has been told of this site in an earlier attempt. Otherwise returns the site."""
+    from sot.variables.tracer import Lesson
 
-    revive = _advanced
+    site = unless_real, tr.evaluator.site()
+    if (Lesson.INTERPRET, site) in tr.lessons:
+        raise GraphBreak(reason)
+    return site
 
-    def __init__(self, tr: Tracer, collection: Any) -> None:
-        super().__init__(tr, collection, ConstVar(0), ConstVar(self.keys(tr, collection)))
-        self.cls = type(iter(set() if collection.cls is set else getattr(collection.owner.cls(), collection.method)()))
 
-    def keys(self, tr: Tracer, collection: Any) -> tuple[Any, ...]:
-        return tuple(collection.lower(tr) if isinstance(collection, SetVar) else collection.owner.keys(tr))
+def made_real(tr: Tracer, site: Hashable) -> NoReturn:
+    """Starts again, to let CPython make an iterator that no exit could rebuild."""
+    from sot.variables.tracer import Lesson
+
+    tr.learn(Lesson.INTERPRET, site)
+
+
+class Collection(Structure):
+    """Something to iterate over that must keep its shape meanwhile. Its first part has the contents."""
+
+    #: An empty one.
+    specimen: Any
+
+    def marks(self, tr: Tracer, contents: Var) -> tuple[Any, ...]:
+        """Something that names each item, in order."""
+        raise NotImplementedError
+
+    def at(self, tr: Tracer, mark: Any) -> Var:
+        raise NotImplementedError
+
+    def contents(self, tr: Tracer) -> Var:
+        first = self.items[0]
+        return tr.read(first).resolve(tr) if isinstance(first, Handle) else first
+
+
+def _resumed(collection: Any, position: int | None) -> Any:
+    return iter(()) if position is None else advanced(collection, position)
+
+
+class CollectionIterator(Counted):
+    """Over a dict, a set or a deque. Parts: the collection, and how many items have been taken, or None at the end."""
+
+    revive = _resumed
+    parks = False
+    marks: tuple[Any, ...]
+    site: Hashable
+
+    @staticmethod
+    def over(tr: Tracer, collection: Collection) -> Var:
+        site = unless_real(tr, "a dict, a set or a deque changes while it is iterated")
+        made = CollectionIterator(tr, collection, ZERO)
+        made.cls, made.site = type(iter(collection.specimen)), site
+        made.marks = collection.marks(tr, collection.contents(tr))
+        return made
+
+    def _check(self, tr: Tracer, collection: Collection, contents: Var) -> None:
+        if collection.marks(tr, contents) != self.marks:
+            made_real(tr, self.site)
+
+    def recipe(self, out: Rebuilder) -> Make:
+        collection, position = out.heap[self].parts()
+        assert isinstance(collection, Collection)
+        first = collection.items[0]
+        if position is not NONE and isinstance(first, Handle):
+            contents = out.heap.get(first) or first.initial(out.tr)
+            for each in contents.options.values() if isinstance(contents, UnionVar) else [contents]:
+                self._check(out.tr, collection, each)
+        return super().recipe(out)
 
     def remaining(self, tr: Tracer) -> Any:
-        collection, position, keys = self.held(tr)
-        if self.keys(tr, collection) != keys.constant(tr):
-            from sot.variables.tracer import Lesson
-
-            # An iterator that has been made invalid cannot be rebuilt, so CPython must have run the loop all along.
-            tr.learn(Lesson.INTERPRET, tr.evaluator.site(), GraphBreak("a dict or set changes while it is iterated"))
-        return len(keys.constant(tr)) - position.constant(tr)
+        collection, position = self.held(tr)
+        assert isinstance(collection, Collection)
+        if position is NONE:
+            return 0
+        self._check(tr, collection, collection.contents(tr))
+        return len(self.marks) - position.constant(tr)
 
     def unrolls(self, tr: Tracer) -> bool:
         return True
 
     def take(self, tr: Tracer) -> Var:
-        collection, position, keys = self.held(tr)
-        key = keys.constant(tr)[position.constant(tr)]
-        self.keep(tr, collection, ConstVar(position.constant(tr) + 1), keys)
-        return collection.at(tr, key) if isinstance(collection, DictView) else tr.lift(key)
+        collection, position = self.held(tr)
+        assert isinstance(collection, Collection)
+        self.keep(tr, collection, ConstVar(position.constant(tr) + 1))
+        return collection.at(tr, self.marks[position.constant(tr)])
 
     def next(self, tr: Tracer) -> Var:
-        return self.take(tr) if self.remaining(tr) else DONE
+        if self.remaining(tr):
+            return self.take(tr)
+        self.keep(tr, self.held(tr)[0], NONE)
+        return DONE
+
+
+def step(tr: Tracer, polyfill: Var, *args: Var) -> Var:
+    """The next item by a polyfill. A `StopIteration` from a callback would end the iteration, as CPython must show."""
+    try:
+        return tr.call(polyfill, [*args, DONE])
+    except Raised as raised:
+        if issubclass(raised.cls, StopIteration):
+            raise WouldRaise from None
+        raise
 
 
 class EnumerateIterator(Counted):
@@ -243,7 +317,7 @@ class EnumerateIterator(Counted):
 
     def next(self, tr: Tracer) -> Var:
         inner, number = self.held(tr)
-        if isinstance(inner, SequenceIterator | DictIterator):
+        if isinstance(inner, SequenceIterator | CollectionIterator):
             item = inner.next(tr)
             return DONE if item is DONE else TupleVar([self.count(tr, 1), item])
         # Counting an item that did not come is harmless, since no more come after it.
@@ -300,7 +374,7 @@ class MapIterator(IteratorVar):
 
     def next(self, tr: Tracer) -> Var:
         function, *inner = self.held(tr)
-        return tr.call(tr.polyfill("map_next"), [function, TupleVar(inner), DONE])
+        return step(tr, tr.polyfill("map_next"), function, TupleVar(inner))
 
 
 class FilterIterator(IteratorVar):
@@ -309,11 +383,11 @@ class FilterIterator(IteratorVar):
     cls = revive = filter
 
     def next(self, tr: Tracer) -> Var:
-        return tr.call(tr.polyfill("filter_next"), [*self.held(tr), DONE])
+        return step(tr, tr.polyfill("filter_next"), *self.held(tr))
 
 
 def _ndindex(shape: tuple[int, ...], position: int) -> Any:
-    return _advanced(np.ndindex(*shape), position, None)
+    return advanced(np.ndindex(*shape), position)
 
 
 class NdindexIterator(Counted):
@@ -373,7 +447,7 @@ class Parked:
 
 def park(out: Rebuilder, var: Var) -> Make:
     """The recipe for a slot of the stack. Call it last: an iterator that something else refers to must be real."""
-    if not isinstance(var, IteratorVar) or isinstance(var, DictIterator) or var in out.recipes:
+    if not isinstance(var, IteratorVar) or not var.parks or var in out.recipes:
         return out.of(var)
     kind, parts = type(var), [park(out, part) for part in out.heap[var].parts()]
     return lambda run: Parked(kind, *[make(run) for make in parts])

@@ -1,32 +1,50 @@
-"""Instances of classes, layers among them; exceptions; and `super()`."""
+"""Instances of classes, layers among them, and `super()`."""
 
 from __future__ import annotations
 
+import collections
 import types
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from sot.graph.guards import Applied, Attribute, Source, Test
 from sot.ops import GraphBreak
-from sot.variables.base import NULL, Handle, Outcome, Raised, Var
-from sot.variables.dicts import DictVar, Entries, new_dict
-from sot.variables.sequences import Structure, TupleVar
+from sot.variables.base import EMPTY, IMMUTABLE_TYPE, NULL, Handle, Outcome, Raised, Var
+from sot.variables.constants import NONE, ConstVar
+from sot.variables.dicts import DictVar, Entries, Storage, new_dict
+from sot.variables.sequences import Structure
 
 if TYPE_CHECKING:
     from sot.variables.rebuild import Fill, Make, Rebuilder
     from sot.variables.tracer import Tracer
 
+NATIVE_FIELDS = (types.GetSetDescriptorType, types.MemberDescriptorType)
+DEFAULT_FACTORY = vars(collections.defaultdict)["default_factory"]
+#: The classes written in C whose instances, and those of their subclasses, have nothing that the trace cannot hold.
+PLAIN_BASES = (collections.OrderedDict, collections.defaultdict, dict, types.SimpleNamespace, object)
 
-def _namespace(instance: object) -> Any:
+
+def namespace_of(instance: object) -> Any:
     return object.__getattribute__(instance, "__dict__")
 
 
+def native_base(cls: type) -> Any:
+    """The nearest class written in C, which decides what instances hold."""
+    while cls.__base__ and not cls.__flags__ & IMMUTABLE_TYPE:
+        new = vars(cls).get("__new__")
+        if type(new) is types.BuiltinFunctionType and new.__self__ is cls:
+            break
+        cls = cls.__base__
+    return cls
+
+
+@dataclass(frozen=True)
 class _Lacks:
     """Tests that a slot is empty."""
 
-    def __init__(self, slot: Any) -> None:
-        self.slot = slot
-        self.__name__ = f"no {slot.__name__}"
+    slot: Any
+    __name__ = "having an empty slot"
 
     def __call__(self, instance: object) -> bool:
         try:
@@ -37,13 +55,30 @@ class _Lacks:
 
 
 class ObjectVar(Handle):
-    """An instance of any class that has no tracker of its own. Its contents are the slots that the trace has set."""
+    """An instance of any class that has no tracker of its own.
+
+    Its contents are the slots that the trace has set, by their descriptors. A new one also has its dicts there, by
+    the function that gets each from the real object.
+    """
 
     def __init__(self, cls: type, source: Source | None, real: object = None) -> None:
         super().__init__(source)
         self.cls = cls
         self.real = real
         self._untouched = Entries({})
+        self._dicts: dict[Callable[[Any], Any], DictVar] = {}
+        self._originals: dict[Any, Var] = {}
+
+    def start(self, tr: Tracer, slots: dict[Any, Var]) -> ObjectVar:
+        """Gives a new instance its contents."""
+        for access, present in ((namespace_of, self.cls.__dictoffset__), (Storage, issubclass(self.cls, dict))):
+            if present:
+                self._adopt(new_dict(tr, {}), access)
+        tr.write(self, Entries({**self._dicts, **slots}))
+        return self
+
+    def _adopt(self, part: DictVar, access: Callable[[Any], Any]) -> None:
+        part.holder, part.access, self._dicts[access] = self, access, part
 
     def initial(self, tr: Tracer) -> Var:
         return self._untouched
@@ -54,28 +89,59 @@ class ObjectVar(Handle):
         return entries.stored
 
     def instance_dict(self, tr: Tracer) -> Var | None:
-        if not self.cls.__dictoffset__:
-            return None
-        if self.source is None:
-            return self._slots(tr)["__dict__"]
-        if not isinstance(getattr(tr.lookup(self.cls, "__dict__"), "value", None), _NATIVE_FIELDS):
+        if self.source is None or not self.cls.__dictoffset__:
+            return self._dicts.get(namespace_of)
+        field = tr.lookup(self.cls, "__dict__")
+        if not (isinstance(field, ConstVar) and field.cls in NATIVE_FIELDS):
             raise GraphBreak(f"{self.cls.__name__} hides its __dict__")
         plain = getattr(tr.lookup(self.cls, "__getattribute__"), "cls", None) is types.WrapperDescriptorType
-        source = Attribute(self.source, "__dict__") if plain else Applied(self.source, _namespace)
-        return tr.wrap(_namespace(self.real), source)
+        source = Attribute(self.source, "__dict__") if plain else Applied(self.source, namespace_of)
+        names = tr.wrap(namespace_of(self.real), source)
+        if not isinstance(names, DictVar):
+            raise GraphBreak(f"the __dict__ of a {self.cls.__name__} is not a plain dict")
+        return names
+
+    def storage(self, tr: Tracer) -> DictVar:
+        """The entries of an instance of a subclass of `dict`."""
+        if native_base(self.cls) not in PLAIN_BASES[:3]:
+            raise GraphBreak(f"a method of dicts is called on a {self.cls.__name__}")
+        if Storage not in self._dicts:
+            assert self.source
+            self._adopt(DictVar(dict, Applied(self.source, Storage, str(self.source)), Storage(self.real)), Storage)
+        return self._dicts[Storage]
+
+    def has_slot(self, field: Any, *, writable: bool = False) -> bool:
+        """Whether a descriptor written in C only stores and loads an object."""
+        if type(field) is not types.MemberDescriptorType or not issubclass(self.cls, field.__objclass__):
+            return False
+        declared = field is DEFAULT_FACTORY or "__slots__" in vars(field.__objclass__)
+        return declared or (self.source is not None and not writable and field.__name__ != "__dict__")
 
     def get_slot(self, tr: Tracer, slot: Any) -> Var | None:
-        found = self._slots(tr).get(slot)
-        if found is None and self.source is not None:
+        found = self._slots(tr).get(slot) or self._original(tr, slot)
+        return None if found.may_be(NULL) and found.resolve(tr) is NULL else found
+
+    def _original(self, tr: Tracer, slot: Any) -> Var:
+        if self.source is None:
+            return NULL
+        if slot not in self._originals:
             if _Lacks(slot)(self.real):
                 tr.guard(self.source, Test.SATISFIES, _Lacks(slot))
-                return None
+                return NULL
             tr.guard(source := Applied(self.source, slot.__get__, f"{self.source}.{slot.__name__}"), Test.PRESENT)
-            return tr.lazy(slot.__get__(self.real), source)
-        return None if found is None or (found.may_be(NULL) and found.resolve(tr) is NULL) else found
+            self._originals[slot] = tr.lazy(slot.__get__(self.real), source)
+        return self._originals[slot]
 
     def set_slot(self, tr: Tracer, slot: Any, value: Var) -> None:
         tr.write(self, Entries({**self._slots(tr), slot: value}))
+
+    def align(self, tr: Tracer, contents: list[Var]) -> list[Var]:
+        """A path that has not set a slot has what was there before."""
+        plain = [each.stored for each in contents if isinstance(each, Entries)]
+        if len(plain) < len(contents):
+            return contents
+        slots = dict.fromkeys(slot for each in plain for slot in each)
+        return [Entries({slot: each.get(slot) or self._original(tr, slot) for slot in slots}) for each in plain]
 
     def native_attr(self, tr: Tracer, name: str) -> Outcome:
         if name == "__dict__" and (names := self.instance_dict(tr)):
@@ -83,74 +149,33 @@ class ObjectVar(Handle):
         return super().native_attr(tr, name)
 
     def recipe(self, out: Rebuilder) -> Make:
-        cls: Any = self.cls
-        create = types.SimpleNamespace.__new__ if issubclass(cls, types.SimpleNamespace) else object.__new__
-        make = out.recipes[self] = out.once(lambda run: create(cls), fills := [])
-        contents = out.heap[self]
-        names = next(iter(getattr(contents, "options", {0: contents}).values())).stored.get("__dict__")
-        if isinstance(names, DictVar):
-            # The instance makes its own dict, which then is the one that everything else refers to.
-            shared = out.of(names) if names in out.recipes else None
-            if shared is None:
-                out.recipes[names] = lambda run: _namespace(make(run))
-                fill = out.by_case(out.heap[names], lambda each: names.effect(out, each))
-                fills.append(lambda run, made: fill(run, _namespace(made)))
-            else:
-                fills.append(lambda run, made: object.__setattr__(made, "__dict__", shared(run)))
-        fills.append(out.by_case(contents, lambda each: self.effect(out, each)))
+        cls, create = self.cls, native_base(self.cls).__new__
+        fills: list[Fill] = []
+        make = out.recipes[self] = out.once(lambda run: create(cls), fills)
+        fills += [_filling(out, part, access) for access, part in self._dicts.items()]
+        fills.append(out.by_case(out.heap[self], lambda contents: self.effect(out, contents)))
         return make
 
     def effect(self, out: Rebuilder, contents: Var) -> Fill:
         assert isinstance(contents, Entries)
-        slots = {slot: out.of(value) for slot, value in contents.stored.items() if slot != "__dict__"}
-        empty = NULL.value
+        slots = {slot: out.of(value) for slot, value in contents.stored.items() if slot not in self._dicts}
 
         def fill(run: Any, instance: object) -> None:
             for slot, make in slots.items():
                 slot.__set__(instance, value := make(run))
-                if value is empty:
+                if value is EMPTY:
                     slot.__delete__(instance)
 
         return fill
 
 
-_NATIVE_FIELDS = (types.GetSetDescriptorType, types.MemberDescriptorType)
+def _filling(out: Rebuilder, part: DictVar, access: Callable[[Any], Any]) -> Fill:
+    fill = out.by_case(out.heap[part], lambda contents: part.effect(out, contents))
+    return lambda run, made: fill(run, access(made))
 
 
 def new_object(tr: Tracer, cls: type) -> ObjectVar:
-    made = ObjectVar(cls, None)
-    tr.write(made, Entries({"__dict__": new_dict(tr, {})} if cls.__dictoffset__ else {}))
-    return made
-
-
-class ExceptionVar(Structure):
-    """An exception of a class with no Python `__init__`. Its parts are its arguments."""
-
-    def __init__(self, cls: type, args: Sequence[Var], known: bool = True, raised_at: Hashable = None) -> None:
-        super().__init__(args)
-        self.cls = cls
-        self.known = known
-        self.raised_at = raised_at
-
-    def kind(self) -> Hashable:
-        return self.cls, len(self.items), self.known, self.raised_at
-
-    def recipe(self, out: Rebuilder) -> Make:
-        if self.raised_at is not None:
-            from sot.variables.tracer import Lesson
-
-            # Only CPython can give it its traceback.
-            out.tr.learn(Lesson.REAL_EXCEPTION, self.raised_at)
-        return super().recipe(out)
-
-    def native_attr(self, tr: Tracer, name: str) -> Outcome:
-        return TupleVar(self.items) if name == "args" and self.known else super().native_attr(tr, name)
-
-
-class TracebackVar(Structure):
-    """Its one part is the exception, which no exit can rebuild."""
-
-    cls = types.TracebackType
+    return ObjectVar(cls, None).start(tr, {DEFAULT_FACTORY: NONE} if issubclass(cls, collections.defaultdict) else {})
 
 
 class SuperVar(Structure):
@@ -160,7 +185,9 @@ class SuperVar(Structure):
 
     def __init__(self, tr: Tracer, after: Var, owner: Var) -> None:
         super().__init__([after, owner])
-        cls = after.constant(tr)
-        self.on_class = issubclass(owner.cls, type) and isinstance(cls, type) and cls in tr.mro(owner.constant(tr))
-        if not self.on_class and not (isinstance(cls, type) and cls in tr.mro(owner.cls)):
+        if not issubclass(after.cls, type):
             raise Raised(TypeError)
+        cls = after.constant(tr)
+        self.on_class = issubclass(owner.cls, type) and cls in tr.mro(owner.constant(tr))
+        if not self.on_class and cls not in tr.mro(owner.cls):
+            raise GraphBreak(f"super() is given a {owner.cls.__name__}, which is no {cls.__name__}")

@@ -2,169 +2,244 @@
 
 from __future__ import annotations
 
+import collections
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from sot.graph.guards import Test, fixed
 from sot.ops import GraphBreak
+from sot.ops.calls import Behaviour, call
 from sot.ops.numbers import COMPARISONS
 from sot.ops.operators import IN_PLACE
-from sot.variables import limits
-from sot.variables.base import Handle, Marker, Outcome, Raised, Var
-from sot.variables.calls import apply, pure_call
-from sot.variables.constants import ConstVar, fold, is_value
-from sot.variables.dicts import DictVar, SetVar, new_dict
-from sot.variables.functions import FunctionVar, MethodVar, OutsideFunction
-from sot.variables.graph_values import GraphVar, NumberVar, RuntimeVar, TensorVar
+from sot.variables import limits, sets
+from sot.variables.base import Outcome, Var
+from sot.variables.calls import HANDLERS, apply, by_polyfill, pure_call
+from sot.variables.constants import ConstVar, fold, inherits, is_annotation, is_ordinary_class, is_value
+from sot.variables.dicts import DictVar, new_dict
+from sot.variables.functions import FunctionVar, MethodVar
+from sot.variables.graph_values import GraphVar, RuntimeVar, TensorVar
+from sot.variables.identity import is_same
+from sot.variables.keys import AddressVar
 from sot.variables.objects import ObjectVar
-from sot.variables.sequences import ListVar, RangeVar, SliceVar, TupleVar, index_of, new_list, repeated_at_run_time
+from sot.variables.sequences import (
+    ListVar,
+    RangeVar,
+    SliceVar,
+    TupleVar,
+    index_of,
+    is_numeric,
+    new_list,
+    repeated_at_run_time,
+    storable,
+)
+from sot.variables.text import OutsideText
 
 if TYPE_CHECKING:
     from sot.variables.tracer import Tracer
 
+Operator: TypeAlias = Callable[..., Any]
+
 _MIRRORED = {"lt": "gt", "le": "ge", "eq": "eq", "ne": "ne", "gt": "lt", "ge": "le"}
-_SINGLETONS = (type(None), bool, np.bool_, type(Ellipsis), type(NotImplemented))
+_SYMBOLS = dict(
+    zip(
+        "add sub mul matmul truediv floordiv mod lshift rshift and or xor lt le gt ge pow divmod".split(),
+        [*"+ - * @ / // % << >> & | ^ < <= > >=".split(), "** or pow()", "divmod()"],
+    )
+)
+#: For each built-in class, the classes of the operands that its operators take.
+_TAKES: dict[type, tuple[type, ...]] = {
+    **dict.fromkeys((bool, int, float, complex), (int, float, complex)),
+    **dict.fromkeys((set, frozenset), (set, frozenset)),
+    **{cls: (cls,) for cls in (str, tuple, list, dict, range, slice, type(None), collections.deque)},
+}
+#: Past this many bits, computing a constant would hold up the trace.
+_LARGEST_INT = 1_000_000
 
 
-def _is_numeric(var: Var) -> bool:
-    return isinstance(var, NumberVar | TensorVar) or (isinstance(var, ConstVar) and var.is_numeric)
+def plain_number(tr: Tracer, var: Var, *methods: str) -> Var:
+    """The number or string in a member of an enum, where it has that class's methods of these names."""
+    if isinstance(var, ConstVar) and not is_value(var.value):
+        for cls, convert in ((int, int.__index__), (float, float.__float__), (str, str.__str__)):
+            if issubclass(var.cls, cls) and all(
+                inherits(tr, var.cls, name, cls) if hasattr(cls, name) else not tr.lookup(var.cls, name)
+                for name in methods
+            ):
+                return ConstVar(convert(var.value))  # type: ignore[operator]
+    return var
 
 
 def _is_numpy(var: Var) -> bool:
-    return _is_numeric(var) and issubclass(var.cls, np.ndarray | np.generic)
-
-
-def _is_data(var: Var) -> bool:
-    """Whether it is of a built-in class whose operators run no user code."""
-    if isinstance(var, ConstVar):
-        return is_value(var.value) or var.cls is type
-    return isinstance(var, GraphVar | SetVar | RangeVar | SliceVar)
-
-
-def _is_sequence(var: Var) -> bool:
-    return isinstance(var, ListVar) or (isinstance(var, TupleVar) and var.cls is tuple)
-
-
-def unary(tr: Tracer, fn: Callable[..., Any], x: Var) -> Outcome:
-    if _is_numeric(x):
-        return apply(tr, fn, [x])
-    return pure_call(tr, fn, [x]) if _is_data(x) else tr.special(x, f"__{fn.__name__}__").call(tr, [], {})
-
-
-def binary(tr: Tracer, fn: Callable[..., Any], a: Var, b: Var) -> Outcome:
-    plain = IN_PLACE.get(fn, fn)
-    if plain is operator.mul and (repeated := _repeat(tr, fn, a, b)):
-        return repeated
-    if (_is_numeric(a) and _is_numeric(b)) or _is_numpy_with_data(a, b, plain):
-        if isinstance(a, ConstVar) and isinstance(b, ConstVar) and not _is_numpy(a) and not _is_numpy(b):
-            return _fold(tr, plain, a.value, b.value)
-        if fn is operator.iadd and a.cls is list:
-            return _concatenate(tr, fn, a, b)
-        return apply(tr, fn if a.cls is np.ndarray else plain, [a, b])
-    if plain is operator.add and (a.cls is list and fn is not plain or _is_sequence(a) and _is_sequence(b)):
-        return _concatenate(tr, fn, a, b)
-    if isinstance(a, SetVar) and fn is not plain and isinstance(b, SetVar | ConstVar):
-        a.change(tr, fn, b.lower(tr))
-        return a
-    if isinstance(a, ConstVar) and isinstance(b, ConstVar) and _is_data(a) and _is_data(b):
-        return _fold(tr, plain, a.value, b.value)
-    formats = plain is operator.mod and a.cls in (str, bytes) and (_is_sequence(b) or isinstance(b, DictVar))
-    if formats or (_is_data(a) and _is_data(b)) or (a.cls is b.cls is list and RuntimeVar in (type(a), type(b))):
-        return pure_call(tr, plain, [a, b])
-    if fn in COMPARISONS and _compares_by_item(tr, fn, a, b):
-        name = "dicts_equal" if isinstance(a, DictVar) else "compare_sequences"
-        return tr.polyfill(name).call(tr, [ConstVar(fn), a, b], {})
-    if plain is operator.or_ and isinstance(a, DictVar) and isinstance(b, DictVar) and a.cls is b.cls:
-        target = a if fn is not plain else new_dict(tr, a.read(tr), a.cls)
-        target.store(tr, b.read(tr))
-        return target
-    return _by_special_methods(tr, fn, plain, a, b)
-
-
-def _fold(tr: Tracer, fn: Callable[..., Any], a: Any, b: Any) -> Var:
-    if fn in (operator.pow, operator.lshift) and type(a) is type(b) is int and b > 10_000:
-        raise GraphBreak("this makes a very large int")
-    return fold(tr, fn, a, b)
-
-
-def _is_numpy_with_data(a: Var, b: Var, fn: Any) -> bool:
-    """Whether NumPy takes the operation, with a list, a string or `None` on the other side."""
-    if fn is operator.mod and a.cls in (str, bytes):
-        return False
-    return any(
-        _is_numpy(x) and (_is_sequence(y) or (_is_data(y) and not isinstance(y, ConstVar)) or _is_scalar(y))
-        for x, y in ((a, b), (b, a))
-    )
+    return is_numeric(var) and issubclass(var.cls, np.ndarray | np.generic)
 
 
 def _is_scalar(var: Var) -> bool:
     return isinstance(var, ConstVar) and is_value(var.value)
 
 
-def _concatenate(tr: Tracer, fn: Callable[..., Any], a: Var, b: Var) -> Outcome:
-    if fn is operator.iadd and a.cls is list:
-        if _is_numpy(b):
-            raise GraphBreak("a list is extended by an array with +=", hint="call extend()")
-        return tr.polyfill("extended").call(tr, [a, b], {})
-    if a.cls is not b.cls:
-        raise Raised(TypeError)
-    items = tr.items(a) + tr.items(b)
-    return TupleVar(items) if a.cls is tuple else new_list(tr, items)
+def _is_data(var: Var) -> bool:
+    """Whether it is of a built-in class whose operators run no user code."""
+    if isinstance(var, ConstVar):
+        return is_value(var.value) or is_ordinary_class(var.value) or is_annotation(var.value)
+    return isinstance(var, GraphVar | RangeVar)
 
 
-def _repeat(tr: Tracer, fn: Callable[..., Any], a: Var, b: Var) -> Var | None:
+def _is_sequence(var: Var) -> bool:
+    return isinstance(var, ListVar) or (isinstance(var, TupleVar) and var.cls is tuple)
+
+
+def _name(fn: Operator) -> str:
+    return fn.__name__.rstrip("_")
+
+
+def unary(tr: Tracer, fn: Operator, x: Var) -> Outcome:
+    x = plain_number(tr, x, f"__{fn.__name__}__")
+    if fn is operator.invert and x.cls is bool:
+        raise GraphBreak("~ is applied to a bool, which is deprecated", "use `not`")
+    if is_numeric(x):
+        return apply(tr, fn, [x])
+    return pure_call(tr, fn, [x]) if _is_data(x) else tr.special(x, f"__{fn.__name__}__").call(tr, [], {})
+
+
+def binary(tr: Tracer, fn: Operator, a: Var, b: Var) -> Outcome:
+    plain = IN_PLACE.get(fn, fn)
+    names = (f"__{_name(plain)}__", f"__{_MIRRORED.get(_name(plain), 'r' + _name(plain))}__")
+    if not _is_numpy(a) and not _is_numpy(b) and not (plain is operator.mod and a.cls is str):
+        a, b = plain_number(tr, a, *names), plain_number(tr, b, *names)
+    for rule in (_on_sequences, _on_numbers, _on_text, _on_containers, _on_data):
+        if (outcome := rule(tr, fn, plain, a, b)) is not None:
+            return outcome
+    return _by_special_methods(tr, fn, plain, a, b)
+
+
+def _on_numbers(tr: Tracer, fn: Operator, plain: Operator, a: Var, b: Var) -> Outcome | None:
+    if isinstance(a, AddressVar) and isinstance(b, AddressVar) and fn in (operator.eq, operator.ne):
+        same = is_same(tr, a.items[0].resolve(tr), b.items[0].resolve(tr))
+        return tr.lift(same ^ (fn is operator.ne))
+    if _is_numpy(a) or _is_numpy(b):
+        if plain is operator.mod and a.cls in (str, bytes):
+            return None
+        # NumPy also takes a list, a string or `None` on the other side.
+        taken = all(isinstance(x, GraphVar | RangeVar) or _is_sequence(x) or _is_scalar(x) for x in (a, b))
+        return apply(tr, fn if a.cls is np.ndarray else plain, [a, b]) if taken else None
+    if is_numeric(a) and is_numeric(b) and not (isinstance(a, ConstVar) and isinstance(b, ConstVar)):
+        return apply(tr, plain, [a, b])
+    return None
+
+
+def _on_text(tr: Tracer, fn: Operator, plain: Operator, a: Var, b: Var) -> Outcome | None:
+    for text, other in ((a, b), (b, a)):
+        if isinstance(text, OutsideText) and fn in (operator.eq, operator.ne) and _is_scalar(other):
+            return text.ask(tr, fn, other.constant(tr)) if other.cls is str else None
+    if plain is operator.mod and a.cls in (str, bytes) and isinstance(b, TupleVar | ListVar | DictVar):
+        return pure_call(tr, plain, [a, TupleVar(b.items) if isinstance(b, TupleVar) else b])
+    return None
+
+
+def _on_data(tr: Tracer, fn: Operator, plain: Operator, a: Var, b: Var) -> Outcome | None:
+    if not (_is_data(a) and _is_data(b)):
+        return None
+    if not (isinstance(a, ConstVar) and isinstance(b, ConstVar)):
+        return pure_call(tr, plain, [a, b])
+    growing = plain in (operator.pow, operator.lshift) or (plain is operator.mul and a.cls is not b.cls)
+    sizes = [len(x) if type(x) in (str, bytes) else x for x in (a.value, b.value) if type(x) in (int, str, bytes)]
+    if growing and len(sizes) == 2 and (sizes[1] if a.cls is b.cls else sizes[0] * sizes[1]) > _LARGEST_INT:
+        raise GraphBreak("this makes a very large int or string")
+    return fold(tr, plain, a.value, b.value)
+
+
+def _on_sequences(tr: Tracer, fn: Operator, plain: Operator, a: Var, b: Var) -> Outcome | None:
+    if isinstance(a, RuntimeVar) and a.cls is list and fn is operator.imul:
+        a.change(tr, operator.imul, [index_of(tr, b)])
+        return a
+    if plain is operator.mul:
+        return _repeat(tr, fn, a, b)
+    if plain is not operator.add:
+        return None
+    if fn is not plain and a.cls is list and not isinstance(a, ObjectVar):
+        if tr.lookup(b.cls, "__radd__"):
+            raise GraphBreak(f"a list is extended by a {b.cls.__name__} with +=", hint="call extend()")
+        return by_polyfill("extended", tr, a, b)
+    if a.cls is b.cls is list and RuntimeVar in (type(a), type(b)):
+        sides = [x.lower(tr) if isinstance(x, RuntimeVar) else [storable(tr, y) for y in tr.items(x)] for x in (a, b)]
+        return tr.lift(call(tr.g, operator.add, sides, {}, Behaviour(sized_by_data=True)))
+    if isinstance(a, ListVar) and isinstance(b, ListVar):
+        return new_list(tr, a.read(tr) + b.read(tr))
+    if isinstance(a, TupleVar) and isinstance(b, TupleVar) and inherits(tr, a.cls, "__add__", tuple):
+        return None if tr.lookup(b.cls, "__radd__") else TupleVar(a.items + b.items)
+    return None
+
+
+def _repeat(tr: Tracer, fn: Operator, a: Var, b: Var) -> Var | None:
     sequence, count = (a, b) if _is_sequence(a) else (b, a)
-    if not _is_sequence(sequence) or not issubclass(count.cls, int | np.integer) or not _is_numeric(count):
+    if not _is_sequence(sequence) or not issubclass(count.cls, int | np.integer) or not is_numeric(count):
         return None
     times, items = index_of(tr, count), tr.items(sequence)
-    hint = tr.g.hint(times)
+    hint, in_place = tr.g.hint(times), fn is operator.imul and isinstance(a, ListVar)
     if hint is None or hint * len(items) > limits.SHORT_SEQUENCE:
-        immutable = all(_is_numeric(item.resolve(tr)) or _is_scalar(item.resolve(tr)) for item in items)
-        if sequence.cls is list and immutable and not (fn is operator.imul and sequence is a):
+        immutable = all(is_numeric(item.resolve(tr)) or _is_scalar(item.resolve(tr)) for item in items)
+        if sequence.cls is list and immutable and not in_place:
             return repeated_at_run_time(tr, items, times)
         if hint is not None and hint * len(items) > limits.UNROLLED:
             raise GraphBreak(f"this makes more than {limits.UNROLLED} items (the limit on unrolling)")
-    items *= tr.g.specialise(times)
-    if isinstance(a, ListVar) and fn is operator.imul:
-        a.replace(tr, items)
+    times = tr.g.specialise(times)
+    if in_place and isinstance(a, ListVar):
+        a.replace(tr, items * times)
         return a
-    return TupleVar(items) if sequence.cls is tuple else new_list(tr, items)
+    if sequence.cls is list:
+        return new_list(tr, items * times)
+    return sequence if times == 1 else TupleVar(items * times)
 
 
-def _compares_by_item(tr: Tracer, fn: Callable[..., Any], a: Var, b: Var) -> bool:
+def _on_containers(tr: Tracer, fn: Operator, plain: Operator, a: Var, b: Var) -> Outcome | None:
+    if sets.is_set(a) and sets.is_set(b):
+        return sets.combine(tr, fn, a, b)
     if isinstance(a, DictVar) and isinstance(b, DictVar):
-        return fn in (operator.eq, operator.ne) and dict in (a.cls, b.cls)
+        if fn in (operator.eq, operator.ne):
+            return by_polyfill("dicts_equal", tr, ConstVar(fn), a, b)
+        if plain is operator.or_:
+            target = a if fn is not plain else new_dict(tr, a.read(tr))
+            target.store(tr, b.read(tr))
+            return target
+    if fn not in COMPARISONS:
+        return None
+    if isinstance(a, SliceVar) and isinstance(b, SliceVar):
+        a, b = TupleVar(a.items), TupleVar(b.items)
     if isinstance(a, TupleVar) and isinstance(b, TupleVar):
-        return all(isinstance(tr.lookup(x.cls, f"__{fn.__name__}__"), ConstVar) for x in (a, b))
-    return isinstance(a, ListVar) and isinstance(b, ListVar)
+        names = (f"__{fn.__name__}__", f"__{_MIRRORED[fn.__name__]}__")
+        if all(inherits(tr, x.cls, name, tuple) for x, name in zip((a, b), names)):
+            return by_polyfill("compare_sequences", tr, ConstVar(fn), TupleVar(a.items), TupleVar(b.items))
+    if all(isinstance(x, ListVar | RuntimeVar) and x.cls is list for x in (a, b)):
+        if isinstance(a, RuntimeVar) or isinstance(b, RuntimeVar):
+            return pure_call(tr, fn, [a, b])
+        return by_polyfill("compare_sequences", tr, ConstVar(fn), a, b)
+    return None
 
 
-def _by_special_methods(tr: Tracer, fn: Callable[..., Any], plain: Callable[..., Any], a: Var, b: Var) -> Outcome:
-    name = plain.__name__.rstrip("_")
+def _by_special_methods(tr: Tracer, fn: Operator, plain: Operator, a: Var, b: Var) -> Outcome:
+    name = _name(plain)
     mirrored = f"__{_MIRRORED.get(name, 'r' + name)}__"
     attempts = [(a, f"__{name}__", b)]
     if a.cls is not b.cls or name in _MIRRORED:
-        first = a.cls is not b.cls and a.cls in tr.mro(b.cls)
+        first = a.cls is not b.cls and any(base is a.cls for base in tr.mro(b.cls))
         if first and name not in _MIRRORED:
             first = getattr(a.cls, mirrored, None) is not getattr(b.cls, mirrored, None)
         attempts.insert(0 if first else 1, (b, mirrored, a))
     if fn is not plain:
         attempts.insert(0, (a, f"__i{name}__", b))
-    calls = [
-        TupleVar([method, other]) for owner, each, other in attempts if (method := _method(tr, owner, each, other))
-    ]
-    fallback: Var = ConstVar(NotImplemented)
+    calls = [TupleVar([method, y]) for x, each, y in attempts if (method := _method(tr, x, each, y))]
     if name in ("eq", "ne"):
-        same = is_same(tr, a, b)
-        fallback = tr.lift(same if name == "eq" else same ^ True)
-    if not calls:
-        if name not in ("eq", "ne"):
-            raise GraphBreak(f"the operator {name} is applied to a {a.cls.__name__} and a {b.cls.__name__}")
-        return fallback
-    return tr.polyfill("first_implemented").call(tr, [TupleVar(calls), fallback], {})
+        return by_polyfill("equality", tr, TupleVar(calls), a, b, ConstVar(name == "eq"))
+    if name in ("add", "mul") and any(issubclass(x.cls, str | bytes | tuple | list) for x in (a, b)) and not calls:
+        raise GraphBreak(f"{_SYMBOLS[name]} is applied to a {a.cls.__name__} and a {b.cls.__name__}")
+    operands = f"'{a.cls.__name__}' and '{b.cls.__name__}'"
+    if name in _MIRRORED:
+        message = f"'{_SYMBOLS[name]}' not supported between instances of {operands}"
+    else:
+        symbol = _SYMBOLS[name] if fn is plain else _SYMBOLS[name].split()[0] + "="
+        message = f"unsupported operand type(s) for {symbol}: {operands}"
+    return by_polyfill("first_implemented", tr, TupleVar(calls), ConstVar(message))
 
 
 def _method(tr: Tracer, owner: Var, name: str, other: Var) -> Var | None:
@@ -172,70 +247,26 @@ def _method(tr: Tracer, owner: Var, name: str, other: Var) -> Var | None:
     found = tr.lookup(owner.cls, name)
     if found is None:
         return None
-    if not isinstance(found, ConstVar):
+    if not isinstance(found, ConstVar) or found.value is None or found.value in HANDLERS:
         return tr.special(owner, name)
-    defined_by = getattr(found.value, "__objclass__", None)
+    defined_by: Any = getattr(found.value, "__objclass__", None)
     if defined_by is object:
-        if name == "__ne__" and isinstance(tr.lookup(owner.cls, "__eq__"), FunctionVar):
-            return MethodVar(tr.polyfill("inverted"), tr.special(owner, "__eq__"))
-        if (
-            name != "__ne__"
-            or getattr(getattr(tr.lookup(owner.cls, "__eq__"), "value", None), "__objclass__", None) is object
-        ):
-            return None
-    exact = owner.cls in (bool, int, float, complex, str, bytes, tuple, list, dict, type(None))
-    related = issubclass(other.cls, (int, float, complex) if _is_numeric(owner) else (owner.cls,))
-    if (
-        exact
-        and not related
-        and name not in ("__mod__", "__ior__", "__iadd__")
-        and not ("mul" in name and not _is_numeric(owner))
-    ):
+        if name == "__ne__" and not inherits(tr, owner.cls, "__eq__", object):
+            equals = _method(tr, owner, "__eq__", other)
+            return equals and MethodVar(tr.polyfill("inverted"), equals)
         return None
-    opt_out = tr.lookup(other.cls, "__array_ufunc__") if isinstance(owner, TensorVar) else None
-    if opt_out and opt_out.cls is type(None) and not name.startswith("__i"):
+    # These are tried last, and convert their operand or raise.
+    converts = name in ("__mod__", "__ior__", "__iadd__") or ("mul" in name and not is_numeric(owner))
+    if defined_by in _TAKES and not issubclass(other.cls, _TAKES[defined_by]):
+        if not converts or is_numeric(owner) or (tr.lookup(other.cls, "__rmul__") and name == "__mul__"):
+            return None
+    if isinstance(owner, TensorVar) and not name.startswith("__i"):
+        opt_out = tr.lookup(other.cls, "__array_ufunc__")
+        if opt_out and opt_out.cls is type(None):
+            return None
+    if name in ("__eq__", "__ne__") and isinstance(owner, FunctionVar | MethodVar) and other.cls is not owner.cls:
         return None
     raise GraphBreak(
         f"an operator is applied to a {owner.cls.__name__} and a {other.cls.__name__}",
         hint="convert the operands to plain arrays or numbers first",
     )
-
-
-def is_same(tr: Tracer, a: Var, b: Var) -> Any:
-    """`a is b`, as a bool or a `Sym`."""
-    if a is b:
-        return True
-    if a.cls is not b.cls or isinstance(a, Marker) or isinstance(b, Marker):
-        return False
-    if isinstance(a, GraphVar) and isinstance(b, GraphVar) and a.operand is b.operand:
-        return True
-    if isinstance(a, ConstVar) and isinstance(b, ConstVar) and not (a.source or b.source) or a.cls in _SINGLETONS:
-        return a.value is b.value if isinstance(a, ConstVar) and isinstance(b, ConstVar) else a.truth(tr) == b.truth(tr)
-    if isinstance(a, ConstVar) and isinstance(b, ConstVar):
-        if not is_value(a.value) or a.value != b.value:
-            return a.value is b.value
-        sources = [x.source or fixed(x.value, repr(x.value)) for x in (a, b)]
-        tr.guard(sources[0], Test.SAME if a.value is b.value else Test.DISTINCT, sources[1])
-        return a.value is b.value
-    if all(isinstance(x, Handle | OutsideFunction) or _is_own_array(tr, x) for x in (a, b)):
-        if isinstance(a, OutsideFunction) and isinstance(b, OutsideFunction) and not (a.source and b.source):
-            raise GraphBreak("functions are compared by identity")
-        tr.guard_distinct(a, b)
-        return False
-    if (
-        isinstance(a, ConstVar) != isinstance(b, ConstVar)
-        and isinstance(a, FunctionVar | ObjectVar) != isinstance(b, FunctionVar | ObjectVar)
-        and not is_value(getattr(a, "value", getattr(b, "value", None)))
-    ):
-        other, const = (b, a) if isinstance(a, ConstVar) else (a, b)
-        tr.guard(other.source, Test.DISTINCT, fixed(const.constant(tr), "a library function"))
-        return False
-    raise GraphBreak(f"two objects of type {a.cls.__name__} are compared by identity", hint="compare them with ==")
-
-
-def _is_own_array(tr: Tracer, var: Var) -> bool:
-    """Whether it is an array that no other value of the graph can be."""
-    if not isinstance(var, TensorVar) or var.cls is not np.ndarray:
-        return False
-    node = var.operand.node
-    return var.source is not None or (node is not None and not node.blocks and node.attrs.get("fresh", True))

@@ -17,12 +17,17 @@ from sot.ops.signals import Unsupported
 from sot.ops.views import checked_index, range_length
 from sot.variables import limits
 from sot.variables.base import Handle, Outcome, Raised, Var
-from sot.variables.constants import ConstVar
-from sot.variables.graph_values import GraphVar, RuntimeVar, holds_plain_data
+from sot.variables.constants import ConstVar, inherits
+from sot.variables.graph_values import GraphVar, NumberVar, RuntimeVar, TensorVar, holds_plain_data
 
 if TYPE_CHECKING:
-    from sot.variables.rebuild import Fill, Make, Rebuilder
+    from sot.variables.rebuild import Fill, Make, Rebuilder, Run
     from sot.variables.tracer import Tracer
+
+
+def is_numeric(var: Var) -> bool:
+    """Whether it is a number or an array that a graph computes with."""
+    return isinstance(var, NumberVar | TensorVar) or (isinstance(var, ConstVar) and var.is_numeric)
 
 
 def index_of(tr: Tracer, var: Var) -> Any:
@@ -30,7 +35,9 @@ def index_of(tr: Tracer, var: Var) -> Any:
     var = var.resolve(tr)
     if isinstance(var, ConstVar) and var.cls is int:
         return var.value
-    if not isinstance(var, GraphVar | ConstVar) or isinstance(var, ConstVar) and not var.is_numeric:
+    if isinstance(var, ConstVar) and issubclass(var.cls, int):
+        return int.__index__(var.value)
+    if not is_numeric(var):
         result = tr.call(tr.special(var, "__index__")).resolve(tr)
         if result.cls is not int:
             raise GraphBreak("__index__ returns something other than an int")
@@ -69,7 +76,21 @@ class Structure(Var):
         return merged
 
     def recipe(self, out: Rebuilder) -> Make:
-        return out.applied(self.cls, self.items)
+        return self.made_by(out, self.cls)
+
+    def made_by(self, out: Rebuilder, function: Callable[..., Any]) -> Make:
+        """`function(*parts)`, made once, even where a part refers back to the whole."""
+
+        def make(run: Run) -> Any:
+            if key not in run.made:
+                given = arguments(run)
+                if key not in run.made:
+                    run.made[key] = function(*given)
+            return run.made[key]
+
+        key, out.recipes[self] = id(make), make
+        arguments = out.all(self.items)
+        return make
 
 
 def choose(tr: Tracer, items: Sequence[Var], key: Var, too_long: Callable[[], NoReturn]) -> Var:
@@ -100,12 +121,15 @@ class TupleVar(Structure):
 
     def recipe(self, out: Rebuilder) -> Make:
         cls: Any = self.cls
-        return out.applied(lambda *items: tuple.__new__(cls, items), self.items)
+        return self.made_by(out, lambda *items: tuple.__new__(cls, items))
 
     def lower(self, tr: Tracer) -> Any:
         if self.cls is not tuple:
             raise GraphBreak(f"a {self.cls.__name__} is passed to compiled code", hint="convert it with tuple()")
         return tuple(item.resolve(tr).lower(tr) for item in self.items)
+
+    def passed(self, tr: Tracer) -> Any:
+        return tuple(item.resolve(tr).passed(tr) for item in self.items) if self.cls is tuple else self.lower(tr)
 
     def constant(self, tr: Tracer) -> Any:
         if self.cls is not tuple:
@@ -113,7 +137,7 @@ class TupleVar(Structure):
         return tuple(item.resolve(tr).constant(tr) for item in self.items)
 
     def _is_inherited(self, tr: Tracer, name: str) -> bool:
-        return self.cls is tuple or isinstance(tr.lookup(self.cls, name), ConstVar)
+        return self.cls is tuple or inherits(tr, self.cls, name, tuple)
 
     def length(self, tr: Tracer) -> Any:
         return len(self.items) if self._is_inherited(tr, "__len__") else super().length(tr)
@@ -133,11 +157,12 @@ class TupleVar(Structure):
         return SequenceIterator(tr, self if self.cls is tuple else TupleVar(self.items))
 
     def contains(self, tr: Tracer, item: Var) -> Any:
-        return _search(tr, self, item) if self._is_inherited(tr, "__contains__") else super().contains(tr, item)
+        if not self._is_inherited(tr, "__contains__"):
+            return super().contains(tr, item)
+        return TupleVar(self.items).search(tr, item)
 
 
-def _search(tr: Tracer, sequence: Var, item: Var) -> Any:
-    return tr.call(tr.polyfill("contains"), [sequence, item]).resolve(tr).truth(tr)
+EMPTY_TUPLE = TupleVar(())
 
 
 class Appended(Structure):
@@ -206,13 +231,16 @@ class ListVar(Handle):
     def lower(self, tr: Tracer) -> Any:
         return [item.resolve(tr).lower(tr) for item in self.read(tr)]
 
+    def passed(self, tr: Tracer) -> Any:
+        return [item.resolve(tr).passed(tr) for item in self.read(tr)]
+
     def constant(self, tr: Tracer) -> Any:
         raise GraphBreak("a list is used where Python needs a constant")
 
     def length(self, tr: Tracer) -> Any:
         return len(self.read(tr))
 
-    def _key(self, tr: Tracer, key: Var) -> Any:
+    def key(self, tr: Tracer, key: Var) -> Any:
         try:
             return key.fixed(tr) if isinstance(key, SliceVar) else tr.g.specialise(index_of(tr, key))
         except NeedsValue:
@@ -225,16 +253,16 @@ class ListVar(Handle):
 
     def get_item(self, tr: Tracer, key: Var) -> Outcome:
         if isinstance(key, SliceVar):
-            return new_list(tr, python_errors(operator.getitem, self.read(tr), self._key(tr, key)))
+            return new_list(tr, python_errors(operator.getitem, self.read(tr), self.key(tr, key)))
         return choose(tr, self.read(tr), key, lambda: self._too_long(tr))
 
     def set_item(self, tr: Tracer, key: Var, value: Var) -> None:
-        index, stored = self._key(tr, key), tr.items(value) if isinstance(key, SliceVar) else value
+        index, stored = self.key(tr, key), tr.items(value) if isinstance(key, SliceVar) else value
         python_errors(operator.setitem, items := self.read(tr), index, stored)
         self.replace(tr, items)
 
     def del_item(self, tr: Tracer, key: Var) -> None:
-        python_errors(operator.delitem, items := self.read(tr), self._key(tr, key))
+        python_errors(operator.delitem, items := self.read(tr), self.key(tr, key))
         self.replace(tr, items)
 
     def iterate(self, tr: Tracer) -> Var:
@@ -243,7 +271,7 @@ class ListVar(Handle):
         return SequenceIterator(tr, self)
 
     def contains(self, tr: Tracer, item: Var) -> Any:
-        return _search(tr, self, item)
+        return self.search(tr, item)
 
 
 def _is_plain(var: Var) -> bool:
@@ -277,7 +305,7 @@ def storable(tr: Tracer, var: Var) -> Any:
         return tuple(storable(tr, item) for item in var.items)
     if not isinstance(var, GraphVar | ConstVar):
         raise NeedsValue(f"a list of {var.cls.__name__} objects with a length")
-    return var.lower(tr)
+    return var.passed(tr)
 
 
 class SliceVar(Structure):
@@ -338,7 +366,7 @@ class RangeVar(Structure):
 
     def contains(self, tr: Tracer, item: Var) -> Any:
         if item.cls is not int:
-            return _search(tr, self, item)
+            return self.search(tr, item)
         (start, stop, step), x = self.bounds(tr), item.lower(tr)
         within = (start <= x) & (x < stop) if step > 0 else (stop < x) & (x <= start)
         return within & ((x - start) % step == 0)

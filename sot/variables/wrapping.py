@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import enum
+import inspect
 import io
 import types
 from dataclasses import replace
@@ -11,18 +12,23 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sot.graph import ArrayType, Layout, NumberType, ObjectType, ScalarType
+from sot.graph import ArrayType, Layout, NumberType, ObjectType, ScalarType, Value
 from sot.graph.guards import Attribute, Fixed, Item, SizeOf, Source, Test, fixed
 from sot.graph.layout import is_writable
 from sot.graph.types import is_number
 from sot.ops import GraphBreak, Sym
 from sot.ops.builder import new_size
 from sot.ops.random import GENERATORS
-from sot.variables import limits
+from sot.variables import identity, limits, output
 from sot.variables.base import DONE, EMPTY, NULL, Var
 from sot.variables.calls import is_known_callable
-from sot.variables.constants import ConstVar, is_value
-from sot.variables.dicts import DictVar, SetVar, is_plain_key, new_dict
+from sot.variables.constants import ConstVar, is_annotation, is_value
+from sot.variables.deques import DequeVar
+from sot.variables.dicts import DictVar, new_dict
+from sot.variables.keys import is_plain_key
+from sot.variables.sets import SetVar
+from sot.variables.text import OutsideText
+from sot.variables.attributes import TUPLE_FIELD
 from sot.variables.functions import CellVar, MethodVar, OutsideFunction
 from sot.variables.graph_values import graph_var
 from sot.variables.iterators import Parked, unpark
@@ -36,7 +42,7 @@ if TYPE_CHECKING:
 _PERMANENT = (
     *(type, types.ModuleType, types.CodeType, enum.Enum, np.ufunc, np.finfo, np.iinfo, type(np.sum)),
     *(types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType),
-    *(types.GetSetDescriptorType, types.MemberDescriptorType, type(vars(collections.namedtuple("_", "x"))["x"])),
+    *(types.GetSetDescriptorType, types.MemberDescriptorType, TUPLE_FIELD),
 )
 _SINGLETONS = (type(None), bool, type(Ellipsis), type(NotImplemented), type(np._NoValue))  # type: ignore[attr-defined]
 _RUN_TIME_OBJECTS = (*GENERATORS, io.TextIOWrapper, io.StringIO)
@@ -70,10 +76,6 @@ def lift(tr: Tracer, value: Any) -> Var:
         return new_list(tr, [lift(tr, item) for item in value])
     if cls is dict:
         return new_dict(tr, {key: lift(tr, item) for key, item in value.items()})
-    if cls is set:
-        made = SetVar(tr)
-        made.change(tr, set.update, frozenset(value))
-        return made
     if cls in (slice, range):
         return (SliceVar if cls is slice else RangeVar)([lift(tr, getattr(value, name)) for name in _BOUNDS])
     if is_value(value) or cls in _SINGLETONS or _is_permanent(value):
@@ -96,11 +98,15 @@ def _is_permanent(value: Any) -> bool:
         return (
             value.__self__ is None or issubclass(type(value.__self__), types.ModuleType) or value.__name__ == "__new__"
         )
-    return issubclass(cls, _PERMANENT) or is_known_callable(value)
+    return issubclass(cls, _PERMANENT) or is_annotation(value) or is_known_callable(value)
 
 
 def wrap(tr: Tracer, value: Any, source: Source) -> Var:
     cls = type(value)
+    identity.remember(tr, source, value)
+    if cls is str and source in tr.varied:
+        tr.guard(source, Test.TYPE, str)
+        return OutsideText(_operand(tr, ObjectType(str), value, source), source, value)
     if cls in _SINGLETONS or _is_permanent(value) or value is EMPTY or value is DONE.value:
         _guard_identity(tr, value, source)
         return NULL if value is EMPTY else DONE if value is DONE.value else ConstVar(value, source)
@@ -137,14 +143,19 @@ def _known_by_identity(tr: Tracer, value: Any, source: Source) -> Var | None:
 
 
 def _remember(tr: Tracer, value: Any, var: Var) -> Var:
+    output.note_use(tr, value)
     tr.outside[id(value)] = value, var
     return var
 
 
-def _input(tr: Tracer, kind: Any, value: Any, source: Source) -> Var:
+def _operand(tr: Tracer, kind: Any, value: Any, source: Source) -> Value:
     operand = tr.g.add_input(kind, str(source), value)
     tr.inputs[operand] = source
-    return graph_var(operand, source)
+    return operand
+
+
+def _input(tr: Tracer, kind: Any, value: Any, source: Source) -> Var:
+    return graph_var(_operand(tr, kind, value, source), source)
 
 
 def _is_setting(source: Source) -> bool:
@@ -199,9 +210,9 @@ def _structure(tr: Tracer, value: Any, source: Source) -> Var | None:
         function, owner = (tr.wrap(getattr(value, name), Attribute(source, name)) for name in ("__func__", "__self__"))
         return MethodVar(function, owner, source)
     if cls is types.BuiltinMethodType:
-        method = getattr(type(value.__self__), value.__name__, None)
+        method = inspect.getattr_static(type(value.__self__), value.__name__, None)
         if type(method) is types.MethodDescriptorType and method.__get__(value.__self__) == value:
-            tr.guard(Attribute(source, "__qualname__"), Test.EQUALS, value.__qualname__)
+            tr.guard(Attribute(source, "__name__"), Test.EQUALS, value.__name__)
             return MethodVar(ConstVar(method), tr.wrap(value.__self__, Attribute(source, "__self__")), source)
     if cls is Parked:
         tr.guard(Attribute(source, "kind"), Test.IS, value.kind)
@@ -216,12 +227,19 @@ def _object(tr: Tracer, value: Any, source: Source) -> Var:
     from sot.variables.tracer import Lesson
 
     cls = type(value)
+    if cls is list and output.is_record(value):
+        tr.guard(source, Test.SATISFIES, output.is_record)
+        return ObjectVar(cls, source, value)
     if cls in _RUN_TIME_OBJECTS or (cls is list and (Lesson.RUN_TIME_LIST, source) in tr.lessons):
         return _input(tr, ObjectType(cls), value, source)
     if cls is list:
         return ListVar(source, source, value)
-    if cls in (dict, collections.OrderedDict):
+    if cls is dict:
         return DictVar(cls, source, value)
+    if cls is set:
+        return SetVar(source, value)
+    if cls is collections.deque:
+        return DequeVar(value.maxlen, source, value)
     if cls is types.FunctionType:
         return OutsideFunction(value, source)
     if cls is types.CellType:

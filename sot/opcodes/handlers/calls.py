@@ -5,8 +5,7 @@ from sot.opcodes.handlers.registry import handles, pop
 from sot.opcodes.instructions import Op
 from sot.ops import GraphBreak
 from sot.variables import NULL, Outcome, Tracer, Var
-from sot.variables.base import Raised
-from sot.variables.dicts import DictVar
+from sot.variables.dict_methods import as_mapping
 from sot.variables.functions import NewFunction
 
 
@@ -27,11 +26,10 @@ def call(tr: Tracer, frame: Frame, arg: tuple[int, tuple[str, ...] | None]) -> O
 @handles(Op.CALL_FUNCTION_EX)
 def call_function_ex(tr: Tracer, frame: Frame, has_keywords: bool) -> Outcome:
     named = pop(tr, frame) if has_keywords else NULL
-    if named is not NULL and not isinstance(named, DictVar):
-        raise GraphBreak(f"a {named.cls.__name__} is unpacked with **")
-    args, kwargs = tr.items(frame.stack.pop()), named.read(tr) if isinstance(named, DictVar) else {}
+    kwargs = {} if named is NULL else as_mapping(tr, named).read(tr)
+    args = tr.items(frame.stack.pop())
     if not all(type(name) is str for name in kwargs):
-        raise Raised(TypeError)
+        raise GraphBreak("a keyword is not a plain string")
     return _call(tr, frame, args, kwargs)
 
 
@@ -41,7 +39,7 @@ _ATTRIBUTES = {1: "__defaults__", 2: "__kwdefaults__", 4: "__annotations__", 8: 
 
 @handles(Op.MAKE_FUNCTION)
 def make_function(tr: Tracer, frame: Frame, flags: int) -> Var:
-    frame.push(NewFunction(pop(tr, frame).constant(tr), frame.globals))
+    frame.push(NewFunction(tr, pop(tr, frame).constant(tr), frame.globals))
     for flag in reversed(_ATTRIBUTES):
         if flags & flag:
             frame.push(set_function_attribute(tr, frame, flag))

@@ -2,14 +2,18 @@
 
 from typing import Any
 
+import numpy as np
+
 from sot.opcodes.frames import Frame
 from sot.opcodes.handlers.registry import call, handles, pop, pop_many
 from sot.opcodes.instructions import Op
 from sot.ops import GraphBreak, WouldRaise
 from sot.variables import Outcome, Tracer, Var, attributes
-from sot.variables.base import Raised
+from sot.variables.base import Raised, expect
 from sot.variables.constants import NONE, ConstVar
-from sot.variables.dicts import DictVar, key_of, new_dict
+from sot.variables.dicts import DictVar, new_dict
+from sot.variables.keys import key_of
+from sot.variables.dict_methods import as_mapping
 from sot.variables.graph_values import RuntimeVar, TensorVar
 from sot.variables.iterators import item_at
 from sot.variables.sequences import TupleVar, new_list
@@ -48,8 +52,8 @@ def build_const_key_map(tr: Tracer, frame: Frame, count: int) -> Var:
 @handles(Op.ADD_TO)
 def add_to(tr: Tracer, frame: Frame, arg: tuple[Any, int]) -> Outcome:
     (method, depth), item = arg, frame.stack.pop()
-    if method is dict.update and not isinstance(item.resolve(tr), DictVar):
-        raise GraphBreak(f"a {item.resolve(tr).cls.__name__} is unpacked with **")
+    if method is dict.update:
+        item = as_mapping(tr, item.resolve(tr))
     return call(tr, method, frame.stack[-depth], item)
 
 
@@ -61,10 +65,7 @@ def map_add(tr: Tracer, frame: Frame, depth: int) -> None:
 
 @handles(Op.DICT_MERGE)
 def dict_merge(tr: Tracer, frame: Frame, depth: int) -> None:
-    other, target = pop(tr, frame), frame.stack[-depth].resolve(tr)
-    if not isinstance(other, DictVar) or not isinstance(target, DictVar):
-        raise GraphBreak(f"a {other.cls.__name__} is unpacked with **")
-    added = other.read(tr)
+    added, target = as_mapping(tr, pop(tr, frame)).read(tr), expect(frame.stack[-depth].resolve(tr), DictVar)
     if any(target.find(tr, key) for key in added):
         raise Raised(TypeError)
     target.store(tr, added)
@@ -73,7 +74,7 @@ def dict_merge(tr: Tracer, frame: Frame, depth: int) -> None:
 @handles(Op.UNPACK)
 def unpack(tr: Tracer, frame: Frame, arg: tuple[int, int | None]) -> None:
     (before, after), iterable = arg, pop(tr, frame)
-    if after is None and isinstance(iterable, TensorVar | RuntimeVar) and iterable.cls.__name__ in ("ndarray", "list"):
+    if after is None and isinstance(iterable, TensorVar | RuntimeVar) and iterable.cls in (np.ndarray, list):
         if iterable.length(tr) != before:
             raise Raised(ValueError)
         items = [item_at(tr, iterable, k) for k in range(before)]
@@ -97,12 +98,12 @@ def match_flag(tr: Tracer, frame: Frame, flag: int) -> Var:
 
 
 @handles(Op.MATCH_KEYS)
-def match_keys(tr: Tracer, frame: Frame, _: Any) -> Var:
-    subject, keys = frame.stack[-2].resolve(tr), [key_of(tr, key) for key in tr.items(frame.stack[-1])]
-    if not isinstance(subject, DictVar) or len(set(keys)) < len(keys):
-        raise GraphBreak(f"a {subject.cls.__name__} is matched against a mapping pattern")
-    values = [found for key in keys if (found := subject.find(tr, key))]
-    return TupleVar(values) if len(values) == len(keys) else NONE
+def match_keys(tr: Tracer, frame: Frame, _: Any) -> Outcome:
+    subject, keys = frame.stack[-2:]
+    distinct = {key_of(tr, key) for key in tr.items(keys)}
+    if len(distinct) < keys.resolve(tr).length(tr):
+        raise GraphBreak("a mapping pattern has the same key twice")
+    return tr.polyfill("match_keys").call(tr, [subject, keys], {})
 
 
 @handles(Op.MATCH_CLASS)
@@ -120,6 +121,6 @@ def match_class(tr: Tracer, frame: Frame, count: int) -> Outcome:
         if count > 1 or names or not cls.constant(tr).__flags__ & _MATCHES_ITSELF:
             raise GraphBreak("this class pattern has too many parts")
         return TupleVar([subject])
-    if len(set(names)) < len(names) or not all(type(name) is str for name in names):
+    if not all(type(name) is str for name in names) or len(set(names)) < len(names):
         raise WouldRaise
     return tr.polyfill("match_attributes").call(tr, [subject, tr.lift(names)], {})

@@ -2,14 +2,16 @@
 
 from typing import Any
 
-from sot.opcodes.decode import ITERATOR_DEPTH
+from sot.opcodes.decode import ITERATOR_DEPTH, SEND_POPS
 from sot.opcodes.frames import Frame
 from sot.opcodes.handlers.registry import handles, pop
 from sot.opcodes.instructions import Op
 from sot.ops import GraphBreak
 from sot.variables import DONE, NULL, Tracer, Var
-from sot.variables.generators import Finished, GeneratorVar, Suspended
-from sot.variables.unions import UnionVar
+from sot.variables.base import Raised
+from sot.variables.constants import NONE
+from sot.variables.generators import Finished, GeneratorVar, Suspended, Thrown, close, decided
+from sot.variables.objects import ObjectVar
 
 
 @handles(Op.JUMP)
@@ -45,8 +47,7 @@ def for_iter(tr: Tracer, frame: Frame, pops: int) -> Var | None:
 
 @handles(Op.JUMP_IF_DONE)
 def jump_if_done(tr: Tracer, frame: Frame, pops: int) -> Var | None:
-    item = frame.stack.pop()
-    return _unless_done(frame, item.without(tr, DONE) if isinstance(item, UnionVar) else item, pops)
+    return _unless_done(frame, decided(tr, frame.stack.pop()), pops)
 
 
 def _unless_done(frame: Frame, item: Var, pops: int) -> Var | None:
@@ -69,26 +70,81 @@ def return_value(tr: Tracer, frame: Frame, constant: tuple[Any, ...]) -> None:
     _end(frame, DONE if frame.generator else result)
 
 
-def _suspend(tr: Tracer, frame: Frame, generator: GeneratorVar) -> None:
+def _suspend(tr: Tracer, frame: Frame, generator: GeneratorVar, pc: int) -> None:
     if frame.handling is not NULL:
         raise GraphBreak("this yields while it handles an exception")
-    protected = frame.instruction.handler is not None
-    tr.write(generator, Suspended(frame.pc, [*frame.needed_slots(), *frame.stack], protected))
+    instruction = frame.flow.instructions[pc]
+    started = instruction.op is Op.YIELD
+    protected = instruction.handler is not None or (started and instruction.arg)
+    tr.write(generator, Suspended(pc, [*frame.needed_slots(), *frame.stack], protected, started))
 
 
 @handles(Op.RETURN_GENERATOR)
 def return_generator(tr: Tracer, frame: Frame, _: Any) -> None:
     assert frame.function
-    _suspend(tr, frame, generator := GeneratorVar(frame.function))
+    _suspend(tr, frame, generator := GeneratorVar(tr, frame.function), frame.pc)
     _end(frame, generator)
 
 
-@handles(Op.YIELD)
-def yield_value(tr: Tracer, frame: Frame, _: Any) -> None:
+def _yield(tr: Tracer, frame: Frame, item: Var, pc: int) -> None:
     assert frame.generator
-    item = frame.stack.pop()
-    _suspend(tr, frame, frame.generator)
+    _suspend(tr, frame, frame.generator, pc)
     _end(frame, item)
+
+
+@handles(Op.YIELD)
+def yield_value(tr: Tracer, frame: Frame, delegates: bool) -> None:
+    _yield(tr, frame, frame.stack.pop(), frame.pc)
+
+
+@handles(Op.RECEIVE)
+def receive(tr: Tracer, frame: Frame, _: Any) -> None:
+    if isinstance(thrown := frame.stack[-1], Thrown):
+        raise Raised(thrown.items[0])
+
+
+def _delegate(tr: Tracer, frame: Frame) -> Var:
+    """Passes on what has been sent. Returns the next item, or leaves the result on the stack and returns `DONE`."""
+    sent, inner = pop(tr, frame), frame.stack[-ITERATOR_DEPTH].resolve(tr)
+    is_generator = isinstance(inner, GeneratorVar)
+    if isinstance(sent, Thrown) and (not is_generator or issubclass(sent.items[0].cls, GeneratorExit)):
+        if isinstance(inner, ObjectVar):
+            raise GraphBreak(f"an exception is thrown into a {inner.cls.__name__}")
+        if is_generator:
+            tr.settle(close(tr, inner))
+        raise Raised(sent.items[0])
+    if isinstance(inner, ObjectVar) or not (is_generator or sent.cls is type(None)):
+        raise GraphBreak(f"`yield from` is applied to a {inner.cls.__name__}", "loop over it and yield each item")
+    if isinstance(inner, GeneratorVar):
+        item = decided(tr, inner.send(tr, sent))
+    else:
+        item = decided(tr, inner.next(tr))
+    if item is DONE:
+        result = inner.result(tr) if isinstance(inner, GeneratorVar) else NONE
+        frame.pop_many(SEND_POPS)
+        frame.push(result)
+    return item
+
+
+@handles(Op.SEND)
+def send(tr: Tracer, frame: Frame, _: Any) -> Var | None:
+    item = _delegate(tr, frame)
+    if item is not DONE:
+        return item
+    frame.jump()
+    return None
+
+
+@handles(Op.SEND_AGAIN)
+def send_again(tr: Tracer, frame: Frame, back: int) -> None:
+    item = _delegate(tr, frame)
+    if item is not DONE:
+        _yield(tr, frame, item, frame.pc - back)
+
+
+@handles(Op.END_SEND)
+def end_send(tr: Tracer, frame: Frame, _: Any) -> Var:
+    return frame.pop_many(ITERATOR_DEPTH + 1)[-1]
 
 
 @handles(Op.UNTRACED)

@@ -6,31 +6,34 @@ from sot.opcodes.frames import Frame
 from sot.opcodes.handlers.registry import handles, pop, pop_many
 from sot.opcodes.instructions import Op
 from sot.ops import GraphBreak, WouldRaise
-from sot.variables import NULL, Outcome, Tracer, Var
+from sot.variables import NULL, Outcome, Tracer, Var, polyfills
 from sot.variables.base import Raised
 from sot.variables.constants import ConstVar
-from sot.variables.objects import ExceptionVar, TracebackVar
+from sot.variables.exceptions import ExceptionVar, TracebackVar
 from sot.variables.sequences import TupleVar
 
 
-def _raise(error: Var) -> None:
+def _instance(tr: Tracer, error: Var) -> ExceptionVar:
+    if issubclass(error.cls, type) and issubclass(error.constant(tr), BaseException):
+        error = tr.call(error).resolve(tr)
     if not isinstance(error, ExceptionVar):
         raise WouldRaise
-    raise Raised(error)
+    return error
 
 
 @handles(Op.RAISE)
 def raise_varargs(tr: Tracer, frame: Frame, count: int) -> None:
-    error, *cause = pop_many(tr, frame, count) or [frame.handling.resolve(tr)]
-    if cause and not (isinstance(cause[0], ExceptionVar) or cause[0].cls is type(None)):
-        raise WouldRaise
-    is_class = issubclass(error.cls, type) and issubclass(error.constant(tr), BaseException)
-    _raise(tr.call(error).resolve(tr) if is_class else error)
+    given, *causes = pop_many(tr, frame, count) or [frame.handling.resolve(tr)]
+    error = _instance(tr, given)
+    for cause in causes:
+        error.set_cause(tr, cause if cause.cls is type(None) else _instance(tr, cause))
+    # A polyfill does not have the message of its original.
+    raise Raised(error.cls if count and polyfills.owns(frame.globals) else error)
 
 
 @handles(Op.RERAISE)
 def reraise(tr: Tracer, frame: Frame, _: Any) -> None:
-    _raise(pop(tr, frame))
+    raise Raised(_instance(tr, pop(tr, frame)))
 
 
 @handles(Op.PUSH_EXC_INFO)
@@ -47,10 +50,11 @@ def pop_except(tr: Tracer, frame: Frame, _: Any) -> None:
 @handles(Op.CHECK_EXC_MATCH)
 def check_exc_match(tr: Tracer, frame: Frame, _: Any) -> Var:
     wanted = pop(tr, frame)
-    classes = [each.resolve(tr).constant(tr) for each in (wanted.items if isinstance(wanted, TupleVar) else [wanted])]
-    if not all(isinstance(cls, type) and issubclass(cls, BaseException) for cls in classes):
+    classes = [each.resolve(tr) for each in (wanted.items if isinstance(wanted, TupleVar) else [wanted])]
+    if not all(issubclass(each.cls, type) and issubclass(each.constant(tr), BaseException) for each in classes):
         raise GraphBreak("an except clause names something other than exceptions")
-    return ConstVar(any(cls in classes for cls in tr.mro(frame.stack[-1].resolve(tr).cls)))
+    bases = tr.mro(frame.stack[-1].resolve(tr).cls)
+    return ConstVar(any(base is each.constant(tr) for base in bases for each in classes))
 
 
 @handles(Op.LOAD_SPECIAL)
@@ -70,6 +74,5 @@ def before_with(tr: Tracer, frame: Frame, _: Any) -> Outcome:
 def with_except_start(tr: Tracer, frame: Frame, width: int) -> Outcome:
     """The method takes `width` slots, below the offset, the previous exception and this one."""
     error = frame.stack[-1].resolve(tr)
-    assert isinstance(error, ExceptionVar)
     method, *first = (var for var in frame.stack[-3 - width : -3] if var is not NULL)
     return method.resolve(tr).call(tr, [*first, ConstVar(error.cls), error, TracebackVar([error])], {})

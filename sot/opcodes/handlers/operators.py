@@ -9,6 +9,7 @@ from sot.opcodes.handlers.registry import call, handles, pop, pop_many
 from sot.opcodes.instructions import Op
 from sot.variables import Outcome, Tracer, Var, operators
 from sot.variables.constants import NONE, ConstVar
+from sot.variables.identity import is_same
 from sot.variables.sequences import SliceVar, TupleVar
 
 
@@ -33,7 +34,7 @@ def _negated_if(tr: Tracer, negate: int, outcome: Any) -> Outcome:
 
 @handles(Op.IS)
 def identity(tr: Tracer, frame: Frame, negate: int) -> Outcome:
-    return _negated_if(tr, negate, operators.is_same(tr, *pop_many(tr, frame, 2)))
+    return _negated_if(tr, negate, is_same(tr, *pop_many(tr, frame, 2)))
 
 
 @handles(Op.CONTAINS)

@@ -4,6 +4,7 @@ A break or a side exit inside a function that one of these has called resumes it
 the original does. Where it would raise an error of its own, the original runs instead.
 """
 
+import collections
 import math
 import operator
 from typing import Any
@@ -11,6 +12,9 @@ from typing import Any
 #: Since 3.12, `sum` compensates for rounding where it adds floats.
 _COMPENSATED = sum([0.1] * 10) == 1.0
 _COMPENSATES_INTS = sum([0.5, 2**53, 1, 1]) != 0.5 + 2**53 + 1 + 1
+_SUMMED = (int, float, complex) if sum([0.1j] * 10) == 1j else (int, float)
+#: Since 3.13, `close` gives what the generator returns.
+_CLOSE_RETURNS = "__static_attributes__" in vars(collections.Counter)
 
 
 def construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -25,14 +29,24 @@ def initialise(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
     return instance
 
 
-def first_implemented(calls: Any, fallback: Any) -> Any:
+def first_implemented(calls: Any, complaint: str) -> Any:
     for method, other in calls:
         result = method(other)
         if result is not NotImplemented:
             return result
-    if fallback is NotImplemented:
-        raise TypeError("unsupported operand type(s)")
-    return fallback
+    raise TypeError(complaint)
+
+
+def equality(calls: Any, a: Any, b: Any, equal: bool) -> Any:
+    for method, other in calls:
+        result = method(other)
+        if result is not NotImplemented:
+            return result
+    return a is b if equal else a is not b
+
+
+def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
 
 
 def inverted(equals: Any, other: Any) -> Any:
@@ -73,6 +87,17 @@ def match_attributes(subject: Any, names: Any) -> Any:
     return found
 
 
+def match_keys(subject: Any, keys: Any) -> Any:
+    found: Any = ()
+    absent = object()
+    for key in keys:
+        value = subject.get(key, absent)
+        if value is absent:
+            return None
+        found += (value,)
+    return found
+
+
 def next_or(advance: Any, default: Any) -> Any:
     try:
         return advance()
@@ -86,10 +111,14 @@ def first_or(iterator: Any, default: Any) -> Any:
     return default
 
 
-def first(iterator: Any) -> Any:
-    for item in iterator:
-        return item
-    raise StopIteration
+def close_generator(generator: Any) -> Any:
+    try:
+        generator.throw(GeneratorExit)
+    except GeneratorExit:
+        return None
+    except StopIteration as stop:
+        return stop.value if _CLOSE_RETURNS else None
+    raise RuntimeError("generator ignored GeneratorExit")
 
 
 def enumerate_next(iterator: Any, number: int, done: Any) -> Any:
@@ -135,11 +164,17 @@ def contains(iterable: Any, wanted: Any) -> bool:
     return False
 
 
-def index(sequence: Any, wanted: Any, /) -> int:
+def index(sequence: Any, wanted: Any, start: int = 0, stop: int | None = None, /) -> int:
+    if start < 0:
+        start += len(sequence)
+    if stop is not None and stop < 0:
+        stop += len(sequence)
     for position, item in enumerate(sequence):
-        if matches(item, wanted):
+        if stop is not None and position >= stop:
+            break
+        if position >= start and matches(item, wanted):
             return position
-    raise ValueError(f"{wanted!r} is not in list")
+    raise ValueError("x not in sequence")
 
 
 def count(sequence: Any, wanted: Any, /) -> int:
@@ -151,15 +186,21 @@ def count(sequence: Any, wanted: Any, /) -> int:
 
 
 def remove(items: Any, wanted: Any, /) -> None:
-    del items[index(items, wanted)]
+    for position, item in enumerate(items):
+        if matches(item, wanted):
+            if position < len(items):
+                del items[position]
+            return
+    raise ValueError("list.remove(x): x not in list")
 
 
 def compare_sequences(compare: Any, a: Any, b: Any) -> Any:
     equality = compare is operator.eq or compare is operator.ne
     if not (equality and type(a) is list and len(a) != len(b)):
-        for x, y in zip(a, b):
-            if not matches(x, y):
-                return compare is operator.ne if equality else compare(x, y)
+        for position, (x, y) in enumerate(zip(a, b)):
+            # A comparison may have shortened a list.
+            if not matches(x, y) and position < len(a) and position < len(b):
+                return compare is operator.ne if equality else compare(a[position], b[position])
     return compare(len(a), len(b))
 
 
@@ -189,16 +230,76 @@ def to_list(iterable: Any) -> Any:
     return items
 
 
-def update(target: Any, other: Any = (), /, **named: Any) -> Any:
+def sorted_with_keys(iterable: Any, key: Any, reverse: Any) -> Any:
+    """The position breaks ties, so that items are never compared."""
+    items = list(iterable)
+    ranked = sorted([(key(item), -k if reverse else k) for k, item in enumerate(items)], reverse=reverse)
+    return [items[abs(entry[1])] for entry in ranked]
+
+
+def update(target: Any, other: Any) -> None:
     if hasattr(other, "keys"):
-        for key in other.keys():
+        for key in list(other.keys()):
             target[key] = other[key]
     else:
-        for key, value in other:
+        for pair in other:
+            key, value = pair
             target[key] = value
-    for key in named:
-        target[key] = named[key]
-    return target
+
+
+def from_keys(cls: Any, keys: Any, value: Any) -> Any:
+    made = cls()
+    for key in keys:
+        made[key] = value
+    return made
+
+
+def supply_default(mapping: Any, key: Any, factory: Any) -> Any:
+    mapping[key] = value = factory()
+    return value
+
+
+def count_elements(mapping: Any, iterable: Any, /) -> None:
+    for item in iterable:
+        mapping[item] = mapping.get(item, 0) + 1
+
+
+def itemgetter(subject: Any, /, *keys: Any) -> Any:
+    return subject[keys[0]] if len(keys) == 1 else tuple([subject[key] for key in keys])
+
+
+def attrgetter(subject: Any, /, *paths: str) -> Any:
+    found: Any = ()
+    for path in paths:
+        value = subject
+        for name in path.split("."):
+            value = getattr(value, name)
+        found += (value,)
+    return found[0] if len(paths) == 1 else found
+
+
+def methodcaller(subject: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return getattr(subject, name)(*args, **kwargs)
+
+
+def cached_property(descriptor: Any, instance: Any) -> Any:
+    if instance is None:
+        return descriptor
+    name = descriptor.attrname
+    if name is None or not hasattr(instance, "__dict__"):
+        raise TypeError(f"cannot cache {name!r} on a {type(instance).__name__}")
+    if name not in instance.__dict__:
+        instance.__dict__[name] = descriptor.func(instance)
+    return instance.__dict__[name]
+
+
+def exception_repr(error: Any, args: Any) -> str:
+    return f"{type(error).__name__}({args[0]!r})" if len(args) == 1 else f"{type(error).__name__}{args!r}"
+
+
+def sequence_repr(sequence: Any) -> str:
+    inside = ", ".join([repr(item) for item in sequence])
+    return f"[{inside}]" if type(sequence) is list else f"({inside},)" if len(sequence) == 1 else f"({inside})"
 
 
 def any_of(iterable: Any, /) -> bool:
@@ -215,24 +316,40 @@ def all_of(iterable: Any, /) -> bool:
     return True
 
 
-def total(iterable: Any, /, start: Any = 0) -> Any:
+def total(iterable: Any, start: Any) -> Any:
+    """`sum` compensates while it has only met ints and then floats, and in some versions then complex numbers."""
     if isinstance(start, (str, bytes, bytearray)):
         raise TypeError("sum() can't sum strings")
-    result, lost, exact = start, 0.0, _COMPENSATED
+    result, lost, exact = start, 0.0, _COMPENSATED and type(start) in _SUMMED
     for item in iterable:
         if exact and type(result) is float:
-            if type(item) is float or (_COMPENSATES_INTS and type(item) in (int, bool)):
-                rounded = result + item
-                lost += (result - rounded) + item if abs(result) >= abs(item) else (item - rounded) + result
-                result = rounded
+            if type(item) is float or (_COMPENSATES_INTS and isinstance(item, int)):
+                result, lost = _added(result, lost, float(item))
                 continue
-            if type(item) not in (int, bool):
-                result, lost, exact = _restored(result, lost), 0.0, False
+            if not isinstance(item, int):
+                result, lost = _restored(result, lost), 0.0
+        elif exact and type(result) is complex:
+            if type(item) is complex or isinstance(item, (int, float)):
+                real, lost_real = _added(result.real, lost.real, float(item.real))
+                imag, lost_imag = result.imag, lost.imag
+                if type(item) is complex:
+                    imag, lost_imag = _added(imag, lost_imag, item.imag)
+                result, lost = complex(real, imag), complex(lost_real, lost_imag)  # type: ignore[assignment]
+                continue
+            result, lost = _restored(result, lost), 0.0
         result = result + item
-    return _restored(result, lost) if _COMPENSATED and type(result) is float else result
+        exact = exact and type(result) in _SUMMED
+    return _restored(result, lost) if exact and type(result) is not int else result
 
 
-def _restored(result: float, lost: float) -> float:
+def _added(result: float, lost: float, item: float) -> tuple[float, float]:
+    rounded = result + item
+    return rounded, lost + ((result - rounded) + item if abs(result) >= abs(item) else (item - rounded) + result)
+
+
+def _restored(result: Any, lost: Any) -> Any:
+    if type(result) is complex:
+        return complex(_restored(result.real, lost.real), _restored(result.imag, lost.imag))
     return result + lost if lost and math.isfinite(lost) else result
 
 
@@ -258,7 +375,13 @@ def extreme(beats: Any, iterable: Any, key: Any, *default: Any) -> Any:
 
 def reduce(function: Any, iterable: Any, /, *initial: Any) -> Any:
     iterator = iter(iterable)
-    (result,) = initial or (next(iterator),)
+    if not initial:
+        for item in iterator:
+            initial = (item,)
+            break
+    if len(initial) != 1:
+        raise TypeError("reduce() of empty iterable with no initial value")
+    (result,) = initial
     for item in iterator:
         result = function(result, item)
     return result

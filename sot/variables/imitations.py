@@ -1,0 +1,202 @@
+"""Iterators that are written in C and traced through the classes in `polyfills.iterators`, and counted products."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import types
+from collections.abc import Hashable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from sot.ops import GraphBreak
+from sot.variables import limits
+from sot.variables.base import DONE, Raised, Var
+from sot.variables.calls import traces
+from sot.variables.constants import ZERO, ConstVar
+from sot.variables.dicts import DictView
+from sot.variables.functions import OutsideFunction
+from sot.variables.iterators import (
+    Collection,
+    CollectionIterator,
+    Counted,
+    IteratorVar,
+    advanced,
+    item_at,
+    made_real,
+    step,
+    unless_real,
+)
+from sot.variables.objects import new_object
+from sot.variables.polyfills import iterators as models
+from sot.variables.sequences import RangeVar, TupleVar, index_of, python_errors
+
+if TYPE_CHECKING:
+    from sot.variables.rebuild import Make, Rebuilder
+    from sot.variables.tracer import Tracer
+
+
+def _revive(model: Any, state: Any) -> Any:
+    return model.revive(state)
+
+
+class Imitation(IteratorVar):
+    """Parts: the model, and a namespace with its state."""
+
+    revive = _revive
+    site: Hashable = None
+
+    def __init__(self, tr: Tracer, model: Var, state: Var) -> None:
+        super().__init__(tr, model, state)
+        self.model = model.constant(tr)
+        self.cls = self.model.original
+
+    @property
+    def parks(self) -> bool:  # type: ignore[override]
+        return hasattr(self.model, "revive")
+
+    def recipe(self, out: Rebuilder) -> Make:
+        if not self.parks:
+            made_real(out.tr, self.site)
+        return super().recipe(out)
+
+    def next(self, tr: Tracer) -> Var:
+        return step(tr, OutsideFunction(self.model.step, None), self.held(tr)[1])
+
+
+def imitate(model: Any, tr: Tracer, /, *args: Var, **kwargs: Var) -> Var:
+    site = unless_real(tr, f"CPython carries on while a {model.original.__name__} iterator is in use")
+    state = new_object(tr, types.SimpleNamespace)
+    tr.call(OutsideFunction(model.start, None), [state, *args], kwargs)
+    made = Imitation(tr, ConstVar(model), state)
+    made.site = site
+    return made
+
+
+for _model in models.ITERTOOLS:
+    traces(_model.original)(partial(imitate, _model))
+
+by_index, by_sentinel = partial(imitate, models.ByIndex), partial(imitate, models.BySentinel)
+reversed_items = partial(imitate, models.Reversed)
+traces(models.group)(partial(imitate, models.Group))
+
+
+@traces(itertools.chain)
+def chain(tr: Tracer, *iterables: Var) -> Var:
+    return imitate(models.Chain, tr, TupleVar(iterables))
+
+
+@traces(vars(itertools.chain)["from_iterable"])
+def chain_from(tr: Tracer, cls: Var, iterables: Var, /) -> Var:
+    if cls.constant(tr) is not itertools.chain:
+        raise GraphBreak("a subclass of chain is made")
+    return imitate(models.Chain, tr, iterables)
+
+
+class _Backwards(Collection):
+    """Parts: a dict, and a view of it."""
+
+    def __init__(self, view: DictView) -> None:
+        super().__init__([view.owner, view])
+        self.view = view
+        self.specimen = reversed(view.specimen)
+
+    def recipe(self, out: Rebuilder) -> Make:
+        return out.applied(reversed, [self.view])
+
+    def marks(self, tr: Tracer, contents: Var) -> tuple[Any, ...]:
+        return self.view.marks(tr, contents)[::-1]
+
+    def at(self, tr: Tracer, mark: Any) -> Var:
+        return self.view.at(tr, mark)
+
+
+def reversed_view(tr: Tracer, view: DictView) -> Var:
+    return CollectionIterator.over(tr, _Backwards(view))
+
+
+def _product(position: int, *pools: Any) -> Any:
+    return advanced(itertools.product(*pools), position)
+
+
+class ProductIterator(Counted):
+    """Parts: how many tuples have been taken, and the pools, which are tuples and ranges."""
+
+    cls = itertools.product
+    revive = _product
+
+    def remaining(self, tr: Tracer) -> Any:
+        position, *pools = self.held(tr)
+        return math.prod(pool.length(tr) for pool in pools) - position.lower(tr)
+
+    def skip(self, tr: Tracer, count: Any) -> None:
+        position, *pools = self.held(tr)
+        self.keep(tr, tr.lift(position.lower(tr) + count), *pools)
+
+    def unrolls(self, tr: Tracer) -> bool:
+        return any(isinstance(pool, TupleVar) for pool in self.held(tr)[1:])
+
+    def take(self, tr: Tracer) -> Var:
+        position, *pools = self.held(tr)
+        self.skip(tr, 1)
+        rest, items = position.lower(tr), []
+        for pool in pools[:0:-1]:
+            items.append(item_at(tr, pool, rest % pool.length(tr)))
+            rest = rest // pool.length(tr)
+        return TupleVar([*(item_at(tr, pool, rest) for pool in pools[:1]), *items[::-1]])
+
+    def next(self, tr: Tracer) -> Var:
+        return self.take(tr) if self.remaining(tr) > 0 else DONE
+
+
+@traces(itertools.product)
+def product(tr: Tracer, *iterables: Var, repeat: Var | None = None) -> Var:
+    times = tr.g.specialise(index_of(tr, repeat)) if repeat else 1
+    if not 0 < times <= limits.SHORT_SEQUENCE:
+        raise GraphBreak(f"product() is asked to repeat {times} times")
+    pools = [each if isinstance(each, RangeVar) else TupleVar(tr.items(each)) for each in iterables]
+    return ProductIterator(tr, ZERO, *pools * times)
+
+
+def _selections(function: Any, pool: Any, size: int, position: int) -> Any:
+    return advanced(function(pool, size), position)
+
+
+class SelectionIterator(Counted):
+    """Combinations or permutations. Parts: the function, the pool, the size of each, and how many have been taken."""
+
+    revive = _selections
+
+    def __init__(self, tr: Tracer, function: Var, pool: Var, size: Var, position: Var) -> None:
+        super().__init__(tr, function, pool, size, position)
+        self.cls = function.constant(tr)
+        found = python_errors(self.cls, range(pool.length(tr)), size.constant(tr))
+        self.indices = list(itertools.islice(found, limits.UNROLLED + 1))
+        if len(self.indices) > limits.UNROLLED:
+            raise GraphBreak(f"{self.cls.__name__}() gives over {limits.UNROLLED} items (the limit on unrolling)")
+
+    def remaining(self, tr: Tracer) -> Any:
+        return len(self.indices) - self.held(tr)[-1].constant(tr)
+
+    def unrolls(self, tr: Tracer) -> bool:
+        return True
+
+    def take(self, tr: Tracer) -> Var:
+        function, pool, size, position = self.held(tr)
+        self.keep(tr, function, pool, size, ConstVar(position.constant(tr) + 1))
+        return TupleVar([pool.parts()[k] for k in self.indices[position.constant(tr)]])
+
+    def next(self, tr: Tracer) -> Var:
+        return self.take(tr) if self.remaining(tr) else DONE
+
+
+def _select(function: Any, tr: Tracer, /, iterable: Var, r: Var | None = None) -> Var:
+    pool = TupleVar(tr.items(iterable))
+    if (r is None or r.cls is type(None)) and function is not itertools.permutations:
+        raise Raised(TypeError)
+    size = len(pool.items) if r is None or r.cls is type(None) else tr.g.specialise(index_of(tr, r))
+    return SelectionIterator(tr, ConstVar(function), pool, ConstVar(size), ZERO)
+
+
+for _function in (itertools.combinations, itertools.combinations_with_replacement, itertools.permutations):
+    traces(_function)(partial(_select, _function))

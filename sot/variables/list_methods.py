@@ -1,0 +1,178 @@
+"""The methods of lists and tuples, and sorting."""
+
+from __future__ import annotations
+
+import operator
+from functools import cmp_to_key, partial
+from typing import TYPE_CHECKING, Any
+
+from sot.graph import ObjectType
+from sot.graph.nodes import leaves
+from sot.ops import GraphBreak, NeedsValue, Sym, WouldRaise
+from sot.ops.calls import Behaviour, call
+from sot.variables import operators
+from sot.variables.attributes import discarded
+from sot.variables.base import Outcome, Raised, Var, expect
+from sot.variables.calls import by_polyfill, pure_call, traces
+from sot.variables.constants import FALSE, NONE, ConstVar
+from sot.variables.graph_values import GraphVar, RuntimeVar
+from sot.variables.sequences import ListVar, TupleVar, index_of, new_list, python_errors, storable
+from sot.variables.sets import SetVar
+
+if TYPE_CHECKING:
+    from sot.variables.tracer import Tracer
+
+#: Up to this many items are sorted by a branch for each order that they could have.
+_MOST_BRANCHED = 4
+
+
+def _list(var: Var) -> ListVar | RuntimeVar:
+    return var if isinstance(var, RuntimeVar) and var.cls is list else expect(var, ListVar)
+
+
+def _sequence(cls: type, var: Var) -> Var:
+    """Without the methods that a subclass overrides."""
+    return _list(var) if cls is list else TupleVar(expect(var, TupleVar).items)
+
+
+@traces(list.append)
+def append(tr: Tracer, owner: Var, item: Var, /) -> Var:
+    if isinstance(owner := _list(owner), RuntimeVar):
+        owner.change(tr, list.append, [storable(tr, item)])
+    else:
+        owner.extend(tr, [item])
+    return NONE
+
+
+@traces(list.extend)
+def extend(tr: Tracer, owner: Var, items: Var, /) -> Outcome:
+    if isinstance(owner := _list(owner), ListVar) and isinstance(items, TupleVar | ListVar):
+        owner.extend(tr, tr.items(items))
+    elif isinstance(owner, RuntimeVar) and isinstance(items, RuntimeVar):
+        owner.change(tr, list.extend, [items.passed(tr)])
+    elif tr.lookup(items.cls, "__length_hint__") and items.cls.__module__ not in ("builtins", "itertools"):
+        raise GraphBreak(f"{items.cls.__name__} has a __length_hint__")
+    else:
+        return by_polyfill("extend", tr, owner, items)
+    return NONE
+
+
+def _rearrange(method: Any, tr: Tracer, owner: Var, /, *args: Var) -> Var:
+    """`insert`, `pop`, `reverse` or `clear`, whose first argument, if any, is an index."""
+    position = [index_of(tr, x) for x in args[:1]]
+    if isinstance(owner := _list(owner), RuntimeVar):
+        python_errors(method, [NONE], *[0] * len(args))
+        return tr.lift(owner.change(tr, method, position + [storable(tr, x) for x in args[1:]], method is list.pop))
+    result = python_errors(method, items := owner.read(tr), *(owner.key(tr, x) for x in args[:1]), *args[1:])
+    owner.replace(tr, items)
+    return result or NONE
+
+
+for _method in (list.insert, list.pop, list.reverse, list.clear):
+    traces(_method)(partial(_rearrange, _method))
+
+
+@traces(list.copy)
+def copy_list(tr: Tracer, owner: Var, /) -> Var:
+    owner = _list(owner)
+    return pure_call(tr, list, [owner]) if isinstance(owner, RuntimeVar) else new_list(tr, owner.read(tr))
+
+
+def _search(cls: type, name: str, tr: Tracer, owner: Var, item: Var, /, *bounds: Var) -> Outcome:
+    if len(bounds) > 2 * (name == "index"):
+        raise Raised(TypeError)
+    return by_polyfill(name, tr, _sequence(cls, owner), item, *(tr.lift(index_of(tr, x)) for x in bounds))
+
+
+for _method in (list.index, list.count, list.remove, tuple.index, tuple.count):
+    traces(_method)(partial(_search, _method.__objclass__, _method.__name__))  # type: ignore[attr-defined]
+
+
+def _special(cls: type, function: Any, tr: Tracer, owner: Var, /, *args: Var) -> Outcome:
+    return ConstVar(function).call(tr, [_sequence(cls, owner), *args], {})
+
+
+for _name, _function in {
+    "__len__": len,
+    "__iter__": iter,
+    "__reversed__": reversed,
+    "__getitem__": operator.getitem,
+    "__setitem__": operator.setitem,
+    "__delitem__": operator.delitem,
+    "__contains__": operator.contains,
+}.items():
+    for _cls in (list, tuple):
+        if _name in vars(_cls):
+            traces(vars(_cls)[_name])(partial(_special, _cls, _function))
+
+
+@traces(tuple.__getnewargs__)  # type: ignore[attr-defined]
+def new_arguments(tr: Tracer, owner: Var, /) -> Var:
+    return TupleVar([_sequence(tuple, owner)])
+
+
+def _sorted_by(items: tuple[Any, ...], keys: tuple[Any, ...], reverse: bool) -> list[Any]:
+    return [items[k] for k in sorted(range(len(items)), key=keys.__getitem__, reverse=reverse)]
+
+
+def _follows_from_data(tr: Tracer, key: Var) -> bool:
+    if isinstance(key, TupleVar):
+        return any(_follows_from_data(tr, item.resolve(tr)) for item in key.items)
+    return isinstance(key, GraphVar)
+
+
+def _is_storable(tr: Tracer, var: Var) -> bool:
+    if isinstance(var, TupleVar):
+        return var.cls is tuple and all(_is_storable(tr, item.resolve(tr)) for item in var.items)
+    return isinstance(var, GraphVar) or (isinstance(var, ConstVar) and var.cls in (bool, int, float, str, type(None)))
+
+
+def _sort(tr: Tracer, items: list[Var], key: Var, reverse: Var) -> list[Var] | RuntimeVar:
+    """The items in order, or a run-time list of them where only the run can tell the order."""
+    if reverse.cls not in (bool, int):
+        raise GraphBreak(f"a {reverse.cls.__name__} says whether to sort in reverse")
+    backwards, items = tr.decide(reverse), [item.resolve(tr) for item in items]
+    keys = items if key.cls is type(None) else [tr.call(key, [item]).resolve(tr) for item in items]
+    if any(_follows_from_data(tr, each) for each in keys):
+        by_run = len(items) > _MOST_BRANCHED or len({each.kind() for each in items}) == 1 and items[0].cls is not tuple
+        if by_run and all(_is_storable(tr, each) for each in (*items, *keys)):
+            given = [tuple(storable(tr, each) for each in side) for side in (items, keys)]
+            return RuntimeVar(call(tr.g, _sorted_by, [*given, backwards], {}, Behaviour(), [ObjectType(list)]).value)
+        values = leaves([each.lower(tr) for each in keys if _is_storable(tr, each)])
+        if len(items) > _MOST_BRANCHED and any(isinstance(x, Sym) and tr.g.hint(x) is None for x in values):
+            raise NeedsValue(f"the order of over {_MOST_BRANCHED} objects,")
+
+    def compare(first: int, second: int) -> int:
+        return -tr.decide(tr.settle(operators.binary(tr, operator.lt, keys[first], keys[second])))
+
+    return [items[k] for k in sorted(range(len(items)), key=cmp_to_key(compare), reverse=backwards)]
+
+
+@traces(sorted)
+def make_sorted(tr: Tracer, iterable: Var, /, *, key: Var = NONE, reverse: Var = FALSE) -> Outcome:
+    if isinstance(iterable, GraphVar):
+        if key.cls is type(None):
+            return pure_call(tr, sorted, [iterable], {"reverse": reverse})
+        return by_polyfill("sorted_with_keys", tr, iterable, key, reverse)
+    if isinstance(iterable, SetVar) and key.cls is type(None):
+        keys = iterable.value(tr)
+        # Such items have one order, whichever the set has.
+        if all(type(x) is str for x in keys) or all(type(x) in (int, float) for x in keys):
+            iterable = tr.lift(tuple(keys))
+    result = _sort(tr, tr.items(iterable), key, reverse)
+    return new_list(tr, result) if isinstance(result, list) else result
+
+
+@traces(list.sort)
+def sort(tr: Tracer, owner: Var, /, *, key: Var = NONE, reverse: Var = FALSE) -> Var:
+    owner = _list(owner)
+    before = tr.read(owner) if isinstance(owner, ListVar) else None
+    try:
+        result = tr.settle(make_sorted(tr, owner, key=key, reverse=reverse))
+    except Raised:
+        raise WouldRaise from None  # Only CPython knows how far it had got.
+    if isinstance(owner, ListVar) and tr.read(owner) is not before:
+        raise GraphBreak("a list is changed while it is sorted")
+    if isinstance(owner, ListVar) and isinstance(result, RuntimeVar):
+        owner.spill(tr)
+    return discarded(tr, owner.set_item(tr, tr.lift(slice(None)), result))
