@@ -1,29 +1,22 @@
-"""`grad` and `value_and_grad`."""
+"""`grad` and `value_and_grad`. Like `jit`, they import the tracer only when a function is first decorated."""
 
 from __future__ import annotations
 
 import functools
 import operator
+import sys
 import types
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from sot import backends
-from sot.graph import Exit, ExitKind, Location
-from sot.graph.guards import Attribute, Test
-from sot.opcodes.exits import Plan
-from sot.ops import GraphBreak
 from sot.runtime import settings
-from sot.runtime.driver import Strictness
 from sot.runtime.errors import BreakGraphError
 from sot.runtime.jit import CacheInfo, Jitted
-from sot.variables import Outcome, Tracer, Var, limits
-from sot.variables.calls import HANDLERS
-from sot.variables.constants import ConstVar
-from sot.variables.gradients import Request, definition_of, differentiated, trace_gradient
-from sot.variables.objects import ObjectVar
-from sot.variables.rebuild import Make, Rebuilder
-from sot.variables.sequences import Structure
+from sot.runtime.strictness import Strictness
+
+if TYPE_CHECKING:
+    from sot.backends import Backend
+    from sot.graph import Location
 
 Argnums = int | Sequence[int]
 
@@ -35,7 +28,7 @@ class GradientError(BreakGraphError, TypeError):
         return f"cannot differentiate: {super().__str__()}"
 
 
-def _left_its_graph(location: Location) -> NoReturn:
+def left_its_graph(location: Location) -> NoReturn:
     raise GradientError(
         "this call left its graph before the gradient was complete, and CPython has finished the function",
         location.filename,
@@ -45,11 +38,7 @@ def _left_its_graph(location: Location) -> NoReturn:
     )
 
 
-def _exit_to(call: Callable[[], NoReturn]) -> Exit:
-    return Exit(ExitKind.SIDE, [], Plan(result=lambda run: call()))
-
-
-class _Differentiation:
+class Differentiation:
     """The callable that is traced. CPython calls it only after a side exit, to raise the function's exception."""
 
     def __init__(self, function: Callable[..., Any], argnums: int | tuple[int, ...], with_value: bool) -> None:
@@ -57,18 +46,22 @@ class _Differentiation:
         self.__name__ = getattr(function, "__name__", type(function).__name__)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        location = definition_of(self.__wrapped__) or Location("<unknown>", 0, "")
-        return differentiated(functools.partial(_left_its_graph, location), self.__wrapped__, args, kwargs)
+        from sot.variables.gradients import UNKNOWN, definition_of, differentiated
+
+        location = definition_of(self.__wrapped__) or UNKNOWN
+        return differentiated(functools.partial(left_its_graph, location), self.__wrapped__, args, kwargs)
 
 
-class Gradient(_Differentiation):
+class Gradient(Differentiation):
     """What `grad` and `value_and_grad` return."""
 
     def __init__(self, function: Callable[..., Any], argnums: int | tuple[int, ...], with_value: bool) -> None:
+        from sot.runtime import grad_inlining  # noqa: F401 - TEMPORARY
+
         functools.update_wrapper(self, function, updated=())
         super().__init__(function, argnums, with_value)
-        self._backend: str | backends.Backend = getattr(function, "_backend", "native") if _is_ours(function) else "native"
-        traced = _Differentiation(function, argnums, with_value)
+        self._backend: str | Backend = getattr(function, "_backend", "native") if _is_ours(function) else "native"
+        traced = Differentiation(function, argnums, with_value)
         self._jitted = Jitted(traced, "numpy" if settings.disabled() else self._backend, Strictness.NO_BREAK)
         # There is no gradient without a trace, so `SOT_DISABLE` only keeps it from native code.
         self._jitted._disabled = False
@@ -79,6 +72,8 @@ class Gradient(_Differentiation):
         except GradientError:
             raise
         except BreakGraphError as error:
+            from sot.variables import limits
+
             caches = self._jitted._driver.caches.values()
             if not any(len(cache.entries) >= limits.TRACES for cache in caches):
                 raise GradientError(*error.args) from None
@@ -92,6 +87,12 @@ class Gradient(_Differentiation):
     def __repr__(self) -> str:
         return f"<sot.{'value_and_grad' if self._options[1] else 'grad'} of {self.__wrapped__!r}>"
 
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name if it has taken its function's, as a decorator's result does."""
+        name = getattr(self, "__qualname__", "")
+        found = functools.reduce(lambda x, part: getattr(x, part, None), name.split("."), sys.modules.get(self.__module__))
+        return name if found is self else (Gradient, (self.__wrapped__, *self._options))
+
     def cache_info(self) -> CacheInfo:
         return self._jitted.cache_info()
 
@@ -103,7 +104,7 @@ def _is_ours(function: object) -> bool:
     return isinstance(function, Jitted | Gradient)
 
 
-def _positions(argnums: Any) -> int | tuple[int, ...]:
+def checked_argnums(argnums: Any) -> int | tuple[int, ...]:
     several = isinstance(argnums, tuple | list | range)
     given = list(argnums) if several else [argnums]
     if not given or any(isinstance(k, bool) or not hasattr(k, "__index__") for k in given):
@@ -114,7 +115,7 @@ def _positions(argnums: Any) -> int | tuple[int, ...]:
 def _decorate(fn: Any, argnums: Any, with_value: bool) -> Gradient:
     if not callable(fn):
         raise TypeError(f"sot differentiates functions and other callables, but was given a {type(fn).__name__}")
-    return Gradient(fn, _positions(argnums), with_value)
+    return Gradient(fn, checked_argnums(argnums), with_value)
 
 
 def grad(fn: Callable[..., Any], argnums: Argnums = 0) -> Gradient:
@@ -129,40 +130,3 @@ def grad(fn: Callable[..., Any], argnums: Argnums = 0) -> Gradient:
 def value_and_grad(fn: Callable[..., Any], argnums: Argnums = 0) -> Gradient:
     """Like `grad`, but the function returns `fn`'s result and the gradient, from one run of `fn`."""
     return _decorate(fn, argnums, True)
-
-
-class _GradientVar(Structure):
-    """A gradient function that traced code has made. Parts: the function, `argnums`, and whether it gives the value."""
-
-    cls = Gradient
-
-    def recipe(self, out: Rebuilder) -> Make:
-        return out.applied(Gradient, self.items)
-
-    def call(self, tr: Tracer, args: Sequence[Var], kwargs: dict[str, Var]) -> Outcome:
-        function, argnums, with_value = (item.resolve(tr) for item in self.items)
-        request = Request(argnums.constant(tr), with_value.constant(tr), _left_its_graph, _exit_to)
-        return trace_gradient(tr, request, function, args, kwargs)
-
-
-def _trace_call(tr: Tracer, gradient: Var, /, *args: Var, **kwargs: Var) -> Outcome:
-    if isinstance(gradient, ObjectVar) and (source := gradient.source):
-        function, options = (getattr(gradient.real, name) for name in ("__wrapped__", "_options"))
-        tr.guard(Attribute(source, "_options"), Test.EQUALS, options)
-        gradient = _GradientVar([tr.wrap(function, Attribute(source, "__wrapped__")), *map(tr.lift, options)])
-    return gradient.call(tr, args, kwargs)
-
-
-def _trace_decorator(with_value: bool, tr: Tracer, fn: Var, argnums: Var | None = None) -> Var:
-    several = argnums is not None and argnums.cls in (tuple, list, range)
-    given = [x.resolve(tr).constant(tr) for x in tr.items(argnums)] if argnums and several else None
-    try:
-        positions = _positions(given if several else 0 if argnums is None else argnums.constant(tr))
-    except TypeError as error:
-        raise GraphBreak(str(error), "name positional arguments by their indices") from None
-    return _GradientVar([fn, tr.lift(positions), ConstVar(with_value)])
-
-
-HANDLERS[Gradient.__call__] = HANDLERS[_Differentiation.__call__] = _trace_call
-HANDLERS[grad] = functools.partial(_trace_decorator, False)
-HANDLERS[value_and_grad] = functools.partial(_trace_decorator, True)

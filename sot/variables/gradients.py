@@ -19,7 +19,7 @@ from sot.graph import FLOAT, Exit, Location, Node, Op, Value, type_of
 from sot.graph.guards import Item, Test
 from sot.graph.nodes import VIEWS
 from sot.nn import Layer
-from sot.ops import Sym
+from sot.ops import Sym, WouldRaise
 from sot.ops.calls import Behaviour, call
 from sot.ops.elementwise import cast
 from sot.ops.sym import dtype_of, is_array, shape_of
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from sot.variables.rebuild import Make, Rebuilder
     from sot.variables.tracer import Tracer
 
+UNKNOWN = Location("<unknown>", 0, "")
 #: Builds the gradient of one argument from the gradients of the leaves.
 Assemble = Callable[[dict[Value, Var]], Var]
 
@@ -90,7 +91,7 @@ class Job(Var):
             found: Location | None = Location(function.code.co_filename, function.code.co_firstlineno, "")
         else:
             found = definition_of(getattr(function, "real", None))
-        self.location = found or tr.g.location or Location("<unknown>", 0, "")
+        self.location = found or tr.g.location or UNKNOWN
         self.leaves: dict[Value, None] = {}
         self.assemblers: list[Assemble] = []
         #: The caller's tracker for each that stands in for it, and the first contents of those that are containers.
@@ -258,17 +259,19 @@ def trace_gradient(tr: Tracer, request: Request, function: Var, args: Sequence[V
 
 
 def _traced_job(job: Var) -> Job:
+    """A trace that begins after an exit has missed part of the function, and leaves it to CPython to say so."""
     if not isinstance(job, Job):
-        raise NotDifferentiable("the function left its graph before it returned", "look for a break in it", None)
+        raise WouldRaise
     return job
 
 
 @traces(as_double)
 def _trace_as_double(tr: Tracer, job: Var, value: Var, /) -> Var:
+    job = _traced_job(job)
     numeric = isinstance(value, GraphVar) or (isinstance(value, ConstVar) and value.is_numeric)
     x = value.lower(tr) if numeric and not isinstance(value, RuntimeVar) else None
     if x is None or shape_of(x) or dtype_of(x).kind not in "fiu":
-        job, maker = _traced_job(job), x.value.node if isinstance(x, Sym) else None
+        maker = x.value.node if isinstance(x, Sym) else None
         sizes = ", ".join("n" if (size := tr.g.hint(each)) is None else str(size) for each in shape_of(x))
         what = f"an array of {x.dtype} with shape ({sizes})" if x is not None and is_array(x) else None
         raise NotDifferentiable(

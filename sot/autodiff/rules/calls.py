@@ -13,7 +13,7 @@ import numpy as np
 from sot.autodiff.rules.memory import add_selected, take_overwritten
 from sot.autodiff.rules.table import F, Step, gradient_of
 from sot.graph import ArrayType, ObjectType, Op, Slot, Value
-from sot.graph.effects import written
+from sot.graph.effects import kind_of, written
 from sot.graph.nodes import leaves, map_tree
 from sot.graph.printer import name_of
 from sot.intrinsics import printing
@@ -124,7 +124,7 @@ def any_call(s: Step, *cts: Any) -> None:
         raise s.missing(name)
     else:
         rule = _with_out if targets and _out_of(c) else CALL_RULES.get(c.function)
-        rule = rule or (_masked_ufunc if isinstance(c.function, np.ufunc) and c.kwargs else None)
+        rule = rule or (_ufunc_with_options if isinstance(c.function, np.ufunc) and c.kwargs else None)
         pairs = [(x, take_overwritten(s, x)) for x in targets] or zip(node.outputs, cts)
         given = [None if ct is None else s.spread(ct, x) for x, ct in pairs]
         if all(ct is None for ct in given):
@@ -178,7 +178,7 @@ def same_as(*functions: Any) -> Callable[[F], F]:
         @rule_for(*functions)
         def rule(c: Call, ct: Any, /, *args: Any, **kwargs: Any) -> None:
             def is_data(x: Any) -> bool:
-                return type(x) in (list, tuple) and c.wants(x)
+                return type(x) in (list, tuple) and (c.wants(x) or any(kind_of(y) == "f" for y in leaves(x) if y is not None))
 
             def given(*values: Any, **options: Any) -> Any:
                 return _bound(formula, *(operand(c.g, x) if is_data(a) else x for a, x in zip(args, values)), **options)
@@ -209,7 +209,7 @@ def _with_out(c: Call, ct: Any, /, *args: Any, out: Any = None, **kwargs: Any) -
     differentiate_as(c, ct, formula, args[: c.function.nin] if is_ufunc else args, kwargs)
 
 
-def _masked_ufunc(c: Call, ct: Any, /, *args: Any, **kwargs: Any) -> None:
+def _ufunc_with_options(c: Call, ct: Any, /, *args: Any, **kwargs: Any) -> None:
     """Options that leave the values as they are."""
     if not kwargs.keys() <= {"order", "subok", "casting", "dtype"}:
         raise Unsupported
@@ -263,7 +263,7 @@ def moves(functions: Sequence[Any], *parameters: int | str) -> None:
 _COPYING_PADS = ("constant", "edge", "reflect", "symmetric", "wrap")
 
 moves([operator.getitem, "ndarray.diagonal ndarray.repeat ndarray.take ndarray.compress"], 0)
-moves(["ndarray.reshape ndarray.ravel ndarray.flatten ndarray.copy ndarray.squeeze"], 0)
+moves(["ndarray.reshape ndarray.ravel ndarray.flatten ndarray.copy ndarray.squeeze ndarray.transpose"], 0)
 moves(["tile resize repeat take take_along_axis delete roll rot90 flip"], 0, "a", "A", "arr", "m")
 moves(["tril triu diag diagflat diagonal linalg.diagonal reshape ravel copy"], 0, "a", "m", "v")
 moves(["split array_split hsplit vsplit dsplit fft.fftshift fft.ifftshift"], 0, "ary", "x")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import string
 from collections import Counter
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -236,3 +237,47 @@ def dot(a: Any, b: Any) -> Any:
 @same_as("inner")
 def inner(a: Any, b: Any, /) -> Any:
     return tensordot(a, b, (-1, -1)) if np.ndim(a) and np.ndim(b) else a * b
+
+
+@same_as("vdot")
+def vdot(a: Any, b: Any, /) -> Any:
+    return np.sum(conjugate(np.ravel(a)) * np.ravel(b))
+
+
+@same_as("vecdot linalg.vecdot")
+def vecdot(a: Any, b: Any, /, *, axis: Any = -1) -> Any:
+    return np.sum(np.moveaxis(conjugate(a), axis, -1) * np.moveaxis(b, axis, -1), axis=-1)
+
+
+@same_as("trace ndarray.trace")
+def trace(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
+    stacked = np.moveaxis(a, (axis1, axis2), (-2, -1))
+    return np.sum(np.where(_rows_less_columns(stacked) == -offset, stacked, 0), axis=(-2, -1))
+
+
+@same_as("kron")
+def kron(a: Any, b: Any) -> Any:
+    rank = max(np.ndim(a), np.ndim(b))
+    a, b = a[(None,) * (rank - a.ndim)], b[(None,) * (rank - b.ndim)]
+    blocks = a[(slice(None), None) * rank] * b[(None, slice(None)) * rank]
+    return a.g.reshaped(blocks, [m * n for m, n in zip(a.shape, b.shape)])
+
+
+@same_as("cross linalg.cross")
+def cross(a: Any, b: Any) -> Any:
+    a.g.require((a.shape[-1] == 3) & (b.shape[-1] == 3))
+    return np.stack([a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in ((1, 2), (2, 0), (0, 1))], axis=-1)
+
+
+@same_as("linalg.matrix_power")
+def matrix_power(a: Any, n: Any) -> Any:
+    n = a.g.specialise(n)
+    if n < 1:
+        return matrix_power(np.linalg.inv(a), -n) if n else a * 0
+    square = a if n == 1 else matrix_power(a @ a, n // 2)
+    return square @ a if n % 2 and n > 1 else square
+
+
+@rule_for("linalg.multi_dot")
+def multi_dot(c: Call, ct: Any, arrays: Any) -> None:
+    differentiate_as(c, ct, lambda *factors: reduce(np.matmul, factors), arrays, {})

@@ -1,0 +1,59 @@
+"""How a call of a gradient function is traced, and a call of `grad` itself."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from sot.graph import Exit, ExitKind
+from sot.graph.guards import Attribute, Test
+from sot.opcodes.exits import Plan
+from sot.ops import GraphBreak
+from sot.runtime.grad import Differentiation, Gradient, checked_argnums, grad, left_its_graph, value_and_grad
+from sot.variables import Outcome, Tracer, Var
+from sot.variables.calls import HANDLERS
+from sot.variables.constants import ConstVar
+from sot.variables.gradients import Request, trace_gradient
+from sot.variables.objects import ObjectVar
+from sot.variables.rebuild import Make, Rebuilder
+from sot.variables.sequences import Structure
+
+
+def _exit_to(call: Callable[[], NoReturn]) -> Exit:
+    return Exit(ExitKind.SIDE, [], Plan(result=lambda run: call()))
+
+
+class _GradientVar(Structure):
+    """A gradient function that traced code has made. Parts: the function, `argnums`, and whether it gives the value."""
+
+    cls = Gradient
+
+    def recipe(self, out: Rebuilder) -> Make:
+        return out.applied(Gradient, self.items)
+
+    def call(self, tr: Tracer, args: Sequence[Var], kwargs: dict[str, Var]) -> Outcome:
+        function, argnums, with_value = (item.resolve(tr) for item in self.items)
+        request = Request(argnums.constant(tr), with_value.constant(tr), left_its_graph, _exit_to)
+        return trace_gradient(tr, request, function, args, kwargs)
+
+
+def _trace_call(tr: Tracer, gradient: Var, /, *args: Var, **kwargs: Var) -> Outcome:
+    if isinstance(gradient, ObjectVar) and (source := gradient.source):
+        function, options = (getattr(gradient.real, name) for name in ("__wrapped__", "_options"))
+        tr.guard(Attribute(source, "_options"), Test.EQUALS, options)
+        gradient = _GradientVar([tr.wrap(function, Attribute(source, "__wrapped__")), *map(tr.lift, options)])
+    return gradient.call(tr, args, kwargs)
+
+
+def _trace_decorator(with_value: bool, tr: Tracer, fn: Var, argnums: Var | None = None) -> Var:
+    several = argnums is not None and argnums.cls in (tuple, list, range)
+    given = [x.resolve(tr).constant(tr) for x in tr.items(argnums)] if argnums and several else None
+    try:
+        positions = checked_argnums(given if several else 0 if argnums is None else argnums.constant(tr))
+    except TypeError as error:
+        raise GraphBreak(str(error), "name positional arguments by their indices") from None
+    return _GradientVar([fn, tr.lift(positions), ConstVar(with_value)])
+
+
+HANDLERS[Gradient.__call__] = HANDLERS[Differentiation.__call__] = _trace_call
+HANDLERS[grad] = functools.partial(_trace_decorator, False)
+HANDLERS[value_and_grad] = functools.partial(_trace_decorator, True)
