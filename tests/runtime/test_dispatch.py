@@ -7,23 +7,27 @@ import pytest
 import sot
 from sot.graph import Interrupted
 from sot.runtime import dispatch
-from sot.runtime.dispatch import MISSED
+from sot.runtime.watching import observer
 
 SCALE = 2.0
+MISSED = object()
 
 
-@pytest.fixture(autouse=True)
-def impatient(monkeypatch):
-    monkeypatch.setattr(dispatch, "PATIENCE", 1)
+class TableAlone(dispatch.Dispatched):
+    def __init__(self, jitted):
+        self._driver = jitted._driver
+        self._start_dispatch(native=True)
+        self._tabulate()
+
+    def __call__(self, *args, **kwargs):
+        return MISSED
 
 
 def tabled(function, *args, backend="numpy", **kwargs):
     """A jitted function with a table for this call, and a function that asks the table alone."""
     jitted = sot.jit(function, backend=backend)
     jitted(*args, **kwargs)
-    dispatcher = dispatch.Dispatcher(jitted._driver, native=True)
-    assert dispatcher.run(args, kwargs) is MISSED
-    return jitted, lambda *args, **kwargs: dispatcher.run(args, kwargs)
+    return jitted, TableAlone(jitted)
 
 
 def arrays():
@@ -88,12 +92,12 @@ def test_keywords_globals_and_counts(monkeypatch):
         return x * SCALE + shift + len(rest)
 
     x = np.arange(3.0)
-    jitted, table = tabled(scaled, x, shift=1.0, other=None)
+    _, table = tabled(scaled, x, shift=1.0, other=None)
     monkeypatch.setitem(globals(), "SCALE", 3.0)
     assert table(x, shift=5.0, other=None).tolist() == [6, 9, 12]
-    assert jitted.cache_info()[:2] == (1, 1)
+    assert table._native_hits == 1
     assert table(x, other=None, shift=5.0) is table(x, shift=5.0) is table(x) is table() is MISSED
-    jitted.cache_clear()
+    scaled.__code__ = scaled.__code__.replace()
     assert table(x, shift=5.0, other=None) is MISSED
 
 
@@ -102,11 +106,13 @@ def test_exits_errors_and_observers():
         return x[i[0]], 1
 
     x = np.arange(3.0)
-    jitted, table = tabled(pick, x, np.array([0]))
+    _, table = tabled(pick, x, np.array([0]))
     assert table(x, np.array([2])) == (2.0, 1)
     with pytest.raises(IndexError, match="index 7"):
         table(x, np.array([7]))
-    assert len(sot.explain(jitted, x, np.array([0])).graphs) == 1
+    token = observer.set(print)
+    assert table(x, np.array([2])) is MISSED
+    observer.reset(token)
 
 
 def test_an_interruption_is_raised_where_the_graph_stopped():
@@ -130,9 +136,10 @@ def test_an_interruption_is_raised_where_the_graph_stopped():
 def test_calls_keep_no_references(backend):
     x, other = np.ones(8), np.ones(8, int)
     _, table = tabled(lambda a, b: a * b + a, x, x, backend=backend)
-    before = sys.getrefcount(x), sys.getrefcount(other)
+    result = x + x
+    before = sys.getrefcount(x), sys.getrefcount(other), sys.getrefcount(result)
     for _ in range(100):
         assert table(x, other) is MISSED
         result = table(x, x)
     assert result.tolist() == [2.0] * 8
-    assert (sys.getrefcount(x), sys.getrefcount(other), sys.getrefcount(result)) == (*before, 2)
+    assert (sys.getrefcount(x), sys.getrefcount(other), sys.getrefcount(result)) == before

@@ -8,22 +8,22 @@ of arguments and its dict of keywords. Each step that loads an object puts it in
 import array
 import ctypes
 import enum
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from sot.backends.native import shared
+from sot.backends.native import shared, symbols
 from sot.backends.native.ir import Function
-from sot.backends.native.vectors import Variable, Vec, counting, i64
+from sot.backends.native.vectors import Variable, Vec, counting, i64, where
 
 _WORD = 8
-_METH_FASTCALL, _PY_EQ = 0x80, 2
+_PY_EQ, _SLOT_OF_CALL = 2, 50
 _ALIGNED, _WRITEABLE = 0x100, 0x400
 _HEADER = object.__basicsize__
-#: Offsets in `PyObject`, in `PyArrayObject_fields`, and of the items of a tuple and of a bytes object.
-_TYPE = _HEADER - _WORD
+#: Offsets in `PyObject`, in a list, tuple or dict, in `PyTypeObject` and in `PyArrayObject_fields`.
+_TYPE, _LENGTH, _TP_CALL = _HEADER - _WORD, _HEADER, _HEADER + 14 * _WORD
 _NDIM, _SHAPE, _STRIDES, _DTYPE, _FLAGS = (_HEADER + _WORD * field for field in (1, 2, 3, 5, 6))
 _TUPLE_ITEMS, _BYTES_ITEMS = tuple.__basicsize__, bytes.__basicsize__ - 1
 
@@ -33,10 +33,16 @@ class Step(enum.IntEnum):
 
     #: Starts an attempt that has `a` words. An error of the classes `b` in it counts as a failed test.
     TRY = enum.auto()
-    #: Returns `a()`.
+    #: Leaves the call to `__call__`: always, or unless the list `a` is empty and the context variable `b` is None.
     GIVE_UP = enum.auto()
-    #: Load `a`, `getattr(x, a)`, `x[a]` and `a(x)`.
+    UNWATCHED = enum.auto()
+    #: Tests that the call has `a` positional arguments and `b` keywords.
+    GIVEN = enum.auto()
+    #: Tests that the function `a` has the code `b`.
+    CODE = enum.auto()
+    #: Load `a`, item number `a` of the tuple, `getattr(x, a)`, `x[a]` and `a(x)`.
     CONSTANT = enum.auto()
+    POSITION = enum.auto()
     ATTRIBUTE = enum.auto()
     ITEM = enum.auto()
     APPLY = enum.auto()
@@ -65,56 +71,73 @@ class Step(enum.IntEnum):
     STRIDE = enum.auto()
     #: Adds `x` to the graph's inputs.
     PASS = enum.auto()
-    #: Runs a graph. `a` is a `Run`, as a tuple.
+    #: Runs a graph. `a` is a tuple of `RUN_FIELDS`, and `b` the address of a count of the shortcuts taken.
     RUN = enum.auto()
 
 
-#: The items of RUN's operand. If `graph` gives a tuple that starts with one of `shortcuts`, the attribute `counter` of
-#: `counts` goes up by `one`, and the tuple's second item is the result. For any other tuple, and for an exception of
-#: the class `interruption`, the result is `finish(that, args, kwargs)`. Anything else counts as a failed test.
-RUN_FIELDS = ("graph", "shortcuts", "counts", "counter", "one", "interruption", "finish")
+#: The items of RUN's operand. If `graph` gives a tuple that starts with one of `shortcuts`, as `usual` is, its second
+#: item is the result. For any other tuple, and for an exception of the class `interruption`, the result is
+#: `finish(that, args, kwargs)`. Anything else counts as a failed test.
+RUN_FIELDS = ("graph", "usual", "shortcuts", "interruption", "finish")
 
 
-class _MethodDef(ctypes.Structure):
-    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+def program(words: Sequence[int], registers: int, objects: list[Any]) -> object:
+    """What the machine runs, which keeps the objects alive. No attempt has more registers, or more inputs."""
+    return array.array("q", [registers, *words]).tobytes(), {}, objects
 
 
-def load(words: Sequence[int], registers: int, objects: list[Any]) -> Callable[[tuple[Any, ...], dict[str, Any]], Any]:
-    """The table as a built-in function, which keeps the objects alive. No attempt has more registers or inputs."""
-    state = (array.array("q", [registers, *words]).tobytes(), objects)
-    signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-    new = signature(("PyCFunction_NewEx", ctypes.pythonapi))
-    return new(_definition(), state, None)  # type: ignore[no-any-return]
+def serve_calls(cls: type, slot: Any) -> None:
+    """From now on, a call of an instance that has a program in this slot goes to the machine before `__call__`.
+
+    The machine takes the place of the C function by which CPython calls instances of the class. The frame of a
+    `__call__` in Python, however short, would cost as much as the rest of a small call.
+    """
+    signature = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c_int)
+    get_slot = signature(("PyType_GetSlot", ctypes.pythonapi))
+    field = ctypes.c_size_t.from_address(id(cls) + _TP_CALL)
+    usual = get_slot(type("Callable", (), {"__call__": lambda self: None}), _SLOT_OF_CALL)
+    if field.value == get_slot(cls, _SLOT_OF_CALL) == usual:
+        symbols.register("sot.call_in_python", usual)
+        sample, marker = object.__new__(cls), object()
+        slot.__set__(sample, marker)
+        position = _position_of(marker, sample)
+        field.value = shared.load("ptr", f"sot.dispatch.{position}", ["i64"] * 3, partial(_write, position))
 
 
-@cache
-def _definition() -> int:
-    """Never freed, because a built-in function looks at its definition even as it dies."""
-    code = shared.load("ptr", "sot.dispatch", ["ptr", "ptr", "i64"], _write)
-    definition = _MethodDef(b"dispatch", code, _METH_FASTCALL, None)
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))
-    return ctypes.addressof(definition)
+def _position_of(held: object, holder: object) -> int:
+    words = (ctypes.c_size_t * (type(holder).__basicsize__ // _WORD)).from_address(id(holder))
+    return _WORD * list(words).index(id(held))
 
 
-def _write(f: Function, state: str, arguments: str, count: str) -> None:
-    _Machine(f, state, arguments).write()
+def _write(position: int, f: Function, *parameters: str) -> None:
+    _Machine(f, position, [i64(f, parameter) for parameter in parameters]).write()
 
 
 class _Machine:
-    """Writes the machine's IR. Addresses are handled as `i64`."""
+    """Writes the IR of a `tp_call`. Addresses are handled as `i64`."""
 
-    def __init__(self, f: Function, state: str, arguments: str) -> None:
-        self.f = f
+    def __init__(self, f: Function, position: int, call: list[Vec]) -> None:
+        self.f, self.call = f, call
         self.zero = zero = i64(f, 0)
-        table = self.read(self.address(state) + _TUPLE_ITEMS) + _BYTES_ITEMS
+        instance, arguments, keywords = call
+        self.program = self.read(instance + position)
+        self.jump_if(self.program.eq(0), "python")
+        self.jump_if(~self.is_tuple(self.program), "python")
+        # What the graph calls may give the instance another program.
+        self.api("void", "Py_IncRef", self.program)
+        table = self.read(self.program + _TUPLE_ITEMS) + _BYTES_ITEMS
         room = self.read(table)
-        self.registers, self.inputs = (self.address(f.let(f"alloca i64, {room}, align 8")) for _ in range(2))
-        self.call_arguments = [self.read(self.address(arguments) + _WORD * k) for k in range(2)]
-        for position, value in enumerate(self.call_arguments):
-            self.store(self.registers + _WORD * position, value)
+        self.registers, self.inputs, self.owned = (self.address(f.let(f"alloca i64, {room}, align 8")) for _ in "123")
+        self.given = [arguments, where(keywords.eq(0), self.read(self.program + _TUPLE_ITEMS + _WORD), keywords)]
+        for index, value in enumerate(self.given):
+            self.store(self.registers + _WORD * index, value)
         self.next = Variable(table + _WORD)
-        self.loaded = Variable(zero.like(2))
-        self.passed, self.next_attempt, self.tolerated, self.extent = (Variable(zero) for _ in range(4))
+        self.loaded, self.held, self.passed = (Variable(zero) for _ in range(3))
+        self.next_attempt, self.tolerated, self.extent = (Variable(zero) for _ in range(3))
+
+    def is_tuple(self, x: Vec) -> Vec:
+        self.f.module.declare("PyTuple_Type", "@PyTuple_Type = external global i8")
+        return self.read(x + _TYPE).eq(self.address("@PyTuple_Type"))
 
     def address(self, pointer: str) -> Vec:
         return i64(self.f, self.f.let(f"ptrtoint ptr {pointer} to i64"))
@@ -141,9 +164,9 @@ class _Machine:
         self.api("void", "Py_DecRef", value)
 
     def release_registers(self) -> None:
-        with counting(self.zero.like(2), self.loaded.get()) as index:
-            self.release(self.read(self.registers + index * _WORD))
-        self.loaded.set(self.zero.like(2))
+        with counting(self.zero, self.held.get()) as index:
+            self.release(self.read(self.owned + index * _WORD))
+        self.held.set(self.zero)
 
     def jump_if(self, condition: Vec, label: str) -> None:
         onward = self.f.fresh("on")
@@ -157,10 +180,15 @@ class _Machine:
         self.jump_if(answer < 0, "raised")
         self.require(answer.eq(expected))
 
+    def append(self, items: Vec, count: Variable, value: Vec) -> None:
+        self.store(items + count.get() * _WORD, value)
+        count.set(count.get() + 1)
+
     def push(self, value: Vec) -> None:
+        """Takes a new reference, or a null for an error."""
         self.jump_if(value.eq(0), "raised")
-        self.store(self.registers + self.loaded.get() * _WORD, value)
-        self.loaded.set(self.loaded.get() + 1)
+        self.append(self.registers, self.loaded, value)
+        self.append(self.owned, self.held, value)
 
     def satisfies(self, x: Vec, predicate: Vec, known: Vec) -> None:
         self.jump_if(x.eq(known), "fetch")
@@ -173,6 +201,7 @@ class _Machine:
         self.require_answer(answer, expected)
 
     def leave(self, result: Vec) -> None:
+        self.release(self.program)
         self.f.do(f"ret ptr {self.f.let(f'inttoptr {result} to ptr')}")
         self.f.start(self.f.fresh("unreached"))
 
@@ -189,6 +218,8 @@ class _Machine:
             self.perform(kind, x, a, b)
             f.do("br label %fetch")
 
+        f.start("python")
+        f.do(f"ret ptr {f.call('ptr', 'sot.call_in_python', [x.argument for x in self.call])}")
         f.start("raised")
         with f.when(self.api("i32", "PyErr_ExceptionMatches", self.tolerated.get()).eq(0).text):
             self.release_registers()
@@ -206,11 +237,26 @@ class _Machine:
                 self.next_attempt.set(self.next.get() + a * _WORD)
                 self.tolerated.set(b)
                 self.passed.set(self.zero)
+                self.loaded.set(self.zero.like(2))
+            case Step.UNWATCHED:
+                value = self.address(self.f.alloca("i64"))
+                self.store(value, self.zero)
+                self.api("i32", "PyContextVar_Get", b, 0, value)
+                self.f.module.declare("_Py_NoneStruct", "@_Py_NoneStruct = external global i8")
+                watched = self.read(value).ne(self.address("@_Py_NoneStruct")) | self.read(a + _LENGTH).ne(0)
+                self.release(self.read(value))
+                self.jump_if(watched, Step.GIVE_UP.name)
             case Step.GIVE_UP:
-                self.leave(self.invoke(a))
+                self.release(self.program)
+                self.jump_if(x.like(True, bool), "python")
+            case Step.GIVEN:
+                self.require(self.read(self.given[0] + _LENGTH).eq(a) & self.read(self.given[1] + _LENGTH).eq(b))
+            case Step.CODE:
+                self.require(self.read(a + _position_of(_write.__code__, _write)).eq(b))
             case Step.CONSTANT:
-                self.api("void", "Py_IncRef", a)
-                self.push(a)
+                self.append(self.registers, self.loaded, a)
+            case Step.POSITION:
+                self.append(self.registers, self.loaded, self.read(x + _TUPLE_ITEMS + a * _WORD))
             case Step.ATTRIBUTE | Step.ITEM:
                 self.push(self.api("i64", "PyObject_GetItem" if step is Step.ITEM else "PyObject_GetAttr", x, a))
             case Step.APPLY:
@@ -251,18 +297,15 @@ class _Machine:
                 self.require((abs(stride) >= extent) & ((b < 0) | stride.eq(extent).eq(b.ne(0))))
                 self.extent.set(extent + abs(stride) * (size - 1))
             case Step.PASS:
-                self.store(self.inputs + self.passed.get() * _WORD, x)
-                self.passed.set(self.passed.get() + 1)
+                self.append(self.inputs, self.passed, x)
             case Step.RUN:
-                self.run(*(self.read(a + _TUPLE_ITEMS + _WORD * k) for k in range(len(RUN_FIELDS))))
+                self.run(b, *(self.read(a + _TUPLE_ITEMS + _WORD * k) for k in range(len(RUN_FIELDS))))
 
-    def run(
-        self, graph: Vec, shortcuts: Vec, counts: Vec, counter: Vec, one: Vec, interruption: Vec, finish: Vec
-    ) -> None:
+    def run(self, served: Vec, graph: Vec, usual: Vec, shortcuts: Vec, interruption: Vec, finish: Vec) -> None:
         f = self.f
 
         def hand_over(outcome: Vec) -> None:
-            result = self.invoke(finish, outcome, *self.call_arguments)
+            result = self.invoke(finish, outcome, *self.given)
             self.release(outcome)
             self.leave(result)
 
@@ -277,21 +320,14 @@ class _Machine:
             self.release(self.read(kind))
             self.release(self.read(traceback))
             hand_over(self.read(error))
-        f.module.declare("PyTuple_Type", "@PyTuple_Type = external global i8")
-        with f.when(self.read(outcome + _TYPE).ne(self.address("@PyTuple_Type")).text):
+        with f.when((~self.is_tuple(outcome)).text):
             self.release(outcome)
             self.require(outcome.like(False, bool))
-        with f.when(self.api("i32", "PySet_Contains", shortcuts, self.read(outcome + _TUPLE_ITEMS)).ne(1).text):
+        index = self.read(outcome + _TUPLE_ITEMS)
+        with f.when(index.ne(usual).text), f.when(self.api("i32", "PySet_Contains", shortcuts, index).ne(1).text):
             hand_over(outcome)
         result = self.read(outcome + _TUPLE_ITEMS + _WORD)
         self.api("void", "Py_IncRef", result)
         self.release(outcome)
-        before = self.api("i64", "PyObject_GetAttr", counts, counter)
-        after = self.api("i64", "PyNumber_Add", before, one)
-        with f.when(after.eq(0).text):
-            self.release(result)
-            self.leave(after)
-        self.api("i32", "PyObject_SetAttr", counts, counter, after)
-        self.release(before)
-        self.release(after)
+        self.store(served, self.read(served) + 1)
         self.leave(result)
