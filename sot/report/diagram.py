@@ -41,6 +41,9 @@ class Box:
     #: What a group holds: a kernel, a loop, a branch or one of its arms.
     children: list[Box] | None = None
 
+    #: What to call its result inside a group that uses it, if not by its title.
+    gives: str = ""
+
     def walk(self) -> Iterable[Box]:
         yield self
         for child in self.children or ():
@@ -95,11 +98,13 @@ class _Drawer:
 
     def box(self, node: Node, fused: bool) -> Box | None:
         sources = self.sources(node.inputs)
+        if node.op in VIEWS and isinstance(base := node.inputs[0], Value):
+            self.bases[node.output] = self.bases.get(base, base)
         if _is_bookkeeping(node):
-            self.makers.update(dict.fromkeys(node.outputs, [] if node.op is Op.DIM else sources))
+            self.makers.update({value: [] if node.op is Op.DIM else sources for value in node.outputs})
             return None
         if node.op is Op.KERNEL:
-            box = Box(f"kernel {next(self.kernels)}", Kind.FUSED, children=self.boxes(node.attrs["nodes"], fused=True))
+            box = Box(f"kernel {next(self.kernels)}", Kind.FUSED, children=self.boxes(node.blocks[0].nodes, fused=True))
             for value in node.outputs:
                 self.makers.setdefault(value, [box])
             return box
@@ -112,10 +117,9 @@ class _Drawer:
         else:
             kind = Kind.FUSED if fused else kind_of(node, self.by_numpy)
             box = Box(_title(node), kind, ", ".join(map(_brief, node.outputs)), node.location, sources)
-        if node.op in VIEWS and isinstance(base := node.inputs[0], Value):
-            self.bases[node.output] = self.bases.get(base, base)
         for target in written(node):
-            self.writers[self.bases.get(target, target)] = box
+            base = self.bases.get(target, target)
+            self.writers[base], box.gives = box, base.name
         self.makers.update({value: [box] for value in node.outputs})
         return box
 
@@ -125,19 +129,22 @@ class _Drawer:
         kind = Kind.BREAK if node.exit.kind is ExitKind.BREAK else Kind.VALUE
         return Box(title, kind, "", node.location, self.sources(node.exit.values))
 
-    def region(self, block: Block, closing: str, skip: int = 0) -> list[Box]:
+    def region(self, block: Block, closing: str) -> list[Box]:
         inside = self.boxes(block.nodes)
-        sources = self.sources(block.results[skip:])
+        sources = self.sources(x for x in block.results if not any(x is param for param in block.params))
         return [*inside, Box(closing, Kind.VALUE, sources=sources)] if sources else inside
 
     def loop(self, node: Node) -> Box:
         (body,), count = node.blocks, node.inputs[0]
         carried = []
-        for param, initial in zip(body.params[1:], node.inputs[1:]):
-            carried.append(Box(param.name or "carried", Kind.VALUE, _brief(param), sources=self.sources([initial])))
-            self.makers[param] = [carried[-1]]
+        for param, initial, result in itertools.zip_longest(body.params[1:], node.inputs[1:], body.results[1:]):
             if isinstance(initial, Value) and isinstance(initial.type, ArrayType):
                 self.bases[param] = self.bases.get(initial, initial)
+            if result is param:
+                self.makers[param] = self.sources([initial])
+                continue
+            carried.append(Box(param.name or "carried", Kind.VALUE, _brief(param), sources=self.sources([initial])))
+            self.makers[param] = [carried[-1]]
         title = "loop" if isinstance(count, Value) else "while loop" if count == INT_MAX else f"loop, {count} times"
         children = [*carried, *self.region(body, "next iteration")]
         return Box(title, kind_of(node, self.by_numpy), "", node.location, self.sources([count]), children)
@@ -156,6 +163,7 @@ class _Drawer:
 
 
 def diagram_of(graph: Graph, by_numpy: Collection[Node]) -> Box:
+    """Each kernel of the graph must hold its nodes as a block."""
     drawer = _Drawer(by_numpy)
     inputs = [Box(value.name or "input", Kind.VALUE, _brief(value)) for value in graph.inputs]
     drawer.makers.update({value: [box] for value, box in zip(graph.inputs, inputs)})

@@ -68,7 +68,7 @@ def _connected(group: Box) -> list[Shape]:
         shape.floats = child.kind is Kind.VALUE and not child.sources and bool(child.detail)
         for source in (source for inner in child.walk() for source in inner.sources):
             if source not in owners:
-                owners[source] = lay_out(Box(source.title, Kind.VALUE))
+                owners[source] = lay_out(Box(source.gives or source.title, Kind.VALUE))
                 owners[source].floats = True
                 ports.append(owners[source])
             if owners[source] is not shape and owners[source] not in shape.above:

@@ -1,11 +1,13 @@
 """All that a report says of one trace, as text. A record keeps no graph and no object of the user's alive."""
 
+import copy
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from sot.graph import Block, Graph, Node, Op
-from sot.graph.nodes import CALLS
+from sot.graph import Block, Graph, Node, Op, Value
+from sot.graph.nodes import CALLS, VIEWS
 from sot.graph.printer import name_of
 from sot.opcodes.exits import Break
 from sot.report import dot, svg
@@ -61,12 +63,43 @@ def _compiled(graph: Graph, backend: str) -> tuple[Graph, str, Collection[Node]]
     from sot.backends.native import describe
 
     description = describe(graph)
-    return description.graph, description.llvm, description.by_numpy
+    opened, by_numpy = description.graph, set(description.by_numpy)
+    return replace(opened, body=_opened(opened.body, by_numpy)), description.llvm, by_numpy
 
 
-def _operations(block: Block, by_numpy: Collection[Node]) -> Iterator[tuple[Node, Kind]]:
-    for node in block.walk():
+def _opened(block: Block, by_numpy: set[Node]) -> Block:
+    """A copy in which each kernel holds what it fuses as a block, the views that it reads through included."""
+    nodes = []
+    for node in block.nodes:
         if node.op is Op.KERNEL:
-            yield from ((inner, Kind.FUSED) for inner in node.attrs["nodes"])
-        elif node.op is not Op.EXIT:
-            yield node, kind_of(node, by_numpy)
+            inside = Block(nodes=list(dict.fromkeys(x for inner in node.attrs["nodes"] for x in _with_views(inner, node))))
+            node = _copy(node, attrs={}, blocks=[inside])
+        elif node.blocks:
+            is_by_numpy = node in by_numpy
+            node = _copy(node, blocks=[_opened(inner, by_numpy) for inner in node.blocks])
+            by_numpy.update([node] * is_by_numpy)
+        nodes.append(node)
+    return replace(block, nodes=nodes)
+
+
+def _copy(node: Node, **changes: Any) -> Node:
+    """Unlike a new node, this does not claim the outputs, which the cached graph shares."""
+    twin = copy.copy(node)
+    for name, value in changes.items():
+        setattr(twin, name, value)
+    return twin
+
+
+def _with_views(node: Node, kernel: Node) -> Iterator[Node]:
+    for x in node.inputs:
+        if isinstance(x, Value) and x.node and x.node.op in VIEWS and not any(x is given for given in kernel.inputs):
+            yield from _with_views(x.node, kernel)
+    yield node
+
+
+def _operations(block: Block, by_numpy: Collection[Node], fused: bool = False) -> Iterator[tuple[Node, Kind]]:
+    for node in block.nodes:
+        if node.op not in (Op.EXIT, Op.KERNEL):
+            yield node, Kind.FUSED if fused else kind_of(node, by_numpy)
+        for inner in node.blocks:
+            yield from _operations(inner, by_numpy, node.op is Op.KERNEL)
