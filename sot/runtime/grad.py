@@ -56,8 +56,6 @@ class Gradient(Differentiation):
     """What `grad` and `value_and_grad` return."""
 
     def __init__(self, function: Callable[..., Any], argnums: int | tuple[int, ...], with_value: bool) -> None:
-        from sot.runtime import grad_inlining  # noqa: F401 - TEMPORARY
-
         functools.update_wrapper(self, function, updated=())
         super().__init__(function, argnums, with_value)
         self._backend: str | Backend = getattr(function, "_backend", "native") if _is_ours(function) else "native"

@@ -5,6 +5,7 @@ import dataclasses
 from sot.backends import resolve
 from sot.graph import Interrupted
 from sot.graph.guards import Attribute
+from sot.runtime import grad_inlining  # noqa: F401 - it fills the table of calls
 from sot.runtime.driver import Driver
 from sot.runtime.jit import Jitted
 from sot.runtime.strictness import Strictness
