@@ -1,7 +1,7 @@
 """`call` nodes: what NumPy or Python runs while the graph does. An example gives the type of the result."""
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,7 +74,7 @@ def call(
     attrs["writes"] = tuple(target.index for target in targets)
     attrs["fresh"] = behaviour.fresh and not any(is_array(inputs[target.index]) for target in targets)
     if kinds is not None or (behaviour.effect and not targets):
-        outputs = g.add(op, inputs, kinds or [], **attrs).outputs
+        outputs = g.add(op, [*inputs, *_other_sizes(kinds or [], inputs, ())], kinds or [], **attrs).outputs
         return Sym(g, outputs[0]) if outputs else None
 
     foldable = behaviour.foldable and not inputs and not behaviour.effect
@@ -88,11 +88,12 @@ def call(
     attrs["unpack"] = isinstance(example, tuple) or arrays
     items = list(example) if attrs["unpack"] else [] if example is None or id(example) in written else [example]
     new: dict[Value, int] = {}
+    varies = behaviour.sized_by_data or any(_may_make_ones(x, operand) for x, operand in zip(inputs, operands))
     expected = shapes if len(shapes) == len(items) else [None] * len(items)
     kinds = [
-        _kind(item, _sizes(g, item, shape, behaviour, new), function, behaviour) for item, shape in zip(items, expected)
+        _kind(item, _sizes(g, item, shape, varies, new), function, behaviour) for item, shape in zip(items, expected)
     ]
-    node = g.add(op, inputs, kinds, **attrs)
+    node = g.add(op, [*inputs, *_other_sizes(kinds, inputs, new)], kinds, **attrs)
     g.examples.pending.pop()
     g.examples.values.update(zip(node.outputs, items))
     g.likely.update(new)
@@ -101,6 +102,19 @@ def call(
             g.measure(value, list(new))
     results = [written.get(id(item), Sym(g, value)) for item, value in zip(items, node.outputs)]
     return _rebuild(example, results) if attrs["unpack"] else results[0] if results else written.get(id(example))
+
+
+def _other_sizes(kinds: Sequence[Type], inputs: list[Sym], new: Container[Value]) -> list[Value]:
+    """The known sizes of the results. As inputs that no slot names, they last as long as the call does."""
+    sizes = (size for kind in kinds if isinstance(kind, ArrayType) for size in kind.shape if isinstance(size, Value))
+    return [size for size in dict.fromkeys(sizes) if size not in new and not any(size is unwrap(x) for x in inputs)]
+
+
+def _may_make_ones(x: Sym, example: Any) -> bool:
+    """Whether a size of 1 in a result could come from what this argument happens to be."""
+    if is_array(x):
+        return any(isinstance(size, Value) and n <= 2 for size, n in zip(x.value.array.shape, example.shape))
+    return issubclass(x.cls, int | float | list | np.number)
 
 
 def _rebuild(example: Any, items: list[Sym]) -> Any:
@@ -128,14 +142,14 @@ def _expected_shapes(
         return ()
 
 
-def _sizes(g: Builder, example: Any, expected: Any, behaviour: Behaviour, new: dict[Value, int]) -> tuple[Size, ...]:
+def _sizes(g: Builder, example: Any, expected: Any, varies: bool, new: dict[Value, int]) -> tuple[Size, ...]:
     """The expected sizes where the example bears them out. The others are added to `new`, with their examples."""
     shape = example.shape if type(example) is np.ndarray else ()
     known = expected if expected is not None and len(expected) == len(shape) else [None] * len(shape)
     sizes: list[Size] = []
     for size, actual in zip(map(unwrap, known), shape):
         if size is None or g.examples.of(size) != actual:
-            size = 1 if actual == 1 and not behaviour.sized_by_data else new_size()
+            size = 1 if actual == 1 and not varies else new_size()
             if isinstance(size, Value):
                 new[size] = actual
         sizes.append(size)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from sot.graph import NumberType, Op, Type
-from sot.graph.nodes import map_tree
+from sot.graph.nodes import leaves, map_tree
 from sot.ops.builder import Builder, array_type
 from sot.ops.calls import Behaviour, call
 from sot.ops.creation import new_shape
@@ -19,7 +19,7 @@ from sot.ops.dispatch import BEHAVIOURS, lowers
 from sot.ops.elementwise import primitive
 from sot.ops.parameters import by_name, named, positional_names
 from sot.ops.result_shapes import Given, Shapes, drawn, extents
-from sot.ops.signals import Unsupported
+from sot.ops.signals import GraphBreak, Unsupported
 from sot.ops.sym import Sym, class_of, is_sequence, shape_of
 
 GENERATORS = (np.random.Generator, np.random.RandomState)
@@ -49,11 +49,19 @@ _BEHAVIOURS = {
 }
 
 
+def _has_certain_layout(x: Any) -> bool:
+    """An axis with one element hides the order of the others."""
+    sizes = shape_of(x)
+    return len(sizes) < 2 or x.value.array.is_c_contiguous or all(type(n) is int or (n > 1) is True for n in sizes)
+
+
 def draw(method: Any, g: Builder, generator: Sym, /, *args: Any, **kwargs: Any) -> Any:
     name = method.__name__
     if name not in ("shuffle", "seed"):
         # What a run-time list holds is found out before the draw.
         args, kwargs = map_tree((args, kwargs), lambda x: x.apply(np.asarray, x) if class_of(x) is list else x)
+    if name.startswith("permut") and not all(map(_has_certain_layout, leaves((args, kwargs)))):
+        raise GraphBreak(f"{name}() is given an array whose order in memory only the run can tell", "copy it first")
     try:
         kinds = [_float_result(g, method, args, kwargs)]
     except Unsupported:

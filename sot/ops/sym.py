@@ -80,7 +80,9 @@ class Sym:
         return partial(self.apply, getattr(np.ndarray, name), self)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        return self.apply(ufunc if method == "__call__" else getattr(ufunc, method), *args, **kwargs)
+        if method == "__call__":
+            return self.apply(ufunc, *args, **kwargs)
+        return self.apply(getattr(np.ufunc, method), ufunc, *args, **kwargs)
 
     def __array_function__(self, function: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
         return self.apply(function, *args, **kwargs)
