@@ -82,9 +82,10 @@ class Evaluator:
         #: The causes of the break exits so far.
         self.breaks: list[GraphBreak] = []
         #: By site: whether each loop that is being traced could be unrolled instead; where the latest iteration of
-        #: an unrolled loop began; and how many iterations of a loop are peeled.
+        #: an unrolled loop began; the nesting at the first one; and how many iterations of a loop are peeled.
         self.rolling: dict[Hashable, bool] = {}
         self.unrolled: dict[Hashable, tuple[int, Block, int]] = {}
+        self.nesting_at_start: dict[Hashable, int] = {}
         self.peeled: dict[Hashable, int] = {}
 
     # States.

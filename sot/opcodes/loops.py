@@ -17,6 +17,7 @@ from sot.opcodes.flow import Loop
 from sot.opcodes.frames import Frame, Paths, Role, State
 from sot.opcodes.resume import Mode
 from sot.ops import GraphBreak, NeedsValue
+from sot.ops.builder import Commit
 from sot.ops.sym import unwrap
 from sot.variables import limits
 from sot.variables.base import Restart
@@ -39,12 +40,17 @@ def arrive(ev: Evaluator, loop: Loop) -> Paths | None:
     site, trips = frame.site(), frame.trips.get(loop.header, 0)
     if cause := tr.lessons.get((Lesson.INTERPRET, site)):
         return ev.leave_by_break(cause, Mode.LOOP)
+    if not trips:
+        ev.nesting_at_start[site] = ev.nesting
     iterator = _iterator(ev)
     count = iterator.remaining(tr) if iterator else None
     short = type(count) is int and count + trips <= limits.SHORT_RANGE
     if short or tr.lessons.get((Lesson.UNROLL, site)) or (iterator and iterator.unrolls(tr)):
-        if trips + (tr.g.hint(count) or 0) > limits.UNROLLED:
-            reason = f"this loop would be unrolled over {limits.UNROLLED} times (the limit on unrolling)"
+        # A loop that has branched on data may have no end that the trace could reach.
+        branched = count is None and ev.nesting > ev.nesting_at_start.get(site, 0)
+        most = limits.SHORT_SEQUENCE if branched else limits.UNROLLED
+        if trips + (tr.g.hint(count) or 0) > most:
+            reason = f"this loop would be unrolled over {most} times (the limit on unrolling)"
             tr.learn(Lesson.INTERPRET, site, ev.located(GraphBreak(reason, "loop over an array or a range")))
         if not short:
             ev.unrolled[site] = ev.nesting, tr.g.block, len(tr.g.block.nodes)
@@ -182,6 +188,8 @@ class _Roller:
             ev.enter(header)
             mark = tr.heap.mark()
             if self.iterator:
+                # These sums lie between the iterator's first and last positions, so their exit is never taken.
+                g.commit = Commit(lambda: ev.entry_exit)
                 self.iterator.skip(tr, g.wrap(index))
             g.commit = ev.commit() if self.commits else self.entry.commit
             block.header = g.side_exit()
@@ -207,6 +215,11 @@ class _Roller:
     def finish(self, block: Block, header: State, carried: Merge, ends: Paths) -> Paths:
         """Adds the node. What the ways out of the loop need is carried too, and undefined at first."""
         ev, tr, g = self.ev, self.tr, self.g
+        ev.enter(self.entry)
+        mark = tr.heap.mark()
+        if self.iterator:
+            self.iterator.skip(tr, self.count)
+        used_up = {handle: tr.heap.entries[handle] for handle in tr.heap.changed_since(mark)}
         rows = {param: [initial, following] for param, initial, following in carried.feeds.values()}
         leaving = ends.without(ends.at(self.loop.latch))
         after = Merge(tr, self.start)
@@ -232,8 +245,7 @@ class _Roller:
         after.define()
         spent.define()
         if exhausted and self.iterator:
-            ev.enter(exhausted)
-            self.iterator.skip(tr, self.count)
+            ev.enter(replace(exhausted, heap=exhausted.heap | used_up))
             frame = ev.frame
             assert frame.instruction.target is not None
             frame.pop_many(frame.instruction.arg)

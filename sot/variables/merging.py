@@ -33,7 +33,7 @@ class Merge:
         self.feeds: dict[Value, list[Operand]] = {}
         #: Whether the result is more general than what the first path has, other than by where its values are from.
         self.widened = False
-        #: Whether some value had one kind on the second path, and has one other kind on the last.
+        #: At the head of a loop: whether some value enters with a kind that it has in no later iteration.
         self.settles = False
         self._shared: dict[Hashable, Any] = {}
         self._sizes: list[Value] = []
@@ -94,7 +94,7 @@ class Merge:
         self.widened |= len(kinds) > len(cases[0])
         if len(kinds) == 1:
             return options[kinds[0]]
-        self.settles |= len(cases) == 3 and len(cases[1]) == len(cases[2]) == 1 and cases[1].keys() != cases[2].keys()
+        self.settles |= len(cases) == 3 and bool(cases[1] and cases[2]) and cases[1].keys().isdisjoint(cases[2])
         feeds = [v.tag if isinstance(v, UnionVar) else next(iter(each), UNDEF) for v, each in zip(row, cases)]
         tag = self.value(feeds, INT, force)
         return UnionVar(tag, options)
