@@ -72,7 +72,9 @@ def _opened(block: Block, by_numpy: set[Node]) -> Block:
     nodes = []
     for node in block.nodes:
         if node.op is Op.KERNEL:
-            inside = Block(nodes=list(dict.fromkeys(x for inner in node.attrs["nodes"] for x in _with_views(inner, node))))
+            inside = Block(
+                nodes=list(dict.fromkeys(x for inner in node.attrs["nodes"] for x in _with_views(inner, node)))
+            )
             node = _copy(node, attrs={}, blocks=[inside])
         elif node.blocks:
             is_by_numpy = node in by_numpy

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar, overload
 
 from sot.runtime import settings
+from sot.runtime.dispatch import Dispatched
 from sot.runtime.strictness import Strictness
 from sot.runtime.watching import around_calls, observer
 
@@ -41,7 +42,7 @@ def _machinery() -> Any:
     return inlining
 
 
-class Jitted(Generic[P, R]):
+class Jitted(Dispatched, Generic[P, R]):
     """What the decorators return."""
 
     def __init__(self, function: Callable[P, R], backend: str | Backend, strictness: Strictness) -> None:
@@ -57,8 +58,10 @@ class Jitted(Generic[P, R]):
         self._binds = hasattr(type(function), "__get__") and not isinstance(function, _NEVER_BOUND)
         self._disabled = settings.disabled()
         self._driver: Driver = machinery.Driver(function, self.__name__, machinery.resolve(backend), strictness)
+        self._start_dispatch(native=backend == "native" and not self._disabled)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        self._count_call()
         driver = self._driver
         cache = None if kwargs else driver.caches.get(len(args))
         if cache is None or around_calls or observer.get():
@@ -120,10 +123,12 @@ class Jitted(Generic[P, R]):
             return self.__wrapped__.__annotations__
 
     def cache_info(self) -> CacheInfo:
-        return CacheInfo(*(getattr(self._driver.counts, name) for name in CacheInfo._fields))
+        counts = self._driver.counts
+        return CacheInfo(counts.hits + self._native_hits, counts.traces, counts.breaks, counts.exits, counts.fallbacks)
 
     def cache_clear(self) -> None:
         self._driver.caches, self._driver.counts = {}, type(self._driver.counts)()
+        self._start_dispatch(native=self._backend == "native" and not self._disabled)
 
 
 _NEVER_BOUND = (types.MethodType, functools.partial)

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import sot
+from sot.report.profile import Profile
 
 
 def scale(x: "np.ndarray", factor: float = 2.0, *, shift: int = 0) -> np.ndarray:
@@ -138,3 +139,17 @@ def test_mistakes():
         sot.jit(3)
     with pytest.raises(ValueError, match="unknown backend 'gpu'"):
         sot.jit(backend="gpu")
+
+
+def test_counts_and_watchers_see_the_calls_that_native_code_dispatches():
+    jitted, x = sot.jit(scale), np.ones(3)
+    for _ in range(200):
+        jitted(x)
+    assert jitted.cache_info()[:2] == (199, 1)
+    with Profile() as profile:
+        jitted(x)
+    assert [row.calls for row in profile.rows.values()] == [1]
+    assert len(sot.explain(jitted, x).graphs) == 1
+    jitted.cache_clear()
+    jitted(x)
+    assert jitted.cache_info()[:2] == (0, 1)
