@@ -121,7 +121,7 @@ def test_where_python_raises_the_run_fails_and_names_the_line():
         return x
 
     model = check(fn, X, 6)
-    with pytest.raises(RunFailed, match=f"raises at test_export.py:{fn.__code__.co_firstlineno + 3}"):
+    with pytest.raises(RunFailed, match=f"raises at test_export.py:{fn.__code__.co_firstlineno + 2}"):
         model(X, 7)
 
 
@@ -170,8 +170,8 @@ def test_a_fixed_dynamic_size_is_an_error_with_its_line():
         return a + b + c
 
     def asserted(x):
-        if len(x) != 3:
-            raise ValueError  # here
+        if len(x) != 3:  # here
+            raise ValueError
         return x
 
     for fn in (reshaped, broadcast, unpacked, asserted):

@@ -95,7 +95,7 @@ CALLS = {
     "diagonals": (lambda x, c: (np.diag(x, 1), np.diag(x[0], -2), np.diagonal(c, -1, 2, 1), np.trace(x)), [X, CUBE]),
     "take_along_axis": (lambda x, i: np.take_along_axis(x, i[None], 1), [X, AT]),
     "repeat": (lambda v, i, n: (np.repeat(v, abs(i)), np.repeat(v, n), np.tile(v, (n, 2)), np.roll(v, n)), [V, AT, 2]),
-    "pad": (lambda x: [np.pad(x, (6, 1), m) for m in ("constant", "edge", "wrap", "reflect", "symmetric")], [X]),
+    "pad": (lambda x: [np.pad(x, (3, 1), m) for m in ("constant", "edge", "wrap", "reflect", "symmetric")], [X]),
     "einsum": (
         lambda x, c: (np.einsum("...j,jK", c, x), np.einsum("ij,ij->i", x, x), np.einsum("ii", x[:, :4])),
         [X, CUBE],
@@ -140,6 +140,10 @@ def test_with_every_axis_dynamic(name):
         assert "fixes the dynamic axis" in str(error)
     else:
         model.check(*args)
+
+
+def test_padding_wider_than_the_array():
+    check_at_both_opsets(lambda x: [np.pad(x, (11, 6), mode) for mode in ("wrap", "reflect", "symmetric")], X)
 
 
 def test_every_primitive_has_a_mapper_or_a_reason():

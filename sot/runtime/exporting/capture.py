@@ -15,6 +15,7 @@ from sot.onnx.rehearsal import failing, require_dynamic
 from sot.opcodes.trace import Call, location_of, trace
 from sot.runtime import settings
 from sot.runtime.exporting.arguments import Arguments, innermost
+from sot.runtime.exporting.initializers import fixed_inputs, spelling
 from sot.runtime.exporting.results import Results
 from sot.runtime.exporting.tracer import ExportTracer
 
@@ -67,24 +68,6 @@ def _interface(fn: Callable[..., Any], arguments: Arguments, graph: Graph, tr: E
     if last.exit.plan.effects and tr.changes:
         source, location = next(iter(tr.changes.items()))
         hint = "a model only computes its outputs: return the value instead"
-        raise ExportError(f"a Python effect: this changes {source}", location, hint)
+        raise ExportError(f"a Python effect: this changes {spelling(source, arguments.values)}", location, hint)
     outputs = Results(tr, last.exit, arguments.values, last.location).outputs()
-    given = {each.value for each in tr.model_inputs}
-    names = _parameter_names(tr)
-    fixed: dict[Value, tuple[str, Any]] = {}
-    for value in tr.inputs.keys() - given:
-        contents = tr.g.examples.inputs[value]
-        fixed[value] = names.get(id(contents), value.name), contents
-    return Interface(tr.model_inputs, dict(sorted(fixed.items(), key=lambda item: item[0].id)), outputs, tr.least_size)
-
-
-def _parameter_names(tr: ExportTracer) -> dict[int, str]:
-    """By `id`, the names that `state_dict` gives. With several models, each one's own name comes first."""
-    layers = [(layer, var.source) for layer, var in tr.outside.values() if isinstance(layer, Layer)]
-    inner = {id(sublayer) for layer, _ in layers for _, sublayer in layer.named_sublayers()}
-    models = [(layer, source) for layer, source in layers if id(layer) not in inner] or layers[:1]
-    return {
-        id(array): name if len(models) == 1 else f"{source}.{name}"
-        for layer, source in reversed(models)
-        for name, array in layer.named_parameters()
-    }
+    return Interface(tr.model_inputs, fixed_inputs(tr, arguments.values), outputs, tr.least_size)
