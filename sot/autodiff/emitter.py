@@ -125,7 +125,7 @@ class Emitter(Builder):
     def reshaped(self, x: Sym, shape: Shape) -> Sym:
         """A view, if `x` is contiguous or has one long axis, or if only axes of size 1 come and go."""
         kind, target = x.value.array, array_type(x.dtype, shape)
-        old, new = long_axes(kind), long_axes(target)
+        old, new = long_axes(array_type(x.dtype, x.shape)), long_axes(target)
         if kind.is_c_contiguous:
             return self.emit(Op.RESHAPE, [x], replace(target, writable=kind.writable))
         if old == new or len(old) == len(new) == 1:

@@ -251,5 +251,5 @@ def collected_numbers(a, b, steps):
         a, b = b * math.sin(a), a + b / 2
         pairs.append((a, b))
         squares.append(a * a)
-    squares[1] = squares.pop() * squares[1]
-    return (np.array(pairs) ** 2).mean() + sum(squares) + pairs[3][1]
+    squares[0] = squares[-1] * squares[0]
+    return (np.array(pairs) ** 2).mean() + sum(squares) + pairs[3][1] * squares.pop()

@@ -14,13 +14,14 @@ from sot.autodiff.rules.memory import add_selected, take_overwritten
 from sot.autodiff.rules.table import F, Step, gradient_of
 from sot.graph import ArrayType, ObjectType, Op, Slot, Value
 from sot.graph.effects import kind_of, written
+from sot.graph.layout import is_one
 from sot.graph.nodes import leaves, map_tree
 from sot.graph.printer import name_of
 from sot.intrinsics import printing
 from sot.ops import apply
 from sot.ops.builder import array_type
 from sot.ops.calls import Behaviour, call
-from sot.ops.elementwise import as_array, operand
+from sot.ops.elementwise import as_array, operand, same_size
 from sot.ops.signals import Unsupported
 from sot.ops.sym import is_array, product, shape_of, unwrap
 
@@ -68,13 +69,24 @@ class Call(Step):
             return
         if isinstance(argument, Value):
             self.open.discard(argument)
-            add_selected(self, argument, as_array(self.g, ct))
+            add_selected(self, argument, self._fitted(as_array(self.g, ct), self.shape(argument)))
         else:
             rank = _rank(argument)
             ct = self.g.ranked(ct, rank)
             ct = np.sum(ct, axis=tuple(range(ct.ndim - rank))) if ct.ndim > rank else ct
             for k, item in enumerate(argument):
                 self.give(item, ct if len(argument) == 1 else ct[0 if (ct.shape[0] == 1) is True else k])
+
+    def _fitted(self, ct: Any, shape: Sequence[Any]) -> Any:
+        """Unlike a primitive, a call also broadcasts sizes that are 1 only at run time."""
+        for axis, size in zip(range(-1, -ct.ndim - 1, -1), reversed(shape)):
+            if is_one(ct.shape[axis]):
+                continue
+            if self.g.hint(size) == 1 and size == 1:
+                ct = np.sum(ct, axis=axis, keepdims=True)
+            else:
+                same_size(self.g, size, ct.shape[axis])
+        return ct
 
     def ignore(self, *arguments: Any) -> None:
         """For arguments on which the result depends by steps only."""

@@ -15,7 +15,7 @@ from sot.autodiff.emitter import pick
 from sot.autodiff.rules import partials
 from sot.autodiff.rules.partials import Partials
 from sot.autodiff.rules.table import Step, conjugate, gradient_of
-from sot.graph import Op, Operand, Value
+from sot.graph import ArrayType, Op, Operand, Value
 from sot.graph.effects import kind_of
 from sot.graph.printer import name_of
 from sot.ops import Sym
@@ -65,9 +65,26 @@ def partials_of(function: np.ufunc, output: int = 0) -> Partials | None:
     return partials.SCIPY.get(name) if getattr(scipy, name, None) is function else None
 
 
+def _is_sum_of_squares(x: Operand, summed: bool = False) -> bool:
+    """Or a mean of them, as in a norm, a distance or a standard deviation."""
+    node = x.node if isinstance(x, Value) else None
+    if node is None:
+        return False
+    function = node.attrs.get("ufunc")
+    if node.op is Op.CAST or (node.op is Op.UFUNC and function is np.divide and not summed):
+        return _is_sum_of_squares(node.inputs[0], summed)
+    if node.op is Op.REDUCE:
+        return function is np.add and _is_sum_of_squares(node.inputs[0], True)
+    if node.op is Op.MATMUL or (summed and node.op is Op.UFUNC and function is np.multiply):
+        return node.inputs[0] is node.inputs[1] and (summed or not isinstance(x.type, ArrayType))
+    return summed and function is np.square
+
+
 @gradient_of(Op.UFUNC)
 def ufunc(s: Step, *cotangents: Any) -> None:
     function = s.node.attrs["ufunc"]
+    if function is np.sqrt and kind_of(s.node.output) == "f" and _is_sum_of_squares(s.node.inputs[0]):
+        return chain(s, function, partials.LENGTH, s.node.inputs, s.node.output, cotangents[0])
     for k, (output, ct) in enumerate(zip(s.node.outputs, cotangents)):
         if ct is not None:
             chain(s, function, partials_of(function, k), s.node.inputs, output, ct)

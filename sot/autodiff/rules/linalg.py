@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import string
 from collections import Counter
 from functools import reduce
@@ -281,3 +282,12 @@ def matrix_power(a: Any, n: Any) -> Any:
 @rule_for("linalg.multi_dot")
 def multi_dot(c: Call, ct: Any, arrays: Any) -> None:
     differentiate_as(c, ct, lambda *factors: reduce(np.matmul, factors), arrays, {})
+
+
+@rule_for(operator.matmul, operator.imatmul, "matmul linalg.matmul")
+def matmul(c: Call, ct: Any, a: Any, b: Any, /) -> None:
+    left, right = c.array(a), c.array(b)
+    if min(left.ndim, right.ndim) < 2:
+        return differentiate_as(c, ct, np.matmul, (a, b), {})
+    c.give(a, ct @ _t(right))
+    c.give(b, _t(left) @ ct)

@@ -216,3 +216,5 @@ PYTHON = {
 }
 #: `math.log(a, b)`.
 LOG_TO_BASE: Partials = (lambda g, a, b: g / (a * np.log(b)), lambda g, b, y: -g * y / (b * np.log(b)))
+#: The root of a sum of squares. At zero its gradient is 0, like that of `abs`.
+LENGTH: Partials = (lambda g, y: pick(y == 0, 0, g * 0.5 / y),)
