@@ -16,7 +16,7 @@ from sot.autodiff.replay import Replay
 from sot.autodiff.tape import keep
 from sot.graph import INT, ArrayType, Node, ObjectType, Op, Operand, Value, type_of
 from sot.graph.layout import is_one
-from sot.graph.nodes import CALLS, VIEWS
+from sot.graph.nodes import CALLS
 from sot.ops import Sym
 from sot.ops.sym import dtype_of, is_array, shape_of
 
@@ -184,7 +184,7 @@ class Cotangents:
             cotangent = dtype_for(root).type(0) if cotangent is None else cotangent
             if isinstance(root.type, ArrayType) and not owned:
                 node = cotangent.value.node if is_array(cotangent) else None
-                fresh = node in made and node.op not in VIEWS | CALLS and not node.blocks  # type: ignore[union-attr]
+                fresh = node in made and node.op not in CALLS and g.roots.get(cotangent.value) is cotangent.value  # type: ignore[union-attr]
                 if fresh and _is_like(cotangent.value.array, g.dense(root.type, lambda size: size)):  # type: ignore[arg-type]
                     made.remove(node)  # type: ignore[arg-type]
                 else:

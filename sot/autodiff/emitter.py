@@ -88,6 +88,17 @@ class Emitter(Builder):
             yield self.wrap(cursor.block.params[0])
         self.add_region(Op.LOOP, [count], [], [cursor.block])
 
+    def either(self, condition: Any, usual: Sym, otherwise: Callable[[], Any]) -> Sym:
+        """A new array that is `usual` if the condition holds, and otherwise is computed in its place."""
+        kind, cursor = usual.value.type, Cursor(self.side_exit())
+        with self.at(cursor):
+            cursor.block.results = [unwrap(self.filled(kind, otherwise()))]
+        output = Value(kind)
+        self.roots[output] = output
+        self.add_region(Op.COND, [item(self, condition)], [output], [Block(results=[usual.value]), cursor.block])
+        self.examples.record_merge(output, [usual.value])
+        return Sym(self, output)
+
     def invoke(self, function: Callable[..., Any], *args: Any, gives: Type | None = None, changes: bool = False) -> Any:
         """Calls one of our functions on lists when the graph runs. With `changes`, it changes its first argument."""
         behaviour = Behaviour(writes=(0,) * changes, fresh=True)

@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from sot.autodiff import NotDifferentiable, differentiate
-from sot.graph import FLOAT, Exit, Location, Node, Op, Value, type_of
+from sot.graph import FLOAT, ArrayType, Block, Exit, Location, Node, Op, Value, type_of
+from sot.graph.effects import written
 from sot.graph.guards import Item, Test
 from sot.graph.nodes import VIEWS
 from sot.nn import Layer
@@ -36,8 +37,6 @@ if TYPE_CHECKING:
     from sot.variables.tracer import Tracer
 
 UNKNOWN = Location("<unknown>", 0, "")
-#: Builds the gradient of one argument from the gradients of the leaves.
-Assemble = Callable[[dict[Value, Var]], Var]
 
 
 def differentiated(job: Any, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -67,6 +66,15 @@ class Request:
     exit_to: Callable[[Callable[[], NoReturn]], Exit]
 
 
+@dataclass(frozen=True)
+class Marked:
+    """An argument or a part of one: a leaf, a container or a layer with parts, or None."""
+
+    var: Var
+    leaf: Value | None = None
+    parts: dict[Any, Marked] | None = None
+
+
 def definition_of(function: Any) -> Location | None:
     """Where a callable's Python code begins, looking through wrappers."""
     for _ in range(16):
@@ -93,10 +101,10 @@ class Job(Var):
             found = definition_of(getattr(function, "real", None))
         self.location = found or tr.g.location or UNKNOWN
         self.leaves: dict[Value, None] = {}
-        self.assemblers: list[Assemble] = []
+        self.arguments: list[Marked] = []
         #: The caller's tracker for each that stands in for it, and the first contents of those that are containers.
         self.originals: dict[Var | Value, Var] = {}
-        self.contents: dict[Handle, Var] = {}
+        self.contents: dict[Var, Var | None] = {}
         self.start = 0
 
     def recipe(self, out: Rebuilder) -> Make:
@@ -112,38 +120,43 @@ class Job(Var):
     # Arguments.
 
     def begin(self, args: Sequence[Var]) -> list[Var]:
-        argnums, marked = self.request.argnums, list(args)
-        assemblers: dict[int, Assemble] = {}
+        """What the function gets for its arguments."""
+        argnums, marked = self.request.argnums, {}
         for k in argnums if isinstance(argnums, tuple) else (argnums,):
             if not -len(args) <= k < len(args):
                 reason = f"argnums asks for argument {k}, but the call has {len(args)} positional arguments"
                 raise self.error(reason, "pass that argument by position")
-            if (k := k % len(args)) not in assemblers:
-                marked[k], assemblers[k] = self._mark(args[k], f"argument {k}", ())
-            self.assemblers.append(assemblers[k])
+            if (k := k % len(args)) not in marked:
+                marked[k] = self._mark(args[k], f"argument {k}", ())
+            self.arguments.append(marked[k])
+        # A container may be a node too, through which the gradient then flows.
         self.start = len(self.tr.g.block.nodes)
-        return marked
+        return [self._twin(marked[k]) if k in marked else var for k, var in enumerate(args)]
 
-    def _mark(self, var: Var, name: str, within: tuple[Var, ...]) -> tuple[Var, Assemble]:
-        """What the function gets for an argument. Each leaf is a new value, and so differs from any other use of it."""
+    def _mark(self, var: Var, name: str, within: tuple[Var, ...]) -> Marked:
         tr, var = self.tr, var.resolve(self.tr)
         if var in within:
             raise self.error(f"{name} contains itself", "pass a tree of arrays")
         if var.cls is type(None):
-            return var, lambda gradients: var
+            return Marked(var)
         if issubclass(var.cls, Layer):
-            return var, self._mark_layer(var, name)
-        if not isinstance(var, DictVar | TupleVar) and var.cls is not list:
-            leaf = self._new_leaf(self._floats(var, name))
-            self.leaves[leaf], self.originals[leaf] = None, var
-            return graph_var(leaf), operator.itemgetter(leaf)
-        items = var.read(tr) if isinstance(var, DictVar) else dict(enumerate(self._items(var)))
-        marked = {key: self._mark(item, f"{name}[{key!r}]", (*within, var)) for key, item in items.items()}
-        twin = _container_like(tr, var, {key: pair[0] for key, pair in marked.items()})
-        self.originals[twin] = var
-        if isinstance(twin, Handle):
-            self.contents[twin] = tr.read(twin)
-        return twin, lambda found: _container_like(tr, var, {key: pair[1](found) for key, pair in marked.items()})
+            return Marked(var, parts=self._parameters(var, name))
+        if isinstance(var, DictVar | TupleVar) or var.cls is list:
+            items = var.read(tr) if isinstance(var, DictVar) else dict(enumerate(self._items(var)))
+            return Marked(var, parts={k: self._mark(item, f"{name}[{k!r}]", (*within, var)) for k, item in items.items()})
+        leaf = self._new_leaf(self._floats(var, name))
+        self.leaves[leaf], self.originals[leaf] = None, var
+        return Marked(var, leaf)
+
+    def _twin(self, marked: Marked) -> Var:
+        """Each leaf is a new value, and so differs from any other use of the same array. A layer stays itself."""
+        if marked.parts is None or issubclass(marked.var.cls, Layer):
+            return graph_var(marked.leaf) if marked.leaf else marked.var
+        twin = _container_like(self.tr, marked.var, {key: self._twin(part) for key, part in marked.parts.items()})
+        self.originals[twin] = marked.var
+        if not isinstance(twin, TupleVar):
+            self.contents[twin] = self.tr.read(twin) if isinstance(twin, Handle) else None
+        return twin
 
     def _items(self, var: Var) -> Sequence[Var]:
         tr = self.tr
@@ -155,15 +168,21 @@ class Job(Var):
         tr.guard(var.source, Test.LENGTH, len(real))
         return [tr.lazy(item, Item(var.source, k)) for k, item in enumerate(real)]
 
-    def _mark_layer(self, layer: Var, name: str) -> Assemble:
+    def _parameters(self, layer: Var, name: str) -> dict[Any, Marked]:
         tr = self.tr
         state = tr.call(tr.special(layer, "state_dict")).resolve(tr)
         if not isinstance(state, DictVar):
             raise self.error(f"state_dict() of {name} does not return a dict", "return a dict of arrays")
-        arrays = {key: item.resolve(tr) for key, item in state.read(tr).items()}
-        leaves = {key: self._floats(item, f"{key} of {name}").value for key, item in arrays.items()}
-        self.leaves.update(dict.fromkeys(leaves.values()))
-        return lambda gradients: new_dict(tr, {key: gradients[leaf] for key, leaf in leaves.items()})
+        parameters = {}
+        for key, item in state.read(tr).items():
+            leaf = getattr(self._floats(item := item.resolve(tr), f"{key} of {name}"), "value", None)
+            if leaf is None or not isinstance(leaf.type, ArrayType) or (leaf.node and leaf.id > self.born):
+                raise self.error(
+                    f"the trace cannot tell where the function uses {key} of {name}",
+                    "let state_dict() give the arrays themselves, and loop over a list of them without an index",
+                )
+            self.leaves[leaf], parameters[key] = None, Marked(item, leaf)
+        return parameters
 
     def _floats(self, var: Var, name: str) -> Any:
         numeric = (isinstance(var, GraphVar) and not isinstance(var, RuntimeVar)) or getattr(var, "is_numeric", False)
@@ -195,9 +214,16 @@ class Job(Var):
         found = differentiate(tr.g, self.start, leaves, result, abort, self._keep_apart)
         gradients = {leaf: tr.lift(tr.g.wrap(operand)) for leaf, operand in zip(leaves, found)}
         self._hand_back_changes()
-        results = [assemble(gradients) for assemble in self.assemblers]
+        results = [self._assemble(marked, gradients) for marked in self.arguments]
         gradient = TupleVar(results) if isinstance(request.argnums, tuple) else results[0]
         return TupleVar([value, gradient]) if request.with_value else gradient
+
+    def _assemble(self, marked: Marked, gradients: dict[Value, Var]) -> Var:
+        if marked.parts is None:
+            return gradients[marked.leaf] if marked.leaf else marked.var
+        items = {key: self._assemble(part, gradients) for key, part in marked.parts.items()}
+        is_layer = issubclass(marked.var.cls, Layer)
+        return new_dict(self.tr, items) if is_layer else _container_like(self.tr, marked.var, items)
 
     def _hand_back_changes(self) -> None:
         """What the function did to its copy of a list or a dict, it has done to the caller's."""
@@ -208,7 +234,11 @@ class Job(Var):
 
         for twin, contents in self.contents.items():
             target = self.originals[twin]
-            if tr.heap.get(twin) in (None, contents):
+            if isinstance(twin, RuntimeVar):
+                nodes = Block(nodes=tr.g.block.nodes[self.start :]).walk()
+                if not any(twin.operand in written(node) for node in nodes):
+                    continue
+            elif tr.heap.get(twin) in (None, contents):  # type: ignore[arg-type]
                 continue
             if isinstance(twin, ListVar) and isinstance(target, ListVar):
                 target.replace(tr, [original(item) for item in twin.read(tr)])
@@ -217,6 +247,9 @@ class Job(Var):
                 for key in target.keys(tr) - items.keys():
                     target.remove(tr, key)
                 target.store(tr, {key: original(item) for key, item in items.items()})
+            else:
+                reason = "the function changes a list that it is differentiated by, in a loop or at length"
+                raise self.error(reason, "change a copy of the list, or pass an array")
 
     def _keep_apart(self, a: Value, b: Value, write: Node) -> None:
         tr, g = self.tr, self.tr.g

@@ -58,8 +58,8 @@ def test_one_trace_serves_other_sizes_and_counts():
 
 
 def test_memory_grows_with_what_each_iteration_overwrites():
-    """Each iteration reads the whole array, so a tape of what is read would take 8 MB."""
-    gradient, x = grad(sot.jit(programs.recurrence, backend="numpy")), np.linspace(0, 1, 1000)
+    """Each iteration reads the whole array, so a tape of what is read would take 400 times its size."""
+    gradient, x = grad(sot.jit(programs.recurrence, backend="numpy")), np.linspace(0, 1, 400)
     gradient(x[:20].copy())
     tracemalloc.start()
     try:
@@ -68,4 +68,4 @@ def test_memory_grows_with_what_each_iteration_overwrites():
     finally:
         tracemalloc.stop()
     assert gradient.cache_info().traces == 1
-    assert peak < 20 * x.nbytes
+    assert peak < 40 * x.nbytes

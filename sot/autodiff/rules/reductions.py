@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from sot.autodiff.cotangents import sizes_of
-from sot.autodiff.emitter import Emitter, pick
+from sot.autodiff.emitter import Emitter
 from sot.autodiff.rules.table import Step, conjugate, gradient_of
 from sot.graph import Op
+from sot.graph.layout import is_one
 from sot.ops import Sym
 from sot.ops.builder import array_type
 from sot.ops.numbers import python
@@ -88,15 +89,27 @@ def scan(s: Step, ct: Any) -> None:
         add_along(s, x, ct.apply(np.ufunc.accumulate, np.maximum, records, axis), ct, axis)
 
 
-def _used_part(s: Step, factor: Any, ct: Any, axis: int) -> Any:
-    """Zeroes what is not finite in the rows or columns of a factor that only an unselected arm of `where` used."""
-    if not s.cotangents.activity.reaches_where(s.node.output):
-        return factor
-    return pick(np.any(ct != 0, axis=axis, keepdims=True) | np.isfinite(factor), factor, 0)
-
-
 def _product(a: Any, b: Any) -> Any:
-    return a * b if (a.shape[-1] == 1) is True else a @ b
+    return a * b if is_one(a.shape[-1]) else a @ b
+
+
+def _times_factor(s: Step, ct: Any, factor: Any, factor_is_left: bool) -> Any:
+    """A product that ignores what is not finite in the rows or columns that only an unselected arm of `where` used."""
+
+    def times(matrix: Any) -> Any:
+        turned = np.swapaxes(matrix, -1, -2)
+        return _product(turned, ct) if factor_is_left else _product(ct, turned)
+
+    def careful() -> Any:
+        used = np.any(ct != 0, axis=-1 if factor_is_left else -2, keepdims=True)
+        return times(np.where(used | np.isfinite(factor), factor, 0))
+
+    result = times(factor)
+    if not s.cotangents.activity.reaches_where(s.node.output):
+        return result
+    # One such element spoils a whole row or column of the product, so a look along its edge finds it.
+    edge = result[..., :1] if factor_is_left else result[..., :1, :]
+    return s.g.either(np.all(np.isfinite(edge)), result, careful)
 
 
 @gradient_of(Op.MATMUL)
@@ -114,15 +127,14 @@ def matmul(s: Step, ct: Any) -> None:
     ct = ct[..., None] if b_is_column else ct[..., None, :] if a_is_row else ct
     if s.wants(a):
         right = conjugate(s.primal(b))
-        right = _used_part(s, right[:, None] if b_is_column else right, ct, -2)
-        result = _product(ct, np.swapaxes(right, -1, -2))
+        result = _times_factor(s, ct, right[:, None] if b_is_column else right, False)
         s.cotangents.add_summed(a, result[..., 0, :] if a_is_row else result, (*batch, *sizes_of(a)[-2:]))
     if s.wants(b):
         left = conjugate(s.primal(a))
-        left = _used_part(s, left[None] if a_is_row else left, ct, -1)
+        left = left[None] if a_is_row else left
         if b.array.ndim <= 2 < left.ndim:
             # One large product serves for the sum over the batch.
             left, ct = (s.g.reshaped(x, [product(x.shape[:-1]), x.shape[-1]]) for x in (left, ct))
             batch = ()
-        result = _product(np.swapaxes(left, -1, -2), ct)
+        result = _times_factor(s, ct, left, True)
         s.cotangents.add_summed(b, result[..., 0] if b_is_column else result, (*batch, *sizes_of(b)[-2:]))
