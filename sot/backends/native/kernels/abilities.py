@@ -34,10 +34,7 @@ def long_axes(operand: Operand) -> list[int]:
 
 def is_transparent(node: Node) -> bool:
     """Whether this is a view whose indices follow from its operand's by sums and products."""
-    if node.op is Op.RESHAPE:
-        before, after = ([size for size in x.array.shape if not is_one(size)] for x in (node.inputs[0], node.output))
-        return before == after
-    return node.op in (Op.VIEW, Op.TRANSPOSE, Op.BROADCAST)
+    return node.op in (Op.VIEW, Op.TRANSPOSE, Op.BROADCAST) or "factors" in node.attrs
 
 
 def is_short_reduction(node: Node) -> bool:

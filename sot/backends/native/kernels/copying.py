@@ -1,12 +1,15 @@
 """A copy of a graph that shares no node, value or exit with it."""
 
+from collections.abc import Container
 from dataclasses import replace
 
 from sot.graph import ArrayType, Block, Exit, Graph, Node, Operand, Value
 
 
 class Copier:
-    def __init__(self) -> None:
+    def __init__(self, only: Container[Value] | None = None) -> None:
+        #: If given, the values that are to be copied. The others are shared.
+        self.only = only
         self.values: dict[Value, Value] = {}
         self.exits: dict[Exit, Exit] = {}
 
@@ -21,6 +24,8 @@ class Copier:
         return [self.value(x) if isinstance(x, Value) else x for x in operands]
 
     def value(self, value: Value) -> Value:
+        if self.only is not None and value not in self.only:
+            return value
         if value not in self.values:
             kind = value.type
             if isinstance(kind, ArrayType):

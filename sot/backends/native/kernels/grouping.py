@@ -151,8 +151,4 @@ class Grouping:
         unused = {value for value in kernel.defines if value not in live}
         kernel.stores = {target: store for target, store in kernel.stores.items() if target.source not in unused}
         kernel.defines = [value for value in kernel.defines if value in live]
-        if not kernel.stores and not kernel.checks:
-            return None
-        inputs = [value for value in kernel.mentions() if value not in kernel.defines]
-        attrs = {"nodes": kernel.nodes, "writes": tuple(map(inputs.index, kernel.targets())), "kernel": kernel}
-        return Node(Op.KERNEL, inputs, kernel.defines, attrs, exit=kernel.exit, location=kernel.nodes[-1].location)
+        return kernel.as_node() if kernel.stores or kernel.checks else None

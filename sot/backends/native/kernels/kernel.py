@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sot.backends.native.aliasing import Aliases
-from sot.backends.native.kernels.polynomials import ONE, Axis, Measure, Poly, Sizes
+from sot.backends.native.kernels.polynomials import ONE, Axis, Measure, Poly, Sizes, counter, factorise, flat
 from sot.backends.native.kernels.terms import Kind, Term, Terms, walk
-from sot.graph import Exit, Node, Value
+from sot.graph import Exit, Node, Op, Value
 
 #: Beyond these, compile time and register spills grow faster than the saving in memory traffic.
 _MOST_TERMS, _MOST_STREAMS = 600, 40
@@ -22,6 +22,12 @@ class Store(NamedTuple):
     per_row: bool = False
     #: Whether it reads what earlier iterations stored, as a scan does.
     recurrent: bool = False
+
+
+class Repetition(NamedTuple):
+    count: Value
+    #: For each number or scalar that differs between the rounds, the array that holds its values.
+    tables: dict[Value, Value]
 
 
 @dataclass(eq=False)
@@ -55,11 +61,15 @@ class Kernel:
     commits: bool = False
     #: Whether it may write memory that it reads, so that no element can be done twice.
     in_place: bool = False
+    #: Set if it stands for many iterations of a loop around it.
+    repetition: Repetition | None = None
     strides: dict[Value, tuple[Poly, ...]] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         rows = "" if self.outer is None else f", {self.outer} outer"
-        return f"<{len(self.sizes)} loops{rows}{', detour' * bool(self.collisions)}>"
+        return (
+            f"<{len(self.sizes)} loops{rows}{', detour' * bool(self.collisions)}{', repeated' * bool(self.repetition)}>"
+        )
 
     def roots(self) -> list[Term]:
         needs = (x for target, store in self.stores.items() for x in (*target.needs, store.value))
@@ -85,6 +95,14 @@ class Kernel:
         atoms = (atom.array if isinstance(atom, Measure) else atom for poly in polys for atom in poly.atoms())
         return [x for x in dict.fromkeys((*(term.source for term in terms), *atoms)) if isinstance(x, Value)]
 
+    def as_node(self) -> Node:
+        count, tables = self.repetition or (None, {})
+        inputs = [
+            tables.get(value, value) for value in (*self.mentions(), count) if value and value not in self.defines
+        ]
+        attrs = {"nodes": self.nodes, "writes": tuple(map(inputs.index, self.targets())), "kernel": self}
+        return Node(Op.KERNEL, inputs, self.defines, attrs, exit=self.exit, location=self.nodes[-1].location)
+
     def address(self, element: Term) -> Poly:
         """In bytes from the start of the array, leaving out the operands."""
         return Poly(
@@ -108,6 +126,9 @@ class Kernel:
     def absorb(self, later: Kernel, sizes: Sizes, aliases: Aliases) -> bool:
         """Takes on the work of a kernel that would run next, if that is sound."""
         self.sizes = tuple(map(sizes.settled, self.sizes))
+        self._refine(later.sizes)
+        later._refine(self.sizes)
+        later._refine(self.sizes[: self.outer or 0])
         per_row = later.sizes != self.sizes
         if not self._fits(later, per_row):
             return False
@@ -139,6 +160,18 @@ class Kernel:
         self.serial |= later.serial
         self.commits |= later.commits
         return True
+
+    def _refine(self, sizes: tuple[Poly, ...]) -> None:
+        """Splits loops so that they have these sizes, if they can."""
+        if len(sizes) <= len(self.sizes) or self.serial or self.collisions:
+            return
+        if (groups := factorise(self.sizes, sizes)) is None:
+            return
+        places = (flat([counter(k) for k in group], [sizes[k] for k in group]) for group in groups)
+        new = self.terms.rewritten([*self.roots(), *self.stores], {}, {Axis(k): x for k, x in enumerate(places)})
+        self.stores = {new[target]: store._replace(value=new[store.value]) for target, store in self.stores.items()}
+        self.checks = [new[term] for term in self.checks]
+        self.sizes, self.outer = sizes, self.outer and groups[self.outer - 1].stop
 
     def _fits(self, later: Kernel, per_row: bool) -> bool:
         if self.collisions or self.extent != later.extent or len({self.errors, later.errors} - {None}) > 1:

@@ -27,6 +27,8 @@ _MOST_CHUNKS = 64
 _INLINE = 128
 #: A part of the innermost loop is a multiple of this many elements, so that threads seldom share a cache line.
 _GRAIN = 256
+#: A repeated kernel works on between this many bytes and twice as many at a time, which the fastest cache holds.
+_TILE = 12_000
 
 
 def emit(host: Host, node: Node) -> None:
@@ -80,14 +82,18 @@ class _Launch:
                 self.scope.pointers[buffer] = self.f.alloca(f"[{_INLINE * dtype_of(buffer).itemsize} x i8]", 32)
             Loops(nest, self.scope, self.status).write()
             return
-        worth = self.scope.poly(iterations).binary("sdiv", max(1, round(_CHUNK / nest.cost)))
+        work = iterations * Poly.of(kernel.repetition.count) if kernel.repetition else iterations
+        worth = self.scope.poly(work).binary("sdiv", max(1, round(_CHUNK / nest.cost)))
         if nest.split is None:
             self.run_task(nest, None, i64(self.f, 1), worth)
             return
-        # Chunks follow from the sizes alone, so a sum is the same for any number of threads.
         size, grain = self.scope.poly(nest.sizes[nest.split]), _GRAIN if nest.split in nest.inner[-1:] else 1
-        wanted = worth.intrinsic("smin", _MOST_CHUNKS).intrinsic("smax", 1)
-        shift = 63 - wanted.intrinsic("ctlz", Vec(self.f, np.dtype(bool), 1, "true"))
+        # Chunks follow from the sizes alone, so a sum is the same for any number of threads.
+        wanted = worth.intrinsic("smin", _MOST_CHUNKS)
+        if kernel.repetition:
+            footprint = sum(x.dtype.itemsize for x in {*kernel.reads(), *kernel.stores} if x.axes)
+            wanted = wanted.intrinsic("smax", self.scope.poly(iterations * footprint).binary("sdiv", _TILE))
+        shift = 63 - wanted.intrinsic("smax", 1).intrinsic("ctlz", Vec(self.f, np.dtype(bool), 1, "true"))
         share = ((size - 1 >> shift) | (grain - 1)).intrinsic("smax", 0) + 1
         chunks = where(shift.eq(0), 1, (size + share - 1).binary("udiv", share))
         if nest.outer or not nest.row_stores:

@@ -12,10 +12,10 @@ from sot.backends.native.kernels.polynomials import Axis, product
 from sot.backends.native.kernels.scopes import Scope
 from sot.backends.native.kernels.status import Status
 from sot.backends.native.kernels.steps import Run, Step, Window, lane_numbers
-from sot.backends.native.kernels.streams import Stream
+from sot.backends.native.kernels.streams import Stream, interleaved, load_each
 from sot.backends.native.kernels.suspicion import can_warn, is_not_finite
 from sot.backends.native.kernels.terms import Kind, Term, walk
-from sot.backends.native.vectors import Vec, counting, i64, rarely
+from sot.backends.native.vectors import Vec, counting, i64, offset, rarely
 
 
 class Loops:
@@ -28,7 +28,7 @@ class Loops:
     def write(self) -> None:
         nest = self.nest
         reductions = {term for term in nest.terms if term.kind is Kind.REDUCE}
-        with self.looping(nest.outer):
+        with self.repeating(), self.looping(nest.outer):
             row = Step(self.run, {})
             waiting = walk(nest.row_stores.values(), reductions)
             for stage, each in enumerate([*nest.passes, None]):
@@ -42,6 +42,21 @@ class Loops:
         if self.part and number == self.nest.split:
             return self.part
         return i64(self.f, 0), self.scope.poly(self.nest.sizes[number])
+
+    @contextmanager
+    def repeating(self) -> Iterator[None]:
+        if self.nest.kernel.repetition is None:
+            yield
+            return
+        scope, (count, tables) = self.scope, self.nest.kernel.repetition
+        with counting(i64(self.f, 0), scope.atom(count)) as turn:
+            for value, table in tables.items():
+                dtype = table.array.dtype
+                scope.scalars[value] = x = load_each(
+                    dtype, [offset(scope.pointer(table), turn * dtype.itemsize)], self.f
+                )
+                scope.ints[value] = parts(x)[0]
+            yield
 
     @contextmanager
     def looping(self, numbers: Sequence[int]) -> Iterator[None]:
@@ -80,8 +95,10 @@ class Loops:
         self.scope.ints[Axis(last)] = start
         accessed = (each.kept.get(term, term) for term in terms)
         read = [x for x in accessed if x.kind is Kind.ELEMENT and not any(last in i.axes for i in x.operands)]
-        streams = {x: self.stream(x, fixed) for x in dict.fromkeys([*read, *each.stores])}
-        is_short = length < lanes if known is None or known < lanes else None
+        count = min(known or lanes, lanes)
+        streams = {x: self.stream(x, fixed, count) for x in dict.fromkeys([*read, *each.stores])}
+        groups = interleaved(list(each.stores), self.nest.kernel, streams)
+        is_short = length < lanes if known is None else None
         if is_short:
             for stream in streams.values():
                 stream.prepare_stand_in()
@@ -91,22 +108,23 @@ class Loops:
             for stream in streams.values():
                 stream.use_stand_in(is_short)
         final = (length - lanes).intrinsic("smax", 0)
-        with nullcontext(i64(f, 0)) if known == lanes else counting(i64(f, 0), length, lanes) as done:
-            window = Window(last, lanes, streams, done, None, None)
+        with nullcontext(i64(f, 0)) if known == count else counting(i64(f, 0), length, lanes) as done:
+            window = Window(last, lanes, streams, groups, done)
             if known is None or known % lanes:
-                window.at, window.is_partial = done.intrinsic("smin", final), done > length - lanes
+                window.is_partial, window.overlaps = done > length - lanes, known != count
+                window.at = done.intrinsic("smin", final)
                 window.active = lambda: _between(done - window.at, length - window.at, lanes)
             self.scope.ints[Axis(last)] = start + window.at
             self.write_step(each, Step(self.run, fixed.values, window, each.kept), terms, sums)
         del self.scope.ints[Axis(last)]
-        if is_short and each.stores:
+        if is_short and groups:
             with rarely(f, is_short.text):
-                for target in each.stores:
-                    streams[target].copy_out(length)
+                for group in groups:
+                    streams[group[0]].copy_out(length, len(group))
 
-    def stream(self, element: Term, fixed: Step) -> Stream:
+    def stream(self, element: Term, fixed: Step, count: int) -> Stream:
         stride = self.scope.poly(self.nest.kernel.address(element).slope(self.nest.inner[-1]))
-        return Stream(element.dtype, fixed.start_of(element), stride, self.nest.lanes)
+        return Stream(element.dtype, fixed.start_of(element), stride, self.nest.lanes, count)
 
     def write_step(self, each: Pass, step: Step, terms: list[Term], sums: list[Accumulator]) -> None:
         step.compute(terms, each.roots(), sums)

@@ -15,7 +15,7 @@ from sot.backends.native.kernels.abilities import (
     may_fail,
 )
 from sot.backends.native.kernels.kernel import Kernel, Store
-from sot.backends.native.kernels.polynomials import ZERO, Poly, Sizes, counter, product
+from sot.backends.native.kernels.polynomials import ZERO, Poly, Sizes, counter, flat, product
 from sot.backends.native.kernels.terms import BOOL, INDEX, DType, Term, Terms, dtype_of
 from sot.graph import Node, Op, Operand, Value
 from sot.graph.layout import is_one
@@ -61,14 +61,15 @@ class Lowering:
             index = tuple(ZERO if is_one(size) else i for size, i in zip(shape, index[len(index) - len(shape) :]))
             if node is None or not is_transparent(node):
                 return array, index
-            array = node.inputs[0]
+            view, array = array, node.inputs[0]
             if node.op is Op.VIEW:
                 index = self._sliced(node, index)
             elif node.op is Op.TRANSPOSE:
                 index = tuple(index[node.attrs["axes"].index(axis)] for axis in range(len(index)))
             elif node.op is Op.RESHAPE:
-                kept = (i for size, i in zip(shape, index) if not is_one(size))
-                index = tuple(ZERO if is_one(size) else next(kept) for size in array.array.shape)
+                sizes = self.sizes.shape(view)
+                merged = (flat([index[a] for a in axes], [sizes[a] for a in axes]) for axes in node.attrs["factors"])
+                index = tuple(ZERO if is_one(size) else next(merged) for size in array.array.shape)
 
     def _sliced(self, view: Node, index: Index) -> Index:
         ints, given, result = map(self.sizes, view.inputs[1:]), iter(index), []

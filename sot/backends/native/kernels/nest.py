@@ -1,5 +1,6 @@
 """How a kernel's loops are arranged: which merge, which is unrolled, which has vectors, and which is shared out."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -62,7 +63,8 @@ class Nest:
 
     @property
     def is_one_step(self) -> bool:
-        return [size.constant for size in self.sizes.values()] in ([], [self.lanes]) and not self.outer
+        size = product(self.sizes.values()).constant
+        return len(self.sizes) <= 1 and size is not None and size <= self.lanes and not self.outer
 
     def _positions(self) -> list[Poly]:
         terms = [*walk(self.kernel.roots()), *self.kernel.stores]
@@ -73,7 +75,7 @@ class Nest:
         """Two loops are one where every address runs on from the end of the inner into the next round of the outer."""
         kernel, numbers = self.kernel, list(self.sizes)
         positions = set(self._positions()) if len(numbers) > 1 else set()
-        for a, b in zip(numbers, numbers[1:]):
+        for a, b in itertools.pairwise(numbers):
             alike = (a in kernel.serial) == (b in kernel.serial) and not a < (kernel.outer or 0) <= b
             if alike and all(x.slope(a) == x.slope(b) * kernel.sizes[b] for x in positions):
                 self.sizes[b] *= self.sizes.pop(a)
@@ -104,9 +106,8 @@ class Nest:
         if any(term.kind is Kind.APPLY and term.node and not elements.supports(term.node) for term in varying):
             lanes = min(2 * lanes, _MOST_LANES)
         size = self.sizes[self.inner[-1]].constant
-        if size is None or size > lanes:
-            return lanes
-        return max(size, 1) if self.kernel.outer is None else 1 << max(size.bit_length() - 1, 0)
+        # LLVM miscompiles some operations on vectors whose length is no power of two.
+        return lanes if size is None else min(lanes, 1 << max(size - 1, 0).bit_length())
 
     def _make_passes(self) -> list[Pass]:
         reductions = [term for term in self.terms if term.kind is Kind.REDUCE]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -112,6 +113,26 @@ def counter(number: int) -> Poly:
     return Poly.of(Axis(number))
 
 
+def flat(index: Sequence[Poly], sizes: Sequence[Poly]) -> Poly:
+    """The position of an element in C order."""
+    total = ZERO
+    for i, size in zip(index, sizes):
+        total = total * size + i
+    return total
+
+
+def factorise(coarse: Sequence[Poly], fine: Sequence[Poly]) -> list[range] | None:
+    """For each coarse size, the run of fine ones whose product it is."""
+    groups, start = [], 0
+    for size in coarse:
+        stop = next((k for k in range(start + 1, len(fine) + 1) if product(fine[start:k]) == size), None)
+        if stop is None:
+            return None
+        groups.append(range(start, stop))
+        start = stop
+    return groups if start == len(fine) else None
+
+
 _RING = (operator.add, operator.sub, operator.mul, operator.neg)
 #: An int that would take more terms, or more atoms in one, stands for itself.
 _MOST_TERMS = 6
@@ -139,6 +160,9 @@ class Sizes:
             form = a - b if node.attrs["fn"] is operator.neg else node.attrs["fn"](a, b)
             if len(form.terms) <= _MOST_TERMS and all(_is_modest(*term) for term in form.terms):
                 self._forms[node.output] = form
+        elif node.op is Op.PYTHON and node.attrs["fn"] is operator.floordiv and _on_ints(node):
+            if quotient := _exact_quotient(*map(self._form, node.inputs)):
+                self._forms[node.output] = quotient
         elif node.op is Op.CHECK and isinstance(node.inputs[0], Value):
             test = node.inputs[0].node
             if test and test.op is Op.PYTHON and test.attrs["fn"] is operator.eq and _on_ints(test):
@@ -182,6 +206,15 @@ class Sizes:
 
 def _on_ints(node: Node) -> bool:
     return all(type_of(x) == INT for x in node.inputs)
+
+
+def _exact_quotient(a: Poly, b: Poly) -> Poly | None:
+    """Of one product by some of its factors, as in the size that a reshape works out for -1."""
+    if len(a.terms) != 1 or len(b.terms) != 1:
+        return None
+    ((above, v),), ((below, w),) = a.terms, b.terms
+    quotient = Poly([(tuple((Counter(above) - Counter(below)).elements()), v // w)])
+    return quotient if quotient * b == a else None
 
 
 def _is_modest(monomial: Monomial, weight: int) -> bool:

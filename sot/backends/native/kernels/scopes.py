@@ -23,6 +23,7 @@ class Scope:
         #: What the kernel defines for itself, such as its counters and its temporaries.
         self.ints: dict[Atom, Vec] = {}
         self.pointers: dict[Value, str] = {}
+        self.scalars: dict[Value, Element] = {}
 
     def poly(self, poly: Poly) -> Vec:
         total = None
@@ -48,7 +49,7 @@ class Scope:
 
     def scalar(self, operand: Operand) -> Element:
         if isinstance(operand, Value):
-            return self.outside_scalar(operand)
+            return self.scalars.get(operand) or self.outside_scalar(operand)
         return wrap(self.f, dtype_of(operand), elements.constant(operand), 1)
 
     def outside_int(self, atom: Value | Measure) -> str:

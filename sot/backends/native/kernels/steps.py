@@ -46,11 +46,15 @@ class Window:
     axis: int
     lanes: int
     streams: Mapping[Term, Stream]
+    #: The targets that are stored together.
+    groups: Sequence[Sequence[Term]]
     #: Its first element, counted from the start of the streams.
     at: Vec
     #: Gives the lanes that exist and have not been done yet. None if that is always all of them.
-    active: Callable[[], Vec] | None
-    is_partial: Vec | None
+    active: Callable[[], Vec] | None = None
+    is_partial: Vec | None = None
+    #: Whether it may cover elements that have been done.
+    overlaps: bool = False
 
 
 class Step:
@@ -87,11 +91,12 @@ class Step:
                 elements.store(self.f, target.dtype, self._pointer(target), unwrap(self[value]))
             return
         streams, values = [window.streams[x] for x in stores], [self[value] for value in stores.values()]
-        if self.run.kernel.in_place:
+        if self.run.kernel.in_place and window.overlaps:
             # The lanes that the step before has done now hold its results, and must keep them.
             values = self.where_active(values, lambda: [stream.load(window.at) for stream in streams])
-        for stream, x in zip(streams, values):
-            stream.store(window.at, x)
+        stored = dict(zip(stores, values))
+        for group in window.groups:
+            window.streams[group[0]].store(window.at, [stored[target] for target in group])
 
     def where_active(self, values: list[Element], others: Callable[[], list[Element]]) -> list[Element]:
         if not (values and self.window and self.window.is_partial):

@@ -3,44 +3,58 @@
 There is one loop body. Its last step overlaps the one before, and a row shorter than a vector is copied to the stack.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from sot.backends.native import elements, shared
 from sot.backends.native.elements.values import Element, join, parts, unwrap, wrap
 from sot.backends.native.ir import Function
-from sot.backends.native.kernels.terms import DType
-from sot.backends.native.vectors import Vec, counting, i64, offset
+from sot.backends.native.kernels.kernel import Kernel
+from sot.backends.native.kernels.terms import DType, Term
+from sot.backends.native.vectors import Vec, counting, i64, offset, where
 
 #: Up to this many elements apart, it pays to load all that lies between and to shuffle.
 _NEAR = 4
 
 
 class Stream:
-    def __init__(self, dtype: DType, start: str, stride: Vec, lanes: int) -> None:
-        self.f, self.dtype, self.start, self.stride, self.lanes = stride.f, dtype, start, stride, lanes
+    """In a row of a constant size below `lanes`, only `count` elements exist, and the last fills the other lanes."""
+
+    def __init__(self, dtype: DType, start: str, stride: Vec, lanes: int, count: int) -> None:
+        self.f, self.dtype, self.start, self.stride, self.lanes, self.count = (
+            stride.f,
+            dtype,
+            start,
+            stride,
+            lanes,
+            count,
+        )
         #: The stride in elements, if it is a small constant.
         self.spacing: int | None = None
         if not stride.text.startswith("%") and 0 < abs(int(stride.text)) <= _NEAR * dtype.itemsize:
             self.spacing = int(stride.text) // dtype.itemsize
-        self._original = start, stride
+        self._row = self._stand_in = start, stride
 
     def prepare_stand_in(self) -> None:
-        span = abs(self.spacing or 1) * self.dtype.itemsize
-        self._stand_in = self.f.alloca(f"[{span * self.lanes} x i8]", 32)
-        if self.spacing is not None and self.spacing < 0:
-            self._stand_in = offset(self._stand_in, i64(self.f, span * (self.lanes - 1)))
-        self._stand_in_stride = i64(self.f, (self.spacing or 1) * self.dtype.itemsize)
+        stride = (self.spacing or 1) * self.dtype.itemsize
+        memory = self.f.alloca(f"[{abs(stride) * self.lanes} x i8]", 32)
+        start = memory if stride > 0 else offset(memory, i64(self.f, -stride * (self.lanes - 1)))
+        self._stand_in = start, i64(self.f, stride)
 
     def use_stand_in(self, is_short: Vec) -> None:
-        self.start = self.f.let(f"select {is_short}, ptr {self._stand_in}, ptr {self.start}")
+        self.start = self.f.let(f"select {is_short}, ptr {self._stand_in[0]}, ptr {self.start}")
         if self.spacing is None:
-            self.stride = self.stride.let(f"select {is_short}, {self._stand_in_stride}, {self.stride}")
+            self.stride = where(is_short, self._stand_in[1], self.stride)
 
-    def copy_in(self, count: Vec) -> None:
-        self._copy((self._stand_in, self._stand_in_stride), self._original, i64(self.f, self.lanes), count)
+    def copy_in(self, length: Vec) -> None:
+        self._copy(self._stand_in, self._row, i64(self.f, self.lanes), length)
 
-    def copy_out(self, count: Vec) -> None:
-        self._copy(self._original, (self._stand_in, self._stand_in_stride), count, count)
+    def copy_out(self, length: Vec, fields: int) -> None:
+        """With several fields, all that lies between the elements has been stored as well."""
+        ends = [
+            (x, stride if fields == 1 else stride.like(self.dtype.itemsize))
+            for x, stride in (self._row, self._stand_in)
+        ]
+        self._copy(ends[0], ends[1], total := length * fields, total)
 
     def _copy(self, target: tuple[str, Vec], source: tuple[str, Vec], count: Vec, available: Vec) -> None:
         arguments = [x for start, stride in (target, source) for x in (("ptr", start), stride.argument)]
@@ -48,24 +62,50 @@ class Stream:
         shared.call(self.f, "void", "sot.kernel.copy", arguments, _write_copy)
 
     def load(self, at: Vec) -> Element:
-        f, dtype, lanes, spacing = self.f, self.dtype, self.lanes, self.spacing
-        first = offset(self.start, at * self.stride)
+        f, dtype, spacing = self.f, self.dtype, self.spacing
+        first, places = offset(self.start, at * self.stride), [min(k, self.count - 1) for k in range(self.lanes)]
         if spacing is None:
-            return load_each(dtype, [offset(first, self.stride * lane) for lane in range(lanes)], f)
-        width, lowest = abs(spacing) * (lanes - 1) + 1, min(spacing, 0) * (lanes - 1)
+            return load_each(dtype, [offset(first, self.stride * k) for k in places], f)
+        width, lowest = abs(spacing) * places[-1] + 1, min(spacing, 0) * places[-1]
         first = offset(first, i64(f, lowest * dtype.itemsize)) if lowest else first
         whole = wrap(f, dtype, elements.load(f, dtype, first, width), width)
-        chosen = [lane * spacing - lowest for lane in range(lanes)]
-        return whole if spacing == 1 else join([part.shuffle(chosen) for part in parts(whole)])
+        return _picked([whole], [k * spacing - lowest for k in places])
 
-    def store(self, at: Vec, value: Element) -> None:
+    def store(self, at: Vec, fields: Sequence[Element]) -> None:
+        """Several fields lie side by side, and fill the space between this stream's elements."""
         first = offset(self.start, at * self.stride)
-        if self.spacing == 1:
-            elements.store(self.f, self.dtype, first, unwrap(value), self.lanes)
-            return
-        for lane in range(self.lanes):
-            one = join([part.shuffle([lane]) for part in parts(value)])
-            elements.store(self.f, self.dtype, offset(first, self.stride * lane), unwrap(one))
+        if self.spacing == len(fields):
+            places = [field * self.lanes + k for k in range(self.count) for field in range(len(fields))]
+            elements.store(self.f, self.dtype, first, unwrap(_picked(fields, places)), len(places))
+        elif self.spacing == -1 and self.count == self.lanes:
+            first = offset(first, self.stride * (self.lanes - 1))
+            elements.store(self.f, self.dtype, first, unwrap(_picked(fields, range(self.lanes)[::-1])), self.lanes)
+        else:
+            for k in range(self.count):
+                elements.store(self.f, self.dtype, offset(first, self.stride * k), unwrap(_picked(fields, [k])))
+
+
+def interleaved(targets: Sequence[Term], kernel: Kernel, streams: Mapping[Term, Stream]) -> list[list[Term]]:
+    """The targets in groups, each of which is one alone or fills a stretch of memory, as `x[::2]` and `x[1::2]` do."""
+    waiting = {(x.source, x.needs, kernel.address(x)): x for x in targets}
+    groups = []
+    for (array, needs, address), target in list(waiting.items()):
+        keys = [(array, needs, address + k * target.dtype.itemsize) for k in range(streams[target].spacing or 0)]
+        if len(keys) > 1 and all(key in waiting for key in keys):
+            groups.append([waiting.pop(key) for key in keys])
+    return groups + [[x] for x in targets if not any(x in group for group in groups)]
+
+
+def _picked(vectors: Sequence[Element], places: Sequence[int]) -> Element:
+    """Those lanes of up to four vectors, which are counted as one."""
+    pieces = []
+    for column in zip(*map(parts, vectors)):
+        if len(column) > 2:
+            both = range(2 * column[0].lanes)
+            column = column[0].shuffle(both, column[1]), column[2].shuffle(both, column[-1])
+        is_whole = list(places) == list(range(column[0].lanes))
+        pieces.append(column[0] if is_whole else column[0].shuffle(places, column[-1]))
+    return join(pieces)
 
 
 def load_each(dtype: DType, pointers: Sequence[str], f: Function) -> Element:

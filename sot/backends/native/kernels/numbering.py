@@ -1,0 +1,104 @@
+"""Drops work that has been done before, and copies that nobody could tell from the original."""
+
+import operator
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+
+from sot.backends.native import elements
+from sot.backends.native.aliasing import Aliases
+from sot.backends.native.kernels.abilities import is_array
+from sot.graph import INT, ArrayType, Block, Graph, Node, Op, Operand, Value
+from sot.graph.nodes import CALLS, VIEWS
+
+_SUMMARIES = (Op.REDUCE, Op.ARGREDUCE, Op.COUNT)
+_MAPS = (Op.UFUNC, Op.WHERE, Op.CAST, Op.FILL, Op.IOTA)
+#: A cheaper array is better computed twice, as part of its readers, than stored once.
+_WORTH_SHARING = 2
+
+
+def share_common_work(graph: Graph, aliases: Aliases) -> None:
+    _Numbering(graph, aliases).block(graph.body, {})
+
+
+class _Numbering:
+    def __init__(self, graph: Graph, aliases: Aliases) -> None:
+        self.aliases = aliases
+        #: The roots of arrays that leave the reach of the primitives, where `is` could tell two equal ones apart.
+        self.seen = {root for x in _escaping(graph.body) for root in aliases.roots(x)}
+        self.replaced: dict[Value, Operand] = {}
+        #: The first value with the same elements, which need not replace the later one.
+        self.firsts: dict[Value, Value] = {}
+
+    def block(self, block: Block, known: dict[Hashable, Node]) -> None:
+        self.retype(block.params)
+        nodes = []
+        for node in block.nodes:
+            self.substitute(node.inputs, node.exit.values if node.exit else [])
+            if written := self.aliases.writes(node):
+                known = {key: each for key, each in known.items() if not self.reads(each, written)}
+            if node.blocks or node.op in (*CALLS, Op.MATMUL):
+                # Keeping a whole array for longer than NumPy would must not raise the peak.
+                known = {key: each for key, each in known.items() if each.op not in _MAPS or not is_array(each.output)}
+            for inner in node.blocks:
+                self.block(inner, dict(known))
+            self.retype(node.outputs)
+            if (same := self.equal_to(node, known)) is not None:
+                self.replaced[node.output] = same
+            elif not (node.op is Op.CHECK and node.inputs[0] is True):
+                nodes.append(node)
+        block.nodes = nodes
+        self.substitute(block.results, block.header.values if block.header else [])
+
+    def substitute(self, *lists: list[Operand]) -> None:
+        for operands in lists:
+            operands[:] = [self.replaced.get(x, x) if isinstance(x, Value) else x for x in operands]
+
+    def retype(self, values: list[Value]) -> None:
+        for value in filter(is_array, values):
+            self.substitute(shape := list(value.array.shape))
+            value.type = replace(value.array, shape=tuple(shape))
+
+    def reads(self, node: Node, roots: frozenset[Value]) -> bool:
+        return node.op not in VIEWS and any(self.aliases.roots(x) & roots for x in node.inputs)
+
+    def is_constant(self, value: Value) -> bool:
+        return self.aliases.roots(value).isdisjoint(self.aliases.written)
+
+    def equal_to(self, node: Node, known: dict[Hashable, Node]) -> Operand | None:
+        if node.op is Op.PYTHON and node.attrs["fn"] is operator.eq and node.inputs[0] is node.inputs[1]:
+            return True if isinstance(node.inputs[0], Value) and node.inputs[0].type == INT else None
+        if len(node.outputs) != 1 or node.op not in (*_MAPS, *_SUMMARIES, *VIEWS):
+            return None
+        value = node.output
+        # A reshape may be a copy, which does not follow later writes.
+        if not self.is_constant(value) and (node.op not in VIEWS or node.op is Op.RESHAPE):
+            return None
+        if node.op is Op.CAST and value not in self.seen and is_array(source := node.inputs[0]):
+            if source.type == value.type and self.is_constant(source):
+                return source
+        inputs = (self.firsts.get(x, x) if isinstance(x, Value) else repr(x) for x in node.inputs)
+        first = known.setdefault((node.op, value.type, node.errors, *node.attrs.items(), *inputs), node).output
+        self.firsts[value] = first
+        if first is value or not _is_worth_sharing(node) or (value in self.seen and first in self.seen):
+            return None
+        if value in self.seen:
+            self.seen.add(first)
+        return first
+
+
+def _is_worth_sharing(node: Node) -> bool:
+    """Masks are, since selections by one mask can be fused."""
+    kind = node.output.type
+    if node.op in _MAPS and isinstance(kind, ArrayType):
+        return kind.dtype.kind == "b" or elements.cost(node) >= _WORTH_SHARING
+    return node.op in _SUMMARIES
+
+
+def _escaping(block: Block) -> Iterator[Operand]:
+    yield from (*block.results, *(block.header.values if block.header else ()))
+    for node in block.nodes:
+        yield from node.exit.values if node.exit else ()
+        if node.op in (*CALLS, Op.LOOP):
+            yield from node.inputs
+        for inner in node.blocks:
+            yield from _escaping(inner)
