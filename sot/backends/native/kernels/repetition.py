@@ -54,8 +54,8 @@ class _Exchange:
         self.arrays = [row for row in carried if is_array(row[0])]
         #: The carried array that each result of the kernel takes the place of.
         self.renewed = {result: param for param, _, result in self.arrays if result is not param}
-        inside = {*self.body.params, *(x for each in self.body.nodes for x in each.outputs)}
-        self.varying = inside - {param for param, _, _ in self.arrays}
+        self.inside = {*self.body.params, *(x for each in self.body.nodes for x in each.outputs)}
+        self.varying = self.inside - {param for param, _, _ in self.arrays}
         #: Where new nodes go, and their exit.
         self.nodes: list[Node] = []
         self.exit: Exit | None = None
@@ -99,7 +99,9 @@ class _Exchange:
             if not needed.isdisjoint(node.outputs):
                 needed.update(node.reads())
                 nodes.append(node)
-        return None if any(node.exit for node in nodes) else nodes[::-1]
+        # These step the iterator. Their exits are from before the loop, and are never taken.
+        inside = (x for node in nodes if node.exit for x in node.exit.values if isinstance(x, Value))
+        return nodes[::-1] if self.inside.isdisjoint(inside) and all(x.op in (Op.PYTHON, Op.VIEW) for x in nodes) else None
 
     def apply(self) -> None:
         loop, body, kernel = self.loop, self.body, self.kernel
