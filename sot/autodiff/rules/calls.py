@@ -18,7 +18,7 @@ from sot.graph.layout import is_one
 from sot.graph.nodes import leaves, map_tree
 from sot.graph.printer import name_of
 from sot.intrinsics import printing
-from sot.ops import apply
+from sot.ops import Sym, apply
 from sot.ops.builder import array_type
 from sot.ops.calls import Behaviour, call
 from sot.ops.elementwise import as_array, operand, same_size
@@ -48,7 +48,10 @@ class Call(Step):
         return map_tree(argument, self.raw)
 
     def array(self, argument: Any) -> Any:
-        return as_array(self.g, operand(self.g, self.value(argument)))
+        """With the constant 1 for each size that is 1 in this call, since the call may have broadcast it."""
+        x = as_array(self.g, operand(self.g, self.value(argument)))
+        ones = [isinstance(size, Sym) and self.g.hint(size) == 1 and bool(size == 1) for size in x.shape]
+        return x[tuple(slice(1) if one else slice(None) for one in ones)] if any(ones) else x
 
     def real(self, argument: Any) -> Any:
         """Like `array`, for a formula that does not hold for complex numbers."""
