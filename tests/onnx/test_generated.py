@@ -17,8 +17,8 @@ from sot.runtime.export import ExportError
 from tests.generated import programs
 from tests.onnx.exported import Exported, RunFailed
 
-#: What writes to Python objects, prints or draws; complex numbers; and a `return` of something else.
-_LEFT_OUT = re.compile(r"\b(log|print|COUNT|rng|z|complex|return)\b|^(table|data)\[.*\] =")
+#: What writes to Python objects, prints or draws; complex numbers and ints past 64 bits; and a `return` of something else.
+_LEFT_OUT = re.compile(r"\b(log|print|COUNT|rng|z|complex|return)\b|<< 61|^big|^(table|data)\[.*\] =")
 _ALIASES = [
     *("u = v", "v = u if $c else v", "u = grid[$i % len(m)]", "v = grid[::-1][0][::-1]", "a = b if $c else a[::-1]"),
     *("u *= 0.5", "v[$k] = u[$k]", "grid.T[$k] += 1", "grid.reshape(-1)[::2] -= 1", "u[np.argsort(v, kind='stable') // 2] = v"),
