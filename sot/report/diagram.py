@@ -167,6 +167,8 @@ def diagram_of(graph: Graph, by_numpy: Collection[Node]) -> Box:
     drawer = _Drawer(by_numpy)
     inputs = [Box(value.name or "input", Kind.VALUE, _brief(value)) for value in graph.inputs]
     drawer.makers.update({value: [box] for value, box in zip(graph.inputs, inputs)})
-    body = drawer.boxes([*graph.guards.nodes, *graph.body.nodes])
+    early, body = [*inputs, *drawer.boxes(graph.guards.nodes)], drawer.boxes(graph.body.nodes)
     used = {source for top in body for box in top.walk() for source in box.sources}
-    return Box(graph.name, Kind.VALUE, children=[*(box for box in inputs if box in used), *body])
+    for box in reversed(early):
+        used.update(box.sources if box in used else ())
+    return Box(graph.name, Kind.VALUE, children=[*(box for box in early if box in used), *body])

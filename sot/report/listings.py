@@ -48,7 +48,7 @@ def listings_of(places: Iterable[tuple[str, int]]) -> list[Listing]:
     """The innermost function around each file and line."""
     found: list[Listing] = []
     for filename, lineno in places:
-        if not any(listing.covers(filename, lineno) for listing in found):
+        if lineno and not any(listing.covers(filename, lineno) for listing in found):
             lines = linecache.getlines(filename)
             around = [span for span in _functions("".join(lines)) if span[0] <= lineno <= span[1]]
             first, last = min(around, key=lambda span: span[1] - span[0], default=(lineno, lineno))

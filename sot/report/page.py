@@ -109,7 +109,7 @@ def _function(number: int, name: str, records: Sequence[Record], links: bool) ->
     return tag(
         "section.function",
         tag("div.title", tag("h2", name), figures, tag("b", f"compiled in {_duration(records)}")),
-        tag("div.source", [_listing(listing, marks, breaks) for listing in listings]),
+        tag("div.source", [_listing(x, marks, breaks, folded=x.is_library and x is not listings[0]) for x in listings]),
         tag("div.traces", [_trace(record, links) for record in records]),
         id=f"f{number}",
     )
@@ -121,7 +121,7 @@ def _highlighted(line: str) -> Iterator[Content]:
         yield token[0] if kind in (None, "word") else tag(f"span.{kind}", token[0])
 
 
-def _listing(listing: Listing, marks: Marks, breaks: Sequence[Break]) -> Markup:
+def _listing(listing: Listing, marks: Marks, breaks: Sequence[Break], folded: bool) -> Markup:
     rows, broken = [], False
     for lineno, line in enumerate(listing.lines or ["# The source is not available."], listing.start):
         causes = [each for each in breaks if (each.filename, each.lineno) == (listing.filename, lineno)]
@@ -148,7 +148,7 @@ def _listing(listing: Listing, marks: Marks, breaks: Sequence[Break]) -> Markup:
         tag("em", first[4:].partition("(")[0]),
         title=listing.filename,
     )
-    return tag("details.listing", heading, rows, open="" if broken or not listing.is_library else None)
+    return tag("details.listing", heading, rows, open="" if broken or not folded else None)
 
 
 def _cause(cause: Break) -> Markup:

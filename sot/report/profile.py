@@ -35,10 +35,12 @@ class Row:
 class _Call:
     row: Row
     outer: _Call | None
-    compile_seconds: float = 0.0
+    #: What went into compiling and dumping, and when the latest trace was finished.
+    overhead: float = 0.0
+    paused_at: float = 0.0
 
 
-def shown_path(filename: str) -> str:
+def _shown_path(filename: str) -> str:
     return filename.removeprefix(os.path.join(os.getcwd(), ""))
 
 
@@ -56,11 +58,13 @@ class Profile:
 
     def __enter__(self) -> Self:
         watching.around_calls.append(self._around)
-        watching.after_traces.append(self._traced)
+        # Around the other listeners, so that dumping a trace does not count as running it.
+        watching.after_traces[:] = [self._pause, *watching.after_traces, self._traced]
         return self
 
     def __exit__(self, *error: object) -> None:
         watching.around_calls.remove(self._around)
+        watching.after_traces.remove(self._pause)
         watching.after_traces.remove(self._traced)
 
     @contextlib.contextmanager
@@ -88,7 +92,11 @@ class Profile:
             watching.observer.reset(tokens[1])
             with self._lock:
                 row.calls += 1
-                row.run_seconds += seconds - call.compile_seconds
+                row.run_seconds += seconds - call.overhead
+
+    def _pause(self, entry: Entry) -> None:
+        if call := self._current.get():
+            call.paused_at = time.perf_counter()
 
     def _traced(self, entry: Entry) -> None:
         call = self._current.get()
@@ -96,8 +104,9 @@ class Profile:
             with self._lock:
                 call.row.traces += 1
                 call.row.compile_seconds += entry.origin.seconds
+        overhead = entry.origin.seconds + time.perf_counter() - call.paused_at if call else 0.0
         while call:
-            call.compile_seconds += entry.origin.seconds
+            call.overhead += overhead
             call = call.outer
 
     def __str__(self) -> str:
@@ -107,10 +116,10 @@ class Profile:
         notes = []
         for (name, place), row in sorted(self.rows.items(), key=lambda item: -item[1].run_seconds):
             times = map(_duration, (row.compile_seconds, row.run_seconds))
-            table.append([name, shown_path(place), str(row.calls), str(row.traces), *times, str(len(row.breaks))])
+            table.append([name, _shown_path(place), str(row.calls), str(row.traces), *times, str(len(row.breaks))])
             for cause, count in row.breaks.items():
                 source = linecache.getline(cause.filename, cause.lineno).strip()
-                where = f"{shown_path(cause.filename)}:{cause.lineno}"
+                where = f"{_shown_path(cause.filename)}:{cause.lineno}"
                 notes += ["", f"{where}: break in {name}, taken {count} time{'s' * (count != 1)}: {cause.reason}"]
                 notes += [*[f"    {source}"] * bool(source), f"  hint: {cause.hint}"]
         widths = [max(map(len, column)) for column in zip(*table)]

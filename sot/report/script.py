@@ -82,6 +82,8 @@ class _Speller:
             return self.array(value)
         if isinstance(value, tuple) and hasattr(value, "_fields") and (name := self.name(cls)):
             return f"{name}{self(tuple(value))}"
+        if cls.__module__.startswith("sot.") and hasattr(value, "function"):
+            return self(value.function)  # One of our wrappers, which gives a call the user's frames.
         return self.name(value) or f"NotImplemented  {_comment(f'a {cls.__name__}: put it here')}\n"
 
     def array(self, value: Any) -> str:
