@@ -41,6 +41,8 @@ class Behaviour:
     sized_by_data: bool = False
     #: Whether constant arguments always give the same result. They do not if it reads a setting or the clock.
     foldable: bool = True
+    #: The parameters, besides axes, whose value decides the type or the layout of the result.
+    fixed: tuple[str, ...] = ()
     #: The shapes of its results, where they follow from those of its arguments.
     shapes: Rule | None = None
 
@@ -190,6 +192,11 @@ def _example(g: Builder, function: Any, template: Any, inputs: list[Sym]) -> tup
             except Exception:  # Whatever it is, CPython will raise it again.
                 harmless = [x.value not in g.hints and not isinstance(x.value.type, ObjectType) for x in inputs]
                 operands = [g.examples.made_up(x.value) if h else y for x, y, h in zip(inputs, operands, harmless)]
+    # That it raises holds for these numbers and sizes. Others deserve a trace of their own.
+    for x in inputs:
+        for number in x.shape if is_array(x) else [x]:
+            if isinstance(number, Sym) and number.cls is int and g.hint(number) is not None:
+                g.specialise(number)
     raise WouldRaise
 
 
@@ -211,7 +218,8 @@ def _kind(example: Any, shape: tuple[Size, ...], function: Any, behaviour: Behav
             layout = Layout(layout.order, 0)
         if behaviour.sized_by_data and example.ndim == 1 and layout.order:
             layout = Layout((0,), int(example.base is None))
-        return ArrayType(example.dtype, shape, layout, is_writable(example))
+        # Even asking whether a result of `broadcast_arrays` is writable warns.
+        return ArrayType(example.dtype, shape, layout, function is not np.broadcast_arrays and is_writable(example))
     raise GraphBreak(f"{name_of(function)}() returns a {type(example).__name__}, which a graph cannot hold")
 
 

@@ -80,14 +80,14 @@ def apply(g: Builder, function: Any, args: Sequence[Any], kwargs: Mapping[str, A
             pass
         except NeedsValue:
             # NumPy can take at run time what the lowering needed now, unless the type of the result hangs on it.
-            if not behaviour.sized_by_data and any(isinstance(x, Sym) for x in _axes_given(function, args, kwargs)):
+            if not behaviour.sized_by_data and any(isinstance(x, Sym) for x in _deciding(function, args, kwargs, behaviour)):
                 raise
             behaviour = replace(behaviour, sized_by_data=True)
     if isinstance(function, np.ufunc):
         behaviour = replace(behaviour, shapes=of_ufunc(function))
-    for axis in _axes_given(function, args, kwargs):
-        if class_of(axis) is int and g.hint(axis) is not None:
-            g.specialise(axis)
+    for number in _deciding(function, args, kwargs, behaviour):
+        if class_of(number) is int and g.hint(number) is not None:
+            g.specialise(number)
     return call(g, function, args, kwargs, behaviour)
 
 
@@ -100,10 +100,10 @@ def _lower(g: Builder, lowering: Callable[..., Any], args: Sequence[Any], kwargs
     return lowering(g, *args, **kwargs)
 
 
-def _axes_given(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-    """The arguments on which the layout of a result depends."""
+def _deciding(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], behaviour: Behaviour) -> list[Any]:
+    """The arguments on which the type or the layout of a result depends."""
     given = by_name(function, args, kwargs)
-    return leaves([given.get(name) for name in ("axis", "axes", "axis1", "axis2", "source", "destination")])
+    return leaves([given.get(name) for name in ("axis", "axes", "axis1", "axis2", "source", "destination", *behaviour.fixed)])
 
 
 def _without_out(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -1,6 +1,9 @@
 """`np.einsum`, as transposes, products and sums."""
 
+import operator
 import string
+from functools import reduce
+from sot.ops.reductions import stride_order
 from typing import Any
 
 import numpy as np
@@ -41,27 +44,33 @@ def _parse(subscripts: str, ranks: list[int]) -> tuple[list[str], str]:
 
 def _aligned(g: Builder, x: Any, labels: str, wanted: str) -> Any:
     """`x` with its axes in the order of `wanted`, and one of size 1 for each label that it lacks."""
-    if not labels:
+    if labels in ("", wanted):
         return x
     x = views.transpose(g, x, [labels.index(label) for label in wanted if label in labels])
-    return x[tuple(slice(None) if label in labels else None for label in wanted)]
+    return x if x.ndim == len(wanted) else x[tuple(slice(None) if label in labels else None for label in wanted)]
 
 
-def _summed(x: Any, labels: str, needed: str) -> tuple[Any, str]:
-    axes = tuple(k for k, label in enumerate(labels) if label not in needed)
-    return x.sum(axes, x.dtype) if axes else x, "".join(label for label in labels if label in needed)
+def _product(g: Builder, arrays: list[Sym], terms: list[str], result: str) -> Any:
+    """The products first and then their sums, as in NumPy: summing sooner would change what infinities give."""
+    summed = _summed_labels(terms, result)
+    if len(arrays) == 2 and summed and all(label in term for label in summed for term in terms):
+        left, right = terms
+        batch = "".join(label for label in result if label in left and label in right)
+        rows, columns = ("".join(label for label in own if label not in batch + summed) for own in terms)
+        if (rows and columns) or (rows + columns and not batch):
+            a, b = _aligned(g, arrays[0], left, batch + rows + summed), _aligned(g, arrays[1], right, batch + summed + columns)
+            return _aligned(g, contract(g, a, b, len(batch), len(summed)), batch + rows + columns, result)
+    # Without fusion, a product larger than the operands and the result would take memory that NumPy does not.
+    g.require(not summed or len(result + summed) == max(map(len, terms)))
+    total = reduce(operator.mul, (_aligned(g, x, term, result + summed) for x, term in zip(arrays, terms)))
+    if summed:
+        return total.sum(tuple(range(-len(summed), 0)), total.dtype)
+    # NumPy adds each product to a zero, which leaves no negative zero.
+    return total + 0 if total.dtype.kind == "f" else total
 
 
-def _pair(g: Builder, a: Any, left: str, b: Any, right: str, needed: str) -> tuple[Any, str]:
-    """The product of two operands, summed over the labels that nothing else needs."""
-    (a, left), (b, right) = _summed(a, left, needed + right), _summed(b, right, needed + left)
-    batch, inner = ("".join(k for k in left if k in right and (k in needed) == kept) for kept in (True, False))
-    rows, columns = ("".join(k for k in own if k not in batch + inner) for own in (left, right))
-    if inner and rows + columns and (not batch or (rows and columns)):
-        a, b = _aligned(g, a, left, batch + rows + inner), _aligned(g, b, right, batch + inner + columns)
-        return contract(g, a, b, len(batch), len(inner)), batch + rows + columns
-    labels = batch + rows + columns + inner
-    return _summed(_aligned(g, a, left, labels) * _aligned(g, b, right, labels), labels, needed)
+def _summed_labels(terms: list[str], result: str) -> str:
+    return "".join(sorted(set("".join(terms)) - set(result)))
 
 
 @lowers(np.einsum)
@@ -72,27 +81,19 @@ def einsum(g: Builder, subscripts: Any, /, *operands: Any) -> Any:
     terms, result = _parse(subscripts, [x.ndim for x in arrays])
     if len(arrays) == 1 and len(result) == arrays[0].ndim:
         return unboxed(views.transpose(g, arrays[0], [terms[0].index(label) for label in result]))
-    dtype, sizes = promote(arrays), {}
-    g.require(dtype != np.float16)
+    dtype = promote(arrays)
+    sizes: dict[str, Any] = {}
+    g.require(dtype.char not in "eFD")
     for x, term in zip(arrays, terms):
         for label, size in zip(term, x.shape):
             sizes[label] = same_size(g, sizes.get(label, size), size)
     with g.ignoring("over", "under", "invalid"):
-        total, labels = cast(g, arrays[0], dtype), terms[0]
-        for k in range(1, len(arrays)):
-            total, labels = _pair(
-                g, total, labels, cast(g, arrays[k], dtype), terms[k], result + "".join(terms[k + 1 :])
-            )
-        total, labels = _summed(total, labels, result)
-        # NumPy adds each product to a zero, which leaves no negative zero.
-        total = total + 0 if dtype.kind in "fc" and set(terms[-1]) <= set(result) and len(arrays) > 1 else total
-    if labels != result:
-        total = views.transpose(g, total, [labels.index(label) for label in result])
+        total = _product(g, [cast(g, x, dtype) for x in arrays], terms, result)
     return in_order(g, total, _result_order(arrays, terms, result)) if shape_of(total) else unboxed(total)
 
 
 def _result_order(arrays: list[Sym], terms: list[str], result: str) -> list[int]:
     """NumPy iterates over the result's axes and then the summed ones, sorted by the operands' strides."""
-    labels = result + "".join(sorted(set("".join(terms)) - set(result)))
-    orders = [[labels.index(term[k]) for k in x.value.array.layout.order] for x, term in zip(arrays, terms)]
+    labels = result + _summed_labels(terms, result)
+    orders = [[labels.index(term[k]) for k in stride_order(x)] for x, term in zip(arrays, terms)]
     return [axis for axis in shared_order(len(labels), orders) if axis < len(result)]

@@ -222,7 +222,9 @@ def call_ufunc(
     if ufunc.signature or len(args) not in (ufunc.nin, ufunc.nargs) or (out is not None and len(args) > ufunc.nin):
         raise Unsupported
     outs = args[ufunc.nin :] or (out if type(out) is tuple else (out,) if out is not None else (None,) * ufunc.nout)
-    if len(outs) != ufunc.nout or isinstance(casting, Sym) or (where is not True and any(x is None for x in outs)):
+    if len(outs) != ufunc.nout or isinstance(casting, Sym):
+        raise Unsupported
+    if any(x is None for x in outs) and (where is not True or any(x is not None for x in outs)):
         raise Unsupported
     options = {"casting": casting}
     if dtype is not None:

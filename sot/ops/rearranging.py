@@ -139,7 +139,7 @@ def tile(g: Builder, A: Any, reps: Any) -> Sym:
     counts = new_shape(g, reps)
     a = array(g, A, copy=None, ndmin=len(counts))
     counts = [1] * (a.ndim - len(counts)) + counts
-    if len(a.value.array.layout.order) > 1 and not a.value.array.is_c_contiguous:
+    if a.ndim > 1 and not a.value.array.is_c_contiguous:
         # With nothing to repeat, NumPy keeps the order.
         g.require(sum(counts) != len(counts))
     split = [n for pair in zip(counts, a.shape) for n in pair]

@@ -46,6 +46,11 @@ def _reduced_type(dtype: Any, a: Sym, axes: tuple[int, ...], keepdims: bool, ord
     return result_type(dtype, shape, [kept.index(axis) for axis in order if axis in kept])
 
 
+def stride_order(a: Sym) -> tuple[int, ...]:
+    """The order of axes that a result takes from `a`. A new array with no elements has no strides to tell one."""
+    return () if any(a.g.hint(size) == 0 and size == 0 for size in a.shape) else a.value.array.layout.order
+
+
 def _identity(ufunc: np.ufunc, dtype: np.dtype[Any]) -> Any:
     return ufunc.reduce(np.zeros(0, dtype), dtype=dtype)
 
@@ -71,7 +76,7 @@ def reduce(
     if ufunc.identity is None:
         for k in axes:
             g.require(a.shape[k] > 0)
-    kind = _reduced_type(dtype, a, axes, flag(keepdims), shared_order(a.ndim, [a.value.array.layout.order]))
+    kind = _reduced_type(dtype, a, axes, flag(keepdims), shared_order(a.ndim, [stride_order(a)]))
     return g.emit(Op.REDUCE, [cast(g, a, dtype)], kind, ufunc=ufunc, axes=axes, keepdims=flag(keepdims))
 
 

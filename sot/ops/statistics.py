@@ -8,9 +8,9 @@ import numpy as np
 
 from sot.ops.builder import Builder
 from sot.ops.calls import Behaviour, call
-from sot.ops.creation import axis_index
+from sot.ops.creation import axis_index, in_order
 from sot.ops.dispatch import apply, lowers
-from sot.ops.elementwise import as_array, cast, part, promote, same_size, where
+from sot.ops.elementwise import as_array, cast, order_of, part, promote, same_size, where
 from sot.ops.numbers import flag
 from sot.ops.products import errors_of
 from sot.ops.reductions import divide_by_count, mean, reduce
@@ -40,7 +40,7 @@ def average(g: Builder, a: Any, axis: Any = None, weights: Any = None, *, keepdi
 
 def _without_nans(g: Builder, a: Any, filler: int) -> Sym:
     x = as_array(g, a)
-    return where(g, np.isnan(x), filler, x) if x.dtype.kind in "fc" else x
+    return in_order(g, where(g, np.isnan(x), filler, x), order_of(x)) if x.dtype.kind in "fc" else x
 
 
 def skipping_nans(function: Any, filler: int, g: Builder, a: Any, *args: Any, **kwargs: Any) -> Any:

@@ -115,6 +115,9 @@ for _names, _rule in _SHAPES.items():
     for _function in named(_names):
         BEHAVIOURS[_function] = replace(BEHAVIOURS[_function], shapes=_rule)  # type: ignore[type-var]
 
+for _function in named("diff linalg.matrix_power polyder polyint rot90"):
+    BEHAVIOURS[_function] = Behaviour(fixed=("k", "m", "n"))
+
 COMPUTE_THEN_WRITE.update(
     named(
         """all any amax amin argmax argmin cumprod cumsum matmul max mean min outer prod round std sum take var
