@@ -93,7 +93,10 @@ def main():
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"SOT_CACHE_DIR": cache}
         failed = [subprocess.call([sys.executable, *sys.argv, "--case", name], env=environment) for name in CASES]
-    took = min(float(subprocess.check_output([sys.executable, "-c", _TIME_IMPORT])) for _ in range(7))
+        # An installed package has its bytecode, which the first of these runs writes.
+        environment |= {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
+        runs = [subprocess.check_output([sys.executable, "-c", _TIME_IMPORT], env=environment) for _ in range(7)]
+    took = min(map(float, runs))
     print(f"import sot adds {took:.0f} ms to NumPy's import")
     missed = any(failed) or took >= IMPORT_MS
     print(f"{'MISSED' if missed else 'met'}: growth of at most {GROWTH_MB} MB, and an import under {IMPORT_MS} ms")
