@@ -145,7 +145,9 @@ class Program:
 
     def is_safe(self, line, target):
         others = [x for name, x in self.names.items() if name in line]
-        return self.names[target].dtype.kind in "fc" or not ("/" in line or any(np.result_type(x).kind in "fc" for x in others))
+        return self.names[target].dtype.kind in "fc" or not (
+            "/" in line or any(np.result_type(x).kind in "fc" for x in others)
+        )
 
     def source(self):
         kept = [name for name in self.names if self.random.random() < 0.3] + list(self.names)[-1:]

@@ -1,5 +1,7 @@
 """Reductions along a row, with one partial result in each lane."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from sot.backends.native import elements
@@ -7,68 +9,144 @@ from sot.backends.native.contract import INVALID, OVERFLOW
 from sot.backends.native.elements.values import Element, join, parts, unwrap, wrap
 from sot.backends.native.ir import Function
 from sot.backends.native.kernels.abilities import identity
-from sot.backends.native.kernels.suspicion import is_not_finite
-from sot.backends.native.kernels.terms import Term
+from sot.backends.native.kernels.suspicion import can_warn, is_not_finite
+from sot.backends.native.kernels.terms import BOOL, INDEX, Term
 from sot.backends.native.vectors import Variable, Vec, i64, where
+from sot.graph.types import INT_MAX
 
 #: As many as NumPy adds in a row before it goes pairwise.
-_BLOCK = 16
+BLOCK = 16
 _NOT_FINITE, _NAN = 1, 2
 
 
+def accumulator(f: Function, term: Term, lanes: int, is_long: bool) -> "Accumulator":
+    if len(term.operands) > 1:
+        return Position(f, term, lanes)
+    if term.dtype != term.operands[0].dtype:
+        return Tally(f, term, lanes)
+    return Rounded(f, term, lanes, is_long) if can_warn(term) else Accumulator(f, term, lanes)
+
+
 class Accumulator:
-    """Blocks of a sum are added to the total with their rounding error carried on, so the error does not grow."""
+    def __init__(self, f: Function, term: Term, lanes: int) -> None:
+        self.f, self.term, self.dtype = f, term, term.operands[0].dtype
+        self.ufunc = np.logical_or if term.source is np.add and self.dtype == BOOL else term.source
+        self.neutral = wrap(f, self.dtype, elements.constant(identity(self.ufunc, self.dtype), lanes), lanes)
+        self.partial = [Variable(part) for part in parts(self.neutral)]
+
+    def add(self, x: Element, *others: Element) -> None:
+        for variable, part in zip(self.partial, parts(self.combine(_get(self.partial), x))):
+            variable.set(part)
+
+    def is_settled(self) -> str | None:
+        """An `i1` for whether no further element can change the result, where that can happen."""
+        if self.dtype != BOOL or self.ufunc is np.bitwise_xor:
+            return None
+        return self.partial[0].get().ne(parts(self.neutral)[0]).any()
+
+    def result(self) -> Element:
+        return self.across(_get(self.partial))
+
+    def across(self, x: Element) -> Element:
+        while (half := parts(x)[0].lanes // 2) > 0:
+            low, high = (join([part.shuffle(range(at, at + half)) for part in parts(x)]) for at in (0, half))
+            x = self.combine(low, high)
+        return x
+
+    def combine(self, a: Element, b: Element) -> Element:
+        lanes = parts(a)[0].lanes
+        registers = elements.apply(self.f, self.ufunc, self.dtype, [unwrap(a), unwrap(b)], lanes)
+        return wrap(self.f, self.dtype, registers, lanes)
+
+
+class Rounded(Accumulator):
+    """A sum or product of floats.
+
+    Each block of a long sum joins the total with its rounding error carried on, so the error does not grow with length.
+    """
 
     def __init__(self, f: Function, term: Term, lanes: int, is_long: bool) -> None:
-        self.f, self.term, self.lanes = f, term, lanes
-        self.neutral = wrap(f, term.dtype, elements.constant(identity(term.source, term.dtype), lanes), lanes)
-        self.block = [Variable(part) for part in parts(self.neutral)]
-        is_blocked = is_long and term.source is np.add and term.dtype.kind in "fc"
-        self.total = [Variable(part) for part in parts(self.neutral)] if is_blocked else []
+        super().__init__(f, term, lanes)
+        self.total = [Variable(part) for part in parts(self.neutral)] if is_long and term.source is np.add else []
         self.steps = Variable(i64(f, 0))
         #: Which kinds of values that are not finite have gone in.
         self.seen = Variable(Vec(f, np.dtype(np.int32), 1, "0"))
 
-    def add(self, x: Element) -> None:
-        for variable, part in zip(self.block, parts(self._combine(join([v.get() for v in self.block]), x))):
-            variable.set(part)
+    def add(self, x: Element, *others: Element) -> None:
+        super().add(x)
         if self.total:
             self.steps.set(steps := self.steps.get() + 1)
-            with self.f.when((steps & (_BLOCK - 1)).eq(0).text):
-                for block, total in zip(self.block, self.total):
+            with self.f.when((steps & (BLOCK - 1)).eq(0).text):
+                for block, total in zip(self.partial, self.total):
                     before, addend = total.get(), block.get()
                     total.set(after := before + addend)
-                    # Infinities must not meet here, where they would raise a flag that NumPy does not.
-                    is_lost = is_not_finite(after)
-                    before, addend, after = (x.unless(is_lost, 0) for x in (before, addend, after))
                     error = addend - (after - before)
                     block.set(where(is_not_finite(error), 0, error))
 
-    def notice(self, x: Element, active: Vec) -> None:
-        for part in parts(x):
-            for sign, bit in ((is_not_finite(part), _NOT_FINITE), (part.isnan(), _NAN)):
-                found = Vec(self.f, active.dtype, 1, (sign & active).any())
-                self.seen.set(where(found, self.seen.get() | bit, self.seen.get()))
-
     def result(self) -> Element:
-        x = join([variable.get() for variable in self.block])
-        if self.total:
-            x = self._combine(join([variable.get() for variable in self.total]), x)
-        while (half := parts(x)[0].lanes // 2) > 0:
-            low, high = (join([part.shuffle(range(at, at + half)) for part in parts(x)]) for at in (0, half))
-            x = self._combine(low, high)
-        return x
+        return self.across(self.combine(_get(self.total), _get(self.partial))) if self.total else super().result()
+
+    def notice(self, x: Element, active: Callable[[], Vec]) -> None:
+        with self.f.when((self.seen.get() < _NAN).text):
+            lanes = active()
+            for part in parts(x):
+                for sign, bit in ((is_not_finite(part), _NOT_FINITE), (part.isnan(), _NAN)):
+                    found = Vec(self.f, BOOL, 1, (sign & lanes).any())
+                    self.seen.set(where(found, self.seen.get() | bit, self.seen.get()))
 
     def errors(self, result: Element) -> Vec:
         """For a result that is not finite: what it owes to the arithmetic, rather than to the operands."""
         seen = self.seen.get()
         bits = where(seen.eq(0), seen.like(OVERFLOW), 0)
         for part in parts(result):
-            bits |= where(part.isnan() & (seen & _NAN).eq(0), seen.like(INVALID), 0)
+            bits |= where(part.isnan() & (seen < _NAN), seen.like(INVALID), 0)
         return bits
 
-    def _combine(self, a: Element, b: Element) -> Element:
-        dtype, lanes = self.term.dtype, parts(a)[0].lanes
-        return wrap(
-            self.f, dtype, elements.apply(self.f, self.term.source, dtype, [unwrap(a), unwrap(b)], lanes), lanes
-        )
+
+class Tally(Accumulator):
+    """How many bools are true."""
+
+    def __init__(self, f: Function, term: Term, lanes: int) -> None:
+        super().__init__(f, term, lanes)
+        self.count = Variable(i64(f, 0))
+
+    def add(self, x: Element, *others: Element) -> None:
+        (mask,) = parts(x)
+        bits = i64(self.f, self.f.let(f"zext i{mask.lanes} {mask.packed()} to i64"))
+        self.count.set(self.count.get() + bits.intrinsic("ctpop"))
+
+    def is_settled(self) -> None:
+        return None
+
+    def result(self) -> Element:
+        return self.count.get()
+
+
+class Position(Accumulator):
+    """Where the first NaN is, or else the first extreme. The second operand is each element's position."""
+
+    def __init__(self, f: Function, term: Term, lanes: int) -> None:
+        super().__init__(f, term, lanes)
+        self.positions = Variable(Vec(f, INDEX, lanes, "").like(0))
+
+    def add(self, x: Element, *others: Element) -> None:
+        (new,), (position,), best = parts(x), parts(others[0]), self.partial[0].get()
+        high, low = (new, best) if self.ufunc is np.maximum else (best, new)
+        beats = ~(high <= low)
+        # In a long row a new record is rare.
+        with self.f.when(beats.any()):
+            beats = beats & ~best.isnan() if best.is_float else beats
+            self.partial[0].set(where(beats, new, best))
+            self.positions.set(where(beats, position, self.positions.get()))
+
+    def result(self) -> Element:
+        best, positions = self.partial[0].get(), self.positions.get()
+        found = best.eq(parts(self.across(best))[0].splat(best.lanes))
+        first = where(found | best.isnan() if best.is_float else found, positions, INT_MAX)
+        if best.lanes == 1:
+            return first
+        return i64(self.f, self.f.call("i64", f"llvm.vector.reduce.smin.{first.suffix}", [first.argument]))
+
+
+def _get(variables: list[Variable]) -> Element:
+    return join([variable.get() for variable in variables])

@@ -41,7 +41,7 @@ class Kernel:
     stores: dict[Term, Store]
     #: With reductions, how many of the loops pick the row. The others run along it.
     outer: int | None = None
-    #: Loops that must run in order, on one thread and one element at a time.
+    #: Loops that must run in order, on one thread. Except for a selection, that means one element at a time.
     serial: frozenset[int] = frozenset()
     #: If this is 0 there is nothing to do, whatever the sizes say.
     extent: Poly = ONE

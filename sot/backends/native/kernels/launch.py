@@ -17,7 +17,7 @@ from sot.backends.native.kernels.replay import define_once
 from sot.backends.native.kernels.scopes import Scope, TaskScope
 from sot.backends.native.kernels.status import Status
 from sot.backends.native.kernels.terms import Kind, Term, dtype_of
-from sot.backends.native.vectors import Vec, i64, offset, where
+from sot.backends.native.vectors import Variable, Vec, i64, offset, where
 from sot.graph import INT, Node, Value
 
 #: The least work, in rough cycles, that is worth handing to another thread.
@@ -88,18 +88,23 @@ class _Launch:
             self.run_task(nest, None, i64(self.f, 1), worth)
             return
         size, grain = self.scope.poly(nest.sizes[nest.split]), _GRAIN if nest.split in nest.inner[-1:] else 1
-        # Chunks follow from the sizes alone, so a sum is the same for any number of threads.
-        wanted = worth.intrinsic("smin", _MOST_CHUNKS)
+        has_totals = nest.row_stores and not nest.outer
+        if has_totals:
+            # Here chunks follow from the sizes alone, so that a sum is the same for any number of threads.
+            wanted = worth.intrinsic("smin", _MOST_CHUNKS)
+        else:
+            # Spare chunks even out the load, but strips of an inner axis are best kept wide.
+            others = i64(self.f, threads.limit(self.f)) - 1
+            wanted = worth.intrinsic("smin", others * (8 if nest.split == next(iter(nest.sizes)) else 2) + 1)
         if kernel.repetition:
             footprint = sum(x.dtype.itemsize for x in {*kernel.reads(), *kernel.stores} if x.axes)
             wanted = wanted.intrinsic("smax", self.scope.poly(iterations * footprint).binary("sdiv", _TILE))
         shift = 63 - wanted.intrinsic("smax", 1).intrinsic("ctlz", Vec(self.f, np.dtype(bool), 1, "true"))
         share = ((size - 1 >> shift) | (grain - 1)).intrinsic("smax", 0) + 1
-        chunks = where(shift.eq(0), 1, (size + share - 1).binary("udiv", share))
-        if nest.outer or not nest.row_stores:
-            self.run_task(nest, share, chunks, worth)
-        else:
-            self.run_totals(nest, share, chunks, worth)
+        chunks = Variable(i64(self.f, 1))
+        with self.f.when((share < size).text):
+            chunks.set((size + share - 1).binary("udiv", share))
+        (self.run_totals if has_totals else self.run_task)(nest, share, chunks.get(), worth)
 
     def run_totals(self, nest: Nest, share: Vec, chunks: Vec, worth: Vec) -> None:
         """Each chunk reduces its part, and then the parts are reduced."""

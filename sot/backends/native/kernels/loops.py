@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 
 import numpy as np
 
 from sot.backends.native.elements.values import Element, parts
-from sot.backends.native.kernels.accumulators import Accumulator
+from sot.backends.native.kernels.accumulators import BLOCK, Accumulator, Rounded, accumulator
 from sot.backends.native.kernels.nest import Nest, Pass
 from sot.backends.native.kernels.polynomials import Axis, product
 from sot.backends.native.kernels.scopes import Scope
@@ -15,7 +16,7 @@ from sot.backends.native.kernels.steps import Run, Step, Window, lane_numbers
 from sot.backends.native.kernels.streams import Stream, interleaved, load_each
 from sot.backends.native.kernels.suspicion import can_warn, is_not_finite
 from sot.backends.native.kernels.terms import Kind, Term, walk
-from sot.backends.native.vectors import Vec, counting, i64, offset, rarely
+from sot.backends.native.vectors import Variable, Vec, counting, i64, offset, rarely
 
 
 class Loops:
@@ -23,7 +24,7 @@ class Loops:
 
     def __init__(self, nest: Nest, scope: Scope, status: Status, part: tuple[Vec, Vec] | None = None) -> None:
         self.nest, self.scope, self.f, self.part = nest, scope, scope.f, part
-        self.run = Run(nest.kernel, scope, status, [term for term in nest.terms if term.kind is Kind.RANK])
+        self.run = Run(nest.kernel, scope, status)
 
     def write(self) -> None:
         nest = self.nest
@@ -71,8 +72,8 @@ class Loops:
     def write_pass(self, each: Pass, row: Step) -> None:
         nest, f = self.nest, self.f
         size = product(nest.sizes[number] for number in nest.inner).constant
-        is_long = size is None or size > 16 * nest.lanes
-        sums = [Accumulator(f, term, nest.lanes, is_long) for term in each.reductions]
+        is_long = size is None or size > BLOCK * nest.lanes
+        sums = [accumulator(f, term, nest.lanes, is_long) for term in each.reductions]
         terms = [*each.kept, *walk(each.roots(), row.values.keys() | each.kept.keys())]
         if nest.lanes == 1:
             with self.looping(nest.inner):
@@ -85,8 +86,7 @@ class Loops:
                 leaving = {*each.roots(), *(x for term in varying for x in term.needs)}
                 fixed.compute([term for term in terms if last not in term.axes], leaving)
                 self.write_vectors(each, fixed, varying, sums)
-        for accumulator in sums:
-            row.values[accumulator.term] = self.conclude(accumulator)
+        row.values |= {total.term: self.conclude(total) for total in sums}
 
     def write_vectors(self, each: Pass, fixed: Step, terms: list[Term], sums: list[Accumulator]) -> None:
         f, lanes, last = self.f, self.nest.lanes, self.nest.inner[-1]
@@ -94,10 +94,13 @@ class Loops:
         known = None if length.text.startswith("%") else int(length.text)
         self.scope.ints[Axis(last)] = start
         accessed = (each.kept.get(term, term) for term in terms)
-        read = [x for x in accessed if x.kind is Kind.ELEMENT and not any(last in i.axes for i in x.operands)]
+        read = [
+            x for x in accessed if x.kind is Kind.ELEMENT and not x.mask and not any(last in i.axes for i in x.operands)
+        ]
+        written = [x for x in each.stores if not x.is_selected]
         count = min(known or lanes, lanes)
-        streams = {x: self.stream(x, fixed, count) for x in dict.fromkeys([*read, *each.stores])}
-        groups = interleaved(list(each.stores), self.nest.kernel, streams)
+        streams = {x: self.stream(x, fixed, count) for x in dict.fromkeys([*read, *written])}
+        groups = interleaved(written, self.nest.kernel, streams)
         is_short = length < lanes if known is None else None
         if is_short:
             for stream in streams.values():
@@ -108,7 +111,7 @@ class Loops:
             for stream in streams.values():
                 stream.use_stand_in(is_short)
         final = (length - lanes).intrinsic("smax", 0)
-        with nullcontext(i64(f, 0)) if known == count else counting(i64(f, 0), length, lanes) as done:
+        with nullcontext(i64(f, 0)) if known == count else self.stepping(each, length, sums) as done:
             window = Window(last, lanes, streams, groups, done)
             if known is None or known % lanes:
                 window.is_partial, window.overlaps = done > length - lanes, known != count
@@ -122,24 +125,40 @@ class Loops:
                 for group in groups:
                     streams[group[0]].copy_out(length, len(group))
 
+    @contextmanager
+    def stepping(self, each: Pass, length: Vec, sums: list[Accumulator]) -> Iterator[Vec]:
+        """Along a row that has elements. A search ends when it has found what it looks for."""
+        f, done = self.f, Variable(i64(self.f, 0))
+        step, after = f.fresh("step"), f.fresh("after")
+        f.do(f"br label %{step}")
+        f.start(step)
+        yield done.get()
+        done.set(done.get() + self.nest.lanes)
+        again = done.get() < length
+        if len(sums) == 1 and not (each.stores or each.checks or any(map(can_warn, self.nest.terms))):
+            if settled := sums[0].is_settled():
+                again &= ~replace(again, text=settled)
+        f.do(f"br {again}, label %{step}, label %{after}")
+        f.start(after)
+
     def stream(self, element: Term, fixed: Step, count: int) -> Stream:
         stride = self.scope.poly(self.nest.kernel.address(element).slope(self.nest.inner[-1]))
         return Stream(element.dtype, fixed.start_of(element), stride, self.nest.lanes, count)
 
     def write_step(self, each: Pass, step: Step, terms: list[Term], sums: list[Accumulator]) -> None:
-        step.compute(terms, each.roots(), sums)
-        addends = [step[accumulator.term.operands[0]] for accumulator in sums]
-        addends = step.where_active(addends, lambda: [accumulator.neutral for accumulator in sums])
-        for accumulator, x in zip(sums, addends):
-            accumulator.add(x)
+        step.compute(terms, each.roots(), [total for total in sums if isinstance(total, Rounded)])
+        addends = [step[total.term.operands[0]] for total in sums]
+        addends = step.where_active(addends, lambda: [total.neutral for total in sums])
+        for total, x in zip(sums, addends):
+            total.add(x, *(step[other] for other in total.term.operands[1:]))
         step.store(each.stores)
 
-    def conclude(self, accumulator: Accumulator) -> Element:
-        result, term = accumulator.result(), accumulator.term
-        if self.run.warns and can_warn(term) and term.node:
+    def conclude(self, total: Accumulator) -> Element:
+        result = total.result()
+        if self.run.warns and isinstance(total, Rounded) and total.term.node:
             signs = [is_not_finite(part) for part in parts(result)]
             with rarely(self.f, (signs[0] | signs[-1]).text):
-                self.run.note(self.run.status.site_of(term.node), accumulator.errors(result))
+                self.run.note(self.run.status.site_of(total.term.node), total.errors(result))
         return result
 
 

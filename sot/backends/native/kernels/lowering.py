@@ -16,7 +16,7 @@ from sot.backends.native.kernels.abilities import (
 )
 from sot.backends.native.kernels.kernel import Kernel, Store
 from sot.backends.native.kernels.polynomials import ZERO, Poly, Sizes, counter, flat, product
-from sot.backends.native.kernels.terms import BOOL, INDEX, DType, Term, Terms, dtype_of
+from sot.backends.native.kernels.terms import INDEX, DType, Term, Terms, dtype_of
 from sot.graph import Node, Op, Operand, Value
 from sot.graph.layout import is_one
 
@@ -182,16 +182,10 @@ class Lowering:
         return [self.kernel(sizes, self.element(self.node.output, ()), Store(total, per_row=True), outer=0)]
 
     def argreduce(self, x: Value) -> list[Kernel]:
-        """The first position at which the extreme, or a NaN, is found."""
         node, axis = self.node, self.node.attrs["axis"]
         sizes, index, outer = self._rows(x, [axis])
-        item = self.at(x, index)
-        extreme = self.terms.reduce(np.maximum if node.attrs["largest"] else np.minimum, item, node)
-        found = self.ufunc(node, np.equal, item, extreme, dtype=BOOL)
-        if item.dtype.kind == "f":
-            found = self.ufunc(node, np.logical_or, found, self.ufunc(node, np.isnan, item, dtype=BOOL))
-        position = self.where(found, self.terms.counter(index[axis]), self.terms.scalar(identity(np.minimum, INDEX)))
-        store = Store(self.terms.reduce(np.minimum, position, node), per_row=True)
+        ufunc, position = np.maximum if node.attrs["largest"] else np.minimum, self.terms.counter(index[axis])
+        store = Store(self.terms.reduce(ufunc, self.at(x, index), node, position), per_row=True)
         return [self.kernel(sizes, self._result(index, [axis]), store, outer=outer)]
 
     def scan(self, x: Value) -> list[Kernel]:
@@ -241,7 +235,7 @@ class Lowering:
 
     def compress(self, x: Value, mask: Value) -> list[Kernel]:
         sizes, index = self.loops(x, range(x.array.ndim))
-        target = self._selected(self.node.output, self.at(mask, index), sizes)
+        target = self.terms.selected(self.node.output, self.at(mask, index), len(sizes))
         return [self.kernel(sizes, target, Store(self.at(x, index)), serial=frozenset(range(len(sizes) or 1)))]
 
     def place(self, x: Value, source: Value, mask: Value) -> list[Kernel]:
@@ -251,12 +245,9 @@ class Lowering:
         else:
             sizes, index = self.loops(x, range(x.array.ndim))
             chosen, serial = self.at(mask, index), frozenset(range(len(sizes) or 1))
-            value = self._selected(source, chosen, sizes)
+            value = self.terms.selected(source, chosen, len(sizes))
         target = self.element(x, index)
         return [self.kernel(sizes, target, Store(self.where(chosen, value, target)), serial=serial)]
-
-    def _selected(self, selection: Value, chosen: Term, sizes: Index) -> Term:
-        return self.terms.element(selection, [ZERO], [self.terms.rank(chosen, len(sizes))], chosen)
 
 
 _RULES: dict[Op, Callable[..., list[Kernel]]] = {

@@ -16,6 +16,7 @@ from sot.graph import ArrayType, Layout, Value
 #: A last axis up to this constant size is written out, so that the vectors can run along the axis before it.
 _UNROLLED = 4
 _MOST_LANES = 32
+_LONG_CHAIN = 24
 #: An axis with fewer elements is not worth sharing out between threads, if there is another.
 _FEW = 16
 #: A term that costs this many cycles is kept for a later pass over the row, rather than computed again.
@@ -34,7 +35,7 @@ class Pass:
 
     def roots(self) -> list[Term]:
         stored = (x for target, value in self.stores.items() for x in (*target.needs, value))
-        return [*stored, *(term.operands[0] for term in self.reductions), *self.checks]
+        return [*stored, *(x for term in self.reductions for x in term.operands), *self.checks]
 
 
 class Nest:
@@ -82,7 +83,7 @@ class Nest:
 
     def _unroll(self) -> None:
         kernel, last = self.kernel, list(self.sizes)[-2:]
-        if len(last) < 2 or kernel.outer is not None or kernel.serial.intersection(last):
+        if len(last) < 2 or kernel.outer is not None or last[1] in kernel.serial:
             return
         count = self.sizes[last[1]].constant
         if count is None or not 0 < count <= _UNROLLED:
@@ -98,16 +99,29 @@ class Nest:
 
     def _choose_lanes(self) -> int:
         """No size of a particular call has a say, because the order of a sum follows from this."""
-        if not self.inner or self.inner[-1] in self.kernel.serial:
+        selects = any(term.is_selected for term in (*self.terms, *self.kernel.stores))
+        if not self.inner or (self.inner[-1] in self.kernel.serial and not selects):
             return 1
         varying = [term for term in (*self.terms, *self.kernel.stores) if self.inner[-1] in term.axes]
-        widest = max((part_dtype(term.dtype).itemsize for term in varying), default=8)
-        lanes = min(2 * engine.vector_bytes() // widest, _MOST_LANES)
-        if any(term.kind is Kind.APPLY and term.node and not elements.supports(term.node) for term in varying):
-            lanes = min(2 * lanes, _MOST_LANES)
+        applied = [term for term in varying if term.kind is Kind.APPLY and term.node]
+        positions = {term.operands[1] for term in self.terms if term.kind is Kind.REDUCE and len(term.operands) > 1}
+        widest = max((part_dtype(term.dtype).itemsize for term in varying if term not in positions), default=8)
+        is_foreign = any(term.node and not elements.supports(term.node) for term in applied)
+        lanes = min(
+            (4 if is_foreign or selects or self._waits(applied) else 2) * engine.vector_bytes() // widest, _MOST_LANES
+        )
         size = self.sizes[self.inner[-1]].constant
         # LLVM miscompiles some operations on vectors whose length is no power of two.
         return lanes if size is None else min(lanes, 1 << max(size - 1, 0).bit_length())
+
+    @staticmethod
+    def _waits(applied: list[Term]) -> bool:
+        """Whether the work is mostly one long chain of cheap steps, each of which waits for the one before."""
+        depths: dict[Term, int] = {}
+        for term in applied:
+            depths[term] = 1 + max((depths.get(x, 0) for x in term.operands), default=0)
+        is_cheap = sum(term.cost for term in applied) < len(applied)
+        return is_cheap and max(depths.values(), default=0) >= max(_LONG_CHAIN, len(applied) // 3)
 
     def _make_passes(self) -> list[Pass]:
         reductions = [term for term in self.terms if term.kind is Kind.REDUCE]
@@ -143,7 +157,8 @@ class Nest:
         return self.kernel.terms.element(buffer, map(counter, self.inner))
 
     def _choose_split(self) -> int | None:
-        if not self.outer and (len(self.passes) > 1 or (self.kernel.serial and self.row_stores)):
+        has_position = any(len(term.operands) > 1 for each in self.passes for term in each.reductions)
+        if not self.outer and (has_position or (self.kernel.serial and self.row_stores)):
             return None
         free = [number for number in self.outer or self.inner if number not in self.kernel.serial]
         many = (number for number in free if not 0 <= (self.sizes[number].constant or -1) < _FEW)

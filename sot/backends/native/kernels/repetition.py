@@ -101,7 +101,9 @@ class _Exchange:
                 nodes.append(node)
         # These step the iterator. Their exits are from before the loop, and are never taken.
         inside = (x for node in nodes if node.exit for x in node.exit.values if isinstance(x, Value))
-        return nodes[::-1] if self.inside.isdisjoint(inside) and all(x.op in (Op.PYTHON, Op.VIEW) for x in nodes) else None
+        return (
+            nodes[::-1] if self.inside.isdisjoint(inside) and all(x.op in (Op.PYTHON, Op.VIEW) for x in nodes) else None
+        )
 
     def apply(self) -> None:
         loop, body, kernel = self.loop, self.body, self.kernel

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from sot.backends.native import elements, flags
 from sot.backends.native.elements.values import Element, choose, join, parts, unwrap, wrap
 from sot.backends.native.kernels.abilities import own_loop
-from sot.backends.native.kernels.accumulators import Accumulator
+from sot.backends.native.kernels.accumulators import Rounded
 from sot.backends.native.kernels.kernel import Kernel
 from sot.backends.native.kernels.replay import ERRORS, is_uniform, note, replay
 from sot.backends.native.kernels.scopes import Scope
 from sot.backends.native.kernels.status import FAILED, I32, Status
 from sot.backends.native.kernels.streams import Stream, load_each
-from sot.backends.native.kernels.suspicion import can_warn, suspect, witnesses
-from sot.backends.native.kernels.terms import BOOL, INDEX, Kind, Term, dtype_of
-from sot.backends.native.vectors import Variable, Vec, i64, offset, rarely, where
+from sot.backends.native.kernels.suspicion import can_warn, suspect, witnesses, worsened
+from sot.backends.native.kernels.terms import BOOL, Kind, Term, dtype_of
+from sot.backends.native.vectors import Variable, Vec, i64, offset, rarely, repeat, where
 from sot.graph import Node
 
 #: A masked operation that costs this many cycles gets harmless operands in the idle lanes, and is skipped if all are.
@@ -27,13 +27,14 @@ _REPLAYED = 1 << 8
 class Run:
     """What lasts for as long as one thread works on one part of a kernel."""
 
-    def __init__(self, kernel: Kernel, scope: Scope, status: Status, ranks: Sequence[Term]) -> None:
+    def __init__(self, kernel: Kernel, scope: Scope, status: Status) -> None:
         self.kernel, self.scope, self.status, self.f = kernel, scope, status, scope.f
         ignored = {kind for kind, action in kernel.errors or () if action == "ignore"}
         self.warns = not ("all" in ignored or ignored >= {"divide", "over", "invalid"})
         #: The errors that have been found, each of which stands for all later ones of its kind.
         self.found = Variable(Vec(self.f, I32, 1, "0"))
-        self.ranks = {term: Variable(i64(self.f, 0)) for term in ranks}
+        #: How many elements of each selection have gone by.
+        self.cursors = {x: Variable(i64(self.f, 0)) for x in (*kernel.reads(), *kernel.stores) if x.is_selected}
 
     def note(self, site: int, bits: Vec) -> None:
         note(self.scope.pointer(self.status.words), i64(self.f, site), bits)
@@ -77,7 +78,7 @@ class Step:
             return self.window.active()
         return Vec(self.f, BOOL, self.lanes, "").like(True)
 
-    def compute(self, terms: Sequence[Term], leaving: Collection[Term], sums: Sequence[Accumulator] = ()) -> None:
+    def compute(self, terms: Sequence[Term], leaving: Collection[Term], sums: Sequence[Rounded] = ()) -> None:
         """Computes the terms, in order, and notes their errors. Those that are `leaving` have uses elsewhere."""
         for term in terms:
             self.values[term] = self._load(self.kept[term]) if term in self.kept else self._value(term)
@@ -86,9 +87,12 @@ class Step:
 
     def store(self, stores: Mapping[Term, Term]) -> None:
         window = self.window
+        for target in filter(self.run.cursors.__contains__, stores):
+            self._transfer(target, self[stores[target]])
+        stores = {target: value for target, value in stores.items() if not target.is_selected}
         if window is None:
             for target, value in stores.items():
-                elements.store(self.f, target.dtype, self._pointer(target), unwrap(self[value]))
+                elements.store(self.f, target.dtype, self.start_of(target), unwrap(self[value]))
             return
         streams, values = [window.streams[x] for x in stores], [self[value] for value in stores.values()]
         if self.run.kernel.in_place and window.overlaps:
@@ -102,7 +106,7 @@ class Step:
         if not (values and self.window and self.window.is_partial):
             return values
         before = self.f.block
-        with self.f.when(self.window.is_partial.text):
+        with rarely(self.f, self.window.is_partial.text):
             active = self.active()
             # Without this, LLVM would make every step pay for the blend.
             self.f.do('call void asm sideeffect "", ""()')
@@ -127,10 +131,6 @@ class Step:
                 is_outside = i.compare("uge", size)
                 self._fail_if(is_outside)
                 return where(is_outside, 0, i)
-            case Kind.RANK:
-                rank = self.run.ranks[term].get()
-                self.run.ranks[term].set(rank + self.vector(term.operands[0]).to(INDEX))
-                return rank
         return self._apply(term)
 
     def _fail_if(self, is_bad: Vec) -> None:
@@ -145,15 +145,31 @@ class Step:
                 distance += i * self.scope.poly(stride)
         return offset(self.scope.pointer(element.source), distance)
 
-    def _pointer(self, element: Term) -> str:
-        pointer = self.start_of(element)
-        if element.mask is None:
-            return pointer
-        return self.f.let(f"select {self.vector(element.mask)}, ptr {pointer}, ptr {self.f.alloca('[16 x i8]', 16)}")
+    def _transfer(self, selected: Term, stored: Element | None) -> Element:
+        """Moves the chosen lanes between a vector and the next elements of a selection, in either direction."""
+        assert selected.mask
+        f, dtype, cursor = self.f, selected.dtype, self.run.cursors[selected]
+        tile, zeros = f.alloca(f"[{self.lanes * dtype.itemsize} x i8]", 32), self._constant(selected, 0)
+        elements.store(f, dtype, tile, unwrap(stored or zeros), self.lanes)
+        mask = self.vector(selected.mask)
+        (chosen,) = self.where_active([mask], lambda: [mask.like(False)])
+        waiting = Variable(i64(f, f.let(f"zext i{self.lanes} {parts(chosen)[0].packed()} to i64")))
+        start, stride = self.start_of(selected), self.scope.poly(self.run.kernel.strides[selected.source][0])
+        with repeat(f, lambda: waiting.get().ne(0).text):
+            bits, position = waiting.get(), cursor.get()
+            lane = bits.intrinsic("cttz", Vec(f, BOOL, 1, "true"))
+            places = offset(tile, lane * dtype.itemsize), offset(start, position * stride)
+            source, target = places if stored else places[::-1]
+            elements.store(f, dtype, target, elements.load(f, dtype, source))
+            waiting.set(bits & (bits - 1))
+            cursor.set(position + 1)
+        return stored or wrap(f, dtype, elements.load(f, dtype, tile, self.lanes), self.lanes)
 
     def _load(self, element: Term) -> Element:
+        if element.is_selected:
+            return self._transfer(element, None)
         if self.window is None:
-            return load_each(element.dtype, [self._pointer(element)], self.f)
+            return load_each(element.dtype, [self.start_of(element)], self.f)
         if element in self.window.streams:
             return self.window.streams[element].load(self.window.at)
         pointers = [self.start_of(element)] * self.lanes
@@ -167,17 +183,17 @@ class Step:
         operands = [self[x] for x in term.operands]
         if term.mask is None or term.cost < _WORTH_SKIPPING or not term.node:
             return self._emit(term, operands)
-        mask, idle = self.vector(term.mask), self._ones(term)
+        mask, idle = self.vector(term.mask), self._constant(term, 0)
         condition, before = mask.any(), self.f.block
         with self.f.when(condition):
             for k, x in enumerate(term.operands):
                 if not is_uniform(term.node, k):
-                    operands[k] = choose(mask, operands[k], self._ones(x))
+                    operands[k] = choose(mask, operands[k], self._constant(x, 1))
             result, inside = self._emit(term, operands), self.f.block
         return _phi(idle, before, result, inside)
 
-    def _ones(self, like: Term) -> Element:
-        return wrap(self.f, like.dtype, elements.constant(like.dtype.type(1), self.lanes), self.lanes)
+    def _constant(self, like: Term, value: int) -> Element:
+        return wrap(self.f, like.dtype, elements.constant(like.dtype.type(value), self.lanes), self.lanes)
 
     def _emit(self, term: Term, operands: Sequence[Element]) -> Element:
         node, registers = term.node, list(map(unwrap, operands))
@@ -199,25 +215,24 @@ class Step:
         loop.call(f, tiles, list(map(str, strides)), str(lanes))
         return [wrap(f, x, elements.load(f, x, tile, lanes), lanes) for tile, x in zip(tiles, dtypes)][len(operands) :]
 
-    def _watch(self, terms: Sequence[Term], leaving: Collection[Term], sums: Sequence[Accumulator]) -> None:
+    def _watch(self, terms: Sequence[Term], leaving: Collection[Term], sums: Sequence[Rounded]) -> None:
         f, run = self.f, self.run
-        sums = [each for each in sums if can_warn(each.term)]
         watched = dict.fromkeys([*witnesses(terms, leaving), *(each.term.operands[0] for each in sums)])
-        if (signs := suspect(list(watched), self.__getitem__)) is None:
+        if (sign := suspect(list(watched), self.__getitem__)) is None:
             return
-        with rarely(f, signs.any()):
-            active = self.active()
+        with rarely(f, sign):
             for each in sums:
-                each.notice(self[each.term.operands[0]], active)
-            if not any(term.kind is Kind.APPLY and can_warn(term) for term in terms):
+                each.notice(self[each.term.operands[0]], self.active)
+            if not (risky := [term for term in terms if term.kind is Kind.APPLY and can_warn(term)]):
                 return
-            # A NaN that was there before raises no flag. The first suspect is replayed whatever the flags say, since
-            # LLVM may have worked out a constant's quotient itself.
-            news = (Vec(f, I32, 1, flags.read(f)) & ERRORS | _REPLAYED) & ~run.found.get()
-            with f.when(news.ne(0).text):
-                status = self.scope.pointer(run.status.words)
-                bits = replay(terms, self._afresh, active, status, run.status.site_of)
-                run.found.set(run.found.get() | bits | _REPLAYED)
+            with f.when(worsened(risky, self.__getitem__)):
+                # A NaN that was there before raises no flag. The first suspect is replayed whatever the flags say,
+                # since LLVM may have worked out a constant's quotient itself.
+                news = (Vec(f, I32, 1, flags.read(f)) & ERRORS | _REPLAYED) & ~run.found.get()
+                with f.when(news.ne(0).text):
+                    status = self.scope.pointer(run.status.words)
+                    bits = replay(terms, self._afresh, self.active(), status, run.status.site_of)
+                    run.found.set(run.found.get() | bits | _REPLAYED)
 
     def _afresh(self, term: Term) -> Element:
         """Reading memory again spares the common path from holding every operand in a register until the end."""

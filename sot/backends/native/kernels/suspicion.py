@@ -4,15 +4,19 @@ An error leaves an infinity or a NaN, and most operations pass those on. So only
 lost, or which leave the computation, are looked at.
 """
 
+import operator
 from collections.abc import Callable, Collection, Sequence
+from functools import reduce
 
 import numpy as np
 
+from sot.backends.native import engine
 from sot.backends.native.elements.values import Element, parts
-from sot.backends.native.kernels.terms import Kind, Term
+from sot.backends.native.kernels.terms import BOOL, Kind, Term
 from sot.backends.native.vectors import Vec, where
 from sot.graph import Op
 
+_FEW = 3
 _EXACT = "negative positive conjugate fabs floor ceil trunc rint"
 _NEVER_WARN = frozenset(f"{_EXACT} maximum minimum fmax fmin clip sign copysign heaviside modf frexp".split())
 #: If any operand is not finite, nor is the result.
@@ -71,8 +75,8 @@ def witnesses(terms: Sequence[Term], leaving: Collection[Term]) -> list[Term]:
     return [term for term in unsure if term in exposed and term not in covered]
 
 
-def suspect(terms: Sequence[Term], value_of: Callable[[Term], Element]) -> Vec | None:
-    """True in the lanes where something may have happened."""
+def suspect(terms: Sequence[Term], value_of: Callable[[Term], Element]) -> str | None:
+    """An `i1` for whether something may have happened in any lane."""
     sums: dict[np.dtype[np.generic], Vec] = {}
     signs = []
     for term in terms:
@@ -85,10 +89,28 @@ def suspect(terms: Sequence[Term], value_of: Callable[[Term], Element]) -> Vec |
         else:
             sign = _integer_trouble(term, parts(value_of(term.operands[-1]))[0])
             signs.append(sign if active is None else sign & active)
-    signs += [is_not_finite(total) for total in sums.values()]
-    while len(signs) > 1:
-        signs.append(signs.pop() | signs.pop())
-    return signs[0] if signs else None
+    for total in sums.values():
+        while total.lanes * total.dtype.itemsize > engine.vector_bytes():
+            half = total.lanes // 2
+            total = total.shuffle(range(half)) + total.shuffle(range(half, 2 * half))
+        signs.append(is_not_finite(total))
+    return reduce(operator.or_, (Vec(x.f, BOOL, 1, x.any()) for x in signs)).text if signs else None
+
+
+def worsened(terms: Sequence[Term], value_of: Callable[[Term], Element]) -> str:
+    """An `i1` that is false only if no operation made a new infinity or NaN.
+
+    For a few operations this is quicker than reading the flags, which matters where the data are full of NaNs.
+    """
+    if len(terms) > _FEW or any(x.dtype.kind != "f" for term in terms for x in (term, *term.operands)):
+        return "true"
+    signs = []
+    for term in terms:
+        result, *operands = (parts(value_of(x))[0] for x in (term, *term.operands))
+        for test in (is_not_finite, Vec.isnan):
+            sign = test(result) & ~reduce(operator.or_, map(test, operands))
+            signs.append(sign if term.mask is None else sign & parts(value_of(term.mask))[0])
+    return reduce(operator.or_, signs).any()  # type: ignore[no-any-return]
 
 
 def is_not_finite(x: Vec) -> Vec:

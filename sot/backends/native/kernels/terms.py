@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from sot.backends.native import elements
-from sot.backends.native.kernels.polynomials import Atom, Poly
+from sot.backends.native.kernels.polynomials import ZERO, Atom, Poly
 from sot.graph import ArrayType, Layout, Node, NumberType, Op, Operand, ScalarType, Value, type_of
 
 DType: TypeAlias = np.dtype[Any]
@@ -22,17 +22,16 @@ class Kind(enum.Enum):
     SCALAR = enum.auto()
     #: The value of `index[0]`.
     COUNTER = enum.auto()
-    #: The element of `source` at `index`, to whose leading entries the operands are added. Where there is a `mask`
-    #: and it is false, there is no such element. A `source` that is no array is a result with one element.
+    #: The element of `source` at `index`, to whose leading entries the operands are added. A `source` that is no array
+    #: is a result with one element. With a `mask`, it is the next element of `source` each time that is true.
     ELEMENT = enum.auto()
     #: Output number `output` of the element-wise `node`. Where there is a `mask` and it is false, it must not warn.
     APPLY = enum.auto()
-    #: The operand combined by the ufunc `source` over the kernel's inner loops, on behalf of `node`.
+    #: The operand combined by the ufunc `source` over the kernel's inner loops, on behalf of `node`. Bools that
+    #: sum to an int are counted. With a second operand, it is that one's value where the first has its extreme.
     REDUCE = enum.auto()
     #: The operand as an index into an axis of size `index[0]`. If it is out of range the kernel fails, and gets 0.
     WRAP = enum.auto()
-    #: How often the operand was true before this element.
-    RANK = enum.auto()
 
 
 @dataclass(eq=False, slots=True)
@@ -55,6 +54,10 @@ class Term:
     @property
     def needs(self) -> tuple[Term, ...]:
         return self.operands if self.mask is None else (*self.operands, self.mask)
+
+    @property
+    def is_selected(self) -> bool:
+        return self.kind is Kind.ELEMENT and self.mask is not None
 
     @property
     def cost(self) -> float:
@@ -97,10 +100,12 @@ class Terms:
     def counter(self, position: Poly) -> Term:
         return self._intern(Term(Kind.COUNTER, INDEX, index=(position,)))
 
-    def element(
-        self, array: Value, index: Iterable[Poly], offsets: Sequence[Term] = (), mask: Term | None = None
-    ) -> Term:
-        return self._intern(Term(Kind.ELEMENT, dtype_of(array), tuple(offsets), array, tuple(index), mask))
+    def element(self, array: Value, index: Iterable[Poly], offsets: Sequence[Term] = ()) -> Term:
+        return self._intern(Term(Kind.ELEMENT, dtype_of(array), tuple(offsets), array, tuple(index)))
+
+    def selected(self, selection: Value, mask: Term, loops: int) -> Term:
+        axes = frozenset(range(loops))
+        return self._intern(Term(Kind.ELEMENT, dtype_of(selection), (), selection, (ZERO,), mask, axes=axes))
 
     def apply(self, node: Node, operands: Sequence[Term], mask: Term | None = None, output: int = 0) -> Term:
         dtype = dtype_of(node.outputs[output])
@@ -108,14 +113,14 @@ class Terms:
             return operands[0]
         return self._intern(Term(Kind.APPLY, dtype, tuple(operands), mask=mask, node=node, output=output))
 
-    def reduce(self, ufunc: np.ufunc, operand: Term, node: Node) -> Term:
-        return self._intern(Term(Kind.REDUCE, operand.dtype, (operand,), ufunc, node=node))
+    def reduce(self, ufunc: np.ufunc, operand: Term, node: Node, position: Term | None = None) -> Term:
+        dtype = INDEX if position else operand.dtype
+        if ufunc is np.add and dtype == INDEX and operand.node and operand.node.op is Op.CAST:
+            operand = operand.operands[0] if operand.operands[0].dtype == BOOL else operand
+        return self._intern(Term(Kind.REDUCE, dtype, (operand, position) if position else (operand,), ufunc, node=node))
 
     def wrap(self, operand: Term, size: Poly) -> Term:
         return self._intern(Term(Kind.WRAP, INDEX, (operand,), index=(size,)))
-
-    def rank(self, mask: Term, axes: int) -> Term:
-        return self._intern(Term(Kind.RANK, INDEX, (mask,), axes=frozenset(range(axes))))
 
     def derived(self, origin: Node, op: Op, dtype: DType, operands: Sequence[Term], **attrs: Any) -> Term:
         """A step in the work of `origin`, in whose name it warns."""
@@ -136,7 +141,7 @@ class Terms:
         index = tuple(entry.substitute(indices) for entry in term.index) if indices else term.index
         if operands == term.operands and mask is term.mask and index == term.index:
             return term
-        axes = term.axes if term.kind is Kind.RANK else frozenset()
+        axes = term.axes if term.is_selected else frozenset()
         return self._intern(
             Term(term.kind, term.dtype, operands, term.source, index, mask, term.node, term.output, axes)
         )
