@@ -4,6 +4,23 @@ from sot import nn, psdb
 from sot.intrinsics import chunk, print_tensor, split
 from sot.report import explain
 from sot.runtime.errors import BreakGraphError
+from sot.runtime.export import ExportError, export_onnx
+from sot.runtime.grad import GradientError, grad, value_and_grad
 from sot.runtime.jit import check_no_breakgraph, jit
 
-__all__ = ["BreakGraphError", "check_no_breakgraph", "explain", "jit", "chunk", "nn", "print_tensor", "split", "psdb"]
+__all__ = [
+    "BreakGraphError",
+    "ExportError",
+    "GradientError",
+    "check_no_breakgraph",
+    "chunk",
+    "explain",
+    "export_onnx",
+    "grad",
+    "jit",
+    "nn",
+    "print_tensor",
+    "psdb",
+    "split",
+    "value_and_grad",
+]

@@ -1,8 +1,11 @@
+import hypothesis
 import pytest
 
 from sot.runtime import settings
 
 settings.raise_faults = True
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
 
 
 @pytest.fixture(params=["numpy", "native"])

@@ -3,7 +3,11 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
+
+#: Single nodes and guards are often spelled alike.
+_compile = lru_cache(maxsize=256)(compile)
 
 
 class SourceCode:
@@ -47,6 +51,6 @@ class SourceCode:
 
     def function(self, name: str, filename: str = "<sot>") -> Callable[..., Any]:
         """Runs the text, and returns the function of that name."""
-        exec(compile(self.text, filename, "exec"), self.namespace)
+        exec(_compile(self.text, filename, "exec"), self.namespace)
         function: Callable[..., Any] = self.namespace.pop(name)
         return function

@@ -20,7 +20,8 @@ def branch(ev: Evaluator, condition: Value, arm: Callable[[bool], Paths], first:
     """Adds a `cond`. An arm that only exits stays alone in it, and the other carries on in the current block."""
     g = ev.tr.g
     start, commit, commits_ended, location = next_id(), g.commit, g.commits_ended, g.location
-    blocks, ends = {True: Block(), False: Block()}, {}
+    blocks = {True: Block(), False: Block()}
+    ends: dict[bool, Paths] = {}
     node = Node(Op.COND, [condition], [], blocks=list(blocks.values()), location=location)
     for outcome in (first, not first):
         if ends and not ends[first].states:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 from sot.graph import Block, Exit, ExitKind, Location, Node
 from sot.graph import Op as Primitive
 from sot.graph.guards import SizeOf, Source
 from sot.graph.nodes import next_id
-from sot.opcodes import exits, loops
+from sot.opcodes import decode, exits, loops
 from sot.opcodes.branches import branch
 from sot.opcodes.exits import Break, Plan
 from sot.opcodes.flow import flow_of
@@ -18,6 +20,7 @@ from sot.opcodes.frames import Frame, Paths, Role, State
 from sot.opcodes.handlers import HANDLERS
 from sot.opcodes.instructions import Op, Undecodable
 from sot.opcodes.resume import Mode, resume_function
+from sot.opcodes.work import Pace
 from sot.ops import Fork, GraphBreak, WouldRaise
 from sot.ops.builder import Commit
 from sot.ops.scope import Scope
@@ -26,9 +29,12 @@ from sot.ops.sym import unwrap
 from sot.variables import NULL, Invoke, Tracer, Var, errstate, exceptions, limits, polyfills
 from sot.variables.base import Raised
 from sot.variables.constants import ConstVar
+from sot.variables.functions import CellVar
 from sot.variables.generators import GeneratorVar, Suspended
 from sot.variables.rebuild import Make, Rebuilder
 from sot.variables.tracer import Lesson, Lessons
+
+_warn_once = cache(logging.getLogger("sot").warning)
 
 Answers = Sequence[tuple[Hashable, bool]]
 
@@ -85,6 +91,7 @@ class Evaluator:
         #: an unrolled loop began; the nesting at the first one; and how many iterations of a loop are peeled.
         self.rolling: dict[Hashable, bool] = {}
         self.unrolled: dict[Hashable, tuple[int, Block, int]] = {}
+        self.paces: list[Pace] = []
         self.nesting_at_start: dict[Hashable, int] = {}
         self.peeled: dict[Hashable, int] = {}
 
@@ -259,7 +266,7 @@ class Evaluator:
         assert error.location
         self.breaks.append(error)
         cause = Break.at(error.location, error.reason, error.hint)
-        return self.leave(exits.resuming(self.tr, frame, self.tr.heap.entries, mode, cause))
+        return self.leave(exits.resuming(self.tr, frame, self.tr.heap.entries, mode, cause, self.paces))
 
     def _leave_by_raising(self) -> Paths:
         """CPython raises the real exception: from here if it is certain, and else from the last commit point."""
@@ -296,6 +303,8 @@ class Evaluator:
         try:
             flow = flow_of(function.code)
         except Undecodable as error:
+            if decode.VERSION > decode.NEWEST:
+                _warn_once(f"{error}, so functions run uncompiled")
             raise GraphBreak(str(error)) from None
         if caller and sum(1 for _ in caller.outwards()) >= limits.DEPTH:
             raise GraphBreak(f"calls are nested over {limits.DEPTH} deep (the limit on inlining)")
@@ -376,15 +385,12 @@ class Evaluator:
         code = frame.flow.code
         if "__class__" not in code.co_freevars or not code.co_argcount:
             raise WouldRaise
-        first = frame.slots[0].resolve(tr)
-        cls, owner = frame.slots[frame.flow.names.index("__class__", len(code.co_varnames))].resolve(tr), first
-        found = [
-            tr.read(cls).resolve(tr),
-            tr.read(owner).resolve(tr) if code.co_varnames[0] in code.co_cellvars else owner,
-        ]  # type: ignore[arg-type]
-        if NULL in found:
+        cell = frame.slots[frame.flow.names.index("__class__", len(code.co_varnames))]
+        found = [var.resolve(tr) for var in (cell, frame.slots[0])]
+        cls, owner = (tr.read(var).resolve(tr) if isinstance(var, CellVar) else var for var in found)
+        if NULL in (cls, owner):
             raise WouldRaise
-        return found[0], found[1]
+        return cls, owner
 
 
 def _is_numpy(namespace: dict[str, Any]) -> bool:

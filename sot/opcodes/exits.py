@@ -11,6 +11,7 @@ from sot.graph.guards import Source
 from sot.opcodes.flow import Flow
 from sot.opcodes.frames import Frame
 from sot.opcodes.resume import Mode
+from sot.opcodes.work import Pace
 from sot.variables import Tracer, Var
 from sot.variables.base import Handle
 from sot.variables.iterators import park
@@ -55,6 +56,8 @@ class Plan:
     #: How far CPython runs the innermost frame.
     mode: Mode = Mode.FINISH
     cause: Break | None = None
+    #: For a break: how many iterations each loop around it had run.
+    progress: Sequence[tuple[Make, Pace]] = ()
 
 
 def returning(tr: Tracer, result: Var) -> Exit:
@@ -65,7 +68,12 @@ def returning(tr: Tracer, result: Var) -> Exit:
 
 
 def resuming(
-    tr: Tracer, innermost: Frame, heap: Mapping[Handle, Var], mode: Mode = Mode.FINISH, cause: Break | None = None
+    tr: Tracer,
+    innermost: Frame,
+    heap: Mapping[Handle, Var],
+    mode: Mode = Mode.FINISH,
+    cause: Break | None = None,
+    paces: Sequence[Pace] = (),
 ) -> Exit:
     out, frames = Rebuilder(tr, heap), list(innermost.outwards())[::-1]
     slots = [[out.of(var) for var in frame.needed_slots()] for frame in frames]
@@ -83,5 +91,6 @@ def resuming(
         )
         for frame, recipes in zip(frames, slots)
     ]
-    plan = Plan(list(out.sources), effects, frames=places, mode=mode, cause=cause)
+    progress = [(out.operand(pace.index), pace) for pace in paces]
+    plan = Plan(list(out.sources), effects, frames=places, mode=mode, cause=cause, progress=progress)
     return Exit(ExitKind.BREAK if cause else ExitKind.SIDE, list(out.values), plan)

@@ -81,9 +81,7 @@ class Flow:
                 if (pc := pending.pop()) not in body:
                     body.add(pc)
                     pending += before[pc]
-            if 0 in body or any(
-                self.instructions[pc].handler and self.instructions[pc].handler.target == header for pc in sources
-            ):  # type: ignore[union-attr]
+            if 0 in body or any(header not in self.successors(pc, raising=False) for pc in sources):
                 raise Undecodable(f"{self.code.co_name}() has a loop with more than one way in")
             assigned = {self.instructions[pc].arg for pc in body if self.instructions[pc].op in _WRITES}
             self.loops[header] = loop = Loop(header, len(self.instructions), body, assigned)

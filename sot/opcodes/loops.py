@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from sot.graph import INT, UNDEF, ArrayType, Block, Node, Op, Value
-from sot.graph.nodes import VIEWS, next_id
+from sot.graph import INT, UNDEF, Block, Node, Op, Value
+from sot.graph.nodes import next_id
 from sot.graph.types import INT_MAX
 from sot.opcodes import instructions
 from sot.opcodes.branches import branch, merge_states
@@ -16,6 +16,7 @@ from sot.opcodes.decode import ITERATOR_DEPTH
 from sot.opcodes.flow import Loop
 from sot.opcodes.frames import Frame, Paths, Role, State
 from sot.opcodes.resume import Mode
+from sot.opcodes.work import BREAK_COST, Pace, work_of
 from sot.ops import GraphBreak, NeedsValue
 from sot.ops.builder import Commit
 from sot.ops.sym import unwrap
@@ -28,8 +29,7 @@ from sot.variables.tracer import Lesson
 if TYPE_CHECKING:
     from sot.opcodes.evaluator import Evaluator
 
-#: A loop with a break in every iteration is compiled piece by piece only if an iteration computes this many elements.
-_WORTH_COMPILING = 20_000
+_MEND_BREAKS = "mend the other breaks inside it"
 _MOST_PASSES = 12
 _MOST_PEELED = 2
 
@@ -38,6 +38,8 @@ def arrive(ev: Evaluator, loop: Loop) -> Paths | None:
     """At the head of a loop: traces all that remains of it, or returns None to have one iteration unrolled."""
     tr, frame = ev.tr, ev.frame
     site, trips = frame.site(), frame.trips.get(loop.header, 0)
+    if (Lesson.INTERPRET, site[:2]) in tr.lessons:
+        return ev.leave_by_break(ev.located(GraphBreak("this loop breaks too often to gain", _MEND_BREAKS)), Mode.LOOP)
     if cause := tr.lessons.get((Lesson.INTERPRET, site)):
         return ev.leave_by_break(cause, Mode.LOOP)
     if not trips:
@@ -94,24 +96,8 @@ def reconsider(ev: Evaluator, error: GraphBreak) -> None:
         raise Restart
     if sites and sites[0] in ev.unrolled and (Lesson.INTERPRET, sites[0]) not in tr.lessons:
         nesting, block, start = ev.unrolled[sites[0]]
-        if nesting == ev.nesting and _work(ev, block.nodes[start:]) < _WORTH_COMPILING:
+        if nesting == ev.nesting and work_of(block.nodes[start:], ev.tr.g.hints) < BREAK_COST:
             tr.learn(Lesson.INTERPRET, sites[0], ev.located(error))
-
-
-def _work(ev: Evaluator, nodes: Iterable[Node]) -> int:
-    """Roughly how many elements the nodes compute."""
-    total = 0
-    for node in nodes:
-        if node.op is Op.LOOP:
-            total += ev.tr.g.hints.get(node.inputs[0], 1000) * _work(ev, node.blocks[0].nodes)
-        elif node.op is Op.COND:
-            total += max(_work(ev, block.nodes) for block in node.blocks)
-        elif node.op not in VIEWS and node.op not in (Op.CALL, Op.LOAD, Op.STORE, Op.DIM):
-            shapes = [x.type.shape for x in node.inputs if isinstance(x, Value) and isinstance(x.type, ArrayType)]
-            sizes = [math.prod(n if type(n) is int else ev.tr.g.hints.get(n, 1000) for n in shape) for shape in shapes]
-            # CPython spends as long on one scalar operation as NumPy does on some dozens of elements.
-            total += max(sizes, default=50)
-    return total
 
 
 class _Roller:
@@ -137,7 +123,7 @@ class _Roller:
             commits_ended, effects, breaks = g.commits_ended, len(g.effects), len(ev.breaks)
             block, ends, advanced = self.trace_body(header, merge)
             latch = ends.at(self.loop.latch)
-            if not latch and ev.breaks[breaks:] and _work(ev, block.nodes) < _WORTH_COMPILING:
+            if not latch and ev.breaks[breaks:] and work_of(block.nodes, ev.tr.g.hints) < BREAK_COST:
                 self.tr.learn(Lesson.INTERPRET, self.site, ev.breaks[breaks])
             if latch and not self.commits and g.commits_ended > commits_ended:
                 if ev.frame.role is Role.OPAQUE:
@@ -183,7 +169,7 @@ class _Roller:
         g.examples.record_merge(index, [0])
         if self.iterator:
             g.integers.below[index] = unwrap(self.count)
-        with ev.region(block):
+        with ev.region(block), self.paced(block):
             merge.define()
             ev.enter(header)
             mark = tr.heap.mark()
@@ -206,6 +192,17 @@ class _Roller:
             else:
                 self.again = bool(ends.at(self.loop.latch))
         return block, ends, advanced
+
+    @contextmanager
+    def paced(self, body: Block) -> Iterator[None]:
+        self.ev.paces.append(pace := Pace(body.params[0]))
+        breaks = len(self.ev.breaks)
+        try:
+            yield
+        finally:
+            self.ev.paces.pop()
+        if len(self.ev.breaks) > breaks:
+            pace.work = work_of(body.nodes, self.g.hints)
 
     def back_at_header(self, latch: State, header: State, advanced: dict[Any, Any]) -> State:
         frame = latch.frame.copy()

@@ -13,11 +13,12 @@ from sot.graph.passes import remove_dead_code
 from sot.opcodes import exits
 from sot.opcodes.evaluator import Evaluator, Exited, GaveUp
 from sot.opcodes.exits import Break, Place
+from sot.opcodes.flow import Flow
 from sot.opcodes.frames import Frame, Role
 from sot.ops import Fork, GraphBreak, WouldRaise
 from sot.variables import NULL, Invoke, Tracer, Var
 from sot.variables.base import EMPTY, Raised, Restart
-from sot.variables.tracer import Lessons
+from sot.variables.tracer import Lesson, Lessons
 
 _MOST_ATTEMPTS = 200
 
@@ -30,8 +31,14 @@ class Call:
     keywords: tuple[str, ...]
 
 
-#: The frames that a break left, outermost first, each with how many of the values are its own.
-Frames = Sequence[tuple[Place, int]]
+@dataclass(frozen=True)
+class Frames:
+    """What a break left."""
+
+    #: Outermost first, each with how many of the values are its own.
+    places: Sequence[tuple[Place, int]]
+    #: The loops, by their headers, that are CPython's to run.
+    interpreted: Sequence[tuple[Flow, int]] = ()
 
 
 @dataclass
@@ -52,7 +59,7 @@ def _code_of(function: Any) -> types.CodeType | None:
 
 def location_of(start: Call | Frames) -> Location:
     if not isinstance(start, Call):
-        flow, pc = start[-1][0].flow, start[-1][0].pc
+        flow, pc = start.places[-1][0].flow, start.places[-1][0].pc
         return Location(flow.code.co_filename, flow.instructions[pc].lineno, flow.code.co_name)
     code = _code_of(start.function)
     return Location(code.co_filename, code.co_firstlineno, code.co_name) if code else Location("<unknown>", 0, "")
@@ -65,7 +72,7 @@ def trace(
     varied: set[Source | SizeOf],
     tracer: Callable[..., Tracer] = Tracer,
 ) -> Trace:
-    lessons: Lessons = {}
+    lessons: Lessons = {} if isinstance(start, Call) else {(Lesson.INTERPRET, loop): True for loop in start.interpreted}
     location = location_of(start)
     for _ in range(_MOST_ATTEMPTS):
         ev = Evaluator(name, lessons, varied, tracer)
@@ -109,7 +116,7 @@ def _call(ev: Evaluator, call: Call, values: Sequence[Any]) -> Var:
 
 def _resume(ev: Evaluator, frames: Frames, values: Sequence[Any]) -> Var:
     frame, position = None, 0
-    for place, count in frames:
+    for place, count in frames.places:
         names = place.flow.names
         own = [
             NULL

@@ -18,6 +18,7 @@ from sot.graph.guards import Guard, SizeOf, Source, Test
 from sot.graph.verifier import verify
 from sot.opcodes.exits import Break
 from sot.opcodes.trace import Call, Frames, Trace, location_of, trace
+from sot.opcodes.work import work_of
 from sot.runtime import settings, watching
 from sot.runtime.guard_code import compile_attempt, compile_loader
 from sot.runtime.origin import Origin, why_retraced
@@ -39,6 +40,9 @@ class Entry:
 
     def __post_init__(self) -> None:
         self.exits: Sequence[Exit] = self.trace.graph.exits if self.trace.graph else ()
+        self.work = (
+            work_of(self.trace.graph.body.nodes, self.trace.graph.hints) if self.exits and self.trace.causes else 0
+        )
         #: The exits whose one value is the result, with nothing else to do.
         self.shortcuts = frozenset(exit.index for exit in self.exits if exit.plan.shortcut)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Call, Frames
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
@@ -12,9 +12,10 @@ from sot.graph import ExitKind
 from sot.opcodes.exits import Place, Plan
 from sot.opcodes.instructions import Op
 from sot.opcodes.resume import PAUSED, RETURNED, Mode, resume_function
-from sot.opcodes.trace import Call
+from sot.opcodes.trace import Call, Frames
 from sot.runtime.cache import FALLBACK, Cache, Entry
 from sot.runtime.errors import BreakGraphError
+from sot.runtime.pacing import Pacing, Sequence
 from sot.runtime.strictness import Strictness
 from sot.runtime.watching import observer
 from sot.variables.base import EMPTY
@@ -46,14 +47,14 @@ class Driver:
         #: By the number of arguments and the keywords, or by the places of the frames and which values they have.
         self.caches: dict[Any, Cache] = {}
 
-    def _cache(self, key: Any, start: Callable[[], Any]) -> Cache:
-        if key not in self.caches:
-            self.caches.setdefault(key, Cache(self.name, start(), self.backend, self.strictness is Strictness.NO_BREAK))
-        return self.caches[key]
+    def _add_cache(self, key: Any, start: Call | Frames) -> Cache:
+        return self.caches.setdefault(
+            key, Cache(self.name, start, self.backend, self.strictness is Strictness.NO_BREAK)
+        )
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         key = (len(args), *kwargs) if kwargs else len(args)
-        cache = self._cache(key, lambda: Call(self.function, tuple(kwargs)))
+        cache = self.caches.get(key) or self._add_cache(key, Call(self.function, tuple(kwargs)))
         values = (*args, *kwargs.values())
         return self.carry_on(*self._run(cache, values, True), values, partial(self.function, *args, **kwargs))
 
@@ -83,6 +84,7 @@ class Driver:
     ) -> Any:
         """Takes an entry's exit, and runs whatever remains of the call. `plain` makes the call without us."""
         stack: Stack = []
+        pacing = None
         while True:
             plan, run = self._take(entry, outcome, values, is_call=not stack)
             if plan.result:
@@ -91,13 +93,18 @@ class Driver:
                 stack = [(place, [make(run) for make in recipes]) for place, recipes in plan.frames]
             elif not stack:
                 return _throw(error) if error else plain()
+            pacing = pacing or Pacing()
+            pacing.note(plan, run, entry.work)
             del run, outcome, values
             finished, result = _interpret(stack, plan.mode, error)
             if finished:
                 return result
             values = [value for _, own in stack for value in own]
-            key = (*[(place.flow, place.pc, id(place.globals)) for place, _ in stack], *[v is EMPTY for v in values])
-            cache = self._cache(key, lambda: [(place, len(own)) for place, own in stack])  # noqa: B023
+            places = [(place.flow, place.pc, id(place.globals)) for place, _ in stack]
+            key = (pacing.interpreted, *places, *[value is EMPTY for value in values])
+            cache = self.caches.get(key) or self._add_cache(
+                key, Frames([(place, len(own)) for place, own in stack], pacing.interpreted)
+            )
             entry, outcome, error = self._run(cache, values, False)
 
     def _take(self, entry: Entry, outcome: Any, values: Sequence[Any], is_call: bool) -> tuple[Plan, Run]:

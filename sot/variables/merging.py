@@ -47,13 +47,17 @@ class Merge:
         self._shared = {key: found for key, found in self._shared.items() if isinstance(found, Value)}
         merged = [self.var(row) for row in rows]
         heap: dict[Handle, Var] = {}
-        older = (h for each in heaps if each for h in each if h.source is not None or h.born < self.start)
-        self._reached += dict.fromkeys(older)
+        first, *others = (each for each in heaps if each is not None)
+        for handle, contents in first.items():
+            if contents.born < self.start and all(other.get(handle) is contents for other in others):
+                heap[handle] = contents
+        unsettled = (h for each in (first, *others) for h in each if h not in heap)
+        self._reached += dict.fromkeys(h for h in unsettled if h.source is not None or h.born < self.start)
         while self._reached:
             handle = self._reached.pop()
             if handle not in heap:
                 heap[handle] = self._contents(handle, heaps)
-        return merged, dict(sorted(heap.items(), key=lambda item: item[0].born))
+        return merged, heap
 
     def _contents(self, handle: Handle, heaps: Sequence[Heap | None]) -> Var:
         row = [None if heap is None else heap.get(handle) for heap in heaps]

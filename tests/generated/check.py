@@ -23,9 +23,9 @@ library = sys.modules["generated_library"] = types.ModuleType("generated_library
 exec(PRELUDE, vars(library))
 
 
-def check(random, backend, *, breaks=False, calls=2):
+def check(random, backend, *, breaks=False, calls=2, depth=3):
     """Asserts that one program behaves the same both ways, and returns the counts of its jitted form."""
-    source, dtypes = write_program(random, breaks), pick_dtypes(random)
+    source, dtypes = write_program(random, breaks, depth), pick_dtypes(random)
     linecache.cache[FILENAME] = len(source), None, source.splitlines(keepends=True), FILENAME
     code = compile(source, FILENAME, "exec")
     plain, traced = dict(vars(library)), dict(vars(library))
@@ -55,6 +55,7 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the seed of the first program")
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--calls", type=int, default=2, help="how many sets of arguments each program gets")
+    parser.add_argument("--depth", type=int, default=3, help="how deep statements nest")
     parser.add_argument("--breaks", action="store_true", help="force graph breaks at random places")
     options = parser.parse_args()
     settings.raise_faults = True
@@ -62,7 +63,7 @@ def main():
     for seed in range(options.first, options.first + options.count):
         totals["programs"] += 1
         try:
-            info = check(Random(seed), options.backend, breaks=options.breaks, calls=options.calls)
+            info = check(Random(seed), options.backend, breaks=options.breaks, calls=options.calls, depth=options.depth)
         except AssertionError:
             totals["differ"] += 1
             print(f"seed {seed}: {traceback.format_exc(limit=-4)}", flush=True)

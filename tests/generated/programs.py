@@ -222,10 +222,10 @@ BLOCKS = [
 ]
 
 
-def write_program(random, breaks=False):
+def write_program(random, breaks=False, depth=3):
     """The source of a module whose function `program` takes what `make_arguments` gives."""
     writer = Writer(random, breaks)
-    writer.block(1, 3, 5)
+    writer.block(1, depth, depth + 2 if depth > 2 else depth + 1)
     return "\n".join(
         [
             "def whole(values):\n    return np.floor(np.clip(values * 1.0, -8, 8)).astype(np.float64) + 0.0\n",

@@ -56,4 +56,4 @@ def scatter(target: Any, source: Any, indices: tuple[Any, ...], ufunc: np.ufunc 
     if ufunc is None:
         target[indices] = source
     else:
-        ufunc.at(target, indices, source)  # type: ignore[arg-type]
+        ufunc.at(target, indices, source)
