@@ -18,6 +18,7 @@ from sot.opcodes.frames import Frame, Role
 from sot.ops import Fork, GraphBreak, WouldRaise
 from sot.variables import NULL, Invoke, Tracer, Var
 from sot.variables.base import EMPTY, Raised, Restart
+from sot.variables.iterators import Parked
 from sot.variables.tracer import Lesson, Lessons
 
 _MOST_ATTEMPTS = 200
@@ -119,9 +120,7 @@ def _resume(ev: Evaluator, frames: Frames, values: Sequence[Any]) -> Var:
     for place, count in frames.places:
         names = place.flow.names
         own = [
-            NULL
-            if value is EMPTY
-            else ev.tr.lazy(value, Argument(position + k, names[k] if k < len(names) else "<stack>"))
+            _taken_over(ev.tr, value, Argument(position + k, names[k] if k < len(names) else "<stack>"))
             for k, value in enumerate(values[position : position + count])
         ]
         frame = Frame(
@@ -136,6 +135,13 @@ def _resume(ev: Evaluator, frames: Frames, values: Sequence[Any]) -> Var:
         frame = frame.parent.copy()
         frame.following = frame.instruction.next or 0
         frame.complete(result)
+
+
+def _taken_over(tr: Tracer, value: Any, source: Source) -> Var:
+    """A parked iterator is replaced by a new one of the trace's, so nothing may go on referring to the old one."""
+    if type(value) is Parked:
+        return tr.wrap(value, source)
+    return NULL if value is EMPTY else tr.lazy(value, source)
 
 
 def _finish(ev: Evaluator) -> Trace:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Call, Frames
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
@@ -15,7 +15,7 @@ from sot.opcodes.resume import PAUSED, RETURNED, Mode, resume_function
 from sot.opcodes.trace import Call, Frames
 from sot.runtime.cache import FALLBACK, Cache, Entry
 from sot.runtime.errors import BreakGraphError
-from sot.runtime.pacing import Pacing, Sequence
+from sot.runtime.pacing import Pacing
 from sot.runtime.strictness import Strictness
 from sot.runtime.watching import observer
 from sot.variables.base import EMPTY
@@ -101,7 +101,11 @@ class Driver:
                 return result
             values = [value for _, own in stack for value in own]
             places = [(place.flow, place.pc, id(place.globals)) for place, _ in stack]
-            key = (pacing.interpreted, *places, *[value is EMPTY for value in values])
+            key = (
+                pacing.interpreted,
+                *places,
+                *[Parked if type(value) is Parked else value is EMPTY for value in values],
+            )
             cache = self.caches.get(key) or self._add_cache(
                 key, Frames([(place, len(own)) for place, own in stack], pacing.interpreted)
             )
