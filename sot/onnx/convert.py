@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sot.graph import UNDEF, ArrayType, Block, ExitKind, Graph, Node, NumberType, ObjectType, Op, Operand, Type, Value
+from sot.graph.effects import may_warn
 from sot.graph.types import DTYPES, INT_MAX
 from sot.onnx import shapes
 from sot.onnx.aliasing import Aliasing, is_memory
@@ -90,6 +91,8 @@ class Converter:
             if not node.exit or node.exit.kind is not ExitKind.RETURN:
                 raise Unreachable(node.location)
         else:
+            if may_warn(node) and "raise" in dict(node.errors).values():
+                raise NoForm("under an error state that raises")
             for value in node.outputs:
                 if not isinstance(value.type, ObjectType):
                     dtype_of(value.type)

@@ -88,15 +88,16 @@ class Emitter:
     ) -> Sequence[Tensor]:
         """Adds a node, unless an equal one is in sight. `need` is for what the operator's types do not show."""
         given = [None if x is None else self.lift(x) for x in inputs]
-        key = op, tuple(None if x is None else x.name for x in given), repr(attrs)
         reusable = op not in (*_DRAWS, "If", "Loop")
+        key = op, tuple(None if x is None else x.name for x in given), reusable and repr(attrs)
         scope: Scope | None = self.scope
         while scope and reusable:
             if key in scope.made:
                 return scope.made[key]
             scope = scope.parent
         by_types = schema_need(op, tuple(None if x is None or x.sequence else x.dtype for x in given))
-        self.scope.nodes.append(Emitted(op, given, outputs, attrs, max(by_types, need or by_types), self.origin))
+        need = need if need and need.opset >= by_types.opset else by_types
+        self.scope.nodes.append(Emitted(op, given, outputs, attrs, need, self.origin))
         if reusable:
             self.scope.made[key] = outputs
         return outputs

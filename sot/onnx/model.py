@@ -95,8 +95,8 @@ class _Draft:
         _sweep(g.scope, self.live)
         self.unmet: dict[Origin, Need] = {}
         for node in _walk(g.scope):
-            if node.need.opset > opset:
-                self.unmet[node.origin] = max(node.need, self.unmet.get(node.origin, node.need))
+            if node.need.opset > opset and node.need.opset >= self.unmet.get(node.origin, node.need).opset:
+                self.unmet[node.origin] = node.need
 
     def _unique(self, name: str) -> str:
         name = name.lstrip("/") or "output"
@@ -149,7 +149,8 @@ class _Draft:
         outputs = [*interface.outputs, *((f"{each.name}_out", each.value) for each in mutated)]
         if not outputs:
             raise ExportError("the function returns no array or number, and changes no argument", g.origin.location)
-        declared, results = [], []
+        declared = []
+        results: list[Tensor] = []
         for name, output in outputs:
             try:
                 tensor = self._output(name, output)

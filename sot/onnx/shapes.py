@@ -33,7 +33,7 @@ def dims(x: Tensor) -> list[Tensor]:
 
 
 def product(g: Emitter, sizes: Sequence[Size]) -> Tensor:
-    return math.prod(sizes, start=g.const(1))  # type: ignore[arg-type, return-value]
+    return math.prod(sizes, start=g.const(1))  # type: ignore[return-value]
 
 
 def vector(g: Emitter, sizes: Sequence[Size]) -> Tensor:
@@ -70,7 +70,7 @@ def reshape(x: Tensor, sizes: Sequence[Size]) -> Tensor:
     if 0 in shape:
         return full(g.const(0, x.dtype), sizes)
     if None not in shape and x.value is not None:
-        return g.const(x.value.reshape(static(sizes)))  # type: ignore[arg-type]
+        return g.const(x.value.reshape(static(sizes)))
     if shape.count(None) <= 1:
         return g.op("Reshape", [x, np.array([-1 if n is None else n for n in shape], INT64)], x.dtype, shape)
     need = Need(14, "Reshape takes a size of 0 for what it is")
@@ -106,7 +106,7 @@ def full(scalar: Tensor, sizes: Sequence[Size]) -> Tensor:
     if not sizes:
         return scalar
     if scalar.value is not None and None not in shape and math.prod(shape) <= FOLDED:  # type: ignore[arg-type]
-        return g.const(np.full(shape, scalar.value))  # type: ignore[type-var]
+        return g.const(np.full(shape, scalar.value))
     return replace(g.op("Expand", [scalar, vector(g, sizes)], scalar.dtype, shape), filler=scalar)
 
 

@@ -53,9 +53,7 @@ def test_mean_and_scale_are_attributes():
 def test_a_shape_from_a_tensor(fn, shape, dtype):
     model = Exported(fn, np.array([2, 3], dtype), opset=9)
     assert model(np.array([5, 1], dtype))[0].shape == shape
-    assert "ConstantOfShape gives a draw a shape" in refusal(fn, np.array([2, 3], dtype), opset=8).replace(
-        "Less takes int64", "ConstantOfShape gives a draw a shape"
-    )
+    assert "ConstantOfShape gives a draw a shape" in refusal(fn, np.array([2, 3], dtype), opset=8)
 
 
 def test_parameters_may_be_inputs():

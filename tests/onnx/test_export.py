@@ -217,6 +217,14 @@ def test_breaks_and_effects_are_errors_with_their_lines():
     assert (log, TABLE[0]) == ([], 0)
 
 
+def test_an_error_state_that_raises_is_refused():
+    def fn(x):
+        with np.errstate(divide="raise"):
+            return 1 / x  # here
+
+    assert "an error state that raises" in refusal(fn, X)
+
+
 def test_one_error_lists_all_that_the_opset_is_too_low_for():
     def fn(x, i):
         y = np.cumsum(x[0])  # here

@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 
 from sot.graph import Op
+from sot.ops.dispatch import LOWERINGS
+from sot.runtime.exporting.arguments import Arguments
+from sot.runtime.exporting.capture import capture
 from tests.onnx.exported import Exported, RunFailed, check, check_at_both_opsets, refusal
 
 from sot.onnx import mappers  # isort: skip
@@ -75,7 +78,7 @@ PRIMITIVES = {
     "lists": (listed, [X, 3], 14),
 }
 
-#: The tracer makes primitives of some of these, for some arguments. The test below sees that each mapper is reached.
+#: The tracer makes primitives of many of these, for most arguments. `left_to_numpy` stops it.
 CALLS = {
     "sort": (lambda x: (np.sort(x), np.sort(x, None), np.argsort(x, 0, "stable"), x.argsort(kind="stable")), [NAN]),
     "sort in place": (lambda x: x[1:].sort(0), [BIG.T.copy()]),
@@ -102,6 +105,8 @@ CALLS = {
     ),
     "products": (lambda x, c: (np.tensordot(c, x, 1), np.dot(c, x), np.inner(x, x), np.vdot(x, x)), [X, CUBE]),
     "ufunc with where": (lambda x, k: np.divide(k, x, out=np.ones_like(x), where=x > 0), [X.astype("f4"), 0.1]),
+    "joins": (lambda x, v: (np.concatenate([x, x > 0], 1), np.stack([v, -v], -1), np.broadcast_to(v, (2, 6))), [X, V]),
+    "shapes": (lambda x: (np.reshape(x, (2, -1)), x.flatten("F"), np.array([x[0], x[1]], ndmin=3)), [X]),
     "outer": (lambda x, i: np.subtract.outer(x, i), [X, AT]),
     "norm": (lambda x: [np.linalg.norm(x), *[np.linalg.norm(x, p, 1) for p in (0, 1, 2, 3, np.inf)]], [X]),
     "convolve": (
@@ -121,8 +126,15 @@ def test_primitive(name):
     assert check_at_both_opsets(fn, *args) == lowest
 
 
+@pytest.fixture
+def left_to_numpy(monkeypatch):
+    for function in mappers.CALLED.keys() & LOWERINGS.keys():
+        if function not in (len, operator.getitem, np.where) and getattr(function, "__module__", "") != "_operator":
+            monkeypatch.delitem(LOWERINGS, function)
+
+
 @pytest.mark.parametrize("name", CALLS)
-def test_call(name):
+def test_call(name, left_to_numpy):
     fn, args = CALLS[name]
     check_at_both_opsets(fn, *args)
 
@@ -144,6 +156,17 @@ def test_with_every_axis_dynamic(name):
 
 def test_padding_wider_than_the_array():
     check_at_both_opsets(lambda x: [np.pad(x, (11, 6), mode) for mode in ("wrap", "reflect", "symmetric")], X)
+
+
+def test_these_cases_reach_every_mapper(left_to_numpy):
+    def code(mapper):
+        return getattr(mapper, "func", mapper)
+
+    cases = [case[:2] for case in (*PRIMITIVES.values(), *CALLS.values())]
+    nodes = [node for fn, args in cases for node in capture(fn, Arguments(fn, args, {}))[0].walk()]
+    reached = {code(mappers.CALLED.get(node.attrs["fn"])) for node in nodes if node.op is Op.CALL}
+    assert {code(x).__module__ for x in mappers.CALLED.values() if code(x) not in reached} == {"sot.onnx.mappers.draws"}
+    assert mappers.MAPPERS.keys() - {node.op for node in nodes} == {Op.RANDOM, Op.PART}
 
 
 def test_every_primitive_has_a_mapper_or_a_reason():

@@ -42,7 +42,7 @@ def empty_list(c: Converter, items: Value) -> Tensor:
         dtypes.append(np.dtype(kind.cls) if isinstance(kind, NumberType) else kind.dtype)
         ranks.add(kind.ndim if isinstance(kind, ArrayType) else 0)
     if ranks <= {0}:
-        return c.g.const(np.zeros(0, np.result_type(*dtypes or [float])))
+        return c.g.const(np.zeros(0, np.result_type(*dtypes or [np.dtype(float)])))
     if len(ranks) > 1 or len(set(dtypes)) > 1:
         raise NoForm("for a list of arrays that differ in dtype or in their number of axes")
     made = c.g.fresh(dtypes[0], (None,) * ranks.pop(), sequence=True)

@@ -77,7 +77,7 @@ _PLAIN = (
         math.gcd: _gcd,
     }
 )
-FUNCTIONS = _MATH | _PLAIN
+FUNCTIONS: dict[Any, Any] = _MATH | _PLAIN
 
 #: What each operation on ints would give without wrapping, roughly.
 _UNWRAPPED: dict[Any, Callable[..., Tensor]] = {

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -46,7 +46,7 @@ def cast(c: Converter, node: Node) -> Tensor:
     return x.cast(dtype)
 
 
-def require_fit(x: Tensor, dtype: np.dtype[np.integer]) -> None:
+def require_fit(x: Tensor, dtype: np.dtype[Any]) -> None:
     limits = np.iinfo(dtype)
     if x.dtype.kind == "f":
         wide = x.cast(FLOAT64)

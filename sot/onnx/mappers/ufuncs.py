@@ -230,7 +230,7 @@ def rule(ufunc: np.ufunc) -> Rule:
         return UFUNCS[ufunc]
     if ufunc.__name__ in SPECIAL and getattr(sys.modules.get("scipy.special._ufuncs"), ufunc.__name__, None) is ufunc:
         return SPECIAL[ufunc.__name__]
-    raise NoForm(WITHOUT_RULE.get(ufunc, ""))  # type: ignore[call-overload]
+    raise NoForm(WITHOUT_RULE.get(ufunc, ""))
 
 
 def apply(ufunc: np.ufunc, *operands: Tensor) -> Tensor:

@@ -34,7 +34,7 @@ def capture(fn: Callable[..., Any], arguments: Arguments) -> tuple[Graph, Interf
     sizes = " and ".join(f"{label} = {size}" for label, size in arguments.sizes.items())
     raise ExportError(
         f"this raises for the example, or fixes a size that the model leaves open{f' ({sizes})' * bool(sizes)}",
-        node.location,
+        node.location if node else None,
         "call the function on the example to see; an axis that broadcasts must have the constant size 1",
     )
 
