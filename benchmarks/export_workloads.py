@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
+import sot
 from benchmarks.case import agree
 from benchmarks.workloads import WORKLOADS
-from sot.runtime import export as sot
 
 
 def flattened(tree, name=""):

@@ -97,6 +97,8 @@ class Emitter:
             scope = scope.parent
         by_types = schema_need(op, tuple(None if x is None or x.sequence else x.dtype for x in given))
         need = need if need and need.opset >= by_types.opset else by_types
+        if op in ("If", "Loop") and any(x.sequence for x in outputs):
+            need = Need(13, f"{op} gives sequences, which lists of arrays become")
         self.scope.nodes.append(Emitted(op, given, outputs, attrs, need, self.origin))
         if reusable:
             self.scope.made[key] = outputs

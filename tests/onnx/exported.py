@@ -83,15 +83,13 @@ def check(fn, *args, slack=1, **options):
 
 
 def check_at_both_opsets(fn, *args, slack=1, **options):
-    """At the default opset, and at the lowest one, which an export at 7 names. Returns the lowest."""
+    """At the default opset, and at the lowest one, which an export at 7 names. Returns the model of the lowest."""
     assert check(fn, *args, slack=slack, **options).opset == 18
     try:
         lowest = Exported(fn, *args, opset=7, **options)
     except ExportError as error:
         lowest = Exported(fn, *args, opset=int(re.search(r"which needs opset (\d+)", str(error))[1]), **options)
-        with pytest.raises(ExportError, match=f"needs opset {lowest.opset}, from which"):
-            Exported(fn, *args, opset=lowest.opset - 1, **options)
-    return lowest.check(*args, slack=slack).opset
+    return lowest.check(*args, slack=slack)
 
 
 def refusal(fn, *args, **options):

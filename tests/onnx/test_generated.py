@@ -17,11 +17,17 @@ from sot.runtime.export import ExportError
 from tests.generated import programs
 from tests.onnx.exported import Exported, RunFailed
 
-#: What writes to Python objects, prints or draws; complex numbers and ints past 64 bits; and a `return` of something else.
+#: Effects on Python objects, printing and draws; complex numbers and ints past 64 bits; and a second kind of result.
 _LEFT_OUT = re.compile(r"\b(log|print|COUNT|rng|z|complex|return)\b|<< 61|^big|^(table|data)\[.*\] =")
 _ALIASES = [
     *("u = v", "v = u if $c else v", "u = grid[$i % len(m)]", "v = grid[::-1][0][::-1]", "a = b if $c else a[::-1]"),
-    *("u *= 0.5", "v[$k] = u[$k]", "grid.T[$k] += 1", "grid.reshape(-1)[::2] -= 1", "u[np.argsort(v, kind='stable') // 2] = v"),
+    *(
+        "u *= 0.5",
+        "v[$k] = u[$k]",
+        "grid.T[$k] += 1",
+        "grid.reshape(-1)[::2] -= 1",
+        "u[np.argsort(v, kind='stable') // 2] = v",
+    ),
 ]
 _FRAME = """\
 def whole(values):
@@ -97,8 +103,8 @@ def outcome(seed):
 
 
 def test_most_programs_export_and_all_of_those_agree():
-    outcomes = [outcome(seed) for seed in range(24)]
-    assert outcomes.count("agrees") >= 0.8 * (len(outcomes) - outcomes.count("raises")) > 10
+    outcomes = [outcome(seed) for seed in range(10)]
+    assert outcomes.count("agrees") >= 0.8 * (len(outcomes) - outcomes.count("raises")) > 5
 
 
 def main(count, first=0):

@@ -43,6 +43,7 @@ PRIMITIVES = {
     "where": (lambda x: np.where(x > 0, x, 2), [X], 9),
     "fill": (lambda x: (np.full((2, 4, 5), x), np.ones((50, 50)), np.empty((0, 2))), [X], 8),
     "iota": (lambda n: np.arange(2, n, 3), [11], 11),
+    "dim": (lambda x, whole: len(x if whole else x[1:]), [X, False], 7),
     "literal": (lambda x: x + np.array([1, 2, 3, 4, 5]), [X], 7),
     "slices": (lambda x: (x[1:3, None, -2], x[..., :-1], x[9:], x[-9:2]), [X], 7),
     "steps": (lambda x: (x[::-1], x[3:0:-2, ::2], x[-9::-1], x[:-9:-1]), [X], 10),
@@ -75,7 +76,7 @@ PRIMITIVES = {
     "matmul": (lambda x, c: (x @ x.T, x.T @ x[:, 0], x[:, 0] @ x, x[0] @ x[1], c @ x, c @ x[:, 0]), [X, CUBE], 7),
     "scaled matmul": (lambda x: ((x @ x.T) * 0.1, (x / 3) @ x.T, x.T @ (0.7 * x), x @ x.T / 7), [X], 7),
     "integer matmul": (lambda x: (x @ x.T, x.astype("i1") @ x.T.astype("i1"), (x > 5) @ (x.T < 5)), [BIG], 9),
-    "lists": (listed, [X, 3], 14),
+    "lists": (listed, [X, 3], 13),
 }
 
 #: The tracer makes primitives of many of these, for most arguments. `left_to_numpy` stops it.
@@ -107,6 +108,8 @@ CALLS = {
     "ufunc with where": (lambda x, k: np.divide(k, x, out=np.ones_like(x), where=x > 0), [X.astype("f4"), 0.1]),
     "joins": (lambda x, v: (np.concatenate([x, x > 0], 1), np.stack([v, -v], -1), np.broadcast_to(v, (2, 6))), [X, V]),
     "shapes": (lambda x: (np.reshape(x, (2, -1)), x.flatten("F"), np.array([x[0], x[1]], ndmin=3)), [X]),
+    "round": (lambda x, i: (np.round(x, 2), np.round(x * 99, -1), np.round(i), np.round(i * 15, -1)), [X, AT]),
+    "signed and unsigned": (lambda i: (i.astype("u8") > i, i == i.astype("u8")), [AT]),
     "outer": (lambda x, i: np.subtract.outer(x, i), [X, AT]),
     "norm": (lambda x: [np.linalg.norm(x), *[np.linalg.norm(x, p, 1) for p in (0, 1, 2, 3, np.inf)]], [X]),
     "convolve": (
@@ -123,7 +126,10 @@ CALLS = {
 @pytest.mark.parametrize("name", PRIMITIVES)
 def test_primitive(name):
     fn, args, lowest = PRIMITIVES[name]
-    assert check_at_both_opsets(fn, *args) == lowest
+    assert check_at_both_opsets(fn, *args).opset == lowest
+    if lowest > 7:
+        with pytest.raises(RuntimeError, match=f"needs opset {lowest}, from which"):
+            Exported(fn, *args, opset=lowest - 1)
 
 
 @pytest.fixture
@@ -158,14 +164,19 @@ def test_padding_wider_than_the_array():
     check_at_both_opsets(lambda x: [np.pad(x, (11, 6), mode) for mode in ("wrap", "reflect", "symmetric")], X)
 
 
-def test_these_cases_reach_every_mapper(left_to_numpy):
+def test_these_cases_reach_every_mapper(request):
     def code(mapper):
         return getattr(mapper, "func", mapper)
 
-    cases = [case[:2] for case in (*PRIMITIVES.values(), *CALLS.values())]
-    nodes = [node for fn, args in cases for node in capture(fn, Arguments(fn, args, {}))[0].walk()]
+    def traced(cases):
+        return [node for fn, args, *_ in cases.values() for node in capture(fn, Arguments(fn, args, {}))[0].walk()]
+
+    nodes = traced(PRIMITIVES)
+    request.getfixturevalue("left_to_numpy")
+    nodes += traced(CALLS)
     reached = {code(mappers.CALLED.get(node.attrs["fn"])) for node in nodes if node.op is Op.CALL}
-    assert {code(x).__module__ for x in mappers.CALLED.values() if code(x) not in reached} == {"sot.onnx.mappers.draws"}
+    missed = {code(x) for x in mappers.CALLED.values()} - reached
+    assert {x.__module__ for x in missed} == {"sot.onnx.mappers.draws"}, missed
     assert mappers.MAPPERS.keys() - {node.op for node in nodes} == {Op.RANDOM, Op.PART}
 
 

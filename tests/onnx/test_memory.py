@@ -10,11 +10,11 @@ X = np.arange(12.0).reshape(3, 4)
 
 def through_views(x, n):
     corner, flat = x.T[1:][::-1, None, :2], x.reshape(-1)
-    before = corner.copy()
+    before, diagonal = corner.copy(), np.diagonal(x, 1)
     corner += n
     flat[n::5] *= -1
     x[n][x[0] > 1] = 7
-    return before, corner, flat
+    return before, corner, flat, diagonal
 
 
 def overlapping(x, n):
@@ -138,13 +138,13 @@ def test_a_write_that_may_reach_a_copy_or_the_original_is_refused():
         flat = x[:, 1:].reshape(-1)
         flat[0] = 1  # here
 
-    def under_a_diagonal(x):
-        diagonal = np.diagonal(x)
+    def under_a_reshape(x):
+        flat = x[:, ::2].reshape(-1)
         x[0] = 1  # here
-        return diagonal
+        return flat
 
     assert "a view or a copy" in refusal(through_a_reshape, X)
-    assert "a view or a copy" in refusal(under_a_diagonal, X)
+    assert "a view or a copy" in refusal(under_a_reshape, X)
 
 
 def test_a_write_to_an_array_in_a_list_is_refused():

@@ -151,8 +151,7 @@ def test_python_numbers_give_what_python_gives_or_fail_where_it_raises(fn):
             if fn in BINARY
             else lambda a: fn(a)
         )
-        check_at_both_opsets(function, *fine[0])
-        model, tried = Exported(function, *fine[0]), tried + 1
+        model, tried = check_at_both_opsets(function, *fine[0]), tried + 1
         for args in outcomes:
             if args in fine:
                 model.check(*args)

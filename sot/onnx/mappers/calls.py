@@ -17,9 +17,8 @@ from sot.onnx.mappers.sorting import search
 from sot.onnx.tensors import BOOL, FLOAT64, INT64, Tensor, maximum, minimum, where
 
 
-def _in_c_order(order: Any) -> None:
-    if order != "C":
-        raise NoForm(f"with order={order!r}")
+def _reversed(x: Tensor) -> Tensor:
+    return shapes.transpose(x, range(x.ndim)[::-1])
 
 
 @maps_call(np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray, np.copy)
@@ -30,8 +29,11 @@ def array(call: Call, a: Any, dtype: Any = None, **options: Any) -> Tensor:
 
 @maps_call(np.reshape)
 def reshape(call: Call, a: Any, /, shape: Any, order: Any = "C") -> Tensor:
-    _in_c_order(order)
     g, x, sizes = call.g, call.array(a), call.sizes(shape)
+    if order == "F":
+        return _reversed(reshape(call, _reversed(x), sizes[::-1]))
+    if order != "C":
+        raise NoForm(f"with order={order!r}")
     size = shapes.product(g, shapes.dims(x))
     rest = shapes.product(g, [n for n in sizes if n.known != -1])
     if any(n.known == -1 for n in sizes):
@@ -48,11 +50,7 @@ def reshape_method(call: Call, a: Any, /, *shape: Any, order: Any = "C") -> Tens
 
 @maps_call(np.ravel, np.ndarray.ravel, np.ndarray.flatten)
 def ravel(call: Call, a: Any, order: Any = "C") -> Tensor:
-    x = call.array(a)
-    if order == "F":
-        return shapes.ravel(shapes.transpose(x, range(x.ndim)[::-1]))
-    _in_c_order(order)
-    return shapes.ravel(x)
+    return reshape(call, a, -1, order)
 
 
 @maps_call(np.broadcast_to)
@@ -247,3 +245,13 @@ def indices(call: Call, dimensions: Sequence[Any], dtype: Any = None) -> Tensor:
     sizes = call.sizes(dimensions)
     grids = [keeping(shapes.arange(n), range(1, len(sizes) - axis), True) for axis, n in enumerate(sizes)]
     return shapes.concat([shapes.expand(grid, [1, *sizes]) for grid in grids], 0)
+
+
+@maps_call(np.round, np.around, np.ndarray.round)
+def round_to(call: Call, a: Any, decimals: Any = 0) -> Tensor:
+    x, places = call.array(a), call.constant(decimals)
+    if x.dtype.kind != "f" and places >= 0:
+        return x
+    x, scale = x if x.dtype.kind == "f" else x.cast(FLOAT64), 10.0 ** abs(places)
+    whole = floats.rint((x * scale if places >= 0 else x / scale).widened()).cast(x.dtype)
+    return whole / scale if places >= 0 else whole * scale

@@ -38,6 +38,8 @@ WITHOUT_MAPPER = {
 #: By the function that a `call` or `random` node calls. Each takes a `Call`, and then that function's arguments.
 CALLED: dict[Any, Callable[..., Any]] = {}
 _COPYING: set[Any] = set()
+#: A graph calls one of these with no result only for its warning, which a model cannot give.
+_WARNING = (np.nanmax, np.nanmin, np.nanmean, np.nanvar, np.nanstd)
 #: A graph calls one of these only if it has no effect besides filling its cache.
 _CACHED = type(functools.cache(len))
 
@@ -156,6 +158,8 @@ def _argument(c: Converter, node: Node, leaf: Any) -> Any:
 @maps(Op.CALL, Op.RANDOM)
 def call(c: Converter, node: Node) -> Sequence[Tensor] | None:
     function = node.attrs["fn"]
+    if function in _WARNING and not node.outputs and not node.attrs["writes"]:
+        return None
     mapper = CALLED.get(function)
     if mapper is None and node.op is Op.CALL and node.attrs["effect"] and not isinstance(function, _CACHED):
         raise NoForm("since it has an effect outside the function")

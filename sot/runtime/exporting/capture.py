@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from sot.graph import ExitKind, Graph, Location, Value
+from sot.graph import ExitKind, Graph, Location
 from sot.graph.types import is_number
 from sot.graph.verifier import verify
-from sot.nn import Layer
 from sot.onnx import ExportError
 from sot.onnx.interface import Interface
 from sot.onnx.rehearsal import failing, require_dynamic
