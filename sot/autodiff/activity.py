@@ -31,7 +31,7 @@ def _selects(node: Node) -> bool:
 
 
 class Activity:
-    def __init__(self, region: Region, leaves: Iterable[Value], result: Operand) -> None:
+    def __init__(self, region: Region, leaves: Iterable[Value], result: Operand, shared: Iterable[set[Value]]) -> None:
         self.region = region
         feeds: dict[Value, set[Value]] = {}
         selected: set[Value] = set()
@@ -47,6 +47,9 @@ class Activity:
                     feeds.setdefault(target, set()).update(sources)
                     selected |= sources if _selects(node) else set()
                     arms |= sources if node.op is Op.WHERE else set()
+        for group in shared:
+            for root in self._roots(group):
+                feeds.setdefault(root, set()).update(group)
         users: dict[Value, set[Value]] = {}
         for target, sources in feeds.items():
             for source in sources:

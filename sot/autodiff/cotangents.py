@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from sot.autodiff.replay import Replay
-from sot.autodiff.tape import keep
+from sot.autodiff.tape import keep, keep_reference
 from sot.graph import INT, ArrayType, Node, ObjectType, Op, Operand, Value, type_of
 from sot.graph.layout import is_one
 from sot.graph.nodes import CALLS
@@ -66,7 +66,8 @@ class Cotangents:
         return [self.replay.value(size) for size in sizes_of(operand)]
 
     def is_local(self, root: Value) -> bool:
-        return self.region.home(root) is self.replay.block
+        """Whether only this block, and those inside it, can add to a root's cotangent."""
+        return self.region.home(root) is self.replay.block and root not in self.replay.plan.twins
 
     def is_zero(self, value: Value) -> bool:
         root = self.region.root(value)
@@ -76,6 +77,8 @@ class Cotangents:
 
     def take(self, root: Value) -> Any:
         """Removes the cotangent of a root of this block. None stands for zero."""
+        if root in self.replay.plan.twins:
+            return self.shadow(root)
         return self.shadows.pop(root) if root in self.shadows else self.sums.pop(root, None)
 
     # Adding.
@@ -151,6 +154,8 @@ class Cotangents:
 
     def _new_shadow(self, root: Value) -> Sym:
         g, replay = self.g, self.replay
+        if twin := replay.plan.twins.get(root):
+            return keep_reference(replay, twin)
         if isinstance(root.type, ArrayType):
             return g.filled(g.dense(root.type, replay.value), self.sums.pop(root, root.type.dtype.type(0)))
         length = keep(replay, self.region.settled(root), lambda: g.invoke(len, g.wrap(root), gives=INT))

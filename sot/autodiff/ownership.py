@@ -1,4 +1,4 @@
-"""Shows that each root can be treated as a buffer of its own.
+"""Finds out which roots can be treated as buffers of their own.
 
 A merge hands on a reference, so two roots may be one buffer. That does no harm while nothing is written through one
 and then used through the other: the buffer has then only moved, as in `front, back = back, front`.
@@ -26,6 +26,8 @@ class Ownership:
         self._ever: Pairs = set()
         #: The roots whose memory may be written through another after they were last used.
         self.clobbered: set[Value] = set()
+        #: The roots that cannot be treated on their own, each with all that it may share memory with.
+        self.shared: dict[Value, set[Value]] = {}
         #: Roots from outside that must share no memory, and the write that needs it.
         self.apart: dict[frozenset[Value], Node] = {}
         if region.writes:
@@ -86,7 +88,7 @@ class Ownership:
     def _outlives(self, value: Value, node: Node) -> bool:
         return self.region.is_visible(value, self.region.block_of[node])
 
-    # Backward: none of it is used afterwards.
+    # Backward: whether any of it is used afterwards.
 
     def _check(self, block: Block, live: set[Value]) -> None:
         region = self.region
@@ -113,18 +115,24 @@ class Ownership:
         # Adding to a list does not change what it holds.
         is_array = isinstance(target.type, ArrayType)
         if any(is_array or other.type == target.type for other in sharing & live):
-            raise NotDifferentiable(
-                "this writes to memory that another variable may also refer to, depending on a branch, a loop or a "
-                "call, and that variable is used afterwards",
-                "copy the array where the two variables part, or write to the array under its first name",
-                node.location,
-            )
+            roots = self._ever_with({target})
+            self.shared.update(dict.fromkeys(roots, roots))
+            if not all(map(self._can_have_twin, roots)):
+                raise NotDifferentiable(
+                    "this writes to memory that a list, or the result of a call or a reshape, may also refer to, and "
+                    "that is used afterwards",
+                    "put a copy in the list, or copy that result",
+                    node.location,
+                )
         if is_array:
             origins = [x for x in (target, *sharing) if self.region.is_outside(x)]
-            others = [x for x in self._ever_with(live) if self.region.is_outside(x) and x not in origins]
-            for other in others:
-                if isinstance(other.type, ArrayType):
-                    self.apart.update({frozenset((origin, other)): node for origin in origins})
+            others = [x for x in self._ever_with(live) if self.region.is_outside(x) and isinstance(x.type, ArrayType)]
+            self.apart.update({frozenset((a, b)): node for a in origins for b in others if a is not b})
+
+    def _can_have_twin(self, root: Value) -> bool:
+        if not isinstance(root.type, ArrayType) or root.type.layout.repeated(root.type.shape):
+            return False
+        return root not in self.region.makers or not _may_share(self.region.makers[root])
 
     def _ever_with(self, roots: set[Value]) -> set[Value]:
         reached = set(roots)

@@ -157,7 +157,14 @@ class Region:
         """The first index in a root's home at which it has its sizes and its last contents."""
         block = self.home(value)
         last = self.around(self.writes[value][-1], block)[-1] if value in self.writes else self.makers.get(value)
-        index = self.index[last] + 1 if last else 0
-        while index < len(block.nodes) and block.nodes[index].op is Op.DIM:
-            index += 1
-        return index
+        return self.after(last) if last else _past_sizes(block, 0)
+
+    def after(self, node: Node) -> int:
+        """The first index at which the node has run, and its outputs have their sizes."""
+        return _past_sizes(self.block_of[node], self.index[node] + 1)
+
+
+def _past_sizes(block: Block, index: int) -> int:
+    while index < len(block.nodes) and block.nodes[index].op is Op.DIM:
+        index += 1
+    return index

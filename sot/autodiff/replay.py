@@ -36,6 +36,8 @@ class Plan:
     abort: Exit
     #: For each loop, how many iterations it ran.
     trips: dict[Node, Operand]
+    #: The shadows that the forward code makes.
+    twins: dict[Value, Value]
     #: For each root, the time from which its writes must be undone. The sweep is made again if this grows.
     undo_from: dict[Value, int] = field(default_factory=dict)
     #: The nodes to add before each index of each block.
@@ -53,6 +55,7 @@ class Replay:
         #: The time of the last node whose writes still stand.
         self.now = len(self.region.nodes)
         self.values: dict[Value, Any] = {}
+        self._copies: dict[tuple[Value, Node], Any] = {}
 
     def forward(self, index: int) -> Cursor:
         return self.plan.additions.setdefault(self.block, {}).setdefault(index, Cursor(self.plan.abort))
@@ -78,12 +81,21 @@ class Replay:
     def read(self, operand: Operand, reader: Node) -> Any:
         """An input or an output of `reader`, as that saw or made it."""
         region = self.region
+        if self._is_shared(operand):
+            # No working copy can stand for shared memory, so what is read of it goes on a tape.
+            if (key := (operand, reader)) not in self._copies:
+                index = region.after(reader) if operand in reader.outputs else region.index[reader]
+                self._copies[key] = keep(self, index, lambda: self.g.wrap(operand))
+            return self._copies[key]
         if is_reference(operand) and (root := region.root(operand)) in region.writes:
             loops = [node for node in region.around(reader, region.home(root)) if node.op is Op.LOOP]
             time = region.start[loops[-1] if loops else reader]
             if time <= region.start[region.writes[root][-1]]:
                 self.plan.undo_from[root] = min(time, self.plan.undo_from.get(root, time))
         return self.value(operand)
+
+    def _is_shared(self, operand: Operand) -> bool:
+        return is_reference(operand) and self.region.root(operand) in self.plan.ownership.shared
 
     def _obtain(self, value: Value) -> Any:
         region, g = self.region, self.g
@@ -105,6 +117,8 @@ class Replay:
     def _can_repeat(self, node: Node) -> bool:
         region = self.region
         if node.op in _NOT_REPEATED or any(value in region.writes for value in node.outputs):
+            return False
+        if any(map(self._is_shared, node.inputs)):
             return False
         writes = (write for x in node.inputs if is_reference(x) for write in region.writes.get(region.root(x), ()))
         return not any(region.start[node] < region.start[write] <= self.now for write in writes)

@@ -43,7 +43,7 @@ class Sweep:
         return Sweep(Replay(self.replay.plan, self.g, block, Cursor(self.g.side_exit()), self.replay), self)
 
     def _flows(self, value: Value, node: Node) -> bool:
-        if value not in self.activity or self.region.same(value) is not value:
+        if value not in self.activity or self.region.same(value) is not value or value in self.replay.plan.twins:
             return False
         if isinstance(value.type, ObjectType):
             reason = f"the gradient flows through a {value.type} that a branch or a loop replaces with another"

@@ -18,9 +18,10 @@ from sot.graph import ArrayType, NumberType, ObjectType, Op, Operand, ScalarType
 from sot.graph.types import DTYPES
 from sot.ops import Sym, views
 from sot.ops.builder import array_type
+from sot.ops.calls import Behaviour, call
 from sot.ops.elementwise import strong
 from sot.ops.numbers import item
-from sot.ops.sym import product
+from sot.ops.sym import product, unwrap
 from sot.ops.views import Span
 
 if TYPE_CHECKING:
@@ -107,17 +108,22 @@ def _reserve(replay: Replay, index: int, dtype: np.dtype[Any], shape: Sequence[O
     return replace(slot, forward_indices=forward, reverse_indices=reverse)
 
 
-def _through_list(replay: Replay, x: Sym) -> Any:
+def keep_reference(replay: Replay, array: Value) -> Sym:
+    """An array of the replay's block itself, where `keep` gives a copy."""
+    x = Sym(replay.g, array)
+    return _through_list(replay, x, is_shared=True) if replay.parent else x  # type: ignore[no-any-return]
+
+
+def _through_list(replay: Replay, x: Sym, *, is_shared: bool = False) -> Any:
     """Each execution of the block appends `x` when it ends, and each of its reversals pops it."""
-    g = replay.g
+    g, kind = replay.g, x.value.type
     with g.at(replay.outermost.forward(0)):
         stack = g.invoke(list, gives=ObjectType(list))
     with g.at(replay.forward(len(replay.block.nodes) + 1)):
         g.invoke(list.append, stack, x, changes=True)
+    if isinstance(kind, ArrayType):
+        sizes = (replay.value(n) if _is_old(replay, n) else _through_list(replay, Sym(g, n)) for n in kind.shape)  # type: ignore[arg-type]
+        shape = tuple(map(unwrap, sizes))
+        kind = replace(kind, shape=shape) if is_shared else array_type(kind.dtype, shape, axis_order(kind))
     with g.at(replay.cursor):
-        kind = x.value.type
-        if not isinstance(kind, ArrayType) or all(_is_old(replay, size) for size in kind.shape):
-            return g.invoke(list.pop, stack, gives=g.dense(kind, replay.value), changes=True)
-    sizes = {size: _through_list(replay, g.wrap(size)) for size in kind.shape if isinstance(size, Value)}
-    with g.at(replay.cursor):
-        return g.invoke(list.pop, stack, gives=g.dense(kind, lambda size: sizes.get(size, size)), changes=True)
+        return call(g, list.pop, [stack], {}, Behaviour(writes=(0,), fresh=not is_shared), [kind])

@@ -14,6 +14,7 @@ from sot.autodiff.ownership import Ownership
 from sot.autodiff.region import Merge, Region
 from sot.autodiff.replay import Plan, Replay
 from sot.autodiff.sweep import Sweep
+from sot.autodiff.twins import Twins
 from sot.graph import INT, UNDEF, ArrayType, Exit, Node, NumberType, Op, Operand, ScalarType, Value
 from sot.ops import Builder
 from sot.ops.builder import array_type
@@ -36,11 +37,8 @@ def differentiate(
     Nodes that are added among these take `abort` if they fail. `keep_apart` must make sure that two arrays from
     outside share no memory, as the given write needs.
     """
-    forward, exit = g.block.nodes[start:], g.side_exit()
-    trips = _count_trips(forward, abort)
-    _define_undefined(Region(forward), abort)
-    region = Region(forward)
-    plan = Plan(region, Ownership(region), Activity(region, leaves, result), abort, trips)
+    exit, plan = g.side_exit(), _prepare(g.block.nodes[start:], leaves, result, abort)
+    region = plan.region
     while True:
         undo_from, examples = dict(plan.undo_from), len(g.examples.pending)
         plan.additions.clear()
@@ -64,6 +62,18 @@ def differentiate(
         g.effects.append(-1)
         g.commit, g.commits_ended = None, g.commits_ended + 1
     return results
+
+
+def _prepare(forward: list[Node], leaves: Sequence[Value], result: Operand, abort: Exit) -> Plan:
+    trips = _count_trips(forward, abort)
+    _define_undefined(Region(forward), abort)
+    region = Region(forward)
+    ownership, twins = Ownership(region), {}
+    activity = Activity(region, leaves, result, ownership.shared.values())
+    if shared := {root for root in ownership.shared if root in activity}:
+        twins = Twins(region, shared, abort).of
+        region = Region(region.top.nodes)
+    return Plan(region, ownership, activity, abort, trips, twins)
 
 
 def _like(g: Emitter, gradient: Any, leaf: Value) -> Any:

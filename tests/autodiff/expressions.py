@@ -102,6 +102,13 @@ np.clip(a, v[0] - 0.2, 1.0)
 np.nan_to_num(a) + np.round(a, 1)
 np.divide(a, v, out=a * a, where=v > 0.7)
 np.matmul(a, s, out=np.empty((3, 4)))
+np.logspace(v[0], v[1], 3)
+np.logaddexp.reduce(a, axis=1)
+np.cumulative_sum(v)[1:] * np.ediff1d(v) * np.unwrap(v[1:])
+np.linalg.cond(s) * np.linalg.matrix_norm(t) / np.linalg.vector_norm(a)
+np.linalg.det(s[:3, :3] * np.arange(3))
+np.lib.stride_tricks.sliding_window_view(a, 2, axis=1)
+sum(x * x for x in v.tolist())
 np.ptp(a, axis=0)
 np.modf(a * 3)[0] * np.divmod(a * 3, v)[1] * np.frexp(a)[0]
 a[:, [0, 2, 2]] * a[[2, 0, 1], 1:]

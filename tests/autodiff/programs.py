@@ -253,3 +253,40 @@ def collected_numbers(a, b, steps):
         squares.append(a * a)
     squares[0] = squares[-1] * squares[0]
     return (np.array(pairs) ** 2).mean() + sum(squares) + pairs[3][1] * squares.pop()
+
+
+@program((3,), (3,))
+def either_array(x, v):
+    a, b = x * 2, np.sin(x)
+    chosen = a if v[0] > 0.5 else b
+    chosen *= v * a[::-1]
+    return (a * b).sum()
+
+
+@program((9, 2), (2,))
+def previous_row(rows, v):
+    previous, total = rows[0], 0.0
+    for t in range(1, len(rows)):
+        rows[t] = np.sin(previous * v + rows[t])
+        total += (previous * rows[t]).sum()
+        previous = rows[t]
+    return total
+
+
+@program((9,))
+def shrinking_view(x):
+    rest = x
+    while len(rest) > 1:
+        rest = rest[1:]
+        rest *= np.cos(rest[0] / 2)
+    return x.sum()
+
+
+@program((4, 4), (4,))
+def writes_by_numpy(a, v):
+    np.fill_diagonal(a, v)
+    np.put(a, [1, 2], v[:2] ** 2)
+    a.sort()
+    a @= a / 3
+    np.putmask(v, v > 0.7, a[0])
+    return (a * a).mean() + (v * v).sum()

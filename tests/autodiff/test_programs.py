@@ -9,6 +9,7 @@ from sot.runtime.grad import grad
 from tests.autodiff import programs
 from tests.autodiff.differences import assert_gradient, assert_second_derivative
 from tests.autodiff.programs import PROGRAMS
+from tests.autodiff.random_programs import random_program
 
 
 def each(names=None):
@@ -69,3 +70,10 @@ def test_memory_grows_with_what_each_iteration_overwrites():
         tracemalloc.stop()
     assert gradient.cache_info().traces == 1
     assert peak < 40 * x.nbytes
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_program(seed):
+    source, function, args = random_program(seed)
+    print(source)
+    assert_gradient(function, *args)

@@ -225,13 +225,12 @@ def gives_nothing(x):  # here
     x.sum()
 
 
-def writes_through_either(x):
-    a, b = x * 2, x * 3
+def writes_to_a_listed_array(x):
+    states = []
     for _ in range(len(x) * 3):
-        c = a if b[0] > a[0] * 2 else b
-        a = b
-        c *= 2  # here
-    return a.sum() + b.sum()
+        x *= 2  # here
+        states.append(x)
+    return np.array(states).sum()
 
 
 def catches(x):  # here
@@ -250,7 +249,7 @@ def catches(x):  # here
         (goes_through_text, "no gradient rule for"),
         (gives_an_array, r"shape \(2\), but a gradient needs a real scalar"),
         (gives_nothing, "NoneType"),
-        (writes_through_either, "another variable may also refer to"),
+        (writes_to_a_listed_array, "a list, .* may also refer to"),
         (catches, "left its graph"),
     ],
 )
@@ -277,6 +276,10 @@ def test_bad_argnums():
         grad(square, 1)(np.ones(2))
     with pytest.raises(TypeError, match="given a NoneType"):
         grad(None)
+
+
+def test_a_singular_matrix_has_a_determinant_with_a_gradient():
+    np.testing.assert_allclose(grad(on_numpy(np.linalg.det))(np.array([[1.0, 2], [2, 4]])), [[4, -2], [-2, 1]])
 
 
 def test_a_missing_rule_off_the_path_is_no_error():

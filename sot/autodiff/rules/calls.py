@@ -174,7 +174,7 @@ def differentiate_as(c: Call, ct: Any, formula: Callable[..., Any], args: Any, k
             return c.value(x)
         if x not in marked:
             primal = c.primal(x)
-            marked[x] = g.emit(Op.VIEW, [primal], primal.value.type, axes=":" * primal.ndim) if is_array(primal) else +primal
+            marked[x] = g.emit(Op.VIEW, [primal], primal.value.type, axes=":" * primal.ndim) if is_array(primal) else np.positive(primal)
         return marked[x]
 
     args, kwargs = map_tree((tuple(args), dict(kwargs)), mark)
@@ -284,6 +284,8 @@ moves(["tril triu diag diagflat diagonal linalg.diagonal reshape ravel copy"], 0
 moves(["split array_split hsplit vsplit dsplit fft.fftshift fft.ifftshift"], 0, "ary", "x")
 moves(["concatenate stack hstack vstack dstack column_stack block"], 0, "arrays", "tup")
 moves(["ascontiguousarray asfortranarray broadcast_to"], 0, "a", "array")
+moves(["lib.stride_tricks.sliding_window_view"], 0, "x")
+moves(["broadcast_arrays meshgrid atleast_1d atleast_2d atleast_3d"], *range(16))
 moves(["pad"], 0, "array", "constant_values")
 moves(["compress extract choose"], 1, "a", "arr", "choices")
 moves(["append"], 0, 1, "arr", "values")

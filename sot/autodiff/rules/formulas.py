@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sot.autodiff.rules.calls import Call, rule_for, same_as
-from sot.autodiff.rules.reductions import add_along, positions
+from sot.autodiff.rules.reductions import add_along, positions, with_axes
 from sot.graph import Value
 from sot.ops.signals import Unsupported
 
@@ -153,3 +153,38 @@ def outer(ufunc: Any, a: Any, b: Any, /) -> Any:
 def vander(x: Any, N: Any = None, increasing: Any = False) -> Any:
     powers = positions(x.g, [x.size if N is None else N], 0)
     return x[:, None] ** (powers if increasing else powers[::-1])
+
+
+@same_as("logspace")
+def logspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: Any = 10.0) -> Any:
+    return base ** np.linspace(start, stop, num, endpoint)
+
+
+@same_as("cumulative_sum")
+def cumulative_sum(x: Any, /, *, axis: Any = None) -> Any:
+    return np.cumsum(x, axis)
+
+
+@same_as("ediff1d")
+def ediff1d(ary: Any) -> Any:
+    return np.diff(np.ravel(ary))
+
+
+@rule_for("unwrap")
+def unwrap(c: Call, ct: Any, p: Any, /, *options: Any, **named_options: Any) -> None:
+    c.give(p, ct)
+
+
+@rule_for(math.fsum)
+def fsum(c: Call, ct: Any, terms: Any, /) -> None:
+    c.give(terms, ct)
+
+
+@rule_for("ufunc.reduce")
+def log_of_summed_powers(c: Call, ct: Any, ufunc: Any, array: Any, /, axis: Any = 0, *, keepdims: Any = False) -> None:
+    if ufunc not in (np.logaddexp, np.logaddexp2):
+        raise c.missing(f"np.{ufunc.__name__}.reduce()")
+    x, axis = c.array(array), c.option(axis)
+    axes = range(x.ndim) if axis is None else np.lib.array_utils.normalize_axis_tuple(axis, x.ndim)
+    ct, total = (with_axes(c.g, each, axes, x.ndim, c.option(keepdims)) for each in (ct, c.result()))
+    c.give(array, ct * (np.exp if ufunc is np.logaddexp else np.exp2)(x - total))

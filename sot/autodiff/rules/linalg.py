@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from sot.autodiff.rules.calls import Call, differentiate_as, rule_for, same_as
-from sot.autodiff.rules.reductions import positions
+from sot.autodiff.rules.reductions import positions, products_of_others
 from sot.autodiff.rules.table import conjugate
 from sot.ops.signals import Unsupported
 
@@ -63,21 +63,28 @@ def inv(c: Call, ct: Any, a: Any) -> None:
     c.give(a, -_t(c.result()) @ ct @ _t(c.result()))
 
 
-def _times_inverse(c: Call, factor: Any, a: Any) -> None:
-    c.give(a, c.g.ranked(factor, 0)[..., None, None] * _t(np.linalg.inv(c.array(a))))
-
-
 @rule_for("linalg.det")
 def det(c: Call, ct: Any, a: Any) -> None:
-    _times_inverse(c, ct * conjugate(c.result()), a)
+    matrix, determinant = c.array(a), c.g.ranked(c.result(), 0)[..., None, None]
+    regular = np.where(determinant == 0, _rows_less_columns(matrix) == 0, matrix)
+
+    def without_inverse() -> Any:
+        u, s, vt = np.linalg.svd(matrix)
+        phase = c.g.ranked(np.linalg.det(u @ vt), 0)[..., None, None]
+        return conjugate(phase) * (u * products_of_others(c.g, s, [s.ndim - 1])[..., None, :]) @ vt
+
+    cofactors = c.g.either(np.all(determinant != 0), conjugate(determinant) * _t(np.linalg.inv(regular)), without_inverse)
+    c.give(a, c.g.ranked(ct, 0)[..., None, None] * cofactors)
 
 
 @rule_for("linalg.slogdet")
 def slogdet(c: Call, cts: list[Any], a: Any) -> None:
-    c.real(a)
+    matrix = c.real(a)
     c.ignore(a)
     if cts[1] is not None:
-        _times_inverse(c, cts[1], a)
+        singular = c.g.ranked(c.result(0), 0)[..., None, None] == 0
+        inverse = np.linalg.inv(np.where(singular, _rows_less_columns(matrix) == 0, matrix))
+        c.give(a, c.unless_unused(ct := c.g.ranked(cts[1], 0)[..., None, None], ct * np.where(singular, np.nan, _t(inverse))))
 
 
 @rule_for("linalg.cholesky")
@@ -174,6 +181,24 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> An
         summed, compared = axes if abs(ord) == 1 else axes[::-1]
         result = (np.max if ord > 0 else np.min)(np.sum(np.abs(x), summed, keepdims=True), compared, keepdims=True)
     return result if keepdims else np.squeeze(result, axes)
+
+
+@same_as("linalg.vector_norm")
+def vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
+    if type(axis) is tuple:
+        raise Unsupported
+    return norm(np.ravel(x), ord) if axis is None else norm(x, ord, axis, keepdims)
+
+
+@same_as("linalg.matrix_norm")
+def matrix_norm(x: Any, /, *, keepdims: Any = False, ord: Any = "fro") -> Any:
+    return norm(x, ord, (-2, -1), keepdims)
+
+
+@same_as("linalg.cond")
+def cond(x: Any) -> Any:
+    values = np.linalg.svd(x, compute_uv=False)
+    return values[..., 0] / values[..., -1]
 
 
 def _root(total: Any, degree: float) -> Any:

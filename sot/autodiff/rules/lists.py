@@ -122,6 +122,11 @@ def new_list(c: Call, ct: Any, items: Any, /) -> None:
         _give_entry(c, ct, (), items)
 
 
+@list_rule(np.ndarray.tolist)
+def to_list(c: Call, ct: Any, array: Any, /) -> None:
+    _give_entry(c, ct, (), array)
+
+
 @list_rule(list.append)
 def append(c: Call, ct: None, items: Any, item: Any, /) -> None:
     extend(c, ct, items, [item])

@@ -172,6 +172,10 @@ SCIPY = _table(
             lambda g, a, b: g * pick(np.abs(b) <= a, 0, np.abs(b) - a),
             lambda g, a, b: g * pick(np.abs(b) <= a, b, a * np.sign(b)),
         ),
+        "boxcox": (
+            lambda g, a, b: g * a ** (b - 1),
+            lambda g, a, b, y: g * pick(b == 0, y * y / 2, (a**b * np.log(a) - y) / b),
+        ),
         "expi": (lambda g, a: g * np.exp(a) / a,),
         "exp1": (lambda g, a: -g * np.exp(-a) / a,),
         "j0": (lambda g, a: -g * special.j1(a),),
