@@ -150,7 +150,9 @@ class Emitter:
         if differing:
             for arm in (then, otherwise):
                 arm.results = [arm.results[k] for k in differing]
-            self.node("If", [condition], [merged[k] for k in differing], then_branch=then, else_branch=otherwise)
+            outputs = [merged[k] for k in differing]
+            need = Need(11, "the arms of an If may differ in shape") if any(None in x.shape for x in outputs) else None
+            self.node("If", [condition], outputs, need, then_branch=then, else_branch=otherwise)
         return merged
 
     def branch(self, condition: Tensor, then: Callable[[], Tensor], otherwise: Callable[[], Tensor]) -> Tensor:

@@ -43,7 +43,7 @@ PRIMITIVES = {
     "where": (lambda x: np.where(x > 0, x, 2), [X], 9),
     "fill": (lambda x: (np.full((2, 4, 5), x), np.ones((50, 50)), np.empty((0, 2))), [X], 8),
     "iota": (lambda n: np.arange(2, n, 3), [11], 11),
-    "dim": (lambda x, whole: len(x if whole else x[1:]), [X, False], 7),
+    "dim": (lambda x, whole: len(x if whole else x[1:]), [X, False], 11),
     "literal": (lambda x: x + np.array([1, 2, 3, 4, 5]), [X], 7),
     "slices": (lambda x: (x[1:3, None, -2], x[..., :-1], x[9:], x[-9:2]), [X], 7),
     "steps": (lambda x: (x[::-1], x[3:0:-2, ::2], x[-9::-1], x[:-9:-1]), [X], 10),
