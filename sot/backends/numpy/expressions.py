@@ -129,7 +129,7 @@ def ufunc(w: Writer, node: Node) -> str:
         if kind.is_c_contiguous:
             words.append("order='C'")
         else:
-            words += [w.empty(value.array) for value in node.outputs]
+            words.append(f"out=({''.join(w.empty(value.array) + ',' for value in node.outputs)})")
     return f"{w(node.attrs['ufunc'])}({', '.join(words)})"
 
 
