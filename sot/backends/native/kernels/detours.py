@@ -1,11 +1,11 @@
-"""A write whose source may overlap its target. If at run time it does, the result goes through a temporary."""
+"""A write whose source may overlap its target. Either the source or the result then goes through a temporary."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
 from sot.backends.native.kernels.kernel import Kernel, Store
 from sot.backends.native.kernels.nest import dense_strides, temporary
-from sot.backends.native.kernels.polynomials import Poly, counter, product
+from sot.backends.native.kernels.polynomials import ONE, ZERO, Poly, counter, product
 from sot.backends.native.kernels.scopes import Scope
 from sot.backends.native.kernels.terms import Term
 from sot.backends.native.vectors import Vec, i64, offset, where
@@ -13,7 +13,29 @@ from sot.graph import INT, Node, Value
 
 
 def detour(kernel: Kernel, scope: Scope, node: Node, run: Callable[[Kernel], None]) -> None:
-    """One kernel serves both cases: only its target's address and strides differ."""
+    if all(len(read.axes) < len(kernel.sizes) for read in kernel.collisions):
+        _copy_sources(kernel, scope, node, run)
+    else:
+        _copy_result(kernel, scope, node, run)
+
+
+def _copy_sources(kernel: Kernel, scope: Scope, node: Node, run: Callable[[Kernel], None]) -> None:
+    """For sources that are broadcast, such as the row in `a -= a[k]`, and so are far smaller than the result."""
+    strides, copies = dict(kernel.strides), {}
+    for read in dict.fromkeys(kernel.collisions):
+        sizes = tuple(size if number in read.axes else ONE for number, size in enumerate(kernel.sizes))
+        array = temporary(read.dtype)
+        strides[array] = dense_strides(sizes, read.dtype)
+        scope.pointers[array] = scope.host.scratch(scope.poly(product(sizes) * read.dtype.itemsize).text, node)
+        copies[read] = kernel.terms.element(array, (counter(k) if k in read.axes else ZERO for k in range(len(sizes))))
+        run(Kernel(kernel.terms, sizes, {copies[read]: Store(read)}, extent=product(kernel.sizes), strides=strides))
+    new = kernel.terms.rewritten(kernel.roots(), copies)
+    stores = {target: store._replace(value=new[store.value]) for target, store in kernel.stores.items()}
+    run(replace(kernel, stores=stores, checks=[new[term] for term in kernel.checks], strides=strides))
+
+
+def _copy_result(kernel: Kernel, scope: Scope, node: Node, run: Callable[[Kernel], None]) -> None:
+    """Only if they do overlap at run time. One kernel serves both cases, with another address for its target."""
     f, sizes = scope.f, kernel.sizes
     (target,) = (x for x in kernel.stores if x.source not in kernel.defines)
     overlaps = _overlap(kernel, scope, target, kernel.collisions[0])

@@ -135,9 +135,9 @@ class Loops:
         yield done.get()
         done.set(done.get() + self.nest.lanes)
         again = done.get() < length
-        if len(sums) == 1 and not (each.stores or each.checks or any(map(can_warn, self.nest.terms))):
-            if settled := sums[0].is_settled():
-                again &= ~replace(again, text=settled)
+        is_search = len(sums) == 1 and not (each.stores or each.checks or any(map(can_warn, self.nest.terms)))
+        if is_search and (settled := sums[0].is_settled()):
+            again &= ~replace(again, text=settled)
         f.do(f"br {again}, label %{step}, label %{after}")
         f.start(after)
 

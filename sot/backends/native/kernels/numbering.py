@@ -7,7 +7,7 @@ from dataclasses import replace
 from sot.backends.native import elements
 from sot.backends.native.aliasing import Aliases
 from sot.backends.native.kernels.abilities import is_array
-from sot.graph import INT, ArrayType, Block, Graph, Node, Op, Operand, Value
+from sot.graph import INT, ArrayType, Block, Graph, Node, Op, Operand, Value, type_of
 from sot.graph.nodes import CALLS, VIEWS
 
 _SUMMARIES = (Op.REDUCE, Op.ARGREDUCE, Op.COUNT)
@@ -73,9 +73,9 @@ class _Numbering:
         # A reshape may be a copy, which does not follow later writes.
         if not self.is_constant(value) and (node.op not in VIEWS or node.op is Op.RESHAPE):
             return None
-        if node.op is Op.CAST and value not in self.seen and is_array(source := node.inputs[0]):
-            if source.type == value.type and self.is_constant(source):
-                return source
+        is_copy = node.op is Op.CAST and is_array(value) and type_of(node.inputs[0]) == value.type
+        if is_copy and value not in self.seen and self.is_constant(node.inputs[0]):
+            return node.inputs[0]
         inputs = (self.firsts.get(x, x) if isinstance(x, Value) else repr(x) for x in node.inputs)
         first = known.setdefault((node.op, value.type, node.errors, *node.attrs.items(), *inputs), node).output
         self.firsts[value] = first
