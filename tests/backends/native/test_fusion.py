@@ -16,7 +16,8 @@ def lines(block, indent=""):
     for node in block.nodes:
         if node.op is Op.KERNEL:
             work = " ".join(sorted({label(each) for each in node.attrs["nodes"]} - {"cast"}))
-            yield f"{indent}{node.attrs['kernel']} {work} -> {len(node.outputs)} new, {len(node.attrs['writes'])} written"
+            stored = f"{len(node.outputs)} new, {len(node.attrs['writes'])} written"
+            yield f"{indent}{node.attrs['kernel']} {work} -> {stored}"
         elif node.op is Op.LOOP:
             yield f"{indent}loop"
             yield from lines(node.blocks[0], indent + "  ")
@@ -114,7 +115,7 @@ def test_a_gather_is_checked_before_anything_is_written():
 def test_common_work_is_done_once_and_dead_work_never():
     def standardise(x):
         np.exp(x)
-        return (x - x.mean()) / x.std()
+        return (x - x.mean()) / abs(x - x.mean()).max()
 
     assert [line.count("reduce") for line in fused(standardise, X)] == [1, 1, 0]
 

@@ -151,4 +151,5 @@ class Grouping:
         unused = {value for value in kernel.defines if value not in live}
         kernel.stores = {target: store for target, store in kernel.stores.items() if target.source not in unused}
         kernel.defines = [value for value in kernel.defines if value in live]
+        kernel.collisions = [read for read in kernel.reads() if read in kernel.collisions]
         return kernel.as_node() if kernel.stores or kernel.checks else None

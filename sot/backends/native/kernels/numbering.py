@@ -40,7 +40,8 @@ class _Numbering:
                 # Keeping a whole array for longer than NumPy would must not raise the peak.
                 known = {key: each for key, each in known.items() if each.op not in _MAPS or not is_array(each.output)}
             for inner in node.blocks:
-                self.block(inner, dict(known))
+                # Each iteration's array must be a new one.
+                self.block(inner, {key: each for key, each in known.items() if not is_array(each.output)})
             self.retype(node.outputs)
             if (same := self.equal_to(node, known)) is not None:
                 self.replaced[node.output] = same

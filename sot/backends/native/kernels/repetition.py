@@ -16,6 +16,7 @@ from sot.backends.native.kernels.kernel import Kernel, Repetition
 from sot.backends.native.kernels.nest import Nest
 from sot.backends.native.kernels.terms import Term, dtype_of
 from sot.graph import BOOL, INT, ArrayType, Block, Exit, Graph, Layout, Node, Op, Operand, ScalarType, Type, Value
+from sot.graph.nodes import CALLS
 from sot.graph.types import INT_MAX
 
 _BATCH = 64
@@ -33,6 +34,7 @@ def exchange_loops(graph: Graph) -> None:
             kernels = [node for node in loop.blocks[0].nodes if node.op is Op.KERNEL] if loop.op is Op.LOOP else []
             if len(kernels) == 1:
                 unshared = {x for node in block.nodes for x in node.outputs if uses[x] == 1 and aliases.is_new(x)}
+                unshared -= {x for node in block.nodes if node.op in CALLS for x in node.outputs}
                 exchange = _Exchange(loop, kernels[0], aliases)
                 if exchange.is_sound(unshared):
                     exchange.apply()

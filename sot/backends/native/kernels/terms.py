@@ -162,7 +162,7 @@ class Terms:
 def _signature(node: Node) -> Hashable:
     # NumPy takes other paths for a scalar operand than for an array of equal elements.
     scalars = tuple(not isinstance(kind := type_of(x), ArrayType) or not kind.layout.order for x in node.inputs)
-    return node.op, node.attrs.get("ufunc"), node.attrs.get("name"), node.errors, node.location, scalars
+    return node.op, origin_of(node).op, node.attrs.get("ufunc"), node.errors, node.location, scalars
 
 
 def step_of(origin: Node, op: Op, inputs: Sequence[DType], result: DType, **attrs: Any) -> Node:
