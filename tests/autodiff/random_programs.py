@@ -37,7 +37,7 @@ class Writer:
             "{v}[{i}] += {S} / 9",
             "{v} *= np.cos({V} / 2)",
             "{v}[1:] += np.sin({V}[:-1]) / 9",
-            "{v}[:{i}] = np.sin({V}[:{i}] * {S})",
+            f"{{v}}[:{self.indices[-1]}] = np.sin({{V}}[:{self.indices[-1]}] * {{S}})",
             "{v}[order > {i}] = np.sin({S})",
             "{v}[order[:4] // 2] = np.sin({V}[:4])",
             "m[{i} % 2] = np.sin({V} * {V})",
