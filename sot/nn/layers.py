@@ -267,7 +267,7 @@ class MultiHeadAttention(Layer):
             weights = softmax(scores)
         else:
             weights = np.where(allowed, softmax(np.where(allowed, scores, np.finfo(scores.dtype).min / 2)), 0)
-        mixed = (self.dropout(weights) @ v).swapaxes(-2, -3)
+        mixed = (self.dropout(weights) @ v).swapaxes(-2, -3).copy()
         return self.out_proj(mixed.reshape(*mixed.shape[:-2], self.out_proj.weight.shape[0]))
 
     def _heads(self, x: Array) -> Array:

@@ -60,8 +60,7 @@ def nll_loss(log_probabilities: Array, labels: Array, reduction: Reduction = "me
         raise ValueError(f"scores of shape {shape} need labels of shape {shape[:-1]}, not {labels.shape}")
     if ((labels < 0) | (labels >= shape[-1])).any():
         raise ValueError(f"labels must be from 0 to {shape[-1] - 1}, but go from {labels.min()} to {labels.max()}")
-    chosen = labels[..., None] == np.arange(shape[-1])
-    return _reduce(-np.where(chosen, log_probabilities, 0).sum(axis=-1), reduction)
+    return _reduce(-np.take_along_axis(log_probabilities, labels[..., None], -1)[..., 0], reduction)
 
 
 def cross_entropy(logits: Array, labels: Array, reduction: Reduction = "mean") -> Any:
