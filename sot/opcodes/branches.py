@@ -50,7 +50,8 @@ def branch(ev: Evaluator, condition: Value, arm: Callable[[bool], Paths], first:
     for k, block in enumerate(node.blocks):
         block.results = [feeds[k] for feeds in merge.feeds.values()]
     merge.define()
-    return Paths(states, selector)
+    plain = len(states) == 2 and all(len(paths.states) == 1 for paths in arms)
+    return Paths(states, selector, (condition, arms[0].chosen) if plain else None)
 
 
 def merge_states(merge: Merge, states: Sequence[State | None], commit: Commit | None) -> State:

@@ -25,7 +25,6 @@ from sot.ops import Fork, GraphBreak, WouldRaise
 from sot.ops.builder import Commit
 from sot.ops.scope import Scope
 from sot.ops.signals import Signal
-from sot.ops.sym import unwrap
 from sot.variables import NULL, Invoke, Tracer, Var, errstate, exceptions, limits, polyfills
 from sot.variables.base import Raised
 from sot.variables.constants import ConstVar
@@ -155,7 +154,7 @@ class Evaluator:
         # An unrolled loop stops at its latch again, so that its iterations follow each other and do not nest.
         at_latch = first.frame.instruction.op is Op.LATCH
         stop = first.rank if at_latch else min(limit, *(state.rank for state in others.states))
-        chosen = unwrap(self.tr.g.wrap(paths.selector) == first.frame.pc)
+        chosen = paths.is_at(self.tr.g, first.frame.pc)
         if type(chosen) is bool:
             return Paths([first]) if chosen else others
         commits = {state.commit for state in paths.states}

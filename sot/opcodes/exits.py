@@ -78,12 +78,16 @@ def resuming(
     out, frames = Rebuilder(tr, heap), list(innermost.outwards())[::-1]
     slots = [[out.of(var) for var in frame.needed_slots()] for frame in frames]
     effects = out.effects()
-    stacks = [var for frame in frames for var in frame.stack]
+    # Only the iterator of a `for` loop can be parked, and only if nothing else has made it real first.
+    looped = []
     for frame in frames:
         out.of(frame.handling)
-    for var in stacks:
-        if stacks.count(var) > 1 or not isinstance(var, Handle):
-            out.of(var)
+        own = {loop.iterator_slot for loop in frame.flow.around[frame.pc]}
+        for slot, var in enumerate(frame.stack):
+            if slot in own and var not in looped:
+                looped.append(var)
+            else:
+                out.of(var)
     places = [
         (
             Place(frame.flow, frame.globals, frame.pc, frame.hidden),

@@ -23,6 +23,8 @@ class Loop:
     body: set[int]
     #: The variables that it assigns.
     assigned: set[int] = field(default_factory=set)
+    #: Where on the stack a `for` loop has its iterator, once a trace has been there.
+    iterator_slot: int | None = None
 
 
 class Flow:

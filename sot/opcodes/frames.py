@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import copy
 import enum
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sot.graph import Location, Operand
+from sot.graph import Location, Operand, Value
 from sot.opcodes.flow import Flow
 from sot.opcodes.instructions import Instruction
-from sot.ops.builder import Commit
+from sot.ops.builder import Builder, Commit
+from sot.ops.numbers import python
+from sot.ops.sym import unwrap
 from sot.variables import NULL, Var
 from sot.variables.base import Handle
 from sot.variables.functions import FunctionVar
@@ -129,12 +132,23 @@ class Paths:
 
     states: Sequence[State] = ()
     selector: Operand = None
+    #: If one `bool` alone picks between two states: that, and the `pc` where it is true.
+    test: tuple[Value, int] | None = None
 
     def at(self, pc: int) -> State | None:
         return next((state for state in self.states if state.frame.pc == pc), None)
 
     def without(self, gone: State | None) -> Paths:
-        return Paths([state for state in self.states if state is not gone], self.selector)
+        return Paths([state for state in self.states if state is not gone], self.selector, self.test)
+
+    def is_at(self, g: Builder, pc: int) -> Operand:
+        """The `bool` that tells whether the run is at this instruction."""
+        if len(self.states) == 1 or not self.at(pc):
+            return bool(self.at(pc))
+        if self.test:
+            condition, true_at = self.test
+            return condition if pc == true_at else unwrap(python(g, operator.not_, g.wrap(condition)))
+        return unwrap(g.wrap(self.selector) == pc)
 
     @property
     def chosen(self) -> Operand:

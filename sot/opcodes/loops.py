@@ -38,6 +38,8 @@ def arrive(ev: Evaluator, loop: Loop) -> Paths | None:
     """At the head of a loop: traces all that remains of it, or returns None to have one iteration unrolled."""
     tr, frame = ev.tr, ev.frame
     site, trips = frame.site(), frame.trips.get(loop.header, 0)
+    if frame.instruction.op is instructions.Op.FOR_ITER:
+        loop.iterator_slot = len(frame.stack) - ITERATOR_DEPTH
     if (Lesson.INTERPRET, site[:2]) in tr.lessons:
         return ev.leave_by_break(ev.located(GraphBreak("this loop breaks too often to gain", _MEND_BREAKS)), Mode.LOOP)
     if cause := tr.lessons.get((Lesson.INTERPRET, site)):
@@ -187,10 +189,7 @@ class _Roller:
                 }
             limit = ev.frame.flow.rank[self.loop.latch]
             ends = ev.run(Paths([ev.capture()]), limit, at_header=not self.iterator)
-            if ends.at(self.loop.latch) and len(ends.states) > 1:
-                self.again = unwrap(g.wrap(ends.selector) == self.loop.latch)
-            else:
-                self.again = bool(ends.at(self.loop.latch))
+            self.again = bool(ends.states) and ends.is_at(g, self.loop.latch)
         return block, ends, advanced
 
     @contextmanager

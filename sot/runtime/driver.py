@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 from sot import backends
 from sot.graph import ExitKind
+from sot.opcodes.decode import ITERATOR_DEPTH
 from sot.opcodes.exits import Place, Plan
 from sot.opcodes.instructions import Op
 from sot.opcodes.resume import PAUSED, RETURNED, Mode, resume_function
@@ -153,8 +154,10 @@ def _interpret(stack: Stack, mode: Mode, error: BaseException | None) -> tuple[b
     instruction, count = place.flow.instructions[place.pc], len(place.flow.names)
     if instruction.op is Op.LATCH:
         place = Place(place.flow, place.globals, instruction.arg, place.hidden)
-    if mode is not Mode.STEP:
-        values = _unparked(values, count, len(values) if mode is Mode.FINISH else count + 2)
+    if mode is Mode.FINISH:
+        values = _unparked(values, count, len(values))
+    elif mode is Mode.LOOP and instruction.op is Op.FOR_ITER:
+        values = _unparked(values, count, count + ITERATOR_DEPTH)
     if error:
         run = _waiting(place, values, partial(_throw, error))
     else:

@@ -9,7 +9,7 @@ from sot.graph import INT, UNDEF, ArrayType, Layout, Operand, Type, Value, type_
 from sot.ops import NeedsValue
 from sot.ops.builder import new_size
 from sot.variables import limits
-from sot.variables.base import Handle, Var
+from sot.variables.base import NULL, Handle, Var
 from sot.variables.constants import ConstVar
 from sot.variables.graph_values import GraphVar, graph_var
 from sot.variables.unions import UnionVar
@@ -98,7 +98,8 @@ class Merge:
         self.widened |= len(kinds) > len(cases[0])
         if len(kinds) == 1:
             return options[kinds[0]]
-        self.settles |= len(cases) == 3 and bool(cases[1] and cases[2]) and cases[1].keys().isdisjoint(cases[2])
+        if len(row) == 3 and row[1] not in (None, NULL) and row[2]:
+            self.settles |= cases[1].keys().isdisjoint(cases[2])
         feeds = [v.tag if isinstance(v, UnionVar) else next(iter(each), UNDEF) for v, each in zip(row, cases)]
         tag = self.value(feeds, INT, force)
         return UnionVar(tag, options)

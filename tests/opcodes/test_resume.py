@@ -131,6 +131,10 @@ def with_an_iterator_that_is_shared(x):
     return list(items)
 
 
+def with_an_iterator_as_an_argument(x):
+    return [object.__repr__(enumerate(x)).split()[0] for _ in range(2)]
+
+
 def with_dead_and_live_locals(x):
     y = x + 1
     breakgraph()
@@ -142,7 +146,7 @@ def with_dead_and_live_locals(x):
     [
         *(in_arguments, in_a_comprehension, in_a_closure, in_try_and_finally, in_special_methods),
         *(with_a_suspended_generator, with_an_unbound_variable, with_no_variables, with_an_iterator_that_is_shared),
-        with_dead_and_live_locals,
+        *(with_an_iterator_as_an_argument, with_dead_and_live_locals),
     ],
 )
 def test_frames_are_rebuilt(program):
