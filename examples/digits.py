@@ -1,7 +1,7 @@
 """Trains a small network on scikit-learn's handwritten digits. A whole step, update included, is one graph.
 
-    pip install scikit-learn
-    python examples/digits.py
+pip install scikit-learn
+python examples/digits.py
 """
 
 import time

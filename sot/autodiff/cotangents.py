@@ -133,7 +133,9 @@ class Cotangents:
     def adopt(self, operand: Operand, buffer: Any) -> None:
         """Like `add`, for an array that nothing else refers to, and so can be the shadow."""
         value = self.region.same(operand)
-        vacant = is_array(buffer) and value in self.activity and self.region.root(value) is value and self.is_zero(value)
+        vacant = (
+            is_array(buffer) and value in self.activity and self.region.root(value) is value and self.is_zero(value)
+        )
         if vacant and buffer.value.array.layout == self.g.dense(value.type, lambda size: size).layout:  # type: ignore[union-attr]
             self.shadows[value] = buffer
         else:

@@ -143,7 +143,9 @@ class Job(Var):
             return Marked(var, parts=self._parameters(var, name))
         if isinstance(var, DictVar | TupleVar) or var.cls is list:
             items = var.read(tr) if isinstance(var, DictVar) else dict(enumerate(self._items(var)))
-            return Marked(var, parts={k: self._mark(item, f"{name}[{k!r}]", (*within, var)) for k, item in items.items()})
+            return Marked(
+                var, parts={k: self._mark(item, f"{name}[{k!r}]", (*within, var)) for k, item in items.items()}
+            )
         leaf = self._new_leaf(self._floats(var, name))
         self.leaves[leaf], self.originals[leaf] = None, var
         return Marked(var, leaf)

@@ -52,7 +52,9 @@ class Writer:
             condition = self.pick("order[{i}] % 2", "order[{i}] > 3")
             if kind < 0.25:
                 name = "ij"[depth]
-                header = self.pick(f"for {name} in range(n):", f"for {name} in range(n):", f"for {name} in range({{i}}):")
+                header = self.pick(
+                    f"for {name} in range(n):", f"for {name} in range(n):", f"for {name} in range({{i}}):"
+                )
                 self.indices.append(name)
                 lines += [header, *self.indented(depth, True)]
                 self.indices.pop()

@@ -87,7 +87,9 @@ def test_scipy_ufunc(name):
 def test_function_of_python_floats(name):
     if "gamma" in name:
         pytest.importorskip("scipy")
-    function = {"float": float, "max": max, "min": min}.get(name) or getattr(math, name, None) or getattr(operator, name)
+    function = (
+        {"float": float, "max": max, "min": min}.get(name) or getattr(math, name, None) or getattr(operator, name)
+    )
     count = len(partials.PYTHON.get(name) or partials.NUMPY[name])
     assert_gradient(lambda *xs: function(*xs) * 1.5, *[1.7 if name == "acosh" else 0.7, 0.3][:count])
 
@@ -193,3 +195,9 @@ def test_a_cotangent_that_happens_to_be_zero_still_has_its_own_derivative():
         return np.where(x > -1, np.sin(x), 0) ** 2
 
     assert grad(grad(function))(0.0) == pytest.approx(2)
+
+
+@pytest.mark.parametrize("name", ["logsumexp", "softmax", "log_softmax"])
+def test_scipy_function_that_is_traced(name):
+    function = getattr(pytest.importorskip("scipy.special"), name)
+    assert_gradient(lambda x: weighed(function(x, axis=1)), np.random.default_rng(0).normal(size=(3, 4)))

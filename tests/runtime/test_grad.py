@@ -142,7 +142,9 @@ def test_a_gradient_inside_a_compiled_loop():
 def test_nesting_keeps_its_variables_apart():
     assert grad(on_numpy(lambda x: x * grad(lambda y: x + y)(1.0)))(1.0) == 1
     assert grad(on_numpy(lambda x: x * grad(lambda y: x * y)(x)))(3.0) == 6
-    assert grad(grad(grad(on_numpy(lambda x: math.sin(x) * x))))(0.5) == pytest.approx(-3 * math.sin(0.5) - 0.5 * math.cos(0.5))
+    assert grad(grad(grad(on_numpy(lambda x: math.sin(x) * x))))(0.5) == pytest.approx(
+        -3 * math.sin(0.5) - 0.5 * math.cos(0.5)
+    )
 
 
 def test_a_branch_on_a_float_argument_needs_no_new_trace():
@@ -175,7 +177,9 @@ def test_draws_are_differentiated_with_their_noise_fixed():
     assert found == pytest.approx((1, noise, 1 - fraction, fraction))
 
 
-@pytest.mark.parametrize(("phase", "data"), [("forward", ["1.0 2.0"]), ("backward", ["2.0 4.0"]), ("both", ["1.0 2.0", "2.0 4.0"])])
+@pytest.mark.parametrize(
+    ("phase", "data"), [("forward", ["1.0 2.0"]), ("backward", ["2.0 4.0"]), ("both", ["1.0 2.0", "2.0 4.0"])]
+)
 def test_print_tensor(capsys, phase, data):
     found = grad(on_numpy(lambda x: square(sot.print_tensor(x, phase=phase))))(np.array([1.0, 2.0]))
     assert found.tolist() == [2, 4]

@@ -174,7 +174,11 @@ def differentiate_as(c: Call, ct: Any, formula: Callable[..., Any], args: Any, k
             return c.value(x)
         if x not in marked:
             primal = c.primal(x)
-            marked[x] = g.emit(Op.VIEW, [primal], primal.value.type, axes=":" * primal.ndim) if is_array(primal) else np.positive(primal)
+            marked[x] = (
+                g.emit(Op.VIEW, [primal], primal.value.type, axes=":" * primal.ndim)
+                if is_array(primal)
+                else np.positive(primal)
+            )
         return marked[x]
 
     args, kwargs = map_tree((tuple(args), dict(kwargs)), mark)
@@ -193,7 +197,9 @@ def same_as(*functions: Any) -> Callable[[F], F]:
         @rule_for(*functions)
         def rule(c: Call, ct: Any, /, *args: Any, **kwargs: Any) -> None:
             def is_data(x: Any) -> bool:
-                return type(x) in (list, tuple) and (c.wants(x) or any(kind_of(y) == "f" for y in leaves(x) if y is not None))
+                return type(x) in (list, tuple) and (
+                    c.wants(x) or any(kind_of(y) == "f" for y in leaves(x) if y is not None)
+                )
 
             def given(*values: Any, **options: Any) -> Any:
                 return _bound(formula, *(operand(c.g, x) if is_data(a) else x for a, x in zip(args, values)), **options)

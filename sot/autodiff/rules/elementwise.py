@@ -53,7 +53,9 @@ def chain(s: Step, function: Any, rules: Partials | None, inputs: Sequence[Opera
         primals = [s.primal(operands[letter]) for letter in _needs(partial)[1:]]
         product = turn(partial(turn(ct), *primals))
         chooses = function.__name__ in ("maximum", "minimum", "fmax", "fmin", "clip", "max", "min")
-        scales = function.__name__ in ("multiply", "mul") and not isinstance(primals[0], Sym) and np.isfinite(primals[0])
+        scales = (
+            function.__name__ in ("multiply", "mul") and not isinstance(primals[0], Sym) and np.isfinite(primals[0])
+        )
         s.add(operand, s.unless_unused(ct, product) if primals and not (chooses or scales) else product, over=output)
 
 

@@ -73,7 +73,9 @@ def det(c: Call, ct: Any, a: Any) -> None:
         phase = c.g.ranked(np.linalg.det(u @ vt), 0)[..., None, None]
         return conjugate(phase) * (u * products_of_others(c.g, s, [s.ndim - 1])[..., None, :]) @ vt
 
-    cofactors = c.g.either(np.all(determinant != 0), conjugate(determinant) * _t(np.linalg.inv(regular)), without_inverse)
+    cofactors = c.g.either(
+        np.all(determinant != 0), conjugate(determinant) * _t(np.linalg.inv(regular)), without_inverse
+    )
     c.give(a, c.g.ranked(ct, 0)[..., None, None] * cofactors)
 
 
@@ -84,7 +86,10 @@ def slogdet(c: Call, cts: list[Any], a: Any) -> None:
     if cts[1] is not None:
         singular = c.g.ranked(c.result(0), 0)[..., None, None] == 0
         inverse = np.linalg.inv(np.where(singular, _rows_less_columns(matrix) == 0, matrix))
-        c.give(a, c.unless_unused(ct := c.g.ranked(cts[1], 0)[..., None, None], ct * np.where(singular, np.nan, _t(inverse))))
+        c.give(
+            a,
+            c.unless_unused(ct := c.g.ranked(cts[1], 0)[..., None, None], ct * np.where(singular, np.nan, _t(inverse))),
+        )
 
 
 @rule_for("linalg.cholesky")

@@ -137,7 +137,10 @@ def scatter(s: Step) -> None:
         before, offered = s.primal(x), s.primal(source)
         after = g.copy(before)
         g.add(Op.SCATTER, [after, offered, *key], [], ufunc=ufunc)
-        stayed, won = (before == after).astype(ct.dtype), (select(g, Op.SCATTER, after, key) == offered).astype(ct.dtype)
+        stayed, won = (
+            (before == after).astype(ct.dtype),
+            (select(g, Op.SCATTER, after, key) == offered).astype(ct.dtype),
+        )
         ties = g.copy(stayed)
         g.add(Op.SCATTER, [ties, won, *key], [], ufunc=np.add)
         ct = ct * won / select(g, Op.SCATTER, ties, key)

@@ -98,7 +98,10 @@ NUMPY = HOLOMORPHIC | _table(
         "logaddexp2": (lambda g, a, y: g * np.exp2(a - y), lambda g, b, y: g * np.exp2(b - y)),
         "maximum": (lambda g, a, b: _share(g, a, b, ~(a <= b)), lambda g, a, b: _share(g, b, a, ~(b <= a))),
         "minimum": (lambda g, a, b: _share(g, a, b, ~(a >= b)), lambda g, a, b: _share(g, b, a, ~(b >= a))),
-        "fmax fmin": (lambda g, a, b, y: _share(g, a, b, (a == y) & (b != y)), lambda g, a, b, y: _share(g, b, a, (b == y) & (a != y))),
+        "fmax fmin": (
+            lambda g, a, b, y: _share(g, a, b, (a == y) & (b != y)),
+            lambda g, a, b, y: _share(g, b, a, (b == y) & (a != y)),
+        ),
         "clip": (
             lambda g, a, b, c: pick((a < b) | (a > c), 0, g),
             lambda g, a, b, c: pick((a < b) & (b <= c), g, 0),

@@ -55,7 +55,9 @@ def transform(c: Call, ct: Any, a: Any, n: Any = None, axis: Any = -1, norm: Any
     c.give(a, result if n is None and c.function is not np.fft.irfft else _resized(result, length, axis))
 
 
-def _axis_by_axis(last: Any, others: Any, default: Any, a: Any, s: Any = None, axes: Any = ..., norm: Any = None) -> Any:
+def _axis_by_axis(
+    last: Any, others: Any, default: Any, a: Any, s: Any = None, axes: Any = ..., norm: Any = None
+) -> Any:
     axes = default if axes is ... else axes
     axes = range(-(a.ndim if s is None else len(s)), 0) if axes is None else axes
     steps = [(others, n, axis) for n, axis in zip(s or [None] * len(axes), axes)]
