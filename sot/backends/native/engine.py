@@ -16,7 +16,7 @@ from sot.backends.native import disk_cache, symbols
 from sot.backends.native.ir import Module
 
 #: Changes whenever the same IR would be compiled differently.
-_PIPELINE = "1"
+_PIPELINE = "2"
 
 #: One thread at a time is inside LLVM, and none is at a fork, whose child would inherit LLVM's locks held.
 lock = threading.RLock()
@@ -135,15 +135,20 @@ def _parse(ir: str, context: llvm.ContextRef) -> llvm.ModuleRef:
 
 
 def _optimize(parsed: llvm.ModuleRef) -> None:
-    with llvm.create_pipeline_tuning_options(2) as options:
-        # Kernels come with their vectors and their unrolling spelled out.
-        options.loop_vectorization = options.slp_vectorization = False
-        options.loop_unrolling = options.loop_interleaving = False
-        with llvm.create_pass_builder(_machine(), options) as builder:
-            passes = builder.getModulePassManager()
-            try:
-                passes.run(parsed, builder)
-            finally:
-                # `close` finds the empty `_dispose` of the other base class, and frees nothing.
-                NewPassManager._dispose(passes)
-                passes.detach()
+    """Our IR comes with its vectors spelled out and its invariants hoisted, so little is left to do.
+
+    LLVM's `-O2` doubles the time to compile, and makes the benchmarks 1% faster.
+    """
+    passes = llvm.create_new_module_pass_manager()
+    try:
+        passes.add_always_inliner_pass()
+        passes.add_global_dead_code_eliminate_pass()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        with llvm.create_pipeline_tuning_options() as options, llvm.create_pass_builder(_machine(), options) as builder:
+            passes.run(parsed, builder)
+    finally:
+        # `close` finds the empty `_dispose` of the other base class, and frees nothing.
+        NewPassManager._dispose(passes)
+        passes.detach()

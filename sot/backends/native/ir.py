@@ -70,10 +70,11 @@ class Function:
         return self.let(text)
 
     @contextmanager
-    def when(self, condition: str) -> Iterator[None]:
+    def when(self, condition: str, *, rare: bool = False) -> Iterator[None]:
         """What is written inside runs if the `i1` is true."""
         then, after = self.fresh("then"), self.fresh("after")
-        self.do(f"br i1 {condition}, label %{then}, label %{after}")
+        weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' * rare
+        self.do(f"br i1 {condition}, label %{then}, label %{after}{weights}")
         self.start(then)
         yield
         self.do(f"br label %{after}")

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from sot.backends.native import engine
 from sot.backends.native.ir import Function, float_literal, register_type
 
 BOOL = np.dtype(bool)
+_AVX_QUIET = {"lt": 17, "le": 18, "ge": 29, "gt": 30}
 
 #: A Python number stands for a constant like the other operand.
 Term: TypeAlias = "Vec | float"
@@ -146,10 +148,25 @@ class Vec:
     def _order(self, relation: str, other: Term) -> Vec:
         if not self.is_float:
             return self.compare(("s" if self.dtype.kind == "i" else "u") + relation, other)
+        if self.width == 16:
+            return self.to(np.float32)._order(relation, self.like(other).to(np.float32))
+        if self.lanes > 1 and "+avx" in engine.target().features:
+            return self._order_by_avx(relation, self.like(other))
         options = [("metadata", f'!"o{relation}"'), ("metadata", '!"fpexcept.ignore"')]
         name = f"llvm.experimental.constrained.fcmp.{self.suffix}"
         arguments = [self.argument, self.like(other).argument, *options]
         return Vec(self.f, BOOL, self.lanes, self.f.call(register_type(BOOL, self.lanes), name, arguments))
+
+    def _order_by_avx(self, relation: str, other: Vec) -> Vec:
+        """LLVM takes a select on its own quiet comparison for a maximum, which is not quiet, and at times aborts."""
+        bits = 128 if self.lanes * self.width <= 128 else 256
+        kind = "ps" if self.width == 32 else "pd"
+        name = f"llvm.x86.avx.cmp.{kind}.256" if bits == 256 else f"llvm.x86.sse{'2' * (kind == 'pd')}.cmp.{kind}"
+        masks = []
+        for a, b in zip(self.pieces(bits // self.width), other.pieces(bits // self.width)):
+            mask = self.f.call(a.type, name, [a.argument, b.argument, ("i8", str(_AVX_QUIET[relation]))])
+            masks.append(replace(a, text=mask).bits())
+        return concatenate(masks, self.lanes) < 0
 
     def isnan(self) -> Vec:
         return self.compare("uno", 0)
@@ -218,6 +235,13 @@ class Vec:
         mask = f"<{len(positions)} x i32> <{', '.join(f'i32 {position}' for position in positions)}>"
         return Vec(self.f, self.dtype, len(positions), self.f.let(f"shufflevector {self}, {other or self}, {mask}"))
 
+    def pieces(self, width: int) -> list[Vec]:
+        """Cut into vectors of that many lanes. The last lane is repeated to fill the last of them."""
+        if width == self.lanes:
+            return [self]
+        starts = range(0, self.lanes, width)
+        return [self.shuffle([min(lane, self.lanes - 1) for lane in range(start, start + width)]) for start in starts]
+
     def packed(self) -> str:
         """Bools as the bits of an integer that is as wide as there are lanes."""
         return self.text if self.lanes == 1 else self.f.let(f"bitcast {self} to i{self.lanes}")
@@ -244,11 +268,9 @@ def i64(f: Function, value: str | int) -> Vec:
     return Vec(f, np.dtype(np.int64), 1, str(value))
 
 
-@contextmanager
-def rarely(f: Function, condition: str) -> Iterator[None]:
+def rarely(f: Function, condition: str) -> AbstractContextManager[None]:
     """As `Function.when`, with the code kept out of the way."""
-    with f.when(f.call("i1", "llvm.expect.i1", [("i1", condition), ("i1", "false")])):
-        yield
+    return f.when(condition, rare=True)
 
 
 def amend(mask: Vec, values: Sequence[Vec], amended: Callable[[], Sequence[Vec]]) -> list[Vec]:

@@ -2,6 +2,7 @@
 
 import math
 from fractions import Fraction
+from functools import cache
 
 import numpy as np
 
@@ -132,12 +133,20 @@ def expm1(use: Use, given: Vec) -> Outcome:
     return Outcome(_expm1_pair(x).rounded().copysign(x), rare, lambda: [Case(given < 0, -1)])
 
 
-@routine("tanh", 11)
+@cache
+def _tanh_coefficient(k: int) -> float:
+    """Of x**(2k + 1), from the slope of tanh being 1 - tanh**2."""
+    return -sum(_tanh_coefficient(j) * _tanh_coefficient(k - 1 - j) for j in range(k)) / (2 * k + 1) if k else 1.0
+
+
+@routine("tanh", 8)
 def tanh(use: Use, given: Vec) -> Outcome:
     saturated = pick(given, 10, 20)
     x = abs(given).unless(abs(given) > saturated, saturated)
-    e = _expm1_pair(x + x).normalized()
-    return Outcome(e.over(e.plus(2)).rounded().copysign(given), given.like(False, bool))
+    z = x * x
+    near = (z * x).fma(series(z, lambda k: _tanh_coefficient(k + 1), 0, 0.49, pick(x, 6, 13)), x)
+    far = 1 - 2 / (quick_exp(x + x, pick(x, 5, 10)) + 1)
+    return Outcome(where(x < 0.7, near, far).copysign(given), given.like(False, bool))
 
 
 @routine("sinh cosh", 12)

@@ -85,6 +85,13 @@ def log_of_sum(x: Pair) -> Vec:
     return high + (low + x.low / x.high)
 
 
+def widened_log(x: Vec) -> Vec:
+    """Of a float32, as a float64 that is good to about 36 bits."""
+    k, f = (part.to(float) for part in _decompose(x))
+    s = f / (f + 2)
+    return k.fma(float(LN2), s * series(s * s, lambda n: 2 / (2 * n + 1), 0, _WIDEST, 5))
+
+
 def precise_log(x: Vec) -> Pair:
     """Good to about 64 bits, for a power whose exponent magnifies the error."""
     k, f = _decompose(x)

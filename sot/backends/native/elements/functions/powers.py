@@ -11,7 +11,7 @@ import numpy as np
 
 from sot.backends.native.contract import INVALID
 from sot.backends.native.elements.functions.exponential import beyond_range, exp_pair, limit, quick_exp
-from sot.backends.native.elements.functions.logarithm import log_pair, positive, precise_log
+from sot.backends.native.elements.functions.logarithm import log_pair, positive, precise_log, widened_log
 from sot.backends.native.elements.functions.precision import Pair, exact_product, pick, split
 from sot.backends.native.elements.functions.routines import (
     Case,
@@ -24,7 +24,7 @@ from sot.backends.native.elements.functions.routines import (
     routine,
     within,
 )
-from sot.backends.native.elements.rules import Use, rule
+from sot.backends.native.elements.rules import Use, by_numpy, rule
 from sot.backends.native.elements.values import Element
 from sot.backends.native.vectors import Vec, where
 
@@ -62,14 +62,11 @@ def _is_multiplied(use: Use) -> bool:
 
 
 @rule("power float_power", "f", 4, applies=_is_multiplied)
-def whole_power(use: Use, x: Vec, y: Vec) -> Element:
-    return call(use, multiplied, [x, y], str(int(use.constants[1])))
-
-
-def multiplied(use: Use, given: Vec, y: Vec) -> Outcome:
+def whole_power(use: Use, given: Vec, y: Vec) -> list[Element]:
     exponent = int(use.constants[1])
     bound = 2.0 ** (pick(given, 96, 960) // abs(exponent))
-    rare = ~((abs(given) < bound) & (abs(given) > 1 / bound))
+    tiny = abs(given) < 1 / bound
+    rare = (abs(given) > bound) | (tiny if exponent < 0 else tiny & given.ne(0))
     x = given.unless(rare, 1)
     total = exact_product(x, x)
     for position, bit in enumerate(f"{abs(exponent):b}"[1:]):
@@ -80,10 +77,7 @@ def multiplied(use: Use, given: Vec, y: Vec) -> Outcome:
             total = total.times(x)
     if exponent < 0:
         total = Pair(x.like(1), x.like(0)).over(total)
-    zero = given if exponent % 2 else 0
-    return Outcome(
-        total.rounded(), rare, lambda: [Case(given.isnan(), given), *[Case(given.eq(0), zero)] * (exponent > 0)]
-    )
+    return by_numpy(use, [given, y], rare, [total.rounded().copysign(x if exponent % 2 else 1)])
 
 
 def _has_constant_base(use: Use) -> bool:
@@ -109,6 +103,12 @@ def _exp_of(t: Pair) -> tuple[Vec, Vec]:
     return value.rounded() * scale, beyond
 
 
+@routine("power float_power", 16, lambda use: is_worthwhile(use) and abs(use.constants[1] or math.inf) <= 4)
+def mild_power(use: Use, base: Vec, exponent: Vec) -> Outcome:
+    """A small exponent does not magnify the error of the ordinary logarithm enough to show."""
+    return _power(base, exponent, log_pair)
+
+
 @routine("power float_power", 24)
 def power(use: Use, base: Vec, exponent: Vec) -> Outcome:
     if use.uniform[1]:
@@ -116,13 +116,17 @@ def power(use: Use, base: Vec, exponent: Vec) -> Outcome:
         for special in _shortcuts(use.ufunc, use.dtypes[0])[:3]:
             with base.f.when(base.f.let(f"xor i1 {exponent.ne(special).any()}, true")):
                 leave([_SHORTCUTS[special](base.fenced())])
+    return _power(base, exponent, precise_log)
+
+
+def _power(base: Vec, exponent: Vec, log: Callable[[Vec], Pair]) -> Outcome:
     x, odd_base = positive(abs(base))
     y, odd_exponent = within(exponent, 2.0**64)
     if x.width == 64:
-        product = precise_log(x).normalized().times(y)
+        product = log(x).normalized().times(y)
         (value, beyond), t = _exp_of(product), product.high
     else:
-        wide = log_pair(x.to(float)).rounded() * y.to(float)
+        wide = widened_log(x) * y.to(float)
         t = wide.to(x.dtype)
         beyond = abs(t) > limit(t)
         value = quick_exp(wide.unless(beyond, 0), 7).to(x.dtype)

@@ -57,8 +57,8 @@ def routine(
     return register
 
 
-def call(use: Use, formula: Callable[..., Outcome], operands: Sequence[Element], variant: str = "") -> Element:
-    """Operands beyond the ufunc's own go to the formula alone. `variant` names all else that the formula depends on.
+def call(use: Use, formula: Callable[..., Outcome], operands: Sequence[Element]) -> Element:
+    """Operands beyond the ufunc's own go to the formula alone. It must not depend on `use.constants`.
 
     A routine exists for one lane and for two of the CPU's vectors, whose work overlaps; other widths are made of these.
     """
@@ -66,11 +66,9 @@ def call(use: Use, formula: Callable[..., Outcome], operands: Sequence[Element],
     lanes = pieces[0].lanes
     width = 1 if lanes == 1 else 2 * engine.vector_bytes() // pieces[0].dtype.itemsize
     uniform = "".join(str(int(same)) for same in use.uniform)
-    name = f"sot.{use.name}.{formula.__name__}{variant}.{use.dtypes[0].name}.{uniform}.{width}"
+    name = f"sot.{use.name}.{formula.__name__}.{use.dtypes[0].name}.{uniform}.{width}"
     results = []
-    for start in range(0, lanes, width):
-        positions = [min(lane, lanes - 1) for lane in range(start, start + width)]
-        arguments = pieces if lanes == width else [piece.shuffle(positions) for piece in pieces]
+    for arguments in zip(*(piece.pieces(width) for piece in pieces)):
         model, count = arguments[0], 1 + (use.dtypes[-1].kind == "c")
         kind = f"[{count} x {model.type}]"
         write = partial(_write, use, formula, model, [len(parts(x)) for x in operands])
