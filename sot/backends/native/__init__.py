@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from sot.backends import numpy as reference
+from sot.backends.native import kernels
 from sot.backends.native.host import costs, entry, strictness
-from sot.backends.native.host.function import _WRITERS
-from sot.graph import Graph, Node, Op
+from sot.graph import Graph, Node
 
 __all__ = ["Description", "compile_graph", "describe"]
 
@@ -20,22 +20,18 @@ class Description(NamedTuple):
     by_numpy: set[Node]
 
 
-def _fuse(graph: Graph) -> Graph:
-    return _WRITERS[Op.KERNEL].fuse(graph) if Op.KERNEL in _WRITERS else graph
-
-
 def _is_native(graph: Graph) -> bool:
     return costs.is_worth_compiling(graph) and all(strictness.is_lenient(node.errors) for node in graph.walk())
 
 
 def compile_graph(graph: Graph) -> Callable[..., Any]:
-    return entry.write(graph, _fuse(graph)).load() if _is_native(graph) else reference.compile_graph(graph)
+    return entry.write(graph, kernels.fuse(graph)).load() if _is_native(graph) else reference.compile_graph(graph)
 
 
 def describe(graph: Graph) -> Description:
     """What `compile_graph` makes of a graph, before LLVM optimises it."""
     if not _is_native(graph):
         return Description(graph, "", set(graph.walk()))
-    fused = _fuse(graph)
+    fused = kernels.fuse(graph)
     written = entry.write(graph, fused)
     return Description(fused, str(written.statics.module), written.by_numpy)

@@ -70,7 +70,9 @@ class Boxes:
         array = storage.arrays[value]
         if copy := self._copies.get(storage.lifetimes.holder(value)):
             own, first = (f.let(f"ptrtoint ptr {pointer} to i64") for pointer in (array.data, copy[0]))
-            array = replace(array, data=f.let(f"getelementptr i8, ptr {copy[1]}, i64 {f.let(f'sub i64 {own}, {first}')}"))
+            array = replace(
+                array, data=f.let(f"getelementptr i8, ptr {copy[1]}, i64 {f.let(f'sub i64 {own}, {first}')}")
+            )
         end = storage.describe(self.position, storage.owner(value) if self.lasting else "null", array)
         code = Box.READ_ONLY_VIEW if value in storage.lifetimes.frozen else Box.VIEW
         self._row(code, self.frame.statics.index(value.array.dtype), value.array.ndim, end)

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from sot.backends.native.elements.values import part_dtype, parts
-from sot.backends.native.host import arrays, costs
+from sot.backends.native.elements.values import part_dtype, parts, unwrap
+from sot.backends.native.host import arrays, costs, wide, widening
 from sot.backends.native.host.lanes import dtype_of
 from sot.backends.native.host.lifetimes import header_position, is_array, is_object
+from sot.backends.native.host.widening import Plan
 from sot.backends.native.vectors import Variable, Vec, i64
-from sot.graph import INT, UNDEF, Block, Node, Operand, Value
-from sot.graph.nodes import CALLS
+from sot.graph import INT, UNDEF, Block, Node, Op, Operand, Value
 from sot.graph.types import INT_MAX
 
 if TYPE_CHECKING:
@@ -70,7 +70,9 @@ class Merged:
             loaded = [f.let(f"load {kind}, ptr {place}") for kind, place in self.places[value]]
             if is_array(value):
                 sizes, strides = loaded[1:], loaded[1 + value.array.ndim :]
-                storage.arrays[target] = arrays.described(f, value.array, loaded[0], sizes.__getitem__, strides.__getitem__)
+                storage.arrays[target] = arrays.described(
+                    f, value.array, loaded[0], sizes.__getitem__, strides.__getitem__
+                )
             elif loaded:
                 storage.registers[target] = loaded[0] if len(loaded) == 1 else (loaded[0], loaded[1])
             if is_array(value) or is_object(value):
@@ -112,42 +114,103 @@ def cond(host: HostFunction, node: Node, dying: Sequence[Value]) -> None:
 
 
 def loop(host: HostFunction, node: Node, dying: Sequence[Value]) -> None:
-    f, storage, (body,) = host.f, host.storage, node.blocks
-    (index, *params), (limit, *initial) = body.params, node.inputs
-    count, carried = i64(f, str(host.scalar(limit))), Merged(host, params)
+    storage, (body,) = host.storage, node.blocks
+    carried = Merged(host, body.params[1:])
     inside = storage.lifetimes.holders(x for inner in body.nodes for x in inner.uses())
     inside |= storage.lifetimes.holders([*body.results, *(body.header.values if body.header else ())])
     handed = [value for value in dying if value not in inside and value not in node.outputs]
-    carried.give(initial, handed)
-    counter = Variable(i64(f, 0))
-    head, start, after = f.fresh("loop"), f.fresh("body"), f.fresh("end")
-    f.do(f"br label %{head}")
-    f.start(head)
-    position = counter.get()
-    f.do(f"br i1 {'true' if limit == INT_MAX else (position < count).text}, label %{start}, label %{after}")
-    f.start(start)
-    host.define(index, position.text)
-    carried.define(params)
-    host.depth += 1
-    left = block(host, body, params, None if costs.is_brief(node) else partial(_poll, host, body))
-    host.depth -= 1
-    if body.results:
-        again = host.scalar(body.results[0])
-        carried.give(body.results[1:], left)
-        counter.set(position.binary("add nsw nuw", 1))
-        f.do(f"br i1 {again}, label %{head}, label %{after}")
-    else:
-        f.do("unreachable")
-    f.start(after)
+    carried.give(node.inputs[1:], handed)
+    count = i64(host.f, str(host.scalar(node.inputs[0])))
+    iterate(host, node, carried, count.like(0), count)
     carried.define(node.outputs)
     storage.drop(value for value in dying if value not in handed)
 
 
-def _poll(host: HostFunction, body: Block) -> None:
-    if body.header is None:
-        return
-    host.fuel.set(left := host.fuel.get() - costs.weight(body))
-    with host.frame.rarely((left < 0).text):
-        host.fuel.set(left.like(FUEL))
-        eager = not any(node.op in CALLS for node in body.walk())
-        host.frame.leave_if(host.frame.call("sot.poll", "%frame", int(eager)), host.exits.label(body.header))
+def iterate(host: HostFunction, node: Node, carried: Merged, first: Vec, stop: Vec) -> None:
+    """Runs some iterations, in stretches. Before each, the wide form does what it can, if there is one.
+
+    A loop whose iterations all cost the same pays for each stretch at once, and looks for signals between them.
+    """
+    f, (body,) = host.f, node.blocks
+    plan = widening.plan(node, host.ranges, host.aliases) if host.widens else None
+    polls, weight = body.header is not None and not costs.is_brief(node), costs.weight(body)
+    prefix = body.nodes[: header_position(body)]
+    in_bulk = (
+        polls
+        and costs.is_even(body)
+        and all(each.op in (Op.DIM, Op.PYTHON) and _is_sure(host, each) for each in prefix)
+    )
+    counter, patience = Variable(first), Variable(first.like(1))
+    stretch, head, latch, paused, after = (f.fresh(name) for name in ("stretch", "loop", "latch", "paused", "end"))
+    f.do(f"br i1 {(first < stop).text}, label %{stretch}, label %{after}")
+    f.start(stretch)
+    if in_bulk:
+        host.poll(body, 0, partial(_header_exit, host, body, prefix, carried, counter.get()))
+    if plan:
+        _widely(host, plan, carried, counter, stop, patience)
+    begin = counter.get()
+    length = patience.get() if plan else max(FUEL // weight, 1) if in_bulk else INT_MAX
+    pause = begin + (stop - begin).intrinsic("umin", length)
+    f.do(f"br i1 {(begin < stop).text if plan else 'true'}, label %{head}, label %{after}")
+    f.start(head)
+    position = counter.get()
+    host.forward(body, begin)
+    host.define(body.params[0], position.text)
+    carried.define(body.params[1:])
+    widens, host.widens, host.depth = host.widens, host.widens and not plan, host.depth + 1
+    left = block(host, body, body.params[1:], partial(host.poll, body, 1) if polls and not in_bulk else None)
+    host.widens, host.depth = widens, host.depth - 1
+    again = str(host.scalar(body.results[0])) if body.results else "false"
+    if body.results:
+        carried.give(body.results[1:], left)
+    counter.set(following := position.binary("add nsw nuw", 1))
+    f.do(f"br i1 {again}, label %{latch}, label %{paused}")
+    f.start(latch)
+    f.do(f"br i1 {following.ne(pause).text}, label %{head}, label %{paused}, !prof {host.frame.statics.likely}")
+    f.start(paused)
+    if in_bulk:
+        host.fuel.set(host.fuel.get() - (following - begin) * weight)
+    more = f.let(f"and i1 {again}, {(following < stop).text}") if plan or in_bulk else "false"
+    f.do(f"br i1 {more}, label %{stretch}, label %{after}, !prof {host.frame.statics.unlikely}")
+    f.start(after)
+
+
+def _is_sure(host: HostFunction, node: Node) -> bool:
+    return node.exit is None or node in host.ranges.safe
+
+
+def _header_exit(host: HostFunction, body: Block, prefix: Sequence[Node], carried: Merged, position: Vec) -> str:
+    """The label of the header's exit, from outside the block."""
+    host.define(body.params[0], position.text)
+    carried.define(body.params[1:])
+    for node in prefix:
+        host.node(node)
+    return host.exits.write(body.header)
+
+
+def _widely(host: HostFunction, plan: Plan, carried: Merged, counter: Variable, stop: Vec, patience: Variable) -> None:
+    """Goes on as far as it can, or until a look for signals is due. Each failure doubles the wait for the next try."""
+    f, (body,), lanes = host.f, plan.loop.blocks, plan.lanes
+    params, weight, first = body.params[1:], max(costs.weight(body) // 2, 1), counter.get()
+    last = first + (stop - first).intrinsic("smin", max(FUEL // weight, lanes)) - lanes
+    head, start, failed, ended, after = (f.fresh(name) for name in ("wide", "round", "failed", "ended", "end"))
+    f.do(f"br label %{head}")
+    f.start(head)
+    position = counter.get()
+    f.do(f"br i1 {(position <= last).text}, label %{start}, label %{ended}, !prof {host.frame.statics.likely}")
+    f.start(start)
+    carried.define(params)
+    results = wide.Iterations(host, plan, failed).write(position, position.eq(first), [*map(host.element, params)])
+    for value, result in zip(params, results):
+        host.define(value, unwrap(result))
+    carried.give(params, [])
+    counter.set(position.binary("add nsw nuw", lanes))
+    f.do(f"br label %{head}")
+    f.start(failed)
+    patience.set((patience.get() * 2).intrinsic("umin", 256 * lanes))
+    f.do(f"br label %{after}")
+    f.start(ended)
+    patience.set(patience.get().like(lanes))
+    f.do(f"br label %{after}")
+    f.start(after)
+    host.fuel.set(host.fuel.get() - (counter.get() - first) * weight)

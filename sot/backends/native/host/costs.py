@@ -29,11 +29,14 @@ def weight(block: Block) -> int:
     return total
 
 
+def is_even(block: Block) -> bool:
+    """Whether its `weight` is all that the block does."""
+    return not any((node.op is Op.LOOP and not is_brief(node)) or extents(node) for node in block.walk())
+
+
 def is_brief(loop: Node) -> bool:
     count, (body,) = loop.inputs[0], loop.blocks
-    if isinstance(count, Value) or any(node.op is Op.LOOP or extents(node) for node in body.walk()):
-        return False
-    return bool(count * weight(body) <= _BRIEF)
+    return not isinstance(count, Value) and is_even(body) and bool(count * weight(body) <= _BRIEF)
 
 
 def extents(node: Node) -> set[tuple[Size, ...]]:

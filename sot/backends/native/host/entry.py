@@ -8,7 +8,6 @@ from typing import Any
 
 from sot.backends import numpy as reference
 from sot.backends.native import engine
-from sot.backends.native.aliasing import Aliases
 from sot.backends.native.host import control
 from sot.backends.native.host.boxing import unbox
 from sot.backends.native.host.exits import MISS
@@ -17,7 +16,7 @@ from sot.backends.native.host.function import HostFunction
 from sot.backends.native.host.lifetimes import is_array
 from sot.backends.native.host.runtime import FIELDS
 from sot.backends.native.host.storage import STARVED
-from sot.graph import Graph, Node, NumberType, ObjectType, Op, type_of
+from sot.graph import Graph, Node, NumberType, ObjectType, Op, Value, type_of
 from sot.graph.effects import may_warn
 
 _NAME = "graph"
@@ -58,7 +57,7 @@ def write(original: Graph, graph: Graph) -> Written:
         host.storage.given[value] = pointer = frame.read("ptr", "%arguments", 8 * position)
         unbox(host.storage, value, pointer)
     control.block(host, graph.guards)
-    _check_overlap(frame, graph)
+    _check_overlap(frame, graph, host.aliases.written)
     control.block(host, graph.body)
     f.do("unreachable")
     _open_and_close(frame)
@@ -90,8 +89,7 @@ def _unless_strict(frame: Frame, graph: Graph) -> None:
         f.do("ret ptr null")
 
 
-def _check_overlap(frame: Frame, graph: Graph) -> None:
-    written = Aliases(graph).written
+def _check_overlap(frame: Frame, graph: Graph, written: frozenset[Value]) -> None:
     groups = {value: k for k, group in enumerate(graph.overlaps, len(graph.inputs)) for value in group}
     rows = sorted(
         (value not in written, position, value.array.dtype.itemsize, groups.get(value, position))

@@ -32,7 +32,8 @@ class Exits:
         """An `i64` for the exit's commit point in this very iteration."""
         stamp = i64(self.frame.f, exit.index if exit else -1)
         for index in self.storage.integers(self._loops[exit] if exit else ()):
-            stamp = (stamp + 1) * _MIXER + i64(self.frame.f, index)
+            # With a sum, the optimiser would keep the stamp up to date in every iteration.
+            stamp = (stamp + 1) * _MIXER ^ i64(self.frame.f, index)
         return stamp.text
 
     def label(self, exit: Exit | None) -> str:
@@ -40,13 +41,17 @@ class Exits:
         if exit is None:
             return MISS
         if exit not in self._labels:
-            frame = self.frame
-            self._labels[exit] = frame.f.fresh("exit")
-            with frame.aside(self._labels[exit]):
-                boxes = Boxes(self.storage)
-                boxes.copy_from_stack(exit.values)
-                for operand in (exit.index, *exit.values):
-                    boxes.add(operand)
-                stamp = self.stamp(exit) if exit.kind is ExitKind.SIDE else -2
-                frame.f.do(f"ret ptr {frame.call('sot.leave', '%frame', boxes.table(), stamp, '%words')}")
+            self._labels[exit] = self.write(exit)
         return self._labels[exit]
+
+    def write(self, exit: Exit | None) -> str:
+        """A new block that takes the exit with the registers that its values are in now."""
+        assert exit
+        frame, boxes = self.frame, Boxes(self.storage)
+        with frame.aside(label := frame.f.fresh("exit")):
+            boxes.copy_from_stack(exit.values)
+            for operand in (exit.index, *exit.values):
+                boxes.add(operand)
+            stamp = self.stamp(exit) if exit.kind is ExitKind.SIDE else -2
+            frame.f.do(f"ret ptr {frame.call('sot.leave', '%frame', boxes.table(), stamp, '%words')}")
+        return label

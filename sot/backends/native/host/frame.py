@@ -26,6 +26,7 @@ class Statics:
         self._indices = {id(None): NONE}
         self._tables: dict[tuple[int, ...], str] = {}
         self.unlikely = self.module.node('!{!"branch_weights", i32 1, i32 100000}')
+        self.likely = self.module.node('!{!"branch_weights", i32 50, i32 1}')
 
     def index(self, constant: object) -> int:
         if id(constant) not in self._indices:

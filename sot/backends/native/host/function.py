@@ -1,33 +1,28 @@
 """Writes the nodes of a graph into one function, and serves those that others write."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from importlib import import_module
-from importlib.util import find_spec
 
 import numpy as np
 
-from sot.backends.native import elements, flags
+from sot.backends.native import draws, elements, flags, kernels, products
+from sot.backends.native.aliasing import Aliases
 from sot.backends.native.contract import ArrayRef, Registers
-from sot.backends.native.elements.values import Element, parts, unwrap, wrap
-from sot.backends.native.host import arrays, calls, control, costs, scalars
+from sot.backends.native.elements.values import Element, unwrap, wrap
+from sot.backends.native.host import arrays, calls, control, costs, places, scalars
 from sot.backends.native.host.exits import Exits
 from sot.backends.native.host.frame import Frame
 from sot.backends.native.host.hazards import Hazards
 from sot.backends.native.host.lanes import dtype_of
-from sot.backends.native.host.lifetimes import Lifetimes, is_array, is_object, is_view
+from sot.backends.native.host.lifetimes import Lifetimes, is_object, is_view
 from sot.backends.native.host.ranges import Ranges
 from sot.backends.native.host.storage import Storage
 from sot.backends.native.vectors import Variable, Vec, i64
-from sot.graph import INT, ArrayType, Exit, Graph, Layout, Node, Op, Operand, Value
+from sot.graph import INT, ArrayType, Block, Exit, Graph, Layout, Node, Op, Operand, Value, type_of
+from sot.graph.nodes import CALLS
 from sot.graph.types import DTYPES
 
 _BYTE = np.dtype(np.uint8)
-_WRITERS = {
-    op: import_module(f"sot.backends.native.{name}")
-    for op, name in ((Op.KERNEL, "kernels"), (Op.MATMUL, "products"), (Op.RANDOM, "draws"))
-    if find_spec(f"sot.backends.native.{name}")
-}
 
 
 class HostFunction:
@@ -40,6 +35,8 @@ class HostFunction:
         self.frame = frame
         self.hints = graph.hints
         self.ranges = Ranges(graph)
+        self.aliases = Aliases(graph)
+        self.tags = places.AliasTags(graph, self.aliases, self.f.module)
         self.storage = Storage(frame, Lifetimes(graph))
         self.exits = Exits(graph, self.storage)
         self.hazards = Hazards(self)
@@ -51,6 +48,10 @@ class HostFunction:
         #: What has been allocated for the current node, and what of that ends with it.
         self.allocated: set[Value] = set()
         self._scratch: list[Value] = []
+        #: False inside a loop that has a wide form, since that does most of the work.
+        self.widens = True
+        self._kept: dict[Node, list[control.Merged]] = {}
+        self._recalled: dict[Node, tuple[control.Merged, Value, Vec]] = {}
         self.left_to_numpy: set[Node] = set()
 
     def node(self, node: Node, dying: Sequence[Value] = ()) -> None:
@@ -87,8 +88,12 @@ class HostFunction:
                 return calls.on_list(self, node)
             case _ if is_view(node):
                 storage.view(node)
-            case _ if node.op in _WRITERS and (node.op is Op.KERNEL or _WRITERS[node.op].supports(node)):
-                _WRITERS[node.op].emit(self, node)
+            case Op.KERNEL:
+                kernels.emit(self, node)
+            case Op.MATMUL if products.supports(node):
+                products.emit(self, node)
+            case Op.RANDOM if draws.supports(node):
+                draws.emit(self, node)
             case _ if scalars.supports(node):
                 for value, result in zip(node.outputs, scalars.emit(self, node)):
                     self.define(value, unwrap(result))
@@ -99,13 +104,37 @@ class HostFunction:
         return True
 
     def _access(self, node: Node) -> None:
-        target, *rest = node.inputs
+        f, (target, *rest) = self.f, node.inputs
         indices = self.storage.integers(rest[node.op is Op.STORE :])
-        pointer, dtype = arrays.element(self.f, self.array(target), indices), target.array.dtype
-        if node.op is Op.LOAD:
-            self.define(node.output, elements.load(self.f, dtype, pointer))
+        pointer, dtype, tag = arrays.element(f, self.array(target), indices), target.array.dtype, self.tags.of(target)
+        if node.op is Op.STORE:
+            elements.store(f, dtype, pointer, self.scalar(rest[0]), 1, tag)
+            for kept in self._kept.get(node, ()):
+                kept.give(rest[:1], [])
+        elif node in self._recalled:
+            kept, index, first = self._recalled[node]
+            with self.frame.rarely(first.eq(i64(f, str(self.scalar(index)))).text):
+                self.define(node.output, elements.load(f, dtype, pointer, 1, tag))
+                kept.give(node.outputs, [])
+            kept.define(node.outputs)
         else:
-            elements.store(self.f, dtype, pointer, self.scalar(rest[0]))
+            self.define(node.output, elements.load(f, dtype, pointer, 1, tag))
+
+    def forward(self, body: Block, first: Vec) -> None:
+        """Keeps in registers what an iteration stores and the next one loads, which would wait for memory."""
+        for load, store in places.forwarded(body, self.ranges, self.aliases).items():
+            if load.output.type == type_of(store.inputs[1]) and not is_object(load.output):
+                self._kept.setdefault(store, []).append(kept := control.Merged(self, load.outputs))
+                self._recalled[load] = kept, body.params[0], first
+
+    def poll(self, body: Block, iterations: int, escape: Callable[[], str] | None = None) -> None:
+        """Pays for iterations of a loop. If a signal handler raises, it takes the header's exit or `escape`."""
+        self.fuel.set(left := self.fuel.get() - costs.weight(body) * iterations)
+        with self.frame.rarely((left < 0).text):
+            eager = not any(node.op in CALLS for node in body.walk())
+            raised = self.frame.call("sot.poll", "%frame", int(eager))
+            self.frame.leave_if(raised, escape() if escape else self.exits.label(body.header))
+            self.fuel.set(left.like(control.FUEL))
 
     def _charge(self, node: Node) -> None:
         known = self.storage.registers

@@ -5,7 +5,9 @@ A NaN or an infinity spreads through most arithmetic, so one test at the end of 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import operator
+from collections.abc import Collection, Iterable, Sequence
+from functools import reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,8 +15,9 @@ import numpy as np
 from sot.backends.native.elements.values import Element, parts
 from sot.backends.native.host.lanes import dtype_of, not_finite
 from sot.backends.native.host.reports import Site
+from sot.backends.native.host.scalars import is_watched, supports
 from sot.backends.native.vectors import Vec
-from sot.graph import Node, Op, Operand, Value
+from sot.graph import Block, Node, Op, Operand, Value
 
 if TYPE_CHECKING:
     from sot.backends.native.host.function import HostFunction
@@ -25,23 +28,33 @@ _SPREADS = {np.add: 2, np.subtract: 2, np.multiply: 2, np.divide: 1, np.square: 
 _LONGEST = 8
 
 
-def alarm(chain: Sequence[Node], element: Callable[[Value], Element]) -> Vec:
-    """A mask that is true at least where some result of the nodes is not finite."""
-    covered = {
-        x
-        for node in chain
-        for x in node.inputs[: 1 if node.op is Op.CAST else _SPREADS.get(node.attrs["ufunc"], 0)]
-        if isinstance(x, Value)
-    }
-    ends: dict[np.dtype[np.generic], list[Vec]] = {}
-    for value in (value for node in chain for value in node.outputs if value not in covered):
-        for part in parts(element(value)):
-            if part.is_float:
-                ends.setdefault(part.dtype, []).append(part)
-    first, *others = map(not_finite, ends.values())
-    for other in others:
-        first |= other
-    return first
+def _spreading(node: Node) -> list[Value]:
+    count = 1 if node.op is Op.CAST else _SPREADS.get(node.attrs["ufunc"], 0)
+    return [x for x in node.inputs[:count] if isinstance(x, Value)]
+
+
+def ends(chain: Sequence[Node], later: Collection[Value] = ()) -> list[Value]:
+    """The floats of which one is not finite if any result of the nodes is not, without those to be tested `later`."""
+    covered = {*later, *(x for node in chain for x in _spreading(node))}
+    return [x for node in chain for x in node.outputs if x not in covered and dtype_of(x).kind in "fc"]
+
+
+def sticky(body: Block) -> set[Value]:
+    """The results of a loop's block that stay not finite once they are, as a running sum does."""
+    sources: dict[Value, set[Value]] = {}
+    for node in body.nodes:
+        if supports(node) and is_watched(node):
+            sources[node.outputs[0]] = {y for x in _spreading(node) for y in sources.get(x, {x})}
+    pairs = zip(body.params[1:], body.results[1:])
+    return {x for param, x in pairs if isinstance(x, Value) and param in sources.get(x, ())}
+
+
+def alarm(floats: Iterable[Element]) -> Vec:
+    """A mask that is true at least where one of them is not finite."""
+    by_dtype: dict[np.dtype[np.generic], list[Vec]] = {}
+    for part in (part for x in floats for part in parts(x)):
+        by_dtype.setdefault(part.dtype, []).append(part)
+    return reduce(operator.or_, map(not_finite, by_dtype.values()))
 
 
 class Hazards:
@@ -57,7 +70,9 @@ class Hazards:
 
     def before(self, node: Node) -> None:
         """A chain lies in one block, and after one commit point."""
-        if self.chain and (node.blocks or node.op in (Op.EXIT, Op.KERNEL) or node.exit not in (None, self.chain[0].exit)):
+        if self.chain and (
+            node.blocks or node.op in (Op.EXIT, Op.KERNEL) or node.exit not in (None, self.chain[0].exit)
+        ):
             self.flush()
 
     def flush(self) -> None:
@@ -65,7 +80,7 @@ class Hazards:
         if not chain:
             return
         host, frame = self.host, self.frame
-        with frame.rarely(alarm(chain, host.element).text):
+        with frame.rarely(alarm(map(host.element, ends(chain))).text):
             words, count = self._record(x for node in chain for x in (*node.inputs, *node.outputs))
 
             def indices(operands: Iterable[Operand], wanted: int) -> list[int]:
@@ -88,7 +103,9 @@ class Hazards:
             with self.frame.f.when(self.frame.f.let(f"icmp eq i8 {self.frame.read('i8', '%seen', site)}, 0")):
                 found, count = self._record(node.inputs)
                 words.update(found)
-                self.frame.call("sot.event", "%frame", "%seen", site, 1, self.host.exits.stamp(node.exit), "%words", count)
+                self.frame.call(
+                    "sot.event", "%frame", "%seen", site, 1, self.host.exits.stamp(node.exit), "%words", count
+                )
 
     def warn(self, bits: str, node: Node) -> None:
         frame = self.frame

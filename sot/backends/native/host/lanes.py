@@ -1,6 +1,5 @@
 """What the code for a node on numbers and scalars may ask of its surroundings, for one iteration or several at once."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -40,7 +39,7 @@ def dtype_of(operand: Operand) -> np.dtype[Any]:
 
 def not_finite(pieces: Sequence[Vec]) -> Vec:
     """May also be true for finite floats of one type whose sum overflows, since it takes just one test."""
-    return abs(sum(pieces[1:], pieces[0])).compare("ueq", math.inf)
+    return (sum(pieces[1:], pieces[0]) * 0).isnan()
 
 
 def with_overflow(opcode: str, a: Vec, b: Vec) -> tuple[Vec, Vec]:

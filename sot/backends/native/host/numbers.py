@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -20,6 +20,7 @@ from sot.graph.types import INT_MAX, INT_MIN
 _EXACT = 2**53
 #: From Python 3.14, a real operand is not made complex first, which shows in the sign of a zero.
 _REALS_STAY_REAL = math.copysign(1, (complex(0, -0.0) + 0.0).imag) < 0
+_LIBM = 40
 _RELATIONS = {getattr(operator, name): name for name in ("lt", "le", "gt", "ge", "eq", "ne")}
 
 
@@ -53,8 +54,10 @@ class Use:
 @dataclass(frozen=True)
 class Rule:
     write: Callable[..., Element]
-    #: Whether several lanes at once are quicker than one by one.
+    #: Whether it can be written for several lanes, some of which may hold anything.
     is_wide: bool
+    #: Rough cycles for one element. Those of `_LIBM` are no fewer in a vector.
+    cost: float
 
 
 #: By the function, and the kinds of its operands and of its result. A "*" takes operands of any kinds as they are.
@@ -63,11 +66,11 @@ _RULES: dict[tuple[Any, str, str], Rule] = {}
 _Writer = TypeVar("_Writer", bound=Callable[..., Any])
 
 
-def rule(signatures: str, *functions: Any, wide: bool = True) -> Callable[[_Writer], _Writer]:
+def rule(signatures: str, *functions: Any, wide: bool = True, cost: float = 1) -> Callable[[_Writer], _Writer]:
     def register(write: _Writer) -> _Writer:
         for signature in signatures.split():
             operands, result = signature.split(">")
-            _RULES.update({(fn, operands, result): Rule(write, wide) for fn in functions})
+            _RULES.update({(fn, operands, result): Rule(write, wide, cost) for fn in functions})
         return write
 
     return register
@@ -86,7 +89,22 @@ def _find(node: Node) -> tuple[Rule, str] | None:
 
 def supports(node: Node, lanes: int = 1) -> bool:
     found = _find(node)
+    if found and found[0].write is divide and not isinstance(divisor := node.inputs[1], Value) and divisor > 0:
+        return True
     return found is not None and (lanes == 1 or found[0].is_wide)
+
+
+def cost(node: Node) -> tuple[float, float]:
+    """Rough cycles for one element, and the share of them that it takes in a vector."""
+    found = _find(node)
+    assert found
+    if found[0].write is divide:
+        return (1, 0.4) if not isinstance(divisor := node.inputs[1], Value) and divisor.bit_count() == 1 else (4, 1.5)
+    if found[0].write is power and not isinstance(node.inputs[1], Value) and node.inputs[1] in (2, 0.5, -1):
+        return 3, 0.4
+    if found[1] == "i" and node.attrs["fn"] is operator.mul:
+        return 1, 3 if all(isinstance(x, Value) for x in node.inputs) else 1.5
+    return found[0].cost * (1 + (found[1] == "c")), 1.1 if found[0].cost == _LIBM else 0.35
 
 
 def emit(code: Lanes, node: Node) -> Element:
@@ -144,6 +162,11 @@ def extreme(use: Use, a: Vec, b: Vec) -> Vec:
 def _checked(use: Use, opcode: str, a: Vec, b: Vec) -> Vec:
     if use.is_safe:
         return a.binary(f"{opcode} nsw", b)
+    if opcode == "mul" and a.lanes > 1 and (factor := use.constant(0) or use.constant(1)):
+        # Vectors have no product that tells of overflow, and may fail early.
+        other = b if use.constant(0) else a
+        use.fail(abs(other).compare("ugt", INT_MAX // abs(factor)))
+        return a * b
     result, wrapped = with_overflow(opcode, a, b)
     use.fail(wrapped)
     return result
@@ -263,7 +286,7 @@ rule("f>b", math.isinf)(lambda use, x: x.isinf())
 rule("f>b", math.isfinite)(lambda use, x: ~not_finite([x]))
 
 
-@rule("ff>f", operator.truediv)
+@rule("ff>f", operator.truediv, cost=5)
 def quotient(use: Use, a: Vec, b: Vec) -> Vec:
     if not use.constant(1):
         use.fail(b.eq(0))
@@ -283,15 +306,16 @@ def floored(use: Use, a: Vec, b: Vec) -> Vec:
     return where(whole.eq(0), a.like(0).copysign(a / b), nearest)
 
 
-@rule("f>i", int, round, math.floor, math.ceil, math.trunc, wide=False)
+@rule("f>i", int, round, math.floor, math.ceil, math.trunc, cost=2)
 def whole(use: Use, x: Vec) -> Vec:
     if use.fn not in (int, math.trunc):
         x = x.intrinsic("rint" if use.fn is round else use.fn.__name__)
-    use.fail(x.compare("ult", float(INT_MIN)) | x.compare("uge", float(INT_MAX)))
-    return x.to(np.int64)
+    use.fail(abs(x).compare("uge", float(INT_MAX)))
+    result = x.to(np.int64)
+    return result.let(f"freeze {result}")
 
 
-@rule("f>f", math.sqrt)
+@rule("f>f", math.sqrt, cost=8)
 def square_root(use: Use, x: Vec) -> Vec:
     use.fail(x.compare("olt", 0))
     return x.sqrt()
@@ -300,7 +324,14 @@ def square_root(use: Use, x: Vec) -> Vec:
 def _libm(name: str, *operands: Vec) -> Vec:
     f = operands[0].f
     f.module.declare(name, f"declare double @{name}({', '.join(['double'] * len(operands))}) nounwind memory(none)")
-    return Vec(f, operands[0].dtype, 1, f.call("double", name, [x.argument for x in operands]))
+    result = operands[0]
+    if result.lanes == 1:
+        return replace(result, text=f.call("double", name, [x.argument for x in operands]))
+    for lane in range(result.lanes):
+        result = result.let(
+            f"insertelement {result}, {_libm(name, *(x.shuffle([lane]) for x in operands))}, i32 {lane}"
+        )
+    return result
 
 
 def _in_domain(use: Use, result: Vec, *operands: Vec) -> Vec:
@@ -319,24 +350,24 @@ def _elementary(name: str, use: Use, *operands: Vec) -> Vec:
 for _name in (
     "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh exp exp2 expm1 log log2 log10 log1p cbrt erf erfc"
 ).split():
-    rule("f>f", getattr(math, _name), wide=False)(partial(_elementary, _name))
+    rule("f>f", getattr(math, _name), cost=_LIBM)(partial(_elementary, _name))
 for _name in ("atan2", "fmod"):
-    rule("ff>f", getattr(math, _name), wide=False)(partial(_elementary, _name))
+    rule("ff>f", getattr(math, _name), cost=_LIBM)(partial(_elementary, _name))
 
 
-@rule("ff>f", math.log, wide=False)
+@rule("ff>f", math.log, cost=_LIBM)
 def logarithm(use: Use, x: Vec, base: Vec) -> Vec:
     top, bottom = _elementary("log", use, x), _elementary("log", use, base)
     use.fail(bottom.eq(0))
     return top / bottom
 
 
-@rule("ff>f", math.hypot, wide=False)
+@rule("ff>f", math.hypot, cost=_LIBM)
 def hypot(use: Use, a: Vec, b: Vec) -> Vec:
     return _libm("hypot", a, b)
 
 
-@rule("ff>f", operator.pow, math.pow, wide=False)
+@rule("ff>f", operator.pow, math.pow, cost=_LIBM)
 def power(use: Use, base: Vec, exponent: Vec) -> Vec:
     return _in_domain(use, base.intrinsic("pow", exponent), base, exponent)
 
@@ -344,7 +375,7 @@ def power(use: Use, base: Vec, exponent: Vec) -> Vec:
 # Complex numbers.
 
 rule("c>c", operator.neg)(lambda use, z: Complex(-z.real, -z.imag))
-rule("c>f", abs, wide=False)(lambda use, z: _elementary("hypot", use, *z))
+rule("c>f", abs, cost=_LIBM)(lambda use, z: _elementary("hypot", use, *z))
 
 
 def _is_real(use: Use, position: int) -> bool:

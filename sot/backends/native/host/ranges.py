@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -52,11 +51,11 @@ class Linear(NamedTuple):
 ZERO = Linear({}, 0)
 
 
-@cache
 def limits(kind: Type) -> Interval | None:
     """The range of an integer type."""
     if isinstance(kind, ScalarType) and kind.dtype.kind in "iu":
-        return int(np.iinfo(kind.dtype).min), int(np.iinfo(kind.dtype).max)
+        size = 1 << 8 * kind.dtype.itemsize
+        return (0, size - 1) if kind.dtype.kind == "u" else (-size // 2, size // 2 - 1)
     return (INT_MIN, INT_MAX) if kind == INT else None
 
 
@@ -283,3 +282,7 @@ def _interval(fn: Any, a: Interval, b: Interval) -> Interval | None:
         return None
     corners = [fn(x, y) for x in a for y in b]
     return min(corners), max(corners)
+
+
+#: For code that runs where the facts about it need not hold.
+NO_FACTS = Ranges(Graph(""))

@@ -63,11 +63,7 @@ class Reporter:
         return len(self.sites) - 1
 
     def finish(
-        self,
-        outcome: tuple[Any, ...],
-        pending: Pending,
-        stamp: int,
-        error: BaseException | None
+        self, outcome: tuple[Any, ...], pending: Pending, stamp: int, error: BaseException | None
     ) -> tuple[Any, ...]:
         """What happened under the exit's own stamp is not reported, because CPython is about to repeat it."""
         if error is not None:

@@ -12,7 +12,7 @@ from sot.backends.native.host import numbers
 from sot.backends.native.host.lanes import Lanes, dtype_of, with_overflow
 from sot.backends.native.host.lifetimes import is_array, is_object
 from sot.backends.native.host.ranges import limits
-from sot.backends.native.vectors import Vec, where
+from sot.backends.native.vectors import Vec, amend, where
 from sot.graph import Node, NumberType, Op, type_of
 
 _ORDERS = {np.less: "olt", np.less_equal: "ole", np.greater: "ogt", np.greater_equal: "oge"}
@@ -47,10 +47,7 @@ def emit(code: Lanes, node: Node) -> list[Element]:
             code.fail(~first, node)
             return []
         case Op.INDEX:
-            size = parts(operands[1])[0]
-            index = first if known is not None else first + where(first < 0, size, 0)
-            code.fail(index.compare("uge", size), node)
-            return [index]
+            return [_index(code, node, first, parts(operands[1])[0], wraps=known is None)]
         case Op.CAST:
             return [_cast(code, node, operands[0])]
         case Op.UFUNC if (result := _ufunc(code, node, [parts(x)[0] for x in operands])) is not None:
@@ -74,6 +71,16 @@ def is_watched(node: Node) -> bool:
         return is_heard(node) and not np.can_cast(source, result) and (source.kind in "fc" or result.itemsize == 2)
     ufunc = node.attrs["ufunc"]
     return is_heard(node) and ufunc.nin <= 2 and ufunc not in _QUIET and (ufunc, source.kind) != (np.absolute, "f")
+
+
+def _index(code: Lanes, node: Node, index: Vec, size: Vec, wraps: bool) -> Vec:
+    def checked(position: Vec) -> Vec:
+        code.fail(position.compare("uge", size), node)
+        return position
+
+    if not wraps:
+        return checked(index)
+    return amend(index.compare("uge", size), [index], lambda: [checked(index + where(index < 0, size, 0))])[0]
 
 
 def _ufunc(code: Lanes, node: Node, operands: list[Vec]) -> Vec | None:
@@ -114,7 +121,8 @@ def _cast(code: Lanes, node: Node, x: Element) -> Element:
         real = parts(x)[0]
         if from_python or isinstance(node.output.type, NumberType):
             code.fail(_outside(real, *room), node)
-            return real.to(np.float64).to(target) if real.is_float else real.to(target)
+            fitted = real.to(np.float64).to(target) if real.is_float else real.to(target)
+            return fitted.let(f"freeze {fitted}")
         if real.is_float:
             # A narrow integer is cut from a wider one, and only that conversion warns.
             wide = np.iinfo(np.int32 if np.can_cast(target, np.int32) else np.int64)

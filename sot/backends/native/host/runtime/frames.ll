@@ -69,10 +69,16 @@ keep:
   ret void
 }
 
-; Runs signal handlers, and returns whether one raised. Getting the GIL back from a busy thread takes milliseconds,
+; Runs signal handlers, and returns whether one has raised. Getting the GIL back from a busy thread takes milliseconds,
 ; so that is done seldom, and a loop that will need it again soon is not `eager` to release it.
-define preserve_allcc i1 @sot.poll(ptr %frame, i1 %eager) {
+define preserve_mostcc i1 @sot.poll(ptr %frame, i1 %eager) {
   %time = alloca [2 x i64]
+  %error = load ptr, ptr %frame->error
+  %stopped = icmp ne ptr %error, null
+  br i1 %stopped, label %again, label %clock
+again:
+  ret i1 true
+clock:
   call i32 @timespec_get(ptr %time, i32 1)
   %seconds = load i64, ptr %time
   %fraction_at = getelementptr i64, ptr %time, i64 1
@@ -103,7 +109,7 @@ stop:
 
 ; Notes, with no need of the GIL, that a site may have had a floating-point error of a class not yet `seen` there.
 ; The record has a link, its length, the site, the class, the stamp and the words.
-define preserve_allcc void @sot.event(ptr %frame, ptr %seen, i64 %site, i8 %class, i64 %stamp, ptr %words, i64 %count) noinline {
+define preserve_mostcc void @sot.event(ptr %frame, ptr %seen, i64 %site, i8 %class, i64 %stamp, ptr %words, i64 %count) noinline {
   %mark = getelementptr i8, ptr %seen, i64 %site
   %before = load atomic i8, ptr %mark unordered, align 1
   %after = or i8 %before, %class
@@ -160,7 +166,7 @@ done:
 
 ; Finds the operations that made a NaN from none, or an infinity from finite operands. The table has the number of
 ; rows, the number of words, and for each operation its site, two indices of results and four of operands.
-define preserve_allcc void @sot.suspect(ptr %frame, ptr %seen, ptr %table, i64 %stamp, ptr %words) {
+define preserve_mostcc void @sot.suspect(ptr %frame, ptr %seen, ptr %table, i64 %stamp, ptr %words) {
 entry:
   %rows = load i32, ptr %table
   %narrow_count = load i32, ptr %table->extra
@@ -186,7 +192,7 @@ note:
   %class = shl i8 %errors, %zero
   %narrow_site = load i32, ptr %row
   %site = zext i32 %narrow_site to i64
-  call preserve_allcc void @sot.event(ptr %frame, ptr %seen, i64 %site, i8 %class, i64 %stamp, ptr %words, i64 %count)
+  call preserve_mostcc void @sot.event(ptr %frame, ptr %seen, i64 %site, i8 %class, i64 %stamp, ptr %words, i64 %count)
   br label %advance
 advance:
   %next = add i32 %k, 1
