@@ -15,14 +15,14 @@ from sot.backends.native.kernels.nest import Nest, temporary
 from sot.backends.native.kernels.polynomials import ONE, Poly, counter, product
 from sot.backends.native.kernels.replay import define_once
 from sot.backends.native.kernels.scopes import Scope, TaskScope
+from sot.backends.native.kernels.sharing import MOST_CHUNKS, Split, share_out
 from sot.backends.native.kernels.status import Status
 from sot.backends.native.kernels.terms import Kind, Term, dtype_of
-from sot.backends.native.vectors import Variable, Vec, i64, offset, where
+from sot.backends.native.vectors import Vec, i64, offset, where
 from sot.graph import INT, Node, Value
 
 #: The least work, in rough cycles, that is worth handing to another thread.
 _CHUNK = 25_000
-_MOST_CHUNKS = 64
 #: A kernel with a constant number of iterations, up to this, is written into the host's function.
 _INLINE = 128
 #: A part of the innermost loop is a multiple of this many elements, so that threads seldom share a cache line.
@@ -84,29 +84,12 @@ class _Launch:
             return
         work = iterations * Poly.of(kernel.repetition.count) if kernel.repetition else iterations
         worth = self.scope.poly(work).binary("sdiv", max(1, round(_CHUNK / nest.cost)))
-        if nest.split is None:
-            self.run_task(nest, None, i64(self.f, 1), worth)
-            return
-        size, grain = self.scope.poly(nest.sizes[nest.split]), _GRAIN if nest.split in nest.inner[-1:] else 1
-        has_totals = nest.row_stores and not nest.outer
-        if has_totals:
-            # Here chunks follow from the sizes alone, so that a sum is the same for any number of threads.
-            wanted = worth.intrinsic("smin", _MOST_CHUNKS)
+        if nest.split is not None and nest.row_stores and not nest.outer:
+            self.run_totals(nest, worth)
         else:
-            # Spare chunks even out the load, but strips of an inner axis are best kept wide.
-            others = i64(self.f, threads.limit(self.f)) - 1
-            wanted = worth.intrinsic("smin", others * (8 if nest.split == next(iter(nest.sizes)) else 2) + 1)
-        if kernel.repetition:
-            footprint = sum(x.dtype.itemsize for x in {*kernel.reads(), *kernel.stores} if x.axes)
-            wanted = wanted.intrinsic("smax", self.scope.poly(iterations * footprint).binary("sdiv", _TILE))
-        shift = 63 - wanted.intrinsic("smax", 1).intrinsic("ctlz", Vec(self.f, np.dtype(bool), 1, "true"))
-        share = ((size - 1 >> shift) | (grain - 1)).intrinsic("smax", 0) + 1
-        chunks = Variable(i64(self.f, 1))
-        with self.f.when((share < size).text):
-            chunks.set((size + share - 1).binary("udiv", share))
-        (self.run_totals if has_totals else self.run_task)(nest, share, chunks.get(), worth)
+            self.run_task(nest, worth)
 
-    def run_totals(self, nest: Nest, share: Vec, chunks: Vec, worth: Vec) -> None:
+    def run_totals(self, nest: Nest, worth: Vec) -> None:
         """Each chunk reduces its part, and then the parts are reduced."""
         terms, count, strides = nest.kernel.terms, Value(INT), nest.kernel.strides
         final, whole = nest.row_stores, dict[Term, Term]()
@@ -115,37 +98,38 @@ class _Launch:
             assert term.node
             parts = temporary(term.dtype)
             strides[parts] = (Poly.of(term.dtype.itemsize),)
-            self.scope.pointers[parts] = self.f.alloca(f"[{_MOST_CHUNKS * term.dtype.itemsize} x i8]", 16)
+            self.scope.pointers[parts] = self.f.alloca(f"[{MOST_CHUNKS * term.dtype.itemsize} x i8]", 16)
             nest.row_stores[terms.element(parts, [Poly.of(chunk)])] = term
             whole[term] = terms.reduce(term.source, terms.element(parts, [counter(0)]), term.node)
-        self.run_task(nest, share, chunks, worth, chunk)
+        self.scope.ints[count] = self.run_task(nest, worth, chunk)
         new = terms.rewritten(final.values(), whole)
         stores = {target: Store(new[value], per_row=True) for target, value in final.items()}
         merge = Kernel(terms, (Poly.of(count),), stores, 0, frozenset({0}), errors=nest.kernel.errors, strides=strides)
-        self.scope.ints[count] = chunks
         Loops(Nest(merge), self.scope, self.status).write()
 
-    def run_task(self, nest: Nest, share: Vec | None, chunks: Vec, worth: Vec, chunk: Value | None = None) -> None:
-        host = self.host
+    def run_task(self, nest: Nest, worth: Vec, chunk: Value | None = None) -> Vec:
+        """`worth` is how many chunks the work would fill. Returns how many there were."""
         f = Function(self.f.module, "internal void @NAME(ptr %context, i64 %chunk, i64 %worker) nounwind noinline")
-        scope, part, is_shared = TaskScope(self.scope, f), None, chunks > 1
+        scope, is_large = TaskScope(self.scope, f), worth > 1
+        share, size = scope.reserve(), ONE if nest.split is None else nest.sizes[nest.split]
+        start = share * i64(f, "%chunk")
         if chunk:
             scope.ints[chunk] = i64(f, "%chunk")
-        if share and nest.split is not None:
-            self.scope.ints[length := Value(INT)] = share
-            start = scope.atom(length) * i64(f, "%chunk")
-            part = start, (scope.poly(nest.sizes[nest.split]) - start).intrinsic("smin", scope.atom(length))
         for buffer in nest.buffers:
             row = product(nest.sizes[number] for number in nest.inner) * dtype_of(buffer).itemsize + 64
-            workers = where(is_shared, i64(self.f, threads.workers(self.f)), 1)
-            self.scope.pointers[buffer] = host.scratch((self.scope.poly(row) * workers).text, self.node)
+            workers = where(is_large, i64(self.f, threads.workers(self.f)), 1)
+            self.scope.pointers[buffer] = self.host.scratch((self.scope.poly(row) * workers).text, self.node)
             scope.pointers[buffer] = offset(scope.pointer(buffer), scope.poly(row) * i64(f, "%worker"))
-        Loops(nest, scope, self.status, part).write()
+        Loops(nest, scope, self.status, (start, (scope.poly(size) - start).intrinsic("smin", share))).write()
         f.do("ret void")
+
+        tiles = i64(self.f, 0)
+        if nest.kernel.repetition:
+            footprint = sum(x.dtype.itemsize for x in {*nest.kernel.reads(), *nest.kernel.stores} if x.axes)
+            tiles = self.scope.poly(product(nest.sizes.values()) * footprint).binary("sdiv", _TILE)
+        # Spare chunks even out the load, but strips of an inner axis are best kept wide.
+        spare = 0 if chunk else 8 if nest.split == next(iter(nest.sizes), None) else 2
+        split = Split(self.scope.poly(size), _GRAIN if nest.split in nest.inner[-1:] else 1, worth, spare, tiles)
         task, context = define_once(f.module, "kernel", str(f)), scope.context()
-        with host.without_gil((worth > 1).text):
-            if share:
-                with self.f.when(is_shared.text):
-                    threads.parallel(self.f, task, context, chunks.text)
-            with self.f.when((~is_shared).text):
-                self.f.call("void", task, [("ptr", context), ("i64", "0"), ("i64", "0")])
+        with self.host.without_gil(is_large.text):
+            return share_out(task, context, split)

@@ -4,15 +4,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 
-import numpy as np
-
 from sot.backends.native.elements.values import Element, parts
 from sot.backends.native.kernels.accumulators import BLOCK, Accumulator, Rounded, accumulator
 from sot.backends.native.kernels.nest import Nest, Pass
 from sot.backends.native.kernels.polynomials import Axis, product
 from sot.backends.native.kernels.scopes import Scope
 from sot.backends.native.kernels.status import Status
-from sot.backends.native.kernels.steps import Run, Step, Window, lane_numbers
+from sot.backends.native.kernels.steps import Run, Step, Window
 from sot.backends.native.kernels.streams import Stream, interleaved, load_each
 from sot.backends.native.kernels.suspicion import can_warn, is_not_finite
 from sot.backends.native.kernels.terms import Kind, Term, walk
@@ -112,11 +110,10 @@ class Loops:
                 stream.use_stand_in(is_short)
         final = (length - lanes).intrinsic("smax", 0)
         with nullcontext(i64(f, 0)) if known == count else self.stepping(each, length, sums) as done:
-            window = Window(last, lanes, streams, groups, done)
+            window = Window(last, lanes, streams, groups, length, done, done)
             if known is None or known % lanes:
                 window.is_partial, window.overlaps = done > length - lanes, known != count
                 window.at = done.intrinsic("smin", final)
-                window.active = lambda: _between(done - window.at, length - window.at, lanes)
             self.scope.ints[Axis(last)] = start + window.at
             self.write_step(each, Step(self.run, fixed.values, window, each.kept), terms, sums)
         del self.scope.ints[Axis(last)]
@@ -160,10 +157,3 @@ class Loops:
             with rarely(self.f, (signs[0] | signs[-1]).text):
                 self.run.note(self.run.status.site_of(total.term.node), total.errors(result))
         return result
-
-
-def _between(low: Vec, high: Vec, lanes: int) -> Vec:
-    """True in the lanes from `low`, which is less than their number, up to `high`."""
-    low, high = low.to(np.int32), high.intrinsic("smin", lanes).to(np.int32)
-    numbers = lane_numbers(low, lanes)
-    return (numbers >= low.splat(lanes)) & (numbers < high.splat(lanes))

@@ -5,6 +5,7 @@ The operations are rows of a constant table, so that this rare path adds almost 
 
 import hashlib
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,20 +20,37 @@ from sot.backends.native.vectors import Variable, Vec, counting, i64, offset
 from sot.graph import ArrayType, Node, type_of
 
 ERRORS = DIVIDE | OVERFLOW | INVALID
+_REPLAYED = 1 << 8
 _I32 = np.dtype(np.int32)
 #: The loop and its data; then the site, the mask's place and stride, and the operands' places and strides.
 _ROW = f"{{ ptr, ptr, [{3 + 2 * MOST_OPERANDS} x i64] }}"
 
 
+class Lanes(NamedTuple):
+    """Those from `low` up to `high` are active."""
+
+    width: int
+    low: Vec
+    high: Vec
+
+
 def replay(
-    terms: Sequence[Term], value_of: Callable[[Term], Element], active: Vec, status: str, site_of: Callable[[Node], int]
-) -> Vec:
-    """Adds each term's errors to its site's word of `status`, and returns them all."""
-    f, lanes = active.f, active.lanes
+    terms: Sequence[Term],
+    value_of: Callable[[Term], Element],
+    active: Lanes,
+    found: str,
+    status: str,
+    site_of: Callable[[Node], int],
+) -> None:
+    """Adds each term's errors to its site's word of `status`, and to the `i32` at `found`.
+
+    An error of a kind that has been found is not looked for again.
+    """
+    f, lanes = active.low.f, active.width
     computed = {term for term in terms if term.kind is Kind.APPLY}
     given = {x for term in computed for x in term.needs} - computed
     places: dict[Term, tuple[int, int]] = {}
-    frame, end, rows = f"%{f.fresh('frame')}", lanes + 1, []
+    frame, end, rows = f"%{f.fresh('frame')}", 1, []
 
     def reserve(itemsize: int) -> int:
         nonlocal end
@@ -40,7 +58,8 @@ def replay(
         end = start + itemsize * lanes + 1
         return start
 
-    elements.store(f, BOOL, frame, active.text, lanes)
+    # The first byte is the mask of the terms that have none.
+    elements.store(f, BOOL, frame, "true")
     for term in walk([term for term in terms if term in computed and can_warn(term)], given):
         assert term.node
         for x in term.needs:
@@ -54,13 +73,14 @@ def replay(
         operands = [*(places[x] for x in term.operands), *results]
         operands += [(0, 0)] * (MOST_OPERANDS - len(operands))
         site = site_of(term.node) if can_warn(term) else -1
-        words = [site, *(places[term.mask] if term.mask else (0, 1)), *(x for pair in zip(*operands) for x in pair)]
+        words = [site, *(places[term.mask] if term.mask else (0, 0)), *(x for pair in zip(*operands) for x in pair)]
         loop = ", ".join(f"ptr {symbol}" for symbol in _loop_of(f.module, term.node))
         rows.append(f"{_ROW} {{ {loop}, [{len(words)} x i64] [{', '.join(f'i64 {word}' for word in words)}] }}")
     f.allocas.append(f"  {frame} = alloca [{end} x i8], align 16")
     table = define_once(f.module, "table", f"@NAME = private constant [{len(rows)} x {_ROW}] [{', '.join(rows)}]")
-    arguments = [("ptr", f"@{table}"), ("i64", str(len(rows))), ("ptr", frame), ("i64", str(lanes)), ("ptr", status)]
-    return Vec(f, _I32, 1, shared.call(f, "i32", "sot.kernel.replay", arguments, _write_replay))
+    arguments = [("ptr", x) for x in (f"@{table}", frame, found, status)]
+    arguments += [("i64", str(len(rows))), active.low.argument, active.high.argument]
+    shared.call(f, "void", "sot.kernel.replay", arguments, _write_replay)
 
 
 def define_once(module: Module, stem: str, text: str) -> str:
@@ -98,35 +118,45 @@ def _word(f: Function, pointer: str, position: int) -> Vec:
     return i64(f, f.let(f"load i64, ptr {offset(pointer, i64(f, 8 * position))}"))
 
 
-def _write_replay(f: Function, table: str, length: str, frame: str, lanes: str, status: str) -> None:
-    found = Variable(Vec(f, _I32, 1, "0"))
+def _write_replay(f: Function, table: str, frame: str, found: str, status: str, *ints: str) -> None:
+    length, low, high = (i64(f, x) for x in ints)
+    known = Variable(Vec(f, _I32, 1, f.let(f"load i32, ptr {found}")))
+    # A NaN that was there before raises no flag. The first suspect is replayed whatever the flags say, since LLVM may
+    # have worked out a constant's quotient itself.
+    news = (Vec(f, _I32, 1, flags.read(f)) & ERRORS | _REPLAYED) & ~known.get()
+    with f.when(news.ne(0).text):
+        with counting(i64(f, 0), length) as number:
+            row = f.let(f"getelementptr {_ROW}, ptr {table}, {number}")
+            site, bits = _word(f, row, 2), _run_row(row, frame, low, high)
+            with f.when((bits.ne(0) & (site >= 0)).text):
+                known.set(known.get() | bits)
+                note(status, site, bits)
+        flags.clear(f)
+        f.do(f"store {known.get() | _REPLAYED}, ptr {found}")
+    f.do("ret void")
+
+
+def _run_row(row: str, frame: str, low: Vec, high: Vec) -> Vec:
+    """As with NumPy's `where=`, the loop is called for each run of active lanes. Returns the errors."""
+    f = low.f
     operands, count = f.alloca(f"[{MOST_OPERANDS} x ptr]"), f.alloca("i64")
-    with counting(i64(f, 0), i64(f, length)) as number:
-        row = f.let(f"getelementptr {_ROW}, ptr {table}, {number}")
-        loop, data = (f.let(f"load ptr, ptr {offset(row, i64(f, at))}") for at in (0, 8))
-        site, mask, mask_stride = (_word(f, row, k) for k in (2, 3, 4))
-        start = Variable(i64(f, 0))
-        # As with NumPy's `where=`, the loop is called for each run of active lanes.
-        with counting(i64(f, 0), i64(f, lanes) + 1) as lane:
-            bytes_ = (offset(frame, lane), offset(frame, mask + lane * mask_stride))
-            is_on, is_chosen = (Vec(f, BOOL, 1, str(elements.load(f, BOOL, byte))) for byte in bytes_)
-            with f.when((~(is_on & is_chosen & (lane < i64(f, lanes)))).text):
-                first = start.get()
-                start.set(lane + 1)
-                with f.when((first < lane).text):
-                    for k in range(MOST_OPERANDS):
-                        place = _word(f, row, 5 + k) + first * _word(f, row, 5 + MOST_OPERANDS + k)
-                        f.do(f"store ptr {offset(frame, place)}, ptr {offset(operands, i64(f, 8 * k))}")
-                    f.do(f"store {lane - first}, ptr {count}")
-                    flags.clear(f)
-                    strides = offset(row, i64(f, 8 * (5 + MOST_OPERANDS)))
-                    f.do(f"call void {loop}(ptr {operands}, ptr {count}, ptr {strides}, ptr {data})")
-                    bits = Vec(f, _I32, 1, flags.read(f)) & ERRORS
-                    with f.when((bits.ne(0) & (site >= 0)).text):
-                        found.set(found.get() | bits)
-                        note(status, site, bits)
-    flags.clear(f)
-    f.do(f"ret {found.get()}")
+    loop, data = (f.let(f"load ptr, ptr {offset(row, i64(f, at))}") for at in (0, 8))
+    start, bits = Variable(low), Variable(Vec(f, _I32, 1, "0"))
+    with counting(low, high + 1) as lane:
+        byte = offset(frame, _word(f, row, 3) + lane * _word(f, row, 4))
+        with f.when((~Vec(f, BOOL, 1, str(elements.load(f, BOOL, byte))) | lane.eq(high)).text):
+            first = start.get()
+            start.set(lane + 1)
+            with f.when((first < lane).text):
+                for k in range(MOST_OPERANDS):
+                    place = _word(f, row, 5 + k) + first * _word(f, row, 5 + MOST_OPERANDS + k)
+                    f.do(f"store ptr {offset(frame, place)}, ptr {offset(operands, i64(f, 8 * k))}")
+                f.do(f"store {lane - first}, ptr {count}")
+                flags.clear(f)
+                strides = offset(row, i64(f, 8 * (5 + MOST_OPERANDS)))
+                f.do(f"call void {loop}(ptr {operands}, ptr {count}, ptr {strides}, ptr {data})")
+                bits.set(bits.get() | Vec(f, _I32, 1, flags.read(f)) & ERRORS)
+    return bits.get()
 
 
 def note(status: str, site: Vec, bits: Vec) -> None:

@@ -91,6 +91,10 @@ class TaskScope(Scope):
 
         return join([part(k) for k in range(1 + (dtype != dtype_of(value)))])
 
+    def reserve(self) -> Vec:
+        """The next word of the context, which is for the caller to fill."""
+        return i64(self.f, self._word(len(self._words), "i64", lambda: "0"))
+
     def context(self) -> str:
         """Fills the context in the host's function, once the task is complete."""
         f = self.outside.f

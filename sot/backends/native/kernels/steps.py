@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from sot.backends.native import elements, flags
+import numpy as np
+
+from sot.backends.native import elements
 from sot.backends.native.elements.values import Element, choose, join, parts, unwrap, wrap
 from sot.backends.native.kernels.abilities import own_loop
 from sot.backends.native.kernels.accumulators import Rounded
 from sot.backends.native.kernels.kernel import Kernel
-from sot.backends.native.kernels.replay import ERRORS, is_uniform, note, replay
+from sot.backends.native.kernels.replay import Lanes, is_uniform, note, replay
 from sot.backends.native.kernels.scopes import Scope
 from sot.backends.native.kernels.status import FAILED, I32, Status
 from sot.backends.native.kernels.streams import Stream, load_each
@@ -21,7 +23,6 @@ from sot.graph import Node
 
 #: A masked operation that costs this many cycles gets harmless operands in the idle lanes, and is skipped if all are.
 _WORTH_SKIPPING = 3
-_REPLAYED = 1 << 8
 
 
 class Run:
@@ -49,10 +50,11 @@ class Window:
     streams: Mapping[Term, Stream]
     #: The targets that are stored together.
     groups: Sequence[Sequence[Term]]
-    #: Its first element, counted from the start of the streams.
+    #: The elements in the row, those that have been done, and those before the vector's first.
+    length: Vec
+    done: Vec
     at: Vec
-    #: Gives the lanes that exist and have not been done yet. None if that is always all of them.
-    active: Callable[[], Vec] | None = None
+    #: Whether some lanes do not count. None if all always do.
     is_partial: Vec | None = None
     #: Whether it may cover elements that have been done.
     overlaps: bool = False
@@ -73,10 +75,17 @@ class Step:
     def vector(self, term: Term) -> Vec:
         return parts(self[term])[0]
 
+    def span(self) -> tuple[Vec, Vec]:
+        """From which lane up to which the elements exist and have not been done yet."""
+        window = self.window
+        if window is None or window.is_partial is None:
+            return i64(self.f, 0), i64(self.f, self.lanes)
+        return window.done - window.at, (window.length - window.at).intrinsic("smin", self.lanes)
+
     def active(self) -> Vec:
-        if self.window and self.window.active:
-            return self.window.active()
-        return Vec(self.f, BOOL, self.lanes, "").like(True)
+        low, high = (x.to(np.int8) for x in self.span())
+        numbers = lane_numbers(low, self.lanes) if self.lanes > 1 else low.like(0)
+        return (numbers - low.splat(self.lanes)).compare("ult", (high - low).splat(self.lanes))
 
     def compute(self, terms: Sequence[Term], leaving: Collection[Term], sums: Sequence[Rounded] = ()) -> None:
         """Computes the terms, in order, and notes their errors. Those that are `leaving` have uses elsewhere."""
@@ -226,13 +235,11 @@ class Step:
             if not (risky := [term for term in terms if term.kind is Kind.APPLY and can_warn(term)]):
                 return
             with f.when(worsened(risky, self.__getitem__)):
-                # A NaN that was there before raises no flag. The first suspect is replayed whatever the flags say,
-                # since LLVM may have worked out a constant's quotient itself.
-                news = (Vec(f, I32, 1, flags.read(f)) & ERRORS | _REPLAYED) & ~run.found.get()
-                with f.when(news.ne(0).text):
-                    status = self.scope.pointer(run.status.words)
-                    bits = replay(terms, self._afresh, self.active(), status, run.status.site_of)
-                    run.found.set(run.found.get() | bits | _REPLAYED)
+                f.do('call void asm sideeffect "", "~{memory}"()')
+                status = self.scope.pointer(run.status.words)
+                replay(
+                    terms, self._afresh, Lanes(self.lanes, *self.span()), run.found.pointer, status, run.status.site_of
+                )
 
     def _afresh(self, term: Term) -> Element:
         """Reading memory again spares the common path from holding every operand in a register until the end."""

@@ -1,0 +1,48 @@
+"""Cuts one loop of a kernel into chunks, and runs those on the threads."""
+
+from typing import NamedTuple
+
+from sot.backends.native import shared, threads
+from sot.backends.native.ir import Function
+from sot.backends.native.kernels.terms import BOOL
+from sot.backends.native.vectors import Vec, i64, where
+
+MOST_CHUNKS = 64
+
+
+class Split(NamedTuple):
+    size: Vec
+    #: A power of two, of which each chunk but the last is a multiple.
+    grain: int
+    #: How many chunks the work is enough for.
+    worth: Vec
+    #: How many chunks each further thread should get. With 0 they are at most `MOST_CHUNKS` and follow from the sizes
+    #: alone, so that a sum is the same for any number of threads.
+    spare: int
+    #: How many chunks it takes for one to fit the cache, where that matters.
+    tiles: Vec
+
+
+def share_out(task: str, context: str, split: Split) -> Vec:
+    """Puts the length of a chunk in the first word of the context, runs the task, and returns the number of chunks."""
+    f = split.size.f
+    arguments = [("ptr", f"@{task}"), ("ptr", context), *(split.size.like(x).argument for x in split)]
+    # The shared code names the pool's symbols, which must exist before it is loaded.
+    threads.the_pool()
+    return i64(f, shared.call(f, "i64", "sot.kernel.share_out", arguments, _write))
+
+
+def _write(f: Function, task: str, context: str, *fields: str) -> None:
+    size, grain, worth, spare, tiles = (i64(f, field) for field in fields)
+    most = where(spare.eq(0), MOST_CHUNKS, (i64(f, threads.limit(f)) - 1) * spare + 1)
+    wanted = worth.intrinsic("smin", most).intrinsic("smax", tiles).intrinsic("smax", 1)
+    shift = 63 - wanted.intrinsic("ctlz", Vec(f, BOOL, 1, "true"))
+    share = ((size - 1 >> shift) | (grain - 1)).intrinsic("smax", 0) + 1
+    f.do(f"store {share}, ptr {context}")
+    with f.when((share < size).text):
+        chunks = (size + share - 1).binary("udiv", share)
+        f.call("void", "sot.pool.run", [("ptr", task), ("ptr", context), chunks.argument])
+        f.do(f"ret {chunks}")
+        f.start(f.fresh("unreachable"))
+    f.do(f"call void {task}(ptr {context}, i64 0, i64 0)")
+    f.do("ret i64 1")
