@@ -1,5 +1,6 @@
 """Seeded random whole-array programs give NumPy's bits. Run this file with a range of seeds for a longer search."""
 
+import contextlib
 import random
 import sys
 import warnings
@@ -7,7 +8,9 @@ import warnings
 import numpy as np
 import pytest
 
+import sot
 from sot.testing import assert_same_as_python
+from sot.testing.same import copied
 
 DTYPES = ["f8", "f8", "f8", "f4", "f4", "i8", "i8", "i4", "u1", "i2", "?", "c16", "f2"]
 SIZES = [1, 2, 3, 3, 4, 5, 7, 8, 9, 16, 17, 33, 40, 70]
@@ -29,6 +32,11 @@ EXPRESSIONS = [
     "{a}.T",
     "{a}.reshape(-1)",
     "{a}[..., None]",
+    "({a}.reshape(-1, {a}.shape[-1]) - whole({a}).reshape(-1, {a}.shape[-1]).sum(1)[:, None]).reshape({a}.shape) + {b}",
+    "{a} / {a}.real + {a} / {a}.real",
+    "np.stack([{a}, {same}, {a} + 1], axis=-1)",
+    "np.sqrt({real}) / (np.sqrt({real}).max(axis=-1, keepdims=True) + 0)",
+    "np.sqrt({real}[{mask}]) + {same}[{mask}]",
     "{a}[1:] - {a}[:-1]",
     "{a}[..., 2:] + {a}[..., :-2]",
     "np.broadcast_to({a}, (2, *{a}.shape)) * 2",
@@ -62,6 +70,15 @@ STATEMENTS = [
     "{a}[...] = {a}[::-1]",
     "{a}[0] = {a}[-1] * 2",
     "{a}[..., ::2] = 1",
+    "{a} -= {a}[-1]",
+    "{a} += {a}[..., :1]",
+    "{a}[..., 0], {a}[..., -1] = {a}[..., -1] + 1, {a}[..., 0] + 2",
+    "{a} -= whole({same}).sum(axis=-1, keepdims=True) > 0",
+    "{a}[({mask}).reshape(len({a}), -1)[:, 0]] += 1",
+    "{a}[{mask}] = {same}[{mask}] + 1",
+    "for k in range(n * 14): {a} += {same} > k % 3",
+    "for k in range(n): {a} = {same}[k % len({a})] - {a}",
+    "with np.errstate(all='ignore'): {a} = {a} / {same}",
     "{a}[{mask}] = {c}",
     "{a}[{mask}] += {c}",
     "m = {mask}; {a}[m] = {a}[m] - {same}[m] * 2",
@@ -154,6 +171,13 @@ class Program:
         return "\n    ".join(["def program(x0, x1, x2, n):", *self.lines, f"return {', '.join(kept)}"])
 
 
+def messages(fn, arguments):
+    with warnings.catch_warnings(record=True) as caught, contextlib.suppress(IndexError, ValueError, ZeroDivisionError):
+        warnings.simplefilter("always")
+        fn(*copied(arguments), 5)
+    return {str(each.message) for each in caught}
+
+
 def check(seed):
     program = Program(seed)
     scope, source = {"np": np, "whole": whole}, program.source()
@@ -161,13 +185,18 @@ def check(seed):
     try:
         # Complex quotients may differ in the last places.
         ulps = 16 if "c" in {np.result_type(x).kind for x in program.names.values()} else 0
-        assert_same_as_python(scope["program"], *program.arguments, 5, backend="native", ulps=ulps)
+        jitted = sot.jit(scope["program"])
+        # Sizes that vary are no longer constants, so the later calls take other paths.
+        for cut in (None, 5, 11):
+            arguments = [x[..., :cut] for x in program.arguments]
+            assert_same_as_python(jitted, *arguments, 5, ulps=ulps)
+            assert messages(jitted, arguments) <= messages(scope["program"], arguments)
     except Exception as error:
         error.add_note("\n".join([source, *(f"{x.dtype} {x.shape} {x.strides}" for x in program.arguments)]))
         raise
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(12))
 def test_random_program(seed):
     check(seed)
 

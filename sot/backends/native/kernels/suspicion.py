@@ -98,7 +98,7 @@ def suspect(terms: Sequence[Term], value_of: Callable[[Term], Element]) -> str |
 
 
 def worsened(terms: Sequence[Term], value_of: Callable[[Term], Element]) -> str:
-    """An `i1` that is false only if no operation made a new infinity or NaN.
+    """An `i1` that is false if each infinity or NaN was handed on from an operand.
 
     For a few operations this is quicker than reading the flags, which matters where the data are full of NaNs.
     """
@@ -106,10 +106,13 @@ def worsened(terms: Sequence[Term], value_of: Callable[[Term], Element]) -> str:
         return "true"
     signs = []
     for term in terms:
-        result, *operands = (parts(value_of(x))[0] for x in (term, *term.operands))
-        for test in (is_not_finite, Vec.isnan):
-            sign = test(result) & ~reduce(operator.or_, map(test, operands))
-            signs.append(sign if term.mask is None else sign & parts(value_of(term.mask))[0])
+        result = parts(value_of(term))[0]
+        sign = is_not_finite(result)
+        for x in term.operands:
+            if not (x.kind is Kind.SCALAR and isinstance(x.source, np.generic)):
+                operand = parts(value_of(x))[0]
+                sign &= operand.compare("ord", 0) & operand.ne(result)
+        signs.append(sign if term.mask is None else sign & parts(value_of(term.mask))[0])
     return reduce(operator.or_, signs).any()  # type: ignore[no-any-return]
 
 
