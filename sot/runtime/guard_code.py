@@ -59,25 +59,34 @@ class _Writer(SourceCode):
         return self.loaded[source]
 
     def holds(self, guard: Guard) -> str | None:
-        x, test = self.load(guard.source), guard.test
-        if test in (Test.SAME, Test.DISTINCT):
-            return f"{x} is {'not ' * (test is Test.DISTINCT)}{self.load(guard.expected)}"
-        if test is Test.DISJOINT:
-            return f"not {self.constant(np.shares_memory)}({x}, {self.load(guard.expected)})"
-        if test is Test.ARRAY:
-            return self.array(x, guard.expected)
-        k = self.constant(guard.expected)
-        return {
-            Test.PRESENT: None,
-            Test.TYPE: f"type({x}) is {k}",
-            Test.IS: f"{x} is {k}",
-            Test.EQUALS: f"{x} is {self.named(guard.expected)} or equals({x}, {k})",
-            Test.LENGTH: f"len({x}) == {k}",
-            Test.KEYS: f"equals(tuple({x}), {k})" if guard.expected else f"not {x}",
-            Test.LACKS: f"{k} not in {x}",
-            Test.INT: f"type({x}) is int and {INT_MIN} <= {x} <= {INT_MAX}",
-            Test.SATISFIES: f"{k}({x})",
-        }[test]
+        x, expected = self.load(guard.source), guard.expected
+        match guard.test:
+            case Test.PRESENT:
+                return None
+            case Test.SAME:
+                return f"{x} is {self.load(expected)}"
+            case Test.DISTINCT:
+                return f"{x} is not {self.load(expected)}"
+            case Test.DISJOINT:
+                return f"not {self.constant(np.shares_memory)}({x}, {self.load(expected)})"
+            case Test.ARRAY:
+                return self.array(x, expected)
+            case Test.TYPE:
+                return f"type({x}) is {self.constant(expected)}"
+            case Test.IS:
+                return f"{x} is {self.constant(expected)}"
+            case Test.EQUALS:
+                return f"{x} is {self.named(expected)} or equals({x}, {self.constant(expected)})"
+            case Test.LENGTH:
+                return f"len({x}) == {expected}"
+            case Test.KEYS:
+                return f"equals(tuple({x}), {self.constant(expected)})" if expected else f"not {x}"
+            case Test.LACKS:
+                return f"{self.constant(expected)} not in {x}"
+            case Test.INT:
+                return f"type({x}) is int and {INT_MIN} <= {x} <= {INT_MAX}"
+            case Test.SATISFIES:
+                return f"{self.constant(expected)}({x})"
 
     def array(self, x: str, kind: ArrayType) -> str:
         dtype = self.constant(kind.dtype)

@@ -143,3 +143,22 @@ def test_calls_keep_no_references(backend):
         result = table(x, x)
     assert result.tolist() == [2.0] * 8
     assert (sys.getrefcount(x), sys.getrefcount(other), sys.getrefcount(result)) == before
+
+
+def test_a_jitted_function_goes_native_and_counts_as_before():
+    jitted, x = sot.jit(lambda a, b: a * b + a), np.ones(8)
+    calls = 2 * dispatch.PATIENCE
+    assert all(jitted(x, x).sum() == 16 for _ in range(calls))
+    assert jitted._native_hits == dispatch.PATIENCE
+    assert jitted.cache_info()[:2] == (calls - 1, 1)
+    assert len(sot.explain(jitted, x, x).graphs) == 1
+    assert jitted(x, 3).sum() == 32
+    jitted.cache_clear()
+    jitted(x, x)
+    assert jitted.cache_info()[:2] == (0, 1)
+
+
+def test_a_guard_on_a_constant_with_no_truth_value():
+    mode = np._CopyMode.IF_NEEDED
+    jitted, table = tabled(lambda x, copy: x + (copy is mode), np.ones(2), mode)
+    assert table(np.ones(2), mode).tolist() == jitted(np.ones(2), mode).tolist() == [2, 2]
