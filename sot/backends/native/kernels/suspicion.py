@@ -111,7 +111,7 @@ def worsened(terms: Sequence[Term], value_of: Callable[[Term], Element]) -> str:
         for x in term.operands:
             if not (x.kind is Kind.SCALAR and isinstance(x.source, np.generic)):
                 operand = parts(value_of(x))[0]
-                sign &= operand.compare("ord", 0) & operand.ne(result)
+                sign &= operand.compare("ord", 0) & operand.ne(result.to(operand.dtype))
         signs.append(sign if term.mask is None else sign & parts(value_of(term.mask))[0])
     return reduce(operator.or_, signs).any()  # type: ignore[no-any-return]
 
