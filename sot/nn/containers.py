@@ -18,7 +18,7 @@ class LayerList(Layer):
     """A list of layers, whose parameters are named by position: `0.weight`."""
 
     def __init__(self, layers: Iterable[Any] = ()) -> None:
-        self._layers: list[Any] = [_checked(layer) for layer in layers]
+        self._layers = [_checked(layer) for layer in layers]
 
     def _members(self) -> Iterable[tuple[Any, Any]]:
         return [*enumerate(self._layers), *[item for item in vars(self).items() if item[0] != "_layers"]]
@@ -33,7 +33,7 @@ class LayerList(Layer):
         return iter(self._layers)
 
     def __reversed__(self) -> Iterator[Any]:
-        return reversed(self._layers)
+        return iter(self._layers[::-1])
 
     @overload
     def __getitem__(self, index: int) -> Any: ...
