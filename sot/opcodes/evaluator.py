@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -81,7 +82,7 @@ class Evaluator:
         self.entry_exit = Exit(ExitKind.SIDE, [], Plan())
         self.tr.g.commit = Commit(lambda: self.entry_exit)
         self.started = False
-        self.steps = 0
+        self.steps = self.recursions = 0
         #: How many run-time branches and loops are open.
         self.nesting = 0
         #: The causes of the break exits so far.
@@ -311,9 +312,19 @@ class Evaluator:
         slots = [*values, *[NULL] * (len(flow.names) - len(values) - len(cells)), *cells]
         hidden = polyfills.owns(function.globals) or (function.source is None and _is_numpy(function.globals))
         hidden = hidden or bool(caller and caller.hidden and _is_numpy(function.globals))
+        # Resuming inside a recursion would need a trace for every shape of the stack.
+        recursive = any(
+            each.flow is flow and not each.hidden and _same_self(each, values)
+            for each in (caller.outwards() if caller else ())
+        )
+        self.recursions += recursive
+        if self.recursions > limits.RECURSIONS:
+            raise GaveUp(
+                self._cause(f"the trace has over {limits.RECURSIONS} recursive calls (the limit on recursion)")
+            )
         if not resumable or flow.is_generator or (caller and caller.role is Role.OPAQUE):
             role = Role.OPAQUE
-        elif call.whole or (caller and caller.role is Role.WHOLE):
+        elif call.whole or recursive or (caller and caller.role is Role.WHOLE):
             role = Role.WHOLE
         else:
             role = Role.TRANSPARENT if hidden else Role.ORDINARY
@@ -390,6 +401,14 @@ class Evaluator:
         if NULL in (cls, owner):
             raise WouldRaise
         return cls, owner
+
+
+def _same_self(frame: Frame, arguments: Sequence[Var]) -> bool:
+    """A method that is called again on another object, as by nested layers, or a decorator's wrapper, is no recursion."""
+    code = frame.flow.code
+    if code.co_varnames[:1] == ("self",) and arguments:
+        return frame.slots[0] is arguments[0]
+    return not code.co_flags & inspect.CO_VARARGS
 
 
 def _is_numpy(namespace: dict[str, Any]) -> bool:

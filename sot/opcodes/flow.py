@@ -3,6 +3,7 @@
 import heapq
 import inspect
 import types
+import weakref
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -171,11 +172,14 @@ class Flow:
         return self._joins[pc]
 
 
-@lru_cache(maxsize=1024)
-def _cached(_identity: int, code: types.CodeType) -> Flow:
-    return Flow(code)
+#: By the `id` of their code, which they keep alive: code objects from different files can be equal.
+_in_use: weakref.WeakValueDictionary[int, Flow] = weakref.WeakValueDictionary()
+
+
+@lru_cache(maxsize=128)
+def _kept_a_while(flow: Flow) -> Flow:
+    return flow
 
 
 def flow_of(code: types.CodeType) -> Flow:
-    """Code objects from different files can be equal, so identity is part of the key."""
-    return _cached(id(code), code)
+    return _kept_a_while(_in_use.get(id(code)) or _in_use.setdefault(id(code), Flow(code)))

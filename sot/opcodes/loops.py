@@ -30,8 +30,17 @@ if TYPE_CHECKING:
     from sot.opcodes.evaluator import Evaluator
 
 _MEND_BREAKS = "mend the other breaks inside it"
-_MOST_PASSES = 12
+_MOST_PASSES = 8
 _MOST_PEELED = 2
+
+
+class Unsettled(NeedsValue):
+    def __init__(self) -> None:
+        GraphBreak.__init__(
+            self,
+            "each iteration of this loop hands the next a new Python object, or a new kind of value",
+            hint="carry arrays, numbers and tuples from one iteration to the next, or update one object in place",
+        )
 
 
 def arrive(ev: Evaluator, loop: Loop) -> Paths | None:
@@ -44,6 +53,8 @@ def arrive(ev: Evaluator, loop: Loop) -> Paths | None:
         return ev.leave_by_break(ev.located(GraphBreak("this loop breaks too often to gain", _MEND_BREAKS)), Mode.LOOP)
     if cause := tr.lessons.get((Lesson.INTERPRET, site)):
         return ev.leave_by_break(cause, Mode.LOOP)
+    if cause := tr.lessons.get((Lesson.ONE_AT_A_TIME, site)):
+        return ev.leave_by_break(cause, Mode.NOTHING) if trips else None
     if not trips:
         ev.nesting_at_start[site] = ev.nesting
     iterator = _iterator(ev)
@@ -61,15 +72,21 @@ def arrive(ev: Evaluator, loop: Loop) -> Paths | None:
         return None
     if trips < ev.peeled.get(site, 0) or (type(count) is int and count == 0):
         return None
-    if len(ev.rolling) >= limits.LOOP_NESTING:
-        raise GraphBreak(f"loops are nested over {limits.LOOP_NESTING} deep (the limit)")
     hint = tr.g.hint(count)
     ev.rolling[site] = count is None or (hint is not None and hint <= limits.UNROLLED)
+    roller = _Roller(ev, loop, iterator if count is not None else None, count)
     try:
-        return _Roller(ev, loop, iterator if count is not None else None, count).roll()
-    except NeedsValue as error:
-        reconsider(ev, error)
-        raise
+        if len(ev.rolling) > limits.LOOP_NESTING:
+            raise GraphBreak(f"loops are nested over {limits.LOOP_NESTING} deep (the limit)")
+        return roller.roll()
+    except GraphBreak as error:
+        # The loop itself is at fault, or the frame is one that hands its breaks to its caller.
+        ev.enter(roller.entry)
+        if isinstance(error, NeedsValue) and (hint or 0) <= limits.SHORT_SEQUENCE:
+            reconsider(ev, error)
+        if frame.role is not Role.ORDINARY:
+            raise
+        tr.learn(Lesson.ONE_AT_A_TIME if roller.work >= BREAK_COST else Lesson.INTERPRET, site, ev.located(error))
     finally:
         del ev.rolling[site]
 
@@ -114,6 +131,8 @@ class _Roller:
         self.entry = ev.capture()
         self.location = self.g.location
         self.start = next_id()
+        #: What the latest pass made of one iteration.
+        self.work = 0
         # A polyfill's loop commits only if it must, so that a failure goes back to the real builtin.
         self.commits = ev.frame.role is not Role.OPAQUE and (not ev.frame.hidden or self.entry.commit is None)
 
@@ -124,8 +143,8 @@ class _Roller:
         for _ in range(_MOST_PASSES):
             commits_ended, effects, breaks = g.commits_ended, len(g.effects), len(ev.breaks)
             block, ends, advanced = self.trace_body(header, merge)
-            latch = ends.at(self.loop.latch)
-            if not latch and ev.breaks[breaks:] and work_of(block.nodes, ev.tr.g.hints) < BREAK_COST:
+            latch, self.work = ends.at(self.loop.latch), work_of(block.nodes, g.hints)
+            if not latch and ev.breaks[breaks:] and self.work < BREAK_COST:
                 self.tr.learn(Lesson.INTERPRET, self.site, ev.breaks[breaks])
             if latch and not self.commits and g.commits_ended > commits_ended:
                 if ev.frame.role is Role.OPAQUE:
@@ -151,7 +170,7 @@ class _Roller:
                     return None
                 header, merge = merged, following
             del g.effects[effects:], ev.breaks[breaks:]
-        raise NeedsValue("a variable that changes its kind in every iteration,")
+        raise Unsettled
 
     def generalised(self, merge: Merge) -> State:
         """The first guess: what the body assigns varies, but keeps its type."""

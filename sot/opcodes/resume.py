@@ -29,6 +29,8 @@ _TAKING_NO_ARGUMENTS = ~(inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
 
 
 class Mode(enum.Enum):
+    #: Needs no resume function: tracing resumes at once.
+    NOTHING = enum.auto()
     #: Runs to the end.
     FINISH = enum.auto()
     #: Runs one instruction.

@@ -68,7 +68,10 @@ def has_work(graph: Graph) -> bool:
 class Cache:
     """A full cache keeps serving its entries, and leaves other calls to CPython."""
 
-    def __init__(self, name: str, start: Call | Frames, backend: backends.Backend, raises: bool) -> None:
+    def __init__(
+        self, name: str, start: Call | Frames, backend: backends.Backend, raises: bool, closed: bool = False
+    ) -> None:
+        self.closed = closed
         self.name = name
         self.start = start
         self.backend = backend
@@ -94,6 +97,9 @@ class Cache:
                     return watching.announce(self._add(values, failed)), None, None
 
     def _add(self, values: Sequence[Any], failed: list[Guard]) -> Entry:
+        if self.closed:
+            reason = f"{self.name}() has been resumed at {limits.RESUMPTIONS} places (the limit on resuming)"
+            return self.fallback(reason, "mend some of its breaks")
         if len(self.entries) >= limits.TRACES:
             reason = f"{self.name}() has been traced {limits.TRACES} times (the limit on traces)"
             hint = (

@@ -19,6 +19,7 @@ from sot.runtime.errors import BreakGraphError
 from sot.runtime.pacing import Pacing
 from sot.runtime.strictness import Strictness
 from sot.runtime.watching import observer
+from sot.variables import limits
 from sot.variables.base import EMPTY
 from sot.variables.iterators import Parked
 from sot.variables.rebuild import Run
@@ -49,6 +50,8 @@ class Driver:
         self.caches: dict[Any, Cache] = {}
 
     def _add_cache(self, key: Any, start: Call | Frames) -> Cache:
+        if len(self.caches) >= limits.RESUMPTIONS and isinstance(start, Frames):
+            return Cache(self.name, start, self.backend, raises=False, closed=True)
         return self.caches.setdefault(
             key, Cache(self.name, start, self.backend, self.strictness is Strictness.NO_BREAK)
         )
@@ -150,6 +153,8 @@ def _interpret(stack: Stack, mode: Mode, error: BaseException | None) -> tuple[b
 
     The outer frames call it from their resume functions, so that their handlers apply and tracebacks show them.
     """
+    if mode is Mode.NOTHING and not error:
+        return False, None
     place, values = stack[-1]
     instruction, count = place.flow.instructions[place.pc], len(place.flow.names)
     if instruction.op is Op.LATCH:

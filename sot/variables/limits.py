@@ -4,12 +4,16 @@
 TRACES = 64
 #: Calls inlined within each other.
 DEPTH = 64
+#: Recursive calls inlined in one trace.
+RECURSIONS = 256
+#: Places at which one function is traced again after a break.
+RESUMPTIONS = 512
 #: Run-time branches and loops within each other.
 NESTING = 48
 #: Loops within each other. CPython compiles at most 20 nested blocks, which the `numpy` backend needs.
 LOOP_NESTING = 16
 #: Instructions followed in one trace.
-INSTRUCTIONS = 400_000
+INSTRUCTIONS = 200_000
 #: Nodes in one graph.
 NODES = 50_000
 #: Iterations of a loop over a constant range that are always unrolled.

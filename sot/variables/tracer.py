@@ -57,6 +57,8 @@ class Lesson(enum.Enum):
     UNROLL = enum.auto()
     #: This loop is CPython's to run.
     INTERPRET = enum.auto()
+    #: This loop cannot stay one, but its body is worth a graph.
+    ONE_AT_A_TIME = enum.auto()
 
 
 Lessons = dict[tuple[Lesson, Hashable], Any]

@@ -246,6 +246,19 @@ def test_a_loop_that_breaks_often_is_handed_over_during_the_call(backend):
     assert jitted.cache_info().breaks == 200
 
 
+@pytest.mark.parametrize(("size", "steps", "breaks"), [(9, 20, 0), (9, 300, 1), (50_000, 40, 40)])
+def test_a_loop_that_carries_new_objects(size, steps, breaks):
+    def program(x, steps):
+        state = {"x": x}
+        for step in range(steps):
+            state = {"x": state["x"] * 0.5 + step}
+        return state
+
+    jitted = sot.jit(program, backend="numpy")
+    assert_same_as_python(jitted, np.ones(size), steps, breaks=breaks)
+    assert jitted.cache_info().traces <= 4
+
+
 def test_the_body_of_a_breaking_loop_is_compiled_if_it_is_heavy(backend):
     def program(x, steps):
         for _ in range(steps):

@@ -56,6 +56,14 @@ def deep(x, depth):
     return x if depth == 0 else deep(x, depth - 1) + 1
 
 
+def interrupted(x):
+    return breakgraph(), breakgraph(), breakgraph(), breakgraph(), breakgraph(), x
+
+
+def twice_interrupted(x, _):
+    return interrupted(interrupted(x)[-1])[-1]
+
+
 def wide(x, functions):
     for function in functions:
         x = function(x)
@@ -67,6 +75,7 @@ def wide(x, functions):
     [
         ("DEPTH", deep, 30, "limit on inlining"),
         ("UNROLLED", wide, [np.abs] * 30, "limit on unrolling"),
+        ("RESUMPTIONS", twice_interrupted, None, "limit on resuming"),
         ("NODES", wide, [np.abs] * 30, "limit on size"),
         ("INSTRUCTIONS", wide, [np.abs] * 30, "limit on size"),
     ],
@@ -75,7 +84,26 @@ def test_past_a_limit_cpython_runs_and_explain_says_which(monkeypatch, limit, pr
     monkeypatch.setattr(limits, limit, 10)
     report = sot.explain(sot.jit(program, backend="numpy"), X, argument)
     np.testing.assert_array_equal(report.result, program(X, argument))
-    assert wording in report.breaks[0].reason
+    assert any(wording in each.reason for each in report.breaks)
+
+
+def fibonacci(n, breaks):
+    if breaks and n == 0:
+        breakgraph()
+    return n if n < 2 else fibonacci(n - 1, breaks) + fibonacci(n - 2, breaks)
+
+
+def test_a_large_recursion_is_given_up_at_once():
+    assert_same_as_python(fibonacci, 7, False, breaks=0)
+    report = sot.explain(fibonacci, 22, False)
+    assert report.result == 17711
+    assert "limit on recursion" in report.breaks[0].reason
+
+
+def test_a_break_inside_a_recursion_needs_few_traces():
+    jitted = sot.jit(fibonacci)
+    assert jitted(12, True) == 144
+    assert jitted.cache_info().traces <= 4
 
 
 def broken_backend(graph):

@@ -283,9 +283,9 @@ def call(w: Writer, node: Node) -> str:
     return w.checked(expression, node.output.type) if node.outputs else expression
 
 
-def statement(w: Writer, node: Node) -> None:
+def statement(w: Writer, node: Node, expression: str | None = None) -> None:
     """Writes a node that has no blocks and is no exit."""
-    expression = EXPRESSIONS[node.op](w, node)
+    expression = expression or EXPRESSIONS[node.op](w, node)
     unpacks = len(node.outputs) == 1 and node.attrs.get("unpack")
     text = f"{w.all(node.outputs)}{',' if unpacks else ''} = {expression}" if node.outputs else expression
     if node.errors and node.op not in (Op.PYTHON, Op.VIEW, Op.INDEX, Op.LOAD, Op.STORE):

@@ -4,16 +4,21 @@ import linecache
 from collections.abc import Callable
 from typing import Any
 
-from sot.backends.numpy.expressions import Writer, statement
+from sot.backends.numpy.expressions import EXPRESSIONS, Writer, statement
+from sot.backends.numpy.modules import warning_globals
 from sot.graph import INT, UNDEF, ArrayType, Block, Exit, Graph, Interrupted, Location, Node, Op, Value
+from sot.graph.effects import may_warn
+from sot.graph.nodes import CALLS
 from sot.graph.types import INT_MAX
 
 
 class Program(Writer):
     """The function `run`. Its local `at` names the exit to take if the current statement raises."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, *, relays: bool = False) -> None:
         super().__init__()
+        #: Whether what may warn runs in a function of its own, whose frame has the user's file and line.
+        self.relays = relays
         self.namespace["Interrupted"] = Interrupted
         self.at: Exit | None = None
         self.location: Location | None = None
@@ -69,7 +74,19 @@ class Program(Writer):
             self.loop(node)
         else:
             self.commit(node.exit)
-            statement(self, node)
+            if self.relays and node.location and (may_warn(node) or node.op in CALLS):
+                statement(self, node, self.relay(node, node.location))
+            else:
+                statement(self, node)
+
+    def relay(self, node: Node, location: Location) -> str:
+        writer, reads = Writer(), list(dict.fromkeys(node.reads()))
+        writer.line(f"def run({writer.all(reads)}): return {EXPRESSIONS[node.op](writer, node)}")
+        writer.namespace |= warning_globals(location.filename)
+        function = writer.function("run")
+        filename, lineno, name = location
+        function.__code__ = function.__code__.replace(co_filename=filename, co_firstlineno=lineno, co_name=name)
+        return f"{self.named(function)}({self.all(reads)})"
 
     def assign(self, targets: list[Value], operands: list[Any]) -> None:
         if targets and operands:
@@ -108,7 +125,7 @@ class Program(Writer):
 
 
 def compile_graph(graph: Graph) -> Callable[..., Any]:
-    return Program(graph).function("run", f"<sot graph {graph.name}>")
+    return Program(graph, relays=True).function("run", f"<sot graph {graph.name}>")
 
 
 def compile_node(node: Node) -> tuple[list[Value], Callable[..., tuple[Any, ...]]]:
