@@ -51,7 +51,6 @@ def _is_strict(item: pytest.Item) -> bool:
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     """The test fails at its end, so that no handler in the code under test can swallow the error."""
-    __tracebackhide__ = True
     if not _is_strict(item):
         return (yield)
     from sot import BreakGraphError
