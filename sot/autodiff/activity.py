@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from sot.autodiff.region import Region
 from sot.graph import Node, ObjectType, Op, Operand, Value
 from sot.graph.effects import kind_of, written
+from sot.ops.random import GENERATORS
 
 #: These pass a cotangent to every element of their inputs, so they add no zeros to it.
 _DENSE = frozenset({Op.CAST, Op.FILL, Op.MATMUL, Op.TRANSPOSE, Op.RESHAPE, Op.BROADCAST, Op.PYTHON})
@@ -17,9 +19,9 @@ _CHOOSERS = (np.maximum, np.minimum, np.fmax, np.fmin, min, max)
 
 def _can_vary(operand: Operand) -> bool:
     """Whether it can hold a float. A string can, and to follow it there gives an error in place of a wrong zero."""
-    if not isinstance(operand, Value):
-        return False
-    return operand.type.cls in (list, str, bytes) if isinstance(operand.type, ObjectType) else kind_of(operand) in "fc"
+    if isinstance(operand, Value) and isinstance(operand.type, ObjectType):
+        return not issubclass(operand.type.cls, (*GENERATORS, io.IOBase))
+    return isinstance(operand, Value) and kind_of(operand) not in "biumM"
 
 
 def _selects(node: Node) -> bool:

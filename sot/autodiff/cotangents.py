@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from sot.autodiff.emitter import axis_order
 from sot.autodiff.replay import Replay
 from sot.autodiff.tape import keep, keep_reference
-from sot.graph import INT, ArrayType, Node, ObjectType, Op, Operand, Value, type_of
+from sot.graph import INT, ArrayType, Layout, Node, ObjectType, Op, Operand, Value, type_of
 from sot.graph.layout import is_one
 from sot.graph.nodes import CALLS
 from sot.ops import Sym
@@ -24,7 +25,8 @@ from sot.ops.sym import dtype_of, is_array, shape_of
 def dtype_for(value: Value) -> np.dtype[Any]:
     """The dtype of a value's cotangent, which for a Python number is a NumPy scalar."""
     kind: Any = value.type
-    return np.dtype(getattr(kind, "cls", None) or kind.dtype)
+    dtype: np.dtype[Any] = np.dtype(getattr(kind, "cls", None) or kind.dtype)
+    return dtype
 
 
 def sizes_of(operand: Operand) -> tuple[Operand, ...]:
@@ -46,7 +48,7 @@ def covers_all(view: Node) -> bool:
 
 
 class Cotangents:
-    """Those of arrays are kept in the root's home. Those of scalars are summed where they arise, and handed outwards."""
+    """An array's is kept in its root's home. A scalar's is summed where it arises, and handed outwards."""
 
     def __init__(self, replay: Replay, parent: Cotangents | None) -> None:
         self.replay, self.parent = replay, parent
@@ -136,7 +138,7 @@ class Cotangents:
         vacant = (
             is_array(buffer) and value in self.activity and self.region.root(value) is value and self.is_zero(value)
         )
-        if vacant and buffer.value.array.layout == self.g.dense(value.type, lambda size: size).layout:  # type: ignore[union-attr]
+        if vacant and self._fits(buffer, value):
             self.shadows[value] = buffer
         else:
             self.add(value, buffer)
@@ -184,22 +186,23 @@ class Cotangents:
 
     def finish(self, roots: Sequence[Value]) -> list[Any]:
         """The cotangents of the block's last roots: scalars, and dense arrays that share no memory."""
-        g, made = self.g, set(self.replay.cursor.block.nodes)
+        g, nodes = self.g, self.replay.cursor.block.nodes
+        made = {x for node in nodes if node.op not in CALLS for x in node.outputs if g.roots.get(x) is x}
         results: list[Any] = []
         for root in roots:
             owned, cotangent = root in self.shadows, self.take(root)
             cotangent = dtype_for(root).type(0) if cotangent is None else cotangent
             if isinstance(root.type, ArrayType) and not owned:
-                node = cotangent.value.node if is_array(cotangent) else None
-                fresh = node in made and node.op not in CALLS and g.roots.get(cotangent.value) is cotangent.value  # type: ignore[union-attr]
-                if fresh and _is_like(cotangent.value.array, g.dense(root.type, lambda size: size)):  # type: ignore[arg-type]
-                    made.remove(node)  # type: ignore[arg-type]
+                if is_array(cotangent) and cotangent.value in made and self._fits(cotangent, root):
+                    made.remove(cotangent.value)
                 else:
                     cotangent = g.filled(g.dense(root.type, self.replay.value), cotangent)
             assert dtype_of(cotangent) == dtype_for(root)
             results.append(cotangent)
         return results
 
-
-def _is_like(a: ArrayType, b: ArrayType) -> bool:
-    return a.layout == b.layout and [*map(is_one, a.shape)] == [*map(is_one, b.shape)]
+    def _fits(self, array: Sym, root: Value) -> bool:
+        """Whether an array has the type of a root's shadow."""
+        kind, shape = array.value.array, root.array.shape
+        same_ones = [*map(is_one, kind.shape)] == [*map(is_one, shape)]
+        return same_ones and kind.layout == Layout.dense(shape, axis_order(root.array))

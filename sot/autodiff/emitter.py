@@ -45,7 +45,7 @@ def axis_order(kind: ArrayType) -> tuple[int, ...]:
 
 
 class Emitter(Builder):
-    """Adds to the graph of another builder. Its nodes give no floating-point warning, as the user did not write them."""
+    """Adds to the graph of another builder. Its nodes are not the user's, so they give no floating-point warning."""
 
     def __init__(self, g: Builder, cursor: Cursor) -> None:
         vars(self).update(vars(g))
@@ -87,6 +87,15 @@ class Emitter(Builder):
         with self.at(cursor):
             yield self.wrap(cursor.block.params[0])
         self.add_region(Op.LOOP, [count], [], [cursor.block])
+
+    @contextmanager
+    def only_if(self, condition: Any) -> Iterator[None]:
+        with self.at(cursor := Cursor(self.side_exit())):
+            yield
+        if isinstance(condition, Sym):
+            self.add_region(Op.COND, [condition], [], [cursor.block, Block()])
+        elif condition:
+            self.block.nodes += cursor.block.nodes
 
     def either(self, condition: Any, usual: Sym, otherwise: Callable[[], Any]) -> Sym:
         """A new array that is `usual` if the condition holds, and otherwise is computed in its place."""
@@ -133,7 +142,7 @@ class Emitter(Builder):
             return array
         return views.broadcast_to(self, array, shape)
 
-    def reshaped(self, x: Sym, shape: Shape) -> Sym:
+    def reshaped(self, x: Any, shape: Shape) -> Sym:
         """A view, if `x` is contiguous or has one long axis, or if only axes of size 1 come and go."""
         kind, target = x.value.array, array_type(x.dtype, shape)
         old, new = long_axes(array_type(x.dtype, x.shape)), long_axes(target)

@@ -123,10 +123,10 @@ class Region:
         return operand
 
     def root(self, value: Value) -> Value:
-        value = self.same(value)
-        while value in self.views:
-            value = self.same(self.views[value].inputs[0])
-        return value
+        root: Value = self.same(value)
+        while root in self.views:
+            root = self.same(self.views[root].inputs[0])
+        return root
 
     def home(self, value: Value) -> Block:
         return self._homes.get(value, self.top)

@@ -76,7 +76,7 @@ class Sweep:
             self.cotangents.add(value, Sym(g, output))
 
     def _loop(self, node: Node) -> None:
-        g, (body,) = self.g, node.blocks
+        (body,) = node.blocks
         pairs = enumerate(zip(body.params[1:], node.outputs), 1)
         slots = [k for k, (param, output) in pairs if self._flows(param, node) or self._flows(output, node)]
         finals = [self._seed(node.outputs[k - 1]) for k in slots]

@@ -1,7 +1,7 @@
 """Carries values from the forward code to the reverse sweep.
 
 Where the number of iterations and the sizes are known before a loop starts, its tape is one array with an axis for
-the iteration. Otherwise the values pass through a list.
+the iteration. Otherwise the values pass through a list, small ones a page at a time.
 """
 
 from __future__ import annotations
@@ -29,6 +29,10 @@ if TYPE_CHECKING:
 
 #: A loop that may stop early reserves a tape for its full count only up to this many elements.
 _MOST_RESERVED = 1 << 22
+#: In other such loops, values of up to this many elements are collected on pages, to save on calls.
+_MOST_PAGED = 64
+#: The iterations on a page. A loop inside another has a page for each outer iteration, and so a shorter one.
+_PAGE, _NESTED_PAGE = 256, 16
 
 
 @dataclass(frozen=True)
@@ -73,19 +77,26 @@ def _part(tape: Sym, indices: Sequence[Any]) -> Sym:
 
 def _has_room(replay: Replay, shape: Sequence[Operand]) -> bool:
     """Whether a tape for something of this shape can be made outside the replay's block."""
-    parent, region, g = replay.parent, replay.region, replay.g
+    parent, region = replay.parent, replay.region
     if parent is None:
         return True
     if not all(region.is_visible(size, parent.block) and _is_old(replay, size) for size in shape):
         return False
-    node = region.owner[replay.block]
-    if node.op is Op.COND:
+    if region.owner[replay.block].op is Op.COND:
         return _has_room(parent, shape)
+    is_small = all(type(size) is int for size in shape) and math.prod(shape) <= _MOST_PAGED
+    return _is_counted(replay, shape) or is_small
+
+
+def _is_counted(replay: Replay, shape: Sequence[Operand]) -> bool:
+    """Whether a loop's tape can have a place for every iteration that it may run."""
     if replay.block.results[0] is True:
         return True
-    sizes = [g.wrap(size) for size in (node.inputs[0], *shape)]
+    g = replay.g
+    sizes = [g.wrap(size) for size in (replay.region.owner[replay.block].inputs[0], *shape)]
     hints = [g.hint(size) for size in sizes]
-    return None not in hints and math.prod(hints) <= _MOST_RESERVED and bool(product(sizes) <= _MOST_RESERVED)
+    most = _MOST_RESERVED if replay.parent is replay.outermost else _MOST_PAGED
+    return None not in hints and math.prod(hints) <= most and bool(product(sizes) <= most)
 
 
 def _is_old(replay: Replay, size: Operand) -> bool:
@@ -102,10 +113,35 @@ def _reserve(replay: Replay, index: int, dtype: np.dtype[Any], shape: Sequence[O
     node = replay.region.owner[replay.block]
     if node.op is Op.COND:
         return _reserve(parent, replay.region.index[node], dtype, shape, order)
-    slot = _reserve(parent, replay.region.index[node], dtype, (node.inputs[0], *shape), (0, *(a + 1 for a in order)))
-    iteration = replay.block.params[0]
-    forward, reverse = (*slot.forward_indices, g.wrap(iteration)), (*slot.reverse_indices, replay.value(iteration))
-    return replace(slot, forward_indices=forward, reverse_indices=reverse)
+    counted, iteration = _is_counted(replay, shape), replay.block.params[0]
+    length = node.inputs[0] if counted else _PAGE if parent.parent is None else _NESTED_PAGE
+    slot = _reserve(parent, replay.region.index[node], dtype, (length, *shape), (0, *(a + 1 for a in order)))
+    forward, reverse = (g.wrap(iteration), replay.value(iteration)) if counted else _turn_pages(replay, slot, length)
+    return Slot(slot.forward, slot.reverse, (*slot.forward_indices, forward), (*slot.reverse_indices, reverse))
+
+
+def _turn_pages(replay: Replay, page: Slot, length: int) -> tuple[Any, Any]:
+    """Has a full page put on a list and fetched back. Returns an iteration's place on the page, forward and reverse."""
+    g, iteration, stack = replay.g, replay.block.params[0], _new_stack(replay)
+    with g.at(replay.forward(0)):
+        forward = g.wrap(iteration) % length
+        with g.only_if((forward == 0) & (g.wrap(iteration) > 0)):
+            g.invoke(list.append, stack, g.copy(_part(page.forward, page.forward_indices)), changes=True)
+    with g.at(replay.cursor):
+        reverse, turn = replay.value(iteration) % length, g.wrap(replay.cursor.block.params[0])
+        with g.only_if((reverse == length - 1) & (turn > 0)):
+            target = _part(page.reverse, page.reverse_indices)
+            g.add(
+                Op.WRITE,
+                [target, g.invoke(list.pop, stack, gives=g.dense(target.value.type, g.wrap), changes=True)],
+                [],
+            )
+    return forward, reverse
+
+
+def _new_stack(replay: Replay) -> Any:
+    with replay.g.at(replay.outermost.forward(0)):
+        return replay.g.invoke(list, gives=ObjectType(list))
 
 
 def keep_reference(replay: Replay, array: Value) -> Sym:
@@ -116,13 +152,11 @@ def keep_reference(replay: Replay, array: Value) -> Sym:
 
 def _through_list(replay: Replay, x: Sym, *, is_shared: bool = False) -> Any:
     """Each execution of the block appends `x` when it ends, and each of its reversals pops it."""
-    g, kind = replay.g, x.value.type
-    with g.at(replay.outermost.forward(0)):
-        stack = g.invoke(list, gives=ObjectType(list))
+    g, kind, stack = replay.g, x.value.type, _new_stack(replay)
     with g.at(replay.forward(len(replay.block.nodes) + 1)):
         g.invoke(list.append, stack, x, changes=True)
     if isinstance(kind, ArrayType):
-        sizes = (replay.value(n) if _is_old(replay, n) else _through_list(replay, Sym(g, n)) for n in kind.shape)  # type: ignore[arg-type]
+        sizes = (replay.value(n) if _is_old(replay, n) else _through_list(replay, g.wrap(n)) for n in kind.shape)
         shape = tuple(map(unwrap, sizes))
         kind = replace(kind, shape=shape) if is_shared else array_type(kind.dtype, shape, axis_order(kind))
     with g.at(replay.cursor):

@@ -57,7 +57,8 @@ def differentiate(
         block.nodes = [node for k, nodes in enumerate(added) for node in (*nodes, *block.nodes[k : k + 1])]
     g.block.nodes[start:], g.size = region.top.nodes + emitter.block.nodes, emitter.size
     for pair, write in plan.ownership.apart.items():
-        keep_apart(*sorted(pair, key=lambda value: value.id), write)  # type: ignore[call-arg]
+        first, second = sorted(pair, key=lambda value: value.id)
+        keep_apart(first, second, write)
     if any(node.attrs.get("effect") for node in emitter.block.walk()):
         g.effects.append(-1)
         g.commit, g.commits_ended = None, g.commits_ended + 1

@@ -34,7 +34,9 @@ class Twins:
         return self.of[self.region.same(operand)]
 
     def _extend(self, block: Block) -> None:
-        region, nodes, waiting = self.region, [], []
+        region = self.region
+        nodes: list[Node] = []
+        waiting: list[Value] = []
         for node in block.nodes:
             if node.op is not Op.DIM:
                 nodes += map(self._zeros, waiting)

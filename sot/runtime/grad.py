@@ -88,9 +88,9 @@ class Gradient(Differentiation):
     def __reduce__(self) -> str | tuple[Any, ...]:
         """By name if it has taken its function's, as a decorator's result does."""
         name = getattr(self, "__qualname__", "")
-        found = functools.reduce(
-            lambda x, part: getattr(x, part, None), name.split("."), sys.modules.get(self.__module__)
-        )
+        found: object = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
         return name if found is self else (Gradient, (self.__wrapped__, *self._options))
 
     def cache_info(self) -> CacheInfo:

@@ -260,7 +260,7 @@ class Job(Var):
         bases = [_base(a), _base(b)]
         if sum(base in tr.inputs for base in bases) == 1 and (a in g.roots or b in g.roots):
             return
-        examples = [g.examples.inputs.get(base) for base in bases]
+        examples: list[Any] = [g.examples.inputs.get(base) for base in bases]
         if bases[0] is bases[1] or (all(x is not None for x in examples) and np.shares_memory(*examples)):
             reason = "this writes to an array that shares memory with another that the function uses"
             raise NotDifferentiable(reason, "pass a copy for one of them", write.location)

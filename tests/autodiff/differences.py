@@ -5,7 +5,7 @@ import copy
 import numpy as np
 
 import sot
-from sot.runtime.grad import grad, value_and_grad
+from sot import grad, value_and_grad
 
 STEP = 1e-6
 

@@ -290,3 +290,18 @@ def writes_by_numpy(a, v):
     a @= a / 3
     np.putmask(v, v > 0.7, a[0])
     return (a * a).mean() + (v * v).sum()
+
+
+@program((2,), 300)
+def long_while(x, steps):
+    """Both loops fill several pages of their tapes."""
+    total = 0.0
+    while steps:
+        steps -= 1
+        x = x + np.sin(x[::-1]) / 300
+        terms, y = 37 if steps % 100 == 0 else 0, x[0]
+        while terms:
+            terms -= 1
+            y += np.cos(y) / 30
+        total += y / 300
+    return total

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import sot
+from sot import grad
 from sot.graph import Op
-from sot.runtime.grad import grad
 from tests.autodiff import programs
 from tests.autodiff.differences import assert_gradient, assert_second_derivative
 from tests.autodiff.programs import PROGRAMS
@@ -22,7 +22,7 @@ def test_gradient(function):
     assert_gradient(function, *PROGRAMS[function])
 
 
-@each("dense_layer heat double_buffer substitution newton branches")
+@each("dense_layer heat double_buffer substitution long_while branches")
 def test_gradient_in_native_code(function):
     assert_gradient(function, *PROGRAMS[function], backend="native")
 

@@ -8,9 +8,9 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
+from sot import grad
 from sot.autodiff.rules import GRADIENTS, WITHOUT_RULE, partials
 from sot.graph import Op
-from sot.runtime.grad import grad
 from tests.autodiff.differences import assert_gradient, assert_second_derivative
 from tests.autodiff.expressions import EXPRESSIONS
 

@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 import sot
-from sot import nn
-from sot.runtime.grad import GradientError, grad, value_and_grad
+from sot import GradientError, grad, nn, value_and_grad
 from sot.variables import limits
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ from sot.ops import Sym, apply
 from sot.ops.builder import array_type
 from sot.ops.calls import Behaviour, call
 from sot.ops.elementwise import as_array, operand, same_size
+from sot.ops.parameters import named
 from sot.ops.signals import Unsupported
 from sot.ops.sym import is_array, product, shape_of, unwrap
 
@@ -112,11 +112,6 @@ CALL_RULES: dict[Any, Callable[..., None]] = {}
 LIST_RULES: dict[Any, Callable[..., None]] = {}
 
 
-def named(names: str) -> list[Any]:
-    found = [reduce(lambda owner, part: getattr(owner, part, None), name.split("."), np) for name in names.split()]
-    return [function for function in found if function is not None]
-
-
 def rule_for(*functions: Any, table: dict[Any, Callable[..., None]] = CALL_RULES) -> Callable[[F], F]:
     """A string stands for the NumPy functions that it names."""
 
@@ -135,7 +130,7 @@ def any_call(s: Step, *cts: Any) -> None:
     name, targets = f"{name_of(c.function)}()", [x for x in written(node) if isinstance(x.type, ArrayType)]
     if any(x.type == ObjectType(list) and s.wants(x) for x in (*node.inputs, *node.outputs)):
         rule, given = LIST_RULES.get(c.function), list(cts)
-    elif any(isinstance(x.type, ObjectType) for x in node.outputs) or len(targets) + bool(cts) != 1:
+    elif any(isinstance(x.type, ObjectType) for x in (*c.open, *node.outputs)) or len(targets) + bool(cts) != 1:
         raise s.missing(name)
     else:
         rule = _with_out if targets and _out_of(c) else CALL_RULES.get(c.function)

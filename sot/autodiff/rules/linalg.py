@@ -181,7 +181,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> An
         result = result if ord in (0, 1) else _root(result, ord)
     elif ord in (2, -2, "nuc"):
         values = np.linalg.svd(np.moveaxis(x, axes, (-2, -1)), compute_uv=False)
-        result = np.expand_dims({2: np.max, -2: np.min, "nuc": np.sum}[ord](values, axis=-1), axes)
+        result = np.expand_dims(np.sum(values, axis=-1) if ord == "nuc" else values[..., 0 if ord > 0 else -1], axes)
     else:
         summed, compared = axes if abs(ord) == 1 else axes[::-1]
         result = (np.max if ord > 0 else np.min)(np.sum(np.abs(x), summed, keepdims=True), compared, keepdims=True)
@@ -238,7 +238,7 @@ def einsum(c: Call, ct: Any, subscripts: Any, /, *operands: Any, optimize: Any =
         kept = "".join(letter for letter in dict.fromkeys(term) if letter in "".join(given))
         others = [conjugate(x) for x in (*arrays[:k], *arrays[k + 1 :])]
         options = {"optimize": True} if optimize is not False else {}
-        result = c.g.ranked(c.run(np.einsum, f"{','.join(given)}->{kept}", ct, *others, **options), len(kept))
+        result: Any = c.g.ranked(c.run(np.einsum, f"{','.join(given)}->{kept}", ct, *others, **options), len(kept))
         result = result[(*(slice(None) if x in kept and term.index(x) == a else None for a, x in enumerate(term)), ...)]
         for axis, letter in enumerate(term):
             if (first := term.index(letter)) != axis:

@@ -4,6 +4,7 @@ Each entry has one function for each input, or None where the derivative is zero
 the cotangent `g`, the inputs `a`, `b` and `c`, and the output `y`.
 """
 
+import importlib
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -19,12 +20,10 @@ _LN2, _LN10, _ROOT_PI, _ROOT_TAU = math.log(2), math.log(10), math.sqrt(math.pi)
 
 
 class _Special:
-    """`scipy.special`, imported when a rule first needs it."""
+    """The ufuncs of `scipy.special`, imported when a rule first needs it."""
 
     def __getattr__(self, name: str) -> Any:
-        import scipy.special
-
-        return getattr(scipy.special, name, None) or getattr(scipy.special._ufuncs, name)
+        return getattr(importlib.import_module("scipy.special._ufuncs"), name)
 
 
 special = _Special()

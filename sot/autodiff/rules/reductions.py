@@ -45,7 +45,7 @@ def _products_before(x: Sym) -> Sym:
     return result  # type: ignore[return-value]
 
 
-def products_of_others(g: Emitter, x: Sym, axes: Sequence[int]) -> Any:
+def products_of_others(g: Emitter, x: Any, axes: Sequence[int]) -> Any:
     """There is no division, so zeros need no special case, in a second derivative either."""
     order = [*(a for a in range(x.ndim) if a not in axes), *axes]
     moved: Any = np.transpose(x, order)
