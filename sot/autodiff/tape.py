@@ -131,11 +131,8 @@ def _turn_pages(replay: Replay, page: Slot, length: int) -> tuple[Any, Any]:
         reverse, turn = replay.value(iteration) % length, g.wrap(replay.cursor.block.params[0])
         with g.only_if((reverse == length - 1) & (turn > 0)):
             target = _part(page.reverse, page.reverse_indices)
-            g.add(
-                Op.WRITE,
-                [target, g.invoke(list.pop, stack, gives=g.dense(target.value.type, g.wrap), changes=True)],
-                [],
-            )
+            saved = g.invoke(list.pop, stack, gives=g.dense(target.value.type, g.wrap), changes=True)
+            g.add(Op.WRITE, [target, saved], [])
     return forward, reverse
 
 

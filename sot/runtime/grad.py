@@ -24,8 +24,10 @@ Argnums = int | Sequence[int]
 class GradientError(BreakGraphError, TypeError):
     """A function cannot be differentiated, or not for these arguments."""
 
+    context = ""
+
     def __str__(self) -> str:
-        return f"cannot differentiate: {super().__str__()}"
+        return "\n  ".join(filter(None, (f"cannot differentiate: {super().__str__()}", self.context)))
 
 
 def left_its_graph(location: Location) -> NoReturn:
@@ -74,10 +76,19 @@ class Gradient(Differentiation):
 
             caches = self._jitted._driver.caches.values()
             if not any(len(cache.entries) >= limits.TRACES for cache in caches):
-                raise GradientError(*error.args) from None
+                raise self._explained(error) from None
         # Nor can a full cache leave the call to CPython, so it starts afresh.
         self._jitted._driver.caches.clear()
         return self(*args, **kwargs)
+
+    def _explained(self, error: BreakGraphError) -> GradientError:
+        """The cause may lie deep in a library, so the message also says which of the user's functions it is about."""
+        from sot.variables.gradients import definition_of
+
+        explained, place = GradientError(*error.args), definition_of(self.__wrapped__)
+        if place and place.filename != error.filename:
+            explained.context = f'while differentiating {self.__name__}(), File "{place.filename}", line {place.lineno}'
+        return explained
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
         return self if instance is None else types.MethodType(self, instance)

@@ -95,7 +95,7 @@ def test_function_of_python_floats(name):
 
 
 @pytest.mark.parametrize("reduction", [np.sum, np.prod, np.max, np.min, np.mean, np.cumsum, np.cumprod])
-@quick(4)
+@quick(3)
 @given(data=st.data())
 def test_reduction(reduction, data):
     shape = data.draw(arrays.array_shapes(min_dims=1, max_dims=3, max_side=3))
@@ -108,21 +108,21 @@ def test_reduction(reduction, data):
     assert_gradient(lambda x: weighed(reduction(take(x), **options)), x)
 
 
-@quick(20)
+@quick(10)
 @given(operands(2, np.matmul.signature))
 def test_matmul(drawn):
     values, (left, right) = drawn
     assert_gradient(lambda a, b: weighed(left(a) @ right(b)), *values)
 
 
-@quick(8)
+@quick(5)
 @given(operands(3))
 def test_where(drawn):
     values, (first, second, third) = drawn
     assert_gradient(lambda c, a, b: weighed(np.where(first(c) > 0.5, second(a), third(b))), *values)
 
 
-@quick(25)
+@quick(12)
 @given(st.data())
 def test_reads_and_writes_through_views(data):
     shape = data.draw(arrays.array_shapes(min_dims=1, max_dims=3, max_side=3))

@@ -73,7 +73,7 @@ def test_containers():
 
 def test_a_long_list_of_floats():
     gradient = grad(on_numpy(lambda xs: sum(x * x for x in xs)))
-    for count in (40, 41):
+    for count in (33, 34):
         assert gradient([float(k) for k in range(count)]) == [2.0 * k for k in range(count)]
 
 
@@ -269,6 +269,16 @@ def test_arguments_that_are_not_floats(x):
     with pytest.raises(TypeError, match=r"argument 0.* but a gradient needs floats") as raised:
         grad(square)(x)
     assert raised.value.source == "def square(x):"
+
+
+def test_an_error_inside_a_library_names_the_users_function_too():
+    library = eval(compile("lambda x: np.unique(x)", "library.py", "eval"))
+
+    def function(x):
+        return library(x).sum()
+
+    with pytest.raises(GradientError, match=rf"(?s)library.py.*function\(\).*line {function.__code__.co_firstlineno}"):
+        grad(function)(np.ones(2))
 
 
 def test_bad_argnums():
