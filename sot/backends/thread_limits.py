@@ -64,7 +64,7 @@ def join_threadpoolctl() -> None:
     """It must know of us before a `threadpool_limits` block starts, which may be before anything is compiled."""
     if find_spec("threadpoolctl") is None:
         return
-    import threadpoolctl
+    import threadpoolctl  # type: ignore[import-untyped]
 
     if not hasattr(threadpoolctl, "register"):  # Before 3.2.
         return

@@ -21,7 +21,9 @@ _PIPELINE = "2"
 #: One thread at a time is inside LLVM, and none is at a fork, whose child would inherit LLVM's locks held.
 lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+    # Code is also freed, and symbols are named, under llvmlite's own lock alone. It is taken second.
+    for held in (llvm.ffi.lib._lock._lock, lock):
+        os.register_at_fork(before=held.acquire, after_in_parent=held.release, after_in_child=held.release)
 
 
 @dataclass(frozen=True)

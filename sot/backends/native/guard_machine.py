@@ -98,7 +98,8 @@ def serve_calls(cls: type, slot: Any) -> None:
     usual = get_slot(type("Callable", (), {"__call__": lambda self: None}), _SLOT_OF_CALL)
     if field.value == get_slot(cls, _SLOT_OF_CALL) == usual:
         symbols.register("sot.call_in_python", usual)
-        sample, marker = object.__new__(cls), object()
+        sample: object = object.__new__(cls)
+        marker = object()
         slot.__set__(sample, marker)
         position = _position_of(marker, sample)
         field.value = shared.load("ptr", f"sot.dispatch.{position}", ["i64"] * 3, partial(_write, position))

@@ -17,7 +17,10 @@ def parallel(f: Function, task: str, context: str, chunks: str) -> None:
     flags that the tasks left on any thread; the other threads start a job with theirs clear.
     """
     the_pool()
-    f.call("void", "sot.pool.run", [("ptr", "@" + task.removeprefix("@")), ("ptr", context), ("i64", chunks)])
+    # The task is a function's name or a `ptr` register.
+    f.call(
+        "void", "sot.pool.run", [("ptr", task if task[0] in "%@" else f"@{task}"), ("ptr", context), ("i64", chunks)]
+    )
 
 
 def workers(f: Function) -> str:

@@ -26,6 +26,7 @@ def legacy(rng, n, scale):
     total = 0.0
     for i in range(n):
         total += rng.rand() + rng.normal(i, scale) + rng.randint(i + 1) + rng.randn(2)[1] + rng.exponential()
+        total += rng.uniform(1, -1) + rng.poisson(i)
     return total
 
 

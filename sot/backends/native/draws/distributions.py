@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -147,6 +147,7 @@ DISTRIBUTIONS: dict[type, dict[str, Distribution]] = {
     },
     np.random.RandomState: {
         **_OF_BOTH,
+        "uniform": replace(_UNIFORM, accepts=lambda low, high: (high - low).isfinite()),
         "random_sample": _UNIT,
         "rand": _UNIT,
         "standard_normal": _LEGACY_NORMAL,

@@ -1,8 +1,10 @@
 """Ufuncs on complex numbers, by the formulas that NumPy uses, so that cancellation comes out alike."""
 
+from functools import cache
+from typing import Any
+
 import numpy as np
 
-from sot.backends.native import engine
 from sot.backends.native.elements.floats import has_fma
 from sot.backends.native.elements.rules import Use, by_numpy, formulas, rule
 from sot.backends.native.elements.values import Complex, Element, truth
@@ -31,9 +33,15 @@ def product(a: Complex, b: Complex, *, fused: bool) -> Complex:
     return Complex(a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real)
 
 
+@cache
+def _numpy_fuses(ufunc: np.ufunc, dtype: np.dtype[Any]) -> bool:
+    """That depends on the CPU and on how NumPy was built. Without fusing, the real part here is zero."""
+    return bool(ufunc(*[np.full(64, 2.7 + 2.7j, dtype)] * ufunc.nin)[0].real)
+
+
 @rule("multiply square", "c", 1.5)
 def multiply(use: Use, a: Complex, b: Complex | None = None) -> Complex:
-    return product(a, b or a, fused=engine.target().has_fma and not use.is_operator)
+    return product(a, b or a, fused=not use.is_operator and _numpy_fuses(use.ufunc, use.dtypes[0]))
 
 
 def _is_finite(a: Complex) -> Vec:

@@ -35,7 +35,7 @@ def rounded(use: Use, a: Vec) -> Vec:
 @rule("deg2rad radians rad2deg degrees", "f")
 def angle(use: Use, a: Vec) -> Vec:
     pi, half_turn = a.dtype.type(math.pi), a.dtype.type(180)
-    return a * (pi / half_turn if use.name in ("deg2rad", "radians") else half_turn / pi)
+    return a * float(pi / half_turn if use.name in ("deg2rad", "radians") else half_turn / pi)
 
 
 @cache
