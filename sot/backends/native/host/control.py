@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from sot.backends.native.elements.values import part_dtype, parts, unwrap
-from sot.backends.native.host import arrays, costs, wide, widening
+from sot.backends.native.host import arrays, costs, parallel, wide, widening
 from sot.backends.native.host.lanes import dtype_of
 from sot.backends.native.host.lifetimes import header_position, is_array, is_object
 from sot.backends.native.host.widening import Plan
@@ -121,7 +121,10 @@ def loop(host: HostFunction, node: Node, dying: Sequence[Value]) -> None:
     handed = [value for value in dying if value not in inside and value not in node.outputs]
     carried.give(node.inputs[1:], handed)
     count = i64(host.f, str(host.scalar(node.inputs[0])))
-    iterate(host, node, carried, count.like(0), count)
+    threads, done = host.threads, parallel.run(host, node, count) if host.threads else None
+    host.threads = threads and done is None
+    iterate(host, node, carried, done or count.like(0), count)
+    host.threads = threads
     carried.define(node.outputs)
     storage.drop(value for value in dying if value not in handed)
 

@@ -1,7 +1,7 @@
 """Estimates of time: whether a graph is worth compiling, and how much work its loops do."""
 
-from sot.graph import ArrayType, Block, Graph, Node, Op, Operand, Size, Value
-from sot.graph.nodes import CALLS, VIEWS
+from sot.graph import ArrayType, Block, Graph, Node, Op, Size, Value
+from sot.graph.nodes import VIEWS
 
 #: LLVM takes about a millisecond for each node, so a larger graph would keep its first call waiting too long.
 MOST_NODES = 20_000
@@ -39,16 +39,13 @@ def is_brief(loop: Node) -> bool:
     return not isinstance(count, Value) and is_even(body) and bool(count * weight(body) <= _BRIEF)
 
 
-def extents(node: Node) -> set[tuple[Size, ...]]:
+def extents(node: Node) -> list[tuple[Size, ...]]:
     """The shapes whose elements the node may go through."""
     if node.blocks or node.op in (*_BOOKKEEPING, Op.LOAD, Op.STORE, Op.EMPTY):
-        return set()
+        return []
     if node.op is Op.KERNEL:
-        return {shape for inner in node.attrs["nodes"] for shape in extents(inner)}
-    operands: list[Operand] = [*node.inputs, *(() if node.op in CALLS else node.outputs)]
-    shapes = {x.type.shape for x in operands if isinstance(x, Value) and isinstance(x.type, ArrayType)}
-    if node.op is Op.RANDOM:
-        shapes |= {x.type.shape for x in node.outputs if isinstance(x.type, ArrayType)}
+        return list(dict.fromkeys(shape for inner in node.attrs["nodes"] for shape in extents(inner)))
     if node.op is Op.MATMUL and isinstance(node.output.type, ArrayType):
-        return {(*node.output.type.shape, node.inputs[0].array.shape[-1])}
-    return shapes
+        return [(*node.output.type.shape, node.inputs[0].array.shape[-1])]
+    operands = [*node.inputs, *(() if node.op is Op.CALL else node.outputs)]
+    return list(dict.fromkeys(x.type.shape for x in operands if isinstance(x, Value) and isinstance(x.type, ArrayType)))

@@ -11,6 +11,7 @@ from sot.backends.native import engine
 from sot.backends.native.host import control
 from sot.backends.native.host.boxing import unbox
 from sot.backends.native.host.exits import MISS
+from sot.backends.native.host.facts import Facts
 from sot.backends.native.host.frame import Frame, Statics
 from sot.backends.native.host.function import HostFunction
 from sot.backends.native.host.lifetimes import is_array
@@ -48,7 +49,7 @@ def write(original: Graph, graph: Graph) -> Written:
     f = statics.module.define(_NAME, f"ptr @{_NAME}(ptr %self, ptr %arguments, i64 %count) nounwind")
     frame = Frame(statics, f)
     f.do(f"%constants = load ptr, ptr {frame.at('%self', 'list_items')}")
-    host = HostFunction(graph, frame)
+    host = HostFunction(Facts(graph, statics.module), frame)
     f.do("br label %open")
     f.start("start")
     if _depends_on_error_state(original):

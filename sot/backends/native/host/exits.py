@@ -1,9 +1,11 @@
 """The ways out of a function: one cold block for each exit, and the stamps that tell commit points apart."""
 
+from collections.abc import Mapping, Sequence
+
 from sot.backends.native.host.boxing import Boxes
 from sot.backends.native.host.storage import Storage
 from sot.backends.native.vectors import i64
-from sot.graph import Block, Exit, ExitKind, Graph, Op, Value
+from sot.graph import Exit, ExitKind, Value
 
 #: The label of the block that returns None, for inputs that the graph does not serve.
 MISS = "miss"
@@ -12,21 +14,11 @@ _MIXER = 0x1E3779B97F4A7C15
 
 
 class Exits:
-    def __init__(self, graph: Graph, storage: Storage) -> None:
+    def __init__(self, loops: Mapping[Exit, Sequence[Value]], storage: Storage) -> None:
         self.storage = storage
         self.frame = storage.frame
         self._labels: dict[Exit, str] = {}
-        #: The indices of the loops that lie around every use of an exit.
-        self._loops: dict[Exit, tuple[Value, ...]] = {}
-        self._survey(graph.body, ())
-
-    def _survey(self, block: Block, around: tuple[Value, ...]) -> None:
-        for exit in (block.header, *(node.exit for node in block.nodes)):
-            if exit:
-                self._loops[exit] = tuple(index for index in self._loops.get(exit, around) if index in around)
-        for node in block.nodes:
-            for inner in node.blocks:
-                self._survey(inner, (*around, inner.params[0]) if node.op is Op.LOOP else around)
+        self._loops = loops
 
     def stamp(self, exit: Exit | None) -> str:
         """An `i64` for the exit's commit point in this very iteration."""

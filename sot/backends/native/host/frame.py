@@ -47,8 +47,10 @@ class Statics:
 class Frame:
     """`%frame` is the state of one call, which ends in the *slots*: the owners that any exit must release."""
 
-    def __init__(self, statics: Statics, f: Function) -> None:
+    def __init__(self, statics: Statics, f: Function, reports_to: str = "%frame") -> None:
         self.statics = statics
+        #: The frame that collects floating-point errors.
+        self.reports_to = reports_to
         self.f = f
         self._signatures = runtime.load().signatures
         self._aside: list[str] = []

@@ -6,19 +6,18 @@ from contextlib import contextmanager
 import numpy as np
 
 from sot.backends.native import draws, elements, flags, kernels, products
-from sot.backends.native.aliasing import Aliases
 from sot.backends.native.contract import ArrayRef, Registers
 from sot.backends.native.elements.values import Element, unwrap, wrap
 from sot.backends.native.host import arrays, calls, control, costs, places, scalars
 from sot.backends.native.host.exits import Exits
+from sot.backends.native.host.facts import Facts
 from sot.backends.native.host.frame import Frame
 from sot.backends.native.host.hazards import Hazards
 from sot.backends.native.host.lanes import dtype_of
-from sot.backends.native.host.lifetimes import Lifetimes, is_object, is_view
-from sot.backends.native.host.ranges import Ranges
+from sot.backends.native.host.lifetimes import is_object, is_view
 from sot.backends.native.host.storage import Storage
 from sot.backends.native.vectors import Variable, Vec, i64
-from sot.graph import INT, ArrayType, Block, Exit, Graph, Layout, Node, Op, Operand, Value, type_of
+from sot.graph import INT, ArrayType, Block, Exit, Layout, Node, Op, Operand, Value, type_of
 from sot.graph.nodes import CALLS
 from sot.graph.types import DTYPES
 
@@ -30,15 +29,13 @@ class HostFunction:
 
     lanes = 1
 
-    def __init__(self, graph: Graph, frame: Frame) -> None:
+    def __init__(self, facts: Facts, frame: Frame) -> None:
         self.f = frame.f
         self.frame = frame
-        self.hints = graph.hints
-        self.ranges = Ranges(graph)
-        self.aliases = Aliases(graph)
-        self.tags = places.AliasTags(graph, self.aliases, self.f.module)
-        self.storage = Storage(frame, Lifetimes(graph))
-        self.exits = Exits(graph, self.storage)
+        self.facts = facts
+        self.hints, self.ranges, self.aliases, self.tags = facts.hints, facts.ranges, facts.aliases, facts.tags
+        self.storage = Storage(frame, facts.lifetimes)
+        self.exits = Exits(facts.loops, self.storage)
         self.hazards = Hazards(self)
         #: Counts down the work until the next look for signals.
         self.fuel = Variable(i64(self.f, control.FUEL))
@@ -48,8 +45,8 @@ class HostFunction:
         #: What has been allocated for the current node, and what of that ends with it.
         self.allocated: set[Value] = set()
         self._scratch: list[Value] = []
-        #: False inside a loop that has a wide form, since that does most of the work.
-        self.widens = True
+        #: False inside a loop that has a wide form, or a threaded one, since that does most of the work.
+        self.widens = self.threads = True
         self._kept: dict[Node, list[control.Merged]] = {}
         self._recalled: dict[Node, tuple[control.Merged, Value, Vec]] = {}
         self.left_to_numpy: set[Node] = set()
@@ -73,7 +70,7 @@ class HostFunction:
         f, storage = self.f, self.storage
         match node.op:
             case Op.EXIT:
-                f.do(f"br label %{self.exits.label(node.exit)}")
+                f.do(f"br label %{self.way_out(node.exit)}")
                 f.start(f.fresh("never"))
             case Op.DIM:
                 self.define(node.output, self.array(node.inputs[0]).shape[node.attrs["axis"]])
@@ -133,15 +130,19 @@ class HostFunction:
         with self.frame.rarely((left < 0).text):
             eager = not any(node.op in CALLS for node in body.walk())
             raised = self.frame.call("sot.poll", "%frame", int(eager))
-            self.frame.leave_if(raised, escape() if escape else self.exits.label(body.header))
+            self.frame.leave_if(raised, escape() if escape else self.way_out(body.header))
             self.fuel.set(left.like(control.FUEL))
 
+    def way_out(self, exit: Exit | None) -> str:
+        """The label to branch to in order to take the exit."""
+        return self.exits.label(exit)
+
     def _charge(self, node: Node) -> None:
-        known = self.storage.registers
-        for shape in sorted(costs.extents(node), key=lambda shape: [getattr(size, "id", -1) for size in shape]):
+        for shape in costs.extents(node):
             work = str(len(node.attrs.get("nodes", "1")))
             for size in shape:
-                work = arrays.times(self.f, work, str(known.get(size, 1) if isinstance(size, Value) else size))
+                if not isinstance(size, Value) or size in self.storage.registers or size in node.reads():
+                    work = arrays.times(self.f, work, str(self.scalar(size)))
             self.fuel.set(self.fuel.get() - i64(self.f, work))
 
     # The contract.
@@ -176,7 +177,7 @@ class HostFunction:
 
     def fail_if(self, condition: str, node: Node) -> None:
         if condition != "false":
-            self.frame.leave_if(condition, self.exits.label(node.exit))
+            self.frame.leave_if(condition, self.way_out(node.exit))
 
     def hold_gil(self) -> None:
         with self.frame.rarely(self.f.let(f"icmp ne ptr {self.frame.read('ptr', '%frame', 'thread')}, null")):

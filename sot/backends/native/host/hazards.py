@@ -94,7 +94,7 @@ class Hazards:
             for node in chain:
                 table += [self._site(node, words), *indices(node.outputs, 2), *indices(node.inputs, 4)]
             stamp = host.exits.stamp(chain[0].exit)
-            frame.call("sot.suspect", "%frame", "%seen", frame.statics.table(table), stamp, "%words")
+            frame.call("sot.suspect", self.frame.reports_to, "%seen", frame.statics.table(table), stamp, "%words")
 
     def doubt(self, mask: Vec, node: Node) -> None:
         with self.frame.rarely(mask.text):
@@ -104,13 +104,29 @@ class Hazards:
                 found, count = self._record(node.inputs)
                 words.update(found)
                 self.frame.call(
-                    "sot.event", "%frame", "%seen", site, 1, self.host.exits.stamp(node.exit), "%words", count
+                    "sot.event",
+                    self.frame.reports_to,
+                    "%seen",
+                    site,
+                    1,
+                    self.host.exits.stamp(node.exit),
+                    "%words",
+                    count,
                 )
 
     def warn(self, bits: str, node: Node) -> None:
         frame = self.frame
         site, narrow = frame.statics.reporter.add(Site(node)), frame.f.let(f"trunc i32 {bits} to i8")
-        frame.call("sot.event", "%frame", "%seen", site, narrow, self.host.exits.stamp(self.host.exit), "%words", 0)
+        frame.call(
+            "sot.event",
+            self.frame.reports_to,
+            "%seen",
+            site,
+            narrow,
+            self.host.exits.stamp(self.host.exit),
+            "%words",
+            0,
+        )
 
     def _site(self, node: Node, words: dict[Value | str, int]) -> int:
         return self.frame.statics.reporter.add(Site(node, words))

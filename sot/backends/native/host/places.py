@@ -1,11 +1,15 @@
 """Which elements of which array a node touches, as linear sums along each axis, seen through views."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from sot.backends.native.aliasing import Aliases, stored_to
+from sot.backends.native.elements.values import Element, parts
 from sot.backends.native.host.ranges import ZERO, Linear, Ranges
 from sot.backends.native.ir import Module
+from sot.backends.native.vectors import Vec
 from sot.graph import Block, Graph, Node, Op, Operand, Value
 
 Key: TypeAlias = tuple[Value, tuple[tuple[frozenset[tuple[Value, int]], int], ...]]
@@ -72,6 +76,13 @@ def distance(a: Place, b: Place, steps: Sequence[int]) -> float | None:
         return None
     laps = next((gap.offset // step for gap, step in zip(gaps, steps) if step), 0)
     return laps if all(gap.offset == laps * step for gap, step in zip(gaps, steps)) else float("inf")
+
+
+def evaluate(form: Linear, element: Callable[[Operand], Element]) -> Vec:
+    """In arithmetic that wraps, which is exact where the result fits."""
+    start = parts(element(0))[0] + form.offset
+    terms = sorted(form.terms.items(), key=lambda term: term[0].id)
+    return sum((parts(element(atom))[0].to(np.int64) * weight for atom, weight in terms), start)
 
 
 def defined_in(block: Block) -> set[Value]:

@@ -94,6 +94,10 @@ class Ranges:
             return Linear({}, int(operand))
         return self._forms.get(operand) or Linear({operand: 1}, 0)
 
+    def length(self, operand: Operand) -> Linear:
+        """What a count equals if it is positive."""
+        return self._clamped.get(operand) or self.form(operand)
+
     def _holds(self, form: Linear, depth: int = _DEPTH) -> bool:
         """Whether the form is never negative here."""
         if form.offset + sum(weight * self.interval(x)[weight < 0] for x, weight in form.terms.items()) >= 0:
@@ -149,7 +153,7 @@ class Ranges:
         self._intervals[index] = 0, max(self.interval(count)[1] - 1, 0)
         with self._scope():
             # The body runs only if the count is positive, and then it is what it was clamped from.
-            self._learn(self._clamped.get(count, self.form(count)).plus(self.form(index), -1).plus(-1))
+            self._learn(self.length(count).plus(self.form(index), -1).plus(-1))
             self._block(body)
 
     def _either(self, value: Value, operands: list[Operand]) -> None:
@@ -185,9 +189,9 @@ class Ranges:
             self._arithmetic(node, fn, result)
         elif fn and integers and len(inputs) == 2:
             self._comparison(fn, result, *map(self.form, inputs))
-        elif result.type == BOOL and len(inputs) == 1 and inputs[0] in self._implies:
-            if node.op is Op.CAST or fn in (operator.truth, operator.not_):
-                false, true = self._implies[inputs[0]]
+        elif (node.op is Op.CAST or fn in (operator.truth, operator.not_)) and inputs[0] in self._implies:
+            false, true = self._implies[inputs[0]]
+            if result.type == BOOL:
                 self._implies[result] = (true, false) if fn is operator.not_ else (false, true)
 
     def _index(self, node: Node, index: Operand, size: Operand) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import reduce
 from typing import TYPE_CHECKING
@@ -12,10 +12,10 @@ import numpy as np
 
 from sot.backends.native import elements
 from sot.backends.native.elements.values import Element, choose, join, parts, unwrap, wrap
-from sot.backends.native.host import arrays, costs, hazards, scalars
+from sot.backends.native.host import arrays, costs, hazards, places, scalars
 from sot.backends.native.host.lanes import dtype_of
 from sot.backends.native.host.places import Key
-from sot.backends.native.host.ranges import NO_FACTS, Linear, Ranges, function_of
+from sot.backends.native.host.ranges import NO_FACTS, Ranges, function_of
 from sot.backends.native.host.widening import Kind, Plan, Spot
 from sot.backends.native.vectors import BOOL, Variable, Vec, i64, offset, where
 from sot.graph import UNDEF, Block, Node, Op, Operand, Value
@@ -250,14 +250,9 @@ class Iterations:
 
     # Memory.
 
-    def _index(self, form: Linear, fetch: Callable[[Operand], Element]) -> Vec:
-        terms = sorted(form.terms.items(), key=lambda term: term[0].id)
-        wrapped = (form.offset + 2**63) % 2**64 - 2**63
-        return sum((parts(fetch(atom))[0].to(np.int64) * weight for atom, weight in terms), parts(fetch(wrapped))[0])
-
     def _address(self, spot: Spot, lane: int, check: bool) -> str:
         array = self.host.array(spot.place.array)
-        indices = [self._index(form, lambda x: self.one_lane(x, lane)) for form in spot.place.exact]
+        indices = [places.evaluate(form, lambda x: self.one_lane(x, lane)) for form in spot.place.exact]
         for index, size in zip(indices, array.shape) if check else ():
             self.give_up(index.compare("uge", i64(self.f, size)))
         return arrays.element(self.f, array, [index.text for index in indices])
@@ -311,7 +306,7 @@ class Iterations:
     def _gather(self, spot: Spot, mask: Vec | None) -> Element:
         array, indices = self.host.array(spot.place.array), []
         for form, size in zip(spot.place.exact, array.shape):
-            index = self._index(form, self.all_lanes)
+            index = places.evaluate(form, self.all_lanes)
             if mask is not None:
                 index = where(mask, index, 0)
                 self.give_up(index.compare("uge", i64(self.f, size).splat(self.lanes)))

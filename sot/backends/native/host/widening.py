@@ -149,7 +149,7 @@ class _Planner:
                 raise Unsuited
 
     def block(self, block: Block, narrow: float, wide: float, serial: bool) -> None:
-        """`narrow` and `wide` say how often it runs in each form. With `serial`, whether it runs is not known in time."""
+        """`narrow` and `wide` say how often it runs in each form. With `serial`, a serial value decides."""
         for node in block.nodes:
             if node.op is Op.COND:
                 self.cond(node, narrow, wide, serial)

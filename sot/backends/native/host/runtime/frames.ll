@@ -69,22 +69,28 @@ keep:
   ret void
 }
 
-; Runs signal handlers, and returns whether one has raised. Getting the GIL back from a busy thread takes milliseconds,
-; so that is done seldom, and a loop that will need it again soon is not `eager` to release it.
-define preserve_mostcc i1 @sot.poll(ptr %frame, i1 %eager) {
+; In nanoseconds. It may jump either way.
+define i64 @sot.now() {
   %time = alloca [2 x i64]
-  %error = load ptr, ptr %frame->error
-  %stopped = icmp ne ptr %error, null
-  br i1 %stopped, label %again, label %clock
-again:
-  ret i1 true
-clock:
   call i32 @timespec_get(ptr %time, i32 1)
   %seconds = load i64, ptr %time
   %fraction_at = getelementptr i64, ptr %time, i64 1
   %fraction = load i64, ptr %fraction_at
   %whole = mul i64 %seconds, 1000000000
   %now = add i64 %whole, %fraction
+  ret i64 %now
+}
+
+; Runs signal handlers, and returns whether one has raised. Getting the GIL back from a busy thread takes milliseconds,
+; so that is done seldom, and a loop that will need it again soon is not `eager` to release it.
+define preserve_mostcc i1 @sot.poll(ptr %frame, i1 %eager) {
+  %error = load ptr, ptr %frame->error
+  %stopped = icmp ne ptr %error, null
+  br i1 %stopped, label %again, label %clock
+again:
+  ret i1 true
+clock:
+  %now = call i64 @sot.now()
   %last = load i64, ptr %frame->polled
   %elapsed = sub i64 %now, %last
   %due = icmp ugt i64 %elapsed, $POLL_NANOSECONDS
@@ -409,4 +415,23 @@ done:
   call void @Py_DecRef(ptr %outcome)
   call void @Py_IncRef(ptr @_Py_NoneStruct)
   ret ptr @_Py_NoneStruct
+}
+
+; Forgets the events since `older` was the newest, and that any site has been seen.
+define void @sot.rewind(ptr %frame, ptr %older, ptr %seen, i64 %sites) {
+entry:
+  %newest = load ptr, ptr %frame->events
+  store ptr %older, ptr %frame->events
+  call void @llvm.memset.p0.i64(ptr %seen, i8 0, i64 %sites, i1 false)
+  br label %test
+test:
+  %record = phi ptr [%newest, %entry], [%next, %free]
+  %reached = icmp eq ptr %record, %older
+  br i1 %reached, label %done, label %free
+free:
+  %next = load ptr, ptr %record
+  call void @free(ptr %record)
+  br label %test
+done:
+  ret void
 }

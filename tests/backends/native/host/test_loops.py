@@ -1,0 +1,200 @@
+import copy
+import math
+import re
+import warnings
+
+import numpy as np
+import pytest
+
+import sot
+from sot.backends import native
+from sot.backends.native import threads
+
+
+def outcome(function, args):
+    args = copy.deepcopy(args)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            result = function(*args)
+        except (IndexError, ValueError, OverflowError, ZeroDivisionError) as error:
+            result = repr(error)
+    return result, type(result), args, {(str(each.message), each.lineno) for each in caught}
+
+
+def compiled_like_python(function, *calls):
+    """Checks each call bit for bit, and returns the IR of the first graph."""
+    graphs = []
+
+    def backend(graph):
+        graphs.append(graph)
+        return native.compile_graph(graph)
+
+    jitted = sot.jit(function, backend=backend)
+    for args in calls:
+        np.testing.assert_equal(outcome(jitted, args), outcome(function, args))
+    assert jitted.cache_info().breaks == jitted.cache_info().fallbacks == 0
+    return native.describe(graphs[0]).llvm
+
+
+def is_wide(ir):
+    return bool(re.search(r"^wide\d+:", ir, re.MULTILINE))
+
+
+def is_threaded(ir):
+    return "@iterations" in ir
+
+
+def values(*shape, spoil=None):
+    x = np.random.default_rng(sum(shape)).uniform(0.5, 2, shape)
+    if spoil is not None:
+        x.flat[x.size * 2 // 3] = spoil
+    return x
+
+
+def smooth(u, v):
+    n = len(u)
+    for i in range(n):
+        v[i] = u[i - 1] - 2 / u[i] + u[(i + 1) % n]
+
+
+def clip_some(u, v):
+    for i in range(len(u)):
+        if u[i] > 1.7:
+            v[i] = math.sqrt(u[i] - 1.7)
+        elif i > 0 and u[i - 1] < 1:
+            v[i] += math.sqrt(u[i])
+
+
+def escape(u, v):
+    for i in range(len(u)):
+        z, n = complex(u[i], 0.1) * 0.2, 0
+        while n < 30 and z.real * z.real + z.imag * z.imag < 4:
+            z = z * z + float(u[i]) * 0.2
+            n += 1
+        v[i] = n
+
+
+def energy(u, v):
+    total, best, where = 0.0, -1.0, -1
+    for i in range(len(v)):
+        x = float(u[i])
+        term = math.sqrt(x * x + 1) / (math.sqrt(x) + 3) / (x + 2)
+        total += term
+        if term > best:
+            best, where = term, i
+    return total, best, where
+
+
+def reverse_and_refuse(u, v):
+    for i in range(len(u)):
+        if u[i] < 0:
+            raise ValueError("negative")
+        v[len(u) - 1 - i] = np.sqrt(u[i]) / (u[i] + 1) / u[i]
+
+
+@pytest.mark.parametrize("function", [smooth, clip_some, escape, energy, reverse_and_refuse])
+def test_wide_loops_leave_what_is_unusual_to_the_ordinary_one(function):
+    calls = [(values(75, spoil=spoil), values(75)) for spoil in (None, 0.0, -1.0, np.nan, np.inf, 1e308)]
+    calls += [(values(3), values(3)), (values(75), values(50)), (values(50), values(75))]
+    assert is_wide(compiled_like_python(function, *calls))
+
+
+def test_a_wide_loop_minds_stores_that_later_iterations_load():
+    def shifted(x, gap):
+        for i in range(20, 60):
+            x[i + gap[0]] = x[i] * 0.5 + 1
+
+    def by_shift(x, gaps):
+        gap = int(gaps[0])
+        for i in range(20, 60):
+            x[i + gap] = x[i] * 0.5 + 1
+
+    calls = [(values(90), np.array([gap])) for gap in (-25, -9, -1, 0, 1, 3, 7, 8, 15, 16, 40)]
+    compiled_like_python(shifted, *calls)
+    assert is_wide(compiled_like_python(by_shift, *calls))
+
+
+def test_a_recurrence_is_not_widened():
+    def sweep(x):
+        for i in range(1, len(x) - 1):
+            x[i] = 0.5 * (x[i - 1] + x[i + 1])
+
+    assert not is_wide(compiled_like_python(sweep, (values(40),), (values(40, spoil=np.inf),), (values(2),)))
+
+
+def test_integers_overflow_in_lanes_as_they_do_alone():
+    def scale(a, b, c):
+        for i in range(len(a)):
+            b[i] = a[i] + a[i] - 3
+            c[i] = a[i] + b[i]
+
+    plain, large = np.arange(70, dtype=np.int32), np.arange(70, dtype=np.int32)
+    large[41] = 2**30 + 7
+    assert is_wide(compiled_like_python(scale, *((a, plain * 0, plain * 0) for a in (plain, large))))
+
+
+def test_provable_checks_are_gone():
+    def triangle(a):
+        for i in range(len(a)):
+            for j in range(i + 1, len(a)):
+                a[j] += a[j - 1]
+
+    ir = compiled_like_python(triangle, (values(12),))
+    assert "with.overflow" not in ir and "icmp uge" not in ir
+
+
+@pytest.fixture
+def two_threads():
+    pool = threads.the_pool()
+    before = pool.get_limit()
+    pool.set_limit(2)
+    yield
+    pool.set_limit(before)
+
+
+def accumulate(a, b, out):
+    for i in range(len(a)):
+        for k in range(a.shape[1]):
+            scale = math.sqrt(a[i, k])
+            for j in range(b.shape[1]):
+                out[i][j] += scale / b[k, j] * a[i, k]
+
+
+def test_threads_stop_at_the_right_iteration_and_warn_as_one_would(two_threads):
+    calls = [(values(40, 24, spoil=spoil), values(24, 30), values(40, 30)) for spoil in (None, -1.0, 1e308)]
+    a = values(40, 24, spoil=-1.0)
+    a[-1, 0] = 1e308
+    assert is_threaded(compiled_like_python(accumulate, *calls, (a, values(24, 30), values(40, 30))))
+
+
+def test_threads_check_the_rows_that_all_iterations_read(two_threads):
+    def eliminate(a, pivots):
+        k = int(pivots[0])
+        for i in range(1, len(a)):
+            for j in range(a.shape[1]):
+                a[i, j] = (a[i, j] - 0.5 * a[k, j]) * 0.25 + a[k, j] * a[k, j] * 0.125
+
+    assert is_threaded(compiled_like_python(eliminate, *((values(160, 150), np.array([k])) for k in (0, 70))))
+
+
+def test_rows_that_depend_on_each_other_stay_on_one_thread():
+    def downwards(a):
+        for i in range(1, len(a)):
+            for j in range(a.shape[1]):
+                a[i, j] = (a[i, j] - 0.5 * a[i - 1, j]) * 0.25 + a[i, j] * a[i, j] * 0.125
+
+    assert not is_threaded(compiled_like_python(downwards, (values(160, 150),)))
+
+
+def test_lists_are_read_and_grown_without_python():
+    def running(items):
+        totals, total = [], 0
+        for item in items:
+            total += item
+            totals.append(total)
+        return totals
+
+    numbers = list(range(300))
+    ir = compiled_like_python(running, (numbers,), ([*numbers, 2**70, 1],), ([*numbers, 0.5, 1],))
+    assert "@PyList_Append" in ir and "@PyLong_AsLongLongAndOverflow" in ir

@@ -1,0 +1,130 @@
+import cmath
+import itertools
+import math
+import operator
+import warnings
+
+import numpy as np
+import pytest
+
+from sot.backends import numpy as reference
+from sot.backends.native import compile_graph
+from sot.graph import BOOL, Block, Exit, ExitKind, Graph, Node, NumberType, Op, ScalarType, Value, type_of
+
+SAMPLES = {
+    bool: [False, True],
+    int: [0, 1, -1, 2, -3, 7, 63, 64, 2**31, 2**53 + 1, -(2**53) - 1, 2**63 - 1, -(2**63)],
+    float: [0.0, -0.0, 1.0, -1.5, 0.5, 2.5, 1e-300, 1e300, 2.0**53, 2.0**63, -7e18, math.inf, -math.inf, math.nan],
+    complex: [0j, complex(-0.0, 1), 1.5 - 2j, 1e300 + 1e300j, complex(math.inf, 0), complex(math.nan, 1), 3 + 0j],
+}
+ARITHMETIC = [operator.add, operator.sub, operator.mul, operator.truediv]
+ORDERS = [operator.lt, operator.le, operator.eq, operator.ne, operator.gt, operator.ge]
+ROUNDINGS = [int, round, math.floor, math.ceil, math.trunc]
+BITS = [operator.and_, operator.or_, operator.xor, operator.lshift, operator.rshift]
+DIVISIONS = [operator.floordiv, operator.mod]
+ELEMENTARY = [math.sqrt, math.exp, math.log, math.log1p, math.sin, math.acos, math.atanh, math.sinh, math.erf]
+
+PYTHON = {
+    (int, int): [*ARITHMETIC, *ORDERS, *BITS, *DIVISIONS, operator.pow, min, max, math.gcd],
+    (float, float): [
+        *ARITHMETIC,
+        *ORDERS,
+        *DIVISIONS,
+        operator.pow,
+        min,
+        max,
+        math.atan2,
+        math.fmod,
+        math.log,
+        complex,
+    ],
+    (int, float): [*ARITHMETIC, *ORDERS, operator.mod, math.copysign],
+    (bool, int): [operator.add, operator.and_, operator.lt],
+    (complex, complex): [*ARITHMETIC, operator.eq, operator.ne],
+    (float, complex): [*ARITHMETIC, operator.eq],
+    (complex, int): [*ARITHMETIC, operator.ne],
+    (int,): [operator.neg, operator.invert, abs, float, bool, math.isqrt, math.log],
+    (float,): [*ROUNDINGS, *ELEMENTARY, operator.not_, math.isfinite, math.degrees, math.gamma],
+    (complex,): [abs, operator.neg, bool, cmath.exp],
+    (int, int, int): [pow],
+}
+
+
+def switch(kinds, nodes_for):
+    """A graph that runs the node which its first input picks, and gives the result or takes a side exit."""
+    choice, *inputs = (Value(kind) for kind in (NumberType(int), *kinds))
+    graph, failure = Graph("switch", [choice, *inputs]), Exit(ExitKind.SIDE, [])
+    for position, node in enumerate(nodes_for(inputs)):
+        node.exit, chosen = failure, Value(BOOL)
+        arm = Block(nodes=[node, Node(Op.EXIT, [], [], exit=Exit(ExitKind.RETURN, node.outputs))])
+        graph.body.nodes.append(Node(Op.PYTHON, [choice, position], [chosen], {"fn": operator.eq}))
+        graph.body.nodes.append(Node(Op.COND, [chosen], [], blocks=[arm, Block()]))
+    graph.body.nodes.append(Node(Op.EXIT, [], [], exit=failure))
+    graph.number_exits()
+    return graph
+
+
+def observed(run, *inputs):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        result = run(*inputs)[1:]
+    return repr(result), [str(warning.message) for warning in caught] if result else []
+
+
+def is_huge(fn, operands):
+    return fn in (operator.pow, operator.lshift) and type(operands[1]) is int and operands[1] > 64
+
+
+@pytest.mark.parametrize("classes", PYTHON, ids=lambda classes: "-".join(cls.__name__ for cls in classes))
+def test_python_numbers_give_pythons_result_or_fail(classes):
+    def nodes(inputs):
+        for fn in PYTHON[classes]:
+            example = fn(*(cls(0.5 if cls is float else 1) for cls in classes))
+            yield Node(Op.PYTHON, inputs, [Value(type_of(example))], {"fn": fn})
+
+    graph = switch(map(NumberType, classes), nodes)
+    native, plain = compile_graph(graph), reference.compile_graph(graph)
+    for (position, fn), *operands in itertools.product(enumerate(PYTHON[classes]), *map(SAMPLES.get, classes)):
+        if not is_huge(fn, operands):
+            assert observed(native, position, *operands) == observed(plain, position, *operands), (fn, operands)
+
+
+def scalars_of(cls):
+    if issubclass(cls, np.integer):
+        limits = np.iinfo(cls)
+        return [cls(x) for x in (0, 1, 2, 7, -1, -3, limits.min, limits.max) if x >= limits.min]
+    with np.errstate(over="ignore"):
+        return [cls(x) for x in (*SAMPLES[float], np.finfo(cls).max) if abs(x) != 2.0**63]
+
+
+@pytest.mark.parametrize("cls", [np.int8, np.uint32, np.int64, np.float32, np.float64])
+def test_operators_on_scalars_give_numpys_results_and_warnings(cls):
+    ufuncs = {operator.add: np.add, operator.sub: np.subtract, operator.mul: np.multiply}
+    ufuncs |= {operator.floordiv: np.floor_divide, operator.mod: np.remainder, operator.neg: np.negative}
+    ufuncs |= {abs: np.absolute} | ({operator.truediv: np.divide} if issubclass(cls, np.floating) else {})
+    kind = ScalarType(np.dtype(cls))
+
+    def nodes(inputs):
+        for fn, ufunc in ufuncs.items():
+            yield Node(Op.UFUNC, inputs[: ufunc.nin], [Value(kind)], {"ufunc": ufunc, "operator": fn})
+
+    graph = switch([kind, kind], nodes)
+    native, plain = compile_graph(graph), reference.compile_graph(graph)
+    for inputs in itertools.product(range(len(ufuncs)), scalars_of(cls), scalars_of(cls)):
+        assert observed(native, *inputs) == observed(plain, *inputs), inputs
+
+
+@pytest.mark.parametrize("cls", [int, float, np.float64, np.uint64])
+def test_casts_fail_or_warn_where_numpys_do(cls):
+    targets = [np.bool_, np.int8, np.uint8, np.int32, np.int64, np.uint64, np.float32, np.complex64]
+    samples = SAMPLES.get(cls) or scalars_of(cls)
+
+    def nodes(inputs):
+        for target in targets:
+            attrs = {"checked": cls not in SAMPLES and issubclass(target, np.integer)}
+            yield Node(Op.CAST, inputs, [Value(ScalarType(np.dtype(target)))], attrs)
+
+    graph = switch([type_of(samples[0])], nodes)
+    native, plain = compile_graph(graph), reference.compile_graph(graph)
+    for inputs in itertools.product(range(len(targets)), samples):
+        assert observed(native, *inputs) == observed(plain, *inputs), inputs
