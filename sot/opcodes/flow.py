@@ -50,8 +50,9 @@ class Flow:
         self.rank = self._rank()
         #: For each instruction, a bit for each variable that may be read from there on.
         self.live = self._liveness()
-        #: The instructions from which every path ends in `raise`.
-        self.doomed = self._doomed()
+        #: The instructions from which every path ends in a `raise` that no `except` here catches.
+        self.doomed: set[int] = set()
+        self._find_doomed()
         self._joins: dict[int, int] = {}
         #: Resume functions' code, kept by `resume`.
         self.resumptions: dict[Any, types.CodeType] = {}
@@ -135,15 +136,11 @@ class Flow:
         live[self.end] = 0
         return live
 
-    def _doomed(self) -> set[int]:
-        doomed: set[int] = set()
+    def _find_doomed(self) -> None:
         for pc in sorted(self.reachable, key=self.rank.__getitem__, reverse=True):
-            op = self.instructions[pc].op
-            if op not in (Op.END, Op.LATCH, Op.YIELD, Op.RETURN_GENERATOR) and doomed.issuperset(
-                self.successors(pc, False)
-            ):
-                doomed.add(pc)
-        return doomed
+            stops = self.instructions[pc].op in (Op.END, Op.LATCH, Op.YIELD, Op.RETURN_GENERATOR)
+            if not stops and self.doomed.issuperset(self.successors(pc, False)) and not self.catches(pc, by_with=False):
+                self.doomed.add(pc)
 
     def catches(self, pc: int, *, by_with: bool) -> bool:
         """Whether an exception raised here could be caught in this frame, by `except` or, if asked, by `with`."""

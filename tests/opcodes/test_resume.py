@@ -231,3 +231,14 @@ def test_long_code_needs_extended_jumps():
     body = "".join(f"        v{k} = x + {k}\n" for k in range(300))
     exec(f"def program(x):\n    for _ in range(9):\n{body}        breakgraph()\n    return v0, v299", namespace)
     assert_same_as_python(namespace["program"], 1.5, breaks=1, backend="numpy")
+
+
+def test_code_that_raises_unless_it_catches_is_no_side_exit():
+    def program(table):
+        try:
+            table["missing"]
+        except KeyError:
+            return "caught"
+        raise AssertionError
+
+    assert_same_as_python(program, {}, breaks=0)
