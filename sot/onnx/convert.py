@@ -6,7 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from sot.graph import UNDEF, ArrayType, Block, ExitKind, Graph, Node, NumberType, ObjectType, Op, Operand, Type, Value
+from sot.graph import (
+    INT,
+    UNDEF,
+    ArrayType,
+    Block,
+    ExitKind,
+    Graph,
+    Node,
+    NumberType,
+    ObjectType,
+    Op,
+    Operand,
+    Type,
+    Value,
+)
 from sot.graph.effects import may_warn
 from sot.graph.types import DTYPES, INT_MAX
 from sot.onnx import shapes
@@ -63,6 +77,12 @@ class Converter:
         """The sizes of its type, as far as they are constants."""
         sizes = value.type.shape if isinstance(value.type, ArrayType) else ()
         return tuple(n if isinstance(n, int) else self.scalars[n].known if n in self.scalars else None for n in sizes)
+
+    def magnitude(self, operand: Operand) -> int:
+        """A bound on the magnitude of an int or a bool."""
+        if isinstance(operand, Value):
+            return self.magnitudes.get(operand, 2**63) if operand.type == INT else 1
+        return 0 if operand is UNDEF else abs(int(operand))
 
     def define(self, value: Value, tensor: Tensor) -> None:
         if not isinstance(value.type, ObjectType):
@@ -150,6 +170,9 @@ class Converter:
             g.token = token
         g.token, *merged = g.join(condition, arms[True], arms[False])
         memory.contents = dict(zip(before, merged))
+        for value, *results in zip(node.outputs, *(block.results for block in node.blocks)):
+            if value.type == INT:
+                self.magnitudes[value] = max(map(self.magnitude, results))
         for k, tensor in zip(crossing, merged[len(before) :]):
             self._receive(node.outputs[k], tensor)
         self._alias(node.outputs)

@@ -115,11 +115,16 @@ def elementwise(op: str, fold: Callable[..., Any] | None, *xs: Tensor, dtype: An
     return g.op(op, xs, xs[-1].dtype if dtype is None else dtype, shape, **attrs)
 
 
+def _leaves_as_is(x: Tensor, neutral: int, other: Tensor) -> bool:
+    """onnxruntime drops `x * 1` and its kin itself, but can lose track of a result that a subgraph reads."""
+    return x.value is not None and x.value.size == 1 and x.ndim <= other.ndim and x.value.item() == neutral
+
+
 def _arithmetic(op: str, fold: np.ufunc, neutral: int) -> Callable[[Tensor, Tensor], Tensor]:
     def apply(a: Tensor, b: Tensor) -> Tensor:
-        if a.dtype.kind != "f" and b.known == neutral:
+        if _leaves_as_is(b, neutral, a):
             return a
-        if a.dtype.kind != "f" and a.known == neutral and op != "Sub":
+        if op != "Sub" and _leaves_as_is(a, neutral, b):
             return b
         return elementwise(op, fold, a.widened(), b.widened()).cast(a.dtype)
 
@@ -131,6 +136,8 @@ def _truncated(a: Any, b: Any) -> Any:
 
 
 def _divide(a: Tensor, b: Tensor) -> Tensor:
+    if _leaves_as_is(b, 1, a):
+        return a
     if a.dtype == UINT64:
         return elementwise("Div", _truncated, a, b)
     return elementwise("Div", _truncated, a.widened(), b.widened()).cast(a.dtype)

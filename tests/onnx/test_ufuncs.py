@@ -104,6 +104,19 @@ def test_promotion():
     check(mixed, np.int8([-128, 100]), np.uint8([255, 200]), np.float32([1.5, 3]), np.uint64([2**64 - 1, 3]))
 
 
+def test_what_the_optimiser_of_onnxruntime_would_get_wrong():
+    def read_in_nested_branches(x, n):
+        y = x * 1.0
+        if n > 0:
+            if x[0] > 0:
+                y[1] = y[0]
+            y = y[::-1] * 2
+        return y + 0
+
+    check(lambda n, i: (1 % n, 1 // n * n, 1 % i), 5, np.arange(-3, 4))
+    check(read_in_nested_branches, np.ones(3), 1)
+
+
 def test_casts():
     dtypes = [np.dtype(code) for code in "?bBhHiIlLefd"]
     arrays = [values(dtype) if dtype.kind != "f" else np.array([0, 0.5, 1.9, 100.7], dtype) for dtype in dtypes]

@@ -13,9 +13,9 @@ def truncating(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     if b.known is not None and b.known > 0:
         return a / b, a - a / b * b
     trapping = (b == 0) | (b == -1) if a.dtype.kind == "i" else b == 0
-    divisor = where(trapping, 1, b)
-    quotient = a / divisor
-    return where(trapping, a * b, quotient), a - quotient * divisor
+    # No `Mul` may follow the `Div` directly: onnxruntime turns `1 / b * c` into `c / b`, for integers too.
+    quotient = where(trapping, a * b, a / where(trapping, 1, b))
+    return quotient, where(trapping, 0, a - quotient * b)
 
 
 def flooring(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:

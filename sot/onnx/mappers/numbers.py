@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sot.graph import FLOAT, INT, Node, Op, Operand, Value
+from sot.graph import FLOAT, Node, Op
 from sot.graph.types import INT_MAX
 from sot.onnx.errors import NoForm
 from sot.onnx.mappers import floats, integers
@@ -88,13 +88,6 @@ _UNWRAPPED: dict[Any, Callable[..., Tensor]] = {
 }
 
 
-def _magnitude(c: Converter, x: Operand) -> int:
-    if not isinstance(x, Value):
-        return abs(int(x))
-    known = c(x).known
-    return abs(known) if known is not None else c.magnitudes.get(x, 2**63) if x.type == INT else 1
-
-
 def _bound(fn: Any, magnitudes: list[int]) -> int:
     """Of the magnitude of an operation on ints."""
     if fn in (operator.add, operator.sub):
@@ -126,9 +119,9 @@ def python(c: Converter, node: Node) -> Tensor:
     elif target == INT64 and dtype == FLOAT64:
         require_fit(result, target)
     elif target == INT64:
-        bound = _bound(fn, [_magnitude(c, x) for x in node.inputs])
+        bound = _bound(fn, [c.magnitude(x) for x in node.inputs])
         c.magnitudes[node.output] = min(bound, 2**63)
-        if bound > INT_MAX and fn in _UNWRAPPED:
+        if bound > INT_MAX and fn in _UNWRAPPED and not (fn is operator.floordiv and xs[1].known not in (None, -1)):
             # Wrapping moves a result by a multiple of 2**64, far more than floats round it.
             error = _UNWRAPPED[fn](*(x.cast(FLOAT64) for x in xs)) - result.cast(FLOAT64)
             g.require(abs(error) < 2.0**62, "an int outgrows 64 bits")
