@@ -129,6 +129,10 @@ class Var:
         """The next item or `DONE`, or a union of both."""
         return tr.call(tr.polyfill("next_or"), [tr.special(self, "__next__"), DONE])
 
+    def unrolls(self, tr: Tracer) -> bool:
+        """For an iterator, whether its next item should have its own trace, and not be one of a loop in the graph."""
+        return False
+
     def contains(self, tr: Tracer, item: Var) -> Any:
         """A bool, or a `Sym` of one."""
         if tr.lookup(self.cls, "__contains__"):

@@ -183,7 +183,7 @@ def index(tr: Tracer, x: Var, /) -> Var:
 
 def _convert(cls: Any, tr: Tracer, /, *args: Var, **kwargs: Var) -> Outcome:
     """`int`, `float`, `complex`, `round`, or a rounding function of `math`."""
-    if args and isinstance(args[0], ConstVar) and len(args) == 1 and not kwargs:
+    if len(args) == 1:
         args = (operators.plain_number(tr, args[0], f"__{cls.__name__}__"),)
     if args and isinstance(args[0], ObjectVar):
         method = tr.lookup(args[0].cls, f"__{cls.__name__}__")
@@ -262,7 +262,7 @@ def make_list(tr: Tracer, items: Var = EMPTY_TUPLE, /) -> Outcome:
     if isinstance(items, RuntimeVar):
         return pure_call(tr, list, [items])
     short = isinstance(items, RangeVar) and type(size := items.length(tr)) is int and size <= limits.SHORT_SEQUENCE
-    if short or isinstance(items, TupleVar | ListVar | DictVar | DictView):
+    if short or isinstance(items, TupleVar | ListVar | DictVar | DictView | ConstVar):
         return new_list(tr, tr.items(items))
     return by_polyfill("to_list", tr, items)
 
@@ -287,8 +287,10 @@ def advance(tr: Tracer, iterator: Var, default: Var | None = None, /) -> Outcome
 
 @traces(enumerate)
 def make_enumerate(tr: Tracer, iterable: Var, start: Var = ZERO) -> Var:
-    first = tr.lift(index_of(tr, start))
-    return EnumerateIterator(tr, iterable.iterate(tr), first)
+    first = index_of(tr, start)
+    if not -(2**62) < first < 2**62:
+        raise GraphBreak("this count may not fit 64 bits")
+    return EnumerateIterator(tr, iterable.iterate(tr), tr.lift(first))
 
 
 @traces(zip)

@@ -16,12 +16,10 @@ from sot.graph.nodes import leaves
 from sot.graph.printer import name_of
 from sot.ops import GraphBreak, Sym
 from sot.ops.calls import Behaviour, call
-from sot.ops.table import TRACED
 from sot.variables.base import Outcome, Raised, Var
 from sot.variables.constants import VALUES, ConstVar, fold, inherits
-from sot.variables.functions import OutsideFunction
 from sot.variables.graph_values import RuntimeVar
-from sot.variables.objects import PLAIN_BASES, ObjectVar, native_base, new_object
+from sot.variables.objects import PLAIN_BASES, native_base, new_object
 
 if TYPE_CHECKING:
     from sot.variables.tracer import Tracer
@@ -63,7 +61,7 @@ _WRAPPER = types.WrapperDescriptorType
 
 
 def is_known_callable(value: Any) -> bool:
-    return _is_hashable(value) and (value in HANDLERS or value in TRACED or ops.knows(value))
+    return _is_hashable(value) and (value in HANDLERS or ops.knows(value))
 
 
 def is_pure(function: Any) -> bool:
@@ -89,12 +87,15 @@ def call_constant(tr: Tracer, var: ConstVar, args: Sequence[Var], kwargs: dict[s
         if not _accepts(handler, len(args), tuple(kwargs)):
             raise GraphBreak(f"{name_of(function)}() is not traced with these arguments")
         return handler(tr, *(x.resolve(tr) for x in args), **{key: x.resolve(tr) for key, x in kwargs.items()})
-    if function in TRACED:
-        return _trace_source(tr, function, args, kwargs)
     if ops.knows(function):
         return apply(tr, function, args, kwargs)
     if is_pure(function):
         return pure_call(tr, function, args, kwargs)
+    if var.cls is _WRAPPER and function.__name__ in ("__iter__", "__next__"):
+        raise GraphBreak(
+            f"this {function.__objclass__.__name__} was made outside the trace, or before a break",
+            "pass what it iterates over, or remove the break",
+        )
     if not issubclass(var.cls, type):
         raise GraphBreak(f"{name_of(function)}() is a C function with unknown effects", _HINT)
     if inherits(tr, var.cls, "__call__", type):
@@ -128,16 +129,6 @@ def pure_call(tr: Tracer, function: Any, args: Sequence[Var], kwargs: Mapping[st
 
         result.fix = fix
     return result
-
-
-def _trace_source(tr: Tracer, function: Any, args: Sequence[Var], kwargs: dict[str, Var]) -> Outcome:
-    """NumPy's own Python source is what runs, unless an argument overrides the function."""
-    for arg in (*args, *kwargs.values()):
-        arg = arg.resolve(tr)
-        for each in tr.items(arg) if arg.cls in (list, tuple) and not isinstance(arg, RuntimeVar) else [arg]:
-            if isinstance(each := each.resolve(tr), ObjectVar):
-                raise GraphBreak(f"{name_of(function)}() is given a {each.cls.__name__}")
-    return OutsideFunction(getattr(function, "_implementation", function), None).call(tr, args, kwargs)
 
 
 def construct(tr: Tracer, made: Var, /, *args: Var, **kwargs: Var) -> Outcome:

@@ -105,7 +105,8 @@ class ConstVar(Var):
         from sot.variables.calls import pure_call
 
         if is_value(self.value):
-            return pure_call(tr, operator.getitem, [self, key])
+            is_member = isinstance(key, ConstVar) and issubclass(key.cls, enum.IntEnum)
+            return pure_call(tr, operator.getitem, [self, ConstVar(int(key.constant(tr))) if is_member else key])
         if is_annotation(self.value) or self.value is type:
             return self._alias(tr, key)
         if not issubclass(self.cls, type) or tr.lookup(self.cls, "__getitem__"):

@@ -30,6 +30,8 @@ _LABELS: dict[str, Any] = {
     "__annotate__": (types.FunctionType, type(None)),
     "__type_params__": tuple,
 }
+#: A function with one of these codes is traced as its polyfill, which takes the values of the closure first.
+STAND_INS: dict[types.CodeType, types.FunctionType] = {}
 
 
 def _is_empty(cell: Any) -> bool:
@@ -147,6 +149,9 @@ class OutsideFunction(FunctionVar):
             tr.guard(Attribute(self.source, "__code__"), Test.IS, self.code)
             if not hasattr(self.source, "identity"):
                 tr.guard(Attribute(self.source, "__globals__"), Test.IS, self.globals)
+        if stand_in := STAND_INS.get(self.code):
+            values = [tr.read(expect(cell.resolve(tr), CellVar)) for cell in self.closure(tr)]
+            return Invoke(OutsideFunction(stand_in, None), [*values, *args], kwargs)
         return Invoke(self, args, kwargs)
 
     def attribute(self, tr: Tracer, name: str) -> Var:

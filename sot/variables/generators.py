@@ -11,6 +11,7 @@ from sot.variables.base import DONE, Handle, Marker, Outcome, Raised, Var, expec
 from sot.variables.calls import traces
 from sot.variables.constants import NONE
 from sot.variables.exceptions import ExceptionVar, TracebackVar, new_exception
+from sot.variables.iterators import IteratorVar, is_short
 from sot.variables.sequences import Structure
 from sot.variables.unions import UnionVar
 
@@ -26,12 +27,14 @@ RUNNING = Marker("RUNNING", None)
 class Suspended(Structure):
     """The variables and then the stack of a frame that has stopped at the instruction `pc`."""
 
-    def __init__(self, pc: int, items: Sequence[Var], protected: bool, started: bool) -> None:
+    def __init__(self, pc: int, items: Sequence[Var], protected: bool, started: bool, looping: bool) -> None:
         super().__init__(items)
         self.pc = pc
         #: Whether it stopped inside `try`, `with` or `yield from`, so that closing it may run code.
         self.protected = protected
         self.started = started
+        #: Whether it stopped inside a loop.
+        self.looping = looping
 
     def kind(self) -> Hashable:
         return Suspended, self.pc, len(self.items)
@@ -68,6 +71,14 @@ class GeneratorVar(Handle):
 
     def next(self, tr: Tracer) -> Var:
         return self.send(tr, NONE)
+
+    def unrolls(self, tr: Tracer) -> bool:
+        """It does if the innermost of its own loops does. Its first step shows which that is."""
+        state = tr.read(self)
+        if not isinstance(state, Suspended):
+            return isinstance(state, Finished)
+        inner = [item for item in state.items if isinstance(item, IteratorVar | GeneratorVar) and item is not self]
+        return is_short(tr, inner[-1]) if inner else not state.looping
 
     def send(self, tr: Tracer, value: Var) -> Var:
         """The next item or `DONE`, or a union of both."""

@@ -12,6 +12,7 @@ from sot.variables.base import Handle, Marker, Var
 from sot.variables.constants import ConstVar, is_value
 from sot.variables.functions import NewFunction, OutsideFunction
 from sot.variables.graph_values import GraphVar
+from sot.variables.sequences import TupleVar
 
 if TYPE_CHECKING:
     from sot.variables.tracer import Tracer
@@ -64,7 +65,17 @@ def is_same(tr: Tracer, a: Var, b: Var) -> Any:
         return same
     if (first or made[0]) and (second or made[1]):
         return made[0] is made[1]
+    if isinstance(a, TupleVar) and isinstance(b, TupleVar) and _differ(tr, a, b):
+        return False
     raise GraphBreak(f"two objects of type {a.cls.__name__} are compared by identity", hint="compare them with ==")
+
+
+def _differ(tr: Tracer, a: TupleVar, b: TupleVar) -> bool:
+    """Whether they are known to have different items."""
+    pairs = [(x.resolve(tr), y.resolve(tr)) for x, y in zip(a.items, b.items)]
+    return len(a.items) != len(b.items) or any(
+        x.cls is not y.cls or (_new(tr, x) is not _new(tr, y) and is_same(tr, x, y) is False) for x, y in pairs
+    )
 
 
 def _may_be_copies(a: ConstVar, b: ConstVar) -> bool:

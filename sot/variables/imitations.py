@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 from sot.ops import GraphBreak
 from sot.variables import limits
-from sot.variables.base import DONE, Raised, Var
+from sot.variables.base import DONE, Handle, Raised, Var
 from sot.variables.calls import traces
 from sot.variables.constants import ZERO, ConstVar
-from sot.variables.dicts import DictView
+from sot.variables.dicts import DictVar, DictView, Entries
 from sot.variables.functions import OutsideFunction
 from sot.variables.iterators import (
     Collection,
@@ -22,6 +22,7 @@ from sot.variables.iterators import (
     Counted,
     IteratorVar,
     advanced,
+    is_short,
     item_at,
     made_real,
     step,
@@ -59,6 +60,19 @@ class Imitation(IteratorVar):
         if not self.parks:
             made_real(out.tr, self.site)
         return super().recipe(out)
+
+    def unrolls(self, tr: Tracer) -> bool:
+        names = self.held(tr)[1].instance_dict(tr)
+        assert isinstance(names, DictVar)
+        if not isinstance(state := tr.read(names), Entries):
+            return False
+        left = state.stored.get("left")
+        if isinstance(left, ConstVar) and left.cls is int and left.value <= limits.SHORT_RANGE:
+            return True
+        held = [part for var in state.stored.values() for part in (var.parts() if var.cls is tuple else [var])]
+        sources = [var for var in held if isinstance(var, Handle) and tr.lookup(var.cls, "__next__")]
+        endless = self.model is models.Cycle
+        return self.model is models.Group or (bool(sources) and not endless and all(is_short(tr, x) for x in sources))
 
     def next(self, tr: Tracer) -> Var:
         return step(tr, OutsideFunction(self.model.step, None), self.held(tr)[1])

@@ -14,6 +14,7 @@ from sot.ops.elementwise import primitive
 from sot.ops.numbers import python
 from sot.ops.signals import Unsupported
 from sot.ops.views import Span, view
+from sot.variables import limits
 from sot.variables.base import DONE, Handle, Raised, Var
 from sot.variables.constants import NONE, ZERO, ConstVar
 from sot.variables.graph_values import RuntimeVar, TensorVar
@@ -66,9 +67,12 @@ class Counted(IteratorVar):
         """The next item, where there is known to be one."""
         raise NotImplementedError
 
-    def unrolls(self, tr: Tracer) -> bool:
-        """Whether each item needs its own trace."""
-        raise NotImplementedError
+
+def is_short(tr: Tracer, iterator: Var) -> bool:
+    """Whether a loop that gets its items from this iterator, through another, should be unrolled."""
+    if isinstance(iterator, Counted) and (left := iterator.remaining(tr)) is not None:
+        return type(left) is int and (left <= limits.SHORT_RANGE or iterator.unrolls(tr))
+    return iterator.unrolls(tr)
 
 
 def _specimen(cls: type) -> Any:
@@ -310,7 +314,7 @@ class EnumerateIterator(Counted):
         self.count(tr, count)
 
     def unrolls(self, tr: Tracer) -> bool:
-        return isinstance(self._inner(tr), Counted) and bool(self._inner(tr).unrolls(tr))
+        return self.held(tr)[0].unrolls(tr)
 
     def take(self, tr: Tracer) -> Var:
         return TupleVar([self.count(tr, 1), self._inner(tr).take(tr)])
@@ -355,7 +359,7 @@ class ZipIterator(Counted):
             each.skip(tr, count)
 
     def unrolls(self, tr: Tracer) -> bool:
-        return any(isinstance(each, Counted) and each.unrolls(tr) for each in self._inner(tr))
+        return any(each.unrolls(tr) for each in self._inner(tr))
 
     def take(self, tr: Tracer) -> Var:
         return TupleVar([each.take(tr) for each in self._inner(tr)])
@@ -372,6 +376,9 @@ class MapIterator(IteratorVar):
 
     cls = revive = map
 
+    def unrolls(self, tr: Tracer) -> bool:
+        return any(is_short(tr, each) for each in self.held(tr)[1:])
+
     def next(self, tr: Tracer) -> Var:
         function, *inner = self.held(tr)
         return step(tr, tr.polyfill("map_next"), function, TupleVar(inner))
@@ -381,6 +388,9 @@ class FilterIterator(IteratorVar):
     """Parts: the function and the iterator."""
 
     cls = revive = filter
+
+    def unrolls(self, tr: Tracer) -> bool:
+        return is_short(tr, self.held(tr)[1])
 
     def next(self, tr: Tracer) -> Var:
         return step(tr, tr.polyfill("filter_next"), *self.held(tr))
@@ -406,9 +416,6 @@ class NdindexIterator(Counted):
     def skip(self, tr: Tracer, count: Any) -> None:
         shape, position = self.held(tr)
         self.keep(tr, shape, tr.lift(position.lower(tr) + count))
-
-    def unrolls(self, tr: Tracer) -> bool:
-        return False
 
     def take(self, tr: Tracer) -> Var:
         shape, position = self.held(tr)

@@ -129,6 +129,8 @@ def deep_copy(tr: Tracer, x: Var, /, *args: Var, **kwargs: Var) -> Outcome:
     """The original looks up each object by its address, which numbers do not have in a trace."""
     if _is_atomic(x) or (isinstance(x, GraphVar | ConstVar) and issubclass(x.cls, np.number | np.bool_)):
         return x
+    if x.cls is tuple and all(_is_atomic(item.resolve(tr)) for item in x.parts()):
+        return x
     return OutsideFunction(copy.deepcopy, None).call(tr, [x, *args], kwargs)  # type: ignore[arg-type]
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import collections
+import enum
 import operator
+import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -16,12 +18,12 @@ from sot.ops.operators import IN_PLACE
 from sot.variables import limits, sets
 from sot.variables.base import Outcome, Var
 from sot.variables.calls import HANDLERS, apply, by_polyfill, pure_call
-from sot.variables.constants import ConstVar, fold, inherits, is_annotation, is_ordinary_class, is_value
+from sot.variables.constants import ConstVar, fold, inherits, is_value
 from sot.variables.dicts import DictVar, new_dict
-from sot.variables.functions import FunctionVar, MethodVar
+from sot.variables.functions import MethodVar
 from sot.variables.graph_values import GraphVar, RuntimeVar, TensorVar
 from sot.variables.identity import is_same
-from sot.variables.keys import AddressVar
+from sot.variables.keys import AddressVar, is_plain_key
 from sot.variables.objects import ObjectVar
 from sot.variables.sequences import (
     ListVar,
@@ -54,6 +56,7 @@ _TAKES: dict[type, tuple[type, ...]] = {
     **dict.fromkeys((set, frozenset), (set, frozenset)),
     **{cls: (cls,) for cls in (str, tuple, list, dict, range, slice, type(None), collections.deque)},
 }
+_CALLABLES = (types.BuiltinFunctionType, types.MethodType, types.MethodWrapperType)
 #: Past this many bits, computing a constant would hold up the trace.
 _LARGEST_INT = 1_000_000
 
@@ -81,7 +84,7 @@ def _is_scalar(var: Var) -> bool:
 def _is_data(var: Var) -> bool:
     """Whether it is of a built-in class whose operators run no user code."""
     if isinstance(var, ConstVar):
-        return is_value(var.value) or is_ordinary_class(var.value) or is_annotation(var.value)
+        return is_plain_key(var.value) and not issubclass(var.cls, enum.Enum)
     return isinstance(var, GraphVar | RangeVar)
 
 
@@ -264,7 +267,7 @@ def _method(tr: Tracer, owner: Var, name: str, other: Var) -> Var | None:
         opt_out = tr.lookup(other.cls, "__array_ufunc__")
         if opt_out and opt_out.cls is type(None):
             return None
-    if name in ("__eq__", "__ne__") and isinstance(owner, FunctionVar | MethodVar) and other.cls is not owner.cls:
+    if name in ("__eq__", "__ne__") and defined_by in _CALLABLES and other.cls is not owner.cls:
         return None
     raise GraphBreak(
         f"an operator is applied to a {owner.cls.__name__} and a {other.cls.__name__}",

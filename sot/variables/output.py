@@ -18,7 +18,7 @@ from sot.ops import GraphBreak
 from sot.ops.calls import Behaviour, call
 from sot.variables.base import Var, expect
 from sot.variables.calls import passed, traces
-from sot.variables.constants import NONE, ConstVar, inherits
+from sot.variables.constants import NONE, ConstVar
 from sot.variables.dicts import DictVar
 from sot.variables.exceptions import ExceptionVar
 from sot.variables.graph_values import RuntimeVar
@@ -211,9 +211,10 @@ def _showers(names: dict[str, Any]) -> list[object]:
 
 @traces(warnings.warn)
 def warn(tr: Tracer, message: Var, category: Var = NONE, stacklevel: Var | None = None, **kwargs: Var) -> Var:
-    if isinstance(message, ExceptionVar) and inherits(tr, message.cls, "__init__", Warning) and not message.raised_at:
-        if len(args := message.arguments(tr).parts()) == 1:
-            message, category = args[0], ConstVar(message.cls)
+    is_new = isinstance(message, ExceptionVar) and issubclass(message.cls, Warning) and not message.raised_at
+    if is_new and isinstance(tr.lookup(message.cls, "__init__"), ConstVar):
+        args = expect(message, ExceptionVar).arguments(tr).parts()
+        message, category = (args[0], ConstVar(message.cls)) if len(args) == 1 else (message, category)
     _admit(tr, _showers, ConstVar(warnings).instance_dict(tr) or NONE, vars(warnings))
     return _emit_from_user(tr, warnings.warn, [message, category], kwargs | ({"stacklevel": stacklevel} if stacklevel else {}))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -303,7 +304,7 @@ def storable(tr: Tracer, var: Var) -> Any:
         var.spill(tr)
     if isinstance(var, TupleVar) and var.cls is tuple:
         return tuple(storable(tr, item) for item in var.items)
-    if not isinstance(var, GraphVar | ConstVar):
+    if not isinstance(var, GraphVar | ConstVar) or issubclass(var.cls, enum.Enum):
         raise NeedsValue(f"a list of {var.cls.__name__} objects with a length")
     return var.passed(tr)
 

@@ -13,7 +13,7 @@ from sot.graph.guards import Applied, Source, Test
 from sot.ops import GraphBreak
 from sot.variables.base import Outcome, Raised, Var
 from sot.variables.calls import by_polyfill, pure_call, traces
-from sot.variables.constants import ConstVar, inherits, is_annotation
+from sot.variables.constants import ConstVar, fold, inherits, is_annotation
 from sot.variables.functions import CellVar, FunctionVar
 from sot.variables.graph_values import RuntimeVar
 from sot.variables.objects import ObjectVar
@@ -99,6 +99,8 @@ def _has_own_text(var: Var) -> bool:
 
 
 def _by_method(tr: Tracer, name: str, x: Var, *spec: Var) -> Var:
+    if name == "__format__" and inherits(tr, x.cls, name, int) and not tr.decide(spec[0]):
+        name, spec = "__str__", ()
     if name == "__format__" and inherits(tr, x.cls, name, object):
         if tr.decide(spec[0]):
             raise Raised(TypeError)
@@ -110,7 +112,7 @@ def _by_method(tr: Tracer, name: str, x: Var, *spec: Var) -> Var:
     if isinstance(method, FunctionVar):
         result = tr.call(_unguarded(tr, method), [x, *spec]).resolve(tr)
     elif isinstance(x, ConstVar) and isinstance(method, ConstVar) and issubclass(x.cls, int | str | float):
-        result = tr.lift(method.value(x.value, *(each.constant(tr) for each in spec)))
+        result = fold(tr, method.value, x.value, *(each.constant(tr) for each in spec))
     else:
         result = tr.call(tr.special(x, name), spec).resolve(tr)
     if result.cls is not str:

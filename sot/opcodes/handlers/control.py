@@ -76,7 +76,8 @@ def _suspend(tr: Tracer, frame: Frame, generator: GeneratorVar, pc: int) -> None
     instruction = frame.flow.instructions[pc]
     started = instruction.op is Op.YIELD
     protected = instruction.handler is not None or (started and instruction.arg)
-    tr.write(generator, Suspended(pc, [*frame.needed_slots(), *frame.stack], protected, started))
+    items = [*frame.needed_slots(), *frame.stack]
+    tr.write(generator, Suspended(pc, items, protected, started, looping=bool(frame.flow.around[pc])))
 
 
 @handles(Op.RETURN_GENERATOR)

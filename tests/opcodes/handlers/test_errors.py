@@ -1,4 +1,5 @@
 import contextlib
+import sys
 
 import numpy as np
 import pytest
@@ -104,9 +105,8 @@ def passes_through(x, seen):
 
 def stacked(x, seen):
     with contextlib.ExitStack() as stack:
-        stack.enter_context(scope(seen))
-        stack.callback(seen.append, "callback")
-        return x + 1
+        stack.callback(print, "callback")
+        return x + stack.enter_context(contextlib.nullcontext(1)), sys.exc_info()
 
 
 @pytest.mark.parametrize(
