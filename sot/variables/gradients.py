@@ -18,7 +18,6 @@ from sot.autodiff import NotDifferentiable, differentiate
 from sot.graph import FLOAT, ArrayType, Block, Exit, Location, Node, Op, Value, type_of
 from sot.graph.effects import written
 from sot.graph.guards import Item, Test
-from sot.graph.nodes import VIEWS
 from sot.nn import Layer
 from sot.ops import Sym, WouldRaise
 from sot.ops.calls import Behaviour, call
@@ -105,7 +104,7 @@ class Job(Var):
         #: The caller's tracker for each that stands in for it, and the first contents of those that are containers.
         self.originals: dict[Var | Value, Var] = {}
         self.contents: dict[Var, Var | None] = {}
-        self.start = 0
+        self.block, self.start = tr.g.block, 0
 
     def recipe(self, out: Rebuilder) -> Make:
         return out.constant(self.failure())
@@ -211,11 +210,17 @@ class Job(Var):
 
     def finish(self, value: Var, double: Var) -> Var:
         tr, request = self.tr, self.request
+        if tr.g.block is not self.block:
+            reason = "a branch decides what a container that the function is differentiated by holds in the end"
+            raise self.error(reason, "change a copy of the container")
+        self._hand_back_changes()
         leaves, abort = list(self.leaves), request.exit_to(self.failure())
         result = double.operand  # type: ignore[attr-defined]
         found = differentiate(tr.g, self.start, leaves, result, abort, self._keep_apart)
         gradients = {leaf: tr.lift(tr.g.wrap(operand)) for leaf, operand in zip(leaves, found)}
-        self._hand_back_changes()
+        if tr.g.commit and tr.g.commit.time > self.born:
+            # From a point inside the function, CPython would not get as far as what follows the call.
+            tr.g.commit, tr.g.commits_ended = None, tr.g.commits_ended + 1
         results = [self._assemble(marked, gradients) for marked in self.arguments]
         gradient = TupleVar(results) if isinstance(request.argnums, tuple) else results[0]
         return TupleVar([value, gradient]) if request.with_value else gradient
@@ -272,7 +277,8 @@ class Job(Var):
 
 
 def _base(array: Value) -> Value:
-    while array.node and array.node.op in VIEWS:
+    """The array that a leaf stands for."""
+    while array.node and array.node.op is Op.VIEW and set(array.node.attrs["axes"]) <= {":"}:
         array = array.node.inputs[0]
     return array
 

@@ -329,3 +329,30 @@ def test_arguments_that_overlap_and_are_written(backend):
     for a, b in [(x[:3], x[1:]), (y := np.ones(3), y)]:
         with pytest.raises(GradientError, match="shares memory"):
             gradient(a, b)
+
+
+def test_an_exit_after_the_gradient_does_not_go_back_into_the_function(backend):
+    def function(x):
+        x += 1
+        return square(x)
+
+    @sot.jit(backend=backend)
+    def pick(x, index):
+        found = grad(function)(x)
+        try:
+            return found[index[0]]
+        except IndexError:
+            return found[0]
+
+    assert pick(x := np.zeros(2), np.array([5])) == 2
+    assert x.tolist() == [1, 1]
+
+
+def test_disjoint_views_of_one_array_may_be_written():
+    def function(a, b):
+        a *= b
+        return square(a)
+
+    x = np.full((2, 2), 2.0)
+    assert sot.check_no_breakgraph(on_numpy(lambda x: grad(function)(x[0], x[1])))(x).tolist() == [16, 16]
+    assert x.tolist() == [[4, 4], [2, 2]]
