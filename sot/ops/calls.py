@@ -66,7 +66,9 @@ def call(
         return Slot(len(inputs) - 1)
 
     template = map_tree((tuple(args), dict(kwargs)), slot)
-    targets = [] if kinds is not None and not behaviour.writes else _targets(function, *template, behaviour)
+    targets = (
+        [] if kinds is not None and not behaviour.writes else _targets(function, template[0], template[1], behaviour)
+    )
     for target in targets:
         if not isinstance(target, Slot):
             raise GraphBreak(f"{name_of(function)}() writes to an object that is not an array")
@@ -182,7 +184,7 @@ def _example(g: Builder, function: Any, template: Any, inputs: list[Sym]) -> tup
         operands = [g.examples.of(x.value) for x in inputs]
         if function in (operator.getitem, list.pop) and operands and _is_short_list(g, inputs[0], operands[0]):
             args = map_tree(template[0], lambda x: operands[x.index] if isinstance(x, Slot) else x)
-            if len(args) == 2 and isinstance(args[1], int | np.integer) and abs(args[1]) >= len(operands[0]):
+            if len(args) == 2 and isinstance(args[1], int | np.integer) and abs(int(args[1])) >= len(operands[0]):
                 return operands[0][0], operands
         # If this call's data are at fault, as a singular matrix is, the next call's may not be.
         for _ in range(2):
@@ -218,8 +220,9 @@ def _kind(example: Any, shape: tuple[Size, ...], function: Any, behaviour: Behav
             layout = Layout(layout.order, 0)
         if behaviour.sized_by_data and example.ndim == 1 and layout.order:
             layout = Layout((0,), int(example.base is None))
-        # Even asking whether a result of `broadcast_arrays` is writable warns.
-        return ArrayType(example.dtype, shape, layout, function is not np.broadcast_arrays and is_writable(example))
+        # Even asking whether a result of these is writable may warn.
+        writable = function not in (np.broadcast_arrays, np.meshgrid) and is_writable(example)
+        return ArrayType(example.dtype, shape, layout, writable)
     raise GraphBreak(f"{name_of(function)}() returns a {type(example).__name__}, which a graph cannot hold")
 
 

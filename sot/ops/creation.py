@@ -191,7 +191,7 @@ def array(
         copy = bool(copy)
     if is_array(object):
         result = _convert(g, object, dtype, order, copy)
-    elif copy is False or order not in ("K", "C", None) or class_of(object) is list and isinstance(object, Sym):
+    elif copy is False or order not in ("K", "C", None) or (class_of(object) is list and isinstance(object, Sym)):
         raise Unsupported
     elif type(object) in (list, tuple):
         result = _from_nested(g, object, dtype)
@@ -201,7 +201,7 @@ def array(
             raise Unsupported
         result = as_array(g, cast(g, value, primitive(dtype_of(value) if dtype is None else dtype)))
     missing = static(g, ndmin) - result.ndim
-    return result[(None,) * missing] if missing > 0 else result  # type: ignore[no-any-return]
+    return result[(None,) * missing] if missing > 0 else result
 
 
 def _convert(g: Builder, a: Sym, dtype: Any, order: Any, copies: bool | None) -> Sym:

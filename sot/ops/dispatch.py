@@ -58,7 +58,7 @@ def _calls_python(function: Any) -> bool:
     return isinstance(function, np.ufunc) and bool(function.types) and all("O" in loop for loop in function.types)
 
 
-_PLAIN_HASHES = (object.__hash__, types.BuiltinFunctionType.__hash__)
+_PLAIN_HASHES: tuple[Any, ...] = (object.__hash__, types.BuiltinFunctionType.__hash__)
 _signature = cache(inspect.signature)
 
 
@@ -80,7 +80,9 @@ def apply(g: Builder, function: Any, args: Sequence[Any], kwargs: Mapping[str, A
             pass
         except NeedsValue:
             # NumPy can take at run time what the lowering needed now, unless the type of the result hangs on it.
-            if not behaviour.sized_by_data and any(isinstance(x, Sym) for x in _deciding(function, args, kwargs, behaviour)):
+            if not behaviour.sized_by_data and any(
+                isinstance(x, Sym) for x in _deciding(function, args, kwargs, behaviour)
+            ):
                 raise
             behaviour = replace(behaviour, sized_by_data=True)
     if isinstance(function, np.ufunc):
@@ -103,7 +105,9 @@ def _lower(g: Builder, lowering: Callable[..., Any], args: Sequence[Any], kwargs
 def _deciding(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], behaviour: Behaviour) -> list[Any]:
     """The arguments on which the type or the layout of a result depends."""
     given = by_name(function, args, kwargs)
-    return leaves([given.get(name) for name in ("axis", "axes", "axis1", "axis2", "source", "destination", *behaviour.fixed)])
+    return leaves(
+        [given.get(name) for name in ("axis", "axes", "axis1", "axis2", "source", "destination", *behaviour.fixed)]
+    )
 
 
 def _without_out(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -3,7 +3,6 @@
 import operator
 import string
 from functools import reduce
-from sot.ops.reductions import stride_order
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from sot.ops.dispatch import lowers
 from sot.ops.elementwise import as_array, cast, promote, same_size
 from sot.ops.formulas import unboxed
 from sot.ops.products import contract
+from sot.ops.reductions import stride_order
 from sot.ops.signals import Unsupported
 from sot.ops.sym import Sym, shape_of
 
@@ -58,7 +58,10 @@ def _product(g: Builder, arrays: list[Sym], terms: list[str], result: str) -> An
         batch = "".join(label for label in result if label in left and label in right)
         rows, columns = ("".join(label for label in own if label not in batch + summed) for own in terms)
         if (rows and columns) or (rows + columns and not batch):
-            a, b = _aligned(g, arrays[0], left, batch + rows + summed), _aligned(g, arrays[1], right, batch + summed + columns)
+            a, b = (
+                _aligned(g, arrays[0], left, batch + rows + summed),
+                _aligned(g, arrays[1], right, batch + summed + columns),
+            )
             return _aligned(g, contract(g, a, b, len(batch), len(summed)), batch + rows + columns, result)
     # Without fusion, a product larger than the operands and the result would take memory that NumPy does not.
     g.require(not summed or len(result + summed) == max(map(len, terms)))

@@ -345,7 +345,9 @@ def _clip(g: Builder, a: Any, a_min: Any, a_max: Any, out: Any) -> Any:
     if a_min is None and a_max is None:
         raise Unsupported
     if a_min is None or a_max is None:
-        return elementwise(g, *((np.minimum, [a, a_max]) if a_min is None else (np.maximum, [a, a_min])), [out])
+        return elementwise(
+            g, np.minimum if a_min is None else np.maximum, [a, a_max if a_min is None else a_min], [out]
+        )
     return elementwise(g, np._core.umath.clip, [a, a_min, a_max], [out])  # type: ignore[attr-defined]
 
 

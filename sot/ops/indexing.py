@@ -62,7 +62,8 @@ def _entries(g: Builder, x: Sym, key: Any) -> tuple[list[Any], bool]:
 
 def _basic(g: Builder, x: Sym, entries: Sequence[Any]) -> Sym:
     """Applies all but the index arrays, whose axes stay whole."""
-    sizes, steps = iter(x.shape), []
+    sizes = iter(x.shape)
+    steps: list[Any] = []
     for entry in entries:
         if entry is None:
             steps.append(None)
@@ -248,7 +249,7 @@ def take(g: Builder, a: Any, indices: Any, axis: Any = None) -> Any:
     if not -a.ndim <= axis < a.ndim:
         raise Unsupported
     result = a[(slice(None),) * (axis % a.ndim) + (indices,)]
-    fresh = is_array(result) and g.roots.get(result.value) is result.value and result.value.array.is_c_contiguous
+    fresh = is_array(result) and result.value.array.is_c_contiguous and g.roots.get(result.value) is result.value
     return result.copy() if is_array(result) and not fresh else result
 
 

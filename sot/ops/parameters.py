@@ -10,7 +10,10 @@ import numpy as np
 
 def named(names: str) -> list[Any]:
     """NumPy's objects with these dotted names, as far as this version has them."""
-    found = (reduce(lambda owner, part: getattr(owner, part, None), n.split("."), np) for n in names.split())
+    found: list[Any] = []
+    for name in names.split():
+        *owners, last = name.split(".")
+        found.append(getattr(reduce(getattr, owners, np), last, None))
     return [function for function in found if function is not None]
 
 

@@ -36,7 +36,7 @@ def _chosen(g: Builder, given: Given) -> Shapes:
 
 
 def _permuted(g: Builder, given: Given) -> Shapes:
-    x = given.get("x")
+    x = given.get("x", ())
     return [[x] if class_of(x) is int and (x >= 0) is True else extents(x)]
 
 

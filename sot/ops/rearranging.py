@@ -13,7 +13,7 @@ from sot.ops.creation import allocate, array, axis_index, concatenate, is_fortra
 from sot.ops.dispatch import lowers
 from sot.ops.elementwise import as_array, broadcast, order_of, strong, write
 from sot.ops.numbers import flag, python, static, to_index
-from sot.ops.shapes import axis_indices
+from sot.ops.shapes import axis_indices, expand_dims
 from sot.ops.signals import Unsupported
 from sot.ops.sym import Sym, class_of, is_array, is_sequence, shape_of, unwrap
 from sot.ops.views import Span, along
@@ -72,7 +72,7 @@ def _wrapped(g: Builder, offset: Any, size: Any) -> Any:
     return offset % python(g, max, size, 1)
 
 
-def _pairs(x: Any, rank: int) -> list[Sequence[Any]]:
+def _pairs(x: Any, rank: int) -> list[tuple[Any, Any]]:
     """What goes before and after on each axis."""
     rows = x if is_sequence(x) and any(map(is_sequence, x)) else [x if is_sequence(x) else [x]]
     if not all(map(is_sequence, rows)) or len(rows) not in (1, rank) or {*map(len, rows)} not in ({1}, {2}):
@@ -154,7 +154,7 @@ def repeat(g: Builder, a: Any, repeats: Any, axis: Any = None) -> Sym:
     (count,) = new_shape(g, repeats)
     a, k = (a.reshape(-1), 0) if axis is None else (a, axis_index(g, axis, a.ndim))
     before, size, after = a.shape[:k], a.shape[k], a.shape[k + 1 :]
-    return _repeated(g, np.expand_dims(a, k + 1), [*before, size, count, *after], [*before, size * count, *after])
+    return _repeated(g, expand_dims(g, a, k + 1), [*before, size, count, *after], [*before, size * count, *after])
 
 
 @lowers(np.broadcast_arrays)
@@ -179,7 +179,8 @@ def meshgrid(g: Builder, *xi: Any, copy: Any = True, sparse: Any = False, indexi
     lines = [as_array(g, x).reshape([-1 if k == axis else 1 for k in range(len(xi))]) for x, axis in zip(xi, axes)]
     lines, shape = broadcast(g, lines)
     grids = [allocate(g, x.shape if flag(sparse) else shape, x.dtype, None, x) for x in lines]
-    return type(np.meshgrid(*[()] * len(xi), sparse=flag(sparse)))(grids)
+    container: Any = type(np.meshgrid(*[()] * len(xi), sparse=flag(sparse)))
+    return container(grids)
 
 
 def at_least(rank: int, g: Builder, *arys: Any) -> Any:
@@ -259,8 +260,8 @@ def _split_along(axis: int, g: Builder, ary: Any, indices_or_sections: Any) -> l
     return split(g, ary, indices_or_sections, min(axis, rank - 1))
 
 
-for _axis, _function in enumerate((np.vsplit, np.hsplit, np.dsplit)):
-    lowers(_function)(partial(_split_along, _axis))
+for _axis, _splitter in enumerate((np.vsplit, np.hsplit, np.dsplit)):
+    lowers(_splitter)(partial(_split_along, _axis))
 
 
 @lowers(np.unstack)

@@ -195,4 +195,4 @@ def count_nonzero(g: Builder, a: Any, axis: Any = None, *, keepdims: Any = False
     if axis is not None or flag(keepdims):
         return reduce(g, np.add, mask, axis, np.intp, keepdims=keepdims)
     # It is a Python int or a NumPy scalar, depending on the version.
-    return count(g, mask) if type(np.count_nonzero(np.zeros(1))) is int else strong(g, count(g, mask))
+    return count(g, mask) if class_of(np.count_nonzero(np.zeros(1))) is int else strong(g, count(g, mask))

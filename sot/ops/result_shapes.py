@@ -133,7 +133,7 @@ def sliding(default: str) -> Rule:
 
 
 def windows(g: Builder, given: Given) -> Shapes:
-    shape, window = list(extents(given.get(0))), given.get(1)
+    shape, window = list(extents(given.get(0))), given.get(1, ())
     lengths = [to_index(g, n) for n in (window if is_sequence(window) or shape_of(window) else [window])]
     for axis, length in zip(_axes(g, given.get("axis"), len(shape)), lengths):
         shape[axis] = shape[axis] - length + 1

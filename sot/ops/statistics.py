@@ -22,6 +22,7 @@ from sot.ops.sym import Sym, class_of
 def average(g: Builder, a: Any, axis: Any = None, weights: Any = None, *, keepdims: Any = False) -> Any:
     a = as_array(g, a)
     if weights is None:
+        g.require(a.size > 0)
         return mean(g, a, axis, keepdims=keepdims)
     weights, sizes = as_array(g, weights), a.shape
     if weights.ndim == 1 and a.ndim > 1:

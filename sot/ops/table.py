@@ -113,7 +113,9 @@ _SHAPES = {
 }
 for _names, _rule in _SHAPES.items():
     for _function in named(_names):
-        BEHAVIOURS[_function] = replace(BEHAVIOURS[_function], shapes=_rule)  # type: ignore[type-var]
+        _known = BEHAVIOURS[_function]
+        assert isinstance(_known, Behaviour)
+        BEHAVIOURS[_function] = replace(_known, shapes=_rule)
 
 for _function in named("diff linalg.matrix_power polyder polyint rot90"):
     BEHAVIOURS[_function] = Behaviour(fixed=("k", "m", "n"))

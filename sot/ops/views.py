@@ -114,7 +114,9 @@ def _is_one_apart(g: Builder, key: slice) -> bool:
 def view(g: Builder, x: Sym, steps: Sequence[Any]) -> Sym:
     """`x[steps]`, with for each axis a `Span` or an index in range, and None for each new axis."""
     kind = x.value.array
-    letters, ints, shape = "", [], []
+    letters = ""
+    ints: list[Any] = []
+    shape: list[Any] = []
     moved: dict[int, int] = {}
     whole, unit = set(), set()
     axis = 0

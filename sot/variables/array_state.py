@@ -20,13 +20,12 @@ from sot.ops.elementwise import write
 from sot.ops.examples import raising
 from sot.ops.numbers import python
 from sot.ops.signals import Unsupported
-from sot.ops.sym import class_of, is_python_number, product
-from sot.variables.base import Outcome, Raised, Var
+from sot.ops.sym import product
+from sot.variables.base import Outcome, Var
 from sot.variables.calls import traces
-from sot.variables.constants import NONE
-from sot.variables.functions import OutsideFunction
+from sot.variables.constants import NONE, ConstVar
+from sot.variables.flat_iterators import FlatIterator
 from sot.variables.graph_values import TensorVar
-from sot.variables.polyfills import callbacks
 from sot.variables.sequences import Structure
 from sot.variables.unions import UnionVar
 
@@ -69,7 +68,7 @@ def _locals_that_hold(tr: Tracer, array: Var, *, moves: bool) -> tuple[list[Var]
     g, slots = tr.g, tr.evaluator.frame.slots  # type: ignore[attr-defined,unused-ignore]
     value = array.operand if isinstance(array, TensorVar) else None
     node = value.node if value and g.roots.get(value) is value and value.array.is_c_contiguous else None
-    if node and node in g.block.nodes:
+    if value and node and node in g.block.nodes:
         later = g.block.nodes[g.block.nodes.index(node) + 1 :]
         escapes = any((each.op in CALLS or each.blocks) and value in each.uses() for each in later)
         held = [k for k, var in enumerate(slots) if isinstance(var, TensorVar) and var.operand is value]
@@ -115,7 +114,7 @@ def set_attribute(tr: Tracer, array: TensorVar, name: str, value: Var) -> bool:
     """`array.name = value`, if that can be traced."""
     x = array.sym(tr)
     if name == "flat":
-        FlatVar([array]).set_item(tr, tr.lift(slice(None)), value)
+        FlatIterator(tr, array, ConstVar(0)).set_item(tr, tr.lift(slice(None)), value)
     elif name == "real" or (name == "imag" and x.dtype.kind == "c"):
         x.apply(getattr(np, name), x)[...] = value.resolve(tr).lower(tr)
     elif name == "shape" and _may_set_shape():
@@ -140,7 +139,7 @@ def _may_set_shape() -> bool:
 def get_attribute(tr: Tracer, array: TensorVar, name: str) -> Var | None:
     if name == "base":
         return _base(tr, array.operand)
-    return FlagsVar([array]) if name == "flags" else FlatVar([array]) if name == "flat" else None
+    return FlagsVar([array]) if name == "flags" else FlatIterator(tr, array, ConstVar(0)) if name == "flat" else None
 
 
 def _base(tr: Tracer, value: Value) -> Var | None:
@@ -187,62 +186,3 @@ class FlagsVar(Structure):
         if name not in (*_FLAGS, *map(str.upper, _FLAGS.values()), "CONTIGUOUS", "FORTRAN"):
             raise GraphBreak(f"the flag {name!r} is not traced")
         return self.native_attr(tr, _FLAGS.get(name, name.lower()))
-
-
-def _get_flat(array: Any, key: Any) -> Any:
-    return array.flat[key]
-
-
-def _set_flat(array: Any, key: Any, value: Any) -> None:
-    array.flat[key] = value
-
-
-class FlatVar(Structure):
-    """`array.flat`, at its start. Its one part is the array."""
-
-    cls = np.flatiter
-
-    def recipe(self, out: Rebuilder) -> Make:
-        return out.applied(operator.attrgetter("flat"), self.items)
-
-    def length(self, tr: Tracer) -> Any:
-        return self.items[0].lower(tr).size
-
-    def _element(self, tr: Tracer, key: Any) -> tuple[Any, ...] | None:
-        """The index on each axis, for a key that is an int."""
-        x, index = self.items[0].lower(tr), []
-        if class_of(key) not in (int, np.int64):
-            return None
-        try:
-            position = views.checked_index(tr.g, key, x.size)
-        except Unsupported:
-            raise Raised(IndexError) from None
-        for size in x.shape[:0:-1]:
-            index.append(position % size)
-            position = position // size
-        return (position, *index[::-1])[: x.ndim]
-
-    def get_item(self, tr: Tracer, key: Var) -> Outcome:
-        x, index = self.items[0].lower(tr), key.resolve(tr).lower(tr)
-        if (element := self._element(tr, index)) is not None:
-            return tr.lift(x[element])
-        return tr.lift(call(tr.g, _get_flat, [x, index], {}, Behaviour(fresh=True, sized_by_data=True)))
-
-    def set_item(self, tr: Tracer, key: Var, value: Var) -> None:
-        x, index, source = (var.resolve(tr).lower(tr) for var in (self.items[0], key, value))
-        single = is_python_number(source) or class_of(source) is x.dtype.type
-        if single and (element := self._element(tr, index)) is not None:
-            x[element] = source
-        elif single and type(index) is slice and x.value.array.is_c_contiguous:
-            x.reshape(-1)[index] = source
-        else:
-            call(tr.g, _set_flat, [x, index, source], {}, Behaviour(writes=(0,)), [])
-
-    def iterate(self, tr: Tracer) -> Var:
-        """The real object is its own iterator, so this holds only if nothing else can see how far it has come."""
-        if any(var is self for var in _held(tr)):
-            raise GraphBreak("this iterates over a flat iterator that is kept", hint="write `for v in x.flat`")
-        x = self.items[0].lower(tr)
-        if x.value.array.is_c_contiguous:
-            return tr.lift(x.reshape(-1)).iterate(tr)
-        return tr.call(OutsideFunction(callbacks.flat_items, None), self.items)

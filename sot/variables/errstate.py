@@ -10,12 +10,12 @@ import numpy as np
 
 from sot.graph.guards import Test, fixed
 from sot.ops import GraphBreak
+from sot.variables import array_state, numpy_objects  # noqa: F401
 from sot.variables.base import Handle, Raised, Var
 from sot.variables.calls import traces
 from sot.variables.constants import NONE
 from sot.variables.sequences import TupleVar
 from sot.variables.tracer import Lesson
-from sot.variables import array_state, numpy_objects  # noqa: F401
 
 if TYPE_CHECKING:
     from sot.variables.rebuild import Make, Rebuilder

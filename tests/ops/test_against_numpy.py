@@ -51,8 +51,16 @@ class Arguments:
         shape = (n, p, q)[: self.rank]
         last = shape[self.rank - len(self.stretched) :]
         shapes = dict.fromkeys("abom", shape) | dict.fromkeys("vw", (n,)) | {"u": (p,), "i": (q,), "S": (n, n)}
-        shapes |= {"M": (n, p), "N": (p, q), "T": (n, p, q), "c": [1 if one else e for one, e in zip(self.stretched, last)]}
-        others = {name: cls(pick([0, 1, 2, 2.5, 3] if cls is np.uint8 else [0, 1, 2, 2.5, -3])) for name, cls in self.scalars.items()}
+        shapes |= {
+            "M": (n, p),
+            "N": (p, q),
+            "T": (n, p, q),
+            "c": [1 if one else e for one, e in zip(self.stretched, last)],
+        }
+        others = {
+            name: cls(pick([0, 1, 2, 2.5, 3] if cls is np.uint8 else [0, 1, 2, 2.5, -3]))
+            for name, cls in self.scalars.items()
+        }
         others |= {"n": n, "x": self.axis, "k": pick([-1, 0, 1, 1, 1, 2, 2, 2, 3, 3]), "rng": np.random.default_rng(n)}
         return [self.laid_out(self.contents(e, shapes[e], n), e) if e in shapes else others[e] for e in names]
 
@@ -65,7 +73,9 @@ class Arguments:
         # Sums of a few quarters are exact in any order.
         array = np.array(self.values.integers(-2 * (dtype.kind != "u"), 4, shape) / (4 if dtype.kind in "fc" else 1))
         if dtype.kind == "f" and array.size and self.random.random() < 0.15:
-            array.flat[self.values.integers(0, array.size, 2)] = self.random.choices([np.nan, np.inf, -np.inf, -0.0], k=2)
+            array.flat[self.values.integers(0, array.size, 2)] = self.random.choices(
+                [np.nan, np.inf, -np.inf, -0.0], k=2
+            )
         return np.array(array + 1j * self.values.integers(-1, 2, shape) if dtype.kind == "c" else array).astype(dtype)
 
     def laid_out(self, array, name):
@@ -102,7 +112,9 @@ class Audited(Program):
 
     def audited_value(self, node, kind):
         def audit(value, sizes):
-            right = conforms(value, kind) and all(size in (None, actual) for size, actual in zip(sizes, np.shape(value) if sizes else ()))
+            right = conforms(value, kind) and all(
+                size in (None, actual) for size, actual in zip(sizes, np.shape(value) if sizes else ())
+            )
             if not right:
                 found = (value.dtype, value.shape, value.strides) if type(value) is np.ndarray else type(value)
                 self.faults.append(f"{node.op.name} promised {kind} with sizes {sizes}, and gave {found}")
@@ -130,7 +142,7 @@ class Audited(Program):
 
 
 def function_of(statements):
-    """A function of the names that the statements use, which returns the result and its shapes as the trace has them."""
+    """A function of the names that the statements use, which returns the value of the last one."""
     used = {node.id for statement in statements for node in ast.walk(statement) if isinstance(node, ast.Name)}
     names = [name for name in [*"abcomxvwuiMNTSstkn", "rng"] if name in used]
     lines = list(map(ast.unparse, statements))
@@ -153,7 +165,9 @@ def strides_differ(want, got):
         return any(map(strides_differ, want, got))
     if type(want) is not np.ndarray or not want.size:
         return False
-    orders = [np.argsort([-abs(step) for step, n in zip(x.strides, x.shape) if n > 1], kind="stable") for x in (want, got)]
+    orders = [
+        np.argsort([-abs(step) for step, n in zip(x.strides, x.shape) if n > 1], kind="stable") for x in (want, got)
+    ]
     return list(orders[0]) != list(orders[1]) or want.flags.writeable != got.flags.writeable
 
 
@@ -181,7 +195,9 @@ def disagreement(statements, seed, may_exit=False, backend=None, calls=2):
             faults.append("there was a side exit")
         if faults:
             shown = [(x.dtype.name, x.shape, x.strides) if type(x) is np.ndarray else x for x in given]
-            return f"{faults[0]}, in call {call} of {'; '.join(map(ast.unparse, statements))} with seed {seed} on {shown}"
+            return (
+                f"{faults[0]}, in call {call} of {'; '.join(map(ast.unparse, statements))} with seed {seed} on {shown}"
+            )
     return None
 
 

@@ -63,8 +63,3 @@ def fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
             if len(items) == count:
                 break
     return np.fromiter(items, dtype, count)
-
-
-def flat_items(array: Any) -> Any:
-    for position in range(array.size):
-        yield array.flat[position]
