@@ -82,8 +82,12 @@ def constant(value: Any, g: Builder, shape: Any, dtype: Any = None, order: Any =
 
 def constant_like(value: Any, g: Builder, a: Any, /, dtype: Any = None, order: Any = "K", *, shape: Any = None) -> Sym:
     a = strong(g, a)
-    shape = shape_of(a) if shape is None else new_shape(g, shape)
-    order = "C" if order == "K" and len(shape) != len(shape_of(a)) else order
+    reshaped, shape = shape is not None, shape_of(a) if shape is None else new_shape(g, shape)
+    if reshaped and order == "K":
+        # An axis with one element has no place in a layout, yet may be longer in the new array.
+        plain = len(shape) != len(shape_of(a)) or len(shape) < 2 or a.value.array.is_c_contiguous
+        g.require(plain or all((size > 1) is True for size in a.shape))
+        order = "C" if plain else order
     return allocate(g, shape, primitive(a.dtype if dtype is None else dtype), memory_order(order, len(shape), a), value)
 
 

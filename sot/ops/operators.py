@@ -45,13 +45,14 @@ IN_PLACE: dict[Callable[..., Any], Callable[..., Any]] = {
     getattr(operator, f"i{name.rstrip('_')}"): getattr(operator, name)
     for name in "add sub mul truediv floordiv mod pow lshift rshift and_ or_ xor matmul".split()
 }
+_ORDERINGS = (operator.lt, operator.le, operator.gt, operator.ge)
 
 
 def arithmetic(fn: Callable[..., Any], g: Builder, *args: Any, out: Any = None) -> Any:
     if all(map(is_python_number, args)):
         return python(g, fn, *args)
     # An `np.float64` is a `float`, so Python's `complex` takes it before NumPy is asked.
-    if [class_of(x) for x in args] == [complex, np.float64]:
+    if [class_of(x) for x in args] == [complex, np.float64] and fn not in _ORDERINGS:
         return python(g, fn, args[0], item(g, args[1]))
     if not any(map(is_array, args)) and any(type(x) in (list, tuple) for x in args) and fn is operator.mul:
         raise Unsupported

@@ -26,6 +26,8 @@ WRITTEN_IN_C = {
     "ndarray.argsort": "self axis",
     "ndarray.argpartition": "self kth axis",
     "ndarray.byteswap": "self inplace",
+    # Whatever its signature says, it takes every positional argument for a choice.
+    "ndarray.choose": "self",
     "ndarray.clip": "self min max out",
     "ndarray.compress": "self condition axis out",
     "ndarray.conj ndarray.conjugate": "self out",

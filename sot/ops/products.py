@@ -101,7 +101,9 @@ def _over(g: Builder, a: Any, b: Any, left: Any, right: Any) -> Any:
 
 @lowers(np.dot, np.ndarray.dot, behaviour=FRESH)
 def dot(g: Builder, a: Any, b: Any) -> Any:
-    b = as_array(g, b)
+    a, b = as_array(g, a), as_array(g, b)
+    # Newer versions of NumPy warn that this is deprecated.
+    g.require(a.ndim < 2 or b.ndim <= 2)
     with errors_of(g, np.dot):
         return _over(g, a, b, -1, -min(b.ndim, 2))
 

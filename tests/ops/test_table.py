@@ -52,5 +52,5 @@ def test_our_names_for_parameters_are_in_the_places_that_numpy_declares():
     for name, function in PUBLIC.items():
         if inspect.isbuiltin(getattr(function, "_implementation", function)) or type(function) is type(np.ndarray.sum):
             declared = list(parameters._declared(function))
-            if "out" in declared and not name.startswith(("Generator", "random")):
+            if "out" in declared and name != "ndarray.choose":
                 assert ours[function].index("out") == declared.index("out"), name

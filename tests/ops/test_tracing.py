@@ -28,7 +28,9 @@ FUSED = [
     lambda x: np.divide(1, x, out=np.zeros_like(x), where=np.isclose(x, 1) | np.isneginf(x)),
     lambda x: np.einsum("ij,kj->ik", x, x) + np.tensordot(x, x, (1, 1)) + np.inner(x, x) + np.eye(len(x)),
     lambda x: np.linalg.norm(x, axis=1) + np.trace(x) + np.triu(x).sum() + np.average(x, 1, x + 1) + np.nansum(x),
-    lambda x: np.tile(x, 2).sum() + np.repeat(x, 2).sum() + np.linspace(0, 1, len(x)) + np.array_split(x, 2, 1)[0].sum(),
+    lambda x: (
+        np.tile(x, 2).sum() + np.repeat(x, 2).sum() + np.linspace(0, 1, len(x)) + np.array_split(x, 2, 1)[0].sum()
+    ),
 ]
 
 
@@ -166,7 +168,7 @@ def test_a_generalised_ufunc_is_a_call_with_known_sizes():
         (lambda x: np.frompyfunc(abs, 1, 1)(x), "calls Python from C"),
         (lambda x: x.setflags(write=False), "every holder"),
         (lambda x: x.resize(3, 4), "other code may hold"),
-        (lambda x: np.vectorize(abs, signature="()->()")(x), "signature"),
+        (lambda x: np.vectorize(lambda e: -e, signature="()->()")(x), "signature"),
     ],
 )
 def test_breaks_say_why(function, reason):
