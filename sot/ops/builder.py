@@ -27,7 +27,7 @@ from sot.graph import (
 from sot.graph.effects import may_raise, written
 from sot.graph.nodes import CALLS, VIEWS, next_id
 from sot.graph.types import INT_MAX
-from sot.ops.examples import Examples
+from sot.ops.examples import Examples, silence
 from sot.ops.integers import Integers
 from sot.ops.scope import Scope
 from sot.ops.signals import Fork, GraphBreak, NeedsValue, Unsupported
@@ -77,8 +77,6 @@ class Builder:
         self.roots: dict[Value, Value] = {}
         #: The latest `count` of each mask that has not been written since.
         self.counts: dict[Value, Sym] = {}
-        #: What the sizes that calls give were in their examples.
-        self.likely: dict[Value, int] = {}
         #: The line at which a value had to be fixed to its hint.
         self.fixed_at: dict[Value, Location | None] = {}
         self.integers = Integers()
@@ -181,6 +179,15 @@ class Builder:
     def hint(self, x: Any) -> Any:
         """What a constant, or a value that follows from the entry, is in this call. Otherwise None."""
         return self.hints.get(x.value) if isinstance(x, Sym) else x
+
+    def typical(self, x: Any) -> Any:
+        """The hint of a number, or else its example. Whatever is concluded from it needs a check."""
+        hint = self.hint(x)
+        if hint is not None:
+            return hint
+        with silence():
+            self.examples.catch_up()
+            return self.examples.of(x.value)
 
     def truth(self, condition: Value) -> bool | None:
         """The outcome of a `bool`, if it is known here. One that follows from the entry gets a guard."""

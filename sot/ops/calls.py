@@ -91,7 +91,7 @@ def call(
     arrays = type(example) is list and not behaviour.sized_by_data and {*map(type, example)} == {np.ndarray}
     attrs["unpack"] = isinstance(example, tuple) or arrays
     items = list(example) if attrs["unpack"] else [] if example is None or id(example) in written else [example]
-    new: dict[Value, int] = {}
+    new: list[Value] = []
     varies = behaviour.sized_by_data or any(_may_make_ones(x, operand) for x, operand in zip(inputs, operands))
     expected = shapes if len(shapes) == len(items) else [None] * len(items)
     kinds = [
@@ -100,10 +100,9 @@ def call(
     node = g.add(op, [*inputs, *_other_sizes(kinds, inputs, new)], kinds, **attrs)
     g.examples.pending.pop()
     g.examples.values.update(zip(node.outputs, items))
-    g.likely.update(new)
     for value in node.outputs:
         if isinstance(value.type, ArrayType):
-            g.measure(value, list(new))
+            g.measure(value, new)
     results = [written.get(id(item), Sym(g, value)) for item, value in zip(items, node.outputs)]
     return _rebuild(example, results) if attrs["unpack"] else results[0] if results else written.get(id(example))
 
@@ -146,8 +145,8 @@ def _expected_shapes(
         return ()
 
 
-def _sizes(g: Builder, example: Any, expected: Any, varies: bool, new: dict[Value, int]) -> tuple[Size, ...]:
-    """The expected sizes where the example bears them out. The others are added to `new`, with their examples."""
+def _sizes(g: Builder, example: Any, expected: Any, varies: bool, new: list[Value]) -> tuple[Size, ...]:
+    """The expected sizes where the example bears them out. The others are added to `new`."""
     shape = example.shape if type(example) is np.ndarray else ()
     known = expected if expected is not None and len(expected) == len(shape) else [None] * len(shape)
     sizes: list[Size] = []
@@ -155,7 +154,7 @@ def _sizes(g: Builder, example: Any, expected: Any, varies: bool, new: dict[Valu
         if size is None or g.examples.of(size) != actual:
             size = 1 if actual == 1 and not varies else new_size()
             if isinstance(size, Value):
-                new[size] = actual
+                new.append(size)
         sizes.append(size)
     return tuple(sizes)
 
@@ -223,7 +222,8 @@ def _kind(example: Any, shape: tuple[Size, ...], function: Any, behaviour: Behav
         # Even asking whether a result of these is writable may warn.
         writable = function not in (np.broadcast_arrays, np.meshgrid) and is_writable(example)
         return ArrayType(example.dtype, shape, layout, writable)
-    raise GraphBreak(f"{name_of(function)}() returns a {type(example).__name__}, which a graph cannot hold")
+    what = "an unaligned array or one of objects" if type(example) is np.ndarray else f"a {type(example).__name__}"
+    raise GraphBreak(f"{name_of(function)}() returns {what}, which a graph cannot hold")
 
 
 def _layout(example: Any, shape: tuple[Size, ...]) -> Layout:

@@ -173,6 +173,11 @@ def is_fortran(a: Sym) -> bool:
     return is_contiguous(a, range(a.ndim)[::-1]) and not is_contiguous(a, range(a.ndim))
 
 
+def owned(g: Builder, x: Any) -> Any:
+    """A result that owns its memory, as NumPy's does: a view is copied."""
+    return copy(g, x, x.dtype) if is_array(x) and g.roots.get(x.value) is not x.value else x
+
+
 def in_order(g: Builder, x: Any, order: Sequence[int] | None = None) -> Any:
     """A new array, or a copy of it if its axes do not lie in `order`, or in C order."""
     if not is_array(x) or x.value.array.layout == Layout.dense(x.value.array.shape, order):

@@ -10,7 +10,7 @@ import numpy as np
 from sot.graph.layout import shared_order
 from sot.ops import views
 from sot.ops.builder import Builder
-from sot.ops.creation import in_order
+from sot.ops.creation import in_order, owned
 from sot.ops.dispatch import lowers
 from sot.ops.elementwise import as_array, cast, promote, same_size
 from sot.ops.formulas import unboxed
@@ -92,7 +92,7 @@ def einsum(g: Builder, subscripts: Any, /, *operands: Any) -> Any:
             sizes[label] = same_size(g, sizes.get(label, size), size)
     with g.ignoring("over", "under", "invalid"):
         total = _product(g, [cast(g, x, dtype) for x in arrays], terms, result)
-    return in_order(g, total, _result_order(arrays, terms, result)) if shape_of(total) else unboxed(total)
+    return owned(g, in_order(g, total, _result_order(arrays, terms, result))) if shape_of(total) else unboxed(total)
 
 
 def _result_order(arrays: list[Sym], terms: list[str], result: str) -> list[int]:

@@ -115,13 +115,13 @@ def same_size(g: Builder, a: Any, b: Any) -> Any:
     return min(g.wrap(unwrap(a)), g.wrap(unwrap(b)), key=lambda size: size.value.id if isinstance(size, Sym) else -1)
 
 
-def _expected(g: Builder, size: Any) -> Any:
-    return g.likely.get(size.value, g.hint(size)) if isinstance(size, Sym) else size
-
-
-def _is_longer(g: Builder, other: Any, size: Any) -> bool:
-    """Whether a size that is 1 in this call seems meant to stretch to the other. Data can give 1 by accident."""
-    return _expected(g, other) not in ((1, None) if size in g.likely else (1,))
+def _must_stretch(g: Builder, size: Any, other: Any) -> bool:
+    """Whether a size that is not the constant 1 is 1 in this call, while the one that it meets is not."""
+    if g.hint(size) not in (1, None) or g.hint(other) == 1 or unwrap(size) is unwrap(other):
+        return False
+    if g.hint(size) is None and g.integers.compare(operator.eq, unwrap(size), unwrap(other)):
+        return False
+    return bool(g.typical(size) == 1 and g.typical(other) != 1)
 
 
 def _settle_ones(g: Builder, x: Any, others: Sequence[Sequence[Any]]) -> Any:
@@ -132,8 +132,7 @@ def _settle_ones(g: Builder, x: Any, others: Sequence[Sequence[Any]]) -> Any:
         axis
         for axis, size in enumerate(x.value.array.shape)
         if not is_one(size)
-        and _expected(g, g.wrap(size)) == 1
-        and any(_is_longer(g, shape[axis - x.ndim], size) for shape in others if len(shape) >= x.ndim - axis)
+        and any(_must_stretch(g, g.wrap(size), shape[axis - x.ndim]) for shape in others if len(shape) >= x.ndim - axis)
     ]
     for axis in stretched:
         g.require(x.shape[axis] == 1)
@@ -251,6 +250,7 @@ def elementwise(
         operands = [strong(g, x) if class_of(x) is int and not _fits(x, other) else x for x, other in pairs]
     dtypes = _loop_dtypes(ufunc, operands, outs, **options)
     if where is not True:
+        g.require(outs[0].dtype == dtypes[-1])
         operands = _harmless_outside(g, as_mask(g, where), ufunc, operands, dtypes)
     operands, shape = broadcast(g, operands)
     order = elementwise_order(operands, len(shape))

@@ -13,7 +13,7 @@ from sot.graph import Op
 from sot.graph.layout import is_one, shared_order
 from sot.ops import views
 from sot.ops.builder import Builder, result_type
-from sot.ops.creation import allocate, in_order
+from sot.ops.creation import allocate, in_order, owned
 from sot.ops.dispatch import lowers
 from sot.ops.elementwise import FRESH, as_array, cast, elementwise, primitive, promote, same_size, strong
 from sot.ops.numbers import static
@@ -105,13 +105,13 @@ def dot(g: Builder, a: Any, b: Any) -> Any:
     # Newer versions of NumPy warn that this is deprecated.
     g.require(a.ndim < 2 or b.ndim <= 2)
     with errors_of(g, np.dot):
-        return _over(g, a, b, -1, -min(b.ndim, 2))
+        return owned(g, _over(g, a, b, -1, -min(b.ndim, 2)))
 
 
 @lowers(np.inner)
 def inner(g: Builder, a: Any, b: Any, /) -> Any:
     with errors_of(g, np.inner):
-        return _over(g, a, b, -1, -1)
+        return owned(g, _over(g, a, b, -1, -1))
 
 
 @lowers(np.tensordot, np.linalg.tensordot)

@@ -1,8 +1,8 @@
 """Functions that move elements without computing: flips, rolls, padding, tiling, joins and splits."""
 
 import itertools
-from collections.abc import Sequence
-from functools import partial
+import operator
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -127,23 +127,19 @@ def pad(g: Builder, array: Any, pad_width: Any, mode: Any = "constant", **option
     return padded
 
 
-def _repeated(g: Builder, source: Sym, split: Sequence[Any], shape: Sequence[Any]) -> Sym:
-    """A new array, written through a view with more axes, along some of which the source repeats."""
-    result = allocate(g, shape, source.dtype, None)
-    write(g, views.reshape(g, result, split), source)
-    return result
-
-
 @lowers(np.tile)
 def tile(g: Builder, A: Any, reps: Any) -> Sym:
     counts = new_shape(g, reps)
     a = array(g, A, copy=None, ndmin=len(counts))
     counts = [1] * (a.ndim - len(counts)) + counts
+    if all(g.hint(n) == 1 for n in counts) and all(n == 1 for n in counts):
+        return array(g, A, ndmin=len(counts))
+    # With nothing to repeat, NumPy would keep the order.
     if a.ndim > 1 and not a.value.array.is_c_contiguous:
-        # With nothing to repeat, NumPy keeps the order.
-        g.require(sum(counts) != len(counts))
+        g.require(reduce(operator.or_, (n != 1 for n in counts)))
     split = [n for pair in zip(counts, a.shape) for n in pair]
-    return _repeated(g, a[(*(None, slice(None)) * a.ndim, ...)], split, [n * size for n, size in zip(counts, a.shape)])
+    tiles = allocate(g, split, a.dtype, None, a[(*(None, slice(None)) * a.ndim, ...)])
+    return views.reshape(g, tiles, [n * size for n, size in zip(counts, a.shape)])
 
 
 @lowers(np.repeat, np.ndarray.repeat)
@@ -154,7 +150,9 @@ def repeat(g: Builder, a: Any, repeats: Any, axis: Any = None) -> Sym:
     (count,) = new_shape(g, repeats)
     a, k = (a.reshape(-1), 0) if axis is None else (a, axis_index(g, axis, a.ndim))
     before, size, after = a.shape[:k], a.shape[k], a.shape[k + 1 :]
-    return _repeated(g, expand_dims(g, a, k + 1), [*before, size, count, *after], [*before, size * count, *after])
+    result = allocate(g, [*before, size * count, *after], a.dtype, None)
+    write(g, views.reshape(g, result, [*before, size, count, *after]), expand_dims(g, a, k + 1))
+    return result
 
 
 @lowers(np.broadcast_arrays)

@@ -86,7 +86,7 @@ def reshape(g: Builder, a: Any, /, shape: Any, order: Any = "C") -> Sym:
         return transpose(g, reshape(g, transpose(g, a), target[::-1]))
     if order != "C":
         raise Unsupported
-    unknown = [k for k, extent in enumerate(target) if g.hint(extent) is not None and extent < 0]
+    unknown = [k for k, extent in enumerate(target) if (extent >= 0) is not True and g.typical(extent) < 0]
     rest = product(extent for k, extent in enumerate(target) if k not in unknown)
     for k, extent in enumerate(target):
         g.require(extent == -1 if unknown[:1] == [k] else extent >= 0)
@@ -235,3 +235,10 @@ def broadcast_shapes(g: Builder, *args: Any) -> tuple[Any, ...]:
             if extent != 1:
                 result[axis] = extent if is_one(result[axis]) else same_size(g, result[axis], extent)
     return tuple(result)
+
+
+@lowers(np.min_scalar_type)
+def min_scalar_type(g: Builder, a: Any, /) -> Any:
+    if not isinstance(a, Sym):
+        raise Unsupported
+    return a.dtype if a.ndim else np.min_scalar_type(g.specialise(a[()] if a.is_array else a))

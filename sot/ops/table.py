@@ -12,7 +12,8 @@ import numpy as np
 
 from sot.ops import result_shapes as shapes
 from sot.ops.calls import Behaviour
-from sot.ops.dispatch import BEHAVIOURS, COMPUTE_THEN_WRITE, LOWERINGS, Break
+from sot.ops.dispatch import BEHAVIOURS, COMPUTE_THEN_WRITE, LOWERINGS, Break, lowers
+from sot.ops.operators import IN_PLACE, UFUNCS
 from sot.ops.parameters import named
 
 #: Functions that call back, and whose Python source is traced together with the callback.
@@ -136,7 +137,7 @@ _BREAKS = {
     "frompyfunc": Break("makes a ufunc that calls Python from C", "use np.vectorize, whose callback is traced"),
     "ndarray.setflags": Break("changes what every holder of the array may do with it"),
     "nditer nested_iters": Break("makes an iterator that holds buffers in C", "loop over np.ndindex or over the array"),
-    "asmatrix bmat matrix recarray record poly1d busdaycalendar broadcast object_ void": Break(
+    "asmatrix bmat matrix recarray record poly1d busdaycalendar object_ void": Break(
         "makes an object that a graph cannot hold", "use a plain array"
     ),
 }
@@ -160,3 +161,15 @@ for _name in "all any astype clip conj conjugate copy item max mean min prod rou
 for _function in named(" ".join(f"strings.{name}" for name in np.strings.__all__)):
     if not isinstance(_function, np.ufunc):
         BEHAVIOURS[_function] = Behaviour()
+
+# Their dtype depends on the signs in the data.
+BEHAVIOURS.update(dict.fromkeys((getattr(np.emath, name) for name in np.emath.__all__), Behaviour(fresh=True)))
+
+# An array's special methods, called by name, do what the operators do.
+for _function in (*UFUNCS, *IN_PLACE, operator.matmul, operator.getitem, operator.setitem, len, bool, int, float):
+    _method = getattr(np.ndarray, f"__{_function.__name__.rstrip('_')}__")
+    BEHAVIOURS[_method], LOWERINGS[_method] = BEHAVIOURS[_function], LOWERINGS[_function]
+
+lowers(np.ndarray.__array__)(lambda g, a, /: a)
+lowers(np.ndarray.__array_namespace__)(lambda g, a, /: np)
+lowers(np.ndarray.__copy__)(lambda g, a, /: a.copy("K"))

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sot import ops
 from sot.graph.guards import Test, fixed
 from sot.ops import GraphBreak, index_tricks
+from sot.ops.sym import product, shape_of
 from sot.ops.table import TRACED
 from sot.variables.base import Invoke, Outcome, Var
 from sot.variables.calls import apply, traces
@@ -16,6 +18,7 @@ from sot.variables.functions import OutsideFunction
 from sot.variables.graph_values import RuntimeVar, TensorVar
 from sot.variables.objects import ObjectVar
 from sot.variables.polyfills import callbacks
+from sot.variables.sequences import Structure
 
 if TYPE_CHECKING:
     from sot.variables.tracer import Tracer
@@ -82,6 +85,25 @@ def subscript(tr: Tracer, trick: Var, key: Var, /) -> Var:
         raise GraphBreak(f"this {trick.cls.__name__} is not one of NumPy's own")
     tr.guard(trick.source, Test.IS, real)
     return tr.lift(index_tricks.subscript(tr.g, real, key.lower(tr)))
+
+
+class BroadcastVar(Structure):
+    """An `np.broadcast` that has not been advanced. Its parts are the operands."""
+
+    cls = np.broadcast
+
+    def native_attr(self, tr: Tracer, name: str) -> Outcome:
+        shape = ops.apply(tr.g, np.broadcast_shapes, [shape_of(x.lower(tr)) for x in self.items], {})
+        known = {"shape": shape, "size": product(shape), "nd": len(shape), "ndim": len(shape)}
+        return tr.lift(known[name]) if name in known else super().native_attr(tr, name)
+
+
+@traces(np.broadcast)
+def broadcast(tr: Tracer, *operands: Var) -> Var:
+    made = BroadcastVar([apply(tr, np.asarray, [x]) for x in operands])
+    # Shapes that do not match raise now.
+    made.native_attr(tr, "shape")
+    return made
 
 
 def _on_global_generator(method: Any, tr: Tracer, /, *args: Var, **kwargs: Var) -> Var:

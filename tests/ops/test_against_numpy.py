@@ -168,7 +168,11 @@ def strides_differ(want, got):
     orders = [
         np.argsort([-abs(step) for step, n in zip(x.strides, x.shape) if n > 1], kind="stable") for x in (want, got)
     ]
-    return list(orders[0]) != list(orders[1]) or want.flags.writeable != got.flags.writeable
+    return (
+        list(orders[0]) != list(orders[1])
+        or want.flags.writeable != got.flags.writeable
+        or want.flags.owndata > got.flags.owndata
+    )
 
 
 def wraps(given):
@@ -187,7 +191,7 @@ def disagreement(statements, seed, may_exit=False, backend=None, calls=2):
         if found := difference(want, got):
             faults.append(found)
         elif strides_differ(want.result, got.result):
-            faults.append("the order in memory or the writability differs")
+            faults.append("the order in memory, the writability or the ownership differs")
         elif not want.error and (breaks or fallbacks):
             causes = observe(partial(sot.explain, jitted), given).result.breaks
             faults += [each.reason for each in causes if "read-only" not in each.reason]

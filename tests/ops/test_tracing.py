@@ -57,8 +57,16 @@ def test_a_call_has_the_sizes_of_its_arguments():
     assert Op.CHECK not in ops_of(smooth, np.eye(12), np.arange(12.0))
 
 
-def test_a_size_of_one_from_a_call_broadcasts():
-    assert_same_as_python(lambda x: np.unique(x * 0) + x, np.arange(12.0), breaks=0, backend="numpy")
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.unique(x * 0) + x,
+        lambda x: x[x > 10] * x,
+        lambda x: x.reshape(np.array([-1, 1]) * (x[1] > 0)) * x,
+    ],
+)
+def test_a_size_of_one_that_data_give_broadcasts(function):
+    assert_same_as_python(function, np.arange(12.0), breaks=0, backend="numpy")
 
 
 def test_a_list_that_a_loop_fills_has_any_length():
