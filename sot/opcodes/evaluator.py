@@ -362,6 +362,10 @@ class Evaluator:
         frames = self.frame.outwards() if self.started else ()
         return [(frame.line, frame.globals) for frame in frames if not polyfills.owns(frame.globals)]
 
+    def handled(self) -> Var:
+        frames = self.frame.outwards() if self.started else ()
+        return next((error for frame in frames if (error := frame.handling.resolve(self.tr)) is not NULL), NULL)
+
     def run_call(self, call: Invoke) -> Var:
         return self.inline(call, resumable=False)
 

@@ -57,10 +57,11 @@ def arrive(ev: Evaluator, loop: Loop) -> Paths | None:
         return ev.leave_by_break(cause, Mode.NOTHING) if trips else None
     if not trips:
         ev.nesting_at_start[site] = ev.nesting
-    iterator = _iterator(ev)
+    stepped = frame.stack[-ITERATOR_DEPTH].resolve(tr) if frame.instruction.op is instructions.Op.FOR_ITER else None
+    iterator = stepped if isinstance(stepped, Counted) else None
     count = iterator.remaining(tr) if iterator else None
     short = type(count) is int and count + trips <= limits.SHORT_RANGE
-    if short or tr.lessons.get((Lesson.UNROLL, site)) or (iterator and iterator.unrolls(tr)):
+    if short or tr.lessons.get((Lesson.UNROLL, site)) or (stepped and stepped.unrolls(tr)):
         # A loop that has branched on data may have no end that the trace could reach.
         branched = count is None and ev.nesting > ev.nesting_at_start.get(site, 0)
         most = limits.SHORT_SEQUENCE if branched else limits.UNROLLED
@@ -89,13 +90,6 @@ def arrive(ev: Evaluator, loop: Loop) -> Paths | None:
         tr.learn(Lesson.ONE_AT_A_TIME if roller.work >= BREAK_COST else Lesson.INTERPRET, site, ev.located(error))
     finally:
         del ev.rolling[site]
-
-
-def _iterator(ev: Evaluator) -> Counted | None:
-    if ev.frame.instruction.op is not instructions.Op.FOR_ITER:
-        return None
-    iterator = ev.frame.stack[-ITERATOR_DEPTH].resolve(ev.tr)
-    return iterator if isinstance(iterator, Counted) else None
 
 
 def _enclosing(frame: Frame) -> Iterator[Any]:

@@ -35,6 +35,9 @@ class Evaluator(Protocol):
     def site(self) -> Hashable:
         """Names the current instruction, together with the calls that led to it."""
 
+    def handled(self) -> Var:
+        """The exception that the innermost `except` block is handling, or `NULL`."""
+
     def run_call(self, call: Invoke) -> Var:
         """Traces a call from inside which CPython cannot resume."""
 
