@@ -91,7 +91,8 @@ class Iterations:
         params = self.body.params[1:]
         for lane in range(self.lanes) if params else ():
             self.values.update(zip(params, carried))
-            self._serially(self.body, lane)
+            if self.plan.is_serial:
+                self._serially(self.body, lane)
             carried = [self._fetch(value, x, lane) for value, x in zip(params, self.body.results[1:])]
         for key in self.held:
             self._store(key)
