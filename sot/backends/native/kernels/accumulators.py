@@ -68,6 +68,7 @@ class Rounded(Accumulator):
     def __init__(self, f: Function, term: Term, lanes: int, is_long: bool) -> None:
         super().__init__(f, term, lanes)
         self.total = [Variable(part) for part in parts(self.neutral)] if is_long and term.source is np.add else []
+        self.variables = self.partial + self.total
         self.steps = Variable(i64(f, 0))
         #: Which kinds of values that are not finite have gone in.
         self.seen = Variable(Vec(f, np.dtype(np.int32), 1, "0"))

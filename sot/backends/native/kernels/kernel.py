@@ -25,7 +25,7 @@ class Store(NamedTuple):
 
 
 class Repetition(NamedTuple):
-    count: Value
+    rounds: Value
     #: For each number or scalar that differs between the rounds, the array that holds its values.
     tables: dict[Value, Value]
 

@@ -82,7 +82,7 @@ class _Launch:
                 self.scope.pointers[buffer] = self.f.alloca(f"[{_INLINE * dtype_of(buffer).itemsize} x i8]", 32)
             Loops(nest, self.scope, self.status).write()
             return
-        work = iterations * Poly.of(kernel.repetition.count) if kernel.repetition else iterations
+        work = iterations * Poly.of(kernel.repetition.rounds) if kernel.repetition else iterations
         worth = self.scope.poly(work).binary("sdiv", max(1, round(_CHUNK / nest.cost)))
         if nest.split is not None and nest.row_stores and not nest.outer:
             self.run_totals(nest, worth)

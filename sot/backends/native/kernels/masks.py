@@ -124,4 +124,4 @@ class _Lifting:
     def add(self, like: Node, op: Op, inputs: list[Operand], kind: ArrayType | None, /, **attrs: object) -> Value:
         outputs = [Value(kind)] if kind else []
         self.nodes.append(Node(op, inputs, outputs, attrs, [], like.exit, like.location, like.errors))
-        return (*outputs, *inputs)[0]  # type: ignore[no-any-return]
+        return (*outputs, *inputs)[0]

@@ -8,7 +8,7 @@ import numpy as np
 
 from sot.backends.native import elements, engine
 from sot.backends.native.elements.values import part_dtype
-from sot.backends.native.kernels.kernel import Kernel
+from sot.backends.native.kernels.kernel import Kernel, Store
 from sot.backends.native.kernels.polynomials import ONE, Atom, Axis, Poly, counter, product
 from sot.backends.native.kernels.terms import DType, Kind, Term, walk
 from sot.graph import ArrayType, Layout, Value
@@ -88,7 +88,7 @@ class Nest:
         count = self.sizes[last[1]].constant
         if count is None or not 0 < count <= _UNROLLED:
             return
-        stores, checks = {}, []
+        stores, checks = dict[Term, Store](), list[Term]()
         for i in range(count):
             place: dict[Atom, Poly] = {Axis(last[1]): Poly.of(i)}
             new = kernel.terms.rewritten([*kernel.roots(), *kernel.stores], {}, place)

@@ -151,15 +151,13 @@ class _Exchange:
             self.nodes.append(Node(Op.STORE, [table, scalar, position], []))
 
     def batch_size(self) -> Value:
-        array, size = (
-            self.in_place(next(iter(self.kernel.stores))).source,
-            _LONGEST // max(1, int(Nest(self.kernel).cost)),
-        )
+        array = self.in_place(next(iter(self.kernel.stores))).source
+        size: Operand = _LONGEST // max(1, int(Nest(self.kernel).cost))
         for axis in range(array.array.ndim):
             size = self.python(operator.floordiv, size, self.python(max, self.add(Op.DIM, [array], INT, axis=axis), 1))
         return self.python(max, self.python(min, size, _BATCH), 1)
 
-    def python(self, fn: Callable[..., Any], *inputs: Operand, kind: Type = INT) -> Any:
+    def python(self, fn: Callable[..., Any], *inputs: Operand, kind: Type = INT) -> Value:
         return self.add(Op.PYTHON, list(inputs), kind, fn=fn)
 
     def add(self, op: Op, inputs: list[Operand], kind: Type, **attrs: Any) -> Value:

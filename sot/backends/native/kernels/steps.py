@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,6 +24,7 @@ from sot.graph import Node
 
 #: A masked operation that costs this many cycles gets harmless operands in the idle lanes, and is skipped if all are.
 _WORTH_SKIPPING = 3
+_FEW_TERMS = 10
 
 
 class Run:
@@ -80,7 +82,11 @@ class Step:
         window = self.window
         if window is None or window.is_partial is None:
             return i64(self.f, 0), i64(self.f, self.lanes)
-        return window.done - window.at, (window.length - window.at).intrinsic("smin", self.lanes)
+        if not window.overlaps:
+            return window.done, window.length
+        # Only rare paths ask, and LLVM must not prepare the answer on the common one.
+        done, at = (x.let(f'call i64 asm sideeffect "", "=r,0"({x})') for x in (window.done, window.at))
+        return done - at, (window.length - at).intrinsic("smin", self.lanes)
 
     def active(self) -> Vec:
         low, high = (x.to(np.int8) for x in self.span())
@@ -90,7 +96,7 @@ class Step:
     def compute(self, terms: Sequence[Term], leaving: Collection[Term], sums: Sequence[Rounded] = ()) -> None:
         """Computes the terms, in order, and notes their errors. Those that are `leaving` have uses elsewhere."""
         for term in terms:
-            self.values[term] = self._load(self.kept[term]) if term in self.kept else self._value(term)
+            self.values[term] = self._value(term)
         if self.run.warns:
             self._watch([term for term in terms if term not in self.kept], leaving, sums)
 
@@ -117,12 +123,11 @@ class Step:
         before = self.f.block
         with rarely(self.f, self.window.is_partial.text):
             active = self.active()
-            # Without this, LLVM would make every step pay for the blend.
-            self.f.do('call void asm sideeffect "", ""()')
             merged, inside = [choose(active, x, other) for x, other in zip(values, others())], self.f.block
         return [_phi(x, before, y, inside) for x, y in zip(values, merged)]
 
     def _value(self, term: Term) -> Element:
+        term = self.kept.get(term, term)
         match term.kind:
             case Kind.SCALAR:
                 return self.scope.scalar(term.source)
@@ -229,24 +234,54 @@ class Step:
         watched = dict.fromkeys([*witnesses(terms, leaving), *(each.term.operands[0] for each in sums)])
         if (sign := suspect(list(watched), self.__getitem__)) is None:
             return
+        risky = [term for term in terms if term.kind is Kind.APPLY and can_warn(term)]
+        results = [term for term in terms if term in leaving and term.kind is Kind.APPLY] if self.window else []
+        carried = {term: [Variable(part) for part in parts(self.values[term])] for term in results}
         with rarely(f, sign):
             for each in sums:
                 each.notice(self[each.term.operands[0]], self.active)
-            if not (risky := [term for term in terms if term.kind is Kind.APPLY and can_warn(term)]):
-                return
-            with f.when(worsened(risky, self.__getitem__)):
-                f.do('call void asm sideeffect "", "~{memory}"()')
-                status = self.scope.pointer(run.status.words)
-                replay(
-                    terms, self._afresh, Lanes(self.lanes, *self.span()), run.found.pointer, status, run.status.site_of
-                )
+            if risky:
+                again = self._afresh(terms, leaving)
+                with f.when(worsened(risky, again.spread) if len(terms) <= _FEW_TERMS else "true"):
+                    live = [*(x for each in sums for x in each.variables), *(x for xs in carried.values() for x in xs)]
+                    with _set_aside(live):
+                        status, active = self.scope.pointer(run.status.words), Lanes(self.lanes, *self.span())
+                        replay(terms, again.obtain, active, run.found.pointer, status, run.status.site_of)
+        self.values |= {term: join([x.get() for x in variables]) for term, variables in carried.items()}
 
-    def _afresh(self, term: Term) -> Element:
-        """Reading memory again spares the common path from holding every operand in a register until the end."""
-        element = self.kept.get(term, term)
-        if self.window and element in self.window.streams:
-            return self._load(element)
+    def _afresh(self, terms: Sequence[Term], leaving: Collection[Term]) -> Step:
+        """Doing cheap work again spares the common path from holding every operand in a register until the end."""
+        streams = self.window.streams if self.window else {}
+        again = Step(self.run, self.values, self.window, self.kept)
+        self.f.do('call void asm sideeffect "", "~{memory}"()')
+        for term in terms:
+            is_cheap = term.kind is Kind.APPLY and term.cost < _WORTH_SKIPPING and term not in leaving
+            if self.kept.get(term, term) in streams or (is_cheap and term not in self.kept):
+                del again.values[term]
+        return again
+
+    def spread(self, term: Term) -> Element:
+        self.obtain(term)
+        return self[term]
+
+    def obtain(self, term: Term) -> Element:
+        """Its value, with one lane if it is the same in all, worked out now if it has not been."""
+        if term not in self.values:
+            for x in () if term in self.kept else term.needs:
+                self.obtain(x)
+            self.values[term] = self._value(term)
         return self.values[term]
+
+
+@contextmanager
+def _set_aside(variables: Sequence[Variable]) -> Iterator[None]:
+    """Keeps the variables in memory meanwhile. Left to itself, LLVM would store them there on the common path."""
+    places = [x.model.f.alloca(x.model.type, 16) for x in variables]
+    for x, place in zip(variables, places):
+        x.model.f.do(f"store volatile {x.get()}, ptr {place}, align 16")
+    yield
+    for x, place in zip(variables, places):
+        x.set(x.model.let(f"load volatile {x.model.type}, ptr {place}, align 16"))
 
 
 def lane_numbers(like: Vec, lanes: int) -> Vec:

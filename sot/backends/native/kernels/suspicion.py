@@ -10,7 +10,7 @@ from functools import reduce
 
 import numpy as np
 
-from sot.backends.native import engine
+from sot.backends.native import engine, ufunc_loops
 from sot.backends.native.elements.values import Element, parts
 from sot.backends.native.kernels.terms import BOOL, Kind, Term
 from sot.backends.native.vectors import Vec, where
@@ -28,10 +28,10 @@ _INTEGER_DIVISIONS = frozenset("floor_divide remainder fmod divmod reciprocal".s
 def _name(term: Term) -> str:
     """Of a NumPy ufunc, or of another operation. SciPy has some of NumPy's names, for other functions."""
     assert term.node
-    ufunc = term.node.attrs.get("ufunc")
-    if ufunc is None:
+    if "ufunc" not in term.node.attrs:
         return term.node.op.name
-    return str(ufunc.__name__) if getattr(np._core.umath, ufunc.__name__, None) is ufunc else ""  # type: ignore[attr-defined]
+    ufunc: np.ufunc = term.node.attrs["ufunc"]
+    return ufunc.__name__ if ufunc_loops.home_of(ufunc) == "numpy" else ""
 
 
 def can_warn(term: Term) -> bool:
@@ -80,7 +80,7 @@ def suspect(terms: Sequence[Term], value_of: Callable[[Term], Element]) -> str |
     sums: dict[np.dtype[np.generic], Vec] = {}
     signs = []
     for term in terms:
-        active = term.mask and parts(value_of(term.mask))[0]
+        active = None if term.mask is None else parts(value_of(term.mask))[0]
         if term.dtype.kind in "fc":
             for part in parts(value_of(term)):
                 part = part.to(np.float32) if part.width == 16 else part
@@ -113,7 +113,7 @@ def worsened(terms: Sequence[Term], value_of: Callable[[Term], Element]) -> str:
                 operand = parts(value_of(x))[0]
                 sign &= operand.compare("ord", 0) & operand.ne(result.to(operand.dtype))
         signs.append(sign if term.mask is None else sign & parts(value_of(term.mask))[0])
-    return reduce(operator.or_, signs).any()  # type: ignore[no-any-return]
+    return reduce(operator.or_, signs).any()
 
 
 def is_not_finite(x: Vec) -> Vec:
