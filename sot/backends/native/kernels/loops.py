@@ -69,11 +69,12 @@ class Loops:
 
     def write_pass(self, each: Pass, row: Step) -> None:
         nest, f = self.nest, self.f
+        lanes = nest.lanes_for(each, self.scope.host.hints)
         size = product(nest.sizes[number] for number in nest.inner).constant
-        is_long = size is None or size > BLOCK * nest.lanes
-        sums = [accumulator(f, term, nest.lanes, is_long) for term in each.reductions]
+        is_long = size is None or size > BLOCK * lanes
+        sums = [accumulator(f, term, lanes, is_long) for term in each.reductions]
         terms = [*each.kept, *walk(each.roots(), row.values.keys() | each.kept.keys())]
-        if nest.lanes == 1:
+        if lanes == 1:
             with self.looping(nest.inner):
                 self.write_step(each, Step(self.run, row.values, None, each.kept), terms, sums)
         else:
@@ -83,11 +84,11 @@ class Loops:
                 fixed = Step(self.run, row.values)
                 leaving = {*each.roots(), *(x for term in varying for x in term.needs)}
                 fixed.compute([term for term in terms if last not in term.axes], leaving)
-                self.write_vectors(each, fixed, varying, sums)
+                self.write_vectors(each, fixed, varying, sums, lanes)
         row.values |= {total.term: self.conclude(total) for total in sums}
 
-    def write_vectors(self, each: Pass, fixed: Step, terms: list[Term], sums: list[Accumulator]) -> None:
-        f, lanes, last = self.f, self.nest.lanes, self.nest.inner[-1]
+    def write_vectors(self, each: Pass, fixed: Step, terms: list[Term], sums: list[Accumulator], lanes: int) -> None:
+        f, last = self.f, self.nest.inner[-1]
         start, length = self.range_of(last)
         known = None if length.text.startswith("%") else int(length.text)
         self.scope.ints[Axis(last)] = start
@@ -97,7 +98,7 @@ class Loops:
         ]
         written = [x for x in each.stores if not x.is_selected]
         count = min(known or lanes, lanes)
-        streams = {x: self.stream(x, fixed, count) for x in dict.fromkeys([*read, *written])}
+        streams = {x: self.stream(x, fixed, lanes, count) for x in dict.fromkeys([*read, *written])}
         groups = interleaved(written, self.nest.kernel, streams)
         is_short = length < lanes if known is None else None
         if is_short:
@@ -109,7 +110,7 @@ class Loops:
             for stream in streams.values():
                 stream.use_stand_in(is_short)
         final = (length - lanes).intrinsic("smax", 0)
-        with nullcontext(i64(f, 0)) if known == count else self.stepping(each, length, sums) as done:
+        with nullcontext(i64(f, 0)) if known == count else self.stepping(each, length, lanes, sums) as done:
             window = Window(last, lanes, streams, groups, length, done, done)
             if known is None or known % lanes:
                 window.is_partial, window.overlaps = done > length - lanes, known != count
@@ -123,14 +124,14 @@ class Loops:
                     streams[group[0]].copy_out(length, len(group))
 
     @contextmanager
-    def stepping(self, each: Pass, length: Vec, sums: list[Accumulator]) -> Iterator[Vec]:
+    def stepping(self, each: Pass, length: Vec, lanes: int, sums: list[Accumulator]) -> Iterator[Vec]:
         """Along a row that has elements. A search ends when it has found what it looks for."""
         f, done = self.f, Variable(i64(self.f, 0))
         step, after = f.fresh("step"), f.fresh("after")
         f.do(f"br label %{step}")
         f.start(step)
         yield done.get()
-        done.set(done.get() + self.nest.lanes)
+        done.set(done.get() + lanes)
         again = done.get() < length
         is_search = len(sums) == 1 and not (each.stores or each.checks or any(map(can_warn, self.nest.terms)))
         if is_search and (settled := sums[0].is_settled()):
@@ -138,9 +139,9 @@ class Loops:
         f.do(f"br {again}, label %{step}, label %{after}")
         f.start(after)
 
-    def stream(self, element: Term, fixed: Step, count: int) -> Stream:
+    def stream(self, element: Term, fixed: Step, lanes: int, count: int) -> Stream:
         stride = self.scope.poly(self.nest.kernel.address(element).slope(self.nest.inner[-1]))
-        return Stream(element.dtype, fixed.start_of(element), stride, self.nest.lanes, count)
+        return Stream(element.dtype, fixed.start_of(element), stride, lanes, count)
 
     def write_step(self, each: Pass, step: Step, terms: list[Term], sums: list[Accumulator]) -> None:
         step.compute(terms, each.roots(), [total for total in sums if isinstance(total, Rounded)])

@@ -1,7 +1,8 @@
 """How a kernel's loops are arranged: which merge, which is unrolled, which has vectors, and which is shared out."""
 
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,12 +11,14 @@ from sot.backends.native import elements, engine
 from sot.backends.native.elements.values import part_dtype
 from sot.backends.native.kernels.kernel import Kernel, Store
 from sot.backends.native.kernels.polynomials import ONE, Atom, Axis, Poly, counter, product
+from sot.backends.native.kernels.suspicion import can_warn
 from sot.backends.native.kernels.terms import DType, Kind, Term, walk
 from sot.graph import ArrayType, Layout, Value
 
 #: A last axis up to this constant size is written out, so that the vectors can run along the axis before it.
 _UNROLLED = 4
 _MOST_LANES = 32
+_MANY_ROWS = 100
 _LONG_CHAIN = 24
 #: An axis with fewer elements is not worth sharing out between threads, if there is another.
 _FEW = 16
@@ -66,6 +69,14 @@ class Nest:
     def is_one_step(self) -> bool:
         size = product(self.sizes.values()).constant
         return len(self.sizes) <= 1 and size is not None and size <= self.lanes and not self.outer
+
+    def lanes_for(self, each: Pass, hints: Mapping[Value, int]) -> int:
+        """Fewer, if many short rows are expected and the result cannot tell."""
+        *others, last = (size.estimate(hints) for size in (ONE, *self.sizes.values()))
+        if self.lanes == 1 or last is None or None in others or any(map(can_warn, each.reductions)):
+            return self.lanes
+        is_short = self.sizes[self.inner[-1]].constant is None and 2 <= last < self.lanes
+        return 1 << last.bit_length() - 1 if is_short and math.prod(filter(None, others)) >= _MANY_ROWS else self.lanes
 
     def _positions(self) -> list[Poly]:
         terms = [*walk(self.kernel.roots()), *self.kernel.stores]

@@ -98,6 +98,12 @@ class Poly:
             total += product(replacements.get(atom) or Poly.of(atom) for atom in monomial) * weight
         return total
 
+    def estimate(self, hints: Mapping[Value, int]) -> int | None:
+        """What it was when the graph was traced, if that is known."""
+        return self.substitute(
+            {x: Poly.of(hints[x]) for x in self.atoms() if isinstance(x, Value) and x in hints}
+        ).constant
+
 
 ZERO, ONE = Poly.of(0), Poly.of(1)
 

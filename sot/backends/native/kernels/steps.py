@@ -16,7 +16,7 @@ from sot.backends.native.kernels.kernel import Kernel
 from sot.backends.native.kernels.replay import Lanes, is_uniform, note, replay
 from sot.backends.native.kernels.scopes import Scope
 from sot.backends.native.kernels.status import FAILED, I32, Status
-from sot.backends.native.kernels.streams import Stream, load_each
+from sot.backends.native.kernels.streams import Stream, lane_numbers, load_each
 from sot.backends.native.kernels.suspicion import can_warn, suspect, witnesses, worsened
 from sot.backends.native.kernels.terms import BOOL, Kind, Term, dtype_of
 from sot.backends.native.vectors import Variable, Vec, i64, offset, rarely, repeat, where
@@ -282,10 +282,6 @@ def _set_aside(variables: Sequence[Variable]) -> Iterator[None]:
     yield
     for x, place in zip(variables, places):
         x.set(x.model.let(f"load volatile {x.model.type}, ptr {place}, align 16"))
-
-
-def lane_numbers(like: Vec, lanes: int) -> Vec:
-    return Vec(like.f, like.dtype, lanes, f"<{', '.join(f'{like.type} {lane}' for lane in range(lanes))}>")
 
 
 def _phi(x: Element, x_block: str, y: Element, y_block: str) -> Element:

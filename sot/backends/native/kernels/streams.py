@@ -4,6 +4,9 @@ There is one loop body. Its last step overlaps the one before, and a row shorter
 """
 
 from collections.abc import Mapping, Sequence
+from functools import partial
+
+import numpy as np
 
 from sot.backends.native import elements, shared
 from sot.backends.native.elements.values import Element, join, parts, unwrap, wrap
@@ -46,15 +49,21 @@ class Stream:
             self.stride = where(is_short, self._stand_in[1], self.stride)
 
     def copy_in(self, length: Vec) -> None:
-        self._copy(self._stand_in, self._row, i64(self.f, self.lanes), length)
+        """The spare lanes get elements of the row too, so that they meet no trouble which the others do not."""
+        if self.spacing == 1:
+            size, bytes_ = self.dtype.itemsize, length * self.dtype.itemsize
+            arguments = [("ptr", self._stand_in[0]), ("ptr", self._row[0]), bytes_.argument]
+            write = partial(_write_fetch, itemsize=size, lanes=self.lanes)
+            shared.call(self.f, "void", f"sot.kernel.fetch.{size}.{self.lanes}", arguments, write)
+        else:
+            self._copy(self._stand_in, self._row, i64(self.f, self.lanes), length)
 
     def copy_out(self, length: Vec, fields: int) -> None:
         """With several fields, all that lies between the elements has been stored as well."""
-        ends = [
-            (x, stride if fields == 1 else stride.like(self.dtype.itemsize))
-            for x, stride in (self._row, self._stand_in)
-        ]
-        self._copy(ends[0], ends[1], total := length * fields, total)
+        if self.spacing == fields:
+            _move(self._row[0], self._stand_in[0], length * (fields * self.dtype.itemsize))
+        else:
+            self._copy(self._row, self._stand_in, length, length)
 
     def _copy(self, target: tuple[str, Vec], source: tuple[str, Vec], count: Vec, available: Vec) -> None:
         arguments = [x for start, stride in (target, source) for x in (("ptr", start), stride.argument)]
@@ -120,6 +129,30 @@ def gathered(lanes: Sequence[Vec]) -> Vec:
     for position, lane in enumerate(lanes):
         vector = vector.let(f"insertelement {vector}, {lane}, i32 {position}")
     return vector
+
+
+def _move(target: str, source: str, size: Vec) -> None:
+    size.f.call("void", "llvm.memcpy.p0.p0.i64", [("ptr", target), ("ptr", source), size.argument, ("i1", "false")])
+
+
+def _write_fetch(f: Function, target: str, source: str, size: str, *, itemsize: int, lanes: int) -> None:
+    dtype = np.dtype(f"i{min(itemsize, 8)}")
+    count = lanes * itemsize // dtype.itemsize
+    first = Vec(f, dtype, 1, str(elements.load(f, dtype, source))).splat(count)
+    if itemsize < 4:
+        elements.store(f, dtype, target, first.text, count)
+        _move(target, source, i64(f, size))
+    else:
+        # A vector that is stored whole can be loaded again without a stall.
+        end = (i64(f, size) >> dtype.itemsize.bit_length() - 1).to(dtype)
+        exists = lane_numbers(end, count) < end.splat(count)
+        arguments = [("ptr", source), exists.argument, first.argument]
+        elements.store(f, dtype, target, f.call(first.type, f"llvm.masked.load.{first.suffix}.p0", arguments), count)
+    f.do("ret void")
+
+
+def lane_numbers(like: Vec, lanes: int) -> Vec:
+    return Vec(like.f, like.dtype, lanes, f"<{', '.join(f'{like.type} {lane}' for lane in range(lanes))}>")
 
 
 def _write_copy(f: Function, target: str, step: str, source: str, stride: str, *sizes: str) -> None:
