@@ -148,7 +148,11 @@ def outcomes(module: str, options: argparse.Namespace, plain: bool) -> dict[str,
                 )
             except subprocess.TimeoutExpired:
                 continue
-            if child.returncode in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED):
+            if child.returncode in (
+                pytest.ExitCode.OK,
+                pytest.ExitCode.TESTS_FAILED,
+                pytest.ExitCode.NO_TESTS_COLLECTED,
+            ):
                 return _read(path)
             if len(_read(path)) == before:
                 raise SystemExit(f"{module} could not be run:\n{child.stdout[-2000:]}{child.stderr[-2000:]}")

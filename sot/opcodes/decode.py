@@ -165,7 +165,13 @@ def _link_yields(instructions: list[Instruction]) -> None:
             send, resume, jump = instructions[pc - 1], instructions[pc + 1], instructions[pc + 2]
             if send.op is Op.SEND:
                 instruction.arg, instruction.handler = True, send.handler
-                jump.op, jump.arg, jump.next, jump.target, jump.handler = Op.SEND_AGAIN, 2, send.target, None, send.handler
+                jump.op, jump.arg, jump.next, jump.target, jump.handler = (
+                    Op.SEND_AGAIN,
+                    2,
+                    send.target,
+                    None,
+                    send.handler,
+                )
             else:
                 resume.op, resume.handler = Op.RECEIVE, instruction.handler
 

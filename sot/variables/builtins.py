@@ -85,7 +85,7 @@ traces(operator.inv)(partial(_operator, operator.invert))
 
 @traces(operator.concat)
 def concatenate(tr: Tracer, a: Var, b: Var, /) -> Outcome:
-    if not a.cls is b.cls or a.cls not in (str, bytes, tuple, list):
+    if a.cls is not b.cls or a.cls not in (str, bytes, tuple, list):
         raise GraphBreak(f"concat() is given a {a.cls.__name__} and a {b.cls.__name__}", "use +")
     return operators.binary(tr, operator.add, a, b)
 

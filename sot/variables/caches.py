@@ -17,8 +17,8 @@ from sot.ops.signals import Signal
 from sot.variables.base import Handle, Restart, Var
 from sot.variables.calls import traces
 from sot.variables.constants import ConstVar
-from sot.variables.keys import is_plain_key, key_of
 from sot.variables.graph_values import NumberVar, TensorVar
+from sot.variables.keys import is_plain_key, key_of
 from sot.variables.objects import ObjectVar
 from sot.variables.sequences import TupleVar
 

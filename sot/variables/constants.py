@@ -75,6 +75,9 @@ class ConstVar(Var):
         return out.constant(self.value)
 
     def lower(self, tr: Tracer) -> Any:
+        if self.cls.__module__.startswith("numpy") and self.cls.__name__ == "_CopyMode":
+            # NumPy's older spelling of its `copy` argument.
+            return {"ALWAYS": True, "NEVER": False, "IF_NEEDED": None}[self.value.name]
         if issubclass(self.cls, enum.Enum) or (issubclass(self.cls, type) and not is_ordinary_class(self.value)):
             return super().lower(tr)
         return self.value

@@ -92,7 +92,7 @@ class DequeVar(Handle):
 
 
 class _Items(Collection):
-    specimen = deque[Any]()
+    specimen: Any = deque(maxlen=0)  # noqa: RUF012
 
     def recipe(self, out: Rebuilder) -> Make:
         return out.of(self.items[0])

@@ -150,7 +150,9 @@ class DictVar(Handle):
         assert self.source
         if self._listing is None:
             if len(self.real) > 2 * limits.SHORT_SEQUENCE:
-                raise GraphBreak(f"a dict with over {2 * limits.SHORT_SEQUENCE} entries is keyed by objects (the limit)")
+                raise GraphBreak(
+                    f"a dict with over {2 * limits.SHORT_SEQUENCE} entries is keyed by objects (the limit)"
+                )
             tr.guard(self.source, Test.LENGTH, len(self.real))
             pairs = tr.wrap(_pairs(self.real), Applied(self.source, _pairs, f"list({self.source}.items())"))
             self._listing = {key_of(tr, key): value for key, value in (p.resolve(tr).parts() for p in pairs.parts())}

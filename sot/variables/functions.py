@@ -250,7 +250,10 @@ def _bind(function: Any, owner: Any) -> Any:
     native = isinstance(function, types.MethodDescriptorType | types.WrapperDescriptorType)
     if isinstance(function, types.ClassMethodDescriptorType):
         return function.__get__(None, owner)
-    return function.__get__(owner) if native else types.MethodType(function, owner)
+    if native and owner is None:
+        return getattr(None, function.__name__)
+    # Without the class, CPython crashes on methods that are told which class defines them.
+    return function.__get__(owner, type(owner)) if native else types.MethodType(function, owner)
 
 
 class MethodVar(Structure):

@@ -59,7 +59,9 @@ def is_plain_key(key: object) -> bool:
     cls: Any = type(key)
     if cls is frozenset or (issubclass(cls, tuple) and not cls.__dictoffset__):
         base: Any = frozenset if cls is frozenset else tuple
-        return cls.__hash__ is base.__hash__ and cls.__eq__ is base.__eq__ and all(map(is_plain_key, base.__iter__(key)))
+        return (
+            cls.__hash__ is base.__hash__ and cls.__eq__ is base.__eq__ and all(map(is_plain_key, base.__iter__(key)))
+        )
     if issubclass(cls, enum.Enum):
         hooks = (cls.__hash__, cls.__eq__)
         return all(type(hook) is not types.FunctionType or hook.__module__ == "enum" for hook in hooks)

@@ -134,7 +134,9 @@ def _sort(tr: Tracer, items: list[Var], key: Var, reverse: Var) -> list[Var] | R
     backwards, items = tr.decide(reverse), [item.resolve(tr) for item in items]
     keys = items if key.cls is type(None) else [tr.call(key, [item]).resolve(tr) for item in items]
     if any(_follows_from_data(tr, each) for each in keys):
-        by_run = len(items) > _MOST_BRANCHED or len({each.kind() for each in items}) == 1 and items[0].cls is not tuple
+        by_run = len(items) > _MOST_BRANCHED or (
+            len({each.kind() for each in items}) == 1 and items[0].cls is not tuple
+        )
         if by_run and all(_is_storable(tr, each) for each in (*items, *keys)):
             given = [tuple(storable(tr, each) for each in side) for side in (items, keys)]
             return RuntimeVar(call(tr.g, _sorted_by, [*given, backwards], {}, Behaviour(), [ObjectType(list)]).value)

@@ -260,9 +260,9 @@ def _method(tr: Tracer, owner: Var, name: str, other: Var) -> Var | None:
         return None
     # These are tried last, and convert their operand or raise.
     converts = name in ("__mod__", "__ior__", "__iadd__") or ("mul" in name and not is_numeric(owner))
-    if defined_by in _TAKES and not issubclass(other.cls, _TAKES[defined_by]):
-        if not converts or is_numeric(owner) or (tr.lookup(other.cls, "__rmul__") and name == "__mul__"):
-            return None
+    declines = not converts or is_numeric(owner) or (name == "__mul__" and tr.lookup(other.cls, "__rmul__"))
+    if declines and defined_by in _TAKES and not issubclass(other.cls, _TAKES[defined_by]):
+        return None
     if isinstance(owner, TensorVar) and not name.startswith("__i"):
         opt_out = tr.lookup(other.cls, "__array_ufunc__")
         if opt_out and opt_out.cls is type(None):

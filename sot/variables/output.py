@@ -216,7 +216,9 @@ def warn(tr: Tracer, message: Var, category: Var = NONE, stacklevel: Var | None 
         args = expect(message, ExceptionVar).arguments(tr).parts()
         message, category = (args[0], ConstVar(message.cls)) if len(args) == 1 else (message, category)
     _admit(tr, _showers, ConstVar(warnings).instance_dict(tr) or NONE, vars(warnings))
-    return _emit_from_user(tr, warnings.warn, [message, category], kwargs | ({"stacklevel": stacklevel} if stacklevel else {}))
+    return _emit_from_user(
+        tr, warnings.warn, [message, category], kwargs | ({"stacklevel": stacklevel} if stacklevel else {})
+    )
 
 
 def _set_filter(function: Any, tr: Tracer, /, *args: Var, **kwargs: Var) -> Var:

@@ -95,7 +95,9 @@ def _unguarded(tr: Tracer, method: FunctionVar) -> Var:
 
 def _has_own_text(var: Var) -> bool:
     """Whether it may have methods in Python that make its text."""
-    return isinstance(var, ObjectVar) or (var.cls.__module__ != "builtins" and not var.cls.__module__.startswith("numpy"))
+    return isinstance(var, ObjectVar) or (
+        var.cls.__module__ != "builtins" and not var.cls.__module__.startswith("numpy")
+    )
 
 
 def _by_method(tr: Tracer, name: str, x: Var, *spec: Var) -> Var:

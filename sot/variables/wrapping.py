@@ -20,20 +20,20 @@ from sot.ops import GraphBreak, Sym
 from sot.ops.builder import new_size
 from sot.ops.random import GENERATORS
 from sot.variables import identity, limits, output
+from sot.variables.attributes import TUPLE_FIELD
 from sot.variables.base import DONE, EMPTY, NULL, Var
 from sot.variables.calls import is_known_callable
 from sot.variables.constants import ConstVar, is_annotation, is_value
 from sot.variables.deques import DequeVar
 from sot.variables.dicts import DictVar, new_dict
-from sot.variables.keys import is_plain_key
-from sot.variables.sets import SetVar
-from sot.variables.text import OutsideText
-from sot.variables.attributes import TUPLE_FIELD
 from sot.variables.functions import CellVar, MethodVar, OutsideFunction
 from sot.variables.graph_values import graph_var
 from sot.variables.iterators import Parked, unpark
+from sot.variables.keys import is_plain_key
 from sot.variables.objects import ObjectVar
 from sot.variables.sequences import ListVar, RangeVar, SliceVar, TupleVar, new_list
+from sot.variables.sets import SetVar
+from sot.variables.text import OutsideText
 
 if TYPE_CHECKING:
     from sot.variables.tracer import Tracer

@@ -37,7 +37,7 @@ def test_every_builtin_is_traced_or_documented_as_a_break():
         lambda x: (sorted(x), sorted(x, reverse=True), sorted(x, key=lambda v: -abs(v)), sorted("bca"), sorted({3, 1})),
         lambda x: sorted(range(6), key=lambda k: x[k], reverse=True),
         lambda x: sorted([("a", x[0]), ("b", x[1]), ("c", x[2])], key=operator.itemgetter(1)),
-        lambda x: (sum(x), sum([[1], [2]], []), sum(v * v for v in x), math.prod(x), math.fsum(x)),
+        lambda x: (sum(x), sum([(1,), (2,)], ()), sum(v * v for v in x), math.prod(x), math.fsum(x)),
         lambda x: (next(iter(x)), next(iter(()), 1), slice(1, 2).indices(5), type(x), issubclass(bool, int)),
         lambda x: list(iter([3, 0, 2, 1].pop, 0)),
         lambda x: (id(x) == id(x), id(x) != id([]), len({id(x), id(x), id([])})),

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import gc
 import operator
+import re
 import types
 import typing
 import weakref
@@ -279,3 +280,8 @@ def test_the_cache_keeps_no_argument_or_result_alive():
     gc.collect()
     assert [reference() for reference in references] == [None] * 5
     assert jitted.cache_info()[1:] == (1, 0, 0, 0)
+
+
+def test_a_method_of_a_c_class_is_bound_at_a_break(same):
+    pattern = re.compile("a")
+    same(lambda text: pattern.sub("b", text), "banana")

@@ -11,11 +11,11 @@ from sot.ops import GraphBreak, WouldRaise
 from sot.variables import Outcome, Tracer, Var, attributes
 from sot.variables.base import Raised, expect
 from sot.variables.constants import NONE, ConstVar
-from sot.variables.dicts import DictVar, new_dict
-from sot.variables.keys import key_of
 from sot.variables.dict_methods import as_mapping
+from sot.variables.dicts import DictVar, new_dict
 from sot.variables.graph_values import RuntimeVar, TensorVar
 from sot.variables.iterators import item_at
+from sot.variables.keys import key_of
 from sot.variables.sequences import TupleVar, new_list
 
 #: `_Py_TPFLAGS_MATCH_SELF`: the one positional sub-pattern of this class matches the subject itself.

@@ -116,10 +116,7 @@ def _delegate(tr: Tracer, frame: Frame) -> Var:
         raise Raised(sent.items[0])
     if isinstance(inner, ObjectVar) or not (is_generator or sent.cls is type(None)):
         raise GraphBreak(f"`yield from` is applied to a {inner.cls.__name__}", "loop over it and yield each item")
-    if isinstance(inner, GeneratorVar):
-        item = decided(tr, inner.send(tr, sent))
-    else:
-        item = decided(tr, inner.next(tr))
+    item = decided(tr, inner.send(tr, sent) if isinstance(inner, GeneratorVar) else inner.next(tr))
     if item is DONE:
         result = inner.result(tr) if isinstance(inner, GeneratorVar) else NONE
         frame.pop_many(SEND_POPS)

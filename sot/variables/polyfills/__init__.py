@@ -4,6 +4,8 @@ A break or a side exit inside a function that one of these has called resumes it
 the original does. Where it would raise an error of its own, the original runs instead.
 """
 
+# ruff: noqa: SIM110 - `any` and `all` are among what these loops stand for
+
 import collections
 import math
 import operator

@@ -42,8 +42,8 @@ class ByIndex:
         return item
 
     def revive(s: Any) -> Any:
-        iterator = iter(() if s.sequence is None else s.sequence)
-        iterator.__setstate__(s.position)  # type: ignore[attr-defined]
+        iterator: Any = iter(() if s.sequence is None else s.sequence)
+        iterator.__setstate__(s.position)
         return iterator
 
 
@@ -64,8 +64,8 @@ class Reversed:
             return done
 
     def revive(s: Any) -> Any:
-        iterator = reversed(s.sequence)
-        iterator.__setstate__(s.left - 1)  # type: ignore[attr-defined]
+        iterator: Any = reversed(s.sequence)
+        iterator.__setstate__(s.left - 1)
         return iterator
 
 

@@ -95,7 +95,17 @@ def sent_too_early(x, seen):
 
 @pytest.mark.parametrize(
     "function",
-    [sends, closes, delegates, closes_through, recurses, expressions, fails_inside, stop_becomes_an_error, sent_too_early],
+    [
+        sends,
+        closes,
+        delegates,
+        closes_through,
+        recurses,
+        expressions,
+        fails_inside,
+        stop_becomes_an_error,
+        sent_too_early,
+    ],
 )
 def test_generators(function):
     assert_same_as_python(function, X, [], breaks=0, backend="numpy")
@@ -107,4 +117,10 @@ def test_a_generator_that_delegates_carries_on_in_cpython():
         return [next(outer) for _ in range(3)], outer
 
     first, outer = sot.check_no_breakgraph(begin)(seen := [])
-    assert (first, outer.send(4), outer.gi_yieldfrom.__name__, next(outer), seen) == ([1, 2, 0], 4, "averager", 4, ["closed"])
+    assert (first, outer.send(4), outer.gi_yieldfrom.__name__, next(outer), seen) == (
+        [1, 2, 0],
+        4,
+        "averager",
+        4,
+        ["closed"],
+    )

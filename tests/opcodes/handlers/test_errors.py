@@ -123,7 +123,7 @@ def test_a_caught_exception_that_leaves_has_its_traceback_and_context():
             try:
                 {}[1]
             except KeyError:
-                raise Diverged(1, value=2)  # noqa: B904
+                raise Diverged(1, value=2)
         except Diverged as error:
             return error
 
