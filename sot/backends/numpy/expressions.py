@@ -21,10 +21,14 @@ _INFIX: dict[Any, str] = {
         "+ - * / // % ** << >> & | ^ < <= == != > >=".split(),
     )
 }
+_C_ALIGNED, _WRITEABLE = 0x101, 0x400
 
 
 class Writer(SourceCode):
     """Source code that can name graph values."""
+
+    #: Whether to write quicker code at the cost of plainness.
+    hurries = True
 
     def __init__(self) -> None:
         super().__init__()
@@ -77,9 +81,17 @@ class Writer(SourceCode):
         return f"{self(function)}({self.all(operands)})"
 
     def checked(self, expression: str, kind: Type) -> str:
-        if isinstance(kind, ArrayType):
-            kind = replace(kind, shape=map_tree(kind.shape, lambda size: size if type(size) is int else None))
-        return f"int64({expression})" if kind == INT else f"typed({expression}, {self(kind)})"
+        if not isinstance(kind, ArrayType):
+            return f"int64({expression})" if kind == INT else f"typed({expression}, {self(kind)})"
+        kind = replace(kind, shape=map_tree(kind.shape, lambda size: size if type(size) is int else None))
+        if not (self.hurries and kind.is_c_contiguous):
+            return f"typed({expression}, {self(kind)})"
+        # Most results are plain, and are told to be so far sooner than by the full test.
+        flags = _C_ALIGNED | _WRITEABLE * kind.writable
+        tests = [f"type(r := {expression}) is np.ndarray", f"r.dtype is {self.named(kind.dtype)}"]
+        tests += [f"r.ndim == {kind.ndim}", f"r.flags.num & {flags} == {flags}"]
+        tests += [f"r.shape[{axis}] == {size}" for axis, size in enumerate(kind.shape) if type(size) is int]
+        return f"(r if {' and '.join(tests)} else typed(r, {self(kind)}))"
 
 
 Rule: TypeAlias = Callable[[Writer, Node], str]

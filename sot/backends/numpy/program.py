@@ -18,7 +18,7 @@ class Program(Writer):
     def __init__(self, graph: Graph, *, relays: bool = False) -> None:
         super().__init__()
         #: Whether what may warn runs in a function of its own, whose frame has the user's file and line.
-        self.relays = relays
+        self.relays = self.hurries = relays
         self.namespace["Interrupted"] = Interrupted
         self.at: Exit | None = None
         self.location: Location | None = None
