@@ -13,7 +13,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from sot.backends.native.host.strictness import ERROR_STATE
+from sot.backends.numpy import support
 from sot.backends.numpy.expressions import EXPRESSIONS, Writer
+from sot.backends.numpy.modules import warning_globals
 from sot.graph import ArrayType, Node, Op, Type, Value
 
 _C_ALIGNED, _WRITEABLE = 0x101, 0x400
@@ -40,7 +42,7 @@ _heard: dict[int, list[tuple[str, str | None, int]]] = {}
 class _Listener:
     def write(self, text: str) -> None:
         frame = sys._getframe(1)
-        ours = frame.f_globals.get("__name__", "").startswith(("sot.graph", "sot.backends."))
+        ours = frame.f_globals is vars(support) or frame.f_globals.get("heard") is _heard
         heard = text.removeprefix("Warning: ").rstrip(), None if ours else frame.f_code.co_filename, frame.f_lineno
         _heard.setdefault(threading.get_ident(), []).append(heard)
 
@@ -94,6 +96,7 @@ def for_node(node: Node) -> Callback:
             w.line("if heard: collect(pending, stamp, node)")
         w.line(f"return {w.tuple(node.outputs)}")
     filename, lineno, _ = node.location or ("<sot>", 1, "")
+    w.namespace.update(warning_globals(filename))
     tree = ast.parse(w.text)
     for part in ast.walk(tree):
         vars(part).update(lineno=lineno, end_lineno=lineno, col_offset=-1, end_col_offset=-1)

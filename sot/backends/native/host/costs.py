@@ -5,6 +5,7 @@ from sot.graph.nodes import VIEWS
 
 #: LLVM takes about a millisecond for each node, so a larger graph would keep its first call waiting too long.
 MOST_NODES = 20_000
+_LONGEST, _LONGEST_WITH_LOOPS = 6000, 20_000
 #: A loop of so few operations in all need not look for signals.
 _BRIEF = 4096
 _CALL_WEIGHT = 500
@@ -16,6 +17,15 @@ def is_worth_compiling(graph: Graph) -> bool:
     nodes = list(graph.body.walk())
     work = [node for node in nodes if node.op not in _BOOKKEEPING]
     return len(nodes) <= MOST_NODES and not (work and all(node.op is Op.CALL for node in work))
+
+
+def is_worth_optimising(graph: Graph, instructions: int) -> bool:
+    """LLVM's time grows faster than a function does, and code that runs once gains little from it.
+
+    The loops of large kernels are functions of their own, which are always optimised.
+    """
+    loops = any(node.op is Op.LOOP for node in graph.body.walk())
+    return instructions <= (_LONGEST_WITH_LOOPS if loops else _LONGEST)
 
 
 def weight(block: Block) -> int:

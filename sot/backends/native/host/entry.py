@@ -8,7 +8,7 @@ from typing import Any
 
 from sot.backends import numpy as reference
 from sot.backends.native import engine
-from sot.backends.native.host import control
+from sot.backends.native.host import control, costs
 from sot.backends.native.host.boxing import unbox
 from sot.backends.native.host.exits import MISS
 from sot.backends.native.host.facts import Facts
@@ -62,6 +62,8 @@ def write(original: Graph, graph: Graph) -> Written:
     control.block(host, graph.body)
     f.do("unreachable")
     _open_and_close(frame)
+    if not costs.is_worth_optimising(graph, len(f.lines)):
+        f.header += " noinline optnone"
     return Written(statics, host.left_to_numpy)
 
 

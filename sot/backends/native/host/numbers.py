@@ -21,6 +21,7 @@ _EXACT = 2**53
 #: From Python 3.14, a real operand is not made complex first, which shows in the sign of a zero.
 _REALS_STAY_REAL = math.copysign(1, (complex(0, -0.0) + 0.0).imag) < 0
 _LIBM = 40
+_POWERS: dict[float, Callable[[Vec], Vec]] = {2: lambda x: x * x, -1: lambda x: 1 / x, 0.5: lambda x: (x + 0).sqrt()}
 _RELATIONS = {getattr(operator, name): name for name in ("lt", "le", "gt", "ge", "eq", "ne")}
 
 
@@ -100,7 +101,7 @@ def cost(node: Node) -> tuple[float, float]:
     assert found
     if found[0].write is divide:
         return (1, 0.4) if not isinstance(divisor := node.inputs[1], Value) and divisor.bit_count() == 1 else (4, 1.5)
-    if found[0].write is power and not isinstance(node.inputs[1], Value) and node.inputs[1] in (2, 0.5, -1):
+    if found[0].write is power and not isinstance(node.inputs[1], Value) and node.inputs[1] in _POWERS:
         return 3, 0.4
     if found[1] == "i" and node.attrs["fn"] is operator.mul:
         return 1, 3 if all(isinstance(x, Value) for x in node.inputs) else 1.5
@@ -369,7 +370,8 @@ def hypot(use: Use, a: Vec, b: Vec) -> Vec:
 
 @rule("ff>f", operator.pow, math.pow, cost=_LIBM)
 def power(use: Use, base: Vec, exponent: Vec) -> Vec:
-    return _in_domain(use, base.intrinsic("pow", exponent), base, exponent)
+    shortcut = _POWERS.get(use.constant(1))
+    return _in_domain(use, shortcut(base) if shortcut else _libm("pow", base, exponent), base, exponent)
 
 
 # Complex numbers.

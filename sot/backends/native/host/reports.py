@@ -12,6 +12,7 @@ import numpy as np
 from sot.backends.native.contract import DIVIDE, INVALID, OVERFLOW
 from sot.backends.native.host import callbacks
 from sot.backends.native.host.callbacks import Complaint, Pending
+from sot.backends.numpy.modules import warning_globals
 from sot.graph import Interrupted, Node, NumberType, Op, ScalarType, Value
 
 _WORDING = {DIVIDE: "divide by zero", OVERFLOW: "overflow", INVALID: "invalid value"}
@@ -84,21 +85,5 @@ class Reporter:
 def _warn(complaint: Complaint, state: dict[str, Any]) -> None:
     message, filename, lineno, _ = complaint
     if state[_KINDS[message.partition(" encountered")[0]]] == "warn":
-        name = _module_name(filename)
-        # As `warnings.warn` does, so that "once for each line" holds between compiled and plain calls.
-        namespace = vars(sys.modules[name]) if name in sys.modules else _stand_in_globals(filename)
-        registry = namespace.setdefault("__warningregistry__", {})
-        warnings.warn_explicit(message, RuntimeWarning, filename, lineno, name or filename, registry)
-
-
-@lru_cache(maxsize=1024)
-def _module_name(filename: str) -> str:
-    for name, module in list(sys.modules.items()):
-        if type(module) is type(sys) and vars(module).get("__file__") == filename:
-            return name
-    return ""
-
-
-@lru_cache(maxsize=1024)
-def _stand_in_globals(filename: str) -> dict[str, Any]:
-    return {}
+        module = warning_globals(filename)
+        warnings.warn_explicit(message, RuntimeWarning, filename, lineno, module["__name__"], module["__warningregistry__"])

@@ -145,7 +145,7 @@ done:
 }
 
 ; Of the doubles that `count` indices name: 1 if one is a NaN, 2 if one is infinite, and 4 if one is zero.
-define internal i8 @classify(ptr %words, ptr %indices, i64 %count) {
+define internal i8 @classify(ptr %words, ptr %indices, i64 %count) alwaysinline {
 entry:
   br label %each
 each:
@@ -266,7 +266,7 @@ update:
   ret ptr %pending
 }
 
-define internal ptr @constant(ptr %frame, i32 %index) {
+define internal ptr @constant(ptr %frame, i32 %index) alwaysinline {
   %constants = load ptr, ptr %frame->constants
   %place = getelementptr ptr, ptr %constants, i32 %index
   %constant = load ptr, ptr %place

@@ -90,7 +90,7 @@ missed:
   ret ptr null
 }
 
-define internal ptr @obtain(i64 %bytes, i1 %zeroed) {
+define internal ptr @obtain(i64 %bytes, i1 %zeroed) alwaysinline {
 entry:
   br i1 %zeroed, label %clean, label %dirty
 clean:
@@ -256,7 +256,7 @@ describe:
   ret ptr %data
 }
 
-define internal void @describe(ptr %cell, ptr %dtype, i64 %rank, ptr %sizes, ptr %strides) {
+define internal void @describe(ptr %cell, ptr %dtype, i64 %rank, ptr %sizes, ptr %strides) alwaysinline {
 entry:
   store ptr %dtype, ptr %cell->dtype
   %own_strides = getelementptr i64, ptr %cell->sizes, i64 %rank
@@ -280,7 +280,7 @@ done:
   ret void
 }
 
-define internal i1 @is_cell(ptr %owner) {
+define internal i1 @is_cell(ptr %owner) alwaysinline {
   %bits = ptrtoint ptr %owner to i64
   %tag = and i64 %bits, 1
   %untagged = icmp eq i64 %tag, 0
