@@ -3,6 +3,7 @@ import warnings
 import numpy as np
 
 import sot
+from sot.testing import assert_same_as_python
 
 
 def ratio(a, b):
@@ -19,3 +20,11 @@ def test_a_warning_comes_from_the_users_line(backend):
 
     assert lines(sot.jit(ratio, backend=backend)) == lines(ratio)
     assert len(lines(ratio)) == 1
+
+
+def test_a_scatter_that_raises_adds_once(backend):
+    def program(a):
+        with np.errstate(all="raise"):
+            np.add.at(a, [0, 1], [1.0, 1e308])
+
+    assert_same_as_python(program, np.array([1.0, 1e308]), backend=backend)

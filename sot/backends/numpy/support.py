@@ -55,5 +55,11 @@ def scatter(target: Any, source: Any, indices: tuple[Any, ...], ufunc: np.ufunc 
         check(np.size(positions) == 0 or bool(-size <= np.min(positions) and np.max(positions) < size))
     if ufunc is None:
         target[indices] = source
-    else:
+        return
+    old = target[indices]
+    try:
         ufunc.at(target, indices, source)
+    except (FloatingPointError, RuntimeWarning):
+        # NumPy raises once it has written, and CPython is about to repeat the call.
+        target[indices] = old
+        raise
