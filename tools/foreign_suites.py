@@ -2,8 +2,10 @@
 
     python tools/foreign_suites.py                  # everything
     python tools/foreign_suites.py test_with -v     # the modules whose names contain a word
+    python tools/foreign_suites.py --every 10       # a tenth of the tests
 
-Each module runs under pytest in two fresh processes. The script fails if an outcome differs, if a process dies, if
+Each module, or with `--every` each suite, runs under pytest in two fresh processes.
+The script fails if an outcome differs, if a process dies, if
 `sot` reports a fault of its own, or if fewer than 80% of the tests were traced.
 """
 
@@ -23,6 +25,7 @@ import types
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -42,21 +45,26 @@ MODULES = [
 ]
 
 _FINALISED = "depends on when objects are finalised"
-_COUNTED = "reads reference counts"
 _FRAMES = "looks at frames"
 #: The tests that may differ, each for something that the promise leaves open.
-EXEMPT: dict[str, str] = {}
+EXEMPT = {
+    "test_exceptions::ExceptionTests::testExceptionCleanupState": _FINALISED,
+    "test_exceptions::ExceptionTests::test_memory_error_cleanup": _FINALISED,
+    "test_exceptions::ExceptionTests::test_recursion_in_except_handler": "depends on the depth of recursion",
+    "test_dict::DictTest::test_splittable_popitem": "measures the memory of a dict",
+    "test_patma::TestTracing::*": _FRAMES,
+}
 
 LEAST_TRACED = 0.8
-_SECONDS_PER_MODULE = 1800
+_SECONDS_PER_PROCESS = 1800
 
 
 class Recorder(logging.Handler):
     """The pytest plugin of a child process. It writes a line as each test starts, and another as it ends."""
 
-    def __init__(self, path: Path, backend: str | None, done: set[str], most: int) -> None:
+    def __init__(self, path: Path, backend: str | None, done: set[str], most: int, every: int) -> None:
         super().__init__(logging.WARNING)
-        self.path, self.backend, self.done, self.most = path, backend, done, most
+        self.path, self.backend, self.done, self.most, self.every = path, backend, done, most, every
         self.record: dict[str, Any] = {}
         logging.getLogger("sot").addHandler(self)
         logging.getLogger("sot").propagate = False
@@ -69,13 +77,14 @@ class Recorder(logging.Handler):
         with self.path.open("a") as lines:
             print(json.dumps(self.record), file=lines)
 
+    @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         """Of a test with many sets of parameters, an even sample runs."""
         groups = collections.defaultdict(list)
         for item in items:
             groups[_name(item).partition("[")[0]].append(item)
-        sample = (item for group in groups.values() for item in group[:: -(-len(group) // self.most)])
-        items[:] = [item for item in sample if _name(item) not in self.done]
+        sample = [item for group in groups.values() for item in group[:: -(-len(group) // self.most)]]
+        items[:] = [item for item in sample[:: self.every] if _name(item) not in self.done]
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Iterator[None]:
@@ -115,8 +124,8 @@ class Recorder(logging.Handler):
             self.record.update(outcome=report.outcome, detail=report.longreprtext[-1500:])
 
 
-def _name(item: pytest.Item) -> str:
-    return item.nodeid.partition("::")[2]
+def _name(item: Any) -> str:
+    return f"{item.module.__name__}::{item.nodeid.partition('::')[2]}"
 
 
 def _read(path: Path) -> dict[str, dict[str, Any]]:
@@ -124,29 +133,40 @@ def _read(path: Path) -> dict[str, dict[str, Any]]:
     return {record["test"]: record for record in records}
 
 
-def run_child(module: str, path: Path, options: argparse.Namespace) -> int:
-    recorder = Recorder(path, None if options.plain else options.backend, set(_read(path)), options.parameters)
+def run_child(modules: list[str], path: Path, options: argparse.Namespace) -> int:
+    backend = None if options.plain else options.backend
+    recorder = Recorder(path, backend, set(_read(path)), options.parameters, options.every)
     arguments = ["-q", "--tb=short", "--assert=plain", "-p", "no:cacheprovider", "-c", os.devnull, "-k", options.k]
-    if module.startswith("test."):
+    if modules[0].startswith("test."):
         # Only unittest's classes are tests there: the others are mixins.
         arguments += ["-o", "python_classes=", "-o", "python_functions="]
-    return pytest.main([*arguments, "-m", "not slow", "--pyargs", module], [recorder])
+    return pytest.main([*arguments, "-m", "not slow", "--pyargs", *modules], [recorder])
 
 
-def outcomes(module: str, options: argparse.Namespace, plain: bool) -> dict[str, dict[str, Any]]:
+def outcomes(modules: list[str], options: argparse.Namespace, plain: bool) -> dict[str, dict[str, Any]]:
     """The record of each test. After a crash, a new process takes the tests that remain."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "outcomes")
-        command = [sys.executable, __file__, module, "--child", str(path), "--backend", options.backend]
-        command += ["--parameters", str(options.parameters), "-k", options.k, *["--plain"] * plain]
+        command = [sys.executable, __file__, *modules, "--child", str(path), "--backend", options.backend]
+        command += [
+            "--parameters",
+            str(options.parameters),
+            "--every",
+            str(options.every),
+            "-k",
+            options.k,
+            *["--plain"] * plain,
+        ]
         environment = {**os.environ, "PYTHONHASHSEED": "0", "PYTHONPATH": str(Path(__file__).resolve().parents[1])}
         while True:
             before = len(_read(path))
             try:
                 child = subprocess.run(
-                    command, cwd=folder, env=environment, capture_output=True, text=True, timeout=_SECONDS_PER_MODULE
+                    command, cwd=folder, env=environment, capture_output=True, text=True, timeout=_SECONDS_PER_PROCESS
                 )
             except subprocess.TimeoutExpired:
+                if len(_read(path)) == before:
+                    raise
                 continue
             if child.returncode in (
                 pytest.ExitCode.OK,
@@ -155,7 +175,7 @@ def outcomes(module: str, options: argparse.Namespace, plain: bool) -> dict[str,
             ):
                 return _read(path)
             if len(_read(path)) == before:
-                raise SystemExit(f"{module} could not be run:\n{child.stdout[-2000:]}{child.stderr[-2000:]}")
+                raise SystemExit(f"{modules} could not be run:\n{child.stdout[-2000:]}{child.stderr[-2000:]}")
 
 
 @dataclass
@@ -168,11 +188,10 @@ class Tally:
         return "  ".join(f"{self.counts[column]:5} {column}" for column in columns)
 
 
-def compare(module: str, options: argparse.Namespace) -> Tally:
-    wanted, found, tally = outcomes(module, options, True), outcomes(module, options, False), Tally()
-    for test, want in wanted.items():
-        got = found.get(test, {"outcome": "missing", "traced": False, "whole": False})
-        name = f"{module}::{test}"
+def compare(modules: list[str], options: argparse.Namespace) -> Tally:
+    wanted, found, tally = outcomes(modules, options, True), outcomes(modules, options, False), Tally()
+    for name, want in wanted.items():
+        got = found.get(name, {"outcome": "missing", "traced": False, "whole": False})
         if want["outcome"] == got["outcome"] == "skipped":
             continue
         tally.counts.update(ran=1, traced=got["traced"], unbroken=got["whole"])
@@ -181,7 +200,7 @@ def compare(module: str, options: argparse.Namespace) -> Tally:
             tally.problems.append((f"{name}: a fault in sot", got["fault"]))
         if got["outcome"] == want["outcome"]:
             continue
-        if got["outcome"] != "crashed" and f"{module.rpartition('.')[2]}::{test.partition('[')[0]}" in EXEMPT:
+        if got["outcome"] != "crashed" and any(fnmatch(name, f"*{pattern}") for pattern in EXEMPT):
             tally.counts["exempt"] += 1
         else:
             tally.counts["crashed" if got["outcome"] == "crashed" else "differ"] += 1
@@ -204,19 +223,23 @@ def main() -> int:
     parser.add_argument("-j", "--jobs", type=int, default=1, help="how many modules run at once")
     parser.add_argument("--backend", default="native", choices=["native", "numpy"])
     parser.add_argument("--parameters", type=int, default=4, help="the most sets of parameters for one test")
+    parser.add_argument("--every", type=int, default=1, help="run only one test in this many")
     parser.add_argument("--child", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--plain", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.child:
-        return run_child(options.words[0], options.child, options)
+        return run_child(options.words, options.child, options)
 
     chosen = [module for module in MODULES if any(word in module for word in options.words or [""])]
     modules, total = [module for module in chosen if _is_installed(module)], Tally()
     if missing := [module for module in chosen if module not in modules]:
         print("Not installed:", *missing)
+    batches = collections.defaultdict(list)
+    for module in modules:
+        batches[module if options.every == 1 else module.partition(".")[0]].append(module)
     with ThreadPoolExecutor(options.jobs) as pool:
-        for module, tally in zip(modules, pool.map(functools.partial(compare, options=options), modules)):
-            print(f"{module:38}{tally}", flush=True)
+        for title, tally in zip(batches, pool.map(functools.partial(compare, options=options), batches.values())):
+            print(f"{title:38}{tally}", flush=True)
             for headline, detail in tally.problems:
                 print("    " + headline, *[detail] * options.verbose, sep="\n", flush=True)
             total.counts += tally.counts

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import builtins
+import sys
 import types
 from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from sot.graph.guards import Applied, fixed
 from sot.ops import GraphBreak
 from sot.variables.base import NULL, Outcome, Raised, Var, expect
 from sot.variables.calls import traces
@@ -156,6 +158,25 @@ def represent(tr: Tracer, error: Var, /) -> Outcome:
 def with_traceback(tr: Tracer, error: Var, traceback: Var, /) -> Var:
     expect(error, ExceptionVar).native_set_attr(tr, "__traceback__", traceback)
     return error
+
+
+def _nothing_is_handled(_: object) -> bool:
+    return sys.exception() is None
+
+
+@traces(sys.exception)
+def current(tr: Tracer) -> Var:
+    if (error := tr.evaluator.handled()) is not NULL:
+        return error
+    if not tr.wrap(_nothing_is_handled(sys), Applied(fixed(sys, "sys"), _nothing_is_handled)).constant(tr):
+        raise GraphBreak("this asks for an exception that a caller of the jitted function is handling")
+    return NONE
+
+
+@traces(sys.exc_info)
+def current_in_full(tr: Tracer) -> Var:
+    error = current(tr)
+    return TupleVar([NONE] * 3 if error is NONE else [ConstVar(error.cls), error, TracebackVar([error])])
 
 
 for _cls in {cls for cls in vars(builtins).values() if isinstance(cls, type) and issubclass(cls, BaseException)}:

@@ -194,7 +194,9 @@ class _From:
 
 
 def _is_ours(frame: types.FrameType) -> bool:
-    return frame.f_code.co_filename.startswith("<sot") or str(frame.f_globals.get("__name__")).startswith("sot.")
+    """Generated code makes its calls through a frame that has the user's line."""
+    generated = any(each and each.f_code.co_filename.startswith("<sot") for each in (frame, frame.f_back))
+    return generated or str(frame.f_globals.get("__name__")).startswith("sot.")
 
 
 def _emit_from_user(tr: Tracer, function: Any, args: Sequence[Var], kwargs: dict[str, Var]) -> Var:

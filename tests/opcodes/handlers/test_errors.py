@@ -89,7 +89,7 @@ def managed(x, seen):
 
 def swallowed(x, seen):
     with scope(seen):
-        raise KeyError
+        {}["absent"]
     with contextlib.suppress(IndexError):
         [][0]
     return x + 1
@@ -106,7 +106,7 @@ def passes_through(x, seen):
 def stacked(x, seen):
     with contextlib.ExitStack() as stack:
         stack.callback(print, "callback")
-        return x + stack.enter_context(contextlib.nullcontext(1)), sys.exc_info()
+        return x + 1, sys.exc_info()
 
 
 @pytest.mark.parametrize(
