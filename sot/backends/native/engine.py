@@ -91,25 +91,28 @@ class Library:
         return self._addresses[name]
 
 
-def load(module: Module, exports: Sequence[str], *, optimize: bool = True) -> Library:
-    """Without `optimize`, the IR goes to the code generator as it stands."""
+def load(module: Module, exports: Sequence[str], *, optimize: bool = True, thorough: bool = False) -> Library:
+    """Without `optimize`, the IR goes to the code generator as it stands.
+
+    `thorough` is LLVM's `-O2`, which doubles the time to compile. It pays for loops of scalars, and not for kernels.
+    """
     ir = str(module)
     with lock:
         host = target()
         versions = (_PIPELINE, llvmlite.__version__, str(llvm.llvm_version_info), np.__version__, sys.version)
-        key = disk_cache.key_of(ir, str(optimize), host.triple, host.cpu, *sorted(host.features), *versions)
+        key = disk_cache.key_of(ir, str((optimize, thorough)), host.triple, host.cpu, *sorted(host.features), *versions)
         code = disk_cache.read(key)
         if code is None:
-            code = _compile(ir, optimize)
+            code = _compile(ir, optimize, thorough)
             disk_cache.write(key, code)
         _check_symbols(module)
         return Library(ir, code, exports)
 
 
-def listing(ir: str, *, assembly: bool = False) -> str:
+def listing(ir: str, *, assembly: bool = False, thorough: bool = False) -> str:
     """The IR after optimisation, or the machine code, for people to read."""
     with lock, llvm.create_context() as context, _parse(ir, context) as parsed:
-        _optimize(parsed)
+        _optimize(parsed, thorough)
         return str(_machine().emit_assembly(parsed) if assembly else parsed)
 
 
@@ -121,11 +124,11 @@ def _check_symbols(module: Module) -> None:
             raise LookupError(f"native code refers to the unknown symbol {name}")
 
 
-def _compile(ir: str, optimize: bool) -> bytes:
+def _compile(ir: str, optimize: bool, thorough: bool) -> bytes:
     # A context keeps every constant and type that it has seen, so each module has its own.
     with llvm.create_context() as context, _parse(ir, context) as parsed:
         if optimize:
-            _optimize(parsed)
+            _optimize(parsed, thorough)
         return bytes(_machine().emit_object(parsed))
 
 
@@ -136,21 +139,26 @@ def _parse(ir: str, context: llvm.ContextRef) -> llvm.ModuleRef:
     return parsed
 
 
-def _optimize(parsed: llvm.ModuleRef) -> None:
-    """Our IR comes with its vectors spelled out and its invariants hoisted, so little is left to do.
+def _optimize(parsed: llvm.ModuleRef, thorough: bool) -> None:
+    with llvm.create_pipeline_tuning_options(2) as options:
+        # Kernels come with their vectors and their unrolling spelled out.
+        options.loop_vectorization = options.slp_vectorization = False
+        options.loop_unrolling = options.loop_interleaving = False
+        with llvm.create_pass_builder(_machine(), options) as builder:
+            passes = builder.getModulePassManager() if thorough else _tidying()
+            try:
+                passes.run(parsed, builder)
+            finally:
+                # `close` finds the empty `_dispose` of the other base class, and frees nothing.
+                NewPassManager._dispose(passes)
+                passes.detach()
 
-    LLVM's `-O2` doubles the time to compile, and makes the benchmarks 1% faster.
-    """
+
+def _tidying() -> llvm.ModulePassManager:
     passes = llvm.create_new_module_pass_manager()
-    try:
-        passes.add_always_inliner_pass()
-        passes.add_global_dead_code_eliminate_pass()
-        passes.add_sroa_pass()
-        passes.add_instruction_combine_pass()
-        passes.add_simplify_cfg_pass()
-        with llvm.create_pipeline_tuning_options() as options, llvm.create_pass_builder(_machine(), options) as builder:
-            passes.run(parsed, builder)
-    finally:
-        # `close` finds the empty `_dispose` of the other base class, and frees nothing.
-        NewPassManager._dispose(passes)
-        passes.detach()
+    passes.add_always_inliner_pass()
+    passes.add_global_dead_code_eliminate_pass()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    return passes

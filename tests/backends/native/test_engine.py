@@ -41,6 +41,13 @@ def test_the_same_code_is_compiled_once(compiles):
     assert len(compiles) == 2
 
 
+def test_thorough_code_is_cached_apart(compiles):
+    module = returning(1)
+    library = engine.load(module, ["answer"], thorough=True)
+    assert ctypes.CFUNCTYPE(ctypes.c_int64)(library.address("answer"))() == run(module) == 1
+    assert len(compiles) == 2
+
+
 def test_another_version_or_cpu_does_not_share_code(compiles, monkeypatch):
     run(returning(1))
     monkeypatch.setattr(engine.llvmlite, "__version__", "0")
