@@ -58,6 +58,10 @@ class Emitter(Builder):
     def side_exit(self) -> Exit:
         return self.cursor.exit
 
+    def typical(self, x: Any) -> Any:
+        """The reverse code has its shapes from the forward code, so it never bets that a size is 1 or negative."""
+        return 2 if self.hint(x) is None else self.hint(x)
+
     @contextmanager
     def at(self, cursor: Cursor) -> Iterator[None]:
         before = self.cursor

@@ -109,6 +109,8 @@ np.linalg.cond(s) * np.linalg.matrix_norm(t) / np.linalg.vector_norm(a)
 np.linalg.det(s[:3, :3] * np.arange(3))
 np.lib.stride_tricks.sliding_window_view(a, 2, axis=1)
 sum(x * x for x in v.tolist())
+v[v == v.max()] * a
+np.add(a, v, order="F") ** 2
 np.ptp(a, axis=0)
 np.modf(a * 3)[0] * np.divmod(a * 3, v)[1] * np.frexp(a)[0]
 a[:, [0, 2, 2]] * a[[2, 0, 1], 1:]

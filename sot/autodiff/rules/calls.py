@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from sot.autodiff.rules.memory import add_selected, take_overwritten
+from sot.autodiff.rules.reductions import positions
 from sot.autodiff.rules.table import F, Step, gradient_of
 from sot.graph import ArrayType, ObjectType, Op, Slot, Value
 from sot.graph.effects import kind_of, written
@@ -21,9 +22,12 @@ from sot.ops import Sym, apply
 from sot.ops.builder import array_type
 from sot.ops.calls import Behaviour, call
 from sot.ops.elementwise import as_array, operand, same_size
+from sot.ops.numbers import python
+from sot.ops.operators import IN_PLACE, UFUNCS
 from sot.ops.parameters import named
 from sot.ops.signals import Unsupported
 from sot.ops.sym import is_array, product, shape_of, unwrap
+from sot.ops.views import Span, view
 
 
 class Call(Step):
@@ -134,7 +138,7 @@ def any_call(s: Step, *cts: Any) -> None:
         raise s.missing(name)
     else:
         rule = _with_out if targets and _out_of(c) else CALL_RULES.get(c.function)
-        rule = rule or (_ufunc_with_options if isinstance(c.function, np.ufunc) and c.kwargs else None)
+        rule = rule or (elementwise_call if isinstance(c.function, np.ufunc) else None)
         pairs = [(x, take_overwritten(s, x)) for x in targets] or zip(node.outputs, cts)
         given = [None if ct is None else s.spread(ct, x) for x, ct in pairs]
         if all(ct is None for ct in given):
@@ -225,11 +229,20 @@ def _with_out(c: Call, ct: Any, /, *args: Any, out: Any = None, **kwargs: Any) -
     differentiate_as(c, ct, formula, args[: c.function.nin] if is_ufunc else args, kwargs)
 
 
-def _ufunc_with_options(c: Call, ct: Any, /, *args: Any, **kwargs: Any) -> None:
-    """Options that leave the values as they are."""
-    if not kwargs.keys() <= {"order", "subok", "casting", "dtype"}:
+@rule_for(*UFUNCS, *IN_PLACE.keys() - {operator.imatmul})
+def elementwise_call(c: Call, ct: Any, /, *args: Any, **kwargs: Any) -> None:
+    """NumPy runs these for options that leave the values as they are, or where a size is 1 only at run time."""
+    ufunc = UFUNCS.get(IN_PLACE.get(c.function, c.function), c.function)
+    if ufunc.signature or ufunc.nout > 1 or not kwargs.keys() <= {"order", "subok", "casting", "dtype"}:
         raise Unsupported
-    differentiate_as(c, ct, lambda *values: c.run(c.function, *values), args, {})
+
+    def stretched(x: Any) -> Any:
+        for axis, size in zip(range(-1, -len(shape_of(x)) - 1, -1), reversed(shape_of(x))):
+            if not is_one(size) and (size == ct.shape[axis]) is not True:
+                x = np.take(x, positions(c.g, [ct.shape[axis]], 0) % python(c.g, max, size, 1), axis)
+        return x
+
+    differentiate_as(c, ct, lambda *values: c.run(ufunc, *(stretched(operand(c.g, x)) for x in values)), args, {})
 
 
 # A rule for functions that only move elements.
@@ -273,7 +286,7 @@ def moves(functions: Sequence[Any], *parameters: int | str) -> None:
                 index = g.converted(g.ranked(origin, 1), integers)
                 g.add(Op.SCATTER, [sums, each, index], [], ufunc=np.add)
         for x, first, shape in spans:
-            c.give(x, g.reshaped(sums[first:][: product(shape)], shape))
+            c.give(x, g.reshaped(view(g, sums, [Span(first, 1, product(shape))]), shape))
 
 
 _COPYING_PADS = ("constant", "edge", "reflect", "symmetric", "wrap")
