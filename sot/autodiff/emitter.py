@@ -156,7 +156,7 @@ class Emitter(Builder):
             bare = views.view(self, x, [0 if is_one(size) else Span(0, 1, size) for size in x.shape])
             sizes = iter(bare.shape)
             return views.view(self, bare, [None if is_one(size) else Span(0, 1, next(sizes)) for size in target.shape])
-        if len(old) < 2 and kind.writable:
+        if len(old) == len(kind.layout.order) == 1 and kind.writable:
             return views.reshape(self, x, shape)
         return self.emit(Op.RESHAPE, [self.filled(array_type(x.dtype, x.shape), x)], target)
 
