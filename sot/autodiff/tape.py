@@ -144,7 +144,7 @@ def _new_stack(replay: Replay) -> Any:
 def keep_reference(replay: Replay, array: Value) -> Sym:
     """An array of the replay's block itself, where `keep` gives a copy."""
     x = Sym(replay.g, array)
-    return _through_list(replay, x, is_shared=True) if replay.parent else x  # type: ignore[no-any-return]
+    return _through_list(replay, x, is_shared=True) if replay.parent else x
 
 
 def _through_list(replay: Replay, x: Sym, *, is_shared: bool = False) -> Any:
