@@ -79,6 +79,16 @@ def test_equal_results_stay_two_arrays():
     agree(twins, (np.arange(30.0),))
 
 
+@pytest.mark.parametrize("density", [0, 0.02, 1])
+def test_sparse_masks_of_elements_and_of_rows(density):
+    def update(x, elements, rows):
+        x[elements] = x[elements] * 2 + 1
+        x[rows] -= 3
+        return x[elements].sum(), x[rows].sum()
+
+    agree(update, (whole_numbers(200, 45), RNG.random((200, 45)) < density, RNG.random(200) < density))
+
+
 def test_a_mask_that_changes_is_not_taken_for_the_old_one():
     def move(x, y, mask):
         chosen = x[mask] + 1

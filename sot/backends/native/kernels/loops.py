@@ -84,7 +84,9 @@ class Loops:
                 fixed = Step(self.run, row.values)
                 leaving = {*each.roots(), *(x for term in varying for x in term.needs)}
                 fixed.compute([term for term in terms if last not in term.axes], leaving)
-                self.write_vectors(each, fixed, varying, sums, lanes)
+                masks = each.masks()
+                with fixed.if_any([] if any(last in mask.axes for mask in masks) else masks):
+                    self.write_vectors(each, fixed, varying, sums, lanes)
         row.values |= {total.term: self.conclude(total) for total in sums}
 
     def write_vectors(self, each: Pass, fixed: Step, terms: list[Term], sums: list[Accumulator], lanes: int) -> None:
@@ -144,12 +146,18 @@ class Loops:
         return Stream(element.dtype, fixed.start_of(element), stride, lanes, count)
 
     def write_step(self, each: Pass, step: Step, terms: list[Term], sums: list[Accumulator]) -> None:
-        step.compute(terms, each.roots(), [total for total in sums if isinstance(total, Rounded)])
-        addends = [step[total.term.operands[0]] for total in sums]
-        addends = step.where_active(addends, lambda: [total.neutral for total in sums])
-        for total, x in zip(sums, addends):
-            total.add(x, *(step[other] for other in total.term.operands[1:]))
-        step.store(each.stores)
+        # With a sparse mask, most steps have nothing to do.
+        masks = [] if all(mask in step.values for mask in each.masks()) else each.masks()
+        first = set(walk(masks, step.values.keys() | each.kept.keys())).union(each.kept if masks else ())
+        rest = [term for term in terms if term not in first]
+        step.compute([term for term in terms if term in first], {*each.roots(), *(x for t in rest for x in t.needs)})
+        with step.if_any(masks):
+            step.compute(rest, set(each.roots()), [total for total in sums if isinstance(total, Rounded)])
+            addends = [step[total.term.operands[0]] for total in sums]
+            addends = step.where_active(addends, lambda: [total.neutral for total in sums])
+            for total, x in zip(sums, addends):
+                total.add(x, *(step[other] for other in total.term.operands[1:]))
+            step.store(each.stores)
 
     def conclude(self, total: Accumulator) -> Element:
         result = total.result()

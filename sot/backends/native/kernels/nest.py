@@ -9,11 +9,12 @@ import numpy as np
 
 from sot.backends.native import elements, engine
 from sot.backends.native.elements.values import part_dtype
+from sot.backends.native.kernels.abilities import identity
 from sot.backends.native.kernels.kernel import Kernel, Store
 from sot.backends.native.kernels.polynomials import ONE, Atom, Axis, Poly, counter, product
 from sot.backends.native.kernels.suspicion import can_warn
 from sot.backends.native.kernels.terms import DType, Kind, Term, walk
-from sot.graph import ArrayType, Layout, Value
+from sot.graph import ArrayType, Layout, Op, Value
 
 #: A last axis up to this constant size is written out, so that the vectors can run along the axis before it.
 _UNROLLED = 4
@@ -39,6 +40,22 @@ class Pass:
     def roots(self) -> list[Term]:
         stored = (x for target, value in self.stores.items() for x in (*target.needs, value))
         return [*stored, *(x for term in self.reductions for x in term.operands), *self.checks]
+
+    def masks(self) -> list[Term]:
+        """Terms of which one must be true for an element to change anything. Empty if there are none such."""
+        found: dict[Term, None] = {}
+        sums = ((None, term.operands[0], term) for term in self.reductions)
+        for target, value, reduction in (*((x, value, None) for x, value in self.stores.items()), *sums):
+            while value.node and value.node.op is Op.WHERE:
+                found[value.operands[0]], value = None, value.operands[2]
+            if value is not target and not (reduction and _changes_nothing(value, reduction)):
+                return []
+        return [] if self.checks or any(term.is_selected for term in walk(self.roots())) else list(found)
+
+
+def _changes_nothing(x: Term, reduction: Term) -> bool:
+    is_plain = len(reduction.operands) == 1 and x.dtype == reduction.dtype
+    return is_plain and x.kind is Kind.SCALAR and repr(x.source) == repr(identity(reduction.source, x.dtype))
 
 
 class Nest:
@@ -75,8 +92,12 @@ class Nest:
         *others, last = (size.estimate(hints) for size in (ONE, *self.sizes.values()))
         if self.lanes == 1 or last is None or None in others or any(map(can_warn, each.reductions)):
             return self.lanes
-        is_short = self.sizes[self.inner[-1]].constant is None and 2 <= last < self.lanes
-        return 1 << last.bit_length() - 1 if is_short and math.prod(filter(None, others)) >= _MANY_ROWS else self.lanes
+        if self.sizes[self.inner[-1]].constant is not None or last < 2 or math.prod(filter(None, others)) < _MANY_ROWS:
+            return self.lanes
+        if self.kernel.serial and last < 2 * self.lanes:
+            # Each row loads what the one before has just stored, which stalls if the vectors overlap.
+            return min(self.lanes, last & -last)
+        return min(self.lanes, 1 << last.bit_length() - 1)
 
     def _positions(self) -> list[Poly]:
         terms = [*walk(self.kernel.roots()), *self.kernel.stores]

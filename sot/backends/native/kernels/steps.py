@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -92,6 +94,10 @@ class Step:
         low, high = (x.to(np.int8) for x in self.span())
         numbers = lane_numbers(low, self.lanes) if self.lanes > 1 else low.like(0)
         return (numbers - low.splat(self.lanes)).compare("ult", (high - low).splat(self.lanes))
+
+    def if_any(self, masks: Sequence[Term]) -> AbstractContextManager[None]:
+        """With no masks there is no condition."""
+        return self.f.when(reduce(operator.or_, map(self.vector, masks)).any()) if masks else nullcontext()
 
     def compute(self, terms: Sequence[Term], leaving: Collection[Term], sums: Sequence[Rounded] = ()) -> None:
         """Computes the terms, in order, and notes their errors. Those that are `leaving` have uses elsewhere."""
