@@ -150,7 +150,7 @@ class Program:
             with warnings.catch_warnings(), np.errstate(all="ignore"):
                 warnings.simplefilter("error")
                 exec(line, scope)
-        except (TypeError, ValueError, IndexError, OverflowError, Warning):
+        except (TypeError, ValueError, IndexError, ArithmeticError, Warning):
             return False
         names = {name: x for name, x in scope.items() if name[0] in "xv"}
         # What an invalid conversion gives, and the sign of a NaN, are not promised.
