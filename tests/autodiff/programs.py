@@ -286,6 +286,8 @@ def shrinking_view(x):
 def writes_by_numpy(a, v):
     np.fill_diagonal(a, v)
     np.put(a, [1, 2], v[:2] ** 2)
+    np.subtract.at(a, [0, 2, 0], v * v)
+    np.divide(a, v, out=a, where=v > 0.7)
     a.sort()
     a @= a / 3
     np.putmask(v, v > 0.7, a[0])

@@ -35,7 +35,10 @@ class Call(Step):
 
     def __init__(self, step: Step) -> None:
         super().__init__(step.cotangents, step.node)
-        self.function = step.node.attrs["fn"]
+        self.function = function = step.node.attrs["fn"]
+        if written(step.node) and inspect.isfunction(function):
+            # One that writes may be wrapped, so that a failure leaves its target as it was.
+            self.function = getattr(function, "__wrapped__", function)
         self.args, self.kwargs = map_tree(
             (step.node.attrs["args"], step.node.attrs["kwargs"]),
             lambda x: step.node.inputs[x.index] if isinstance(x, Slot) else x,
@@ -320,6 +323,14 @@ def conversion(c: Call, ct: Any, x: Any, /, *options: Any, **named_options: Any)
 @rule_for(round, "round around fix ndarray.round zeros_like ones_like empty_like")
 def steps(c: Call, ct: Any, /, *args: Any, **kwargs: Any) -> None:
     c.ignore(args, kwargs)
+
+
+@rule_for(np.ufunc.at)
+def unbuffered(c: Call, ct: Any, ufunc: Any, a: Any, indices: Any, b: Any = None, /) -> None:
+    if ufunc not in (np.add, np.subtract):
+        raise c.missing(f"np.{ufunc.__name__}.at()")
+    c.give(b, ct[c.value(indices)] * (1 if ufunc is np.add else -1))
+    c.give(a, ct)
 
 
 @rule_for(printing.tap)
