@@ -100,9 +100,11 @@ class Poly:
 
     def estimate(self, hints: Mapping[Value, int]) -> int | None:
         """What it was when the graph was traced, if that is known."""
-        return self.substitute(
-            {x: Poly.of(hints[x]) for x in self.atoms() if isinstance(x, Value) and x in hints}
-        ).constant
+        named = {
+            x: x.array.array.shape[x.axis] if isinstance(x, Measure) and not x.is_stride else x for x in self.atoms()
+        }
+        known = {atom: Poly.of(hints[x]) for atom, x in named.items() if isinstance(x, Value) and x in hints}
+        return self.substitute(known).constant
 
 
 ZERO, ONE = Poly.of(0), Poly.of(1)

@@ -27,8 +27,6 @@ def share_out(task: str, context: str, split: Split) -> Vec:
     """Puts the length of a chunk in the first word of the context, runs the task, and returns the number of chunks."""
     f = split.size.f
     arguments = [("ptr", f"@{task}"), ("ptr", context), *(split.size.like(x).argument for x in split)]
-    # The shared code names the pool's symbols, which must exist before it is loaded.
-    threads.the_pool()
     return i64(f, shared.call(f, "i64", "sot.kernel.share_out", arguments, _write))
 
 
@@ -41,7 +39,7 @@ def _write(f: Function, task: str, context: str, *fields: str) -> None:
     f.do(f"store {share}, ptr {context}")
     with f.when((share < size).text):
         chunks = (size + share - 1).binary("udiv", share)
-        f.call("void", "sot.pool.run", [("ptr", task), ("ptr", context), chunks.argument])
+        threads.parallel(f, task, context, chunks.text)
         f.do(f"ret {chunks}")
         f.start(f.fresh("unreachable"))
     f.do(f"call void {task}(ptr {context}, i64 0, i64 0)")
