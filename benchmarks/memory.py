@@ -99,6 +99,8 @@ def main():
     took = min(map(float, runs))
     print(f"import sot adds {took:.0f} ms to NumPy's import")
     missed = any(failed) or took >= IMPORT_MS
+    if options.scale < 1:
+        print("The limit on growth is meant for the full counts, so a slow leak may pass here.")
     print(f"{'MISSED' if missed else 'met'}: growth of at most {GROWTH_MB} MB, and an import under {IMPORT_MS} ms")
     return missed
 
