@@ -98,12 +98,11 @@ def _pairs(mapping: Any) -> tuple[Any, ...]:
 class DictVar(Handle):
     """A dict; the namespace of the class `owner`; or a part of the object `holder`, which `access` gets from it."""
 
-    cls = dict
-
     def __init__(
         self, cls: type, source: Source | None, real: Any = MappingProxyType({}), owner: type | None = None
     ) -> None:
         super().__init__(source)
+        self.cls = cls
         self.real = real
         self.owner = owner
         self.holder: Var | None = None

@@ -115,12 +115,6 @@ def _sorted_by(items: tuple[Any, ...], keys: tuple[Any, ...], reverse: bool) -> 
     return [items[k] for k in sorted(range(len(items)), key=keys.__getitem__, reverse=reverse)]
 
 
-def _follows_from_data(tr: Tracer, key: Var) -> bool:
-    if isinstance(key, TupleVar):
-        return any(_follows_from_data(tr, item.resolve(tr)) for item in key.items)
-    return isinstance(key, GraphVar)
-
-
 def _is_storable(tr: Tracer, var: Var) -> bool:
     if isinstance(var, TupleVar):
         return var.cls is tuple and all(_is_storable(tr, item.resolve(tr)) for item in var.items)
@@ -133,15 +127,15 @@ def _sort(tr: Tracer, items: list[Var], key: Var, reverse: Var) -> list[Var] | R
         raise GraphBreak(f"a {reverse.cls.__name__} says whether to sort in reverse")
     backwards, items = tr.decide(reverse), [item.resolve(tr) for item in items]
     keys = items if key.cls is type(None) else [tr.call(key, [item]).resolve(tr) for item in items]
-    if any(_follows_from_data(tr, each) for each in keys):
-        by_run = len(items) > _MOST_BRANCHED or (
-            len({each.kind() for each in items}) == 1 and items[0].cls is not tuple
-        )
-        if by_run and all(_is_storable(tr, each) for each in (*items, *keys)):
+    values = [x for x in leaves([storable(tr, x) for x in keys if _is_storable(tr, x)]) if isinstance(x, Sym)]
+    few = len(items) <= _MOST_BRANCHED
+    # The order of a few sizes or ints from outside is a guard, so that they can go on to serve as sizes and axes.
+    if values and not (few and all(x.cls is int and tr.g.hint(x) is not None for x in values)):
+        alike = len({each.kind() for each in items}) == 1 and items[0].cls is not tuple
+        if (alike or not few) and all(_is_storable(tr, each) for each in (*items, *keys)):
             given = [tuple(storable(tr, each) for each in side) for side in (items, keys)]
             return RuntimeVar(call(tr.g, _sorted_by, [*given, backwards], {}, Behaviour(), [ObjectType(list)]).value)
-        values = leaves([each.lower(tr) for each in keys if _is_storable(tr, each)])
-        if len(items) > _MOST_BRANCHED and any(isinstance(x, Sym) and tr.g.hint(x) is None for x in values):
+        if not few and any(tr.g.hint(x) is None for x in values):
             raise NeedsValue(f"the order of over {_MOST_BRANCHED} objects,")
 
     def compare(first: int, second: int) -> int:

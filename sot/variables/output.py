@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import gc
 import io
 import logging
@@ -61,6 +62,7 @@ def _state_of(listeners: Sequence[object]) -> Iterator[object]:
                 continue
             seen.add(id(each))
             if cls is types.FunctionType:
+                yield each
                 following += _state_of_function(each)  # type: ignore[arg-type]
             elif not issubclass(cls, type | logging.Logger | io.IOBase) or each in listeners:
                 yield each
@@ -73,8 +75,9 @@ def _state_of(listeners: Sequence[object]) -> Iterator[object]:
 
 
 def _state_of_function(function: types.FunctionType) -> list[object]:
-    names = function.__globals__
-    return [*(function.__closure__ or ()), *(names[name] for name in function.__code__.co_names if name in names)]
+    names, code = function.__globals__, function.__code__
+    found = [*(function.__closure__ or ()), *(names[name] for name in code.co_names if name in names)]
+    return [*found, names] if dis.opmap["STORE_GLOBAL"] in code.co_code[::2] else found
 
 
 def _admit(tr: Tracer, find: Callable[[Any], list[object]], subject: Var, real: object) -> None:
@@ -85,13 +88,16 @@ def _admit(tr: Tracer, find: Callable[[Any], list[object]], subject: Var, real: 
     if subject.source:
         count = Applied(Applied(subject.source, find, f"the listeners of {subject.source}"), len)
         tr.guard(count, Test.EQUALS, len(listeners))
-    if listeners and (Lesson.INTERPRET, _admit) in tr.lessons:
+    state = [each for each in _state_of(listeners) if each is not real]
+    written = {id(var.real) for var in tr.changed if isinstance(var, DictVar)}
+    stale = any(type(each) is types.FunctionType and id(each.__globals__) in written for each in state)
+    if stale or (listeners and (Lesson.INTERPRET, _admit) in tr.lessons):
         raise GraphBreak(
             "this output goes to a stream or a handler that shares an object with the jitted function",
             "keep what it records apart from what the function uses",
         )
     shared = tr.singletons.setdefault(_admit, {})
-    shared.update((id(each), each) for each in _state_of(listeners) if each is not real)
+    shared.update((id(each), each) for each in state)
     for key in shared.keys() & tr.outside.keys():
         note_use(tr, tr.outside[key][0])
 
@@ -183,8 +189,9 @@ class _From:
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         level = self.level
         if level > len(self.relays):
-            # It means a caller of the jitted function, and our own frames lie in between.
-            frame: Any = sys._getframe()
+            # It means a caller of the jitted function. In between lie this frame, that of the generated call, which
+            # claims to be the user's line, and more of ours.
+            frame, level = sys._getframe(1).f_back, level + 2
             while frame and _is_ours(frame):
                 frame, level = frame.f_back, level + 1
         inner = partial(self.function, *args, stacklevel=level, **kwargs)
@@ -194,9 +201,7 @@ class _From:
 
 
 def _is_ours(frame: types.FrameType) -> bool:
-    """Generated code makes its calls through a frame that has the user's line."""
-    generated = any(each and each.f_code.co_filename.startswith("<sot") for each in (frame, frame.f_back))
-    return generated or str(frame.f_globals.get("__name__")).startswith("sot.")
+    return frame.f_code.co_filename.startswith("<sot") or str(frame.f_globals.get("__name__")).startswith("sot.")
 
 
 def _emit_from_user(tr: Tracer, function: Any, args: Sequence[Var], kwargs: dict[str, Var]) -> Var:

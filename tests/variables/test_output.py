@@ -134,3 +134,20 @@ def test_a_handler_that_shares_a_list_with_the_function_sees_it_in_order():
     finally:
         log.removeHandler(handler)
     assert events == ["before", "logged", "after"]
+
+
+step = 0
+
+
+def test_a_handler_sees_the_globals_that_the_function_has_written(monkeypatch):
+    monkeypatch.setitem(globals(), "step", 0)
+    monkeypatch.setattr(log, "filters", [lambda record: print(step)])
+
+    def work():
+        global step
+        step = 1
+        log.error("logged")
+
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        sot.jit(work, backend="numpy")()
+    assert printed.getvalue() == "1\n"
