@@ -18,6 +18,7 @@ from sot.ops.parameters import by_name
 from sot.ops.result_shapes import Rule
 from sot.ops.signals import GraphBreak, NeedsValue, Unsupported, WouldRaise
 from sot.ops.sym import Sym, is_array, unwrap
+from sot.ops.undoing import undoing
 
 #: Results of these classes live in the graph as objects.
 OBJECTS = (
@@ -33,6 +34,8 @@ class Behaviour:
 
     #: The parameters whose arguments it changes, by position or by name.
     writes: tuple[int | str, ...] = ()
+    #: Whether what it writes depends on what was there, so that doing it twice is not like doing it once.
+    updates: bool = False
     #: Whether it is seen outside, as printing is. Such a call does not run while tracing, unless it `writes`.
     effect: bool = False
     #: Whether the result never shares memory with an argument.
@@ -77,6 +80,9 @@ def call(
     attrs = {"fn": function, "args": template[0], "kwargs": template[1], "unpack": False, "effect": behaviour.effect}
     attrs["writes"] = tuple(target.index for target in targets)
     attrs["fresh"] = behaviour.fresh and not any(is_array(inputs[target.index]) for target in targets)
+    if not behaviour.effect and (risky := [t for t in targets if _is_read_too(g, t.index, inputs, behaviour)]):
+        places = [k for k, leaf in enumerate(leaves(template)) if isinstance(leaf, Slot) and leaf in risky]
+        attrs["fn"] = undoing(function, places)
     if kinds is not None or (behaviour.effect and not targets):
         outputs = g.add(op, [*inputs, *_other_sizes(kinds or [], inputs, ())], kinds or [], **attrs).outputs
         return Sym(g, outputs[0]) if outputs else None
@@ -105,6 +111,14 @@ def call(
             g.measure(value, new)
     results = [written.get(id(item), Sym(g, value)) for item, value in zip(items, node.outputs)]
     return _rebuild(example, results) if attrs["unpack"] else results[0] if results else written.get(id(example))
+
+
+def _is_read_too(g: Builder, index: int, inputs: list[Sym], behaviour: Behaviour) -> bool:
+    """Whether the call may compute from an array that it writes."""
+    if not is_array(inputs[index]) or behaviour.writes:
+        return behaviour.updates and is_array(inputs[index])
+    root, others = g.roots.get(inputs[index].value), [x for k, x in enumerate(inputs) if k != index and is_array(x)]
+    return any(g.roots.get(x.value) in (root, None) or root is None for x in others)
 
 
 def _other_sizes(kinds: Sequence[Type], inputs: list[Sym], new: Container[Value]) -> list[Value]:

@@ -273,7 +273,7 @@ def concatenate(g: Builder, arrays: Any, /, axis: Any = 0) -> Sym:
     if not all(map(shape_of, parts)):
         raise Unsupported
     if axis is None:
-        parts, axis = [x.ravel() for x in parts], 0
+        parts, axis = [x.reshape(-1) for x in parts], 0
     rank = parts[0].ndim
     if any(x.ndim != rank for x in parts):
         raise Unsupported

@@ -229,7 +229,7 @@ def _is_same_view(a: Any, b: Sym) -> bool:
     return first.attrs == second.attrs and first.inputs == second.inputs
 
 
-@lowers(np.ufunc.at, behaviour=Behaviour(writes=(1,)))
+@lowers(np.ufunc.at, behaviour=Behaviour(writes=(1,), updates=True))
 def at(g: Builder, ufunc: np.ufunc, a: Any, indices: Any, b: Any, /) -> None:
     entries, _ = _entries(g, writable(a), indices)
     b = strong(g, b)
@@ -245,7 +245,7 @@ def take(g: Builder, a: Any, indices: Any, axis: Any = None) -> Any:
     a, indices = as_array(g, a), strong(g, indices)
     if indices.dtype.kind != "i" or not a.ndim:
         raise Unsupported
-    a, axis = (a.ravel(), 0) if axis is None else (a, static(g, axis))
+    a, axis = (a.reshape(-1), 0) if axis is None else (a, static(g, axis))
     if not -a.ndim <= axis < a.ndim:
         raise Unsupported
     result = a[(slice(None),) * (axis % a.ndim) + (indices,)]

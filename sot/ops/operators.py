@@ -85,7 +85,7 @@ def in_place(plain: Callable[..., Any], g: Builder, target: Any, other: Any) -> 
 for _fn in UFUNCS:
     lowers(_fn, behaviour=FRESH)(partial(arithmetic, _fn))
 for _fn, _plain in IN_PLACE.items():
-    lowers(_fn, behaviour=Behaviour(writes=(0,)))(partial(in_place, _plain))
+    lowers(_fn, behaviour=Behaviour(writes=(0,), updates=True))(partial(in_place, _plain))
 
 
 @lowers(divmod, behaviour=FRESH)

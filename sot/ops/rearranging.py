@@ -44,7 +44,7 @@ def rot90(g: Builder, m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
 def roll(g: Builder, a: Any, shift: Any, axis: Any = None) -> Any:
     a = as_array(g, a)
     if axis is None:
-        return roll(g, a.ravel(), shift, 0).reshape(a.shape)
+        return roll(g, a.reshape(-1), shift, 0).reshape(a.shape)
     shifts, axes = (list(x) if is_sequence(x) else [x] for x in (shift, axis))
     count = max(len(shifts), len(axes))
     if not {len(shifts), len(axes)} <= {1, count}:

@@ -11,9 +11,9 @@ from sot.graph.nodes import map_tree
 from sot.ops import views
 from sot.ops.builder import Builder
 from sot.ops.calls import Behaviour, call
-from sot.ops.creation import array, axis_index, new_shape, sizes
+from sot.ops.creation import allocate, axis_index, new_shape, sizes
 from sot.ops.dispatch import lowers
-from sot.ops.elementwise import FRESH, as_array, copy, operand, same_size
+from sot.ops.elementwise import FRESH, as_array, copy, operand, same_size, write
 from sot.ops.numbers import flag, static
 from sot.ops.parameters import named
 from sot.ops.signals import GraphBreak, Unsupported, WouldRaise
@@ -125,7 +125,11 @@ def ravel(g: Builder, a: Any, order: Any = "C") -> Sym:
         a = transpose(g, a)
     elif order != "C" and not (order in ("K", "A") and a.value.array.is_c_contiguous):
         raise Unsupported
-    return views.reshape(g, array(g, a, copy=None, order="C"), [a.size])
+    if views.is_contiguous(a, range(a.ndim)):
+        return views.reshape(g, a, [a.size])
+    result = allocate(g, [a.size], a.dtype, None)
+    write(g, views.reshape(g, result, a.shape), a)
+    return result
 
 
 @lowers(np.ndarray.flatten, behaviour=FRESH)

@@ -10,10 +10,11 @@ import numpy as np
 
 from sot.graph.guards import Test, fixed
 from sot.ops import GraphBreak
-from sot.variables import array_state, numpy_objects  # noqa: F401
 from sot.variables.base import Handle, Raised, Var
 from sot.variables.calls import traces
 from sot.variables.constants import NONE
+from sot.variables.functions import STAND_INS
+from sot.variables.polyfills import callbacks
 from sot.variables.sequences import TupleVar
 from sot.variables.tracer import Lesson
 
@@ -135,6 +136,11 @@ def leave(tr: Tracer, block: Var, /, *error: Var) -> Var:
         raise GraphBreak("this np.errstate block began before a break", hint="remove the break inside the block")
     _set(tr, layers[:-1])
     return NONE
+
+
+_DECORATED = np.errstate()(print).__code__
+if _DECORATED.co_freevars == ("func", "self"):
+    STAND_INS[_DECORATED] = callbacks.under_errstate  # type: ignore[assignment]
 
 
 @cache

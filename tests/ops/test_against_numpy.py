@@ -191,7 +191,7 @@ def disagreement(statements, seed, may_exit=False, backend=None, calls=2):
         if found := difference(want, got):
             faults.append(found)
         elif strides_differ(want.result, got.result):
-            faults.append("the order in memory, the writability or the ownership differs")
+            faults.append("the order, the writability or the ownership differs")
         elif not want.error and (breaks or fallbacks):
             causes = observe(partial(sot.explain, jitted), given).result.breaks
             faults += [each.reason for each in causes if "read-only" not in each.reason]

@@ -105,3 +105,19 @@ def test_assigning_a_shape():
         return y.sum(1), y
 
     assert_same_as_python(folded, np.arange(12.0), backend="numpy")
+
+
+@pytest.mark.parametrize(
+    "update",
+    [
+        lambda a: np.divide.at(a, [0, 1], [2, 0]),
+        lambda a: np.divide(a, [2, 0], out=a, order="F"),
+        lambda a: a.view(">f8").__itruediv__([2, 0]),
+    ],
+)
+def test_a_call_that_writes_and_then_raises_is_not_applied_twice(update, backend):
+    def strict(a):
+        with np.errstate(all="raise"):
+            update(a)
+
+    assert_same_as_python(strict, np.ones(2), backend=backend)

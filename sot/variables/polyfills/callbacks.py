@@ -63,3 +63,11 @@ def fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
             if len(items) == count:
                 break
     return np.fromiter(items, dtype, count)
+
+
+def under_errstate(func: Any, settings: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """What `@np.errstate(...)` makes of a function."""
+    given = {} if type(settings._call).__name__ == "_unspecified" else {"call": settings._call}
+    kinds = {"divide": settings._divide, "over": settings._over, "under": settings._under, "invalid": settings._invalid}
+    with np.errstate(all=settings._all, **kinds, **given):
+        return func(*args, **kwargs)
