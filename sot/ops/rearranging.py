@@ -99,12 +99,12 @@ def pad(g: Builder, array: Any, pad_width: Any, mode: Any = "constant", **option
     if type(mode) is not str or mode not in ("constant", "edge", "wrap", "reflect", "symmetric") or not a.ndim:
         raise Unsupported
     values = _pairs(options.pop("constant_values", 0) if mode == "constant" else 0, a.ndim)
-    widths = _pairs(pad_width, a.ndim)
+    given = _pairs(pad_width, a.ndim)
     if options or len({class_of(x) for pair in values for x in pair}) > 1:
         raise Unsupported
-    if not all(class_of(x) in (int, np.int64) for pair in widths for x in pair):
+    if not all(class_of(x) in (int, np.int64) for pair in given for x in pair):
         raise Unsupported
-    widths = [new_shape(g, pair) for pair in widths]
+    widths = [new_shape(g, pair) for pair in given]
     shape = [before + size + after for size, (before, after) in zip(a.shape, widths)]
     padded = allocate(g, shape, a.dtype, range(a.ndim)[:: -1 if is_fortran(a) else 1])
     inner = [Span(before, 1, size) for size, (before, _) in zip(a.shape, widths)]

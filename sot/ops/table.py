@@ -166,7 +166,8 @@ for _function in named(" ".join(f"strings.{name}" for name in np.strings.__all__
 BEHAVIOURS.update(dict.fromkeys((getattr(np.emath, name) for name in np.emath.__all__), Behaviour(fresh=True)))
 
 # An array's special methods, called by name, do what the operators do.
-for _function in (*UFUNCS, *IN_PLACE, operator.matmul, operator.getitem, operator.setitem, len, bool, int, float):
+_SPECIAL: list[Any] = [*UFUNCS, *IN_PLACE, operator.matmul, operator.getitem, operator.setitem, len, bool, int, float]
+for _function in _SPECIAL:
     _method = getattr(np.ndarray, f"__{_function.__name__.rstrip('_')}__")
     BEHAVIOURS[_method], LOWERINGS[_method] = BEHAVIOURS[_function], LOWERINGS[_function]
 

@@ -1,18 +1,17 @@
 """A call that fails must have had no effect, since CPython repeats it. NumPy, though, raises after it has written."""
 
 from collections.abc import Callable
-from functools import wraps
 from typing import Any
 
 import numpy as np
 
 from sot.graph.nodes import leaves
+from sot.graph.printer import name_of
 
 
 def undoing(function: Callable[..., Any], places: list[int]) -> Callable[..., Any]:
     """`function`, but if it raises, the arrays at these places among the leaves of its arguments are put back."""
 
-    @wraps(function, updated=())
     def guarded(*args: Any, **kwargs: Any) -> Any:
         given, key = leaves((args, kwargs)), args[2] if function is np.ufunc.at else ...
         saved = [(given[place], given[place][key].copy()) for place in places]
@@ -23,4 +22,5 @@ def undoing(function: Callable[..., Any], places: list[int]) -> Callable[..., An
                 target[key] = old
             raise
 
+    guarded.__name__ = guarded.__qualname__ = name_of(function)
     return guarded

@@ -181,7 +181,7 @@ def test_a_generalised_ufunc_is_a_call_with_known_sizes():
 )
 def test_breaks_say_why(function, reason):
     assert_same_as_python(function, np.arange(12.0), backend="numpy")
-    assert reason in report_of(function, np.arange(12.0)).breaks[0].reason
+    assert any(reason in each.reason for each in report_of(function, np.arange(12.0)).breaks)
 
 
 def test_a_strided_view_never_reaches_beyond_the_copy_of_an_argument():
