@@ -61,6 +61,8 @@ CASES = {
     "cast to an integer": (lambda x, y: x.astype(np.int32), NAN, 1.0, True),
     "cast to a float": (lambda x, y: x.astype(np.float32), 1e200, 1.0, True),
     "complex": (lambda x, y: (x + 0j) / y, 1.0, 0.0, True),
+    "complex order": (lambda x, y: x + 0j < y, NAN, 1.0, True),
+    "next float": (lambda x, y: np.nextafter(x, y), np.finfo(float).max, INF, True),
     "sum overflows": (lambda x, y: np.add.reduce(np.minimum(x, 1.5) * 1e308), 1.0, 1.0, True),
     "sum of an infinity": (lambda x, y: np.add.reduce(x), INF, 1.0, False),
     "sum of both infinities": (lambda x, y: np.add.reduce(np.where(y > 1, x, -INF)), INF, 2.0, True),

@@ -22,6 +22,10 @@ _NEVER_WARN = frozenset(f"{_EXACT} maximum minimum fmax fmin clip sign copysign 
 #: If any operand is not finite, nor is the result.
 _PASS_ON = frozenset(f"{_EXACT} add subtract multiply square absolute".split())
 _PASS_ON_REAL = frozenset("sqrt cbrt log log2 log10 log1p sin cos tan sinh cosh hypot deg2rad rad2deg".split())
+#: These warn of nothing where they only hand on an operand's infinity or NaN.
+_QUIET = _PASS_ON | _PASS_ON_REAL | {"divide", "reciprocal", "exp", "power", "tanh", Op.CAST.name}
+#: For complex numbers, these warn of a NaN.
+_ORDERINGS = frozenset(["less", "less_equal", "greater", "greater_equal"])
 _INTEGER_DIVISIONS = frozenset("floor_divide remainder fmod divmod reciprocal".split())
 
 
@@ -46,6 +50,8 @@ def can_warn(term: Term) -> bool:
         return source.kind == "f" and term.dtype.kind in "iu"
     if term.dtype.kind in "fc":
         return name not in _NEVER_WARN and (name != "absolute" or source.kind == "c")
+    if name in _ORDERINGS:
+        return source.kind == "c"
     is_safe = last.kind is Kind.SCALAR and isinstance(last.source, np.integer) and bool(last.source > 0)
     return name in _INTEGER_DIVISIONS and not is_safe
 
@@ -81,8 +87,10 @@ def suspect(terms: Sequence[Term], value_of: Callable[[Term], Element]) -> str |
     signs = []
     for term in terms:
         active = None if term.mask is None else parts(value_of(term.mask))[0]
-        if term.dtype.kind in "fc":
-            for part in parts(value_of(term)):
+        if term.dtype.kind not in "iu":
+            for part in (
+                part for x in (term.operands if term.dtype == BOOL else [term]) for part in parts(value_of(x))
+            ):
                 part = part.to(np.float32) if part.width == 16 else part
                 part = part if active is None else where(active, part, 0)
                 sums[part.dtype] = sums[part.dtype] + part if part.dtype in sums else part
@@ -102,7 +110,9 @@ def worsened(terms: Sequence[Term], value_of: Callable[[Term], Element]) -> str:
 
     For a few operations this is quicker than reading the flags, which matters where the data are full of NaNs.
     """
-    if len(terms) > _FEW or any(x.dtype.kind != "f" for term in terms for x in (term, *term.operands)):
+    if len(terms) > _FEW or not _QUIET.issuperset(map(_name, terms)):
+        return "true"
+    if any(x.dtype.kind != "f" for term in terms for x in (term, *term.operands)):
         return "true"
     signs = []
     for term in terms:
