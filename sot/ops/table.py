@@ -7,6 +7,7 @@ inside the graph, and this table says what such a call does. A function that is 
 import math
 import operator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
