@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import sot
-from sot.runtime.export import ExportError, export_onnx
+from sot import ExportError, export_onnx
 from tests.onnx.exported import Exported, RunFailed, check, onnx, refusal
 
 X = np.arange(12.0).reshape(3, 4)

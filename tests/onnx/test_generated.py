@@ -13,7 +13,7 @@ from random import Random
 
 import numpy as np
 
-from sot.runtime.export import ExportError
+from sot import ExportError
 from tests.generated import programs
 from tests.onnx.exported import Exported, RunFailed
 

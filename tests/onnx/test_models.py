@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from examples import minilm
-from sot import nn
-from sot.runtime.grad import grad, value_and_grad
+from sot import grad, nn, value_and_grad
 from tests.onnx.exported import Exported, check
 
 X = np.random.default_rng(0).normal(size=(5, 4))

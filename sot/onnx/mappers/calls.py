@@ -249,7 +249,8 @@ def indices(call: Call, dimensions: Sequence[Any], dtype: Any = None) -> Tensor:
 
 @maps_call(np.round, np.around, np.ndarray.round)
 def round_to(call: Call, a: Any, decimals: Any = 0) -> Tensor:
-    x, places = call.array(a), call.constant(decimals)
+    x = call.array(a)
+    places: int = call.constant(decimals)
     if x.dtype.kind != "f" and places >= 0:
         return x
     x, scale = x if x.dtype.kind == "f" else x.cast(FLOAT64), 10.0 ** abs(places)

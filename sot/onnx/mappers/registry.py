@@ -205,7 +205,7 @@ def _evaluate(context: Call, args: Sequence[Any], kwargs: dict[str, Any]) -> lis
 
     given, named = map_tree((node.attrs["args"], node.attrs["kwargs"]), contents)
     function = node.attrs["fn"]
-    result = (function.__wrapped__ if isinstance(function, _CACHED) else function)(*given, **named)
+    result: Any = (function.__wrapped__ if isinstance(function, _CACHED) else function)(*given, **named)
     return [context.g.const(item) for item, _ in zip(result if node.attrs["unpack"] else [result], node.outputs)]
 
 
