@@ -3,20 +3,22 @@
 import sys
 import types
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple, assert_never
 
 import numpy as np
 
 from sot.backends.native import guard_machine
 from sot.backends.native.guard_machine import Step
-from sot.graph import ArrayType, Interrupted
+from sot.graph import ArrayType, ExitKind, Interrupted
 from sot.graph.guards import Applied, Argument, Attribute, Fixed, Guard, Item, Source, Test
 from sot.runtime.cache import Entry
 from sot.runtime.driver import Driver
 from sot.runtime.guard_code import MISSING_SOURCE, equals, lies_as
 from sot.runtime.watching import around_calls, observer
+from sot.variables.rebuild import Run
 
 
 class Call(NamedTuple):
@@ -42,9 +44,23 @@ def tabulate(driver: Driver, entries: Sequence[Call], served: "array[int]") -> o
         entry = call.entry
         if graph := getattr(entry.attempt, "__wrapped__", None):
             usual = min(entry.shortcuts, default=None)
-            table.attempt(call, (graph, usual, entry.shortcuts, Interrupted, partial(_finish, driver, entry)), served)
+            table.attempt(call, (graph, usual, _results(entry), Interrupted, partial(_finish, driver, entry)), served)
     table.add(Step.GIVE_UP, 0)
     return guard_machine.program(table.words, table.room, table.objects)
+
+
+def _results(entry: Entry) -> dict[int, Callable[[Any], Any]]:
+    """For the exits that have nothing to do but to return, what makes the result of the outcome."""
+
+    def maker(make: Callable[[Run], Any]) -> Callable[[Any], Any]:
+        return lambda outcome: make(Run(outcome, ()))
+
+    plans = {exit.index: exit.plan for exit in entry.exits if exit.kind is ExitKind.RETURN}
+    return {
+        index: itemgetter(1) if plan.shortcut else maker(plan.result)
+        for index, plan in plans.items()
+        if plan.result and not plan.effects and not plan.sources
+    }
 
 
 def _finish(driver: Driver, entry: Entry, outcome: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

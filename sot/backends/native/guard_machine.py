@@ -71,14 +71,15 @@ class Step(enum.IntEnum):
     STRIDE = enum.auto()
     #: Adds `x` to the graph's inputs.
     PASS = enum.auto()
-    #: Runs a graph. `a` is a tuple of `RUN_FIELDS`, and `b` the address of a count of the shortcuts taken.
+    #: Runs a graph. `a` is a tuple of `RUN_FIELDS`, and `b` the address of a count of the calls not left to `finish`.
     RUN = enum.auto()
 
 
-#: The items of RUN's operand. If `graph` gives a tuple that starts with one of `shortcuts`, as `usual` is, its second
-#: item is the result. For any other tuple, and for an exception of the class `interruption`, the result is
-#: `finish(that, args, kwargs)`. Anything else counts as a failed test.
-RUN_FIELDS = ("graph", "usual", "shortcuts", "interruption", "finish")
+#: The items of RUN's operand. `graph` gives a tuple that starts with the index of an exit. If that is `usual`, the
+#: second item is the result. If it is in the dict `results`, the result is `results[index](outcome)`. For any other
+#: tuple, and for an exception of the class `interruption`, it is `finish(that, args, kwargs)`. Anything else counts as
+#: a failed test.
+RUN_FIELDS = ("graph", "usual", "results", "interruption", "finish")
 
 
 def program(words: Sequence[int], registers: int, objects: list[Any]) -> object:
@@ -302,7 +303,7 @@ class _Machine:
             case Step.RUN:
                 self.run(b, *(self.read(a + _TUPLE_ITEMS + _WORD * k) for k in range(len(RUN_FIELDS))))
 
-    def run(self, served: Vec, graph: Vec, usual: Vec, shortcuts: Vec, interruption: Vec, finish: Vec) -> None:
+    def run(self, served: Vec, graph: Vec, usual: Vec, results: Vec, interruption: Vec, finish: Vec) -> None:
         f = self.f
 
         def hand_over(outcome: Vec) -> None:
@@ -325,10 +326,15 @@ class _Machine:
             self.release(outcome)
             self.require(outcome.like(False, bool))
         index = self.read(outcome + _TUPLE_ITEMS)
-        with f.when(index.ne(usual).text), f.when(self.api("i32", "PySet_Contains", shortcuts, index).ne(1).text):
-            hand_over(outcome)
-        result = self.read(outcome + _TUPLE_ITEMS + _WORD)
-        self.api("void", "Py_IncRef", result)
+        result = Variable(outcome)
+        with f.when(index.eq(usual).text):
+            result.set(self.read(outcome + _TUPLE_ITEMS + _WORD))
+            self.api("void", "Py_IncRef", result.get())
+        with f.when(index.ne(usual).text):
+            make = self.api("i64", "PyDict_GetItem", results, index)
+            with f.when(make.eq(0).text):
+                hand_over(outcome)
+            result.set(self.invoke(make, outcome))
         self.release(outcome)
         self.store(served, self.read(served) + 1)
-        self.leave(result)
+        self.leave(result.get())
