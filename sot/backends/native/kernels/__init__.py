@@ -1,4 +1,10 @@
-"""Fuses a graph's array work into kernels, and writes those as vectorised, threaded loops."""
+"""Fuses a graph's array work into kernels, and writes those as vectorised, threaded loops.
+
+`fusion` lists the passes. `placement` decides which arrays are never stored, `lowering` turns each other node into a
+`kernel` of `terms`, and `grouping` joins those. To write one, `nest` arranges its loops, `launch` and `sharing` start
+them, and `loops`, `steps`, `streams` and `accumulators` fill them. Warnings come from `suspicion`, a cheap test on
+values, and `replay`, which asks NumPy's own loops.
+"""
 
 from sot.backends.native.kernels.fusion import fuse
 from sot.backends.native.kernels.launch import emit
