@@ -48,6 +48,10 @@ class Thrown(Structure):
     """What is sent to a generator for it to raise its one part."""
 
 
+def _states(contents: Var) -> list[Var]:
+    return list(contents.options.values()) if isinstance(contents, UnionVar) else [contents]
+
+
 def _spent() -> Any:
     def nothing() -> Any:
         yield
@@ -108,12 +112,11 @@ class GeneratorVar(Handle):
 
     def result(self, tr: Tracer) -> Var:
         """What the generator returned, if the last step gave `DONE`."""
-        return expect(tr.read(self).resolve(tr), Finished).items[0]
+        return next(state for state in _states(tr.read(self)) if isinstance(state, Finished)).items[0]
 
     def is_due(self, tr: Tracer, contents: Var) -> bool:
         """CPython runs the `finally` blocks of a generator that is dropped, so it must get to drop this one."""
-        states = contents.options.values() if isinstance(contents, UnionVar) else [contents]
-        return any(isinstance(state, Suspended) and state.protected for state in states)
+        return any(isinstance(state, Suspended) and state.protected for state in _states(contents))
 
     def recipe(self, out: Rebuilder) -> Make:
         def of_state(state: Var) -> Make:

@@ -15,7 +15,9 @@ from sot.variables.attributes import discarded
 from sot.variables.base import Outcome, Raised, Var, expect
 from sot.variables.calls import by_polyfill, pure_call, traces
 from sot.variables.constants import FALSE, NONE, ConstVar
+from sot.variables.generators import GeneratorVar
 from sot.variables.graph_values import GraphVar, RuntimeVar
+from sot.variables.iterators import IteratorVar, is_short
 from sot.variables.sequences import ListVar, TupleVar, index_of, new_list, python_errors, storable
 from sot.variables.sets import SetVar
 
@@ -146,6 +148,8 @@ def _sort(tr: Tracer, items: list[Var], key: Var, reverse: Var) -> list[Var] | R
 
 @traces(sorted)
 def make_sorted(tr: Tracer, iterable: Var, /, *, key: Var = NONE, reverse: Var = FALSE) -> Outcome:
+    if isinstance(iterable, IteratorVar | GeneratorVar) and not is_short(tr, iterable):
+        iterable = tr.settle(by_polyfill("to_list", tr, iterable)).resolve(tr)
     if isinstance(iterable, GraphVar):
         if key.cls is type(None):
             return pure_call(tr, sorted, [iterable], {"reverse": reverse})

@@ -36,6 +36,7 @@ def test_every_builtin_is_traced_or_documented_as_a_break():
         lambda x: (min(x), max(x, key=abs), min([], default=1), max(1, 2.5), min("b", "a")),
         lambda x: (sorted(x), sorted(x, reverse=True), sorted(x, key=lambda v: -abs(v)), sorted("bca"), sorted({3, 1})),
         lambda x: np.ones((2, 3)).transpose(sorted([x.size - 5, 0], reverse=True)),
+        lambda x: sorted(zip(x.tolist(), x.tolist()))[:2],
         lambda x: sorted(range(6), key=lambda k: x[k], reverse=True),
         lambda x: sorted([("a", x[0]), ("b", x[1]), ("c", x[2])], key=operator.itemgetter(1)),
         lambda x: (sum(x), sum([(1,), (2,)], ()), sum(v * v for v in x), math.prod(x), math.fsum(x)),

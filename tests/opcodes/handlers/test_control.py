@@ -73,6 +73,13 @@ def expressions(x, seen):
     return next(squares), sum(squares), [a + b for a, b in zip((k for k in range(3)), x)]
 
 
+def delegates_in_a_loop(x, seen):
+    def doubled():
+        yield from (v * 2 for v in x)
+
+    return sum(doubled())
+
+
 def fails_inside(x, seen):
     def failing():
         yield 1
@@ -102,6 +109,7 @@ def sent_too_early(x, seen):
         closes_through,
         recurses,
         expressions,
+        delegates_in_a_loop,
         fails_inside,
         stop_becomes_an_error,
         sent_too_early,
