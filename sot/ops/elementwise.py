@@ -119,12 +119,14 @@ def _must_stretch(g: Builder, size: Any, other: Any) -> bool:
     """Whether a size that is not the constant 1 is 1 in this call, while the one that it meets is not."""
     if g.hint(size) not in (1, None) or g.hint(other) == 1 or unwrap(size) is unwrap(other):
         return False
+    if not g.examples.exact:
+        return bool(g.hint(size) == 1)
     if g.hint(size) is None and g.integers.compare(operator.eq, unwrap(size), unwrap(other)):
         return False
     return bool(g.typical(size) == 1 and g.typical(other) != 1)
 
 
-def _settle_ones(g: Builder, x: Any, others: Sequence[Sequence[Any]]) -> Any:
+def settle_ones(g: Builder, x: Any, others: Sequence[Sequence[Any]]) -> Any:
     """Gives the constant 1 to each axis of `x` that has one element in this call and must stretch."""
     if not is_array(x):
         return x
@@ -142,7 +144,7 @@ def _settle_ones(g: Builder, x: Any, others: Sequence[Sequence[Any]]) -> Any:
 def broadcast(g: Builder, operands: Sequence[Any]) -> tuple[list[Any], tuple[Any, ...]]:
     """The operands, ready for a primitive that broadcasts, and the shape of its result."""
     shapes = [shape_of(x) for x in operands]
-    operands = [_settle_ones(g, x, shapes) for x in operands]
+    operands = [settle_ones(g, x, shapes) for x in operands]
     shape: list[Any] = [None] * max(map(len, shapes))
     for x in filter(is_array, operands):
         for axis, size in enumerate(x.value.array.shape, len(shape) - x.ndim):
@@ -153,7 +155,7 @@ def broadcast(g: Builder, operands: Sequence[Any]) -> tuple[list[Any], tuple[Any
 
 def stretch(g: Builder, x: Any, shape: Sequence[Any]) -> Any:
     """`x`, ready for a primitive that broadcasts it to `shape`."""
-    x = _settle_ones(g, x, [shape])
+    x = settle_ones(g, x, [shape])
     if len(shape_of(x)) > len(shape):
         raise Unsupported
     if is_array(x):

@@ -70,11 +70,14 @@ class Examples:
         self.values: dict[Value, Any] = {}
         self.pending: list[Node | tuple[Value, Sequence[Operand]]] = []
         self.bytes = 0
+        #: Whether examples are still what this call computes, as they are until a branch or a loop.
+        self.exact = True
 
     def record(self, node: Node) -> None:
         self.pending.append(node)
 
     def record_merge(self, value: Value, operands: Sequence[Operand]) -> None:
+        self.exact = False
         self.pending.append((value, operands))
 
     def catch_up(self) -> None:

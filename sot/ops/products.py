@@ -15,7 +15,7 @@ from sot.ops import views
 from sot.ops.builder import Builder, result_type
 from sot.ops.creation import allocate, in_order, owned
 from sot.ops.dispatch import lowers
-from sot.ops.elementwise import FRESH, as_array, cast, elementwise, primitive, promote, same_size, strong
+from sot.ops.elementwise import FRESH, as_array, cast, elementwise, primitive, promote, same_size, settle_ones, strong
 from sot.ops.numbers import static
 from sot.ops.shapes import axis_indices
 from sot.ops.signals import Unsupported
@@ -32,6 +32,8 @@ def matmul(g: Builder, a: Any, b: Any, /) -> Any:
     batch: tuple[Any, ...] = ()
     order: list[int] = []
     if a.ndim > 2 or b.ndim > 2:
+        if min(a.ndim, b.ndim) > 2:
+            a, b = (settle_ones(g, x, [(*other.shape[:-2], *x.shape[-2:])]) for x, other in ((a, b), (b, a)))
         batch, order = _batch(g, a, b)
     shape = (*batch, *a.shape[-2:-1], *b.shape[-1:] * (b.ndim > 1))
     kind = result_type(dtype, shape, [*order, *range(len(batch), len(shape))])

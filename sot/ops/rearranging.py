@@ -11,7 +11,7 @@ from sot.ops import views
 from sot.ops.builder import Builder
 from sot.ops.creation import allocate, array, axis_index, concatenate, is_fortran, new_shape
 from sot.ops.dispatch import lowers
-from sot.ops.elementwise import as_array, broadcast, order_of, strong, write
+from sot.ops.elementwise import as_array, broadcast, operand, order_of, promote, strong, write
 from sot.ops.numbers import flag, python, static, to_index
 from sot.ops.shapes import axis_indices, expand_dims
 from sot.ops.signals import Unsupported
@@ -218,7 +218,10 @@ def column_stack(g: Builder, tup: Any) -> Sym:
 
 @lowers(np.append)
 def append(g: Builder, arr: Any, values: Any, axis: Any = None) -> Sym:
-    parts = [as_array(g, arr), as_array(g, values)]
+    given = [operand(g, arr), operand(g, values)]
+    parts = [as_array(g, x) for x in given]
+    # Newer versions of NumPy warn where a Python number widens the result.
+    g.require(promote(given) == promote(parts))
     return concatenate(g, [x.reshape(-1) for x in parts], 0) if axis is None else concatenate(g, parts, axis)
 
 

@@ -94,7 +94,8 @@ def test_resizing_an_array_that_has_a_view_raises():
         y.resize(20)
         return view
 
-    assert_same_as_python(grown, np.arange(12.0), backend="numpy")
+    with pytest.raises(ValueError, match="cannot resize"):
+        sot.jit(grown, backend="numpy")(np.arange(12.0))
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

@@ -10,7 +10,7 @@ from sot.ops import parameters
 from sot.ops.dispatch import Break
 
 ROOT = Path(__file__).parents[2]
-SCRIPT = runpy.run_path(str(ROOT / "scripts" / "numpy_table.py"))
+SCRIPT = runpy.run_path(str(ROOT / "tools" / "numpy_table.py"))
 PUBLIC = dict(SCRIPT["public_callables"]())
 
 
@@ -39,7 +39,7 @@ def test_the_page_is_up_to_date():
     current = SCRIPT["tables"]()
     if written.split("\n")[1] != current.split("\n")[1]:
         pytest.skip("the page lists another version of NumPy")
-    assert written == current, "run scripts/numpy_table.py"
+    assert written == current, "run tools/numpy_table.py"
 
 
 @pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.4.0", reason="these signatures are new in NumPy 2.4")

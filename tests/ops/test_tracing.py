@@ -72,7 +72,7 @@ def test_a_size_of_one_that_data_give_broadcasts(function):
 def test_a_list_that_a_loop_fills_has_any_length():
     def rows(x):
         found = [x[k] * 2 for k in range(len(x))]
-        return np.stack(found), found[5]
+        return np.stack(found) - x, found[5]
 
     assert_same_as_python(rows, np.ones((300, 2)), breaks=0, backend="numpy")
 
@@ -190,3 +190,11 @@ def test_a_strided_view_never_reaches_beyond_the_copy_of_an_argument():
 
     report = report_of(beyond, np.arange(12.0)[:2])
     assert report.result == 66 and "reaches outside" in report.breaks[0].reason
+
+
+def test_a_batch_of_one_at_entry_stretches_in_a_product():
+    def product(x, n):
+        return np.ones((n, 3, 3)) @ x
+
+    assert report_of(product, np.ones((12, 3, 3)), 1).numpy_calls == []
+    assert_same_as_python(product, np.arange(108.0).reshape(12, 3, 3), 1, breaks=0, backend="numpy")

@@ -1,4 +1,4 @@
-"""Writes the table of NumPy's API in docs/numpy.md from the tables in the code: `python scripts/numpy_table.py`."""
+"""Writes the table of NumPy's API in docs/numpy.md from the tables in the code: `python tools/numpy_table.py`."""
 
 import inspect
 import textwrap
@@ -15,7 +15,7 @@ from sot.ops.table import TRACED
 from sot.variables.calls import HANDLERS
 
 PAGE = Path(__file__).parent.parent / "docs" / "numpy.md"
-MARK = "<!-- The rest of this page is written by scripts/numpy_table.py. -->\n"
+MARK = "<!-- The rest of this page is written by tools/numpy_table.py. -->\n"
 
 PRIMITIVE = "Primitives"
 COMPOSITE = "Composites"
