@@ -5,8 +5,10 @@ Floating-point errors are not reported at once, since a side exit may have CPyth
 """
 
 import ast
+import signal
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,9 +18,7 @@ from sot.backends.native.host.strictness import ERROR_STATE
 from sot.backends.numpy import support
 from sot.backends.numpy.expressions import EXPRESSIONS, Writer
 from sot.backends.numpy.modules import warning_globals
-from sot.graph import ArrayType, Node, Op, Type, Value
-
-_C_ALIGNED, _WRITEABLE = 0x101, 0x400
+from sot.graph import Node, Op, Value
 
 
 class Complaint(NamedTuple):
@@ -62,16 +62,14 @@ def _collect(pending: Pending, stamp: int, node: Node) -> None:
         pending.setdefault(found, stamp)
 
 
-class _Writer(Writer):
-    def checked(self, expression: str, kind: Type) -> str:
-        """Most results are plain, and are told to be so far sooner than by the full test."""
-        if not (isinstance(kind, ArrayType) and kind.is_c_contiguous):
-            return super().checked(expression, kind)
-        flags = _C_ALIGNED | _WRITEABLE * kind.writable
-        tests = [f"type(r := {expression}) is np.ndarray", f"r.dtype is {self.named(kind.dtype)}"]
-        tests += [f"r.ndim == {kind.ndim}", f"r.flags.num & {flags} == {flags}"]
-        tests += [f"r.shape[{axis}] == {size}" for axis, size in enumerate(kind.shape) if type(size) is int]
-        return f"(r if {' and '.join(tests)} else {super().checked('r', kind)})"
+class Signalled(BaseException):
+    """Carries the error of a signal handler past a side exit, after which CPython would not raise it again."""
+
+
+def _raise_if_signalled(error: Exception) -> None:
+    handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}
+    if any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__)):
+        raise Signalled(error)
 
 
 def reads_of(nodes: Sequence[Node]) -> list[Value]:
@@ -81,8 +79,9 @@ def reads_of(nodes: Sequence[Node]) -> list[Value]:
 
 def for_node(node: Node) -> Callback:
     """Its code claims to be the user's line, so that any other warning names that."""
-    w = _Writer()
+    w = Writer()
     w.namespace.update(state=ERROR_STATE, listening=_LISTENING, heard=_heard, collect=_collect, node=node)
+    w.namespace.update(raise_if_signalled=_raise_if_signalled)
     expression = EXPRESSIONS[node.op](w, node)
     if node.op is Op.PYTHON:
         expression = w.checked(expression, node.output.type)
@@ -91,6 +90,9 @@ def for_node(node: Node) -> Callback:
         w.line("token = state.set(listening)")
         with w.indented("try"):
             w.line(f"{targets} = {expression}" if node.outputs else expression)
+        with w.indented("except Exception as error"):
+            w.line("raise_if_signalled(error)")
+            w.line("raise")
         with w.indented("finally"):
             w.line("state.reset(token)")
             w.line("if heard: collect(pending, stamp, node)")

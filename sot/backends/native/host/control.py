@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from sot.backends.native.elements.values import part_dtype, parts, unwrap
-from sot.backends.native.host import arrays, costs, parallel, wide, widening
+from sot.backends.native.elements.values import choose, part_dtype, parts, unwrap
+from sot.backends.native.host import arrays, costs, parallel, scalars, wide, widening
 from sot.backends.native.host.lanes import dtype_of
 from sot.backends.native.host.lifetimes import header_position, is_array, is_object
+from sot.backends.native.host.ranges import limits
 from sot.backends.native.host.widening import Plan
 from sot.backends.native.vectors import Variable, Vec, i64
 from sot.graph import INT, UNDEF, Block, Node, Op, Operand, Value
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 #: Roughly how many operations on elements run between two looks at the clock.
 FUEL = 1 << 20
+_SLIGHT = 4
 
 
 class Merged:
@@ -97,7 +99,30 @@ def block(
     return dying[-1]
 
 
+def _is_slight(node: Node, dying: Sequence[Value]) -> bool:
+    """Whether both arms are so little integer arithmetic that to run them costs less than a mispredicted branch."""
+    nodes = [inner for arm in node.blocks for inner in arm.nodes]
+    if dying or not 0 < len(nodes) <= _SLIGHT or any(x is UNDEF for arm in node.blocks for x in arm.results):
+        return False
+    plain = all(limits(x.type) for each in (node, *nodes) for x in each.outputs)
+    return plain and all(scalars.is_slight(inner) for inner in nodes)
+
+
+def _select(host: HostFunction, node: Node) -> None:
+    """The optimiser would keep the branch, because of the checks in the arms."""
+    taken = parts(host.element(node.inputs[0]))[0]
+    for arm, guard in zip(node.blocks, (taken, ~taken)):
+        host.guard = guard
+        block(host, arm)
+    host.guard = None
+    for value, *results in zip(node.outputs, *(arm.results for arm in node.blocks)):
+        host.define(value, unwrap(choose(taken, *map(host.element, results))))
+
+
 def cond(host: HostFunction, node: Node, dying: Sequence[Value]) -> None:
+    if _is_slight(node, dying):
+        _select(host, node)
+        return
     f, merged = host.f, Merged(host, node.outputs)
     given = [value for value in dying if value not in node.outputs]
     labels, after = [f.fresh("if"), f.fresh("else")], f.fresh("end")
@@ -138,11 +163,8 @@ def iterate(host: HostFunction, node: Node, carried: Merged, first: Vec, stop: V
     plan = widening.plan(node, host.ranges, host.aliases) if host.widens else None
     polls, weight = body.header is not None and not costs.is_brief(node), costs.weight(body)
     prefix = body.nodes[: header_position(body)]
-    in_bulk = (
-        polls
-        and costs.is_even(body)
-        and all(each.op in (Op.DIM, Op.PYTHON) and _is_sure(host, each) for each in prefix)
-    )
+    is_steady = costs.is_even(body) and not body.exits and body.results[0] is True
+    in_bulk = polls and is_steady and all(each.op in (Op.DIM, Op.PYTHON) and _is_sure(host, each) for each in prefix)
     counter, patience = Variable(first), Variable(first.like(1))
     stretch, head, latch, paused, after = (f.fresh(name) for name in ("stretch", "loop", "latch", "paused", "end"))
     f.do(f"br i1 {(first < stop).text}, label %{stretch}, label %{after}")
@@ -169,7 +191,8 @@ def iterate(host: HostFunction, node: Node, carried: Merged, first: Vec, stop: V
     counter.set(following := position.binary("add nsw nuw", 1))
     f.do(f"br i1 {again}, label %{latch}, label %{paused}")
     f.start(latch)
-    f.do(f"br i1 {following.ne(pause).text}, label %{head}, label %{paused}, !prof {host.frame.statics.likely}")
+    goes_on = "true" if stop.text == str(INT_MAX) and not in_bulk else following.ne(pause).text
+    f.do(f"br i1 {goes_on}, label %{head}, label %{paused}, !prof {host.frame.statics.likely}")
     f.start(paused)
     if in_bulk:
         host.fuel.set(host.fuel.get() - (following - begin) * weight)
@@ -197,13 +220,14 @@ def _widely(host: HostFunction, plan: Plan, carried: Merged, counter: Variable, 
     params, weight, first = body.params[1:], max(costs.weight(body) // 2, 1), counter.get()
     last = first + (stop - first).intrinsic("smin", max(FUEL // weight, lanes)) - lanes
     head, start, failed, ended, after = (f.fresh(name) for name in ("wide", "round", "failed", "ended", "end"))
+    wide.Iterations(host, plan, failed).test_once(first)
     f.do(f"br label %{head}")
     f.start(head)
     position = counter.get()
     f.do(f"br i1 {(position <= last).text}, label %{start}, label %{ended}, !prof {host.frame.statics.likely}")
     f.start(start)
     carried.define(params)
-    results = wide.Iterations(host, plan, failed).write(position, position.eq(first), [*map(host.element, params)])
+    results = wide.Iterations(host, plan, failed).write(position, [*map(host.element, params)])
     for value, result in zip(params, results):
         host.define(value, unwrap(result))
     carried.give(params, [])

@@ -1,6 +1,7 @@
 """The function that Python calls: it reads the arguments, checks what the graph assumes, and runs the body."""
 
 import ctypes
+import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -20,12 +21,12 @@ from sot.backends.native.host.storage import STARVED
 from sot.graph import Graph, Node, NumberType, ObjectType, Op, Value, type_of
 from sot.graph.effects import may_warn
 
-_NAME = "graph"
+_NAME, _SHOWN = "graph", b"compiled graph"
 _METH_FASTCALL = 0x80
 
 
-class _MethodDef(ctypes.Structure):
-    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+def _address(data: bytes) -> int:
+    return ctypes.cast(ctypes.c_char_p(data), ctypes.c_void_p).value or 0
 
 
 @dataclass
@@ -36,10 +37,11 @@ class Written:
     def load(self) -> Callable[..., Any]:
         """A built-in function, whose `self` is the list of constants. Its `__module__` keeps the code alive."""
         library = engine.load(self.statics.module, [_NAME])
-        definition = _MethodDef(b"compiled graph", library.address(_NAME), _METH_FASTCALL, None)
+        # A `PyMethodDef`, in an object that the cycle collector cannot clear before the function is gone.
+        definition = struct.pack("PPiP", _address(_SHOWN), library.address(_NAME), _METH_FASTCALL, 0)
         signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)
         new = signature(("PyCFunction_NewEx", ctypes.pythonapi))
-        function: Callable[..., Any] = new(ctypes.addressof(definition), self.statics.constants, (definition, library))
+        function: Callable[..., Any] = new(_address(definition), self.statics.constants, (definition, library))
         return function
 
 

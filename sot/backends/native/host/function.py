@@ -13,7 +13,7 @@ from sot.backends.native.host.exits import Exits
 from sot.backends.native.host.facts import Facts
 from sot.backends.native.host.frame import Frame
 from sot.backends.native.host.hazards import Hazards
-from sot.backends.native.host.lanes import dtype_of
+from sot.backends.native.host.lanes import dtype_of, within
 from sot.backends.native.host.lifetimes import is_object, is_view
 from sot.backends.native.host.storage import Storage
 from sot.backends.native.vectors import Variable, Vec, i64
@@ -47,6 +47,8 @@ class HostFunction:
         self._scratch: list[Value] = []
         #: False inside a loop that has a wide form, or a threaded one, since that does most of the work.
         self.widens = self.threads = True
+        #: Whether the current node counts, where both arms of a branch run.
+        self.guard: Vec | None = None
         self._kept: dict[Node, list[control.Merged]] = {}
         self._recalled: dict[Node, tuple[control.Merged, Value, Vec]] = {}
         self.left_to_numpy: set[Node] = set()
@@ -207,7 +209,7 @@ class HostFunction:
         return wrap(self.f, dtype_of(operand), self.scalar(operand), 1)
 
     def fail(self, mask: Vec, node: Node) -> None:
-        self.fail_if(mask.text, node)
+        self.fail_if(within(self.guard, mask).text, node)
 
     def unless(self, mask: Vec, result: Element, node: Node) -> Element:
         merged = control.Merged(self, node.outputs)
@@ -220,4 +222,4 @@ class HostFunction:
         return self.element(node.output)
 
     def doubt(self, mask: Vec, node: Node) -> None:
-        self.hazards.doubt(mask, node)
+        self.hazards.doubt(within(self.guard, mask), node)

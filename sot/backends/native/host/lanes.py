@@ -8,7 +8,7 @@ import numpy as np
 from sot.backends.native.elements.values import Element
 from sot.backends.native.host.ranges import Ranges
 from sot.backends.native.ir import Function
-from sot.backends.native.vectors import BOOL, Vec
+from sot.backends.native.vectors import BOOL, Vec, where
 from sot.graph import Node, NumberType, Operand, ScalarType, type_of
 
 
@@ -35,6 +35,11 @@ def dtype_of(operand: Operand) -> np.dtype[Any]:
         return np.dtype(np.int64 if kind.cls is int else kind.cls)
     assert isinstance(kind, ScalarType)
     return kind.dtype
+
+
+def within(mask: Vec | None, condition: Vec) -> Vec:
+    """False outside the mask, even where the condition is undefined."""
+    return condition if mask is None else where(mask, condition, False)
 
 
 def not_finite(pieces: Sequence[Vec]) -> Vec:

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from sot.graph import BOOL, INT, Block, Graph, Node, Op, Operand, ScalarType, Type, Value, type_of
+from sot.graph import BOOL, INT, UNDEF, Block, Graph, Node, Op, Operand, ScalarType, Type, Value, type_of
 from sot.graph.types import INT_MAX, INT_MIN
 
 Interval: TypeAlias = tuple[int, int]
 
-#: No address space holds an axis of more distinct elements.
+#: No address space holds an axis of more distinct elements, and no `while` loop runs more often.
 _LONGEST = 2**56
 _MOST_TERMS = 8
 #: How many times a proof may put a bound in place of a value, and how many of a value's bounds it tries.
@@ -151,6 +151,13 @@ class Ranges:
         (body,), count = node.blocks, node.inputs[0]
         index = body.params[0]
         self._intervals[index] = 0, max(self.interval(count)[1] - 1, 0)
+        if count == INT_MAX:
+            self._intervals[index] = 0, _LONGEST
+        for param, initial, following in zip(body.params[1:], node.inputs[1:], body.results[1:]):
+            if (step := _step(param, following)) is not None and initial is not UNDEF:
+                self._forms[param] = self.form(initial).plus(self.form(index), step)
+                (low, high), reach = self.interval(initial), step * self.interval(index)[1]
+                self._intervals[param] = max(low + min(reach, 0), INT_MIN), min(high + max(reach, 0), INT_MAX)
         with self._scope():
             # The body runs only if the count is positive, and then it is what it was clamped from.
             self._learn(self.length(count).plus(self.form(index), -1).plus(-1))
@@ -204,6 +211,9 @@ class Ranges:
         self._intervals[result] = max(low, 0), min(high, self.interval(size)[1] - 1)
         if node not in self.safe:
             self._learn(last.plus(self.form(result), -1))
+        if result not in self.equals:
+            self._learn(last.plus(form, -1))
+            self._learn(form.plus(self.form(size)))
 
     def _comparison(self, fn: Any, result: Value, a: Linear, b: Linear) -> None:
         if fn in (operator.lt, operator.le, operator.gt, operator.ge):
@@ -264,6 +274,13 @@ class Ranges:
             self._learn(ZERO.plus(self.form(result), sign).plus(self.form(x), -sign))
         if fn is max and self.interval(b) == (0, 0):
             self._clamped[result] = self.form(a)
+
+
+def _step(param: Value, following: Operand) -> int | None:
+    """The constant that an iteration adds to a Python int that the loop carries."""
+    node = following.node if isinstance(following, Value) and param.type == INT else None
+    sign = {operator.add: 1, operator.sub: -1}.get(node.attrs["fn"]) if node and node.op is Op.PYTHON else None
+    return sign * node.inputs[1] if node and sign and node.inputs[0] is param and type(node.inputs[1]) is int else None
 
 
 def _interval(fn: Any, a: Interval, b: Interval) -> Interval | None:

@@ -1,10 +1,9 @@
 """The end of a call that has more to it than values: floating-point warnings or an interrupt."""
 
 import struct
-import sys
 import warnings
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -68,6 +67,7 @@ class Reporter:
     ) -> tuple[Any, ...]:
         """What happened under the exit's own stamp is not reported, because CPython is about to repeat it."""
         if error is not None:
+            error = error.args[0] if isinstance(error, callbacks.Signalled) else error
             raise Interrupted(outcome, error) if outcome else error
         state = np.geterr()
         complaints: Pending = {}
@@ -86,4 +86,6 @@ def _warn(complaint: Complaint, state: dict[str, Any]) -> None:
     message, filename, lineno, _ = complaint
     if state[_KINDS[message.partition(" encountered")[0]]] == "warn":
         module = warning_globals(filename)
-        warnings.warn_explicit(message, RuntimeWarning, filename, lineno, module["__name__"], module["__warningregistry__"])
+        warnings.warn_explicit(
+            message, RuntimeWarning, filename, lineno, module["__name__"], module["__warningregistry__"]
+        )

@@ -1,6 +1,7 @@
 """The nodes that compute on numbers and NumPy scalars alone."""
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,13 @@ from sot.backends.native.elements.values import Element, choose, parts, unwrap, 
 from sot.backends.native.host import numbers
 from sot.backends.native.host.lanes import Lanes, dtype_of, with_overflow
 from sot.backends.native.host.lifetimes import is_array, is_object
-from sot.backends.native.host.ranges import limits
+from sot.backends.native.host.ranges import function_of, limits
 from sot.backends.native.vectors import Vec, amend, where
 from sot.graph import Node, NumberType, Op, type_of
 
 _ORDERS = {np.less: "olt", np.less_equal: "ole", np.greater: "ogt", np.greater_equal: "oge"}
 _WRAPPING = {np.add: "add", np.subtract: "sub", np.multiply: "mul"}
+_SLIGHT = {getattr(operator, name) for name in "add sub mul neg and_ or_ xor lshift rshift".split()}
 _DIVISIONS = (np.floor_divide, np.remainder, np.fmod, np.divmod)
 #: These warn of no floats.
 _QUIET = {np.negative, np.positive, np.conjugate, np.maximum, np.minimum, np.fmax, np.fmin, np.fabs, np.copysign}
@@ -55,6 +57,14 @@ def emit(code: Lanes, node: Node) -> list[Element]:
     registers = [unwrap(x) for x in operands]
     results = elements.emit(code.f, node, registers, code.lanes)
     return [wrap(code.f, dtype_of(value), x, code.lanes) for value, x in zip(node.outputs, results)]
+
+
+def is_slight(node: Node) -> bool:
+    """For a node on integers: whether it is an instruction or two that cannot trap, whatever its operands."""
+    if not supports(node) or not all(limits(type_of(x)) for x in node.inputs):
+        return False
+    fn, last = function_of(node), node.inputs[-1]
+    return fn in _SLIGHT or (fn in (operator.floordiv, operator.mod) and type(last) is int and last in (2, 4, 8, 16))
 
 
 def is_heard(node: Node) -> bool:

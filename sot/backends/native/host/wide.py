@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 from contextlib import nullcontext
-from functools import reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,7 +12,7 @@ import numpy as np
 from sot.backends.native import elements
 from sot.backends.native.elements.values import Element, choose, join, parts, unwrap, wrap
 from sot.backends.native.host import arrays, costs, hazards, places, scalars
-from sot.backends.native.host.lanes import dtype_of
+from sot.backends.native.host.lanes import dtype_of, within
 from sot.backends.native.host.places import Key
 from sot.backends.native.host.ranges import NO_FACTS, Ranges, function_of
 from sot.backends.native.host.widening import Kind, Plan, Spot
@@ -53,17 +52,13 @@ class _Surroundings:
         return self.loop.all_lanes(operand) if self.lane is None else self.loop.one_lane(operand, self.lane)
 
     def fail(self, mask: Vec, node: Node) -> None:
-        self.loop.give_up(_within(self.mask, mask))
+        self.loop.give_up(within(self.mask, mask))
 
     def unless(self, mask: Vec, result: Element, node: Node) -> Element:
         self.fail(mask, node)
         return result
 
     doubt = fail
-
-
-def _within(mask: Vec | None, condition: Vec) -> Vec:
-    return condition if mask is None else where(mask, condition, False)
 
 
 class Iterations:
@@ -82,12 +77,12 @@ class Iterations:
         self.alarm = Variable(self.none)
         self.tested = {key for pair in plan.tests for key in pair}
 
-    def write(self, index: Vec, is_first: Vec, carried: Sequence[Element]) -> list[Element]:
+    def write(self, index: Vec, carried: Sequence[Element]) -> list[Element]:
         """Returns what the last lane carries on."""
         self.values[self.body.params[0]] = index
         self._block(self.body, None)
         self.give_up(self.alarm.get())
-        self._test_spots(is_first)
+        self._test_spots(self.plan.tests)
         params = self.body.params[1:]
         for lane in range(self.lanes) if params else ():
             self.values.update(zip(params, carried))
@@ -97,6 +92,13 @@ class Iterations:
         for key in self.held:
             self._store(key)
         return list(carried)
+
+    def test_once(self, first: Vec) -> None:
+        """Before the first round."""
+        self.values[self.body.params[0]] = first
+        for key in dict.fromkeys(key for pair in self.plan.early_tests for key in pair):
+            self._locate(key, check=False)
+        self._test_spots(self.plan.early_tests)
 
     def give_up(self, mask: Vec) -> None:
         self.host.frame.leave_if(mask.any(), self.escape)
@@ -147,7 +149,7 @@ class Iterations:
             self._listen(ends, mask)
 
     def _listen(self, values: Sequence[Value], mask: Vec | None) -> None:
-        self.alarm.set(self.alarm.get() | _within(mask, hazards.alarm(map(self.all_lanes, values))))
+        self.alarm.set(self.alarm.get() | within(mask, hazards.alarm(map(self.all_lanes, values))))
 
     def _compute(self, node: Node, mask: Vec | None) -> None:
         # What was proved of an arm does not hold for the lanes that do not take it.
@@ -157,7 +159,7 @@ class Iterations:
             if node.op is Op.INDEX or function_of(node) is operator.mod:
                 for lane in (0, self.lanes - 1) if node not in ranges.safe or node.op is not Op.INDEX else ():
                     x, size = (parts(self.one_lane(x, lane))[0] for x in node.inputs)
-                    self.give_up(x.compare("uge", size) | (size < 0))
+                    self.give_up(x.compare("uge", size) if node.op is Op.INDEX else (x < 0) | (x >= size))
                 self.values[node.output] = self.one_lane(node.inputs[0], 0)
                 return
             scalars.emit(_Surroundings(self, self.lanes - 1, None, ranges), node)
@@ -174,7 +176,7 @@ class Iterations:
         own = [(k, value) for k, value in enumerate(node.outputs) if plan.kind(value) is not Kind.SERIAL]
         lanes = {value: None if plan.kind(value) is Kind.WIDE else 0 for _, value in own}
         sides = [{value: _Cell(self._fetch(value, UNDEF, lanes[value])) for _, value in own} for _ in node.blocks]
-        for arm, side, inner in zip(node.blocks, sides, (_within(mask, taken), _within(mask, ~taken))):
+        for arm, side, inner in zip(node.blocks, sides, (within(mask, taken), within(mask, ~taken))):
             if arm in plan.refused:
                 self.give_up(inner)
                 continue
@@ -219,7 +221,7 @@ class Iterations:
         if again is True:
             f.do(f"br label %{head}")
         else:
-            running.set(still := _within(active, parts(self.all_lanes(again))[0]))
+            running.set(still := within(active, parts(self.all_lanes(again))[0]))
             f.do(f"br i1 {still.any()}, label %{head}, label %{after}")
         f.start(after)
         self.values.update({value: cell.get() for value, cell in zip(node.outputs, cells)})
@@ -321,18 +323,10 @@ class Iterations:
             pieces = [x.let(f"insertelement {x}, {part}, i32 {lane}") for x, part in zip(pieces, parts(single))]
         return join(pieces)
 
-    def _test_spots(self, is_first: Vec) -> None:
-        """Spots that move in step are apart in every round if they are in the first."""
-        spots = self.plan.spots
-
-        def in_step(a: Key, b: Key) -> bool:
-            return spots[a].is_contiguous and spots[b].is_contiguous and a[0].array.dtype == b[0].array.dtype
-
-        for once in (True, False):
-            if pairs := [pair for pair in self.plan.tests if in_step(*pair) == once]:
-                with self.f.when(is_first.text) if once else nullcontext():
-                    bounds = [(*self._bounds(a), *self._bounds(b)) for a, b in pairs]
-                    self.give_up(reduce(operator.or_, ((a < d) & (c < b) for a, b, c, d in bounds)))
+    def _test_spots(self, pairs: Sequence[tuple[Key, Key]]) -> None:
+        for pair in pairs:
+            (a, b), (c, d) = map(self._bounds, pair)
+            self.give_up((a < d) & (c < b))
 
     def _bounds(self, key: Key) -> tuple[Vec, Vec]:
         first = i64(self.f, self.f.let(f"ptrtoint ptr {self.pointers[key]} to i64"))

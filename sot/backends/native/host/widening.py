@@ -76,6 +76,8 @@ class Plan:
     refused: set[Block] = field(default_factory=set)
     #: A stored spot and another that only the run can show to be apart.
     tests: list[tuple[Key, Key]] = field(default_factory=list)
+    #: Such pairs that move in step, and so are apart in every round if they are before the first.
+    early_tests: list[tuple[Key, Key]] = field(default_factory=list)
 
     def kind(self, *operands: Operand) -> Kind:
         return max((self.kinds.get(x, Kind.UNIFORM) for x in operands if isinstance(x, Value)), default=Kind.UNIFORM)
@@ -142,11 +144,17 @@ class _Planner:
             if other is stored or not self.aliases.may_share(stored.place.array, other.place.array):
                 continue
             laps = places.distance(other.place, stored.place, stored.steps)
-            if laps is None and other.steps is not None and (other.is_stored or not other.in_inner_loop):
-                if (other_key, key) not in self.plan.tests:
-                    self.plan.tests.append((key, other_key))
+            if laps is None and self.in_step(stored, other):
+                self.plan.early_tests += [(key, other_key)] * ((other_key, key) not in self.plan.early_tests)
+            elif laps is None and other.steps is not None and (other.is_stored or not other.in_inner_loop):
+                self.plan.tests += [(key, other_key)] * ((other_key, key) not in self.plan.tests)
             elif laps is None or -self.plan.lanes < laps <= 0:
                 raise Unsuited
+
+    def in_step(self, a: Spot, b: Spot) -> bool:
+        atoms = {atom for spot in (a, b) for form in spot.place.exact for atom in form.terms}
+        alike = a.is_contiguous and b.is_contiguous and a.place.array.array.dtype == b.place.array.array.dtype
+        return alike and atoms & self.inside == {self.body.params[0]}
 
     def block(self, block: Block, narrow: float, wide: float, serial: bool) -> None:
         """`narrow` and `wide` say how often it runs in each form. With `serial`, a serial value decides."""

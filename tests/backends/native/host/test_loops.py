@@ -134,6 +134,31 @@ def test_integers_overflow_in_lanes_as_they_do_alone():
     assert is_wide(compiled_like_python(scale, *((a, plain * 0, plain * 0) for a in (plain, large))))
 
 
+def test_a_check_in_an_arm_that_is_not_taken_does_not_count():
+    def halve(n):
+        steps = 0
+        while n != 1:
+            n = n // 2 if n % 2 == 0 else 3 * n + 1
+            steps += 1
+        return steps
+
+    jitted = sot.jit(halve)
+    assert (jitted(2**62), jitted.cache_info().exits) == (62, 0)
+    assert (jitted(2**62 + 1), jitted.cache_info().exits > 0) == (halve(2**62 + 1), True)
+
+
+def test_counters_are_followed_past_the_ends_of_an_array():
+    def walk(x, start, steps):
+        j, total = int(start[0]), 0.0
+        for _ in range(steps):
+            total += float(x[j] - x[j + 1])
+            j -= 2
+        return j, total
+
+    starts = (30, 9, -1, 39, 2**63 - 1, -(2**63))
+    compiled_like_python(walk, *((values(40), np.array([start]), n) for start in starts for n in (12, 50)))
+
+
 def test_provable_checks_are_gone():
     def triangle(a):
         for i in range(len(a)):

@@ -112,12 +112,17 @@ def stuck_in_lanes(progress, other):
         progress[i] = x
 
 
+def sort_again(progress, other):
+    while np.sort(other)[0] >= 0:
+        pass
+
+
 @pytest.mark.skipif(os.name != "posix", reason="sends a signal")
-@pytest.mark.parametrize("endless", [spin, count, stuck_in_lanes])
+@pytest.mark.parametrize("endless", [spin, count, stuck_in_lanes, sort_again])
 def test_a_signal_from_another_thread_stops_an_endless_loop(endless):
     """The other thread could not send it if the loop held the GIL."""
 
-    class Stop(BaseException):
+    class Stop(Exception):
         pass
 
     def handler(*_):
