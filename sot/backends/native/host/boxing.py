@@ -37,11 +37,12 @@ class Boxes:
         """Moves to the heap, for an exit, what the operands need of the stack. It must come before any row."""
         storage, frame = self.storage, self.frame
         for value in sorted(storage.lifetimes.holders(operands) & storage.stacked.keys(), key=lambda value: value.id):
-            slot, array = storage.slot(value), storage.arrays[value]
-            data, failed = storage.new(slot, value.array, array.shape)
-            frame.leave_if(failed, STARVED)
-            frame.call("llvm.memmove.p0.p0.i64", data, array.data, storage.stacked[value], "false")
-            self._copies[value] = array.data, data
+            slot, array, (size, on_heap) = storage.slot(value), storage.arrays[value], storage.stacked[value]
+            with frame.f.when(frame.f.let(f"xor i1 {on_heap}, true")):
+                data, failed = storage.new(slot, value.array, array.shape)
+                frame.leave_if(failed, STARVED)
+                frame.call("llvm.memmove.p0.p0.i64", data, array.data, size, "false")
+            self._copies[value] = array.data, frame.read("ptr", frame.read("ptr", slot), "start")
 
     def integer(self, register: str) -> None:
         self._row(Box.INT, NONE, 0, self.frame.put(self.position, "i64", register))

@@ -28,6 +28,11 @@ def is_worth_optimising(graph: Graph, instructions: int) -> bool:
     return instructions <= (_LONGEST_WITH_LOOPS if loops else _LONGEST)
 
 
+def has_scalar_loops(graph: Graph) -> bool:
+    """These need LLVM's loop passes, where kernels come with their invariants hoisted."""
+    return any(node.op is Op.LOOP and is_even(node.blocks[0]) and not is_brief(node) for node in graph.body.walk())
+
+
 def weight(block: Block) -> int:
     """Operations in one run of the block, without the elements of arrays and the loops that count for themselves."""
     total = 1
@@ -54,8 +59,9 @@ def extents(node: Node) -> list[tuple[Size, ...]]:
     if node.blocks or node.op in (*_BOOKKEEPING, Op.LOAD, Op.STORE, Op.EMPTY):
         return []
     if node.op is Op.KERNEL:
-        return list(dict.fromkeys(shape for inner in node.attrs["nodes"] for shape in extents(inner)))
+        rounds = (repetition.rounds,) if (repetition := node.attrs["kernel"].repetition) else ()
+        return list(dict.fromkeys((*shape, *rounds) for inner in node.attrs["nodes"] for shape in extents(inner)))
     if node.op is Op.MATMUL and isinstance(node.output.type, ArrayType):
         return [(*node.output.type.shape, node.inputs[0].array.shape[-1])]
-    operands = [*node.inputs, *(() if node.op is Op.CALL else node.outputs)]
+    operands = [*node.inputs[node.op in (Op.GATHER, Op.SCATTER) :], *(() if node.op is Op.CALL else node.outputs)]
     return list(dict.fromkeys(x.type.shape for x in operands if isinstance(x, Value) and isinstance(x.type, ArrayType)))

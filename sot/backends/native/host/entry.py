@@ -33,10 +33,11 @@ def _address(data: bytes) -> int:
 class Written:
     statics: Statics
     by_numpy: set[Node]
+    thorough: bool
 
     def load(self) -> Callable[..., Any]:
         """A built-in function, whose `self` is the list of constants. Its `__module__` keeps the code alive."""
-        library = engine.load(self.statics.module, [_NAME])
+        library = engine.load(self.statics.module, [_NAME], thorough=self.thorough)
         # A `PyMethodDef`, in an object that the cycle collector cannot clear before the function is gone.
         definition = struct.pack("PPiP", _address(_SHOWN), library.address(_NAME), _METH_FASTCALL, 0)
         signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)
@@ -66,7 +67,7 @@ def write(original: Graph, graph: Graph) -> Written:
     _open_and_close(frame)
     if not costs.is_worth_optimising(graph, len(f.lines)):
         f.header += " noinline optnone"
-    return Written(statics, host.left_to_numpy)
+    return Written(statics, host.left_to_numpy, costs.has_scalar_loops(graph))
 
 
 def _depends_on_error_state(graph: Graph) -> bool:

@@ -14,7 +14,7 @@ from sot.backends.native.host.facts import Facts
 from sot.backends.native.host.frame import Frame
 from sot.backends.native.host.hazards import Hazards
 from sot.backends.native.host.lanes import dtype_of, within
-from sot.backends.native.host.lifetimes import is_object, is_view
+from sot.backends.native.host.lifetimes import is_array, is_object, is_view
 from sot.backends.native.host.storage import Storage
 from sot.backends.native.vectors import Variable, Vec, i64
 from sot.graph import INT, ArrayType, Block, Exit, Layout, Node, Op, Operand, Value, type_of
@@ -140,11 +140,15 @@ class HostFunction:
         return self.exits.label(exit)
 
     def _charge(self, node: Node) -> None:
-        for shape in costs.extents(node):
+        """Pays for the elements. A size that only the inside of a kernel knows counts as 1."""
+        shapes = costs.extents(node)
+        touched = [x for x in (*node.inputs, *node.outputs) if is_array(x)] if shapes else []
+        sizes = {size: register for x in touched for size, register in zip(x.array.shape, self.array(x).shape)}
+        for shape in shapes:
             work = str(len(node.attrs.get("nodes", "1")))
             for size in shape:
-                if not isinstance(size, Value) or size in self.storage.registers or size in node.reads():
-                    work = arrays.times(self.f, work, str(self.scalar(size)))
+                is_known = not isinstance(size, Value) or any(size is x for x in node.inputs)
+                work = arrays.times(self.f, work, str(self.scalar(size)) if is_known else sizes.get(size, "1"))
             self.fuel.set(self.fuel.get() - i64(self.f, work))
 
     # The contract.
@@ -167,7 +171,7 @@ class HostFunction:
 
     def allocate(self, value: Value, node: Node, *, zeroed: bool = False) -> ArrayRef:
         self.allocated.add(value)
-        self.fail_if(self.storage.allocate(value, zeroed), node)
+        self.fail_if(self.storage.allocate(value, zeroed, self.depth > 0), node)
         return self.array(value)
 
     def scratch(self, size: str, node: Node) -> str:

@@ -36,14 +36,12 @@ _CHUNKS_EACH = 8
 def run(host: HostFunction, loop: Node, count: Vec) -> Vec | None:
     """Does as many of the first iterations as it can, and returns how many. None if it never does any."""
     (body,) = loop.blocks
-    inside = places.defined_in(body) | {
-        x for node in body.walk() for part in node.attrs.get("nodes", ()) for x in part.outputs
-    }
+    inside = places.defined_in(body)
 
     def known(size: Operand) -> Linear | None:
         """A size or a count, if it follows from what is there before the loop."""
         form = host.ranges.length(size)
-        return form if inside.isdisjoint(form.terms) else None
+        return form if inside.isdisjoint(form.terms) and form.terms.keys() <= host.storage.registers.keys() else None
 
     def hinted(size: Operand) -> Any:
         if (form := known(size)) is None:

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import nullcontext
+from typing import NamedTuple
 
 from sot.backends.native import elements
 from sot.backends.native.contract import ArrayRef, Registers
@@ -9,12 +11,20 @@ from sot.backends.native.host import arrays
 from sot.backends.native.host.frame import Frame
 from sot.backends.native.host.lifetimes import Lifetimes
 from sot.backends.native.host.runtime import INHERITED
+from sot.backends.native.vectors import i64
 from sot.graph import UNDEF, ArrayType, Node, Operand, Value
 
 #: The most bytes that one array, and all arrays, may take on the stack.
 _SMALL, _STACK = 1024, 32 << 10
 #: The label of the block that raises `MemoryError`, for the few bytes whose lack no side exit could mend.
 STARVED = "starved"
+
+
+class Stacked(NamedTuple):
+    """An array that has room on the stack: its bytes, and an `i1` for whether it is too large for that."""
+
+    size: str
+    on_heap: str
 
 
 class Storage:
@@ -28,8 +38,7 @@ class Storage:
         self.given: dict[Value, str] = {}
         #: The offsets in the frame of the slots of holders.
         self.slots: dict[Value, int] = {}
-        #: The sizes in bytes of the arrays on the stack.
-        self.stacked: dict[Value, int] = {}
+        self.stacked: dict[Value, Stacked] = {}
         self._stack_left = _STACK
 
     def scalar(self, operand: Operand) -> Registers:
@@ -56,8 +65,10 @@ class Storage:
 
     def drop(self, values: Iterable[Value]) -> None:
         for value in values:
-            if value in self.slots and value not in self.stacked:
-                self.frame.call("sot.drop", "%frame", self.slot(value))
+            on_heap = self.stacked[value].on_heap if value in self.stacked else "true"
+            if value in self.slots and on_heap != "false":
+                with nullcontext() if on_heap == "true" else self.f.when(on_heap):
+                    self.frame.call("sot.drop", "%frame", self.slot(value))
 
     def new(self, slot: str, kind: ArrayType, shape: Iterable[str], zeroed: bool = False) -> tuple[str, str]:
         """Memory from the heap, and an `i1` for whether there was none."""
@@ -67,21 +78,40 @@ class Storage:
         data = frame.call("sot.new", slot, frame.constant(kind.dtype), table, "%words", int(zeroed))
         return data, self.f.let(f"icmp eq ptr {data}, null")
 
-    def allocate(self, value: Value, zeroed: bool) -> str:
-        """Returns an `i1` for whether memory ran out."""
+    def allocate(self, value: Value, zeroed: bool, is_repeated: bool) -> str:
+        """Returns an `i1` for whether memory ran out.
+
+        A small array goes on the stack if nothing keeps it. In a loop, so does one that turns out to be small.
+        """
         kind, shape = value.array, self.integers(value.array.shape)
-        size = math.prod(n if type(n) is int else _STACK for n in kind.shape) * kind.dtype.itemsize
-        fixed = all(type(n) is int for n in kind.shape)
-        if fixed and 0 < size <= min(_SMALL, self._stack_left) and value not in self.lifetimes.shared:
-            self._stack_left -= size
-            self.stacked[value] = size
-            data, failed = self.f.alloca(f"[{size} x i8]", 32), "false"
-            if zeroed:
-                self.frame.call("llvm.memset.p0.i64", data, 0, size, "false")
-        else:
+        least = math.prod(n for n in kind.shape if type(n) is int) * kind.dtype.itemsize
+        is_fixed = all(type(n) is int for n in kind.shape)
+        room = least if is_fixed else _SMALL
+        may_stack = 0 < least <= _SMALL and room <= self._stack_left and value not in self.lifetimes.shared
+        if not may_stack or not (is_fixed or (is_repeated and kind.ndim <= 2)):
             data, failed = self.new(self.slot(value), kind, shape, zeroed)
+        else:
+            self._stack_left -= room
+            data, failed = self._on_stack(value, room, least, zeroed)
         self.arrays[value] = arrays.new(self.f, kind, data, shape)
         return failed
+
+    def _on_stack(self, value: Value, room: int, least: int, zeroed: bool) -> tuple[str, str]:
+        f, kind = self.f, value.array
+        data, size, on_heap = f.alloca(f"[{room} x i8]", 32), i64(f, least), "false"
+        if unknown := [i64(f, n) for n in self.integers(n for n in kind.shape if isinstance(n, Value))]:
+            size = math.prod((n.intrinsic("umin", room + 1) for n in unknown), start=size)
+            on_heap = (size > room).text
+        self.stacked[value] = Stacked(size.text, on_heap)
+        if zeroed:
+            self.frame.call("llvm.memset.p0.i64", data, 0, size.intrinsic("umin", room).text, "false")
+        if not unknown:
+            return data, "false"
+        before = f.block
+        with f.when(on_heap):
+            (heap, failed), inside = self.new(self.slot(value), kind, self.integers(kind.shape), zeroed), f.block
+        data = f.let(f"phi ptr [{data}, %{before}], [{heap}, %{inside}]")
+        return data, f.let(f"phi i1 [false, %{before}], [{failed}, %{inside}]")
 
     def view(self, node: Node) -> None:
         value, (base, *ints) = node.output, node.inputs

@@ -63,7 +63,8 @@ class Task(HostFunction):
         f.do("ret void")
         f.start(_ABORT)
         f.do(f"store atomic i64 1, ptr {frame.at('%context', _FAILED)} monotonic, align 8")
-        self.storage.drop(list(self.storage.slots))
+        for value in self.storage.slots:
+            frame.call("sot.drop", "%frame", self.storage.slot(value))
         f.do("ret void")
         size = FIELDS["slots"] + 8 * frame.slots
         f.allocas += [

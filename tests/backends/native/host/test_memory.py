@@ -79,6 +79,22 @@ def test_an_exit_moves_a_small_array_and_its_views_off_the_stack():
     assert_same_as_python(count, np.array([0, 3, 3, 1, 9, 2]), backend="native")
 
 
+@pytest.mark.parametrize("size", [5, 500])
+def test_an_exit_finds_a_temporary_on_the_stack_or_on_the_heap(size):
+    def pick(x, keys):
+        try:
+            for key in keys:
+                sums = np.cumsum(x)
+                tail = sums[2:]
+                x[0] += 1
+                x[1] = tail[key]
+        except IndexError:
+            return tail * 1, tail.base is sums
+        return None
+
+    assert_same_as_python(pick, np.ones(size), np.array([0, 1, 2, 1, 0, 999]), backend="native")
+
+
 @pytest.mark.parametrize("position", [0, 5 * LARGE])
 def test_no_exit_leaks(position):
     def work(x, keys):
