@@ -50,10 +50,11 @@ _FRAMES = "looks at frames"
 EXEMPT = {
     "test_exceptions::ExceptionTests::testExceptionCleanupState": _FINALISED,
     "test_exceptions::ExceptionTests::test_memory_error_cleanup": _FINALISED,
-    "test_exceptions::ExceptionTests::test_recursion_in_except_handler": "depends on the depth of recursion",
     "test_dict::DictTest::test_splittable_popitem": "measures the memory of a dict",
     "test_patma::TestTracing::*": _FRAMES,
 }
+#: This one takes time that doubles with each frame that is left below the recursion limit, so it is not run.
+_ENDLESS = "test_recursion_in_except_handler"
 
 LEAST_TRACED = 0.8
 _SECONDS_PER_PROCESS = 1800
@@ -84,7 +85,7 @@ class Recorder(logging.Handler):
         for item in items:
             groups[_name(item).partition("[")[0]].append(item)
         sample = [item for group in groups.values() for item in group[:: -(-len(group) // self.most)]]
-        items[:] = [item for item in sample[:: self.every] if _name(item) not in self.done]
+        items[:] = [item for item in sample[:: self.every] if _name(item) not in self.done and item.name != _ENDLESS]
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Iterator[None]:

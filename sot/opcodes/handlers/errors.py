@@ -11,6 +11,7 @@ from sot.variables.base import Raised
 from sot.variables.constants import ConstVar
 from sot.variables.exceptions import ExceptionVar, TracebackVar
 from sot.variables.sequences import TupleVar
+from sot.variables.tracer import Lesson
 
 
 def _instance(tr: Tracer, error: Var) -> ExceptionVar:
@@ -21,8 +22,16 @@ def _instance(tr: Tracer, error: Var) -> ExceptionVar:
     return error
 
 
+def _keeps_escaping(tr: Tracer, frame: Frame) -> bool:
+    """Whether this `raise` has been left to CPython from several callers, each of which cost a restart."""
+    sites: list[Any] = [site for lesson, site in tr.lessons if lesson is Lesson.REAL_EXCEPTION]
+    return sum(site[:2] == (frame.flow, frame.pc) for site in sites) >= 2
+
+
 @handles(Op.RAISE)
 def raise_varargs(tr: Tracer, frame: Frame, count: int) -> None:
+    if not frame.hidden and _keeps_escaping(tr, frame):
+        raise WouldRaise
     given, *causes = pop_many(tr, frame, count) or [frame.handling.resolve(tr)]
     error = _instance(tr, given)
     for cause in causes:
