@@ -46,12 +46,14 @@ MODULES = [
 
 _FINALISED = "depends on when objects are finalised"
 _FRAMES = "looks at frames"
+_COUNTED = "reads reference counts"
 #: The tests that may differ, each for something that the promise leaves open.
 EXEMPT = {
     "test_exceptions::ExceptionTests::testExceptionCleanupState": _FINALISED,
     "test_exceptions::ExceptionTests::test_memory_error_cleanup": _FINALISED,
     "test_dict::DictTest::test_splittable_popitem": "measures the memory of a dict",
     "test_patma::TestTracing::*": _FRAMES,
+    "test_item_selection::TestTake::test_refcounting": _COUNTED,
 }
 #: This one takes time that doubles with each frame that is left below the recursion limit, so it is not run.
 _ENDLESS = "test_recursion_in_except_handler"

@@ -138,6 +138,11 @@ def matches(tr: Tracer, a: Var, b: Var, /) -> Var:
     return tr.lift(equal)
 
 
+@traces(polyfills.decline)
+def decline(tr: Tracer, case: Var, /) -> Var:
+    raise GraphBreak(case.constant(tr))
+
+
 @traces(operator.truth, bool)
 def truth(tr: Tracer, x: Var = FALSE, /) -> Var:
     return tr.lift(x.truth(tr))

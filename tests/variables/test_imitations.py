@@ -100,3 +100,14 @@ def test_a_collection_that_changes_during_a_loop_raises(same, make):
             items.clear()
 
     same(shrink)
+
+
+@pytest.mark.parametrize("make", [lambda: it.count(np.int8(1)), lambda: it.islice("ab", "c")])
+def test_arguments_that_a_model_does_not_cover_go_to_the_original(same, make):
+    def first():
+        try:
+            return next(make())
+        except Exception as error:
+            return type(error)
+
+    same(first)

@@ -19,6 +19,11 @@ _SUMMED = (int, float, complex) if sum([0.1j] * 10) == 1j else (int, float)
 _CLOSE_RETURNS = "__static_attributes__" in vars(collections.Counter)
 
 
+def decline(case: str) -> None:
+    """Leaves the call to the original, before it has done anything. The tracer answers this one itself."""
+    raise NotImplementedError(case)
+
+
 def construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     instance = cls.__new__(cls, *args, **kwargs)
     return initialise(instance, *args, **kwargs) if cls in type(instance).__mro__ else instance
@@ -375,7 +380,9 @@ def extreme(beats: Any, iterable: Any, key: Any, *default: Any) -> Any:
     return default[0]
 
 
-def reduce(function: Any, iterable: Any, /, *initial: Any) -> Any:
+def reduce(function: Any, iterable: Any, /, *initial: Any, **named: Any) -> Any:
+    if named:
+        decline("reduce() is given keywords")
     iterator = iter(iterable)
     if not initial:
         for item in iterator:

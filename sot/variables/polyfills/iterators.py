@@ -9,7 +9,7 @@ import itertools
 import operator
 from typing import Any
 
-from sot.variables.polyfills import matches
+from sot.variables.polyfills import decline, matches
 
 _NOTHING = ...
 
@@ -17,8 +17,8 @@ _NOTHING = ...
 def _size(value: Any, default: Any) -> Any:
     if value is None:
         return default
-    if operator.index(value) < 0:
-        raise ValueError
+    if not hasattr(value, "__index__") or operator.index(value) < 0:
+        decline("an iterator is given something other than a size")
     return operator.index(value)
 
 
@@ -114,7 +114,7 @@ class Count:
 
     def start(s: Any, start: Any = 0, step: Any = 1) -> None:
         if not (isinstance(start, int | float) and isinstance(step, int | float)):
-            raise TypeError
+            decline("count() is given something other than ints and floats")
         s.number, s.step = +start, step
 
     def step(s: Any, done: Any) -> Any:
@@ -346,10 +346,10 @@ class Compress:
 class Batched:
     original: Any = getattr(itertools, "batched", None)
 
-    def start(s: Any, iterable: Any, n: Any) -> None:
+    def start(s: Any, iterable: Any, n: Any, **named: Any) -> None:
         s.size = _size(n, 0)
-        if not s.size:
-            raise ValueError
+        if named or not s.size:
+            decline("batched() is strict, or has no size")
         s.source = iter(iterable)
 
     def step(s: Any, done: Any) -> Any:
