@@ -316,3 +316,11 @@ def changing_sizes(a, v):
         total += np.linalg.solve(a[:i, :i] + 5 * np.eye(i), v[:i]).sum() + np.sort(v[i:])[0] * np.prod(v[:i])
         total += np.sin(a[:i].T.reshape(-1)).mean()
     return total
+
+
+@program((9, 2), (9,))
+def fit_to_a_listed_path(measured, v):
+    path = []
+    for i in range(len(v)):
+        path.append(np.sin(measured[i] * v[i]))
+    return ((np.array(path) - measured) ** 2).sum()

@@ -27,6 +27,7 @@ from sot.ops.operators import IN_PLACE, UFUNCS
 from sot.ops.parameters import named
 from sot.ops.signals import Unsupported
 from sot.ops.sym import is_array, product, shape_of, unwrap
+from sot.ops.undoing import undoing
 from sot.ops.views import Span, view
 
 
@@ -36,9 +37,8 @@ class Call(Step):
     def __init__(self, step: Step) -> None:
         super().__init__(step.cotangents, step.node)
         self.function = function = step.node.attrs["fn"]
-        if written(step.node) and inspect.isfunction(function):
-            # One that writes may be wrapped, so that a failure leaves its target as it was.
-            self.function = getattr(function, "__wrapped__", function)
+        if inspect.isfunction(function) and function.__globals__ is undoing.__globals__:
+            self.function = inspect.getclosurevars(function).nonlocals["function"]
         self.args, self.kwargs = map_tree(
             (step.node.attrs["args"], step.node.attrs["kwargs"]),
             lambda x: step.node.inputs[x.index] if isinstance(x, Slot) else x,
