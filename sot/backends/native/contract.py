@@ -1,9 +1,8 @@
 """What the code for one node, or for a kernel of several, may ask of the function that it is written into."""
 
-from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Protocol, TypeAlias
 
 from sot.backends.native.ir import Function
 from sot.graph import Node, Operand, Value
@@ -40,13 +39,7 @@ class Host(Protocol):
     def array(self, value: Value) -> ArrayRef: ...
 
     def object(self, value: Value) -> str:
-        """A borrowed `ptr` to the Python object that the value is. It takes the GIL."""
-
-    def constant(self, value: Any) -> str:
-        """A borrowed `ptr` to this very object, which lives as long as the code."""
-
-    def hold_gil(self) -> None:
-        """Must come before any use of CPython's API: once released, the GIL stays so until something needs it."""
+        """A borrowed `ptr` to the Python object that the value is. It takes the GIL, which may have been released."""
 
     def define(self, value: Value, registers: Registers) -> None:
         """Gives an output that is a number or a scalar its value."""
@@ -61,17 +54,7 @@ class Host(Protocol):
         """Takes the node's exit if the `i1` is true."""
 
     def without_gil(self, condition: str) -> AbstractContextManager[None]:
-        """What is written inside runs with the GIL released if the `i1` is true. It must ask the host for nothing."""
-
-    def by_numpy(self, nodes: Sequence[Node], outputs: Sequence[Value], node: Node) -> None:
-        """Has NumPy run the nodes, with its own warnings. An error takes the exit of `node`.
-
-        Of `outputs`, arrays that have been allocated are overwritten, and the others are defined. With no outputs and
-        no writes among the nodes, the warnings are all that remains.
-        """
+        """Releases the GIL if the `i1` is true. It stays so until something needs it."""
 
     def warn(self, bits: str, node: Node) -> None:
         """Reports the floating-point errors in the `i32` as the node's, under its error state."""
-
-    def clobbers_flags(self) -> AbstractContextManager[None]:
-        """What is written inside starts with the CPU's floating-point flags clear, and may leave any set."""

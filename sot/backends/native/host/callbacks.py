@@ -9,7 +9,7 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -72,9 +72,8 @@ def _raise_if_signalled(error: Exception) -> None:
         raise Signalled(error)
 
 
-def reads_of(nodes: Sequence[Node]) -> list[Value]:
-    made = {value for node in nodes for value in node.outputs}
-    return list(dict.fromkeys(value for node in nodes for value in node.reads() if value not in made))
+def reads_of(node: Node) -> list[Value]:
+    return list(dict.fromkeys(node.reads()))
 
 
 def for_node(node: Node) -> Callback:
@@ -86,7 +85,7 @@ def for_node(node: Node) -> Callback:
     if node.op is Op.PYTHON:
         expression = w.checked(expression, node.output.type)
     targets = w.tuple(node.outputs) if node.attrs.get("unpack") else w.all(node.outputs)
-    with w.indented(f"def run(pending, stamp, {w.all(reads_of([node]))})"):
+    with w.indented(f"def run(pending, stamp, {w.all(reads_of(node))})"):
         w.line("token = state.set(listening)")
         with w.indented("try"):
             w.line(f"{targets} = {expression}" if node.outputs else expression)
@@ -107,31 +106,12 @@ def for_node(node: Node) -> Callback:
     return run
 
 
-def for_nodes(nodes: Sequence[Node], targets: Sequence[Value], results: Sequence[Value]) -> Callback:
-    """After the values that it reads, it takes an array to fill for each of `targets`. It returns `results`."""
-    if len(nodes) == 1 and not targets and list(results) == nodes[0].outputs:
-        return for_node(nodes[0])
-    reads, steps = reads_of(nodes), [(node, reads_of([node]), for_node(node)) for node in nodes]
-    last = {value: node for node, own, _ in steps for value in own if value not in (*targets, *results)}
-
-    def run(pending: Pending, stamp: int, *given: Any) -> tuple[Any, ...]:
-        values = dict(zip(reads, given))
-        for node, own, step in steps:
-            operands = [values.pop(value) if last.get(value) is node else values[value] for value in own]
-            values.update(zip(node.outputs, step(pending, stamp, *operands)))
-        for value, array in zip(targets, given[len(reads) :]):
-            np.copyto(array, values[value])
-        return tuple(values[value] for value in results)
-
-    return run
-
-
-def deferred(constants: list[Any], make: Callable[[], Callback]) -> int:
+def deferred(constants: list[Any], node: Node) -> int:
     """Adds a constant that makes the callback when it is first called, as most never are, and returns its index."""
     index = len(constants)
 
     def first(*arguments: Any) -> tuple[Any, ...]:
-        constants[index] = callback = make()
+        constants[index] = callback = for_node(node)
         return callback(*arguments)
 
     constants.append(first)

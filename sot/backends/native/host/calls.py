@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
-from functools import partial
 from typing import TYPE_CHECKING
 
 from sot.backends.native.host import callbacks
@@ -12,27 +10,26 @@ from sot.backends.native.host.boxing import Boxes, unbox
 from sot.backends.native.host.lifetimes import is_array, is_object
 from sot.backends.native.host.runtime import FIELDS
 from sot.backends.native.vectors import i64, where
-from sot.graph import INT, Node, NumberType, ObjectType, Op, Slot, Value, type_of
+from sot.graph import INT, Node, NumberType, ObjectType, Op, Slot, type_of
 from sot.graph.nodes import CALLS
 
 if TYPE_CHECKING:
     from sot.backends.native.host.function import HostFunction
 
 
-def by_numpy(host: HostFunction, nodes: Sequence[Node], outputs: Sequence[Value], node: Node) -> None:
+def by_numpy(host: HostFunction, node: Node) -> None:
+    """Has NumPy or Python run the node. An error takes its exit."""
     storage, frame, f = host.storage, host.frame, host.f
-    targets = [value for value in outputs if value in host.allocated]
-    results = [value for value in outputs if value not in targets]
-    boxes = Boxes(storage, lasting=any(each.op in (*CALLS, Op.RESHAPE) for each in nodes))
+    boxes = Boxes(storage, lasting=node.op in (*CALLS, Op.RESHAPE))
     boxes.add(None)
     boxes.integer(host.exits.stamp(node.exit))
-    for value in (*callbacks.reads_of(nodes), *targets):
+    for value in callbacks.reads_of(node):
         boxes.add(value)
-    index = callbacks.deferred(frame.statics.constants, partial(callbacks.for_nodes, nodes, targets, results))
+    index = callbacks.deferred(frame.statics.constants, node)
     returned = frame.call("sot.call", "%frame", boxes.table(index), "%words")
     host.fail_if(f.let(f"icmp eq ptr {returned}, null"), node)
     made = "true"
-    for position, value in enumerate(results):
+    for position, value in enumerate(node.outputs):
         item = frame.read("ptr", returned, FIELDS["tuple_items"] + 8 * position)
         unbox(storage, value, item)
         if is_array(value) or is_object(value):

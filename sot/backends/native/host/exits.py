@@ -1,11 +1,11 @@
 """The ways out of a function: one cold block for each exit, and the stamps that tell commit points apart."""
 
-from collections.abc import Mapping, Sequence
-
 from sot.backends.native.host.boxing import Boxes
+from sot.backends.native.host.facts import Facts
+from sot.backends.native.host.reports import NO_STAMP, STAMP_BITS
 from sot.backends.native.host.storage import Storage
 from sot.backends.native.vectors import i64
-from sot.graph import Exit, ExitKind, Value
+from sot.graph import Exit, ExitKind
 
 #: The label of the block that returns None, for inputs that the graph does not serve.
 MISS = "miss"
@@ -14,18 +14,24 @@ _MIXER = 0x1E3779B97F4A7C15
 
 
 class Exits:
-    def __init__(self, loops: Mapping[Exit, Sequence[Value]], storage: Storage) -> None:
+    def __init__(self, facts: Facts, storage: Storage) -> None:
         self.storage = storage
         self.frame = storage.frame
         self._labels: dict[Exit, str] = {}
-        self._loops = loops
+        self._facts = facts
 
     def stamp(self, exit: Exit | None) -> str:
-        """An `i64` for the exit's commit point in this very iteration."""
-        stamp = i64(self.frame.f, exit.index if exit else -1)
-        for index in self.storage.integers(self._loops[exit] if exit else ()):
-            # With a sum, the optimiser would keep the stamp up to date in every iteration.
-            stamp = (stamp + 1) * _MIXER ^ i64(self.frame.f, index)
+        """An `i64` for the exit's commit point in this very iteration, and for those before the loops around it."""
+        stamp = i64(self.frame.f, 0)
+        for shift in range(0, 63, STAMP_BITS):
+            if exit is None:
+                break
+            own = i64(self.frame.f, exit.index + 1) * _MIXER
+            for index in self.storage.integers(self._facts.loops[exit]):
+                # With a sum, the optimiser would keep the stamp up to date in every iteration.
+                own = (own ^ i64(self.frame.f, index)) * _MIXER
+            stamp |= own.binary("lshr", 64 - STAMP_BITS) << shift
+            exit = self._facts.earlier.get(exit)
         return stamp.text
 
     def label(self, exit: Exit | None) -> str:
@@ -44,6 +50,6 @@ class Exits:
             boxes.copy_from_stack(exit.values)
             for operand in (exit.index, *exit.values):
                 boxes.add(operand)
-            stamp = self.stamp(exit) if exit.kind is ExitKind.SIDE else -2
+            stamp = self.stamp(exit) if exit.kind is ExitKind.SIDE else NO_STAMP
             frame.f.do(f"ret ptr {frame.call('sot.leave', '%frame', boxes.table(), stamp, '%words')}")
         return label

@@ -17,12 +17,23 @@ class Facts:
         self.lifetimes = Lifetimes(graph)
         #: The indices of the loops that lie around every use of an exit.
         self.loops: dict[Exit, tuple[Value, ...]] = {}
-        self._survey(graph.body, ())
+        #: For an exit inside a loop, the last one before that loop. A later failure may still go back to it.
+        self.earlier: dict[Exit, Exit] = {}
+        self._survey(graph.body, (), None, None)
 
-    def _survey(self, block: Block, around: tuple[Value, ...]) -> None:
-        for exit in (block.header, *(node.exit for node in block.nodes)):
+    def _survey(self, block: Block, around: tuple[Value, ...], before: Exit | None, latest: Exit | None) -> None:
+        def note(exit: Exit | None) -> Exit | None:
+            if exit and exit not in self.loops and before:
+                self.earlier[exit] = before
             if exit:
                 self.loops[exit] = tuple(index for index in self.loops.get(exit, around) if index in around)
+            return exit
+
+        latest = note(block.header) or latest
         for node in block.nodes:
+            latest = note(node.exit) or latest
             for inner in node.blocks:
-                self._survey(inner, (*around, inner.params[0]) if node.op is Op.LOOP else around)
+                if node.op is Op.LOOP:
+                    self._survey(inner, (*around, inner.params[0]), latest, None)
+                else:
+                    self._survey(inner, around, before, latest)

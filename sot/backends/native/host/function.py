@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from sot.backends.native import draws, elements, flags, kernels, products
+from sot.backends.native import draws, elements, kernels, products
 from sot.backends.native.contract import ArrayRef, Registers
 from sot.backends.native.elements.values import Element, unwrap, wrap
 from sot.backends.native.host import arrays, calls, control, costs, places, scalars
@@ -35,15 +35,14 @@ class HostFunction:
         self.facts = facts
         self.hints, self.ranges, self.aliases, self.tags = facts.hints, facts.ranges, facts.aliases, facts.tags
         self.storage = Storage(frame, facts.lifetimes)
-        self.exits = Exits(facts.loops, self.storage)
+        self.exits = Exits(facts, self.storage)
         self.hazards = Hazards(self)
         #: Counts down the work until the next look for signals.
         self.fuel = Variable(i64(self.f, control.FUEL))
         #: How many loops lie around the current node, and its exit.
         self.depth = 0
         self.exit: Exit | None = None
-        #: What has been allocated for the current node, and what of that ends with it.
-        self.allocated: set[Value] = set()
+        #: The memory that ends with the current node.
         self._scratch: list[Value] = []
         #: False inside a loop that has a wide form, or a threaded one, since that does most of the work.
         self.widens = self.threads = True
@@ -56,13 +55,13 @@ class HostFunction:
     def node(self, node: Node, dying: Sequence[Value] = ()) -> None:
         """Writes the node, and releases what is `dying` with it."""
         self.hazards.before(node)
-        self.exit, self.allocated = node.exit, set()
+        self.exit = node.exit
         if node.blocks:
             (control.loop if node.op is Op.LOOP else control.cond)(self, node, dying)
             return
         if not self._natively(node):
             self.left_to_numpy.add(node)
-            self.by_numpy([node], node.outputs, node)
+            self.by_numpy(node)
         if self.depth:
             self._charge(node)
         self.storage.drop([*self._scratch, *dying])
@@ -81,7 +80,7 @@ class HostFunction:
             case Op.EMPTY | Op.LITERAL if node.output.array.dtype in DTYPES:
                 data = self.allocate(node.output, node).data
                 if (literal := node.attrs.get("array")) is not None:
-                    source = self.frame.read("ptr", self.constant(literal), "data")
+                    source = self.frame.read("ptr", self.frame.constant(literal), "data")
                     self.frame.call("llvm.memmove.p0.p0.i64", data, source, literal.nbytes, "false")
             case Op.CALL:
                 return calls.on_list(self, node)
@@ -135,6 +134,9 @@ class HostFunction:
             self.frame.leave_if(raised, escape() if escape else self.way_out(body.header))
             self.fuel.set(left.like(control.FUEL))
 
+    def by_numpy(self, node: Node) -> None:
+        calls.by_numpy(self, node)
+
     def way_out(self, exit: Exit | None) -> str:
         """The label to branch to in order to take the exit."""
         return self.exits.label(exit)
@@ -160,17 +162,14 @@ class HostFunction:
         return self.storage.arrays[value]
 
     def object(self, value: Value) -> str:
-        self.hold_gil()
+        with self.frame.rarely(self.f.let(f"icmp ne ptr {self.frame.read('ptr', '%frame', 'thread')}, null")):
+            self.frame.call("sot.hold_gil", "%frame")
         return self.storage.given.get(value) or self.frame.call("sot.object", self.storage.owner(value))
-
-    def constant(self, value: Operand) -> str:
-        return self.frame.constant(value)
 
     def define(self, value: Value, registers: Registers) -> None:
         self.storage.registers[value] = registers
 
     def allocate(self, value: Value, node: Node, *, zeroed: bool = False) -> ArrayRef:
-        self.allocated.add(value)
         self.fail_if(self.storage.allocate(value, zeroed, self.depth > 0), node)
         return self.array(value)
 
@@ -185,10 +184,6 @@ class HostFunction:
         if condition != "false":
             self.frame.leave_if(condition, self.way_out(node.exit))
 
-    def hold_gil(self) -> None:
-        with self.frame.rarely(self.f.let(f"icmp ne ptr {self.frame.read('ptr', '%frame', 'thread')}, null")):
-            self.frame.call("sot.hold_gil", "%frame")
-
     @contextmanager
     def without_gil(self, condition: str) -> Iterator[None]:
         if condition != "false":
@@ -196,16 +191,8 @@ class HostFunction:
                 self.frame.call("sot.release_gil", "%frame")
         yield
 
-    def by_numpy(self, nodes: Sequence[Node], outputs: Sequence[Value], node: Node) -> None:
-        calls.by_numpy(self, nodes, outputs, node)
-
     def warn(self, bits: str, node: Node) -> None:
         self.hazards.warn(bits, node)
-
-    @contextmanager
-    def clobbers_flags(self) -> Iterator[None]:
-        flags.clear(self.f)
-        yield
 
     # Lanes.
 
@@ -220,7 +207,7 @@ class HostFunction:
         self.define(node.output, unwrap(result))
         merged.give(node.outputs, [])
         with self.frame.rarely(mask.text):
-            self.by_numpy([node], node.outputs, node)
+            self.by_numpy(node)
             merged.give(node.outputs, [])
         merged.define(node.outputs)
         return self.element(node.output)

@@ -17,6 +17,8 @@ from sot.graph import Interrupted, Node, NumberType, Op, ScalarType, Value
 _WORDING = {DIVIDE: "divide by zero", OVERFLOW: "overflow", INVALID: "invalid value"}
 _KINDS = {"divide by zero": "divide", "overflow": "over", "invalid value": "invalid"}
 _OPERATIONS = {Op.REDUCE: "reduce", Op.SCAN: "accumulate", Op.MATMUL: "matmul", Op.CAST: "cast", Op.SCATTER: "at"}
+#: A stamp has this many bits for each of three commit points, the latest lowest. Other exits than side exits have none.
+STAMP_BITS, NO_STAMP = 21, -1
 _RECORD = struct.Struct("qqq")
 
 
@@ -42,7 +44,7 @@ class Site:
             for wording in (wording for bit, wording in _WORDING.items() if bits & bit):
                 into.setdefault(callbacks.complaint(f"{wording} encountered in {name}", node), stamp)
         else:
-            operands = [_decode(x, record[_RECORD.size + 8 * self.words[x] :]) for x in callbacks.reads_of([node])]
+            operands = [_decode(x, record[_RECORD.size + 8 * self.words[x] :]) for x in callbacks.reads_of(node)]
             self._repeat(into, stamp, *operands)
 
 
@@ -77,9 +79,17 @@ class Reporter:
             elif (site := self.sites[_RECORD.unpack_from(key)[0]]).node.errors or "warn" in state.values():
                 site.explain(key, complaints)
         for key, first in complaints.items():
-            if first != stamp and isinstance(key, Complaint):
+            if not _is_repeated(first, stamp) and isinstance(key, Complaint):
                 _warn(key, {**state, **dict(key.errors)})
         return outcome
+
+
+def _is_repeated(stamp: int, taken: int) -> bool:
+    """Whether the exit that is taken goes back to one of the commit points that a warning's stamp names."""
+    return (
+        any((stamp >> shift ^ taken) % (1 << STAMP_BITS) == 0 for shift in range(0, 63, STAMP_BITS))
+        and taken != NO_STAMP
+    )
 
 
 def _warn(complaint: Complaint, state: dict[str, Any]) -> None:

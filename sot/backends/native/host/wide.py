@@ -58,7 +58,11 @@ class _Surroundings:
         self.fail(mask, node)
         return result
 
-    doubt = fail
+    def doubt(self, mask: Vec, node: Node) -> None:
+        if self.lane is None:
+            self.loop.alarm.set(self.loop.alarm.get() | within(self.mask, mask))
+        else:
+            self.fail(mask, node)
 
 
 class Iterations:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Generic, TypeVar
 
@@ -129,7 +129,7 @@ class Task(HostFunction):
         self.fail(mask, node)
         return result
 
-    def by_numpy(self, nodes: Sequence[Node], outputs: Sequence[Value], node: Node) -> None:
+    def by_numpy(self, node: Node) -> None:
         raise Unsuited
 
     @contextmanager

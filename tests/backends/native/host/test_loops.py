@@ -1,7 +1,5 @@
-import copy
 import math
 import re
-import warnings
 
 import numpy as np
 import pytest
@@ -9,17 +7,7 @@ import pytest
 import sot
 from sot.backends import native
 from sot.backends.native import threads
-
-
-def outcome(function, args):
-    args = copy.deepcopy(args)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        try:
-            result = function(*args)
-        except (IndexError, ValueError, OverflowError, ZeroDivisionError) as error:
-            result = repr(error)
-    return result, type(result), args, {(str(each.message), each.lineno) for each in caught}
+from tests.backends.native.host.outcomes import outcome
 
 
 def compiled_like_python(function, *calls):

@@ -1,14 +1,13 @@
 """Loops of the kinds that are widened or given to threads, made at random, on data with rare bad values."""
 
-import copy
 import random
 import sys
-import warnings
 
 import numpy as np
 import pytest
 
 import sot
+from tests.backends.native.host.outcomes import outcome
 
 
 class Writer:
@@ -84,17 +83,6 @@ def arguments(seed, size):
     for array in arrays if seed % 2 else ():
         array.flat[rng.integers(array.size)] = rng.choice([0, np.nan, np.inf, 1e308])
     return *arrays, rng.integers(-2, size, size), int(rng.integers(size))
-
-
-def outcome(function, args):
-    args = copy.deepcopy(args)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        try:
-            result = function(*args)
-        except (IndexError, ZeroDivisionError) as error:
-            result = repr(error)
-    return (result, args), {(str(each.message), each.lineno) for each in caught}
 
 
 def check(seed, size):

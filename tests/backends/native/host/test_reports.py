@@ -50,6 +50,17 @@ def test_a_side_exit_does_not_repeat_the_warning_of_an_array():
     assert heard(sot.jit(pick), np.zeros(5), np.array([9])) == heard(pick, np.zeros(5), np.array([9]))
 
 
+def test_a_side_exit_does_not_repeat_the_warning_of_a_loop_that_it_goes_back_past():
+    def total(a, keys):
+        s = a[0] * 2
+        for i in range(len(a)):
+            s += 1 / a[i]
+        return s + a[keys[0]]
+
+    for key in (1, 99):
+        assert heard(sot.jit(total), np.arange(20.0), np.array([key])) == heard(total, np.arange(20.0), np.array([key]))
+
+
 def test_guarded_divisions_and_python_floats_never_warn():
     def careful(x, out):
         product = 1e300
