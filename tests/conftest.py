@@ -1,8 +1,12 @@
+import os
+from pathlib import Path
+
 import hypothesis
 import pytest
 
 from sot.runtime import settings
 
+os.environ.setdefault("SOT_CACHE_DIR", str(Path(__file__).parent.parent / ".kernel_cache"))
 settings.raise_faults = True
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
