@@ -46,15 +46,15 @@ MODULES = [
 
 _FINALISED = "depends on when objects are finalised"
 _FRAMES = "looks at frames"
-_COUNTED = "reads reference counts"
 #: The tests that may differ, each for something that the promise leaves open.
 EXEMPT = {
     "test_exceptions::ExceptionTests::testExceptionCleanupState": _FINALISED,
     "test_exceptions::ExceptionTests::test_memory_error_cleanup": _FINALISED,
     "test_dict::DictTest::test_splittable_popitem": "measures the memory of a dict",
     "test_patma::TestTracing::*": _FRAMES,
-    "test_item_selection::TestTake::test_refcounting": _COUNTED,
 }
+#: So may a test that calls this, since reference counts are left open too.
+_COUNTS_REFERENCES = "getrefcount"
 #: This one takes time that doubles with each frame that is left below the recursion limit, so it is not run.
 _ENDLESS = "test_recursion_in_except_handler"
 
@@ -108,6 +108,8 @@ class Recorder(logging.Handler):
 
         if inspect.iscoroutinefunction(test):
             return test
+        code = getattr(inspect.unwrap(test), "__code__", None)
+        self.record["exempt"] = code is not None and _COUNTS_REFERENCES in code.co_names
         jitted = sot.jit(test, backend=self.backend)
 
         @functools.wraps(test)
@@ -203,7 +205,8 @@ def compare(modules: list[str], options: argparse.Namespace) -> Tally:
             tally.problems.append((f"{name}: a fault in sot", got["fault"]))
         if got["outcome"] == want["outcome"]:
             continue
-        if got["outcome"] != "crashed" and any(fnmatch(name, f"*{pattern}") for pattern in EXEMPT):
+        exempt = got.get("exempt") or any(fnmatch(name, f"*{pattern}") for pattern in EXEMPT)
+        if exempt and got["outcome"] != "crashed":
             tally.counts["exempt"] += 1
         else:
             tally.counts["crashed" if got["outcome"] == "crashed" else "differ"] += 1

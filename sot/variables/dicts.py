@@ -107,6 +107,8 @@ class DictVar(Handle):
         self.owner = owner
         self.holder: Var | None = None
         self.access: Callable[[Any], Any] = vars
+        #: How many keys have been removed on any path. An iterator notices one even if it has been put back.
+        self.removals = 0
         self._found: dict[Any, Var] = {}
         self._listing: dict[Any, Var] | None = None
 
@@ -181,6 +183,7 @@ class DictVar(Handle):
     def remove(self, tr: Tracer, key: Any) -> Var | None:
         found, entries = self.find(tr, key), self._entries(tr)
         if found:
+            self.removals += 1
             stored = dict(entries.stored)
             stored.pop(key, None)
             in_original = self._original(tr, key) is not None
@@ -278,6 +281,9 @@ class DictView(Collection):
 
     def recipe(self, out: Rebuilder) -> Make:
         return out.applied(operator.methodcaller(self.method), [self.owner])
+
+    def removals(self) -> int:
+        return self.owner.removals
 
     def marks(self, tr: Tracer, contents: Var) -> tuple[Any, ...]:
         assert isinstance(contents, Entries)

@@ -219,6 +219,10 @@ class Collection(Structure):
     def at(self, tr: Tracer, mark: Any) -> Var:
         raise NotImplementedError
 
+    def removals(self) -> int:
+        """Grows with changes that the marks may not show."""
+        return 0
+
     def contents(self, tr: Tracer) -> Var:
         first = self.items[0]
         return tr.read(first).resolve(tr) if isinstance(first, Handle) else first
@@ -234,6 +238,7 @@ class CollectionIterator(Counted):
     revive = _resumed
     parks = False
     marks: tuple[Any, ...]
+    removals: int
     site: Hashable
 
     @staticmethod
@@ -241,7 +246,7 @@ class CollectionIterator(Counted):
         site = unless_real(tr, "a dict, a set or a deque changes while it is iterated")
         made = CollectionIterator(tr, collection, ZERO)
         made.cls, made.site = type(iter(collection.specimen)), site
-        made.marks = collection.marks(tr, collection.contents(tr))
+        made.marks, made.removals = collection.marks(tr, collection.contents(tr)), collection.removals()
         return made
 
     def _check(self, tr: Tracer, collection: Collection, contents: Var) -> None:
@@ -263,6 +268,8 @@ class CollectionIterator(Counted):
         assert isinstance(collection, Collection)
         if position is NONE:
             return 0
+        if collection.removals() != self.removals:
+            made_real(tr, self.site)
         self._check(tr, collection, collection.contents(tr))
         return len(self.marks) - position.constant(tr)
 

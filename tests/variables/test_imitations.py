@@ -111,3 +111,13 @@ def test_arguments_that_a_model_does_not_cover_go_to_the_original(same, make):
             return type(error)
 
     same(first)
+
+
+def test_a_key_that_is_removed_and_put_back_during_a_loop_raises(same):
+    def renew():
+        items = {0: 0}
+        for _ in items:
+            del items[0]
+            items[0] = 0
+
+    same(renew)
