@@ -177,9 +177,15 @@ def writable(x: Any) -> Sym:
     return x  # type: ignore[no-any-return]
 
 
+def leave_unused_cast(g: Builder, source: Any, target: Sym) -> None:
+    """NumPy converts nothing for a target with no elements, and so does not warn of what would not convert."""
+    if is_array(source) and not np.can_cast(source.dtype, target.dtype):
+        g.require(not any(g.hint(size) == 0 for size in target.shape))
+
+
 def write(g: Builder, target: Sym, source: Any, where: Any = True) -> None:
     """`np.copyto(target, source, casting="unsafe", where=where)`."""
-    writable(target)
+    leave_unused_cast(g, source, writable(target))
     source = stretch(g, cast(g, source, target.dtype), target.shape)
     if where is True:
         if unwrap(source) is not target.value:

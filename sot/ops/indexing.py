@@ -17,6 +17,7 @@ from sot.ops.elementwise import (
     as_array,
     broadcast,
     cast,
+    leave_unused_cast,
     operand,
     order_of,
     primitive,
@@ -214,6 +215,7 @@ def setitem(g: Builder, x: Any, key: Any, value: Any, /) -> None:
         selection.write(source)
     else:
         target = _basic(g, x, entries)
+        leave_unused_cast(g, value, target)
         source = _source(g, value, x.dtype)
         if type(value) in (list, tuple) and source.ndim > target.ndim:
             raise Unsupported

@@ -198,3 +198,10 @@ def test_a_batch_of_one_at_entry_stretches_in_a_product():
 
     assert report_of(product, np.ones((12, 3, 3)), 1).numpy_calls == []
     assert_same_as_python(product, np.arange(108.0).reshape(12, 3, 3), 1, breaks=0, backend="numpy")
+
+
+def test_nothing_is_converted_for_an_empty_target():
+    def assign(target, source):
+        target[...] = source
+
+    assert_same_as_python(assign, np.zeros((0, 3), int), np.array([np.nan]), breaks=0, backend="numpy")
