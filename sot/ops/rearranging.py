@@ -132,7 +132,7 @@ def tile(g: Builder, A: Any, reps: Any) -> Sym:
     counts = new_shape(g, reps)
     a = array(g, A, copy=None, ndmin=len(counts))
     counts = [1] * (a.ndim - len(counts)) + counts
-    if all(g.hint(n) == 1 for n in counts) and all(n == 1 for n in counts):
+    if all(g.hint(n) is not None for n in counts) and all(n == 1 for n in counts):
         return array(g, A, ndmin=len(counts))
     # With nothing to repeat, NumPy would keep the order.
     if a.ndim > 1 and not a.value.array.is_c_contiguous:

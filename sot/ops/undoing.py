@@ -23,4 +23,5 @@ def undoing(function: Callable[..., Any], places: list[int]) -> Callable[..., An
             raise
 
     guarded.__name__ = guarded.__qualname__ = name_of(function)
+    guarded.__wrapped__ = function  # type: ignore[attr-defined]
     return guarded
