@@ -5,10 +5,8 @@ Floating-point errors are not reported at once, since a side exit may have CPyth
 """
 
 import ast
-import signal
 import sys
 import threading
-import traceback
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -62,16 +60,6 @@ def _collect(pending: Pending, stamp: int, node: Node) -> None:
         pending.setdefault(found, stamp)
 
 
-class Signalled(BaseException):
-    """Carries the error of a signal handler past a side exit, after which CPython would not raise it again."""
-
-
-def _raise_if_signalled(error: Exception) -> None:
-    handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}
-    if any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__)):
-        raise Signalled(error)
-
-
 def reads_of(node: Node) -> list[Value]:
     return list(dict.fromkeys(node.reads()))
 
@@ -80,7 +68,6 @@ def for_node(node: Node) -> Callback:
     """Its code claims to be the user's line, so that any other warning names that."""
     w = Writer()
     w.namespace.update(state=ERROR_STATE, listening=_LISTENING, heard=_heard, collect=_collect, node=node)
-    w.namespace.update(raise_if_signalled=_raise_if_signalled)
     expression = EXPRESSIONS[node.op](w, node)
     if node.op is Op.PYTHON:
         expression = w.checked(expression, node.output.type)
@@ -89,9 +76,6 @@ def for_node(node: Node) -> Callback:
         w.line("token = state.set(listening)")
         with w.indented("try"):
             w.line(f"{targets} = {expression}" if node.outputs else expression)
-        with w.indented("except Exception as error"):
-            w.line("raise_if_signalled(error)")
-            w.line("raise")
         with w.indented("finally"):
             w.line("state.reset(token)")
             w.line("if heard: collect(pending, stamp, node)")

@@ -67,7 +67,7 @@ def _append(host: HostFunction, node: Node, target: str, operand: object) -> Non
 
     def fail_with_error(condition: str) -> None:
         with frame.rarely(condition):
-            frame.call("sot.forget_error", "%frame")
+            frame.call("sot.note_failure", "%frame")
             host.fail_if("true", node)
 
     boxes = Boxes(host.storage)

@@ -1,6 +1,8 @@
 """The end of a call that has more to it than values: floating-point warnings or an interrupt."""
 
+import signal
 import struct
+import traceback
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
@@ -65,11 +67,22 @@ class Reporter:
         return len(self.sites) - 1
 
     def finish(
-        self, outcome: tuple[Any, ...], pending: Pending, stamp: int, error: BaseException | None
+        self,
+        outcome: tuple[Any, ...],
+        pending: Pending,
+        stamp: int,
+        error: BaseException | None,
+        failure: BaseException | None,
     ) -> tuple[Any, ...]:
-        """What happened under the exit's own stamp is not reported, because CPython is about to repeat it."""
+        """`error` is from a look for signals, and `failure` from a call.
+
+        What happened under the exit's own stamp is not reported, because CPython is about to repeat it.
+        """
+        if failure is not None and not _will_recur(failure):
+            error = failure
         if error is not None:
-            error = error.args[0] if isinstance(error, callbacks.Signalled) else error
+            # The frames of a call may hold arrays over memory that has been freed since.
+            error = error.with_traceback(None)
             raise Interrupted(outcome, error) if outcome else error
         state = np.geterr()
         complaints: Pending = {}
@@ -82,6 +95,13 @@ class Reporter:
             if not _is_repeated(first, stamp) and isinstance(key, Complaint):
                 _warn(key, {**state, **dict(key.errors)})
         return outcome
+
+
+def _will_recur(failure: BaseException) -> bool:
+    """Whether CPython will raise it again after the side exit, as it does unless a signal was the cause."""
+    handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}
+    frames = traceback.walk_tb(failure.__traceback__)
+    return isinstance(failure, Exception) and not any(frame.f_code in handlers for frame, _ in frames)
 
 
 def _is_repeated(stamp: int, taken: int) -> bool:

@@ -121,6 +121,22 @@ def test_no_exit_leaks(position):
     assert (counter("used").value, sys.getrefcount(x)) == before
 
 
+def test_a_call_that_raises_leaves_nothing_behind():
+    def invert(x):
+        y = x * 2
+        x[0, 0] = x[0, 0]
+        return np.linalg.inv(y) + 1
+
+    jitted, singular = sot.jit(invert), np.zeros((100, 100))
+    jitted(np.eye(100))
+    gc.collect()
+    before = counter("used").value
+    with pytest.raises(np.linalg.LinAlgError):
+        jitted(singular)
+    gc.collect()
+    assert jitted.cache_info().exits == 1 and counter("used").value == before
+
+
 def test_arrays_are_freed_after_their_last_use():
     def relax(x, steps):
         for _ in range(steps):

@@ -44,7 +44,7 @@ FIELDS = {
     "tuple_items": tuple.__basicsize__,
     **_struct(_HEAD, "data nd shape strides base descr flags weak_references buffer_info handler"),
     **_struct(-8, "back references object parent capacity start dtype rank mask sizes"),
-    **_struct(0, "thread constants pending events error polled slot_count slots"),
+    **_struct(0, "thread constants pending events error failure polled slot_count slots"),
     **_struct(8, "length site class stamp operands"),
     **_struct(4, "extra rows", 4),
     **_struct(4, "first_word constant axes", 4),

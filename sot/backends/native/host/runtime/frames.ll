@@ -9,14 +9,13 @@ declare i64 @PyDict_Size(ptr)
 declare i32 @PyDict_SetItem(ptr, ptr, ptr)
 declare ptr @PyBytes_FromStringAndSize(ptr, i64)
 declare i32 @PyErr_CheckSignals()
-declare i32 @PyErr_ExceptionMatches(ptr)
+declare i32 @PyException_SetTraceback(ptr, ptr)
 declare void @PyErr_Clear()
 declare ptr @PyErr_NoMemory()
 declare void @PyErr_Fetch(ptr, ptr, ptr)
 declare void @PyErr_NormalizeException(ptr, ptr, ptr)
 declare i32 @timespec_get(ptr, i32)
 declare double @llvm.fabs.f64(double)
-@PyExc_Exception = external global ptr
 
 ; The GIL stays released until something needs it.
 define void @sot.hold_gil(ptr %frame) noinline {
@@ -43,29 +42,25 @@ done:
   ret void
 }
 
-define internal void @keep_error(ptr %frame) noinline {
+; Moves the error that is set, with its traceback, to a field of the frame.
+define internal void @keep_error(ptr %field) noinline {
   %kind = alloca ptr
   %traceback = alloca ptr
-  call void @PyErr_Fetch(ptr %kind, ptr %frame->error, ptr %traceback)
-  call void @PyErr_NormalizeException(ptr %kind, ptr %frame->error, ptr %traceback)
+  call void @PyErr_Fetch(ptr %kind, ptr %field, ptr %traceback)
+  call void @PyErr_NormalizeException(ptr %kind, ptr %field, ptr %traceback)
+  %error = load ptr, ptr %field
   %a = load ptr, ptr %kind
   %b = load ptr, ptr %traceback
+  %frames = call ptr @or_none(ptr %b)
+  call i32 @PyException_SetTraceback(ptr %error, ptr %frames)
   call void @Py_DecRef(ptr %a)
   call void @Py_DecRef(ptr %b)
   ret void
 }
 
-; Before a side exit. CPython will raise an `Exception` again, but not an interrupt.
-define void @sot.forget_error(ptr %frame) noinline {
-  %ordinary = load ptr, ptr @PyExc_Exception
-  %matches = call i32 @PyErr_ExceptionMatches(ptr %ordinary)
-  %repeats = icmp ne i32 %matches, 0
-  br i1 %repeats, label %clear, label %keep
-clear:
-  call void @PyErr_Clear()
-  ret void
-keep:
-  call void @keep_error(ptr %frame)
+; Before the side exit of a call that raised.
+define void @sot.note_failure(ptr %frame) noinline {
+  call void @keep_error(ptr %frame->failure)
   ret void
 }
 
@@ -109,7 +104,7 @@ release:
 done:
   ret i1 false
 stop:
-  call void @keep_error(ptr %frame)
+  call void @keep_error(ptr %frame->error)
   ret i1 true
 }
 
@@ -300,7 +295,7 @@ call:
 done:
   ret ptr %result
 fail:
-  call void @sot.forget_error(ptr %frame)
+  call void @sot.note_failure(ptr %frame)
   ret ptr null
 }
 
@@ -313,7 +308,7 @@ define internal ptr @or_none(ptr %object) {
 ; Has constant 0 finish the outcome, whose reference it takes.
 define internal ptr @finish(ptr %frame, ptr %outcome, i64 %stamp) noinline {
 entry:
-  %arguments = alloca [4 x ptr]
+  %arguments = alloca [5 x ptr]
   %pending = call ptr @pending(ptr %frame)
   %starved = icmp eq ptr %pending, null
   br i1 %starved, label %done, label %number
@@ -324,13 +319,16 @@ number:
 call:
   %error = load ptr, ptr %frame->error
   %given_error = call ptr @or_none(ptr %error)
-  %a = insertvalue [4 x ptr] poison, ptr %outcome, 0
-  %b = insertvalue [4 x ptr] %a, ptr %pending, 1
-  %c = insertvalue [4 x ptr] %b, ptr %boxed_stamp, 2
-  %d = insertvalue [4 x ptr] %c, ptr %given_error, 3
-  store [4 x ptr] %d, ptr %arguments
+  %a = insertvalue [5 x ptr] poison, ptr %outcome, 0
+  %b = insertvalue [5 x ptr] %a, ptr %pending, 1
+  %c = insertvalue [5 x ptr] %b, ptr %boxed_stamp, 2
+  %d = insertvalue [5 x ptr] %c, ptr %given_error, 3
+  %failure = load ptr, ptr %frame->failure
+  %given_failure = call ptr @or_none(ptr %failure)
+  %e = insertvalue [5 x ptr] %d, ptr %given_failure, 4
+  store [5 x ptr] %e, ptr %arguments
   %function = call ptr @constant(ptr %frame, i32 0)
-  %finished = call ptr @PyObject_Vectorcall(ptr %function, ptr %arguments, i64 4, ptr null)
+  %finished = call ptr @PyObject_Vectorcall(ptr %function, ptr %arguments, i64 5, ptr null)
   call void @Py_DecRef(ptr %boxed_stamp)
   br label %done
 done:
@@ -376,7 +374,10 @@ fail:
   br label %clean
 survey:
   %error = load ptr, ptr %frame->error
-  %interrupted = icmp ne ptr %error, null
+  %failure = load ptr, ptr %frame->failure
+  %signalled = icmp ne ptr %error, null
+  %failed = icmp ne ptr %failure, null
+  %interrupted = or i1 %signalled, %failed
   %eventful = icmp ne ptr %events, null
   %unfinished = or i1 %interrupted, %eventful
   br i1 %unfinished, label %finish, label %look
@@ -399,6 +400,8 @@ clean:
   %old_error = load ptr, ptr %frame->error
   call void @Py_DecRef(ptr %old_pending)
   call void @Py_DecRef(ptr %old_error)
+  %old_failure = load ptr, ptr %frame->failure
+  call void @Py_DecRef(ptr %old_failure)
   ret ptr %result
 }
 
