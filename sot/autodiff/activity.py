@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from sot.autodiff.region import Region
+from sot.autodiff.region import NotDifferentiable, Region
 from sot.graph import Node, ObjectType, Op, Operand, Value
 from sot.graph.effects import kind_of, written
 from sot.ops.random import GENERATORS
@@ -22,6 +22,12 @@ def _can_vary(operand: Operand) -> bool:
     if isinstance(operand, Value) and isinstance(operand.type, ObjectType):
         return not issubclass(operand.type.cls, (*GENERATORS, io.IOBase))
     return isinstance(operand, Value) and kind_of(operand) not in "biumM"
+
+
+def _hides_floats(node: Node) -> bool:
+    """Other integers follow from floats by steps, but these can be turned back into the very same floats."""
+    reinterprets = any(node.attrs.get("fn") is each for each in (np.ndarray.view, np.ndarray.getfield, np.frombuffer))
+    return reinterprets and not all(map(_can_vary, node.outputs))
 
 
 def _selects(node: Node) -> bool:
@@ -56,7 +62,12 @@ class Activity:
         for target, sources in feeds.items():
             for source in sources:
                 users.setdefault(source, set()).add(target)
-        self._active = _reach(set(leaves), users) & _reach(self._roots([result]), feeds)
+        varied = _reach(set(leaves), users)
+        for node in filter(_hides_floats, region.nodes):
+            if varied & self._roots(node.inputs):
+                reason = "this reads the bits of floats as integers, through which no gradient can be followed"
+                raise NotDifferentiable(reason, "compute with the floats themselves", node.location)
+        self._active = varied & _reach(self._roots([result]), feeds)
         self._selected = _reach(selected & self._active, feeds)
         self._arms = _reach(arms & self._active, feeds)
 

@@ -220,6 +220,10 @@ def goes_through_text(x):
     return float(str(x[0]))  # here
 
 
+def goes_through_bits(x):
+    return x.view(np.int64).view(np.float64).sum()  # here
+
+
 def gives_an_array(x):
     return x * 2  # here
 
@@ -250,6 +254,7 @@ def catches(x):  # here
         (breaks, "time"),
         (lacks_a_rule, "no gradient rule for np.unique"),
         (goes_through_text, "no gradient rule for"),
+        (goes_through_bits, "bits of floats"),
         (gives_an_array, r"shape \(2\), but a gradient needs a real scalar"),
         (gives_nothing, "NoneType"),
         (writes_to_a_listed_array, "a list, .* may also refer to"),
