@@ -13,8 +13,8 @@ def settle(plate, tolerance):
         change = np.abs(inner - plate[1:-1, 1:-1]).max()
         plate[1:-1, 1:-1] = inner
         if change < tolerance:
-            break
-    return step
+            return step
+    return None
 
 
 def hot_edge():
