@@ -408,7 +408,7 @@ class Evaluator:
 
 
 def _same_self(frame: Frame, arguments: Sequence[Var]) -> bool:
-    """A method that is called again on another object, as by nested layers, or a decorator's wrapper, is no recursion."""
+    """A method called again on another object, as by nested layers, or a decorator's wrapper, is no recursion."""
     code = frame.flow.code
     if code.co_varnames[:1] == ("self",) and arguments:
         return frame.slots[0] is arguments[0]

@@ -39,10 +39,9 @@ class Entry:
     loaders: dict[int, Callable[[Sequence[Any]], Sequence[Any]]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.exits: Sequence[Exit] = self.trace.graph.exits if self.trace.graph else ()
-        self.work = (
-            work_of(self.trace.graph.body.nodes, self.trace.graph.hints) if self.exits and self.trace.causes else 0
-        )
+        graph = self.trace.graph
+        self.exits: Sequence[Exit] = graph.exits if graph else ()
+        self.work = work_of(graph.body.nodes, graph.hints) if graph and self.trace.causes else 0
         #: The exits whose one value is the result, with nothing else to do.
         self.shortcuts = frozenset(exit.index for exit in self.exits if exit.plan.shortcut)
 

@@ -159,13 +159,14 @@ def _interpret(stack: Stack, mode: Mode, error: BaseException | None) -> tuple[b
     instruction, count = place.flow.instructions[place.pc], len(place.flow.names)
     if instruction.op is Op.LATCH:
         place = Place(place.flow, place.globals, instruction.arg, place.hidden)
-    if mode is Mode.FINISH:
-        values = _unparked(values, count, len(values))
-    elif mode is Mode.LOOP and instruction.op is Op.FOR_ITER:
-        values = _unparked(values, count, count + ITERATOR_DEPTH)
     if error:
+        # Iterators stay parked: to revive one may take as long as the loop did, and Ctrl-C must not wait for that.
         run = _waiting(place, values, partial(_throw, error))
     else:
+        if mode is Mode.FINISH:
+            values = _unparked(values, count, len(values))
+        elif mode is Mode.LOOP and instruction.op is Op.FOR_ITER:
+            values = _unparked(values, count, count + ITERATOR_DEPTH)
         run = partial(resume_function(place.flow, place.globals, place.pc, mode, values), values)
     for outer in reversed(stack[:-1]):
         run = _waiting(*outer, run)
