@@ -21,12 +21,13 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _print_table(profile: Profile, process: int, dump: str | None) -> None:
-    """The script may have forked, or have replaced or closed its output."""
+def _print_table(profile: Profile, process: int, folder: str, dump: str | None) -> None:
+    """The script may have forked, have left `folder`, or have replaced or closed its output."""
     stream = sys.__stdout__
     if os.getpid() == process and stream and not stream.closed:
         saved = f"\n\nThe report is {os.path.join(dump, 'index.html')}" if dump and profile.rows else ""
-        print(f"\n{profile}{saved}".encode(stream.encoding, "replace").decode(stream.encoding), file=stream)
+        text = f"\n{profile.table(folder)}{saved}"
+        print(text.encode(stream.encoding, "replace").decode(stream.encoding), file=stream)
 
 
 def _run(script: str) -> None:
@@ -58,7 +59,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.environ["SOT_DUMP"] = dump
 
     # At exit, the script's threads have ended and its own handlers have run.
-    atexit.register(_print_table, Profile().__enter__(), os.getpid(), dump)
+    atexit.register(_print_table, Profile().__enter__(), os.getpid(), os.getcwd(), dump)
     sys.argv = command
     if not sys.flags.safe_path:
         sys.path[0] = os.path.dirname(os.path.realpath(script))

@@ -51,3 +51,9 @@ def test_an_error_is_shown_as_python_shows_it(tmp_path, source, error):
 def test_a_missing_script(tmp_path):
     done = run(tmp_path, "nothing.py")
     assert done.returncode == 2 and "there is no script 'nothing.py'" in done.stderr
+
+
+def test_a_script_that_ends_in_a_deleted_folder(tmp_path):
+    source = "import os, sot\nsot.jit(lambda: 1, backend='numpy')()\n"
+    (tmp_path / "job.py").write_text(source + "os.mkdir('gone'); os.chdir('gone'); os.rmdir('../gone')")
+    assert re.search(r"<lambda> +job.py:2 ", run(tmp_path, "job.py").stdout)

@@ -1,5 +1,6 @@
 """Runs the part of a graph that follows from sizes and numbers alone, to find the checks that they fail."""
 
+import operator
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -45,6 +46,17 @@ def require_dynamic(graph: Graph, inputs: list[Input], sizes: dict[str, int], nu
         else:
             hint = "take the axis out of dynamic_axes, or compute the size from the array's shape"
             raise ExportError(f"this fixes the dynamic axis {label!r} at {size}", failures[0].location, hint)
+
+
+def require_no_broadcast(
+    graph: Graph, inputs: list[Input], sizes: Mapping[str, int], numbers: Mapping[Value, Any]
+) -> None:
+    """Raises if the model would fail on the caller's own example, whose axes of size 1 were traced as longer ones."""
+    node = failing(graph, inputs, sizes, numbers) if 1 in sizes.values() else None
+    if node and node.op is Op.CHECK and isinstance(held := node.inputs[0], Value):
+        if held.node and held.node.attrs.get("fn") is operator.eq:
+            hint = "an axis that broadcasts must have the constant size 1: take it out of dynamic_axes"
+            raise ExportError("this needs equal sizes, but a dynamic axis of the example is 1", node.location, hint)
 
 
 def _variations(sizes: dict[str, int], label: str) -> Iterator[dict[str, int]]:

@@ -40,10 +40,6 @@ class _Call:
     paused_at: float = 0.0
 
 
-def _shown_path(filename: str) -> str:
-    return filename.removeprefix(os.path.join(os.getcwd(), ""))
-
-
 def _duration(seconds: float) -> str:
     return f"{seconds:.2f} s" if seconds >= 1 else f"{1000 * seconds:.1f} ms"
 
@@ -109,17 +105,19 @@ class Profile:
             call.overhead += overhead
             call = call.outer
 
-    def __str__(self) -> str:
+    def table(self, folder: str) -> str:
+        """Files in `folder` are named relative to it."""
+        prefix = os.path.join(folder, "")
         if not self.rows:
             return "sot: no jitted function was called"
         table = [["function", "where", "calls", "traces", "compile time", "run time", "breaks"]]
         notes = []
         for (name, place), row in sorted(self.rows.items(), key=lambda item: -item[1].run_seconds):
             times = map(_duration, (row.compile_seconds, row.run_seconds))
-            table.append([name, _shown_path(place), str(row.calls), str(row.traces), *times, str(len(row.breaks))])
+            table.append([name, place.removeprefix(prefix), str(row.calls), str(row.traces), *times, str(len(row.breaks))])
             for cause, count in row.breaks.items():
                 source = linecache.getline(cause.filename, cause.lineno).strip()
-                where = f"{_shown_path(cause.filename)}:{cause.lineno}"
+                where = f"{cause.filename.removeprefix(prefix)}:{cause.lineno}"
                 notes += ["", f"{where}: break in {name}, taken {count} time{'s' * (count != 1)}: {cause.reason}"]
                 notes += [*[f"    {source}"] * bool(source), f"  hint: {cause.hint}"]
         widths = [max(map(len, column)) for column in zip(*table)]

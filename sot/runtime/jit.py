@@ -45,6 +45,9 @@ def _machinery() -> Any:
 class Jitted(Dispatched, Generic[P, R]):
     """What the decorators return."""
 
+    # `functools.wraps` copies `__dict__` to another function, which must not come to hold these.
+    __slots__ = ("__dict__", "__weakref__", "_backend", "_driver", "_made_twin")
+
     def __init__(self, function: Callable[P, R], backend: str | Backend, strictness: Strictness) -> None:
         machinery = _machinery()
         # The attributes of a callable object are its state, which a copy would not follow.
@@ -54,6 +57,7 @@ class Jitted(Dispatched, Generic[P, R]):
         self.__name__: str = getattr(function, "__name__", type(function).__name__)
         self.__qualname__: str = getattr(function, "__qualname__", type(function).__qualname__)
         self._backend = backend
+        self._made_twin: Any = None
         self._strictness = strictness
         self._binds = hasattr(type(function), "__get__") and not isinstance(function, _NEVER_BOUND)
         self._disabled = settings.disabled()
@@ -109,11 +113,13 @@ class Jitted(Dispatched, Generic[P, R]):
 
         pickling.restore(self, state)
 
-    @functools.cached_property
+    @property
     def _twin(self) -> Any:
         from sot.runtime import pickling
 
-        return pickling.make_twin(self.__wrapped__)
+        twin = self._made_twin or pickling.make_twin(self.__wrapped__)
+        self._made_twin = self._made_twin or twin  # Another thread may have been first.
+        return self._made_twin
 
     if not TYPE_CHECKING:
 

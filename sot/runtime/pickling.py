@@ -17,7 +17,7 @@ from sot.runtime.strictness import Strictness
 
 _TWIN = "._twin"
 #: What a wrapper gets from its constructor, or makes when it is asked.
-_UNPICKLED = ("__wrapped__", "__annotate__", "__annotations__", "_backend", "_disabled", "_driver", "_twin")
+_UNPICKLED = ("__wrapped__", "__annotate__", "__annotations__", "_disabled")
 
 
 def _found_by_name(function: Any) -> Any:
@@ -67,7 +67,7 @@ def _revive(function: Any, backend: Any, strictness: Strictness) -> Jitted[..., 
     if type(function) is not types.FunctionType:
         return Jitted(function, backend, strictness)
     owner = _found_by_name(function)
-    if isinstance(owner, Jitted) and vars(owner).get("_twin") is function:
+    if isinstance(owner, Jitted) and owner._made_twin is function:
         if (owner._backend, owner._strictness) == (backend, strictness):
             return owner
         function = owner = owner.__wrapped__

@@ -1,8 +1,10 @@
 """Finds the first place where two results differ by more than the promise allows."""
 
 import collections
+import io
+import random
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, MappingView
 from typing import Any
 
 import numpy as np
@@ -37,6 +39,12 @@ class _Comparison:
             yield from self.elements(np.asarray(want), np.asarray(got), at)
         elif isinstance(want, tuple):
             yield from self.items(want, got, at)
+        elif isinstance(want, MappingView):
+            yield from self.items(list(want), list(got), f"list({at})")  # type: ignore[call-overload]
+        elif isinstance(want, type | types.FunctionType | types.BuiltinFunctionType):
+            # By name, since each call may have made its own.
+            if want.__qualname__ != got.__qualname__:
+                yield f"{at} is {got.__qualname__} instead of {want.__qualname__}"
         elif isinstance(want, np.ndarray | list | dict | collections.deque) or _is_instance(want):
             self.held += [want, got]
             first = [seen.setdefault(id(x), at) for seen, x in zip(self.seen, (want, got))]
@@ -59,6 +67,9 @@ class _Comparison:
         elif isinstance(want, dict):
             yield from self.named(want, got, at, "{}[{!r}]")
         else:
+            for cls, spelling, read in _HIDDEN_STATE:
+                if isinstance(want, cls):
+                    yield from self.differences(read(want), read(got), spelling.format(at))
             yield from self.named(_attributes(want), _attributes(got), at, "{}.{}")
 
     def items(self, want: Any, got: Any, at: str) -> Iterator[str]:
@@ -89,6 +100,9 @@ class _Comparison:
             yield f"{at} is {got.dtype}{list(got.shape)} instead of {want.dtype}{list(want.shape)}"
         elif want.dtype.hasobject or isinstance(want, np.ma.MaskedArray):
             yield from self.differences(want.tolist(), got.tolist(), f"{at}.tolist()")
+        elif want.dtype.names:
+            for name in want.dtype.names:
+                yield from self.elements(want[name], got[name], f"{at}[{name!r}]")
         elif (wrong := np.argwhere(~self.close(np.asarray(want), np.asarray(got)))).shape[0]:
             index = tuple(wrong[0].tolist())
             count = f" ({len(wrong)} of {want.size} elements differ)" if want.ndim else ""
@@ -105,6 +119,12 @@ class _Comparison:
 
 
 _MOST_PAIRS = 64
+#: What instances of these classes hold besides their attributes.
+_HIDDEN_STATE: list[tuple[Any, str, Callable[[Any], Any]]] = [
+    (BaseException, "{}.args", lambda error: error.args),
+    (random.Random, "the state of {}", random.Random.getstate),
+    (io.StringIO | io.BytesIO, "{}.getvalue()", lambda stream: None if stream.closed else stream.getvalue()),
+]
 
 
 def _compares_by_value(cls: Any) -> bool:

@@ -5,10 +5,12 @@ import copy
 import functools
 import io
 import itertools
+import random
+import sys
 import types
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,9 @@ from sot.report import explain
 from sot.runtime.jit import Jitted, decorate, jit
 from sot.testing.differences import ULPS, first_difference_among
 
+#: An iterator may have no end.
+_MOST_ITEMS = 1000
+
 
 @dataclass
 class Observed:
@@ -28,13 +33,16 @@ class Observed:
     printed: str = ""
     warned: tuple[str, ...] = ()
     random_state: Any = None
+    standard_random_state: Any = None
+    #: The first items of a result that is an iterator.
+    items: list[Any] = field(default_factory=list)
 
 
 def copied(arguments: Any) -> Any:
-    """A deep copy in which views keep their strides, and share memory as the originals do."""
-    found: dict[int, Any] = {}
+    """A deep copy in which views keep their strides, and share memory as the originals do. Modules stay themselves."""
+    memo: dict[int, Any] = {id(module): module for module in sys.modules.copy().values()}
+    found = dict(memo)
     copy.deepcopy(arguments, found)
-    memo: dict[int, Any] = {}
     buffers: dict[int, Any] = {}
     for array in found.get(id(found), ()):
         if type(array) is np.ndarray and not array.dtype.hasobject and array.size:
@@ -51,17 +59,20 @@ def copied(arguments: Any) -> Any:
 
 def observe(function: Callable[..., Any], args: tuple[Any, ...]) -> Observed:
     try:
-        seen, state = Observed(copied(args)), np.random.get_state()
+        seen, state, standard_state = Observed(copied(args)), np.random.get_state(), random.getstate()
     except TypeError as error:
         raise TypeError(f"assert_same_as_python runs on copies, but an argument cannot be copied: {error}") from error
     with contextlib.redirect_stdout(io.StringIO()) as text, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
             seen.result = function(*seen.arguments)
+            if isinstance(seen.result, Iterator) and not isinstance(seen.result, io.IOBase):
+                seen.items.extend(itertools.islice(seen.result, _MOST_ITEMS))
         except Exception as error:  # It is compared with the other side's.
             seen.error = error
     seen.printed, seen.warned = text.getvalue(), tuple(sorted({each.category.__name__ for each in caught}))
-    seen.random_state = np.random.get_state()
+    seen.random_state, seen.standard_random_state = np.random.get_state(), random.getstate()
+    random.setstate(standard_state)
     np.random.set_state(state)
     return seen
 
@@ -78,8 +89,11 @@ def difference(want: Observed, got: Observed, ulps: float = ULPS, names: Sequenc
     # Elements that nothing uses need not warn.
     if not set(want.warned) - {"RuntimeWarning"} <= set(got.warned) <= set(want.warned):
         return f"the call warned with {list(got.warned)} instead of {list(want.warned)}"
+    if want.standard_random_state != got.standard_random_state:
+        return "the state of the module random differs"
     names = names or [f"args[{k}]" for k in range(len(want.arguments))]
     parts = [*zip(want.arguments, got.arguments, names), (want.result, got.result, "result")]
+    parts.append((want.items, got.items, "list(result)"))
     return first_difference_among([*parts, (want.random_state, got.random_state, "the state of np.random")], ulps)
 
 
@@ -141,4 +155,4 @@ def assert_same_as_python(
             details = "".join(f"\n  {each.filename}:{each.lineno}: {each.reason}" for each in causes)
             counts = f"{taken} breaks, {exits} side exits and {fallbacks} fallbacks"
             raise AssertionError(f"expected {breaks} breaks, but the {call} call took {counts}{details}")
-    return got.result
+    return (item for item in itertools.chain(got.items, got.result)) if got.items else got.result

@@ -291,3 +291,35 @@ def test_a_missing_package_is_named_with_its_install_command(monkeypatch, tmp_pa
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(ImportError, match=r"pip install 'sot-jit\[onnx\]'"):
         export_onnx(np.tanh, (X,), tmp_path / "model.onnx")
+
+
+def test_an_error_inside_a_library_names_the_users_line(tmp_path):
+    source = "def breaks(x):\n    return x + os.getpid()\ndef transforms(x):\n    return np.fft.fft(x).real\n"
+    source += "def ranks(x):\n    return np.sort(x)\ndef calls(f, x):\n    return f(x)\n"
+    library = {"__name__": "library", "np": np, "os": os}
+    exec(compile(source, str(tmp_path / "site-packages" / "library.py"), "exec"), library)
+
+    def fn(name, x):
+        y = x + 1
+        return library[name](y)  # here
+
+    assert "library.py:2" in refusal(fn, "breaks", X)
+    assert "fft" in refusal(fn, "transforms", X)
+    assert "too low" in refusal(fn, "ranks", X, opset=9)
+
+    def calls_back(x):
+        def inner(y):
+            return np.fft.fft(y).real  # here
+
+        return library["calls"](inner, x)
+
+    refusal(calls_back, X)
+    with pytest.raises(ExportError) as caught:
+        Exported(library["calls"], library["transforms"], X)
+    assert caught.value.lineno == 4
+
+
+def test_an_example_that_the_model_would_fail_on_is_refused():
+    axes = {"x": {0: "n"}, "y": {0: "m"}}
+    assert "constant size 1" in refusal(lambda x, y: x + y, X, X[:1], dynamic_axes=axes)
+    check(lambda x, y: x + y, X[:1], X[:1], dynamic_axes=axes).check(X, X)

@@ -172,3 +172,29 @@ def test_python_numbers_give_what_python_gives_or_fail_where_it_raises(fn):
                 with pytest.raises(RunFailed):
                     model(*args)
     assert tried
+
+
+BIG = np.array([0, 7, 2**53, 2**53 + 1, 2**63, 2**64 - 1], np.uint64)
+
+
+@pytest.mark.parametrize("compare", [operator.lt, operator.ge, operator.eq, np.not_equal])
+def test_a_python_int_is_compared_by_its_value(compare):
+    check_at_both_opsets(lambda x: (compare(x, -1), compare(-1, x), compare(x.astype(int), 2**63)), BIG)
+    model = Exported(lambda x, k: compare(x, k), BIG, 1)
+    for k in (-1, 7, -(2**63)):
+        model.check(BIG, k)
+
+
+def test_a_python_int_that_the_dtype_cannot_hold_fails_the_run():
+    model = check(lambda x, k: np.add(x, k, out=x * 0, where=x > 1), BIG, 1)
+    with pytest.raises(RunFailed):
+        model(BIG, -1)
+
+
+def test_isin_does_not_round_integers_of_mixed_signs():
+    signed = np.array([-1, 2**53, -(2**63)])
+    check_at_both_opsets(lambda x, y: (np.isin(x, y), np.isin(y, x, invert=True)), BIG, signed)
+
+
+def test_append():
+    check_at_both_opsets(lambda x: (np.append(x, 300), np.append(x, [[1, 2]], 0)), np.eye(2, dtype=np.uint8))

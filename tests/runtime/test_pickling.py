@@ -1,4 +1,5 @@
 import copy
+import functools
 import os
 import pickle
 import subprocess
@@ -105,3 +106,21 @@ def test_a_closure_needs_cloudpickle_as_it_would_without_us():
 def test_dask_cluster():
     pytest.importorskip("distributed")
     assert "4 blocks on 2 workers agree with NumPy" in run(ROOT / "examples" / "dask_blocks.py")
+
+
+@sot.jit(backend="numpy")
+def successor(x):
+    return x + 1
+
+
+def test_a_decorator_around_a_jitted_function():
+    cloudpickle = pytest.importorskip("cloudpickle")
+    pickle.dumps(successor)
+
+    @functools.wraps(successor)
+    def doubled(x):
+        return 2 * successor(x)
+
+    for each in (doubled, sot.jit(doubled, backend="numpy")):
+        assert cloudpickle.loads(cloudpickle.dumps(each))(3) == 8
+    assert pickle.loads(pickle.dumps(successor)) is successor

@@ -1,5 +1,8 @@
 import collections
 import dataclasses
+import io
+import itertools
+import random
 import threading
 import warnings
 
@@ -96,3 +99,32 @@ def test_the_instance_is_treated_as_an_argument():
 def test_an_argument_that_cannot_be_copied():
     with pytest.raises(TypeError, match="cannot be copied"):
         assert_same_as_python(id, threading.Lock())
+
+
+def yields(x):
+    flag = in_sot()
+    return (x + flag for _ in itertools.count())
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (yields, r"list\(result\)\[0\]\[0\]"),
+        (lambda x: ValueError(in_sot()), r"result.args\[0\]"),
+        (lambda x: {"a": x + in_sot()}.values(), r"list\(result\)\[0\]\[0\]"),
+        (lambda x: {"a": x + in_sot()}.items(), r"list\(result\)\[0\]\[1\]\[0\]"),
+        (lambda x: np.float32 if in_sot() else np.float64, "result is float32 instead of float64"),
+        (lambda x: np.array([(np.nan, in_sot())], "f8,i4"), r"result\['f1'\]\[0\]"),
+        (lambda x: random.Random(in_sot()), "the state of result"),
+        (lambda x: io.StringIO(str(in_sot())), r"result.getvalue\(\)"),
+        (lambda x: (in_sot() and random.random(), None)[1], "the module random"),
+    ],
+)
+def test_results_that_do_not_compare_by_themselves(function, message):
+    with pytest.raises(AssertionError, match=message):
+        assert_same_as_python(function, np.zeros(2), backend="numpy")
+
+
+def test_modules_the_standard_generator_and_iterators_are_no_obstacle():
+    assert_same_as_python(lambda xp, x: xp.sin(x) * random.random(), np, np.ones(2), backend="numpy")
+    assert list(assert_same_as_python(lambda n: iter(range(n)), 1500, backend="numpy")) == list(range(1500))

@@ -78,6 +78,12 @@ maps_call(np.concatenate)(partial(join, False))
 maps_call(np.stack)(partial(join, True))
 
 
+@maps_call(np.append)
+def append(call: Call, arr: Any, values: Any, axis: Any = None) -> Tensor:
+    (x, along), (y, _) = call.along(arr, axis), call.along(values, axis)
+    return join(False, call, [x, y], along)
+
+
 @maps_call(np.arange)
 def arange(call: Call, /, *bounds: Any, dtype: Any = None) -> Tensor:
     given = [call.array(x) for x in ((0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3])]

@@ -12,7 +12,7 @@ from sot.onnx.mappers.indexing import accumulate_at
 from sot.onnx.mappers.reductions import every, extreme, keeping, running_sum, some
 from sot.onnx.mappers.registry import Call, maps_call
 from sot.onnx.opsets import Need
-from sot.onnx.tensors import BOOL, FLOAT64, INT32, INT64, Tensor, isnan, maximum, minimum, where
+from sot.onnx.tensors import BOOL, FLOAT64, INT32, INT64, UINT64, Tensor, isnan, maximum, minimum, where
 
 
 def _ranking(x: Tensor, axis: int) -> Tensor:
@@ -109,9 +109,16 @@ def interp(call: Call, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = 
 
 @maps_call(np.isin)
 def isin(call: Call, element: Any, test_elements: Any, assume_unique: Any = False, invert: Any = False) -> Tensor:
-    values, table = _alike(call, element, test_elements)
+    values, table = call.array(element), call.array(test_elements)
+    if {values.dtype.kind, table.dtype.kind} == {"i", "u"} and UINT64 in (values.dtype, table.dtype):
+        # A float64 would round them. Equal bits are equal numbers unless the top one is set.
+        values, table = values.cast(INT64), table.cast(INT64)
+        comparable = values >= 0
+    else:
+        values, table = _alike(call, values, table)
+        comparable = ~isnan(values)
     table = in_order(shapes.ravel(table), 0)
-    found = (search(table, values, "left") < search(table, values, "right")) & ~isnan(values)
+    found = (search(table, values, "left") < search(table, values, "right")) & comparable
     return found ^ call.array(invert, BOOL)
 
 

@@ -257,6 +257,13 @@ def called(ufunc: np.ufunc, call: Call, *args: Any, **options: Any) -> Tensor | 
         for given, x in zip(args, operands)
     ]
     *dtypes, produced = ufunc.resolve_dtypes((*kinds, None))
+    if ufunc in _COMPARISONS and all(dtype.kind in "iu" for dtype in dtypes):
+        # A Python int is compared by its value, even one that the other side's dtype cannot hold.
+        dtypes = [UINT64 if x.dtype == UINT64 else INT64 for x in operands]
+    for x, kind, dtype in zip(operands, kinds, dtypes):
+        if kind is int and dtype.kind in "iu":
+            fits = rule(np.equal)(x, x.cast(dtype).cast(UINT64 if dtype == UINT64 else INT64))
+            call.g.require(fits, f"a Python int is out of bounds for {dtype}")
     result: Tensor = rule(ufunc)(*(x.cast(dtype.name) for x, dtype in zip(operands, dtypes))).cast(produced.name)
     mask, targets = (
         call.array(options.get("where", True), BOOL),
@@ -270,9 +277,15 @@ def called(ufunc: np.ufunc, call: Call, *args: Any, **options: Any) -> Tensor | 
 
 
 _WEAK = {"i": int, "f": float}
+_COMPARISONS: dict[Any, Rule] = {
+    np.less: operator.lt,
+    np.less_equal: operator.le,
+    np.equal: operator.eq,
+    np.not_equal: operator.ne,
+    np.greater: operator.gt,
+    np.greater_equal: operator.ge,
+}
 for _ufunc in UFUNCS:
     maps_call(_ufunc, copies=True)(partial(called, _ufunc))
-for _operator, _name in zip(
-    "lt le eq ne gt ge".split(), "less less_equal equal not_equal greater greater_equal".split()
-):
-    maps_call(getattr(operator, _operator), copies=True)(partial(called, getattr(np, _name)))
+for _ufunc, _operator in _COMPARISONS.items():
+    maps_call(_operator, copies=True)(partial(called, _ufunc))

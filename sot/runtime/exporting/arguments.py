@@ -45,9 +45,9 @@ class Arguments:
     def __init__(self, fn: Callable[..., Any], args: Sequence[Any], dynamic_axes: DynamicAxes) -> None:
         self.inputs: list[Given] = []
         self._axes = dynamic_axes
-        #: The example's size for each label.
+        #: For each label, the size that is traced, and the one that the caller's example has.
         self.sizes: dict[str, int] = {}
-        self._given_sizes: dict[str, int] = {}
+        self.given_sizes: dict[str, int] = {}
         names = _parameter_names(fn, args)
         #: What to trace. No two of its arrays share memory, just as no two inputs of a model do.
         self.values = [self._argument(name, Argument(k, name), x) for k, (name, x) in enumerate(zip(names, args))]
@@ -86,8 +86,8 @@ class Arguments:
             if not isinstance(axis, int | np.integer) or not -array.ndim <= axis < array.ndim:
                 raise ValueError(f"dynamic_axes names axis {axis!r} of {name}, which has {array.ndim} axes")
             size = array.shape[axis]
-            if self._given_sizes.setdefault(label, size) != size:
-                raise ValueError(f"the axes named {label!r} have the sizes {self._given_sizes[label]} and {size}")
+            if self.given_sizes.setdefault(label, size) != size:
+                raise ValueError(f"the axes named {label!r} have the sizes {self.given_sizes[label]} and {size}")
             self.sizes[label] = size if size > 1 else _LEAST_EXAMPLE
             labels[operator.index(axis) % array.ndim] = label
         return labels

@@ -10,7 +10,7 @@ from sot.graph.types import is_number
 from sot.graph.verifier import verify
 from sot.onnx import ExportError
 from sot.onnx.interface import Interface
-from sot.onnx.rehearsal import failing, require_dynamic
+from sot.onnx.rehearsal import failing, require_dynamic, require_no_broadcast
 from sot.opcodes.trace import Call, location_of, trace
 from sot.runtime import settings
 from sot.runtime.exporting.arguments import Arguments, innermost
@@ -28,6 +28,7 @@ def capture(fn: Callable[..., Any], arguments: Arguments) -> tuple[Graph, Interf
         examples = tr.g.examples.inputs
         numbers = {each.value: examples[each.value] for each in tr.model_inputs if is_number(examples[each.value])}
         if (node := failing(graph, tr.model_inputs, arguments.sizes, numbers)) is None:
+            require_no_broadcast(graph, tr.model_inputs, arguments.given_sizes, numbers)
             require_dynamic(graph, tr.model_inputs, arguments.sizes, numbers)
             return graph, _interface(fn, arguments, graph, tr)
     sizes = " and ".join(f"{label} = {size}" for label, size in arguments.sizes.items())
@@ -51,7 +52,9 @@ def _trace(fn: Callable[..., Any], arguments: Arguments, least_size: int) -> tup
         hint = cause.hint.replace("jitted", "exported")
         if "needs the value" in cause.reason:
             hint = "a model learns its inputs and dynamic sizes only when it runs" + _BIND * numbers
-        raise ExportError(f"a graph break: {cause.reason}", Location(cause.filename, cause.lineno, ""), hint)
+        reason, line = f"a graph break: {cause.reason}", Location(cause.filename, cause.lineno, "")
+        users = attempts[0].lines.reached_from.get(line[:2], line)
+        raise ExportError(reason + f" (in {line.filename}:{line.lineno})" * (users[:2] != line[:2]), users, hint)
     assert traced.graph
     if settings.raise_faults:
         verify(traced.graph)

@@ -14,6 +14,7 @@ from sot.graph.types import INT_MAX, is_number
 from sot.onnx.interface import Input
 from sot.ops.builder import new_size
 from sot.runtime.exporting.arguments import Given
+from sot.runtime.exporting.lines import UsersLines
 from sot.variables import Tracer, Var
 from sot.variables.base import Handle
 from sot.variables.constants import ConstVar
@@ -32,6 +33,7 @@ class ExportTracer(Tracer):
         varied: set[Source | SizeOf],
     ) -> None:
         super().__init__(name, evaluator, lessons, varied)
+        self.g = self.lines = UsersLines(name, evaluator)
         self.least_size = least_size
         self._sizes: dict[str, Value] = {}
         self.model_inputs = [Input(each.name, self._model_input(each), each.labels) for each in given]
