@@ -53,10 +53,10 @@ def require_no_broadcast(
 ) -> None:
     """Raises if the model would fail on the caller's own example, whose axes of size 1 were traced as longer ones."""
     node = failing(graph, inputs, sizes, numbers) if 1 in sizes.values() else None
-    if node and node.op is Op.CHECK and isinstance(held := node.inputs[0], Value):
-        if held.node and held.node.attrs.get("fn") is operator.eq:
-            hint = "an axis that broadcasts must have the constant size 1: take it out of dynamic_axes"
-            raise ExportError("this needs equal sizes, but a dynamic axis of the example is 1", node.location, hint)
+    held = node.inputs[0] if node and node.op is Op.CHECK else None
+    if node and isinstance(held, Value) and held.node and held.node.attrs.get("fn") is operator.eq:
+        hint = "an axis that broadcasts must have the constant size 1: take it out of dynamic_axes"
+        raise ExportError("this needs equal sizes, but a dynamic axis of the example is 1", node.location, hint)
 
 
 def _variations(sizes: dict[str, int], label: str) -> Iterator[dict[str, int]]:

@@ -114,7 +114,9 @@ class Profile:
         notes = []
         for (name, place), row in sorted(self.rows.items(), key=lambda item: -item[1].run_seconds):
             times = map(_duration, (row.compile_seconds, row.run_seconds))
-            table.append([name, place.removeprefix(prefix), str(row.calls), str(row.traces), *times, str(len(row.breaks))])
+            table.append(
+                [name, place.removeprefix(prefix), str(row.calls), str(row.traces), *times, str(len(row.breaks))]
+            )
             for cause, count in row.breaks.items():
                 source = linecache.getline(cause.filename, cause.lineno).strip()
                 where = f"{cause.filename.removeprefix(prefix)}:{cause.lineno}"
