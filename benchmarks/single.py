@@ -1,0 +1,72 @@
+"""Single operations from one element to ten million, a memory-bound chain, and the cost of a tiny call."""
+
+import math
+import os
+import timeit
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import sot
+
+OPERATIONS: dict[str, Callable[..., Any]] = {
+    "np.exp(x)": lambda x: np.exp(x),
+    "x + 1.0": lambda x: x + 1.0,
+    "x.sum()": lambda x: x.sum(),
+    "x.max()": lambda x: x.max(),
+    "x @ x": lambda x: x @ x,
+    "np.cumsum(x)": lambda x: np.cumsum(x),
+    "np.sort(x)": lambda x: np.sort(x),
+}
+SIZES = (1, 1000, 100_000, 10_000_000)
+
+
+def best(*calls: Callable[[], Any]) -> list[float]:
+    """The least seconds that each call takes, over rounds in which they take turns."""
+    timers = [timeit.Timer(call) for call in calls]
+    for timer in timers:
+        timer.timeit(1)
+    number = math.ceil(0.004 / timers[0].timeit(1))
+    return [min(times) for times in zip(*([timer.timeit(number) / number for timer in timers] for _ in range(7)))]
+
+
+def against_numpy(function: Callable[..., Any], *args: Any) -> list[float]:
+    return best(partial(function, *args), partial(sot.jit(function), *args))
+
+
+def share_of_copy_bandwidth(rng: np.random.Generator) -> float:
+    """The chain reads one array and writes another, as a copy does."""
+    source, target = rng.random(20_000_000), np.zeros(20_000_000)
+    threads = int(os.environ.get("SOT_NUM_THREADS") or os.cpu_count() or 1)
+    pieces = np.array_split(target, threads), np.array_split(source, threads)
+
+    @sot.jit
+    def chain(target: np.ndarray, x: np.ndarray) -> None:
+        target[:] = (x * 2.0 + 1.0) * x - 3.0
+
+    with ThreadPoolExecutor(threads) as pool:
+        copy, fused = best(lambda: list(pool.map(np.copyto, *pieces)), partial(chain, target, source))
+    return copy / fused
+
+
+def main() -> None:
+    rng = np.random.default_rng(0)
+    print(f"| times as fast as NumPy | {' | '.join(f'{size:,}' for size in SIZES)} |")
+    print("| --- |" + " ---: |" * len(SIZES))
+    for name, function in OPERATIONS.items():
+        cells = []
+        for size in SIZES:
+            plain, jitted = against_numpy(function, rng.random(size))
+            behind = f" (+{(jitted - plain) * 1e6:.1f} µs)" if plain < 0.95 * jitted else ""
+            cells.append(f"{plain / jitted:.2f}{behind}")
+        print(f"| `{name}` | {' | '.join(cells)} |", flush=True)
+    plain, jitted = against_numpy(lambda a, b: a * b + a, rng.random(8), rng.random(8))
+    print(f"\na * b + a on 8 elements: NumPy {plain * 1e9:.0f} ns, sot {jitted * 1e9:.0f} ns")
+    print(f"a memory-bound chain: {share_of_copy_bandwidth(rng):.0%} of the bandwidth of a copy on the same threads")
+
+
+if __name__ == "__main__":
+    main()
