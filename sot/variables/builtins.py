@@ -41,6 +41,7 @@ from sot.variables.sequences import EMPTY_TUPLE, ListVar, RangeVar, SliceVar, Tu
 if TYPE_CHECKING:
     from sot.variables.tracer import Tracer
 
+_function: Any
 for _function, _name in {
     any: "any_of",
     all: "all_of",

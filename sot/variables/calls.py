@@ -53,7 +53,7 @@ def by_polyfill(name: str, tr: Tracer, /, *args: Var, **kwargs: Var) -> Outcome:
 
 
 def _is_hashable(value: Any) -> bool:
-    cls = type(value)
+    cls: Any = type(value)
     return cls.__hash__ in (object.__hash__, types.BuiltinFunctionType.__hash__) and type(cls.__eq__) is _WRAPPER
 
 

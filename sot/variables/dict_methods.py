@@ -87,7 +87,10 @@ def backwards(tr: Tracer, entries: DictVar, /) -> Var:
     return reversed_view(tr, DictView(entries, "keys"))
 
 
-@traces(*{type(getattr(d, name)()).__reversed__ for d in ({}, OrderedDict()) for name in ("keys", "values", "items")})
+_VIEWS = [type(getattr(cls(), name)()) for cls in (dict, OrderedDict) for name in ("keys", "values", "items")]
+
+
+@traces(*{view.__reversed__ for view in _VIEWS})
 def view_backwards(tr: Tracer, view: Var, /) -> Var:
     return reversed_view(tr, expect(view, DictView))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import operator
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -42,7 +42,7 @@ class Entries(Var):
         return Entries(dict(zip(self.stored, parts)), self.removed)
 
 
-def _spelling(key: Any) -> Hashable:
+def _spelling(key: Any) -> Any:
     """Tells apart keys that are equal, such as 1 and 1.0."""
     if issubclass(type(key), tuple):
         return type(key), *map(_spelling, tuple.__iter__(key))
@@ -78,7 +78,7 @@ class Storage:
     def __len__(self) -> int:
         return dict.__len__(self.mapping)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Any:
         return iter(self.keys())
 
     def keys(self) -> Any:
@@ -130,7 +130,8 @@ class DictVar(Handle):
         """If not, even looking up a constant could run the `__eq__` of a key."""
         if type(self.source) is Fixed or set(map(type, self.real)) <= {str, int}:
             return True
-        return all(type(key).__eq__ is object.__eq__ or is_plain_key(key) for key in self.real)
+        by_identity: Any = object.__eq__
+        return all(type(key).__eq__ is by_identity or is_plain_key(key) for key in self.real)
 
     def _original(self, tr: Tracer, key: Any) -> Var | None:
         if self.source is None:

@@ -125,8 +125,12 @@ class GeneratorVar(Handle):
             return lambda run: _spent()
 
         names = self.names
-        fills = [lambda run, made: [setattr(made, *pair) for pair in names.items()]]
-        return out.once(out.by_case(out.heap[self], of_state), fills)
+
+        def name(run: Any, made: Any) -> None:
+            for key, value in names.items():
+                setattr(made, key, value)
+
+        return out.once(out.by_case(out.heap[self], of_state), [name])
 
 
 def decided(tr: Tracer, item: Var) -> Var:

@@ -92,7 +92,7 @@ def _forward(sequence: Any, position: int) -> Any:
 class SequenceIterator(Counted):
     """Parts: the sequence, and how many items have been taken."""
 
-    revive = _forward
+    revive: Callable[..., Iterator[Any]] = _forward
 
     def __init__(self, tr: Tracer, sequence: Var, position: Var | None = None) -> None:
         super().__init__(tr, sequence, position or ZERO)

@@ -79,7 +79,7 @@ def key_of(tr: Tracer, var: Var) -> Any:
         note_ints(tr, AddressVar)
         return Key((id, _identity(tr, var.items[0].resolve(tr))), var)
     if isinstance(var, TupleVar) and all(inherits(tr, var.cls, name, tuple) for name in ("__hash__", "__eq__")):
-        return tuple.__new__(var.cls, [key_of(tr, item) for item in var.items])  # type: ignore[type-var]
+        return tuple.__new__(var.cls, [key_of(tr, item) for item in var.items])
     if isinstance(var, ConstVar | GraphVar | RangeVar) and is_plain_key(key := var.constant(tr)):
         if is_value(key) and key != key:
             raise GraphBreak("a NaN is used as a key")

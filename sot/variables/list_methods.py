@@ -86,8 +86,8 @@ def _search(cls: type, name: str, tr: Tracer, owner: Var, item: Var, /, *bounds:
     return by_polyfill(name, tr, _sequence(cls, owner), item, *(tr.lift(index_of(tr, x)) for x in bounds))
 
 
-for _method in (list.index, list.count, list.remove, tuple.index, tuple.count):
-    traces(_method)(partial(_search, _method.__objclass__, _method.__name__))  # type: ignore[attr-defined]
+for _cls, _name in ((list, "index"), (list, "count"), (list, "remove"), (tuple, "index"), (tuple, "count")):
+    traces(vars(_cls)[_name])(partial(_search, _cls, _name))
 
 
 def _special(cls: type, function: Any, tr: Tracer, owner: Var, /, *args: Var) -> Outcome:

@@ -69,7 +69,7 @@ def plain_number(tr: Tracer, var: Var, *methods: str) -> Var:
                 inherits(tr, var.cls, name, cls) if hasattr(cls, name) else not tr.lookup(var.cls, name)
                 for name in methods
             ):
-                return ConstVar(convert(var.value))  # type: ignore[operator]
+                return ConstVar(convert(var.value))
     return var
 
 

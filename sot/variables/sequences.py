@@ -346,7 +346,8 @@ class RangeVar(Structure):
         return self.items[("start", "stop", "step").index(name)]
 
     def length(self, tr: Tracer) -> Any:
-        return range_length(tr.g, *self.bounds(tr), guarded=False)
+        start, stop, step = self.bounds(tr)
+        return range_length(tr.g, start, stop, step, guarded=False)
 
     def at(self, tr: Tracer, position: Any) -> Var:
         start, _, step = self.bounds(tr)

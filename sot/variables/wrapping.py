@@ -44,7 +44,7 @@ _PERMANENT = (
     *(types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType),
     *(types.GetSetDescriptorType, types.MemberDescriptorType, TUPLE_FIELD),
 )
-_SINGLETONS = (type(None), bool, type(Ellipsis), type(NotImplemented), type(np._NoValue))  # type: ignore[attr-defined]
+_SINGLETONS = (type(None), bool, type(Ellipsis), type(NotImplemented), type(vars(np)["_NoValue"]))
 _RUN_TIME_OBJECTS = (*GENERATORS, io.TextIOWrapper, io.StringIO)
 _BOUNDS = ("start", "stop", "step")
 
@@ -192,7 +192,8 @@ def _array(tr: Tracer, array: np.ndarray[Any, Any], source: Source) -> Var:
 
     shape = tuple(size if is_constant(axis, size) else new_size() for axis, size in enumerate(array.shape))
     kind = ArrayType(array.dtype, shape, Layout.of(array), is_writable(array))
-    tr.guard(source, Test.ARRAY, replace(kind, shape=tuple(size if type(size) is int else None for size in shape)))
+    known: Any = tuple(size if type(size) is int else None for size in shape)
+    tr.guard(source, Test.ARRAY, replace(kind, shape=known))
     return _input(tr, kind, array, source)
 
 
