@@ -133,7 +133,8 @@ class _Writer:
         depth = len(self.nulls) + sum(_effect(raw, False) for raw in first)
         for raw in first:
             self.copy(raw)
-        self.copy(last if last.target is None else last._replace(target="jumped"))
+        target: Any = None if last.target is None else "jumped"
+        self.copy(last._replace(target=target))
         if self.start.next is not None:
             nulls = self.resized(depth + _effect(last, False))
             if self.start.op in (Op.CALL, Op.CALL_FUNCTION_EX):
@@ -210,7 +211,7 @@ class _Writer:
         for slot, unbound in enumerate(self.unbound):
             if slot in assigned:
                 missing, found = object(), object()
-                handler = Handler(missing, len(nulls) + 2 + slot, False)  # type: ignore[arg-type]
+                handler = Handler(missing, len(nulls) + 2 + slot, False)
                 self.emit("LOAD_FAST" if VERSION < (3, 12) else "LOAD_FAST_CHECK", slot, handler=handler)
                 self.emit("JUMP_FORWARD", target=found)
                 self.label(missing)
@@ -283,4 +284,4 @@ def _effect(raw: Raw, jump: bool) -> int:
 def _concrete(raw: Raw) -> ConcreteInstr:
     location = InstrLocation.from_positions(raw.positions or dis.Positions())
     arg = 0 if raw.target is not None else UNSET if raw.arg is None else raw.arg
-    return ConcreteInstr(raw.name, arg, location=location)  # type: ignore[arg-type]
+    return ConcreteInstr(raw.name, arg, location=location)

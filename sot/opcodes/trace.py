@@ -83,11 +83,14 @@ def trace(
             continue
         except GraphBreak as error:
             cause = Break.at(error.location or location, error.reason, error.hint)
+            return Trace(ev.tr.finish_guards(), None, [], [cause])
         except GaveUp as error:
-            cause = error.cause
+            return Trace(ev.tr.finish_guards(), None, [], [error.cause])
         else:
             return _finish(ev)
-        return Trace(ev.tr.finish_guards(), None, [], [cause])
+        finally:
+            # It is in a cycle with the tracer, which would hold the caller's arrays until a full collection.
+            vars(ev).clear()
     reason = f"tracing restarted {_MOST_ATTEMPTS} times (the limit)"
     return Trace([], None, [], [Break.at(location, reason, "jit a smaller part of the program")])
 

@@ -43,6 +43,24 @@ def test_the_cache_keeps_no_argument_or_result_alive(backend):
     assert [reference() for reference in references] == [None] * 5
 
 
+def test_the_call_that_traces_frees_its_arrays_without_a_collection(backend):
+    def program(x, n):
+        y = x * 2
+        for i in range(n):
+            if y[i] > 2:
+                y[i] = x[0]
+        return y
+
+    x = np.arange(8.0)
+    gc.disable()
+    try:
+        references = [weakref.ref(x), weakref.ref(sot.check_no_breakgraph(sot.jit(program, backend=backend))(x, 5))]
+        del x
+        assert [reference() is None for reference in references] == [True, True]
+    finally:
+        gc.enable()
+
+
 def test_a_full_cache_keeps_serving_and_says_why_it_falls_back(monkeypatch):
     monkeypatch.setattr(limits, "TRACES", 3)
     jitted = sot.jit(lambda x, dtype: x.astype(dtype), backend="numpy")
