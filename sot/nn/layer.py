@@ -42,7 +42,9 @@ class Layer:
 
     def named_parameters(self) -> list[tuple[str, Array]]:
         """Each parameter once, under its first name: what an update should loop over."""
-        return _distinct(self.state_dict())
+        state = self.state_dict()
+        owners = {name: weights.untransposed(value) for name, value in state.items()}
+        return [(name, state[name]) for name, _ in _distinct(owners)]
 
     def parameters(self) -> list[Array]:
         return list(dict(self.named_parameters()).values())

@@ -20,6 +20,14 @@ _CHECKSUM = "sot.crc32"
 _PROBLEMS_SHOWN = 10
 
 
+def untransposed(array: Array) -> Array:
+    """The array whose `.T` this one is, or else itself. Parameters with the same result are one shared parameter."""
+    base = array.base
+    if type(base) is not np.ndarray or array.ndim < 2 or (array.dtype, array.shape[::-1]) != (base.dtype, base.shape):
+        return array
+    return base if array.flags.f_contiguous and base.flags.c_contiguous else array
+
+
 def assign(parameters: Mapping[str, Array], state: Mapping[str, Any], strict: bool, failure: str) -> None:
     """Copies `state` into `parameters`, or raises a `ValueError` that begins with `failure`."""
     if not isinstance(state, Mapping):
@@ -28,8 +36,8 @@ def assign(parameters: Mapping[str, Array], state: Mapping[str, Any], strict: bo
     problems = [f"{name!r} {why}" for name, value in given.items() if (why := _misfit(parameters[name], value))]
     if strict:
         # Other libraries store a shared parameter under only one of its names.
-        covered = {id(parameters[name]) for name in given}
-        problems += [f"{name!r} is missing" for name, array in parameters.items() if id(array) not in covered]
+        covered = {id(untransposed(parameters[name])) for name in given}
+        problems += [f"{name!r} is missing" for name, x in parameters.items() if id(untransposed(x)) not in covered]
         problems += [f"{name!r} is not a parameter" for name in state if name not in parameters]
     if not problems:
         # Copies, since the values may be the parameters themselves under other names.

@@ -29,6 +29,7 @@ from sot.variables.constants import ConstVar
 from sot.variables.dicts import DictVar, new_dict
 from sot.variables.functions import FunctionVar, MethodVar, OutsideFunction
 from sot.variables.graph_values import GraphVar, RuntimeVar, graph_var
+from sot.variables.intrinsics import trace_untransposed
 from sot.variables.sequences import ListVar, TupleVar, new_list
 
 if TYPE_CHECKING:
@@ -100,6 +101,8 @@ class Job(Var):
             found = definition_of(getattr(function, "real", None))
         self.location = found or tr.g.location or UNKNOWN
         self.leaves: dict[Value, None] = {}
+        #: Each array of a layer, and the leaf whose transpose it is, if any.
+        self.parameters: dict[Value, Value | None] = {}
         self.arguments: list[Marked] = []
         #: The caller's tracker for each that stands in for it, and the first contents of those that are containers.
         self.originals: dict[Var | Value, Var] = {}
@@ -182,8 +185,25 @@ class Job(Var):
                     f"the trace cannot tell where the function uses {key} of {name}",
                     "let state_dict() give the arrays themselves, and loop over a list of them without an index",
                 )
-            self.leaves[leaf], parameters[key] = None, Marked(item, leaf)
+            owner = trace_untransposed(tr, item).lower(tr).value
+            self.parameters |= {owner: None, leaf: None if owner is leaf else owner}
+            self.leaves |= {owner: None, leaf: None}
+            parameters[key] = Marked(item, leaf)
         return parameters
+
+    def _guard_sharing(self) -> None:
+        """Every use of a parameter counts, so an input that is another array now must be so in each call."""
+        inputs = self.tr.inputs
+        for leaf in filter(inputs.__contains__, self.parameters):
+            for other, source in inputs.items():
+                if (other not in self.parameters or other.id < leaf.id) and _may_be_one(leaf.type, other.type):
+                    self.tr.guard(inputs[leaf], Test.DISTINCT, source)
+
+    def _sum_over_transposes(self, gradients: dict[Value, Any]) -> None:
+        tied = {leaf: owner for leaf, owner in self.parameters.items() if owner is not None}
+        for leaf, owner in tied.items():
+            gradients[owner] = gradients[owner] + np.transpose(gradients[leaf])
+        gradients |= {leaf: np.transpose(gradients[owner]) for leaf, owner in tied.items()}
 
     def _floats(self, var: Var, name: str) -> Any:
         numeric = (isinstance(var, GraphVar) and not isinstance(var, RuntimeVar)) or getattr(var, "is_numeric", False)
@@ -217,7 +237,10 @@ class Job(Var):
         leaves, abort = list(self.leaves), request.exit_to(self.failure())
         result = double.operand  # type: ignore[attr-defined]
         found = differentiate(tr.g, self.start, leaves, result, abort, self._keep_apart)
-        gradients = {leaf: tr.lift(tr.g.wrap(operand)) for leaf, operand in zip(leaves, found)}
+        sums = {leaf: tr.g.wrap(operand) for leaf, operand in zip(leaves, found)}
+        self._sum_over_transposes(sums)
+        self._guard_sharing()
+        gradients = {leaf: tr.lift(total) for leaf, total in sums.items()}
         if tr.g.commit and tr.g.commit.time > self.born:
             # From a point inside the function, CPython would not get as far as what follows the call.
             tr.g.commit, tr.g.commits_ended = None, tr.g.commits_ended + 1
@@ -274,6 +297,13 @@ class Job(Var):
         else:
             shared = call(g, np.shares_memory, [Sym(g, a), Sym(g, b)], {}, Behaviour(), [type_of(True)])
             g.require(shared.apply(operator.not_, shared))
+
+
+def _may_be_one(a: Any, b: Any) -> bool:
+    """Whether one array could pass the guards of both types."""
+    if not isinstance(b, ArrayType) or (a.dtype, a.ndim) != (b.dtype, b.ndim):
+        return False
+    return not any(type(m) is type(n) is int and m != n for m, n in zip(a.shape, b.shape))
 
 
 def _base(array: Value) -> Value:

@@ -1,4 +1,4 @@
-"""How `print_tensor` is traced. `split` and `chunk` are inlined like any other function."""
+"""How `print_tensor` and the test for a tied parameter are traced. `split` and `chunk` are simply inlined."""
 
 from __future__ import annotations
 
@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sot.graph import Type
+from sot.graph import Op, Type
+from sot.graph.guards import Applied
 from sot.intrinsics.printing import PHASES, Site, print_tensor, tap
+from sot.nn.weights import untransposed
 from sot.ops import GraphBreak, Sym
 from sot.ops.builder import array_type
 from sot.ops.calls import Behaviour, call
@@ -59,3 +61,19 @@ def print_when_run(tr: Tracer, /, *args: Var, **kwargs: Var) -> Var:
     # The call does not run while tracing, so later calls take the original for their example.
     tr.g.examples.record_merge(copy.value, [x.value])
     return tr.lift(copy)
+
+
+@traces(untransposed)
+def trace_untransposed(tr: Tracer, array: Var, /) -> Var:
+    x = array.lower(tr)
+    if not isinstance(x, Sym) or not x.is_array:
+        raise GraphBreak(f"a parameter is a {array.cls.__name__}", "make it a plain array")
+    # Its type alone shows that most parameters are no transposes, which saves them a guard.
+    if x.ndim < 2 or (x.value.array.is_c_contiguous and sum(size != 1 for size in x.value.array.shape) > 1):
+        return array
+    if x.value in tr.inputs:
+        return tr.wrap(untransposed(tr.g.examples.inputs[x.value]), Applied(tr.inputs[x.value], untransposed))
+    node = x.value.node
+    if node and node.op is Op.TRANSPOSE and tuple(node.attrs["axes"]) == tuple(range(x.ndim))[::-1]:
+        return tr.lift(Sym(tr.g, node.inputs[0]))
+    return array

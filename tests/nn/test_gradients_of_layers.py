@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import sot
 from sot import nn
 from sot.runtime.grad import grad
 
@@ -49,3 +50,61 @@ def test_a_model_of_every_layer():
     gradients = grad(loss)(model)
     for name, parameter in model.named_parameters():
         np.testing.assert_allclose(gradients[name], slope(lambda: loss(model), parameter), atol=1e-6, err_msg=name)
+
+
+class Tied(nn.Layer):
+    def __init__(self):
+        self.embed, self.head = nn.Embedding(5, 4, dtype=float), nn.Linear(4, 5, dtype=float)
+        self.other = nn.Embedding(5, 4, dtype=float)
+
+    def forward(self, ids):
+        return nn.cross_entropy(self.head(self.embed(ids) * self.other(ids[::-1])), ids)
+
+
+IDS = np.array([0, 3, 3])
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_the_gradient_follows_sharing_that_changes_between_calls(transposed):
+    np.random.seed(0)
+    model, gradient = Tied(), grad(lambda model: model(IDS))
+    for share in (np.copy, np.asarray, np.copy):
+        if transposed:
+            model.head.weight = share(model.embed.weight).T
+        else:
+            model.other.weight = share(model.embed.weight)
+        gradients = gradient(model)
+        for name, parameter in model.state_dict().items():
+            np.testing.assert_allclose(gradients[name], slope(lambda: model(IDS), parameter), atol=1e-6, err_msg=name)
+
+
+def test_a_parameter_that_a_later_call_also_passes_as_an_argument():
+    layer, gradient = nn.LayerNorm(3), grad(lambda layer, x: layer.weight @ x)
+    assert gradient(layer, layer.weight.copy())["weight"].tolist() == [1, 1, 1]
+    assert gradient(layer, layer.weight)["weight"].tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize("inside", [False, True])
+def test_a_step_updates_a_transposed_parameter_once(inside):
+    @sot.check_no_breakgraph
+    def step(model):
+        if inside:
+            model.head.weight = model.embed.weight.T
+        gradients = grad(lambda model: model(IDS))(model)
+        for name, parameter in model.named_parameters():
+            parameter -= gradients[name]
+
+    np.random.seed(0)
+    model = Tied()
+    model.head.weight = model.embed.weight.T
+    assert [name for name, _ in model.named_parameters()] == ["embed.weight", "head.bias", "other.weight"]
+    expected = model.embed.weight - slope(lambda: model(IDS), model.embed.weight)
+    step(model)
+    np.testing.assert_allclose(model.embed.weight, expected, atol=1e-6)
+
+
+def test_a_transposed_parameter_loads_from_one_of_its_names():
+    model = Tied()
+    model.head.weight = model.embed.weight.T
+    model.load_state_dict({name: np.ones_like(x) for name, x in model.named_parameters()})
+    assert (model.head.weight == 1).all()
