@@ -198,3 +198,11 @@ def test_what_has_no_form_is_refused():
     assert "no ONNX form for complex128" in refusal(lambda x: abs(x * 1j), X)
     assert "no ONNX form with these arguments" in refusal(lambda x: np.quantile(x, 0.5, method="lower"), X)
     assert "no ONNX form" in refusal(lambda x, axis: np.sort(x, axis), X, 0)
+
+
+def test_the_extreme_norms_of_an_empty_axis():
+    columns = {"x": {1: "n"}}
+    (largest,) = check(lambda x: np.linalg.norm(x, np.inf, axis=1), X, dynamic_axes=columns)(X[:, :0])
+    assert largest.tolist() == [0] * len(X)
+    with pytest.raises(RunFailed, match="empty"):
+        check(lambda x: np.linalg.norm(x, -np.inf, axis=1), X, dynamic_axes=columns)(X[:, :0])

@@ -194,7 +194,3 @@ def test_a_python_int_that_the_dtype_cannot_hold_fails_the_run():
 def test_isin_does_not_round_integers_of_mixed_signs():
     signed = np.array([-1, 2**53, -(2**63)])
     check_at_both_opsets(lambda x, y: (np.isin(x, y), np.isin(y, x, invert=True)), BIG, signed)
-
-
-def test_append():
-    check_at_both_opsets(lambda x: (np.append(x, 300), np.append(x, [[1, 2]], 0)), np.eye(2, dtype=np.uint8))

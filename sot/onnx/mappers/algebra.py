@@ -84,8 +84,11 @@ def norm(call: Call, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = 
         result = floats.sqrt(total(size * size, axes))
     elif len(axes) != 1:
         raise NoForm(f"for the matrix norm {ord!r}")
-    elif abs(ord) == np.inf:
-        result = extreme(size, axes, largest=ord > 0)
+    elif ord == np.inf:
+        result = where(shapes.dim(size, axes[0]) == 0, 0, extreme(size, axes, largest=True))
+    elif ord == -np.inf:
+        call.g.require(shapes.dim(size, axes[0]) > 0, "the array is empty")
+        result = extreme(size, axes, largest=False)
     elif ord in (0, 1):
         result = total(size if ord else (size != 0).cast(size.dtype), axes)
     else:
