@@ -106,6 +106,7 @@ CALLS = {
     ),
     "products": (lambda x, c: (np.tensordot(c, x, 1), np.dot(c, x), np.inner(x, x), np.vdot(x, x)), [X, CUBE]),
     "ufunc with where": (lambda x, k: np.divide(k, x, out=np.ones_like(x), where=x > 0), [X.astype("f4"), 0.1]),
+    "append": (lambda x: (np.append(x, 300), np.append(x, [[1, 2]], 0)), [np.eye(2, dtype=np.uint8)]),
     "joins": (lambda x, v: (np.concatenate([x, x > 0], 1), np.stack([v, -v], -1), np.broadcast_to(v, (2, 6))), [X, V]),
     "shapes": (lambda x: (np.reshape(x, (2, -1)), x.flatten("F"), np.array([x[0], x[1]], ndmin=3)), [X]),
     "round": (lambda x, i: (np.round(x, 2), np.round(x * 99, -1), np.round(i), np.round(i * 15, -1)), [X, AT]),
