@@ -142,12 +142,15 @@ class HostFunction:
         return self.exits.label(exit)
 
     def _charge(self, node: Node) -> None:
-        """Pays for the elements. A size that only the inside of a kernel knows counts as 1."""
+        """Pays for the elements."""
+        if node.op is Op.KERNEL:
+            self.fuel.set(self.fuel.get() - kernels.work(self, node))
+            return
         shapes = costs.extents(node)
         touched = [x for x in (*node.inputs, *node.outputs) if is_array(x)] if shapes else []
         sizes = {size: register for x in touched for size, register in zip(x.array.shape, self.array(x).shape)}
         for shape in shapes:
-            work = str(len(node.attrs.get("nodes", "1")))
+            work = "1"
             for size in shape:
                 is_known = not isinstance(size, Value) or any(size is x for x in node.inputs)
                 work = arrays.times(self.f, work, str(self.scalar(size)) if is_known else sizes.get(size, "1"))

@@ -7,6 +7,6 @@ values, and `replay`, which asks NumPy's own loops.
 """
 
 from sot.backends.native.kernels.fusion import fuse
-from sot.backends.native.kernels.launch import emit
+from sot.backends.native.kernels.launch import emit, work
 
-__all__ = ["emit", "fuse"]
+__all__ = ["emit", "fuse", "work"]

@@ -55,6 +55,13 @@ def emit(host: Host, node: Node) -> None:
             host.define(value, elements.load(f, dtype_of(value), scope.pointers[value]))
 
 
+def work(host: Host, node: Node) -> Vec:
+    """Roughly how many operations on elements the kernel has done."""
+    kernel: Kernel = node.attrs["kernel"]
+    total = product(kernel.sizes) * Poly.of(kernel.repetition.rounds if kernel.repetition else 1)
+    return Scope(host).poly(total * len(kernel.nodes)).intrinsic("smax", 0)
+
+
 def _zero_filled(kernel: Kernel) -> set[Value]:
     """New arrays of zeros, which the system gives for free if they are large."""
     if product(kernel.sizes).constant is not None or kernel.extent != ONE:
