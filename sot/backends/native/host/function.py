@@ -8,7 +8,7 @@ import numpy as np
 from sot.backends.native import draws, elements, kernels, products
 from sot.backends.native.contract import ArrayRef, Registers
 from sot.backends.native.elements.values import Element, unwrap, wrap
-from sot.backends.native.host import arrays, calls, control, costs, places, scalars
+from sot.backends.native.host import arrays, calls, control, costs, places, scalars, sequences
 from sot.backends.native.host.exits import Exits
 from sot.backends.native.host.facts import Facts
 from sot.backends.native.host.frame import Frame
@@ -83,7 +83,7 @@ class HostFunction:
                     source = self.frame.read("ptr", self.frame.constant(literal), "data")
                     self.frame.call("llvm.memmove.p0.p0.i64", data, source, literal.nbytes, "false")
             case Op.CALL:
-                return calls.on_list(self, node)
+                return sequences.emit(self, node)
             case _ if is_view(node):
                 storage.view(node)
             case Op.KERNEL:

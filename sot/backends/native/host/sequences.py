@@ -1,0 +1,150 @@
+"""Operations on lists, tuples and strings, which read the object's fields or call CPython's C function directly.
+
+None of them runs Python code or warns, so they need no callback, which would cost far more than the operation.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from sot.backends.native.host.boxing import Boxes, unbox
+from sot.backends.native.host.lifetimes import is_array, is_object
+from sot.backends.native.host.runtime import FIELDS
+from sot.backends.native.vectors import i64, where
+from sot.graph import INT, Node, NumberType, ObjectType, Slot, Value
+
+if TYPE_CHECKING:
+    from sot.backends.native.host.function import HostFunction
+
+_ON_SEQUENCES = (len, operator.getitem, operator.setitem, operator.delitem, list.append, list.insert, list.pop)
+_ON_TEXT = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge, operator.contains, ord)
+_CONSTANTS = (bool, int, float, complex, str, bytes, type(None))
+
+
+def emit(host: HostFunction, node: Node) -> bool:
+    """Writes the call if it is one of these, and returns whether it is."""
+    fn, args = node.attrs["fn"], node.attrs["args"]
+    if not args or node.attrs["kwargs"] or not all(map(_is_plain, args)) or any(map(is_array, node.outputs)):
+        return False
+    if not all(isinstance(x.type, ObjectType) for x in node.outputs if is_object(x)):
+        return False
+    target, *rest = operands = _filled(args, node)
+    classes = [_class_of(x) for x in operands]
+    on_sequence = classes[0] in (list, tuple, str, bytes) and any(fn is each for each in _ON_SEQUENCES)
+    if not (on_sequence or (set(classes) == {str} and any(fn is each for each in _ON_TEXT))):
+        return False
+    call, on_list = _Call(host, node), classes[0] is list
+    if on_list and fn is len and not rest:
+        host.define(node.output, host.frame.read("i64", host.object(target), "size"))
+    elif on_list and fn is list.append and len(rest) == 1 and not node.outputs:
+        call.append(host.object(target), rest[0])
+    elif on_list and fn is operator.getitem and classes[1:] == [int]:
+        call.take(host.frame.read("ptr", call.place(host.object(target), rest[0])))
+    elif on_list and fn is operator.setitem and len(rest) == 2 and classes[1] is int and not node.outputs:
+        call.replace(call.place(host.object(target), rest[0]), rest[1])
+    else:
+        call.apply(fn, operands)
+    call.release()
+    return True
+
+
+def _is_plain(tree: Any) -> bool:
+    if type(tree) is tuple:
+        return all(map(_is_plain, tree))
+    return isinstance(tree, Slot) or (type(tree) in _CONSTANTS and (type(tree) is not int or tree.bit_length() < 64))
+
+
+def _filled(tree: Any, node: Node) -> Any:
+    if isinstance(tree, Slot):
+        return node.inputs[tree.index]
+    return tuple(_filled(x, node) for x in tree) if type(tree) is tuple else tree
+
+
+def _class_of(operand: Any) -> type | None:
+    if not isinstance(operand, Value):
+        return type(operand)
+    return operand.type.cls if isinstance(operand.type, NumberType | ObjectType) else None
+
+
+class _Call:
+    def __init__(self, host: HostFunction, node: Node) -> None:
+        self.host, self.node, self.frame, self.f = host, node, host.frame, host.f
+        #: The references to give up on every way out.
+        self.owned: list[str] = []
+
+    def release(self) -> None:
+        for reference in self.owned:
+            self.frame.call("Py_DecRef", reference)
+
+    def fail_if(self, comparison: str, *, raised: bool = False) -> None:
+        with self.frame.rarely(self.f.let(f"icmp {comparison}")):
+            if raised:
+                self.frame.call("sot.note_failure", "%frame")
+            self.release()
+            self.host.fail_if("true", self.node)
+
+    def own(self, reference: str) -> str:
+        self.fail_if(f"eq ptr {reference}, null", raised=True)
+        self.owned.append(reference)
+        return reference
+
+    def box(self, operand: Any) -> str:
+        frame = self.frame
+        if type(operand) is tuple:
+            made = self.own(frame.call("PyTuple_New", len(operand)))
+            for position, item in enumerate(operand):
+                self.hand_over(item, frame.at(made, FIELDS["tuple_items"] + 8 * position))
+            return made
+        boxes = Boxes(self.host.storage)
+        boxes.add(operand)
+        return self.own(frame.call("sot.box", "%frame", frame.statics.table(boxes.rows), "%words"))
+
+    def hand_over(self, operand: Any, place: str) -> None:
+        self.f.do(f"store ptr {self.box(operand)}, ptr {place}")
+        self.owned.pop()
+
+    def place(self, target: str, position: Any) -> str:
+        """The address of an item of a list."""
+        f, frame = self.f, self.frame
+        size, index = i64(f, frame.read("i64", target, "size")), i64(f, str(self.host.scalar(position)))
+        index += where(index < 0, size, 0)
+        self.host.fail(index.compare("uge", size), self.node)
+        return f.let(f"getelementptr ptr, ptr {frame.read('ptr', target, 'list_items')}, {index}")
+
+    def append(self, target: str, operand: Any) -> None:
+        self.fail_if(f"ne i32 {self.frame.call('PyList_Append', target, self.box(operand))}, 0", raised=True)
+
+    def replace(self, place: str, operand: Any) -> None:
+        item = self.box(operand)
+        self.owned[-1] = self.frame.read("ptr", place)
+        self.f.do(f"store ptr {item}, ptr {place}")
+
+    def apply(self, fn: Any, operands: Sequence[Any]) -> None:
+        frame, vector = self.frame, self.f.alloca(f"[{len(operands)} x ptr]")
+        frame.call("sot.hold_gil", "%frame")
+        for position, operand in enumerate(operands):
+            self.f.do(f"store ptr {self.box(operand)}, ptr {frame.at(vector, 8 * position)}")
+        self.take(self.own(frame.call("PyObject_Vectorcall", frame.constant(fn), vector, len(operands), "null")))
+
+    def require_class(self, pointer: str, cls: type) -> None:
+        self.fail_if(f"ne ptr {self.frame.read('ptr', pointer, 'type')}, {self.frame.constant(cls)}")
+
+    def take(self, result: str) -> None:
+        """Checks the types of the result, and defines the outputs."""
+        frame, storage, outputs, items = self.frame, self.host.storage, self.node.outputs, [result]
+        if self.node.attrs["unpack"]:
+            self.require_class(result, tuple)
+            self.fail_if(f"ne i64 {frame.read('i64', result, 'size')}, {len(outputs)}")
+            items = [frame.read("ptr", result, FIELDS["tuple_items"] + 8 * k) for k in range(len(outputs))]
+        for value, item in zip(outputs, items):
+            self.require_class(item, _class_of(value) or value.type.dtype.type)  # type: ignore[union-attr]
+            if value.type == INT:
+                self.host.define(value, frame.call("PyLong_AsLongLongAndOverflow", item, frame.word(0)))
+                self.fail_if(f"ne i32 {frame.read('i32', '%words')}, 0")
+            else:
+                unbox(storage, value, item)
+        for value, item in zip(outputs, items):
+            if is_object(value):
+                storage.require(frame.call("sot.adopt", storage.slot(value), item))

@@ -1,0 +1,112 @@
+"""Loops over lists, tuples and strings run without a callback for each item, and keep Python's meaning."""
+
+import copy
+import sys
+from collections import namedtuple
+
+import numpy as np
+import pytest
+
+import sot
+from sot.backends import native
+from sot.graph import Op
+from sot.testing import assert_same_as_python
+
+Pair = namedtuple("Pair", "x k")
+PAIRS = [(i / 2, i) for i in range(50)]
+
+
+def sweep(grid, width):
+    for i in range(1, len(grid)):
+        for j in range(width):
+            grid[i][j] += grid[i - 1][-j]
+
+
+def weigh(pairs):
+    total, last = 0.0, pairs[0]
+    for pair in pairs:
+        total += pair[0] * pair[1]
+        last = pair
+    return total, last
+
+
+def record(rows, n):
+    for i in range(n):
+        rows.append((i, (i / 2, None, "row"), np.float32(i)))
+        rows[i // 2] = (i, True)
+
+
+def walk(stack, n):
+    total = 0
+    for _ in range(n):
+        k = stack.pop()
+        total += k
+        if k % 3 == 0:
+            stack.append(k + 1)
+    return total
+
+
+def matches(a, b, n):
+    count = 0
+    for i in range(n):
+        count += (a[i] == b[-i]) + (a[i] != "t")
+    return count
+
+
+def grid():
+    return [[float(i + j) for j in range(40)] for i in range(40)]
+
+
+@pytest.mark.parametrize(
+    ("program", "args"),
+    [
+        (sweep, (grid(), 40)),
+        (weigh, (PAIRS,)),
+        (record, ([(0, True)] * 50, 2000)),
+        (walk, (list(range(60)), 50)),
+        (matches, ("kitten" * 9, "sitting" * 9, 50)),
+    ],
+)
+def test_no_item_needs_a_callback(program, args):
+    assert_same_as_python(program, *args, breaks=0)
+    (graph,) = sot.explain(program, *copy.deepcopy(args)).graphs
+    described = native.describe(graph)
+    inside = [x for node in described.graph.walk() if node.op is Op.LOOP for x in node.blocks[0].walk()]
+    assert any(node.op is Op.CALL for node in inside)
+    assert described.by_numpy.isdisjoint(inside)
+
+
+@pytest.mark.parametrize("odd", [[1.0, 2], Pair(1.0, 2), (1.0, 2, 3), (1.0,), (1, 2), (1.0, 2**70), None])
+def test_an_item_of_another_kind_is_left_to_python(odd):
+    assert_same_as_python(weigh, [*PAIRS, odd])
+
+
+@pytest.mark.parametrize(
+    ("program", "args"),
+    [
+        (sweep, (grid(), 41)),
+        (sweep, ([*grid(), tuple(range(40))], 40)),
+        (walk, (list(range(40)), 90)),
+        (matches, ("kitten" * 9, "sitting" * 9, 60)),
+    ],
+)
+def test_a_failure_comes_at_the_right_item(program, args):
+    assert_same_as_python(program, *args)
+
+
+def test_no_reference_is_lost_or_kept():
+    def shuffle(rows, text, n):
+        for i in range(n):
+            rows[i] = rows[-1]
+            rows.append((rows[0], i, text[i]))
+            del rows[-1]
+
+    row, text, jitted = [1.5], "ab" * 40, sot.jit(shuffle)
+    rows = [row] * 50
+    counts = []
+    for _ in range(3):
+        with pytest.raises(IndexError):
+            jitted(rows, text, 60)
+        counts.append([sys.getrefcount(x) for x in (row, rows, text)])
+    assert counts[1] == counts[2]
+    assert jitted.cache_info().exits == 3
