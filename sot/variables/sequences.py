@@ -180,6 +180,8 @@ class ListVar(Handle):
         #: The list's source, or the site that made it.
         self.origin = origin
         self.real = real
+        #: Whether its arrays must stay inputs of the graph, as a layer's parameters must.
+        self.pinned = False
         self._original: TupleVar | None = None
         self._untouched = Appended(())
 
@@ -197,7 +199,7 @@ class ListVar(Handle):
         assert isinstance(contents, Appended) and self.source
         if self._original is None:
             varies = self.source in tr.varied and not any(type(item) is np.ndarray for item in self.real)
-            if (len(self.real) > limits.SHORT_SEQUENCE or varies) and holds_plain_data(self.real):
+            if (len(self.real) > limits.SHORT_SEQUENCE or varies) and not self.pinned and holds_plain_data(self.real):
                 self.spill(tr)
             tr.guard(self.source, Test.LENGTH, len(self.real))
             self._original = TupleVar([tr.lazy(item, Item(self.source, k)) for k, item in enumerate(self.real)])
@@ -248,7 +250,7 @@ class ListVar(Handle):
             self._too_long(tr)
 
     def _too_long(self, tr: Tracer) -> NoReturn:
-        if all(_is_plain(item.resolve(tr)) for item in self.read(tr)):
+        if not self.pinned and all(_is_plain(item.resolve(tr)) for item in self.read(tr)):
             self.spill(tr)
         _needs_index()
 
