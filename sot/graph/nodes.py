@@ -101,9 +101,10 @@ class Op(enum.Enum):
 
     # Python and NumPy at run time.
     #: call(*values; fn, args, kwargs, unpack, effect, writes, fresh): calls `fn`, with each `Slot` in `args` and
-    #: `kwargs` replaced by that input. With `unpack` the outputs are the items of the result. `effect` means that the
-    #: call is seen outside; `writes` lists the inputs that it changes; unless `fresh`, a result may alias any input,
-    #: or anything that an object among them holds. Fails if `fn` raises or a result does not `conform`.
+    #: `kwargs` replaced by that input. With a class as `unpack`, the result must be of it and the outputs are its
+    #: items. `effect` means that the call is seen outside; `writes` lists the inputs that it changes; unless `fresh`, a
+    #: result may alias any input, or anything that an object among them holds. Fails if `fn` raises or a result does
+    #: not `conform`.
     CALL = enum.auto()
     #: random(generator, *values; ...): a `call` of a method of `np.random.Generator` or `RandomState`.
     RANDOM = enum.auto()

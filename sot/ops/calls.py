@@ -95,7 +95,7 @@ def call(
     written = {id(operands[target.index]): inputs[target.index] for target in targets}
     # A list of arrays is taken for a fixed number of results, as from `np.split`.
     arrays = type(example) is list and not behaviour.sized_by_data and {*map(type, example)} == {np.ndarray}
-    attrs["unpack"] = isinstance(example, tuple) or arrays
+    attrs["unpack"] = type(example) if isinstance(example, tuple) or arrays else False
     items = list(example) if attrs["unpack"] else [] if example is None or id(example) in written else [example]
     new: list[Value] = []
     varies = behaviour.sized_by_data or any(_may_make_ones(x, operand) for x, operand in zip(inputs, operands))

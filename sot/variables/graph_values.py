@@ -174,11 +174,11 @@ class RuntimeVar(GraphVar):
     def native_attr(self, tr: Tracer, name: str) -> Outcome:
         return Var.native_attr(self, tr, name)
 
-    def change(self, tr: Tracer, function: Callable[..., Any], args: list[Any], returns: bool = False) -> Any:
+    def change(self, tr: Tracer, function: Callable[..., Any], args: list[Any]) -> None:
         """Calls a function that changes the list."""
         if self.source is not None:
             tr.changed[self] = None
-        return call(tr.g, function, [self.sym(tr), *args], {}, Behaviour(writes=(0,)), None if returns else [])
+        call(tr.g, function, [self.sym(tr), *args], {}, Behaviour(writes=(0,)), [])
 
     def length(self, tr: Tracer) -> Any:
         if self.cls not in _SEQUENCES:

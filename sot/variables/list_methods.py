@@ -64,7 +64,14 @@ def _rearrange(method: Any, tr: Tracer, owner: Var, /, *args: Var) -> Var:
     position = [index_of(tr, x) for x in args[:1]]
     if isinstance(owner := _list(owner), RuntimeVar):
         python_errors(method, [NONE], *[0] * len(args))
-        return tr.lift(owner.change(tr, method, position + [storable(tr, x) for x in args[1:]], method is list.pop))
+        if method is list.pop:
+            # In two steps, so that an item of an unexpected type is still there for CPython to pop.
+            key = tr.lift(position[0] if position else -1)
+            item = tr.settle(owner.get_item(tr, key))
+            owner.del_item(tr, key)
+            return item
+        owner.change(tr, method, position + [storable(tr, x) for x in args[1:]])
+        return NONE
     result = python_errors(method, items := owner.read(tr), *(owner.key(tr, x) for x in args[:1]), *args[1:])
     owner.replace(tr, items)
     return result or NONE

@@ -1,3 +1,5 @@
+import collections
+
 import numpy as np
 import pytest
 
@@ -111,3 +113,26 @@ def test_a_tuple_that_contains_itself_is_made_once(captured):
 
     whole = sot.jit(knot, backend="numpy")()
     assert whole[0][0] is whole
+
+
+@pytest.mark.parametrize("stack", [[1, 2.5, *range(40)], [2**70, *range(40)], list(range(40))])
+def test_a_pop_loses_no_item_of_another_type(stack, backend):
+    def drain(stack):
+        total = 0
+        while stack:
+            total += stack.pop() + stack.pop(len(stack) // 2)
+        return total
+
+    assert_same_as_python(drain, stack, backend=backend)
+
+
+@pytest.mark.parametrize("first", [0.5, np.ones(2)])
+@pytest.mark.parametrize("cls", [list, collections.namedtuple("Pair", "x k")._make])
+def test_an_item_among_tuples_keeps_its_class(first, cls, backend):
+    def last(pairs):
+        found = pairs[0]
+        for pair in pairs:
+            found = pair
+        return found
+
+    assert_same_as_python(last, [*((first, k) for k in range(50)), cls((first, 2))], backend=backend)

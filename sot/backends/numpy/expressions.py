@@ -8,7 +8,21 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from sot.backends.numpy import support
-from sot.graph import INT, UNDEF, ArrayType, Node, NumberType, Op, Operand, ScalarType, Slot, Type, Value, type_of
+from sot.graph import (
+    INT,
+    UNDEF,
+    ArrayType,
+    Node,
+    NumberType,
+    ObjectType,
+    Op,
+    Operand,
+    ScalarType,
+    Slot,
+    Type,
+    Value,
+    type_of,
+)
 from sot.graph.layout import is_one
 from sot.graph.nodes import map_tree
 from sot.graph.printer import Text
@@ -288,10 +302,10 @@ def call(w: Writer, node: Node) -> str:
 
     words = [*map(spell, node.attrs["args"]), *([f"**{spell(node.attrs['kwargs'])}"] if node.attrs["kwargs"] else [])]
     expression = f"{w(node.attrs['fn'])}({', '.join(words)})"
-    if node.attrs["unpack"]:
+    if cls := node.attrs["unpack"]:
         checks = "".join(f"{w.checked(f'x{k}', value.type)}, " for k, value in enumerate(node.outputs))
         names = ", ".join(f"x{k}" for k in range(len(node.outputs)))
-        return f"(lambda {names}: ({checks}))(*{expression})"
+        return f"(lambda {names}: ({checks}))(*{w.checked(expression, ObjectType(cls))})"
     return w.checked(expression, node.output.type) if node.outputs else expression
 
 

@@ -18,7 +18,7 @@ from sot.graph import INT, Node, NumberType, ObjectType, Slot, Value
 if TYPE_CHECKING:
     from sot.backends.native.host.function import HostFunction
 
-_ON_SEQUENCES = (len, operator.getitem, operator.setitem, operator.delitem, list.append, list.insert, list.pop)
+_ON_SEQUENCES = (len, operator.getitem, operator.setitem, operator.delitem, list.append, list.insert)
 _ON_TEXT = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge, operator.contains, ord)
 _CONSTANTS = (bool, int, float, complex, str, bytes, type(None))
 
@@ -28,7 +28,8 @@ def emit(host: HostFunction, node: Node) -> bool:
     fn, args = node.attrs["fn"], node.attrs["args"]
     if not args or node.attrs["kwargs"] or not all(map(_is_plain, args)) or any(map(is_array, node.outputs)):
         return False
-    if not all(isinstance(x.type, ObjectType) for x in node.outputs if is_object(x)):
+    is_readable = all(isinstance(x.type, ObjectType) for x in node.outputs if is_object(x))
+    if not is_readable or node.attrs["unpack"] not in (False, tuple):
         return False
     target, *rest = operands = _filled(args, node)
     classes = [_class_of(x) for x in operands]
