@@ -110,8 +110,13 @@ def _collect(members: Iterable[tuple[Any, Any]], prefix: str, owners: tuple[Any,
         if isinstance(value, Layer):
             _collect(value._members(), name + ".", (*owners, value), found)
         elif not isinstance(value, np.ndarray):
-            items = value.items() if isinstance(value, dict) else enumerate(value)
+            items = searched(value).items() if isinstance(value, dict) else enumerate(searched(value))
             _collect(items, name + ".", owners if isinstance(value, tuple) else (*owners, value), found)
+
+
+def searched(items: Any) -> Any:
+    """The container itself. This tells a trace that it is searched for parameters."""
+    return items
 
 
 def _is_among(value: object, others: Iterable[object]) -> bool:

@@ -1,4 +1,4 @@
-"""How `print_tensor` and the test for a tied parameter are traced. `split` and `chunk` are simply inlined."""
+"""How `print_tensor` and the search for parameters are traced. `split` and `chunk` are simply inlined."""
 
 from __future__ import annotations
 
@@ -9,15 +9,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sot.graph import Op, Type
-from sot.graph.guards import Applied
+from sot.graph.guards import Applied, Test
 from sot.intrinsics.printing import PHASES, Site, print_tensor, tap
+from sot.nn.layer import Layer, searched
 from sot.nn.weights import untransposed
 from sot.ops import GraphBreak, Sym
 from sot.ops.builder import array_type
 from sot.ops.calls import Behaviour, call
 from sot.ops.creation import memory_order
+from sot.variables import limits
 from sot.variables.base import Raised, Var
 from sot.variables.calls import traces
+from sot.variables.dicts import DictVar, new_dict
+from sot.variables.graph_values import RuntimeVar
+from sot.variables.sequences import ListVar
 
 if TYPE_CHECKING:
     from sot.variables.tracer import Tracer
@@ -77,3 +82,23 @@ def trace_untransposed(tr: Tracer, array: Var, /) -> Var:
     if node and node.op is Op.TRANSPOSE and tuple(node.attrs["axes"]) == tuple(range(x.ndim))[::-1]:
         return tr.lift(Sym(tr.g, node.inputs[0]))
     return array
+
+
+def _holds_no_parameters(mapping: dict[Any, Any]) -> bool:
+    kinds = set(map(type, mapping.values()))
+    return not any(issubclass(kind, (np.ndarray, Layer, list, tuple, dict)) for kind in kinds)
+
+
+@traces(searched)
+def _trace_searched(tr: Tracer, items: Var, /) -> Var:
+    if isinstance(items, DictVar) and items.cls is dict and items not in tr.changed:
+        # A vocabulary is too long to go through an entry at a time.
+        if len(items.real) > limits.SHORT_SEQUENCE and _holds_no_parameters(items.real):
+            tr.guard(items.source, Test.SATISFIES, _holds_no_parameters)
+            return new_dict(tr, {})
+    elif isinstance(items, ListVar):
+        # Only an array that is an input of the graph can be differentiated by.
+        items.pinned |= np.ndarray in map(type, items.real)
+    elif isinstance(items, RuntimeVar) and np.ndarray in map(type, tr.g.examples.inputs.get(items.operand, ())):
+        raise GraphBreak("a layer's list of parameters is read or changed as the graph runs", "make it a tuple")
+    return items

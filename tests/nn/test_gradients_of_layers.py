@@ -108,3 +108,26 @@ def test_a_transposed_parameter_loads_from_one_of_its_names():
     model.head.weight = model.embed.weight.T
     model.load_state_dict({name: np.ones_like(x) for name, x in model.named_parameters()})
     assert (model.head.weight == 1).all()
+
+
+@pytest.mark.parametrize("count", [10, 40])
+def test_parameters_in_a_list_that_a_loop_indexes(count):
+    class Chain(nn.Layer):
+        def __init__(self):
+            self.factors, self.history = [np.full(2, 2.0) for _ in range(count)], [0.0] * 50
+
+        def forward(self, x):
+            for k in range(len(self.factors)):
+                x = x * self.factors[k]
+            return x.sum()
+
+    gradients = grad(sot.jit(lambda model: model(1.0), backend="numpy"))(Chain())
+    assert [gradient.tolist() for gradient in gradients.values()] == [[2.0 ** (count - 1)] * 2] * count
+
+
+def test_a_layer_may_hold_a_vocabulary():
+    layer, gradient = nn.LayerNorm(2), grad(lambda layer: layer.weight.sum())
+    layer.vocabulary = {str(k): k for k in range(3000)}
+    assert list(gradient(layer)) == ["weight", "bias"]
+    layer.vocabulary = {**dict.fromkeys(map(str, range(40)), 0), "late": np.ones(2)}
+    assert list(gradient(layer)) == ["weight", "bias", "vocabulary.late"]
