@@ -160,3 +160,13 @@ def test_a_run_time_list_is_repeated_in_place(captured):
         return len(items)
 
     captured(twice, list(range(40)))
+
+
+def test_popping_an_item_of_another_type_loses_nothing(same):
+    def drain(stack):
+        total = 0
+        while stack:
+            total += stack.pop()
+        return total
+
+    same(drain, [1, 2.5, *range(40)])
