@@ -143,7 +143,7 @@ class Nest:
             (4 if is_foreign or selects or self._waits(applied) else 2) * engine.vector_bytes() // widest, _MOST_LANES
         )
         size = self.sizes[self.inner[-1]].constant
-        # LLVM miscompiles some operations on vectors whose length is no power of two.
+        # A power of two fills whole registers.
         return lanes if size is None else min(lanes, 1 << max(size - 1, 0).bit_length())
 
     @staticmethod
