@@ -16,7 +16,7 @@ from sot.opcodes.exits import Break, Place
 from sot.opcodes.flow import Flow
 from sot.opcodes.frames import Frame, Role
 from sot.ops import Fork, GraphBreak, WouldRaise
-from sot.variables import NULL, Invoke, Tracer, Var
+from sot.variables import NULL, Invoke, Tracer, Var, inner_lists
 from sot.variables.base import EMPTY, Raised, Restart
 from sot.variables.iterators import Parked
 from sot.variables.tracer import Lesson, Lessons
@@ -79,6 +79,7 @@ def trace(
         ev = Evaluator(name, lessons, varied, tracer)
         try:
             _run(ev, lambda: _call(ev, start, values) if isinstance(start, Call) else _resume(ev, start, values))  # noqa: B023
+            inner_lists.settle(ev.tr)
         except Restart:
             continue
         except GraphBreak as error:

@@ -93,6 +93,10 @@ def call(
     shapes = _expected_shapes(g, function, args, kwargs, behaviour)
     example, operands = _example(g, function, template, inputs)
     written = {id(operands[target.index]): inputs[target.index] for target in targets}
+    if example is None and function is operator.getitem:
+        # Another item may be something else, so this None is a result to check.
+        g.add(op, inputs, [ObjectType(type(None))], **attrs)
+        return None
     # A list of arrays is taken for a fixed number of results, as from `np.split`.
     arrays = type(example) is list and not behaviour.sized_by_data and {*map(type, example)} == {np.ndarray}
     attrs["unpack"] = type(example) if isinstance(example, tuple) or arrays else False
@@ -195,7 +199,7 @@ def _example(g: Builder, function: Any, template: Any, inputs: list[Sym]) -> tup
     with silence():
         g.examples.catch_up()
         operands = [g.examples.of(x.value) for x in inputs]
-        if function in (operator.getitem, list.pop) and operands and _is_short_list(g, inputs[0], operands[0]):
+        if function is operator.getitem and operands and _is_short_list(g, inputs[0], operands[0]):
             args = map_tree(template[0], lambda x: operands[x.index] if isinstance(x, Slot) else x)
             if len(args) == 2 and isinstance(args[1], int | np.integer) and abs(int(args[1])) >= len(operands[0]):
                 return operands[0][0], operands

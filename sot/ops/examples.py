@@ -106,7 +106,7 @@ class Examples:
             return self.hints[operand]
         if operand not in self.values:
             given = operand in self.inputs
-            self.values[operand] = _copy(self.inputs[operand]) if given else self.made_up(operand)
+            self.values[operand] = _copy(self.inputs[operand], {}) if given else self.made_up(operand)
         return self.values[operand]
 
     def made_up(self, value: Value) -> Any:
@@ -129,12 +129,20 @@ def _like(shape: tuple[int, ...], dtype: Any, layout: Layout) -> Any:
     return support.empty(shape, dtype, (*(a for a in range(len(shape)) if a not in layout.order), *layout.order))
 
 
-def _copy(given: Any) -> Any:
-    if isinstance(given, np.ndarray):
+def _copy(given: Any, lists: dict[int, list[Any]]) -> Any:
+    """Of all that a graph could reach and change. `lists` has the copies so far, since a list may hold itself."""
+    if type(given) is np.ndarray:
         return _copy_array(given)
     if isinstance(given, np.random.Generator | np.random.RandomState):
         return copy.deepcopy(given)
-    return [_copy(item) if type(item) is np.ndarray else item for item in given] if type(given) is list else given
+    if type(given) is list:
+        if id(given) not in lists:
+            lists[id(given)] = made = []
+            made += [item if type(item) in (int, float) else _copy(item, lists) for item in given]
+        return lists[id(given)]
+    if isinstance(given, tuple) and (type(given) is tuple or hasattr(given, "_fields")):
+        return tuple.__new__(type(given), [_copy(item, lists) for item in given])
+    return given
 
 
 def _copy_array(given: Any) -> Any:

@@ -136,3 +136,52 @@ def test_an_item_among_tuples_keeps_its_class(first, cls, backend):
         return found
 
     assert_same_as_python(last, [*((first, k) for k in range(50)), cls((first, 2))], backend=backend)
+
+
+@pytest.mark.parametrize("items", [[None] * 50 + [1.5, 2], [1.5] * 50 + [None, 2], [None] * 50])
+def test_an_item_that_was_none_is_checked(items, backend):
+    def total(items):
+        found = 0
+        for item in items:
+            if item is not None:
+                found += item
+        return found
+
+    assert_same_as_python(total, items, backend=backend)
+
+
+@pytest.mark.parametrize("width", [3, 50])
+def test_tracing_leaves_inner_lists_alone_and_sees_changes_through_them(width, backend):
+    def bump(grid, row):
+        row[1] = 5.0
+        total = 0.0
+        for i in range(len(grid)):
+            grid[i][0] += 1
+            total += row[0] + grid[i][1]
+        return total
+
+    row, jitted = [1.0] * width, sot.check_no_breakgraph(sot.jit(bump, backend=backend))
+    assert jitted([row] * 50, row) == sum(range(2, 52)) + 250
+    assert row[:3] == [51.0, 5.0, 1.0]
+
+
+def test_a_list_that_the_trace_changed_is_seen_from_inside_another(backend):
+    def read(grid, row):
+        row[0] = 5.0
+        return sum(each[0] for each in grid)
+
+    row, jitted = [1.0] * 3, sot.check_no_breakgraph(sot.jit(read, backend=backend))
+    assert jitted([[1.0] * 3] * 50, row) == 50.0
+    row[0] = 1.0
+    assert jitted([row] * 50, row) == 250.0
+
+
+def test_tracing_leaves_arrays_inside_tuples_alone(backend):
+    def bump(pairs):
+        for x, k in pairs:
+            x += k
+        return pairs[1][1]
+
+    pairs = [(np.zeros(2), k + 1) for k in range(50)]
+    assert sot.check_no_breakgraph(sot.jit(bump, backend=backend))(pairs) == 2
+    assert [x[0] for x, _ in pairs] == list(range(1, 51))
