@@ -211,7 +211,7 @@ class _Writer:
         for slot, unbound in enumerate(self.unbound):
             if slot in assigned:
                 missing, found = object(), object()
-                handler = Handler(missing, len(nulls) + 2 + slot, False)
+                handler = Handler(missing, len(nulls) + 2 + slot, False)  # type: ignore[arg-type]
                 self.emit("LOAD_FAST" if VERSION < (3, 12) else "LOAD_FAST_CHECK", slot, handler=handler)
                 self.emit("JUMP_FORWARD", target=found)
                 self.label(missing)
@@ -241,7 +241,7 @@ class _Writer:
         listing = ConcreteBytecode(instructions, consts=tuple(self.consts), names=original.co_names)
         listing.varnames = list(original.co_varnames) or ["<values>"]
         listing.cellvars, listing.freevars = list(original.co_cellvars), list(original.co_freevars)
-        listing.argcount, listing.flags = 1, original.co_flags & _TAKING_NO_ARGUMENTS  # type: ignore[assignment]
+        listing.argcount, listing.flags = 1, original.co_flags & _TAKING_NO_ARGUMENTS
         listing.name, listing.qualname = original.co_name, original.co_qualname
         listing.filename, listing.first_lineno = original.co_filename, original.co_firstlineno
         listing.exception_table = [

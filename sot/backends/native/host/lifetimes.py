@@ -50,7 +50,7 @@ class Lifetimes:
         bases: dict[Value, Value] = {}
         for node in filter(is_view, nodes):
             base, view = node.inputs[0], node.output
-            bases[view] = bases.get(base, base)
+            bases[view] = bases.get(base) or base
             if view not in escaping:
                 self._holders[view] = self.holder(base)
             if node.op is Op.BROADCAST or base in self.frozen:
