@@ -69,6 +69,11 @@ def _fill(target: Any, entry: Any) -> None:
         target[...] = entry if target.dtype.kind == "c" else np.real(entry)
 
 
+def reopen_at(shadow: list[Any], index: int) -> None:
+    """Puts back, as a zero, the entry that was deleted at this index."""
+    shadow.insert(index % (len(shadow) + 1), None)
+
+
 def shapes_of(items: list[Any]) -> list[tuple[int, ...]]:
     return [np.shape(item) for item in items]
 
@@ -159,6 +164,13 @@ def set_item(c: Call, ct: None, items: Any, key: Any, item: Any, /) -> None:
         raise Unsupported
     _give_entry(c, shadow := _shadow(c, items), (c.value(key),), item)
     c.g.invoke(operator.setitem, shadow, c.value(key), None, changes=True)
+
+
+@list_rule(operator.delitem)
+def delete_item(c: Call, ct: None, items: Any, key: Any, /) -> None:
+    if type(key) is slice:
+        raise Unsupported
+    c.g.invoke(reopen_at, _shadow(c, items), c.value(key), changes=True)
 
 
 @list_rule("array asarray asanyarray")

@@ -107,3 +107,11 @@ def pop(call: Call, items: ListRef, /) -> Tensor | None:
     else:
         call.c.memory.write(items.value, shapes.span(x, 0, 0, maximum(shapes.dim(x, 0) - 1, 0)))
     return last
+
+
+@maps_call(operator.delitem)
+def delete_item(call: Call, items: Any, key: Any, /) -> None:
+    """This is how the tracer ends a `pop()`, whose reading of the item has shown that there is one."""
+    if not isinstance(items, ListRef) or type(key) is not int or key != -1:
+        raise NoForm("for any item but the last of a list")
+    pop(call, items)
