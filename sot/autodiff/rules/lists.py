@@ -200,3 +200,8 @@ def read_again(c: Call, ct: Any, items: Any, path: Any, shape: Any, dtype: Any, 
 @list_rule(add_at)
 def add_again(c: Call, ct: None, items: Any, path: Any, cotangent: Any, /) -> None:
     _give_entry(c, _shadow(c, items), c.value(path), cotangent)
+
+
+@list_rule(reopen_at)
+def reopened_at(c: Call, ct: None, items: Any, key: Any, /) -> None:
+    c.g.invoke(operator.delitem, _shadow(c, items), c.value(key), changes=True)
