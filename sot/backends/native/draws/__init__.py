@@ -62,7 +62,14 @@ def emit(host: Host, node: Node) -> None:
     values = [
         elements.convert(f, elements.dtype_of(x), distribution.parameter_dtype, host.scalar(x)) for x in draw.parameters
     ]
-    result, name, kinds, _ = draw.method.routine
+    result, name, kinds, write = draw.method.routine
+    if not is_array:
+        # One draw is little more than the call would be, so it gets a copy that folds into its loop.
+        name += ".one"
+        if name not in f.module.definitions:
+            parameters = [f"%p{position}" for position in range(len(kinds))]
+            signature = ", ".join(f"{kind} {parameter}" for kind, parameter in zip(kinds, parameters))
+            write(f.module.define(name, f"internal {result} @{name}({signature}) alwaysinline nounwind"), *parameters)
     arguments = [host.object(draw.generator), out, str(draw.count), *map(str, values)]
     host.fail_if(f.let(f"icmp eq i8 {f.call(result, name, list(zip(kinds, arguments)))}, 0"), node)
     if not is_array:
