@@ -40,10 +40,12 @@ def measure(suite: str, name: str, engine: str, scale: float) -> dict[str, Any]:
     case = SUITES[suite][name]
     plain, args = case.build(scale)
     slow, want = timed(plain, args)
-    compiled = ENGINES[engine](name, case, plain)
     try:
+        compiled = ENGINES[engine](name, case, plain)
         first, got = timed(compiled, args)
         fast, again = timed(compiled, args)
+    except ModuleNotFoundError as error:
+        return {"status": "missing", "detail": str(error)}
     except Exception as error:  # A peer may refuse a program in any way.
         return {"status": "refused", "detail": type(error).__name__}
     if not (agree(want, got) and agree(want, again)):
