@@ -63,7 +63,7 @@ def _against_peers(grid: Grid) -> Iterator[str]:
         if leads:
             worst = min(leads, key=leads.__getitem__)
             mean = statistics.geometric_mean(leads.values())
-            yield f"- Against {title}, on {len(leads)}: {mean:.2f}x on the mean, at worst {leads[worst]:.2f}x ({worst})."
+            yield f"- Against {title}, on {len(leads)}: {mean:.2f}x on the mean, worst {leads[worst]:.2f}x ({worst})."
 
 
 def table(rows: list[Row]) -> str:

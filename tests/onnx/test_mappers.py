@@ -5,6 +5,7 @@ import operator
 import numpy as np
 import pytest
 
+import sot
 from sot.graph import Op
 from sot.ops.dispatch import LOWERINGS
 from sot.runtime.exporting.arguments import Arguments
@@ -36,6 +37,13 @@ def listed(x, n):
         sums.append(x[i].sum())
         rows.append(x[i, : i + 1] * 2)
     return np.array(sums), np.concatenate(rows), len(rows), rows[-1], sums[0], rows.pop(), sums.pop(), len(sums)
+
+
+def halved_until_small(x):
+    """Its gradient keeps a list as its tape, since the number of iterations is not known beforehand."""
+    while np.abs(x).max() > 0.5:
+        x = np.sin(x) * 0.5
+    return x.sum()
 
 
 #: A function, its arguments, and the lowest opset that it must have.
@@ -77,6 +85,7 @@ PRIMITIVES = {
     "scaled matmul": (lambda x: ((x @ x.T) * 0.1, (x / 3) @ x.T, x.T @ (0.7 * x), x @ x.T / 7), [X], 7),
     "integer matmul": (lambda x: (x @ x.T, x.astype("i1") @ x.T.astype("i1"), (x > 5) @ (x.T < 5)), [BIG], 9),
     "lists": (listed, [X, 3], 13),
+    "tapes": (lambda x: sot.grad(halved_until_small)(x), [V], 14),
 }
 
 #: The tracer makes primitives of many of these, for most arguments. `left_to_numpy` stops it.

@@ -12,7 +12,10 @@ from sot.onnx import ExportError
 from sot.onnx.interface import Interface
 from sot.onnx.rehearsal import failing, require_dynamic, require_no_broadcast
 from sot.opcodes.trace import Call, location_of, trace
-from sot.runtime import settings
+from sot.runtime import (
+    inlining,  # noqa: F401 - it tells the tracer about `jit` and `grad`
+    settings,
+)
 from sot.runtime.exporting.arguments import Arguments, innermost
 from sot.runtime.exporting.initializers import fixed_inputs, spelling
 from sot.runtime.exporting.results import Results
