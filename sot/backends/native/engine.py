@@ -135,7 +135,12 @@ def _compile(ir: str, optimize: bool, thorough: bool) -> bytes:
 def _parse(ir: str, context: llvm.ContextRef) -> llvm.ModuleRef:
     header = f'target datalayout = "{_machine().target_data}" target triple = "{target().triple}" '
     parsed = llvm.parse_assembly(header + ir, context)
-    parsed.verify()
+    try:
+        parsed.verify()
+    except RuntimeError:
+        # The traceback would keep the module past the end of its context, and freeing it then crashes.
+        parsed.close()
+        raise
     return parsed
 
 

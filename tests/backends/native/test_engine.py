@@ -172,3 +172,15 @@ def test_code_goes_with_its_library():
     del library
     gc.collect()
     assert loaded() is None
+
+
+def test_invalid_ir_raises_and_leaves_nothing_that_crashes_when_freed():
+    module = Module()
+    f = module.define("invalid", "i64 @invalid(i1 %taken)")
+    with f.when("%taken"):
+        inner = f.let("add i64 1, 2")
+    f.do(f"ret i64 {inner}")
+    with pytest.raises(RuntimeError, match="does not dominate") as caught:
+        engine.load(module, ["invalid"])
+    del caught
+    gc.collect()
