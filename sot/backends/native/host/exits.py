@@ -31,7 +31,7 @@ class Exits:
                 # With a sum, the optimiser would keep the stamp up to date in every iteration.
                 own = (own ^ i64(self.frame.f, index)) * _MIXER
             stamp |= own.binary("lshr", 64 - STAMP_BITS) << shift
-            exit = self._facts.earlier.get(exit)
+            exit = self._facts.earlier(exit)
         return stamp.text
 
     def label(self, exit: Exit | None) -> str:

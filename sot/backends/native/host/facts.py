@@ -17,14 +17,15 @@ class Facts:
         self.lifetimes = Lifetimes(graph)
         #: The indices of the loops that lie around every use of an exit.
         self.loops: dict[Exit, tuple[Value, ...]] = {}
-        #: For an exit inside a loop, the last one before that loop. A later failure may still go back to it.
-        self.earlier: dict[Exit, Exit] = {}
-        self._survey(graph.body, (), None, None)
+        self._before: dict[Value, Exit | None] = {}
+        self._survey(graph.body, (), None)
 
-    def _survey(self, block: Block, around: tuple[Value, ...], before: Exit | None, latest: Exit | None) -> None:
+    def earlier(self, exit: Exit) -> Exit | None:
+        """The last exit before the innermost of the exit's `loops`. A later failure may still go back to it."""
+        return self._before[self.loops[exit][-1]] if self.loops[exit] else None
+
+    def _survey(self, block: Block, around: tuple[Value, ...], latest: Exit | None) -> None:
         def note(exit: Exit | None) -> Exit | None:
-            if exit and exit not in self.loops and before:
-                self.earlier[exit] = before
             if exit:
                 self.loops[exit] = tuple(index for index in self.loops.get(exit, around) if index in around)
             return exit
@@ -34,6 +35,7 @@ class Facts:
             latest = note(node.exit) or latest
             for inner in node.blocks:
                 if node.op is Op.LOOP:
-                    self._survey(inner, (*around, inner.params[0]), latest, None)
+                    self._before[inner.params[0]] = latest
+                    self._survey(inner, (*around, inner.params[0]), None)
                 else:
-                    self._survey(inner, around, before, latest)
+                    self._survey(inner, around, latest)

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import sot
+from sot.backends import native
+from sot.graph import INT, Block, Exit, ExitKind, Graph, Node, Op, Value
 
 
 def heard(function, *args):
@@ -161,3 +163,15 @@ def test_a_signal_from_another_thread_stops_an_endless_loop(endless):
         sender.join()
         signal.signal(signal.SIGUSR1, previous)
     np.testing.assert_array_equal(progress, other)
+
+
+def test_an_exit_that_is_first_used_deep_in_loops_names_only_those_around_all_its_uses():
+    def loop(exit, *nodes):
+        return Node(Op.LOOP, [9], [], {}, [Block([Value(INT)], list(nodes), [True])], exit)
+
+    shared, outermost, middle, innermost = (Exit(ExitKind.SIDE, [k]) for k in range(4))
+    deep = loop(middle, loop(innermost, Node(Op.CHECK, [False], [], exit=shared)))
+    outer = loop(outermost, deep, Node(Op.CHECK, [False], [], exit=shared))
+    graph = Graph("nest", body=Block([], [outer, Node(Op.EXIT, [], [], exit=Exit(ExitKind.RETURN, []))]))
+    graph.number_exits()
+    assert native.compile_graph(graph)() == (shared.index, 0)
