@@ -6,6 +6,7 @@ python -m tests.generated.check --backend native --count 20000
 import argparse
 import collections
 import dataclasses
+import faulthandler
 import linecache
 import sys
 import traceback
@@ -16,24 +17,32 @@ import sot
 from sot.runtime import settings
 from sot.testing.differences import first_difference
 from sot.testing.same import difference, observe
-from tests.generated.programs import PRELUDE, make_arguments, pick_dtypes, write_program
+from tests.generated import arrays, language, programs
 
 FILENAME = "<generated program>"
 library = sys.modules["generated_library"] = types.ModuleType("generated_library")
-exec(PRELUDE, vars(library))
+exec(language.PRELUDE, vars(library))
+_SECONDS_PER_PROGRAM = 300
+
+
+def _twice(source):
+    """Two modules from the source, so that each side has its own globals."""
+    linecache.cache[FILENAME] = len(source), None, source.splitlines(keepends=True), FILENAME
+    code = compile(source, FILENAME, "exec")
+    namespaces = dict(vars(library)), dict(vars(library))
+    for namespace in namespaces:
+        exec(code, namespace)
+    return namespaces
 
 
 def check(random, backend, *, breaks=False, calls=2, depth=3):
-    """Asserts that one program behaves the same both ways, and returns the counts of its jitted form."""
-    source, dtypes = write_program(random, breaks, depth), pick_dtypes(random)
-    linecache.cache[FILENAME] = len(source), None, source.splitlines(keepends=True), FILENAME
-    code = compile(source, FILENAME, "exec")
-    plain, traced = dict(vars(library)), dict(vars(library))
-    for namespace in (plain, traced):
-        exec(code, namespace)
+    """Asserts that one program of statements behaves the same both ways, and returns the counts of its jitted form."""
+    writer = random.choice([programs.Writer, language.Writer])(random, breaks)
+    source, dtypes = programs.write_program(writer, depth), programs.pick_dtypes(random)
+    plain, traced = _twice(source)
     jitted = sot.jit(traced["program"], backend=backend)
     for call in range(calls):
-        args = make_arguments(random, dtypes)
+        args = programs.make_arguments(random, dtypes)
         want, got = observe(plain["program"], args), observe(jitted, args)
         (want_exact, want_rough), (got_exact, got_rough) = (_split(seen) for seen in (want, got))
         found = difference(want_exact, got_exact, ulps=0) or first_difference(want_rough, got_rough, "rough")
@@ -49,21 +58,42 @@ def _split(seen):
     return dataclasses.replace(seen, result=seen.result[0]), seen.result[1]
 
 
+def check_chain(random, backend):
+    """The same for one chain of NumPy calls."""
+    source, args = arrays.write_program(random, random.randint(2, 5))
+    plain, traced = _twice(source)
+    jitted = sot.jit(traced["program"], backend=backend)
+    want, got = observe(plain["program"], args), observe(jitted, args)
+    if found := difference(want, got):
+        shown = [(x.dtype.str, x.shape, x.strides) if hasattr(x, "strides") and x.ndim else x for x in args]
+        raise AssertionError(f"{found}\n{source}\narguments: {shown}") from got.error
+    return jitted.cache_info()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backend", default="native")
     parser.add_argument("--first", type=int, default=0, help="the seed of the first program")
     parser.add_argument("--count", type=int, default=1000)
-    parser.add_argument("--calls", type=int, default=2, help="how many sets of arguments each program gets")
+    parser.add_argument("--chains", action="store_true", help="chains of NumPy calls, instead of nested statements")
+    parser.add_argument("--calls", type=int, default=2, help="how many sets of arguments statements get")
     parser.add_argument("--depth", type=int, default=3, help="how deep statements nest")
-    parser.add_argument("--breaks", action="store_true", help="force graph breaks at random places")
+    parser.add_argument("--breaks", action="store_true", help="force graph breaks at random places in statements")
     options = parser.parse_args()
     settings.raise_faults = True
+    faulthandler.enable()
     totals = collections.Counter(programs=0, whole=0, differ=0)
     for seed in range(options.first, options.first + options.count):
+        # After a crash or a hang, this is the last line.
+        print(f"seed {seed}", end="\r", file=sys.stderr, flush=True)
+        faulthandler.dump_traceback_later(_SECONDS_PER_PROGRAM, exit=True)
         totals["programs"] += 1
         try:
-            info = check(Random(seed), options.backend, breaks=options.breaks, calls=options.calls, depth=options.depth)
+            if options.chains:
+                info = check_chain(Random(seed), options.backend)
+            else:
+                shape = {"breaks": options.breaks, "calls": options.calls, "depth": options.depth}
+                info = check(Random(seed), options.backend, **shape)
         except AssertionError:
             totals["differ"] += 1
             print(f"seed {seed}: {traceback.format_exc(limit=-4)}", flush=True)

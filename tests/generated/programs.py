@@ -65,92 +65,6 @@ def interrupted(x):
 REAL_DTYPES = ["f8"] * 5 + ["i8"] * 3 + ["f4", "f4", "i4", "i2", "i1", "u1", "u2", "u4", "u8", "f2", "?"]
 
 
-class Writer:
-    """`a`, `b`, `u` and `v` are vectors of length `n`; `m` is a matrix with rows of that length; `z` is complex."""
-
-    def __init__(self, random, breaks):
-        self.random = random
-        self.breaks = breaks
-        self.lines = []
-        self.counters = []
-        self.loops = 0
-        self.names = 0
-
-    def pick(self, *options):
-        return self.random.choice(options)
-
-    def fill(self, template, depth):
-        """Each `$` and a letter stands for an expression of that kind."""
-        kinds = {"i": self.integer, "s": self.scalar, "v": self.vector, "c": self.condition, "k": self.index}
-        kinds |= {"m": self.matrix, "t": lambda _: self.pick("a", "b", "u", "v"), "x": lambda _: self.pick(*"xyw")}
-        head, *rest = template.split("$")
-        return head + "".join(kinds[part[0]](depth - 1) + part[1:] for part in rest)
-
-    def expression(self, depth, leaves, branches):
-        if depth <= 0 or self.random.random() < 0.25:
-            return self.fill(self.pick(*leaves), 0)
-        return "(" + self.fill(self.pick(*branches), depth) + ")"
-
-    def index(self, depth):
-        if self.random.random() < 0.04:
-            return self.integer(depth)
-        return self.pick("0", "-1", f"{self.integer(depth)} % n", f"{self.integer(depth)} % n - n")
-
-    def integer(self, depth):
-        leaves = ["0", "1", "2", "3", "-2", "i", "j", "n", "p", *self.counters * 3]
-        return self.expression(depth, leaves, INTEGERS)
-
-    def scalar(self, depth):
-        leaves = ["x", "y", "w", "q", "0.5", "-1.5", "2", "i", "a[0]", "b[-1]", "box.value", "table['k']"]
-        return self.expression(depth, leaves + self.counters, SCALARS)
-
-    def vector(self, depth):
-        return self.expression(depth, ["a", "b", "u", "v", "m[0]", "a[::-1]"], VECTORS)
-
-    def matrix(self, depth):
-        return self.expression(depth, ["m"], MATRICES)
-
-    def condition(self, depth):
-        return self.expression(depth, ["x > 1", "i < j", "flag", "a[0] > b[0]", "p % 2"], CONDITIONS)
-
-    def block(self, indent, depth, most=3):
-        for _ in range(self.random.randint(1, most)):
-            roll = self.random.random()
-            if depth > 0 and roll < 0.42:
-                self.compound(indent, depth)
-            elif self.loops and roll < 0.5:
-                self.write(indent, f"if $c: {self.pick('break', 'continue')}")
-            elif self.breaks and roll > 0.9:
-                self.write(indent, self.pick("breakgraph()", "$x = $s + interrupted($s)", "$t[$k] = interrupted(1)"))
-            else:
-                self.write(indent, self.pick(*STATEMENTS))
-
-    def write(self, indent, template):
-        self.lines += ["    " * indent + line for line in self.fill(template, 3).split("\n")]
-
-    def compound(self, indent, depth):
-        self.names += 1
-        name, kind = f"k{self.names}", self.pick("for", "for", "for", "while", "if", "if", "other")
-        if kind in ("for", "while"):
-            header = self.pick(*FOR_LOOPS) if kind == "for" else self.pick(*WHILE_LOOPS)
-            self.write(indent, header.replace("@", name))
-            self.counters.append(name)
-            self.loops += 1
-            self.block(indent + 1, depth - 1)
-            self.loops -= 1
-            self.counters.pop()
-            clauses = ["else:"] * (self.random.random() < 0.15)
-        else:
-            clauses = self.pick(*(BRANCHES if kind == "if" else BLOCKS))
-        for clause in clauses:
-            self.write(indent, clause)
-            extra = clause.count("    ")
-            if clause == "finally:":
-                self.write(indent + 1, self.pick("log.append($i)", "$t[0] = 1", "i = $i % 7"))
-            else:
-                self.block(indent + 1 + extra, depth - 1, 2)
-
-
 INTEGERS = [
     *("$i + $i", "$i - $i", "$i * 3", "$i * $i % 11", "$i // 2", "$i % 5", "$i & 6", "$i ^ $i", "$i >> 1", "-$i"),
     *("abs($i)", "min($i, $i)", "max($i, $i)", "$i if $c else $i", "len($v)", "m.shape[0]", "int(bool($c))"),
@@ -222,14 +136,104 @@ BLOCKS = [
 ]
 
 
-def write_program(random, breaks=False, depth=3):
+class Writer:
+    """`a`, `b`, `u` and `v` are vectors of length `n`; `m` is a matrix with rows of that length; `z` is complex."""
+
+    integers, scalars, vectors, conditions = INTEGERS, SCALARS, VECTORS, CONDITIONS
+    statements, for_loops, blocks = STATEMENTS, FOR_LOOPS, BLOCKS
+
+    def __init__(self, random, breaks):
+        self.random = random
+        self.breaks = breaks
+        self.lines = []
+        self.counters = []
+        self.loops = 0
+        self.names = 0
+
+    def pick(self, *options):
+        return self.random.choice(options)
+
+    def kinds(self):
+        kinds = {"i": self.integer, "s": self.scalar, "v": self.vector, "c": self.condition, "k": self.index}
+        return kinds | {"m": self.matrix, "t": lambda _: self.pick(*"abuv"), "x": lambda _: self.pick(*"xyw")}
+
+    def fill(self, template, depth):
+        """Each `$` and a letter stands for an expression of that kind."""
+        kinds, (head, *rest) = self.kinds(), template.split("$")
+        return head + "".join(kinds[part[0]](depth - 1) + part[1:] for part in rest)
+
+    def expression(self, depth, leaves, branches):
+        if depth <= 0 or self.random.random() < 0.25:
+            return self.fill(self.pick(*leaves), 0)
+        return "(" + self.fill(self.pick(*branches), depth) + ")"
+
+    def index(self, depth):
+        if self.random.random() < 0.04:
+            return self.integer(depth)
+        return self.pick("0", "-1", f"{self.integer(depth)} % n", f"{self.integer(depth)} % n - n")
+
+    def integer(self, depth):
+        leaves = ["0", "1", "2", "3", "-2", "i", "j", "n", "p", *self.counters * 3]
+        return self.expression(depth, leaves, self.integers)
+
+    def scalar(self, depth):
+        leaves = ["x", "y", "w", "q", "0.5", "-1.5", "2", "i", "a[0]", "b[-1]", "box.value", "table['k']"]
+        return self.expression(depth, leaves + self.counters, self.scalars)
+
+    def vector(self, depth):
+        return self.expression(depth, ["a", "b", "u", "v", "m[0]", "a[::-1]"], self.vectors)
+
+    def matrix(self, depth):
+        return self.expression(depth, ["m"], MATRICES)
+
+    def condition(self, depth):
+        return self.expression(depth, ["x > 1", "i < j", "flag", "a[0] > b[0]", "p % 2"], self.conditions)
+
+    def block(self, indent, depth, most=3):
+        for _ in range(self.random.randint(1, most)):
+            roll = self.random.random()
+            if depth > 0 and roll < 0.42:
+                self.compound(indent, depth)
+            elif self.loops and roll < 0.5:
+                self.write(indent, f"if $c: {self.pick('break', 'continue')}")
+            elif self.breaks and roll > 0.9:
+                self.write(indent, self.pick("breakgraph()", "$x = $s + interrupted($s)", "$t[$k] = interrupted(1)"))
+            else:
+                self.write(indent, self.pick(*self.statements))
+
+    def write(self, indent, template):
+        self.lines += ["    " * indent + line for line in self.fill(template, 3).split("\n")]
+
+    def compound(self, indent, depth):
+        self.names += 1
+        name, kind = f"k{self.names}", self.pick("for", "for", "for", "while", "if", "if", "other")
+        if kind in ("for", "while"):
+            header = self.pick(*self.for_loops) if kind == "for" else self.pick(*WHILE_LOOPS)
+            self.write(indent, header.replace("@", name))
+            self.counters.append(name)
+            self.loops += 1
+            self.block(indent + 1, depth - 1)
+            self.loops -= 1
+            self.counters.pop()
+            clauses = ["else:"] * (self.random.random() < 0.15)
+        else:
+            clauses = self.pick(*(BRANCHES if kind == "if" else self.blocks))
+        for clause in clauses:
+            self.write(indent, clause)
+            extra = clause.count("    ")
+            if clause == "finally:":
+                self.write(indent + 1, self.pick("log.append($i)", "$t[0] = 1", "i = $i % 7"))
+            else:
+                self.block(indent + 1 + extra, depth - 1, 2)
+
+
+def write_program(writer, depth=3):
     """The source of a module whose function `program` takes what `make_arguments` gives."""
-    writer = Writer(random, breaks)
     writer.block(1, depth, depth + 2 if depth > 2 else depth + 1)
     return "\n".join(
         [
             "def whole(values):\n    return np.floor(np.clip(values * 1.0, -8, 8)).astype(np.float64) + 0.0\n",
-            "def program(a, b, m, z, p, q, flag, data, log, table, rng):",
+            "def program(a, b, m, z, p, q, flag, data, log, table, rng, text):",
             "    global COUNT",
             "    n, i, j, x, y, w, best, rough, big, total = len(a), 0, p, 0, 1.5, q, None, 0.0, 1, 0",
             "    u, v, grid, kept, box = a * 1.0, np.ones(n), np.zeros(m.shape), [], Box(q)",
@@ -257,7 +261,8 @@ def make_arguments(random, dtypes):
     z = (values("f8", n) + 1j * values("f8", n)).astype(dtypes[3])
     q = random.choice([0.25, 3.0, 2, np.float64(1.5), np.float32(2.5), np.int64(3)])
     data = values("f8", random.choice([3, 3, 40])).tolist()
-    return a, b, m, z, random.randint(0, 7), q, random.random() < 0.5, data, [], {"k": 1}, rng
+    text = random.choice(["Mean value", " 12 ", "a,b,,c", "", "straße\t1\n2"])
+    return a, b, m, z, random.randint(0, 7), q, random.random() < 0.5, data, [], {"k": 1}, rng, text
 
 
 def pick_dtypes(random):

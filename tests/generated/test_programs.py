@@ -1,13 +1,13 @@
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tests.generated.check import check
+from tests.generated.check import check, check_chain
 
 #: Seeded, and not shrunk: a failure prints its program, which is short.
 RANDOMS = st.randoms(use_true_random=True)
 
 
-def run(backend, count, **options):
+def run(check, backend, count, **options):
     infos = []
 
     @settings(max_examples=count, suppress_health_check=list(HealthCheck))
@@ -21,10 +21,15 @@ def run(backend, count, **options):
 
 
 def test_programs_match_python_and_most_are_captured_whole(backend):
-    infos = run(backend, 160 if backend == "numpy" else 60, depth=2, calls=1)
+    infos = run(check, backend, 160 if backend == "numpy" else 60, depth=2, calls=1)
+    assert sum(not (info.breaks or info.fallbacks) for info in infos) >= 0.9 * len(infos)
+
+
+def test_chains_of_numpy_calls_match_numpy_and_most_are_captured_whole(backend):
+    infos = run(check_chain, backend, 200 if backend == "numpy" else 50)
     assert sum(not (info.breaks or info.fallbacks) for info in infos) >= 0.9 * len(infos)
 
 
 def test_programs_match_python_with_breaks_at_random_places():
-    infos = run("numpy", 40, depth=2, breaks=True)
+    infos = run(check, "numpy", 40, depth=2, breaks=True)
     assert sum(bool(info.breaks) for info in infos) >= 5
