@@ -5,9 +5,12 @@ compared. A result counts only if it and the mutated arguments agree with NumPy'
 """
 
 import argparse
+import contextlib
 import copy
+import dataclasses
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -15,6 +18,7 @@ import time
 import warnings
 from collections.abc import Callable
 from pathlib import Path
+from subprocess import PIPE
 from typing import Any
 
 from benchmarks import results
@@ -24,6 +28,8 @@ from benchmarks.programs import PROGRAMS
 from benchmarks.workloads import WORKLOADS
 
 SUITES = {"workloads": WORKLOADS, "programs": PROGRAMS}
+#: A suite, a benchmark, an engine and a scale.
+Job = tuple[str, str, str, float]
 #: The engines take turns with NumPy for about this many seconds, and for at least two rounds.
 _SECONDS = 1.0
 
@@ -51,9 +57,8 @@ def measure(suite: str, name: str, engine: str, scale: float) -> dict[str, Any]:
     if not (agree(want, got) and agree(want, again)):
         return {"status": "wrong"}
     del want, got, again
-    rounds = min(7, max(2, int(_SECONDS / (slow + fast))))
-    for k in range(rounds):
-        if k == 0 or slow < _SECONDS:
+    for _ in range(min(7, max(2, int(_SECONDS / (slow + fast))))):
+        if slow < _SECONDS:
             slow = min(slow, timed(plain, args)[0])
         fast = min(fast, *(timed(compiled, args)[0] for _ in range(3 if fast < slow / 2 else 1)))
     row = {"status": "ok", "numpy": slow, "time": fast, "first": first}
@@ -63,16 +68,42 @@ def measure(suite: str, name: str, engine: str, scale: float) -> dict[str, Any]:
     return row
 
 
-def isolated(suite: str, name: str, engine: str, scale: float, limit: float, caches: str) -> dict[str, Any]:
-    command = [sys.executable, "-m", "benchmarks.compare", "--one", json.dumps([suite, name, engine, scale])]
+def restart(suite: str, name: str, engine: str, scale: float) -> dict[str, Any]:
+    """The first call of a process that finds the disk cache filled."""
+    warnings.simplefilter("ignore")
+    case = SUITES[suite][name]
+    plain, args = case.build(scale)
+    timed(plain, args)
+    return {"restart": timed(ENGINES[engine](name, case, plain), args)[0]}
+
+
+def isolated(task: Callable[..., dict[str, Any]], job: Job, limit: float, caches: str) -> dict[str, Any]:
+    command = [sys.executable, "-m", "benchmarks.compare", "--one", json.dumps([task.__name__, *job])]
     environment = os.environ | {"SOT_CACHE_DIR": caches, "TORCHINDUCTOR_CACHE_DIR": caches}
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=limit, env=environment)
-    except subprocess.TimeoutExpired:
-        return {"status": "timeout"}
-    if done.returncode:
-        return {"status": "crashed", "detail": done.stderr.strip().rpartition("\n")[2]}
-    return json.loads(done.stdout.splitlines()[-1])
+    with subprocess.Popen(command, stdout=PIPE, stderr=PIPE, text=True, env=environment, process_group=0) as child:
+        try:
+            printed, errors = child.communicate(timeout=limit)
+        except subprocess.TimeoutExpired:
+            return {"status": "timeout"}
+        finally:
+            # The compilers that a peer started would disturb the next measurement.
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(child.pid, signal.SIGKILL)
+    if child.returncode:
+        return {"status": "crashed", "detail": errors.strip().rpartition("\n")[2]}
+    return json.loads(printed.splitlines()[-1])
+
+
+def row_of(job: Job, limit: float, earlier: list[results.Row]) -> results.Row:
+    """An engine that failed at a smaller size is not tried again."""
+    for row in earlier:
+        if (row.suite, row.name, row.engine) == job[:3] and row.status != "ok":
+            return dataclasses.replace(row, scale=job[3])
+    with tempfile.TemporaryDirectory() as caches:
+        measured = isolated(measure, job, limit, caches)
+        if job[2:] == ("sot", 1) and measured["status"] == "ok":
+            measured |= isolated(restart, job, limit, caches)
+    return results.Row(*job, **measured)
 
 
 def main() -> None:
@@ -81,25 +112,25 @@ def main() -> None:
     parser.add_argument("--suites", nargs="+", default=list(SUITES), choices=SUITES)
     parser.add_argument("--engines", nargs="+", default=list(ENGINES), choices=ENGINES)
     parser.add_argument("--scales", nargs="+", type=float, default=[1, 10], help="factors on the amount of work")
+    parser.add_argument("--scaled", nargs="+", choices=ENGINES, help="only these engines run at scales other than 1")
     parser.add_argument("--limit", type=float, default=90, help="seconds for one engine on one benchmark")
     parser.add_argument("--out", type=Path, help="a folder for results.json, results.md and results.svg")
     parser.add_argument("--one", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.one:
-        return print(json.dumps(measure(*json.loads(options.one))))
+        task, *job = json.loads(options.one)
+        return print(json.dumps({"measure": measure, "restart": restart}[task](*job)))
     jobs = [
         (suite, name, engine, scale)
-        for scale in options.scales
+        for scale in sorted(options.scales)
         for suite in options.suites
         for name in SUITES[suite]
         for engine in options.engines
-        if any(word in name for word in options.k)
+        if any(word in name for word in options.k) and (scale == 1 or engine in (options.scaled or options.engines))
     ]
     rows: list[results.Row] = []
     for number, job in enumerate(jobs, 1):
-        with tempfile.TemporaryDirectory() as caches:
-            measured = isolated(*job, options.limit, caches)
-        rows.append(row := results.Row(*job, **measured))
+        rows.append(row := row_of(job, options.limit, rows))
         print(f"[{number}/{len(jobs)}] {row}", flush=True)
     print("\n" + results.table(rows))
     if options.out:

@@ -20,6 +20,8 @@ class Row:
     numpy: float = 0
     time: float = 0
     first: float = 0
+    #: The first call of a new process that finds the disk cache filled.
+    restart: float = 0
     whole: bool = True
 
     @property
@@ -66,6 +68,22 @@ def _against_peers(grid: Grid) -> Iterator[str]:
             yield f"- Against {title}, on {len(leads)}: {mean:.2f}x on the mean, worst {leads[worst]:.2f}x ({worst})."
 
 
+def _growth(rows: list[Row]) -> Iterator[str]:
+    """How sot's time grows with the work, beside NumPy's."""
+    ours = [row for row in rows if row.engine == "sot" and row.time]
+    usual = {row.name: row for row in ours if row.scale == 1}
+    for title, grid in _grids([row for row in ours if row.scale != 1 and row.name in usual]):
+        pairs = {name: (usual[name], each["sot"]) for name, each in grid.items()}
+        plain = statistics.geometric_mean(large.numpy / small.numpy for small, large in pairs.values())
+        jitted = statistics.geometric_mean(large.time / small.time for small, large in pairs.values())
+        worst = max(pairs, key=lambda name: pairs[name][0].ratio / pairs[name][1].ratio)
+        small, large = pairs[worst]
+        yield (
+            f"- {title}: sot's time grows {jitted:.1f}x on the mean, and NumPy's {plain:.1f}x. The lead shrinks most"
+            f" for {worst}, from {small.cell} to {large.cell}."
+        )
+
+
 def table(rows: list[Row]) -> str:
     lines = []
     for title, grid in _grids(rows):
@@ -80,8 +98,11 @@ def table(rows: list[Row]) -> str:
         cells.append(["correct", "", *(f"{len(column)}/{len(grid)}" for column in good)])
         firsts = (f"{statistics.median(row.first for row in column):.2f}" if column else "" for column in good)
         cells.append(["median first call, s", "", *firsts])
+        restarts = [statistics.median(row.restart for row in column) if column else 0 for column in good]
+        if any(restarts):
+            cells.append(["with a warm disk cache, s", "", *(f"{each:.2f}" if each else "" for each in restarts)])
         lines += [f"### {title}", "", *(f"| {' | '.join(line)} |" for line in cells), "", *_against_peers(grid), ""]
-    return "\n".join(lines)
+    return "\n".join([*lines, *_growth(rows)])
 
 
 def _chart(rows: list[Row], path: Path) -> None:
