@@ -114,7 +114,8 @@ def emit(host: Host, node: Node) -> None:
 
     host.fail_if((raised.get() >= _OUT_OF_MEMORY).text, node)
     if dtype.kind in "fc":
-        host.warn(raised.get().text, node)
+        with rarely(f, raised.get().ne(0).text):
+            host.warn(raised.get().text, node)
     if not (has_rows or has_columns):
         host.define(node.output, load(f, dtype, c[0]))
 
@@ -238,29 +239,28 @@ _small_or_numpy = partial(_routine, "small_matmul", write=_write_small_or_numpy)
 def _again_if(suspect: Vec, product: _Product) -> Vec:
     raised = Variable(suspect.like(0, np.int32))
     if product.dtype.kind == "f":
-        with suspect.f.when(suspect.text):
+        with rarely(suspect.f, suspect.text):
             raised.set(_by_numpy(product))
     return raised.get()
 
 
 def _dot(product: _Product) -> Vec:
-    """The routine for two vectors has few enough arguments for them all to travel in registers."""
-    f, a, b = product.m.f, product.a, product.b
-    arguments = [
-        ("ptr", a.data),
-        ("ptr", b.data),
-        ("ptr", product.c.data),
-        *(x.argument for x in (product.k, a.along, b.down)),
-    ]
-    bits = shared.call(f, "i32", f"sot.dot.{product.dtype.name}", arguments, partial(_write_dot, product.dtype))
-    return Vec(f, np.dtype(np.int32), 1, bits)
+    """The routine for two vectors calls nothing, and its arguments and its result all travel in registers."""
+    f, dtype, a, b = product.m.f, product.dtype, product.a, product.b
+    strides = [] if a.along.text == b.down.text == str(dtype.itemsize) else [a.along.argument, b.down.argument]
+    name, arguments = "dot" if strides else "dense_dot", [("ptr", a.data), ("ptr", b.data), product.k.argument, *strides]
+    total = shared.call(f, product.zero().type, f"sot.{name}.{dtype.name}", arguments, partial(_write_dot, dtype))
+    suspect = Variable(product.k.like(False, bool))
+    _write(Vec(f, dtype, 1, total), product.c.data, suspect)
+    return _again_if(suspect.get(), product)
 
 
-def _write_dot(dtype: np.dtype[Any], f: Function, x: str, y: str, z: str, length: str, along: str, down: str) -> None:
-    product = _Product.of_parameters(f, dtype, [x, y, z, "1", "1", length, "1", "0", "0", along, "0", down, *"0000"])
-    _, a, b, c, _, _, k, _ = product
+def _write_dot(dtype: np.dtype[Any], f: Function, x: str, y: str, length: str, *strides: str) -> None:
+    """Floats that are too many for it come to a NaN, so that NumPy is asked."""
+    along, down = strides or [str(dtype.itemsize)] * 2
+    product = _Product.of_parameters(f, dtype, [x, y, "null", "1", "1", length, "1", *"00", along, "0", down, *"0000"])
+    _, a, b, _, _, _, k, _ = product
     lanes = engine.vector_bytes() // dtype.itemsize
-    suspect = Variable(k > _LONGEST_DOT if dtype.kind == "f" else k.like(False, bool))
 
     def accumulate(start: Vec, stop: Vec, total: Vec, chains: int = 1) -> Vec:
         totals = [Variable(total), *(Variable(total.like(0)) for _ in range(chains - 1))]
@@ -269,20 +269,28 @@ def _write_dot(dtype: np.dtype[Any], f: Function, x: str, y: str, z: str, length
                 at = p + chain * total.lanes
                 terms = _read(product, a.at(0, at), total.lanes), _read(product, b.at(at, 0), total.lanes)
                 running.set(_multiply_add(*terms, running.get()))
-        return reduce(operator.add, [running.get() for running in totals])
+        return _in_pairs([running.get() for running in totals])
 
-    with f.when((~suspect.get()).text):
-        done, total = Variable(k.like(0)), Variable(product.zero())
-        with f.when((a.along.eq(dtype.itemsize) & b.down.eq(dtype.itemsize) & (k >= lanes)).text):
-            done.set(k & -lanes)
-            most = k & -(4 * lanes)
-            sums = accumulate(most, done.get(), accumulate(k.like(0), most, product.zero(lanes), chains=4))
-            while sums.lanes > 1:
-                sums = sums.shuffle(range(sums.lanes // 2)) + sums.shuffle(range(sums.lanes // 2, sums.lanes))
-            total.set(sums)
-        with f.when((k - done.get() >= 8).text):
-            most = done.get() + ((k - done.get()) & -4)
-            total.set(accumulate(done.get(), most, total.get(), chains=4))
-            done.set(most)
-        _write(total.get() + accumulate(done.get(), k, product.zero()), c.data, suspect)
-    f.do(f"ret {_again_if(suspect.get(), product)}")
+    if dtype.kind == "f":
+        with rarely(f, (k > _LONGEST_DOT).text):
+            f.do(f"ret {product.zero().like(math.nan)}")
+            f.start(f.fresh("unreached"))
+    done, total = Variable(k.like(0)), Variable(product.zero())
+    with f.when((a.along.eq(dtype.itemsize) & b.down.eq(dtype.itemsize) & (k >= lanes)).text):
+        done.set(k & -lanes)
+        most = k & -(4 * lanes)
+        sums = accumulate(k.like(0), most, product.zero(lanes), chains=4)
+        sums += accumulate(most, done.get(), product.zero(lanes))
+        while sums.lanes > 1:
+            sums = _in_pairs(sums.pieces(sums.lanes // 2))
+        total.set(sums)
+    with f.when((k - done.get() >= 8).text):
+        most = done.get() + ((k - done.get()) & -4)
+        total.set(accumulate(done.get(), most, total.get(), chains=4))
+        done.set(most)
+    f.do(f"ret {total.get() + accumulate(done.get(), k, product.zero())}")
+
+
+def _in_pairs(terms: Sequence[Vec]) -> Vec:
+    half = len(terms) // 2
+    return _in_pairs(terms[:half]) + _in_pairs(terms[half:]) if half else terms[0]

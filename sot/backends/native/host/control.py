@@ -148,7 +148,8 @@ def loop(host: HostFunction, node: Node, dying: Sequence[Value]) -> None:
     count = i64(host.f, str(host.scalar(node.inputs[0])))
     threads, done = host.threads, parallel.run(host, node, count) if host.threads else None
     host.threads = threads and done is None
-    iterate(host, node, carried, done or count.like(0), count)
+    with host.invariants.during(node):
+        iterate(host, node, carried, done or count.like(0), count)
     host.threads = threads
     carried.define(node.outputs)
     storage.drop(value for value in dying if value not in handed)

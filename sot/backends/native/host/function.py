@@ -13,6 +13,7 @@ from sot.backends.native.host.exits import Exits
 from sot.backends.native.host.facts import Facts
 from sot.backends.native.host.frame import Frame
 from sot.backends.native.host.hazards import Hazards
+from sot.backends.native.host.invariants import Invariants
 from sot.backends.native.host.lanes import dtype_of, within
 from sot.backends.native.host.lifetimes import is_array, is_object, is_view
 from sot.backends.native.host.storage import Storage
@@ -37,6 +38,7 @@ class HostFunction:
         self.storage = Storage(frame, facts.lifetimes)
         self.exits = Exits(facts, self.storage)
         self.hazards = Hazards(self)
+        self.invariants = Invariants(self)
         #: Counts down the work until the next look for signals.
         self.fuel = Variable(i64(self.f, control.FUEL))
         #: How many loops lie around the current node, and its exit.
@@ -59,12 +61,16 @@ class HostFunction:
         if node.blocks:
             (control.loop if node.op is Op.LOOP else control.cond)(self, node, dying)
             return
+        self.invariants.once(node, lambda: self._write_node(node))
+        self.storage.drop(dying)
+
+    def _write_node(self, node: Node) -> None:
         if not self._natively(node):
             self.left_to_numpy.add(node)
             self.by_numpy(node)
         if self.depth:
             self._charge(node)
-        self.storage.drop([*self._scratch, *dying])
+        self.storage.drop(self._scratch)
         self._scratch = []
 
     def _natively(self, node: Node) -> bool:
