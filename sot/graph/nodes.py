@@ -25,6 +25,9 @@ class Op(enum.Enum):
     stand wherever an array is only read. A node that *fails* has no effect and takes its `exit`.
     """
 
+    # `Enum`'s own is written in Python, and primitives are looked up all the time.
+    __hash__ = object.__hash__
+
     # Python numbers.
     #: python(*numbers; fn): `fn(*numbers)`, from `operator`, `math` or the builtins. Fails where Python raises or
     #: where the result does not have the result type, as when an int outgrows 64 bits.

@@ -19,7 +19,7 @@ from sot.graph.verifier import verify
 from sot.opcodes.exits import Break
 from sot.opcodes.trace import Call, Frames, Trace, location_of, trace
 from sot.opcodes.work import work_of
-from sot.runtime import settings, watching
+from sot.runtime import collector, settings, watching
 from sot.runtime.guard_code import compile_attempt, compile_loader
 from sot.runtime.origin import Origin, why_retraced
 from sot.variables import limits
@@ -111,7 +111,8 @@ class Cache:
         for guard in failed:
             self._note_variation(guard, values)
         try:
-            entry = self._compile(trace(self.name, self.start, values, self.varied))
+            with collector.patience():
+                entry = self._compile(trace(self.name, self.start, values, self.varied))
         except RecursionError:
             return self.fallback("the stack is too deep to trace here", "raise the recursion limit")
         except Exception as error:

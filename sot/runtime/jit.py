@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar, overload
 
-from sot.runtime import settings
+from sot.runtime import collector, settings
 from sot.runtime.dispatch import Dispatched
 from sot.runtime.strictness import Strictness
 from sot.runtime.watching import around_calls, observer
@@ -37,7 +37,8 @@ class CacheInfo(NamedTuple):
 @functools.cache
 def _machinery() -> Any:
     """The modules that tracing needs, imported through one of them so that threads take their locks in one order."""
-    from sot.runtime import inlining
+    with collector.patience():
+        from sot.runtime import inlining
 
     return inlining
 

@@ -1,12 +1,14 @@
 """The native backend: each graph is fused, and compiled through LLVM to one function that Python calls directly."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sot.backends import numpy as reference
-from sot.backends.native import kernels
-from sot.backends.native.host import costs, entry, strictness
+from sot.backends.native.host import costs, strictness
 from sot.graph import Graph, Node
+
+if TYPE_CHECKING:
+    from sot.backends.native.host.entry import Written
 
 __all__ = ["Description", "compile_graph", "describe"]
 
@@ -24,14 +26,25 @@ def _is_native(graph: Graph) -> bool:
     return costs.is_worth_compiling(graph) and all(strictness.is_lenient(node.errors) for node in graph.walk())
 
 
+def _write(graph: Graph) -> "tuple[Graph, Written]":
+    from sot.backends.native.host import runtime
+
+    # It is compiled while the rest is imported.
+    runtime.load()
+    from sot.backends.native import kernels
+    from sot.backends.native.host import entry
+
+    fused = kernels.fuse(graph)
+    return fused, entry.write(graph, fused)
+
+
 def compile_graph(graph: Graph) -> Callable[..., Any]:
-    return entry.write(graph, kernels.fuse(graph)).load() if _is_native(graph) else reference.compile_graph(graph)
+    return _write(graph)[1].load() if _is_native(graph) else reference.compile_graph(graph)
 
 
 def describe(graph: Graph) -> Description:
     """What `compile_graph` makes of a graph, before LLVM optimises it."""
     if not _is_native(graph):
         return Description(graph, "", set(graph.walk()))
-    fused = kernels.fuse(graph)
-    written = entry.write(graph, fused)
+    fused, written = _write(graph)
     return Description(fused, str(written.statics.module), written.by_numpy)

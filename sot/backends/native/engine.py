@@ -1,33 +1,35 @@
 """Turns a module of IR into machine code in this process."""
 
+import enum
 import os
 import sys
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple, Self
 
 import llvmlite
 import llvmlite.binding as llvm
 import numpy as np
 from llvmlite.binding.newpassmanagers import NewPassManager
 
-from sot.backends.native import disk_cache, symbols
+from sot.backends.native import disk_cache, emitters, symbols
 from sot.backends.native.ir import Module
 
 #: Changes whenever the same IR would be compiled differently.
-_PIPELINE = "2"
+_PIPELINE = "3"
 
-#: One thread at a time is inside LLVM, and none is at a fork, whose child would inherit LLVM's locks held.
+#: One thread at a time directs LLVM, and none is inside it at a fork, whose child would inherit LLVM's locks held.
 lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
-    # Code is also freed, and symbols are named, under llvmlite's own lock alone. It is taken second.
-    for held in (llvm.ffi.lib._lock._lock, lock):
-        os.register_at_fork(before=held.acquire, after_in_parent=held.release, after_in_child=held.release)
+    # Code is also freed, and symbols are named, under llvmlite's own lock alone. The last hook runs first.
+    _inner = llvm.ffi.lib._lock._lock
+    os.register_at_fork(before=_inner.acquire, after_in_parent=_inner.release, after_in_child=_inner.release)
+    os.register_at_fork(before=emitters.rest)
+    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(NamedTuple):
     triple: str
     cpu: str
     features: frozenset[str]
@@ -64,9 +66,9 @@ def target() -> Target:
 
 
 @cache
-def _machine() -> llvm.TargetMachine:
-    """Kept, because its first use takes milliseconds."""
-    return target().machine(2)
+def _machine(level: int, seat: int) -> llvm.TargetMachine:
+    """Kept, because its first use takes milliseconds. Seat 0 belongs to whoever holds the lock."""
+    return target().machine(level)
 
 
 def vector_bytes() -> int:
@@ -74,66 +76,116 @@ def vector_bytes() -> int:
     return 64 if "+avx512f" in features else 32 if "+avx2" in features else 16
 
 
-class Library:
-    """Loaded code, which is freed when this object is."""
+class Effort(enum.Enum):
+    """What LLVM spends on a module."""
 
-    def __init__(self, ir: str, code: bytes, exports: Sequence[str]) -> None:
-        #: The module as it was written.
-        self.ir = ir
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target().machine(0))
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        self._engine.finalize_object()
-        self._addresses: dict[str, int] = {name: self._engine.get_global_value_address(name) for name in exports}
-        if missing := [name for name, address in self._addresses.items() if not address]:
-            raise LookupError(f"the module does not export {', '.join(missing)}")
+    #: Code that is generated in a fifth of the time, and keeps most values in memory.
+    HASTY = enum.auto()
+    #: The IR goes to the code generator as it stands.
+    PLAIN = enum.auto()
+    TIDY = enum.auto()
+    #: LLVM's `-O2`, which doubles the time to compile. It pays for loops of scalars, and not for kernels.
+    THOROUGH = enum.auto()
+
+
+class Image(NamedTuple):
+    """What it takes to load a library from the disk cache, in any process."""
+
+    keys: tuple[str, ...]
+    exports: tuple[str, ...]
+    #: The outside symbols that it refers to.
+    needs: dict[str, symbols.Origin | None]
+
+
+class Library:
+    """Code that is loaded when an address in it is first needed, and freed when this object is."""
+
+    def __init__(self, image: Image, parts: list[bytes | emitters.Job]) -> None:
+        self.image = image
+        self._parts = parts
+        self._engine: llvm.ExecutionEngine | None = None
+        self._addresses: dict[str, int] = {}
 
     def address(self, name: str) -> int:
-        return self._addresses[name]
+        return self.link()._addresses[name]
+
+    def link(self) -> Self:
+        with lock:
+            if self._engine is None:
+                self._finish()
+                for name, origin in self.image.needs.items():
+                    symbols.require(name, origin)
+                engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target().machine(0))
+                for code in self._parts:
+                    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+                engine.finalize_object()
+                self._addresses = {name: engine.get_global_value_address(name) for name in self.image.exports}
+                if missing := [name for name, address in self._addresses.items() if not address]:
+                    raise LookupError(f"the module does not export {', '.join(missing)}")
+                self._engine, self._parts = engine, []
+        return self
+
+    def _finish(self) -> None:
+        for position, (key, part) in enumerate(zip(self.image.keys, self._parts)):
+            if isinstance(part, emitters.Job):
+                self._parts[position] = code = part.result()
+                disk_cache.write(key, code)
 
 
-def load(module: Module, exports: Sequence[str], *, optimize: bool = True, thorough: bool = False) -> Library:
-    """Without `optimize`, the IR goes to the code generator as it stands.
-
-    `thorough` is LLVM's `-O2`, which doubles the time to compile. It pays for loops of scalars, and not for kernels.
-    """
-    ir = str(module)
+def start(module: Module, exports: Sequence[str], effort: Effort = Effort.TIDY, apart: Sequence[str] = ()) -> Library:
+    """Begins to compile the module. The functions named in `apart` get modules of their own, and a tidying alone."""
+    *others, rest = module.split(apart)
+    efforts = [*((ir, Effort.TIDY) for ir in others), (rest, effort)]
+    needs = {name: symbols.origins.get(name) for name in module.outside()}
     with lock:
-        host = target()
-        versions = (_PIPELINE, llvmlite.__version__, str(llvm.llvm_version_info), np.__version__, sys.version)
-        key = disk_cache.key_of(ir, str((optimize, thorough)), host.triple, host.cpu, *sorted(host.features), *versions)
-        code = disk_cache.read(key)
-        if code is None:
-            code = _compile(ir, optimize, thorough)
-            disk_cache.write(key, code)
-        _check_symbols(module)
-        return Library(ir, code, exports)
+        keys = tuple(key_of(ir, effort.name) for ir, effort in efforts)
+        parts = [disk_cache.read(key) or _compile(*part) for key, part in zip(keys, efforts)]
+    return Library(Image(keys, tuple(exports), needs), parts)
 
 
-def listing(ir: str, *, assembly: bool = False, thorough: bool = False) -> str:
+def load(module: Module, exports: Sequence[str], effort: Effort = Effort.TIDY, apart: Sequence[str] = ()) -> Library:
+    """Finishes all that has been started, too."""
+    with lock:
+        library = start(module, exports, effort, apart)
+        emitters.rest()
+        return library.link()
+
+
+def restore(image: Image) -> Library:
+    """Raises LookupError if the disk cache has lost a part."""
+    parts = [disk_cache.read(key) for key in image.keys]
+    if None in parts:
+        raise LookupError("native code has left the disk cache")
+    return Library(image, [part for part in parts if part])
+
+
+def key_of(*parts: str) -> str:
+    """A name in the disk cache, for something that also depends on the CPU and on the versions of things."""
+    host = target()
+    versions = (_PIPELINE, llvmlite.__version__, str(llvm.llvm_version_info), np.__version__, sys.version)
+    return disk_cache.key_of(*parts, host.triple, host.cpu, *sorted(host.features), *versions)
+
+
+def listing(ir: str, *, assembly: bool = False, effort: Effort = Effort.TIDY) -> str:
     """The IR after optimisation, or the machine code, for people to read."""
     with lock, llvm.create_context() as context, _parse(ir, context) as parsed:
-        _optimize(parsed, thorough)
-        return str(_machine().emit_assembly(parsed) if assembly else parsed)
+        _optimize(parsed, effort)
+        return str(_machine(2, 0).emit_assembly(parsed) if assembly else parsed)
 
 
-def _check_symbols(module: Module) -> None:
-    for name, text in module.declarations.items():
-        is_outside = text.startswith("declare") or "= external " in text
-        is_outside = is_outside and name not in module.definitions and not name.startswith("llvm.")
-        if is_outside and not symbols.is_resolved(name):
-            raise LookupError(f"native code refers to the unknown symbol {name}")
-
-
-def _compile(ir: str, optimize: bool, thorough: bool) -> bytes:
+def _compile(ir: str, effort: Effort) -> emitters.Job:
     # A context keeps every constant and type that it has seen, so each module has its own.
-    with llvm.create_context() as context, _parse(ir, context) as parsed:
-        if optimize:
-            _optimize(parsed, thorough)
-        return bytes(_machine().emit_object(parsed))
+    context = llvm.create_context()
+    parsed = _parse(ir, context)
+    job = emitters.Job(parsed, context, _machine, 0 if effort is Effort.HASTY else 2)
+    if effort is not Effort.PLAIN:
+        _optimize(parsed, effort)
+    job.start()
+    return job
 
 
 def _parse(ir: str, context: llvm.ContextRef) -> llvm.ModuleRef:
-    header = f'target datalayout = "{_machine().target_data}" target triple = "{target().triple}" '
+    header = f'target datalayout = "{_machine(2, 0).target_data}" target triple = "{target().triple}" '
     parsed = llvm.parse_assembly(header + ir, context)
     try:
         parsed.verify()
@@ -144,13 +196,13 @@ def _parse(ir: str, context: llvm.ContextRef) -> llvm.ModuleRef:
     return parsed
 
 
-def _optimize(parsed: llvm.ModuleRef, thorough: bool) -> None:
+def _optimize(parsed: llvm.ModuleRef, effort: Effort) -> None:
     with llvm.create_pipeline_tuning_options(2) as options:
         # Kernels come with their vectors and their unrolling spelled out.
         options.loop_vectorization = options.slp_vectorization = False
         options.loop_unrolling = options.loop_interleaving = False
-        with llvm.create_pass_builder(_machine(), options) as builder:
-            passes = builder.getModulePassManager() if thorough else _tidying()
+        with llvm.create_pass_builder(_machine(2, 0), options) as builder:
+            passes = builder.getModulePassManager() if effort is Effort.THOROUGH else _tidying(effort)
             try:
                 passes.run(parsed, builder)
             finally:
@@ -159,11 +211,12 @@ def _optimize(parsed: llvm.ModuleRef, thorough: bool) -> None:
                 passes.detach()
 
 
-def _tidying() -> llvm.ModulePassManager:
+def _tidying(effort: Effort) -> llvm.ModulePassManager:
     passes = llvm.create_new_module_pass_manager()
     passes.add_always_inliner_pass()
     passes.add_global_dead_code_eliminate_pass()
     passes.add_sroa_pass()
-    passes.add_instruction_combine_pass()
+    if effort is not Effort.HASTY:
+        passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()
     return passes

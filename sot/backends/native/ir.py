@@ -1,5 +1,6 @@
 """LLVM IR as text, which is far quicker to write than llvmlite's objects."""
 
+import re
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,6 +9,9 @@ from typing import Any
 import numpy as np
 
 _FLOATS = {2: "half", 4: "float", 8: "double"}
+_REFERENCE = re.compile(r"@[\w.]+|!\d+")
+#: A module has a cost of its own, which is about that of a tenth of this many lines.
+_PART_LINES = 300
 
 
 def memory_type(dtype: np.dtype[Any]) -> str:
@@ -104,6 +108,46 @@ class Module:
         self.metadata.append(f"{name} = {text.replace('SELF', name)}")
         return name
 
+    def outside(self) -> list[str]:
+        """The symbols that it needs of others."""
+        declared = (
+            name for name, text in self.declarations.items() if text.startswith("declare") or "= external " in text
+        )
+        return [name for name in declared if name not in self.definitions and not name.startswith("llvm.")]
+
+    def split(self, apart: Sequence[str]) -> list[str]:
+        """The texts of modules that link to the same as this one. The last has all but the internal functions `apart`.
+
+        Each has its own copy of the other internal functions and constants that it needs.
+        """
+        texts = {"@" + x.removeprefix("@"): str(text) for x, text in (self.declarations | self.definitions).items()}
+        moved = {f"@{name}": texts[f"@{name}"].replace("define internal ", "define ", 1) for name in apart}
+        if not moved or any(re.match(r"@\S+ = (?!external )[\w ]*global ", text) for text in texts.values()):
+            return [str(self)]
+        texts |= {f"!{number}": text for number, text in enumerate(self.metadata)}
+        texts |= {name: "declare" + text[len("define") : text.index(" {\n")] for name, text in moved.items()}
+        groups: list[dict[str, str]] = []
+        lines = _PART_LINES
+        for name, text in moved.items():
+            if lines >= _PART_LINES:
+                groups.append({})
+                lines = 0
+            groups[-1][name] = text
+            lines += text.count("\n")
+        groups.append({name: text for name, text in texts.items() if re.match("define (?!internal |private )", text)})
+        return [_closed(group, texts) for group in groups]
+
     def __str__(self) -> str:
         declared = (text for name, text in self.declarations.items() if name not in self.definitions)
         return "\n".join([*declared, *map(str, self.definitions.values()), *self.metadata]) + "\n"
+
+
+def _closed(own: dict[str, str], texts: dict[str, str]) -> str:
+    """The definitions, and all of `texts` that they refer to at any remove."""
+    names, found = set(own), list(own.values())
+    for text in found:
+        for name in _REFERENCE.findall(text):
+            if name not in names and name in texts:
+                names.add(name)
+                found.append(texts[name])
+    return "\n".join(found) + "\n"

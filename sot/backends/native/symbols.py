@@ -1,7 +1,9 @@
 """Names for addresses outside the generated code. IR holds only the names, so its object code can be cached on disk."""
 
 import ctypes
-from functools import cache
+from collections.abc import Callable, Iterable
+from functools import cache, partial
+from typing import TypeAlias
 
 import llvmlite.binding as llvm
 from numpy._core import _multiarray_umath
@@ -53,9 +55,21 @@ NUMPY_API = {
 UFUNC_API = {"PyUFunc_getfperr": 28}
 
 
-def register(name: str, address: int) -> str:
+#: Registers a name. It is pickled, so that code from the disk cache can be linked though no IR was written for it.
+Origin: TypeAlias = Callable[[], object]
+origins: dict[str, Origin] = {}
+
+
+def promise(names: Iterable[str], origin: Origin) -> None:
+    """`origin` is called when code that refers to one of the names is loaded, unless they are registered by then."""
+    origins.update(dict.fromkeys(names, origin))
+
+
+def register(name: str, address: int, origin: Origin | None = None) -> str:
     """Makes `@name` stand for the address in all code that is loaded from now on, and returns the name."""
     llvm.add_symbol(name, address)
+    if origin:
+        promise([name], origin)
     return name
 
 
@@ -69,15 +83,15 @@ def numpy_api(name: str) -> str:
     """The symbol for a function, a type or a variable of NumPy's C API."""
     capsule, positions = ("_UFUNC_API", UFUNC_API) if name in UFUNC_API else ("_ARRAY_API", NUMPY_API)
     table = ctypes.cast(capsule_pointer(getattr(_multiarray_umath, capsule)), ctypes.POINTER(ctypes.c_void_p))
-    return register(f"sot.{name}", table[positions[name]])
+    return register(f"sot.{name}", table[positions[name]], partial(numpy_api, name))
 
 
-def is_resolved(name: str) -> bool:
-    """Whether code that refers to `@name` can be loaded. LLVM ends the process if asked to load any that cannot."""
-    if llvm.address_of_symbol(name):
-        return True
-    # An interpreter that was itself loaded as a private library does not show its API to LLVM's search.
-    found = getattr(ctypes.pythonapi, name, None)
-    if found is not None:
+def require(name: str, origin: Origin | None) -> None:
+    """Raises LookupError unless code that refers to `@name` can be loaded, for which LLVM would end the process."""
+    if origin and not llvm.address_of_symbol(name):
+        origins.get(name, origin)()
+    if not llvm.address_of_symbol(name):
+        # An interpreter that was itself loaded as a private library does not show its API to LLVM's search.
+        if (found := getattr(ctypes.pythonapi, name, None)) is None:
+            raise LookupError(f"native code refers to the unknown symbol {name}")
         register(name, ctypes.cast(found, ctypes.c_void_p).value or 0)
-    return found is not None

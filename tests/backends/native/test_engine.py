@@ -43,7 +43,7 @@ def test_the_same_code_is_compiled_once(compiles):
 
 def test_thorough_code_is_cached_apart(compiles):
     module = returning(1)
-    library = engine.load(module, ["answer"], thorough=True)
+    library = engine.load(module, ["answer"], engine.Effort.THOROUGH)
     assert ctypes.CFUNCTYPE(ctypes.c_int64)(library.address("answer"))() == run(module) == 1
     assert len(compiles) == 2
 

@@ -1,6 +1,7 @@
 """The function that Python calls: it reads the arguments, checks what the graph assumes, and runs the body."""
 
 import ctypes
+import math
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,6 +24,8 @@ from sot.graph.effects import may_warn
 
 _NAME, _SHOWN = "graph", b"compiled graph"
 _METH_FASTCALL = 0x80
+#: Hasty code costs less than a nanosecond more for each line, which is lost in the time for this many elements.
+_ELEMENTS_PER_LINE = 100
 
 
 def _address(data: bytes) -> int:
@@ -33,11 +36,12 @@ def _address(data: bytes) -> int:
 class Written:
     statics: Statics
     by_numpy: set[Node]
-    thorough: bool
+    effort: engine.Effort
 
     def load(self) -> Callable[..., Any]:
         """A built-in function, whose `self` is the list of constants. Its `__module__` keeps the code alive."""
-        library = engine.load(self.statics.module, [_NAME], thorough=self.thorough)
+        module = self.statics.module
+        library = engine.load(module, [_NAME], self.effort, [x for x in module.definitions if x.startswith("kernel.")])
         # A `PyMethodDef`, in an object that the cycle collector cannot clear before the function is gone.
         definition = struct.pack("PPiP", _address(_SHOWN), library.address(_NAME), _METH_FASTCALL, 0)
         signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)
@@ -65,9 +69,24 @@ def write(original: Graph, graph: Graph) -> Written:
     control.block(host, graph.body)
     f.do("unreachable")
     _open_and_close(frame)
-    if not costs.is_worth_optimising(graph, len(f.lines)):
+    effort = engine.Effort.THOROUGH if costs.has_scalar_loops(graph) else engine.Effort.TIDY
+    if _work_outside(graph, host.left_to_numpy) >= _ELEMENTS_PER_LINE * len(f.lines):
+        effort = engine.Effort.HASTY
+    elif not costs.is_worth_optimising(graph, len(f.lines)):
         f.header += " noinline optnone"
-    return Written(statics, host.left_to_numpy, costs.has_scalar_loops(graph))
+    return Written(statics, host.left_to_numpy, effort)
+
+
+def _work_outside(graph: Graph, by_numpy: set[Node]) -> int:
+    """How many elements the kernels had when the graph was traced, or 0 if the function may have long loops itself."""
+    total = 0
+    for node in graph.body.walk():
+        shapes = [] if node in by_numpy else costs.extents(node)
+        if node.op is Op.LOOP or (shapes and (node.op is not Op.KERNEL or node.attrs["kernel"].repetition)):
+            return 0
+        sizes = ([graph.hints.get(x, 1) if isinstance(x, Value) else x for x in shape] for shape in shapes)
+        total += max(map(math.prod, sizes), default=0)
+    return total
 
 
 def _depends_on_error_state(graph: Graph) -> bool:

@@ -150,17 +150,24 @@ def _load() -> Runtime:
     for match in outside.finditer(text):
         module.declare(match[1] or match[2], match[0])
     module.definitions["runtime"] = outside.sub("", text)
-    library = engine.load(module, exports)
-    for name in exports:
-        symbols.register(name, library.address(name))
+    library = engine.start(module, exports)
+    symbols.promise(exports, _link)
+    return Runtime(library, signatures)
+
+
+@cache
+def _link() -> None:
+    library = load().library
     new_capsule = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
     capsule = new_capsule(("PyCapsule_New", ctypes.pythonapi))(library.address("sot.handler"), _CAPSULE_NAME, None)
     ctypes.c_void_p.from_address(library.address("sot.capsule")).value = capsule
     # Arrays are freed through this code until the very end of the process.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, _CAPSULE_NAME, strictness.SHARED)))
-    return Runtime(library, signatures)
+    for name in library.image.exports:
+        symbols.register(name, library.address(name))
 
 
 def load() -> Runtime:
+    """It is compiled in the background, and linked with the first code that needs it."""
     with engine.lock:
         return _load()
