@@ -7,7 +7,7 @@ import logging
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, NoReturn
 
 from sot.graph import Block, Exit, ExitKind, Location, Node
 from sot.graph import Op as Primitive
@@ -26,8 +26,8 @@ from sot.ops import Fork, GraphBreak, WouldRaise
 from sot.ops.builder import Commit
 from sot.ops.scope import Scope
 from sot.ops.signals import Signal
-from sot.variables import NULL, Invoke, Tracer, Var, errstate, exceptions, limits, polyfills
-from sot.variables.base import Raised
+from sot.variables import NULL, Invoke, Tracer, Var, errstate, exceptions, gradients, limits, polyfills
+from sot.variables.base import Raised, expect
 from sot.variables.constants import ConstVar
 from sot.variables.functions import CellVar
 from sot.variables.generators import GeneratorVar, Suspended
@@ -366,6 +366,18 @@ class Evaluator:
         frames = self.frame.outwards() if self.started else ()
         return next((error for frame in frames if (error := frame.handling.resolve(self.tr)) is not NULL), NULL)
 
+    def still_needed(self) -> list[Var]:
+        frames = self.frame.outwards() if self.started else ()
+        return [var for frame in frames for var in (*frame.needed_after(), *frame.stack)]
+
+    def is_differentiating(self) -> bool:
+        return self.started and any(frame.globals is vars(gradients) for frame in self.frame.outwards())
+
+    def give_up(self, reason: str, hint: str) -> NoReturn:
+        if not self.started:
+            raise GraphBreak(reason, hint)
+        raise GaveUp(Break.at(self.frame.location, reason, hint))
+
     def run_call(self, call: Invoke) -> Var:
         return self.inline(call, resumable=False)
 
@@ -400,8 +412,9 @@ class Evaluator:
         if "__class__" not in code.co_freevars or not code.co_argcount:
             raise WouldRaise
         cell = frame.slots[frame.flow.names.index("__class__", len(code.co_varnames))]
-        found = [var.resolve(tr) for var in (cell, frame.slots[0])]
-        cls, owner = (tr.read(var).resolve(tr) if isinstance(var, CellVar) else var for var in found)
+        cls, owner = tr.read(expect(cell.resolve(tr), CellVar)).resolve(tr), frame.slots[0].resolve(tr)
+        if code.co_varnames[0] in code.co_cellvars and isinstance(owner, CellVar):
+            owner = tr.read(owner).resolve(tr)
         if NULL in (cls, owner):
             raise WouldRaise
         return cls, owner

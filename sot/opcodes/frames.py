@@ -109,6 +109,11 @@ class Frame:
             self.stack.insert(len(self.stack) - instruction.null_at, NULL)
         self.pc = self.following
 
+    def needed_after(self) -> list[Var]:
+        """The variables that may be read once the current instruction has ended."""
+        following = self.flow.successors(self.pc)
+        return [var for k, var in enumerate(self.slots) if any(self.flow.live[pc] >> k & 1 for pc in following)]
+
     def needed_slots(self) -> list[Var]:
         """The variables that may still be read, and the outside objects, which dropping could finalise."""
         live = self.flow.live[self.pc]

@@ -16,7 +16,7 @@ from sot.opcodes.exits import Break, Place
 from sot.opcodes.flow import Flow
 from sot.opcodes.frames import Frame, Role
 from sot.ops import Fork, GraphBreak, WouldRaise
-from sot.variables import NULL, Invoke, Tracer, Var, inner_lists
+from sot.variables import NULL, Invoke, Tracer, Var, boxes, inner_lists
 from sot.variables.base import EMPTY, Raised, Restart
 from sot.variables.iterators import Parked
 from sot.variables.tracer import Lesson, Lessons
@@ -151,6 +151,7 @@ def _taken_over(tr: Tracer, value: Any, source: Source) -> Var:
 def _finish(ev: Evaluator) -> Trace:
     tr, graph = ev.tr, ev.tr.g.graph
     remove_dead_code(graph)
+    boxes.drop_unused(tr)
     used = {value for block in (graph.guards, graph.body) for node in block.nodes for value in node.uses()}
     graph.inputs = [value for value in graph.inputs if value in used]
     graph.overlaps = _overlaps({v: tr.g.examples.inputs[v] for v in graph.inputs if isinstance(v.type, ArrayType)})

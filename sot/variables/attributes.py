@@ -28,6 +28,8 @@ _BINDS_LIKE_A_FUNCTION = 1 << 17
 #: The classes of these modules that are written in C find their attributes as `object` does.
 _ORDINARY = ("builtins", "numpy", "types", "collections", "functools", "itertools", "operator", "_io", "re")
 _CLASS_FIELDS = ("__name__", "__qualname__", "__module__", "__mro__", "__bases__", "__base__")
+#: Before 3.13, a class method lets the descriptor that it wraps do the binding.
+_CLASSMETHODS_CHAIN = classmethod(property(bool)).__get__(None, int) is True  # type: ignore[arg-type]
 #: What `catch_warnings` and the filters change while a graph runs.
 _WARNING_STATE = ("filters", "showwarning", "_showwarnmsg_impl")
 
@@ -60,7 +62,10 @@ def bind(tr: Tracer, found: Var, instance: Var | None, cls: type, name: str) -> 
         return _field(tr, found, "__func__")
     if kind is classmethod:
         function = _field(tr, found, "__func__")
-        if function.cls is not types.FunctionType and tr.lookup(function.cls, "__set__"):
+        getter = tr.lookup(function.cls, "__get__") if _CLASSMETHODS_CHAIN else None
+        if isinstance(getter, FunctionVar) or (getter and function.cls in (classmethod, staticmethod, property)):
+            return bind(tr, function, ConstVar(cls), cls, name)
+        if getter and tr.lookup(function.cls, "__set__"):
             raise GraphBreak(f"a classmethod wraps a {function.cls.__name__}")
         return MethodVar(function, ConstVar(cls))
     if kind is types.ClassMethodDescriptorType:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from sot.graph.guards import Source
-from sot.graph.nodes import next_id
+from sot.graph.nodes import Value, next_id
 from sot.ops import GraphBreak
 from sot.ops.signals import Signal
 
@@ -33,6 +33,8 @@ class Var:
         #: Where the object is found at entry. None for one that the trace made.
         self.source = source
         self.born = next_id()
+        #: The object itself, where the graph has taken it apart. See `boxes`.
+        self.box: Value | None = None
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.cls.__name__}>"

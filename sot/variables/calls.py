@@ -61,7 +61,7 @@ _WRAPPER = types.WrapperDescriptorType
 
 
 def is_known_callable(value: Any) -> bool:
-    return _is_hashable(value) and (value in HANDLERS or ops.knows(value))
+    return callable(value) and _is_hashable(value) and (value in HANDLERS or ops.knows(value))
 
 
 def is_pure(function: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import collections
 import operator
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -182,6 +183,8 @@ class DictVar(Handle):
         self._put(tr, Entries({**entries.stored, **items}, entries.removed))
 
     def remove(self, tr: Tracer, key: Any) -> Var | None:
+        if self.real is vars(builtins):
+            tr.evaluator.give_up("a builtin is deleted, which sot itself may need", "shadow it with a global")
         found, entries = self.find(tr, key), self._entries(tr)
         if found:
             self.removals += 1

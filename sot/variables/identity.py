@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,10 +24,14 @@ def remember(tr: Tracer, source: Source, value: object) -> None:
     tr.singletons[remember, source] = value
 
 
+def remembered(tr: Tracer, source: Source) -> Any:
+    return tr.singletons[remember, source]
+
+
 def _outside(tr: Tracer, var: Var) -> tuple[Source, object] | None:
     """Where to find an object that was there before the call, and the object."""
     if var.source is not None and (remember, var.source) in tr.singletons:
-        return var.source, tr.singletons[remember, var.source]
+        return var.source, remembered(tr, var.source)
     if isinstance(var, ConstVar | OutsideFunction):
         value = var.value if isinstance(var, ConstVar) else var.real
         return fixed(value, f"a constant {var.cls.__name__}"), value
@@ -67,7 +72,19 @@ def is_same(tr: Tracer, a: Var, b: Var) -> Any:
         return made[0] is made[1]
     if isinstance(a, TupleVar) and isinstance(b, TupleVar) and _differ(tr, a, b):
         return False
-    raise GraphBreak(f"two objects of type {a.cls.__name__} are compared by identity", hint="compare them with ==")
+    reason, hint = f"two objects of type {a.cls.__name__} are compared by identity", "compare them with =="
+    if _may_be_remade(a) or _may_be_remade(b):
+        tr.evaluator.give_up(reason, hint)
+    raise GraphBreak(reason, hint)
+
+
+def _may_be_remade(var: Var) -> bool:
+    """Whether the graph could have a copy in place of the object, so that a break would compare the wrong one."""
+    if var.source is not None or not isinstance(var, GraphVar):
+        return var.source is None and isinstance(var, TupleVar)
+    node = var.operand.node
+    moved = node is None or bool(node.blocks) or node.attrs.get("fn") is operator.getitem
+    return moved and issubclass(var.cls, int | float | complex | np.number)
 
 
 def _differ(tr: Tracer, a: TupleVar, b: TupleVar) -> bool:

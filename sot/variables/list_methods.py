@@ -136,7 +136,7 @@ def _sort(tr: Tracer, items: list[Var], key: Var, reverse: Var) -> list[Var] | R
         raise GraphBreak(f"a {reverse.cls.__name__} says whether to sort in reverse")
     backwards, items = tr.decide(reverse), [item.resolve(tr) for item in items]
     keys = items if key.cls is type(None) else [tr.call(key, [item]).resolve(tr) for item in items]
-    values = [x for x in leaves([storable(tr, x) for x in keys if _is_storable(tr, x)]) if isinstance(x, Sym)]
+    values = [x for x in leaves([x.passed(tr) for x in keys if _is_storable(tr, x)]) if isinstance(x, Sym)]
     few = len(items) <= _MOST_BRANCHED
     # The order of a few sizes or ints from outside is a guard, so that they can go on to serve as sizes and axes.
     if values and not (few and all(x.cls is int and tr.g.hint(x) is not None for x in values)):

@@ -15,7 +15,7 @@ from sot.ops import GraphBreak
 from sot.ops.calls import Behaviour, call
 from sot.ops.numbers import COMPARISONS
 from sot.ops.operators import IN_PLACE
-from sot.variables import limits, sets
+from sot.variables import boxes, limits, sets
 from sot.variables.base import Outcome, Var
 from sot.variables.calls import HANDLERS, apply, by_polyfill, pure_call
 from sot.variables.constants import ConstVar, fold, inherits, is_value
@@ -215,7 +215,7 @@ def _on_containers(tr: Tracer, fn: Operator, plain: Operator, a: Var, b: Var) ->
             return by_polyfill("compare_sequences", tr, ConstVar(fn), TupleVar(a.items), TupleVar(b.items))
     if all(isinstance(x, ListVar | RuntimeVar) and x.cls is list for x in (a, b)):
         if isinstance(a, RuntimeVar) or isinstance(b, RuntimeVar):
-            return pure_call(tr, fn, [a, b])
+            return tr.lift(call(tr.g, fn, [boxes.as_item(tr, x) for x in (a, b)], {}, Behaviour()))
         return by_polyfill("compare_sequences", tr, ConstVar(fn), a, b)
     return None
 

@@ -48,7 +48,9 @@ class Rebuilder:
 
     def of(self, var: Var) -> Make:
         if var not in self.recipes:
-            if var.source is None:
+            if var.box:
+                self.recipes[var] = self.operand(var.box)
+            elif var.source is None:
                 self.recipes[var] = var.recipe(self)
             else:
                 index = self.sources.setdefault(var.source, len(self.sources))

@@ -16,7 +16,7 @@ from sot.ops.calls import Behaviour, call
 from sot.ops.numbers import to_index
 from sot.ops.signals import Unsupported
 from sot.ops.views import checked_index, range_length
-from sot.variables import limits
+from sot.variables import boxes, limits
 from sot.variables.base import Handle, Outcome, Raised, Var
 from sot.variables.constants import ConstVar, inherits
 from sot.variables.graph_values import GraphVar, NumberVar, RuntimeVar, TensorVar, holds_plain_data
@@ -304,10 +304,13 @@ def storable(tr: Tracer, var: Var) -> Any:
     var = var.resolve(tr)
     if isinstance(var, ListVar):
         var.spill(tr)
+    if (box := boxes.box_of(tr, var)) is not None:
+        return box
     if isinstance(var, TupleVar) and var.cls is tuple:
         return tuple(storable(tr, item) for item in var.items)
     if not isinstance(var, GraphVar | ConstVar) or issubclass(var.cls, enum.Enum):
         raise NeedsValue(f"a list of {var.cls.__name__} objects with a length")
+    boxes.before_copying(tr, var)
     return var.passed(tr)
 
 

@@ -6,7 +6,7 @@ import enum
 from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
-from sot.graph import Location, Value
+from sot.graph import Location, Node, Value
 from sot.graph.guards import Attribute, Guard, SizeOf, Source, Test, fixed
 from sot.ops import Builder, GraphBreak
 from sot.ops.scope import Scope
@@ -37,6 +37,15 @@ class Evaluator(Protocol):
 
     def handled(self) -> Var:
         """The exception that the innermost `except` block is handling, or `NULL`."""
+
+    def still_needed(self) -> list[Var]:
+        """What the frames may read after the current instruction."""
+
+    def is_differentiating(self) -> bool:
+        """Whether the current instruction is part of a function whose gradient is being taken."""
+
+    def give_up(self, reason: str, hint: str) -> NoReturn:
+        """Leaves to CPython all that the trace would have run."""
 
     def run_call(self, call: Invoke) -> Var:
         """Traces a call from inside which CPython cannot resume."""
@@ -84,6 +93,10 @@ class Tracer:
         self.tags: dict[Hashable, int] = {}
         self.namespaces: dict[type, DictVar] = {}
         self.singletons: dict[Hashable, Any] = {}
+        #: Whether the graph will run among Python's objects. A subclass traces for another consumer.
+        self.has_objects = type(self) is Tracer
+        #: The nodes that `boxes` drops if they turn out to be needless.
+        self.spare: dict[Node, Value | None] = {}
 
     # Outside values.
 
@@ -187,7 +200,13 @@ class Tracer:
             if hint is None or hint <= limits.UNROLLED:
                 self.g.specialise(remaining)
         found: list[Var] = []
+        site, answered = (Tracer.items, self.evaluator.site()), self.g.answered
+        if (Lesson.INTERPRET, site) in self.lessons:
+            raise GraphBreak("this unpacks a number of items that only the run knows", "collect them in a list")
         while len(found) <= limits.UNROLLED:
+            # Each answer is a branch, whose arms trace this instruction again.
+            if most is None and self.g.answered - answered > limits.SMALL_SIZE:
+                self.learn(Lesson.INTERPRET, site)
             item = iterator.next(self)
             if item is DONE or (item.may_be(DONE) and (item := item.resolve(self)) is DONE):
                 return found

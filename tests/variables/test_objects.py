@@ -285,3 +285,27 @@ def test_the_cache_keeps_no_argument_or_result_alive():
 def test_a_method_of_a_c_class_is_bound_at_a_break(same):
     pattern = re.compile("a")
     same(lambda text: pattern.sub("b", text), "banana")
+
+
+def test_super_does_not_look_into_a_cell_that_is_passed_as_self(same):
+    class Base:
+        def method(self):
+            return super()
+
+    inner = Base()
+    cell = (lambda: inner).__closure__[0]
+    same(lambda: Base.method(cell))
+
+
+def test_a_class_method_that_wraps_a_descriptor_binds_as_in_python(same):
+    class Tagging:
+        def __get__(self, instance, owner):
+            return lambda *args: "bound"
+
+        def __call__(self, *args):
+            return "called"
+
+    class Holder:
+        it = classmethod(Tagging())
+
+    same(lambda: Holder.it(), breaks=0)

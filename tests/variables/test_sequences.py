@@ -185,3 +185,10 @@ def test_tracing_leaves_arrays_inside_tuples_alone(backend):
     pairs = [(np.zeros(2), k + 1) for k in range(50)]
     assert sot.check_no_breakgraph(sot.jit(bump, backend=backend))(pairs) == 2
     assert [x[0] for x, _ in pairs] == list(range(1, 51))
+
+
+def test_unpacking_an_unknown_number_of_items_is_one_break(same):
+    def pairs(a, b):
+        return tuple(zip(a, b))[-1]
+
+    same(pairs, list(range(50)), list(range(60)), breaks=1)

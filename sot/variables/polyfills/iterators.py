@@ -64,9 +64,20 @@ class Reversed:
             return done
 
     def revive(s: Any) -> Any:
-        iterator: Any = reversed(s.sequence)
-        iterator.__setstate__(s.left - 1)
-        return iterator
+        return reversed(_Measured(s.sequence, s.left))
+
+
+class _Measured:
+    """A sequence whose length is known the first time that it is asked for, so that its `__len__` runs only once."""
+
+    def __init__(self, sequence: Any, length: int) -> None:
+        self.sequence, self.lengths = sequence, [length]
+
+    def __len__(self) -> int:
+        return self.lengths.pop() if self.lengths else len(self.sequence)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.sequence[index]
 
 
 class BySentinel:
@@ -80,7 +91,7 @@ class BySentinel:
     def step(s: Any, done: Any) -> Any:
         if not s.spent:
             item = s.function()
-            if not matches(s.sentinel, item):
+            if not s.spent and not matches(s.sentinel, item):
                 return item
             s.spent = True
         return done
