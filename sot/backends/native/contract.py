@@ -32,6 +32,8 @@ class Host(Protocol):
     f: Function
     #: What values were when the graph was traced. They may steer choices of speed, never results.
     hints: dict[Value, int]
+    #: How many of the user's loops lie around the node.
+    depth: int
 
     def scalar(self, operand: Operand) -> Registers:
         """A number, a NumPy scalar or a size."""
@@ -49,6 +51,9 @@ class Host(Protocol):
 
     def scratch(self, size: str, node: Node) -> str:
         """A `ptr` to `size` bytes, aligned for any element, which last until the end of the node."""
+
+    def free_scratch(self) -> None:
+        """Ends that memory early, as a branch that has asked for some must."""
 
     def fail_if(self, condition: str, node: Node) -> None:
         """Takes the node's exit if the `i1` is true."""

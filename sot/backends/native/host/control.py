@@ -127,8 +127,11 @@ def cond(host: HostFunction, node: Node, dying: Sequence[Value]) -> None:
     given = [value for value in dying if value not in node.outputs]
     labels, after = [f.fresh("if"), f.fresh("else")], f.fresh("end")
     f.do(f"br i1 {host.scalar(node.inputs[0])}, label %{labels[0]}, label %{labels[1]}")
-    for label, arm in zip(labels, node.blocks):
+    for label, arm, outcome in zip(labels, node.blocks, (True, False)):
         f.start(label)
+        if host.ranges.equals.get(node.inputs[0]) is (not outcome):
+            f.do("unreachable")
+            continue
         left = block(host, arm, given)
         if not arm.exits:
             merged.give(arm.results, left)

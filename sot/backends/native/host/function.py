@@ -70,8 +70,7 @@ class HostFunction:
             self.by_numpy(node)
         if self.depth:
             self._charge(node)
-        self.storage.drop(self._scratch)
-        self._scratch = []
+        self.free_scratch()
 
     def _natively(self, node: Node) -> bool:
         f, storage = self.f, self.storage
@@ -188,6 +187,10 @@ class HostFunction:
             self.define(length, size)
         self._scratch.append(value := Value(ArrayType(_BYTE, (length,), Layout((0,), 1))))
         return self.allocate(value, node).data
+
+    def free_scratch(self) -> None:
+        self.storage.drop(self._scratch)
+        self._scratch = []
 
     def fail_if(self, condition: str, node: Node) -> None:
         if condition != "false":

@@ -1,5 +1,6 @@
 """What can be proved of a graph's integers, so that checks of overflow and of indices need not run."""
 
+import math
 import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -112,6 +113,8 @@ class Ranges:
 
     def _learn(self, form: Linear) -> None:
         if form.terms:
+            common = math.gcd(*form.terms.values())
+            form = Linear({value: weight // common for value, weight in form.terms.items()}, form.offset // common)
             newest = max(form.terms, key=lambda value: value.id)
             if abs(form.terms[newest]) == 1:
                 bounds = self._bounds.setdefault((newest, form.terms[newest]), [])
@@ -158,6 +161,9 @@ class Ranges:
                 self._forms[param] = self.form(initial).plus(self.form(index), step)
                 (low, high), reach = self.interval(initial), step * self.interval(index)[1]
                 self._intervals[param] = max(low + min(reach, 0), INT_MIN), min(high + max(reach, 0), INT_MAX)
+            elif initial is not UNDEF and (fn := _scaling(param, following)) and self.interval(initial)[0] >= 0:
+                low, high = self.interval(initial)
+                self._intervals[param] = (low, INT_MAX) if fn in (operator.mul, operator.lshift) else (0, high)
         with self._scope():
             # The body runs only if the count is positive, and then it is what it was clamped from.
             self._learn(self.length(count).plus(self.form(index), -1).plus(-1))
@@ -243,7 +249,8 @@ class Ranges:
             self.safe.add(node)
         elif node.op is not Op.PYTHON:
             return
-        if low < 0 <= high and form and self._holds(form):
+        signs = [self.form(a), self.form(b)] if fn is operator.mul and not form else [form]
+        if low < 0 <= high and all(each and self._holds(each) for each in signs):
             low = 0
         self._intervals[result] = max(low, room[0]), min(high, room[1])
         if form:
@@ -281,6 +288,16 @@ def _step(param: Value, following: Operand) -> int | None:
     node = following.node if isinstance(following, Value) and param.type == INT else None
     sign = {operator.add: 1, operator.sub: -1}.get(node.attrs["fn"]) if node and node.op is Op.PYTHON else None
     return sign * node.inputs[1] if node and sign and node.inputs[0] is param and type(node.inputs[1]) is int else None
+
+
+def _scaling(param: Value, following: Operand) -> Any:
+    """The function by which an iteration multiplies or divides such an int by a positive constant, if it does."""
+    node = following.node if isinstance(following, Value) and param.type == INT else None
+    fn = node.attrs["fn"] if node and node.op is Op.PYTHON else None
+    if not node or fn not in (operator.mul, operator.lshift, operator.floordiv, operator.rshift):
+        return None
+    a, b = node.inputs[:: -1 if fn is operator.mul and node.inputs[1] is param else 1]
+    return fn if a is param and type(b) is int and b > 0 else None
 
 
 def _interval(fn: Any, a: Interval, b: Interval) -> Interval | None:

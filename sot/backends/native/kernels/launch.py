@@ -7,6 +7,7 @@ import numpy as np
 from sot.backends.native import elements, threads
 from sot.backends.native.contract import Host
 from sot.backends.native.ir import Function
+from sot.backends.native.kernels import short
 from sot.backends.native.kernels.abilities import is_array
 from sot.backends.native.kernels.detours import detour
 from sot.backends.native.kernels.kernel import Kernel, Store
@@ -45,10 +46,7 @@ def emit(host: Host, node: Node) -> None:
     kernel = replace(kernel, stores={x: store for x, store in kernel.stores.items() if x.source not in zeros})
     if kernel.stores or kernel.checks:
         launch = _Launch(host, node, scope)
-        if kernel.collisions and not Nest(kernel).is_one_step:
-            detour(kernel, scope, node, launch.run)
-        else:
-            launch.run(kernel)
+        short.or_else(kernel, scope, launch.status, lambda: launch.start(kernel))
         launch.status.report(host, node, bool(kernel.checks))
     for value in node.outputs:
         if not is_array(value):
@@ -76,6 +74,12 @@ class _Launch:
         self.host, self.node, self.scope, self.f = host, node, scope, host.f
         self.status = Status(host.f, node.attrs["nodes"])
         scope.pointers[self.status.words] = self.status.pointer
+
+    def start(self, kernel: Kernel) -> None:
+        if kernel.collisions and not Nest(kernel).is_one_step:
+            detour(kernel, self.scope, self.node, self.run)
+        else:
+            self.run(kernel)
 
     def run(self, kernel: Kernel) -> None:
         if kernel.extent != ONE:
