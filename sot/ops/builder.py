@@ -12,6 +12,7 @@ import numpy as np
 from sot.graph import (
     INT,
     ArrayType,
+    Block,
     Exit,
     Graph,
     Layout,
@@ -138,6 +139,18 @@ class Builder:
             yield
         finally:
             self.errors = outer
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        """The nodes that are added meanwhile run only where the `bool` is true. They must not write."""
+        outer, mark, self.block = self.block, self.known.mark(), Block()
+        node = Node(Op.COND, [condition], [], blocks=[self.block, Block()], location=self.location)
+        try:
+            yield
+        finally:
+            self.block = outer
+            self.known.rewind(mark)
+        outer.nodes.append(node)
 
     def side_exit(self) -> Exit:
         if self.commit is None:

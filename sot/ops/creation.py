@@ -16,11 +16,11 @@ from sot.ops.elementwise import (
     as_array,
     cast,
     copy,
+    fitted,
     operand,
     order_of,
     primitive,
     same_size,
-    stretch,
     strong,
     write,
 )
@@ -72,7 +72,7 @@ def allocate(g: Builder, shape: Sequence[Any], dtype: Any, order: Sequence[int] 
     kind = array_type(dtype, shape, order)
     if value is None:
         return g.emit(Op.EMPTY, [], kind)
-    return g.emit(Op.FILL, [stretch(g, cast(g, value, dtype), shape)], kind)
+    return g.emit(Op.FILL, [fitted(g, value, dtype, shape)], kind)
 
 
 def constant(value: Any, g: Builder, shape: Any, dtype: Any = None, order: Any = "C") -> Sym:

@@ -9,6 +9,7 @@ import numpy as np
 from sot.graph import ArrayType, ObjectType, Op, ScalarType
 from sot.graph.layout import is_one, shared_order
 from sot.graph.types import DTYPES, is_number
+from sot.ops.accidents import may_be_one, may_stretch, stretched_size
 from sot.ops.builder import Builder, array_type, result_type
 from sot.ops.calls import Behaviour
 from sot.ops.dispatch import lowers
@@ -141,8 +142,28 @@ def settle_ones(g: Builder, x: Any, others: Sequence[Sequence[Any]]) -> Any:
     return x[tuple(slice(0, 1) if axis in stretched else slice(None) for axis in range(x.ndim))] if stretched else x
 
 
+def _repeat_ones(g: Builder, x: Any, shape: Sequence[Any]) -> Any:
+    """`x` with these sizes, wherever they are not None. Its own may turn out to be 1, so an index is 0 or counts up."""
+    for axis in range(-min(len(shape_of(x)), len(shape)), 0):
+        size, target = x.shape[axis], shape[axis]
+        if target is not None and may_be_one(g, size) and (size == target) is not True:
+            g.require((size == 1) | (size == target))
+            x = np.take(x, x.apply(np.arange, target) * python(g, int, size != 1), axis)
+    return x
+
+
+def _lies_in_c_order(x: Any) -> bool:
+    return list(order_of(x)) == sorted(order_of(x))
+
+
 def broadcast(g: Builder, operands: Sequence[Any]) -> tuple[list[Any], tuple[Any, ...]]:
     """The operands, ready for a primitive that broadcasts, and the shape of its result."""
+    shapes = [shape_of(x) for x in operands]
+    # With other layouts, the order of the result would depend on which operand stretches.
+    in_c_order = all(map(_lies_in_c_order, operands))
+    columns = ([shape[axis] for shape in shapes if len(shape) >= -axis] for axis in range(-max(map(len, shapes)), 0))
+    open_sizes = [stretched_size(g, sizes) for sizes in columns]
+    operands = [_repeat_ones(g, x, open_sizes) if in_c_order or len(shape_of(x)) == 1 else x for x in operands]
     shapes = [shape_of(x) for x in operands]
     operands = [settle_ones(g, x, shapes) for x in operands]
     shape: list[Any] = [None] * max(map(len, shapes))
@@ -153,8 +174,11 @@ def broadcast(g: Builder, operands: Sequence[Any]) -> tuple[list[Any], tuple[Any
     return operands, tuple(1 if size is None else size for size in shape)
 
 
-def stretch(g: Builder, x: Any, shape: Sequence[Any]) -> Any:
+def stretch(g: Builder, x: Any, shape: Sequence[Any], *, may_copy: bool = True) -> Any:
     """`x`, ready for a primitive that broadcasts it to `shape`."""
+    if may_copy:
+        pairs = zip(reversed(shape_of(x)), reversed(shape))
+        x = _repeat_ones(g, x, [target if may_stretch(g, size, target) else None for size, target in pairs][::-1])
     x = settle_ones(g, x, [shape])
     if len(shape_of(x)) > len(shape):
         raise Unsupported
@@ -177,16 +201,30 @@ def writable(x: Any) -> Sym:
     return x  # type: ignore[no-any-return]
 
 
-def leave_unused_cast(g: Builder, source: Any, target: Sym) -> None:
-    """NumPy converts nothing for a target with no elements, and so does not warn of what would not convert."""
-    if is_array(source) and not np.can_cast(source.dtype, target.dtype):
-        g.require(not any(g.hint(size) == 0 for size in target.shape))
+def _outlasts(g: Builder, shape: Sequence[Any], target: Sequence[Any]) -> bool:
+    """Whether an operand of this shape may have elements although the target that it is broadcast to has none."""
+    sizes = [*[1] * len(target), *shape][len(shape) :]
+    tests = (n == 0 for size, n in zip(sizes, target) if is_one(size))
+    return any(g.hint(empty) is None or empty for empty in tests)
+
+
+def _spread(g: Builder, x: Any, shape: Sequence[Any]) -> Any:
+    x = as_array(g, x)
+    return x.apply(np.broadcast_to, x, tuple(shape))
+
+
+def fitted(g: Builder, x: Any, dtype: np.dtype[Any], shape: Sequence[Any]) -> Any:
+    """`x`, ready to be stored in such an array. For an empty one NumPy converts nothing, and so does not warn."""
+    x = stretch(g, x, shape)
+    narrows = (
+        isinstance(x, Sym) and not is_python_number(x) and x.dtype.kind in "fc" and not np.can_cast(x.dtype, dtype)
+    )
+    return cast(g, _spread(g, x, shape) if narrows and _outlasts(g, shape_of(x), shape) else x, dtype)
 
 
 def write(g: Builder, target: Sym, source: Any, where: Any = True) -> None:
     """`np.copyto(target, source, casting="unsafe", where=where)`."""
-    leave_unused_cast(g, source, writable(target))
-    source = stretch(g, cast(g, source, target.dtype), target.shape)
+    source = fitted(g, source, writable(target).dtype, target.shape)
     if where is True:
         if unwrap(source) is not target.value:
             g.add(Op.WRITE, [target, source], [])
@@ -263,13 +301,17 @@ def elementwise(
     operands, shape = broadcast(g, operands)
     order = elementwise_order(operands, len(shape))
     operands = [cast(g, x, dtype) for x, dtype in zip(operands, dtypes)]
+    if outs[0] is not None and len(shape) <= outs[0].ndim and _outlasts(g, shape, outs[0].shape):
+        # What is computed for no element must not warn.
+        operands, shape = broadcast(g, [_spread(g, stretch(g, x, outs[0].shape), outs[0].shape) for x in operands])
+        order = elementwise_order(outs[:1], len(shape))
     kinds = [result_type(dtype, shape, order) for dtype in dtypes[ufunc.nin :]]
     attrs = {"ufunc": ufunc, "operator": None if any(map(is_array, operands)) else scalar_operator}
     results = _on_known_scalars(g, operands, kinds, attrs)
     if results is None:
         results = [Sym(g, value) for value in g.add(Op.UFUNC, operands, kinds, **attrs).outputs]
     # Every check and conversion comes before the first write.
-    results = [r if x is None else stretch(g, cast(g, r, x.dtype), x.shape) for r, x in zip(results, outs)]
+    results = [r if x is None else fitted(g, r, x.dtype, x.shape) for r, x in zip(results, outs)]
     for result, target in zip(results, outs):
         if target is not None:
             write(g, target, result, where)

@@ -87,7 +87,8 @@ def _closeness(g: Builder, a: Any, b: Any, rtol: Any, atol: Any, equal_nan: Any)
 
 @lowers(np.isclose)
 def isclose(g: Builder, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
-    return strong(g, _closeness(g, a, b, rtol, atol, equal_nan))
+    result = strong(g, _closeness(g, a, b, rtol, atol, equal_nan))
+    return result[()] if is_array(result) else result
 
 
 @lowers(np.allclose)
@@ -177,15 +178,11 @@ def linspace(g: Builder, start: Any, stop: Any, num: Any = 50, endpoint: Any = T
     (count,) = new_shape(g, num)
     intervals = count - flag(endpoint)
     delta, index = elementwise(g, np.subtract, [last, first]), arange(g, count, dtype=working)
-    if g.hint(intervals) is not None and intervals < 1:
-        result = index * delta + first
-    else:
-        # With one point there is no interval, and its index is 0.
-        intervals = python(g, max, intervals, 1)
-        step = elementwise(g, np.true_divide, [delta, intervals])
-        tiny = elementwise(g, np.equal, [step, 0])
-        scaled = index * step if tiny is np.False_ else where(g, tiny, index / intervals * delta, index * step)
-        result = scaled + first
-    if flag(endpoint):
-        result = where(g, index == python(g, max, count - 1, 1), last, result)
-    return cast(g, result, final)
+    if intervals < 1:
+        return cast(g, index * delta + first, final)
+    step = elementwise(g, np.true_divide, [delta, intervals])
+    tiny = elementwise(g, np.equal, [step, 0])
+    scaled = index * step if tiny is np.False_ else where(g, tiny, index / intervals * delta, index * step)
+    result = where(g, index == intervals, last, scaled + first) if flag(endpoint) else scaled + first
+    # NumPy works in place on a view.
+    return cast(g, result[...], final)

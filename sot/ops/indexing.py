@@ -17,12 +17,11 @@ from sot.ops.elementwise import (
     as_array,
     broadcast,
     cast,
-    leave_unused_cast,
+    fitted,
     operand,
     order_of,
     primitive,
     same_size,
-    stretch,
     strong,
     writable,
     write,
@@ -35,6 +34,8 @@ from sot.ops.views import Span, checked_index, fit_slice
 _INDEX = np.dtype(np.int64)
 #: A larger array becomes a list at run time.
 _MOST_LISTED = 16
+#: NumPy's limit. It alone decides on a subscript that comes near.
+_MOST_AXES = 64
 
 
 def _is_mask(entry: Any) -> bool:
@@ -58,6 +59,7 @@ def _entries(g: Builder, x: Sym, key: Any) -> tuple[list[Any], bool]:
         raise Unsupported
     at = dots[0] if dots else len(entries)
     entries[at : at + 1] = [slice(None)] * missing
+    g.require(len(entries) + sum(len(shape_of(e)) for e in entries) < _MOST_AXES)
     return entries, not dots and not any(e is None or type(e) is slice or shape_of(e) for e in entries)
 
 
@@ -124,7 +126,7 @@ class Selection:
 
     def write(self, source: Any, ufunc: np.ufunc | None = None) -> None:
         g, axes = self.g, self.to_result
-        source = stretch(g, _without_leading_ones(source, len(axes)), [self.shape[a] for a in axes])
+        source = fitted(g, _without_leading_ones(source, len(axes)), self.base.dtype, [self.shape[a] for a in axes])
         if self.position and shape_of(source):
             source = source[(None,) * (len(axes) - source.ndim)]
             source = views.transpose(g, source, [axes.index(a) for a in range(len(axes))])
@@ -211,12 +213,12 @@ def setitem(g: Builder, x: Any, key: Any, value: Any, /) -> None:
         selection = Selection(g, x, entries)
         if selection.mask is not None and selection.mask.ndim == x.ndim and len(shape_of(value)) > 1:
             raise Unsupported
-        source = _source(g, value, x.dtype) if not issubclass(class_of(value), np.generic) else cast(g, value, x.dtype)
-        selection.write(source)
+        if issubclass(class_of(value), np.generic):
+            value = cast(g, value, x.dtype)
+        selection.write(operand(g, value) if is_array(value) else _source(g, value, x.dtype))
     else:
         target = _basic(g, x, entries)
-        leave_unused_cast(g, value, target)
-        source = _source(g, value, x.dtype)
+        source = operand(g, value) if is_array(value) else _source(g, value, x.dtype)
         if type(value) in (list, tuple) and source.ndim > target.ndim:
             raise Unsupported
         if not _is_same_view(source, target):

@@ -88,8 +88,8 @@ def contract(g: Builder, a: Sym, b: Sym, batch: int, inner: int) -> Any:
     return result if len(shape_of(result)) == len(shape) else views.reshape(g, in_order(g, result), shape)
 
 
-def _over(g: Builder, a: Any, b: Any, left: Any, right: Any) -> Any:
-    """Sums over these axes of each."""
+def _facing(g: Builder, a: Any, b: Any, left: Any, right: Any) -> tuple[Sym, Sym, int]:
+    """The operands with these axes moved last in one and first in the other, and how many those are."""
     a, b = as_array(g, a), as_array(g, b)
     left, right = axis_indices(g, left, a.ndim), axis_indices(g, right, b.ndim)
     g.require(len(left) == len(right) > 0)
@@ -98,7 +98,13 @@ def _over(g: Builder, a: Any, b: Any, left: Any, right: Any) -> Any:
         [*right, *(k for k in range(b.ndim) if k not in right)],
     )
     a, b = (x if order == sorted(order) else views.transpose(g, x, order) for x, order in zip((a, b), orders))
-    return contract(g, a, b, 0, len(left))
+    return a, b, len(left)
+
+
+def _over(g: Builder, a: Any, b: Any, left: Any, right: Any) -> Any:
+    """Sums over these axes of each."""
+    a, b, inner = _facing(g, a, b, left, right)
+    return contract(g, a, b, 0, inner)
 
 
 @lowers(np.dot, np.ndarray.dot, behaviour=FRESH)
@@ -122,8 +128,12 @@ def tensordot(g: Builder, a: Any, b: Any, /, axes: Any = 2) -> Sym:
         count = static(g, axes)
         axes = list(range(-count, 0)), list(range(count))
     g.require(len(axes) == 2)
+    a, b, inner = _facing(g, a, b, *axes)
+    for size, other in zip(a.shape[-inner:], b.shape):
+        same_size(g, size, other)
     with errors_of(g, np.dot):
-        return as_array(g, _over(g, a, b, *axes))
+        matrix = matmul(g, _merged(g, a, [a.ndim - inner, inner]), _merged(g, b, [inner, b.ndim - inner]))
+    return views.reshape(g, matrix, (*a.shape[:-inner], *b.shape[inner:]))
 
 
 @lowers(np.vdot)
@@ -156,7 +166,7 @@ def ufunc_outer(g: Builder, ufunc: np.ufunc, a: Any, b: Any, /) -> Any:
 
 
 @lowers(np.cross)
-def cross(g: Builder, a: Any, b: Any) -> Sym:
+def cross(g: Builder, a: Any, b: Any) -> Any:
     a, b = as_array(g, a), as_array(g, b)
     dtype = promote([a, b])
     g.require(min(a.ndim, b.ndim) > 0 and dtype.kind in "ifc")
@@ -166,4 +176,5 @@ def cross(g: Builder, a: Any, b: Any) -> Sym:
     result = allocate(g, [*shape_of(parts[0]), 3], dtype, None)
     for k, values in enumerate(parts):
         result[..., k] = values
-    return result
+    # NumPy's is a view.
+    return result[...]

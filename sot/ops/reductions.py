@@ -1,5 +1,6 @@
 """Reductions, scans and the statistics that are made of them."""
 
+import operator
 from functools import partial
 from typing import Any
 
@@ -7,12 +8,14 @@ import numpy as np
 
 from sot.graph import Op
 from sot.graph.layout import shared_order
+from sot.ops.accidents import is_accident
 from sot.ops.builder import Builder, array_type, result_type
+from sot.ops.calls import Behaviour, call
 from sot.ops.creation import axis_index
 from sot.ops.dispatch import lowers
 from sot.ops.elementwise import FRESH, as_array, as_mask, cast, elementwise, primitive, stretch, strong
 from sot.ops.indexing import count
-from sot.ops.numbers import flag
+from sot.ops.numbers import flag, python
 from sot.ops.shapes import axis_indices, reshape
 from sot.ops.signals import Unsupported
 from sot.ops.sym import Sym, class_of, is_array, product, shape_of
@@ -124,19 +127,31 @@ def ptp(g: Builder, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
 
 def divide_by_count(g: Builder, summed: Any, n: Any) -> Any:
     """NumPy divides by an int64, so in double precision, and rounds the result back."""
-    return cast(g, elementwise(g, np.true_divide, [summed, strong(g, n)]), summed.dtype)
+    # The operator shows only in the wording of the warning for 0 / 0.
+    wording = operator.truediv if class_of(n) is int and (n > 0) is not True and g.hint(n) is None else None
+    return cast(g, elementwise(g, np.true_divide, [summed, strong(g, n)], scalar_operator=wording), summed.dtype)
+
+
+def _divisor(g: Builder, n: Any, sizes: list[Any], method: str) -> Any:
+    """A count of elements, or 0 if it is less. Then `method` runs on an array with none, for its warning."""
+    if not any(is_accident(g, size) for size in sizes) or not isinstance(lacking := n <= 0, Sym):
+        g.require(n > 0)
+        return n
+    with g.when(lacking.value):
+        call(g, getattr(np.empty((0, 0)), method), [0], {}, Behaviour(), [])
+    return python(g, max, n, 0)
 
 
 @lowers(np.mean, np.ndarray.mean, behaviour=FRESH)
 def mean(g: Builder, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Any:
     a = as_array(g, a)
-    n = product(a.shape[k] for k in _axes(g, a, axis))
-    g.require(n > 0)
+    sizes = [a.shape[k] for k in _axes(g, a, axis)]
     if dtype is not None and primitive(dtype).kind not in "fc":
         raise Unsupported
     half = dtype is None and a.dtype == np.float16
     dtype = dtype if dtype is not None else np.float32 if half else np.float64 if a.dtype.kind in "biu" else None
-    result = divide_by_count(g, reduce(g, np.add, a, axis, dtype, keepdims=keepdims), n)
+    summed = reduce(g, np.add, a, axis, dtype, keepdims=keepdims)
+    result = divide_by_count(g, summed, _divisor(g, product(sizes), sizes, "mean"))
     return cast(g, result, a.dtype) if half else result
 
 
@@ -145,9 +160,10 @@ def var(g: Builder, a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = 
     a = as_array(g, a)
     if a.dtype.char in "eFD" or class_of(ddof) is not int or not a.ndim:
         raise Unsupported
-    freedom = product(a.shape[k] for k in _axes(g, a, axis)) - ddof
-    g.require(freedom > 0)
-    centred = a - mean(g, a, axis, keepdims=True)
+    sizes = [a.shape[k] for k in _axes(g, a, axis)]
+    freedom = _divisor(g, product(sizes) - ddof, sizes, "var")
+    summed = reduce(g, np.add, a, axis, np.float64 if a.dtype.kind in "biu" else None, keepdims=True)
+    centred = a - divide_by_count(g, summed, product(sizes))
     return divide_by_count(g, reduce(g, np.add, centred * centred, axis, keepdims=keepdims), freedom)
 
 

@@ -99,8 +99,9 @@ def norm(g: Builder, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = 
     if axis is None and (ord is None or (ord, x.ndim) in (("fro", 2), (2, 1))):
         parts = [part(g, x, name) for name in ("real", "imag")] if x.dtype.kind == "c" else [x]
         with errors_of(g, np.dot):
-            first, *others = ((each * each).sum(keepdims=keepdims) for each in parts)
-        return np.sqrt(sum(others, first))
+            first, *others = ((each * each).sum() for each in parts)
+        length = np.sqrt(sum(others, first))
+        return as_array(g, length).reshape([1] * x.ndim) if keepdims else length
     axis = axis_index(g, 0 if axis is None and x.ndim == 1 else axis, x.ndim)
     if ord in (None, 2):
         return np.sqrt(part(g, x.conj() * x, "real").sum(axis, keepdims=keepdims))

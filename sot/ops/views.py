@@ -209,7 +209,7 @@ def reshape(g: Builder, x: Sym, shape: Sequence[Any]) -> Sym:
 
 
 def broadcast_to(g: Builder, x: Sym, shape: Sequence[Any]) -> Sym:
-    x = stretch(g, x, shape)
+    x = stretch(g, x, shape, may_copy=False)
     kind, sizes = x.value.array, tuple(map(unwrap, shape))
     order = tuple(a + len(sizes) - kind.ndim for a in kind.layout.order)
     order = tuple(a for a in order if not is_one(sizes[a]))

@@ -171,7 +171,7 @@ def strides_differ(want, got):
     return (
         list(orders[0]) != list(orders[1])
         or want.flags.writeable != got.flags.writeable
-        or want.flags.owndata > got.flags.owndata
+        or want.flags.owndata != got.flags.owndata
     )
 
 

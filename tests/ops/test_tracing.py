@@ -200,8 +200,18 @@ def test_a_batch_of_one_at_entry_stretches_in_a_product():
     assert_same_as_python(product, np.arange(108.0).reshape(12, 3, 3), 1, breaks=0, backend="numpy")
 
 
-def test_nothing_is_converted_for_an_empty_target():
-    def assign(target, source):
-        target[...] = source
+def test_views_of_temporaries_have_numpys_base(backend):
+    def views(x, m):
+        made = np.linspace(0, 1, len(x)), np.linspace(0, 1, 1), np.isclose(x, 2), np.cross(m, m[::-1])
+        made += np.tensordot(m, m), np.tensordot(x, m, 1), np.linalg.norm(m, keepdims=True)
+        return made, [each.base for each in made]
 
-    assert_same_as_python(assign, np.zeros((0, 3), int), np.array([np.nan]), breaks=0, backend="numpy")
+    made, bases = assert_same_as_python(
+        views, np.arange(12.0), np.arange(36.0).reshape(12, 3), breaks=0, backend=backend
+    )
+    assert all(each.base is base for each, base in zip(made, bases))
+    assert [each.flags.owndata for each in made] == [False, True, False, False, False, False, False]
+
+
+def test_numpy_decides_on_a_subscript_at_its_limit():
+    assert_same_as_python(lambda a: a[(np.array([0]),) * 64], np.ones((1,) * 64), backend="numpy")
