@@ -50,7 +50,7 @@ def lowers(*functions: Any, behaviour: Behaviour | None = None) -> Callable[[F],
 
 def knows(function: Any) -> bool:
     """Whether `apply` takes this callable, if only to say why it is a break."""
-    return isinstance(function, np.ufunc) or (type(function).__hash__ in _PLAIN_HASHES and function in BEHAVIOURS)
+    return type(function) is np.ufunc or (type(function).__hash__ in _PLAIN_HASHES and function in BEHAVIOURS)
 
 
 def _calls_python(function: Any) -> bool:

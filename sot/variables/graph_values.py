@@ -191,17 +191,17 @@ class RuntimeVar(GraphVar):
         return self.length(tr) != 0 if self.cls in _SEQUENCES else Var.truth(self, tr)
 
     def get_item(self, tr: Tracer, key: Var) -> Outcome:
-        arguments = [self.sym(tr), key.lower(tr)]
-        if key.cls is slice and self.source is not None:
-            arguments[0] = self.lower(tr)
-        return tr.lift(call(tr.g, operator.getitem, arguments, {}, Behaviour(sized_by_data=True)))
+        from sot.variables.boxes import item_of
+
+        return item_of(tr, self.lower(tr) if key.cls is slice and self.source else self.sym(tr), key.lower(tr))
 
     def set_item(self, tr: Tracer, key: Var, value: Var) -> None:
+        from sot.variables.boxes import as_item
         from sot.variables.sequences import storable
 
         if self.cls is not list:
             raise Raised(TypeError)
-        item = value.resolve(tr).lower(tr) if key.cls is slice else storable(tr, value)
+        item = as_item(tr, value) if key.cls is slice else storable(tr, value)
         self.change(tr, operator.setitem, [key.lower(tr), item])
 
     def del_item(self, tr: Tracer, key: Var) -> None:
@@ -215,6 +215,10 @@ class RuntimeVar(GraphVar):
         return SequenceIterator(tr, self) if self.cls in _SEQUENCES else super().iterate(tr)
 
     def contains(self, tr: Tracer, item: Var) -> Any:
+        from sot.variables.boxes import as_item
+
+        if self.cls is list:
+            return call(tr.g, operator.contains, [self.lower(tr), as_item(tr, item)], {}, Behaviour())
         return self.apply(tr, operator.contains, item)
 
 
