@@ -39,7 +39,11 @@ def _write(graph: Graph) -> "tuple[Graph, Written]":
 
 
 def compile_graph(graph: Graph) -> Callable[..., Any]:
-    return _write(graph)[1].load() if _is_native(graph) else reference.compile_graph(graph)
+    if not _is_native(graph):
+        return reference.compile_graph(graph)
+    from sot.backends.native import programs
+
+    return programs.cached(graph, lambda graph: _write(graph)[1].load()).function()
 
 
 def describe(graph: Graph) -> Description:

@@ -248,7 +248,10 @@ def _dot(product: _Product) -> Vec:
     """The routine for two vectors calls nothing, and its arguments and its result all travel in registers."""
     f, dtype, a, b = product.m.f, product.dtype, product.a, product.b
     strides = [] if a.along.text == b.down.text == str(dtype.itemsize) else [a.along.argument, b.down.argument]
-    name, arguments = "dot" if strides else "dense_dot", [("ptr", a.data), ("ptr", b.data), product.k.argument, *strides]
+    name, arguments = (
+        "dot" if strides else "dense_dot",
+        [("ptr", a.data), ("ptr", b.data), product.k.argument, *strides],
+    )
     total = shared.call(f, product.zero().type, f"sot.{name}.{dtype.name}", arguments, partial(_write_dot, dtype))
     suspect = Variable(product.k.like(False, bool))
     _write(Vec(f, dtype, 1, total), product.c.data, suspect)

@@ -8,15 +8,16 @@ import ast
 import sys
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from sot.backends.native.host.strictness import ERROR_STATE
-from sot.backends.numpy import support
+from sot.backends.numpy import compile_graph, support
 from sot.backends.numpy.expressions import EXPRESSIONS, Writer
 from sot.backends.numpy.modules import warning_globals
-from sot.graph import Node, Op, Value
+from sot.graph import Graph, Node, Op, Value
 
 
 class Complaint(NamedTuple):
@@ -92,11 +93,22 @@ def for_node(node: Node) -> Callback:
 
 def deferred(constants: list[Any], node: Node) -> int:
     """Adds a constant that makes the callback when it is first called, as most never are, and returns its index."""
-    index = len(constants)
+    constants.append(partial(_first, constants, len(constants), node))
+    return len(constants) - 1
 
-    def first(*arguments: Any) -> tuple[Any, ...]:
-        constants[index] = callback = for_node(node)
-        return callback(*arguments)
 
-    constants.append(first)
-    return index
+def _first(constants: list[Any], index: int, node: Node, *arguments: Any) -> tuple[Any, ...]:
+    constants[index] = callback = for_node(node)
+    return callback(*arguments)
+
+
+class Exact:
+    """Has NumPy run a whole graph, one node at a time."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._compiled: Callable[..., Any] | None = None
+
+    def __call__(self, *inputs: Any) -> Any:
+        self._compiled = self._compiled or compile_graph(self._graph)
+        return self._compiled(*inputs)

@@ -1,16 +1,10 @@
 """The function that Python calls: it reads the arguments, checks what the graph assumes, and runs the body."""
 
-import ctypes
 import math
-import struct
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from typing import NamedTuple
 
-from sot.backends import numpy as reference
 from sot.backends.native import engine
-from sot.backends.native.host import control, costs
+from sot.backends.native.host import callbacks, control, costs
 from sot.backends.native.host.boxing import unbox
 from sot.backends.native.host.exits import MISS
 from sot.backends.native.host.facts import Facts
@@ -19,41 +13,29 @@ from sot.backends.native.host.function import HostFunction
 from sot.backends.native.host.lifetimes import is_array
 from sot.backends.native.host.runtime import FIELDS
 from sot.backends.native.host.storage import STARVED
+from sot.backends.native.programs import ENTRY, Program
 from sot.graph import Graph, Node, NumberType, ObjectType, Op, Value, type_of
 from sot.graph.effects import may_warn
 
-_NAME, _SHOWN = "graph", b"compiled graph"
-_METH_FASTCALL = 0x80
 #: Hasty code costs less than a nanosecond more for each line, which is lost in the time for this many elements.
 _ELEMENTS_PER_LINE = 100
 
 
-def _address(data: bytes) -> int:
-    return ctypes.cast(ctypes.c_char_p(data), ctypes.c_void_p).value or 0
-
-
-@dataclass
-class Written:
+class Written(NamedTuple):
     statics: Statics
     by_numpy: set[Node]
     effort: engine.Effort
 
-    def load(self) -> Callable[..., Any]:
-        """A built-in function, whose `self` is the list of constants. Its `__module__` keeps the code alive."""
+    def load(self) -> Program:
         module = self.statics.module
-        library = engine.load(module, [_NAME], self.effort, [x for x in module.definitions if x.startswith("kernel.")])
-        # A `PyMethodDef`, in an object that the cycle collector cannot clear before the function is gone.
-        definition = struct.pack("PPiP", _address(_SHOWN), library.address(_NAME), _METH_FASTCALL, 0)
-        signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)
-        new = signature(("PyCFunction_NewEx", ctypes.pythonapi))
-        function: Callable[..., Any] = new(_address(definition), self.statics.constants, (definition, library))
-        return function
+        kernels = [name for name in module.definitions if name.startswith("kernel.")]
+        return Program(engine.load(module, [ENTRY], self.effort, kernels), self.statics.constants)
 
 
 def write(original: Graph, graph: Graph) -> Written:
     """`graph` is the original after fusion."""
     statics = Statics()
-    f = statics.module.define(_NAME, f"ptr @{_NAME}(ptr %self, ptr %arguments, i64 %count) nounwind")
+    f = statics.module.define(ENTRY, f"ptr @{ENTRY}(ptr %self, ptr %arguments, i64 %count) nounwind")
     frame = Frame(statics, f)
     f.do(f"%constants = load ptr, ptr {frame.at('%self', 'list_items')}")
     host = HostFunction(Facts(graph, statics.module), frame)
@@ -103,12 +85,12 @@ def _is_pythons(operand: object) -> bool:
 
 
 def _unless_strict(frame: Frame, graph: Graph) -> None:
-    f, compiled = frame.f, cache(lambda: reference.compile_graph(graph))
+    f = frame.f
     verdict = frame.call("sot.is_strict")
     frame.leave_if(f.let(f"icmp ne i32 {verdict}, 0"), "strict")
     with frame.aside("strict"):
         frame.leave_if(f.let(f"icmp slt i32 {verdict}, 0"), "raised")
-        exact = frame.constant(lambda *inputs: compiled()(*inputs))
+        exact = frame.constant(callbacks.Exact(graph))
         f.do(f"ret ptr {frame.call('PyObject_Vectorcall', exact, '%arguments', '%count', 'null')}")
         f.start("raised")
         f.do("ret ptr null")

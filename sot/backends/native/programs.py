@@ -1,0 +1,129 @@
+"""A compiled graph as Python calls it, and as the disk cache keeps it, so that another process need write no IR."""
+
+import ctypes
+import hashlib
+import io
+import pickle
+import struct
+import types
+from collections.abc import Callable
+from functools import cache, partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
+
+from sot.backends.native import disk_cache, engine
+from sot.backends.native.fingerprint import Fingerprint, Nameless, home_of
+from sot.graph import Graph, Node, Value
+
+ENTRY, _SHOWN = "graph", b"compiled graph"
+_METH_FASTCALL = 0x80
+_COPIED = (partial, slice, complex, types.MethodType, type(...))
+_new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
+
+
+class Program(NamedTuple):
+    library: engine.Library
+    #: The objects that the code refers to.
+    constants: list[Any]
+
+    def function(self) -> Callable[..., Any]:
+        """A built-in function, whose `self` is the list of constants. Its `__module__` keeps the code alive."""
+        # A `PyMethodDef`, in an object that the cycle collector cannot clear before the function is gone.
+        definition = struct.pack("PPiP", _address(_SHOWN), self.library.address(ENTRY), _METH_FASTCALL, 0)
+        function: Callable[..., Any] = _new_function(_address(definition), self.constants, (definition, self.library))
+        return function
+
+
+def _address(data: bytes) -> int:
+    return ctypes.cast(ctypes.c_char_p(data), ctypes.c_void_p).value or 0
+
+
+def cached(graph: Graph, make: Callable[[Graph], Program]) -> Program:
+    """The program that an earlier `make` gave for the like of this graph, or else a new one."""
+    try:
+        fingerprint = Fingerprint(graph)
+    except Nameless:
+        return make(graph)
+    if not _sources():
+        return make(graph)
+    features = sorted(name for name, present in __cpu_features__.items() if present)
+    key = engine.key_of(fingerprint.text, _sources(), *features)
+    if stored := disk_cache.read(key):
+        image, constants = _Reader(stored, fingerprint).load()
+        try:
+            return Program(engine.restore(image).link(), constants)
+        except LookupError:
+            pass
+    program, stream = make(graph), io.BytesIO()
+    try:
+        _Writer(stream, fingerprint).dump((program.library.image, program.constants))
+    except Nameless:
+        return program
+    disk_cache.write(key, stream.getvalue())
+    return program
+
+
+@cache
+def _sources() -> str:
+    """A hash of the code that turns graphs into IR. It is empty where that code is not to be had."""
+    here, digest = Path(__file__), hashlib.sha256()
+    if here.suffix != ".py" or not here.is_file():
+        return ""
+    folders = [here.parents[1], here.parents[2] / "graph"]
+    try:
+        for folder in folders:
+            for path in sorted(folder.iterdir(), key=str):
+                if path.suffix in (".py", ".ll"):
+                    digest.update(path.read_bytes())
+                elif path.name != "__pycache__" and path.is_dir():
+                    folders.append(path)
+    except OSError:
+        return ""
+    return digest.hexdigest()
+
+
+class _Writer(pickle.Pickler):
+    """What the graph holds is written as its position, and what the backend made is copied."""
+
+    def __init__(self, stream: io.BytesIO, fingerprint: Fingerprint) -> None:
+        super().__init__(stream)
+        self._positions = fingerprint.positions
+
+    def persistent_id(self, thing: Any) -> int | None:
+        return self._positions.get(id(thing))
+
+    def reducer_override(self, thing: Any) -> Any:
+        kind = type(thing)
+        if kind is Value:
+            return Value, (thing.type,)
+        if kind is Node and not thing.blocks:
+            return Node, (thing.op, thing.inputs, thing.outputs, thing.attrs, [], None, thing.location, thing.errors)
+        if issubclass(kind, np.dtype) and thing.isbuiltin == 1:
+            return np.dtype, (thing.char,)
+        if kind is np.ufunc and (home := home_of(thing)):
+            return _attribute, (home, thing.__name__)
+        is_ours = kind.__module__.startswith("sot.") and kind not in (Node, Graph) and home_of(kind)
+        if is_ours or kind in _COPIED or issubclass(kind, np.generic) or home_of(thing):
+            return NotImplemented
+        raise Nameless
+
+
+def _attribute(module: str, name: str) -> Any:
+    return getattr(import_module(module), name)
+
+
+class _Reader(pickle.Unpickler):
+    """The entry is trusted as far as the machine code beside it is."""
+
+    def __init__(self, stored: bytes, fingerprint: Fingerprint) -> None:
+        super().__init__(io.BytesIO(stored))
+        self._objects = fingerprint.objects
+
+    def persistent_load(self, position: int) -> Any:
+        return self._objects[position]
