@@ -119,6 +119,12 @@ def _is_scalar_for(x: Any, dtype: np.dtype[Any]) -> bool:
     )
 
 
+def _lock_type(cls: type) -> str:
+    layout = anatomy(cls)
+    assert layout is not None
+    return symbols.register("sot.generator_lock_type", id(layout.lock_type), partial(_lock_type, cls))
+
+
 def _write(method: _Method, f: Function, generator: str, out: str, count: str, *names: str) -> None:
     """The caller holds the GIL, without which no other thread can start to draw."""
     distribution, layout = method.distribution, anatomy(method.cls)
@@ -132,7 +138,7 @@ def _write(method: _Method, f: Function, generator: str, out: str, count: str, *
             f.start(f.fresh("unreached"))
 
     lock = f.let(f"load ptr, ptr {stream.field(layout.lock)}")
-    lock_type = symbols.register("sot.generator_lock_type", id(layout.lock_type))
+    lock_type = _lock_type(method.cls)
     f.module.declare(lock_type, f"@{lock_type} = external global i8")
     actual_type = f.let(f"load ptr, ptr {offset(lock, i64(f, object.__basicsize__ - 8))}")
     decline_if(f.let(f"icmp ne ptr {actual_type}, @{lock_type}"))

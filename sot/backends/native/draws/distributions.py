@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,9 @@ def _exported(name: str) -> str:
     function = getattr(ctypes.CDLL(np.random._generator.__file__), f"random_{name}", None)
     if function is None:
         raise NotExported(name)
-    return symbols.register(f"sot.random_{name}", ctypes.cast(function, ctypes.c_void_p).value or 0)
+    return symbols.register(
+        f"sot.random_{name}", ctypes.cast(function, ctypes.c_void_p).value or 0, partial(_exported, name)
+    )
 
 
 @dataclass(frozen=True)

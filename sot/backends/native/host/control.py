@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
 from sot.backends.native.elements.values import choose, part_dtype, parts, unwrap
-from sot.backends.native.host import arrays, costs, parallel, scalars, wide, widening
+from sot.backends.native.host import arrays, costs, parallel, places, scalars, wavefronts, wide, widening
 from sot.backends.native.host.lanes import dtype_of
 from sot.backends.native.host.lifetimes import header_position, is_array, is_object
+from sot.backends.native.host.nests import Band, Nest
 from sot.backends.native.host.ranges import limits
-from sot.backends.native.host.widening import Plan
-from sot.backends.native.vectors import Variable, Vec, i64
+from sot.backends.native.host.tiles import Tiles
+from sot.backends.native.host.widening import Plan, Unsuited
+from sot.backends.native.vectors import Variable, Vec, counting, i64, repeat, where
 from sot.graph import INT, UNDEF, Block, Node, Op, Operand, Value
 from sot.graph.types import INT_MAX
 
@@ -151,30 +154,76 @@ def loop(host: HostFunction, node: Node, dying: Sequence[Value]) -> None:
     count = i64(host.f, str(host.scalar(node.inputs[0])))
     threads, done = host.threads, parallel.run(host, node, count) if host.threads else None
     host.threads = threads and done is None
-    with host.invariants.during(node):
-        iterate(host, node, carried, done or count.like(0), count)
+    iterate(host, node, carried, done or count.like(0), count)
     host.threads = threads
     carried.define(node.outputs)
     storage.drop(value for value in dying if value not in handed)
 
 
 def iterate(host: HostFunction, node: Node, carried: Merged, first: Vec, stop: Vec) -> None:
-    """Runs some iterations, in stretches. Before each, the wide form does what it can, if there is one.
+    """Runs some iterations."""
+    if host.widens and (band := _band(host, node)):
+        host.widens = False
+        _in_bands(host, node, band, first, stop)
+        host.widens = True
+        return
+    with host.invariants.during(node):
+        _in_stretches(host, node, carried, first, stop, node.blocks[0].header is not None and not costs.is_brief(node))
+
+
+def _band(host: HostFunction, node: Node) -> Band | None:
+    with suppress(Unsuited):
+        nest = Nest(node, host.ranges, host.aliases)
+        for plan in (Tiles, wavefronts.plan) if _header_prefix(host, node.blocks[0]) is not None else ():
+            with suppress(Unsuited):
+                band = plan(nest, host.ranges, host.aliases)
+                return None if nest.may_fail() else band
+    return None
+
+
+def _in_bands(host: HostFunction, node: Node, band: Band, first: Vec, stop: Vec) -> None:
+    """One copy of the ordinary loop does first the corner left of the wide form's part, and then all right of it."""
+    f, (body,), nest, row = host.f, node.blocks, band.nest, Variable(first)
+    width, nothing = places.evaluate(nest.width, host.element).intrinsic("smax", 0), Merged(host, [])
+    with repeat(f, lambda: (row.get() < stop).text):
+        top, done = row.get(), Variable(first.like(0))
+        if body.header:
+            host.poll(body, 1, partial(_header_exit, host, body, nothing, top))
+        height, is_wide = band.height(stop - top, width)
+        with counting((~is_wide).to(top.dtype), 2) as side:
+            end = where(side.eq(0), band.start, width + height * band.lag)
+            with counting(top.like(0), where(done.get() < end, height, 0)) as depth:
+                host.define(nest.row, (top + depth).text)
+                for each in nest.prefix:
+                    host.node(each)
+                host.hazards.flush()
+                begin, until = (x - depth * band.lag for x in (done.get(), end))
+                _in_stretches(
+                    host, nest.inner, nothing, begin.intrinsic("smax", 0), until.intrinsic("smin", width), False
+                )
+            with f.when(side.eq(0).text):
+                done.set(end)
+                band.advance(host, top, height, done, width)
+        host.fuel.set(host.fuel.get() - height * width * costs.weight(nest.inner.blocks[0]))
+        row.set(top + height)
+
+
+def _in_stretches(host: HostFunction, node: Node, carried: Merged, first: Vec, stop: Vec, polls: bool) -> None:
+    """Before each stretch, the wide form does what it can, if there is one.
 
     A loop whose iterations all cost the same pays for each stretch at once, and looks for signals between them.
     """
     f, (body,) = host.f, node.blocks
     plan = widening.plan(node, host.ranges, host.aliases) if host.widens else None
-    polls, weight = body.header is not None and not costs.is_brief(node), costs.weight(body)
-    prefix = body.nodes[: header_position(body)]
+    weight = costs.weight(body)
     is_steady = costs.is_even(body) and not body.exits and body.results[0] is True
-    in_bulk = polls and is_steady and all(each.op in (Op.DIM, Op.PYTHON) and _is_sure(host, each) for each in prefix)
+    in_bulk = polls and is_steady and _header_prefix(host, body) is not None
     counter, patience = Variable(first), Variable(first.like(1))
     stretch, head, latch, paused, after = (f.fresh(name) for name in ("stretch", "loop", "latch", "paused", "end"))
     f.do(f"br i1 {(first < stop).text}, label %{stretch}, label %{after}")
     f.start(stretch)
     if in_bulk:
-        host.poll(body, 0, partial(_header_exit, host, body, prefix, carried, counter.get()))
+        host.poll(body, 0, partial(_header_exit, host, body, carried, counter.get()))
     if plan:
         _widely(host, plan, carried, counter, stop, patience)
     begin = counter.get()
@@ -205,15 +254,18 @@ def iterate(host: HostFunction, node: Node, carried: Merged, first: Vec, stop: V
     f.start(after)
 
 
-def _is_sure(host: HostFunction, node: Node) -> bool:
-    return node.exit is None or node in host.ranges.safe
+def _header_prefix(host: HostFunction, body: Block) -> list[Node] | None:
+    """The nodes that the header's exit needs, if they can be run once more outside the block."""
+    prefix = body.nodes[: header_position(body)]
+    sure = (each.op in (Op.DIM, Op.PYTHON) and (each.exit is None or each in host.ranges.safe) for each in prefix)
+    return prefix if all(sure) else None
 
 
-def _header_exit(host: HostFunction, body: Block, prefix: Sequence[Node], carried: Merged, position: Vec) -> str:
+def _header_exit(host: HostFunction, body: Block, carried: Merged, position: Vec) -> str:
     """The label of the header's exit, from outside the block."""
     host.define(body.params[0], position.text)
     carried.define(body.params[1:])
-    for node in prefix:
+    for node in _header_prefix(host, body) or ():
         host.node(node)
     return host.exits.write(body.header)
 

@@ -39,13 +39,16 @@ def ends(chain: Sequence[Node], later: Collection[Value] = ()) -> list[Value]:
     return [x for node in chain for x in node.outputs if x not in covered and dtype_of(x).kind in "fc"]
 
 
-def sticky(body: Block) -> set[Value]:
-    """The results of a loop's block that stay not finite once they are, as a running sum does."""
+def sticky(body: Block, passed: Iterable[tuple[Value, Operand]] | None = None) -> set[Value]:
+    """The results of a loop's block that stay not finite once they are, as a running sum does.
+
+    `passed` pairs a value with the result that it is in the next iteration, if not through the block's parameters.
+    """
     sources: dict[Value, set[Value]] = {}
     for node in body.nodes:
         if supports(node) and is_watched(node):
             sources[node.outputs[0]] = {y for x in _spreading(node) for y in sources.get(x, {x})}
-    pairs = zip(body.params[1:], body.results[1:])
+    pairs = zip(body.params[1:], body.results[1:]) if passed is None else passed
     return {x for param, x in pairs if isinstance(x, Value) and param in sources.get(x, ())}
 
 

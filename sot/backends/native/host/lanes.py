@@ -49,6 +49,10 @@ def not_finite(pieces: Sequence[Vec]) -> Vec:
 
 def with_overflow(opcode: str, a: Vec, b: Vec) -> tuple[Vec, Vec]:
     """The wrapped result of "add", "sub" or "mul", and whether it wrapped."""
+    if a.lanes > 1 and a.dtype.kind == "i" and opcode != "mul":
+        # Tests of signs can be merged before they become masks.
+        result = a.binary(opcode, b)
+        return result, ((a ^ result) & (b ^ (result if opcode == "add" else a))) < 0
     pair = f"{{{a.type}, {a.like(0, BOOL).type}}}"
     name = f"llvm.{'s' if a.dtype.kind == 'i' else 'u'}{opcode}.with.overflow.{a.suffix}"
     both = a.f.call(pair, name, [a.argument, b.argument])

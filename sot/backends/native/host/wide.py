@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sot.backends.native import elements
+from sot.backends.native import elements, engine
 from sot.backends.native.elements.values import Element, choose, join, parts, unwrap, wrap
 from sot.backends.native.host import arrays, costs, hazards, places, scalars
 from sot.backends.native.host.lanes import dtype_of, within
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _CHEAP_ARM = 12
 
 
-class _Cell:
+class Cell:
     """A variable for an element of any dtype."""
 
     def __init__(self, initial: Element) -> None:
@@ -60,7 +60,7 @@ class _Surroundings:
 
     def doubt(self, mask: Vec, node: Node) -> None:
         if self.lane is None:
-            self.loop.alarm.set(self.loop.alarm.get() | within(self.mask, mask))
+            self.loop.sound(within(self.mask, mask))
         else:
             self.fail(mask, node)
 
@@ -76,16 +76,18 @@ class Iterations:
         self.values: dict[Value, Element] = {}
         self.pointers: dict[Key, str] = {}
         #: For the stored spots that are open, what they hold now and which lanes have been written.
-        self.held: dict[Key, tuple[_Cell, Variable]] = {}
+        self.held: dict[Key, tuple[Cell, Variable]] = {}
         self.none = Vec(self.f, BOOL, self.lanes, "zeroinitializer")
-        self.alarm = Variable(self.none)
+        #: One register of ints, with a sign bit set if the round must give up. Masks would be packed at every step.
+        signs = np.dtype(f"i{engine.vector_bytes() // plan.register_lanes}")
+        self.alarm = Variable(Vec(self.f, signs, min(self.lanes, plan.register_lanes), "zeroinitializer"))
         self.tested = {key for pair in plan.tests for key in pair}
 
     def write(self, index: Vec, carried: Sequence[Element]) -> list[Element]:
         """Returns what the last lane carries on."""
         self.values[self.body.params[0]] = index
         self._block(self.body, None)
-        self.give_up(self.alarm.get())
+        self.give_up(self.alarm.get() < 0)
         self._test_spots(self.plan.tests)
         params = self.body.params[1:]
         for lane in range(self.lanes) if params else ():
@@ -106,6 +108,12 @@ class Iterations:
 
     def give_up(self, mask: Vec) -> None:
         self.host.frame.leave_if(mask.any(), self.escape)
+
+    def sound(self, mask: Vec) -> None:
+        """Gives up at the end of the round."""
+        model = self.alarm.model
+        for signs in mask.convert("sext", model.dtype).pieces(model.lanes):
+            self.alarm.set(self.alarm.get() | signs)
 
     # Values.
 
@@ -149,11 +157,24 @@ class Iterations:
             elif node.op not in (Op.VIEW, Op.TRANSPOSE) and self.plan.kind(*node.inputs) is not Kind.SERIAL:
                 self._compute(node, mask)
                 watched += [node] * scalars.is_watched(node)
-        if ends := hazards.ends(watched, hazards.sticky(block) if block.params and block is not self.body else ()):
-            self._listen(ends, mask)
+        is_inner_loop = block.params and block is not self.body
+        if ends := hazards.ends(watched, {*hazards.sticky(block), *self._totals(block)} if is_inner_loop else ()):
+            self._listen([*map(self.all_lanes, ends)], mask)
 
-    def _listen(self, values: Sequence[Value], mask: Vec | None) -> None:
-        self.alarm.set(self.alarm.get() | within(mask, hazards.alarm(map(self.all_lanes, values))))
+    def _totals(self, body: Block) -> dict[Value, Key]:
+        """What an inner loop stores, where that stays not finite once it is, each with its spot."""
+        accesses = self.plan.accesses
+        stores = [node for node in body.walk() if node.op is Op.STORE and node in accesses]
+        sole = [x for x in stores if x in body.nodes and sum(accesses[y] == accesses[x] for y in stores) == 1]
+        loads = [(x, y) for x in body.nodes for y in sole if x.op is Op.LOAD and accesses[x] == accesses[y]]
+        lasting = hazards.sticky(body, [(load.output, store.inputs[1]) for load, store in loads])
+        return {x: accesses[store] for store in sole if isinstance(x := store.inputs[1], Value) and x in lasting}
+
+    def _listen(self, values: Sequence[Element], mask: Vec | None) -> None:
+        floats = [part for value in values for part in parts(value)]
+        if mask is None:
+            floats = [piece for part in floats for piece in part.pieces(self.alarm.model.lanes)]
+        self.sound(within(mask, hazards.alarm(floats)))
 
     def _compute(self, node: Node, mask: Vec | None) -> None:
         # What was proved of an arm does not hold for the lanes that do not take it.
@@ -179,7 +200,7 @@ class Iterations:
         taken = parts(self.all_lanes(condition))[0]
         own = [(k, value) for k, value in enumerate(node.outputs) if plan.kind(value) is not Kind.SERIAL]
         lanes = {value: None if plan.kind(value) is Kind.WIDE else 0 for _, value in own}
-        sides = [{value: _Cell(self._fetch(value, UNDEF, lanes[value])) for _, value in own} for _ in node.blocks]
+        sides = [{value: Cell(self._fetch(value, UNDEF, lanes[value])) for _, value in own} for _ in node.blocks]
         for arm, side, inner in zip(node.blocks, sides, (within(mask, taken), within(mask, ~taken))):
             if arm in plan.refused:
                 self.give_up(inner)
@@ -204,8 +225,10 @@ class Iterations:
     def _loop(self, node: Node, mask: Vec | None) -> None:
         f, (body,) = self.f, node.blocks
         (index, *params), (again, *following) = body.params, body.results
-        cells = [_Cell(self._fetch(value, x, None)) for value, x in zip(params, node.inputs[1:])]
-        count, counter = parts(self.one_lane(node.inputs[0], 0))[0], Variable(i64(f, 0))
+        cells = [Cell(self._fetch(value, x, None)) for value, x in zip(params, node.inputs[1:])]
+        # The rows of a tile are a loop that has a `first` index, and is short but never empty.
+        count, first = (parts(self.one_lane(x, 0))[0] for x in (node.inputs[0], node.attrs.get("first", 0)))
+        counter = Variable(first)
         running = Variable(~self.none if mask is None else mask)
         head, start, after = f.fresh("loop"), f.fresh("body"), f.fresh("end")
         f.do(f"br label %{head}")
@@ -213,7 +236,7 @@ class Iterations:
         self.values[index] = position = counter.get()
         f.do(f"br i1 {(position < count).text}, label %{start}, label %{after}")
         f.start(start)
-        if not costs.is_brief(node):
+        if not costs.is_brief(node) and "first" not in node.attrs:
             self.host.poll(body, self.lanes // 2, lambda: self.escape)
         active = mask if again is True else running.get()
         self.values.update({value: cell.get() for value, cell in zip(params, cells)})
@@ -229,9 +252,9 @@ class Iterations:
             f.do(f"br i1 {still.any()}, label %{head}, label %{after}")
         f.start(after)
         self.values.update({value: cell.get() for value, cell in zip(node.outputs, cells)})
-        if lasting := [
-            value for value, x in zip(node.outputs, following) if isinstance(x, Value) and x in hazards.sticky(body)
-        ]:
+        sticky = hazards.sticky(body)
+        lasting = [cell.get() for cell, x in zip(cells, following) if isinstance(x, Value) and x in sticky]
+        if lasting := lasting + [self.held[key][0].get() for key in self._totals(body).values()]:
             self._listen(lasting, mask)
 
     def _serially(self, block: Block, lane: int) -> None:
@@ -281,7 +304,7 @@ class Iterations:
             key = self.plan.accesses.get(inner)
             if key and key not in self.held and self.plan.spots[key].is_stored:
                 self._locate(key, check=inner is not node)
-                self.held[key] = _Cell(self._load(key)), Variable(self.none)
+                self.held[key] = Cell(self._load(key)), Variable(self.none)
 
     def _access(self, node: Node, mask: Vec | None) -> None:
         key = self.plan.accesses[node]
@@ -303,7 +326,12 @@ class Iterations:
         if spot.is_uniform or spot.is_contiguous:
             return self._read(spot, pointer, 1 if spot.is_uniform else self.lanes)
         stride = self._stride(spot)
+        if spot.is_reversed:
+            return self._reversed(self._read(spot, offset(pointer, stride * (self.lanes - 1)), self.lanes))
         return self._assemble([self._read(spot, offset(pointer, stride * lane), 1) for lane in range(self.lanes)])
+
+    def _reversed(self, x: Element) -> Element:
+        return join([part.shuffle(range(self.lanes)[::-1]) for part in parts(x)])
 
     def _read(self, spot: Spot, pointer: str, lanes: int) -> Element:
         array = spot.place.array
@@ -342,16 +370,20 @@ class Iterations:
         value, written = (each.get() for each in self.held[key])
         assert isinstance(written, Vec)
         dtype, tag = key[0].array.dtype, self.host.tags.of(key[0])
-        certain = any(self.plan.accesses.get(node) == key and node.op is Op.STORE for node in self.body.nodes)
+        always = (x for node in self.body.nodes for x in (node.blocks[0].nodes if "first" in node.attrs else [node]))
+        certain = any(self.plan.accesses.get(node) == key and node.op is Op.STORE for node in always)
         some = "false" if certain else (~written).any()
-        if spot.is_contiguous:
+        stride, is_dense = self._stride(spot), spot.is_contiguous or spot.is_reversed
+        if is_dense:
             with f.when(f.let(f"xor i1 {some}, true")):
-                elements.store(f, dtype, pointer, unwrap(value), self.lanes, tag)
+                lowest = offset(pointer, stride * (self.lanes - 1)) if spot.is_reversed else pointer
+                upwards = self._reversed(value) if spot.is_reversed else value
+                elements.store(f, dtype, lowest, unwrap(upwards), self.lanes, tag)
             if certain:
                 return
         # An element that the loop leaves alone may be another thread's, so its lane goes to a spare place instead.
-        spare, stride = f.alloca("[16 x i8]", 16), self._stride(spot)
-        with f.when(f.let(f"and i1 {some}, {written.any()}")) if spot.is_contiguous else nullcontext():
+        spare = f.alloca("[16 x i8]", 16)
+        with f.when(f.let(f"and i1 {some}, {written.any()}")) if is_dense else nullcontext():
             for lane in range(self.lanes):
                 target = f.let(f"select {written.shuffle([lane])}, ptr {offset(pointer, stride * lane)}, ptr {spare}")
                 elements.store(f, dtype, target, unwrap(join([part.shuffle([lane]) for part in parts(value)])), 1, tag)

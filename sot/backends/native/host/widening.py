@@ -58,16 +58,23 @@ class Spot:
 
     @property
     def is_contiguous(self) -> bool:
-        layout = self.place.array.array.layout
-        return bool(layout.packed) and self.steps == tuple(
-            int(a == layout.order[-1]) for a in range(len(self.place.indices))
-        )
+        return self._moves_by(1)
+
+    @property
+    def is_reversed(self) -> bool:
+        return self._moves_by(-1)
+
+    def _moves_by(self, elements: int) -> bool:
+        layout, axes = self.place.array.array.layout, range(len(self.place.indices))
+        return bool(layout.packed) and self.steps == tuple(elements * (axis == layout.order[-1]) for axis in axes)
 
 
 @dataclass
 class Plan:
     loop: Node
     lanes: int = 1
+    #: How many of the widest elements a register holds.
+    register_lanes: int = 1
     kinds: dict[Value, Kind] = field(default_factory=dict)
     steps: dict[Value, int] = field(default_factory=dict)
     spots: dict[Key, Spot] = field(default_factory=dict)
@@ -101,35 +108,37 @@ def plan(loop: Node, ranges: Ranges, aliases: Aliases) -> Plan | None:
     if len(nodes) > _MOST_NODES or any(is_array(x) or is_object(x) for x in body.params):
         return None
     try:
-        found = _Planner(loop, ranges, aliases).finish()
+        found = Planner(loop, ranges, aliases, {}).finish()
     except Unsuited:
         return None
     inner = (plan(node, ranges, aliases) for node in nodes if node.op is Op.LOOP)
     return None if any(each and not each.is_serial for each in inner) else found
 
 
-class _Planner:
-    def __init__(self, loop: Node, ranges: Ranges, aliases: Aliases) -> None:
+class Planner:
+    def __init__(self, loop: Node, ranges: Ranges, aliases: Aliases, others: dict[Value, int]) -> None:
+        """`others` are further indices, each with its step from lane to lane."""
         self.ranges = ranges
         self.aliases = aliases
         self.plan = Plan(loop)
         (self.body,) = loop.blocks
-        self.inside = places.defined_in(self.body)
-        self.top = {*self.body.params, *(value for node in self.body.nodes for value in node.outputs)}
+        self.inside = places.defined_in(self.body) | others.keys()
+        self.top = {*others, *self.body.params, *(value for node in self.body.nodes for value in node.outputs)}
         #: Rough cycles for one iteration, as it is and when widened.
         self.narrow_cost, self.wide_cost = 2.0, 0.5
         self.sizes = {1}
         index, *carried = self.body.params
-        self.plan.kinds = {index: Kind.AFFINE, **dict.fromkeys(carried, Kind.SERIAL)}
-        self.plan.steps[index] = 1
+        self.plan.steps = {index: 1, **others}
+        self.plan.kinds = dict.fromkeys(self.plan.steps, Kind.AFFINE) | dict.fromkeys(carried, Kind.SERIAL)
         self.block(self.body, 1.0, 1.0, False)
+        self.plan.register_lanes = engine.vector_bytes() // max(self.sizes)
 
     def finish(self) -> Plan:
         plan = self.plan
         has_loops = any(node.op is Op.LOOP for node in self.body.walk())
         # Two vectors at a time hide the latency of a short body, or of what an inner loop carries.
         double = not plan.is_serial and (has_loops or self.narrow_cost < 24)
-        plan.lanes = min(engine.vector_bytes() // max(self.sizes) * (1 + double), 4 if plan.is_serial else 32)
+        plan.lanes = min(plan.register_lanes * (1 + double), 4 if plan.is_serial else 32)
         if self.narrow_cost < _LEAST_GAIN * self.wide_cost or self.ranges.interval(plan.loop.inputs[0])[1] < plan.lanes:
             raise Unsuited
         for key, spot in plan.spots.items():
@@ -231,7 +240,7 @@ class _Planner:
             plan.kinds[node.output] = Kind.UNIFORM if spot.is_uniform else Kind.WIDE
         if not spot.is_uniform:
             self.sizes.add(min(dtype.itemsize, 8))
-        return 0.3 if spot.is_uniform or spot.is_contiguous else 1.5 if steps else 3
+        return 0.3 if spot.is_uniform or spot.is_contiguous else 0.5 if spot.is_reversed else 1.5 if steps else 3
 
     def cond(self, node: Node, narrow: float, wide: float, serial: bool) -> None:
         plan, condition = self.plan, node.inputs[0]

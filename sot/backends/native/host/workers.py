@@ -59,8 +59,7 @@ class Task(HostFunction):
         first, stop, share = (i64(f, frame.read("i64", "%context", field)) for field in (_FIRST, _STOP, _SHARE))
         start = first + share * i64(f, "%chunk")
         carried = control.Merged(self, loop.blocks[0].params[1:])
-        with self.invariants.during(loop):
-            control.iterate(self, loop, carried, start, (start + share).intrinsic("smin", stop))
+        control.iterate(self, loop, carried, start, (start + share).intrinsic("smin", stop))
         f.do("ret void")
         f.start(_ABORT)
         f.do(f"store atomic i64 1, ptr {frame.at('%context', _FAILED)} monotonic, align 8")
