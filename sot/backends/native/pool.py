@@ -20,10 +20,11 @@ _LINE = 128
 #: How often an idle worker offers its CPU to others before it sleeps: a tenth of a millisecond or so.
 _PATIENCE = 100
 _PAUSES = 24
+_MISSES = 32
 
 #: The lines of `@sot.pool`, each of `i64` fields. Both the mutex and the condition fit a line on every platform.
 _LAYOUT = (
-    ("limit", "capacity", "started", "busy"),
+    ("limit", "capacity", "started", "busy", "missed"),
     ("round", "open", "stopping", "task", "context", "chunks", "team"),
     ("inside", "raised", "sleepers"),
     ("mutex",),
@@ -60,9 +61,10 @@ class _State:
         arguments = [("ptr", field if field == "null" else self.pointer(field)) for field in fields]
         self.f.call("i32", f"pthread_{name}", arguments)
 
-    def wake(self) -> None:
+    def wake(self, workers: Vec) -> None:
+        """Sleepers sleep on if so many others are awake."""
         self.update("add", "round", 1)
-        with self.f.when(self["sleepers"].ne(0).text):
+        with self.f.when((self["started"] - self["sleepers"] < workers).text):
             # Once the mutex has been ours, each sleeper is either waiting or yet to look at the round.
             self.posix("mutex_lock", "mutex")
             self.posix("mutex_unlock", "mutex")
@@ -84,6 +86,19 @@ def module(*, threaded: bool) -> Module:
     reset.do("ret void")
     stop.do("ret void")
     return code
+
+
+def is_ready(f: Function) -> Vec:
+    """Whether to hand over a job that is shorter than it takes to wake a worker.
+
+    Now and then one is handed over all the same, since a worker that is awake stays so while jobs keep coming.
+    """
+    state = _State(f)
+    ready = Variable(state["busy"].eq(0))
+    with f.when((ready.get() & state["started"].eq(state["sleepers"])).text):
+        state.set("missed", missed := state["missed"] + 1)
+        ready.set((missed & (_MISSES - 1)).eq(0))
+    return ready.get()
 
 
 def _write_run(f: Function, threaded: bool) -> None:
@@ -122,7 +137,7 @@ def _write_job(state: _State, team: Vec, chunks: Vec) -> None:
     with counting(i64(f, 0), team) as thread:
         f.do(f"store {(thread * chunks).binary('udiv', team)}, ptr {state.seat(thread)}")
     state.set("open", 1)
-    state.wake()
+    state.wake(team - 1)
     f.do("call void @share(i64 0)")
     state.set("open", 0, "seq_cst")
     with repeat(f, lambda: state["inside"].ne(0).text):
@@ -160,6 +175,9 @@ def _write_worker(f: Function) -> None:
         return state["round"].eq(seen.get())
 
     with repeat(f, goes_on):
+        # Each of these lines is in the caller's cache. They can be on their way at the same time.
+        for place, writes in ((state.seat(me), "1"), (f.let(f"inttoptr {state['context']} to ptr"), "0")):
+            f.call("void", "llvm.prefetch.p0", [("ptr", place), ("i32", writes), ("i32", "3"), ("i32", "1")])
         state.update("add", "inside", 1)
         with f.when(state["open"].ne(0).text), f.when((me < state["team"]).text):
             flags.clear(f)
@@ -206,7 +224,7 @@ def _write_stop(f: Function) -> None:
     state = _State(f)
     with f.when(state.update("xchg", "busy", 1).eq(0).text):
         state.set("stopping", 1)
-        state.wake()
+        state.wake(state["started"])
         with counting(i64(f, 1), state["started"] + 1) as thread:
             f.call("i32", "pthread_join", [("i64", f.let(f"load i64, ptr {state.seat(thread, 1)}")), ("ptr", "null")])
         for name in ("started", "stopping", "busy"):

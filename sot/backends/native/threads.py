@@ -7,7 +7,7 @@ from functools import cache
 from sot.backends import thread_limits
 from sot.backends.native import engine, pool, symbols
 from sot.backends.native.ir import Function
-from sot.backends.native.vectors import i64, offset
+from sot.backends.native.vectors import Vec, i64, offset
 
 
 def parallel(f: Function, task: str, context: str, chunks: str) -> None:
@@ -33,9 +33,19 @@ def limit(f: Function) -> str:
     return _read(f, "limit")
 
 
-def _read(f: Function, field: str) -> str:
+def is_ready(f: Function) -> Vec:
+    """Whether even a very short job should go to the pool now. It may steer choices of speed, never results."""
+    _declare(f)
+    return pool.is_ready(f)
+
+
+def _declare(f: Function) -> None:
     the_pool()
     f.module.declare("sot.pool", "@sot.pool = external global i8")
+
+
+def _read(f: Function, field: str) -> str:
+    _declare(f)
     return f.let(f"load atomic i64, ptr {offset('@sot.pool', i64(f, pool.OFFSETS[field]))} monotonic, align 8")
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from sot.backends.native import flags
 from sot.backends.native.contract import DIVIDE, OVERFLOW
+from sot.backends.native.elements.division import divided, has_one_divisor
 from sot.backends.native.elements.rules import Use, formulas, rule
 from sot.backends.native.elements.values import truth
 from sot.backends.native.vectors import BOOL, Variable, Vec, repeat, where
@@ -108,9 +109,8 @@ def divide(use: Use, a: Vec, b: Vec) -> Vec | list[Vec]:
     if use.name in ("floor_divide", "divmod"):
         flags.set_if(too_large, OVERFLOW)
     # Either would trap. Dividing by one instead gives NumPy's remainder, and its quotient for the second.
-    divisor = where(by_zero | too_large, 1, b)
-    quotient = a.binary("sdiv" if signed else "udiv", divisor)
-    rest = a.binary("srem" if signed else "urem", divisor)
+    divisor = where(by_zero if has_one_divisor(use, a) else by_zero | too_large, 1, b)
+    quotient, rest = divided(use, a, divisor)
     if signed and use.name != "fmod":
         constant = use.constants[1]
         if constant is not None and constant > 0 and int(constant).bit_count() == 1:
@@ -130,9 +130,10 @@ def power(use: Use, base: Vec, exponent: Vec) -> Vec:
         for bit in f"{abs(int(constant)):b}":
             result = result * result * base if bit == "1" else result * result
         return result
-    product, square, rest = Variable(base.like(1)), Variable(base), Variable(exponent.bits("u"))
+    product, square = Variable(where((exponent & 1).ne(0), base, 1)), Variable(base)
+    rest = Variable(exponent.bits("u") >> 1)
     with repeat(base.f, lambda: rest.get().ne(0).any()):
-        product.set(product.get() * where((rest.get() & 1).ne(0), square.get(), 1))
         square.set(square.get() * square.get())
+        product.set(product.get() * where((rest.get() & 1).ne(0), square.get(), 1))
         rest.set(rest.get() >> 1)
     return product.get()

@@ -77,10 +77,13 @@ def load(f: Function, dtype: np.dtype[Any], pointer: str, lanes: int = 1, metada
 def store(
     f: Function, dtype: np.dtype[Any], pointer: str, registers: Registers, lanes: int = 1, metadata: str = ""
 ) -> None:
-    x = wrap(f, dtype, registers, lanes)
-    if isinstance(x, Complex):
-        real, imag = (part.splat(2) for part in x) if lanes == 1 else x
-        x = real.shuffle([lane + side * real.lanes for lane in range(lanes) for side in (0, 1)], imag)
-    elif dtype.kind == "b":
-        x = x.to(np.uint8)
+    x = to_memory(wrap(f, dtype, registers, lanes))
     f.do(f"store {x}, ptr {pointer}, align {x.dtype.itemsize}{metadata}")
+
+
+def to_memory(x: Element) -> Vec:
+    """The elements as they lie side by side."""
+    if isinstance(x, Vec):
+        return x.to(np.uint8) if x.dtype.kind == "b" else x
+    real, imag = (part.splat(2) for part in x) if x.real.lanes == 1 else x
+    return real.shuffle([lane + side * real.lanes for lane in range(x.real.lanes) for side in (0, 1)], imag)

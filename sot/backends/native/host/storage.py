@@ -89,7 +89,7 @@ class Storage:
         room = least if is_fixed else _SMALL
         may_stack = 0 < least <= _SMALL and room <= self._stack_left and value not in self.lifetimes.shared
         if not may_stack or not (is_fixed or (is_repeated and kind.ndim <= 2)):
-            data, failed = self.new(self.slot(value), kind, shape, zeroed)
+            data, failed = self._on_heap(value, zeroed)
         else:
             self._stack_left -= room
             data, failed = self._on_stack(value, room, least, zeroed)
@@ -109,9 +109,23 @@ class Storage:
             return data, "false"
         before = f.block
         with f.when(on_heap):
-            (heap, failed), inside = self.new(self.slot(value), kind, self.integers(kind.shape), zeroed), f.block
-        data = f.let(f"phi ptr [{data}, %{before}], [{heap}, %{inside}]")
-        return data, f.let(f"phi i1 [false, %{before}], [{failed}, %{inside}]")
+            (heap, failed), inside = self._on_heap(value, zeroed), f.block
+        return self._either(data, before, heap, failed, inside)
+
+    def _on_heap(self, value: Value, zeroed: bool) -> tuple[str, str]:
+        """In the place of its donor, if it has one and that turns out to have no other owner."""
+        f, slot, shape = self.f, self.slot(value), self.integers(value.array.shape)
+        donor = value.node.attrs.get("donors", {}).get(value) if value.node else None
+        if donor not in self.slots:
+            return self.new(slot, value.array, shape, zeroed)
+        recycled, before = self.frame.call("sot.recycle", slot, self.owner(donor)), f.block
+        with f.when(f.let(f"xor i1 {recycled}, true")):
+            (heap, failed), inside = self.new(slot, value.array, shape), f.block
+        return self._either(self.arrays[donor].data, before, heap, failed, inside)
+
+    def _either(self, data: str, before: str, heap: str, failed: str, inside: str) -> tuple[str, str]:
+        data = self.f.let(f"phi ptr [{data}, %{before}], [{heap}, %{inside}]")
+        return data, self.f.let(f"phi i1 [false, %{before}], [{failed}, %{inside}]")
 
     def view(self, node: Node) -> None:
         value, (base, *ints) = node.output, node.inputs

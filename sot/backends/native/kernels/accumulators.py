@@ -9,18 +9,20 @@ from sot.backends.native.contract import INVALID, OVERFLOW
 from sot.backends.native.elements.values import Element, join, parts, unwrap, wrap
 from sot.backends.native.ir import Function
 from sot.backends.native.kernels.abilities import identity
+from sot.backends.native.kernels.streams import bits_of
 from sot.backends.native.kernels.suspicion import can_warn, is_not_finite
 from sot.backends.native.kernels.terms import BOOL, INDEX, Term
 from sot.backends.native.vectors import Variable, Vec, i64, where
-from sot.graph.types import INT_MAX
 
 #: As many as NumPy adds in a row before it goes pairwise.
 BLOCK = 16
 _NOT_FINITE, _NAN = 1, 2
+#: After this many steps for each lane, only one step in as many has a new extreme, if the data are in no order.
+_EARLY = 16
 
 
 def accumulator(f: Function, term: Term, lanes: int, is_long: bool) -> "Accumulator":
-    if len(term.operands) > 1:
+    if term.is_position:
         return Position(f, term, lanes)
     if term.dtype != term.operands[0].dtype:
         return Tally(f, term, lanes)
@@ -113,8 +115,7 @@ class Tally(Accumulator):
 
     def add(self, x: Element, *others: Element) -> None:
         (mask,) = parts(x)
-        bits = i64(self.f, self.f.let(f"zext i{mask.lanes} {mask.packed()} to i64"))
-        self.count.set(self.count.get() + bits.intrinsic("ctpop"))
+        self.count.set(self.count.get() + bits_of(mask).intrinsic("ctpop"))
 
     def is_settled(self) -> None:
         return None
@@ -128,25 +129,36 @@ class Position(Accumulator):
 
     def __init__(self, f: Function, term: Term, lanes: int) -> None:
         super().__init__(f, term, lanes)
-        self.positions = Variable(Vec(f, INDEX, lanes, "").like(0))
+        #: For each lane, the step in which it last had a record. That is narrower than a position.
+        self.records = Variable(Vec(f, INDEX, lanes, "").like(0, INDEX if self.dtype.itemsize == 8 else np.uint32))
+        #: Where the latest of those steps began. The last of a row may begin within the one before.
+        self.latest = Variable(i64(f, 0))
 
     def add(self, x: Element, *others: Element) -> None:
         (new,), (position,), best = parts(x), parts(others[0]), self.partial[0].get()
         high, low = (new, best) if self.ufunc is np.maximum else (best, new)
         beats = ~(high <= low)
-        # In a long row a new record is rare.
-        with self.f.when(beats.any()):
+        start = position.shuffle([0]) if position.lanes > 1 else position
+        # Records are too many to predict at the start of a row, and rare later on.
+        is_early = start.compare("ult", 0 if self.dtype.itemsize < 4 else _EARLY * best.lanes**2)
+        with self.f.when((is_early | Vec(self.f, BOOL, 1, beats.any())).text):
             beats = beats & ~best.isnan() if best.is_float else beats
             self.partial[0].set(where(beats, new, best))
-            self.positions.set(where(beats, position, self.positions.get()))
+            records, step = self.records.get(), (start + (best.lanes - 1)).binary("udiv", best.lanes)
+            self.latest.set(start)
+            self.records.set(where(beats, step.to(records.dtype).splat(best.lanes), records))
 
     def result(self) -> Element:
-        best, positions = self.partial[0].get(), self.positions.get()
-        found = best.eq(parts(self.across(best))[0].splat(best.lanes))
-        first = where(found | best.isnan() if best.is_float else found, positions, INT_MAX)
+        best, records = self.partial[0].get(), self.records.get()
         if best.lanes == 1:
-            return first
-        return i64(self.f, self.f.call("i64", f"llvm.vector.reduce.smin.{first.suffix}", [first.argument]))
+            return records.to(INDEX)
+        found = best.eq(parts(self.across(best))[0].splat(best.lanes))
+        found = found | best.isnan() if best.is_float else found
+        steps = where(found, records, -1)
+        name = f"llvm.vector.reduce.umin.{steps.suffix}"
+        step = Vec(self.f, steps.dtype, 1, self.f.call(f"i{steps.width}", name, [steps.argument]))
+        lane = bits_of(steps.eq(step.splat(best.lanes))).intrinsic("cttz", Vec(self.f, BOOL, 1, "true"))
+        return (step.to(INDEX) * best.lanes).intrinsic("smin", self.latest.get()) + lane
 
 
 def _get(variables: list[Variable]) -> Element:

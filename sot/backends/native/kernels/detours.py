@@ -11,12 +11,28 @@ from sot.backends.native.kernels.terms import Term
 from sot.backends.native.vectors import Vec, i64, offset, where
 from sot.graph import INT, Node, Value
 
+#: Moving this many bytes is not worth releasing the GIL.
+_BRIEF = 1 << 18
+
 
 def detour(kernel: Kernel, scope: Scope, node: Node, run: Callable[[Kernel], None]) -> None:
-    if all(len(read.axes) < len(kernel.sizes) for read in kernel.collisions):
+    (target, store), *others = kernel.stores.items()
+    if not (others or kernel.checks) and store.value in kernel.collisions and _is_run(kernel, target, store.value):
+        ends = (offset(scope.pointer(x.source), scope.poly(kernel.address(x))) for x in (target, store.value))
+        size = scope.poly(kernel.sizes[0] * target.dtype.itemsize).intrinsic("smax", 0)
+        arguments = [*(("ptr", end) for end in ends), size.argument, ("i1", "false")]
+        with scope.host.without_gil((size > _BRIEF).text):
+            scope.f.call("void", "llvm.memmove.p0.p0.i64", arguments)
+    elif all(len(read.axes) < len(kernel.sizes) for read in kernel.collisions):
         _copy_sources(kernel, scope, node, run)
     else:
         _copy_result(kernel, scope, node, run)
+
+
+def _is_run(kernel: Kernel, *elements: Term) -> bool:
+    """Whether each covers one stretch of memory, upwards."""
+    steps = (not x.needs and kernel.address(x).slope(0).constant == x.dtype.itemsize for x in elements)
+    return len(kernel.sizes) == 1 and kernel.extent == ONE and all(steps)
 
 
 def _copy_sources(kernel: Kernel, scope: Scope, node: Node, run: Callable[[Kernel], None]) -> None:
@@ -50,11 +66,12 @@ def _copy_result(kernel: Kernel, scope: Scope, node: Node, run: Callable[[Kernel
         if dense != address.slope(number):
             scope.ints[stride := Value(INT)] = where(overlaps, scope.poly(dense), scope.poly(address.slope(number)))
             strides[number] = Poly.of(stride)
-    stand_in, all_strides = kernel.terms.element(array, map(counter, range(len(sizes)))), {array: tuple(strides)}
+    stand_in = kernel.terms.element(array, map(counter, range(len(sizes))))
+    stands = kernel.strides | {array: tuple(strides)}
     stores = {stand_in if x is target else x: store for x, store in kernel.stores.items()}
-    run(replace(kernel, stores=stores, strides=kernel.strides | all_strides))
+    run(replace(kernel, stores=stores, strides=stands))
     with f.when(overlaps.text):
-        run(Kernel(kernel.terms, sizes, {target: Store(stand_in)}, strides=kernel.strides | all_strides))
+        run(Kernel(kernel.terms, sizes, {target: Store(stand_in)}, pace=kernel.pace, strides=stands))
 
 
 def _overlap(kernel: Kernel, scope: Scope, a: Term, b: Term) -> Vec:

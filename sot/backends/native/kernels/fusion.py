@@ -6,14 +6,19 @@ from contextlib import contextmanager
 from sot.backends.native.aliasing import Aliases
 from sot.backends.native.kernels.copying import Copier
 from sot.backends.native.kernels.grouping import Grouping
+from sot.backends.native.kernels.kernel import Kernel
 from sot.backends.native.kernels.masks import lift_masks
+from sot.backends.native.kernels.nest import Nest
 from sot.backends.native.kernels.numbering import share_common_work
 from sot.backends.native.kernels.polynomials import Sizes, factorise
 from sot.backends.native.kernels.repetition import exchange_loops
 from sot.backends.native.kernels.terms import Terms
 from sot.graph import Graph, Op, Value
 from sot.graph.layout import is_one
+from sot.graph.nodes import CALLS
 from sot.graph.passes import remove_dead_code
+
+_UNSHARED = (*CALLS, Op.MATMUL)
 
 
 def fuse(original: Graph) -> Graph:
@@ -29,6 +34,7 @@ def fuse(original: Graph) -> Graph:
     _factor_reshapes(graph, sizes.fork())
     Grouping(graph.body, sizes, Aliases(graph), Terms()).run()
     exchange_loops(graph)
+    _set_paces(graph)
     with _same_indices(graph):
         graph.number_exits()
     return graph
@@ -61,6 +67,21 @@ def _factor_reshapes(graph: Graph, sizes: Sizes) -> None:
             groups = factorise(list(old.values()), list(new.values()))
             if groups is not None and (len(old) == len(new) or node.inputs[0].array.is_c_contiguous):
                 node.attrs["factors"] = tuple(tuple(list(new)[k] for k in group) for group in groups)
+
+
+def _set_paces(graph: Graph) -> None:
+    """A loop of kernels keeps the threads awake. If it has any work for one thread alone, that would have to fetch
+    what the others have written, which takes longer than a brief kernel does."""
+    for loop in graph.body.walk():
+        if loop.op is Op.LOOP:
+            nodes = list(loop.blocks[0].walk())
+            kernels: list[Kernel] = [node.attrs["kernel"] for node in nodes if node.op is Op.KERNEL]
+            is_alone = any(node.op in _UNSHARED for node in nodes) or any(x.outer == 0 or x.serial for x in kernels)
+            own = [node.attrs["kernel"] for node in loop.blocks[0].nodes if node.op is Op.KERNEL]
+            if own and not is_alone:
+                pace = max(Nest(kernel).cost for kernel in own)
+                for kernel in own:
+                    kernel.pace = pace
 
 
 def _defined(graph: Graph) -> set[Value]:

@@ -7,6 +7,7 @@ from which CPython makes that write too.
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 
 from sot.backends.native.aliasing import Aliases
 from sot.backends.native.kernels.abilities import is_fusable, is_transparent
@@ -137,19 +138,33 @@ class Grouping:
 
     def pruned(self) -> list[Node]:
         """The block's new nodes. What only its own kernel reads is not stored."""
-        header = self.block.header.values if self.block.header else ()
-        live = {x for x in (*self.block.results, *header) if isinstance(x, Value)}
+        header = {x for x in (self.block.header.values if self.block.header else ()) if isinstance(x, Value)}
+        live = {x for x in self.block.results if isinstance(x, Value)}
         nodes: list[Node] = []
-        for item in reversed(self.done):
-            node = self.as_node(item, live) if isinstance(item, Kernel) else item
+        made = [item.defines if isinstance(item, Kernel) else item.outputs for item in self.done]
+        # The values of this block that nothing later needs, not even through a view.
+        dying = {x for x in chain(self.block.params, *made) if self.aliases.base(x) is x}
+        dying -= {*map(self.aliases.base, live)}
+        live |= header
+        for item, outputs in zip(reversed(self.done), reversed(made)):
+            if not header.isdisjoint(outputs):
+                # Signals are looked for once the header has all its values.
+                dying.difference_update(map(self.aliases.base, header))
+            node = self.as_node(item, live, dying) if isinstance(item, Kernel) else item
             if node and not (node.op in (*VIEWS, Op.EMPTY) and node.output not in live):
-                live.update(node.uses())
+                live.update(used := set(node.uses()))
+                dying.difference_update(map(self.aliases.base, used))
                 nodes.append(node)
         return nodes[::-1]
 
-    def as_node(self, kernel: Kernel, live: set[Value]) -> Node | None:
+    def as_node(self, kernel: Kernel, live: set[Value], dying: set[Value]) -> Node | None:
         unused = {value for value in kernel.defines if value not in live}
         kernel.stores = {target: store for target, store in kernel.stores.items() if target.source not in unused}
         kernel.defines = [value for value in kernel.defines if value in live]
         kernel.collisions = [read for read in kernel.reads() if read in kernel.collisions]
+        # A kernel that can fail half way must leave intact what its exit needs, and a view may be read anywhere.
+        spared = [*kernel.exit.values] if kernel.checks and kernel.exit else []
+        spared += [x for x in kernel.mentions() if self.aliases.base(x) is not x]
+        kept = {self.aliases.base(x) for x in spared if isinstance(x, Value)}
+        kernel.take_donors({x.source for x in kernel.reads() if x.source in dying} - kept)
         return kernel.as_node() if kernel.stores or kernel.checks else None

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -61,6 +62,12 @@ class Kernel:
     commits: bool = False
     #: Whether it may write memory that it reads, so that no element can be done twice.
     in_place: bool = False
+    #: For each new array, the operands whose memory it could take if nothing needed them afterwards.
+    twins: dict[Value, list[Value]] = field(default_factory=dict)
+    #: The one of these that dies here, and that it does take, unless that has another owner.
+    donors: dict[Value, Value] = field(default_factory=dict)
+    #: In a loop whose work can all be shared out, the rough cycles for an iteration of its costliest kernel.
+    pace: float = 0
     #: Set if it stands for many iterations of a loop around it.
     repetition: Repetition | None = None
     strides: dict[Value, tuple[Poly, ...]] = field(default_factory=dict)
@@ -101,6 +108,7 @@ class Kernel:
             tables.get(value, value) for value in (*self.mentions(), count) if value and value not in self.defines
         ]
         attrs = {"nodes": self.nodes, "writes": tuple(map(inputs.index, self.targets())), "kernel": self}
+        attrs["donors"] = self.donors
         return Node(Op.KERNEL, inputs, self.defines, attrs, exit=self.exit, location=self.nodes[-1].location)
 
     def address(self, element: Term) -> Poly:
@@ -122,6 +130,27 @@ class Kernel:
         reads = self.reads()
         self.strides = {x.source: sizes.strides(x.source) for x in (*reads, *self.stores)}
         self.in_place = any(aliases.may_share(x.source, target) for target in self.targets() for x in reads)
+        stored = Counter(target.source for target in self.stores)
+        self.twins = {
+            x.source: self._twins(x, reads, sizes)
+            for x in self.stores
+            if x.source in self.defines and stored[x.source] == 1 and x.axes and not x.needs
+        }
+
+    def _twins(self, target: Term, reads: list[Term], sizes: Sizes) -> list[Value]:
+        """The arrays of the target's form of which each iteration reads only the element that it would overwrite."""
+
+        def form(array: Value) -> object:
+            return array.array.dtype, array.array.layout, sizes.shape(array)
+
+        others = {x.source for x in reads if x.needs or x.index != target.index}.union(self.targets())
+        return [x.source for x in reads if x.source not in others and form(x.source) == form(target.source)]
+
+    def take_donors(self, dying: Container[Value]) -> None:
+        for value in self.defines:
+            free = (x for x in self.twins.get(value, ()) if x in dying and x not in self.donors.values())
+            if (donor := next(free, None)) and any(isinstance(size, Value) for size in value.array.shape):
+                self.donors[value], self.in_place = donor, True
 
     def absorb(self, later: Kernel, sizes: Sizes, aliases: Aliases) -> bool:
         """Takes on the work of a kernel that would run next, if that is sound."""
@@ -166,6 +195,8 @@ class Kernel:
         if len(sizes) <= len(self.sizes) or self.serial or self.collisions:
             return
         if (groups := factorise(self.sizes, sizes)) is None:
+            return
+        if len(groups[-1]) > 1 and any(term.is_position for term in walk(self.roots())):
             return
         places = (flat([counter(k) for k in group], [sizes[k] for k in group]) for group in groups)
         new = self.terms.rewritten([*self.roots(), *self.stores], {}, {Axis(k): x for k, x in enumerate(places)})

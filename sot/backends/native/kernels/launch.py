@@ -1,5 +1,6 @@
 """A kernel in the host's function: its checks, its memory, and its loops, either inline or as a task for threads."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -24,6 +25,8 @@ from sot.graph import INT, Node, Value
 
 #: The least work, in rough cycles, that is worth handing to another thread.
 _CHUNK = 25_000
+#: The same, if that thread is awake and has its part of the arrays in its cache.
+_BRIEF = 6000
 #: A kernel with a constant number of iterations, up to this, is written into the host's function.
 _INLINE = 128
 #: A part of the innermost loop is a multiple of this many elements, so that threads seldom share a cache line.
@@ -121,14 +124,16 @@ class _Launch:
     def run_task(self, nest: Nest, worth: Vec, chunk: Value | None = None) -> Vec:
         """`worth` is how many chunks the work would fill. Returns how many there were."""
         f = Function(self.f.module, "internal void @NAME(ptr %context, i64 %chunk, i64 %worker) nounwind noinline")
-        scope, is_large = TaskScope(self.scope, f), worth > 1
+        scope, is_large, brief = TaskScope(self.scope, f), worth > 1, i64(self.f, 0)
+        if nest.kernel.pace and not chunk:
+            brief = self.scope.poly(product(nest.sizes.values())).binary("sdiv", math.ceil(_BRIEF / nest.kernel.pace))
         share, size = scope.reserve(), ONE if nest.split is None else nest.sizes[nest.split]
         start = share * i64(f, "%chunk")
         if chunk:
             scope.ints[chunk] = i64(f, "%chunk")
         for buffer in nest.buffers:
             row = product(nest.sizes[number] for number in nest.inner) * dtype_of(buffer).itemsize + 64
-            workers = where(is_large, i64(self.f, threads.workers(self.f)), 1)
+            workers = where(is_large | (brief > 1), i64(self.f, threads.workers(self.f)), 1)
             self.scope.pointers[buffer] = self.host.scratch((self.scope.poly(row) * workers).text, self.node)
             scope.pointers[buffer] = offset(scope.pointer(buffer), scope.poly(row) * i64(f, "%worker"))
         Loops(nest, scope, self.status, (start, (scope.poly(size) - start).intrinsic("smin", share))).write()
@@ -140,7 +145,8 @@ class _Launch:
             tiles = self.scope.poly(product(nest.sizes.values()) * footprint).binary("sdiv", _TILE)
         # Spare chunks even out the load, but strips of an inner axis are best kept wide.
         spare = 0 if chunk else 8 if nest.split == next(iter(nest.sizes), None) else 2
-        split = Split(self.scope.poly(size), _GRAIN if nest.split in nest.inner[-1:] else 1, worth, spare, tiles)
+        grain = _GRAIN if nest.split in nest.inner[-1:] else 1
+        split = Split(self.scope.poly(size), grain, worth, spare, tiles, brief)
         task, context = define_once(f.module, "kernel", str(f)), scope.context()
         with self.host.without_gil(is_large.text):
             return share_out(task, context, split)

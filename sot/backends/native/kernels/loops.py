@@ -4,17 +4,25 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 
-from sot.backends.native.elements.values import Element, parts
+from sot.backends.native import elements, engine, flags
+from sot.backends.native.elements.values import Element, join, parts, unwrap
 from sot.backends.native.kernels.accumulators import BLOCK, Accumulator, Rounded, accumulator
+from sot.backends.native.kernels.lone import lone_operation, numpy_loop
 from sot.backends.native.kernels.nest import Nest, Pass
 from sot.backends.native.kernels.polynomials import Axis, product
+from sot.backends.native.kernels.replay import ERRORS
 from sot.backends.native.kernels.scopes import Scope
-from sot.backends.native.kernels.status import Status
+from sot.backends.native.kernels.status import I32, Status
 from sot.backends.native.kernels.steps import Run, Step, Window
 from sot.backends.native.kernels.streams import Stream, interleaved, load_each
 from sot.backends.native.kernels.suspicion import can_warn, is_not_finite
 from sot.backends.native.kernels.terms import Kind, Term, walk
 from sot.backends.native.vectors import Variable, Vec, counting, i64, offset, rarely
+
+#: Results of this many bytes would leave the cache before they are read, so it is a waste to fetch their lines first.
+_UNCACHED = 16 << 20
+#: The CPU gathers such stores in a few buffers, and each line that is left incomplete is slow.
+_MOST_BYPASSING, _LONG_ROW = 4, 2048
 
 
 class Loops:
@@ -23,8 +31,53 @@ class Loops:
     def __init__(self, nest: Nest, scope: Scope, status: Status, part: tuple[Vec, Vec] | None = None) -> None:
         self.nest, self.scope, self.f, self.part = nest, scope, scope.f, part
         self.run = Run(nest.kernel, scope, status)
+        #: Whether results bypass the cache, if they ever do.
+        self.bypasses = self.outgrows_cache() if part else None
 
     def write(self) -> None:
+        if self.part and (lone := lone_operation(self.nest, self.scope.host.hints)):
+            self.write_lone(lone)
+        else:
+            with self.run.relaxing() if self.part and self.nest.lanes > 1 else nullcontext():
+                self.write_rows()
+        if self.bypasses:
+            self.f.call("void", "llvm.x86.sse.sfence", [])
+
+    def outgrows_cache(self) -> Vec | None:
+        kernel = self.nest.kernel
+        stored = [target for target, store in kernel.stores.items() if not store.per_row]
+        size = product(self.nest.sizes.values()) * sum(target.dtype.itemsize for target in stored)
+        if kernel.in_place or kernel.repetition or len(stored) > _MOST_BYPASSING or not engine.target().is_x86:
+            return None
+        return self.scope.poly(size) >= _UNCACHED if (size.estimate(self.scope.host.hints) or 0) >= _UNCACHED else None
+
+    def write_lone(self, term: Term) -> None:
+        f, run, row = self.f, self.run, Step(self.run, {})
+        fixed = [x for x in term.operands if not x.axes]
+        row.compute(walk(fixed), fixed)
+        for x in fixed:
+            for part in parts(row[x]):
+                flags.pin(f, *part.argument)
+        warns, run.warns = run.warns and can_warn(term), False
+        if warns:
+            flags.clear(f)
+        if loop := numpy_loop(self.nest, term):
+            (last,), operands = self.nest.inner, [*term.operands, *self.nest.kernel.stores]
+            self.scope.ints[Axis(last)], length = self.range_of(last)
+            places = {x: f.alloca("[16 x i8]", 16) for x in fixed}
+            for x, place in places.items():
+                elements.store(f, x.dtype, place, unwrap(row[x]))
+            strides = [str(x.dtype.itemsize * bool(x.axes)) for x in operands]
+            with f.when((length > 0).text):
+                loop.call(f, [places.get(x) or row.start_of(x) for x in operands], strides, length.text)
+        else:
+            self.write_pass(self.nest.passes[0], row)
+        if warns and term.node:
+            bits = Vec(f, I32, 1, flags.read(f)) & ERRORS
+            with rarely(f, bits.ne(0).text):
+                run.note(run.status.site_of(term.node), bits)
+
+    def write_rows(self) -> None:
         nest = self.nest
         reductions = {term for term in nest.terms if term.kind is Kind.REDUCE}
         with self.repeating(), self.looping(nest.outer):
@@ -75,8 +128,7 @@ class Loops:
         sums = [accumulator(f, term, lanes, is_long) for term in each.reductions]
         terms = [*each.kept, *walk(each.roots(), row.values.keys() | each.kept.keys())]
         if lanes == 1:
-            with self.looping(nest.inner):
-                self.write_step(each, Step(self.run, row.values, None, each.kept), terms, sums)
+            self.write_elements(each, row, terms, sums)
         else:
             *around, last = nest.inner
             with self.looping(around), f.when((self.range_of(last)[1] > 0).text):
@@ -88,6 +140,22 @@ class Loops:
                 with fixed.if_any([] if any(last in mask.axes for mask in masks) else masks):
                     self.write_vectors(each, fixed, varying, sums, lanes)
         row.values |= {total.term: self.conclude(total) for total in sums}
+
+    def write_elements(self, each: Pass, row: Step, terms: list[Term], sums: list[Accumulator]) -> None:
+        """What an iteration stores and the next one reads stays in a register, since memory would make that wait."""
+        inner, carried = self.nest.inner, dict[Term, tuple[Term, list[Variable]]]()
+        with self.looping(inner[:-1]), ExitStack() as stack:
+            if inner and (handed := self.nest.handed_on(each)):
+                self.scope.ints[Axis(inner[-1])], length = self.range_of(inner[-1])
+                stack.enter_context(self.f.when((length > 0).text))
+                carried = {x: (value, [*map(Variable, parts(row.fetch(x)))]) for x, value in handed.items()}
+            with self.looping(inner[-1:]):
+                known = {x: join([part.get() for part in held]) for x, (_, held) in carried.items()}
+                step = Step(self.run, row.values | known, None, each.kept)
+                self.write_step(each, step, [term for term in terms if term not in known], sums, skips=not known)
+                for value, held in carried.values():
+                    for variable, part in zip(held, parts(step[value])):
+                        variable.set(part)
 
     def write_vectors(self, each: Pass, fixed: Step, terms: list[Term], sums: list[Accumulator], lanes: int) -> None:
         f, last = self.f, self.nest.inner[-1]
@@ -111,6 +179,10 @@ class Loops:
                     streams[x].copy_in(length)
             for stream in streams.values():
                 stream.use_stand_in(is_short)
+        if self.bypasses and known is None:
+            for x in written:
+                if x.source not in self.nest.buffers:
+                    streams[x].bypass_cache(self.bypasses & (length * x.dtype.itemsize >= _LONG_ROW))
         final = (length - lanes).intrinsic("smax", 0)
         with nullcontext(i64(f, 0)) if known == count else self.stepping(each, length, lanes, sums) as done:
             window = Window(last, lanes, streams, groups, length, done, done)
@@ -145,9 +217,11 @@ class Loops:
         stride = self.scope.poly(self.nest.kernel.address(element).slope(self.nest.inner[-1]))
         return Stream(element.dtype, fixed.start_of(element), stride, lanes, count)
 
-    def write_step(self, each: Pass, step: Step, terms: list[Term], sums: list[Accumulator]) -> None:
+    def write_step(
+        self, each: Pass, step: Step, terms: list[Term], sums: list[Accumulator], *, skips: bool = True
+    ) -> None:
         # With a sparse mask, most steps have nothing to do.
-        masks = [] if all(mask in step.values for mask in each.masks()) else each.masks()
+        masks = [] if not skips or all(mask in step.values for mask in each.masks()) else each.masks()
         first = set(walk(masks, step.values.keys() | each.kept.keys())).union(each.kept if masks else ())
         rest = [term for term in terms if term not in first]
         step.compute([term for term in terms if term in first], {*each.roots(), *(x for t in rest for x in t.needs)})
@@ -163,6 +237,6 @@ class Loops:
         result = total.result()
         if self.run.warns and isinstance(total, Rounded) and total.term.node:
             signs = [is_not_finite(part) for part in parts(result)]
-            with rarely(self.f, (signs[0] | signs[-1]).text):
+            with rarely(self.f, (signs[0] | signs[-1]).text), self.run.relax():
                 self.run.note(self.run.status.site_of(total.term.node), total.errors(result))
         return result

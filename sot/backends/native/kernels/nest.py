@@ -13,7 +13,7 @@ from sot.backends.native.kernels.abilities import identity
 from sot.backends.native.kernels.kernel import Kernel, Store
 from sot.backends.native.kernels.polynomials import ONE, Atom, Axis, Poly, counter, product
 from sot.backends.native.kernels.suspicion import can_warn
-from sot.backends.native.kernels.terms import DType, Kind, Term, walk
+from sot.backends.native.kernels.terms import BOOL, DType, Kind, Term, walk
 from sot.graph import ArrayType, Layout, Op, Value
 
 #: A last axis up to this constant size is written out, so that the vectors can run along the axis before it.
@@ -46,11 +46,18 @@ class Pass:
         found: dict[Term, None] = {}
         sums = ((None, term.operands[0], term) for term in self.reductions)
         for target, value, reduction in (*((x, value, None) for x, value in self.stores.items()), *sums):
+            if target and target.mask:
+                found[target.mask] = None
+                continue
+            if reduction and reduction.is_position and value.dtype == BOOL and reduction.source is np.maximum:
+                found[value] = None
+                continue
             while value.node and value.node.op is Op.WHERE:
                 found[value.operands[0]], value = None, value.operands[2]
             if value is not target and not (reduction and _changes_nothing(value, reduction)):
                 return []
-        return [] if self.checks or any(term.is_selected for term in walk(self.roots())) else list(found)
+        selections = (term for term in walk(self.roots()) if term.is_selected)
+        return [] if self.checks or any(term.mask not in found for term in selections) else list(found)
 
 
 def _changes_nothing(x: Term, reduction: Term) -> bool:
@@ -99,6 +106,14 @@ class Nest:
             return min(self.lanes, last & -last)
         return min(self.lanes, 1 << last.bit_length() - 1)
 
+    def handed_on(self, each: Pass) -> dict[Term, Term]:
+        """For each element that is read just one iteration after it was stored, the value that is stored."""
+        last, reads = self.inner[-1], set(walk(each.roots()))
+        back: dict[Atom, Poly] = {Axis(last): counter(last) - 1}
+        targets = (x for x in each.stores if last in x.axes and not x.needs)
+        earlier = {self.kernel.terms.over(x, {}, back): each.stores[x] for x in targets}
+        return {x: value for x, value in earlier.items() if x in reads and last in self.kernel.serial}
+
     def _positions(self) -> list[Poly]:
         terms = [*walk(self.kernel.roots()), *self.kernel.stores]
         addresses = [self.kernel.address(term) for term in terms if term.kind is Kind.ELEMENT]
@@ -136,7 +151,7 @@ class Nest:
             return 1
         varying = [term for term in (*self.terms, *self.kernel.stores) if self.inner[-1] in term.axes]
         applied = [term for term in varying if term.kind is Kind.APPLY and term.node]
-        positions = {term.operands[1] for term in self.terms if term.kind is Kind.REDUCE and len(term.operands) > 1}
+        positions = {term.operands[1] for term in self.terms if term.is_position}
         widest = max((part_dtype(term.dtype).itemsize for term in varying if term not in positions), default=8)
         is_foreign = any(term.node and not elements.supports(term.node) for term in applied)
         lanes = min(
@@ -189,7 +204,7 @@ class Nest:
         return self.kernel.terms.element(buffer, map(counter, self.inner))
 
     def _choose_split(self) -> int | None:
-        has_position = any(len(term.operands) > 1 for each in self.passes for term in each.reductions)
+        has_position = any(term.is_position for term in self.terms)
         if not self.outer and (has_position or (self.kernel.serial and self.row_stores)):
             return None
         free = [number for number in self.outer or self.inner if number not in self.kernel.serial]

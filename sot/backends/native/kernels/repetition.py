@@ -128,6 +128,7 @@ class _Exchange:
         kernel.stores = {self.in_place(target): store for target, store in kernel.stores.items()}
         for result, param in self.renewed.items():
             kernel.strides[param] = kernel.strides[result]
+        kernel.donors = {}
         kernel.defines, kernel.in_place, kernel.repetition = [], True, Repetition(length, tables)
         kernel.exit, self.nodes = self.exit, batch.nodes
         self.nodes.append(kernel.as_node())

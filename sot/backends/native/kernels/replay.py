@@ -21,6 +21,8 @@ from sot.graph import ArrayType, Node, type_of
 
 ERRORS = DIVIDE | OVERFLOW | INVALID
 _REPLAYED = 1 << 8
+#: Above the errors that have been found, and shifted by this much, are the flags that the search for them has cleared.
+CLEARED = 16
 _I32 = np.dtype(np.int32)
 #: The loop and its data; then the site, the mask's place and stride, and the operands' places and strides.
 _ROW = f"{{ ptr, ptr, [{3 + 2 * MOST_OPERANDS} x i64] }}"
@@ -123,8 +125,8 @@ def _write_replay(f: Function, table: str, frame: str, found: str, status: str, 
     known = Variable(Vec(f, _I32, 1, f.let(f"load i32, ptr {found}")))
     # A NaN that was there before raises no flag. The first suspect is replayed whatever the flags say, since LLVM may
     # have worked out a constant's quotient itself.
-    news = (Vec(f, _I32, 1, flags.read(f)) & ERRORS | _REPLAYED) & ~known.get()
-    with f.when(news.ne(0).text):
+    raised = Vec(f, _I32, 1, flags.read(f)) & ERRORS
+    with f.when(((raised | _REPLAYED) & ~known.get()).ne(0).text):
         with counting(i64(f, 0), length) as number:
             row = f.let(f"getelementptr {_ROW}, ptr {table}, {number}")
             site, bits = _word(f, row, 2), _run_row(row, frame, low, high)
@@ -132,7 +134,7 @@ def _write_replay(f: Function, table: str, frame: str, found: str, status: str, 
                 known.set(known.get() | bits)
                 note(status, site, bits)
         flags.clear(f)
-        f.do(f"store {known.get() | _REPLAYED}, ptr {found}")
+        f.do(f"store {known.get() | _REPLAYED | raised << CLEARED}, ptr {found}")
     f.do("ret void")
 
 

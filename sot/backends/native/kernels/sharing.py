@@ -5,9 +5,11 @@ from typing import NamedTuple
 from sot.backends.native import shared, threads
 from sot.backends.native.ir import Function
 from sot.backends.native.kernels.terms import BOOL
-from sot.backends.native.vectors import Vec, i64, where
+from sot.backends.native.vectors import Variable, Vec, i64, where
 
 MOST_CHUNKS = 64
+#: More threads would spend a brief job waiting for each other.
+_MOST_BRIEF = 4
 
 
 class Split(NamedTuple):
@@ -21,6 +23,8 @@ class Split(NamedTuple):
     spare: int
     #: How many chunks it takes for one to fit the cache, where that matters.
     tiles: Vec
+    #: How many threads it could keep busy, if they need not be woken.
+    brief: Vec
 
 
 def share_out(task: str, context: str, split: Split) -> Vec:
@@ -31,7 +35,11 @@ def share_out(task: str, context: str, split: Split) -> Vec:
 
 
 def _write(f: Function, task: str, context: str, *fields: str) -> None:
-    size, grain, worth, spare, tiles = (i64(f, field) for field in fields)
+    size, grain, given, spare, tiles, brief = (i64(f, field) for field in fields)
+    enough, team = Variable(given), brief.intrinsic("smin", i64(f, threads.limit(f))).intrinsic("smin", _MOST_BRIEF)
+    with f.when((team > given.intrinsic("smax", 1)).text):
+        enough.set(where(threads.is_ready(f), team, given))
+    worth = enough.get()
     most = where(spare.eq(0), MOST_CHUNKS, (i64(f, threads.limit(f)) - 1) * spare + 1)
     wanted = worth.intrinsic("smin", most).intrinsic("smax", tiles).intrinsic("smax", 1)
     shift = 63 - wanted.intrinsic("ctlz", Vec(f, BOOL, 1, "true"))

@@ -10,23 +10,28 @@ from functools import reduce
 
 import numpy as np
 
-from sot.backends.native import elements
+from sot.backends.native import elements, flags
+from sot.backends.native.contract import DIVIDE, INVALID, OVERFLOW
 from sot.backends.native.elements.values import Element, choose, join, parts, unwrap, wrap
 from sot.backends.native.kernels.abilities import own_loop
 from sot.backends.native.kernels.accumulators import Rounded
 from sot.backends.native.kernels.kernel import Kernel
-from sot.backends.native.kernels.replay import Lanes, is_uniform, note, replay
+from sot.backends.native.kernels.replay import CLEARED, Lanes, is_uniform, note, replay
 from sot.backends.native.kernels.scopes import Scope
 from sot.backends.native.kernels.status import FAILED, I32, Status
-from sot.backends.native.kernels.streams import Stream, lane_numbers, load_each
+from sot.backends.native.kernels.streams import Stream, bits_of, lane_numbers, load_each, move
 from sot.backends.native.kernels.suspicion import can_warn, suspect, witnesses, worsened
-from sot.backends.native.kernels.terms import BOOL, Kind, Term, dtype_of
+from sot.backends.native.kernels.terms import BOOL, Kind, Term, dtype_of, walk
 from sot.backends.native.vectors import Variable, Vec, i64, offset, rarely, repeat, where
 from sot.graph import Node
 
 #: A masked operation that costs this many cycles gets harmless operands in the idle lanes, and is skipped if all are.
 _WORTH_SKIPPING = 3
 _FEW_TERMS = 10
+_DIVIDING = 2
+_BITS = {"divide": DIVIDE, "over": OVERFLOW, "invalid": INVALID}
+#: A suspect sets the bit that relaxes, which changes nothing in a strict mood.
+_ALERT, _RELAXED, _STRICT = 0, 1, 3
 
 
 class Run:
@@ -35,7 +40,10 @@ class Run:
     def __init__(self, kernel: Kernel, scope: Scope, status: Status) -> None:
         self.kernel, self.scope, self.status, self.f = kernel, scope, status, scope.f
         ignored = {kind for kind, action in kernel.errors or () if action == "ignore"}
-        self.warns = not ("all" in ignored or ignored >= {"divide", "over", "invalid"})
+        self.heeded = 0 if "all" in ignored else sum(bit for kind, bit in _BITS.items() if kind not in ignored)
+        self.warns = bool(self.heeded)
+        #: Set while the work can be done again.
+        self.mood: Variable | None = None
         #: The errors that have been found, each of which stands for all later ones of its kind.
         self.found = Variable(Vec(self.f, I32, 1, "0"))
         #: How many elements of each selection have gone by.
@@ -43,6 +51,39 @@ class Run:
 
     def note(self, site: int, bits: Vec) -> None:
         note(self.scope.pointer(self.status.words), i64(self.f, site), bits)
+
+    @contextmanager
+    def relaxing(self) -> Iterator[None]:
+        """Data with one NaN or infinity tend to have many, each of which would be a suspect.
+
+        So after the first, or after a sum that is not finite, values go untested. If the flags then show an error of
+        a new kind, all is done again strictly.
+        """
+        f, kernel = self.f, self.kernel
+        risky = any(map(can_warn, walk(kernel.roots())))
+        if kernel.in_place or self.cursors or not (self.warns and risky):
+            yield
+            return
+        self.mood = mood = Variable(i64(f, _ALERT))
+        start, look, after = f.fresh("attempt"), f.fresh("look"), f.fresh("after")
+        f.do(f"br label %{start}")
+        f.start(start)
+        yield
+        f.do(f"br {mood.get().eq(_RELAXED)}, label %{look}, label %{after}")
+        f.start(look)
+        mood.set(i64(f, _STRICT))
+        found = self.found.get()
+        news = (Vec(f, I32, 1, flags.read(f)) | found >> CLEARED) & self.heeded & ~found
+        flags.clear(f)
+        f.do(f'br {news.ne(0)}, label %{start}, label %{after}, !prof !{{!"branch_weights", i32 1, i32 2000}}')
+        f.start(after)
+
+    def relax(self) -> AbstractContextManager[None]:
+        """What is written inside runs if the mood is strict, or there is none."""
+        if self.mood is None:
+            return nullcontext()
+        self.mood.set(self.mood.get() | _RELAXED)
+        return self.f.when(self.mood.get().eq(_STRICT).text)
 
 
 @dataclass
@@ -165,6 +206,9 @@ class Step:
                 distance += i * self.scope.poly(stride)
         return offset(self.scope.pointer(element.source), distance)
 
+    def fetch(self, element: Term) -> Element:
+        return load_each(element.dtype, [self.start_of(element)], self.f)
+
     def _transfer(self, selected: Term, stored: Element | None) -> Element:
         """Moves the chosen lanes between a vector and the next elements of a selection, in either direction."""
         assert selected.mask
@@ -173,8 +217,14 @@ class Step:
         elements.store(f, dtype, tile, unwrap(stored or zeros), self.lanes)
         mask = self.vector(selected.mask)
         (chosen,) = self.where_active([mask], lambda: [mask.like(False)])
-        waiting = Variable(i64(f, f.let(f"zext i{self.lanes} {parts(chosen)[0].packed()} to i64")))
+        waiting = Variable(bits_of(parts(chosen)[0]))
         start, stride = self.start_of(selected), self.scope.poly(self.run.kernel.strides[selected.source][0])
+        if self.lanes > 1 and stride.text == str(dtype.itemsize):
+            with f.when(waiting.get().eq(2**self.lanes - 1).text):
+                places = tile, offset(start, cursor.get() * stride)
+                move(*(places[::-1] if stored else places), stride * self.lanes)
+                waiting.set(i64(f, 0))
+                cursor.set(cursor.get() + self.lanes)
         with repeat(f, lambda: waiting.get().ne(0).text):
             bits, position = waiting.get(), cursor.get()
             lane = bits.intrinsic("cttz", Vec(f, BOOL, 1, "true"))
@@ -189,7 +239,7 @@ class Step:
         if element.is_selected:
             return self._transfer(element, None)
         if self.window is None:
-            return load_each(element.dtype, [self.start_of(element)], self.f)
+            return self.fetch(element)
         if element in self.window.streams:
             return self.window.streams[element].load(self.window.at)
         pointers = [self.start_of(element)] * self.lanes
@@ -201,6 +251,11 @@ class Step:
 
     def _apply(self, term: Term) -> Element:
         operands = [self[x] for x in term.operands]
+        if self.run.mood and (term.dtype == BOOL or term.cost >= _DIVIDING):
+            # LLVM would make `x == 0` of `sqrt(x) == 0`, and a choice of constants of `1 / sign(x)`, with no flag.
+            for k, (x, value) in enumerate(zip(term.operands, operands)):
+                if x.kind is Kind.APPLY and isinstance(value, Vec) and value.is_float and value.width > 16:
+                    operands[k] = value.fenced()
         if term.mask is None or term.cost < _WORTH_SKIPPING or not term.node:
             return self._emit(term, operands)
         mask, idle = self.vector(term.mask), self._constant(term, 0)
@@ -237,8 +292,15 @@ class Step:
 
     def _watch(self, terms: Sequence[Term], leaving: Collection[Term], sums: Sequence[Rounded]) -> None:
         f, run = self.f, self.run
-        watched = dict.fromkeys([*witnesses(terms, leaving), *(each.term.operands[0] for each in sums)])
-        if (sign := suspect(list(watched), self.__getitem__)) is None:
+        mood, addends = run.mood if self.window else None, [each.term.operands[0] for each in sums]
+        others = [term for term in witnesses(terms, leaving) if term not in addends]
+        if mood:
+            # What goes into a sum shows in the result.
+            sign = self._suspect_if(mood.get().ne(_RELAXED), others, None)
+            sign = self._suspect_if(mood.get().eq(_STRICT), addends, sign)
+        else:
+            sign = suspect([*others, *addends], self.__getitem__)
+        if sign is None:
             return
         risky = [term for term in terms if term.kind is Kind.APPLY and can_warn(term)]
         results = [term for term in terms if term in leaving and term.kind is Kind.APPLY] if self.window else []
@@ -248,12 +310,25 @@ class Step:
                 each.notice(self[each.term.operands[0]], self.active)
             if risky:
                 again = self._afresh(terms, leaving)
-                with f.when(worsened(risky, again.spread) if len(terms) <= _FEW_TERMS else "true"):
+                if mood:
+                    is_due = mood.get().ne(_RELAXED).text
+                    mood.set(mood.get() | _RELAXED)
+                else:
+                    is_due = worsened(risky, again.spread) if len(terms) <= _FEW_TERMS else "true"
+                with f.when(is_due):
                     live = [*(x for each in sums for x in each.variables), *(x for xs in carried.values() for x in xs)]
                     with _set_aside(live):
                         status, active = self.scope.pointer(run.status.words), Lanes(self.lanes, *self.span())
                         replay(terms, again.obtain, active, run.found.pointer, status, run.status.site_of)
         self.values |= {term: join([x.get() for x in variables]) for term, variables in carried.items()}
+
+    def _suspect_if(self, condition: Vec, terms: Sequence[Term], earlier: str | None) -> str | None:
+        if not terms:
+            return earlier
+        f, before, earlier = self.f, self.f.block, earlier or "false"
+        with f.when(condition.text):
+            either, inside = f.let(f"or i1 {suspect(terms, self.__getitem__)}, {earlier}"), f.block
+        return f.let(f"phi i1 [{earlier}, %{before}], [{either}, %{inside}]")
 
     def _afresh(self, terms: Sequence[Term], leaving: Collection[Term]) -> Step:
         """Doing cheap work again spares the common path from holding every operand in a register until the end."""

@@ -8,15 +8,16 @@ from functools import partial
 
 import numpy as np
 
-from sot.backends.native import elements, shared
-from sot.backends.native.elements.values import Element, join, parts, unwrap, wrap
+from sot.backends.native import elements, engine, shared
+from sot.backends.native.elements.values import Element, join, part_dtype, parts, to_memory, unwrap, wrap
 from sot.backends.native.ir import Function
 from sot.backends.native.kernels.kernel import Kernel
 from sot.backends.native.kernels.terms import DType, Term
-from sot.backends.native.vectors import Vec, counting, i64, offset, where
+from sot.backends.native.vectors import Vec, concatenate, counting, i64, offset, where
 
 #: Up to this many elements apart, it pays to load all that lies between and to shuffle.
 _NEAR = 4
+_HALF = 16
 
 
 class Stream:
@@ -36,6 +37,11 @@ class Stream:
         if not stride.text.startswith("%") and 0 < abs(int(stride.text)) <= _NEAR * dtype.itemsize:
             self.spacing = int(stride.text) // dtype.itemsize
         self._row = self._stand_in = start, stride
+        self._bypasses: Vec | None = None
+
+    def bypass_cache(self, condition: Vec) -> None:
+        if self.spacing == 1 and self.lanes * self.dtype.itemsize >= 16:
+            self._bypasses = condition
 
     def prepare_stand_in(self) -> None:
         stride = (self.spacing or 1) * self.dtype.itemsize
@@ -61,7 +67,7 @@ class Stream:
     def copy_out(self, length: Vec, fields: int) -> None:
         """With several fields, all that lies between the elements has been stored as well."""
         if self.spacing == fields:
-            _move(self._row[0], self._stand_in[0], length * (fields * self.dtype.itemsize))
+            move(self._row[0], self._stand_in[0], length * (fields * self.dtype.itemsize))
         else:
             self._copy(self._row, self._stand_in, length, length)
 
@@ -75,6 +81,8 @@ class Stream:
         first, places = offset(self.start, at * self.stride), [min(k, self.count - 1) for k in range(self.lanes)]
         if spacing is None:
             return load_each(dtype, [offset(first, self.stride * k) for k in places], f)
+        if self._is_in_halves():
+            return self._load_halves(first)
         width, lowest = abs(spacing) * places[-1] + 1, min(spacing, 0) * places[-1]
         first = offset(first, i64(f, lowest * dtype.itemsize)) if lowest else first
         whole = wrap(f, dtype, elements.load(f, dtype, first, width), width)
@@ -83,15 +91,54 @@ class Stream:
     def store(self, at: Vec, fields: Sequence[Element]) -> None:
         """Several fields lie side by side, and fill the space between this stream's elements."""
         first = offset(self.start, at * self.stride)
-        if self.spacing == len(fields):
+        if self._is_in_halves() and self._bypasses is None:
+            self._store_halves(first, to_memory(fields[0]))
+        elif self.spacing == len(fields):
             places = [field * self.lanes + k for k in range(self.count) for field in range(len(fields))]
-            elements.store(self.f, self.dtype, first, unwrap(_picked(fields, places)), len(places))
+            self._store_whole(first, to_memory(_picked(fields, places)))
         elif self.spacing == -1 and self.count == self.lanes:
             first = offset(first, self.stride * (self.lanes - 1))
             elements.store(self.f, self.dtype, first, unwrap(_picked(fields, range(self.lanes)[::-1])), self.lanes)
         else:
             for k in range(self.count):
                 elements.store(self.f, self.dtype, offset(first, self.stride * k), unwrap(_picked(fields, [k])))
+
+    def _is_in_halves(self) -> bool:
+        """AVX shuffles well only within each half of a register, so complex numbers go to their half from memory."""
+        is_whole = self.spacing == 1 and self.count == self.lanes and self.lanes * self.dtype.itemsize >= 4 * _HALF
+        return self.dtype.kind == "c" and is_whole and engine.vector_bytes() == 2 * _HALF
+
+    def _halves(self, pointer: str) -> tuple[list[str], list[int]]:
+        """The address of each half, and which of the floats in memory each lane of them all is."""
+        order = [k + j for k in range(0, self.lanes * self.dtype.itemsize // _HALF, 4) for j in (0, 2, 1, 3)]
+        width = 2 * _HALF // self.dtype.itemsize
+        pointers = [offset(pointer, i64(self.f, k * _HALF)) for k in order]
+        return pointers, [k * width + lane for k in order for lane in range(width)]
+
+    def _load_halves(self, pointer: str) -> Element:
+        (pointers, floats), part = self._halves(pointer), part_dtype(self.dtype)
+        width = _HALF // part.itemsize
+        halves = [Vec(self.f, part, width, str(elements.load(self.f, part, x, width))) for x in pointers]
+        whole = concatenate(halves, len(floats)).fenced()
+        return join([whole.shuffle([floats.index(k) for k in range(side, len(floats), 2)]) for side in (0, 1)])
+
+    def _store_halves(self, pointer: str, x: Vec) -> None:
+        pointers, floats = self._halves(pointer)
+        for place, half in zip(pointers, x.shuffle(floats).fenced().pieces(len(floats) // len(pointers))):
+            elements.store(self.f, x.dtype, place, half.text, half.lanes)
+
+    def _store_whole(self, pointer: str, x: Vec) -> None:
+        f, plain = self.f, f"store {x}, ptr {pointer}, align {x.dtype.itemsize}"
+        if self._bypasses is None:
+            f.do(plain)
+            return
+        bypasses = self._bypasses & (i64(f, f.let(f"ptrtoint ptr {pointer} to i64")) & 15).eq(0)
+        with f.when(bypasses.text):
+            f.do(f"store {x}, ptr {pointer}, align 16, !nontemporal !{{i32 1}}")
+            # This keeps LLVM from making one plain store of the two.
+            f.do('call void asm sideeffect "", ""()')
+        with f.when((~bypasses).text):
+            f.do(plain)
 
 
 def interleaved(targets: Sequence[Term], kernel: Kernel, streams: Mapping[Term, Stream]) -> list[list[Term]]:
@@ -131,7 +178,7 @@ def gathered(lanes: Sequence[Vec]) -> Vec:
     return vector
 
 
-def _move(target: str, source: str, size: Vec) -> None:
+def move(target: str, source: str, size: Vec) -> None:
     size.f.call("void", "llvm.memcpy.p0.p0.i64", [("ptr", target), ("ptr", source), size.argument, ("i1", "false")])
 
 
@@ -141,7 +188,7 @@ def _write_fetch(f: Function, target: str, source: str, size: str, *, itemsize: 
     first = Vec(f, dtype, 1, str(elements.load(f, dtype, source))).splat(count)
     if itemsize < 4:
         elements.store(f, dtype, target, first.text, count)
-        _move(target, source, i64(f, size))
+        move(target, source, i64(f, size))
     else:
         # A vector that is stored whole can be loaded again without a stall.
         end = (i64(f, size) >> dtype.itemsize.bit_length() - 1).to(dtype)
@@ -149,6 +196,11 @@ def _write_fetch(f: Function, target: str, source: str, size: str, *, itemsize: 
         arguments = [("ptr", source), exists.argument, first.argument]
         elements.store(f, dtype, target, f.call(first.type, f"llvm.masked.load.{first.suffix}.p0", arguments), count)
     f.do("ret void")
+
+
+def bits_of(mask: Vec) -> Vec:
+    """An `i64` with a bit for each lane."""
+    return i64(mask.f, mask.f.let(f"zext i{mask.lanes} {mask.packed()} to i64"))
 
 
 def lane_numbers(like: Vec, lanes: int) -> Vec:

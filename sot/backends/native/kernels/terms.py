@@ -60,6 +60,11 @@ class Term:
         return self.kind is Kind.ELEMENT and self.mask is not None
 
     @property
+    def is_position(self) -> bool:
+        """Whether it finds an extreme, which it does along one loop."""
+        return self.kind is Kind.REDUCE and len(self.operands) > 1
+
+    @property
     def cost(self) -> float:
         """Rough cycles for an element."""
         if self.kind is Kind.APPLY and self.node:

@@ -81,6 +81,8 @@ _NUMBERS = {
     "WRITEABLE": _WRITEABLE,
     "INHERITED": INHERITED,
     "OWNDATA": 0x4,
+    "RECYCLABLE": 0x4 | _WRITEABLE,
+    "TRACKED": 1 << 10,
     "TRACE_DOMAIN": np.lib.tracemalloc_domain,
     "POLL_NANOSECONDS": 20_000_000,
 }

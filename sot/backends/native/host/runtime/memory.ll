@@ -7,6 +7,9 @@ declare ptr @malloc(i64)
 declare ptr @calloc(i64, i64)
 declare void @free(ptr)
 declare i32 @sot.madvise(ptr, i64, i32)
+declare i32 @PyTraceMalloc_Track(i32, ptr, i64)
+declare i32 @PyTraceMalloc_Untrack(i32, ptr)
+declare ptr @PyGILState_GetThisThreadState()
 declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
 declare void @llvm.memmove.p0.p0.i64(ptr, ptr, i64, i1)
 declare i64 @llvm.umin.i64(i64, i64)
@@ -147,8 +150,31 @@ count:
   ret ptr %cell
 }
 
+; Tells `tracemalloc`, if that is running. Only this takes the GIL, which a thread of the pool could wait for forever.
+define internal void @track(ptr %data, i64 %size) noinline {
+  %status = call i32 @PyTraceMalloc_Untrack(i32 $TRACE_DOMAIN, ptr %data)
+  %stopped = icmp eq i32 %status, -2
+  br i1 %stopped, label %done, label %look
+look:
+  %thread = call ptr @PyGILState_GetThisThreadState()
+  %foreign = icmp eq ptr %thread, null
+  br i1 %foreign, label %done, label %tell
+tell:
+  call i32 @PyTraceMalloc_Track(i32 $TRACE_DOMAIN, ptr %data, i64 %size)
+  br label %done
+done:
+  ret void
+}
+
 define internal void @discard(ptr %cell) noinline {
   %capacity = load i64, ptr %cell->capacity
+  %tracked = icmp ugt i64 %capacity, $TRACKED
+  br i1 %tracked, label %untrack, label %sort
+untrack:
+  %data = load ptr, ptr %cell->start
+  call i32 @PyTraceMalloc_Untrack(i32 $TRACE_DOMAIN, ptr %data)
+  br label %sort
+sort:
   %small = icmp ult i64 %capacity, $LARGE
   br i1 %small, label %free, label %large
 large:
@@ -211,7 +237,50 @@ fill:
   store ptr null, ptr %cell->parent
   store ptr %data, ptr %cell->start
   store i64 %rank, ptr %cell->rank
+  %tracked = icmp ugt i64 %bytes, $TRACKED
+  br i1 %tracked, label %track, label %done
+track:
+  call void @track(ptr %data, i64 %size)
+  br label %done
+done:
   ret ptr %cell
+}
+
+; Puts the owner in the slot as well, if it is an array with memory of its own that nothing else can reach.
+define i1 @sot.recycle(ptr %slot, ptr %cell) {
+  %counted = call i1 @is_cell(ptr %cell)
+  br i1 %counted, label %count, label %no
+count:
+  %references = load i64, ptr %cell->references
+  %parent = load ptr, ptr %cell->parent
+  %alone = icmp eq i64 %references, 1
+  %whole = icmp eq ptr %parent, null
+  %fits = and i1 %alone, %whole
+  br i1 %fits, label %look, label %no
+look:
+  %object = load ptr, ptr %cell->object
+  %unseen = icmp eq ptr %object, null
+  br i1 %unseen, label %yes, label %ask
+ask:
+  %names = load i32, ptr %object
+  %flags = load i32, ptr %object->flags
+  %base = load ptr, ptr %object->base
+  %watchers = load ptr, ptr %object->weak_references
+  %rights = and i32 %flags, $RECYCLABLE
+  %ours = icmp eq i32 %names, 1
+  %allowed = icmp eq i32 %rights, $RECYCLABLE
+  %baseless = icmp eq ptr %base, null
+  %unwatched = icmp eq ptr %watchers, null
+  %private = and i1 %ours, %unwatched
+  %plain = and i1 %allowed, %baseless
+  %free = and i1 %private, %plain
+  br i1 %free, label %yes, label %no
+yes:
+  store i64 2, ptr %cell->references
+  store ptr %cell, ptr %slot
+  ret i1 true
+no:
+  ret i1 false
 }
 
 ; Puts a new array in the slot, and returns its data or null. `kind` has the item size, the rank, and the axes from

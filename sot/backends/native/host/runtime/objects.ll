@@ -10,7 +10,6 @@ declare i64 @PyLong_AsLongLongAndOverflow(ptr, ptr)
 declare ptr @PyFloat_FromDouble(double)
 declare ptr @PyComplex_FromDoubles(double, double)
 declare i32 @PyList_Append(ptr, ptr)
-declare i32 @PyTraceMalloc_Track(i32, ptr, i64)
 declare ptr @sot.PyArray_Scalar(ptr, ptr, ptr)
 declare ptr @sot.PyArray_NewFromDescr(ptr, ptr, i32, ptr, ptr, ptr, i32, ptr)
 declare i32 @sot.PyArray_SetBaseObject(ptr, ptr)
@@ -88,11 +87,6 @@ give:
   %capsule = load ptr, ptr @sot.capsule
   call void @Py_IncRef(ptr %capsule)
   store ptr %capsule, ptr %array->handler
-  %capacity = load i64, ptr %cell->capacity
-  %large = icmp uge i64 %capacity, $LARGE
-  br i1 %large, label %track, label %done
-track:
-  call i32 @PyTraceMalloc_Track(i32 $TRACE_DOMAIN, ptr %data, i64 %capacity)
   br label %done
 done:
   ret ptr %array

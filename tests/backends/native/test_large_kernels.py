@@ -1,0 +1,194 @@
+"""The paths that kernels take only for long arrays, against NumPy."""
+
+import tracemalloc
+import warnings
+
+import numpy as np
+import pytest
+
+import sot
+from sot.testing import assert_same_as_python
+
+RNG = np.random.default_rng(0)
+LONG = 70_001
+
+
+def agree(fn, *calls):
+    jitted = sot.jit(fn)
+    for args in calls:
+        assert_same_as_python(jitted, *args, breaks=0)
+
+
+def peak(fn, *args):
+    fn(*args)
+    tracemalloc.start()
+    try:
+        fn(*args)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def warned(fn, *args):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        result = fn(*(x.copy() for x in args))
+    return result, {str(each.message) for each in caught}
+
+
+def carried(x):
+    x = x + 1
+    for _ in range(20):
+        x = x * 0.5 + 1
+    return x
+
+
+def shifted(x):
+    x[1:] = x[:-1]
+
+
+@pytest.mark.parametrize(
+    ("fn", "arrays"),
+    [(lambda x: np.cumsum(x) + 1, 1), (lambda x: np.sort(x) * 2, 1), (carried, 1), (shifted, 0)],
+)
+def test_a_result_takes_the_place_of_a_dying_operand(fn, arrays):
+    x = RNG.random(LONG)
+    agree(fn, (x,), (x[:11],))
+    assert round(peak(sot.jit(fn), x) / x.nbytes, 1) == arrays
+
+
+def test_tracemalloc_sees_a_temporary():
+    x = RNG.random(LONG)
+    assert x.nbytes <= peak(sot.jit(lambda x: np.cumsum(x).max()), x) < 1.1 * x.nbytes
+
+
+def test_an_operand_that_can_still_be_reached_keeps_its_memory():
+    def keep(x, steps, kept):
+        a, b, c, d = np.cumsum(x), np.sort(x), np.cumsum(x + 1), np.cumsum(x + 2)
+        tail, either = a[1:], c if x[0] > 0 else x
+        kept.append(b)
+        first = d
+        for _ in range(steps):
+            d, x = d * 2, x + 1
+        return a + 1, tail, b + 1, c + 1, either, first, d, x
+
+    def mirrored(x):
+        a = np.cumsum(x)
+        return a + a[::-1]
+
+    agree(keep, (RNG.random(LONG), 20, []))
+    agree(mirrored, (RNG.random(LONG),))
+
+
+def test_a_kernel_that_fails_leaves_its_operand_intact():
+    def look_up(table, keys):
+        keys = np.cumsum(keys)
+        table[0] = 1
+        try:
+            return table[keys]
+        except IndexError:
+            return keys
+
+    agree(look_up, *((np.arange(1000) * 3, np.ones(n, int)) for n in (900, 2000)))
+
+
+WARNING = {
+    "one operation": lambda x, y: x / y,
+    "one in place": lambda x, y: np.divide(x, y, out=x),
+    "one with strides": lambda x, y: x[::-1] / y[::-1],
+    "a cast": lambda x, y: (x.astype(np.int32), y)[1],
+    "a chain": lambda x, y: x * y + x / y,
+    "a comparison": lambda x, y: np.sqrt(x + y) == 0,
+    "a sum": lambda x, y: (x * y).sum(),
+    "rows": lambda x, y: (x[1:].reshape(-1, 100) / y[100::100, None]).max(axis=1) * 0.5,
+}
+
+
+@pytest.mark.parametrize("name", WARNING)
+@pytest.mark.parametrize("gaps", [False, True])
+def test_an_error_is_found_after_any_number_of_nans(name, gaps):
+    fn, jitted = WARNING[name], sot.jit(WARNING[name])
+    for a, b in ((1, 1), (1, 0), (0, 0), (1e200, 1e200), (-4, 1), (np.inf, 0)):
+        x, y = np.ones(LONG), np.ones(LONG)
+        x[3:600:7] = np.nan if gaps else 1
+        x[900], y[900] = a, b
+        (want, expected), (got, found) = warned(fn, x, y), warned(jitted, x, y)
+        np.testing.assert_array_equal(got, want)
+        assert found == expected
+    assert jitted.cache_info().breaks == jitted.cache_info().fallbacks == 0
+
+
+def test_a_sum_that_overflows_warns_and_one_of_infinities_does_not():
+    def totals(x):
+        return (x * 0.5).sum(axis=1)
+
+    jitted = sot.jit(totals)
+    for first in (1, np.nan, np.inf):
+        for second in (1, 1e308, np.nan, np.inf):
+            x = np.ones((20, 100))
+            x[3], x[7] = first, second
+            for rows in (x, x[::-1].copy()):
+                (want, expected), (got, found) = warned(totals, rows), warned(jitted, rows)
+                np.testing.assert_array_equal(got, want)
+                assert found == expected
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "i4", "u4", "i8", "u8"])
+def test_integer_division(dtype):
+    limits = np.iinfo(dtype)
+    x, y = (RNG.integers(limits.min, limits.max, 3000, dtype, endpoint=True) for _ in range(2))
+    y >>= RNG.integers(0, limits.bits, len(y), dtype)
+    x[:4] = limits.min, limits.max, 0, 1
+    divisors = [*y[:20], *np.array([0, 1, 2, 7, -1, -2, limits.min, limits.max >> 1], "i8").astype(dtype), x[1]]
+    agree(lambda x, y, k: (x // k, x % k, np.fmod(x, k), x // y, x % y), *((x, y, k) for k in divisors))
+    agree(lambda x, k: x // k, *((x, k) for k in divisors))
+
+
+@pytest.mark.parametrize("dtype", ["c8", "c16"])
+def test_complex_numbers(dtype):
+    x, y = (RNG.integers(-9, 9, (2, LONG)) + 1j * RNG.integers(-9, 9, (2, LONG))).astype(dtype)
+    agree(lambda x, y: (x * y + x.conj(), x.sum(), np.cumsum(y)), (x, y), (x[:13], y[:13]))
+    agree(lambda x, k: x * k, (x, 2.5), (x[:13], 2.5))
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "f4", "f8"])
+def test_the_first_extreme(dtype):
+    calls = []
+    for width in (33, 100, 5001):
+        x = np.zeros((width, width), dtype)[:: width // 33]
+        for row in x[1:]:
+            row[RNG.integers(0, width, 2)] = 1
+        x[1], x[2], x[3], x[2, -1] = np.arange(width) % 120, 0, 1, 1
+        x[4, -3:] = np.nan if dtype[0] == "f" else 1
+        calls.append((x.copy(),))
+    agree(lambda x: (x.argmax(axis=1), x.argmin(axis=1), x.argmax()), *calls)
+
+
+def test_sparse_and_dense_selections():
+    def move(x, mask):
+        chosen = x[mask]
+        x[mask] = chosen[::-1]
+        return chosen
+
+    agree(move, *((RNG.random(5003), RNG.random(5003) < share) for share in (0.5, 0, 0.01, 0.99, 1)))
+
+
+def test_results_that_outgrow_the_cache():
+    def chain(target, x):
+        target[:] = x * 2 + 1
+
+    x, memory, jitted = RNG.random(2_100_003), np.zeros(2_100_005), sot.jit(chain)
+    for start in (0, 1):
+        memory[:] = 0
+        jitted(memory[start : start + len(x)], x)
+        assert np.array_equal(memory, np.pad(x * 2 + 1, (start, 2 - start)))
+
+
+def test_brief_kernels_in_a_loop():
+    def relax(u, grid):
+        for _ in range(100):
+            u[1:-1] += 0.25 * (u[2:] - 2 * u[1:-1] + u[:-2])
+            grid[1:-1] = (grid[2:] + grid[:-2]) / 2
+            grid /= np.sqrt(grid).max(axis=1, keepdims=True)
+
+    agree(relax, (RNG.random(5003), RNG.random((61, 67))))
