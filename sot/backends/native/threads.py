@@ -16,7 +16,7 @@ def parallel(f: Function, task: str, context: str, chunks: str) -> None:
     The caller works too, as worker 0, and does all the work if the pool is taken. It ends up with the floating-point
     flags that the tasks left on any thread; the other threads start a job with theirs clear.
     """
-    the_pool()
+    _started()
     # The task is a function's name or a `ptr` register.
     f.call(
         "void", "sot.pool.run", [("ptr", task if task[0] in "%@" else f"@{task}"), ("ptr", context), ("i64", chunks)]
@@ -40,7 +40,7 @@ def is_ready(f: Function) -> Vec:
 
 
 def _declare(f: Function) -> None:
-    the_pool()
+    _started()
     f.module.declare("sot.pool", "@sot.pool = external global i8")
 
 
@@ -49,11 +49,18 @@ def _read(f: Function, field: str) -> str:
     return f.let(f"load atomic i64, ptr {offset('@sot.pool', i64(f, pool.OFFSETS[field]))} monotonic, align 8")
 
 
+@cache
+def _started() -> engine.Library:
+    """The pool's code is compiled in the background, and the pool is made when code that needs it is loaded."""
+    symbols.promise(pool.EXPORTS, the_pool)
+    return engine.start(pool.module(threaded=os.name == "posix"), pool.EXPORTS)
+
+
 class Pool:
     """The one pool of the process. Its threads start with the first job that can use them."""
 
     def __init__(self) -> None:
-        self._library = library = engine.load(pool.module(threaded=os.name == "posix"), pool.EXPORTS)
+        self._library = library = _started()
         for name in pool.EXPORTS:
             symbols.register(name, library.address(name))
         self._limit, self._capacity = (

@@ -4,6 +4,7 @@ import ctypes
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -75,9 +76,10 @@ def find(ufunc: np.ufunc, dtypes: Sequence[np.dtype[Any]]) -> Loop | None:
                 return None
             name = f"sot.{home}.{ufunc.__name__}.{codes.replace('?', '_')}"
             data = fields.data[position] if fields.data else None
+            again = partial(find, ufunc, tuple(offered))
             return Loop(
-                "@" + symbols.register(name, fields.functions[position]),
-                "@" + symbols.register(f"{name}.data", data) if data else "null",
+                "@" + symbols.register(name, fields.functions[position], again),
+                "@" + symbols.register(f"{name}.data", data, again) if data else "null",
             )
     return None
 

@@ -61,10 +61,9 @@ def _attempt(nest: Nest, run: Run, length: Vec, limit: int, doubtful: Variable) 
     f, scope, kernel, (number,) = run.f, run.scope, nest.kernel, nest.sizes
     watched = witnesses(nest.terms, kernel.roots()) if run.warns else []
     run.warns = False
-    # New arrays can be written at once, since the launch would write them again.
-    waiting = {
-        x: f.alloca(f"[{limit * x.dtype.itemsize} x i8]") for x in kernel.stores if x.source not in kernel.defines
-    }
+    # New memory can be written at once, since the launch would write it again.
+    fresh = set(kernel.defines).difference(kernel.donors)
+    waiting = {x: f.alloca(f"[{limit * x.dtype.itemsize} x i8]") for x in kernel.stores if x.source not in fresh}
     with counting(length.like(0), length) as i:
         scope.ints[Axis(number)], step = i, Step(run, {})
         step.compute(nest.terms, ())
