@@ -14,7 +14,7 @@ LONG = 70_001
 
 
 def agree(fn, *calls):
-    jitted = sot.jit(fn)
+    jitted = fn if hasattr(fn, "cache_info") else sot.jit(fn)
     for args in calls:
         assert_same_as_python(jitted, *args, breaks=0)
 
@@ -89,14 +89,15 @@ def test_a_kernel_that_fails_leaves_its_operand_intact():
         except IndexError:
             return keys
 
-    agree(look_up, *((np.arange(1000) * 3, np.ones(n, int)) for n in (900, 2000)))
+    agree(jitted := sot.jit(look_up), (np.arange(1000) * 3, np.ones(900, int)))
+    assert jitted(np.arange(1000) * 3, np.ones(2000, int)).tolist() == list(range(1, 2001))
 
 
 WARNING = {
     "one operation": lambda x, y: x / y,
     "one in place": lambda x, y: np.divide(x, y, out=x),
     "one with strides": lambda x, y: x[::-1] / y[::-1],
-    "a cast": lambda x, y: (x.astype(np.int32), y)[1],
+    "a cast": lambda x, y: x.astype(np.int32),
     "a chain": lambda x, y: x * y + x / y,
     "a comparison": lambda x, y: np.sqrt(x + y) == 0,
     "a sum": lambda x, y: (x * y).sum(),

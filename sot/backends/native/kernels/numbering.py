@@ -1,11 +1,12 @@
 """Drops work that has been done before, and copies that nobody could tell from the original."""
 
 import operator
-from collections.abc import Hashable, Iterator
+from collections import ChainMap
+from collections.abc import Hashable, Iterator, MutableMapping
 from dataclasses import replace
 
 from sot.backends.native import elements
-from sot.backends.native.aliasing import Aliases
+from sot.backends.native.aliasing import Aliases, holds_memory
 from sot.backends.native.kernels.abilities import is_array
 from sot.graph import INT, ArrayType, Block, Graph, Node, Op, Operand, Value, type_of
 from sot.graph.nodes import CALLS, VIEWS
@@ -17,7 +18,7 @@ _WORTH_SHARING = 2
 
 
 def share_common_work(graph: Graph, aliases: Aliases) -> None:
-    _Numbering(graph, aliases).block(graph.body, {})
+    _Numbering(graph, aliases).block(graph.body, ChainMap(), {})
 
 
 class _Numbering:
@@ -29,7 +30,8 @@ class _Numbering:
         #: The first value with the same elements, which need not replace the later one.
         self.firsts: dict[Value, Value] = {}
 
-    def block(self, block: Block, known: dict[Hashable, Node]) -> None:
+    def block(self, block: Block, scalars: ChainMap[Hashable, Node], known: dict[Hashable, Node]) -> None:
+        """`scalars` has the work on scalars alone, which nothing can make stale. `known` has that on arrays."""
         self.retype(block.params)
         nodes = []
         for node in block.nodes:
@@ -41,9 +43,11 @@ class _Numbering:
                 known = {key: each for key, each in known.items() if each.op not in _MAPS or not is_array(each.output)}
             for inner in node.blocks:
                 # Each iteration's array must be a new one.
-                self.block(inner, {key: each for key, each in known.items() if not is_array(each.output)})
+                summaries = {key: each for key, each in known.items() if not is_array(each.output)}
+                self.block(inner, scalars.new_child(), summaries)
             self.retype(node.outputs)
-            if (same := self.equal_to(node, known)) is not None:
+            on_arrays = any(map(holds_memory, (*node.inputs, *node.outputs)))
+            if (same := self.equal_to(node, known if on_arrays else scalars)) is not None:
                 self.replaced[node.output] = same
             elif not (node.op is Op.CHECK and node.inputs[0] is True):
                 nodes.append(node)
@@ -65,7 +69,7 @@ class _Numbering:
     def is_constant(self, value: Value) -> bool:
         return self.aliases.roots(value).isdisjoint(self.aliases.written)
 
-    def equal_to(self, node: Node, known: dict[Hashable, Node]) -> Operand | None:
+    def equal_to(self, node: Node, known: MutableMapping[Hashable, Node]) -> Operand | None:
         if node.op is Op.PYTHON and node.attrs["fn"] is operator.eq and node.inputs[0] is node.inputs[1]:
             return True if isinstance(node.inputs[0], Value) and node.inputs[0].type == INT else None
         if len(node.outputs) != 1 or node.op not in (*_MAPS, *_SUMMARIES, *VIEWS):
