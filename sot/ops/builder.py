@@ -28,6 +28,7 @@ from sot.graph import (
 from sot.graph.effects import may_raise, written
 from sot.graph.nodes import CALLS, VIEWS, next_id
 from sot.graph.types import INT_MAX
+from sot.ops import freezing
 from sot.ops.examples import Examples, silence
 from sot.ops.integers import Integers
 from sot.ops.scope import Scope
@@ -110,6 +111,8 @@ class Builder:
         """Appends a node to the current block."""
         node = Node(op, [unwrap(x) for x in inputs], [Value(kind) for kind in kinds], attrs)
         node.location, node.errors = self.location, self.errors
+        if freezing.frozen(self):
+            freezing.heed(self, node)
         if op not in _NEVER_FAIL and not (op is Op.PYTHON and _cannot_fail(node)):
             node.exit = self.side_exit()
         self.block.nodes.append(node)

@@ -23,7 +23,7 @@ from sot.ops.undoing import undoing
 #: Results of these classes live in the graph as objects.
 OBJECTS = (
     *(str, bytes, list, np.str_, np.bytes_, np.random.Generator, np.random.RandomState, np.random.SeedSequence),
-    *(np.random.PCG64, np.random.PCG64DXSM, np.random.MT19937, np.random.Philox, np.random.SFC64),
+    *(np.random.PCG64, np.random.PCG64DXSM, np.random.MT19937, np.random.Philox, np.random.SFC64, np.busdaycalendar),
 )
 _LARGEST_LITERAL = 4096
 

@@ -13,6 +13,7 @@ from sot.ops.accidents import may_be_one, may_stretch, stretched_size
 from sot.ops.builder import Builder, array_type, result_type
 from sot.ops.calls import Behaviour
 from sot.ops.dispatch import lowers
+from sot.ops.freezing import refuse_if_frozen
 from sot.ops.numbers import python
 from sot.ops.signals import Unsupported
 from sot.ops.sym import Sym, class_of, dtype_of, is_array, is_python_number, shape_of, unwrap
@@ -198,6 +199,7 @@ def writable(x: Any) -> Sym:
     if not is_array(x) or not x.value.array.writable:
         raise Unsupported
     primitive(x.dtype)
+    refuse_if_frozen(x.g, x.value)
     return x  # type: ignore[no-any-return]
 
 

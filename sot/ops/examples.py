@@ -1,7 +1,7 @@
 """Example values, for learning the type of a `call`: the graph so far, run by NumPy on copies.
 
-Both arms of a branch run, and one iteration of a loop, so an example is typical rather than right. That is enough,
-because the graph checks what a call really returns.
+Both arms of a branch run, and one iteration of a loop, so an example is typical rather than right, though a merge
+takes the arm that its condition picks. That is enough, because the graph checks what a call really returns.
 """
 
 import copy
@@ -85,6 +85,8 @@ class Examples:
         for step in pending:
             if not isinstance(step, Node):
                 value, operands = step
+                if value.node and value.node.op is Op.COND and not self.of(value.node.inputs[0]):
+                    operands = operands[::-1]
                 self._keep([value], [self.of(x) for x in operands if x is not UNDEF][:1])
             elif step.op is not Op.CHECK and (written(step) or not step.attrs.get("effect")):
                 reads, run = compile_node(step)

@@ -81,6 +81,7 @@ for _names, _behaviour in (
 ):
     BEHAVIOURS.update(dict.fromkeys(named(_names), _behaviour))
 
+BEHAVIOURS[np.busdaycalendar] = Behaviour(fresh=True, foldable=False)
 BEHAVIOURS.update(dict.fromkeys((getattr, operator.contains, math.frexp, math.modf, math.fsum), Behaviour()))
 
 _SHAPES = {
@@ -134,11 +135,9 @@ _BREAKS = {
     ndarray.tofile""": Break("reads or writes a file"),
     "info show_config show_runtime test": Break("writes a report"),
     "printoptions set_printoptions setbufsize seterrcall": Break("changes a global setting"),
-    "get_printoptions geterrcall": Break("reads a global setting that may hold a callback"),
     "frompyfunc": Break("makes a ufunc that calls Python from C", "use np.vectorize, whose callback is traced"),
-    "ndarray.setflags": Break("changes what every holder of the array may do with it"),
-    "nditer nested_iters": Break("makes an iterator that holds buffers in C", "loop over np.ndindex or over the array"),
-    "asmatrix bmat matrix recarray record poly1d busdaycalendar object_ void": Break(
+    "nested_iters": Break("makes iterators that hold buffers in C", "loop over np.ndindex or over the array"),
+    "asmatrix bmat matrix recarray record object_ void": Break(
         "makes an object that a graph cannot hold", "use a plain array"
     ),
 }

@@ -13,7 +13,7 @@ import numpy as np
 from sot.graph import Op, Value
 from sot.graph.guards import Attribute
 from sot.graph.nodes import CALLS, VIEWS
-from sot.ops import GraphBreak, Sym, views
+from sot.ops import GraphBreak, Sym, freezing, views
 from sot.ops.calls import Behaviour, call
 from sot.ops.creation import allocate, new_shape
 from sot.ops.elementwise import write
@@ -21,7 +21,7 @@ from sot.ops.examples import raising
 from sot.ops.numbers import python
 from sot.ops.signals import Unsupported
 from sot.ops.sym import product
-from sot.variables.base import Outcome, Var
+from sot.variables.base import NULL, Handle, Outcome, Var, expect
 from sot.variables.calls import traces
 from sot.variables.constants import NONE, ConstVar
 from sot.variables.flat_iterators import FlatIterator
@@ -164,6 +164,34 @@ def _flag(array: Any, name: str) -> Any:
     return getattr(array.flags, name)
 
 
+class ReadOnly(Handle):
+    """Its contents are an array, which every exit makes read-only."""
+
+    def is_due(self, tr: Tracer, contents: Var) -> bool:
+        return True
+
+    def recipe(self, out: Rebuilder) -> Make:
+        return out.applied(operator.methodcaller("setflags", write=False), [out.heap[self]])
+
+
+def _set_writeable(tr: Tracer, array: Var, flag: Var) -> None:
+    g, value = tr.g, expect(array, TensorVar).operand
+    if not tr.decide(flag):
+        freezing.freeze(g, value)
+        tr.write(ReadOnly(), array)
+    elif _base(tr, value) is not NONE or not value.array.writable or freezing.may_be_frozen(g, value):
+        raise GraphBreak("this makes writable an array that may be read-only or a view", "make a copy")
+
+
+@traces(np.ndarray.setflags)
+def setflags(tr: Tracer, array: Var, /, write: Var = NONE) -> Var:
+    if array.cls is not np.ndarray:
+        raise GraphBreak(f"setflags() is called on a {array.cls.__name__}")
+    if write.cls is not type(None):
+        _set_writeable(tr, array, write)
+    return NONE
+
+
 class FlagsVar(Structure):
     """Its one part is the array."""
 
@@ -177,9 +205,22 @@ class FlagsVar(Structure):
         if name in ("c_contiguous", "contiguous", "f_contiguous", "fortran"):
             with suppress(Unsupported):
                 return tr.lift(views.is_contiguous(x, range(x.ndim)[:: 1 if name[0] == "c" else -1]))
+        if name == "writeable" and x.value in freezing.frozen(tr.g):
+            return tr.lift(False)
+        if name not in ("aligned", "owndata", "forc", "fnc"):
+            freezing.refuse_if_frozen(tr.g, x.value)
         if name == "aligned" or (name == "writeable" and x.value.array.writable):
             return tr.lift(True)
         return tr.lift(call(tr.g, _flag, [x, name], {}, Behaviour(fresh=True)))
+
+    def native_set_attr(self, tr: Tracer, name: str, value: Var) -> None:
+        if name != "writeable" or value is NULL:
+            raise GraphBreak(f"this sets the flag {name!r} of an array")
+        _set_writeable(tr, self.items[0].resolve(tr), value)
+
+    def set_item(self, tr: Tracer, key: Var, value: Var) -> None:
+        name = key.constant(tr)
+        self.native_set_attr(tr, "writeable" if name in ("W", "WRITEABLE") else repr(name), value)
 
     def get_item(self, tr: Tracer, key: Var) -> Outcome:
         name = key.constant(tr)

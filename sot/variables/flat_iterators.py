@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from sot.variables.tracer import Tracer
 
 
-def _unravelled(position: Any, shape: tuple[Any, ...]) -> tuple[Any, ...]:
+def unravelled(position: Any, shape: tuple[Any, ...]) -> tuple[Any, ...]:
     index = []
     for size in shape[:0:-1]:
         index.append(position % size)
@@ -29,7 +29,7 @@ def _unravelled(position: Any, shape: tuple[Any, ...]) -> tuple[Any, ...]:
 
 def _element(x: Any, position: Any) -> tuple[Any, Any]:
     """An array and a key that name the element. A contiguous array needs no division."""
-    return (x.reshape(-1), position) if x.value.array.is_c_contiguous else (x, _unravelled(position, x.shape))
+    return (x.reshape(-1), position) if x.value.array.is_c_contiguous else (x, unravelled(position, x.shape))
 
 
 class _InOrder(Counted):
@@ -66,7 +66,7 @@ class NdenumerateIterator(_InOrder):
     def take(self, tr: Tracer) -> Var:
         array, position = (part.lower(tr) for part in self.held(tr))
         self.skip(tr, 1)
-        index = _unravelled(position, array.shape)
+        index = unravelled(position, array.shape)
         return tr.lift((index, array[index]))
 
 

@@ -105,7 +105,9 @@ class TensorVar(GraphVar):
             raise GraphBreak(f"this sets the attribute {name!r} of an array")
 
     def get_item(self, tr: Tracer, key: Var) -> Outcome:
-        return tr.lift(self.apply(tr, operator.getitem, key))
+        from sot.variables.records import record_at
+
+        return record_at(tr, self, key) or tr.lift(self.apply(tr, operator.getitem, key))
 
     def set_item(self, tr: Tracer, key: Var, value: Var) -> None:
         if self.cls is not np.ndarray:
@@ -172,7 +174,7 @@ class RuntimeVar(GraphVar):
         return self.fix()
 
     def native_attr(self, tr: Tracer, name: str) -> Outcome:
-        return Var.native_attr(self, tr, name)
+        return (GraphVar if self.cls is np.busdaycalendar else Var).native_attr(self, tr, name)
 
     def change(self, tr: Tracer, function: Callable[..., Any], args: list[Any]) -> None:
         """Calls a function that changes the list."""

@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
-from functools import partial
+import inspect
+from collections.abc import Callable
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sot import ops
 from sot.graph.guards import Test, fixed
+from sot.graph.nodes import leaves
 from sot.ops import GraphBreak, index_tricks
-from sot.ops.sym import product, shape_of
+from sot.ops.elementwise import order_of
+from sot.ops.parameters import named
+from sot.ops.sym import class_of, is_array, is_python_number, is_sequence, shape_of
 from sot.ops.table import TRACED
+from sot.variables import joint_iterators  # noqa: F401 - it fills the table of calls
+from sot.variables.attributes import get_attr
 from sot.variables.base import Invoke, Outcome, Var
-from sot.variables.calls import apply, traces
-from sot.variables.functions import OutsideFunction
+from sot.variables.calls import apply, construct, traces
+from sot.variables.constants import fold
+from sot.variables.dicts import DictVar
+from sot.variables.functions import FunctionVar, OutsideFunction
 from sot.variables.graph_values import RuntimeVar, TensorVar
 from sot.variables.objects import ObjectVar
-from sot.variables.polyfills import callbacks
-from sot.variables.sequences import Structure
+from sot.variables.polyfills import callbacks, vectorize
+from sot.variables.sequences import TupleVar
 
 if TYPE_CHECKING:
     from sot.variables.tracer import Tracer
@@ -56,17 +64,41 @@ def vectorized(tr: Tracer, owner: Var, func: Var, args: Var) -> Outcome:
     def setting(name: str) -> Var:
         return tr.call(tr.lift(getattr), [owner, tr.lift(name)]).resolve(tr)
 
-    def is_plain(x: Var) -> bool:
-        if x.cls is np.ndarray and isinstance(x, TensorVar):
-            return x.operand.array.is_c_contiguous and x.operand.array.dtype.kind in "biufc"
-        return x.cls in (bool, int, float, complex, list, range)
+    if setting("signature").cls is not type(None):
+        return _in_place_of(np.vectorize._vectorize_call_with_signature, owner, func, args)  # type: ignore[attr-defined]
+    given = [x.resolve(tr).lower(tr) for x in tr.items(args)]
+    if not given or not all(map(_holds_plain_numbers, given)):
+        raise GraphBreak("np.vectorize is traced only on numbers, and on arrays and short lists of one type of them")
+    return _in_place_of(vectorize.vectorized, setting("otypes"), setting("cache"), tr.lift(_order(given)), func, args)
 
-    given = [x.resolve(tr) for x in tr.items(args)]
-    if setting("signature").cls is not type(None) or tr.decide(setting("cache")):
-        raise GraphBreak("np.vectorize is not traced with a signature or a cache", hint="write the loop out")
-    if not given or not all(map(is_plain, given)):
-        raise GraphBreak("np.vectorize is traced only on Python numbers and C-contiguous arrays of numbers")
-    return _in_place_of(callbacks.vectorized, setting("otypes"), func, args)
+
+def _holds_plain_numbers(x: Any) -> bool:
+    """NumPy hands the callback each item of a list as it is, where an array would give them all one type."""
+    if is_sequence(x):
+        classes = set(map(class_of, leaves(x)))
+        return len(classes) < 2 and classes <= {bool, int, float, complex}
+    numeric = is_array(x) or issubclass(class_of(x), np.generic)
+    return x.dtype.char in "?bBhHiIlLqQefdFD" if numeric else is_python_number(x) or type(x) is range
+
+
+def _order(given: list[Any]) -> str:
+    """The order in which a ufunc goes through copies of these."""
+    orders = [order for x in given if len(order := list(order_of(x))) > 1]
+    if all(order == sorted(order) for order in orders):
+        return "C"
+    ranks = {len(shape_of(x)) for x in given} - {0}
+    if len(ranks) == 1 and not any(map(is_sequence, given)) and all(o == list(range(*ranks))[::-1] for o in orders):
+        return "F"
+    raise GraphBreak("np.vectorize is given arrays whose axes lie in neither C's order nor Fortran's", "copy them")
+
+
+_SIGNATURES = inspect.unwrap(np.vectorize.__call__).__globals__
+traces(_SIGNATURES["_parse_gufunc_signature"])(
+    lambda tr, signature, /: fold(tr, _SIGNATURES["_parse_gufunc_signature"], signature.constant(tr))
+)
+traces(_SIGNATURES["_parse_input_dimensions"])(
+    lambda tr, *args: _in_place_of(vectorize.input_dimensions, tr.lift(_SIGNATURES["_update_dim_sizes"]), *args)
+)
 
 
 @traces(np.fromiter)
@@ -87,23 +119,63 @@ def subscript(tr: Tracer, trick: Var, key: Var, /) -> Var:
     return tr.lift(index_tricks.subscript(tr.g, real, key.lower(tr)))
 
 
-class BroadcastVar(Structure):
-    """An `np.broadcast` that has not been advanced. Its parts are the operands."""
-
-    cls = np.broadcast
-
-    def native_attr(self, tr: Tracer, name: str) -> Outcome:
-        shape = ops.apply(tr.g, np.broadcast_shapes, [shape_of(x.lower(tr)) for x in self.items], {})
-        known = {"shape": shape, "size": product(shape), "nd": len(shape), "ndim": len(shape)}
-        return tr.lift(known[name]) if name in known else super().native_attr(tr, name)
+@traces(np.poly1d)
+def polynomial(tr: Tracer, *args: Var, **kwargs: Var) -> Outcome:
+    """It is an ordinary class, whose methods are traced like the user's."""
+    return construct(tr, tr.lift(np.poly1d), *args, **kwargs)
 
 
-@traces(np.broadcast)
-def broadcast(tr: Tracer, *operands: Var) -> Var:
-    made = BroadcastVar([apply(tr, np.asarray, [x]) for x in operands])
-    # Shapes that do not match raise now.
-    made.native_attr(tr, "shape")
-    return made
+def _of_polynomials(function: Any, tr: Tracer, /, *args: Var, **kwargs: Var) -> Var:
+    """The function on the coefficients of each `poly1d`. Most then make a `poly1d` of the result."""
+    count = 1 if function in (np.roots, np.polyval, np.polyder, np.polyint) else 2
+    given = [k for k, x in enumerate(args[:count]) if x.cls is np.poly1d]
+    plain = [tr.settle(get_attr(tr, x, "coeffs")) if k in given else x for k, x in enumerate(args)]
+    result = apply(tr, function, plain, kwargs)
+    if not given or function in (np.roots, np.polyval):
+        return result
+    made = [tr.settle(polynomial(tr, x)) for x in (result.parts() if function is np.polydiv else [result])]
+    return TupleVar(made) if function is np.polydiv else made[0]
+
+
+for _function in named("roots polyval polyder polyint polyadd polysub polymul polydiv"):
+    traces(_function)(partial(_of_polynomials, _function))
+
+
+def _of_any_object(function: Any, tr: Tracer, /, *args: Var, **kwargs: Var) -> Outcome:
+    """A question that NumPy's source can answer for an object that no graph can hold."""
+    if any(isinstance(x, ObjectVar | FunctionVar | DictVar) for x in (*args, *kwargs.values())):
+        return _in_place_of(function, *args, **kwargs)
+    return apply(tr, function, args, kwargs)
+
+
+for _function in (np.isscalar, np.iterable):
+    traces(_function)(partial(_of_any_object, _function))
+
+
+@cache
+def _returns(expected: str) -> Callable[[Any], bool]:
+    def has_the_same_setting(read: Any) -> bool:
+        return _spelling(read()) == expected
+
+    return has_the_same_setting
+
+
+def _spelling(setting: Any) -> str | None:
+    """None for a setting that holds a callback."""
+    plain = all(type(x) in (bool, int, float, str, type(None)) for x in leaves(setting))
+    return repr(setting) if plain and (setting is None or setting["formatter"] is None) else None
+
+
+def _read_setting(read: Any, tr: Tracer, /) -> Var:
+    """Whatever changes it is a break, so it is the same throughout a graph."""
+    if (spelling := _spelling(setting := read())) is None:
+        raise GraphBreak(f"{read.__name__}() gives a callback", "call it outside the jitted function")
+    tr.guard(fixed(read, f"np.{read.__name__}"), Test.SATISFIES, _returns(spelling))
+    return tr.lift(setting)
+
+
+for _function in (np.get_printoptions, np.geterrcall):
+    traces(_function)(partial(_read_setting, _function))
 
 
 def _on_global_generator(method: Any, tr: Tracer, /, *args: Var, **kwargs: Var) -> Var:

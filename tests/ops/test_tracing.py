@@ -69,6 +69,14 @@ def test_a_size_of_one_that_data_give_broadcasts(function):
     assert_same_as_python(function, np.arange(12.0), breaks=0, backend="numpy")
 
 
+def test_a_call_after_a_branch_has_the_type_that_the_arm_taken_gives():
+    def roots(x):
+        return np.emath.sqrt(x if x[0] > 0 else x - 1)
+
+    for first in (0, 1):
+        assert_same_as_python(roots, np.arange(12.0) + first, breaks=0, backend="numpy")
+
+
 def test_a_list_that_a_loop_fills_has_any_length():
     def rows(x):
         found = [x[k] * 2 for k in range(len(x))]
@@ -174,9 +182,9 @@ def test_a_generalised_ufunc_is_a_call_with_known_sizes():
     ("function", "reason"),
     [
         (lambda x: np.frompyfunc(abs, 1, 1)(x), "calls Python from C"),
-        (lambda x: x.setflags(write=False), "every holder"),
+        (lambda x: x[1:].setflags(write=True), "may be read-only"),
         (lambda x: x.resize(3, 4), "other code may hold"),
-        (lambda x: np.vectorize(lambda e: -e, signature="()->()")(x), "signature"),
+        (lambda x: np.vectorize(lambda e: e // 2, [float])([1, 2.5]), "one type"),
     ],
 )
 def test_breaks_say_why(function, reason):

@@ -1,0 +1,163 @@
+"""NumPy's objects other than plain arrays: flags, records, iterators, polynomials and settings."""
+
+import types
+
+import numpy as np
+import pytest
+
+import sot
+from sot.testing import assert_same_as_python
+
+X = np.arange(12.0)
+M = np.arange(30.0).reshape(10, 3)
+
+
+def flags_of(arrays):
+    return [(each.flags.writeable, each.flags.owndata) for each in arrays]
+
+
+def test_an_array_is_made_read_only(backend):
+    def protect(x):
+        y = x * 2
+        before, view = y[1:], x[::2]
+        y.flags.writeable = False
+        view.setflags(write=False)
+        x.flags["W"] = False
+        before[0] = 7
+        made = [x, y, before, view, y[1:], y.T[::2], y.reshape(3, 4), y + 1, y.copy()]
+        return made, y.flags.writeable, y[1:].flags.writeable, before.flags.writeable, np.asarray(y) is y
+
+    made, *_ = assert_same_as_python(protect, X, breaks=0, backend=backend)
+    assert flags_of(made[1:]) == flags_of(protect(X.copy())[0][1:]) and not made[0].flags.writeable
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x, y, z: y.fill(1),
+        lambda x, y, z: y[1:].sort(),
+        lambda x, y, z: np.add(y, 1, out=y),
+        lambda x, y, z: np.copyto(y, y),
+        lambda x, y, z: z.fill(1),
+        lambda x, y, z: (z.flags.writeable, z[1:].flags.writeable, y.view().flags.writeable),
+        lambda x, y, z: (y.setflags(write=True), y.fill(1)),
+    ],
+)
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_read_only_array_is_so_under_any_name(use, first):
+    def protect(x):
+        y = x + 1
+        z = y if x[0] else x
+        y.setflags(write=False)
+        return use(x, y, z), y
+
+    assert_same_as_python(protect, X + first, backend="numpy")
+
+
+def test_two_arguments_may_turn_out_to_be_one_array():
+    @sot.jit(backend="numpy")
+    def protect(x, y):
+        x.flags.writeable = False
+        y[0] = 1
+
+    protect(X.copy(), X.copy())
+    with pytest.raises(ValueError, match="read-only"):
+        protect(*[X.copy()] * 2)
+
+
+def test_records_are_windows_on_their_array(backend):
+    def update(table):
+        total, first = 0.0, table[0]
+        for row in table:
+            row["weight"] *= 2
+            total += row["count"] * row[-1]
+        table[1], table[2] = table[2], table[1]
+        count, name, _ = table[-1]
+        return total, first, first["weight"], count, name, len(first), table[3].item()
+
+    table = np.array([(k, f"n{k}", k + 0.5) for k in range(12)], [("count", "i4"), ("name", "U3"), ("weight", "f8")])
+    assert_same_as_python(update, table, breaks=0, backend=backend)
+    sot.jit(update, backend=backend)(table)[1]["count"] = 99
+    assert table[0]["count"] == 99
+
+
+def differences(m):
+    result, it = np.zeros_like(m), np.nditer(m, flags=["multi_index"], op_flags=["readwrite"])
+    while not it.finished:
+        it[0] = it[0] + 1
+        result[it.multi_index] = m.sum() + it.iterindex
+        it.iternext()
+    return result
+
+
+def squares(m):
+    out = np.empty_like(m)
+    with np.nditer([m, m[0], out], ["c_index"], [["readonly"], ["readonly"], ["writeonly"]]) as it:
+        for a, b, c in it:
+            c[...] = a * b + it.index
+    return out
+
+
+def interrupted(m):
+    it = np.nditer(m.T, ["multi_index"], order="C")
+    for cell in it:
+        if cell > 10:
+            break
+    return cell, cell.flags.writeable, it.multi_index, it
+
+
+def pairs(m):
+    both = np.broadcast(m, m[:, :1], 2)
+    return next(both), both.index, sum(a * b + c for a, b, c in both), both.index
+
+
+def polynomials(m):
+    p = np.poly1d([0, 1, m[1, 0], 3])
+    q = (p * p + 1).deriv() - p.integ()
+    by_functions = np.polyval(np.polyder(p), 2), np.polyadd([1], p).coeffs, (p / q)[1].coeffs, np.roots(np.polyint(p))
+    kinds = [(np.isscalar(each), np.iterable(each)) for each in (types.SimpleNamespace(), {}, lambda: 0)]
+    return by_functions, kinds, p(m), q.coeffs, q.order, p[1], np.poly1d(np.polyfit(m[:, 0], m[:, 1], 1))(2.0)
+
+
+def working_days(m):
+    calendar = np.busdaycalendar("1111000", ["2020-01-02"])
+    return np.busday_offset("2020-01-01", m[0].astype(int), busdaycal=calendar), calendar.weekmask
+
+
+def vectorized(m):
+    running, seen = np.vectorize(lambda e, s: e // 2 + s, cache=True), np.vectorize(lambda e: e + 1, [np.float32])
+    return running(m.T, m[0, 1]), seen(m[::-1, ::2]), running([1, 2], 3)
+
+
+def with_a_signature(m):
+    return np.vectorize(lambda a, b: (a @ b, a - b), signature="(n),(n)->(),(n)")(m, m[1])
+
+
+@pytest.mark.parametrize(
+    "function", [differences, squares, pairs, polynomials, working_days, vectorized, with_a_signature]
+)
+def test_is_captured(function, backend):
+    assert_same_as_python(function, M, breaks=0, backend=backend)
+
+
+def test_an_iterator_leaves_the_graph_where_it_stood(backend):
+    (*want, theirs), (*got, ours) = interrupted(M), sot.check_no_breakgraph(sot.jit(interrupted, backend=backend))(M)
+    assert got == want and ours.multi_index == theirs.multi_index and list(ours) == list(theirs)
+
+
+@pytest.mark.parametrize("array", [np.empty(0), np.ones(()), np.ones(1)])
+def test_an_iterator_at_its_ends(array):
+    def ends(x):
+        it = np.nditer(x, ["multi_index"])
+        return it.finished, it.iternext(), it.finished, it.iternext(), it.multi_index
+
+    assert_same_as_python(ends, array, breaks=0, backend="numpy")
+
+
+def test_print_options_are_those_in_force():
+    jitted = sot.jit(lambda: (np.get_printoptions(), np.geterrcall()), backend="numpy")
+    for precision in (3, 5):
+        with np.printoptions(precision=precision):
+            assert assert_same_as_python(jitted, breaks=0)[0]["precision"] == precision
+    with np.printoptions(formatter={"float": str}):
+        assert jitted()[0]["formatter"] == {"float": str}
