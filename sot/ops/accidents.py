@@ -19,7 +19,8 @@ _MOST_ORIGINS = 64
 
 def _origins(size: Sym) -> set[Value]:
     """The values from which arithmetic makes a size."""
-    found, pending = set(), [size.value]
+    found: set[Value] = set()
+    pending = [size.value]
     while pending and len(found) < _MOST_ORIGINS:
         found.add(value := pending.pop())
         if value.node and _is_arithmetic(value):

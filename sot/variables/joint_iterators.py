@@ -84,7 +84,7 @@ _ACCESSES = ("readonly", "readwrite", "writeonly")
 
 def _nditer(arrays: Any, options: Any, position: int, started: int, closed: bool) -> Any:
     flags, accesses, order = options
-    made = np.nditer(arrays, flags, [[access] for access in accesses], order=order)
+    made: Any = np.nditer(arrays, flags, [[access] for access in accesses], order=order)
     if made.itersize:
         made.iterindex = min(position, made.itersize - 1)
         if started:
