@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from sot.graph import INT, Block, Node, Op, Value
 from sot.graph.nodes import next_id
 from sot.opcodes.frames import Paths, State
+from sot.opcodes.renewal import named_alike
 from sot.variables import NULL, Var
 from sot.variables.merging import Merge
 
@@ -43,7 +44,10 @@ def branch(ev: Evaluator, condition: Value, arm: Callable[[bool], Paths], first:
     merge, arms = Merge(ev.tr, start), [ends[True], ends[False]]
     still_valid = commit if g.commits_ended == commits_ended else None
     pcs = dict.fromkeys(state.frame.pc for paths in arms for state in paths.states)
-    states = [merge_states(merge, [paths.at(pc) for paths in arms], still_valid) for pc in pcs]
+    meeting: list[Sequence[State | None]] = [[paths.at(pc) for paths in arms] for pc in pcs]
+    if ev.tr.renewing:
+        meeting = [named_alike(ev.tr, pair, node.blocks) for pair in meeting]
+    states = [merge_states(merge, pair, still_valid) for pair in meeting]
     selector = merge.value([paths.chosen for paths in arms], INT) if len(states) > 1 else None
     node.outputs = list(merge.feeds)
     node.__post_init__()

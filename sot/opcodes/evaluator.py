@@ -13,7 +13,7 @@ from sot.graph import Block, Exit, ExitKind, Location, Node
 from sot.graph import Op as Primitive
 from sot.graph.guards import SizeOf, Source
 from sot.graph.nodes import next_id
-from sot.opcodes import decode, exits, loops
+from sot.opcodes import commits, decode, exits, loops
 from sot.opcodes.branches import branch
 from sot.opcodes.exits import Break, Plan
 from sot.opcodes.flow import flow_of
@@ -28,9 +28,9 @@ from sot.ops.scope import Scope
 from sot.ops.signals import Signal
 from sot.variables import NULL, Invoke, Tracer, Var, errstate, exceptions, gradients, limits, polyfills
 from sot.variables.base import Raised, expect
-from sot.variables.constants import ConstVar
+from sot.variables.constants import NONE, ConstVar
 from sot.variables.functions import CellVar
-from sot.variables.generators import GeneratorVar, Suspended
+from sot.variables.generators import GeneratorVar, Suspended, Underway
 from sot.variables.rebuild import Make, Rebuilder
 from sot.variables.tracer import Lesson, Lessons
 
@@ -104,7 +104,7 @@ class Evaluator:
         self.frame, self.tr.heap, self.tr.g.commit = state.frame.copy(), Scope(dict(state.heap)), state.commit
 
     def commit(self) -> Commit:
-        state = self.capture()
+        state = commits.resumable(self.capture())
         return Commit(lambda: exits.resuming(self.tr, state.frame, state.heap))
 
     @contextmanager
@@ -158,8 +158,8 @@ class Evaluator:
         chosen = paths.is_at(self.tr.g, first.frame.pc)
         if type(chosen) is bool:
             return Paths([first]) if chosen else others
-        commits = {state.commit for state in paths.states}
-        self.tr.g.commit = commits.pop() if len(commits) == 1 else None
+        points = {state.commit for state in paths.states}
+        self.tr.g.commit = points.pop() if len(points) == 1 else None
         return branch(
             self, chosen, lambda taken: self.run(Paths([first]), stop, at_header=at_latch) if taken else others
         )
@@ -167,9 +167,12 @@ class Evaluator:
     def _is_lost(self) -> bool:
         """Whether this path ends in a `raise` that is CPython's to make."""
         frame = self.frame
-        if frame.pc not in frame.flow.doomed or frame.handling is not NULL or self._holds_exception():
+        # An earlier attempt may have found that no handler takes it, so there is no point in tracing its message.
+        end = frame.flow.bound_for.get(frame.pc)
+        escapes = end is not None and (Lesson.REAL_EXCEPTION, frame.site(end)) in self.tr.lessons
+        if not (escapes or frame.pc in frame.flow.doomed) or frame.handling is not NULL or self._holds_exception():
             return False
-        return not self._may_be_caught()
+        return escapes or not self._may_be_caught()
 
     def _holds_exception(self) -> bool:
         return any(exceptions.site_of(var) for var in self.frame.stack)
@@ -192,7 +195,7 @@ class Evaluator:
             what = f"{limits.NODES} operations" if g.size > limits.NODES else f"{limits.INSTRUCTIONS} instructions"
             raise GaveUp(self._cause(f"the trace has over {what} (the limit on size)"))
         g.location, g.errors, g.answers, g.answered = frame.location, errstate.settings(tr), answers, 0
-        if g.commit is None and frame.role is not Role.OPAQUE and instruction.raw is not None:
+        if g.commit is None and commits.can_commit(frame):
             g.commit = self.commit()
         if not answers and self._is_lost():
             return self._leave_by_raising()
@@ -204,7 +207,7 @@ class Evaluator:
                 frame, before = self.frame, Savepoint(self)
                 forced, g.answers, g.answered = True, (), 0
                 answers = ()
-            frame.following = instruction.next or 0
+            frame.following, frame.operands = instruction.next or 0, before.stack
             result = HANDLERS[instruction.op](tr, frame, instruction.arg)
             frame.complete(self.inline(result, resumable=True) if isinstance(result, Invoke) else result)
             if instruction.op is not Op.LATCH and frame.trips and frame.pc in frame.flow.loops:
@@ -388,19 +391,22 @@ class Evaluator:
             raise Raised(TypeError)
         caller = self.frame.copy() if self.started else None
         frame = Frame(flow, generator.function.globals, list(state.items[:count]), caller, Role.OPAQUE)
-        frame.stack, frame.pc = [*state.items[count:], sent], following
+        frame.stack, frame.handling, frame.pc = [*state.items[count:-1], sent], state.items[-1], following
         frame.generator, frame.nesting = generator, self.nesting
         return self.run_frame(frame)
 
     def generator_recipe(self, out: Rebuilder, generator: GeneratorVar, state: Suspended) -> Make:
         flow, namespace, pc = flow_of(generator.function.code), generator.function.globals, state.pc
-        count, started = len(flow.names), flow.instructions[pc].op is Op.YIELD
-        values = out.all([*state.items[:count], ConstVar(None), *state.items[count:][::-1]])
+        count, underway = len(flow.names), isinstance(state, Underway)
+        yields = state.started and not underway
+        out.of(state.items[-1])  # If it is handling an exception, that is CPython's to raise.
+        values = out.all([*state.items[:count], *[NONE] * (not underway), *state.items[count:-1][::-1]])
+        pc += not state.started
 
         def make(run: Any) -> Any:
             given = values(run)
-            made = resume_function(flow, namespace, pc if started else pc + 1, Mode.SUSPEND, given)(given)
-            if started:
+            made = resume_function(flow, namespace, pc, Mode.SUSPEND, given)(given)
+            if yields:
                 next(made)
             return made
 

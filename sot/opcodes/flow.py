@@ -52,6 +52,8 @@ class Flow:
         self.live = self._liveness()
         #: The instructions from which every path ends in a `raise` that no `except` here catches.
         self.doomed: set[int] = set()
+        #: The one `raise` that an instruction is bound to reach, whether or not that is caught.
+        self.bound_for: dict[int, int] = {}
         self._find_doomed()
         self._joins: dict[int, int] = {}
         #: Resume functions' code, kept by `resume`.
@@ -141,6 +143,10 @@ class Flow:
             stops = self.instructions[pc].op in (Op.END, Op.LATCH, Op.YIELD, Op.RETURN_GENERATOR)
             if not stops and self.doomed.issuperset(self.successors(pc, False)) and not self.catches(pc, by_with=False):
                 self.doomed.add(pc)
+            ends = {self.bound_for.get(each) for each in self.successors(pc, False)}
+            end = pc if self.instructions[pc].op is Op.RAISE else ends.pop() if len(ends) == 1 and not stops else None
+            if end is not None:
+                self.bound_for[pc] = end
 
     def catches(self, pc: int, *, by_with: bool) -> bool:
         """Whether an exception raised here could be caught in this frame, by `except` or, if asked, by `with`."""

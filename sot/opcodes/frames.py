@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sot.graph import Location, Operand, Value
+from sot.graph.nodes import next_id
 from sot.opcodes.flow import Flow
 from sot.opcodes.instructions import Instruction
 from sot.ops.builder import Builder, Commit
@@ -58,6 +59,9 @@ class Frame:
     resumed: bool = False
     #: Whether the user is shown the caller's line in place of this frame's.
     hidden: bool = False
+    #: The stack as it was before the current instruction.
+    operands: Sequence[Var] = ()
+    born: int = field(default_factory=next_id)
 
     def copy(self) -> Frame:
         twin = copy.copy(self)
@@ -113,6 +117,10 @@ class Frame:
         """The variables that may be read once the current instruction has ended."""
         following = self.flow.successors(self.pc)
         return [var for k, var in enumerate(self.slots) if any(self.flow.live[pc] >> k & 1 for pc in following)]
+
+    def kept(self) -> list[Var]:
+        """All that the frame needs to carry on: its variables, its stack, and the exception that it is handling."""
+        return [*self.needed_slots(), *self.stack, self.handling]
 
     def needed_slots(self) -> list[Var]:
         """The variables that may still be read, and the outside objects, which dropping could finalise."""

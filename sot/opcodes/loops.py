@@ -12,9 +12,11 @@ from sot.graph.nodes import next_id
 from sot.graph.types import INT_MAX
 from sot.opcodes import instructions
 from sot.opcodes.branches import branch, merge_states
+from sot.opcodes.commits import can_commit
 from sot.opcodes.decode import ITERATOR_DEPTH
 from sot.opcodes.flow import Loop
 from sot.opcodes.frames import Frame, Paths, Role, State
+from sot.opcodes.renewal import renamed
 from sot.opcodes.resume import Mode
 from sot.opcodes.work import BREAK_COST, Pace, work_of
 from sot.ops import GraphBreak, NeedsValue
@@ -76,6 +78,8 @@ def arrive(ev: Evaluator, loop: Loop) -> Paths | None:
     hint = tr.g.hint(count)
     ev.rolling[site] = count is None or (hint is not None and hint <= limits.UNROLLED)
     roller = _Roller(ev, loop, iterator if count is not None else None, count)
+    renewing = tr.renewing
+    tr.renewing |= tr.lessons.get((Lesson.RENEW, site), False)
     try:
         if len(ev.rolling) > limits.LOOP_NESTING:
             raise GraphBreak(f"loops are nested over {limits.LOOP_NESTING} deep (the limit)")
@@ -90,6 +94,7 @@ def arrive(ev: Evaluator, loop: Loop) -> Paths | None:
         tr.learn(Lesson.ONE_AT_A_TIME if roller.work >= BREAK_COST else Lesson.INTERPRET, site, ev.located(error))
     finally:
         del ev.rolling[site]
+        tr.renewing = renewing
 
 
 def _enclosing(frame: Frame) -> Iterator[Any]:
@@ -127,27 +132,33 @@ class _Roller:
         self.start = next_id()
         #: What the latest pass made of one iteration.
         self.work = 0
-        # A polyfill's loop commits only if it must, so that a failure goes back to the real builtin.
-        self.commits = ev.frame.role is not Role.OPAQUE and (not ev.frame.hidden or self.entry.commit is None)
+        # A polyfill's or a generator's loop commits only if it must, so that a failure goes back to the real thing.
+        is_reluctant = ev.frame.hidden or ev.frame.role is Role.OPAQUE
+        self.commits = can_commit(ev.frame) and (not is_reluctant or self.entry.commit is None)
 
     def roll(self) -> Paths | None:
         ev, g = self.ev, self.g
         merge = Merge(self.tr, self.start)
         header = self.generalised(merge)
-        for _ in range(_MOST_PASSES):
+        for attempt in range(2 * _MOST_PASSES):
+            if attempt == _MOST_PASSES and not self.tr.renewing:
+                break
+            began = next_id()
             commits_ended, effects, breaks = g.commits_ended, len(g.effects), len(ev.breaks)
             block, ends, advanced = self.trace_body(header, merge)
             latch, self.work = ends.at(self.loop.latch), work_of(block.nodes, g.hints)
             if not latch and ev.breaks[breaks:] and self.work < BREAK_COST:
                 self.tr.learn(Lesson.INTERPRET, self.site, ev.breaks[breaks])
             if latch and not self.commits and g.commits_ended > commits_ended:
-                if ev.frame.role is Role.OPAQUE:
+                if not can_commit(self.entry.frame):
                     raise GraphBreak("this loop writes, at a point from which CPython could not carry on")
                 self.commits = True
             elif latch and any(latch.heap[handle] is not contents for handle, contents in advanced.items()):
                 self.iterator = None
             else:
                 back = latch and self.back_at_header(latch, header, advanced)
+                if back and self.tr.renewing:
+                    back = renamed(self.tr, back, header, block)
                 following = Merge(self.tr, self.start)
                 merged = merge_states(following, [header, self.entry, back], None)
                 firsts = [feeds[0] for feeds in following.feeds.values()]
@@ -157,14 +168,30 @@ class _Roller:
                 if fits and not following.widened:
                     commit = self.entry.commit if g.commits_ended == commits_ended else None
                     return self.finish(block, replace(header, commit=commit), following, ends)
-                if following.settles and ev.peeled.get(self.site, 0) < _MOST_PEELED:
+                peels = following.settles and ev.peeled.get(self.site, 0) < _MOST_PEELED
+                is_new = any(handle.born > began and handle.source is None for handle in merged.heap)
+                if (
+                    back
+                    and is_new
+                    and self.may_renew
+                    and (not peels or renamed(self.tr, back, header, Block()) is not back)
+                ):
+                    self.tr.renewing = self.tr.lessons[Lesson.RENEW, self.site] = True
+                elif peels:
                     ev.peeled[self.site] = self.entry.frame.trips.get(self.loop.header, 0) + 1
                     del ev.breaks[breaks:]
                     ev.enter(self.entry)
                     return None
-                header, merge = merged, following
+                else:
+                    header, merge = merged, following
             del g.effects[effects:], ev.breaks[breaks:]
         raise Unsettled
+
+    @property
+    def may_renew(self) -> bool:
+        """A short loop is unrolled instead, which keeps the constants in its objects."""
+        hint = self.g.hint(self.count)
+        return not self.tr.renewing and (hint is None or hint > limits.SHORT_SEQUENCE)
 
     def generalised(self, merge: Merge) -> State:
         """The first guess: what the body assigns varies, but keeps its type."""

@@ -51,6 +51,8 @@ class Trace:
     inputs: list[Source]
     #: The causes of all breaks in the graph, whether or not a run takes them.
     causes: list[Break]
+    #: How many instructions the trace followed.
+    steps: int = 0
 
 
 def _code_of(function: Any) -> types.CodeType | None:
@@ -156,7 +158,7 @@ def _finish(ev: Evaluator) -> Trace:
     graph.inputs = [value for value in graph.inputs if value in used]
     graph.overlaps = _overlaps({v: tr.g.examples.inputs[v] for v in graph.inputs if isinstance(v.type, ArrayType)})
     causes = list(dict.fromkeys(exit.plan.cause for exit in graph.exits if exit.plan.cause))
-    return Trace(tr.finish_guards(), graph, [tr.inputs[value] for value in graph.inputs], causes)
+    return Trace(tr.finish_guards(), graph, [tr.inputs[value] for value in graph.inputs], causes, ev.steps)
 
 
 def _overlaps(arrays: dict[Value, Any]) -> list[frozenset[Value]]:

@@ -208,7 +208,10 @@ def get_ordinary(tr: Tracer, owner: Var, name: str) -> Outcome | None:
 def _class_field(tr: Tracer, cls: type, name: str) -> Var:
     if name == "__doc__" and type(vars(cls).get(name)) in (str, type(None)):
         return tr.lift(cls.__doc__) if cls.__flags__ & IMMUTABLE_TYPE else tr.namespace(cls).find(tr, name) or NONE
-    if name not in _CLASS_FIELDS or type(type(cls).__getattribute__) is not types.WrapperDescriptorType:
+    of_numpy = cls.__flags__ & IMMUTABLE_TYPE and type(cls).__module__ == "numpy" and not name.startswith("__")
+    if (name not in _CLASS_FIELDS and not of_numpy) or type(
+        type(cls).__getattribute__
+    ) is not types.WrapperDescriptorType:
         raise GraphBreak(f"the attribute {cls.__name__}.{name} is computed in C")
     source = None if cls.__flags__ & IMMUTABLE_TYPE else Attribute(fixed(cls, cls.__name__), name)
     return tr.wrap(getattr(cls, name), source)

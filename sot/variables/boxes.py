@@ -48,7 +48,7 @@ def _can_be_boxed(tr: Tracer, var: Var) -> bool:
     return _is_inexact(var) or (var.cls is tuple and is_immutable(tr, var))
 
 
-def _is_wanted(tr: Tracer) -> bool:
+def is_wanted(tr: Tracer) -> bool:
     """Gradients and exports follow the contents, and have no objects."""
     return tr.has_objects and not tr.evaluator.is_differentiating()
 
@@ -70,7 +70,7 @@ def _refuse_nan(tr: Tracer, var: GraphVar) -> None:
 def item_of(tr: Tracer, sequence: Sym, key: Any) -> Var:
     """`sequence[key]`, with its box."""
     item = tr.lift(call(tr.g, operator.getitem, [sequence, key], {}, Behaviour(sized_by_data=True)))
-    if sequence.cls in (list, tuple) and _is_wanted(tr):
+    if sequence.cls in (list, tuple) and is_wanted(tr):
         _give_box(tr, item, sequence, key)
     return item
 
@@ -101,7 +101,7 @@ def outside_box(tr: Tracer, var: Var) -> Sym:
 
 def box_of(tr: Tracer, var: Var) -> Sym | None:
     """The very object, where the graph has it."""
-    if not (var.box or var.source) or not _is_wanted(tr) or not _can_be_boxed(tr, var):
+    if not (var.box or var.source) or not is_wanted(tr) or not _can_be_boxed(tr, var):
         return None
     return Sym(tr.g, var.box) if var.box else outside_box(tr, var)
 
@@ -121,7 +121,7 @@ def as_item(tr: Tracer, var: Var) -> Any:
 
 def before_copying(tr: Tracer, var: Var) -> None:
     """A list is about to get a new object for this value. That will do for a NaN only if nothing else has it."""
-    if not (isinstance(var, GraphVar) and _is_inexact(var) and _is_wanted(tr)):
+    if not (isinstance(var, GraphVar) and _is_inexact(var) and is_wanted(tr)):
         return
     value, key = var.operand, (before_copying, var.operand)
     is_new = value.node and not value.node.blocks and not _passes_on(value.node) and not tr.g.known.get(key)
@@ -168,8 +168,8 @@ def _copied(graph: Graph) -> set[Value]:
             }
         elif node.op is Op.LOOP:
             (body,) = node.blocks
-            for k, pair in enumerate(zip(node.outputs, body.params[1:]), 1):
-                origins |= dict.fromkeys(pair, [node.inputs[k], *body.results[k : k + 1]])
+            for k, (output, param) in enumerate(zip(node.outputs, body.params[1:]), 1):
+                origins[output] = origins[param] = [node.inputs[k], *body.results[k : k + 1]]
     found = set()
     while pending:
         if isinstance(value := pending.pop(), Value) and value not in found:

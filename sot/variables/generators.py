@@ -7,13 +7,14 @@ from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from sot.ops import GraphBreak, WouldRaise
+from sot.variables import limits
 from sot.variables.base import DONE, Handle, Marker, Outcome, Raised, Var, expect
 from sot.variables.calls import traces
 from sot.variables.constants import NONE
 from sot.variables.exceptions import ExceptionVar, TracebackVar, new_exception
-from sot.variables.iterators import IteratorVar, is_short
+from sot.variables.iterators import Counted, IteratorVar, is_short
 from sot.variables.sequences import Structure
-from sot.variables.unions import UnionVar
+from sot.variables.unions import UnionVar, options_of
 
 if TYPE_CHECKING:
     from sot.variables.functions import FunctionVar
@@ -25,7 +26,7 @@ RUNNING = Marker("RUNNING", None)
 
 
 class Suspended(Structure):
-    """The variables and then the stack of a frame that has stopped at the instruction `pc`."""
+    """The variables, the stack and the handled exception of a frame that has stopped at the instruction `pc`."""
 
     def __init__(self, pc: int, items: Sequence[Var], protected: bool, started: bool, looping: bool) -> None:
         super().__init__(items)
@@ -40,6 +41,10 @@ class Suspended(Structure):
         return Suspended, self.pc, len(self.items)
 
 
+class Underway(Suspended):
+    """For an exit: a frame in the middle of a step, whose next instruction is `pc`."""
+
+
 class Finished(Structure):
     """Its one part is what the generator returned."""
 
@@ -48,8 +53,10 @@ class Thrown(Structure):
     """What is sent to a generator for it to raise its one part."""
 
 
-def _states(contents: Var) -> list[Var]:
-    return list(contents.options.values()) if isinstance(contents, UnionVar) else [contents]
+def _is_long(tr: Tracer, iterator: Var) -> bool:
+    left = iterator.remaining(tr) if isinstance(iterator, Counted) and not iterator.unrolls(tr) else 0
+    hint = tr.g.hint(left)
+    return hint is None or bool(hint > limits.SHORT_SEQUENCE)
 
 
 def _spent() -> Any:
@@ -77,12 +84,14 @@ class GeneratorVar(Handle):
         return self.send(tr, NONE)
 
     def unrolls(self, tr: Tracer) -> bool:
-        """It does if the innermost of its own loops does. Its first step shows which that is."""
+        """It does if the innermost of its own loops does, and no other is long. Its first step shows which they are."""
         state = tr.read(self)
         if not isinstance(state, Suspended):
             return isinstance(state, Finished)
         inner = [item for item in state.items if isinstance(item, IteratorVar | GeneratorVar) and item is not self]
-        return is_short(tr, inner[-1]) if inner else not state.looping
+        if not inner:
+            return not state.looping
+        return is_short(tr, inner[-1]) and not any(_is_long(tr, outer) for outer in inner[:-1])
 
     def send(self, tr: Tracer, value: Var) -> Var:
         """The next item or `DONE`, or a union of both."""
@@ -112,11 +121,11 @@ class GeneratorVar(Handle):
 
     def result(self, tr: Tracer) -> Var:
         """What the generator returned, if the last step gave `DONE`."""
-        return next(state for state in _states(tr.read(self)) if isinstance(state, Finished)).items[0]
+        return next(state for state in options_of(tr.read(self)) if isinstance(state, Finished)).items[0]
 
     def is_due(self, tr: Tracer, contents: Var) -> bool:
         """CPython runs the `finally` blocks of a generator that is dropped, so it must get to drop this one."""
-        return any(isinstance(state, Suspended) and state.protected for state in _states(contents))
+        return any(isinstance(state, Suspended) and state.protected for state in options_of(contents))
 
     def recipe(self, out: Rebuilder) -> Make:
         def of_state(state: Var) -> Make:

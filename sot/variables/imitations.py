@@ -9,13 +9,14 @@ from collections.abc import Hashable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from sot.ops import GraphBreak
+from sot.ops import GraphBreak, WouldRaise
 from sot.variables import limits
-from sot.variables.base import DONE, Handle, Raised, Var
+from sot.variables.base import DONE, Handle, Raised, Var, expect
 from sot.variables.calls import traces
 from sot.variables.constants import ZERO, ConstVar
-from sot.variables.dicts import DictVar, DictView, Entries
+from sot.variables.dicts import DictVar, DictView, Entries, new_dict
 from sot.variables.functions import OutsideFunction
+from sot.variables.generators import decided
 from sot.variables.iterators import (
     Collection,
     CollectionIterator,
@@ -31,10 +32,14 @@ from sot.variables.iterators import (
 from sot.variables.objects import new_object
 from sot.variables.polyfills import iterators as models
 from sot.variables.sequences import RangeVar, TupleVar, index_of, python_errors
+from sot.variables.unions import options_of
 
 if TYPE_CHECKING:
     from sot.variables.rebuild import Make, Rebuilder
     from sot.variables.tracer import Tracer
+
+#: How far one iterator of a `tee` may run ahead of another in a long loop.
+_MOST_AHEAD = 3
 
 
 def _revive(model: Any, state: Any) -> Any:
@@ -105,6 +110,55 @@ def chain_from(tr: Tracer, cls: Var, iterables: Var, /) -> Var:
     if cls.constant(tr) is not itertools.chain:
         raise GraphBreak("a subclass of chain is made")
     return imitate(models.Chain, tr, iterables)
+
+
+def _tee(shared: dict[Any, Any], number: int) -> Any:
+    """The first to be revived splits the source for all."""
+    if "real" not in shared:
+        shared["real"] = itertools.tee(shared["source"], shared["count"])
+    waiting = [item for key, item in shared.items() if type(key) is tuple and key[0] == number]
+    return itertools.tee(itertools.chain(waiting, shared["real"][number]), 1)[0]
+
+
+class TeeIterator(IteratorVar):
+    """Parts: a dict that it shares with its siblings, and its number among them.
+
+    The dict has what has been read ahead of each, by number and position. So after a branch, the length of one queue
+    still tells those of the others.
+    """
+
+    cls = type(itertools.tee(())[0])
+    revive = _tee
+    parks = False
+
+    def unrolls(self, tr: Tracer) -> bool:
+        entries = options_of(tr.read(expect(self.held(tr)[0], DictVar)))[0]
+        return is_short(tr, expect(entries, Entries).stored["source"])
+
+    def next(self, tr: Tracer) -> Var:
+        shared, number = expect(self.held(tr)[0], DictVar), self.held(tr)[1].constant(tr)
+        stored = shared.read(tr)
+        source, count = stored.pop("source"), stored.pop("count")
+        queues = [[item for (owner, _), item in stored.items() if owner == k] for k in range(count.constant(tr))]
+        if not queues[number]:
+            if max(map(len, queues)) >= _MOST_AHEAD and len(options_of(tr.read(shared))) > 1:
+                raise WouldRaise  # CPython carries on: the paths that a loop merges would let the queues grow forever.
+            if (item := decided(tr, source.resolve(tr).next(tr))) is DONE:
+                return DONE
+            queues = [[*queue, item] for queue in queues]
+        item = queues[number].pop(0)
+        ahead = {(owner, k): each for owner, queue in enumerate(queues) for k, each in enumerate(queue)}
+        tr.write(shared, Entries({"source": source, "count": count} | ahead))
+        return item
+
+
+@traces(itertools.tee)
+def tee(tr: Tracer, iterable: Var, n: Var = ConstVar(2), /) -> Var:  # noqa: B008
+    count = tr.g.specialise(index_of(tr, n))
+    if not 0 < count <= limits.SMALL_SIZE or tr.lookup((source := iterable.iterate(tr)).cls, "__copy__"):
+        raise GraphBreak(f"tee() is asked for {count} iterators, or given one that copies itself", "make a list first")
+    shared = new_dict(tr, {"source": source, "count": ConstVar(count)})
+    return TupleVar([TeeIterator(tr, shared, ConstVar(number)) for number in range(count)])
 
 
 class _Backwards(Collection):
@@ -180,6 +234,7 @@ class SelectionIterator(Counted):
     """Combinations or permutations. Parts: the function, the pool, the size of each, and how many have been taken."""
 
     revive = _selections
+    is_plain = False
 
     def __init__(self, tr: Tracer, function: Var, pool: Var, size: Var, position: Var) -> None:
         super().__init__(tr, function, pool, size, position)

@@ -19,7 +19,7 @@ from sot.variables.base import DONE, Handle, Raised, Var
 from sot.variables.constants import NONE, ZERO, ConstVar
 from sot.variables.graph_values import RuntimeVar, TensorVar
 from sot.variables.sequences import ListVar, RangeVar, Structure, TupleVar
-from sot.variables.unions import UnionVar
+from sot.variables.unions import options_of
 
 if TYPE_CHECKING:
     from sot.variables.rebuild import Make, Rebuilder
@@ -42,6 +42,11 @@ class IteratorVar(Handle):
 
     def held(self, tr: Tracer) -> list[Var]:
         return [part.resolve(tr) for part in tr.read(self).parts()]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether another of its class would do for it, given the same parts."""
+        return self.parks
 
     def recipe(self, out: Rebuilder) -> Make:
         return out.applied(type(self).revive, out.heap[self].parts())
@@ -109,7 +114,10 @@ class SequenceIterator(Counted):
         self.keep(tr, sequence, tr.lift(position.lower(tr) + count))
 
     def unrolls(self, tr: Tracer) -> bool:
-        return isinstance(self.held(tr)[0], TupleVar | ListVar | ConstVar)
+        sequence = self.held(tr)[0]
+        if isinstance(sequence, ConstVar):
+            return sequence.cls is type(None) or len(sequence.value) <= limits.UNROLLED
+        return isinstance(sequence, ListVar) or (isinstance(sequence, TupleVar) and not sequence.is_table(tr))
 
     def take(self, tr: Tracer) -> Var:
         sequence, position = self.held(tr)
@@ -120,7 +128,10 @@ class SequenceIterator(Counted):
         sequence, position = self.held(tr)
         if sequence.cls is type(None):
             return DONE
-        if position.lower(tr) < sequence.length(tr):
+        if (at := position.lower(tr)) < (length := sequence.length(tr)):
+            if tr.renewing and tr.g.hint(at) is None and self.unrolls(tr) and length <= limits.SMALL_SIZE:
+                # In a short sequence, a position that a loop carries is a branch for each item.
+                self.keep(tr, sequence, ConstVar(next((k for k in range(length - 1) if at == k), length - 1)))
             return self.take(tr)
         if sequence.cls is list:
             self.keep(tr, NONE, position)
@@ -259,7 +270,7 @@ class CollectionIterator(Counted):
         first = collection.items[0]
         if position is not NONE and isinstance(first, Handle):
             contents = out.heap.get(first) or first.initial(out.tr)
-            for each in contents.options.values() if isinstance(contents, UnionVar) else [contents]:
+            for each in options_of(contents):
                 self._check(out.tr, collection, each)
         return super().recipe(out)
 

@@ -34,7 +34,9 @@ def _list(var: Var) -> ListVar | RuntimeVar:
 
 def _sequence(cls: type, var: Var) -> Var:
     """Without the methods that a subclass overrides."""
-    return _list(var) if cls is list else TupleVar(expect(var, TupleVar).items)
+    if cls is list:
+        return _list(var)
+    return expect(var, TupleVar) if var.cls is tuple else TupleVar(expect(var, TupleVar).items)
 
 
 @traces(list.append)

@@ -66,7 +66,7 @@ class ObjectVar(Handle):
         self.cls = cls
         self.real = real
         self._untouched = Entries({})
-        self._dicts: dict[Callable[[Any], Any], DictVar] = {}
+        self.dicts: dict[Callable[[Any], Any], DictVar] = {}
         self._originals: dict[Any, Var] = {}
 
     def start(self, tr: Tracer, slots: dict[Any, Var]) -> ObjectVar:
@@ -74,11 +74,11 @@ class ObjectVar(Handle):
         for access, present in ((namespace_of, self.cls.__dictoffset__), (Storage, issubclass(self.cls, dict))):
             if present:
                 self._adopt(new_dict(tr, {}), access)
-        tr.write(self, Entries({**self._dicts, **slots}))
+        tr.write(self, Entries({**self.dicts, **slots}))
         return self
 
     def _adopt(self, part: DictVar, access: Callable[[Any], Any]) -> None:
-        part.holder, part.access, self._dicts[access] = self, access, part
+        part.holder, part.access, self.dicts[access] = self, access, part
 
     def initial(self, tr: Tracer) -> Var:
         return self._untouched
@@ -90,7 +90,7 @@ class ObjectVar(Handle):
 
     def instance_dict(self, tr: Tracer) -> Var | None:
         if self.source is None or not self.cls.__dictoffset__:
-            return self._dicts.get(namespace_of)
+            return self.dicts.get(namespace_of)
         field = tr.lookup(self.cls, "__dict__")
         if not (isinstance(field, ConstVar) and field.cls in NATIVE_FIELDS):
             raise GraphBreak(f"{self.cls.__name__} hides its __dict__")
@@ -105,10 +105,10 @@ class ObjectVar(Handle):
         """The entries of an instance of a subclass of `dict`."""
         if native_base(self.cls) not in PLAIN_BASES[:3]:
             raise GraphBreak(f"a method of dicts is called on a {self.cls.__name__}")
-        if Storage not in self._dicts:
+        if Storage not in self.dicts:
             assert self.source
             self._adopt(DictVar(dict, Applied(self.source, Storage, str(self.source)), Storage(self.real)), Storage)
-        return self._dicts[Storage]
+        return self.dicts[Storage]
 
     def has_slot(self, field: Any, *, writable: bool = False) -> bool:
         """Whether a descriptor written in C only stores and loads an object."""
@@ -152,13 +152,13 @@ class ObjectVar(Handle):
         cls, create = self.cls, native_base(self.cls).__new__
         fills: list[Fill] = []
         make = out.recipes[self] = out.once(lambda run: create(cls), fills)
-        fills += [_filling(out, part, access) for access, part in self._dicts.items()]
+        fills += [_filling(out, part, access) for access, part in self.dicts.items()]
         fills.append(out.by_case(out.heap[self], lambda contents: self.effect(out, contents)))
         return make
 
     def effect(self, out: Rebuilder, contents: Var) -> Fill:
         assert isinstance(contents, Entries)
-        slots = {slot: out.of(value) for slot, value in contents.stored.items() if slot not in self._dicts}
+        slots = {slot: out.of(value) for slot, value in contents.stored.items() if slot not in self.dicts}
 
         def fill(run: Any, instance: object) -> None:
             for slot, make in slots.items():

@@ -24,9 +24,11 @@ from sot.variables.dicts import DictVar
 from sot.variables.exceptions import ExceptionVar
 from sot.variables.graph_values import RuntimeVar
 from sot.variables.objects import ObjectVar
+from sot.variables.sequences import Structure
 from sot.variables.text import as_text
 
 if TYPE_CHECKING:
+    from sot.variables.rebuild import Make, Rebuilder
     from sot.variables.tracer import Tracer
 
 _LEVELS = {name: getattr(logging, name.upper()) for name in ("debug", "info", "warning", "error", "critical")}
@@ -238,13 +240,42 @@ for _function in (warnings.simplefilter, warnings.filterwarnings, warnings.reset
 
 @traces(warnings.catch_warnings)
 def make_catcher(tr: Tracer, **kwargs: Var) -> Var:
-    if "module" in kwargs or tr.decide(kwargs.get("record", NONE)):
-        raise GraphBreak("warnings are recorded", "record them around the jitted function")
-    return _emit(tr, warnings.catch_warnings, *passed(tr, [], kwargs), ObjectType(warnings.catch_warnings))
+    if "module" in kwargs:
+        raise GraphBreak("catch_warnings() is given a module")
+    records = tr.decide(kwargs.get("record", NONE))
+    given = passed(tr, [], kwargs | {"record": ConstVar(records)})
+    made = _emit(tr, warnings.catch_warnings, *given, ObjectType(warnings.catch_warnings))
+    return _Recorder([made]) if records else made
+
+
+class _Recorder(Structure):
+    """Its one part is a `catch_warnings` that records."""
+
+    cls = warnings.catch_warnings
+
+    def recipe(self, out: Rebuilder) -> Make:
+        return out.of(self.items[0])
+
+
+def _count(record: list[Any]) -> int:
+    return len(record)
+
+
+class _Record(_Recorder):
+    """Its one part is the list of what has been recorded. Any operation may add to it, so asking is an effect."""
+
+    cls: Any = list
+
+    def length(self, tr: Tracer) -> Any:
+        return _emit(tr, _count, [self.items[0].lower(tr)], {}, INT).lower(tr)
 
 
 def _catch(method: Any, count: int, tr: Tracer, catcher: Var, /, *error: Var) -> Var:
     """`__exit__` does not look at the exception."""
+    if isinstance(catcher, _Recorder):
+        if not count:
+            return _Record([_emit(tr, method, [catcher.items[0].lower(tr)], {}, ObjectType(list))])
+        catcher = catcher.items[0]
     if not isinstance(catcher, RuntimeVar) and (count == 0 or not isinstance(catcher, ObjectVar)):
         raise GraphBreak("this catch_warnings() was made outside the trace")
     return _emit(tr, method, [_stream(tr, catcher), *[None] * count], {})

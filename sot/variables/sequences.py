@@ -11,6 +11,7 @@ import numpy as np
 
 from sot.graph import ObjectType
 from sot.graph.guards import Item, Source, Test
+from sot.graph.types import is_number
 from sot.ops import GraphBreak, NeedsValue, Sym
 from sot.ops.calls import Behaviour, call
 from sot.ops.numbers import to_index
@@ -113,6 +114,12 @@ def _needs_index() -> NoReturn:
     raise NeedsValue("an index")
 
 
+def _classes(item: Any) -> tuple[type | None, ...]:
+    """Those of an item, or of the parts of a tuple. None stands for one that a graph cannot hold."""
+    parts = item if type(item) is tuple else [item]
+    return type(item), *(type(x) if is_number(x) or type(x) in (str, bytes, np.float64) else None for x in parts)
+
+
 class TupleVar(Structure):
     """A tuple or a named tuple."""
 
@@ -148,7 +155,20 @@ class TupleVar(Structure):
             return super().get_item(tr, key)
         if isinstance(key, SliceVar):
             return TupleVar(python_errors(operator.getitem, self.items, key.fixed(tr)))
+        if self.is_table(tr) and is_numeric(key := key.resolve(tr)) and tr.g.hint(index := index_of(tr, key)) is None:
+            return boxes.item_of(tr, boxes.outside_box(tr, self), index)
         return choose(tr, self.items, key, _needs_index)
+
+    def is_table(self, tr: Tracer) -> bool:
+        """Whether it is a long outside tuple of plain items that are all alike, which the graph can read as it runs."""
+        from sot.variables.identity import remembered
+
+        if self.source is None or self.cls is not tuple or len(self.items) <= limits.SHORT_SEQUENCE:
+            return False
+        if (key := (TupleVar.is_table, self.source)) not in tr.singletons:
+            rows = {_classes(item) for item in remembered(tr, self.source)}
+            tr.singletons[key] = len(rows) == 1 and None not in rows.pop()
+        return bool(tr.singletons[key]) and boxes.is_wanted(tr)
 
     def iterate(self, tr: Tracer) -> Var:
         from sot.variables.iterators import SequenceIterator
@@ -160,7 +180,7 @@ class TupleVar(Structure):
     def contains(self, tr: Tracer, item: Var) -> Any:
         if not self._is_inherited(tr, "__contains__"):
             return super().contains(tr, item)
-        return TupleVar(self.items).search(tr, item)
+        return (self if self.cls is tuple else TupleVar(self.items)).search(tr, item)
 
 
 EMPTY_TUPLE = TupleVar(())

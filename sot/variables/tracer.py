@@ -67,6 +67,8 @@ class Lesson(enum.Enum):
     #: The exception raised here is CPython's to handle.
     REAL_EXCEPTION = enum.auto()
     UNROLL = enum.auto()
+    #: This loop hands each iteration new objects, which take the names of the old.
+    RENEW = enum.auto()
     #: This loop is CPython's to run.
     INTERPRET = enum.auto()
     #: This loop cannot stay one, but its body is worth a graph.
@@ -95,6 +97,8 @@ class Tracer:
         self.singletons: dict[Hashable, Any] = {}
         #: Whether the graph will run among Python's objects. A subclass traces for another consumer.
         self.has_objects = type(self) is Tracer
+        #: Whether the trace is inside a loop that has the lesson `RENEW`.
+        self.renewing = False
         #: The nodes that `boxes` drops if they turn out to be needless.
         self.spare: dict[Node, Value | None] = {}
 

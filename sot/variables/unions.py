@@ -40,3 +40,8 @@ class UnionVar(Var):
 
     def recipe(self, out: Rebuilder) -> Make:
         return out.by_case(self, out.of)
+
+
+def options_of(var: Var) -> list[Var]:
+    """What it may be."""
+    return list(var.options.values()) if isinstance(var, UnionVar) else [var]

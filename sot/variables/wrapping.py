@@ -45,7 +45,7 @@ _PERMANENT = (
     *(types.GetSetDescriptorType, types.MemberDescriptorType, TUPLE_FIELD),
 )
 _SINGLETONS = (type(None), bool, type(Ellipsis), type(NotImplemented), type(vars(np)["_NoValue"]))
-_RUN_TIME_OBJECTS = (*GENERATORS, io.TextIOWrapper, io.StringIO)
+_RUN_TIME_OBJECTS = (*GENERATORS, np.busdaycalendar, io.TextIOWrapper, io.StringIO)
 _BOUNDS = ("start", "stop", "step")
 
 

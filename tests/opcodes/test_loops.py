@@ -1,3 +1,4 @@
+import collections
 import inspect
 import tracemalloc
 
@@ -247,11 +248,11 @@ def test_a_loop_that_breaks_often_is_handed_over_during_the_call(backend):
 
 
 @pytest.mark.parametrize(("size", "steps", "breaks"), [(9, 20, 0), (9, 300, 1), (50_000, 40, 40)])
-def test_a_loop_that_carries_new_objects(size, steps, breaks):
+def test_a_loop_that_carries_new_deques(size, steps, breaks):
     def program(x, steps):
-        state = {"x": x}
+        state = collections.deque([x])
         for step in range(steps):
-            state = {"x": state["x"] * 0.5 + step}
+            state = collections.deque([state[0] * 0.5 + step])
         return state
 
     jitted = sot.jit(program, backend="numpy")

@@ -71,13 +71,10 @@ def return_value(tr: Tracer, frame: Frame, constant: tuple[Any, ...]) -> None:
 
 
 def _suspend(tr: Tracer, frame: Frame, generator: GeneratorVar, pc: int) -> None:
-    if frame.handling is not NULL:
-        raise GraphBreak("this yields while it handles an exception")
     instruction = frame.flow.instructions[pc]
     started = instruction.op is Op.YIELD
     protected = instruction.handler is not None or (started and instruction.arg)
-    items = [*frame.needed_slots(), *frame.stack]
-    tr.write(generator, Suspended(pc, items, protected, started, looping=bool(frame.flow.around[pc])))
+    tr.write(generator, Suspended(pc, frame.kept(), protected, started, looping=bool(frame.flow.around[pc])))
 
 
 @handles(Op.RETURN_GENERATOR)
