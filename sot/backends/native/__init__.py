@@ -23,7 +23,8 @@ class Description(NamedTuple):
 
 
 def _is_native(graph: Graph) -> bool:
-    return costs.is_worth_compiling(graph) and all(strictness.is_lenient(node.errors) for node in graph.walk())
+    is_lenient = all(strictness.is_lenient(node.errors) for node in graph.walk())
+    return costs.is_worth_compiling(graph) and is_lenient and not strictness.may_turn_strict(graph)
 
 
 def _write(graph: Graph) -> "tuple[Graph, Written]":

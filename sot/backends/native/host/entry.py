@@ -114,6 +114,7 @@ def _open_and_close(frame: Frame) -> None:
     f, marks = frame.f, FIELDS["slots"] + 8 * frame.slots
     size = marks + -(-len(frame.statics.reporter.sites) // 8) * 8
     f.allocas += [f"  %frame = alloca [{size} x i8], align 16", f"  %seen = getelementptr i8, ptr %frame, i64 {marks}"]
+    f.allocas.append(f"  %sites = add i64 0, {len(frame.statics.reporter.sites)}")
     f.start("open")
     frame.call("llvm.memset.p0.i64", "%frame", 0, size, "false")
     f.do(f"store ptr %constants, ptr {frame.at('%frame', 'constants')}")

@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sot.backends.native.elements.values import Element, parts
+from sot.backends.native.host.boxing import Boxes
 from sot.backends.native.host.lanes import dtype_of, not_finite
 from sot.backends.native.host.reports import Site
 from sot.backends.native.host.scalars import is_watched, supports
-from sot.backends.native.vectors import Vec
+from sot.backends.native.vectors import Variable, Vec, i64
 from sot.graph import Block, Node, Op, Operand, Value
 
 if TYPE_CHECKING:
@@ -73,6 +74,8 @@ class Hazards:
 
     def before(self, node: Node) -> None:
         """A chain lies in one block, and after one commit point."""
+        if node.op is Op.CALL and node.attrs["effect"]:
+            self.give(node)
         if self.chain and (
             node.blocks or node.op in (Op.EXIT, Op.KERNEL) or node.exit not in (None, self.chain[0].exit)
         ):
@@ -130,6 +133,23 @@ class Hazards:
             "%words",
             0,
         )
+
+    def give(self, call: Node) -> None:
+        """Gives the warnings so far, before a call that may change the filters or show what has been recorded."""
+        frame, f = self.frame, self.frame.f
+        self.flush()
+        events, pending = (frame.read("ptr", "%frame", name) for name in ("events", "pending"))
+        any_waits = Variable(i64(f, f.let(f"ptrtoint ptr {events} to i64")))
+        with f.when(f.let(f"icmp ne ptr {pending}, null")):
+            any_waits.set(any_waits.get() | i64(f, frame.read("i64", pending, "size")))
+        with frame.rarely(any_waits.get().ne(0).text):
+            boxes = Boxes(self.host.storage)
+            boxes.add(None)
+            table = boxes.table(frame.statics.index(frame.statics.reporter.give))
+            returned = frame.call("sot.call", "%frame", table, "%words")
+            self.host.fail_if(f.let(f"icmp eq ptr {returned}, null"), call)
+            frame.call("Py_DecRef", returned)
+            frame.call("llvm.memset.p0.i64", "%seen", 0, "%sites", "false")
 
     def _site(self, node: Node, words: dict[Value | str, int]) -> int:
         return self.frame.statics.reporter.add(Site(node, words))

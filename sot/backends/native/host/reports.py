@@ -84,6 +84,11 @@ class Reporter:
             # The frames of a call may hold arrays over memory that has been freed since.
             error = error.with_traceback(None)
             raise Interrupted(outcome, error) if outcome else error
+        self.give(pending, stamp)
+        return outcome
+
+    def give(self, pending: Pending, stamp: int = NO_STAMP) -> tuple[()]:
+        """Gives the warnings so far, and forgets them."""
         state = np.geterr()
         complaints: Pending = {}
         for key, first in pending.items():
@@ -91,10 +96,11 @@ class Reporter:
                 complaints.setdefault(key, first)
             elif (site := self.sites[_RECORD.unpack_from(key)[0]]).node.errors or "warn" in state.values():
                 site.explain(key, complaints)
+        pending.clear()
         for key, first in complaints.items():
             if not _is_repeated(first, stamp) and isinstance(key, Complaint):
                 _warn(key, {**state, **dict(key.errors)})
-        return outcome
+        return ()
 
 
 def _will_recur(failure: BaseException) -> bool:

@@ -8,6 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from sot.graph import Block, Graph, Node, Op, Slot
+from sot.graph.effects import may_warn
+
 #: Holds NumPy's error state, as an object that never changes.
 ERROR_STATE: ContextVar[object] = np._core.umath._extobj_contextvar  # type: ignore[attr-defined]
 
@@ -17,6 +20,23 @@ _verdict: list[tuple[object, tuple[Any, ...], bool]] = [(None, (), True)]
 
 def is_lenient(errors: Iterable[tuple[str, str]]) -> bool:
     return all(action == "ignore" or (action == "warn" and kind != "under") for kind, action in errors)
+
+
+def may_turn_strict(graph: Graph) -> bool:
+    """Whether the graph itself may make warnings errors, before something that could give one."""
+    changes = (k for k, top in enumerate(graph.body.nodes) if any(map(_may_forbid, Block([], [top]).walk())))
+    return (first := next(changes, None)) is not None and any(map(may_warn, Block([], graph.body.nodes[first:]).walk()))
+
+
+def _may_forbid(node: Node) -> bool:
+    fn = node.attrs["fn"] if node.op is Op.CALL else None
+    if fn is warnings.catch_warnings.__exit__:
+        # It puts back filters that were not the caller's, unless this graph has made it.
+        return not (node.inputs and node.inputs[0].node)
+    if fn is warnings.simplefilter or fn is warnings.filterwarnings or fn is warnings.catch_warnings:
+        action = next(iter(node.attrs["args"]), node.attrs["kwargs"].get("action"))
+        return action == "error" or isinstance(action, Slot)
+    return False
 
 
 def _may_raise(filters: Iterable[Any]) -> bool:

@@ -175,3 +175,34 @@ def test_an_exit_that_is_first_used_deep_in_loops_names_only_those_around_all_it
     graph = Graph("nest", body=Block([], [outer, Node(Op.EXIT, [], [], exit=Exit(ExitKind.RETURN, []))]))
     graph.number_exits()
     assert native.compile_graph(graph)() == (shared.index, 0)
+
+
+@pytest.mark.parametrize("operand", [np.zeros(3), np.float64(0)])
+def test_a_warning_meets_the_filters_that_were_set_when_it_arose(operand):
+    def quiet_then_loud(x):
+        for k in range(len(operand.shape) + 9):
+            with warnings.catch_warnings():
+                if k < 4:
+                    warnings.simplefilter("ignore")
+                y = 1 / x
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return y, x / x
+
+    assert (
+        set(heard(sot.check_no_breakgraph(quiet_then_loud), operand)) == set(heard(quiet_then_loud, operand)) != set()
+    )
+
+
+def test_a_filter_that_the_function_sets_makes_the_error_exact():
+    def invert(x):
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            for i in range(len(x)):
+                x[i] = 1 / x[i]
+
+    jitted, x = sot.check_no_breakgraph(invert), np.array([2.0, 4.0, 0.0, 8.0] * 3)
+    with warnings.catch_warnings(), pytest.raises(RuntimeWarning):
+        warnings.simplefilter("ignore")
+        jitted(x)
+    assert x[:4].tolist() == [0.5, 0.25, 0.0, 8.0]
