@@ -25,6 +25,7 @@ from sot.graph import (
     Type,
     Value,
 )
+from sot.graph.constants import spelling
 from sot.graph.effects import may_raise, written
 from sot.graph.nodes import CALLS, VIEWS, next_id
 from sot.graph.types import INT_MAX
@@ -173,7 +174,7 @@ class Builder:
     def compute(self, op: Op, inputs: Sequence[Any], kind: Type, hint: Any = None, **attrs: Any) -> Sym:
         """A node on numbers and scalars, made once. With a `hint` it joins the guards, where failing means a miss."""
         operands = [unwrap(x) for x in inputs]
-        key = (op, kind, *attrs.values(), *(x if isinstance(x, Value) else repr(x) for x in operands))
+        key = (op, kind, *attrs.values(), *(x if isinstance(x, Value) else spelling(x) for x in operands))
         value = self.known_at_entry.get(key) or self.known.get(key)
         if value is None and hint is None:
             value = self.known[key] = self.add(op, operands, [kind], **attrs).output

@@ -66,6 +66,8 @@ def apply(g: Builder, function: Any, args: Sequence[Any], kwargs: Mapping[str, A
     """Adds a call to the graph. Arguments and result are `Sym`s and constants, nested in Python's containers."""
     if _calls_python(function) or (args and _calls_python(args[0])):
         raise GraphBreak("this ufunc calls a Python function", hint="call that function directly")
+    if type(function) is np.ufunc and not function.nout:
+        raise GraphBreak(f"the ufunc {function.__name__} has no result, so it must write to its operands")
     plain_ufunc = isinstance(function, np.ufunc) and function not in LOWERINGS
     key, bound = (np.ufunc.__call__, (function,)) if plain_ufunc else (function, ())
     behaviour = BEHAVIOURS.get(key, Break("has effects that are not known"))

@@ -223,3 +223,8 @@ def test_views_of_temporaries_have_numpys_base(backend):
 
 def test_numpy_decides_on_a_subscript_at_its_limit():
     assert_same_as_python(lambda a: a[(np.array([0]),) * 64], np.ones((1,) * 64), backend="numpy")
+
+
+def test_a_ufunc_with_no_result_writes_to_its_operands():
+    add = pytest.importorskip("numpy._core._operand_flag_tests").inplace_add
+    assert_same_as_python(lambda a: (add(a, 3), a + 1), np.arange(12), breaks=1, backend="numpy")

@@ -4,9 +4,10 @@ import linecache
 from collections.abc import Callable
 from typing import Any
 
+from sot.backends import repeats
 from sot.backends.numpy.expressions import EXPRESSIONS, Writer, statement
 from sot.backends.numpy.modules import warning_globals
-from sot.graph import INT, UNDEF, ArrayType, Block, Exit, Graph, Interrupted, Location, Node, Op, Value
+from sot.graph import INT, UNDEF, ArrayType, Block, Exit, ExitKind, Graph, Interrupted, Location, Node, Op, Value
 from sot.graph.effects import may_warn
 from sot.graph.nodes import CALLS
 from sot.graph.types import INT_MAX
@@ -23,8 +24,13 @@ class Program(Writer):
         self.at: Exit | None = None
         self.location: Location | None = None
         self.fallible: dict[Exit, None] = {}
+        #: Whether the locals `since` and `last` keep the time and the exit of the latest commit point.
+        self.listens = relays and any(may_warn(node) or node.op in CALLS for node in graph.body.walk())
+        if self.listens:
+            repeats.listen()
+            self.namespace.update(clock=repeats.CLOCK, repeat=_expect_again)
         with self.indented(f"def run({self.all(graph.inputs)})"):
-            self.line("at = None")
+            self.line("at = last = None" if self.listens else "at = None")
             with self.indented("try"):
                 for node in graph.guards.nodes:
                     statement(self, node)
@@ -33,6 +39,8 @@ class Program(Writer):
                 self.line("outcome = None")
                 for exit in self.fallible:
                     self.line(f"if at == {exit.index}: outcome = {self.outcome(exit)}")
+                if self.listens:
+                    self.line("if outcome and isinstance(error, Exception): repeat(since)")
                 self.line("if isinstance(error, Exception): return outcome")
                 self.line("raise Interrupted(outcome, error) if outcome else error")
 
@@ -41,6 +49,8 @@ class Program(Writer):
 
     def commit(self, exit: Exit | None) -> None:
         if exit is not self.at and exit is not None:
+            if self.listens:
+                self.line(f"if last != {exit.index}: last, since = {exit.index}, clock[0]")
             self.line(f"at = {exit.index}")
             self.at, self.fallible[exit] = exit, None
 
@@ -67,6 +77,8 @@ class Program(Writer):
                 self.line("# " + "".join(c if c.isprintable() else "?" for c in code))
         if node.op is Op.EXIT:
             assert node.exit
+            if self.listens and node.exit.kind is ExitKind.SIDE:
+                self.line(f"if last == {node.exit.index}: repeat(since)")
             self.line(f"return {self.outcome(node.exit)}")
         elif node.op is Op.COND:
             self.cond(node)
@@ -109,6 +121,8 @@ class Program(Writer):
         self.assign(carried, initial)
         with self.indented(f"for {self(index)} in range({'INT_MAX' if count == INT_MAX else self(count)})"):
             self.at = None
+            if self.listens and node.exit is None:
+                self.line("last = None")
             self.commit(body.header)
             self.block(body)
             if body.results:
@@ -122,6 +136,10 @@ class Program(Writer):
         if carried:
             self.assign(node.outputs, carried)
             self.line(f"del {self.all(carried)}")
+
+
+def _expect_again(since: int) -> None:
+    repeats.expect(repeats.shown_since(since))
 
 
 def compile_graph(graph: Graph) -> Callable[..., Any]:
