@@ -218,17 +218,23 @@ class Builder:
             self.integers.learn(condition, bool(outcome))
         return outcome
 
-    def decide(self, condition: Any) -> bool:
-        """The outcome of a `bool`. If only the run will tell, the instruction is traced once for each."""
+    def decide(self, condition: Any, question: Hashable = None) -> bool:
+        """The outcome of a `bool`. If only the run will tell, the instruction is traced once for each.
+
+        It must then ask the same `question`, which by default is how the condition was computed.
+        """
         if not isinstance(condition, Sym):
             return bool(condition)
         outcome = self.truth(condition.value)
         if outcome is None:
             node = condition.value.node
-            question = node and (
-                node.op,
-                node.attrs.get("fn"),
-                *(repr(x) for x in node.inputs if not isinstance(x, Value)),
+            question = question or (
+                node
+                and (
+                    node.op,
+                    node.attrs.get("fn"),
+                    *(repr(x) for x in node.inputs if not isinstance(x, Value)),
+                )
             )
             if self.answered == len(self.answers):
                 raise Fork(condition.value, question)
