@@ -7,8 +7,7 @@ it shows them. That costs nothing until one is shown.
 import threading
 import warnings
 from collections import Counter, deque
-from collections.abc import Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable, Iterable
 from functools import cache, wraps
 from typing import NamedTuple
 
@@ -64,13 +63,13 @@ def expect(again: Iterable[Shown]) -> None:
     _thread.expected.update(each.warning for each in again)
 
 
-@contextmanager
-def muted() -> Iterator[None]:
-    """CPython finishes a call meanwhile, and what is expected is not shown."""
-    _thread.depth += 1
-    try:
-        yield
-    finally:
+class Muted:
+    """A block in which CPython finishes a call, and what is expected is not shown."""
+
+    def __enter__(self) -> None:
+        _thread.depth += 1
+
+    def __exit__(self, *error: object) -> None:
         _thread.depth -= 1
         if not _thread.depth:
             _thread.expected.clear()
