@@ -52,6 +52,8 @@ class HostFunction:
         self.guard: Vec | None = None
         self._kept: dict[Node, list[control.Merged]] = {}
         self._recalled: dict[Node, tuple[control.Merged, Value, Vec]] = {}
+        #: The `ptr` to an object that has been read from a sequence.
+        self.objects: dict[Value, str] = {}
         self.left_to_numpy: set[Node] = set()
 
     def node(self, node: Node, dying: Sequence[Value] = ()) -> None:
@@ -172,7 +174,8 @@ class HostFunction:
     def object(self, value: Value) -> str:
         with self.frame.rarely(self.f.let(f"icmp ne ptr {self.frame.read('ptr', '%frame', 'thread')}, null")):
             self.frame.call("sot.hold_gil", "%frame")
-        return self.storage.given.get(value) or self.frame.call("sot.object", self.storage.owner(value))
+        known = self.storage.given.get(value) or self.objects.get(value)
+        return known or self.frame.call("sot.object", self.storage.owner(value))
 
     def define(self, value: Value, registers: Registers) -> None:
         self.storage.registers[value] = registers

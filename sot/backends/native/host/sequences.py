@@ -6,14 +6,15 @@ None of them runs Python code or warns, so they need no callback, which would co
 from __future__ import annotations
 
 import operator
+import sysconfig
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from sot.backends.native.host.boxing import Boxes, unbox
 from sot.backends.native.host.lifetimes import is_array, is_object
 from sot.backends.native.host.runtime import FIELDS
-from sot.backends.native.vectors import i64, where
-from sot.graph import INT, Node, NumberType, ObjectType, Slot, Value
+from sot.backends.native.vectors import BOOL, Variable, Vec, i64, where
+from sot.graph import FLOAT, INT, Node, NumberType, ObjectType, Slot, Type, Value
 
 if TYPE_CHECKING:
     from sot.backends.native.host.function import HostFunction
@@ -21,6 +22,9 @@ if TYPE_CHECKING:
 _ON_SEQUENCES = (len, operator.getitem, operator.setitem, operator.delitem, list.append, list.insert)
 _ON_TEXT = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge, operator.contains, ord)
 _CONSTANTS = (bool, int, float, complex, str, bytes, type(None))
+_MAKERS: dict[Type, str] = {INT: "PyLong_FromLongLong", FLOAT: "PyFloat_FromDouble"}
+#: With the GIL, an object starts with its whole count of references.
+_HAS_PLAIN_COUNTS = FIELDS["type"] == 8 and not sysconfig.get_config_var("Py_GIL_DISABLED")
 
 
 def emit(host: HostFunction, node: Node) -> bool:
@@ -98,6 +102,8 @@ class _Call:
             for position, item in enumerate(operand):
                 self.hand_over(item, frame.at(made, FIELDS["tuple_items"] + 8 * position))
             return made
+        if isinstance(operand, Value) and operand.type in _MAKERS:
+            return self.own(frame.call(_MAKERS[operand.type], self.host.scalar(operand)))
         boxes = Boxes(self.host.storage)
         boxes.add(operand)
         return self.own(frame.call("sot.box", "%frame", frame.statics.table(boxes.rows), "%words"))
@@ -118,9 +124,21 @@ class _Call:
         self.fail_if(f"ne i32 {self.frame.call('PyList_Append', target, self.box(operand))}, 0", raised=True)
 
     def replace(self, place: str, operand: Any) -> None:
-        item = self.box(operand)
-        self.owned[-1] = self.frame.read("ptr", place)
-        self.f.do(f"store ptr {item}, ptr {place}")
+        f, frame, after = self.f, self.frame, self.f.fresh("replaced")
+        if _class_of(operand) is float and _HAS_PLAIN_COUNTS:
+            # Nobody can see a float change that only the list has.
+            old = frame.read("ptr", place)
+            is_float = Vec(f, BOOL, 1, f.let(f"icmp eq ptr {frame.read('ptr', old, 'type')}, {frame.constant(float)}"))
+            with f.when((is_float & i64(f, frame.read("i64", old)).eq(1)).text):
+                f.do(f"store double {self.host.scalar(operand)}, ptr {frame.at(old, 'value')}")
+                f.do(f"br label %{after}")
+                f.start(f.fresh("never"))
+        item, old = self.box(operand), frame.read("ptr", place)
+        self.owned.pop()
+        f.do(f"store ptr {item}, ptr {place}")
+        frame.call("Py_DecRef", old)
+        f.do(f"br label %{after}")
+        f.start(after)
 
     def apply(self, fn: Any, operands: Sequence[Any]) -> None:
         frame, vector = self.frame, self.f.alloca(f"[{len(operands)} x ptr]")
@@ -148,4 +166,26 @@ class _Call:
                 unbox(storage, value, item)
         for value, item in zip(outputs, items):
             if is_object(value):
-                storage.require(frame.call("sot.adopt", storage.slot(value), item))
+                self.host.objects[value] = item
+                if self.host.depth and len(outputs) == 1:
+                    self.keep_again(value, item)
+                else:
+                    storage.require(frame.call("sot.adopt", storage.slot(value), item))
+
+    def keep_again(self, value: Value, item: str) -> None:
+        """Uses the owner from the iteration before, unless something else has it too. Often the object is the same."""
+        f, frame, storage = self.f, self.frame, self.host.storage
+        storage.lingering.add(value)
+        cell, is_free = frame.read("ptr", slot := storage.slot(value)), Variable(Vec(f, BOOL, 1, "false"))
+        with f.when(f.let(f"icmp ne ptr {cell}, null")):
+            is_free.set(i64(f, frame.read("i64", cell, "references")).eq(1))
+        with (
+            f.when(is_free.get().text),
+            f.when(f.let(f"icmp ne ptr {(old := frame.read('ptr', cell, 'object'))}, {item}")),
+        ):
+            frame.call("Py_IncRef", item)
+            f.do(f"store ptr {item}, ptr {frame.at(cell, 'object')}")
+            frame.call("Py_DecRef", old)
+        with frame.rarely((~is_free.get()).text):
+            frame.call("sot.drop", "%frame", slot)
+            storage.require(frame.call("sot.adopt", slot, item))

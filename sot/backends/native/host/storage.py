@@ -39,6 +39,8 @@ class Storage:
         #: The offsets in the frame of the slots of holders.
         self.slots: dict[Value, int] = {}
         self.stacked: dict[Value, Stacked] = {}
+        #: Objects that stay in their slots until the next iteration replaces them, or the call ends.
+        self.lingering: set[Value] = set()
         self._stack_left = _STACK
 
     def scalar(self, operand: Operand) -> Registers:
@@ -66,7 +68,7 @@ class Storage:
     def drop(self, values: Iterable[Value]) -> None:
         for value in values:
             on_heap = self.stacked[value].on_heap if value in self.stacked else "true"
-            if value in self.slots and on_heap != "false":
+            if value in self.slots and on_heap != "false" and value not in self.lingering:
                 with nullcontext() if on_heap == "true" else self.f.when(on_heap):
                     self.frame.call("sot.drop", "%frame", self.slot(value))
 

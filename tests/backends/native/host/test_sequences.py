@@ -110,3 +110,36 @@ def test_no_reference_is_lost_or_kept():
         counts.append([sys.getrefcount(x) for x in (row, rows, text)])
     assert counts[1] == counts[2]
     assert jitted.cache_info().exits == 3
+
+
+def test_a_float_that_something_else_holds_is_not_changed_in_place():
+    def double(rows):
+        for i in range(len(rows)):
+            for j in range(len(rows[i])):
+                rows[i][j] = rows[i][j] * 2
+
+    rows = np.arange(900.0).reshape(30, 30).tolist()
+    rows[3], rows[5] = rows[2], [rows[4][0]] * 30
+    kept, expected = list(rows[7]), copy.deepcopy(rows)
+    double(expected)
+    sot.check_no_breakgraph(double)(rows)
+    assert rows == expected
+    assert kept == [210.0 + j for j in range(30)]
+
+
+def test_rows_that_a_loop_reads_outlive_their_place_and_are_released_at_the_end():
+    def rotate(rows, fresh, n):
+        best = rows[0]
+        for i in range(n):
+            row = rows[i % 3]
+            rows[i % 3] = fresh[i]
+            if row[0] > best[0]:
+                best = row
+        return best
+
+    rows, fresh = ([[float(k * 7 % 11)] * 20 for k in range(40)] for _ in range(2))
+    for n in (40, 41):
+        assert_same_as_python(rotate, rows, fresh, n, breaks=0, backend="native")
+    counts = [sys.getrefcount(row) for row in fresh]
+    sot.check_no_breakgraph(rotate)(list(rows), fresh, 40)
+    assert [sys.getrefcount(row) for row in fresh] == counts
