@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from sot.graph.verifier import verify
 from sot.opcodes.exits import Break
 from sot.opcodes.trace import Call, Frames, Trace, location_of, trace
 from sot.opcodes.work import work_of
-from sot.runtime import collector, settings, watching
+from sot.runtime import collector, settings, watching, worth
 from sot.runtime.guard_code import compile_attempt, compile_loader
 from sot.runtime.origin import Origin, why_retraced
 from sot.variables import limits
@@ -45,8 +46,25 @@ class Entry:
         #: The exits whose one value is the result, with nothing else to do.
         self.shortcuts = frozenset(exit.index for exit in self.exits if exit.plan.shortcut)
 
-    def run(self, values: Sequence[Any]) -> tuple[Any, BaseException | None]:
-        """The outcome of an attempt, and what a signal handler raised meanwhile."""
+    @cached_property
+    def is_exact(self) -> bool:
+        return worth.is_exact(self.trace)
+
+    @cached_property
+    def gains_nothing(self) -> bool:
+        return worth.gains_nothing(self.trace)
+
+    @cached_property
+    def _decline(self) -> Callable[[Sequence[Any]], Any]:
+        return compile_attempt(self.trace.guards, (), lambda: FALLBACK)
+
+    def run(self, values: Sequence[Any], exact: bool = False) -> tuple[Any, BaseException | None]:
+        """The outcome of an attempt, and what a signal handler raised meanwhile.
+
+        With `exact`, it falls back rather than give other bits than plain Python's.
+        """
+        if exact and not self.is_exact:
+            return self._decline(values), None
         try:
             return self.attempt(values), None
         except Interrupted as interrupted:
@@ -81,13 +99,17 @@ class Cache:
         #: By process, since the thread that held a lock at a fork does not exist in the child.
         self.locks: dict[int, threading.RLock] = {}
 
-    def find(self, values: Sequence[Any]) -> tuple[Entry, Any, BaseException | None]:
+    @property
+    def is_full(self) -> bool:
+        return len(self.entries) >= limits.TRACES
+
+    def find(self, values: Sequence[Any], exact: bool) -> tuple[Entry, Any, BaseException | None]:
         """The entry that serves these values, and what `run` gave. A new entry has not run, and has no outcome."""
         failed: list[Guard] = []
         tried = 0
         while True:
             for entry in self.entries[tried:]:
-                (outcome, error), tried = entry.run(values), tried + 1
+                (outcome, error), tried = entry.run(values, exact), tried + 1
                 if type(outcome) is tuple:
                     return entry, outcome, error
                 failed += [] if outcome is None else [entry.trace.guards[outcome]]
@@ -99,7 +121,7 @@ class Cache:
         if self.closed:
             reason = f"{self.name}() has been resumed at {limits.RESUMPTIONS} places (the limit on resuming)"
             return self.fallback(reason, "mend some of its breaks")
-        if len(self.entries) >= limits.TRACES:
+        if self.is_full:
             reason = f"{self.name}() has been traced {limits.TRACES} times (the limit on traces)"
             hint = (
                 f"the last trace did not serve because it needs that {failed[-1]}"

@@ -2,28 +2,47 @@
 
 from __future__ import annotations
 
+import enum
+import weakref
 from array import array
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sot.runtime.cache import Entry
+    from sot.runtime.bypass import Bypasses
     from sot.runtime.driver import Driver
 
-#: How many calls go through Python before a table is made, which first calls should not pay for.
+#: How many calls go through Python before a table is made, if that means loading the machine that runs it. Otherwise
+#: the first table comes after `_EAGERNESS` calls, and each later one waits twice as long, up to this.
 PATIENCE = 50
+_EAGERNESS = 3
+
+
+class Served(enum.IntEnum):
+    """The ways in which a table serves calls, each of which it counts."""
+
+    HIT = 0
+    #: By a trace that says to fall back.
+    FELL_BACK = 1
+    #: By no trace of a full cache.
+    OVERFLOWED = 2
+    BYPASSED = 3
 
 
 class Dispatched:
     """A callable whose `__call__` is reached only by the calls that its table does not serve."""
 
-    __slots__ = ("_calls_left", "_served", "_table", "_tabled")
+    __slots__ = ("_bypasses", "_calls_left", "_served", "_table", "_tabled", "_wait")
     _driver: Driver
+    _has_machine = False
 
     def _start_dispatch(self, *, native: bool) -> None:
         self._table: Any = None
-        self._tabled: list[Entry] = []
-        self._served = array("q", [0])
-        self._calls_left = PATIENCE if native else float("inf")
+        self._tabled: object = None
+        self._bypasses: Bypasses | None = None
+        self._served = array("q", [0] * len(Served))
+        self._wait = _EAGERNESS if Dispatched._has_machine else PATIENCE
+        self._calls_left = self._wait if native else float("inf")
         if native:
             from sot.backends import thread_limits
 
@@ -31,20 +50,32 @@ class Dispatched:
 
     @property
     def _native_hits(self) -> int:
-        return self._served[0]
+        return self._served[Served.HIT] + self._served[Served.FELL_BACK]
+
+    @property
+    def _native_fallbacks(self) -> int:
+        return self._served[Served.FELL_BACK] + self._served[Served.OVERFLOWED]
 
     def _count_call(self) -> None:
         self._calls_left -= 1
         if self._calls_left <= 0:
-            self._calls_left = PATIENCE
+            self._calls_left = self._wait = min(2 * self._wait, PATIENCE)
             self._tabulate()
 
     def _tabulate(self) -> None:
         from sot.backends.native import guard_machine
         from sot.runtime import guard_table
+        from sot.runtime.bypass import Bypasses
 
-        served, calls = self._served, guard_table.calls(self._driver)
-        entries = [entry for _, _, entry in calls]
-        if entries != self._tabled:
+        served, driver = self._served, self._driver
+        bypasses = self._bypasses or Bypasses(driver, served, partial(_tabulate_again, weakref.ref(self)))
+        self._bypasses, calls = bypasses, guard_table.calls(driver)
+        if (contents := (calls, bypasses.open)) != self._tabled:
             guard_machine.serve_calls(type(self), vars(Dispatched)["_table"])
-            self._table, self._tabled = guard_table.tabulate(self._driver, calls, served), entries
+            self._table, self._tabled = guard_table.tabulate(calls, bypasses, served), contents
+            Dispatched._has_machine = True
+
+
+def _tabulate_again(reference: weakref.ref[Dispatched]) -> None:
+    if (dispatched := reference()) is not None:
+        dispatched._tabulate()

@@ -56,19 +56,26 @@ class Driver:
             key, Cache(self.name, start, self.backend, self.strictness is Strictness.NO_BREAK)
         )
 
-    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def is_exact(self) -> bool:
+        return all(entry.is_exact for cache in list(self.caches.values()) for entry in cache.entries)
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any], exact: bool = False) -> Any:
+        """With `exact`, CPython takes over where a graph might give other bits than it would."""
         key = (len(args), *kwargs) if kwargs else len(args)
         cache = self.caches.get(key) or self._add_cache(key, Call(self.function, tuple(kwargs)))
         values = (*args, *kwargs.values())
-        return self.carry_on(*self._run(cache, values, True), values, partial(self.function, *args, **kwargs))
+        plain = partial(self.function, *args, **kwargs)
+        return self.carry_on(*self._run(cache, values, True, exact), values, plain, exact)
 
-    def _run(self, cache: Cache, values: Sequence[Any], is_call: bool) -> tuple[Entry, Any, BaseException | None]:
+    def _run(
+        self, cache: Cache, values: Sequence[Any], is_call: bool, exact: bool
+    ) -> tuple[Entry, Any, BaseException | None]:
         """The entry that serves the values, its outcome, and what a signal handler raised meanwhile."""
-        entry, outcome, error = cache.find(values)
+        entry, outcome, error = cache.find(values, exact)
         if outcome is None:
             self.counts.traces += entry in cache.entries
             self._enforce(entry, cache, is_call)
-            outcome, error = entry.run(values)
+            outcome, error = entry.run(values, exact)
         else:
             self.counts.hits += is_call
         if type(outcome) is not tuple:
@@ -84,7 +91,13 @@ class Driver:
             raise BreakGraphError(cause.reason, cause.filename, cause.lineno, cause.hint)
 
     def carry_on(
-        self, entry: Entry, outcome: Any, error: BaseException | None, values: Sequence[Any], plain: Callable[[], Any]
+        self,
+        entry: Entry,
+        outcome: Any,
+        error: BaseException | None,
+        values: Sequence[Any],
+        plain: Callable[[], Any],
+        exact: bool = False,
     ) -> Any:
         """Takes an entry's exit, and runs whatever remains of the call. `plain` makes the call without us."""
         stack: Stack = []
@@ -113,7 +126,7 @@ class Driver:
             cache = self.caches.get(key) or self._add_cache(
                 key, Frames([(place, len(own)) for place, own in stack], pacing.interpreted)
             )
-            entry, outcome, error = self._run(cache, values, False)
+            entry, outcome, error = self._run(cache, values, False, exact)
 
     def _take(self, entry: Entry, outcome: Any, values: Sequence[Any], is_call: bool) -> tuple[Plan, Run]:
         """Counts the exit and replays its effects."""

@@ -1,22 +1,26 @@
-"""The guards of a function's entries, as a table for `guard_machine`. It says yes only where `guard_code` would."""
+"""The guards of a function's entries, as a table for `guard_machine`. It says yes just where `guard_code` would."""
 
 import sys
 import types
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
-from operator import itemgetter
 from typing import Any, NamedTuple, assert_never
 
 import numpy as np
 
 from sot.backends.native import guard_machine
 from sot.backends.native.guard_machine import Step
-from sot.graph import ArrayType, ExitKind, Interrupted
+from sot.graph import ArrayType, Exit, ExitKind, Interrupted
+from sot.graph.effects import may_raise
 from sot.graph.guards import Applied, Argument, Attribute, Fixed, Guard, Item, Source, Test
+from sot.runtime.bypass import Bypasses
 from sot.runtime.cache import Entry
+from sot.runtime.dispatch import Served
 from sot.runtime.driver import Driver
-from sot.runtime.guard_code import MISSING_SOURCE, equals, lies_as
+from sot.runtime.guard_code import MISSING_SOURCE, compile_loader, equals, lies_as
+from sot.runtime.strictness import Strictness
 from sot.runtime.watching import around_calls, observer
 from sot.variables.rebuild import Run
 
@@ -24,7 +28,8 @@ from sot.variables.rebuild import Run
 class Call(NamedTuple):
     positional: int
     keywords: tuple[str, ...]
-    entry: Entry
+    #: None stands for all other calls of this form, once its cache is full.
+    entry: Entry | None
 
 
 def calls(driver: Driver) -> list[Call]:
@@ -33,69 +38,105 @@ def calls(driver: Driver) -> list[Call]:
     for key, cache in list(driver.caches.items()):
         positional, *keywords = (key,) if type(key) is int else key
         if type(positional) is int:
-            found += [Call(positional, tuple(keywords), entry) for entry in cache.entries]
+            # The first call that finds it full is left to the driver, which says why.
+            overflows = cache.is_full and driver.counts.fallbacks and driver.strictness is Strictness.LENIENT
+            found += [Call(positional, tuple(keywords), x) for x in [*cache.entries, *[None] * bool(overflows)]]
     return found
 
 
-def tabulate(driver: Driver, entries: Sequence[Call], served: "array[int]") -> object:
-    table = _Table()
+def tabulate(entries: Sequence[Call], bypasses: Bypasses, served: "array[int]") -> object:
+    table, driver = _Table(served), bypasses.driver
+    lenient = driver.strictness is Strictness.LENIENT
     table.add(Step.UNWATCHED, 0, table.kept(around_calls), table.kept(observer))
-    for call in entries:
-        entry = call.entry
-        if graph := getattr(entry.attempt, "__wrapped__", None):
-            usual = min(entry.shortcuts, default=None)
-            table.attempt(call, (graph, usual, _results(entry), Interrupted, partial(_finish, driver, entry)), served)
+    for bypass in bypasses.open:
+        with table.attempt(bypass.positional, bypass.keywords, bypass.guards):
+            table.end(Step.CALL, bypass.call, Served.BYPASSED)
+    for positional, keywords, entry in entries:
+        with table.attempt(positional, keywords, entry.trace.guards if entry else ()):
+            if entry is None:
+                table.end(Step.CALL, bypasses.overflow if driver.is_exact() else driver.function, Served.OVERFLOWED)
+            elif entry.trace.graph is None:
+                table.end(Step.CALL, driver.function, Served.FELL_BACK)
+            elif lenient and entry.gains_nothing and _always_serves(entry):
+                table.end(Step.CALL, driver.function, Served.HIT)
+            else:
+                for source in entry.trace.inputs:
+                    table.add(Step.PASS, table.register(source))
+                graph, usual = vars(entry.attempt)["__wrapped__"], min(entry.shortcuts, default=None)
+                finish = partial(_finish, driver, bypasses if lenient else None, entry)
+                table.end(Step.RUN, (graph, usual, _results(entry), Interrupted, finish), Served.HIT)
     table.add(Step.GIVE_UP, 0)
     return guard_machine.program(table.words, table.room, table.objects)
 
 
-def _results(entry: Entry) -> dict[int, Callable[[Any], Any]]:
-    """For the exits that have nothing to do but to return, what makes the result of the outcome."""
-
-    def maker(make: Callable[[Run], Any]) -> Callable[[Any], Any]:
-        return lambda outcome: make(Run(outcome, ()))
-
-    plans = {exit.index: exit.plan for exit in entry.exits if exit.kind is ExitKind.RETURN}
-    return {
-        index: itemgetter(1) if plan.shortcut else maker(plan.result)
-        for index, plan in plans.items()
-        if plan.result and not plan.effects and not plan.sources
-    }
+def _always_serves(entry: Entry) -> bool:
+    """Whether the graph has no conditions of its own, which could send a call on to a trace with more to do."""
+    assert entry.trace.graph
+    return not any(map(may_raise, entry.trace.graph.guards.nodes))
 
 
-def _finish(driver: Driver, entry: Entry, outcome: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _results(entry: Entry) -> dict[int, Callable[..., Any]]:
+    """For the exits that return, what makes the result of the outcome."""
+
+    def maker(exit: Exit) -> Callable[..., Any]:
+        make, effects, sources = exit.plan.result, exit.plan.effects, exit.plan.sources
+        load = compile_loader(sources) if sources else None
+
+        def result(outcome: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            run = Run(outcome, load((*args, *kwargs.values()) if kwargs else args) if load else ())
+            for effect in effects:
+                effect(run)
+            return make(run)
+
+        return _second if exit.plan.shortcut else result
+
+    return {exit.index: maker(exit) for exit in entry.exits if exit.kind is ExitKind.RETURN and exit.plan.result}
+
+
+def _second(outcome: Any, args: object, kwargs: object) -> Any:
+    return outcome[1]
+
+
+def _finish(
+    driver: Driver, bypasses: Bypasses | None, entry: Entry, outcome: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
     error = None
     if type(outcome) is not tuple:
         outcome, error = outcome.outcome, outcome.error
     driver.counts.hits += 1
+    if bypasses:
+        bypasses.note_detour(args, kwargs)
     values = (*args, *kwargs.values()) if kwargs else args
     return driver.carry_on(entry, outcome, error, values, partial(driver.function, *args, **kwargs))
 
 
 class _Table:
-    def __init__(self) -> None:
+    def __init__(self, served: "array[int]") -> None:
         self.words: list[int] = []
-        self.objects: list[Any] = []
+        self.objects: list[Any] = [served]
+        self.served = served.buffer_info()[0]
         self.room = 2
         #: For the attempt that is being written.
         self.registers: dict[Source, int] = {}
         self.positional, self.keywords, self.loaded = 0, tuple[str, ...](), 2
 
-    def attempt(self, call: Call, run: tuple[Any, ...], served: "array[int]") -> None:
-        self.positional, self.keywords, self.registers, self.loaded = call.positional, call.keywords, {}, 2
+    @contextmanager
+    def attempt(self, positional: int, keywords: tuple[str, ...], guards: Sequence[Guard]) -> Iterator[None]:
+        """What is added inside is done if the guards hold."""
+        self.positional, self.keywords, self.registers, self.loaded = positional, keywords, {}, 2
         self.add(Step.TRY, 0, 0, self.kept(MISSING_SOURCE))
         start = len(self.words)
-        self.add(Step.GIVEN, 0, call.positional, len(call.keywords))
-        if call.keywords:
-            self.keys(1, call.keywords)
-        for guard in call.entry.trace.guards:
+        self.add(Step.GIVEN, 0, positional, len(keywords))
+        if keywords:
+            self.keys(1, keywords)
+        for guard in guards:
             self.guard(guard)
-        for source in call.entry.trace.inputs:
-            self.add(Step.PASS, self.register(source))
-        self.kept(served)
-        self.add(Step.RUN, 0, self.kept(run), served.buffer_info()[0])
+        yield
         self.words[start - 2] = len(self.words) - start
-        self.room = max(self.room, self.loaded, len(call.entry.trace.inputs))
+        self.room = max(self.room, self.loaded, self.words[start::4].count(Step.PASS))
+
+    def end(self, step: Step, operand: Any, count: Served) -> None:
+        self.add(step, 0, self.kept(operand), self.served + 8 * count)
 
     def guard(self, guard: Guard) -> None:
         match guard:

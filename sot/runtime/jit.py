@@ -131,7 +131,8 @@ class Jitted(Dispatched, Generic[P, R]):
 
     def cache_info(self) -> CacheInfo:
         counts = self._driver.counts
-        return CacheInfo(counts.hits + self._native_hits, counts.traces, counts.breaks, counts.exits, counts.fallbacks)
+        hits, fallbacks = counts.hits + self._native_hits, counts.fallbacks + self._native_fallbacks
+        return CacheInfo(hits, counts.traces, counts.breaks, counts.exits, fallbacks)
 
     def cache_clear(self) -> None:
         self._driver.caches, self._driver.counts = {}, type(self._driver.counts)()

@@ -73,12 +73,14 @@ class Step(enum.IntEnum):
     PASS = enum.auto()
     #: Runs a graph. `a` is a tuple of `RUN_FIELDS`, and `b` the address of a count of the calls not left to `finish`.
     RUN = enum.auto()
+    #: Leaves the call to `a`, and adds one to the count whose address is `b`.
+    CALL = enum.auto()
 
 
 #: The items of RUN's operand. `graph` gives a tuple that starts with the index of an exit. If that is `usual`, the
-#: second item is the result. If it is in the dict `results`, the result is `results[index](outcome)`. For any other
-#: tuple, and for an exception of the class `interruption`, it is `finish(that, args, kwargs)`. Anything else counts as
-#: a failed test.
+#: second item is the result. If it is in the dict `results`, the result is `results[index](outcome, args, kwargs)`. For
+#: any other tuple, and for an exception of the class `interruption`, it is `finish(that, args, kwargs)`. Anything else
+#: counts as a failed test.
 RUN_FIELDS = ("graph", "usual", "results", "interruption", "finish")
 
 
@@ -302,6 +304,10 @@ class _Machine:
                 self.append(self.inputs, self.passed, x)
             case Step.RUN:
                 self.run(b, *(self.read(a + _TUPLE_ITEMS + _WORD * k) for k in range(len(RUN_FIELDS))))
+            case Step.CALL:
+                self.release_registers()
+                self.store(b, self.read(b) + 1)
+                self.leave(self.api("i64", "PyObject_Call", a, *self.call[1:]))
 
     def run(self, served: Vec, graph: Vec, usual: Vec, results: Vec, interruption: Vec, finish: Vec) -> None:
         f = self.f
@@ -334,7 +340,7 @@ class _Machine:
             make = self.api("i64", "PyDict_GetItem", results, index)
             with f.when(make.eq(0).text):
                 hand_over(outcome)
-            result.set(self.invoke(make, outcome))
+            result.set(self.invoke(make, outcome, *self.given))
         self.release(outcome)
         self.store(served, self.read(served) + 1)
         self.leave(result.get())

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -68,3 +71,18 @@ def test_the_result_has_numpys_own_dtype(written):
 
     assert [sot.jit(halve)(np.arange(20)).dtype is np.dtype(float) for _ in range(2)] == [True, True]
     assert len(written) == 1
+
+
+SCRIPT = """
+import sys, zlib, numpy as np, sot
+f = sot.check_no_breakgraph(lambda x, rng: np.exp(x).sum() + np.log(x) + rng.random(len(x)))
+print(zlib.crc32(f(np.arange(1e5), np.random.default_rng(0))), "sot.backends.native.kernels" in sys.modules)
+"""
+
+
+def test_another_process_links_shared_routines_and_warns_without_writing_ir(written):
+    cold, warm = (subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True) for _ in range(2))
+    assert cold.stdout.split()[1] == "True"
+    assert warm.stdout.split() == [cold.stdout.split()[0], "False"]
+    assert "divide by zero encountered in log" in warm.stderr
+    assert warm.stderr == cold.stderr

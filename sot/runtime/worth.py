@@ -1,0 +1,70 @@
+"""What can be told from a trace: whether plain Python gives the very same bits, and whether it is surely as quick."""
+
+import math
+import operator
+
+import numpy as np
+
+from sot.graph import ArrayType, ExitKind, Node, Op, Value
+from sot.graph.effects import kind_of
+from sot.graph.nodes import CALLS, VIEWS
+from sot.intrinsics import in_sot
+from sot.opcodes.trace import Trace
+
+#: On real floats, these round once or not at all.
+_EXACT_UFUNCS = frozenset(
+    getattr(np, name)
+    for name in """add subtract multiply divide floor_divide remainder fmod sqrt square reciprocal negative positive
+    absolute fabs sign copysign signbit floor ceil trunc rint minimum maximum fmin fmax isnan isinf isfinite equal
+    not_equal less less_equal greater greater_equal logical_and logical_or logical_xor logical_not""".split()
+)
+_EXACT_IN_MATH = frozenset({math.sqrt, math.floor, math.ceil, math.trunc, math.fabs, math.isnan, math.isinf})
+
+#: What a compiled call spends, in instructions of CPython: to start, on a call that NumPy runs, on a result that has to
+#: be put together or on effects. And what it saves by an operation on a NumPy scalar or a view.
+_ENTERING, _CALLING, _REBUILDING, _SMALL_OPERATION = 24, 48, 80, 8
+
+
+def is_exact(trace: Trace) -> bool:
+    """Whether it uses none of the promise's freedom in the order of sums and the last bits of functions."""
+    asks = any(guard.expected is in_sot for guard in trace.guards)
+    return not asks and (trace.graph is None or all(map(_is_exact, trace.graph.walk())))
+
+
+def _is_exact(node: Node) -> bool:
+    if node.op not in (Op.PYTHON, Op.UFUNC, Op.REDUCE, Op.SCAN, Op.SCATTER, Op.MATMUL):
+        return True
+    kinds = {kind_of(x) for x in (*node.inputs, *node.outputs)}
+    if "c" in kinds or "f" not in kinds:
+        return "c" not in kinds
+    if node.op is Op.PYTHON:
+        fn = node.attrs["fn"]
+        return fn in _EXACT_IN_MATH or (fn.__module__ in ("_operator", "builtins") and fn not in (pow, operator.pow))
+    if node.op is Op.REDUCE:
+        return node.attrs["ufunc"] in (np.minimum, np.maximum)
+    return node.op is not Op.MATMUL and (node.attrs["ufunc"] is None or node.attrs["ufunc"] in _EXACT_UFUNCS)
+
+
+def gains_nothing(trace: Trace) -> bool:
+    """Whether the trace is of a whole call that leaves all work on arrays to NumPy, and spares CPython little."""
+    if trace.graph is None or trace.causes:
+        return False
+    saved, plans = trace.steps - _ENTERING, []
+    for node in trace.graph.walk():
+        if node.op in CALLS:
+            saved -= _CALLING
+        elif node.op is Op.EXIT:
+            assert node.exit
+            plans += [node.exit.plan] * (node.exit.kind is ExitKind.RETURN)
+        elif node.op is Op.LOOP or _goes_through_elements(node):
+            return False
+        elif node.op not in (Op.PYTHON, Op.DIM, Op.CHECK, Op.COND, Op.SELECT):
+            saved += _SMALL_OPERATION
+    saved -= _REBUILDING * any(not plan.shortcut for plan in plans)
+    return bool(plans) and saved <= 0 and is_exact(trace)
+
+
+def _goes_through_elements(node: Node) -> bool:
+    if node.op in (*VIEWS, Op.DIM, Op.LOAD, Op.STORE, Op.COND):
+        return False
+    return any(isinstance(x, Value) and isinstance(x.type, ArrayType) for x in (*node.inputs, *node.outputs))
