@@ -215,7 +215,7 @@ class HostFunction:
         return wrap(self.f, dtype_of(operand), self.scalar(operand), 1)
 
     def fail(self, mask: Vec, node: Node) -> None:
-        self.fail_if(within(self.guard, mask).text, node)
+        self.fail_if(self._guarded(mask).text, node)
 
     def unless(self, mask: Vec, result: Element, node: Node) -> Element:
         merged = control.Merged(self, node.outputs)
@@ -228,4 +228,8 @@ class HostFunction:
         return self.element(node.output)
 
     def doubt(self, mask: Vec, node: Node) -> None:
-        self.hazards.doubt(within(self.guard, mask), node)
+        self.hazards.doubt(self._guarded(mask), node)
+
+    def _guarded(self, mask: Vec) -> Vec:
+        """Frozen, or the code generator would branch on the guard, which is just what is hard to predict."""
+        return mask if self.guard is None else mask.let(f"freeze {within(self.guard, mask)}")

@@ -19,6 +19,7 @@ from sot.backends.native.host.reports import Site
 from sot.backends.native.host.scalars import is_watched, supports
 from sot.backends.native.vectors import Variable, Vec, i64
 from sot.graph import Block, Node, Op, Operand, Value
+from sot.graph.constants import spelling
 
 if TYPE_CHECKING:
     from sot.backends.native.host.function import HostFunction
@@ -167,4 +168,4 @@ class Hazards:
 
 
 def _key(operand: Operand) -> Value | str:
-    return operand if isinstance(operand, Value) else repr(operand)
+    return operand if isinstance(operand, Value) else spelling(operand)

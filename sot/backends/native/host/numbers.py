@@ -12,7 +12,7 @@ import numpy as np
 from sot.backends.native.elements.values import Complex, Element, parts, truth
 from sot.backends.native.host.lanes import Lanes, dtype_of, not_finite, with_overflow
 from sot.backends.native.host.ranges import Interval
-from sot.backends.native.vectors import Variable, Vec, repeat, where
+from sot.backends.native.vectors import Variable, Vec, rarely, repeat, where
 from sot.graph import Node, Value
 from sot.graph.types import INT_MAX, INT_MIN
 
@@ -337,10 +337,13 @@ def _libm(name: str, *operands: Vec) -> Vec:
 
 def _in_domain(use: Use, result: Vec, *operands: Vec) -> Vec:
     """Python raises where C makes a NaN from none, or an infinity from finite numbers."""
-    clean, finite = result.like(True, bool), result.like(True, bool)
-    for x in operands:
-        clean, finite = clean & ~x.isnan(), finite & ~not_finite([x])
-    use.fail(not_finite([result]) & where(result.isnan(), clean, finite))
+    clean, finite, is_odd = result.like(True, bool), result.like(True, bool), not_finite([result])
+    with rarely(result.f, is_odd.any()):
+        for x in operands:
+            # The fence keeps these tests off the common path.
+            x = x.fenced()
+            clean, finite = clean & ~x.isnan(), finite & ~not_finite([x])
+        use.fail(is_odd & where(result.isnan(), clean, finite))
     return result
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from sot.backends import repeats
 from sot.backends.native.contract import DIVIDE, INVALID, OVERFLOW
 from sot.backends.native.host import callbacks
 from sot.backends.native.host.callbacks import Complaint, Pending
@@ -91,9 +92,12 @@ class Reporter:
         """Gives the warnings so far, and forgets them."""
         state = np.geterr()
         complaints: Pending = {}
+        repeats.expect(key for key in pending if isinstance(key, repeats.Shown) and _is_repeated(pending[key], stamp))
         for key, first in pending.items():
             if isinstance(key, Complaint):
                 complaints.setdefault(key, first)
+            elif isinstance(key, repeats.Shown):
+                continue
             elif (site := self.sites[_RECORD.unpack_from(key)[0]]).node.errors or "warn" in state.values():
                 site.explain(key, complaints)
         pending.clear()
