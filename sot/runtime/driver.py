@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from sot import backends
+from sot.backends import repeats
 from sot.graph import ExitKind
 from sot.opcodes.decode import ITERATOR_DEPTH
 from sot.opcodes.exits import Place, Plan
@@ -100,33 +101,36 @@ class Driver:
         exact: bool = False,
     ) -> Any:
         """Takes an entry's exit, and runs whatever remains of the call. `plain` makes the call without us."""
+        plan, run = self._take(entry, outcome, values, is_call=True)
+        if plan.result:
+            return _throw(error) if error else plan.result(run)
         stack: Stack = []
         pacing = None
-        while True:
-            plan, run = self._take(entry, outcome, values, is_call=not stack)
-            if plan.result:
-                return _throw(error) if error else plan.result(run)
-            if plan.frames:
-                stack = [(place, [make(run) for make in recipes]) for place, recipes in plan.frames]
-            elif not stack:
-                return _throw(error) if error else plain()
-            pacing = pacing or Pacing()
-            pacing.note(plan, run, entry.work)
-            del run, outcome, values
-            finished, result = _interpret(stack, plan.mode, error)
-            if finished:
-                return result
-            values = [value for _, own in stack for value in own]
-            places = [(place.flow, place.pc, id(place.globals)) for place, _ in stack]
-            key = (
-                pacing.interpreted,
-                *places,
-                *[Parked if type(value) is Parked else value is EMPTY for value in values],
-            )
-            cache = self.caches.get(key) or self._add_cache(
-                key, Frames([(place, len(own)) for place, own in stack], pacing.interpreted)
-            )
-            entry, outcome, error = self._run(cache, values, False, exact)
+        with repeats.Muted():
+            while not plan.result:
+                if plan.frames:
+                    stack = [(place, [make(run) for make in recipes]) for place, recipes in plan.frames]
+                elif not stack:
+                    return _throw(error) if error else plain()
+                pacing = pacing or Pacing()
+                pacing.note(plan, run, entry.work)
+                del run, outcome, values
+                finished, result = _interpret(stack, plan.mode, error)
+                if finished:
+                    return result
+                values = [value for _, own in stack for value in own]
+                places = [(place.flow, place.pc, id(place.globals)) for place, _ in stack]
+                key = (
+                    pacing.interpreted,
+                    *places,
+                    *[Parked if type(value) is Parked else value is EMPTY for value in values],
+                )
+                cache = self.caches.get(key) or self._add_cache(
+                    key, Frames([(place, len(own)) for place, own in stack], pacing.interpreted)
+                )
+                entry, outcome, error = self._run(cache, values, False, exact)
+                plan, run = self._take(entry, outcome, values, is_call=False)
+        return _throw(error) if error else plan.result(run)
 
     def _take(self, entry: Entry, outcome: Any, values: Sequence[Any], is_call: bool) -> tuple[Plan, Run]:
         """Counts the exit and replays its effects."""

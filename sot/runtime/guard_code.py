@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sot.graph import ArrayType, Layout
+from sot.graph.constants import spelling
 from sot.graph.guards import Applied, Argument, Attribute, Fixed, Guard, Item, Source, Test
 from sot.graph.layout import is_writable
 from sot.graph.source_code import SourceCode
@@ -27,7 +28,7 @@ def equals(a: Any, b: Any) -> bool:
         return struct.pack("d", a) == struct.pack("d", b)
     if isinstance(a, np.dtype):
         return bool(a == b and a.metadata == b.metadata)
-    return repr(a) == repr(b) if isinstance(a, complex | np.inexact | frozenset) else bool(a == b)
+    return spelling(a) == spelling(b) if isinstance(a, complex | np.inexact | frozenset) else bool(a == b)
 
 
 def lies_as(array: np.ndarray[Any, Any], kind: ArrayType) -> bool:

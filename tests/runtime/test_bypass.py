@@ -8,7 +8,7 @@ from sot.psdb import breakgraph, check_no_fallback, in_sot
 from sot.runtime import bypass, dispatch
 from sot.variables import limits
 
-DETOURS = 32
+DETOURS = 64
 CALLS = dispatch.PATIENCE + 2 * DETOURS
 SMALL = np.arange(8.0)
 
