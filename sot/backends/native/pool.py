@@ -18,8 +18,9 @@ from sot.backends.thread_limits import MAX_THREADS
 #: Apart from each other, so that threads that write one do not slow down those that read another.
 _LINE = 128
 #: How often an idle worker offers its CPU to others before it sleeps: a tenth of a millisecond or so.
-_PATIENCE = 100
-_PAUSES = 24
+_PATIENCE = 32
+#: The cycles between two offers, during each of which a new job goes unnoticed.
+_WATCH = 6000
 _MISSES = 32
 
 #: The lines of `@sot.pool`, each of `i64` fields. Both the mutex and the condition fit a line on every platform.
@@ -150,16 +151,15 @@ def _write_share(f: Function) -> None:
     state, me = _State(f), i64(f, "%thread")
     task, context = (f.let(f"inttoptr {state[name]} to ptr") for name in ("task", "context"))
     team, chunks = state["team"], state["chunks"]
-    with counting(me, me + team) as turn:
+    # Each look at another's line is slow. With one chunk each, the caller alone sees to those that are left.
+    with counting(me, me + where(me.eq(0) | (chunks > team), team, 1)) as turn:
         owner = turn.binary("urem", team)
-        end, chunk = ((owner + 1) * chunks).binary("udiv", team), Variable(me)
+        end, chunk = ((owner + 1) * chunks).binary("udiv", team), Variable(i64(f, -1))
 
-        def claim() -> str:
+        with repeat(f, lambda: (chunk.get() + 1 < end).text):
             chunk.set(me.let(f"atomicrmw add ptr {state.seat(owner)}, i64 1 monotonic"))
-            return (chunk.get() < end).text
-
-        with repeat(f, claim):
-            f.do(f"call void {task}(ptr {context}, {chunk.get()}, {me})")
+            with f.when((chunk.get() < end).text):
+                f.do(f"call void {task}(ptr {context}, {chunk.get()}, {me})")
     f.do("ret void")
 
 
@@ -182,7 +182,9 @@ def _write_worker(f: Function) -> None:
         with f.when(state["open"].ne(0).text), f.when((me < state["team"]).text):
             flags.clear(f)
             f.do(f"call void @share({me})")
-            state.update("or", "raised", i64(f, f.let(f"zext i32 {flags.read(f)} to i64")))
+            raised = i64(f, f.let(f"zext i32 {flags.read(f)} to i64"))
+            with f.when(raised.ne(0).text):
+                state.update("or", "raised", raised)
         state.update("sub", "inside", 1)
         patience.set(where(me < state["team"], me.like(_PATIENCE), 0))
         with repeat(f, lambda: (nothing_new() & (patience.get() > 0)).text):
@@ -201,11 +203,17 @@ def _write_worker(f: Function) -> None:
 def _wait_briefly(state: _State, name: str, value: Vec) -> None:
     """Watches for a field to lose its value, and then offers the CPU to any thread that has more to do."""
     f = state.f
-    left = Variable(i64(f, _PAUSES))
+    left, is_x86 = Variable(i64(f, _WATCH)), engine.target().is_x86
+
+    def now() -> Vec:
+        return i64(f, f.call("i64", "llvm.readcyclecounter", []))
+
+    # A pause takes from 3 to 140 cycles, depending on the CPU.
+    start = now() if is_x86 else None
     with repeat(f, lambda: (state[name].eq(value) & (left.get() > 0)).text):
-        if engine.target().is_x86:
+        if start:
             f.call("void", "llvm.x86.sse2.pause", [])
-        left.set(left.get() - 1)
+        left.set(_WATCH - (now() - start).intrinsic("umin", _WATCH) if start else left.get() - 2)
     with f.when(left.get().eq(0).text):
         f.call("i32", "sched_yield", [])
 

@@ -137,12 +137,15 @@ class Position(Accumulator):
     def add(self, x: Element, *others: Element) -> None:
         (new,), (position,), best = parts(x), parts(others[0]), self.partial[0].get()
         high, low = (new, best) if self.ufunc is np.maximum else (best, new)
-        beats = ~(high <= low)
         start = position.shuffle([0]) if position.lanes > 1 else position
         # Records are too many to predict at the start of a row, and rare later on.
         is_early = start.compare("ult", 0 if self.dtype.itemsize < 4 else _EARLY * best.lanes**2)
-        with self.f.when((is_early | Vec(self.f, BOOL, 1, beats.any())).text):
-            beats = beats & ~best.isnan() if best.is_float else beats
+        is_due = Variable(is_early)
+        with self.f.when((~is_early).text):
+            is_due.set(Vec(self.f, BOOL, 1, (~(high <= low)).any()))
+        with self.f.when(is_due.get().text):
+            # Compared again, since LLVM would pack and unpack a mask that came from another block.
+            beats = ~(high <= low) & ~best.isnan() if best.is_float else high > low
             self.partial[0].set(where(beats, new, best))
             records, step = self.records.get(), (start + (best.lanes - 1)).binary("udiv", best.lanes)
             self.latest.set(start)

@@ -1,6 +1,6 @@
 """A write whose source may overlap its target. Either the source or the result then goes through a temporary."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from sot.backends.native.kernels.kernel import Kernel, Store
@@ -23,6 +23,8 @@ def detour(kernel: Kernel, scope: Scope, node: Node, run: Callable[[Kernel], Non
         arguments = [*(("ptr", end) for end in ends), size.argument, ("i1", "false")]
         with scope.host.without_gil((size > _BRIEF).text):
             scope.f.call("void", "llvm.memmove.p0.p0.i64", arguments)
+    elif any(_is_neighbour(read, x) for read in kernel.collisions for x in kernel.stores):
+        _copy_stencil(kernel, scope, node, run)
     elif all(len(read.axes) < len(kernel.sizes) for read in kernel.collisions):
         _copy_sources(kernel, scope, node, run)
     else:
@@ -33,6 +35,35 @@ def _is_run(kernel: Kernel, *elements: Term) -> bool:
     """Whether each covers one stretch of memory, upwards."""
     steps = (not x.needs and kernel.address(x).slope(0).constant == x.dtype.itemsize for x in elements)
     return len(kernel.sizes) == 1 and kernel.extent == ONE and all(steps)
+
+
+def _is_neighbour(read: Term, target: Term) -> bool:
+    """Whether it is the target, a constant number of iterations away."""
+    gaps = (((i - j).constant, i.axes()) for i, j in zip(read.index, target.index))
+    return read.source is target.source and all(gap == 0 or (gap and axes) for gap, axes in gaps)
+
+
+def _copy_stencil(kernel: Kernel, scope: Scope, node: Node, run: Callable[[Kernel], None]) -> None:
+    """These overlap unless they are tiny, so the result always goes through the temporary."""
+    sizes, target = kernel.sizes, _target(kernel)
+    array = temporary(target.dtype)
+    scope.pointers[array] = scope.host.scratch(scope.poly(product(sizes) * target.dtype.itemsize).text, node)
+    for each in _in_two_steps(kernel, array, dense_strides(sizes, target.dtype), in_place=False):
+        run(each)
+
+
+def _target(kernel: Kernel) -> Term:
+    (target,) = (x for x in kernel.stores if x.source not in kernel.defines)
+    return target
+
+
+def _in_two_steps(kernel: Kernel, array: Value, strides: Sequence[Poly], *, in_place: bool) -> tuple[Kernel, Kernel]:
+    """The kernel with the array for its target, and the one that copies from there."""
+    target, stands = _target(kernel), kernel.strides | {array: tuple(strides)}
+    stand_in = kernel.terms.element(array, map(counter, range(len(kernel.sizes))))
+    stores = {stand_in if x is target else x: store for x, store in kernel.stores.items()}
+    first = replace(kernel, stores=stores, strides=stands, in_place=in_place or bool(kernel.donors))
+    return first, Kernel(kernel.terms, kernel.sizes, {target: Store(stand_in)}, pace=kernel.pace, strides=stands)
 
 
 def _copy_sources(kernel: Kernel, scope: Scope, node: Node, run: Callable[[Kernel], None]) -> None:
@@ -52,8 +83,7 @@ def _copy_sources(kernel: Kernel, scope: Scope, node: Node, run: Callable[[Kerne
 
 def _copy_result(kernel: Kernel, scope: Scope, node: Node, run: Callable[[Kernel], None]) -> None:
     """Only if they do overlap at run time. One kernel serves both cases, with another address for its target."""
-    f, sizes = scope.f, kernel.sizes
-    (target,) = (x for x in kernel.stores if x.source not in kernel.defines)
+    f, sizes, target = scope.f, kernel.sizes, _target(kernel)
     overlaps = _overlap(kernel, scope, target, kernel.collisions[0])
     for read in kernel.collisions[1:]:
         overlaps |= _overlap(kernel, scope, target, read)
@@ -66,12 +96,10 @@ def _copy_result(kernel: Kernel, scope: Scope, node: Node, run: Callable[[Kernel
         if dense != address.slope(number):
             scope.ints[stride := Value(INT)] = where(overlaps, scope.poly(dense), scope.poly(address.slope(number)))
             strides[number] = Poly.of(stride)
-    stand_in = kernel.terms.element(array, map(counter, range(len(sizes))))
-    stands = kernel.strides | {array: tuple(strides)}
-    stores = {stand_in if x is target else x: store for x, store in kernel.stores.items()}
-    run(replace(kernel, stores=stores, strides=stands))
+    first, second = _in_two_steps(kernel, array, strides, in_place=target in kernel.reads())
+    run(first)
     with f.when(overlaps.text):
-        run(Kernel(kernel.terms, sizes, {target: Store(stand_in)}, pace=kernel.pace, strides=stands))
+        run(second)
 
 
 def _overlap(kernel: Kernel, scope: Scope, a: Term, b: Term) -> Vec:

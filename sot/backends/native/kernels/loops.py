@@ -6,23 +6,26 @@ from dataclasses import replace
 
 from sot.backends.native import elements, engine, flags
 from sot.backends.native.elements.values import Element, join, parts, unwrap
+from sot.backends.native.kernels import lone
 from sot.backends.native.kernels.accumulators import BLOCK, Accumulator, Rounded, accumulator
-from sot.backends.native.kernels.lone import lone_operation, numpy_loop
 from sot.backends.native.kernels.nest import Nest, Pass
 from sot.backends.native.kernels.polynomials import Axis, product
 from sot.backends.native.kernels.replay import ERRORS
 from sot.backends.native.kernels.scopes import Scope
 from sot.backends.native.kernels.status import I32, Status
 from sot.backends.native.kernels.steps import Run, Step, Window
-from sot.backends.native.kernels.streams import Stream, interleaved, load_each
+from sot.backends.native.kernels.streams import Stream, interleaved, load_each, move
 from sot.backends.native.kernels.suspicion import can_warn, is_not_finite
 from sot.backends.native.kernels.terms import Kind, Term, walk
+from sot.backends.native.ufunc_loops import Loop
 from sot.backends.native.vectors import Variable, Vec, counting, i64, offset, rarely
 
 #: Results of this many bytes would leave the cache before they are read, so it is a waste to fetch their lines first.
 _UNCACHED = 16 << 20
 #: The CPU gathers such stores in a few buffers, and each line that is left incomplete is slow.
 _MOST_BYPASSING, _LONG_ROW = 4, 2048
+#: For this many elements, to clear and read the flags is cheaper than to test values.
+_WORTH_FLAGS = 512
 
 
 class Loops:
@@ -35,10 +38,14 @@ class Loops:
         self.bypasses = self.outgrows_cache() if part else None
 
     def write(self) -> None:
-        if self.part and (lone := lone_operation(self.nest, self.scope.host.hints)):
-            self.write_lone(lone)
+        nest, hints = self.nest, self.scope.host.hints
+        if self.part and (loop := lone.numpy_loop(nest, hints)):
+            self.write_call(loop)
+        elif self.part and not self.bypasses and lone.is_copy(nest, hints):
+            self.write_copy()
         else:
-            with self.run.relaxing() if self.part and self.nest.lanes > 1 else nullcontext():
+            is_long = (product(nest.sizes.values()).estimate(hints) or 0) >= _WORTH_FLAGS
+            with self.run.relaxing(is_long) if self.part and nest.lanes > 1 else nullcontext():
                 self.write_rows()
         if self.bypasses:
             self.f.call("void", "llvm.x86.sse.sfence", [])
@@ -51,31 +58,32 @@ class Loops:
             return None
         return self.scope.poly(size) >= _UNCACHED if (size.estimate(self.scope.host.hints) or 0) >= _UNCACHED else None
 
-    def write_lone(self, term: Term) -> None:
-        f, run, row = self.f, self.run, Step(self.run, {})
-        fixed = [x for x in term.operands if not x.axes]
-        row.compute(walk(fixed), fixed)
-        for x in fixed:
-            for part in parts(row[x]):
-                flags.pin(f, *part.argument)
-        warns, run.warns = run.warns and can_warn(term), False
-        if warns:
-            flags.clear(f)
-        if loop := numpy_loop(self.nest, term):
-            (last,), operands = self.nest.inner, [*term.operands, *self.nest.kernel.stores]
+    def write_copy(self) -> None:
+        ((target, store),), (*around, last) = self.nest.kernel.stores.items(), self.nest.inner
+        with self.looping(around):
             self.scope.ints[Axis(last)], length = self.range_of(last)
-            places = {x: f.alloca("[16 x i8]", 16) for x in fixed}
-            for x, place in places.items():
-                elements.store(f, x.dtype, place, unwrap(row[x]))
-            strides = [str(x.dtype.itemsize * bool(x.axes)) for x in operands]
-            with f.when((length > 0).text):
-                loop.call(f, [places.get(x) or row.start_of(x) for x in operands], strides, length.text)
-        else:
-            self.write_pass(self.nest.passes[0], row)
-        if warns and term.node:
-            bits = Vec(f, I32, 1, flags.read(f)) & ERRORS
-            with rarely(f, bits.ne(0).text):
-                run.note(run.status.site_of(term.node), bits)
+            step, size = Step(self.run, {}), length.intrinsic("smax", 0) * target.dtype.itemsize
+            move(step.start_of(target), step.start_of(store.value), size)
+
+    def write_call(self, loop: Loop) -> None:
+        """The flags can stem from nothing but this operation, so no value is tested."""
+        f, run, row = self.f, self.run, Step(self.run, {})
+        ((target, (term, *_)),), (last,) = self.nest.kernel.stores.items(), self.nest.inner
+        places = {x: f.alloca("[16 x i8]", 16) for x in term.operands if not x.axes}
+        row.compute(walk(places), places)
+        for x, place in places.items():
+            elements.store(f, x.dtype, place, unwrap(row[x]))
+        self.scope.ints[Axis(last)], length = self.range_of(last)
+        operands, warns = [*term.operands, target], run.warns and can_warn(term)
+        strides = [str(x.dtype.itemsize * bool(x.axes)) for x in operands]
+        with f.when((length > 0).text):
+            if warns:
+                flags.clear(f)
+            loop.call(f, [places.get(x) or row.start_of(x) for x in operands], strides, length.text)
+            if warns and term.node:
+                bits = Vec(f, I32, 1, flags.read(f)) & ERRORS
+                with rarely(f, bits.ne(0).text):
+                    run.note(run.status.site_of(term.node), bits)
 
     def write_rows(self) -> None:
         nest = self.nest

@@ -21,6 +21,7 @@ _UNROLLED = 4
 _MOST_LANES = 32
 _MANY_ROWS = 100
 _LONG_CHAIN = 24
+_MANY_STEPS = 32
 #: An axis with fewer elements is not worth sharing out between threads, if there is another.
 _FEW = 16
 #: A term that costs this many cycles is kept for a later pass over the row, rather than computed again.
@@ -95,10 +96,13 @@ class Nest:
         return len(self.sizes) <= 1 and size is not None and size <= self.lanes and not self.outer
 
     def lanes_for(self, each: Pass, hints: Mapping[Value, int]) -> int:
-        """Fewer, if many short rows are expected and the result cannot tell."""
+        """If the result cannot tell: fewer for many short rows, and more where each step does little but test."""
         *others, last = (size.estimate(hints) for size in (ONE, *self.sizes.values()))
         if self.lanes == 1 or last is None or None in others or any(map(can_warn, each.reductions)):
             return self.lanes
+        is_tested = self.kernel.in_place and not each.reductions and any(map(can_warn, self.terms))
+        if is_tested and last >= _MANY_STEPS * self.lanes and len(self.terms) <= _FEW and self.lanes < _MOST_LANES:
+            return 2 * self.lanes
         if self.sizes[self.inner[-1]].constant is not None or last < 2 or math.prod(filter(None, others)) < _MANY_ROWS:
             return self.lanes
         if self.kernel.serial and last < 2 * self.lanes:

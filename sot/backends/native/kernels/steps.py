@@ -23,7 +23,7 @@ from sot.backends.native.kernels.streams import Stream, bits_of, lane_numbers, l
 from sot.backends.native.kernels.suspicion import can_warn, suspect, witnesses, worsened
 from sot.backends.native.kernels.terms import BOOL, Kind, Term, dtype_of, walk
 from sot.backends.native.vectors import Variable, Vec, i64, offset, rarely, repeat, where
-from sot.graph import Node
+from sot.graph import Node, Op
 
 #: A masked operation that costs this many cycles gets harmless operands in the idle lanes, and is skipped if all are.
 _WORTH_SKIPPING = 3
@@ -53,18 +53,23 @@ class Run:
         note(self.scope.pointer(self.status.words), i64(self.f, site), bits)
 
     @contextmanager
-    def relaxing(self) -> Iterator[None]:
+    def relaxing(self, at_once: bool) -> Iterator[None]:
         """Data with one NaN or infinity tend to have many, each of which would be a suspect.
 
         So after the first, or after a sum that is not finite, values go untested. If the flags then show an error of
-        a new kind, all is done again strictly.
+        a new kind, all is done again strictly. That is so `at_once` unless idle lanes could raise flags.
         """
         f, kernel = self.f, self.kernel
-        risky = any(map(can_warn, walk(kernel.roots())))
-        if kernel.in_place or self.cursors or not (self.warns and risky):
+        terms = walk(kernel.roots())
+        if kernel.in_place or self.cursors or not (self.warns and any(map(can_warn, terms))):
             yield
             return
-        self.mood = mood = Variable(i64(f, _ALERT))
+        choices = (x.operands[1:] if x.node and x.node.op is Op.WHERE else [x] * bool(x.mask) for x in terms)
+        idle = walk((x for each in choices for x in each), {x for x in terms if x.kind is Kind.REDUCE})
+        at_once &= not any(x.axes and can_warn(x) for x in idle)
+        self.mood = mood = Variable(i64(f, _RELAXED if at_once else _ALERT))
+        if at_once:
+            flags.clear(f)
         start, look, after = f.fresh("attempt"), f.fresh("look"), f.fresh("after")
         f.do(f"br label %{start}")
         f.start(start)

@@ -179,7 +179,7 @@ def gathered(lanes: Sequence[Vec]) -> Vec:
 
 
 def move(target: str, source: str, size: Vec) -> None:
-    size.f.call("void", "llvm.memcpy.p0.p0.i64", [("ptr", target), ("ptr", source), size.argument, ("i1", "false")])
+    size.f.call("void", "llvm.memmove.p0.p0.i64", [("ptr", target), ("ptr", source), size.argument, ("i1", "false")])
 
 
 def _write_fetch(f: Function, target: str, source: str, size: str, *, itemsize: int, lanes: int) -> None:
