@@ -36,7 +36,9 @@ class Job:
         self._error = ffi.OutputString()
         self._buffer: Any = None
         self._code = b""
-        self._lock = threading.Lock()
+        self._is_taken = False
+        # A signal handler may compile, too.
+        self._lock = threading.RLock()
         # The cycle collector could close the context first, after which closing the module crashes.
         self._close = weakref.finalize(self, _close, module, context)
         self._close.atexit = False
@@ -47,22 +49,22 @@ class Job:
         for seat in range(1, min(thread_limits.limit.get(), _MOST_HELPERS + 1)):
             if seat not in _helpers or not _helpers[seat].is_alive():
                 self._machines(self._level, seat)
-                helper = threading.Thread(target=_work, args=(seat,), name="sot compiler")
+                _helpers[seat] = helper = threading.Thread(target=_work, args=(seat,), name="sot compiler")
                 with suppress(RuntimeError):  # The system has no more threads, or Python is shutting down.
                     helper.start()
-                    _helpers[seat] = helper
                 return
 
     def run(self, seat: int) -> None:
         with self._lock:
             if self._buffer is None:
+                self._is_taken = True
                 self._buffer = _emit(self._machines(self._level, seat), self._module, 1, self._error)
 
     def result(self) -> bytes:
         if not self._code:
             with suppress(ValueError):
                 _waiting.remove(self)
-            while self._lock.locked() and _take_one(0):
+            while self._is_taken and self._buffer is None and _take_one(0):
                 pass
             self.run(0)
             if not self._buffer:
@@ -97,5 +99,6 @@ def rest() -> None:
     """Does all that is waiting, and leaves no helper behind."""
     _work(0)
     for seat, helper in list(_helpers.items()):
-        helper.join()
+        if helper.is_alive():
+            helper.join()
         del _helpers[seat]

@@ -3,11 +3,13 @@ import errno
 import gc
 import os
 import stat
+import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from sot.backends import thread_limits
 from sot.backends.native import disk_cache, engine, symbols
 from sot.backends.native.ir import Module
 
@@ -184,3 +186,55 @@ def test_invalid_ir_raises_and_leaves_nothing_that_crashes_when_freed():
         engine.load(module, ["invalid"])
     del caught
     gc.collect()
+
+
+def in_parts(count):
+    """Functions that are long enough for a module each, and share a helper and a constant."""
+    module = Module()
+    module.definitions["@one"] = "@one = private constant i64 1"
+    step = module.define("step", "internal i64 @step(i64 %x)")
+    step.do(f"ret i64 {step.let('add i64 %x, ' + step.let('load i64, ptr @one'))}")
+    f, total = module.define("answer", "i64 @answer()"), "0"
+    for k in range(count):
+        part, x = module.define(f"part.{k}", f"internal i64 @part.{k}(i64 %x) noinline"), "%x"
+        for _ in range(300):
+            x = part.call("i64", "step", [("i64", x)])
+        part.do(f"ret i64 {x}")
+        total = f.call("i64", f"part.{k}", [("i64", total)])
+    f.do(f"ret i64 {f.call('i64', 'step', [('i64', total)])}")
+    return module, [f"part.{k}" for k in range(count)]
+
+
+@pytest.mark.parametrize("threads", ["none", "refused", "three"])
+@pytest.mark.parametrize("effort", [engine.Effort.HASTY, engine.Effort.THOROUGH])
+def test_parts_are_compiled_apart_and_leave_no_thread(compiles, monkeypatch, threads, effort):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(thread_limits.limit, "get", lambda: 1 if threads == "none" else 4)
+    if threads == "refused":
+        monkeypatch.setattr(threading.Thread, "start", refuse)
+    module, parts = in_parts(4)
+    library = engine.load(module, ["answer"], effort, parts)
+    assert ctypes.CFUNCTYPE(ctypes.c_int64)(library.address("answer"))() == 1201
+    assert len(compiles) == 5
+    assert "sot compiler" not in [thread.name for thread in threading.enumerate()]
+
+
+def test_parts_that_share_a_variable_stay_together(compiles):
+    module, parts = in_parts(2)
+    module.definitions["@one"] = "@one = internal global i64 1"
+    engine.load(module, ["answer"], apart=parts)
+    assert len(compiles) == 1
+
+
+@needs_fork
+def test_code_that_was_started_before_a_fork_is_there_in_both(compiles):
+    module, parts = in_parts(3)
+    library = engine.start(module, ["answer"], apart=parts)
+
+    def is_right():
+        return ctypes.CFUNCTYPE(ctypes.c_int64)(library.address("answer"))() == 901
+
+    assert os.waitpid(in_child(is_right), 0)[1] == 0
+    assert is_right()

@@ -9,7 +9,6 @@ import enum
 import itertools
 import mmap
 import re
-from dataclasses import dataclass
 from functools import cache
 from importlib import resources
 from string import Template
@@ -96,8 +95,7 @@ class Signature(NamedTuple):
     parameters: list[str]
 
 
-@dataclass(frozen=True)
-class Runtime:
+class Runtime(NamedTuple):
     library: engine.Library
     #: Of its routines, and of the outside functions that it declares.
     signatures: dict[str, Signature]
