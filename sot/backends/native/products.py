@@ -25,6 +25,8 @@ _UNROLLED, _SCALAR, _VECTOR, _BRIEF = 64, 128, 1024, 2**16
 #: BLAS sums in several chains at once, so a single one is as accurate only while it is short.
 _LONGEST_CHAIN = 32
 _LONGEST_DOT = 4096
+#: So many short sums, each across a vector, take as long as a call of BLAS.
+_DOTS = 32
 #: A bit of a routine's result, beside those of the flags.
 _OUT_OF_MEMORY = 16
 
@@ -206,6 +208,11 @@ def _write_by_numpy(product: _Product) -> Vec:
 
 def _write_small_or_numpy(given: _Product) -> Vec:
     f, size, lanes = given.m.f, given.dtype.itemsize, engine.vector_bytes() // given.dtype.itemsize
+    is_dense, dots = given.a.along.eq(size) & given.b.down.eq(size), given.m * given.n
+    is_short = (given.k >= lanes) & (given.k <= lanes * _LONGEST_CHAIN) & (dots * given.k <= _VECTOR)
+    with f.when((is_dense & is_short & (dots <= _DOTS)).text):
+        f.do(f"ret {_again_if(_by_dots(given, lanes), given)}")
+        f.start(f.fresh("unreached"))
     # A matrix times a vector becomes that vector times the transpose, since the vectors here run along rows.
     swapped = given._replace(
         a=given.b.transposed(), b=given.a.transposed(), c=given.c.transposed(), m=given.n, n=given.m
@@ -230,6 +237,18 @@ def _write_small_or_numpy(given: _Product) -> Vec:
                     total.set(_multiply_add(x, y, total.get()))
                 _write(total.get(), c.at(i, j), suspect)
     return _again_if(suspect.get(), given)
+
+
+def _by_dots(product: _Product, lanes: int) -> Vec:
+    """For operands that both run along `k`, as a matrix and a vector mostly do. Returns whether any is not finite."""
+    zero, k, suspect = product.m.like(0), product.k, Variable(product.m.like(False, bool))
+    with counting(zero, product.times) as index, counting(zero, product.m) as i, counting(zero, product.n) as j:
+        a, b, c = (x.nth(index) for x in (product.a, product.b, product.c))
+        size = zero.like(product.dtype.itemsize)
+        pair = product._replace(a=a._replace(data=a.at(i, 0), along=size), b=b._replace(data=b.at(0, j), down=size))
+        total = _across(_accumulate(pair, zero, k & -lanes, product.zero(lanes)))
+        _write(total + _accumulate(pair, k & -lanes, k, product.zero()), c.at(i, j), suspect)
+    return suspect.get()
 
 
 _by_numpy = partial(_routine, "matmul", write=_write_by_numpy)
@@ -264,16 +283,7 @@ def _write_dot(dtype: np.dtype[Any], f: Function, x: str, y: str, length: str, *
     product = _Product.of_parameters(f, dtype, [x, y, "null", "1", "1", length, "1", *"00", along, "0", down, *"0000"])
     _, a, b, _, _, _, k, _ = product
     lanes = engine.vector_bytes() // dtype.itemsize
-
-    def accumulate(start: Vec, stop: Vec, total: Vec, chains: int = 1) -> Vec:
-        totals = [Variable(total), *(Variable(total.like(0)) for _ in range(chains - 1))]
-        with counting(start, stop, total.lanes * chains) as p:
-            for chain, running in enumerate(totals):
-                at = p + chain * total.lanes
-                terms = _read(product, a.at(0, at), total.lanes), _read(product, b.at(at, 0), total.lanes)
-                running.set(_multiply_add(*terms, running.get()))
-        return _in_pairs([running.get() for running in totals])
-
+    accumulate = partial(_accumulate, product)
     if dtype.kind == "f":
         with rarely(f, (k > _LONGEST_DOT).text):
             f.do(f"ret {product.zero().like(math.nan)}")
@@ -283,15 +293,27 @@ def _write_dot(dtype: np.dtype[Any], f: Function, x: str, y: str, length: str, *
         done.set(k & -lanes)
         most = k & -(4 * lanes)
         sums = accumulate(k.like(0), most, product.zero(lanes), chains=4)
-        sums += accumulate(most, done.get(), product.zero(lanes))
-        while sums.lanes > 1:
-            sums = _in_pairs(sums.pieces(sums.lanes // 2))
-        total.set(sums)
+        total.set(_across(sums + accumulate(most, done.get(), product.zero(lanes))))
     with f.when((k - done.get() >= 8).text):
         most = done.get() + ((k - done.get()) & -4)
         total.set(accumulate(done.get(), most, total.get(), chains=4))
         done.set(most)
     f.do(f"ret {total.get() + accumulate(done.get(), k, product.zero())}")
+
+
+def _accumulate(product: _Product, start: Vec, stop: Vec, total: Vec, chains: int = 1) -> Vec:
+    """Adds products of the first row of `a` and the first column of `b`, as many at a time as `total` has lanes."""
+    totals = [Variable(total), *(Variable(total.like(0)) for _ in range(chains - 1))]
+    with counting(start, stop, total.lanes * chains) as p:
+        for chain, running in enumerate(totals):
+            at = p + chain * total.lanes
+            x, y = (_read(product, place, total.lanes) for place in (product.a.at(0, at), product.b.at(at, 0)))
+            running.set(_multiply_add(x, y, running.get()))
+    return _in_pairs([running.get() for running in totals])
+
+
+def _across(sums: Vec) -> Vec:
+    return _across(_in_pairs(sums.pieces(sums.lanes // 2))) if sums.lanes > 1 else sums
 
 
 def _in_pairs(terms: Sequence[Vec]) -> Vec:

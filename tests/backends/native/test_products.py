@@ -66,3 +66,10 @@ def test_overflow_warns_and_a_nan_does_not(shape):
         assert not caught
         assert np.isinf(jitted(np.full(shape, 1e300), np.full(shape, 1e300))).all()
     assert [str(warning.message) for warning in caught] == ["overflow encountered in matmul"]
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i4"])
+def test_few_results_of_operands_that_both_run_along_the_sum(dtype):
+    sizes = [(12, 12, 2), (9, 19, 3), (2, 125, 4), (16, 9, 2)]
+    assert_products((whole((m, k), dtype), whole((k,), dtype)) for m, k, _ in sizes)
+    assert_products((whole((3, m, k), dtype), whole((n, k), dtype).T) for m, k, n in sizes)

@@ -322,16 +322,16 @@ def square_root(use: Use, x: Vec) -> Vec:
     return x.sqrt()
 
 
-def _libm(name: str, *operands: Vec) -> Vec:
+def libm(name: str, *operands: Vec) -> Vec:
     f = operands[0].f
-    f.module.declare(name, f"declare double @{name}({', '.join(['double'] * len(operands))}) nounwind memory(none)")
+    # As a built-in, `pow(10, x)` would become `exp10(x)`, which rounds otherwise.
+    traits = "nounwind willreturn nobuiltin memory(none)"
+    f.module.declare(name, f"declare double @{name}({', '.join(['double'] * len(operands))}) {traits}")
     result = operands[0]
     if result.lanes == 1:
         return replace(result, text=f.call("double", name, [x.argument for x in operands]))
     for lane in range(result.lanes):
-        result = result.let(
-            f"insertelement {result}, {_libm(name, *(x.shuffle([lane]) for x in operands))}, i32 {lane}"
-        )
+        result = result.let(f"insertelement {result}, {libm(name, *(x.shuffle([lane]) for x in operands))}, i32 {lane}")
     return result
 
 
@@ -348,7 +348,7 @@ def _in_domain(use: Use, result: Vec, *operands: Vec) -> Vec:
 
 
 def _elementary(name: str, use: Use, *operands: Vec) -> Vec:
-    return _in_domain(use, _libm(name, *operands), *operands)
+    return _in_domain(use, libm(name, *operands), *operands)
 
 
 for _name in (
@@ -368,13 +368,13 @@ def logarithm(use: Use, x: Vec, base: Vec) -> Vec:
 
 @rule("ff>f", math.hypot, cost=_LIBM)
 def hypot(use: Use, a: Vec, b: Vec) -> Vec:
-    return _libm("hypot", a, b)
+    return libm("hypot", a, b)
 
 
 @rule("ff>f", operator.pow, math.pow, cost=_LIBM)
 def power(use: Use, base: Vec, exponent: Vec) -> Vec:
     shortcut = _POWERS.get(use.constant(1))
-    return _in_domain(use, shortcut(base) if shortcut else _libm("pow", base, exponent), base, exponent)
+    return _in_domain(use, shortcut(base) if shortcut else libm("pow", base, exponent), base, exponent)
 
 
 # Complex numbers.

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,10 @@ _DIVISIONS = (np.floor_divide, np.remainder, np.fmod, np.divmod)
 #: These warn of no floats.
 _QUIET = {np.negative, np.positive, np.conjugate, np.maximum, np.minimum, np.fmax, np.fmin, np.fabs, np.copysign}
 _QUIET |= {np.floor, np.ceil, np.trunc, np.rint, np.sign}
+_LIBM = {getattr(np, name): name for name in "exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh".split()}
+_LIBM |= {np.arcsin: "asin", np.arccos: "acos", np.arctan: "atan", np.arctan2: "atan2", np.power: "pow"}
+#: Rough cycles from which an element is the work of a call.
+_CALL = 20
 
 
 def supports(node: Node, lanes: int = 1) -> bool:
@@ -98,6 +103,10 @@ def _ufunc(code: Lanes, node: Node, operands: list[Vec]) -> Vec | None:
     ufunc, kind, (a, b) = node.attrs["ufunc"], dtype_of(node.inputs[0]).kind, (operands[0], operands[-1])
     if kind == "f" and ufunc in _ORDERS:
         return a.compare(_ORDERS[ufunc], b)
+    # `np.power` has shortcuts that `**` has not, and so have we for some constants.
+    is_call = ufunc is not np.power or (node.attrs["operator"] and elements.cost(node) > _CALL)
+    if is_call and all(x.dtype == np.float64 for x in operands) and (name := _in_libm(ufunc)):
+        return numbers.libm(name, *operands)
     if kind not in "iu":
         return None
     warns = node.attrs["operator"] and node not in code.ranges.safe and is_heard(node)
@@ -121,6 +130,15 @@ def _ufunc(code: Lanes, node: Node, operands: list[Vec]) -> Vec | None:
     elif ufunc is np.power and code.ranges.interval(node.inputs[1])[0] < 0:
         code.fail(b < 0, node)
     return None
+
+
+@cache
+def _in_libm(ufunc: np.ufunc) -> str | None:
+    """The C function to which NumPy's loop for doubles comes down on this CPU, if it does. A sample has to tell."""
+    if (name := _LIBM.get(ufunc)) is None:
+        return None
+    samples = [np.linspace(0.01, 0.99, 199), np.linspace(-7.3, 9.1, 199)][: ufunc.nin]
+    return name if ufunc(*samples).tolist() == list(map(getattr(math, name), *(x.tolist() for x in samples))) else None
 
 
 def _cast(code: Lanes, node: Node, x: Element) -> Element:

@@ -7,9 +7,11 @@ import warnings
 import numpy as np
 import pytest
 
+import sot
 from sot.backends import numpy as reference
 from sot.backends.native import compile_graph
 from sot.graph import BOOL, Block, Exit, ExitKind, Graph, Node, NumberType, Op, ScalarType, Value, type_of
+from tests.backends.native.host.outcomes import outcome
 
 SAMPLES = {
     bool: [False, True],
@@ -128,3 +130,21 @@ def test_casts_fail_or_warn_where_numpys_do(cls):
     native, plain = compile_graph(graph), reference.compile_graph(graph)
     for inputs in itertools.product(range(len(targets)), samples):
         assert observed(native, *inputs) == observed(plain, *inputs), inputs
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, y: (np.exp(x), np.log(x), np.sin(x), np.arccos(x), np.tanh(x)),
+        lambda x, y: (x**y, 10.0**x, x**1.5, np.power(x, y), np.arctan2(x, y)),
+    ],
+)
+def test_functions_of_scalars_have_numpys_bits_and_warnings(function):
+    def each(xs, ys, out):
+        for i in range(len(xs)):
+            out[i, 0], out[i, 1], out[i, 2], out[i, 3], out[i, 4] = function(xs[i], ys[i])
+
+    rng, odd = np.random.default_rng(0), [0.0, -0.0, -1.0, 0.5, 2.0, 800.0, -np.inf, np.inf, np.nan]
+    xs, ys = (np.concatenate([rng.uniform(-1, 3, 500), x.ravel()]) for x in np.meshgrid(odd, odd))
+    args = xs, ys, np.zeros((len(xs), 5))
+    np.testing.assert_equal(outcome(sot.check_no_breakgraph(each), args), outcome(each, args))
