@@ -273,6 +273,8 @@ def call_ufunc(
         raise Unsupported
     if any(x is None for x in outs) and (where is not True or any(x is not None for x in outs)):
         raise Unsupported
+    # No node that can fail may follow a write, and a second write is one.
+    g.require(ufunc.nout == 1 or outs[0] is None)
     options = {"casting": casting}
     if dtype is not None:
         options["signature"] = (None,) * ufunc.nin + (primitive(dtype),) * ufunc.nout
