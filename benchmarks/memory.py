@@ -29,6 +29,8 @@ def calls(backend):
 
 
 def side_exits(backend):
+    # Otherwise a function that always exits would soon be left to CPython.
+    @sot.psdb.check_no_fallback
     @sot.jit(backend=backend)
     def pick(x, indices):
         return (x * 2)[indices]

@@ -110,7 +110,7 @@ class Recorder(logging.Handler):
         if inspect.iscoroutinefunction(test):
             return test
         code = getattr(inspect.unwrap(test), "__code__", None)
-        self.record["exempt"] = code is not None and _COUNTS_REFERENCES in code.co_names
+        self.record["exempt"] = code is not None and _counts_references(code)
         jitted = sot.jit(test, backend=self.backend)
 
         @functools.wraps(test)
@@ -128,6 +128,11 @@ class Recorder(logging.Handler):
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if (report.when == "call" or not report.passed) and self.record["outcome"] != "failed":
             self.record.update(outcome=report.outcome, detail=report.longreprtext[-1500:])
+
+
+def _counts_references(code: types.CodeType) -> bool:
+    inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
+    return _COUNTS_REFERENCES in code.co_names or any(map(_counts_references, inner))
 
 
 def _name(item: Any) -> str:

@@ -20,7 +20,7 @@ MARK = "<!-- The rest of this page is written by tools/numpy_table.py. -->\n"
 PRIMITIVE = "Primitives"
 COMPOSITE = "Composites"
 CALLBACK = "Traced with their callbacks"
-STATE = "Traced as state or as an iterator"
+STATE = "Traced as state, as an iterator or as a class"
 CALL = "Calls"
 WRITING_CALL = "Calls that write to an argument"
 DRAW = "Draws"
@@ -49,7 +49,7 @@ def treatment(function: Any) -> str | Break | None:
     behaviour = BEHAVIOURS.get(function)
     if function in TRACED or function in (np.apply_along_axis, np.fromiter, np.vectorize):
         return CALLBACK
-    if function in HANDLERS:
+    if function in HANDLERS and function not in BEHAVIOURS:
         return DRAW if function in vars(np.random).values() else STATE
     if isinstance(function, np.ufunc):
         return (

@@ -216,3 +216,8 @@ def test_the_extreme_norms_of_an_empty_axis():
     assert largest.tolist() == [0] * len(X)
     with pytest.raises(RunFailed, match="empty"):
         check(lambda x: np.linalg.norm(x, -np.inf, axis=1), X, dynamic_axes=columns)(X[:, :0])
+
+
+@pytest.mark.filterwarnings("error")
+def test_exporting_the_mean_of_a_selection_does_not_warn_that_it_may_be_empty():
+    check(lambda x: x[x > 3].mean(), np.arange(100.0))

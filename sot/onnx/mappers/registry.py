@@ -158,7 +158,8 @@ def _argument(c: Converter, node: Node, leaf: Any) -> Any:
 @maps(Op.CALL, Op.RANDOM)
 def call(c: Converter, node: Node) -> Sequence[Tensor] | None:
     function = node.attrs["fn"]
-    if function in _WARNING and not node.outputs and not node.attrs["writes"]:
+    only_warns = function in _WARNING or not (node.inputs or node.attrs["effect"])
+    if only_warns and not node.outputs and not node.attrs["writes"]:
         return None
     mapper = CALLED.get(function)
     if mapper is None and node.op is Op.CALL and node.attrs["effect"] and not isinstance(function, _CACHED):
