@@ -46,7 +46,7 @@ def branch(ev: Evaluator, condition: Value, arm: Callable[[bool], Paths], first:
     pcs = dict.fromkeys(state.frame.pc for paths in arms for state in paths.states)
     meeting: list[Sequence[State | None]] = [[paths.at(pc) for paths in arms] for pc in pcs]
     if ev.tr.renewing:
-        meeting = [named_alike(ev.tr, pair, node.blocks) for pair in meeting]
+        meeting = [named_alike(ev.tr, pair, node.blocks, ev.headers) for pair in meeting]
     states = [merge_states(merge, pair, still_valid) for pair in meeting]
     selector = merge.value([paths.chosen for paths in arms], INT) if len(states) > 1 else None
     node.outputs = list(merge.feeds)

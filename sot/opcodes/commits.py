@@ -14,9 +14,11 @@ from sot.variables.iterators import EnumerateIterator
 from sot.variables.sequences import TupleVar
 
 
-def _asked(frame: Frame) -> Var | None:
+def asked(frame: Frame) -> Var | None:
     """The iterator whose next item the frame waits for, if its instruction has done nothing but ask."""
     op, operands = frame.instruction.op, frame.operands
+    if not operands:
+        return None
     if op is Op.FOR_ITER:
         return operands[-ITERATOR_DEPTH]
     if op in (Op.SEND, Op.SEND_AGAIN) and operands[-1] is NONE:
@@ -27,10 +29,10 @@ def _asked(frame: Frame) -> Var | None:
 
 def _is_repeated(frame: Frame) -> bool:
     """Whether repeating the caller's instruction leads straight back to this frame."""
-    asked = frame.parent and _asked(frame.parent)
+    iterator = frame.parent and asked(frame.parent)
     if frame.generator:
-        return asked is frame.generator
-    return isinstance(asked, EnumerateIterator) and frame.flow.code is polyfills.enumerate_next.__code__
+        return iterator is frame.generator
+    return isinstance(iterator, EnumerateIterator) and frame.flow.code is polyfills.enumerate_next.__code__
 
 
 def can_commit(frame: Frame) -> bool:
@@ -49,7 +51,7 @@ def resumable(state: State) -> State:
         assert frame.parent
         if frame.generator:
             heap[frame.generator] = Underway(frame.pc, frame.kept(), protected=False, started=True, looping=False)
-        elif isinstance(counter := _asked(frame.parent), EnumerateIterator):
+        elif isinstance(counter := asked(frame.parent), EnumerateIterator):
             # It has counted the item that is still to come.
             heap[counter] = TupleVar(frame.slots[:2])
         frame = frame.parent.copy()

@@ -92,6 +92,8 @@ class Evaluator:
         self.rolling: dict[Hashable, bool] = {}
         self.unrolled: dict[Hashable, tuple[int, Block, int]] = {}
         self.paces: list[Pace] = []
+        #: The states at the heads of the loops that are being traced.
+        self.headers: list[State] = []
         self.nesting_at_start: dict[Hashable, int] = {}
         self.peeled: dict[Hashable, int] = {}
 

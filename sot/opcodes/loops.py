@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
 _MEND_BREAKS = "mend the other breaks inside it"
 _MOST_PASSES = 8
 _MOST_PEELED = 2
+#: In how many passes objects of one class may join those that a loop carries, before it is taken not to settle.
+_MOST_ARRIVALS = 5
 
 
 class Unsettled(NeedsValue):
@@ -65,7 +68,7 @@ def arrive(ev: Evaluator, loop: Loop) -> Paths | None:
     short = type(count) is int and count + trips <= limits.SHORT_RANGE
     if short or tr.lessons.get((Lesson.UNROLL, site)) or (stepped and stepped.unrolls(tr)):
         # A loop that has branched on data may have no end that the trace could reach.
-        branched = count is None and ev.nesting > ev.nesting_at_start.get(site, 0)
+        branched = ev.nesting > ev.nesting_at_start.get(site, 0) if count is None else tr.g.hint(count) is None
         most = limits.SHORT_SEQUENCE if branched else limits.UNROLLED
         if trips + (tr.g.hint(count) or 0) > most:
             reason = f"this loop would be unrolled over {most} times (the limit on unrolling)"
@@ -139,7 +142,7 @@ class _Roller:
     def roll(self) -> Paths | None:
         ev, g = self.ev, self.g
         merge = Merge(self.tr, self.start)
-        header = self.generalised(merge)
+        header, arrivals = self.generalised(merge), Counter[type]()
         for attempt in range(2 * _MOST_PASSES):
             if attempt == _MOST_PASSES and not self.tr.renewing:
                 break
@@ -169,13 +172,11 @@ class _Roller:
                     commit = self.entry.commit if g.commits_ended == commits_ended else None
                     return self.finish(block, replace(header, commit=commit), following, ends)
                 peels = following.settles and ev.peeled.get(self.site, 0) < _MOST_PEELED
-                is_new = any(handle.born > began and handle.source is None for handle in merged.heap)
-                if (
-                    back
-                    and is_new
-                    and self.may_renew
-                    and (not peels or renamed(self.tr, back, header, Block()) is not back)
-                ):
+                new = {handle.cls for handle in merged.heap if handle.born > began and handle.source is None}
+                arrivals.update(new)
+                if max(arrivals.values(), default=0) > _MOST_ARRIVALS:
+                    break
+                if back and new and self.should_renew(back, header, peels):
                     self.tr.renewing = self.tr.lessons[Lesson.RENEW, self.site] = True
                 elif peels:
                     ev.peeled[self.site] = self.entry.frame.trips.get(self.loop.header, 0) + 1
@@ -187,11 +188,12 @@ class _Roller:
             del g.effects[effects:], ev.breaks[breaks:]
         raise Unsettled
 
-    @property
-    def may_renew(self) -> bool:
-        """A short loop is unrolled instead, which keeps the constants in its objects."""
+    def should_renew(self, back: State, header: State, peels: bool) -> bool:
+        """A short loop is unrolled instead, which keeps the constants in its objects. Peeling may be enough."""
         hint = self.g.hint(self.count)
-        return not self.tr.renewing and (hint is None or hint > limits.SHORT_SEQUENCE)
+        if self.tr.renewing or (hint is not None and hint <= limits.SHORT_SEQUENCE):
+            return False
+        return not peels or renamed(self.tr, back, header, Block()) is not back
 
     def generalised(self, merge: Merge) -> State:
         """The first guess: what the body assigns varies, but keeps its type."""
@@ -211,7 +213,7 @@ class _Roller:
         g.examples.record_merge(index, [0])
         if self.iterator:
             g.integers.below[index] = unwrap(self.count)
-        with ev.region(block), self.paced(block):
+        with ev.region(block), self.inside(header, block):
             merge.define()
             ev.enter(header)
             mark = tr.heap.mark()
@@ -233,13 +235,15 @@ class _Roller:
         return block, ends, advanced
 
     @contextmanager
-    def paced(self, body: Block) -> Iterator[None]:
+    def inside(self, header: State, body: Block) -> Iterator[None]:
+        self.ev.headers.append(header)
         self.ev.paces.append(pace := Pace(body.params[0]))
         breaks = len(self.ev.breaks)
         try:
             yield
         finally:
             self.ev.paces.pop()
+            self.ev.headers.pop()
         if len(self.ev.breaks) > breaks:
             pace.work = work_of(body.nodes, self.g.hints)
 

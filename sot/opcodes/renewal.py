@@ -11,12 +11,14 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from sot.graph import BOOL, INT, Block, Node, Op, Value
+from sot.opcodes.commits import asked
 from sot.opcodes.frames import Frame, Role, State
 from sot.variables import Tracer, Var
 from sot.variables.base import Handle
 from sot.variables.dicts import DictVar, Entries
 from sot.variables.functions import CellVar, MethodVar, NewFunction
 from sot.variables.generators import Finished, GeneratorVar, Suspended
+from sot.variables.imitations import TeeIterator
 from sot.variables.iterators import IteratorVar, SequenceIterator
 from sot.variables.keys import objects_in
 from sot.variables.library import Holder
@@ -28,21 +30,43 @@ from sot.variables.unions import UnionVar, options_of
 _REWRITABLE = (TupleVar, Appended, Suspended, Finished, Entries, MethodVar, NewFunction, Holder)
 
 
-def named_alike(tr: Tracer, states: Sequence[State | None], blocks: Sequence[Block]) -> Sequence[State | None]:
-    """The states at the ends of two arms, with the same names for their objects wherever they can have them."""
+def named_alike(
+    tr: Tracer, states: Sequence[State | None], blocks: Sequence[Block], headers: Sequence[State]
+) -> Sequence[State | None]:
+    """The states at the ends of two arms, with the same names for their objects wherever they can have them.
+
+    First come the names that the loops around them have at their heads, since a union would hide the need for those.
+    """
     first, second = states
     if not (first and second):
         return states
-    if max((handle.born for handle in first.heap), default=0) > max((handle.born for handle in second.heap), default=0):
-        return named_alike(tr, states[::-1], blocks[::-1])[::-1]
+    if _youngest(first) > _youngest(second):
+        return named_alike(tr, states[::-1], blocks[::-1], headers)[::-1]
+    for header in headers:
+        first, second = (
+            _renamed(tr, state, header, [(handle, handle) for handle in header.heap], block)
+            for state, block in zip((first, second), blocks)
+        )
     second = renamed(tr, second, first, blocks[1])
     return [renamed(tr, first, second, blocks[0]), second]
 
 
+def _youngest(state: State) -> int:
+    return max((handle.born for handle in state.heap), default=0)
+
+
 def renamed(tr: Tracer, state: State, model: State, block: Block) -> State:
     """The state at the end of a block, with as many of the model's names as it can take. If none, the state itself."""
+    outside = [(handle, handle) for handle in state.heap if handle.source is not None]
+    return _renamed(tr, state, model, [*zip(_roots(state.frame), _roots(model.frame)), *outside], block)
+
+
+def _renamed(tr: Tracer, state: State, model: State, places: list[tuple[Var, Var]], block: Block) -> State:
+    pairs = list(_Pairing(state.heap, model.heap).of(places))
+    if all(own is wanted for own, wanted in pairs):
+        return state
     survey = _Survey(tr, state)
-    pairs = list(_Pairing(state.heap, model.heap).of(_roots(state.frame), _roots(model.frame)))
+    pairs = [(own, wanted) for own, wanted in pairs if own in survey.reached]
     names = {own: own for own, wanted in pairs if own is wanted}
     for own, wanted in pairs:
         if own not in names and wanted not in names.values() and survey.may_rename(own, wanted):
@@ -100,10 +124,8 @@ class _Pairing:
     def __init__(self, heap: Mapping[Handle, Var], model: Mapping[Handle, Var]) -> None:
         self.heap, self.model = heap, model
 
-    def of(self, own: Sequence[Var], wanted: Sequence[Var]) -> Iterator[tuple[Handle, Handle]]:
-        outside = [handle for handle in self.heap if handle.source is not None]
-        pending = [*zip(own, wanted), *zip(outside, outside)][::-1]
-        seen = set()
+    def of(self, places: list[tuple[Var, Var]]) -> Iterator[tuple[Handle, Handle]]:
+        pending, seen = places[::-1], set()
         while pending:
             if (pair := pending.pop()) in seen:
                 continue
@@ -129,6 +151,13 @@ class _Pairing:
         return type(a) is type(b) and isinstance(a, _REWRITABLE) and (isinstance(a, Entries) or a.kind() == b.kind())
 
 
+def _interrupts(frame: Frame) -> bool:
+    """Whether it runs in the middle of an instruction that may have more to do with the objects that it has seen."""
+    iterator = frame.parent and asked(frame.parent)
+    is_step = iterator and not any(isinstance(each, TeeIterator) for each in options_of(iterator))
+    return frame.role is Role.WHOLE or (frame.role is Role.OPAQUE and not is_step)
+
+
 class _Survey:
     """Which handles a state still has, and which of them are referred to from where they cannot be replaced."""
 
@@ -136,10 +165,8 @@ class _Survey:
         self.heap = state.heap
         self.reached: dict[Handle, None] = {}
         self.pinned: set[Var] = set()
-        #: Below a frame that runs in the middle of an instruction, the tracer itself may hold any older object. It
-        #: holds no iterator that the frame could drop.
-        inside = (frame for frame in state.frame.outwards() if frame.role in (Role.WHOLE, Role.OPAQUE))
-        self.floor = next((frame.born for frame in inside), -1)
+        #: The tracer itself may hold any older object, though no iterator that the frames could drop.
+        self.floor = next((frame.born for frame in state.frame.outwards() if _interrupts(frame)), -1)
         held = [h for h, contents in self.heap.items() if h.source or self._is_held(h) or h.is_due(tr, contents)]
         self._visit([*state.frame.kept(), *held], pin=False)
         self._visit(_fixed(state.frame), pin=True)
@@ -148,7 +175,7 @@ class _Survey:
         return handle.born < self.floor and not isinstance(handle, IteratorVar | GeneratorVar)
 
     def may_rename(self, own: Handle, wanted: Handle) -> bool:
-        return own in self.reached and own not in self.pinned and own.born > self.floor and not self._is_held(wanted)
+        return own not in self.pinned and own.born > self.floor and not self._is_held(wanted)
 
     def _visit(self, roots: Iterable[Var], pin: bool) -> None:
         pending, seen = [(var, pin) for var in roots], set()

@@ -129,7 +129,12 @@ class SequenceIterator(Counted):
         if sequence.cls is type(None):
             return DONE
         if (at := position.lower(tr)) < (length := sequence.length(tr)):
-            if tr.renewing and tr.g.hint(at) is None and self.unrolls(tr) and length <= limits.SMALL_SIZE:
+            if (
+                tr.g.hint(at) is None
+                and (tr.renewing or tr.evaluator.frame.generator)
+                and self.unrolls(tr)
+                and length <= limits.SMALL_SIZE
+            ):
                 # In a short sequence, a position that a loop carries is a branch for each item.
                 self.keep(tr, sequence, ConstVar(next((k for k in range(length - 1) if at == k), length - 1)))
             return self.take(tr)

@@ -36,25 +36,6 @@ def unravelled(position: Any, shape: Any) -> Any:
     return index
 
 
-def vectorized(otypes: Any, func: Any, args: Any) -> Any:
-    """For arguments that are Python numbers, or C-contiguous arrays of numbers."""
-    if otypes is None:
-        if 0 in [np.size(x) for x in args]:
-            raise ValueError("cannot call `vectorize` on size 0 inputs unless `otypes` is set")
-        sample = func(*[np.asarray(x).reshape(-1)[0] for x in args])
-        otypes = [np.asarray(x).dtype.char for x in (sample if isinstance(sample, tuple) else (sample,))]
-    shape = np.broadcast_shapes(*[np.shape(x) for x in args])
-    columns = [np.broadcast_to(x, shape).flatten() for x in args]
-    results = [np.empty(shape, kind if np.dtype(kind).kind in "biufc" else object) for kind in otypes]
-    flat = [result.reshape(-1) for result in results]
-    for position in range(len(flat[0])):
-        values = func(*[column[position].item() for column in columns])
-        for target, value in zip(flat, values if len(flat) > 1 else (values,), strict=True):
-            target[position] = value
-    converted = tuple([np.asanyarray(result, dtype=kind) for result, kind in zip(results, otypes)])
-    return converted if len(converted) > 1 else converted[0]
-
-
 def fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
     items = []
     if count:
