@@ -163,3 +163,16 @@ def test_a_chain_allocates_only_its_result():
     finally:
         tracemalloc.stop()
     assert peak < 1.1 * x.nbytes
+
+
+def test_nans_of_either_sign_are_different_constants():
+    agree(lambda x: (np.copysign(x, -np.nan), np.copysign(x, np.nan)), (np.ones(20),))
+
+
+def test_a_scatter_whose_indices_are_all_one_constant():
+    def pile(weights):
+        totals = np.zeros(10)
+        np.add.at(totals, np.zeros(len(weights), np.uint8), weights)
+        return totals
+
+    agree(pile, (whole_numbers(1000),))

@@ -57,6 +57,20 @@ def test_a_result_takes_the_place_of_a_dying_operand(fn, arrays):
     assert round(peak(sot.jit(fn), x) / x.nbytes, 1) == arrays
 
 
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: np.sort(x) + np.sort(x[::-1]) + np.cumsum(x) + np.cumprod(x) + np.sort(x),
+        lambda x: np.sort(x).max() + np.cumsum(x).min() + np.sort(x[::-1]).max(),
+        lambda x: (np.sort(x) > 0.5) & (np.cumsum(x) > 9),
+    ],
+)
+def test_fusion_keeps_no_more_temporaries_than_numpy(fn):
+    x = RNG.random(LONG)
+    agree(fn, (x,))
+    assert peak(sot.jit(fn), x) < peak(fn, x) + x.nbytes // 50
+
+
 def test_tracemalloc_sees_a_temporary():
     x = RNG.random(LONG)
     assert x.nbytes <= peak(sot.jit(lambda x: np.cumsum(x).max()), x) < 1.1 * x.nbytes
@@ -150,6 +164,8 @@ def test_complex_numbers(dtype):
     x, y = (RNG.integers(-9, 9, (2, LONG)) + 1j * RNG.integers(-9, 9, (2, LONG))).astype(dtype)
     agree(lambda x, y: (x * y + x.conj(), x.sum(), np.cumsum(y)), (x, y), (x[:13], y[:13]))
     agree(lambda x, k: x * k, (x, 2.5), (x[:13], 2.5))
+    agree(lambda x, y: x[::-2] * y[::2], (x, y))
+    agree(lambda x, keys: (x.sum(axis=0), x.T.copy(), x[0][keys]), (x[1:].reshape(-1, 200), np.arange(150)[::-1]))
 
 
 @pytest.mark.parametrize("dtype", ["?", "i1", "f4", "f8"])
@@ -193,3 +209,9 @@ def test_brief_kernels_in_a_loop():
             grid /= np.sqrt(grid).max(axis=1, keepdims=True)
 
     agree(relax, (RNG.random(5003), RNG.random((61, 67))))
+
+
+def test_integers_round_to_doubles_once():
+    x = RNG.integers(-(2**63), 2**63, 1000) >> RNG.integers(0, 64, 1000)
+    x[:4] = 0, -(2**63), 2**63 - 1, 2**53 + 1
+    agree(lambda x: x.astype(float), (x,))

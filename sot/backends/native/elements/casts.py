@@ -30,7 +30,16 @@ def _real(x: Vec, dtype: np.dtype[Any]) -> Vec:
         x = x.to(SINGLE).fenced()
     if dtype == HALF:
         return (_single_rounded_to_odd(x) if x.dtype == np.float64 else x.to(SINGLE)).fenced().to(HALF)
+    if (x.dtype, dtype) == (np.int64, np.float64) and x.lanes > 1 and engine.vector_bytes() == 32:
+        return _double_by_halves(x)
     return _truncate(x, dtype) if x.is_float and dtype.kind != "f" else x.to(dtype)
+
+
+def _double_by_halves(x: Vec) -> Vec:
+    """AVX2 cannot convert these. Each half becomes the last bits of a float, and only their sum is rounded."""
+    low = (x & 0xFFFFFFFF | 0x433 << 52).view(np.float64)
+    high = (x.binary("lshr", 32) ^ (0x453 << 52 | 1 << 31)).view(np.float64)
+    return (high - (2.0**84 + 2.0**63 + 2.0**52)) + low
 
 
 def _single_rounded_to_odd(x: Vec) -> Vec:

@@ -11,6 +11,7 @@ from itertools import chain
 
 from sot.backends.native.aliasing import Aliases
 from sot.backends.native.kernels.abilities import is_fusable, is_transparent
+from sot.backends.native.kernels.crowding import Crowding
 from sot.backends.native.kernels.kernel import Kernel
 from sot.backends.native.kernels.lowering import Lowering
 from sot.backends.native.kernels.placement import find_inlined, is_seen_outside
@@ -33,6 +34,10 @@ class _Open:
     reads: set[Value] = field(default_factory=set)
     writes: set[Value] = field(default_factory=set)
 
+    @property
+    def operands(self) -> set[Value]:
+        return {x.source for x in self.kernel.reads()}
+
     def gives(self, values: set[Value]) -> bool:
         return not values.isdisjoint((*self.kernel.defines, *(view.output for view in self.views)))
 
@@ -46,8 +51,11 @@ class Grouping:
 
     def run(self) -> None:
         fusable = {node for node in self.block.nodes if is_fusable(node, self.aliases)}
-        inlined = find_inlined(self.block, fusable, self.aliases)
-        for node in self.block.nodes:
+        crowding = Crowding(self.block, fusable, self.aliases)
+        inlined = find_inlined(self.block, fusable, self.aliases, crowding)
+        for position, node in enumerate(self.block.nodes):
+            if node in crowding.allocating:
+                self.close(each for each in self.open if any(crowding.is_spent(x, position) for x in each.operands))
             if is_transparent(node):
                 if self.aliases.base(node.output).node not in inlined:
                     self.add_view(node)

@@ -68,22 +68,22 @@ class Loops:
     def write_call(self, loop: Loop) -> None:
         """The flags can stem from nothing but this operation, so no value is tested."""
         f, run, row = self.f, self.run, Step(self.run, {})
-        ((target, (term, *_)),), (last,) = self.nest.kernel.stores.items(), self.nest.inner
+        ((target, (term, *_)),), (*around, last) = self.nest.kernel.stores.items(), self.nest.inner
         places = {x: f.alloca("[16 x i8]", 16) for x in term.operands if not x.axes}
         row.compute(walk(places), places)
         for x, place in places.items():
             elements.store(f, x.dtype, place, unwrap(row[x]))
-        self.scope.ints[Axis(last)], length = self.range_of(last)
         operands, warns = [*term.operands, target], run.warns and can_warn(term)
-        strides = [str(x.dtype.itemsize * bool(x.axes)) for x in operands]
-        with f.when((length > 0).text):
-            if warns:
-                flags.clear(f)
+        strides = ["0" if x in places else self.stride_of(x).text for x in operands]
+        if warns:
+            flags.clear(f)
+        self.scope.ints[Axis(last)], length = self.range_of(last)
+        with f.when((length > 0).text), self.looping(around):
             loop.call(f, [places.get(x) or row.start_of(x) for x in operands], strides, length.text)
-            if warns and term.node:
-                bits = Vec(f, I32, 1, flags.read(f)) & ERRORS
-                with rarely(f, bits.ne(0).text):
-                    run.note(run.status.site_of(term.node), bits)
+        if warns and term.node:
+            bits = Vec(f, I32, 1, flags.read(f)) & ERRORS
+            with rarely(f, bits.ne(0).text):
+                run.note(run.status.site_of(term.node), bits)
 
     def write_rows(self) -> None:
         nest = self.nest
@@ -221,9 +221,12 @@ class Loops:
         f.do(f"br {again}, label %{step}, label %{after}")
         f.start(after)
 
+    def stride_of(self, element: Term) -> Vec:
+        return self.scope.poly(self.nest.kernel.address(element).slope(self.nest.inner[-1]))
+
     def stream(self, element: Term, fixed: Step, lanes: int, count: int) -> Stream:
-        stride = self.scope.poly(self.nest.kernel.address(element).slope(self.nest.inner[-1]))
-        return Stream(element.dtype, fixed.start_of(element), stride, lanes, count)
+        start, stride = fixed.start_of(element), self.stride_of(element)
+        return Stream(element.dtype, start, stride, lanes, count, is_moved=not any(x.node for x in self.nest.terms))
 
     def write_step(
         self, each: Pass, step: Step, terms: list[Term], sums: list[Accumulator], *, skips: bool = True

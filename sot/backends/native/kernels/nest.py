@@ -88,7 +88,12 @@ class Nest:
         """Rough cycles for an iteration."""
         size = max((part_dtype(term.dtype).itemsize for term in self.terms if term.axes), default=8)
         total = sum(term.cost for term in self.terms if term.axes) + len(self.kernel.stores)
-        return total * (size / 8 if self.lanes > 1 else 2)
+        return max(total, 1) * (size / 8 if self.lanes > 1 else 2)
+
+    def is_dense(self, x: Term) -> bool:
+        """Whether it is an element, and the innermost loop's next one lies right after it."""
+        is_plain = x.kind is Kind.ELEMENT and not x.needs
+        return is_plain and self.kernel.address(x).slope(self.inner[-1]).constant == x.dtype.itemsize
 
     @property
     def is_one_step(self) -> bool:
@@ -155,6 +160,11 @@ class Nest:
             return 1
         varying = [term for term in (*self.terms, *self.kernel.stores) if self.inner[-1] in term.axes]
         applied = [term for term in varying if term.kind is Kind.APPLY and term.node]
+        pairs = [term for term in varying if term.kind is Kind.ELEMENT and term.dtype.kind == "c"]
+        only_moves = all(term.node is None or term.node.op is Op.CAST for term in self.terms)
+        if only_moves and not selects and not all(map(self.is_dense, pairs)):
+            # A complex number is a vector already.
+            return 1
         positions = {term.operands[1] for term in self.terms if term.is_position}
         widest = max((part_dtype(term.dtype).itemsize for term in varying if term not in positions), default=8)
         is_foreign = any(term.node and not elements.supports(term.node) for term in applied)

@@ -9,6 +9,7 @@ from sot.backends.native import elements
 from sot.backends.native.aliasing import Aliases, holds_memory
 from sot.backends.native.kernels.abilities import is_array
 from sot.graph import INT, ArrayType, Block, Graph, Node, Op, Operand, Value, type_of
+from sot.graph.constants import spelling
 from sot.graph.nodes import CALLS, VIEWS
 
 _SUMMARIES = (Op.REDUCE, Op.ARGREDUCE, Op.COUNT)
@@ -81,7 +82,7 @@ class _Numbering:
         is_copy = node.op is Op.CAST and is_array(value) and type_of(node.inputs[0]) == value.type
         if is_copy and value not in self.seen and self.is_constant(node.inputs[0]):
             return node.inputs[0]
-        inputs = (self.firsts.get(x, x) if isinstance(x, Value) else repr(x) for x in node.inputs)
+        inputs = (self.firsts.get(x, x) if isinstance(x, Value) else spelling(x) for x in node.inputs)
         first = known.setdefault((node.op, value.type, node.errors, *node.attrs.items(), *inputs), node).output
         self.firsts[value] = first
         if first is value or not _is_worth_sharing(node) or (value in self.seen and first in self.seen):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from sot.backends.native import elements
 from sot.backends.native.aliasing import Aliases
 from sot.backends.native.kernels.abilities import is_array, is_map, is_transparent, long_axes
+from sot.backends.native.kernels.crowding import Crowding
 from sot.graph import Block, Node, Op, Operand, Value
 from sot.graph.effects import may_warn
 
@@ -25,13 +26,13 @@ class Reader(NamedTuple):
     path: tuple[Hashable, ...] = ()
 
 
-def find_inlined(block: Block, fusable: set[Node], aliases: Aliases) -> set[Node]:
+def find_inlined(block: Block, fusable: set[Node], aliases: Aliases, crowding: Crowding) -> set[Node]:
     weights = _weights(block, fusable)
     pinned = {x for x in (*block.results, *(block.header.values if block.header else ())) if isinstance(x, Value)}
     readers: dict[Value, set[Reader]] = {}
     depths: dict[Value, int] = {}
     next_write: dict[Value, int] = {}
-    next_effect = len(block.nodes)
+    next_effect = next_allocation = len(block.nodes)
     inlined: set[Node] = set()
 
     def can_sink(node: Node, found: set[Reader]) -> bool:
@@ -43,6 +44,8 @@ def find_inlined(block: Block, fusable: set[Node], aliases: Aliases) -> set[Node
         if may_warn(node) and any(block.nodes[reader.position].errors != node.errors for reader in found):
             return False
         last = max(reader.position for reader in found)
+        if node in crowding.freeing and next_allocation < last:
+            return False
         changed = min(
             (next_write.get(root, last + 1) for x in node.inputs for root in aliases.roots(x)), default=last + 1
         )
@@ -73,6 +76,8 @@ def find_inlined(block: Block, fusable: set[Node], aliases: Aliases) -> set[Node
         next_write.update(dict.fromkeys(aliases.writes(node), position))
         if is_seen_outside(node):
             next_effect = position
+        if node in crowding.allocating:
+            next_allocation = position
     return inlined
 
 

@@ -44,6 +44,8 @@ class Run:
         self.warns = bool(self.heeded)
         #: Set while the work can be done again.
         self.mood: Variable | None = None
+        #: The errors for whose sake it is being done again, and the label of its end.
+        self._sought: tuple[Variable, str] | None = None
         #: The errors that have been found, each of which stands for all later ones of its kind.
         self.found = Variable(Vec(self.f, I32, 1, "0"))
         #: How many elements of each selection have gone by.
@@ -71,6 +73,7 @@ class Run:
         if at_once:
             flags.clear(f)
         start, look, after = f.fresh("attempt"), f.fresh("look"), f.fresh("after")
+        self._sought = sought, _ = Variable(Vec(f, I32, 1, "-1")), after
         f.do(f"br label %{start}")
         f.start(start)
         yield
@@ -79,9 +82,17 @@ class Run:
         mood.set(i64(f, _STRICT))
         found = self.found.get()
         news = (Vec(f, I32, 1, flags.read(f)) | found >> CLEARED) & self.heeded & ~found
+        sought.set(news)
         flags.clear(f)
         f.do(f'br {news.ne(0)}, label %{start}, label %{after}, !prof !{{!"branch_weights", i32 1, i32 2000}}')
         f.start(after)
+
+    def end_if_found(self) -> None:
+        """The first attempt has stored all the results."""
+        if self._sought:
+            (sought, end), onward = self._sought, self.f.fresh("onward")
+            self.f.do(f"br {(sought.get() & ~self.found.get()).eq(0)}, label %{end}, label %{onward}")
+            self.f.start(onward)
 
     def relax(self) -> AbstractContextManager[None]:
         """What is written inside runs if the mood is strict, or there is none."""
@@ -325,6 +336,7 @@ class Step:
                     with _set_aside(live):
                         status, active = self.scope.pointer(run.status.words), Lanes(self.lanes, *self.span())
                         replay(terms, again.obtain, active, run.found.pointer, status, run.status.site_of)
+                    run.end_if_found()
         self.values |= {term: join([x.get() for x in variables]) for term, variables in carried.items()}
 
     def _suspect_if(self, condition: Vec, terms: Sequence[Term], earlier: str | None) -> str | None:

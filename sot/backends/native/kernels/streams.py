@@ -23,15 +23,11 @@ _HALF = 16
 class Stream:
     """In a row of a constant size below `lanes`, only `count` elements exist, and the last fills the other lanes."""
 
-    def __init__(self, dtype: DType, start: str, stride: Vec, lanes: int, count: int) -> None:
-        self.f, self.dtype, self.start, self.stride, self.lanes, self.count = (
-            stride.f,
-            dtype,
-            start,
-            stride,
-            lanes,
-            count,
-        )
+    def __init__(self, dtype: DType, start: str, stride: Vec, lanes: int, count: int, *, is_moved: bool) -> None:
+        self.f, self.dtype, self.start, self.stride = stride.f, dtype, start, stride
+        self.lanes, self.count = lanes, count
+        #: Whether the parts of complex numbers need never be taken apart, which LLVM can see for itself.
+        self.is_moved = is_moved
         #: The stride in elements, if it is a small constant.
         self.spacing: int | None = None
         if not stride.text.startswith("%") and 0 < abs(int(stride.text)) <= _NEAR * dtype.itemsize:
@@ -106,7 +102,7 @@ class Stream:
     def _is_in_halves(self) -> bool:
         """AVX shuffles well only within each half of a register, so complex numbers go to their half from memory."""
         is_whole = self.spacing == 1 and self.count == self.lanes and self.lanes * self.dtype.itemsize >= 4 * _HALF
-        return self.dtype.kind == "c" and is_whole and engine.vector_bytes() == 2 * _HALF
+        return self.dtype.kind == "c" and is_whole and not self.is_moved and engine.vector_bytes() == 2 * _HALF
 
     def _halves(self, pointer: str) -> tuple[list[str], list[int]]:
         """The address of each half, and which of the floats in memory each lane of them all is."""
@@ -165,6 +161,8 @@ def _picked(vectors: Sequence[Element], places: Sequence[int]) -> Element:
 
 
 def load_each(dtype: DType, pointers: Sequence[str], f: Function) -> Element:
+    if dtype.kind == "b":
+        return parts(load_each(np.dtype(np.uint8), pointers, f))[0].ne(0)
     loaded = [parts(wrap(f, dtype, elements.load(f, dtype, pointer), 1)) for pointer in pointers]
     return join([gathered(column) for column in zip(*loaded)])
 

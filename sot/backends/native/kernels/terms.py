@@ -12,6 +12,7 @@ import numpy as np
 from sot.backends.native import elements
 from sot.backends.native.kernels.polynomials import ZERO, Atom, Poly
 from sot.graph import ArrayType, Layout, Node, NumberType, Op, Operand, ScalarType, Value, type_of
+from sot.graph.constants import spelling
 
 DType: TypeAlias = np.dtype[Any]
 BOOL, INDEX = np.dtype(bool), np.dtype(np.int64)
@@ -152,7 +153,7 @@ class Terms:
         )
 
     def _intern(self, term: Term) -> Term:
-        source = repr(term.source) if isinstance(term.source, np.generic | int | float | complex) else term.source
+        source = spelling(term.source) if isinstance(term.source, np.generic | int | float | complex) else term.source
         work = term.node and _signature(term.node)
         key = (term.kind, term.dtype, term.operands, source, term.index, term.mask, work, term.output, term.axes)
         if (found := self._made.get(key)) is not None:
