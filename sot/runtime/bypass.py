@@ -5,6 +5,7 @@ plain Python's bits. From then on it serves all calls with arguments like those 
 goes back to the graphs, it runs none that could give other bits.
 """
 
+from array import array
 from collections.abc import Callable, Iterator, Sequence
 from time import perf_counter
 from typing import Any
@@ -25,6 +26,8 @@ _SAMPLES, _MOST_SAMPLES = 8, 4096
 _NEGLIGIBLE = 200e-6
 #: CPython may fall behind by the time of this many calls, if it has first been so far ahead.
 _SLACK = 16
+#: While it is that far ahead, so many calls go straight to it between two that are timed.
+_UNTIMED = 7
 #: Sizes and ints may grow by this factor, or up to `_SMALL`, and still be alike.
 _GROWTH, _SMALL = 4, 64
 
@@ -49,7 +52,8 @@ class Bypasses:
         is_common = self._calls - earlier <= 2 * self._wanted
         self._left = self._wanted
         if is_common and len(self.open) < _MOST_BYPASSES and self.driver.is_exact():
-            self.open = [Bypass(self, args, kwargs), *self.open]
+            # The earlier ones keep their calls.
+            self.open = [*self.open, Bypass(self, args, kwargs)]
             self._changed()
 
     def overflow(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -67,6 +71,8 @@ class Bypass:
     def __init__(self, owner: Bypasses, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.positional, self.keywords = len(args), tuple(kwargs)
         self.guards = list(_likeness([*args, *kwargs.values()]))
+        #: The table counts this down before it comes to `call` again.
+        self.untimed = array("q", [0])
         self._owner, self._function, self._counts = owner, owner.driver.function, owner.driver.counts
         #: Whether CPython has had a call. Until then the bypass may be closed again.
         self._is_final = False
@@ -84,7 +90,7 @@ class Bypass:
             finally:
                 lead = self._lead + self._usual - (perf_counter() - began)
                 if lead > _SLACK * self._usual:
-                    lead, self._samples = _SLACK * self._usual, _SAMPLES
+                    lead, self._samples, self.untimed[0] = _SLACK * self._usual, _SAMPLES, _UNTIMED
                 self._lead = lead
         try:
             return self._owner.driver.call(args, kwargs, exact=self._is_final)

@@ -27,6 +27,8 @@ class Served(enum.IntEnum):
     #: By no trace of a full cache.
     OVERFLOWED = 2
     BYPASSED = 3
+    #: By a bypass, which counts them itself.
+    TIMED = 4
 
 
 class Dispatched:
@@ -54,7 +56,7 @@ class Dispatched:
 
     @property
     def _native_fallbacks(self) -> int:
-        return self._served[Served.FELL_BACK] + self._served[Served.OVERFLOWED]
+        return self._served[Served.FELL_BACK] + self._served[Served.OVERFLOWED] + self._served[Served.BYPASSED]
 
     def _count_call(self) -> None:
         self._calls_left -= 1

@@ -50,7 +50,9 @@ def tabulate(entries: Sequence[Call], bypasses: Bypasses, served: "array[int]") 
     table.add(Step.UNWATCHED, 0, table.kept(around_calls), table.kept(observer))
     for bypass in bypasses.open:
         with table.attempt(bypass.positional, bypass.keywords, bypass.guards):
-            table.end(Step.CALL, bypass.call, Served.BYPASSED)
+            table.add(Step.SPEND, 0, 0, bypass.untimed.buffer_info()[0])
+            table.end(Step.CALL, driver.function, Served.BYPASSED)
+            table.end(Step.CALL, bypass.call, Served.TIMED)
     for positional, keywords, entry in entries:
         with table.attempt(positional, keywords, entry.trace.guards if entry else ()):
             if entry is None:

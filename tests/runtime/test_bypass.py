@@ -89,10 +89,27 @@ def test_calls_that_turn_slow_go_back_to_graphs_that_give_the_same_bits(clock):
 
     jitted = warmed(function, SMALL)
     state["seconds"] = 1.0
-    assert [cost(jitted, SMALL) for _ in range(2)] == [(0, 0, 1), (1, 0, 0)]
+    costs = [cost(jitted, SMALL) for _ in range(9)]
+    assert (costs[0], costs[-1]) == ((0, 0, 1), (1, 0, 0))
+    breaks = jitted.cache_info().breaks
     state["rest"] = lambda x: x + in_sot()
-    assert cost(jitted, SMALL) == (1, 0, 0)
-    assert jitted(SMALL).tolist() == SMALL.tolist()
+    assert (jitted(SMALL).tolist(), jitted.cache_info().breaks) == (SMALL.tolist(), breaks + 1)
+
+
+def test_cpython_keeps_calls_while_it_is_quicker_and_each_is_counted(clock):
+    def function(x):
+        breakgraph()
+        return x + 1
+
+    jitted = sot.jit(function)
+    call = jitted._driver.call
+    jitted._driver.call = lambda *args, **kwargs: clock.append(2.0**-16) or call(*args, **kwargs)
+    for _ in range(2 * CALLS):
+        jitted(SMALL)
+    info = jitted.cache_info()
+    assert info.breaks + info.fallbacks == 2 * CALLS
+    assert info.breaks < CALLS
+    assert jitted._served[dispatch.Served.BYPASSED] > CALLS / 2
 
 
 def test_calls_with_much_else_to_do_stay_compiled(monkeypatch):

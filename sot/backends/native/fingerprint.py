@@ -23,6 +23,7 @@ class Nameless(Exception):
 
 def home_of(thing: Any) -> str | None:
     """The module of a function or a class, if it is found there under its own name."""
+    homes: tuple[str, ...]
     if type(thing) is np.ufunc:
         homes, path = _UFUNC_HOMES, thing.__name__
     elif isinstance(thing, type) or (callable(thing) and hasattr(type(thing), "__get__")) or type(thing) in _BOUND:

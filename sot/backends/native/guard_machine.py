@@ -75,6 +75,8 @@ class Step(enum.IntEnum):
     RUN = enum.auto()
     #: Leaves the call to `a`, and adds one to the count whose address is `b`.
     CALL = enum.auto()
+    #: Takes one from the count whose address is `b`, or skips the next instruction if there is none to take.
+    SPEND = enum.auto()
 
 
 #: The items of RUN's operand. `graph` gives a tuple that starts with the index of an exit. If that is `usual`, the
@@ -304,6 +306,10 @@ class _Machine:
                 self.append(self.inputs, self.passed, x)
             case Step.RUN:
                 self.run(b, *(self.read(a + _TUPLE_ITEMS + _WORD * k) for k in range(len(RUN_FIELDS))))
+            case Step.SPEND:
+                left = self.read(b)
+                self.store(b, where(left > 0, left - 1, left))
+                self.next.set(where(left > 0, self.next.get(), self.next.get() + 4 * _WORD))
             case Step.CALL:
                 self.release_registers()
                 self.store(b, self.read(b) + 1)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from sot.backends import repeats
 from sot.backends.native.host.strictness import ERROR_STATE
 from sot.backends.numpy import compile_graph, support
 from sot.backends.numpy.expressions import EXPRESSIONS, Writer
@@ -29,8 +30,8 @@ class Complaint(NamedTuple):
     errors: tuple[tuple[str, str], ...]
 
 
-#: In order of time, each `Complaint` with its first stamp, and the records that native code has made.
-Pending: TypeAlias = dict[Complaint | bytes, Any]
+#: In order of time, each warning with its first stamp, and the records that native code has made.
+Pending: TypeAlias = dict[Complaint | repeats.Shown | bytes, Any]
 #: Takes `pending`, the stamp and the values that it reads, and returns a tuple.
 Callback: TypeAlias = Callable[..., tuple[Any, ...]]
 
@@ -69,17 +70,20 @@ def for_node(node: Node) -> Callback:
     """Its code claims to be the user's line, so that any other warning names that."""
     w = Writer()
     w.namespace.update(state=ERROR_STATE, listening=_LISTENING, heard=_heard, collect=_collect, node=node)
+    w.namespace.update(clock=repeats.CLOCK, shown_since=repeats.shown_since)
+    repeats.listen()
     expression = EXPRESSIONS[node.op](w, node)
     if node.op is Op.PYTHON:
         expression = w.checked(expression, node.output.type)
     targets = w.tuple(node.outputs) if node.attrs.get("unpack") else w.all(node.outputs)
     with w.indented(f"def run(pending, stamp, {w.all(reads_of(node))})"):
-        w.line("token = state.set(listening)")
+        w.line("token, since = state.set(listening), clock[0]")
         with w.indented("try"):
             w.line(f"{targets} = {expression}" if node.outputs else expression)
         with w.indented("finally"):
             w.line("state.reset(token)")
             w.line("if heard: collect(pending, stamp, node)")
+            w.line("if clock[0] != since: pending.update(dict.fromkeys(shown_since(since), stamp))")
         w.line(f"return {w.tuple(node.outputs)}")
     filename, lineno, _ = node.location or ("<sot>", 1, "")
     w.namespace.update(warning_globals(filename))
