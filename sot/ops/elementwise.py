@@ -15,6 +15,7 @@ from sot.ops.calls import Behaviour
 from sot.ops.dispatch import lowers
 from sot.ops.freezing import refuse_if_frozen
 from sot.ops.numbers import python
+from sot.ops.overlap import may_overlap
 from sot.ops.signals import Unsupported
 from sot.ops.sym import Sym, class_of, dtype_of, is_array, is_python_number, shape_of, unwrap
 
@@ -413,7 +414,7 @@ def copyto(g: Builder, dst: Any, src: Any, casting: Any = "same_kind", where: An
         source, writable(dst).dtype, casting
     ):
         raise Unsupported
-    if where is not True and not np.can_cast(source, dst.dtype):
+    if where is not True and (not np.can_cast(source, dst.dtype) or may_overlap(g, dst, where)):
         raise Unsupported
     write(g, dst, src, where)
 

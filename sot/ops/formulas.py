@@ -82,7 +82,10 @@ def _closeness(g: Builder, a: Any, b: Any, rtol: Any, atol: Any, equal_nan: Any)
     with g.ignoring("invalid"):
         near = apply(g, operator.le if in_python else np.less_equal, [abs(x - y), atol + rtol * abs(y)], {})
         result = near & test("isfinite", y) | (x == y)
-        return result | test("isnan", x) & test("isnan", y) if flag(equal_nan) else result
+        if not flag(equal_nan):
+            return result
+        # NumPy does this in place, which keeps the order.
+        return in_order(g, result | test("isnan", x) & test("isnan", y), order_of(result))
 
 
 @lowers(np.isclose)

@@ -228,3 +228,27 @@ def test_numpy_decides_on_a_subscript_at_its_limit():
 def test_a_ufunc_with_no_result_writes_to_its_operands():
     add = pytest.importorskip("numpy._core._operand_flag_tests").inplace_add
     assert_same_as_python(lambda a: (add(a, 3), a + 1), np.arange(12), breaks=1, backend="numpy")
+
+
+def assign(target, key, source):
+    target[key] = source
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x, m: assign(m, m[::-1], False),
+        lambda x, m: assign(m, m[::-1], x[m[::-1]] > 5),
+        lambda x, m: np.copyto(m, x > 5, where=m[::-1]),
+        lambda x, m: assign(x, m, x[: m.sum()]),
+        lambda x, m: assign(x, m, (x if x[0] else x + 1)[: m.sum()]),
+        lambda x, m: assign(x, x, x * 2),
+    ],
+)
+def test_a_write_that_numpy_makes_while_it_reads(write, backend):
+    assert_same_as_python(write, np.arange(12)[::-1].copy(), np.arange(12) % 5 > 0, breaks=0, backend=backend)
+
+
+def test_equal_nans_do_not_change_the_order_of_isclose():
+    a, b = np.broadcast_to(np.arange(12.0), (9, 12)), np.ones((9, 12), order="F")
+    assert_same_as_python(lambda a, b: np.isclose(a, b, equal_nan=True), a, b, breaks=0, backend="numpy")
