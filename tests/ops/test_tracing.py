@@ -242,7 +242,7 @@ def assign(target, key, source):
         lambda x, m: np.copyto(m, x > 5, where=m[::-1]),
         lambda x, m: assign(x, m, x[: m.sum()]),
         lambda x, m: assign(x, m, (x if x[0] else x + 1)[: m.sum()]),
-        lambda x, m: assign(x, x, x * 2),
+        lambda x, m: assign(x, x, (x + 1) % 12),
     ],
 )
 def test_a_write_that_numpy_makes_while_it_reads(write, backend):
