@@ -18,7 +18,7 @@ from sot.backends.native.host.ranges import Ranges
 from sot.backends.native.host.wide import Cell, Iterations
 from sot.backends.native.host.widening import Plan, Planner, Unsuited
 from sot.backends.native.vectors import Variable, Vec, offset, repeat, where
-from sot.graph import Node, Op
+from sot.graph import Node, Op, Value
 
 if TYPE_CHECKING:
     from sot.backends.native.host.function import HostFunction
@@ -102,15 +102,16 @@ def _step(place: Place, stored: Place, nest: Nest) -> Step | None:
     """To the one iteration that stores the element that is now at `place`. None if there is none."""
     if place.array is not stored.array:
         raise Unsuited
-    found, meets = {}, True
+    found, meets = dict[Value, int](), True
     for own, form in zip(place.exact, stored.exact):
         gap, moving = own.plus(form, -1), form.terms.keys() & nest.inside
         if gap.terms or len(moving) > 1:
             raise Unsuited
         if moving:
             (index,) = moving
-            found[index], rest = divmod(gap.offset, form.terms[index])
-        meets &= not (rest if moving else gap.offset)
+            meets &= found.setdefault(index, gap.offset // form.terms[index]) * form.terms[index] == gap.offset
+        else:
+            meets &= not gap.offset
     if found.keys() != {nest.row, nest.column}:
         raise Unsuited
     return Step(found[nest.row], found[nest.column]) if meets else None

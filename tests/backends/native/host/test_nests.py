@@ -9,7 +9,7 @@ import pytest
 
 import sot
 from tests.backends.native.host.outcomes import outcome
-from tests.backends.native.host.test_loops import compiled_like_python, values
+from tests.backends.native.host.test_loops import compiled_like_python, is_threaded, values
 
 
 def has_block(ir, stem):
@@ -67,6 +67,25 @@ def test_rows_that_add_to_the_same_elements_run_in_tiles():
     sizes = [(50, 37), (24, 16), (25, 70), (9, 9)]
     calls = [(values(m), values(n), values(n, m, spoil=x)) for n, m in sizes for x in (None, 1e308, np.inf)]
     assert has_block(compiled_like_python(combine, *calls), "tiled")
+
+
+def test_an_index_on_two_axes_meets_only_its_own_diagonal():
+    def diagonal(u):
+        for i in range(1, len(u)):
+            for j in range(1, u.shape[2]):
+                u[i, i, j] = u[i, i, j - 1] * 0.5 + u[i, i - 1, j]
+
+    assert has_block(compiled_like_python(diagonal, (values(20, 20, 40),)), "behind")
+
+
+def test_tiles_run_on_threads_and_warn_as_one_would():
+    def product(a, b, out):
+        for i in range(len(a)):
+            combine(out[i], a[i], b)
+
+    calls = [(values(30, 40), values(40, 67, spoil=x), np.zeros((30, 67))) for x in (None, 1e308)]
+    ir = compiled_like_python(product, *calls)
+    assert is_threaded(ir) and has_block(ir, "tiled")
 
 
 def test_bands_are_not_for_arguments_that_overlap():
@@ -176,8 +195,31 @@ def random_nest(seed):
     return "\n".join(lines)
 
 
-def check(seed):
-    source, namespace, rng = random_nest(seed), {}, np.random.default_rng(seed)
+def random_runs(seed):
+    pick = random.Random(seed).choice
+
+    def run():
+        start, name = pick(["0", "1", "i", "n", "h"]), pick("aac")
+        forms = [f"{name}[{start} : {start} + n]"] * 3 + [f"{name}[{start} : {start} + 2 * n : 2]", f"{name}[:n][::-1]"]
+        return pick([*forms, "A[i, :n]", "A[:n, i]", "B[3, :n]"])
+
+    def value():
+        x, y = run(), pick([run(), run(), "a[i]", "A[i].max()", "B[n].min()", "a[:h].max()", "c[np.arange(n) * h]"])
+        return pick([f"{x} + {y}", f"{x} * {y}", f"{x} - {y}", f"np.where({x} > 0, {y}, {run()})", x, f"{x}.copy()"])
+
+    lines = [
+        "def program(A, B, a, c):",
+        "    h, t = 1, a[:0]",
+        "    while h < 9:",
+        "        for i in range(len(a) % 4 + 9):",
+    ]
+    lines += [f"            for n in range({pick(['1, 30, 3', 'i', 'h, 2 * h'])}):"]
+    body = [f"t = {value()}", f"{run()} {pick(['=', '+=', '-='])} {value()}", f"{run()} = {pick(['t', value()])}"]
+    return "\n".join([*lines, *(f"                {line}" for line in body), "        h *= 2", "    return t"])
+
+
+def check(write, seed):
+    source, namespace, rng = write(seed), {"np": np}, np.random.default_rng(seed)
     exec(source, namespace)
     jitted, dtype = sot.jit(program := namespace["program"]), np.dtype(["f8", "i8", "f4", "i4"][seed % 4])
     for spoiled in (False, True):
@@ -187,16 +229,18 @@ def check(seed):
             x.flat[rng.integers(x.size)] = (np.finfo if dtype.kind == "f" else np.iinfo)(dtype).max
         (expected, warned), (got, heard) = outcome(program, args), outcome(jitted, args)
         np.testing.assert_equal(got, expected, err_msg=source)
-        # Line 4 sets `t`, which need not warn if nothing uses it.
-        assert {x for x in warned if x[1] != 4} <= heard <= warned, source
+        # What nothing uses need not warn.
+        sure = {x for x in warned if not source.splitlines()[x[1] - 1].lstrip().startswith("t = ")}
+        assert sure <= heard <= warned, source
     assert jitted.cache_info().breaks == jitted.cache_info().fallbacks == 0, source
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_random_nests_match_python(seed):
-    check(seed)
+@pytest.mark.parametrize(("write", "seed"), [*((random_nest, k) for k in range(7)), (random_runs, 0), (random_runs, 1)])
+def test_random_nests_match_python(write, seed):
+    check(write, seed)
 
 
 if __name__ == "__main__":
     for seed in range(*map(int, sys.argv[1:])):
-        check(seed)
+        check(random_nest, seed)
+        check(random_runs, seed)
