@@ -238,7 +238,7 @@ def assign(target, key, source):
     "write",
     [
         lambda x, m: assign(m, m[::-1], False),
-        lambda x, m: assign(m, m[::-1], x[m[::-1]] > 5),
+        lambda x, m: assign(m, m[::-1], x[:1] < 5),
         lambda x, m: np.copyto(m, x > 5, where=m[::-1]),
         lambda x, m: assign(x, m, x[: m.sum()]),
         lambda x, m: assign(x, m, (x if x[0] else x + 1)[: m.sum()]),
