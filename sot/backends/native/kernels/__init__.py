@@ -3,7 +3,7 @@
 `fusion` lists the passes. `placement` decides which arrays are never stored, `lowering` turns each other node into a
 `kernel` of `terms`, and `grouping` joins those. To write one, `nest` arranges its loops, `launch` and `sharing` start
 them, and `loops`, `steps`, `streams` and `accumulators` fill them. Warnings come from `suspicion`, a cheap test on
-values, and `replay`, which asks NumPy's own loops.
+values, and `replay`, which asks NumPy's own loops. `short` does a few elements in a loop without a launch.
 """
 
 from sot.backends.native.kernels.fusion import fuse

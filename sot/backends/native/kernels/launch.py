@@ -20,7 +20,7 @@ from sot.backends.native.kernels.scopes import Scope, TaskScope
 from sot.backends.native.kernels.sharing import MOST_CHUNKS, Split, share_out
 from sot.backends.native.kernels.status import Status
 from sot.backends.native.kernels.terms import Kind, Term, dtype_of
-from sot.backends.native.vectors import Vec, i64, offset, where
+from sot.backends.native.vectors import Variable, Vec, i64, offset, where
 from sot.graph import INT, Node, Value
 
 #: The least work, in rough cycles, that is worth handing to another thread.
@@ -148,5 +148,14 @@ class _Launch:
         grain = _GRAIN if nest.split in nest.inner[-1:] else 1
         split = Split(self.scope.poly(size), grain, worth, spare, tiles, brief)
         task, context = define_once(f.module, "kernel", str(f)), scope.context()
-        with self.host.without_gil(is_large.text):
-            return share_out(task, context, split)
+        if not self.host.depth:
+            with self.host.without_gil(is_large.text):
+                return share_out(task, context, split)
+        # In a loop, even the way through `share_out` shows.
+        chunks, is_shared = Variable(worth.like(1)), is_large | (brief > 1) | (tiles > 1)
+        with self.f.when(is_shared.text), self.host.without_gil(is_large.text):
+            chunks.set(share_out(task, context, split))
+        with self.f.when((~is_shared).text):
+            self.f.do(f"store {split.size.intrinsic('smax', 1)}, ptr {context}")
+            self.f.do(f"call void @{task}(ptr {context}, i64 0, i64 0)")
+        return chunks.get()
