@@ -9,7 +9,7 @@ import warnings
 from collections import Counter, deque
 from collections.abc import Hashable, Iterable
 from functools import cache, wraps
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 #: Its one item grows with every warning that is shown, in any thread.
 CLOCK = [0]
@@ -41,7 +41,7 @@ def listen() -> None:
     def show_unless_repeated(message: warnings.WarningMessage) -> None:
         # One RuntimeWarning stands for its kind, and a composite's comes from another line than NumPy's.
         place = () if message.category is RuntimeWarning else (message.filename, message.lineno)
-        warning = message.category, str(message.message), place
+        warning = cast(Hashable, (message.category, str(message.message), place))
         CLOCK[0] += 1
         _thread.shown.append(Shown(CLOCK[0], warning))
         if _thread.depth and _thread.expected[warning]:

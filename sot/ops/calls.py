@@ -14,7 +14,7 @@ from sot.graph.printer import name_of
 from sot.graph.types import is_number
 from sot.ops.builder import Builder, array_type, new_size
 from sot.ops.examples import raising, silence
-from sot.ops.parameters import by_name
+from sot.ops.parameters import by_name, positional_names
 from sot.ops.result_shapes import Rule
 from sot.ops.signals import GraphBreak, NeedsValue, Unsupported, WouldRaise
 from sot.ops.sym import Sym, is_array, unwrap
@@ -177,11 +177,20 @@ def _sizes(g: Builder, example: Any, expected: Any, varies: bool, new: list[Valu
     return tuple(sizes)
 
 
+def _run(function: Any, args: Any, kwargs: Any, operands: Sequence[Any] = ()) -> Any:
+    """The call is given copies of the user's lists and tuples, so it must not hand one back."""
+    result = function(*args, **kwargs)
+    if type(result) in (list, tuple) and positional_names(function):
+        if any(result is x for x in (*args, *kwargs.values())) and not any(result is x for x in operands):
+            raise GraphBreak(f"{name_of(function)}() returns the very {type(result).__name__} that it is given")
+    return result
+
+
 def _fold(g: Builder, function: Any, template: Any) -> tuple[Any] | None:
     """The result for constant arguments, if it can stand in the graph and gave no warning."""
     with raising():
         try:
-            result = function(*map_tree(template[0], lambda x: x), **template[1])
+            result = _run(function, *map_tree(template, lambda x: x))
         except Exception:  # The example will tell a warning from an error.
             return None
     if type(result) is np.ndarray:
@@ -207,7 +216,7 @@ def _example(g: Builder, function: Any, template: Any, inputs: list[Sym]) -> tup
         for _ in range(2):
             args, kwargs = map_tree(template, lambda x: operands[x.index] if isinstance(x, Slot) else x)  # noqa: B023
             try:
-                return function(*args, **kwargs), operands
+                return _run(function, args, kwargs, operands), operands
             except Exception:  # Whatever it is, CPython will raise it again.
                 harmless = [x.value not in g.hints and not isinstance(x.value.type, ObjectType) for x in inputs]
                 operands = [g.examples.made_up(x.value) if h else y for x, y, h in zip(inputs, operands, harmless)]

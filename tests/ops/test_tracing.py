@@ -252,3 +252,12 @@ def test_a_write_that_numpy_makes_while_it_reads(write, backend):
 def test_equal_nans_do_not_change_the_order_of_isclose():
     a, b = np.broadcast_to(np.arange(12.0), (9, 12)), np.ones((9, 12), order="F")
     assert_same_as_python(lambda a, b: np.isclose(a, b, equal_nan=True), a, b, breaks=0, backend="numpy")
+
+
+@pytest.mark.parametrize("first", [lambda x: 1, lambda x: x[0]])
+def test_a_list_that_numpy_hands_back_is_the_same_list(first):
+    def unchanged(x):
+        items = [first(x), 2]
+        return np.diff(items, n=0) is items
+
+    assert assert_same_as_python(unchanged, np.arange(12), breaks=1, backend="numpy")
