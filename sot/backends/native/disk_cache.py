@@ -18,6 +18,9 @@ MAX_BYTES = 256 * 2**20
 #: write has only a sixteenth of the cache to look at.
 _SHARDS = 16
 _BLOCK = 4096
+#: Trimming leaves this part of a folder free, and a process looks at the folder again when it has written as much.
+_SPARE = 64
+_room: dict[Path, int] = {}
 _ENTRY, _UNFINISHED = ".sot-code", ".sot-part"
 _ABANDONED_AFTER_SECONDS = 3600
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -67,7 +70,9 @@ def write(key: str, code: bytes) -> None:
             os.replace(unfinished, path)
         finally:
             Path(unfinished).unlink(missing_ok=True)
-        _trim(path.parent)
+        _room[path.parent] = _room.get(path.parent, 0) - _blocks(_CHECKSUM_BYTES + len(code))
+        if _room[path.parent] < 0:
+            _trim(path.parent)
     except (OSError, RuntimeError) as error:
         log.info("native code was not cached: %s", error)
 
@@ -87,6 +92,10 @@ def _is_private(status: os.stat_result) -> bool:
     return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
+def _blocks(size: int) -> int:
+    return -(-size // _BLOCK)
+
+
 def _trim(shard: Path) -> None:
     """Other processes may be removing the same files. Files that are not ours are left alone."""
     entries = []
@@ -94,11 +103,12 @@ def _trim(shard: Path) -> None:
         with suppress(FileNotFoundError):
             status = entry.stat(follow_symlinks=False)
             if entry.name.endswith(_ENTRY):
-                entries.append((status.st_mtime_ns, -(-status.st_size // _BLOCK) * _BLOCK, entry.path))
+                entries.append((status.st_mtime_ns, _blocks(status.st_size), entry.path))
             elif entry.name.endswith(_UNFINISHED) and time.time() - status.st_mtime > _ABANDONED_AFTER_SECONDS:
                 os.unlink(entry.path)
-    total = 0
+    total, most = 0, MAX_BYTES // _SHARDS // _BLOCK
+    _room[shard] = most // _SPARE
     for _, size, name in sorted(entries, reverse=True):
         total += size
-        if total > MAX_BYTES // _SHARDS:
+        if total > most - most // _SPARE:
             Path(name).unlink(missing_ok=True)

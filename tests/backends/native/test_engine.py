@@ -129,6 +129,16 @@ def test_the_least_recently_used_go_and_other_files_stay(compiles, monkeypatch):
     assert foreign.exists()
 
 
+def test_the_bound_holds_though_most_writes_do_not_look(compiles, monkeypatch):
+    monkeypatch.setattr(disk_cache, "MAX_BYTES", 16 * 128 * 4096)
+    looks, trim = [], disk_cache._trim
+    monkeypatch.setattr(disk_cache, "_trim", lambda shard: looks.append(shard) or trim(shard))
+    for k in range(150):
+        disk_cache.write(f"a{k}", b"code")
+        assert len(os.listdir(disk_cache._path("a").parent)) <= 128
+    assert len(looks) == 50
+
+
 def in_child(work):
     if (child := os.fork()) == 0:
         try:
