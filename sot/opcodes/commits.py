@@ -1,17 +1,40 @@
-"""Commit points inside generators.
+"""Commit points inside generators, and inside the functions that these call.
 
 CPython cannot resume in the middle of the instruction that asks a generator for an item. But it can repeat that
-instruction, with a generator whose first step starts where the trace had got to.
+instruction, with a generator whose first step starts where the trace had got to. If that is a call, the generator
+repeats it too, with a function that starts where the trace had got to.
 """
+
+from typing import Any
 
 from sot.opcodes.decode import ITERATOR_DEPTH
 from sot.opcodes.frames import Frame, Role, State
 from sot.opcodes.instructions import Op
-from sot.variables import Var, polyfills
-from sot.variables.constants import NONE
+from sot.opcodes.resume import Mode, resume_function
+from sot.variables import NULL, Var, polyfills
 from sot.variables.generators import Underway
 from sot.variables.iterators import EnumerateIterator
+from sot.variables.rebuild import Make, Rebuilder
 from sot.variables.sequences import TupleVar
+
+
+class _Rest(Var):
+    """A function that ignores its arguments, and runs what remains of a frame."""
+
+    def __init__(self, frame: Frame) -> None:
+        super().__init__()
+        self.frame = frame
+
+    def recipe(self, out: Rebuilder) -> Make:
+        flow, namespace, pc = self.frame.flow, self.frame.globals, self.frame.pc
+        out.of(self.frame.handling)  # If it is handling an exception, that is CPython's to raise.
+        values = out.all([*self.frame.needed_slots(), *self.frame.stack[::-1]])
+
+        def make(run: Any) -> Any:
+            given = values(run)
+            return lambda *args, **kwargs: resume_function(flow, namespace, pc, Mode.FINISH, given)(given)
+
+        return make
 
 
 def asked(frame: Frame) -> Var | None:
@@ -21,14 +44,19 @@ def asked(frame: Frame) -> Var | None:
         return None
     if op is Op.FOR_ITER:
         return operands[-ITERATOR_DEPTH]
-    if op in (Op.SEND, Op.SEND_AGAIN) and operands[-1] is NONE:
+    if op in (Op.SEND, Op.SEND_AGAIN) and operands[-1].cls is type(None):
         return operands[-1 - ITERATOR_DEPTH]
     is_next = op is Op.CALL and frame.instruction.arg == (1, ())
     return operands[-1] if is_next and any(getattr(x, "value", None) is next for x in operands[-3:-1]) else None
 
 
-def _is_repeated(frame: Frame) -> bool:
-    """Whether repeating the caller's instruction leads straight back to this frame."""
+def is_called(frame: Frame) -> bool:
+    """Whether the frame's result is that of a call in its parent, with nothing more to do."""
+    return frame.is_last and frame.parent is not None and frame.parent.instruction.op is Op.CALL
+
+
+def _is_stepped(frame: Frame) -> bool:
+    """Whether repeating the parent's instruction leads straight back to this frame."""
     iterator = frame.parent and asked(frame.parent)
     if frame.generator:
         return iterator is frame.generator
@@ -36,10 +64,10 @@ def _is_repeated(frame: Frame) -> bool:
 
 
 def can_commit(frame: Frame) -> bool:
-    if frame.role is Role.OPAQUE and not frame.generator:
+    if frame.role is Role.OPAQUE and not (frame.generator or is_called(frame)):
         return False
     for each in frame.outwards():
-        if each.instruction.raw is None or each.role is not Role.OPAQUE or not _is_repeated(each):
+        if each.instruction.raw is None or each.role is not Role.OPAQUE or not (is_called(each) or _is_stepped(each)):
             return each.instruction.raw is not None and each.role is not Role.OPAQUE
     return False
 
@@ -49,11 +77,16 @@ def resumable(state: State) -> State:
     frame, heap = state.frame, dict(state.heap)
     while frame.role is Role.OPAQUE:
         assert frame.parent
+        parent = frame.parent.copy()
+        parent.stack = list(parent.operands)
         if frame.generator:
             heap[frame.generator] = Underway(frame.pc, frame.kept(), protected=False, started=True, looping=False)
-        elif isinstance(counter := asked(frame.parent), EnumerateIterator):
+        elif is_called(frame):
+            count, names = parent.instruction.arg
+            below = -count - (names is None) - 2
+            parent.stack[below + (parent.stack[below] is NULL)] = _Rest(frame)
+        elif isinstance(counter := asked(parent), EnumerateIterator):
             # It has counted the item that is still to come.
             heap[counter] = TupleVar(frame.slots[:2])
-        frame = frame.parent.copy()
-        frame.stack = list(frame.operands)
+        frame = parent
     return State(frame, heap, state.commit)

@@ -336,7 +336,7 @@ class Evaluator:
         frame = Frame(
             flow, function.globals, slots, caller and caller.copy(), role, nesting=self.nesting, hidden=hidden
         )
-        frame.function = function
+        frame.function, frame.is_last = function, resumable and not (call.whole or flow.is_generator)
         return self.run_frame(frame)
 
     def run_frame(self, frame: Frame) -> Var:
@@ -377,6 +377,9 @@ class Evaluator:
 
     def is_differentiating(self) -> bool:
         return self.started and any(frame.globals is vars(gradients) for frame in self.frame.outwards())
+
+    def may_unroll(self) -> bool:
+        return self.started and loops.may_unroll(self)
 
     def give_up(self, reason: str, hint: str) -> NoReturn:
         if not self.started:

@@ -59,6 +59,8 @@ class Frame:
     resumed: bool = False
     #: Whether the user is shown the caller's line in place of this frame's.
     hidden: bool = False
+    #: Whether it is a plain function whose result ends the instruction that called it.
+    is_last: bool = False
     #: The stack as it was before the current instruction.
     operands: Sequence[Var] = ()
     born: int = field(default_factory=next_id)

@@ -105,6 +105,11 @@ def _enclosing(frame: Frame) -> Iterator[Any]:
     return (each.site(loop.header) for each in frame.outwards() for loop in each.flow.around[each.pc])
 
 
+def may_unroll(ev: Evaluator) -> bool:
+    """Whether a loop around the current instruction could be unrolled, or is being so on trial."""
+    return any(ev.tr.lessons.get((Lesson.UNROLL, site), ev.rolling.get(site)) for site in _enclosing(ev.frame))
+
+
 def reconsider(ev: Evaluator, error: GraphBreak) -> None:
     """Before a break: restarts the trace if treating a loop around it in another way would be better."""
     tr, sites = ev.tr, list(_enclosing(ev.frame))

@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from sot.graph import BOOL, INT, Block, Node, Op, Value
-from sot.opcodes.commits import asked
+from sot.opcodes.commits import asked, is_called
 from sot.opcodes.frames import Frame, Role, State
 from sot.variables import Tracer, Var
 from sot.variables.base import Handle
@@ -114,7 +114,7 @@ def _shape(handle: Handle, contents: Var) -> Hashable:
         return ListVar, contents.kind()
     if isinstance(handle, IteratorVar) and handle.is_plain:
         over = contents.parts()[0].cls if isinstance(handle, SequenceIterator) else None
-        return type(handle), handle.cls, contents.kind(), over
+        return id(type(handle)), handle.cls, contents.kind(), over
     return None
 
 
@@ -155,7 +155,7 @@ def _interrupts(frame: Frame) -> bool:
     """Whether it runs in the middle of an instruction that may have more to do with the objects that it has seen."""
     iterator = frame.parent and asked(frame.parent)
     is_step = iterator and not any(isinstance(each, TeeIterator) for each in options_of(iterator))
-    return frame.role is Role.WHOLE or (frame.role is Role.OPAQUE and not is_step)
+    return frame.role is Role.WHOLE or (frame.role is Role.OPAQUE and not (is_step or is_called(frame)))
 
 
 class _Survey:

@@ -29,7 +29,7 @@ _BINDS_LIKE_A_FUNCTION = 1 << 17
 _ORDINARY = ("builtins", "numpy", "types", "collections", "functools", "itertools", "operator", "_io", "re")
 _CLASS_FIELDS = ("__name__", "__qualname__", "__module__", "__mro__", "__bases__", "__base__")
 #: Before 3.13, a class method lets the descriptor that it wraps do the binding.
-_CLASSMETHODS_CHAIN = classmethod(property(bool)).__get__(None, int) is True  # type: ignore[arg-type]
+_CLASSMETHODS_CHAIN = not callable(classmethod(property(bool)).__get__(None, int))  # type: ignore[arg-type]
 #: What `catch_warnings` and the filters change while a graph runs.
 _WARNING_STATE = ("filters", "showwarning", "_showwarnmsg_impl")
 

@@ -8,7 +8,7 @@ loop carries, is copied. Only for a NaN does that change what `in` or `==` gives
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -125,17 +125,19 @@ def before_copying(tr: Tracer, var: Var) -> None:
         return
     value, key = var.operand, (before_copying, var.operand)
     is_new = value.node and not value.node.blocks and not _passes_on(value.node) and not tr.g.known.get(key)
-    holders = [*tr.evaluator.still_needed(), *tr.heap.entries.values()]
-    if not is_new or any(_holds(holder, value) for holder in holders):
+    if not is_new or is_still_held(tr, value.id, lambda x: isinstance(x, GraphVar) and x.operand is value):
         _refuse_nan(tr, var)
     tr.g.known[key] = True
 
 
-def _holds(var: Var, value: Value) -> bool:
-    if var.born < value.id:
-        return False
-    parts = var.options.values() if isinstance(var, UnionVar) else var.parts()
-    return (isinstance(var, GraphVar) and var.operand is value) or any(_holds(part, value) for part in parts)
+def is_still_held(tr: Tracer, born: int, wanted: Callable[[Var], bool]) -> bool:
+    """Whether the frames or the heap will have such a tracker, no older than `born`, after the current instruction."""
+
+    def holds(var: Var) -> bool:
+        parts = var.options.values() if isinstance(var, UnionVar) else var.parts()
+        return var.born >= born and (wanted(var) or any(map(holds, parts)))
+
+    return any(map(holds, (*tr.evaluator.still_needed(), *tr.heap.entries.values())))
 
 
 def _passes_on(node: Node) -> bool:

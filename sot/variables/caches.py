@@ -7,7 +7,7 @@ import gc
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from sot.graph import ArrayType, Block, Value
+from sot.graph import ArrayType, Block, Value, constants
 from sot.graph.guards import Applied, Attribute, Source, Test
 from sot.graph.nodes import leaves
 from sot.ops import GraphBreak
@@ -109,7 +109,9 @@ def call_cached(tr: Tracer, wrapper: Var, /, *args: Var, **kwargs: Var) -> Var:
     if not (_is_readable() and is_plain_key((values, named)) and "cache_parameters" in vars(real)):
         raise GraphBreak("a cached function is called with an object", "pass it numbers, strings or classes")
     tr.guard(wrapper.source, Test.IS, real)
-    spelling = str([repr(x) if isinstance(x, float | complex) else id(type(x)) for x in leaves((values, named))])
+    spelling = str(
+        [constants.spelling(x) if isinstance(x, float | complex) else id(type(x)) for x in leaves((values, named))]
+    )
     lookup = _Lookup(values, named, real.cache_parameters()["typed"], spelling)
     source = Applied(wrapper.source, lookup, f"the cached result of {wrapper.source}")
     try:

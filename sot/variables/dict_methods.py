@@ -107,7 +107,7 @@ def contains(tr: Tracer, entries: DictVar, key: Var, /) -> Var:
 
 @_method("__getitem__")
 def get_item(tr: Tracer, entries: DictVar, key: Var, /) -> Outcome:
-    if found := entries.find(tr, key_of(tr, key)):
+    if found := entries.look_up(tr, key):
         return found
     if entries.holder and issubclass(entries.holder.cls, dict) and tr.lookup(entries.holder.cls, "__missing__"):
         return tr.special(entries.holder, "__missing__").call(tr, [key], {})
@@ -128,7 +128,7 @@ def del_item(tr: Tracer, entries: DictVar, key: Var, /) -> Var:
 
 @_method("get")
 def get(tr: Tracer, entries: DictVar, key: Var, default: Var = NONE, /) -> Var:
-    return entries.find(tr, key_of(tr, key)) or default
+    return entries.look_up(tr, key) or default
 
 
 @_method("setdefault")

@@ -10,8 +10,10 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NoReturn
 
+import numpy as np
+
 from sot.graph.guards import Applied, Fixed, Item, Source, Test
-from sot.ops import GraphBreak
+from sot.ops import GraphBreak, NeedsValue, WouldRaise
 from sot.variables import limits
 from sot.variables.base import Handle, Outcome, Raised, Var
 from sot.variables.iterators import Collection, CollectionIterator
@@ -110,6 +112,7 @@ class DictVar(Handle):
         self.access: Callable[[Any], Any] = vars
         #: How many keys have been removed on any path. An iterator notices one even if it has been put back.
         self.removals = 0
+        self._indexed_by: Var | None = None
         self._found: dict[Any, Var] = {}
         self._listing: dict[Any, Var] | None = None
 
@@ -241,17 +244,39 @@ class DictVar(Handle):
             return len(self.real)
         return len(self.keys(tr))
 
+    def _among_keys(self, tr: Tracer, var: Var) -> list[Any]:
+        """The key that it equals, if any. An int or a string that only the run knows is a branch for each of a few."""
+        try:
+            return [key_of(tr, var)]
+        except NeedsValue:
+            var, limit = var.resolve(tr), limits.SMALL_SIZE
+            cls = str if var.cls is str else int if issubclass(var.cls, int | np.integer) else None
+            if cls is None or len(self.real) > limit or tr.evaluator.may_unroll():
+                raise
+            keys = self.keys(tr)
+            if not 0 < len(keys) <= limit or any(type(key) is not cls for key in keys):
+                raise
+        equals = tr.lift(operator.eq)
+        return next(([key] for key in keys if tr.decide(tr.call(equals, [var, tr.lift(key)]))), [])
+
+    def look_up(self, tr: Tracer, var: Var) -> Var | None:
+        return next((self.find(tr, key) for key in self._among_keys(tr, var)), None)
+
     def get_item(self, tr: Tracer, key: Var) -> Outcome:
-        return self.find(tr, key_of(tr, key)) or missing(tr, key)
+        self._indexed_by = key
+        return self.look_up(tr, key) or missing(tr, key)
 
     def set_item(self, tr: Tracer, key: Var, value: Var) -> None:
-        self.store(tr, {key_of(tr, key): value})
+        # In `counts[key] += 1` the key is bound to be there. If it is not, CPython can add it.
+        if not (keys := self._among_keys(tr, key) if key is self._indexed_by else [key_of(tr, key)]):
+            raise WouldRaise
+        self.store(tr, {keys[0]: value})
 
     def del_item(self, tr: Tracer, key: Var) -> None:
         self.remove(tr, key_of(tr, key)) or missing(tr, key)
 
     def contains(self, tr: Tracer, item: Var) -> Any:
-        return self.find(tr, key_of(tr, item)) is not None
+        return self.look_up(tr, item) is not None
 
     def iterate(self, tr: Tracer) -> Var:
         return DictView(self, "keys").iterate(tr)

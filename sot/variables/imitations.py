@@ -9,14 +9,17 @@ from collections.abc import Hashable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from sot.ops import GraphBreak, WouldRaise
 from sot.variables import limits
 from sot.variables.base import DONE, Handle, Raised, Var, expect
-from sot.variables.calls import traces
+from sot.variables.calls import apply, traces
 from sot.variables.constants import ZERO, ConstVar
 from sot.variables.dicts import DictVar, DictView, Entries, new_dict
 from sot.variables.functions import OutsideFunction
 from sot.variables.generators import decided
+from sot.variables.graph_values import TensorVar
 from sot.variables.iterators import (
     Collection,
     CollectionIterator,
@@ -127,7 +130,7 @@ class TeeIterator(IteratorVar):
     still tells those of the others.
     """
 
-    cls = type(itertools.tee(())[0])
+    cls: type = type(itertools.tee(())[0])
     revive = _tee
     parks = False
 
@@ -146,10 +149,10 @@ class TeeIterator(IteratorVar):
             if (item := decided(tr, source.resolve(tr).next(tr))) is DONE:
                 return DONE
             queues = [[*queue, item] for queue in queues]
-        item = queues[number].pop(0)
+        first: Var = queues[number].pop(0)
         ahead = {(owner, k): each for owner, queue in enumerate(queues) for k, each in enumerate(queue)}
         tr.write(shared, Entries({"source": source, "count": count} | ahead))
-        return item
+        return first
 
 
 @traces(itertools.tee)
@@ -188,7 +191,7 @@ def _product(position: int, *pools: Any) -> Any:
 
 
 class ProductIterator(Counted):
-    """Parts: how many tuples have been taken, and the pools, which are tuples and ranges."""
+    """Parts: how many tuples have been taken, and the pools, which are tuples, ranges and vectors."""
 
     cls = itertools.product
     revive = _product
@@ -222,8 +225,24 @@ def product(tr: Tracer, *iterables: Var, repeat: Var | None = None) -> Var:
     times = tr.g.specialise(index_of(tr, repeat)) if repeat else 1
     if not 0 < times <= limits.SHORT_SEQUENCE:
         raise GraphBreak(f"product() is asked to repeat {times} times")
-    pools = [each if isinstance(each, RangeVar) else TupleVar(tr.items(each)) for each in iterables]
-    return ProductIterator(tr, ZERO, *pools * times)
+    return ProductIterator(tr, ZERO, *[_pool(tr, each) for each in iterables] * times)
+
+
+def _is_long(tr: Tracer, iterable: Var) -> bool:
+    """Whether it is a range or a vector that is not worth unrolling."""
+    if not isinstance(iterable, RangeVar) and not (
+        iterable.cls is np.ndarray and isinstance(iterable, TensorVar) and iterable.sym(tr).ndim == 1
+    ):
+        return False
+    hint = tr.g.hint(iterable.length(tr))
+    return hint is None or bool(hint > limits.SHORT_SEQUENCE)
+
+
+def _pool(tr: Tracer, iterable: Var) -> Var:
+    """The items as they are now."""
+    if isinstance(iterable, RangeVar):
+        return iterable
+    return apply(tr, np.ndarray.copy, [iterable]) if _is_long(tr, iterable) else TupleVar(tr.items(iterable))
 
 
 def _selections(function: Any, pool: Any, size: int, position: int) -> Any:
@@ -260,6 +279,14 @@ class SelectionIterator(Counted):
 
 
 def _select(function: Any, tr: Tracer, /, iterable: Var, r: Var | None = None) -> Var:
+    if (
+        function is itertools.combinations
+        and isinstance(r, ConstVar)
+        and r.cls is int
+        and r.value == 2
+        and _is_long(tr, iterable)
+    ):
+        return imitate(models.Pairs, tr, _pool(tr, iterable))
     pool = TupleVar(tr.items(iterable))
     if (r is None or r.cls is type(None)) and function is not itertools.permutations:
         raise Raised(TypeError)

@@ -129,12 +129,8 @@ class SequenceIterator(Counted):
         if sequence.cls is type(None):
             return DONE
         if (at := position.lower(tr)) < (length := sequence.length(tr)):
-            if (
-                tr.g.hint(at) is None
-                and (tr.renewing or tr.evaluator.frame.generator)
-                and self.unrolls(tr)
-                and length <= limits.SMALL_SIZE
-            ):
+            is_carried = tr.g.hint(at) is None and (tr.renewing or tr.evaluator.frame.generator)
+            if is_carried and self.unrolls(tr) and length <= limits.SMALL_SIZE:
                 # In a short sequence, a position that a loop carries is a branch for each item.
                 self.keep(tr, sequence, ConstVar(next((k for k in range(length - 1) if at == k), length - 1)))
             return self.take(tr)

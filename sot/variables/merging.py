@@ -6,6 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from sot.graph import INT, UNDEF, ArrayType, Layout, Operand, Type, Value, type_of
+from sot.graph.constants import spelling
 from sot.ops import NeedsValue
 from sot.ops.builder import new_size
 from sot.variables import limits
@@ -129,7 +130,7 @@ class Merge:
         return graph_var(operand) if isinstance(operand, Value) else ConstVar(operand)
 
     def value(self, operands: Sequence[Operand], kind: Type | None = None, force: bool = False) -> Value:
-        key = tuple(x if isinstance(x, Value) else repr(x) for x in operands)
+        key = tuple(x if isinstance(x, Value) else spelling(x) for x in operands)
         if force or key not in self._shared:
             types = [type_of(x) for x in operands if x is not UNDEF]
             kind = kind or (self._array_type(types) if isinstance(types[0], ArrayType) else types[0])
@@ -168,4 +169,4 @@ class Merge:
 
 
 def _same(a: Operand, b: Operand) -> bool:
-    return a is b or (not isinstance(a, Value) and type(a) is type(b) and repr(a) == repr(b))
+    return a is b or (not isinstance(a, Value) and type(a) is type(b) and spelling(a) == spelling(b))

@@ -11,7 +11,7 @@ import types
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from sot.graph import INT, Location, ObjectType, Type
 from sot.graph.guards import Applied, Item, Test, fixed
@@ -267,7 +267,16 @@ class _Record(_Recorder):
     cls: Any = list
 
     def length(self, tr: Tracer) -> Any:
-        return _emit(tr, _count, [self.items[0].lower(tr)], {}, INT).lower(tr)
+        size = call(tr.g, _count, [self.items[0].lower(tr)], {}, Behaviour(), [INT])
+        # It must stay in order, but may be repeated, so it ends no commit.
+        tr.g.block.nodes[-1].attrs["effect"] = True
+        return size
+
+    def iterate(self, tr: Tracer) -> NoReturn:
+        raise GraphBreak("the warnings that have been recorded are read", "test whether there are any first")
+
+    def get_item(self, tr: Tracer, key: Var) -> NoReturn:
+        self.iterate(tr)
 
 
 def _catch(method: Any, count: int, tr: Tracer, catcher: Var, /, *error: Var) -> Var:

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from sot.variables.rebuild import Fill, Make, Rebuilder, Run
     from sot.variables.tracer import Tracer
 
+_OF_NAMED_TUPLES = {"__new__", "__repr__", "__getnewargs__", "__replace__", "__annotate_func__"}
+
 
 def is_numeric(var: Var) -> bool:
     """Whether it is a number or an array that a graph computes with."""
@@ -328,10 +330,35 @@ def storable(tr: Tracer, var: Var) -> Any:
         return box
     if isinstance(var, TupleVar) and var.cls is tuple:
         return tuple(storable(tr, item) for item in var.items)
+    if (record := _as_record(tr, var)) is not None:
+        return record
     if not isinstance(var, GraphVar | ConstVar) or issubclass(var.cls, enum.Enum):
         raise NeedsValue(f"a list of {var.cls.__name__} objects with a length")
     boxes.before_copying(tr, var)
     return var.passed(tr)
+
+
+def _as_record(tr: Tracer, var: Var) -> Any:
+    """A named tuple with no operators of its own, or a new dict that nothing else has, made as the graph runs."""
+    from sot.variables.dicts import DictVar
+
+    if var.source is not None or not boxes.is_wanted(tr):
+        return None
+    if isinstance(var, TupleVar) and _is_plain_named(var.cls):
+        parts = tuple(storable(tr, item) for item in var.items)
+        return call(tr.g, tuple.__new__, [var.cls, parts], {}, Behaviour(), [ObjectType(var.cls)])
+    if not isinstance(var, DictVar) or var.holder or tr.g.known.get(key := (_as_record, var)):
+        return None
+    if boxes.is_still_held(tr, var.born, lambda x: x is var) or not all(type(k) is str for k in var.keys(tr)):
+        return None
+    tr.g.known[key] = True
+    return {name: storable(tr, value) for name, value in var.read(tr).items()}
+
+
+def _is_plain_named(cls: type) -> bool:
+    methods = {name for name, value in vars(cls).items() if name.startswith("__") and callable(value)}
+    made_by = getattr(vars(cls).get("__repr__"), "__globals__", {}).get("__name__")
+    return cls.__bases__ == (tuple,) and made_by == "collections" and methods <= _OF_NAMED_TUPLES
 
 
 class SliceVar(Structure):

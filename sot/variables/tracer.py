@@ -44,6 +44,9 @@ class Evaluator(Protocol):
     def is_differentiating(self) -> bool:
         """Whether the current instruction is part of a function whose gradient is being taken."""
 
+    def may_unroll(self) -> bool:
+        """Whether `NeedsValue` here would change how a loop around it is traced."""
+
     def give_up(self, reason: str, hint: str) -> NoReturn:
         """Leaves to CPython all that the trace would have run."""
 

@@ -25,7 +25,11 @@ class UnionVar(Var):
 
     def resolve(self, tr: Tracer) -> Var:
         *others, last = self.options
-        return self.options[next((k for k in others if tr.g.wrap(self.tag) == k), last)].resolve(tr)
+        return self.options[next((k for k in others if self._is(tr, k)), last)].resolve(tr)
+
+    def _is(self, tr: Tracer, key: int) -> bool:
+        """It asks by position, since an instruction that is traced again makes new handles, which have new tags."""
+        return tr.g.decide(tr.g.wrap(self.tag) == key, (UnionVar, list(self.options).index(key)))
 
     def may_be(self, marker: Marker) -> bool:
         return marker in self.options.values()
@@ -34,7 +38,7 @@ class UnionVar(Var):
         """The marker on the paths where the value is that; on the others, a union that cannot be."""
         rest = {k: option for k, option in self.options.items() if option is not marker}
         for k in self.options.keys() - rest.keys():
-            if tr.g.wrap(self.tag) == k:
+            if self._is(tr, k):
                 return marker
         return UnionVar(self.tag, rest) if len(rest) > 1 else next(iter(rest.values()))
 

@@ -163,3 +163,29 @@ class Mode(enum.StrEnum):
 )
 def test_enums(captured, function):
     captured(function, Colour.RED)
+
+
+LABELS = np.arange(2000) % 3
+
+
+@pytest.mark.parametrize("labels", [LABELS, LABELS[:50]])
+def test_a_few_known_keys_are_looked_up_by_data(captured, labels):
+    def tally(labels, weights):
+        counts, total = {0: 0, 1: 0, 2: 0}, 0.0
+        for label in labels:
+            counts[label] += 1
+            total += weights.get(label, 0.25) + (int(label) in weights)
+        return counts, total, {0: "a", 1: "b"}[labels[1]]
+
+    captured(tally, labels, {1: 2.0, 2: 0.5, 7: 1.0})
+
+
+def test_a_key_from_data_that_is_not_there(same):
+    def grow(labels):
+        table = {0: 1}
+        for label in labels:
+            table[label] = table[0] + 1
+        return table, table[labels[1] + 5]
+
+    same(grow, LABELS)
+    same(lambda labels: {0: 1}[labels[1]], LABELS)

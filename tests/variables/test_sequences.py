@@ -192,3 +192,48 @@ def test_unpacking_an_unknown_number_of_items_is_one_break(same):
         return tuple(zip(a, b))[-1]
 
     same(pairs, list(range(50)), list(range(60)), breaks=1)
+
+
+def test_starred_unpacking_of_a_long_list(captured):
+    def split(items):
+        first, *middle, last = items
+        return first, middle, last
+
+    captured(split, list(range(50)))
+
+
+Row = collections.namedtuple("Row", "step loss")
+
+
+def test_a_long_loop_may_collect_named_tuples_and_dicts(backend):
+    def logged(x):
+        rows, history = [], []
+        for k, v in enumerate(x):
+            rows.append(Row(k, v))
+            history.append({"step": k, "loss": v * 2})
+        return rows, history, sum(row.loss for row in rows)
+
+    assert_same_as_python(logged, np.arange(50.0), breaks=0, backend=backend)
+
+
+def test_a_collected_record_holds_the_very_array(backend):
+    def logged(x):
+        rows, history, state = [], [], x * 2
+        for k in range(len(x)):
+            rows.append(Row(k, state[k:]))
+            history.append({"view": state[:k], "new": state + k})
+            state[k] += 1
+        return rows[-3:], history[-3:], rows[3].loss.sum()
+
+    assert_same_as_python(logged, np.arange(50.0), breaks=0, backend=backend)
+
+
+def test_a_dict_that_is_changed_after_it_is_collected_stays_one_object(same):
+    def logged(x):
+        history = []
+        for v in x:
+            history.append(entry := {"loss": v})
+            entry["loss"] += 1
+        return history
+
+    same(logged, np.arange(50.0))

@@ -74,6 +74,12 @@ def dict_merge(tr: Tracer, frame: Frame, depth: int) -> None:
 @handles(Op.UNPACK)
 def unpack(tr: Tracer, frame: Frame, arg: tuple[int, int | None]) -> None:
     (before, after), iterable = arg, pop(tr, frame)
+    if after is not None and isinstance(iterable, RuntimeVar) and iterable.cls is list:
+        if iterable.length(tr) < before + after:
+            raise Raised(ValueError)
+        keys = [*range(before), slice(before, -after or None), *range(-after, 0)]
+        frame.push(*[tr.settle(iterable.get_item(tr, tr.lift(key))) for key in keys][::-1])
+        return
     if after is None and isinstance(iterable, TensorVar | RuntimeVar) and iterable.cls in (np.ndarray, list):
         if iterable.length(tr) != before:
             raise Raised(ValueError)

@@ -257,6 +257,25 @@ class Pairwise:
         return itertools.pairwise(itertools.chain(s.last, s.source))
 
 
+class Pairs:
+    """`combinations(pool, 2)`, for a sequence that does not change."""
+
+    original = itertools.combinations
+
+    def start(s: Any, pool: Any) -> None:
+        s.pool, s.first, s.second, s.taken = pool, 0, 0, 0
+
+    def step(s: Any, done: Any) -> Any:
+        first, second = (s.first, s.second + 1) if s.second + 1 < len(s.pool) else (s.first + 1, s.first + 2)
+        if second >= len(s.pool):
+            return done
+        s.first, s.second, s.taken = first, second, s.taken + 1
+        return s.pool[first], s.pool[second]
+
+    def revive(s: Any) -> Any:
+        return _after(itertools.combinations(s.pool, 2), s.taken)
+
+
 class ZipLongest:
     original = itertools.zip_longest
 
