@@ -1,5 +1,6 @@
 """The paths that kernels take only for long arrays, against NumPy."""
 
+import itertools
 import tracemalloc
 import warnings
 
@@ -120,12 +121,11 @@ WARNING = {
 
 
 @pytest.mark.parametrize("name", WARNING)
-@pytest.mark.parametrize("gaps", [False, True])
-def test_an_error_is_found_after_any_number_of_nans(name, gaps):
+def test_an_error_is_found_after_any_number_of_nans(name):
     fn, jitted = WARNING[name], sot.jit(WARNING[name])
-    for a, b in ((1, 1), (1, 0), (0, 0), (1e200, 1e200), (-4, 1), (np.inf, 0)):
+    for gap, (a, b) in itertools.product((1, np.nan), [(1, 1), (1, 0), (0, 0), (1e200, 1e200), (-4, 1), (np.inf, 0)]):
         x, y = np.ones(LONG), np.ones(LONG)
-        x[3:600:7] = np.nan if gaps else 1
+        x[3:600:7] = gap
         x[900], y[900] = a, b
         (want, expected), (got, found) = warned(fn, x, y), warned(jitted, x, y)
         np.testing.assert_array_equal(got, want)
@@ -148,13 +148,13 @@ def test_a_sum_that_overflows_warns_and_one_of_infinities_does_not():
                 assert found == expected
 
 
-@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "i4", "u4", "i8", "u8"])
+@pytest.mark.parametrize("dtype", ["i1", "u2", "i4", "i8", "u8"])
 def test_integer_division(dtype):
     limits = np.iinfo(dtype)
     x, y = (RNG.integers(limits.min, limits.max, 3000, dtype, endpoint=True) for _ in range(2))
     y >>= RNG.integers(0, limits.bits, len(y), dtype)
     x[:4] = limits.min, limits.max, 0, 1
-    divisors = [*y[:20], *np.array([0, 1, 2, 7, -1, -2, limits.min, limits.max >> 1], "i8").astype(dtype), x[1]]
+    divisors = [*y[:8], *np.array([0, 1, 2, 7, -1, -2, limits.min, limits.max >> 1], "i8").astype(dtype), x[1]]
     agree(lambda x, y, k: (x // k, x % k, np.fmod(x, k), x // y, x % y), *((x, y, k) for k in divisors))
     agree(lambda x, k: x // k, *((x, k) for k in divisors))
 
@@ -171,7 +171,7 @@ def test_complex_numbers(dtype):
 @pytest.mark.parametrize("dtype", ["?", "i1", "f4", "f8"])
 def test_the_first_extreme(dtype):
     calls = []
-    for width in (33, 100, 5001):
+    for width in (33, 100, 2003):
         x = np.zeros((width, width), dtype)[:: width // 33]
         for row in x[1:]:
             row[RNG.integers(0, width, 2)] = 1

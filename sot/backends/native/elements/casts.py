@@ -30,7 +30,7 @@ def _real(x: Vec, dtype: np.dtype[Any]) -> Vec:
         x = x.to(SINGLE).fenced()
     if dtype == HALF:
         return (_single_rounded_to_odd(x) if x.dtype == np.float64 else x.to(SINGLE)).fenced().to(HALF)
-    if (x.dtype, dtype) == (np.int64, np.float64) and x.lanes > 1 and engine.vector_bytes() == 32:
+    if x.dtype == np.int64 and dtype == np.float64 and x.lanes > 1 and engine.vector_bytes() == 32:
         return _double_by_halves(x)
     return _truncate(x, dtype) if x.is_float and dtype.kind != "f" else x.to(dtype)
 

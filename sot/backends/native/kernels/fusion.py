@@ -70,8 +70,10 @@ def _factor_reshapes(graph: Graph, sizes: Sizes) -> None:
 
 
 def _set_paces(graph: Graph) -> None:
-    """A loop of kernels keeps the threads awake. If it has any work for one thread alone, that would have to fetch
-    what the others have written, which takes longer than a brief kernel does."""
+    """A loop of kernels keeps the threads awake, so that even brief ones are worth sharing out.
+
+    Not so if it has work for one thread alone, which would have to fetch what the others have written.
+    """
     for loop in graph.body.walk():
         if loop.op is Op.LOOP:
             nodes = list(loop.blocks[0].walk())
