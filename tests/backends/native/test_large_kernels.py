@@ -95,6 +95,14 @@ def test_an_operand_that_can_still_be_reached_keeps_its_memory():
     agree(mirrored, (RNG.random(LONG),))
 
 
+def test_zeros_are_zeros_beside_a_dying_operand():
+    def split(x):
+        sums = np.cumsum(x)
+        return np.zeros_like(sums), sums + 1
+
+    agree(split, (RNG.random(LONG),))
+
+
 def test_a_kernel_that_fails_leaves_its_operand_intact():
     def look_up(table, keys):
         keys = np.cumsum(keys)

@@ -118,7 +118,7 @@ class Storage:
         """In the place of its donor, if it has one and that turns out to have no other owner."""
         f, slot, shape = self.f, self.slot(value), self.integers(value.array.shape)
         donor = value.node.attrs.get("donors", {}).get(value) if value.node else None
-        if donor not in self.slots:
+        if zeroed or donor not in self.slots:
             return self.new(slot, value.array, shape, zeroed)
         recycled, before = self.frame.call("sot.recycle", slot, self.owner(donor)), f.block
         with f.when(f.let(f"xor i1 {recycled}, true")):
