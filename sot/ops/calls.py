@@ -180,9 +180,9 @@ def _sizes(g: Builder, example: Any, expected: Any, varies: bool, new: list[Valu
 def _run(function: Any, args: Any, kwargs: Any, operands: Sequence[Any] = ()) -> Any:
     """The call is given copies of the user's lists and tuples, so it must not hand one back."""
     result = function(*args, **kwargs)
-    if type(result) in (list, tuple) and positional_names(function):
-        if any(result is x for x in (*args, *kwargs.values())) and not any(result is x for x in operands):
-            raise GraphBreak(f"{name_of(function)}() returns the very {type(result).__name__} that it is given")
+    copies = (x for x in (*args, *kwargs.values()) if type(x) is list or (type(x) is tuple and x))
+    if any(result is x for x in copies) and not any(result is x for x in operands) and positional_names(function):
+        raise GraphBreak(f"{name_of(function)}() returns the very {type(result).__name__} that it is given")
     return result
 
 
