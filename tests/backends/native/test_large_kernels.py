@@ -97,8 +97,9 @@ def test_an_operand_that_can_still_be_reached_keeps_its_memory():
 
 def test_zeros_are_zeros_beside_a_dying_operand():
     def split(x):
-        sums = np.cumsum(x)
-        return np.zeros_like(sums), sums + 1
+        y = x * 2
+        y[0] = 1
+        return np.zeros_like(y), y + 1
 
     agree(split, (RNG.random(LONG),))
 
