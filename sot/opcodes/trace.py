@@ -82,6 +82,7 @@ def trace(
         try:
             _run(ev, lambda: _call(ev, start, values) if isinstance(start, Call) else _resume(ev, start, values))  # noqa: B023
             inner_lists.settle(ev.tr)
+            boxes.settle(ev.tr)
         except Restart:
             continue
         except GraphBreak as error:

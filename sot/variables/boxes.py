@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sot.graph import Block, Graph, Node, ObjectType, Op, Value
+from sot.graph.guards import Test
 from sot.graph.passes import remove_dead_code
-from sot.ops import Sym
+from sot.ops import GraphBreak, Sym
 from sot.ops.calls import Behaviour, call
 from sot.variables.base import Var
 from sot.variables.constants import ConstVar
@@ -27,12 +28,13 @@ if TYPE_CHECKING:
     from sot.variables.tracer import Tracer
 
 _LIST = ObjectType(list)
+_INEXACT = (float, complex, np.inexact)
 #: These may return one of their arguments.
 _PASSING = (min, max, float, complex, operator.pos)
 
 
 def _is_inexact(var: Var) -> bool:
-    return isinstance(var, GraphVar) and issubclass(var.cls, float | complex | np.inexact)
+    return isinstance(var, GraphVar) and issubclass(var.cls, _INEXACT)
 
 
 def is_immutable(tr: Tracer, var: Var) -> bool:
@@ -111,6 +113,8 @@ def as_item(tr: Tracer, var: Var) -> Any:
     from sot.variables.sequences import ListVar, TupleVar
 
     var = var.resolve(tr)
+    may_be_nan = _is_inexact(var) or (isinstance(var, ConstVar) and var.is_numeric and _is_nan(var.value))
+    tr.compares_items |= (may_be_nan or var.cls in (list, tuple)) and is_wanted(tr)
     if (box := box_of(tr, var)) is not None:
         return box
     if isinstance(var, ListVar | TupleVar) and var.cls in (list, tuple):
@@ -144,6 +148,28 @@ def _passes_on(node: Node) -> bool:
     return node.op is Op.SELECT or (node.op is Op.PYTHON and node.attrs["fn"] in _PASSING)
 
 
+def _is_nan(number: Any) -> bool:
+    return bool(number != number)
+
+
+def _is_not_nan(number: Any) -> bool:
+    return bool(number == number)
+
+
+def settle(tr: Tracer) -> None:
+    """An exit would give CPython a copy of a NaN that a branch or a loop carries, so it must not compare one."""
+    if not tr.compares_items:
+        return
+    for operand in (x for given in _origins(tr.g.graph).values() for x in given):
+        source = tr.inputs.get(operand) if isinstance(operand, Value) else None
+        number = tr.g.hints.get(operand) if source else operand
+        if isinstance(number, _INEXACT):
+            tr.guard(source, Test.SATISFIES, _is_nan if _is_nan(number) else _is_not_nan)
+            if _is_nan(number):
+                reason = "a branch or a loop carries a NaN, and a container is searched, which goes by identity first"
+                raise GraphBreak(reason, "use math.isnan(), or an array")
+
+
 def drop_unused(tr: Tracer) -> None:
     """Removes the boxes that nothing takes, and the checks of items that are only computed with."""
     graph = tr.g.graph
@@ -155,23 +181,28 @@ def drop_unused(tr: Tracer) -> None:
     remove_dead_code(graph)
 
 
-def _copied(graph: Graph) -> set[Value]:
-    """The values that may reach a list or an exit unchanged."""
-    pending: list[Any] = [x for exit in graph.exits for x in exit.values]
+def _origins(graph: Graph) -> dict[Value, list[Any]]:
+    """The operands that each value may be, where it is only passed on."""
     origins: dict[Value, list[Any]] = {}
     for node in graph.body.walk():
-        if node.op is Op.CALL and any(getattr(x, "type", None) == _LIST for x in (*node.inputs, *node.outputs)):
-            pending += node.inputs
-        elif _passes_on(node):
+        if _passes_on(node):
             origins[node.output] = node.inputs
         elif node.op is Op.COND:
-            origins |= {
-                x: [y for arm in node.blocks for y in arm.results[k : k + 1]] for k, x in enumerate(node.outputs)
-            }
+            for k, output in enumerate(node.outputs):
+                origins[output] = [x for arm in node.blocks for x in arm.results[k : k + 1]]
         elif node.op is Op.LOOP:
             (body,) = node.blocks
             for k, (output, param) in enumerate(zip(node.outputs, body.params[1:]), 1):
                 origins[output] = origins[param] = [node.inputs[k], *body.results[k : k + 1]]
+    return origins
+
+
+def _copied(graph: Graph) -> set[Value]:
+    """The values that may reach a list or an exit unchanged."""
+    pending, origins = [x for exit in graph.exits for x in exit.values], _origins(graph)
+    for node in graph.body.walk():
+        if node.op is Op.CALL and any(getattr(x, "type", None) == _LIST for x in (*node.inputs, *node.outputs)):
+            pending += node.inputs
     found = set()
     while pending:
         if isinstance(value := pending.pop(), Value) and value not in found:

@@ -14,7 +14,7 @@ from sot import intrinsics
 from sot.ops import GraphBreak, WouldRaise
 from sot.ops.numbers import python
 from sot.ops.operators import IN_PLACE, UFUNCS
-from sot.variables import limits, operators, polyfills
+from sot.variables import boxes, limits, operators, polyfills
 from sot.variables.attributes import discarded
 from sot.variables.base import DONE, Outcome, Raised, Var
 from sot.variables.calls import apply, by_polyfill, pure_call, traces
@@ -132,6 +132,7 @@ def matches(tr: Tracer, a: Var, b: Var, /) -> Var:
     if numbers and a.cls is b.cls and issubclass(a.cls, float | complex | np.inexact):
         # Two NaNs match only if they are one object, which CPython must tell.
         first, second = (tr.settle(operators.binary(tr, operator.eq, x, x)).truth(tr) for x in (a, b))
+        tr.compares_items |= first is not True and second is not True and boxes.is_wanted(tr)
         if (either := first | second) is False:
             raise GraphBreak("two NaNs are compared by identity")
         if not either:

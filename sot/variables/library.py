@@ -1,4 +1,4 @@
-"""Callables from `functools` and `operator` that hold their arguments, and `copy`."""
+"""Objects of the standard library that hold their arguments, `copy`, and what `inspect.signature` needs."""
 
 from __future__ import annotations
 
@@ -6,14 +6,17 @@ import copy
 import copyreg
 import functools
 import operator
+import sys
 from collections.abc import Hashable, Sequence
 from functools import partial
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sot.graph.guards import Applied
+from sot.graph.guards import Applied, fixed
 from sot.ops import GraphBreak
+from sot.variables.attributes import get_attr
 from sot.variables.base import Outcome, Raised, Var, expect
 from sot.variables.calls import apply, by_polyfill, traces
 from sot.variables.constants import NONE, ConstVar, inherits
@@ -29,7 +32,7 @@ if TYPE_CHECKING:
 
 
 class Holder(Structure):
-    """A callable that the trace made as `cls(*args, **keywords)`. Parts: the arguments, keywords last."""
+    """An immutable object that the trace made as `cls(*args, **keywords)`. Parts: the arguments, keywords last."""
 
     def __init__(self, cls: type, args: Sequence[Var], keywords: dict[str, Var]) -> None:
         super().__init__([*args, *keywords.values()])
@@ -112,6 +115,36 @@ def _call_getter(cls: type, tr: Tracer, held: Var, subject: Var, /) -> Outcome:
 for _cls in (operator.itemgetter, operator.attrgetter, operator.methodcaller):
     traces(_cls)(partial(_make_getter, _cls))
     traces(_cls.__call__)(partial(_call_getter, _cls))
+
+
+@traces(MappingProxyType)
+def make_proxy(tr: Tracer, mapping: Var, /) -> Var:
+    if not issubclass(mapping.cls, dict):
+        raise GraphBreak(f"a mappingproxy is made of a {mapping.cls.__name__}")
+    return Holder(MappingProxyType, [mapping], {})
+
+
+def _through_proxy(name: str, tr: Tracer, proxy: Var, /, *args: Var) -> Outcome:
+    if not isinstance(proxy, Holder) or proxy.cls is not MappingProxyType:
+        raise GraphBreak("this mappingproxy was made outside the trace, or before a break", "convert it with dict()")
+    mapping = proxy.items[0].resolve(tr)
+    if name == "get":
+        args = (*args, NONE) if len(args) == 1 else args
+    method = tr.special(mapping, name) if name.startswith("__") else tr.settle(get_attr(tr, mapping, name))
+    return method.resolve(tr).call(tr, args, {})
+
+
+for _name in "__getitem__ __contains__ __iter__ __len__ get keys values items copy".split():
+    traces(vars(MappingProxyType)[_name])(partial(_through_proxy, _name))
+
+
+def _recursion_limit(_: object) -> int:
+    return sys.getrecursionlimit()
+
+
+@traces(sys.getrecursionlimit)
+def recursion_limit(tr: Tracer) -> Var:
+    return tr.wrap(sys.getrecursionlimit(), Applied(fixed(sys, "sys"), _recursion_limit, "the recursion limit"))
 
 
 @traces(functools.cached_property.__get__)

@@ -56,6 +56,8 @@ _TAKES: dict[type, tuple[type, ...]] = {
     **dict.fromkeys((set, frozenset), (set, frozenset)),
     **{cls: (cls,) for cls in (str, tuple, list, dict, range, slice, type(None), collections.deque)},
 }
+#: Values of different kinds are never equal.
+_KINDS = {**dict.fromkeys((bool, int, float, complex), "number"), str: "text", type(None): "none", list: "list"}
 _CALLABLES = (types.BuiltinFunctionType, types.MethodType, types.MethodWrapperType)
 #: Past this many bits, computing a constant would hold up the trace.
 _LARGEST_INT = 1_000_000
@@ -143,6 +145,8 @@ def _on_text(tr: Tracer, fn: Operator, plain: Operator, a: Var, b: Var) -> Outco
 def _on_data(tr: Tracer, fn: Operator, plain: Operator, a: Var, b: Var) -> Outcome | None:
     if not (_is_data(a) and _is_data(b)):
         return None
+    if fn in (operator.eq, operator.ne) and a.cls in _KINDS and _KINDS.get(b.cls, _KINDS[a.cls]) != _KINDS[a.cls]:
+        return ConstVar(fn is operator.ne)
     if not (isinstance(a, ConstVar) and isinstance(b, ConstVar)):
         return pure_call(tr, plain, [a, b])
     growing = plain in (operator.pow, operator.lshift) or (plain is operator.mul and a.cls is not b.cls)

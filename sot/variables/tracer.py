@@ -102,6 +102,8 @@ class Tracer:
         self.has_objects = type(self) is Tracer
         #: Whether the trace is inside a loop that has the lesson `RENEW`.
         self.renewing = False
+        #: Whether the trace compares the items of containers where two could be NaNs.
+        self.compares_items = False
         #: The nodes that `boxes` drops if they turn out to be needless.
         self.spare: dict[Node, Value | None] = {}
 

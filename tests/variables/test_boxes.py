@@ -54,13 +54,21 @@ def carried(items, nan, x):
     return last in items, last is items[-1]
 
 
+def chosen(items, nan, x):
+    best = nan
+    for k, v in enumerate(x):
+        best = best if v > 0 else 1.0
+        x[k] = 2
+    return best in items
+
+
 def identical(items, nan, x):
     first, pair = items[0], (nan, 1)
     items.append(pair)
     return first is items[0], items[-1] is pair
 
 
-@pytest.mark.parametrize("function", [wrapped, searched, computed, carried, identical])
+@pytest.mark.parametrize("function", [wrapped, searched, computed, carried, chosen, identical])
 def test_identity_decides_as_in_python(backend, function):
     got = sot.jit(function, backend=backend)([*floats(), NAN], NAN, np.ones(20))
     assert got == function([*floats(), NAN], NAN, np.ones(20))

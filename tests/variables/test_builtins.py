@@ -124,3 +124,12 @@ def test_stop_iteration_from_a_callback_ends_the_loop(same):
             return "escaped"
 
     same(loop)
+
+
+def test_a_number_is_known_to_differ_from_a_string(captured):
+    def leading(x, ndim):
+        if ndim == "auto":
+            ndim = 1
+        return x.shape[:-ndim]
+
+    captured(leading, np.ones((2, 3, 4)), 2)

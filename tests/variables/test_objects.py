@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import gc
+import inspect
 import operator
 import re
 import types
@@ -309,3 +310,23 @@ def test_a_class_method_that_wraps_a_descriptor_binds_as_in_python(same):
         it = classmethod(Tagging())
 
     same(lambda: Holder.it(), breaks=0)
+
+
+def test_a_wrapper_may_look_at_the_signature(captured):
+    def scaled(x, by=2, *, axis=None):
+        return x * by
+
+    def wrapper(x):
+        parameters = inspect.signature(scaled).parameters
+        return scaled(x, parameters["by"].default), list(parameters), "axis" in parameters
+
+    captured(wrapper, np.ones(3))
+
+
+def test_a_mapping_proxy_shows_later_changes(captured):
+    def viewed(table):
+        view = types.MappingProxyType(table)
+        table["b"] = 2
+        return view["b"], view.get("c"), len(view), list(view.items())
+
+    captured(viewed, {"a": 1})
