@@ -19,6 +19,7 @@ from sot.opcodes.exits import Break, Plan
 from sot.opcodes.flow import flow_of
 from sot.opcodes.frames import Frame, Paths, Role, State
 from sot.opcodes.handlers import HANDLERS
+from sot.opcodes.handlers.errors import keeps_escaping
 from sot.opcodes.instructions import Op, Undecodable
 from sot.opcodes.resume import Mode, resume_function
 from sot.opcodes.work import Pace
@@ -171,7 +172,9 @@ class Evaluator:
         frame = self.frame
         # An earlier attempt may have found that no handler takes it, so there is no point in tracing its message.
         end = frame.flow.bound_for.get(frame.pc)
-        escapes = end is not None and (Lesson.REAL_EXCEPTION, frame.site(end)) in self.tr.lessons
+        escapes = end is not None and (
+            (Lesson.REAL_EXCEPTION, frame.site(end)) in self.tr.lessons or keeps_escaping(self.tr, frame, end)
+        )
         if not (escapes or frame.pc in frame.flow.doomed) or frame.handling is not NULL or self._holds_exception():
             return False
         return escapes or not self._may_be_caught()

@@ -150,8 +150,8 @@ class Handle(Var):
     """A mutable object. Its contents, which are trackers too, lie in the heap under the handle."""
 
     def initial(self, tr: Tracer) -> Var:
-        """The contents of an outside object that the trace has not changed."""
-        raise NotImplementedError
+        """The contents of an outside object that the trace has not changed, or `NULL` for one not yet made."""
+        return NULL
 
     def align(self, tr: Tracer, contents: list[Var]) -> list[Var]:
         """Gives the contents that reach a merge one kind, where they can have one."""

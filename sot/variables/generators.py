@@ -77,6 +77,9 @@ class GeneratorVar(Handle):
         named = not function.code.co_name.startswith("<")
         self.names = {key: tr.settle(function.native_attr(tr, key)).constant(tr) for key in _NAMES if named}
 
+    def initial(self, tr: Tracer) -> Var:
+        return Finished([NONE])
+
     def iterate(self, tr: Tracer) -> Var:
         return self
 

@@ -53,16 +53,22 @@ class Merge:
             if contents.born < self.start and all(other.get(handle) is contents for other in others):
                 heap[handle] = contents
         unsettled = (h for each in (first, *others) for h in each if h not in heap)
-        self._reached += dict.fromkeys(h for h in unsettled if h.source is not None or h.born < self.start)
+        self._reached += dict.fromkeys(
+            h for h in unsettled if h.source is not None or h.born < self.start or self._is_due(h, heaps)
+        )
         while self._reached:
             handle = self._reached.pop()
             if handle not in heap:
                 heap[handle] = self._contents(handle, heaps)
         return merged, heap
 
+    def _is_due(self, handle: Handle, heaps: Sequence[Heap | None]) -> bool:
+        return any(heap and handle in heap and handle.is_due(self.tr, heap[handle]) for heap in heaps)
+
     def _contents(self, handle: Handle, heaps: Sequence[Heap | None]) -> Var:
         row = [None if heap is None else heap.get(handle) for heap in heaps]
-        if handle.source is not None:
+        # An exit must not make something that is due on a path that never made it.
+        if handle.source is not None or self._is_due(handle, heaps):
             row = [None if heap is None else each or handle.initial(self.tr) for heap, each in zip(heaps, row)]
         present = [each for each in row if each]
         if any(each is not present[0] for each in present):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from sot.graph import Operand, Value
 from sot.graph.guards import Source
-from sot.variables.base import Handle, Var
+from sot.variables.base import NULL, Handle, Var
 from sot.variables.unions import UnionVar
 
 if TYPE_CHECKING:
@@ -98,7 +98,8 @@ class Rebuilder:
             if handle.source is not None:
                 due.append(_replay(self.of(handle), self.by_case(contents, lambda c: handle.effect(self, c))))  # noqa: B023
             elif handle.is_due(self.tr, contents):
-                due.append(self.of(handle))
+                make = self.of(handle)
+                due.append(self.by_case(contents, lambda c: self.constant(None) if c is NULL else make))  # noqa: B023
         return due
 
 

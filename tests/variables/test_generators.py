@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import warnings
 
@@ -168,3 +169,43 @@ def test_pairs_and_products_of_long_vectors(captured, same):
 
     captured(energy, np.arange(50.0), 1)
     same(energy, np.arange(50.0), 2)
+
+
+@contextlib.contextmanager
+def noting(log, what):
+    try:
+        yield
+    finally:
+        log.append(what)
+
+
+@pytest.mark.parametrize("stop", [0, 1, 20, 99])
+def test_a_generator_is_closed_only_on_the_paths_that_made_it(same, stop):
+    def search(x, log):
+        total = 0
+        for v in x:
+            total += v
+            with noting(log, 7):
+                if v == 0:
+                    break
+        return total
+
+    same(search, np.arange(40.0) - stop, [])
+
+
+@pytest.mark.parametrize("size", [3, 40])
+def test_a_generator_that_is_dropped_in_a_branch_runs_its_finally(same, size):
+    def items(log):
+        try:
+            yield 1
+        finally:
+            log.append("closed")
+
+    def peek(x, log):
+        total = 0
+        for v in x:
+            if v > 1:
+                total += next(items(log))
+        return total
+
+    same(peek, np.arange(size), [])

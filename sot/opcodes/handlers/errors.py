@@ -22,15 +22,15 @@ def _instance(tr: Tracer, error: Var) -> ExceptionVar:
     return error
 
 
-def _keeps_escaping(tr: Tracer, frame: Frame) -> bool:
+def keeps_escaping(tr: Tracer, frame: Frame, pc: int) -> bool:
     """Whether this `raise` has been left to CPython from several callers, each of which cost a restart."""
     sites: list[Any] = [site for lesson, site in tr.lessons if lesson is Lesson.REAL_EXCEPTION]
-    return sum(site[:2] == (frame.flow, frame.pc) for site in sites) >= 2
+    return not frame.hidden and sum(site[:2] == (frame.flow, pc) for site in sites) >= 2
 
 
 @handles(Op.RAISE)
 def raise_varargs(tr: Tracer, frame: Frame, count: int) -> None:
-    if not frame.hidden and _keeps_escaping(tr, frame):
+    if keeps_escaping(tr, frame, frame.pc):
         raise WouldRaise
     given, *causes = pop_many(tr, frame, count) or [frame.handling.resolve(tr)]
     error = _instance(tr, given)
