@@ -121,3 +121,20 @@ def test_a_key_that_is_removed_and_put_back_during_a_loop_raises(same):
             items[0] = 0
 
     same(renew)
+
+
+def test_reversed_measures_its_sequence_once():
+    class Counting:
+        def __init__(self):
+            self.asked = 0
+
+        def __len__(self):
+            self.asked += 1
+            return 3
+
+        def __getitem__(self, index):
+            return index
+
+    sequence = Counting()
+    assert next(sot.jit(lambda items: reversed(items), backend="numpy")(sequence)) == 2
+    assert sequence.asked == 1
