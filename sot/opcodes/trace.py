@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sot.graph import ArrayType, Graph, Location, Value
-from sot.graph.guards import Argument, Guard, SizeOf, Source, fixed
+from sot.graph.guards import Argument, Guard, SizeOf, Source, Test, fixed
 from sot.graph.passes import remove_dead_code
 from sot.opcodes import exits
 from sot.opcodes.evaluator import Evaluator, Exited, GaveUp
@@ -16,6 +16,7 @@ from sot.opcodes.exits import Break, Place
 from sot.opcodes.flow import Flow
 from sot.opcodes.frames import Frame, Role
 from sot.ops import Fork, GraphBreak, WouldRaise
+from sot.ops.overlap import keep_apart, leave_uneven_copies
 from sot.variables import NULL, Invoke, Tracer, Var, boxes, inner_lists
 from sot.variables.base import EMPTY, Raised, Restart
 from sot.variables.iterators import Parked
@@ -153,17 +154,23 @@ def _taken_over(tr: Tracer, value: Any, source: Source) -> Var:
 
 def _finish(ev: Evaluator) -> Trace:
     tr, graph = ev.tr, ev.tr.g.graph
+    graph.overlaps = _overlaps(tr)
+    for a, b in keep_apart(tr.g):
+        tr.guard(tr.inputs[a], Test.DISJOINT, tr.inputs[b])
+    if tr.has_objects:
+        leave_uneven_copies(graph)
     remove_dead_code(graph)
     boxes.drop_unused(tr)
     used = {value for block in (graph.guards, graph.body) for node in block.nodes for value in node.uses()}
     graph.inputs = [value for value in graph.inputs if value in used]
-    graph.overlaps = _overlaps({v: tr.g.examples.inputs[v] for v in graph.inputs if isinstance(v.type, ArrayType)})
+    graph.overlaps = _overlaps(tr)
     causes = list(dict.fromkeys(exit.plan.cause for exit in graph.exits if exit.plan.cause))
     return Trace(tr.finish_guards(), graph, [tr.inputs[value] for value in graph.inputs], causes, ev.steps)
 
 
-def _overlaps(arrays: dict[Value, Any]) -> list[frozenset[Value]]:
-    """Groups of arrays whose ranges of addresses meet."""
+def _overlaps(tr: Tracer) -> list[frozenset[Value]]:
+    """Groups of inputs whose ranges of addresses meet."""
+    arrays = {v: tr.g.examples.inputs[v] for v in tr.g.graph.inputs if isinstance(v.type, ArrayType)}
     spans = {value: np.lib.array_utils.byte_bounds(array) for value, array in arrays.items() if array.size}
     groups: list[list[Value]] = []
     reach = 0

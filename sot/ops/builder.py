@@ -82,6 +82,8 @@ class Builder:
         self.counts: dict[Value, Sym] = {}
         #: The line at which a value had to be fixed to its hint.
         self.fixed_at: dict[Value, Location | None] = {}
+        #: For a write, the pairs of arrays that it takes to share no memory.
+        self.apart: dict[Node, list[tuple[Value, Value]]] = {}
         self.integers = Integers()
         self.examples = Examples(self.hints)
 
@@ -104,7 +106,7 @@ class Builder:
                     self.graph.guards.nodes.append(Node(Op.DIM, [value], [size], {"axis": axis}))
                     self.hints[size] = example.shape[axis]
                     self.integers.bounds[size] = (2, INT_MAX)
-        elif not isinstance(kind, ObjectType):
+        elif not isinstance(kind, ObjectType) and not isinstance(example, np.datetime64 | np.timedelta64):
             self.hints[value] = example
         return value
 

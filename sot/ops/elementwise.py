@@ -15,7 +15,7 @@ from sot.ops.calls import Behaviour
 from sot.ops.dispatch import lowers
 from sot.ops.freezing import refuse_if_frozen
 from sot.ops.numbers import python
-from sot.ops.overlap import may_overlap
+from sot.ops.overlap import read_late
 from sot.ops.signals import Unsupported
 from sot.ops.sym import Sym, class_of, dtype_of, is_array, is_python_number, shape_of, unwrap
 
@@ -414,9 +414,10 @@ def copyto(g: Builder, dst: Any, src: Any, casting: Any = "same_kind", where: An
         source, writable(dst).dtype, casting
     ):
         raise Unsupported
-    if where is not True and (not np.can_cast(source, dst.dtype) or may_overlap(g, dst, where)):
+    if where is not True and not np.can_cast(source, dst.dtype):
         raise Unsupported
-    write(g, dst, src, where)
+    with read_late(g, dst, [] if where is True else [src, where] if dst.ndim == 1 else [where]):
+        write(g, dst, src, where)
 
 
 @lowers(np.ndarray.conj, np.ndarray.conjugate)

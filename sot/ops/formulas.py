@@ -185,7 +185,7 @@ def linspace(g: Builder, start: Any, stop: Any, num: Any = 50, endpoint: Any = T
         return cast(g, index * delta + first, final)
     step = elementwise(g, np.true_divide, [delta, intervals])
     # No count of 64 bits makes the step of such a constant underflow.
-    tiny = np.False_ if not isinstance(delta, Sym) and abs(delta) > 1e-280 else elementwise(g, np.equal, [step, 0])
+    tiny = np.False_ if type(delta) is np.float64 and abs(delta) > 1e-280 else elementwise(g, np.equal, [step, 0])
     scaled = index * step if tiny is np.False_ else where(g, tiny, index / intervals * delta, index * step)
     result = where(g, index == intervals, last, scaled + first) if flag(endpoint) else scaled + first
     # NumPy works in place on a view.

@@ -27,7 +27,7 @@ from sot.ops.elementwise import (
     write,
 )
 from sot.ops.numbers import item, static
-from sot.ops.overlap import may_overlap
+from sot.ops.overlap import read_late
 from sot.ops.signals import Unsupported
 from sot.ops.sym import Sym, class_of, dtype_of, is_array, shape_of
 from sot.ops.views import Span, checked_index, fit_slice
@@ -214,15 +214,13 @@ def setitem(g: Builder, x: Any, key: Any, value: Any, /) -> None:
         selection = Selection(g, x, entries)
         if selection.mask is not None and selection.mask.ndim == x.ndim and len(shape_of(value)) > 1:
             raise Unsupported
-        read_late = [
-            e for e in entries if is_array(e) and e.dtype == x.dtype and not (_is_mask(e) and e.value is x.value)
-        ]
+        late = [e for e in entries if is_array(e) and e.dtype == x.dtype and not (_is_mask(e) and e.value is x.value)]
         if selection.mask is not None and selection.mask.ndim == x.ndim and shape_of(value):
-            read_late.append(value)
-        g.require(not any(may_overlap(g, x, each) for each in read_late))
+            late.append(value)
         if issubclass(class_of(value), np.generic):
             value = cast(g, value, x.dtype)
-        selection.write(operand(g, value) if is_array(value) else _source(g, value, x.dtype))
+        with read_late(g, x, late):
+            selection.write(operand(g, value) if is_array(value) else _source(g, value, x.dtype))
     else:
         target = _basic(g, x, entries)
         source = operand(g, value) if is_array(value) else _source(g, value, x.dtype)

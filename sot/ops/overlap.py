@@ -1,17 +1,23 @@
 """Whether two arrays may share memory.
 
 Primitives read all before they write, as most of NumPy does. A few of its masked and indexed writes read as they go,
-so with overlapping operands those are left to it.
+so with overlapping operands those are left to it. What loops and lists may hand such a write is known only at the end.
 """
 
-from typing import Any
+import operator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sot.graph import ArrayType, Op, Value
-from sot.graph.nodes import CALLS, VIEWS
+from sot.graph import BOOL, ArrayType, Block, Graph, Node, Op, Slot, Value
+from sot.graph.nodes import CALLS, VIEWS, WRITES
 from sot.ops.builder import Builder
 from sot.ops.sym import is_array
+
+if TYPE_CHECKING:
+    from sot.backends.native.aliasing import Aliases
 
 
 def _origins(array: Value) -> set[Value]:
@@ -32,10 +38,104 @@ def _origins(array: Value) -> set[Value]:
     return found
 
 
-def may_overlap(g: Builder, a: Any, b: Any) -> bool:
+def _seen_to_overlap(g: Builder, a: Value, b: Value) -> bool:
     """Arguments count as they are in this call. What a loop carries counts as an array of its own inside it."""
-    if not (is_array(a) and is_array(b)):
-        return False
-    first, second, given = _origins(a.value), _origins(b.value), g.examples.inputs
+    first, second, given = _origins(a), _origins(b), g.examples.inputs
     pairs = ((given[x], given[y]) for x in first & given.keys() for y in second & given.keys())
     return not first.isdisjoint(second) or any(np.may_share_memory(x, y) for x, y in pairs)
+
+
+@contextmanager
+def read_late(g: Builder, target: Any, operands: Sequence[Any]) -> Iterator[None]:
+    """Surrounds the lowering of a write during which NumPy reads these operands."""
+    pairs = [(target.value, x.value) for x in operands if is_array(x)]
+    g.require(not any(_seen_to_overlap(g, *pair) for pair in pairs))
+    yield
+    if pairs and g.block.nodes[-1].op in WRITES:
+        g.apart[g.block.nodes[-1]] = pairs
+
+
+def _aliases(graph: Graph) -> "Aliases":
+    from sot.backends.native.aliasing import Aliases
+
+    return Aliases(graph)
+
+
+def _on_pair(function: Any, *writes: int) -> dict[str, Any]:
+    """The attributes of a call with two arrays."""
+    attrs = {"fn": function, "args": (Slot(0), Slot(1)), "kwargs": {}, "writes": writes}
+    return attrs | {"unpack": False, "effect": False, "fresh": not writes}
+
+
+def keep_apart(g: Builder) -> list[tuple[Value, Value]]:
+    """Checks, before each such write, the operands that may overlap after all. Returns the inputs that must not."""
+    if not g.apart:
+        return []
+    aliases = _aliases(g.graph)
+    inputs: list[tuple[Value, Value]] = []
+
+    def visit(block: Block) -> None:
+        nodes, block.nodes = block.nodes, []
+        for node in nodes:
+            for inner in node.blocks:
+                visit(inner)
+            for a, b in g.apart.get(node, ()):
+                if aliases.may_share(a, b):
+                    block.nodes += _check(node, a, b)
+                else:
+                    first, second = ([x for x in g.graph.inputs if x in aliases.roots(each)] for each in (a, b))
+                    inputs.extend((x, y) for x in first for y in second)
+            block.nodes.append(node)
+
+    visit(g.graph.body)
+    return inputs
+
+
+def _check(write: Node, a: Value, b: Value) -> list[Node]:
+    shared, apart = Value(BOOL), Value(BOOL)
+    return [
+        Node(Op.CALL, [a, b], [shared], _on_pair(np.may_share_memory), exit=write.exit, location=write.location),
+        Node(Op.PYTHON, [shared], [apart], {"fn": operator.not_}, location=write.location),
+        Node(Op.CHECK, [apart], [], exit=write.exit, location=write.location),
+    ]
+
+
+def leave_uneven_copies(graph: Graph) -> None:
+    """Between vectors whose strides differ in size alone, NumPy copies element by element, whatever overlaps."""
+    writes = [node for node in graph.body.walk() if node.op is Op.WRITE and len(node.inputs) == 2]
+    if uneven := [node for node in writes if all(map(_is_vector, node.inputs)) and _are_uneven(*node.inputs)]:
+        aliases = _aliases(graph)
+        for node in uneven:
+            if aliases.may_share(*node.inputs):
+                node.op, node.attrs = Op.CALL, _on_pair(np.copyto, 0)
+
+
+def _is_vector(x: Any) -> bool:
+    return isinstance(x, Value) and isinstance(x.type, ArrayType) and x.type.ndim == 1 and x.type.shape != (1,)
+
+
+def _are_uneven(a: Value, b: Value) -> bool:
+    (first, depth, steps), (second, other_depth, other_steps) = _descent(a), _descent(b)
+    is_alike = first is second or (first.array.is_dense and second.array.is_dense)
+    sizes = [[abs(step) if type(step) is int else step for step in each] for each in (steps, other_steps)]
+    return not (is_alike and depth == other_depth and sizes[0] == sizes[1])
+
+
+def _descent(vector: Value) -> tuple[Value, int, list[Any]]:
+    """The array that it is cut from, how many axes of that lie inside its own, and the steps other than 1 and -1."""
+    array, axis, steps = vector, 0, []
+    while (node := array.node) and node.op in (Op.VIEW, Op.TRANSPOSE):
+        if node.op is Op.TRANSPOSE:
+            axis = node.attrs["axes"][axis]
+        else:
+            letters = node.attrs["axes"]
+            place = [k for k, letter in enumerate(letters) if letter != "i"][axis]
+            if letters[place] == "n":
+                break
+            before = letters[:place]
+            axis = place - before.count("n")
+            if letters[place] == "s":
+                steps.append(node.inputs[2 + 3 * before.count("s") + before.count("i")])
+        array = node.inputs[0]
+    order = array.array.layout.order
+    return array, order[::-1].index(axis) if axis in order else -1, [step for step in steps if step not in (1, -1)]

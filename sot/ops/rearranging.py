@@ -12,10 +12,10 @@ from sot.ops.builder import Builder
 from sot.ops.creation import allocate, array, axis_index, concatenate, is_fortran, new_shape
 from sot.ops.dispatch import lowers
 from sot.ops.elementwise import as_array, broadcast, operand, order_of, promote, strong, write
-from sot.ops.numbers import flag, python, static, to_index
+from sot.ops.numbers import flag, python, select, static, to_index
 from sot.ops.shapes import axis_indices, expand_dims
 from sot.ops.signals import Unsupported
-from sot.ops.sym import Sym, class_of, is_array, is_sequence, shape_of, unwrap
+from sot.ops.sym import Sym, class_of, is_array, is_sequence, product, shape_of, unwrap
 from sot.ops.views import Span, along
 
 
@@ -138,7 +138,20 @@ def tile(g: Builder, A: Any, reps: Any) -> Sym:
     if a.ndim > 1 and not a.value.array.is_c_contiguous:
         g.require(reduce(operator.or_, (n != 1 for n in counts)))
     split = [n for pair in zip(counts, a.shape) for n in pair]
-    tiles = allocate(g, split, a.dtype, None, a[(*(None, slice(None)) * a.ndim, ...)])
+    source = a[(*(None, slice(None)) * a.ndim, ...)]
+    if a.ndim < 2:
+        tiles = allocate(g, split, a.dtype, None, source)
+    else:
+        # NumPy's result is a view of a matrix, whose rows are what it repeated last.
+        cuts = [(product(split[: 2 * k + 1]), product(a.shape[k:])) for k in range(a.ndim)]
+        sizes = cuts[0]
+        for n, cut in zip(counts[1:], cuts[1:]):
+            if g.hint(n) is None:
+                sizes = select(g, n != 1, cut[0], sizes[0]), select(g, n != 1, cut[1], sizes[1])
+            elif n != 1:
+                sizes = cut
+        tiles = allocate(g, sizes, a.dtype, None)
+        write(g, views.reshape(g, tiles, split), source)
     return views.reshape(g, tiles, [n * size for n, size in zip(counts, a.shape)])
 
 

@@ -138,6 +138,8 @@ def _may_set_shape() -> bool:
 
 def get_attribute(tr: Tracer, array: TensorVar, name: str) -> Var | None:
     if name == "base":
+        if np.nditer in tr.singletons:
+            tr.evaluator.give_up("the base of an array may be an np.nditer", "loop over np.ndindex")
         return _base(tr, array.operand)
     return FlagsVar([array]) if name == "flags" else FlatIterator(tr, array, ConstVar(0)) if name == "flat" else None
 

@@ -201,6 +201,8 @@ def nditer(tr: Tracer, op: Var, flags: Var = NONE, op_flags: Var = NONE, *, orde
             raise GraphBreak("np.nditer is to write to an array that is read-only or broadcast")
     if "zerosize_ok" not in words and product(shape) == 0:
         raise WouldRaise
+    # Its elements are views of the arrays here, so they have another `base` than NumPy's.
+    tr.singletons[np.nditer] = True
     return Nditer(tr, TupleVar(given), tr.lift((tuple(words), accesses, way)), ZERO, ZERO, FALSE)
 
 

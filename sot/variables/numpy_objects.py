@@ -11,7 +11,8 @@ import numpy as np
 
 from sot.graph.guards import Test, fixed
 from sot.graph.nodes import leaves
-from sot.ops import GraphBreak, index_tricks
+from sot.ops import GraphBreak, Sym, index_tricks
+from sot.ops.calls import Behaviour, call
 from sot.ops.elementwise import order_of
 from sot.ops.parameters import named
 from sot.ops.sym import class_of, is_array, is_python_number, is_sequence, shape_of
@@ -67,9 +68,20 @@ def vectorized(tr: Tracer, owner: Var, func: Var, args: Var) -> Outcome:
     if setting("signature").cls is not type(None):
         return _in_place_of(np.vectorize._vectorize_call_with_signature, owner, func, args)  # type: ignore[attr-defined]
     given = [x.resolve(tr).lower(tr) for x in tr.items(args)]
-    if not given or not all(map(_holds_plain_numbers, given)):
-        raise GraphBreak("np.vectorize is traced only on numbers, and on arrays and short lists of one type of them")
+    if not given or not all(_is_row(tr, x) or _holds_plain_numbers(x) for x in given):
+        raise GraphBreak("np.vectorize is traced only on numbers, arrays and lists of them, and tables of one type")
     return _in_place_of(vectorize.vectorized, setting("otypes"), setting("cache"), tr.lift(_order(given)), func, args)
+
+
+def _is_row(tr: Tracer, x: Any) -> bool:
+    """Whether it is a list or a tuple of numbers. For a list that the graph reads as it runs, that is checked."""
+    if isinstance(x, Sym) and x.cls is list:
+        return tr.g.decide(call(tr.g, _are_numbers, [x], {}, Behaviour()))
+    return is_sequence(x) and _are_numbers(x)
+
+
+def _are_numbers(items: Any) -> bool:
+    return all(issubclass(cls, int | float | complex | np.number | np.bool_) for cls in set(map(class_of, items)))
 
 
 def _holds_plain_numbers(x: Any) -> bool:
@@ -87,7 +99,11 @@ def _order(given: list[Any]) -> str:
     if all(order == sorted(order) for order in orders):
         return "C"
     ranks = {len(shape_of(x)) for x in given} - {0}
-    if len(ranks) == 1 and not any(map(is_sequence, given)) and all(o == list(range(*ranks))[::-1] for o in orders):
+    if (
+        len(ranks) == 1
+        and not any(class_of(x) in (list, tuple) for x in given)
+        and all(o == list(range(*ranks))[::-1] for o in orders)
+    ):
         return "F"
     raise GraphBreak("np.vectorize is given arrays whose axes lie in neither C's order nor Fortran's", "copy them")
 

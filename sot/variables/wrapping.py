@@ -45,7 +45,7 @@ _PERMANENT = (
     *(types.GetSetDescriptorType, types.MemberDescriptorType, TUPLE_FIELD),
 )
 _SINGLETONS = (type(None), bool, type(Ellipsis), type(NotImplemented), type(vars(np)["_NoValue"]))
-_RUN_TIME_OBJECTS = (*GENERATORS, np.busdaycalendar, io.TextIOWrapper, io.StringIO)
+_RUN_TIME_OBJECTS = (*GENERATORS, np.str_, np.bytes_, np.busdaycalendar, io.TextIOWrapper, io.StringIO)
 _BOUNDS = ("start", "stop", "step")
 
 
@@ -110,7 +110,11 @@ def wrap(tr: Tracer, value: Any, source: Source) -> Var:
     if cls in _SINGLETONS or _is_permanent(value) or value is EMPTY or value is DONE.value:
         _guard_identity(tr, value, source)
         return NULL if value is EMPTY else DONE if value is DONE.value else ConstVar(value, source)
-    if is_number(value) or (issubclass(cls, np.number | np.bool_) and cls.__module__ == "numpy" and not _is_time(cls)):
+    if cls in (np.datetime64, np.timedelta64):
+        tr.guard(source, Test.TYPE, cls)
+        tr.guard(Attribute(source, "dtype"), Test.EQUALS, value.dtype)
+        return _input(tr, ScalarType(value.dtype), value, source)
+    if is_number(value) or (issubclass(cls, np.number | np.bool_) and cls.__module__ == "numpy"):
         return _number(tr, value, source)
     if cls in (str, bytes, int) or issubclass(cls, np.dtype) or (cls is frozenset and all(map(is_plain_key, value))):
         tr.guard(source, Test.EQUALS, value)
@@ -122,10 +126,6 @@ def wrap(tr: Tracer, value: Any, source: Source) -> Var:
     if immutable := _structure(tr, value, source):
         return immutable
     return _known_by_identity(tr, value, source) or _remember(tr, value, _object(tr, value, source))
-
-
-def _is_time(cls: type) -> bool:
-    return issubclass(cls, np.timedelta64)
 
 
 def _guard_identity(tr: Tracer, value: Any, source: Source) -> None:

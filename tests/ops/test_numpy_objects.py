@@ -161,3 +161,36 @@ def test_print_options_are_those_in_force():
             assert assert_same_as_python(jitted, breaks=0)[0]["precision"] == precision
     with np.printoptions(formatter={"float": str}):
         assert jitted()[0]["formatter"] == {"float": str}
+
+
+@pytest.mark.parametrize("reps", [(2, 3), (2, 1), (1, 2), 2, (2, 1, 1)])
+def test_the_base_of_tiles(reps):
+    def tiles(m):
+        return [(made := np.tile(m, each), made.base) for each in (reps, (2, int(m[0, 1])), (2, int(m[0, 2])))]
+
+    assert_same_as_python(tiles, np.arange(36).reshape(12, 3), breaks=0, backend="numpy")
+
+
+def test_the_base_of_an_element_is_its_nditer():
+    assert sot.jit(lambda x: [type(each.base) for each in np.nditer(x)])(np.arange(12)) == [np.nditer] * 12
+
+
+def test_dates_and_numpy_strings_are_inputs(backend):
+    def since(days, start, step, name):
+        return (days[days > start + step] - start) / step, start, bool(step), name + "!"
+
+    days, jitted = np.arange("2020-01-01", "2020-01-20", dtype="M8[D]"), sot.jit(since, backend=backend)
+    for day, count, unit in (("2020-01-03", 2, "D"), ("2020-01-05", 3, "D"), ("2020-01-05T03", 3, "h")):
+        given = days, np.datetime64(day), np.timedelta64(count, unit), np.str_(day)
+        assert repr(jitted(*given)) == repr(since(*given))
+    assert jitted.cache_info() == (1, 2, 0, 0, 0)
+
+
+@pytest.mark.parametrize("items", [[1, 2.5, np.float32(3)], (1, 2.0), [k / 2 for k in range(200)], [1]])
+def test_vectorize_hands_on_the_items_of_a_list_as_they_are(items):
+    tell = np.vectorize(lambda a, b: a + b + (type(a) is int) + 2 * (type(a) is float), otypes=[float])
+    assert_same_as_python(lambda items, b: tell(items, b), items, np.ones((4, 1)), breaks=0, backend="numpy")
+
+
+def test_linspace_with_a_constant_step_that_underflows():
+    assert_same_as_python(lambda n: np.linspace(np.float32(0), np.float32(1e-44), n), 100, breaks=0, backend="numpy")

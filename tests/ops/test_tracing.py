@@ -184,7 +184,7 @@ def test_a_generalised_ufunc_is_a_call_with_known_sizes():
         (lambda x: np.frompyfunc(abs, 1, 1)(x), "calls Python from C"),
         (lambda x: x[1:].setflags(write=True), "may be read-only"),
         (lambda x: x.resize(3, 4), "other code may hold"),
-        (lambda x: np.vectorize(lambda e: e // 2, [float])([1, 2.5]), "one type"),
+        (lambda x: np.vectorize(lambda e: e // 2, [float])([[1, 2.5]]), "one type"),
     ],
 )
 def test_breaks_say_why(function, reason):

@@ -5,6 +5,21 @@ from typing import Any
 import numpy as np
 
 
+def _column(x: Any, shape: Any, order: str) -> Any:
+    """The items of a list reach the callback as they are, where an array would give them all one type."""
+    if np.isscalar(x):
+        return x
+    if type(x) in (list, tuple) and np.ndim(x) == 1:
+        return x[:]
+    return _flat(np.broadcast_to(x, shape).copy(order), order)
+
+
+def _item(column: Any, position: int) -> Any:
+    if type(column) is np.ndarray:
+        return column[position].item()
+    return column[position % len(column)] if type(column) in (list, tuple) else column
+
+
 def _flat(array: Any, order: str) -> Any:
     return (array.T if order == "F" else array).reshape(-1)
 
@@ -18,13 +33,13 @@ def vectorized(otypes: Any, cache: Any, order: Any, func: Any, args: Any) -> Any
         sample = func(*[np.asarray(x)[(0,) * np.ndim(x)] for x in args])
         otypes = [np.asarray(x).dtype.char for x in (sample if isinstance(sample, tuple) else (sample,))]
     shape = np.broadcast_shapes(*[np.shape(x) for x in args])
-    columns: Any = [x if np.isscalar(x) else _flat(np.broadcast_to(x, shape).copy(order), order) for x in args]
+    columns: Any = [_column(x, shape, order) for x in args]
     results = [np.empty(shape, kind if np.dtype(kind).kind in "biufc" else object, order) for kind in otypes]
     flat = [_flat(result, order) for result in results]
     if cached:
         _store(flat, 0, sample)
     for position in range(cached, len(flat[0])):
-        _store(flat, position, func(*[x[position].item() if type(x) is np.ndarray else x for x in columns]))
+        _store(flat, position, func(*[_item(x, position) for x in columns]))
     converted = tuple([np.asanyarray(result, dtype=kind) for result, kind in zip(results, otypes)])
     return converted if len(converted) > 1 else converted[0]
 
