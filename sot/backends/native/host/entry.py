@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
-from sot.backends.native import engine
-from sot.backends.native.host import callbacks, control, costs
+from sot.backends.native import engine, ufunc_loops
+from sot.backends.native.host import callbacks, control, costs, strictness
 from sot.backends.native.host.boxing import unbox
 from sot.backends.native.host.exits import MISS
 from sot.backends.native.host.facts import Facts
@@ -87,9 +87,14 @@ def _is_pythons(operand: object) -> bool:
 def _unless_strict(frame: Frame, graph: Graph) -> None:
     f = frame.f
     verdict = frame.call("sot.is_strict")
-    frame.leave_if(f.let(f"icmp ne i32 {verdict}, 0"), "strict")
+    frame.leave_if(f.let(f"icmp sgt i32 {verdict}, 0"), "strict")
+    frame.leave_if(f.let(f"icmp slt i32 {verdict}, 0"), "raised")
+    if any(node.op is Op.UFUNC and ufunc_loops.home_of(node.attrs["ufunc"]) == "scipy" for node in graph.walk()):
+        answer = frame.call("PyObject_Vectorcall", frame.constant(strictness.is_scipy_strict), "null", 0, "null")
+        frame.call("Py_DecRef", answer)
+        frame.leave_if(f.let(f"icmp eq ptr {answer}, null"), "raised")
+        frame.leave_if(f.let(f"icmp eq ptr {answer}, {frame.constant(True)}"), "strict")
     with frame.aside("strict"):
-        frame.leave_if(f.let(f"icmp slt i32 {verdict}, 0"), "raised")
         exact = frame.constant(callbacks.Exact(graph))
         f.do(f"ret ptr {frame.call('PyObject_Vectorcall', exact, '%arguments', '%count', 'null')}")
         f.start("raised")

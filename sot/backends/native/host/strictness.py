@@ -56,6 +56,13 @@ def judge() -> bool:
     return strict
 
 
+def is_scipy_strict() -> bool:
+    """`scipy.special` has an error state of its own, under which its loops raise and warn through Python."""
+    actions = sys.modules["scipy.special._ufuncs"].geterr()
+    actions["memory"] = "ignore"  # It is "raise" from the start.
+    return {*actions.values()} != {"ignore"}
+
+
 #: What `checks.ll` refers to.
 SHARED = {
     "error_state": ERROR_STATE,

@@ -206,3 +206,21 @@ def test_a_filter_that_the_function_sets_makes_the_error_exact():
         warnings.simplefilter("ignore")
         jitted(x)
     assert x[:4].tolist() == [0.5, 0.25, 0.0, 8.0]
+
+
+@pytest.mark.parametrize("size", [10, 100_000])
+def test_the_error_state_of_scipy_is_obeyed(size):
+    special = pytest.importorskip("scipy.special")
+
+    def poles(x, out):
+        out[0] = 1.0
+        out[1:] = special.gamma(x) + 1
+
+    jitted, x = sot.check_no_breakgraph(poles), np.r_[np.ones(size), -2.0]
+    jitted(x, np.zeros(size + 2))
+    out = np.zeros(size + 2)
+    with special.errstate(all="raise"), pytest.raises(special.SpecialFunctionError):
+        jitted(x, out)
+    assert out.tolist() == [1.0] + [0.0] * (size + 1)
+    with special.errstate(all="warn"):
+        assert heard(jitted, x, out) == heard(poles, x, out) != []
