@@ -221,10 +221,13 @@ def length(g: Builder, a: Any, /) -> Any:
 
 @lowers(np.lib.stride_tricks.as_strided)
 def as_strided(g: Builder, x: Any, *args: Any, **kwargs: Any) -> Any:
-    """Examples run on a copy of `x` alone, so the view must not reach beyond it."""
+    """Examples run on a copy of an argument alone, so the view may reach beyond `x` only within a new array."""
     x = as_array(g, x)
     result = call(g, np.lib.stride_tricks.as_strided, [x, *args], kwargs, Behaviour())
-    (low, high), (start, end) = (np.lib.array_utils.byte_bounds(g.examples.of(a.value)) for a in (result, x))
+    whole = g.roots.get(x.value, x.value)
+    if whole is not x.value:
+        result.value.node.inputs.append(whole)
+    (low, high), (start, end) = (np.lib.array_utils.byte_bounds(g.examples.of(a)) for a in (result.value, whole))
     if low < start or high > end:
         raise GraphBreak("as_strided() makes a view that reaches outside its array", hint="pass it the whole array")
     return result

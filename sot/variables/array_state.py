@@ -179,6 +179,8 @@ class ReadOnly(Handle):
 def _set_writeable(tr: Tracer, array: Var, flag: Var) -> None:
     g, value = tr.g, expect(array, TensorVar).operand
     if not tr.decide(flag):
+        if np.nditer in tr.singletons:
+            raise GraphBreak("this makes an array read-only that an np.nditer may write", "change the flag outside")
         freezing.freeze(g, value)
         tr.write(ReadOnly(), array)
     elif _base(tr, value) is not NONE or not value.array.writable or freezing.may_be_frozen(g, value):

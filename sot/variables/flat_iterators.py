@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sot.graph import ObjectType
 from sot.ops import GraphBreak, views
 from sot.ops.calls import Behaviour, call
 from sot.ops.signals import Unsupported
 from sot.ops.sym import class_of, is_python_number
 from sot.variables.base import DONE, Outcome, Raised, Var
+from sot.variables.boxes import is_still_held
 from sot.variables.calls import apply, traces
 from sot.variables.constants import ConstVar
 from sot.variables.iterators import Counted, advanced
@@ -96,6 +98,13 @@ class FlatIterator(_InOrder):
 
     def truth(self, tr: Tracer) -> Any:
         return self.length(tr) != 0
+
+    def lower(self, tr: Tracer) -> Any:
+        """A call gets an iterator of its own, so nothing else may see how far it advances that."""
+        array, position = self.held(tr)
+        if (position.lower(tr) == 0) is not True or is_still_held(tr, self.born, lambda x: x is self):
+            return super().lower(tr)
+        return call(tr.g, getattr, [array.lower(tr), "flat"], {}, Behaviour(), [ObjectType(np.flatiter)])
 
     def _array(self, tr: Tracer) -> Any:
         array, position = self.held(tr)

@@ -1,5 +1,6 @@
 """NumPy's objects other than plain arrays: flags, records, iterators, polynomials and settings."""
 
+import math
 import types
 
 import numpy as np
@@ -194,3 +195,33 @@ def test_vectorize_hands_on_the_items_of_a_list_as_they_are(items):
 
 def test_linspace_with_a_constant_step_that_underflows():
     assert_same_as_python(lambda n: np.linspace(np.float32(0), np.float32(1e-44), n), 100, breaks=0, backend="numpy")
+
+
+def test_a_flat_iterator_is_an_argument_unless_it_is_used_again(backend):
+    def once(m):
+        return np.interp(m.T.flat, [0, 9], [1, 2]), math.fsum(m.flat)
+
+    def twice(m):
+        items = m.flat
+        return math.fsum(items), math.fsum(items)
+
+    assert_same_as_python(once, M, breaks=0, backend=backend)
+    assert_same_as_python(twice, M, backend=backend)
+
+
+def test_a_strided_view_reaches_within_a_new_array(backend):
+    def circulant(x):
+        both = np.concatenate((x[::-1], x[:0:-1]))
+        return np.lib.stride_tricks.as_strided(both[len(x) - 1 :], (len(x), len(x)), (-8, 8)).copy()
+
+    assert_same_as_python(circulant, np.arange(12.0), breaks=0, backend=backend)
+
+
+def test_an_nditer_goes_on_writing_to_an_array_that_is_made_read_only():
+    def fill(x):
+        elements = np.nditer(x, op_flags=["readwrite"])
+        x.setflags(write=False)
+        for element in elements:
+            element[...] = 2
+
+    assert_same_as_python(fill, np.arange(12.0), backend="numpy")
