@@ -76,9 +76,15 @@ def shared_order(rank: int, orders: Iterable[Sequence[int]]) -> tuple[int, ...]:
     return tuple(reversed(inward))
 
 
+#: Of an array's `flags.num`, the bits in `WRITE_FLAGS` are `WRITEABLE` if it can be written without a warning. The
+#: other bit marks a result of `np.broadcast_arrays`, of which even `flags.writeable` warns.
+WRITEABLE = 0x400
+WRITE_FLAGS = WRITEABLE | -(1 << 31)
+
+
 def is_writable(array: np.ndarray[Any, Any]) -> bool:
     """Whether a graph may write to it."""
-    return not _overlaps_itself(array) and array.flags.writeable
+    return array.flags.num & WRITE_FLAGS == WRITEABLE and not _overlaps_itself(array)
 
 
 def _overlaps_itself(array: np.ndarray[Any, Any]) -> bool:

@@ -9,11 +9,11 @@ import numpy as np
 from sot.graph import ArrayType, Layout
 from sot.graph.constants import spelling
 from sot.graph.guards import Applied, Argument, Attribute, Fixed, Guard, Item, Source, Test
-from sot.graph.layout import is_writable
+from sot.graph.layout import WRITE_FLAGS, WRITEABLE, is_writable
 from sot.graph.source_code import SourceCode
 from sot.graph.types import INT_MAX, INT_MIN
 
-_C, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400
+_C_ALIGNED = 0x101
 #: What loading a source raises if it is not there.
 MISSING_SOURCE = (LookupError, AttributeError, ValueError)
 
@@ -94,9 +94,11 @@ class _Writer(SourceCode):
         tests = [f"type({x}) is ndarray", f"({x}.dtype is {dtype} or equals({x}.dtype, {dtype}))"]
         tests.append(f"len(shape := {x}.shape) == {kind.ndim}")
         tests += [f"shape[{k}] {'> 1' if size is None else f'== {size}'}" for k, size in enumerate(kind.shape)]
-        if kind.is_c_contiguous:
-            flags = _C | _ALIGNED | _WRITEABLE
-            tests.append(f"{x}.flags.num & {flags} == {flags if kind.writable else flags - _WRITEABLE}")
+        if kind.is_c_contiguous and kind.writable:
+            tests.append(f"{x}.flags.num & {_C_ALIGNED | WRITE_FLAGS} == {_C_ALIGNED | WRITEABLE}")
+        elif kind.is_c_contiguous:
+            tests.append(f"(flags := {x}.flags.num) & {_C_ALIGNED} == {_C_ALIGNED}")
+            tests.append(f"flags & {WRITE_FLAGS} != {WRITEABLE}")
         else:
             tests.append(f"lies_as({x}, {self.constant(kind)})")
         return " and ".join(tests)

@@ -1,5 +1,6 @@
 import pickle
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -162,3 +163,23 @@ def test_a_guard_on_a_constant_with_no_truth_value():
     mode = np._CopyMode.IF_NEEDED
     jitted, table = tabled(lambda x, copy: x + (copy is mode), np.ones(2), mode)
     assert table(np.ones(2), mode).tolist() == jitted(np.ones(2), mode).tolist() == [2, 2]
+
+
+@pytest.mark.parametrize("calls", [1, 60])
+def test_an_array_that_warns_of_writes_does_so_only_when_it_is_written(calls):
+    def wary():
+        return np.broadcast_arrays(np.ones(20), np.ones((1, 20)))[0]
+
+    def write(a):
+        a[0, 0] = 2.0
+
+    read, write = sot.check_no_breakgraph(lambda a: a + 1), sot.jit(write)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        for _ in range(calls):
+            write(np.ones((1, 20)))
+            assert (read(wary()) == 2).all()
+    assert read.cache_info().traces == 1
+    with pytest.warns(DeprecationWarning, match="broadcast_arrays"):
+        write(written := wary())
+    assert written[0, 0] == 2

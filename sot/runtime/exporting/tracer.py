@@ -10,6 +10,7 @@ import numpy as np
 
 from sot.graph import ArrayType, Layout, Location, NumberType, ScalarType, Type, Value
 from sot.graph.guards import SizeOf, Source
+from sot.graph.layout import is_writable
 from sot.graph.types import INT_MAX, is_number
 from sot.onnx.interface import Input
 from sot.ops.builder import new_size
@@ -63,7 +64,7 @@ class ExportTracer(Tracer):
 
     def _array(self, array: np.ndarray[Any, Any], source: Source, sizes: dict[int, Value]) -> Value:
         shape = tuple(sizes.get(axis, n) for axis, n in enumerate(array.shape))
-        value = self._input(ArrayType(array.dtype, shape, Layout.of(array), array.flags.writeable), array, source)
+        value = self._input(ArrayType(array.dtype, shape, Layout.of(array), is_writable(array)), array, source)
         self.outside[id(array)] = array, self.by_source[source]
         return value
 

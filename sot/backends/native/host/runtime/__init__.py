@@ -19,15 +19,15 @@ import numpy as np
 from sot.backends.native import engine, symbols
 from sot.backends.native.host import strictness
 from sot.backends.native.ir import Module
+from sot.graph.layout import WRITE_FLAGS, WRITEABLE
 
 #: Blocks of this many bytes or more are kept for reuse, up to a number of blocks and of bytes in all. A request that
 #: the pool cannot serve shrinks it to its slack.
 LARGE = 32 << 10
 POOL_BLOCKS, POOL_BYTES, POOL_SLACK = 32, 256 << 20, 8 << 20
 
-_WRITEABLE, _WARN_ON_WRITE = 0x400, -(1 << 31)
 #: The flags that a view takes from its base.
-INHERITED = _WRITEABLE | _WARN_ON_WRITE
+INHERITED = WRITE_FLAGS
 
 _HEAD = object.__basicsize__
 
@@ -77,10 +77,10 @@ _NUMBERS = {
     "CELL_BYTES": FIELDS["sizes"],
     "CELL_AND_PADDING": FIELDS["sizes"] + 8 + 63,
     "HANDLER_NAME": "sot_pool" + r"\00" * 119,
-    "WRITEABLE": _WRITEABLE,
+    "WRITEABLE": WRITEABLE,
     "INHERITED": INHERITED,
     "OWNDATA": 0x4,
-    "RECYCLABLE": 0x4 | _WRITEABLE,
+    "RECYCLABLE": 0x4 | WRITEABLE,
     "TRACKED": 1 << 10,
     "TRACE_DOMAIN": np.lib.tracemalloc_domain,
     "POLL_NANOSECONDS": 20_000_000,
