@@ -168,6 +168,34 @@ def test_integer_division(dtype):
     agree(lambda x, k: x // k, *((x, k) for k in divisors))
 
 
+@pytest.mark.parametrize("dtype", ["i1", "u1"])
+def test_every_byte_by_every_divisor(dtype):
+    x = np.arange(256).astype(dtype)
+    agree(lambda x, k: (*np.divmod(x, k), np.fmod(x, k)), *((x, k) for k in x))
+
+
+@pytest.mark.parametrize("dtype", ["i1", "i8"])
+def test_one_exponent_for_all(dtype):
+    x = RNG.integers(-100, 100, 99, dtype)
+    agree(lambda x, k: x**k, *((x, x.dtype.type(k)) for k in (3, 0, 1, 2, 6, 127)))
+
+
+def test_a_search_finds_a_lone_bool_anywhere():
+    rows = np.eye(401, 400, dtype=bool)
+    agree(lambda x: x.argmax(axis=1), (rows,), ((rows * np.uint8(128)).view(bool),))
+    agree(lambda x: x.argmin(axis=1), (~rows,))
+    agree(lambda x: x.any(axis=1), (rows,))
+    agree(lambda x: x.all(axis=1), (~rows,))
+    agree(lambda x: x[:, 1:].any(), (rows,), (rows[:1].repeat(3, 0),), (rows[::-1].copy(),))
+
+
+def test_a_cast_between_complex_dtypes():
+    x = RNG.random(1001) + 1j * RNG.random(1001)
+    huge = np.where(np.arange(1001) == 700, 1e300j, x)
+    agree(lambda x: x.astype(np.complex64), (x,), (huge,), (huge[698:701],))
+    agree(lambda x: x.astype(np.complex128), (x.astype(np.complex64),))
+
+
 @pytest.mark.parametrize("dtype", ["c8", "c16"])
 def test_complex_numbers(dtype):
     x, y = (RNG.integers(-9, 9, (2, LONG)) + 1j * RNG.integers(-9, 9, (2, LONG))).astype(dtype)

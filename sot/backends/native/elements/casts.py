@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from sot.backends.native import engine
-from sot.backends.native.elements.values import Complex, Element, dtype_of, part_dtype, truth
+from sot.backends.native.elements.values import Complex, Element, dtype_of, from_memory, part_dtype, to_memory, truth
 from sot.backends.native.vectors import Vec, where
 
 HALF, SINGLE = np.dtype(np.float16), np.dtype(np.float32)
@@ -19,7 +19,10 @@ def cast(x: Element, dtype: np.dtype[Any]) -> Element:
     if isinstance(x, Complex):
         if dtype.kind != "c":
             return _real(x.real, dtype)
-        return Complex(_real(x.real, part_dtype(dtype)), _real(x.imag, part_dtype(dtype)))
+        if x.real.lanes == 1:
+            return Complex(_real(x.real, part_dtype(dtype)), _real(x.imag, part_dtype(dtype)))
+        # Side by side, so that the shuffles cancel against those of a load or a store.
+        return from_memory(to_memory(x).to(part_dtype(dtype)))
     real = _real(x, part_dtype(dtype))
     return Complex(real, real.like(0)) if dtype.kind == "c" else real
 
@@ -30,6 +33,8 @@ def _real(x: Vec, dtype: np.dtype[Any]) -> Vec:
         x = x.to(SINGLE).fenced()
     if dtype == HALF:
         return (_single_rounded_to_odd(x) if x.dtype == np.float64 else x.to(SINGLE)).fenced().to(HALF)
+    if x.dtype.kind == "b" and dtype.kind == "f":
+        return where(x, x.like(1, dtype), 0)
     if x.dtype == np.int64 and dtype == np.float64 and x.lanes > 1 and engine.vector_bytes() == 32:
         return _double_by_halves(x)
     return _truncate(x, dtype) if x.is_float and dtype.kind != "f" else x.to(dtype)

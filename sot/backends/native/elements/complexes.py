@@ -8,7 +8,7 @@ import numpy as np
 from sot.backends.native.elements.floats import has_fma
 from sot.backends.native.elements.rules import Use, by_numpy, formulas, rule
 from sot.backends.native.elements.values import Complex, Element, truth
-from sot.backends.native.vectors import Vec, where
+from sot.backends.native.vectors import Vec, amend, where
 
 formulas(
     "c",
@@ -48,15 +48,18 @@ def _is_finite(a: Complex) -> Vec:
     return a.real.isfinite() & a.imag.isfinite()
 
 
-def _unless(a: Complex, rare: Vec) -> Complex:
-    return Complex(a.real.unless(rare, 1), a.imag.unless(rare, 0))
+def _unless(rare: Vec, *numbers: Complex) -> list[Complex]:
+    """They are 1 in the rare lanes. Behind a branch, the work that follows need not wait for the test."""
+    given = [part for z in numbers for part in z]
+    safe = amend(rare, given, lambda: [x for z in numbers for x in (z.real.unless(rare, 1), z.imag.unless(rare, 0))])
+    return list(map(Complex, safe[::2], safe[1::2]))
 
 
 @rule("divide", "c", 8)
 def divide(use: Use, dividend: Complex, divisor: Complex) -> list[Element]:
     """Smith's method."""
     rare = ~(truth(divisor) & _is_finite(divisor))
-    a, b = _unless(dividend, rare), _unless(divisor, rare)
+    a, b = _unless(rare, dividend, divisor)
     wide = abs(b.real) >= abs(b.imag)
     large, small = where(wide, b.real, b.imag).fenced(), where(wide, b.imag, b.real).fenced()
     first, second = where(wide, a.real, a.imag).fenced(), where(wide, a.imag, a.real).fenced()
@@ -73,7 +76,7 @@ def absolute(use: Use, z: Complex) -> list[Element]:
     limits = np.finfo(z.real.dtype)
     tiny, huge = 2.0 ** (limits.minexp // 2 + 2), 2.0 ** (limits.maxexp - 2)
     rare = ~((abs(z.real) < huge) & (abs(z.imag) < huge))
-    x, y = (abs(part) for part in _unless(z, rare))
+    x, y = (abs(part) for part in _unless(rare, z)[0])
     if use.is_operator and x.lanes == 1:
         magnitude = x.f.call(x.type, "hypot" if x.width == 64 else "hypotf", [x.argument, y.argument])
         return by_numpy(use, [z], rare, [Vec(x.f, x.dtype, 1, magnitude)])

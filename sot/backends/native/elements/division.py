@@ -1,4 +1,4 @@
-"""Truncating division of vectors of integers, for which CPUs have no instruction."""
+"""Division of vectors of integers, for which CPUs have no instruction."""
 
 import numpy as np
 
@@ -8,18 +8,26 @@ from sot.backends.native.ir import Function
 from sot.backends.native.vectors import BOOL, Variable, Vec, counting, i64, rarely, where
 
 
-def has_one_divisor(use: Use, a: Vec) -> bool:
-    """Whether all lanes share one that LLVM does not know. Then the most negative number may be divided by -1."""
-    return a.lanes > 1 and use.uniform[1] and use.constants[1] is None and not use.on_scalars
+def by_one_divisor(a: Vec, b: Vec, *, floors: bool) -> tuple[Vec, Vec]:
+    """The quotient and the remainder, which are 0 for a divisor of 0."""
+    a &= b.ne(0).convert("sext", a.dtype)
+    if a.dtype.kind == "u":
+        quotient = _by_product(a, b)
+    elif floors:
+        # With the divisor's sign moved to the dividend, a negative n has the quotient ~(~n // divisor).
+        sign = b >> (a.width - 1)
+        flip = ((a ^ sign) < sign).convert("sext", a.dtype)
+        quotient = _by_product(((a ^ sign) - sign) ^ flip, b) ^ flip
+    else:
+        flip = (a ^ b) >> (a.width - 1)
+        quotient = (_by_product(abs(a), b) ^ flip) - flip
+    return quotient, a - quotient * b
 
 
 def divided(use: Use, a: Vec, b: Vec) -> tuple[Vec, Vec]:
-    """The quotient and the remainder, for a divisor that would not trap."""
+    """The truncated quotient and the remainder, for a divisor that would not trap."""
     signed = a.dtype.kind == "i"
-    if has_one_divisor(use, a):
-        quotient = _by_product(abs(a).to(f"u{a.dtype.itemsize}"), abs(b.shuffle([0]))).to(a.dtype)
-        quotient = where((a ^ b) < 0, -quotient, quotient) if signed else quotient
-    elif a.lanes > 1 and use.constants[1] is None and np.can_cast(a.dtype, np.int32):
+    if a.lanes > 1 and use.constants[1] is None and np.can_cast(a.dtype, np.int32):
         # Floats that hold the operands with bits to spare have a quotient that truncates alike.
         kind = np.float32 if a.width <= 16 else np.float64
         quotient = (a.to(np.int32).to(kind) / b.to(np.int32).to(kind)).to(np.int32).to(a.dtype)
@@ -28,25 +36,37 @@ def divided(use: Use, a: Vec, b: Vec) -> tuple[Vec, Vec]:
     return quotient, a - quotient * b
 
 
-def _by_product(a: Vec, b: Vec) -> Vec:
-    """Granlund and Montgomery's method for unsigned numbers. The factor is worked out when the divisor changes."""
-    f, divisor = a.f, b.to(a.dtype).to(np.uint64)
-    kept = f.alloca("[2 x i64]")
-    f.allocas.append(f"  store i64 0, ptr {kept}")
-    place = f.let(f"getelementptr i64, ptr {kept}, i64 1")
-    bits = 64 - (divisor - 1).intrinsic("ctlz", Vec(f, BOOL, 1, "false"))
-    with rarely(f, divisor.let(f"load i64, ptr {kept}").ne(divisor).text):
-        arguments = [divisor.argument, bits.argument, ("i64", str(a.width))]
-        f.do(f"store i64 {shared.call(f, 'i64', 'sot.reciprocal', arguments, _write_factor)}, ptr {place}")
-        f.do(f"store {divisor}, ptr {kept}")
-    first = bits.intrinsic("umin", 1)
-    factor, halving, shift = (
-        x.to(a.dtype).splat(a.lanes) for x in (divisor.let(f"load i64, ptr {place}"), first, bits - first)
-    )
-    wide = f"<{a.lanes} x i{2 * a.width}>"
-    product = f.let(f"mul {wide} {f.let(f'zext {a} to {wide}')}, {f.let(f'zext {factor} to {wide}')}")
-    high = a.let(f"trunc {wide} {f.let(f'lshr {wide} {product}, splat (i{2 * a.width} {a.width})')} to {a.type}")
-    return (((a - high) >> halving) + high) >> shift
+def _by_product(dividend: Vec, divisor: Vec) -> Vec:
+    """Granlund and Montgomery's method, for the dividend as an unsigned number and the magnitude of the divisor.
+
+    The factor and the shifts are worked out when the divisor changes. They start as those for 1.
+    """
+    f, a, b = dividend.f, dividend.bits("u"), divisor.shuffle([0])
+    kept = [f.alloca(b.type) for _ in range(4)]
+    f.allocas += [f"  store {b.like(x)}, ptr {place}" for x, place in zip((1, 1, 0, 0), kept)]
+    with rarely(f, b.let(f"load {b.type}, ptr {kept[0]}").ne(b).text):
+        size = abs(b).bits("u").to(np.uint64).intrinsic("umax", 1)
+        bits = 64 - (size - 1).intrinsic("ctlz", Vec(f, BOOL, 1, "false"))
+        arguments = [size.argument, bits.argument, ("i64", str(a.width))]
+        factor, first = (
+            i64(f, shared.call(f, "i64", "sot.reciprocal", arguments, _write_factor)),
+            bits.intrinsic("umin", 1),
+        )
+        for x, place in zip((b, factor, first, bits - first), kept):
+            f.do(f"store {x.to(b.dtype)}, ptr {place}")
+    factor, halving, shift = (b.let(f"load {b.type}, ptr {place}", a.dtype).splat(a.lanes) for place in kept[1:])
+    high = _high_product(a, factor)
+    return ((((a - high) >> halving) + high) >> shift).to(dividend.dtype)
+
+
+def _high_product(a: Vec, b: Vec) -> Vec:
+    if a.width < 64:
+        wide = f"u{2 * a.dtype.itemsize}"
+        return (a.to(wide) * b.to(wide) >> a.width).to(a.dtype)
+    # Vectors multiply only halves, and LLVM would take the lanes out one by one.
+    half = (1 << 32) - 1
+    middle = (a >> 32) * (b & half) + ((a & half) * (b & half) >> 32)
+    return (a >> 32) * (b >> 32) + (middle >> 32) + ((a & half) * (b >> 32) + (middle & half) >> 32)
 
 
 def _write_factor(f: Function, *parameters: str) -> None:

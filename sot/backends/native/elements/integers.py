@@ -7,10 +7,10 @@ import numpy as np
 
 from sot.backends.native import flags
 from sot.backends.native.contract import DIVIDE, OVERFLOW
-from sot.backends.native.elements.division import divided, has_one_divisor
+from sot.backends.native.elements.division import by_one_divisor, divided
 from sot.backends.native.elements.rules import Use, formulas, rule
 from sot.backends.native.elements.values import truth
-from sot.backends.native.vectors import BOOL, Variable, Vec, repeat, where
+from sot.backends.native.vectors import BOOL, Variable, Vec, rarely, repeat, where
 
 COMPARISONS: dict[str, Callable[[Vec, Vec], Vec]] = {
     "less": operator.lt,
@@ -102,24 +102,38 @@ def shift(use: Use, a: Vec, count: Vec) -> Vec:
 
 @rule("floor_divide remainder fmod divmod", "iu", cost=12)
 def divide(use: Use, a: Vec, b: Vec) -> Vec | list[Vec]:
-    signed = a.dtype.kind == "i"
+    if a.lanes > 1 and use.is_shared(1):
+        one = b.shuffle([0])
+        with rarely(a.f, (one.eq(0) | one.eq(-1)).text):
+            _would_trap(use, a, b)
+        quotient, rest = by_one_divisor(a, b, floors=use.name != "fmod")
+    else:
+        quotient, rest = _by_each_divisor(use, a, b)
+    return [quotient, rest] if use.name == "divmod" else quotient if use.name == "floor_divide" else rest
+
+
+def _would_trap(use: Use, a: Vec, b: Vec) -> Vec:
+    """Raises NumPy's flags for those lanes."""
     by_zero = b.eq(0)
-    too_large = a.eq(np.iinfo(a.dtype).min) & b.eq(-1) if signed else by_zero.like(False)
+    too_large = a.eq(np.iinfo(a.dtype).min) & b.eq(-1) if a.dtype.kind == "i" else by_zero.like(False)
     flags.set_if(by_zero, DIVIDE)
     if use.name in ("floor_divide", "divmod"):
         flags.set_if(too_large, OVERFLOW)
-    # Either would trap. Dividing by one instead gives NumPy's remainder, and its quotient for the second.
-    divisor = where(by_zero if has_one_divisor(use, a) else by_zero | too_large, 1, b)
+    return by_zero | too_large
+
+
+def _by_each_divisor(use: Use, a: Vec, b: Vec) -> tuple[Vec, Vec]:
+    # Dividing by one instead gives NumPy's remainder, and its quotient where that is too large.
+    divisor = where(_would_trap(use, a, b), 1, b)
     quotient, rest = divided(use, a, divisor)
-    if signed and use.name != "fmod":
+    if a.dtype.kind == "i" and use.name != "fmod":
         constant = use.constants[1]
         if constant is not None and constant > 0 and int(constant).bit_count() == 1:
             quotient, rest = a >> (int(constant).bit_length() - 1), a & (int(constant) - 1)
         else:
             rounded_up = rest.ne(0) & ((rest ^ divisor) < 0)
             quotient, rest = quotient - rounded_up.to(a.dtype), rest + where(rounded_up, divisor, 0)
-    quotient = where(by_zero, 0, quotient)
-    return [quotient, rest] if use.name == "divmod" else quotient if use.name == "floor_divide" else rest
+    return where(b.eq(0), 0, quotient), rest
 
 
 @rule("power", "iu", cost=4)
@@ -130,10 +144,11 @@ def power(use: Use, base: Vec, exponent: Vec) -> Vec:
         for bit in f"{abs(int(constant)):b}":
             result = result * result * base if bit == "1" else result * result
         return result
+    exponent = exponent.shuffle([0]) if base.lanes > 1 and use.is_shared(1) else exponent
     product, square = Variable(where((exponent & 1).ne(0), base, 1)), Variable(base)
     rest = Variable(exponent.bits("u") >> 1)
     with repeat(base.f, lambda: rest.get().ne(0).any()):
         square.set(square.get() * square.get())
-        product.set(product.get() * where((rest.get() & 1).ne(0), square.get(), 1))
+        product.set(where((rest.get() & 1).ne(0), product.get() * square.get(), product.get()))
         rest.set(rest.get() >> 1)
     return product.get()

@@ -31,6 +31,10 @@ class Use:
         home = ufunc_loops.home_of(self.ufunc)
         return self.ufunc.__name__ if home == "numpy" else f"{home}.{self.ufunc.__name__}"
 
+    def is_shared(self, position: int) -> bool:
+        """Whether all lanes have the same operand there, and it is no constant."""
+        return self.uniform[position] and self.constants[position] is None and not self.on_scalars
+
 
 @dataclass(frozen=True)
 class Rule:

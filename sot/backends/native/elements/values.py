@@ -70,7 +70,7 @@ def load(f: Function, dtype: np.dtype[Any], pointer: str, lanes: int = 1, metada
     instruction = f"load {register_type(stored, count)}, ptr {pointer}, align {stored.itemsize}{metadata}"
     loaded = Vec(f, stored, count, f.let(instruction))
     if dtype.kind == "c":
-        return loaded.shuffle(range(0, count, 2)).text, loaded.shuffle(range(1, count, 2)).text
+        return unwrap(from_memory(loaded))
     return loaded.ne(0).text if dtype.kind == "b" else loaded.text
 
 
@@ -79,6 +79,10 @@ def store(
 ) -> None:
     x = to_memory(wrap(f, dtype, registers, lanes))
     f.do(f"store {x}, ptr {pointer}, align {x.dtype.itemsize}{metadata}")
+
+
+def from_memory(pairs: Vec) -> Complex:
+    return Complex(pairs.shuffle(range(0, pairs.lanes, 2)), pairs.shuffle(range(1, pairs.lanes, 2)))
 
 
 def to_memory(x: Element) -> Vec:

@@ -12,7 +12,7 @@ from sot.backends.native.kernels.abilities import identity
 from sot.backends.native.kernels.streams import bits_of
 from sot.backends.native.kernels.suspicion import can_warn, is_not_finite
 from sot.backends.native.kernels.terms import BOOL, INDEX, Term
-from sot.backends.native.vectors import Variable, Vec, i64, where
+from sot.backends.native.vectors import Variable, Vec, i64, rarely, where
 
 #: As many as NumPy adds in a row before it goes pairwise.
 BLOCK = 16
@@ -23,7 +23,7 @@ _EARLY = 16
 
 def accumulator(f: Function, term: Term, lanes: int, is_long: bool) -> "Accumulator":
     if term.is_position:
-        return Position(f, term, lanes)
+        return (First if term.operands[0].dtype == BOOL else Position)(f, term, lanes)
     if term.dtype != term.operands[0].dtype:
         return Tally(f, term, lanes)
     return Rounded(f, term, lanes, is_long) if can_warn(term) else Accumulator(f, term, lanes)
@@ -40,10 +40,13 @@ class Accumulator:
         for variable, part in zip(self.partial, parts(self.combine(_get(self.partial), x))):
             variable.set(part)
 
-    def is_settled(self) -> str | None:
-        """An `i1` for whether no further element can change the result, where that can happen."""
-        if self.dtype != BOOL or self.ufunc is np.bitwise_xor:
-            return None
+    @property
+    def is_search(self) -> bool:
+        """Whether the first element that is not neutral settles the result."""
+        return self.dtype == BOOL and self.ufunc is not np.bitwise_xor
+
+    def is_settled(self) -> str:
+        """For a search, an `i1` for whether it is over."""
         return self.partial[0].get().ne(parts(self.neutral)[0]).any()
 
     def result(self) -> Element:
@@ -117,11 +120,32 @@ class Tally(Accumulator):
         (mask,) = parts(x)
         self.count.set(self.count.get() + bits_of(mask).intrinsic("ctpop"))
 
-    def is_settled(self) -> None:
-        return None
+    @property
+    def is_search(self) -> bool:
+        return False
 
     def result(self) -> Element:
         return self.count.get()
+
+
+class First(Accumulator):
+    """Where the first bool is that differs from the neutral one, or else 0."""
+
+    def __init__(self, f: Function, term: Term, lanes: int) -> None:
+        super().__init__(f, term, lanes)
+        self.found = Variable(i64(f, -1))
+
+    def add(self, x: Element, *others: Element) -> None:
+        (position,), differs = parts(others[0]), parts(x)[0].ne(parts(self.neutral)[0])
+        with rarely(self.f, differs.any()), self.f.when((self.found.get() < 0).text):
+            lane = bits_of(differs).intrinsic("cttz", Vec(self.f, BOOL, 1, "true"))
+            self.found.set((position.shuffle([0]) if position.lanes > 1 else position) + lane)
+
+    def is_settled(self) -> str:
+        return (self.found.get() >= 0).text
+
+    def result(self) -> Element:
+        return self.found.get().intrinsic("smax", 0)
 
 
 class Position(Accumulator):
@@ -144,12 +168,18 @@ class Position(Accumulator):
         with self.f.when((~is_early).text):
             is_due.set(Vec(self.f, BOOL, 1, (~(high <= low)).any()))
         with self.f.when(is_due.get().text):
+            if best.is_float:
+                with rarely(self.f, new.isnan().any()):
+                    self._record(new.isnan() & ~best.isnan(), new, start)
             # Compared again, since LLVM would pack and unpack a mask that came from another block.
-            beats = ~(high <= low) & ~best.isnan() if best.is_float else high > low
-            self.partial[0].set(where(beats, new, best))
-            records, step = self.records.get(), (start + (best.lanes - 1)).binary("udiv", best.lanes)
-            self.latest.set(start)
-            self.records.set(where(beats, step.to(records.dtype).splat(best.lanes), records))
+            best = self.partial[0].get()
+            self._record(new > best if self.ufunc is np.maximum else new < best, new, start)
+
+    def _record(self, beats: Vec, new: Vec, start: Vec) -> None:
+        self.partial[0].set(where(beats, new, self.partial[0].get()))
+        records, step = self.records.get(), (start + (new.lanes - 1)).binary("udiv", new.lanes)
+        self.latest.set(start)
+        self.records.set(where(beats, step.to(records.dtype).splat(new.lanes), records))
 
     def result(self) -> Element:
         best, records = self.partial[0].get(), self.records.get()

@@ -1,12 +1,12 @@
 """The loops of a kernel, or of one thread's part of it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import replace
 
 from sot.backends.native import elements, engine, flags
 from sot.backends.native.elements.values import Element, join, parts, unwrap
 from sot.backends.native.kernels import lone
+from sot.backends.native.kernels.abilities import identity
 from sot.backends.native.kernels.accumulators import BLOCK, Accumulator, Rounded, accumulator
 from sot.backends.native.kernels.nest import Nest, Pass
 from sot.backends.native.kernels.polynomials import Axis, product
@@ -16,7 +16,7 @@ from sot.backends.native.kernels.status import I32, Status
 from sot.backends.native.kernels.steps import Run, Step, Window
 from sot.backends.native.kernels.streams import Stream, interleaved, load_each, move
 from sot.backends.native.kernels.suspicion import can_warn, is_not_finite
-from sot.backends.native.kernels.terms import Kind, Term, walk
+from sot.backends.native.kernels.terms import BOOL, Kind, Term, walk
 from sot.backends.native.ufunc_loops import Loop
 from sot.backends.native.vectors import Variable, Vec, counting, i64, offset, rarely
 
@@ -192,7 +192,7 @@ class Loops:
                 if x.source not in self.nest.buffers:
                     streams[x].bypass_cache(self.bypasses & (length * x.dtype.itemsize >= _LONG_ROW))
         final = (length - lanes).intrinsic("smax", 0)
-        with nullcontext(i64(f, 0)) if known == count else self.stepping(each, length, lanes, sums) as done:
+        with nullcontext(i64(f, 0)) if known == count else self.stepping(each, length, lanes, sums, streams) as done:
             window = Window(last, lanes, streams, groups, length, done, done)
             if known is None or known % lanes:
                 window.is_partial, window.overlaps = done > length - lanes, known != count
@@ -206,18 +206,24 @@ class Loops:
                     streams[group[0]].copy_out(length, len(group))
 
     @contextmanager
-    def stepping(self, each: Pass, length: Vec, lanes: int, sums: list[Accumulator]) -> Iterator[Vec]:
+    def stepping(
+        self, each: Pass, length: Vec, lanes: int, sums: list[Accumulator], streams: Mapping[Term, Stream]
+    ) -> Iterator[Vec]:
         """Along a row that has elements. A search ends when it has found what it looks for."""
         f, done = self.f, Variable(i64(self.f, 0))
+        is_search = len(sums) == 1 and sums[0].is_search
+        is_search &= not (each.stores or each.checks or any(map(can_warn, self.nest.terms)))
+        if is_search and (stream := streams.get(sums[0].term.operands[0])):
+            with f.when((~Vec(f, BOOL, 1, sums[0].is_settled())).text):
+                stream.skip(bool(identity(sums[0].ufunc, BOOL)), done, length)
         step, after = f.fresh("step"), f.fresh("after")
         f.do(f"br label %{step}")
         f.start(step)
         yield done.get()
         done.set(done.get() + lanes)
         again = done.get() < length
-        is_search = len(sums) == 1 and not (each.stores or each.checks or any(map(can_warn, self.nest.terms)))
-        if is_search and (settled := sums[0].is_settled()):
-            again &= ~replace(again, text=settled)
+        if is_search:
+            again &= ~Vec(f, BOOL, 1, sums[0].is_settled())
         f.do(f"br {again}, label %{step}, label %{after}")
         f.start(after)
 
@@ -226,7 +232,8 @@ class Loops:
 
     def stream(self, element: Term, fixed: Step, lanes: int, count: int) -> Stream:
         start, stride = fixed.start_of(element), self.stride_of(element)
-        return Stream(element.dtype, start, stride, lanes, count, is_moved=not any(x.node for x in self.nest.terms))
+        is_moved = self.nest.only_moves and all(x.dtype.kind == "c" for x in self.nest.terms)
+        return Stream(element.dtype, start, stride, lanes, count, is_moved=is_moved)
 
     def write_step(
         self, each: Pass, step: Step, terms: list[Term], sums: list[Accumulator], *, skips: bool = True

@@ -26,6 +26,8 @@ _MANY_STEPS = 32
 _FEW = 16
 #: A term that costs this many cycles is kept for a later pass over the row, rather than computed again.
 _WORTH_KEEPING = 2
+#: The cost of the dearest complex operation that is no routine.
+_COMPLEX_STEP = 8
 
 
 @dataclass
@@ -96,6 +98,10 @@ class Nest:
         return is_plain and self.kernel.address(x).slope(self.inner[-1]).constant == x.dtype.itemsize
 
     @property
+    def only_moves(self) -> bool:
+        return all(term.node is None or term.node.op is Op.CAST for term in self.terms)
+
+    @property
     def is_one_step(self) -> bool:
         size = product(self.sizes.values()).constant
         return len(self.sizes) <= 1 and size is not None and size <= self.lanes and not self.outer
@@ -161,12 +167,14 @@ class Nest:
         varying = [term for term in (*self.terms, *self.kernel.stores) if self.inner[-1] in term.axes]
         applied = [term for term in varying if term.kind is Kind.APPLY and term.node]
         pairs = [term for term in varying if term.kind is Kind.ELEMENT and term.dtype.kind == "c"]
-        only_moves = all(term.node is None or term.node.op is Op.CAST for term in self.terms)
-        if only_moves and not selects and not all(map(self.is_dense, pairs)):
+        if self.only_moves and not selects and not all(map(self.is_dense, pairs)):
             # A complex number is a vector already.
             return 1
         positions = {term.operands[1] for term in self.terms if term.is_position}
         widest = max((part_dtype(term.dtype).itemsize for term in varying if term not in positions), default=8)
+        if self._is_complex_arithmetic(varying):
+            # The two parts fill two registers already, and more would spill.
+            widest = 16
         is_foreign = any(term.node and not elements.supports(term.node) for term in applied)
         lanes = min(
             (4 if is_foreign or selects or self._waits(applied) else 2) * engine.vector_bytes() // widest, _MOST_LANES
@@ -174,6 +182,12 @@ class Nest:
         size = self.sizes[self.inner[-1]].constant
         # A power of two fills whole registers.
         return lanes if size is None else min(lanes, 1 << max(size - 1, 0).bit_length())
+
+    def _is_complex_arithmetic(self, varying: list[Term]) -> bool:
+        """In double precision, with no reduction and no call of a routine, which both want two registers of a part."""
+        is_inline = all(x.cost <= (_COMPLEX_STEP if x.operands[0].dtype.kind == "c" else 2) for x in varying if x.node)
+        has_doubles = any(x.dtype == np.complex128 for x in varying)
+        return has_doubles and is_inline and self.kernel.outer is None and not self.only_moves
 
     @staticmethod
     def _waits(applied: list[Term]) -> bool:

@@ -22,7 +22,7 @@ from sot.backends.native.kernels.status import FAILED, I32, Status
 from sot.backends.native.kernels.streams import Stream, bits_of, lane_numbers, load_each, move
 from sot.backends.native.kernels.suspicion import can_warn, suspect, witnesses, worsened
 from sot.backends.native.kernels.terms import BOOL, Kind, Term, dtype_of, walk
-from sot.backends.native.vectors import Variable, Vec, i64, offset, rarely, repeat, where
+from sot.backends.native.vectors import Variable, Vec, amend, i64, offset, rarely, repeat, where
 from sot.graph import Node, Op
 
 #: A masked operation that costs this many cycles gets harmless operands in the idle lanes, and is skipped if all are.
@@ -206,8 +206,12 @@ class Step:
                 i, size = self.vector(term.operands[0]), self.scope.poly(term.index[0]).splat(self.lanes)
                 i = where(i < 0, i + size, i)
                 is_outside = i.compare("uge", size)
-                self._fail_if(is_outside)
-                return where(is_outside, 0, i)
+
+                def harmless() -> list[Vec]:
+                    self._fail_if(is_outside)
+                    return [where(is_outside, 0, i)]
+
+                return amend(is_outside, [i], harmless)[0]
         return self._apply(term)
 
     def _fail_if(self, is_bad: Vec) -> None:
@@ -320,6 +324,8 @@ class Step:
             return
         risky = [term for term in terms if term.kind is Kind.APPLY and can_warn(term)]
         results = [term for term in terms if term in leaving and term.kind is Kind.APPLY] if self.window else []
+        # A variable would keep the shuffles of a cast between complex dtypes from cancelling.
+        results = [x for x in results if not (x.node and x.node.op is Op.CAST and x.operands[0].dtype.kind == "c")]
         carried = {term: [Variable(part) for part in parts(self.values[term])] for term in results}
         with rarely(f, sign):
             for each in sums:

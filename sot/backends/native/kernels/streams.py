@@ -4,7 +4,7 @@ There is one loop body. Its last step overlaps the one before, and a row shorter
 """
 
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -13,11 +13,13 @@ from sot.backends.native.elements.values import Element, join, part_dtype, parts
 from sot.backends.native.ir import Function
 from sot.backends.native.kernels.kernel import Kernel
 from sot.backends.native.kernels.terms import DType, Term
-from sot.backends.native.vectors import Vec, concatenate, counting, i64, offset, where
+from sot.backends.native.vectors import Variable, Vec, concatenate, counting, i64, offset, repeat, where
 
 #: Up to this many elements apart, it pays to load all that lies between and to shuffle.
 _NEAR = 4
 _HALF = 16
+#: A search tests this many vectors at once.
+_STRETCH = 4
 
 
 class Stream:
@@ -72,10 +74,26 @@ class Stream:
         arguments += [count.argument, available.argument, ("i64", str(self.dtype.itemsize))]
         shared.call(self.f, "void", "sot.kernel.copy", arguments, _write_copy)
 
+    def skip(self, value: bool, done: Variable, length: Vec) -> None:
+        """Moves `done` past whole stretches of bools with that value, and stops before the end of the row."""
+        f, byte = self.f, np.dtype(np.uint8)
+        if self.spacing != 1:
+            return
+        look, after = f.fresh("look"), f.fresh("after")
+        with repeat(f, lambda: (done.get() < length - _STRETCH * self.lanes).text):
+            places = (offset(self.start, done.get() + k * self.lanes) for k in range(_STRETCH))
+            loaded = (Vec(f, byte, self.lanes, str(elements.load(f, byte, x, self.lanes))) for x in places)
+            extreme = reduce(lambda a, b: a.intrinsic("umin" if value else "umax", b), loaded)
+            f.do(f"br i1 {(extreme.eq(0) if value else extreme.ne(0)).any()}, label %{after}, label %{look}")
+            f.start(look)
+            done.set(done.get() + _STRETCH * self.lanes)
+        f.do(f"br label %{after}")
+        f.start(after)
+
     def load(self, at: Vec) -> Element:
         f, dtype, spacing = self.f, self.dtype, self.spacing
         first, places = offset(self.start, at * self.stride), [min(k, self.count - 1) for k in range(self.lanes)]
-        if spacing is None:
+        if spacing is None or (abs(spacing) > 1 and dtype.itemsize >= 8):
             return load_each(dtype, [offset(first, self.stride * k) for k in places], f)
         if self._is_in_halves():
             return self._load_halves(first)
@@ -121,7 +139,8 @@ class Stream:
     def _store_halves(self, pointer: str, x: Vec) -> None:
         pointers, floats = self._halves(pointer)
         for place, half in zip(pointers, x.shuffle(floats).fenced().pieces(len(floats) // len(pointers))):
-            elements.store(self.f, x.dtype, place, half.text, half.lanes)
+            # Volatile, or LLVM would shuffle the halves together again.
+            self.f.do(f"store volatile {half}, ptr {place}, align {x.dtype.itemsize}")
 
     def _store_whole(self, pointer: str, x: Vec) -> None:
         f, plain = self.f, f"store {x}, ptr {pointer}, align {x.dtype.itemsize}"
