@@ -252,3 +252,15 @@ def test_integers_round_to_doubles_once():
     x = RNG.integers(-(2**63), 2**63, 1000) >> RNG.integers(0, 64, 1000)
     x[:4] = 0, -(2**63), 2**63 - 1, 2**53 + 1
     agree(lambda x: x.astype(float), (x,))
+
+
+def test_the_last_of_repeated_rows_wins_in_a_scatter_that_warns():
+    def scatter(out, rows, a, b):
+        out[rows] = a - b
+        return out
+
+    a, b = RNG.random((2, 40, 64))
+    a[3, 8] = b[3, 8] = np.inf
+    args = np.zeros((3, 64)), np.arange(40) % 3, a, b
+    jitted = sot.check_no_breakgraph(scatter)
+    np.testing.assert_equal(warned(jitted, *args), warned(scatter, *args))

@@ -97,3 +97,24 @@ def test_workers_obey_limits_sleep_when_idle_and_survive_fork_and_exit():
         assert everyone()
     """
     run_script(script, SOT_NUM_THREADS="3")
+
+
+@posix_only
+def test_a_loop_of_brief_kernels_ends_though_scipy_warns_in_them():
+    pytest.importorskip("scipy")
+    script = """
+        import faulthandler, warnings
+        import numpy as np, scipy.special, sot
+
+        def iterate(order, x, count):
+            for _ in range(count):
+                x = scipy.special.yn(order, x) * 0 + x[::-1]
+            return x
+
+        warnings.simplefilter("ignore")
+        order, x, jitted = np.r_[np.ones(999), 1.5], np.linspace(1, 2, 1000), sot.check_no_breakgraph(iterate)
+        faulthandler.dump_traceback_later(60, exit=True)
+        for _ in range(20):
+            assert (jitted(order, x, 100) == x).all()
+    """
+    run_script(script, SOT_NUM_THREADS="2")

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from sot.backends.native import elements, threads
+from sot.backends.native import elements, threads, ufunc_loops
 from sot.backends.native.contract import Host
 from sot.backends.native.ir import Function
 from sot.backends.native.kernels import short
@@ -70,6 +70,12 @@ def _zero_filled(kernel: Kernel) -> set[Value]:
     constants = {x.source: store.value.source for x, store in kernel.stores.items() if store.value.kind is Kind.SCALAR}
     zeros = {array for array, x in constants.items() if isinstance(x, np.generic) and not any(x.tobytes())}
     return {array for array in kernel.defines if array in zeros and is_array(array)}
+
+
+def _may_take_gil(term: Term) -> bool:
+    """SciPy's loops do so to warn, and a worker would wait forever for a caller that has kept it."""
+    ufunc = term.node and term.node.attrs.get("ufunc")
+    return isinstance(ufunc, np.ufunc) and ufunc_loops.home_of(ufunc) == "scipy"
 
 
 class _Launch:
@@ -153,7 +159,8 @@ class _Launch:
                 return share_out(task, context, split)
         # In a loop, even the way through `share_out` shows.
         chunks, is_shared = Variable(worth.like(1)), is_large | (brief > 1) | (tiles > 1)
-        with self.f.when(is_shared.text), self.host.without_gil(is_large.text):
+        releases = is_shared if any(map(_may_take_gil, nest.terms)) else is_large
+        with self.f.when(is_shared.text), self.host.without_gil(releases.text):
             chunks.set(share_out(task, context, split))
         with self.f.when((~is_shared).text):
             self.f.do(f"store {split.size.intrinsic('smax', 1)}, ptr {context}")

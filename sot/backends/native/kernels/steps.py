@@ -88,8 +88,8 @@ class Run:
         f.start(after)
 
     def end_if_found(self) -> None:
-        """The first attempt has stored all the results."""
-        if self._sought:
+        """The first attempt has stored all the results. In a scatter, later ones must again replace earlier ones."""
+        if self._sought and not any(target.operands for target in self.kernel.stores):
             (sought, end), onward = self._sought, self.f.fresh("onward")
             self.f.do(f"br {(sought.get() & ~self.found.get()).eq(0)}, label %{end}, label %{onward}")
             self.f.start(onward)
