@@ -154,10 +154,10 @@ def _taken_over(tr: Tracer, value: Any, source: Source) -> Var:
 
 def _finish(ev: Evaluator) -> Trace:
     tr, graph = ev.tr, ev.tr.g.graph
-    graph.overlaps = _overlaps(tr)
-    for a, b in keep_apart(tr.g):
-        tr.guard(tr.inputs[a], Test.DISJOINT, tr.inputs[b])
     if tr.has_objects:
+        graph.overlaps = _overlaps(tr)
+        for a, b in keep_apart(tr.g):
+            tr.guard(tr.inputs[a], Test.DISJOINT, tr.inputs[b])
         leave_uneven_copies(graph)
     remove_dead_code(graph)
     boxes.drop_unused(tr)

@@ -416,7 +416,7 @@ def copyto(g: Builder, dst: Any, src: Any, casting: Any = "same_kind", where: An
         raise Unsupported
     if where is not True and not np.can_cast(source, dst.dtype):
         raise Unsupported
-    with read_late(g, dst, [] if where is True else [src, where] if dst.ndim == 1 else [where]):
+    with read_late(g, dst, [where]):
         write(g, dst, src, where)
 
 

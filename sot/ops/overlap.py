@@ -102,21 +102,25 @@ def _check(write: Node, a: Value, b: Value) -> list[Node]:
 
 def leave_uneven_copies(graph: Graph) -> None:
     """Between vectors whose strides differ in size alone, NumPy copies element by element, whatever overlaps."""
-    writes = [node for node in graph.body.walk() if node.op is Op.WRITE and len(node.inputs) == 2]
-    if uneven := [node for node in writes if all(map(_is_vector, node.inputs)) and _are_uneven(*node.inputs)]:
+    writes = [node for node in graph.body.walk() if node.op is Op.WRITE]
+    if uneven := [node for node in writes if _are_uneven(*node.inputs[:2])]:
         aliases = _aliases(graph)
         for node in uneven:
-            if aliases.may_share(*node.inputs):
-                node.op, node.attrs = Op.CALL, _on_pair(np.copyto, 0)
+            if aliases.may_share(*node.inputs[:2]):
+                masked = {"kwargs": {"where": Slot(2)}} if len(node.inputs) > 2 else {}
+                node.op, node.attrs = Op.CALL, _on_pair(np.copyto, 0) | masked
 
 
 def _is_vector(x: Any) -> bool:
     return isinstance(x, Value) and isinstance(x.type, ArrayType) and x.type.ndim == 1 and x.type.shape != (1,)
 
 
-def _are_uneven(a: Value, b: Value) -> bool:
+def _are_uneven(a: Any, b: Any) -> bool:
+    if not (_is_vector(a) and _is_vector(b)):
+        return False
     (first, depth, steps), (second, other_depth, other_steps) = _descent(a), _descent(b)
-    is_alike = first is second or (first.array.is_dense and second.array.is_dense)
+    is_recut = depth > 0 and any(x.node and x.node.op is Op.RESHAPE for x in (first, second))
+    is_alike = first is second or (first.array.is_dense and second.array.is_dense and not is_recut)
     sizes = [[abs(step) if type(step) is int else step for step in each] for each in (steps, other_steps)]
     return not (is_alike and depth == other_depth and sizes[0] == sizes[1])
 

@@ -83,6 +83,9 @@ for _function in named("result_type iscomplexobj isrealobj isscalar common_type 
 def reshape(g: Builder, a: Any, /, shape: Any, order: Any = "C") -> Sym:
     a, target = as_array(g, a), sizes(g, shape)
     if order == "F":
+        # Where NumPy must copy, the result's `base` is that copy, with the old shape.
+        if a.value.array.is_c_contiguous and len(target) == 1 and sum((n > 1) is True for n in a.shape) > 1:
+            a = a.copy("F")
         return transpose(g, reshape(g, transpose(g, a), target[::-1]))
     if order != "C":
         raise Unsupported

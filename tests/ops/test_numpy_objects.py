@@ -172,6 +172,10 @@ def test_the_base_of_tiles(reps):
     assert_same_as_python(tiles, np.arange(36).reshape(12, 3), breaks=0, backend="numpy")
 
 
+def test_the_base_of_a_copy_in_fortran_order():
+    assert_same_as_python(lambda m: m.reshape(-1, order="F").base, M, breaks=0, backend="numpy")
+
+
 def test_the_base_of_an_element_is_its_nditer():
     assert sot.jit(lambda x: [type(each.base) for each in np.nditer(x)])(np.arange(12)) == [np.nditer] * 12
 

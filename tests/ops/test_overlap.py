@@ -54,6 +54,7 @@ def test_arguments_overlap_only_in_a_later_call(backend):
         lambda a: assign(a[1:11], a[::2]),
         lambda a: assign(a[:16].reshape(4, 4)[:, 3], a[:16].reshape(4, 4)[1]),
         lambda a: assign((m := a[:16].reshape(4, 4))[:, 3], m.T[:, 1]),
+        lambda a: assign(a.reshape(5, 4)[1:, 0], a.reshape(4, 5)[:, 3]),
         lambda a: np.copyto(a[::2], a[:10], where=a[:10] > 0),
     ],
 )

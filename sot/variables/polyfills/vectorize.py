@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 
-def _column(x: Any, shape: Any, order: str) -> Any:
+def _column(x: Any, shape: Any, order: Any) -> Any:
     """The items of a list reach the callback as they are, where an array would give them all one type."""
     if np.isscalar(x):
         return x
