@@ -82,6 +82,8 @@ def write_program(random, length):
         for step in range(length):
             pool = JOINTS if step < length - 1 and random.random() < 0.3 else CALLS
             call = next((call for call in random.choices(pool, k=20) if latest in call.roles), random.choice(pool))
+            if "np.any(M, 1, w)" in call.source and values["w"].dtype == object:
+                continue  # NumPy 2.4 itself crashes in that call.
             used |= call.roles
             try:
                 exec(call.source, values)
