@@ -229,3 +229,10 @@ def test_an_nditer_goes_on_writing_to_an_array_that_is_made_read_only():
             element[...] = 2
 
     assert_same_as_python(fill, np.arange(12.0), backend="numpy")
+
+
+def test_vectorize_makes_every_call_before_a_result_fails_to_fit():
+    def scale(x, seen):
+        return np.vectorize(lambda a: (seen.append(a), a * 30)[1], otypes="B")(x)
+
+    assert_same_as_python(scale, np.arange(12), [], backend="numpy")

@@ -36,17 +36,24 @@ def vectorized(otypes: Any, cache: Any, order: Any, func: Any, args: Any) -> Any
     columns: Any = [_column(x, shape, order) for x in args]
     results = [np.empty(shape, kind if np.dtype(kind).kind in "biufc" else object, order) for kind in otypes]
     flat = [_flat(result, order) for result in results]
+    unfit: dict[int, Any] = {}
     if cached:
-        _store(flat, 0, sample)
+        _store(flat, unfit, 0, sample)
     for position in range(cached, len(flat[0])):
-        _store(flat, position, func(*[_item(x, position) for x in columns]))
+        _store(flat, unfit, position, func(*[_item(x, position) for x in columns]))
+    for number in sorted(unfit):
+        flat[number][0] = unfit[number]
     converted = tuple([np.asanyarray(result, dtype=kind) for result, kind in zip(results, otypes)])
     return converted if len(converted) > 1 else converted[0]
 
 
-def _store(flat: Any, position: int, values: Any) -> None:
-    for target, value in zip(flat, values if len(flat) > 1 else (values,), strict=True):
-        target[position] = value
+def _store(flat: Any, unfit: dict[int, Any], position: int, values: Any) -> None:
+    """NumPy converts only after the last call, so the first value of each result that raises is put aside."""
+    for number, value in zip(range(len(flat)), tuple(values) if len(flat) > 1 else (values,), strict=True):
+        try:
+            flat[number][position] = value
+        except (OverflowError, TypeError, ValueError):
+            unfit.setdefault(number, value)
 
 
 def input_dimensions(update_sizes: Any, args: Any, input_core_dims: Any) -> Any:
