@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import collections
+import threading
 import types
 import warnings
 from typing import TYPE_CHECKING, Any
 
 from sot.graph.guards import Attribute, fixed
 from sot.ops import GraphBreak
-from sot.variables.base import IMMUTABLE_TYPE, NULL, Outcome, Raised, Var
+from sot.variables.base import IMMUTABLE_TYPE, NULL, Outcome, Raised, Var, expect
 from sot.variables.calls import by_polyfill, traces
 from sot.variables.constants import NONE, ConstVar, fold, is_annotation
 from sot.variables.dicts import DictVar
 from sot.variables.functions import FunctionVar, MethodVar
 from sot.variables.graph_values import NumberVar, TensorVar
 from sot.variables.objects import NATIVE_FIELDS, ObjectVar, SuperVar
-from sot.variables.sequences import TupleVar
+from sot.variables.sequences import Structure, TupleVar
 
 if TYPE_CHECKING:
+    from sot.variables.rebuild import Make, Rebuilder
     from sot.variables.tracer import Tracer
 
 TUPLE_FIELD = type(vars(collections.namedtuple("Pair", "first"))["first"])
@@ -40,6 +42,8 @@ def _is_ordinary(tr: Tracer, cls: type, name: str) -> bool:
     if not (isinstance(hook, ConstVar) and hook.cls is types.WrapperDescriptorType):
         return False
     owner = hook.value.__objclass__
+    if cls is threading.local:
+        return True
     if owner.__module__ not in _ORDINARY or owner in (types.GenericAlias, types.UnionType, super):
         raise GraphBreak(f"{cls.__name__} looks up its attributes in C")
     return True
@@ -136,6 +140,20 @@ def _read_field(tr: Tracer, found: Var, instance: Var, name: str) -> Outcome:
     return ConstVar(instance.cls) if field.__name__ == "__class__" else instance.native_attr(tr, field.__name__)
 
 
+@traces(*(kind.__get__ for kind in NATIVE_FIELDS))
+def get_field(tr: Tracer, found: Var, instance: Var, cls: Var = NONE, /) -> Outcome:
+    """As `inspect` does it, where the attribute of that name would give the same."""
+    field = expect(found, ConstVar).value
+    if found.cls in NATIVE_FIELDS and cls.cls is type(None) and field.__objclass__ not in tr.mro(instance.cls):
+        raise Raised(TypeError)
+    usual = tr.lookup(instance.cls, field.__name__) if found.cls in NATIVE_FIELDS else None
+    if not (isinstance(usual, ConstVar) and usual.value is field) or instance.cls is type(None):
+        raise GraphBreak(f"a descriptor that is written in C is applied to a {instance.cls.__name__}")
+    outcome = get_ordinary(tr, instance, field.__name__)
+    assert outcome
+    return outcome
+
+
 def _named_item(tr: Tracer, instance: TupleVar, name: str) -> Var:
     """A field of something like `sys.version_info`."""
     names = getattr(instance.cls, "__match_args__", ())
@@ -151,6 +169,8 @@ def _is_data_descriptor(tr: Tracer, found: Var) -> bool:
 def _refuse_volatile(owner: Var, name: str) -> None:
     if isinstance(owner, ConstVar) and owner.value is warnings and name in _WARNING_STATE:
         raise GraphBreak(f"warnings.{name} is used directly", "use catch_warnings() and simplefilter()")
+    if owner.cls is threading.local and name == "__dict__":
+        raise GraphBreak("the __dict__ of a threading.local is used", "use its attributes")
 
 
 def get_attr(tr: Tracer, owner: Var, name: str) -> Outcome:
@@ -205,9 +225,20 @@ def get_ordinary(tr: Tracer, owner: Var, name: str) -> Outcome | None:
     return found and bind(tr, found, owner, owner.cls, name)
 
 
+class ClassNames(Structure):
+    """The `__dict__` of a class. Its one part is the namespace, which is found outside as just such a proxy."""
+
+    cls = types.MappingProxyType
+
+    def recipe(self, out: Rebuilder) -> Make:
+        return out.of(self.items[0])
+
+
 def _class_field(tr: Tracer, cls: type, name: str) -> Var:
     if name == "__doc__" and type(vars(cls).get(name)) in (str, type(None)):
         return tr.lift(cls.__doc__) if cls.__flags__ & IMMUTABLE_TYPE else tr.namespace(cls).find(tr, name) or NONE
+    if name == "__dict__":
+        return ClassNames([tr.namespace(cls)])
     of_numpy = cls.__flags__ & IMMUTABLE_TYPE and type(cls).__module__ == "numpy" and not name.startswith("__")
     if (name not in _CLASS_FIELDS and not of_numpy) or type(
         type(cls).__getattribute__
@@ -305,7 +336,7 @@ def delete_attribute(tr: Tracer, owner: Var, name: Var, /) -> Var:
 
 
 def _plain_instance(owner: Var) -> Var:
-    if issubclass(owner.cls, type | super):
+    if issubclass(owner.cls, type | super | threading.local):
         raise GraphBreak(f"a method of object is applied to a {owner.cls.__name__}")
     return owner
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from sot.graph.guards import Applied, fixed
 from sot.ops import GraphBreak
-from sot.variables.attributes import get_attr
+from sot.variables.attributes import ClassNames, get_attr
 from sot.variables.base import Outcome, Raised, Var, expect
 from sot.variables.calls import apply, by_polyfill, traces
 from sot.variables.constants import NONE, ConstVar, inherits
@@ -125,7 +125,7 @@ def make_proxy(tr: Tracer, mapping: Var, /) -> Var:
 
 
 def _through_proxy(name: str, tr: Tracer, proxy: Var, /, *args: Var) -> Outcome:
-    if not isinstance(proxy, Holder) or proxy.cls is not MappingProxyType:
+    if not isinstance(proxy, Holder | ClassNames) or proxy.cls is not MappingProxyType:
         raise GraphBreak("this mappingproxy was made outside the trace, or before a break", "convert it with dict()")
     mapping = proxy.items[0].resolve(tr)
     if name == "get":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import threading
 import types
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -89,6 +90,9 @@ class ObjectVar(Handle):
         return entries.stored
 
     def instance_dict(self, tr: Tracer) -> Var | None:
+        if self.cls is threading.local and self.source:
+            # Each call gets that of its own thread.
+            return tr.wrap(vars(self.real), Applied(self.source, vars))
         if self.source is None or not self.cls.__dictoffset__:
             return self.dicts.get(namespace_of)
         field = tr.lookup(self.cls, "__dict__")

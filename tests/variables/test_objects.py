@@ -7,6 +7,7 @@ import gc
 import inspect
 import operator
 import re
+import threading
 import types
 import typing
 import weakref
@@ -330,3 +331,32 @@ def test_a_mapping_proxy_shows_later_changes(captured):
         return view["b"], view.get("c"), len(view), list(view.items())
 
     captured(viewed, {"a": 1})
+
+
+def test_each_thread_sees_its_own_local_attributes():
+    local = threading.local()
+
+    @sot.jit(backend="numpy")
+    def counted():
+        local.calls = getattr(local, "calls", 0) + 1
+        return local.calls
+
+    found = [counted(), counted()]
+    thread = threading.Thread(target=lambda: found.extend([counted(), counted()]))
+    thread.start()
+    thread.join()
+    assert [*found, counted()] == [1, 2, 1, 2, 3]
+    assert counted.cache_info().breaks == counted.cache_info().fallbacks == 0
+
+
+def test_the_names_of_a_class(captured):
+    class Settings:
+        size = 3
+
+    def names():
+        return "size" in vars(Settings), Settings.__dict__["size"], [name for name in vars(Settings) if name[0] != "_"]
+
+    captured(names)
+    captured(lambda: vars(type)["__mro__"].__get__(Settings))
+    captured(lambda: vars(type)["__mro__"].__get__(None))
+    assert type(sot.jit(lambda: vars(Settings))()) is types.MappingProxyType
