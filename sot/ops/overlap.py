@@ -7,17 +7,15 @@ so with overlapping operands those are left to it. What loops and lists may hand
 import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from sot.graph import BOOL, ArrayType, Block, Graph, Node, Op, Slot, Value
+from sot.graph.aliasing import Aliases
 from sot.graph.nodes import CALLS, VIEWS, WRITES
 from sot.ops.builder import Builder
 from sot.ops.sym import is_array
-
-if TYPE_CHECKING:
-    from sot.backends.native.aliasing import Aliases
 
 
 def _origins(array: Value) -> set[Value]:
@@ -55,12 +53,6 @@ def read_late(g: Builder, target: Any, operands: Sequence[Any]) -> Iterator[None
         g.apart[g.block.nodes[-1]] = pairs
 
 
-def _aliases(graph: Graph) -> "Aliases":
-    from sot.backends.native.aliasing import Aliases
-
-    return Aliases(graph)
-
-
 def _on_pair(function: Any, *writes: int) -> dict[str, Any]:
     """The attributes of a call with two arrays."""
     attrs = {"fn": function, "args": (Slot(0), Slot(1)), "kwargs": {}, "writes": writes}
@@ -71,7 +63,7 @@ def keep_apart(g: Builder) -> list[tuple[Value, Value]]:
     """Checks, before each such write, the operands that may overlap after all. Returns the inputs that must not."""
     if not g.apart:
         return []
-    aliases = _aliases(g.graph)
+    aliases = Aliases(g.graph)
     inputs: list[tuple[Value, Value]] = []
 
     def visit(block: Block) -> None:
@@ -104,7 +96,7 @@ def leave_uneven_copies(graph: Graph) -> None:
     """Between vectors whose strides differ in size alone, NumPy copies element by element, whatever overlaps."""
     writes = [node for node in graph.body.walk() if node.op is Op.WRITE]
     if uneven := [node for node in writes if _are_uneven(*node.inputs[:2])]:
-        aliases = _aliases(graph)
+        aliases = Aliases(graph)
         for node in uneven:
             if aliases.may_share(*node.inputs[:2]):
                 masked = {"kwargs": {"where": Slot(2)}} if len(node.inputs) > 2 else {}

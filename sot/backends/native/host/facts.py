@@ -1,11 +1,11 @@
 """What is worked out about a graph before any code is written for it."""
 
-from sot.backends.native.aliasing import Aliases
 from sot.backends.native.host.lifetimes import Lifetimes
 from sot.backends.native.host.places import AliasTags
 from sot.backends.native.host.ranges import Ranges
 from sot.backends.native.ir import Module
 from sot.graph import Block, Exit, Graph, Op, Value
+from sot.graph.aliasing import Aliases
 
 
 class Facts:

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sot.backends.native.aliasing import Aliases, stored_to
 from sot.backends.native.host import places
 from sot.backends.native.host.lifetimes import is_array, is_object, is_view
 from sot.backends.native.host.places import Place
 from sot.backends.native.host.ranges import Linear, Ranges
 from sot.graph import Block, Node, Op, Value
+from sot.graph.aliasing import Aliases, stored_to
 from sot.graph.nodes import CALLS
 from sot.graph.types import INT_MAX
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Protocol
 
 from sot.backends.native import elements
-from sot.backends.native.aliasing import Aliases, stored_to
 from sot.backends.native.elements.values import Element, wrap
 from sot.backends.native.host import places, scalars
 from sot.backends.native.host.lanes import dtype_of
@@ -17,6 +16,7 @@ from sot.backends.native.host.widening import Unsuited
 from sot.backends.native.ir import Function, Module
 from sot.backends.native.vectors import Variable, Vec
 from sot.graph import Block, Node, Op, Operand
+from sot.graph.aliasing import Aliases, stored_to
 from sot.graph.types import INT_MAX
 
 if TYPE_CHECKING:

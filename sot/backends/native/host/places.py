@@ -5,12 +5,12 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from sot.backends.native.aliasing import Aliases, stored_to
 from sot.backends.native.elements.values import Element, parts
 from sot.backends.native.host.ranges import ZERO, Linear, Ranges
 from sot.backends.native.ir import Module
 from sot.backends.native.vectors import Vec
 from sot.graph import Block, Graph, Node, Op, Operand, Value
+from sot.graph.aliasing import Aliases, stored_to
 
 Key: TypeAlias = tuple[Value, tuple[tuple[frozenset[tuple[Value, int]], int], ...]]
 

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from sot.backends.native.aliasing import Aliases
 from sot.backends.native.host import widening
 from sot.backends.native.host.nests import Nest
 from sot.backends.native.host.ranges import Ranges
@@ -15,6 +14,7 @@ from sot.backends.native.host.wide import Iterations
 from sot.backends.native.host.widening import Planner, Unsuited
 from sot.backends.native.vectors import Variable, Vec, repeat
 from sot.graph import INT, Block, Node, Op, Value
+from sot.graph.aliasing import Aliases
 
 if TYPE_CHECKING:
     from sot.backends.native.host.function import HostFunction

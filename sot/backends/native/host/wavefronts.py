@@ -9,7 +9,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from sot.backends.native.aliasing import Aliases
 from sot.backends.native.elements.values import Element, join, parts
 from sot.backends.native.host import places, widening
 from sot.backends.native.host.nests import Nest
@@ -19,6 +18,7 @@ from sot.backends.native.host.wide import Cell, Iterations
 from sot.backends.native.host.widening import Plan, Planner, Unsuited
 from sot.backends.native.vectors import Variable, Vec, offset, repeat, where
 from sot.graph import Node, Op, Value
+from sot.graph.aliasing import Aliases
 
 if TYPE_CHECKING:
     from sot.backends.native.host.function import HostFunction

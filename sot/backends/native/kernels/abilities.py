@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from sot.backends.native import elements, ufunc_loops
-from sot.backends.native.aliasing import Aliases
 from sot.backends.native.kernels.terms import DType, dtype_of, step_of
 from sot.graph import ArrayType, Node, Op, Operand, Value, type_of
+from sot.graph.aliasing import Aliases
 from sot.graph.effects import may_raise, may_warn
 from sot.graph.layout import is_one, shared_order
 from sot.graph.types import DTYPES

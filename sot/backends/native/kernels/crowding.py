@@ -2,9 +2,9 @@
 
 from collections.abc import Container
 
-from sot.backends.native.aliasing import Aliases
 from sot.backends.native.kernels.abilities import is_array, is_map, long_axes
 from sot.graph import Block, Node, Op, Value
+from sot.graph.aliasing import Aliases
 from sot.graph.nodes import VIEWS
 
 

@@ -9,7 +9,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import chain
 
-from sot.backends.native.aliasing import Aliases
 from sot.backends.native.kernels.abilities import is_fusable, is_transparent
 from sot.backends.native.kernels.crowding import Crowding
 from sot.backends.native.kernels.kernel import Kernel
@@ -19,6 +18,7 @@ from sot.backends.native.kernels.polynomials import Sizes
 from sot.backends.native.kernels.suspicion import can_warn
 from sot.backends.native.kernels.terms import Terms, walk
 from sot.graph import Block, Exit, Node, Op, Value
+from sot.graph.aliasing import Aliases
 from sot.graph.nodes import CALLS, VIEWS
 
 #: Open kernels keep their operands alive, and each is tried for every new node.

@@ -8,10 +8,10 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sot.backends.native.aliasing import Aliases
 from sot.backends.native.kernels.polynomials import ONE, Axis, Measure, Poly, Sizes, counter, factorise, flat
 from sot.backends.native.kernels.terms import Kind, Term, Terms, walk
 from sot.graph import Exit, Node, Op, Value
+from sot.graph.aliasing import Aliases
 
 #: Beyond these, compile time and register spills grow faster than the saving in memory traffic.
 _MOST_TERMS, _MOST_STREAMS = 600, 40

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sot.backends.native.aliasing import Aliases
 from sot.backends.native.kernels.abilities import identity, is_array, is_fusable, is_map, long_axes
 from sot.backends.native.kernels.terms import DType, dtype_of
 from sot.graph import ArrayType, Block, Layout, Node, Op, Operand, Size, Value
+from sot.graph.aliasing import Aliases
 from sot.graph.layout import is_one
 
 

@@ -6,9 +6,9 @@ from collections.abc import Hashable, Iterator, MutableMapping
 from dataclasses import replace
 
 from sot.backends.native import elements
-from sot.backends.native.aliasing import Aliases, holds_memory
 from sot.backends.native.kernels.abilities import is_array
 from sot.graph import INT, ArrayType, Block, Graph, Node, Op, Operand, Value, type_of
+from sot.graph.aliasing import Aliases, holds_memory
 from sot.graph.constants import spelling
 from sot.graph.nodes import CALLS, VIEWS
 

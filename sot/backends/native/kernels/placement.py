@@ -4,10 +4,10 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from sot.backends.native import elements
-from sot.backends.native.aliasing import Aliases
 from sot.backends.native.kernels.abilities import is_array, is_map, is_transparent, long_axes
 from sot.backends.native.kernels.crowding import Crowding
 from sot.graph import Block, Node, Op, Operand, Value
+from sot.graph.aliasing import Aliases
 from sot.graph.effects import may_warn
 
 #: Work that costs no more than this, in cycles and with a read from memory at 1, is repeated rather than stored.

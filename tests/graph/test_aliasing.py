@@ -1,8 +1,8 @@
 import numpy as np
 
 import sot
-from sot.backends.native.aliasing import Aliases
 from sot.graph import ArrayType, Op
+from sot.graph.aliasing import Aliases
 
 
 def traced(fn, *args):

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from sot.graph import ArrayType, Block, Graph, Node, ObjectType, Op, Operand, Value
 from sot.graph.effects import written
-from sot.graph.nodes import CALLS, VIEWS
+from sot.graph.nodes import CALLS, VIEWS, Block, Graph, Node, Op, Operand, Value
+from sot.graph.types import ArrayType, ObjectType
 
 
 def holds_memory(operand: Operand) -> bool:
