@@ -166,9 +166,9 @@ class Nest:
             return 1
         varying = [term for term in (*self.terms, *self.kernel.stores) if self.inner[-1] in term.axes]
         applied = [term for term in varying if term.kind is Kind.APPLY and term.node]
-        pairs = [term for term in varying if term.kind is Kind.ELEMENT and term.dtype.kind == "c"]
+        pairs = [term for term in varying if term.kind is Kind.ELEMENT and term.dtype == np.complex128]
         if self.only_moves and not selects and not all(map(self.is_dense, pairs)):
-            # A complex number is a vector already.
+            # A pair of doubles is a vector already.
             return 1
         positions = {term.operands[1] for term in self.terms if term.is_position}
         widest = max((part_dtype(term.dtype).itemsize for term in varying if term not in positions), default=8)

@@ -9,7 +9,7 @@ from functools import partial, reduce
 import numpy as np
 
 from sot.backends.native import elements, engine, shared
-from sot.backends.native.elements.values import Element, join, part_dtype, parts, to_memory, unwrap, wrap
+from sot.backends.native.elements.values import Element, from_memory, join, part_dtype, parts, to_memory, unwrap, wrap
 from sot.backends.native.ir import Function
 from sot.backends.native.kernels.kernel import Kernel
 from sot.backends.native.kernels.terms import DType, Term
@@ -182,6 +182,10 @@ def _picked(vectors: Sequence[Element], places: Sequence[int]) -> Element:
 def load_each(dtype: DType, pointers: Sequence[str], f: Function) -> Element:
     if dtype.kind == "b":
         return parts(load_each(np.dtype(np.uint8), pointers, f))[0].ne(0)
+    if dtype.kind == "c" and len(pointers) > 1:
+        part = part_dtype(dtype)
+        pairs = [Vec(f, part, 2, str(elements.load(f, part, pointer, 2))) for pointer in pointers]
+        return from_memory(concatenate(pairs, 2 * len(pairs)))
     loaded = [parts(wrap(f, dtype, elements.load(f, dtype, pointer), 1)) for pointer in pointers]
     return join([gathered(column) for column in zip(*loaded)])
 
