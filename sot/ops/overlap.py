@@ -94,25 +94,41 @@ def _check(write: Node, a: Value, b: Value) -> list[Node]:
 
 def leave_uneven_copies(graph: Graph) -> None:
     """Between vectors whose strides differ in size alone, NumPy copies element by element, whatever overlaps."""
-    writes = [node for node in graph.body.walk() if node.op is Op.WRITE]
-    if uneven := [node for node in writes if _are_uneven(*node.inputs[:2])]:
+    writes = [node for node in graph.body.walk() if node.op is Op.WRITE and all(map(_is_vector, node.inputs[:2]))]
+    if doubtful := [node for node in writes if _are_uneven(*node.inputs[:2], may_be_recut=True)]:
         aliases = Aliases(graph)
-        for node in uneven:
-            if aliases.may_share(*node.inputs[:2]):
+        one_way = _cut_one_way(graph, aliases)
+        for node in doubtful:
+            a, b = node.inputs[:2]
+            may_be_recut = not aliases.roots(a) & aliases.roots(b) <= one_way
+            if aliases.may_share(a, b) and _are_uneven(a, b, may_be_recut=may_be_recut):
                 masked = {"kwargs": {"where": Slot(2)}} if len(node.inputs) > 2 else {}
                 node.op, node.attrs = Op.CALL, _on_pair(np.copyto, 0) | masked
+
+
+def _cut_one_way(graph: Graph, aliases: Aliases) -> set[Value]:
+    """The roots of which all dense views have rows of the same width."""
+    found = {value for value in graph.inputs if isinstance(value.type, ArrayType)}.difference(*graph.overlaps)
+    for node in graph.body.walk():
+        found.update(filter(aliases.is_new, node.outputs))
+    for node in graph.body.walk():
+        for value in node.outputs if node.op is Op.RESHAPE or node.op in CALLS else ():
+            if isinstance(value.type, ArrayType) and value.type.ndim > 1 and not aliases.is_new(value):
+                found -= aliases.roots(value)
+    return found
 
 
 def _is_vector(x: Any) -> bool:
     return isinstance(x, Value) and isinstance(x.type, ArrayType) and x.type.ndim == 1 and x.type.shape != (1,)
 
 
-def _are_uneven(a: Any, b: Any) -> bool:
-    if not (_is_vector(a) and _is_vector(b)):
-        return False
+def _are_uneven(a: Value, b: Value, *, may_be_recut: bool) -> bool:
     (first, depth, steps), (second, other_depth, other_steps) = _descent(a), _descent(b)
-    is_recut = depth > 0 and any(x.node and x.node.op is Op.RESHAPE for x in (first, second))
-    is_alike = first is second or (first.array.is_dense and second.array.is_dense and not is_recut)
+    widths = [[x.array.shape[axis] for axis in x.array.layout.order[::-1][:depth]] for x in (first, second)]
+    is_dense = (
+        first.array.is_dense and second.array.is_dense and first.array.dtype.itemsize == second.array.dtype.itemsize
+    )
+    is_alike = first is second or (is_dense and (widths[0] == widths[1] or not may_be_recut))
     sizes = [[abs(step) if type(step) is int else step for step in each] for each in (steps, other_steps)]
     return not (is_alike and depth == other_depth and sizes[0] == sizes[1])
 

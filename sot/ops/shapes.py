@@ -17,7 +17,7 @@ from sot.ops.elementwise import FRESH, as_array, copy, operand, same_size, write
 from sot.ops.numbers import flag, static
 from sot.ops.parameters import named
 from sot.ops.signals import GraphBreak, Unsupported, WouldRaise
-from sot.ops.sym import Sym, is_array, is_python_number, product, shape_of
+from sot.ops.sym import Sym, is_array, is_python_number, product, shape_of, unwrap
 
 
 def axis_indices(g: Builder, axes: Any, rank: int) -> tuple[int, ...]:
@@ -82,12 +82,7 @@ for _function in named("result_type iscomplexobj isrealobj isscalar common_type 
 @lowers(np.reshape)
 def reshape(g: Builder, a: Any, /, shape: Any, order: Any = "C") -> Sym:
     a, target = as_array(g, a), sizes(g, shape)
-    if order == "F":
-        # Where NumPy must copy, the result's `base` is that copy, with the old shape.
-        if a.value.array.is_c_contiguous and len(target) == 1 and sum((n > 1) is True for n in a.shape) > 1:
-            a = a.copy("F")
-        return transpose(g, reshape(g, transpose(g, a), target[::-1]))
-    if order != "C":
+    if order not in ("C", "F"):
         raise Unsupported
     unknown = [k for k, extent in enumerate(target) if (extent >= 0) is not True and g.typical(extent) < 0]
     rest = product(extent for k, extent in enumerate(target) if k not in unknown)
@@ -99,7 +94,20 @@ def reshape(g: Builder, a: Any, /, shape: Any, order: Any = "C") -> Sym:
     same_size(g, product(target), a.size)
     # A size that is 1 in this call may be meant to broadcast.
     target = [1 if g.hint(extent) == 1 and extent == 1 else extent for extent in target]
-    return views.reshape(g, a, target)
+    return views.reshape(g, a, target) if order == "C" else _reshape_by_columns(g, a, target)
+
+
+def _reshape_by_columns(g: Builder, a: Sym, target: list[Any]) -> Sym:
+    """Where NumPy copies, the result's `base` is that copy, with the old shape. So it must be known whether it does."""
+    old, new = ([size for size in shape if not is_one(unwrap(size))] for shape in (a.shape, target))
+    keeps_axes = len(old) == len(new) and all((m == n) is True for m, n in zip(old, new))
+    if len(old) > 1 and not keeps_axes and not transpose(g, a).value.array.is_c_contiguous:
+        order = list(a.value.array.layout.order)
+        is_crossed = a.value.array.writable and order != sorted(order, reverse=True)
+        if len(new) > 1 or not is_crossed or views.is_contiguous(a, range(a.ndim)[::-1]):
+            raise Unsupported
+        a = a.copy("F")
+    return transpose(g, views.reshape(g, transpose(g, a), target[::-1]))
 
 
 def _quotient(extents: tuple[Any, ...], divisors: list[Any]) -> Any:

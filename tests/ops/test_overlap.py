@@ -67,6 +67,20 @@ def test_a_copy_between_vectors_whose_strides_differ(write, backend):
     assert_same_as_python(repeat, X, 12, breaks=0, backend=backend)
 
 
+@pytest.mark.parametrize("rows", [4, 12])
+def test_a_copy_between_columns_of_overlapping_arguments(rows, backend):
+    def copy_column(a, b):
+        for _ in range(len(a)):
+            a[:, 1] = b[:, 1]
+            b += 1
+
+    jitted, size = sot.jit(copy_column, backend=backend), rows * rows
+    want, got = np.arange(2 * size), np.arange(2 * size)
+    for fn, x in ((copy_column, want), (jitted, got)):
+        fn(x.reshape(rows, -1), x[:size].reshape(rows, -1))
+    assert got.tolist() == want.tolist() and not jitted.cache_info().fallbacks
+
+
 def test_a_copy_between_vectors_of_one_stride_is_no_call():
     def edges(u, v, count):
         for _ in range(count):
