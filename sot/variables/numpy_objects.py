@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
@@ -58,6 +59,28 @@ def _in_place_of(function: Any, *args: Var, **kwargs: Var) -> Invoke:
 def apply_along_axis(tr: Tracer, func1d: Var, axis: Var, arr: Var, *args: Var, **kwargs: Var) -> Outcome:
     _require_plain(np.apply_along_axis, arr)
     return _in_place_of(callbacks.apply_along_axis, func1d, axis, arr, *args, **kwargs)
+
+
+@traces(np.pad)
+def pad(tr: Tracer, *args: Var, **kwargs: Var) -> Outcome:
+    names = ("array", "pad_width", "mode")
+    given = dict(zip(names, args)) | kwargs
+    array, width, mode = (given.pop(name).resolve(tr) if name in given else None for name in names)
+    is_bound = array and width and mode and len(given) + len(names) == len(args) + len(kwargs)
+    if not (is_bound and any("__call__" in vars(cls) for cls in mode.cls.__mro__)):
+        return apply(tr, np.pad, args, kwargs)
+    x = apply(tr, np.asarray, [array], {}) if array.cls in (np.ndarray, list, tuple) else None
+    if not isinstance(x, TensorVar) or x.sym(tr).dtype.kind not in "biufc" or not x.sym(tr).ndim:
+        raise GraphBreak("np.pad() with a callback is traced only for arrays of numbers")
+    return _in_place_of(callbacks.pad, x, tr.lift(_pairs(width.constant(tr), x.sym(tr).ndim)), mode, **given)
+
+
+def _pairs(width: Any, rank: int) -> Any:
+    """The widths for each axis, in the very types that NumPy hands to a callback."""
+    with suppress(ValueError):
+        if (widths := np.asarray(width)).dtype.kind == "i":
+            return inspect.unwrap(np.pad).__globals__["_as_pairs"](widths, rank, as_index=True)
+    raise GraphBreak("np.pad() with a callback is traced only for widths that are ints, or pairs of them")
 
 
 @traces(np.vectorize._vectorize_call)  # type: ignore[attr-defined]

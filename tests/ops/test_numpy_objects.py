@@ -172,8 +172,37 @@ def test_the_base_of_tiles(reps):
     assert_same_as_python(tiles, np.arange(36).reshape(12, 3), breaks=0, backend="numpy")
 
 
-def test_the_base_of_a_copy_in_fortran_order():
-    assert_same_as_python(lambda m: m.reshape(-1, order="F").base, M, breaks=0, backend="numpy")
+@pytest.mark.parametrize("shape", [(-1,), (-1, 1), (2, -1)])
+def test_the_base_of_a_reshape_in_fortran_order(shape):
+    def bases(m):
+        m = m + 1
+        parts = (m, m.T, m[::2, :2], m.T[:2], m.T[:, ::3], m[:, 1], m.reshape(2, 5, 3).transpose(1, 0, 2))
+        return [each.reshape(shape, order="F") for each in parts]
+
+    jitted = sot.jit(bases, backend="numpy")
+    for got, want in zip(jitted(M), bases(M), strict=True):
+        assert (got.tolist(), got.base.tolist()) == (want.tolist(), want.base.tolist())
+        assert got.base.strides == want.base.strides
+    assert not jitted.cache_info().breaks and not jitted.cache_info().fallbacks
+
+
+def fill_ends(line, widths, axis, options):
+    line[: widths[0]] = options.get("value", 7) + line.sum() + isinstance(widths[0], int)
+    line[len(line) - widths[1] :] = axis + isinstance(widths, list)
+
+
+@pytest.mark.parametrize(("x", "width"), [(X, 2), (M, (1, 0)), (M.T, ((1, 2), (0, 3))), ([[1, 2]], 1), (M[:0], 1)])
+def test_pad_with_a_callback(x, width):
+    def padded(x):
+        return np.pad(x, width, fill_ends), np.pad(x, mode=fill_ends, pad_width=width, value=3)
+
+    assert_same_as_python(padded, x, breaks=0, backend="numpy")
+
+
+@pytest.mark.parametrize("width", [-1, 1.5, (1, 2, 3)])
+def test_pad_with_a_callback_and_bad_widths(width):
+    with pytest.raises((TypeError, ValueError), match=r"negative|integral|broadcast"):
+        sot.jit(lambda x: np.pad(x, width, fill_ends), backend="numpy")(M)
 
 
 def test_the_base_of_an_element_is_its_nditer():

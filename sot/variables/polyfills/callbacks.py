@@ -36,6 +36,18 @@ def unravelled(position: Any, shape: Any) -> Any:
     return index
 
 
+def pad(array: Any, pairs: Any, function: Any, /, **kwargs: Any) -> Any:
+    padded = np.pad(array, pairs)
+    for axis in range(padded.ndim):
+        lines = np.moveaxis(padded, axis, -1)
+        count = 1
+        for size in lines.shape[:-1]:
+            count *= size
+        for position in range(count):
+            function(lines[unravelled(position, lines.shape[:-1])], pairs[axis], axis, kwargs)
+    return padded
+
+
 def fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
     items = []
     if count:
