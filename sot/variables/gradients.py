@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from sot.autodiff import NotDifferentiable, differentiate
 from sot.graph import FLOAT, ArrayType, Block, Exit, Location, Node, Op, Value, type_of
 from sot.graph.effects import written
 from sot.graph.guards import Item, Test
@@ -116,8 +115,8 @@ class Job(Var):
         fail, location = self.request.fail, self.location
         return lambda: fail(location)
 
-    def error(self, reason: str, hint: str) -> NotDifferentiable:
-        return NotDifferentiable(reason, hint, self.location)
+    def error(self, reason: str, hint: str) -> BaseException:
+        return _refusal(reason, hint, self.location)
 
     # Arguments.
 
@@ -236,6 +235,8 @@ class Job(Var):
         self._hand_back_changes()
         leaves, abort = list(self.leaves), request.exit_to(self.failure())
         result = double.operand  # type: ignore[attr-defined]
+        from sot.autodiff import differentiate
+
         found = differentiate(tr.g, self.start, leaves, result, abort, self._keep_apart)
         sums = {leaf: tr.g.wrap(operand) for leaf, operand in zip(leaves, found)}
         self._sum_over_transposes(sums)
@@ -291,7 +292,7 @@ class Job(Var):
         examples: list[Any] = [g.examples.inputs.get(base) for base in bases]
         if bases[0] is bases[1] or (all(x is not None for x in examples) and np.shares_memory(*examples)):
             reason = "this writes to an array that shares memory with another that the function uses"
-            raise NotDifferentiable(reason, "pass a copy for one of them", write.location)
+            raise _refusal(reason, "pass a copy for one of them", write.location)
         if all(base in tr.inputs for base in bases):
             tr.guard(tr.inputs[bases[0]], Test.DISJOINT, tr.inputs[bases[1]])
         else:
@@ -345,7 +346,7 @@ def _trace_as_double(tr: Tracer, job: Var, value: Var, /) -> Var:
         maker = x.value.node if isinstance(x, Sym) else None
         sizes = ", ".join("n" if (size := tr.g.hint(each)) is None else str(size) for each in shape_of(x))
         what = f"an array of {x.dtype} with shape ({sizes})" if x is not None and is_array(x) else None
-        raise NotDifferentiable(
+        raise _refusal(
             f"the result is {what or f'of type {value.cls.__name__}'}, but a gradient needs a real scalar",
             "reduce it, as with .sum() or .mean()",
             (maker and maker.location) or job.location,
@@ -356,3 +357,10 @@ def _trace_as_double(tr: Tracer, job: Var, value: Var, /) -> Var:
 @traces(conclude)
 def _trace_conclude(tr: Tracer, job: Var, boxed: Var, double: Var, /) -> Var:
     return _traced_job(job).finish(boxed.parts()[0], double)
+
+
+def _refusal(reason: str, hint: str, location: Location | None) -> BaseException:
+    # The tracer imports this module, and only a gradient needs that package.
+    from sot.autodiff import NotDifferentiable
+
+    return NotDifferentiable(reason, hint, location)
