@@ -65,10 +65,10 @@ def apply_along_axis(tr: Tracer, func1d: Var, axis: Var, arr: Var, *args: Var, *
 def pad(tr: Tracer, *args: Var, **kwargs: Var) -> Outcome:
     names = ("array", "pad_width", "mode")
     given = dict(zip(names, args)) | kwargs
-    array, width, mode = (given.pop(name).resolve(tr) if name in given else None for name in names)
-    is_bound = array and width and mode and len(given) + len(names) == len(args) + len(kwargs)
-    if not (is_bound and any("__call__" in vars(cls) for cls in mode.cls.__mro__)):
+    is_bound = given.keys() >= {*names} and len(given) == len(args) + len(kwargs)
+    if not (is_bound and any("__call__" in vars(cls) for cls in given["mode"].cls.__mro__)):
         return apply(tr, np.pad, args, kwargs)
+    array, width, mode = map(given.pop, names)
     x = apply(tr, np.asarray, [array], {}) if array.cls in (np.ndarray, list, tuple) else None
     if not isinstance(x, TensorVar) or x.sym(tr).dtype.kind not in "biufc" or not x.sym(tr).ndim:
         raise GraphBreak("np.pad() with a callback is traced only for arrays of numbers")
