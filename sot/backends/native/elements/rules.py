@@ -1,8 +1,7 @@
 """The table of how each ufunc is computed, and the way back to NumPy for the lanes that a rule does not cover."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -11,8 +10,7 @@ from sot.backends.native.elements.values import Element, dtype_of, join, load, p
 from sot.backends.native.vectors import Vec, amend, i64, offset
 
 
-@dataclass(frozen=True)
-class Use:
+class Use(NamedTuple):
     """One use of a ufunc. NumPy's results depend on more than the operands' values."""
 
     ufunc: np.ufunc
@@ -36,8 +34,7 @@ class Use:
         return self.uniform[position] and self.constants[position] is None and not self.on_scalars
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(NamedTuple):
     #: Takes the `Use` and an `Element` for each input. Returns an `Element`, or a list with one for each output.
     write: Callable[..., Any]
     #: Rough cycles for an element, in a full vector of float64.

@@ -1,7 +1,6 @@
 """How a function's formula becomes a shared routine, with its special cases and its way back to NumPy."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -23,8 +22,7 @@ class Case(NamedTuple):
     flag: int = 0
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(NamedTuple):
     value: Element
     #: The lanes for which `value` is not the result. They have raised no flags.
     rare: Vec
