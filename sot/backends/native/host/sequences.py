@@ -125,7 +125,7 @@ class _Call:
 
     def replace(self, place: str, operand: Any) -> None:
         f, frame, after = self.f, self.frame, self.f.fresh("replaced")
-        if _class_of(operand) is float and _HAS_PLAIN_COUNTS:
+        if _class_of(operand) is float and not is_object(operand) and _HAS_PLAIN_COUNTS:
             # Nobody can see a float change that only the list has.
             old = frame.read("ptr", place)
             is_float = Vec(f, BOOL, 1, f.let(f"icmp eq ptr {frame.read('ptr', old, 'type')}, {frame.constant(float)}"))
