@@ -321,11 +321,13 @@ class Evaluator:
         hidden = polyfills.owns(function.globals) or (function.source is None and _is_numpy(function.globals))
         hidden = hidden or bool(caller and caller.hidden and _is_numpy(function.globals))
         # Resuming inside a recursion would need a trace for every shape of the stack.
-        recursive = any(
-            each.flow is flow and not each.hidden and _same_self(each, values)
-            for each in (caller.outwards() if caller else ())
-        )
+        callers = caller.outwards() if caller else ()
+        same = [each for each in callers if each.flow is flow and not each.hidden and _same_self(each, values)]
+        recursive = bool(same)
         self.recursions += recursive
+        if same and self.nesting > same[0].nesting and self.steps - same[-1].steps > limits.RECURSION_ON_DATA:
+            what = f"{limits.RECURSION_ON_DATA} instructions (the limit on recursion that depends on data)"
+            raise GaveUp(self._cause(f"this recursion has taken over {what}"))
         if self.recursions > limits.RECURSIONS:
             raise GaveUp(
                 self._cause(f"the trace has over {limits.RECURSIONS} recursive calls (the limit on recursion)")
@@ -339,6 +341,7 @@ class Evaluator:
         frame = Frame(
             flow, function.globals, slots, caller and caller.copy(), role, nesting=self.nesting, hidden=hidden
         )
+        frame.steps = self.steps
         frame.function, frame.is_last = function, resumable and not (call.whole or flow.is_generator)
         return self.run_frame(frame)
 

@@ -55,6 +55,8 @@ class Frame:
     trips: dict[int, int] = field(default_factory=dict)
     #: How many run-time branches and loops were open when the frame began.
     nesting: int = 0
+    #: How many instructions the trace had followed when the frame began.
+    steps: int = 0
     #: Whether the trace began inside this frame, so that there is no call to go back to.
     resumed: bool = False
     #: Whether the user is shown the caller's line in place of this frame's.

@@ -6,6 +6,8 @@ TRACES = 64
 DEPTH = 64
 #: Recursive calls inlined in one trace.
 RECURSIONS = 256
+#: Instructions followed in a function, after which it may not call itself from a run-time branch or loop.
+RECURSION_ON_DATA = 15_000
 #: Places at which one function is traced again after a break.
 RESUMPTIONS = 512
 #: Run-time branches and loops within each other.

@@ -118,6 +118,17 @@ def test_a_large_recursion_is_given_up_at_once():
     assert "limit on recursion" in report.breaks[0].reason
 
 
+def halved(x):
+    label = " ".join(str(k) for k in (*"abcdefghijklmnopqrstuvwxyz",) for _ in (1, 2, 3))
+    return halved(x / 2) if x.sum() > 1 else len(label)
+
+
+def test_a_long_recursion_on_data_is_given_up_early():
+    report = sot.explain(halved, np.ones(3))
+    assert report.result == 155
+    assert "limit on recursion that depends on data" in report.breaks[0].reason
+
+
 def test_a_break_inside_a_recursion_needs_few_traces():
     jitted = sot.jit(fibonacci)
     assert jitted(12, True) == 144
