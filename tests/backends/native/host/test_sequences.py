@@ -104,12 +104,13 @@ def test_no_reference_is_lost_or_kept():
     row, text, jitted = [1.5], "ab" * 40, sot.jit(shuffle)
     rows = [row] * 50
     counts = []
-    for _ in range(3):
+    for _ in range(100):
         with pytest.raises(IndexError):
             jitted(rows, text, 60)
         counts.append([sys.getrefcount(x) for x in (row, rows, text)])
-    assert counts[1] == counts[2]
-    assert jitted.cache_info().exits == 3
+    # Native guards, which are made within the first 50 calls, hold the text once more.
+    assert counts[60:] == [counts[60]] * 40
+    assert jitted.cache_info().exits == 100
 
 
 def test_a_float_that_something_else_holds_is_not_changed_in_place():
