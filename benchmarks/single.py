@@ -6,6 +6,7 @@ import timeit
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,23 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "x @ x": lambda x: x @ x,
     "np.cumsum(x)": lambda x: np.cumsum(x),
     "np.sort(x)": lambda x: np.sort(x),
+    "x[x > 0.999]": lambda x: x[x > 0.999],
+    "x.astype(np.float32)": lambda x: x.astype(np.float32),
+    "k // 7": lambda k: k // 7,
+    "x[k]": lambda x, k: x[k],
+    "np.add.at(x, k, 1.0)": lambda x, k: np.add.at(x, k, 1.0),
+    "z * z": lambda z: z * z,
+    "z.sum()": lambda z: z.sum(),
+    "m.sum(axis=0)": lambda m: m.sum(axis=0),
+    "m.argmax(axis=1)": lambda m: m.argmax(axis=1),
+    "m.T.copy()": lambda m: m.T.copy(),
+}
+#: How each parameter is drawn, for about this many elements.
+OPERANDS: dict[str, Callable[[np.random.Generator, int], Any]] = {
+    "x": lambda rng, size: rng.random(size),
+    "k": lambda rng, size: rng.integers(0, size, size),
+    "z": lambda rng, size: rng.random(2 * size).view(complex),
+    "m": lambda rng, size: rng.random((math.isqrt(size),) * 2),
 }
 SIZES = (1, 1000, 100_000, 10_000_000)
 
@@ -29,6 +47,8 @@ def best(*calls: Callable[[], Any]) -> list[float]:
     timers = [timeit.Timer(call) for call in calls]
     for timer in timers:
         timer.timeit(1)
+        # Native dispatch begins within 50 calls, which only a quick call can feel.
+        timer.timeit(60 * (timer.timeit(1) < 0.001))
     number = math.ceil(0.004 / timers[0].timeit(1))
     return [min(times) for times in zip(*([timer.timeit(number) / number for timer in timers] for _ in range(7)))]
 
@@ -59,7 +79,9 @@ def main() -> None:
     for name, function in OPERATIONS.items():
         cells = []
         for size in SIZES:
-            plain, jitted = against_numpy(function, rng.random(size))
+            plain, jitted = against_numpy(
+                function, *(OPERANDS[each](rng, size) for each in signature(function).parameters)
+            )
             behind = f" (+{(jitted - plain) * 1e6:.1f} µs)" if plain < 0.95 * jitted else ""
             cells.append(f"{plain / jitted:.2f}{behind}")
         print(f"| `{name}` | {' | '.join(cells)} |", flush=True)
