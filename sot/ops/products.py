@@ -15,7 +15,18 @@ from sot.ops import views
 from sot.ops.builder import Builder, result_type
 from sot.ops.creation import allocate, in_order, owned
 from sot.ops.dispatch import lowers
-from sot.ops.elementwise import FRESH, as_array, cast, elementwise, primitive, promote, same_size, settle_ones, strong
+from sot.ops.elementwise import (
+    FRESH,
+    as_array,
+    cast,
+    elementwise,
+    primitive,
+    promote,
+    same_size,
+    settle_ones,
+    strong,
+    where,
+)
 from sot.ops.numbers import static
 from sot.ops.shapes import axis_indices
 from sot.ops.signals import Unsupported
@@ -102,9 +113,26 @@ def _facing(g: Builder, a: Any, b: Any, left: Any, right: Any) -> tuple[Sym, Sym
 
 
 def _over(g: Builder, a: Any, b: Any, left: Any, right: Any) -> Any:
-    """Sums over these axes of each."""
+    """Sums over one axis of each."""
     a, b, inner = _facing(g, a, b, left, right)
-    return contract(g, a, b, 0, inner)
+    return _blas_dot(g, a, b) if max(a.ndim, b.ndim) <= 2 else contract(g, a, b, 0, inner)
+
+
+def _blas_dot(g: Builder, a: Sym, b: Sym) -> Any:
+    """`np.dot` of vectors and matrices, which takes an operand of one element for a factor, and so sums nothing."""
+    is_factor = [all(map(is_one, x.value.array.shape)) for x in (a, b)]
+    dtype = promote([a, b])
+    if dtype.char not in "fdFD" or not any(is_factor):
+        return matmul(g, a, b)
+    same_size(g, a.shape[-1], b.shape[0])
+    first, second = (cast(g, x, dtype)[(0,) * x.ndim if lone else ...] for x, lone in zip((a, b), is_factor))
+    if all(is_factor):
+        shape = (1,) * (a.ndim + b.ndim - 2)
+        return views.reshape(g, cast(g, a, dtype), shape) * second if shape else first * second
+    # For a factor of zero BLAS does nothing, so an infinity gives no NaN.
+    factor, other = (first, second) if is_factor[0] else (second, first)
+    other = where(g, (factor == 0) & ~np.isfinite(other), 0, other)
+    return matmul(g, a, other) if is_factor[0] else matmul(g, other, b)
 
 
 @lowers(np.dot, np.ndarray.dot, behaviour=FRESH)
@@ -132,7 +160,7 @@ def tensordot(g: Builder, a: Any, b: Any, /, axes: Any = 2) -> Sym:
     for size, other in zip(a.shape[-inner:], b.shape):
         same_size(g, size, other)
     with errors_of(g, np.dot):
-        matrix = matmul(g, _merged(g, a, [a.ndim - inner, inner]), _merged(g, b, [inner, b.ndim - inner]))
+        matrix = _blas_dot(g, _merged(g, a, [a.ndim - inner, inner]), _merged(g, b, [inner, b.ndim - inner]))
     return views.reshape(g, matrix, (*a.shape[:-inner], *b.shape[inner:]))
 
 
