@@ -216,13 +216,15 @@ def _spread(g: Builder, x: Any, shape: Sequence[Any]) -> Any:
     return x.apply(np.broadcast_to, x, tuple(shape))
 
 
+def narrows(x: Any, dtype: np.dtype[Any]) -> bool:
+    """Whether casting `x` may warn."""
+    return isinstance(x, Sym) and not is_python_number(x) and x.dtype.kind in "fc" and not np.can_cast(x.dtype, dtype)
+
+
 def fitted(g: Builder, x: Any, dtype: np.dtype[Any], shape: Sequence[Any]) -> Any:
     """`x`, ready to be stored in such an array. For an empty one NumPy converts nothing, and so does not warn."""
     x = stretch(g, x, shape)
-    narrows = (
-        isinstance(x, Sym) and not is_python_number(x) and x.dtype.kind in "fc" and not np.can_cast(x.dtype, dtype)
-    )
-    return cast(g, _spread(g, x, shape) if narrows and _outlasts(g, shape_of(x), shape) else x, dtype)
+    return cast(g, _spread(g, x, shape) if narrows(x, dtype) and _outlasts(g, shape_of(x), shape) else x, dtype)
 
 
 def write(g: Builder, target: Sym, source: Any, where: Any = True) -> None:

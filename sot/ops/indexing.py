@@ -18,6 +18,7 @@ from sot.ops.elementwise import (
     broadcast,
     cast,
     fitted,
+    narrows,
     operand,
     order_of,
     primitive,
@@ -127,6 +128,9 @@ class Selection:
 
     def write(self, source: Any, ufunc: np.ufunc | None = None) -> None:
         g, axes = self.g, self.to_result
+        if self.mask is None and narrows(source, self.base.dtype):
+            # NumPy checks the indices before it casts, so a bad one raises without the cast's warning.
+            self.read()
         source = fitted(g, _without_leading_ones(source, len(axes)), self.base.dtype, [self.shape[a] for a in axes])
         if self.position and shape_of(source):
             source = source[(None,) * (len(axes) - source.ndim)]

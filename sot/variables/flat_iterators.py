@@ -127,7 +127,7 @@ class FlatIterator(_InOrder):
 
     def set_item(self, tr: Tracer, key: Var, value: Var) -> None:
         x, index, source = self._array(tr), key.resolve(tr).lower(tr), value.resolve(tr).lower(tr)
-        converts = class_of(source) is x.dtype.type or is_python_number(source)
+        converts = x.value.array.writable and (class_of(source) is x.dtype.type or is_python_number(source))
         if converts and class_of(index) in (int, np.int64):
             x, index = _element(x, self._position(tr, index))
             x[index] = source

@@ -55,6 +55,14 @@ def roles_for(result, values):
     return [name for name in names if np.shape(values[name]) == result.shape]
 
 
+def has_no_answer(call, values):
+    """NumPy 2.4 crashes in `any` with an `out` of objects, and leaves the padding of a long double undefined."""
+    if "np.any(M, 1, w)" in call.source:
+        return values["w"].dtype == object
+    shows_bytes = any(word in call.source for word in ("tobytes", ".view(", "frombuffer"))
+    return shows_bytes and any(values[name].dtype.char in "gG" for name in call.roles.intersection(OPERANDS))
+
+
 def draw_arguments(random):
     arguments = Arguments(random.getrandbits(32))
     if random.random() < 0.1:
@@ -82,8 +90,8 @@ def write_program(random, length):
         for step in range(length):
             pool = JOINTS if step < length - 1 and random.random() < 0.3 else CALLS
             call = next((call for call in random.choices(pool, k=20) if latest in call.roles), random.choice(pool))
-            if "np.any(M, 1, w)" in call.source and values["w"].dtype == object:
-                continue  # NumPy 2.4 itself crashes in that call.
+            if has_no_answer(call, values):
+                continue
             used |= call.roles
             try:
                 exec(call.source, values)
