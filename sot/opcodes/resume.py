@@ -94,6 +94,9 @@ class _Writer:
         if raw.name == "CONSTANT":
             self.consts.append(raw.arg)
             raw = raw._replace(name="LOAD_CONST", arg=len(self.consts) - 1)
+        elif raw.name == "COPY_FREE_VARS":
+            # The frame's own cells have arrived with its other variables.
+            raw = raw._replace(name="NOP", arg=None)
         elif raw.name in _ON_VARIABLES:
             raw = raw._replace(arg=raw.arg + self.shift)
         self.items.append(raw)

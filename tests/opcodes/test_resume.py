@@ -242,3 +242,25 @@ def test_code_that_raises_unless_it_catches_is_no_side_exit():
         raise AssertionError
 
     assert_same_as_python(program, {}, breaks=0)
+
+
+def test_a_closure_that_resumes_at_its_first_instruction_keeps_its_cells(backend):
+    def attempt(function):
+        try:
+            function()
+        except TypeError as error:
+            return str(error), error.__traceback__ is None
+
+    def outer(message):
+        def again():
+            raise
+
+        def fails():
+            try:
+                raise TypeError(message)
+            except TypeError:
+                again()
+
+        return attempt(fails)
+
+    assert assert_same_as_python(outer, "wrong", backend=backend) == ("wrong", False)
