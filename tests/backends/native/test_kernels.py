@@ -176,3 +176,10 @@ def test_a_scatter_whose_indices_are_all_one_constant():
         return totals
 
     agree(pile, (whole_numbers(1000),))
+
+
+def test_an_empty_array_that_is_read_in_another_order():
+    def contract(a, m):
+        return np.einsum("ijk,ij->ik", a.clip(max=-3.0), m)
+
+    assert_same_as_python(contract, np.ones((3, 5, 0)), np.ones((3, 5)), breaks=0)

@@ -168,6 +168,9 @@ class Kernel:
             return False
         if any(self._clashes(self.stores, [*reads, *later.stores], later, aliases)):
             return False
+        # A new array may never be stored, so every read of it must take the value that the kernel has at hand.
+        if any(x.source in self.defines and x not in self.stores for x in reads):
+            return False
         # A scalar or a size is known only once the kernel is over.
         sized = (size for value in later.defines for size in getattr(value.type, "shape", ()))
         if {*later.mentions(), *sized}.difference(x.source for x in (*reads, *later.stores)).intersection(self.defines):
