@@ -3,7 +3,7 @@
 import inspect
 import math
 import operator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -120,6 +120,13 @@ def round_to(g: Builder, a: Any, decimals: Any = 0) -> Any:
     return in_order(g, result, range(a.ndim)[:: -1 if is_fortran(a) else 1])
 
 
+@cache
+def _i0_keeps_infinity() -> bool:
+    """Older versions of NumPy give NaN."""
+    with np.errstate(all="ignore"):
+        return bool(np.isinf(np.i0(np.inf)))
+
+
 @lowers(np.i0)
 def i0(g: Builder, x: Any) -> Any:
     """Both of NumPy's series on every element, with a harmless argument where the other one applies."""
@@ -129,7 +136,10 @@ def i0(g: Builder, x: Any) -> Any:
         raise Unsupported
     x = abs(x if x.dtype.kind == "f" else cast(g, x, np.dtype(float)))
     small = x <= 8.0
-    return where(g, small, series[0](where(g, small, x, 8.0)), series[1](where(g, small, 8.0, x)))
+    near = series[0](where(g, small, x, 8.0))
+    if _i0_keeps_infinity():
+        near, small = where(g, small, near, x), small | np.isinf(x)
+    return where(g, small, near, series[1](where(g, small, 8.0, x)))
 
 
 @lowers(np.select)

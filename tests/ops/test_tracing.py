@@ -261,3 +261,7 @@ def test_a_list_that_numpy_hands_back_is_the_same_list(first):
         return np.diff(items, n=0) is items
 
     assert assert_same_as_python(unchanged, np.arange(12), breaks=1, backend="numpy")
+
+
+def test_i0_of_infinity_is_that_of_this_numpy(backend):
+    assert_same_as_python(lambda x: np.i0(x), np.array([np.inf, -np.inf, 1.0, 9.0, np.nan]), breaks=0, backend=backend)
