@@ -51,6 +51,7 @@ EXEMPT = {
     "test_exceptions::ExceptionTests::testExceptionCleanupState": _FINALISED,
     "test_exceptions::ExceptionTests::test_memory_error_cleanup": _FINALISED,
     "test_dict::DictTest::test_oob_indexing_dictiter_iternextitem": _FINALISED,
+    "test_iter::TestCase::test_ref_counting_behavior": _FINALISED,
     "test_dict::DictTest::test_splittable_popitem": "measures the memory of a dict",
     "test_patma::TestTracing::*": _FRAMES,
 }

@@ -173,9 +173,10 @@ def vdot(g: Builder, a: Any, b: Any, /) -> Any:
 @lowers(np.vecdot, np.linalg.vecdot, behaviour=FRESH)
 def vecdot(g: Builder, a: Any, b: Any, /) -> Any:
     a, b = as_array(g, a), as_array(g, b)
-    g.require(min(a.ndim, b.ndim) > 0 and promote([a, b]) != np.float16)
+    # Which parts of an infinite complex sum are NaN is up to BLAS.
+    g.require(min(a.ndim, b.ndim) > 0 and promote([a, b]).char not in "eFD")
     same_size(g, a.shape[-1], b.shape[-1])
-    return (a.conj() * b).sum(-1, promote([a, b]))
+    return (a * b).sum(-1, promote([a, b]))
 
 
 lowers(np.linalg.matmul)(lambda g, x1, x2, /: matmul(g, x1, x2))

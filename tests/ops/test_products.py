@@ -23,3 +23,9 @@ def test_an_operand_of_one_element_keeps_numpys_zeros_and_nans(left, right, dtyp
 def test_a_factor_of_zero_has_a_gradient():
     gradient = sot.grad(lambda factor, row: np.dot(factor, row).sum())
     assert gradient(np.zeros(1), np.array([[1.0, 2.0, 4.0]])) == [7.0]
+
+
+@pytest.mark.parametrize("function", [np.vecdot, np.vdot, np.dot, np.matmul])
+def test_an_infinite_complex_product_has_numpys_nans(function, backend):
+    a, b = np.array([1j, -0.5 - 1j, 0.75 + 1j]), np.array([0.75, np.inf, -np.inf])
+    assert_same_as_python(lambda a, b: function(a, b), a, b, breaks=0, backend=backend)
