@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import operator
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
@@ -162,6 +163,9 @@ class RuntimeVar(GraphVar):
         self.fix: Callable[[], Any] | None = None
 
     def lower(self, tr: Tracer) -> Any:
+        if issubclass(self.cls, io.IOBase):
+            # A call that is pure on other objects, such as `list`, would use up a stream each time that it is repeated.
+            raise GraphBreak("this may read from a stream", "read it outside the jitted function")
         if self.source is not None and self.cls is list:
             if not holds_plain_data(tr.g.examples.inputs[self.operand]):
                 raise GraphBreak("this list holds objects that compiled code could call")

@@ -144,6 +144,8 @@ def print_at_run_time(tr: Tracer, *args: Var, file: Var = NONE, **kwargs: Var) -
 
 def _stream(tr: Tracer, stream: Var) -> Any:
     """The stream as an operand of the graph."""
+    if isinstance(stream, RuntimeVar):
+        return stream.sym(tr)
     if not (isinstance(stream, ObjectVar) and stream.source):
         return stream.lower(tr)
     _admit(tr, _writer, stream, stream.real)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import sot
+from sot.testing import assert_same_as_python
 
 X = np.arange(3.0)
 log = logging.getLogger("tests.output")
@@ -151,3 +152,15 @@ def test_a_handler_sees_the_globals_that_the_function_has_written(monkeypatch):
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         sot.jit(work, backend="numpy")()
     assert printed.getvalue() == "1\n"
+
+
+READERS = """list(f); tuple(f); sorted(f); set(f); max(f); "".join(f); "b\\n" in f; [*f]; [line for line in f]; next(f);
+    list(map(len, f)); dict.fromkeys(f); any(f); np.fromiter(f, "U2"); np.array(list(f)); list(zip(f, f)); f.read()"""
+
+
+@pytest.mark.parametrize("reader", [each.strip() for each in READERS.split(";")])
+def test_a_stream_is_read_once(reader, backend):
+    given = eval(f"lambda f: ({reader}, f.tell())")
+    assert_same_as_python(given, io.StringIO("a\nb\nc\n"), backend=backend)
+    made = eval(f"lambda: (lambda f: (f.write('a\\nb\\n'), f.seek(0), {reader}))(io.StringIO())")
+    assert_same_as_python(made, backend=backend)
