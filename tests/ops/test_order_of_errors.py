@@ -23,3 +23,8 @@ def test_flat_says_that_its_array_is_read_only_before_it_checks_the_index():
             return type(error)
 
     assert_same_as_python(store, np.broadcast_to(0.0, 3), 3)
+
+
+def test_a_call_that_is_left_to_numpy_half_way_gives_only_numpys_warnings(backend):
+    rows = np.array([[complex(np.inf, 0), 1], [1, 2]])
+    assert_same_as_python(lambda rows, out: np.mean(rows, 1, out=out), rows, np.zeros(2), breaks=0, backend=backend)

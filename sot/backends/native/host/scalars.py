@@ -105,7 +105,7 @@ def _ufunc(code: Lanes, node: Node, operands: list[Vec]) -> Vec | None:
         return a.compare(_ORDERS[ufunc], b)
     # `np.power` has shortcuts that `**` has not, and so have we for some constants.
     is_call = ufunc is not np.power or (node.attrs["operator"] and elements.cost(node) > _CALL)
-    if is_call and all(x.dtype == np.float64 for x in operands) and (name := _in_libm(ufunc)):
+    if is_call and all(dtype_of(x) == np.float64 for x in node.inputs) and (name := _in_libm(ufunc)):
         return numbers.libm(name, *operands)
     if kind not in "iu":
         return None

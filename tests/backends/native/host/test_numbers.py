@@ -11,6 +11,7 @@ import sot
 from sot.backends import numpy as reference
 from sot.backends.native import compile_graph
 from sot.graph import BOOL, Block, Exit, ExitKind, Graph, Node, NumberType, Op, ScalarType, Value, type_of
+from sot.testing import assert_same_as_python
 from tests.backends.native.host.outcomes import outcome
 
 SAMPLES = {
@@ -148,3 +149,13 @@ def test_functions_of_scalars_have_numpys_bits_and_warnings(function):
     xs, ys = (np.concatenate([rng.uniform(-1, 3, 500), x.ravel()]) for x in np.meshgrid(odd, odd))
     args = xs, ys, np.zeros((len(xs), 5))
     np.testing.assert_equal(outcome(sot.check_no_breakgraph(each), args), outcome(each, args))
+
+
+@pytest.mark.parametrize("cls", [complex, np.complex64, float, np.float32, np.float16, int])
+def test_functions_of_one_scalar_keep_all_its_parts(cls):
+    def functions(s):
+        circular = np.sin(s), np.cos(s), np.tan(s), np.arcsin(s), np.arccos(s), np.arctan(s), np.sinh(s), np.cosh(s)
+        logarithms = np.log(s), np.log2(s), np.log10(s), np.log1p(s)
+        return *circular, *logarithms, np.tanh(s), np.exp(s), np.exp2(s), np.expm1(s), np.sqrt(s) ** np.sqrt(s)
+
+    assert_same_as_python(functions, cls(0.5 + 2j if cls in (complex, np.complex64) else 1), breaks=0)
