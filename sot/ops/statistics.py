@@ -81,7 +81,9 @@ def nanmean(g: Builder, a: Any, axis: Any = None, *, keepdims: Any = False) -> A
     _warn_if(g, count == 0, np.nanmean, a, axis)
     total = _without_nans(g, a, 0).sum(axis, keepdims=keepdims)
     with g.ignoring("invalid", "divide"):
-        return divide_by_count(g, total, count)
+        result = divide_by_count(g, total, count)
+    # NumPy divides in place.
+    return in_order(g, result, order_of(total)) if total.ndim else result
 
 
 def _number(g: Builder, x: Any) -> Any:

@@ -265,3 +265,8 @@ def test_a_list_that_numpy_hands_back_is_the_same_list(first):
 
 def test_i0_of_infinity_is_that_of_this_numpy(backend):
     assert_same_as_python(lambda x: np.i0(x), np.array([np.inf, -np.inf, 1.0, 9.0, np.nan]), breaks=0, backend=backend)
+
+
+def test_nanmean_of_a_broadcast_array_has_numpys_order(backend):
+    a = np.broadcast_to(np.arange(90.0).reshape(10, 9), (11, 10, 9))
+    assert_same_as_python(lambda a: (np.nanmean(a, -1), np.nanmean(a)), a, breaks=0, backend=backend)
