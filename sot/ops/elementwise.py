@@ -26,7 +26,7 @@ _HARMLESS = (*_COMPARISONS, np.add, np.subtract, np.multiply, np.maximum, np.min
 
 
 def primitive(dtype: Any) -> np.dtype[Any]:
-    """The dtype that `dtype` names, if primitives compute with it."""
+    """The dtype that `dtype` names, if primitives compute with it. Which object it is matters to `np.asarray`."""
     try:
         result: np.dtype[Any] = np.dtype(dtype)
     except TypeError:
@@ -34,7 +34,7 @@ def primitive(dtype: Any) -> np.dtype[Any]:
     # `long long` equals `long` where they have one size, yet has another scalar type.
     if result not in DTYPES or result.type is not np.dtype(result.name).type or result.metadata:
         raise Unsupported
-    return np.dtype(result.type)
+    return result
 
 
 def operand(g: Builder, x: Any) -> Any:

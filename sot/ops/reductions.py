@@ -38,7 +38,8 @@ def _accumulator(ufunc: np.ufunc, a: Any, dtype: Any) -> np.dtype[Any]:
     if ufunc not in REDUCIBLE:
         raise Unsupported
     try:
-        return primitive(ufunc.reduce(np.zeros(1, a.dtype), dtype=None if dtype is None else primitive(dtype)).dtype)
+        sample = np.zeros((1, 1), a.dtype)
+        return primitive(ufunc.reduce(sample, dtype=None if dtype is None else primitive(dtype)).dtype)
     except TypeError:
         raise Unsupported from None
 

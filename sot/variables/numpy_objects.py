@@ -18,7 +18,7 @@ from sot.ops.elementwise import order_of
 from sot.ops.parameters import named
 from sot.ops.sym import class_of, is_array, is_python_number, is_sequence, shape_of
 from sot.ops.table import TRACED
-from sot.variables import joint_iterators  # noqa: F401 - it fills the table of calls
+from sot.variables import dtype_objects, joint_iterators  # noqa: F401 - they fill the table of calls
 from sot.variables.attributes import get_attr
 from sot.variables.base import Invoke, Outcome, Var
 from sot.variables.calls import apply, construct, traces
