@@ -12,7 +12,7 @@ import numpy as np
 from sot.backends.native.elements.values import Complex, Element, parts, truth
 from sot.backends.native.host.lanes import Lanes, dtype_of, not_finite, with_overflow
 from sot.backends.native.host.ranges import Interval
-from sot.backends.native.vectors import Variable, Vec, rarely, repeat, where
+from sot.backends.native.vectors import Variable, Vec, amend, rarely, repeat, where
 from sot.graph import Node, Value
 from sot.graph.types import INT_MAX, INT_MIN
 
@@ -311,9 +311,17 @@ def floored(use: Use, a: Vec, b: Vec) -> Vec:
 def whole(use: Use, x: Vec) -> Vec:
     if use.fn not in (int, math.trunc):
         x = x.intrinsic("rint" if use.fn is round else use.fn.__name__)
-    use.fail(abs(x).compare("uge", float(INT_MAX)))
-    result = x.to(np.int64)
-    return result.let(f"freeze {result}")
+
+    def converted() -> list[Vec]:
+        use.fail(abs(x).compare("uge", float(INT_MAX)))
+        result = x.to(np.int64)
+        return [result.let(f"freeze {result}")]
+
+    if x.lanes == 1:
+        return converted()[0]
+    # Few CPUs convert a vector of doubles to 64 bits. Next to this number, a double counts in ones.
+    shift = x.like(1.5 * 2**52)
+    return amend(abs(x).compare("uge", 2.0**51), [(x.intrinsic("trunc") + shift).bits() - shift.bits()], converted)[0]
 
 
 @rule("f>f", math.sqrt, cost=8)

@@ -11,7 +11,7 @@ import numpy as np
 
 from sot.backends.native import elements, engine
 from sot.backends.native.elements.values import Element, choose, join, parts, unwrap, wrap
-from sot.backends.native.host import arrays, costs, hazards, places, scalars
+from sot.backends.native.host import arrays, costs, hazards, places, scalars, tallies
 from sot.backends.native.host.lanes import dtype_of, within
 from sot.backends.native.host.places import Key
 from sot.backends.native.host.ranges import NO_FACTS, Ranges, function_of
@@ -81,6 +81,7 @@ class Iterations:
         #: One register of ints, with a sign bit set if the round must give up. Masks would be packed at every step.
         signs = np.dtype(f"i{engine.vector_bytes() // plan.register_lanes}")
         self.alarm = Variable(Vec(self.f, signs, min(self.lanes, plan.register_lanes), "zeroinitializer"))
+        self.pending = tallies.Pending(host, [x for node, x in plan.tallies.items() if node is x.store], self.lanes)
         self.tested = {key for pair in plan.tests for key in pair}
 
     def write(self, index: Vec, carried: Sequence[Element]) -> list[Element]:
@@ -95,6 +96,8 @@ class Iterations:
             if self.plan.is_serial:
                 self._serially(self.body, lane)
             carried = [self._fetch(value, x, lane) for value, x in zip(params, self.body.results[1:])]
+        if self.plan.tallies:
+            self.pending.add(self.escape)
         for key in self.held:
             self._store(key)
         return list(carried)
@@ -152,6 +155,10 @@ class Iterations:
                 self._cond(node, mask)
             elif node.op is Op.LOOP:
                 self._loop(node, mask)
+            elif tally := self.plan.tallies.get(node):
+                if node is tally.store:
+                    indices = [places.evaluate(form, self.all_lanes) for form in tally.place.exact]
+                    self.pending.note(node, indices, parts(self.all_lanes(tally.amount))[0], mask)
             elif node.op in (Op.LOAD, Op.STORE):
                 self._access(node, mask)
             elif node.op not in (Op.VIEW, Op.TRANSPOSE) and self.plan.kind(*node.inputs) is not Kind.SERIAL:
@@ -220,7 +227,8 @@ class Iterations:
             return False
         if any(plan.accesses.get(node) in self.tested - self.held.keys() for node in nodes):
             return False
-        return plan.kind(condition) is Kind.UNIFORM or len(nodes) > _CHEAP_ARM or any(n.op is Op.LOOP for n in nodes)
+        is_dear = len(nodes) > _CHEAP_ARM or any(node.op is Op.LOOP or node in plan.tallies for node in nodes)
+        return plan.kind(condition) is Kind.UNIFORM or is_dear
 
     def _loop(self, node: Node, mask: Vec | None) -> None:
         f, (body,) = self.f, node.blocks

@@ -1,7 +1,7 @@
 """Decides whether a loop of scalar code can run several iterations at once, one in each lane of a vector.
 
-The wide loop only ever does the easy cases. It makes all its checks before its first store, and if one fails, the
-ordinary loop takes over from the first of those iterations. So it needs no exits, and gives no warnings.
+The wide loop only ever does the easy cases. If a check fails, it leaves memory as it was, and the ordinary loop
+takes over from the first of those iterations. So it needs no exits, and gives no warnings.
 """
 
 import enum
@@ -12,11 +12,12 @@ from functools import cached_property
 import numpy as np
 
 from sot.backends.native import elements, engine
-from sot.backends.native.host import numbers, places, scalars
+from sot.backends.native.host import numbers, places, scalars, tallies
 from sot.backends.native.host.lanes import dtype_of
 from sot.backends.native.host.lifetimes import is_array, is_object
 from sot.backends.native.host.places import Key, Place
 from sot.backends.native.host.ranges import Linear, Ranges, function_of
+from sot.backends.native.host.tallies import Tally
 from sot.graph import Block, Node, Op, Operand, Value
 from sot.graph.aliasing import Aliases
 from sot.graph.types import DTYPES, INT_MAX
@@ -79,6 +80,8 @@ class Plan:
     steps: dict[Value, int] = field(default_factory=dict)
     spots: dict[Key, Spot] = field(default_factory=dict)
     accesses: dict[Node, Key] = field(default_factory=dict)
+    #: By each of their three nodes.
+    tallies: dict[Node, Tally] = field(default_factory=dict)
     #: Arms that the ordinary loop must run.
     refused: set[Block] = field(default_factory=set)
     #: A stored spot and another that only the run can show to be apart.
@@ -108,7 +111,7 @@ def plan(loop: Node, ranges: Ranges, aliases: Aliases) -> Plan | None:
     if len(nodes) > _MOST_NODES or any(is_array(x) or is_object(x) for x in body.params):
         return None
     try:
-        found = Planner(loop, ranges, aliases, {}).finish()
+        found = Planner(loop, ranges, aliases, {}, tallies.find(body, ranges)).finish()
     except Unsuited:
         return None
     inner = (plan(node, ranges, aliases) for node in nodes if node.op is Op.LOOP)
@@ -116,8 +119,16 @@ def plan(loop: Node, ranges: Ranges, aliases: Aliases) -> Plan | None:
 
 
 class Planner:
-    def __init__(self, loop: Node, ranges: Ranges, aliases: Aliases, others: dict[Value, int]) -> None:
-        """`others` are further indices, each with its step from lane to lane."""
+    def __init__(
+        self,
+        loop: Node,
+        ranges: Ranges,
+        aliases: Aliases,
+        others: dict[Value, int],
+        candidates: dict[Node, Tally] | None = None,
+    ) -> None:
+        """`others` are further indices, each with its step from lane to lane. `candidates` are by their loads."""
+        self.candidates = candidates or {}
         self.ranges = ranges
         self.aliases = aliases
         self.plan = Plan(loop)
@@ -138,12 +149,16 @@ class Planner:
         has_loops = any(node.op is Op.LOOP for node in self.body.walk())
         # Two vectors at a time hide the latency of a short body, or of what an inner loop carries.
         double = not plan.is_serial and (has_loops or self.narrow_cost < 24)
-        plan.lanes = min(plan.register_lanes * (1 + double), 4 if plan.is_serial else 32)
+        plan.lanes = min(plan.register_lanes * (1 + double), 4 if plan.is_serial or plan.tallies else 32)
         if self.narrow_cost < _LEAST_GAIN * self.wide_cost or self.ranges.interval(plan.loop.inputs[0])[1] < plan.lanes:
+            raise Unsuited
+        if plan.tallies and not any(tallies.is_late(each, self.inside) for each in plan.tallies.values()):
             raise Unsuited
         for key, spot in plan.spots.items():
             if spot.is_stored:
                 self.separate(key, spot)
+            if any(self.aliases.may_share(spot.place.array, each.place.array) for each in plan.tallies.values()):
+                raise Unsuited
         return plan
 
     def separate(self, key: Key, stored: Spot) -> None:
@@ -176,12 +191,23 @@ class Planner:
             if node.op is Op.LOOP and not serial:
                 self.loop(node, narrow, wide)
                 continue
-            if node.op in (Op.LOAD, Op.STORE) and not serial:
+            if not serial and self.is_tallied(node):
+                cost, share = 1.0, 1.0
+            elif node.op in (Op.LOAD, Op.STORE) and not serial:
                 cost, share = 1.0, self.access(node, wide > 1)
             else:
                 cost, share = self.compute(node)
             self.narrow_cost += cost * narrow
             self.wide_cost += cost * share * wide
+
+    def is_tallied(self, node: Node) -> bool:
+        plan = self.plan
+        tally = self.candidates.get(node)
+        if tally and tally.place.array not in self.inside and plan.kind(*tally.atoms) is Kind.WIDE:
+            plan.tallies |= dict.fromkeys((tally.load, tally.update, tally.store), tally)
+        if node in plan.tallies and plan.kind(*node.inputs) is Kind.SERIAL:
+            raise Unsuited
+        return node in plan.tallies
 
     def compute(self, node: Node) -> tuple[float, float]:
         plan = self.plan
@@ -263,6 +289,8 @@ class Planner:
         plan, (body,) = self.plan, node.blocks
         if plan.kind(node.inputs[0]) is not Kind.UNIFORM or body.exits:
             raise Unsuited
+        for inner in body.walk():
+            self.candidates.pop(inner, None)
         if any(is_array(x) or is_object(x) for x in body.params):
             raise Unsuited
         before = set(plan.kinds)

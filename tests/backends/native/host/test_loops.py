@@ -103,6 +103,46 @@ def test_a_wide_loop_minds_stores_that_later_iterations_load():
     assert is_wide(compiled_like_python(by_shift, *calls))
 
 
+def histogram(x, weights, totals):
+    for value, weight in zip(x, weights):
+        if value < 1.9:
+            totals[int((value - 0.7) / 0.3)] += weight
+
+
+def deposit(x, weights, totals):
+    for i in range(len(x)):
+        cell = math.floor(x[i] / 0.5)
+        totals[cell] += weights[i]
+        totals[cell + 1] -= weights[i]
+        x[i] = x[i] / 3
+
+
+@pytest.mark.parametrize("function", [histogram, deposit])
+def test_tallies_are_added_in_order_and_undone_if_one_warns(function):
+    spoils = (None, -1.0, -40.0, np.nan, -np.inf, -1e17, -1e300)
+    calls = [(values(75, spoil=spoil), values(75), values(6)) for spoil in spoils]
+    calls += [(values(75), values(75, spoil=spoil), values(6)) for spoil in (np.nan, np.inf)]
+    calls += [(values(75), values(75) * 2e307, values(6)), (values(75), values(75), values(2))]
+    calls += [(values(75), values(75), values(12)[::-2])]
+    calls += [(values(75), np.full(75, 9, dtype), np.full(6, 50, dtype)) for dtype in (np.int8, np.uint8, np.float32)]
+    assert is_wide(compiled_like_python(function, *calls))
+
+
+def test_a_tally_that_the_loop_also_reads_is_not_widened():
+    x = values(75)
+    assert not is_wide(compiled_like_python(histogram, (x, values(75), x)))
+
+
+def test_floats_of_any_size_become_ints_in_lanes():
+    def rounded(x, out):
+        for i in range(len(x)):
+            out[i] = int(x[i] / 2) + math.floor(x[i] / 4) - round(x[i] / 8)
+
+    edges = [sign * (2.0**power + step) for power in range(50, 57) for step in (-1, 0, 1) for sign in (1, -1)]
+    calls = [(x, np.zeros(len(x), np.int64)) for x in (np.arange(-40.0, 40), np.array(edges), values(75, spoil=np.nan))]
+    assert is_wide(compiled_like_python(rounded, *calls))
+
+
 def test_a_recurrence_is_not_widened():
     def sweep(x):
         for i in range(1, len(x) - 1):
