@@ -136,6 +136,17 @@ class Builder:
     def emit(self, op: Op, inputs: Sequence[Any], kind: Type, **attrs: Any) -> Sym:
         return Sym(self, self.add(op, inputs, [kind], **attrs).output)
 
+    def savepoint(self) -> Callable[[], None]:
+        """A function that drops the nodes that are added from now on, and what they made known. Guards stay."""
+        nodes, effects, known, commit = len(self.block.nodes), len(self.effects), self.known.mark(), self.commit
+
+        def roll_back() -> None:
+            del self.block.nodes[nodes:], self.effects[effects:]
+            self.known.rewind(known)
+            self.commit = commit
+
+        return roll_back
+
     @contextmanager
     def ignoring(self, *errors: str) -> Iterator[None]:
         """As `np.errstate` with these errors ignored."""

@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from sot.graph.effects import may_warn
 from sot.graph.nodes import leaves
 from sot.graph.printer import name_of
 from sot.ops.builder import Builder
@@ -75,7 +74,7 @@ def apply(g: Builder, function: Any, args: Sequence[Any], kwargs: Mapping[str, A
     if isinstance(behaviour, Break):
         raise GraphBreak(f"{name_of(function)}() {behaviour.reason}", behaviour.hint)
     if lowering := LOWERINGS.get(key):
-        block, before = g.block, len(g.block.nodes)
+        roll_back = g.savepoint()
         try:
             if key in COMPUTE_THEN_WRITE and (found := _without_out(function, args, kwargs)):
                 return _write_out(g, found[0], _lower(g, lowering, *found[1:]))
@@ -89,10 +88,8 @@ def apply(g: Builder, function: Any, args: Sequence[Any], kwargs: Mapping[str, A
             ):
                 raise
             behaviour = replace(behaviour, sized_by_data=True)
-        # What the lowering began is not NumPy's work, so it must not warn.
-        with g.ignoring("divide", "over", "under", "invalid"):
-            for node in filter(may_warn, block.nodes[before:]):
-                node.errors = g.errors
+        # What the lowering began is not NumPy's work, so it must neither warn nor fail.
+        roll_back()
     if isinstance(function, np.ufunc):
         behaviour = replace(behaviour, shapes=of_ufunc(function))
     for number in _deciding(function, args, kwargs, behaviour):

@@ -130,7 +130,8 @@ class Selection:
         g, axes = self.g, self.to_result
         if self.mask is None and narrows(source, self.base.dtype):
             # NumPy checks the indices before it casts, so a bad one raises without the cast's warning.
-            self.read()
+            for index, size in zip(self.indices, self.base.shape):
+                g.require(item(g, ((index >= -size) & (index < size)).all()))
         source = fitted(g, _without_leading_ones(source, len(axes)), self.base.dtype, [self.shape[a] for a in axes])
         if self.position and shape_of(source):
             source = source[(None,) * (len(axes) - source.ndim)]

@@ -125,10 +125,11 @@ def _blas_dot(g: Builder, a: Sym, b: Sym) -> Any:
     if dtype.char not in "fdFD" or not any(is_factor):
         return matmul(g, a, b)
     same_size(g, a.shape[-1], b.shape[0])
-    first, second = (cast(g, x, dtype)[(0,) * x.ndim if lone else ...] for x, lone in zip((a, b), is_factor))
+    a, b = cast(g, a, dtype), cast(g, b, dtype)
+    first, second = (x[(0,) * x.ndim if lone else ...] for x, lone in zip((a, b), is_factor))
     if all(is_factor):
         shape = (1,) * (a.ndim + b.ndim - 2)
-        return views.reshape(g, cast(g, a, dtype), shape) * second if shape else first * second
+        return views.reshape(g, a, shape) * second if shape else first * second
     # For a factor of zero BLAS does nothing, so an infinity gives no NaN.
     factor, other = (first, second) if is_factor[0] else (second, first)
     other = where(g, (factor == 0) & ~np.isfinite(other), 0, other)
