@@ -29,7 +29,7 @@ from sot.graph.constants import spelling
 from sot.graph.effects import may_raise, written
 from sot.graph.nodes import CALLS, VIEWS, next_id
 from sot.graph.types import INT_MAX
-from sot.ops import freezing
+from sot.ops import foresight, freezing
 from sot.ops.examples import Examples, silence
 from sot.ops.integers import Integers
 from sot.ops.scope import Scope
@@ -78,6 +78,8 @@ class Builder:
         self.size = 0
         #: The new array that each value is, or is a view of. Absent where that is unknown.
         self.roots: dict[Value, Value] = {}
+        #: The writes to each of those, with when they were added. `known` has those that dominate the current point.
+        self.writes: dict[Value, dict[Node, int]] = {}
         #: The latest `count` of each mask that has not been written since.
         self.counts: dict[Value, Sym] = {}
         #: The line at which a value had to be fixed to its hint.
@@ -128,7 +130,9 @@ class Builder:
             elif isinstance(value.type, ArrayType | ObjectType) and (op not in CALLS or attrs["fresh"]):
                 self.roots[value] = value
         for target in written(node):
-            self._wrote(self.roots.get(target))
+            if root := self.roots.get(target):
+                self.writes.setdefault(root, {})[node], self.known[node] = next_id(), True
+            self._wrote(root)
         if attrs.get("effect"):
             self._wrote(None)
         return node
@@ -239,6 +243,9 @@ class Builder:
         if not isinstance(condition, Sym):
             return bool(condition)
         outcome = self.truth(condition.value)
+        if outcome is None and (outcome := foresight.foreseen_truth(self, condition.value)) is not None:
+            self.require(condition if outcome else condition.apply(operator.not_, condition))
+            self.assume(condition.value, outcome)
         if outcome is None:
             node = condition.value.node
             question = question or (
@@ -275,7 +282,8 @@ class Builder:
         """The value of a real number, with a guard that it stays so."""
         if not isinstance(x, Sym):
             return x
-        hint = self.hint(x)
+        if (hint := self.hint(x)) is None and not isinstance(x.value.type, ArrayType | ObjectType):
+            hint = foresight.foreseen(self, x.value)
         if hint is None or hint != hint or isinstance(hint, complex | np.complexfloating):
             raise NeedsValue
         self.fixed_at.setdefault(x.value, self.location)
