@@ -1,7 +1,7 @@
 """Estimates of what a graph saves, in units of about one array element. They steer choices of speed only."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +29,11 @@ def work_of(nodes: Iterable[Node], hints: Mapping[Value, Any]) -> int:
     def size(extent: Any) -> int:
         return int(hints.get(extent, _UNKNOWN_SIZE) if isinstance(extent, Value) else min(extent, 1 << 20))
 
+    def elements(shape: Sequence[Any]) -> int:
+        """An array whose sizes only the run knows is not taken to be larger for having more axes."""
+        known = [extent for extent in shape if not isinstance(extent, Value) or extent in hints]
+        return math.prod(map(size, known)) * (_UNKNOWN_SIZE if len(known) < len(shape) else 1)
+
     total = 0
     for node in nodes:
         if node.op is Op.LOOP:
@@ -41,5 +46,5 @@ def work_of(nodes: Iterable[Node], hints: Mapping[Value, Any]) -> int:
             total += _OPERATION
         elif node.op not in (Op.CALL, Op.DIM, Op.EXIT):
             shapes = [x.type.shape for x in node.inputs if isinstance(x, Value) and isinstance(x.type, ArrayType)]
-            total += max([_OPERATION, *(math.prod(map(size, shape)) for shape in shapes)])
+            total += max([_OPERATION, *map(elements, shapes)])
     return total

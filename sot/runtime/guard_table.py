@@ -22,6 +22,7 @@ from sot.runtime.driver import Driver
 from sot.runtime.guard_code import MISSING_SOURCE, compile_loader, equals, lies_as
 from sot.runtime.strictness import Strictness
 from sot.runtime.watching import around_calls, observer
+from sot.variables.graph_values import holds_plain_data
 from sot.variables.rebuild import Run
 
 
@@ -144,6 +145,9 @@ class _Table:
         match guard:
             case Guard(Attribute(Fixed(value=types.FunctionType() as function), "__code__"), Test.IS, code):
                 self.add(Step.CODE, 0, self.kept(function), self.kept(code))
+            case Guard(source, Test.SATISFIES, predicate) if predicate is holds_plain_data:
+                # In Python, a look at each item takes as long as NumPy does to convert it.
+                self.test(self.fetch(Step.SAMPLE, self.register(source), np.ndarray), guard.test, predicate)
             case _:
                 self.test(self.register(guard.source), guard.test, guard.expected)
 

@@ -88,6 +88,23 @@ def test_constants_and_containers():
     assert tabled(describe, shared)[1](bare) is MISSED
 
 
+def test_an_object_anywhere_in_a_long_list():
+    class Sly(float):
+        pass
+
+    floats, rows = [0.5] * 40, [np.zeros(2)] * 40
+    _, table = tabled(lambda items: np.shape(items), floats)
+    for items in (floats, [1, *floats], [], [np.float32(1)] * 40):
+        assert table(items) == np.shape(items)
+    for items in ([Sly()] * 40, [Sly(), *floats], [*floats, Sly()]):
+        assert table(items) is MISSED
+    _, table = tabled(lambda items: np.shape(items), rows)
+    for items in (rows, [*rows, np.zeros(2, int)], [(1, 2)] * 40):
+        assert table(items) == np.shape(items)
+    for items in ([*rows, np.zeros(2, object)], [(1, 2)] * 40 + [(1, Sly())], [[1, 2]] * 40 + [[1, Sly()]]):
+        assert table(items) is MISSED
+
+
 def test_keywords_globals_and_counts(monkeypatch):
     def scaled(x, *, shift=0.0, **rest):
         return x * SCALE + shift + len(rest)

@@ -24,7 +24,7 @@ _PY_EQ, _SLOT_OF_CALL = 2, 50
 _ALIGNED = 0x100
 _HEADER = object.__basicsize__
 #: Offsets in `PyObject`, in a list, tuple or dict, in `PyTypeObject` and in `PyArrayObject_fields`.
-_TYPE, _LENGTH, _TP_CALL = _HEADER - _WORD, _HEADER, _HEADER + 14 * _WORD
+_TYPE, _LENGTH, _LIST_ITEMS, _TP_CALL = _HEADER - _WORD, _HEADER, _HEADER + _WORD, _HEADER + 14 * _WORD
 _NDIM, _SHAPE, _STRIDES, _DTYPE, _FLAGS = (_HEADER + _WORD * field for field in (1, 2, 3, 5, 6))
 _TUPLE_ITEMS, _BYTES_ITEMS = tuple.__basicsize__, bytes.__basicsize__ - 1
 
@@ -47,6 +47,9 @@ class Step(enum.IntEnum):
     ATTRIBUTE = enum.auto()
     ITEM = enum.auto()
     APPLY = enum.auto()
+    #: Loads a copy of the list, cut to one item if all have one dtype, or one class that is not `tuple` or `list`. The
+    #: class of arrays is `a`.
+    SAMPLE = enum.auto()
     #: Test `x is a`, `type(x) is a`, `x == a`, `len(x) == a`, `a not in x`, and `a(x)` unless `x is b`.
     IS = enum.auto()
     TYPE = enum.auto()
@@ -143,8 +146,11 @@ class _Machine:
         self.next_attempt, self.tolerated, self.extent = (Variable(zero) for _ in range(3))
 
     def is_tuple(self, x: Vec) -> Vec:
-        self.f.module.declare("PyTuple_Type", "@PyTuple_Type = external global i8")
-        return self.read(x + _TYPE).eq(self.address("@PyTuple_Type"))
+        return self.read(x + _TYPE).eq(self.symbol("PyTuple_Type"))
+
+    def symbol(self, name: str) -> Vec:
+        self.f.module.declare(name, f"@{name} = external global i8")
+        return self.address(f"@{name}")
 
     def address(self, pointer: str) -> Vec:
         return i64(self.f, self.f.let(f"ptrtoint ptr {pointer} to i64"))
@@ -249,8 +255,7 @@ class _Machine:
                 value = self.address(self.f.alloca("i64"))
                 self.store(value, self.zero)
                 self.api("i32", "PyContextVar_Get", b, 0, value)
-                self.f.module.declare("_Py_NoneStruct", "@_Py_NoneStruct = external global i8")
-                watched = self.read(value).ne(self.address("@_Py_NoneStruct")) | self.read(a + _LENGTH).ne(0)
+                watched = self.read(value).ne(self.symbol("_Py_NoneStruct")) | self.read(a + _LENGTH).ne(0)
                 self.release(self.read(value))
                 self.jump_if(watched, Step.GIVE_UP.name)
             case Step.GIVE_UP:
@@ -268,6 +273,8 @@ class _Machine:
                 self.push(self.api("i64", "PyObject_GetItem" if step is Step.ITEM else "PyObject_GetAttr", x, a))
             case Step.APPLY:
                 self.push(self.invoke(a, x))
+            case Step.SAMPLE:
+                self.push(self.sample(x, a))
             case Step.IS:
                 self.require(x.eq(a))
             case Step.TYPE:
@@ -316,6 +323,16 @@ class _Machine:
                 self.release_registers()
                 self.store(b, self.read(b) + 1)
                 self.leave(self.api("i64", "PyObject_Call", a, *self.call[1:]))
+
+    def sample(self, x: Vec, of_arrays: Vec) -> Vec:
+        items, count = self.read(x + _LIST_ITEMS), self.read(x + _LENGTH)
+        kind, changes = Variable(self.zero), Variable(self.zero)
+        with counting(self.zero, count) as index:
+            item, before = self.read(items + index * _WORD), kind.get()
+            kind.set(self.read(item + where(self.read(item + _TYPE).eq(of_arrays), item.like(_DTYPE), _TYPE)))
+            changes.set(changes.get() + kind.get().ne(before).to(np.int64))
+        is_nested = kind.get().eq(self.symbol("PyTuple_Type")) | kind.get().eq(self.symbol("PyList_Type"))
+        return self.api("i64", "PyList_GetSlice", x, 0, where(changes.get().ne(1) | is_nested, count, 1))
 
     def run(self, served: Vec, graph: Vec, usual: Vec, results: Vec, interruption: Vec, finish: Vec) -> None:
         f = self.f

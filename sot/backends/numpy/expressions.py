@@ -95,17 +95,30 @@ class Writer(SourceCode):
         return f"{self(function)}({self.all(operands)})"
 
     def checked(self, expression: str, kind: Type) -> str:
-        if not isinstance(kind, ArrayType):
-            return f"int64({expression})" if kind == INT else f"typed({expression}, {self(kind)})"
-        kind = replace(kind, shape=map_tree(kind.shape, lambda size: size if type(size) is int else None))
-        if not (self.hurries and kind.is_c_contiguous):
+        if kind == INT:
+            return f"int64({expression})"
+        if isinstance(kind, ArrayType):
+            kind = replace(kind, shape=map_tree(kind.shape, lambda size: size if type(size) is int else None))
+        tests = self._quick_tests(f"type(r := {expression})", kind) if self.hurries else []
+        if not tests:
             return f"typed({expression}, {self(kind)})"
-        # Most results are plain, and are told to be so far sooner than by the full test.
-        flags = _C_ALIGNED | _WRITEABLE * kind.writable
-        tests = [f"type(r := {expression}) is np.ndarray", f"r.dtype is {self.named(kind.dtype)}"]
-        tests += [f"r.ndim == {kind.ndim}", f"r.flags.num & {flags} == {flags}"]
-        tests += [f"r.shape[{axis}] == {size}" for axis, size in enumerate(kind.shape) if type(size) is int]
         return f"(r if {' and '.join(tests)} else typed(r, {self(kind)}))"
+
+    def _quick_tests(self, cls: str, kind: Type) -> list[str]:
+        """Most results are plain, and are told to be so far sooner than by the full test."""
+        if isinstance(kind, NumberType | ObjectType):
+            return [f"{cls} is {self.named(kind.cls)}"]
+        if isinstance(kind, ScalarType):
+            return [f"{cls} is {self.named(kind.dtype.type)}"] * (kind.dtype.kind in "biufc")
+        if not kind.is_c_contiguous:
+            return []
+        flags = _C_ALIGNED | _WRITEABLE * kind.writable
+        tests = [f"{cls} is {self.named(np.ndarray)}", f"r.dtype is {self.named(kind.dtype)}"]
+        tests.append(f"r.flags.num & {flags} == {flags}")
+        if all(type(size) is int for size in kind.shape):
+            return [*tests, f"r.shape == {kind.shape}"]
+        sizes = [f"r.shape[{axis}] == {size}" for axis, size in enumerate(kind.shape) if type(size) is int]
+        return [*tests, f"r.ndim == {kind.ndim}", *sizes]
 
 
 Rule: TypeAlias = Callable[[Writer, Node], str]

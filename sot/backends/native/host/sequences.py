@@ -14,13 +14,19 @@ from sot.backends.native.host.boxing import Boxes, unbox
 from sot.backends.native.host.lifetimes import is_array, is_object
 from sot.backends.native.host.runtime import FIELDS
 from sot.backends.native.vectors import BOOL, Variable, Vec, i64, where
-from sot.graph import FLOAT, INT, Node, NumberType, ObjectType, Slot, Type, Value
+from sot.graph import FLOAT, INT, Node, NumberType, ObjectType, ScalarType, Slot, Type, Value
+from sot.graph.types import DTYPES
 
 if TYPE_CHECKING:
     from sot.backends.native.host.function import HostFunction
 
 _ON_SEQUENCES = (len, operator.getitem, operator.setitem, operator.delitem, list.append, list.insert)
-_ON_TEXT = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge, operator.contains, ord)
+_ON_TEXT = (
+    *(operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge, operator.contains, operator.add),
+    # Some codecs warn.
+    *(ord, *(method for name, method in vars(str).items() if name[0] != "_" and name != "encode")),
+)
+_TO_TEXT = (format, str, repr)
 _CONSTANTS = (bool, int, float, complex, str, bytes, type(None))
 _MAKERS: dict[Type, str] = {INT: "PyLong_FromLongLong", FLOAT: "PyFloat_FromDouble"}
 #: With the GIL, an object starts with its whole count of references.
@@ -38,7 +44,9 @@ def emit(host: HostFunction, node: Node) -> bool:
     target, *rest = operands = _filled(args, node)
     classes = [_class_of(x) for x in operands]
     on_sequence = classes[0] in (list, tuple, str, bytes) and any(fn is each for each in _ON_SEQUENCES)
-    if not (on_sequence or (set(classes) == {str} and any(fn is each for each in _ON_TEXT))):
+    on_text = classes[0] is str and {str, int}.issuperset(classes) and any(fn is each for each in _ON_TEXT)
+    to_text = all(map(_is_text_or_number, operands)) and any(fn is each for each in _TO_TEXT)
+    if not (on_sequence or on_text or to_text):
         return False
     call, on_list = _Call(host, node), classes[0] is list
     if on_list and fn is len and not rest:
@@ -59,6 +67,11 @@ def _is_plain(tree: Any) -> bool:
     if type(tree) is tuple:
         return all(map(_is_plain, tree))
     return isinstance(tree, Slot) or (type(tree) in _CONSTANTS and (type(tree) is not int or tree.bit_length() < 64))
+
+
+def _is_text_or_number(operand: Any) -> bool:
+    is_scalar = isinstance(operand, Value) and isinstance(operand.type, ScalarType) and operand.type.dtype in DTYPES
+    return is_scalar or _class_of(operand) in (str, bool, int, float, complex)
 
 
 def _filled(tree: Any, node: Node) -> Any:

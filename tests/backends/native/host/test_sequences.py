@@ -53,6 +53,13 @@ def matches(a, b, n):
     return count
 
 
+def labels(x, names):
+    made = []
+    for i in range(len(x)):
+        made.append(format(x[i], ".2f") + repr(x[i]) + str(i) + names[i].strip("n").upper().rjust(i))
+    return made
+
+
 def grid():
     return [[float(i + j) for j in range(40)] for i in range(40)]
 
@@ -65,6 +72,7 @@ def grid():
         (record, ([(0, True)] * 50, 2000)),
         (walk, (list(range(60)), 50)),
         (matches, ("kitten" * 9, "sitting" * 9, 50)),
+        (labels, (np.float32([np.nan, 1e30, -0.0, 0.1] * 10), ["name"] * 40)),
     ],
 )
 def test_no_item_needs_a_callback(program, args):
@@ -88,6 +96,8 @@ def test_an_item_of_another_kind_is_left_to_python(odd):
         (sweep, ([*grid(), tuple(range(40))], 40)),
         (walk, (list(range(40)), 90)),
         (matches, ("kitten" * 9, "sitting" * 9, 60)),
+        (labels, (np.arange(41), ["name"] * 40 + [b"name"])),
+        (lambda names: [name.index("a") for name in names], (["name"] * 40 + ["none"],)),
     ],
 )
 def test_a_failure_comes_at_the_right_item(program, args):
