@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -52,6 +52,12 @@ class ArrayType:
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    @property
+    def constant_part(self) -> ArrayType:
+        """The type with None for each size that only the run knows, so that it holds no value of a graph."""
+        shape: tuple[Any, ...] = tuple(size if type(size) is int else None for size in self.shape)
+        return replace(self, shape=shape)
 
     @property
     def is_dense(self) -> bool:

@@ -9,11 +9,10 @@ import numpy as np
 from sot.graph import ArrayType, Layout
 from sot.graph.constants import spelling
 from sot.graph.guards import Applied, Argument, Attribute, Fixed, Guard, Item, Source, Test
-from sot.graph.layout import WRITE_FLAGS, WRITEABLE, is_writable
+from sot.graph.layout import C_ALIGNED, WRITE_FLAGS, WRITEABLE, is_writable
 from sot.graph.source_code import SourceCode
 from sot.graph.types import INT_MAX, INT_MIN
 
-_C_ALIGNED = 0x101
 #: What loading a source raises if it is not there.
 MISSING_SOURCE = (LookupError, AttributeError, ValueError)
 
@@ -95,9 +94,9 @@ class _Writer(SourceCode):
         tests.append(f"len(shape := {x}.shape) == {kind.ndim}")
         tests += [f"shape[{k}] {'> 1' if size is None else f'== {size}'}" for k, size in enumerate(kind.shape)]
         if kind.is_c_contiguous and kind.writable:
-            tests.append(f"{x}.flags.num & {_C_ALIGNED | WRITE_FLAGS} == {_C_ALIGNED | WRITEABLE}")
+            tests.append(f"{x}.flags.num & {C_ALIGNED | WRITE_FLAGS} == {C_ALIGNED | WRITEABLE}")
         elif kind.is_c_contiguous:
-            tests.append(f"(flags := {x}.flags.num) & {_C_ALIGNED} == {_C_ALIGNED}")
+            tests.append(f"(flags := {x}.flags.num) & {C_ALIGNED} == {C_ALIGNED}")
             tests.append(f"flags & {WRITE_FLAGS} != {WRITEABLE}")
         else:
             tests.append(f"lies_as({x}, {self.constant(kind)})")

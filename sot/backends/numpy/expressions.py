@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -23,8 +22,7 @@ from sot.graph import (
     Value,
     type_of,
 )
-from sot.graph.layout import is_one
-from sot.graph.nodes import map_tree
+from sot.graph.layout import is_one, plain_flags
 from sot.graph.printer import Text
 from sot.graph.source_code import SourceCode
 
@@ -35,7 +33,6 @@ _INFIX: dict[Any, str] = {
         "+ - * / // % ** << >> & | ^ < <= == != > >=".split(),
     )
 }
-_C_ALIGNED, _WRITEABLE = 0x101, 0x400
 
 
 class Writer(SourceCode):
@@ -98,7 +95,7 @@ class Writer(SourceCode):
         if kind == INT:
             return f"int64({expression})"
         if isinstance(kind, ArrayType):
-            kind = replace(kind, shape=map_tree(kind.shape, lambda size: size if type(size) is int else None))
+            kind = kind.constant_part
         tests = self._quick_tests(f"type(r := {expression})", kind) if self.hurries else []
         if not tests:
             return f"typed({expression}, {self(kind)})"
@@ -112,9 +109,9 @@ class Writer(SourceCode):
             return [f"{cls} is {self.named(kind.dtype.type)}"] * (kind.dtype.kind in "biufc")
         if not kind.is_c_contiguous:
             return []
-        flags = _C_ALIGNED | _WRITEABLE * kind.writable
+        mask, flags = plain_flags(kind.writable)
         tests = [f"{cls} is {self.named(np.ndarray)}", f"r.dtype is {self.named(kind.dtype)}"]
-        tests.append(f"r.flags.num & {flags} == {flags}")
+        tests.append(f"r.flags.num & {mask} == {flags}")
         if all(type(size) is int for size in kind.shape):
             return [*tests, f"r.shape == {kind.shape}"]
         sizes = [f"r.shape[{axis}] == {size}" for axis, size in enumerate(kind.shape) if type(size) is int]

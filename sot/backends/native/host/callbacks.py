@@ -18,7 +18,7 @@ from sot.backends.native.host.strictness import ERROR_STATE
 from sot.backends.numpy import compile_graph, support
 from sot.backends.numpy.expressions import EXPRESSIONS, Writer
 from sot.backends.numpy.modules import warning_globals
-from sot.graph import Graph, Node, Op, Value
+from sot.graph import ArrayType, Graph, Node, Op, Type, Value
 
 
 class Complaint(NamedTuple):
@@ -48,7 +48,8 @@ class _Listener:
 
 
 with np.errstate(call=_Listener(), all="log", under="ignore"):
-    _LISTENING = ERROR_STATE.get()
+    #: The error state under which callbacks are called.
+    LISTENING = ERROR_STATE.get()
 
 
 def complaint(message: str, node: Node) -> Complaint:
@@ -66,10 +67,20 @@ def reads_of(node: Node) -> list[Value]:
     return list(dict.fromkeys(node.reads()))
 
 
+def is_left_unchecked(kind: Type) -> bool:
+    """Whether a result of this type is for native code to check, which takes it far less time."""
+    return isinstance(kind, ArrayType) and kind.is_c_contiguous
+
+
+class _Writer(Writer):
+    def checked(self, expression: str, kind: Type) -> str:
+        return expression if is_left_unchecked(kind) else super().checked(expression, kind)
+
+
 def for_node(node: Node) -> Callback:
     """Its code claims to be the user's line, so that any other warning names that."""
-    w = Writer()
-    w.namespace.update(state=ERROR_STATE, listening=_LISTENING, heard=_heard, collect=_collect, node=node)
+    w = _Writer()
+    w.namespace.update(heard=_heard, collect=_collect, node=node)
     w.namespace.update(clock=repeats.CLOCK, shown_since=repeats.shown_since)
     repeats.listen()
     expression = EXPRESSIONS[node.op](w, node)
@@ -77,11 +88,10 @@ def for_node(node: Node) -> Callback:
         expression = w.checked(expression, node.output.type)
     targets = w.tuple(node.outputs) if node.attrs.get("unpack") else w.all(node.outputs)
     with w.indented(f"def run(pending, stamp, {w.all(reads_of(node))})"):
-        w.line("token, since = state.set(listening), clock[0]")
+        w.line("since = clock[0]")
         with w.indented("try"):
             w.line(f"{targets} = {expression}" if node.outputs else expression)
         with w.indented("finally"):
-            w.line("state.reset(token)")
             w.line("if heard: collect(pending, stamp, node)")
             w.line("if clock[0] != since: pending.update(dict.fromkeys(shown_since(since), stamp))")
         w.line(f"return {w.tuple(node.outputs)}")

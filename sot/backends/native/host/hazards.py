@@ -147,7 +147,7 @@ class Hazards:
             boxes = Boxes(self.host.storage)
             boxes.add(None)
             table = boxes.table(frame.statics.index(frame.statics.reporter.give))
-            returned = frame.call("sot.call", "%frame", table, "%words")
+            returned = frame.call("sot.call", "%frame", table, "%words", "false")
             self.host.fail_if(f.let(f"icmp eq ptr {returned}, null"), call)
             frame.call("Py_DecRef", returned)
             frame.call("llvm.memset.p0.i64", "%seen", 0, "%sites", "false")

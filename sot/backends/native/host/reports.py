@@ -1,5 +1,6 @@
 """The end of a call that has more to it than values: floating-point warnings or an interrupt."""
 
+import contextvars
 import signal
 import struct
 import traceback
@@ -14,6 +15,7 @@ from sot.backends import repeats
 from sot.backends.native.contract import DIVIDE, INVALID, OVERFLOW
 from sot.backends.native.host import callbacks
 from sot.backends.native.host.callbacks import Complaint, Pending
+from sot.backends.native.host.strictness import ERROR_STATE
 from sot.backends.numpy.modules import warning_globals
 from sot.graph import Interrupted, Node, NumberType, Op, ScalarType, Value
 
@@ -48,7 +50,9 @@ class Site:
                 into.setdefault(callbacks.complaint(f"{wording} encountered in {name}", node), stamp)
         else:
             operands = [_decode(x, record[_RECORD.size + 8 * self.words[x] :]) for x in callbacks.reads_of(node)]
-            self._repeat(into, stamp, *operands)
+            context = contextvars.copy_context()
+            context.run(ERROR_STATE.set, callbacks.LISTENING)
+            context.run(self._repeat, into, stamp, *operands)
 
 
 def _decode(value: Value, words: bytes) -> Any:

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sot.backends.native import engine, symbols
-from sot.backends.native.host import strictness
+from sot.backends.native.host import callbacks, strictness
 from sot.backends.native.ir import Module
 from sot.graph.layout import WRITE_FLAGS, WRITEABLE
 
@@ -43,7 +43,7 @@ FIELDS = {
     "tuple_items": tuple.__basicsize__,
     **_struct(_HEAD, "data nd shape strides base descr flags weak_references buffer_info handler"),
     **_struct(-8, "back references object parent capacity start dtype rank mask sizes"),
-    **_struct(0, "thread constants pending events error failure polled slot_count slots"),
+    **_struct(0, "thread constants pending events error failure polled token slot_count slots"),
     **_struct(8, "length site class stamp operands"),
     **_struct(4, "extra rows", 4),
     **_struct(4, "first_word constant axes", 4),
@@ -85,6 +85,7 @@ _NUMBERS = {
     "TRACE_DOMAIN": np.lib.tracemalloc_domain,
     "POLL_NANOSECONDS": 20_000_000,
 }
+_SHARED = {**strictness.SHARED, "listening": callbacks.LISTENING}
 _CAPSULE_NAME = b"mem_handler"
 _HEADER = re.compile(r"^(define|declare) (?!internal)(.*?) @([\w.]+)\((.*)\)", re.MULTILINE)
 
@@ -121,7 +122,7 @@ def _expand(source: str) -> str:
 def _register_outside_names() -> None:
     for name in ("PyArray_Type", "PyArray_Scalar", "PyArray_NewFromDescr", "PyArray_SetBaseObject"):
         symbols.numpy_api(name)
-    for name, value in strictness.SHARED.items():
+    for name, value in _SHARED.items():
         symbols.register(f"sot.{name}", id(value))
     # Where there are no huge pages it is never called, and any address will do.
     advise = ctypes.CDLL(None).madvise if _HAS_HUGE_PAGES else ctypes.pythonapi.Py_IncRef
@@ -162,7 +163,7 @@ def _link() -> None:
     capsule = new_capsule(("PyCapsule_New", ctypes.pythonapi))(library.address("sot.handler"), _CAPSULE_NAME, None)
     ctypes.c_void_p.from_address(library.address("sot.capsule")).value = capsule
     # Arrays are freed through this code until the very end of the process.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, _CAPSULE_NAME, strictness.SHARED)))
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, _CAPSULE_NAME, _SHARED)))
     for name in library.image.exports:
         symbols.register(name, library.address(name))
 

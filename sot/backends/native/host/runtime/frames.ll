@@ -8,6 +8,8 @@ declare ptr @PyDict_New()
 declare i64 @PyDict_Size(ptr)
 declare i32 @PyDict_SetItem(ptr, ptr, ptr)
 declare ptr @PyBytes_FromStringAndSize(ptr, i64)
+declare ptr @PyContextVar_Set(ptr, ptr)
+declare i32 @PyContextVar_Reset(ptr, ptr)
 declare i32 @PyErr_CheckSignals()
 declare i32 @PyException_SetTraceback(ptr, ptr)
 declare void @PyErr_Clear()
@@ -16,6 +18,7 @@ declare void @PyErr_Fetch(ptr, ptr, ptr)
 declare void @PyErr_NormalizeException(ptr, ptr, ptr)
 declare i32 @timespec_get(ptr, i32)
 declare double @llvm.fabs.f64(double)
+@sot.listening = external global i8
 
 ; The GIL stays released until something needs it.
 define void @sot.hold_gil(ptr %frame) noinline {
@@ -40,6 +43,30 @@ give:
   br label %done
 done:
   ret void
+}
+
+; Gives NumPy the error state in which callbacks listen, or else the caller's. A change takes as long as a small call
+; does, so a state stays until the other is needed. Returns false with an error set.
+define internal i1 @listen(ptr %frame, i1 %wanted) noinline {
+  %token = load ptr, ptr %frame->token
+  %changed = icmp ne ptr %token, null
+  %right = icmp eq i1 %changed, %wanted
+  br i1 %right, label %done, label %change
+done:
+  ret i1 true
+change:
+  br i1 %wanted, label %set, label %reset
+set:
+  %new = call ptr @PyContextVar_Set(ptr @sot.error_state, ptr @sot.listening)
+  store ptr %new, ptr %frame->token
+  %is_set = icmp ne ptr %new, null
+  ret i1 %is_set
+reset:
+  %status = call i32 @PyContextVar_Reset(ptr @sot.error_state, ptr %token)
+  store ptr null, ptr %frame->token
+  call void @Py_DecRef(ptr %token)
+  %is_reset = icmp eq i32 %status, 0
+  ret i1 %is_reset
 }
 
 ; Moves the error that is set, with its traceback, to a field of the frame.
@@ -93,6 +120,9 @@ clock:
 check:
   store i64 %now, ptr %frame->polled
   call void @sot.hold_gil(ptr %frame)
+  %restored = call i1 @listen(ptr %frame, i1 false)
+  br i1 %restored, label %handle, label %stop
+handle:
   %status = call i32 @PyErr_CheckSignals()
   %raised = icmp ne i32 %status, 0
   br i1 %raised, label %stop, label %release
@@ -270,8 +300,11 @@ define internal ptr @constant(ptr %frame, i32 %index) alwaysinline {
 
 ; Calls the constant that the table names with `pending`, in place of the first row, and the other rows. Returns a
 ; new reference, or null for a side exit.
-define ptr @sot.call(ptr %frame, ptr %table, ptr %words) {
+define ptr @sot.call(ptr %frame, ptr %table, ptr %words, i1 %listens) {
   call void @sot.hold_gil(ptr %frame)
+  %ready = call i1 @listen(ptr %frame, i1 %listens)
+  br i1 %ready, label %gather, label %fail
+gather:
   %pending = call ptr @pending(ptr %frame)
   %starved = icmp eq ptr %pending, null
   br i1 %starved, label %fail, label %box
@@ -297,6 +330,56 @@ done:
 fail:
   call void @sot.note_failure(ptr %frame)
   ret ptr null
+}
+
+; Whether the result of a call is the array that the graph expects. The table has its rank, a mask for its flags, what
+; those must be, and its sizes, or -1 for any. Where these do not fit, `in_full` decides, by raising or not.
+define i1 @sot.conforms(ptr %frame, ptr %place, ptr %dtype, ptr %table, ptr %in_full) {
+entry:
+  %object = load ptr, ptr %place
+  %class = load ptr, ptr %object->type
+  %is_array = icmp eq ptr %class, @sot.PyArray_Type
+  br i1 %is_array, label %fields, label %ask
+fields:
+  %rank = load i32, ptr %table
+  %mask = load i32, ptr %table->extra
+  %wanted = load i32, ptr %table->rows
+  %nd = load i32, ptr %object->nd
+  %descr = load ptr, ptr %object->descr
+  %flags = load i32, ptr %object->flags
+  %shape = load ptr, ptr %object->shape
+  %masked = and i32 %flags, %mask
+  %has_rank = icmp eq i32 %nd, %rank
+  %has_dtype = icmp eq ptr %descr, %dtype
+  %has_flags = icmp eq i32 %masked, %wanted
+  %is_typed = and i1 %has_rank, %has_dtype
+  %is_plain = and i1 %is_typed, %has_flags
+  br i1 %is_plain, label %test, label %ask
+test:
+  %k = phi i32 [0, %fields], [%next, %axis]
+  %more = icmp ult i32 %k, %rank
+  br i1 %more, label %axis, label %done
+axis:
+  %next = add i32 %k, 1
+  %expected_at = getelementptr i32, ptr %table->rows, i32 %next
+  %narrow = load i32, ptr %expected_at
+  %expected = sext i32 %narrow to i64
+  %size_at = getelementptr i64, ptr %shape, i32 %k
+  %size = load i64, ptr %size_at
+  %is_any = icmp eq i64 %expected, -1
+  %is_equal = icmp eq i64 %size, %expected
+  %fits = or i1 %is_any, %is_equal
+  br i1 %fits, label %test, label %ask
+ask:
+  %answer = call ptr @PyObject_Vectorcall(ptr %in_full, ptr %place, i64 1, ptr null)
+  call void @Py_DecRef(ptr %answer)
+  %raised = icmp eq ptr %answer, null
+  br i1 %raised, label %fail, label %done
+done:
+  ret i1 true
+fail:
+  call void @sot.note_failure(ptr %frame)
+  ret i1 false
 }
 
 define internal ptr @or_none(ptr %object) {
@@ -342,7 +425,9 @@ done:
 define ptr @sot.leave(ptr %frame, ptr %table, i64 %stamp, ptr %words) {
 entry:
   call void @sot.hold_gil(ptr %frame)
-  %starved = icmp eq ptr %table, null
+  %restored = call i1 @listen(ptr %frame, i1 false)
+  %offered = select i1 %restored, ptr %table, ptr null
+  %starved = icmp eq ptr %offered, null
   br i1 %starved, label %empty, label %box
 box:
   %boxed = call ptr @box_all(ptr %frame, ptr %table, ptr %words)

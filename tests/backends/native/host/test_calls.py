@@ -1,0 +1,100 @@
+"""What NumPy runs from inside a graph: its results are checked, and the caller's error state comes back."""
+
+import signal
+import warnings
+
+import numpy as np
+import pytest
+
+import sot
+from sot.testing import assert_same_as_python
+
+ROW = np.arange(3.0)
+
+
+def firsts(rows):
+    total = 0.0
+    for row in rows:
+        row[0] += 1
+        total += row[-1] * len(row)
+    return total
+
+
+def frozen():
+    row = ROW.copy()
+    row.flags.writeable = False
+    return row
+
+
+@pytest.mark.parametrize(
+    ("odd", "exits"),
+    [
+        (lambda: np.arange(5.0), 0),
+        (lambda: ROW.astype(ROW.dtype.newbyteorder().newbyteorder()), 0),
+        (lambda: ROW.astype(np.float32), 1),
+        (lambda: np.arange(6.0)[::2], 1),
+        (lambda: np.ones((3, 1)), 1),
+        (lambda: [1.0, 2.0], 1),
+    ],
+)
+def test_a_result_of_another_type_is_left_to_python(odd, exits):
+    plain, given = ([*(ROW.copy() for _ in range(40)), odd()] for _ in range(2))
+    jitted = sot.jit(firsts)
+    assert jitted(given) == firsts(plain)
+    assert np.array_equal(given[-1], plain[-1])
+    assert jitted.cache_info()[2:] == (0, exits, 0)
+
+
+def test_a_read_only_result_is_not_written():
+    rows = [*(ROW.copy() for _ in range(40)), frozen()]
+    with pytest.raises(ValueError, match="read-only"):
+        sot.check_no_breakgraph(firsts)(rows)
+    assert [row[0] for row in rows] == [1] * 40 + [0]
+
+
+def medians(x, n):
+    total = 0.0
+    for i in range(n):
+        total += np.median(x[i % 2 :]) * x[i]
+    return total
+
+
+@pytest.mark.parametrize("n", [5, 9])
+def test_the_error_state_is_back_after_a_return_or_an_exit(n):
+    x = np.array([np.inf, -np.inf, np.inf, -np.inf, 0, 1])
+    with np.errstate(invalid="ignore"):
+        before = np.geterr(), np.geterrcall()
+        assert_same_as_python(medians, x, n, breaks=0, backend="native")
+        assert (np.geterr(), np.geterrcall()) == before
+
+
+def test_warnings_that_wait_are_given_under_the_callers_state():
+    def recorded(x):
+        middle = np.median(x) + 1
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return middle * np.median(x)
+
+    assert_same_as_python(recorded, np.array([np.inf, -np.inf]), breaks=0, backend="native")
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer")
+def test_a_signal_handler_in_native_code_sees_the_callers_state():
+    def spin(x, n):
+        total = np.median(x)
+        for _ in range(n):
+            total = total * 0.5 + 1
+        return total
+
+    def stop(*_):
+        raise TimeoutError(np.geterr())
+
+    jitted, previous = sot.check_no_breakgraph(spin), signal.signal(signal.SIGVTALRM, stop)
+    try:
+        jitted(ROW, 100)
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.1)
+        with pytest.raises(TimeoutError) as caught:
+            jitted(ROW, 10**15)
+    finally:
+        signal.signal(signal.SIGVTALRM, previous)
+    assert caught.value.args == (np.geterr(),)
