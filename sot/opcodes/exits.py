@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sot.graph import Exit, ExitKind, Location
+from sot.graph import Exit, ExitKind, Location, Value
 from sot.graph.guards import Source
 from sot.opcodes.flow import Flow
 from sot.opcodes.frames import Frame
@@ -14,8 +14,10 @@ from sot.opcodes.resume import Mode
 from sot.opcodes.work import Pace
 from sot.variables import Tracer, Var
 from sot.variables.base import Handle
+from sot.variables.constants import ConstVar
 from sot.variables.iterators import park
 from sot.variables.rebuild import Make, Rebuilder
+from sot.variables.sequences import TupleVar
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,8 @@ class Plan:
     sources: Sequence[Source] = ()
     effects: Sequence[Make] = ()
     result: Make | None = None
-    #: Whether the exit's one value is the result, and there is nothing else to do.
-    shortcut: bool = False
+    #: Gives the result straight from the graph's outcome, where there is nothing else to do.
+    shortcut: Callable[..., Any] | None = None
     #: Outermost first, each with the recipes of its values in the order that `resume` takes.
     frames: Sequence[tuple[Place, Sequence[Make]]] = field(default_factory=list)
     #: How far CPython runs the innermost frame.
@@ -63,8 +65,28 @@ class Plan:
 def returning(tr: Tracer, result: Var) -> Exit:
     out = Rebuilder(tr, tr.heap.entries)
     make, effects = out.of(result), out.effects()
-    direct = not effects and not out.sources and list(out.values) == [getattr(result, "operand", None)]
-    return Exit(ExitKind.RETURN, list(out.values), Plan(list(out.sources), effects, make, direct))
+    shortcut = None if effects or out.sources else _shortcut(result, list(out.values))
+    return Exit(ExitKind.RETURN, list(out.values), Plan(list(out.sources), effects, make, shortcut))
+
+
+def _shortcut(result: Var, values: list[Value]) -> Callable[..., Any] | None:
+    if values == [getattr(result, "operand", None)]:
+        return only_value
+    if type(result) is TupleVar and result.cls is tuple:
+        return _all_values if values == [getattr(item, "operand", None) for item in result.items] else None
+    return _nothing if isinstance(result, ConstVar) and result.value is None else None
+
+
+def only_value(outcome: Sequence[Any], *call: object) -> Any:
+    return outcome[1]
+
+
+def _all_values(outcome: Sequence[Any], *call: object) -> Any:
+    return outcome[1:]
+
+
+def _nothing(outcome: Sequence[Any], *call: object) -> None:
+    return None
 
 
 def resuming(

@@ -43,8 +43,7 @@ class Entry:
         graph = self.trace.graph
         self.exits: Sequence[Exit] = graph.exits if graph else ()
         self.work = work_of(graph.body.nodes, graph.hints) if graph and self.trace.causes else 0
-        #: The exits whose one value is the result, with nothing else to do.
-        self.shortcuts = frozenset(exit.index for exit in self.exits if exit.plan.shortcut)
+        self.shortcuts = {exit.index: exit.plan.shortcut for exit in self.exits if exit.plan.shortcut}
 
     @cached_property
     def is_exact(self) -> bool:

@@ -15,6 +15,7 @@ from sot.backends.native.guard_machine import Step
 from sot.graph import ArrayType, Exit, ExitKind, Interrupted
 from sot.graph.effects import may_raise
 from sot.graph.guards import Applied, Argument, Attribute, Fixed, Guard, Item, Source, Test
+from sot.opcodes.exits import only_value
 from sot.runtime.bypass import Bypasses
 from sot.runtime.cache import Entry
 from sot.runtime.dispatch import Served
@@ -65,7 +66,8 @@ def tabulate(entries: Sequence[Call], bypasses: Bypasses, served: "array[int]") 
             else:
                 for source in entry.trace.inputs:
                     table.add(Step.PASS, table.register(source))
-                graph, usual = vars(entry.attempt)["__wrapped__"], min(entry.shortcuts, default=None)
+                graph = vars(entry.attempt)["__wrapped__"]
+                usual = next((index for index, make in entry.shortcuts.items() if make is only_value), None)
                 finish = partial(_finish, driver, bypasses if lenient else None, entry)
                 table.end(Step.RUN, (graph, usual, _results(entry), Interrupted, finish), Served.HIT)
     table.add(Step.GIVE_UP, 0)
@@ -91,13 +93,9 @@ def _results(entry: Entry) -> dict[int, Callable[..., Any]]:
                 effect(run)
             return make(run)
 
-        return _second if exit.plan.shortcut else result
+        return exit.plan.shortcut or result
 
     return {exit.index: maker(exit) for exit in entry.exits if exit.kind is ExitKind.RETURN and exit.plan.result}
-
-
-def _second(outcome: Any, args: object, kwargs: object) -> Any:
-    return outcome[1]
 
 
 def _finish(

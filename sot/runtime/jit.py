@@ -79,8 +79,8 @@ class Jitted(Dispatched, Generic[P, R]):
                 outcome, error = interrupted.outcome, interrupted.error
             if type(outcome) is tuple:
                 driver.counts.hits += 1
-                if outcome[0] in entry.shortcuts:
-                    return outcome[1]  # type: ignore[no-any-return]
+                if shortcut := entry.shortcuts.get(outcome[0]):
+                    return shortcut(outcome)  # type: ignore[no-any-return]
                 return driver.carry_on(entry, outcome, error, args, functools.partial(driver.function, *args))  # type: ignore[no-any-return]
         return driver.call(args, kwargs)  # type: ignore[no-any-return]
 

@@ -1,6 +1,7 @@
 import pickle
 import sys
 import warnings
+from collections import namedtuple
 
 import numpy as np
 import pytest
@@ -103,6 +104,31 @@ def test_an_object_anywhere_in_a_long_list():
         assert table(items) == np.shape(items)
     for items in ([*rows, np.zeros(2, object)], [(1, 2)] * 40 + [(1, Sly())], [[1, 2]] * 40 + [[1, Sly()]]):
         assert table(items) is MISSED
+
+
+Pair = namedtuple("Pair", "low high")
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.fill(x[0]),
+        lambda x: (),
+        lambda x: (x + 1,),
+        lambda x: (x + 1, x.max()),
+        lambda x: ((y := x + 1), y),
+        lambda x: (x + 1, x),
+        lambda x: (x + 1, None, 2.0),
+        lambda x: ((x + 1,), x + 2),
+        lambda x: Pair(x.min(), x.max()),
+        lambda x: (x + 1, x + 2) if x[0] else None,
+    ],
+)
+def test_each_form_of_result(function):
+    jitted, table = tabled(function, np.ones(3))
+    for x in (np.ones(3), np.zeros(3)):
+        assert repr(table(x)) == repr(jitted(x)) == repr(function(x))
+    assert jitted.cache_info()[1:] == (1, 0, 0, 0)
 
 
 def test_keywords_globals_and_counts(monkeypatch):
