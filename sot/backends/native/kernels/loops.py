@@ -209,7 +209,7 @@ class Loops:
     def stepping(
         self, each: Pass, length: Vec, lanes: int, sums: list[Accumulator], streams: Mapping[Term, Stream]
     ) -> Iterator[Vec]:
-        """Along a row that has elements. A search ends when it has found what it looks for."""
+        """Along a row that has elements. A search ends when it has found something, and a selection jumps gaps."""
         f, done = self.f, Variable(i64(self.f, 0))
         is_search = len(sums) == 1 and sums[0].is_search
         is_search &= not (each.stores or each.checks or any(map(can_warn, self.nest.terms)))
@@ -219,6 +219,9 @@ class Loops:
         step, after = f.fresh("step"), f.fresh("after")
         f.do(f"br label %{step}")
         f.start(step)
+        masks = each.masks() if self.run.cursors and not sums and length.text.startswith("%") else []
+        if len(masks) == 1 and masks[0] in streams:
+            streams[masks[0]].seek(done, length)
         yield done.get()
         done.set(done.get() + lanes)
         again = done.get() < length

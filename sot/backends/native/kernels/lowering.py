@@ -236,7 +236,8 @@ class Lowering:
     def compress(self, x: Value, mask: Value) -> list[Kernel]:
         sizes, index = self.loops(x, range(x.array.ndim))
         target = self.terms.selected(self.node.output, self.at(mask, index), len(sizes))
-        return [self.kernel(sizes, target, Store(self.at(x, index)), serial=frozenset(range(len(sizes) or 1)))]
+        serial, (count,) = frozenset(range(len(sizes) or 1)), self.sizes.shape(self.node.output)
+        return [self.kernel(sizes, target, Store(self.at(x, index)), serial=serial, extent=count)]
 
     def place(self, x: Value, source: Value, mask: Value) -> list[Kernel]:
         if not long_axes(source):

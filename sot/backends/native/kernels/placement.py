@@ -86,7 +86,9 @@ def is_seen_outside(node: Node) -> bool:
 
 
 def _addressed(node: Node) -> list[Value]:
-    """The inputs that must be in memory."""
+    """The inputs that must be in memory. So is the mask of a selection, which then reads only near what it takes."""
+    if node.op is Op.COMPRESS:
+        return node.inputs[1:]
     return node.inputs[: {Op.WRITE: 1, Op.SCATTER: 1, Op.GATHER: 1, Op.PLACE: 2}.get(node.op, 0)]
 
 

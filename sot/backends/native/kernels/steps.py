@@ -204,8 +204,8 @@ class Step:
                 return first.splat(self.lanes) + slope.splat(self.lanes) * lane_numbers(first, self.lanes)
             case Kind.WRAP:
                 i, size = self.vector(term.operands[0]), self.scope.poly(term.index[0]).splat(self.lanes)
+                is_outside = (i + size).compare("uge", size + size)
                 i = where(i < 0, i + size, i)
-                is_outside = i.compare("uge", size)
 
                 def harmless() -> list[Vec]:
                     self._fail_if(is_outside)

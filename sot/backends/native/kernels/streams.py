@@ -12,7 +12,7 @@ from sot.backends.native import elements, engine, shared
 from sot.backends.native.elements.values import Element, from_memory, join, part_dtype, parts, to_memory, unwrap, wrap
 from sot.backends.native.ir import Function
 from sot.backends.native.kernels.kernel import Kernel
-from sot.backends.native.kernels.terms import DType, Term
+from sot.backends.native.kernels.terms import BOOL, DType, Term
 from sot.backends.native.vectors import Variable, Vec, concatenate, counting, i64, offset, repeat, where
 
 #: Up to this many elements apart, it pays to load all that lies between and to shuffle.
@@ -20,6 +20,8 @@ _NEAR = 4
 _HALF = 16
 #: A search tests this many vectors at once.
 _STRETCH = 4
+#: So many bools make the bits of one word.
+_WORD = 64
 
 
 class Stream:
@@ -87,6 +89,29 @@ class Stream:
             f.do(f"br i1 {(extreme.eq(0) if value else extreme.ne(0)).any()}, label %{after}, label %{look}")
             f.start(look)
             done.set(done.get() + _STRETCH * self.lanes)
+        f.do(f"br label %{after}")
+        f.start(after)
+
+    def seek(self, done: Variable, length: Vec) -> None:
+        """If the next vector of bools is all false, moves `done` to the first true one or nearly to the row's end."""
+        f, byte = self.f, np.dtype(np.uint8)
+        if self.spacing != 1:
+            return
+
+        def ahead(lanes: int) -> Vec:
+            return Vec(f, byte, lanes, str(elements.load(f, byte, offset(self.start, done.get()), lanes))).ne(0)
+
+        def has_more() -> str:
+            return (done.get() < length - _WORD).text
+
+        look, after = f.fresh("look"), f.fresh("after")
+        with f.when(has_more()), f.when((~Vec(f, BOOL, 1, ahead(self.lanes).any())).text), repeat(f, has_more):
+            bits = i64(f, ahead(_WORD).packed())
+            with f.when(bits.ne(0).text):
+                done.set(done.get() + bits.intrinsic("cttz", Vec(f, BOOL, 1, "true")))
+                f.do(f"br label %{after}")
+                f.start(look)
+            done.set(done.get() + _WORD)
         f.do(f"br label %{after}")
         f.start(after)
 
