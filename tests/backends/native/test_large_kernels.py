@@ -264,3 +264,34 @@ def test_the_last_of_repeated_rows_wins_in_a_scatter_that_warns():
     args = np.zeros((3, 64)), np.arange(40) % 3, a, b
     jitted = sot.check_no_breakgraph(scatter)
     np.testing.assert_equal(warned(jitted, *args), warned(scatter, *args))
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f8", "c16"])
+def test_a_selection_jumps_gaps_of_any_length(dtype):
+    def move(x, mask):
+        chosen = x[mask]
+        x[mask] = chosen[::-1]
+        return chosen, x[x.real > 98]
+
+    calls = []
+    for size, gap in itertools.product((63, 64, 65, 129, 1000), (1, 17, 63, 64, 65, 200)):
+        for places in (slice(0), slice(None, None, gap), slice(None, None, -gap)):
+            mask = np.zeros(size, np.uint8)
+            mask[places] = 2
+            calls.append(((np.arange(size) % 100).astype(dtype), mask.view(bool)))
+    agree(move, *calls)
+
+
+@pytest.mark.parametrize("size", [50, 600_000])
+def test_a_scatter_that_looks_ahead_keeps_its_order_and_its_bounds(size):
+    def scatter(x, rows, k, y):
+        x[k] = y
+        np.add.at(x, k // 2, y)
+        rows[k] = y[:, None]
+        rows[k, k % 2] = -y
+
+    x, rows, k = RNG.random(size), RNG.random((size, 2)), RNG.integers(-size, size, 300).repeat(2).astype(np.int32)
+    jitted = sot.jit(scatter)
+    agree(jitted, *((x, rows, k[:count], RNG.random(count)) for count in (600, 33, 2, 1, 0)))
+    for outside in (size, -size - 1):
+        assert_same_as_python(jitted, x, rows, np.append(k, np.int32(outside)), RNG.random(601))

@@ -18,7 +18,7 @@ from sot.backends.native.kernels.streams import Stream, interleaved, load_each, 
 from sot.backends.native.kernels.suspicion import can_warn, is_not_finite
 from sot.backends.native.kernels.terms import BOOL, Kind, Term, walk
 from sot.backends.native.ufunc_loops import Loop
-from sot.backends.native.vectors import Variable, Vec, counting, i64, offset, rarely
+from sot.backends.native.vectors import Variable, Vec, counting, i64, offset, rarely, where
 
 #: Results of this many bytes would leave the cache before they are read, so it is a waste to fetch their lines first.
 _UNCACHED = 16 << 20
@@ -26,6 +26,8 @@ _UNCACHED = 16 << 20
 _MOST_BYPASSING, _LONG_ROW = 4, 2048
 #: For this many elements, to clear and read the flags is cheaper than to test values.
 _WORTH_FLAGS = 512
+#: A scatter over this many bytes waits for memory, unless it asks so many iterations before.
+_FAR, _FORESIGHT = 4 << 20, 32
 
 
 class Loops:
@@ -150,20 +152,55 @@ class Loops:
         row.values |= {total.term: self.conclude(total) for total in sums}
 
     def write_elements(self, each: Pass, row: Step, terms: list[Term], sums: list[Accumulator]) -> None:
-        """What an iteration stores and the next one reads stays in a register, since memory would make that wait."""
-        inner, carried = self.nest.inner, dict[Term, tuple[Term, list[Variable]]]()
+        """What an iteration stores and the next one reads stays in a register, since memory would make that wait.
+
+        A CPU may also hold back a load until it knows where earlier stores go. So a scatter that only stores reads
+        the next indices first. They never share memory with its target.
+        """
+        inner, scattered, carried = self.nest.inner, self.nest.scattered(each), dict[Term, list[Variable]]()
+        handed = self.nest.handed_on(each) if inner else {}
+        indices = walk(i for x in scattered if x not in terms for i in x.operands)
+        early = [x for x in indices if x.kind is Kind.ELEMENT and inner[-1] in x.axes and not x.needs]
         with self.looping(inner[:-1]), ExitStack() as stack:
-            if inner and (handed := self.nest.handed_on(each)):
+            if handed or early:
                 self.scope.ints[Axis(inner[-1])], length = self.range_of(inner[-1])
                 stack.enter_context(self.f.when((length > 0).text))
-                carried = {x: (value, [*map(Variable, parts(row.fetch(x)))]) for x, value in handed.items()}
+                carried = {x: [*map(Variable, parts(row.fetch(x)))] for x in (*handed, *early)}
             with self.looping(inner[-1:]):
-                known = {x: join([part.get() for part in held]) for x, (_, held) in carried.items()}
+                known = {x: join([part.get() for part in held]) for x, held in carried.items()}
+                with self.ahead(1) if early else nullcontext():
+                    coming = {x: row.fetch(x) for x in early}
+                for target in scattered:
+                    self.prefetch(target, row)
                 step = Step(self.run, row.values | known, None, each.kept)
                 self.write_step(each, step, [term for term in terms if term not in known], sums, skips=not known)
-                for value, held in carried.values():
-                    for variable, part in zip(held, parts(step[value])):
+                coming |= {x: step[value] for x, value in handed.items()}
+                for x, held in carried.items():
+                    for variable, part in zip(held, parts(coming[x])):
                         variable.set(part)
+
+    @contextmanager
+    def ahead(self, distance: int) -> Iterator[None]:
+        """Inside, the innermost loop is so many iterations further on, or else at its last."""
+        ints, last = self.scope.ints, self.nest.inner[-1]
+        (start, length), now = self.range_of(last), ints[Axis(last)]
+        ints[Axis(last)] = (now + distance).intrinsic("smin", start + length - 1)
+        yield
+        ints[Axis(last)] = now
+
+    def prefetch(self, target: Term, row: Step) -> None:
+        """Asks for a later element of a large target. An index out of range only wastes the request."""
+        indices = target.operands
+        size = product(x.index[0] for x in indices) * target.dtype.itemsize
+        if (size.estimate(self.scope.host.hints) or _FAR) < _FAR or any(map(can_warn, walk(indices))):
+            return
+        with self.f.when((self.scope.poly(size) >= _FAR).text), self.ahead(_FORESIGHT):
+            later = Step(self.run, row.values)
+            for x in indices:
+                (i,) = parts(later.obtain(x.operands[0]))
+                later.values[x] = where(i < 0, i + self.scope.poly(x.index[0]), i)
+            arguments = [("ptr", later.start_of(target)), ("i32", "1"), ("i32", "3"), ("i32", "1")]
+            self.f.call("void", "llvm.prefetch.p0", arguments)
 
     def write_vectors(self, each: Pass, fixed: Step, terms: list[Term], sums: list[Accumulator], lanes: int) -> None:
         f, last = self.f, self.nest.inner[-1]

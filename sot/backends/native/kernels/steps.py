@@ -203,16 +203,19 @@ class Step:
                 slope = self.scope.poly(term.index[0].slope(self.window.axis))
                 return first.splat(self.lanes) + slope.splat(self.lanes) * lane_numbers(first, self.lanes)
             case Kind.WRAP:
-                i, size = self.vector(term.operands[0]), self.scope.poly(term.index[0]).splat(self.lanes)
-                is_outside = (i + size).compare("uge", size + size)
-                i = where(i < 0, i + size, i)
-
-                def harmless() -> list[Vec]:
-                    self._fail_if(is_outside)
-                    return [where(is_outside, 0, i)]
-
-                return amend(is_outside, [i], harmless)[0]
+                return self._wrapped(self.vector(term.operands[0]), self.scope.poly(term.index[0]).splat(self.lanes))
         return self._apply(term)
+
+    def _wrapped(self, i: Vec, size: Vec) -> Vec:
+        """For a single index, a branch on its sign is cheaper than a choice."""
+        is_outside, inside = (i + size).compare("uge", size + size), where(i < 0, i + size, i)
+
+        def harmless() -> list[Vec]:
+            self._fail_if(is_outside)
+            return [where(is_outside, 0, inside)]
+
+        is_rare, usual = (i.compare("uge", size), i) if self.lanes == 1 else (is_outside, inside)
+        return amend(is_rare, [usual], harmless)[0]
 
     def _fail_if(self, is_bad: Vec) -> None:
         with rarely(self.f, is_bad.any()), self.f.when((is_bad & self.active()).any()):
