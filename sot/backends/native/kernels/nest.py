@@ -129,6 +129,10 @@ class Nest:
         earlier = {self.kernel.terms.over(x, {}, back): each.stores[x] for x in targets}
         return {x: value for x, value in earlier.items() if x in reads and last in self.kernel.serial}
 
+    def scattered(self, each: Pass) -> list[Term]:
+        """The targets whose indices are looked up anew in each iteration of the innermost loop."""
+        return [x for x in each.stores if any(not i.axes.isdisjoint(self.inner[-1:]) for i in x.operands)]
+
     def _positions(self) -> list[Poly]:
         terms = [*walk(self.kernel.roots()), *self.kernel.stores]
         addresses = [self.kernel.address(term) for term in terms if term.kind is Kind.ELEMENT]
