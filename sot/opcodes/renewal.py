@@ -79,15 +79,15 @@ def _renamed(tr: Tracer, state: State, model: State, places: list[tuple[Var, Var
 
 
 def _fits(own: Handle, wanted: Handle, names: Mapping[Handle, Handle], reached: Mapping[Handle, None]) -> bool:
-    """The name must be free, and an instance and its dicts go together."""
+    """The name must be free, and an instance and its parts go together."""
     is_free = wanted in names or wanted not in reached
     return is_free and all(names.get(a) is b for a, b in zip(_attached(own), _attached(wanted)))
 
 
 def _attached(handle: Handle) -> list[Handle]:
-    if isinstance(handle, DictVar):
-        return [handle.holder] if isinstance(handle.holder, Handle) else []
-    return list(handle.dicts.values()) if isinstance(handle, ObjectVar) else []
+    if isinstance(handle.holder, Handle):
+        return [handle.holder]
+    return list(handle.attached.values()) if isinstance(handle, ObjectVar) else []
 
 
 def _fixed(frame: Frame) -> list[Var]:
@@ -111,7 +111,7 @@ def _shape(handle: Handle, contents: Var) -> Hashable:
     if isinstance(handle, GeneratorVar):
         return id(handle.function.code), id(handle.function.globals), *handle.names.values()
     if isinstance(handle, ListVar) and not handle.pinned:
-        return ListVar, contents.kind()
+        return ListVar, contents.kind(), handle.holder is None
     if isinstance(handle, IteratorVar) and handle.is_plain:
         over = contents.parts()[0].cls if isinstance(handle, SequenceIterator) else None
         return id(type(handle)), handle.cls, contents.kind(), over

@@ -16,7 +16,7 @@ from sot.variables.constants import NONE, ConstVar, fold, is_annotation
 from sot.variables.dicts import DictVar
 from sot.variables.functions import FunctionVar, MethodVar
 from sot.variables.graph_values import NumberVar, TensorVar
-from sot.variables.objects import NATIVE_FIELDS, ObjectVar, SuperVar
+from sot.variables.objects import NATIVE_FIELDS, ObjectVar, SuperVar, plain_sequence
 from sot.variables.sequences import Structure, TupleVar
 
 if TYPE_CHECKING:
@@ -126,9 +126,9 @@ def _read_field(tr: Tracer, found: Var, instance: Var, name: str) -> Outcome:
     field = found.constant(tr)
     if found.cls is TUPLE_FIELD:
         position = field.__reduce__()[1][0]
-        if not isinstance(instance, TupleVar) or position >= len(instance.items):
-            raise GraphBreak(f"the field {name} is read from a {instance.cls.__name__} that has a __dict__")
-        return instance.items[position]  # type: ignore[no-any-return]
+        if position >= len(items := plain_sequence(tr, instance, tuple).parts()):
+            raise GraphBreak(f"the field {name} is read from a {instance.cls.__name__} that lacks it")
+        return items[position]  # type: ignore[no-any-return]
     if not issubclass(instance.cls, field.__objclass__):
         raise Raised(TypeError)
     if isinstance(instance, ObjectVar) and instance.has_slot(field):

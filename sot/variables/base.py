@@ -149,6 +149,9 @@ class Var:
 class Handle(Var):
     """A mutable object. Its contents, which are trackers too, lie in the heap under the handle."""
 
+    #: The instance of which it is a part, if it is the attributes or the items of one.
+    holder: Var | None = None
+
     def initial(self, tr: Tracer) -> Var:
         """The contents of an outside object that the trace has not changed, or `NULL` for one not yet made."""
         return NULL

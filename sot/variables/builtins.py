@@ -249,7 +249,7 @@ def make_range(tr: Tracer, first: Var, second: Var | None = None, step: Var | No
     return RangeVar([tr.lift(x) for x in (*bounds, stride)])
 
 
-def _ask_length(tr: Tracer, items: Var) -> None:
+def ask_length(tr: Tracer, items: Var) -> None:
     """`list` and `tuple` ask how many items to expect, which user code could notice."""
     if isinstance(items, ObjectVar) and isinstance(tr.lookup(items.cls, "__length_hint__"), FunctionVar):
         raise GraphBreak(f"{items.cls.__name__} has a __length_hint__")
@@ -259,13 +259,13 @@ def _ask_length(tr: Tracer, items: Var) -> None:
 
 @traces(tuple)
 def make_tuple(tr: Tracer, items: Var = EMPTY_TUPLE, /) -> Var:
-    _ask_length(tr, items)
+    ask_length(tr, items)
     return items if items.cls is tuple else TupleVar(tr.items(items))
 
 
 @traces(list)
 def make_list(tr: Tracer, items: Var = EMPTY_TUPLE, /) -> Outcome:
-    _ask_length(tr, items)
+    ask_length(tr, items)
     if isinstance(items, RuntimeVar):
         return pure_call(tr, list, [items])
     short = isinstance(items, RangeVar) and type(size := items.length(tr)) is int and size <= limits.SHORT_SEQUENCE

@@ -154,7 +154,7 @@ def instantiate(tr: Tracer, cls: type, args: Sequence[Var] = ()) -> Var:
         raise GraphBreak(f"{cls.__name__} has a __del__ method", "make it outside the jitted function")
     if issubclass(cls, BaseException):
         return exceptions.allocate(tr, cls, args)
-    if native_base(cls) not in PLAIN_BASES or cls is dict:
+    if native_base(cls) not in PLAIN_BASES or cls in (dict, list):
         raise GraphBreak(f"{cls.__name__}() is made in C", "make it outside the jitted function")
     if native_base(cls) is object and inspect.isabstract(cls):
         raise Raised(TypeError)

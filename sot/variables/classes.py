@@ -130,8 +130,10 @@ def initialise_namespace(tr: Tracer, instance: Var, /, **kwargs: Var) -> Var:
 @traces(tuple.__new__)
 def new_tuple(tr: Tracer, cls: Var, items: Var = EMPTY_TUPLE, /) -> Var:
     made = _class(tr, cls)
-    if native_base(made) is not tuple or made.__dictoffset__ or tr.lookup(made, "__del__"):
-        raise GraphBreak(f"{made.__name__} is a tuple with a __dict__", "give the class `__slots__ = ()`")
+    if native_base(made) is not tuple or tr.lookup(made, "__del__"):
+        raise GraphBreak(f"{made.__name__}() is made in C, or has a __del__ method", "make it outside the function")
+    if made.__dictoffset__:
+        return ObjectVar(made, None).start(tr, {tuple: TupleVar(tr.items(items))})
     return TupleVar(tr.items(items), cls=made)
 
 

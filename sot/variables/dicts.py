@@ -108,7 +108,6 @@ class DictVar(Handle):
         self.cls = cls
         self.real = real
         self.owner = owner
-        self.holder: Var | None = None
         self.access: Callable[[Any], Any] = vars
         #: How many keys have been removed on any path. An iterator notices one even if it has been put back.
         self.removals = 0
@@ -123,11 +122,6 @@ class DictVar(Handle):
         entries = tr.read(self).resolve(tr)
         assert isinstance(entries, Entries)
         return entries
-
-    def _put(self, tr: Tracer, entries: Entries) -> None:
-        tr.write(self, entries)
-        if self.holder and self.holder.source:
-            tr.changed[self.holder] = None
 
     @cached_property
     def _has_plain_keys(self) -> bool:
@@ -183,7 +177,7 @@ class DictVar(Handle):
         entries = self._entries(tr)
         if self.source and not (self._has_plain_keys and all(type(k) is str or is_constant_key(k) for k in items)):
             self._listed(tr)
-        self._put(tr, Entries({**entries.stored, **items}, entries.removed))
+        tr.write(self, Entries({**entries.stored, **items}, entries.removed))
 
     def remove(self, tr: Tracer, key: Any) -> Var | None:
         if self.real is vars(builtins):
@@ -194,7 +188,7 @@ class DictVar(Handle):
             stored = dict(entries.stored)
             stored.pop(key, None)
             in_original = self._original(tr, key) is not None
-            self._put(tr, Entries(stored, entries.removed | {key} if in_original else entries.removed))
+            tr.write(self, Entries(stored, entries.removed | {key} if in_original else entries.removed))
         return found
 
     def align(self, tr: Tracer, contents: list[Var]) -> list[Var]:

@@ -13,12 +13,14 @@ from sot.ops.calls import Behaviour, call
 from sot.variables import operators
 from sot.variables.attributes import discarded
 from sot.variables.base import Outcome, Raised, Var, expect
+from sot.variables.builtins import ask_length
 from sot.variables.calls import by_polyfill, pure_call, traces
 from sot.variables.constants import FALSE, NONE, ConstVar
 from sot.variables.generators import GeneratorVar
 from sot.variables.graph_values import GraphVar, RuntimeVar
 from sot.variables.iterators import IteratorVar, is_short
-from sot.variables.sequences import ListVar, TupleVar, index_of, new_list, python_errors, storable
+from sot.variables.objects import plain_sequence
+from sot.variables.sequences import EMPTY_TUPLE, ListVar, TupleVar, index_of, new_list, python_errors, storable
 from sot.variables.sets import SetVar
 
 if TYPE_CHECKING:
@@ -28,20 +30,21 @@ if TYPE_CHECKING:
 _MOST_BRANCHED = 4
 
 
-def _list(var: Var) -> ListVar | RuntimeVar:
-    return var if isinstance(var, RuntimeVar) and var.cls is list else expect(var, ListVar)
+def _list(tr: Tracer, var: Var) -> ListVar | RuntimeVar:
+    var = plain_sequence(tr, var, list)
+    return var if isinstance(var, RuntimeVar) else expect(var, ListVar)
 
 
-def _sequence(cls: type, var: Var) -> Var:
-    """Without the methods that a subclass overrides."""
-    if cls is list:
-        return _list(var)
-    return expect(var, TupleVar) if var.cls is tuple else TupleVar(expect(var, TupleVar).items)
+@traces(list.__init__)
+def initialise(tr: Tracer, owner: Var, items: Var = EMPTY_TUPLE, /) -> Outcome:
+    _rearrange(list.clear, tr, owner)
+    ask_length(tr, items)
+    return extend(tr, owner, items)
 
 
 @traces(list.append)
 def append(tr: Tracer, owner: Var, item: Var, /) -> Var:
-    if isinstance(owner := _list(owner), RuntimeVar):
+    if isinstance(owner := _list(tr, owner), RuntimeVar):
         owner.change(tr, list.append, [storable(tr, item)])
     else:
         owner.extend(tr, [item])
@@ -50,7 +53,8 @@ def append(tr: Tracer, owner: Var, item: Var, /) -> Var:
 
 @traces(list.extend)
 def extend(tr: Tracer, owner: Var, items: Var, /) -> Outcome:
-    if isinstance(owner := _list(owner), ListVar) and isinstance(items, TupleVar | ListVar):
+    items = _list(tr, items) if items is owner else items
+    if isinstance(owner := _list(tr, owner), ListVar) and isinstance(items, TupleVar | ListVar):
         owner.extend(tr, tr.items(items))
     elif isinstance(owner, RuntimeVar) and isinstance(items, RuntimeVar):
         owner.change(tr, list.extend, [items.passed(tr)])
@@ -64,7 +68,7 @@ def extend(tr: Tracer, owner: Var, items: Var, /) -> Outcome:
 def _rearrange(method: Any, tr: Tracer, owner: Var, /, *args: Var) -> Var:
     """`insert`, `pop`, `reverse` or `clear`, whose first argument, if any, is an index."""
     position = [index_of(tr, x) for x in args[:1]]
-    if isinstance(owner := _list(owner), RuntimeVar):
+    if isinstance(owner := _list(tr, owner), RuntimeVar):
         python_errors(method, [NONE], *[0] * len(args))
         if method is list.pop:
             # In two steps, so that an item of an unexpected type is still there for CPython to pop.
@@ -85,14 +89,14 @@ for _method in (list.insert, list.pop, list.reverse, list.clear):
 
 @traces(list.copy)
 def copy_list(tr: Tracer, owner: Var, /) -> Var:
-    owner = _list(owner)
+    owner = _list(tr, owner)
     return pure_call(tr, list, [owner]) if isinstance(owner, RuntimeVar) else new_list(tr, owner.read(tr))
 
 
 def _search(cls: type, name: str, tr: Tracer, owner: Var, item: Var, /, *bounds: Var) -> Outcome:
     if len(bounds) > 2 * (name == "index"):
         raise Raised(TypeError)
-    return by_polyfill(name, tr, _sequence(cls, owner), item, *(tr.lift(index_of(tr, x)) for x in bounds))
+    return by_polyfill(name, tr, plain_sequence(tr, owner, cls), item, *(tr.lift(index_of(tr, x)) for x in bounds))
 
 
 for _cls, _name in ((list, "index"), (list, "count"), (list, "remove"), (tuple, "index"), (tuple, "count")):
@@ -100,7 +104,7 @@ for _cls, _name in ((list, "index"), (list, "count"), (list, "remove"), (tuple, 
 
 
 def _special(cls: type, function: Any, tr: Tracer, owner: Var, /, *args: Var) -> Outcome:
-    return ConstVar(function).call(tr, [_sequence(cls, owner), *args], {})
+    return ConstVar(function).call(tr, [plain_sequence(tr, owner, cls), *args], {})
 
 
 for _name, _function in {
@@ -119,7 +123,7 @@ for _name, _function in {
 
 @traces(tuple.__getnewargs__)  # type: ignore[attr-defined]
 def new_arguments(tr: Tracer, owner: Var, /) -> Var:
-    return TupleVar([_sequence(tuple, owner)])
+    return TupleVar([plain_sequence(tr, owner, tuple)])
 
 
 def _sorted_by(items: tuple[Any, ...], keys: tuple[Any, ...], reverse: bool) -> list[Any]:
@@ -174,7 +178,7 @@ def make_sorted(tr: Tracer, iterable: Var, /, *, key: Var = NONE, reverse: Var =
 
 @traces(list.sort)
 def sort(tr: Tracer, owner: Var, /, *, key: Var = NONE, reverse: Var = FALSE) -> Var:
-    owner = _list(owner)
+    owner = _list(tr, owner)
     before = tr.read(owner) if isinstance(owner, ListVar) else None
     try:
         result = tr.settle(make_sorted(tr, owner, key=key, reverse=reverse))

@@ -5,16 +5,17 @@ from __future__ import annotations
 import collections
 import threading
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from sot.graph.guards import Applied, Attribute, Source, Test
 from sot.ops import GraphBreak
-from sot.variables.base import EMPTY, IMMUTABLE_TYPE, NULL, Handle, Outcome, Raised, Var
+from sot.variables.base import EMPTY, IMMUTABLE_TYPE, NULL, Handle, Outcome, Raised, Var, expect
 from sot.variables.constants import NONE, ConstVar
 from sot.variables.dicts import DictVar, Entries, Storage, new_dict
-from sot.variables.sequences import Structure
+from sot.variables.graph_values import RuntimeVar
+from sot.variables.sequences import ListStorage, ListVar, Structure, TupleVar
 
 if TYPE_CHECKING:
     from sot.variables.rebuild import Fill, Make, Rebuilder
@@ -23,11 +24,15 @@ if TYPE_CHECKING:
 NATIVE_FIELDS = (types.GetSetDescriptorType, types.MemberDescriptorType)
 DEFAULT_FACTORY = vars(collections.defaultdict)["default_factory"]
 #: The classes written in C whose instances, and those of their subclasses, have nothing that the trace cannot hold.
-PLAIN_BASES = (collections.OrderedDict, collections.defaultdict, dict, types.SimpleNamespace, object)
+PLAIN_BASES = (collections.OrderedDict, collections.defaultdict, dict, list, types.SimpleNamespace, object)
 
 
 def namespace_of(instance: object) -> Any:
     return object.__getattribute__(instance, "__dict__")
+
+
+def _as_tuple(instance: Any) -> tuple[Any, ...]:
+    return tuple(tuple.__iter__(instance))
 
 
 def native_base(cls: type) -> Any:
@@ -58,8 +63,8 @@ class _Lacks:
 class ObjectVar(Handle):
     """An instance of any class that has no tracker of its own.
 
-    Its contents are the slots that the trace has set, by their descriptors. A new one also has its dicts there, by
-    the function that gets each from the real object.
+    Its contents are the slots that the trace has set, by their descriptors. A new one also has its dicts and its list
+    there, by the function that gets each from the real object, and its items under `tuple` if it is one.
     """
 
     def __init__(self, cls: type, source: Source | None, real: object = None) -> None:
@@ -67,7 +72,7 @@ class ObjectVar(Handle):
         self.cls = cls
         self.real = real
         self._untouched = Entries({})
-        self.dicts: dict[Callable[[Any], Any], DictVar] = {}
+        self.attached: dict[Callable[[Any], Any], Handle] = {}
         self._originals: dict[Any, Var] = {}
 
     def start(self, tr: Tracer, slots: dict[Any, Var]) -> ObjectVar:
@@ -75,11 +80,22 @@ class ObjectVar(Handle):
         for access, present in ((namespace_of, self.cls.__dictoffset__), (Storage, issubclass(self.cls, dict))):
             if present:
                 self._adopt(new_dict(tr, {}), access)
-        tr.write(self, Entries({**self.dicts, **slots}))
+        if issubclass(self.cls, list):
+            self._own_list(tr, (ListStorage, tr.evaluator.site())).replace(tr, [])
+        tr.write(self, Entries({**self.attached, **slots}))
         return self
 
     def _adopt(self, part: DictVar, access: Callable[[Any], Any]) -> None:
-        part.holder, part.access, self.dicts[access] = self, access, part
+        part.holder, part.access, self.attached[access] = self, access, part
+
+    def _own_list(self, tr: Tracer, origin: Hashable, source: Source | None = None, real: Any = ()) -> ListVar:
+        from sot.variables.tracer import Lesson
+
+        if (Lesson.RUN_TIME_LIST, origin) in tr.lessons:
+            raise GraphBreak(f"this {self.cls.__name__} is a list that is long or varies in length", "use a plain list")
+        part = self.attached[ListStorage] = ListVar(origin, source, real)
+        part.holder = self
+        return part
 
     def initial(self, tr: Tracer) -> Var:
         return self._untouched
@@ -94,7 +110,7 @@ class ObjectVar(Handle):
             # Each call gets that of its own thread.
             return tr.wrap(vars(self.real), Applied(self.source, vars))
         if self.source is None or not self.cls.__dictoffset__:
-            return self.dicts.get(namespace_of)
+            return self.attached.get(namespace_of)
         field = tr.lookup(self.cls, "__dict__")
         if not (isinstance(field, ConstVar) and field.cls in NATIVE_FIELDS):
             raise GraphBreak(f"{self.cls.__name__} hides its __dict__")
@@ -109,10 +125,23 @@ class ObjectVar(Handle):
         """The entries of an instance of a subclass of `dict`."""
         if native_base(self.cls) not in PLAIN_BASES[:3]:
             raise GraphBreak(f"a method of dicts is called on a {self.cls.__name__}")
-        if Storage not in self.dicts:
+        if Storage not in self.attached:
             assert self.source
             self._adopt(DictVar(dict, Applied(self.source, Storage, str(self.source)), Storage(self.real)), Storage)
-        return self.dicts[Storage]
+        return expect(self.attached[Storage], DictVar)
+
+    def sequence(self, tr: Tracer) -> Var:
+        """The items of an instance of a subclass of `list` or `tuple`, as a plain one."""
+        if native_base(self.cls) is tuple:
+            found = self.source and tr.wrap(_as_tuple(self.real), Applied(self.source, _as_tuple, str(self.source)))
+            return found or self._slots(tr)[tuple].resolve(tr)
+        if native_base(self.cls) is not list or self.cls is list:
+            raise GraphBreak(f"a method that is written in C is called on a {self.cls.__name__}")
+        if ListStorage not in self.attached:
+            assert self.source
+            source = Applied(self.source, ListStorage, str(self.source))
+            self._own_list(tr, source, source, ListStorage(self.real))
+        return self.attached[ListStorage]
 
     def has_slot(self, field: Any, *, writable: bool = False) -> bool:
         """Whether a descriptor written in C only stores and loads an object."""
@@ -155,14 +184,18 @@ class ObjectVar(Handle):
     def recipe(self, out: Rebuilder) -> Make:
         cls, create = self.cls, native_base(self.cls).__new__
         fills: list[Fill] = []
-        make = out.recipes[self] = out.once(lambda run: create(cls), fills)
-        fills += [_filling(out, part, access) for access, part in self.dicts.items()]
+        items: list[Make] = []
+        make = out.recipes[self] = out.once(lambda run: create(cls, *(each(run) for each in items)), fills)
+        if issubclass(cls, tuple):
+            items.append(out.by_case(out.heap[self], lambda contents: out.of(contents.stored[tuple])))
+        fills += [_filling(out, part, access) for access, part in self.attached.items()]
         fills.append(out.by_case(out.heap[self], lambda contents: self.effect(out, contents)))
         return make
 
     def effect(self, out: Rebuilder, contents: Var) -> Fill:
         assert isinstance(contents, Entries)
-        slots = {slot: out.of(value) for slot, value in contents.stored.items() if slot not in self.dicts}
+        made_with = (*self.attached, tuple)
+        slots = {slot: out.of(value) for slot, value in contents.stored.items() if slot not in made_with}
 
         def fill(run: Any, instance: object) -> None:
             for slot, make in slots.items():
@@ -173,13 +206,22 @@ class ObjectVar(Handle):
         return fill
 
 
-def _filling(out: Rebuilder, part: DictVar, access: Callable[[Any], Any]) -> Fill:
+def _filling(out: Rebuilder, part: Handle, access: Callable[[Any], Any]) -> Fill:
     fill = out.by_case(out.heap[part], lambda contents: part.effect(out, contents))
     return lambda run, made: fill(run, access(made))
 
 
 def new_object(tr: Tracer, cls: type) -> ObjectVar:
     return ObjectVar(cls, None).start(tr, {DEFAULT_FACTORY: NONE} if issubclass(cls, collections.defaultdict) else {})
+
+
+def plain_sequence(tr: Tracer, var: Var, cls: type) -> Var:
+    """A list or a tuple with the same items, and without the methods that a subclass overrides."""
+    if isinstance(var, ObjectVar) and issubclass(var.cls, cls):
+        return var.sequence(tr)
+    if cls is tuple:
+        return expect(var, TupleVar) if var.cls is tuple else TupleVar(expect(var, TupleVar).items)
+    return var if isinstance(var, RuntimeVar) and var.cls is list else expect(var, ListVar)
 
 
 class SuperVar(Structure):

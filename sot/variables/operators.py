@@ -24,7 +24,7 @@ from sot.variables.functions import MethodVar
 from sot.variables.graph_values import GraphVar, RuntimeVar, TensorVar
 from sot.variables.identity import is_same
 from sot.variables.keys import AddressVar, is_plain_key
-from sot.variables.objects import ObjectVar
+from sot.variables.objects import ObjectVar, plain_sequence
 from sot.variables.sequences import (
     ListVar,
     RangeVar,
@@ -67,12 +67,16 @@ def plain_number(tr: Tracer, var: Var, *methods: str) -> Var:
     """The number or string in a member of an enum, where it has that class's methods of these names."""
     if isinstance(var, ConstVar) and not is_value(var.value):
         for cls, convert in ((int, int.__index__), (float, float.__float__), (str, str.__str__)):
-            if issubclass(var.cls, cls) and all(
-                inherits(tr, var.cls, name, cls) if hasattr(cls, name) else not tr.lookup(var.cls, name)
-                for name in methods
-            ):
+            if _acts_as(tr, var, cls, *methods):
                 return ConstVar(convert(var.value))
     return var
+
+
+def _acts_as(tr: Tracer, var: Var, base: type, *methods: str) -> bool:
+    """Whether it is of a subclass that neither overrides nor adds any of these methods."""
+    return issubclass(var.cls, base) and all(
+        inherits(tr, var.cls, name, base) if hasattr(base, name) else not tr.lookup(var.cls, name) for name in methods
+    )
 
 
 def _is_numpy(var: Var) -> bool:
@@ -112,10 +116,29 @@ def binary(tr: Tracer, fn: Operator, a: Var, b: Var) -> Outcome:
     names = (f"__{_name(plain)}__", f"__{_MIRRORED.get(_name(plain), 'r' + _name(plain))}__")
     if not _is_numpy(a) and not _is_numpy(b) and not (plain is operator.mod and a.cls is str):
         a, b = plain_number(tr, a, *names), plain_number(tr, b, *names)
-    for rule in (_on_sequences, _on_numbers, _on_text, _on_containers, _on_data):
+    for rule in (_on_subclasses, _on_sequences, _on_numbers, _on_text, _on_containers, _on_data):
         if (outcome := rule(tr, fn, plain, a, b)) is not None:
             return outcome
     return _by_special_methods(tr, fn, plain, a, b)
+
+
+def _on_subclasses(tr: Tracer, fn: Operator, plain: Operator, a: Var, b: Var) -> Outcome | None:
+    """An instance of a subclass of `list` or `tuple` is its items, to the operators that it inherits."""
+    if not any(isinstance(x, ObjectVar) and issubclass(x.cls, list | tuple) and x.cls is not list for x in (a, b)):
+        return None
+    if plain is operator.mod and a.cls in (str, bytes) and _acts_as(tr, b, tuple, "__rmod__"):
+        return binary(tr, plain, a, plain_sequence(tr, b, tuple))
+    if plain is not operator.add and plain not in COMPARISONS:
+        return None
+    name, base = _name(plain), list if issubclass(a.cls, list) else tuple
+    if not _acts_as(tr, a, base, f"__{name}__", f"__{_name(fn)}__"):
+        return None
+    if fn is operator.iadd and base is list and not tr.lookup(b.cls, "__radd__"):
+        tr.call(ConstVar(list.extend), [a, b])
+        return a
+    if _acts_as(tr, b, base, f"__{_MIRRORED.get(name, 'r' + name)}__"):
+        return binary(tr, plain, plain_sequence(tr, a, base), plain_sequence(tr, b, base))
+    return None
 
 
 def _on_numbers(tr: Tracer, fn: Operator, plain: Operator, a: Var, b: Var) -> Outcome | None:

@@ -69,9 +69,11 @@ class Rebuilder:
     def once(self, create: Make, fills: Sequence[Fill] = ()) -> Make:
         def make(run: Run) -> Any:
             if key not in run.made:
-                run.made[key] = made = create(run)
-                for fill in fills:
-                    fill(run, made)
+                made = create(run)
+                # A tuple is made from its items, and one of those may have referred back to it.
+                if run.made.setdefault(key, made) is made:
+                    for fill in fills:
+                        fill(run, made)
             return run.made[key]
 
         key = id(make)

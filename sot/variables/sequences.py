@@ -123,7 +123,7 @@ def _classes(item: Any) -> tuple[type | None, ...]:
 
 
 class TupleVar(Structure):
-    """A tuple or a named tuple."""
+    """A tuple, or an instance of a subclass that has nothing but its items."""
 
     def __init__(self, items: Sequence[Var], source: Source | None = None, cls: type = tuple) -> None:
         super().__init__(items, source)
@@ -192,6 +192,23 @@ class Appended(Structure):
     """The contents of an outside list that has only been appended to, and so needs no guard on its length."""
 
 
+class ListStorage:
+    """The items of an instance of a subclass of `list`, reached without the methods that it overrides."""
+
+    __slots__ = ("owner",)
+
+    def __init__(self, owner: Any) -> None:
+        self.owner = owner
+
+
+def _forwarding(method: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda storage, *args: method(storage.owner, *args)
+
+
+for _name in "__len__ __iter__ __reversed__ __getitem__ __setitem__ __delitem__ append extend".split():
+    setattr(ListStorage, _name, _forwarding(vars(list)[_name]))
+
+
 class ListVar(Handle):
     """A list whose length the trace knows. Where it cannot know, the trace restarts with a `RuntimeVar` instead."""
 
@@ -245,7 +262,11 @@ class ListVar(Handle):
         return contents
 
     def recipe(self, out: Rebuilder) -> Make:
-        return out.mutable(self, lambda run: [])
+        if self.holder not in out.heap:
+            return out.mutable(self, lambda run: [])
+        assert self.holder
+        holder = out.of(self.holder)
+        return lambda run: ListStorage(holder(run))
 
     def effect(self, out: Rebuilder, contents: Var) -> Fill:
         items = out.all(contents.parts())

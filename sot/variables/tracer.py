@@ -158,6 +158,8 @@ class Tracer:
         self.heap[handle] = contents
         if handle.source:
             self.changed[handle] = None
+        if handle.holder and handle.holder.source:
+            self.changed[handle.holder] = None
 
     # Classes.
 

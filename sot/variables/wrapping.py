@@ -30,8 +30,8 @@ from sot.variables.functions import CellVar, MethodVar, OutsideFunction
 from sot.variables.graph_values import graph_var
 from sot.variables.iterators import Parked, unpark
 from sot.variables.keys import is_plain_key
-from sot.variables.objects import ObjectVar
-from sot.variables.sequences import ListVar, RangeVar, SliceVar, TupleVar, new_list
+from sot.variables.objects import ObjectVar, plain_sequence
+from sot.variables.sequences import ListStorage, ListVar, RangeVar, SliceVar, TupleVar, new_list
 from sot.variables.sets import SetVar
 from sot.variables.text import OutsideText
 
@@ -215,6 +215,8 @@ def _structure(tr: Tracer, value: Any, source: Source) -> Var | None:
         if type(method) is types.MethodDescriptorType and method.__get__(value.__self__) == value:
             tr.guard(Attribute(source, "__name__"), Test.EQUALS, value.__name__)
             return MethodVar(ConstVar(method), tr.wrap(value.__self__, Attribute(source, "__self__")), source)
+    if cls is ListStorage:
+        return plain_sequence(tr, tr.wrap(value.owner, Attribute(source, "owner")), list)
     if cls is Parked:
         tr.guard(Attribute(source, "kind"), Test.IS, value.kind)
         if value.kind:

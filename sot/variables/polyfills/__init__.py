@@ -203,7 +203,7 @@ def remove(items: Any, wanted: Any, /) -> None:
 
 def compare_sequences(compare: Any, a: Any, b: Any) -> Any:
     equality = compare is operator.eq or compare is operator.ne
-    if not (equality and type(a) is list and len(a) != len(b)):
+    if not (equality and type(a) is not tuple and len(a) != len(b)):
         for position, (x, y) in enumerate(zip(a, b)):
             # A comparison may have shortened a list.
             if not matches(x, y) and position < len(a) and position < len(b):
