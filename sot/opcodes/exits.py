@@ -97,7 +97,7 @@ def resuming(
     cause: Break | None = None,
     paces: Sequence[Pace] = (),
 ) -> Exit:
-    out, frames = Rebuilder(tr, heap), list(innermost.outwards())[::-1]
+    out, frames = Rebuilder(tr, heap, is_side_exit=cause is None), list(innermost.outwards())[::-1]
     slots = [[out.of(var) for var in frame.needed_slots()] for frame in frames]
     effects = out.effects()
     # Only the iterator of a `for` loop can be parked, and only if nothing else has made it real first.

@@ -23,6 +23,14 @@ V = TypeVar("V")
 IMMUTABLE_TYPE, HEAP_TYPE = 1 << 8, 1 << 9
 
 
+@dataclass(frozen=True)
+class Originals:
+    """`tag` is an int of the graph. Where it is no key of `options`, the object is a new one."""
+
+    tag: Value
+    options: dict[int, Var]
+
+
 class Var:
     """Stands for one Python object during a trace."""
 
@@ -35,6 +43,8 @@ class Var:
         self.born = next_id()
         #: The object itself, where the graph has taken it apart. See `boxes`.
         self.box: Value | None = None
+        #: Which outside object it is, if any, where a branch or a loop carries a number or a tuple by its contents.
+        self.originals: Originals | None = None
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.cls.__name__}>"

@@ -15,7 +15,7 @@ from sot.variables.attributes import discarded
 from sot.variables.base import Outcome, Raised, Var, expect
 from sot.variables.builtins import ask_length
 from sot.variables.calls import by_polyfill, pure_call, traces
-from sot.variables.constants import FALSE, NONE, ConstVar
+from sot.variables.constants import FALSE, NONE, ConstVar, inherits
 from sot.variables.generators import GeneratorVar
 from sot.variables.graph_values import GraphVar, RuntimeVar
 from sot.variables.iterators import IteratorVar, is_short
@@ -33,6 +33,13 @@ _MOST_BRANCHED = 4
 def _list(tr: Tracer, var: Var) -> ListVar | RuntimeVar:
     var = plain_sequence(tr, var, list)
     return var if isinstance(var, RuntimeVar) else expect(var, ListVar)
+
+
+def _itself(tr: Tracer, owner: Var) -> Var:
+    """A list as its own source of items. Whether CPython asks a subclass for them differs from method to method."""
+    if not inherits(tr, owner.cls, "__iter__", list):
+        raise GraphBreak(f"a {owner.cls.__name__} is filled from itself")
+    return _list(tr, owner)
 
 
 @traces(list.__init__)
@@ -53,7 +60,7 @@ def append(tr: Tracer, owner: Var, item: Var, /) -> Var:
 
 @traces(list.extend)
 def extend(tr: Tracer, owner: Var, items: Var, /) -> Outcome:
-    items = _list(tr, items) if items is owner else items
+    items = _itself(tr, owner) if items is owner else items
     if isinstance(owner := _list(tr, owner), ListVar) and isinstance(items, TupleVar | ListVar):
         owner.extend(tr, tr.items(items))
     elif isinstance(owner, RuntimeVar) and isinstance(items, RuntimeVar):
@@ -104,6 +111,8 @@ for _cls, _name in ((list, "index"), (list, "count"), (list, "remove"), (tuple, 
 
 
 def _special(cls: type, function: Any, tr: Tracer, owner: Var, /, *args: Var) -> Outcome:
+    if function is operator.setitem and args[1:] == (owner,) and args[0].cls is slice:
+        args = args[0], _itself(tr, owner)
     return ConstVar(function).call(tr, [plain_sequence(tr, owner, cls), *args], {})
 
 

@@ -30,8 +30,9 @@ Fill: TypeAlias = Callable[[Run, Any], Any]
 
 
 class Rebuilder:
-    def __init__(self, tr: Tracer, heap: Mapping[Handle, Var]) -> None:
+    def __init__(self, tr: Tracer, heap: Mapping[Handle, Var], *, is_side_exit: bool = False) -> None:
         self.tr = tr
+        self.is_side_exit = is_side_exit
         self.heap = heap
         self.values: dict[Value, int] = {}
         self.sources: dict[Source, int] = {}
@@ -51,11 +52,18 @@ class Rebuilder:
             if var.box:
                 self.recipes[var] = self.operand(var.box)
             elif var.source is None:
-                self.recipes[var] = var.recipe(self)
+                self.recipes[var] = self._original_or(var, var.recipe(self))
             else:
                 index = self.sources.setdefault(var.source, len(self.sources))
                 self.recipes[var] = lambda run: run.loaded[index]
         return self.recipes[var]
+
+    def _original_or(self, var: Var, make: Make) -> Make:
+        # Side exits lie in the innermost loops, which would have to carry a tag for each number.
+        if var.originals is None or (self.is_side_exit and not issubclass(var.cls, tuple)):
+            return make
+        tag, cases = self.operand(var.originals.tag), {k: self.of(x) for k, x in var.originals.options.items()}
+        return lambda run: cases.get(tag(run), make)(run)
 
     def all(self, variables: Sequence[Var]) -> Callable[[Run], list[Any]]:
         recipes = [self.of(var) for var in variables]

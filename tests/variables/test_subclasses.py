@@ -158,6 +158,14 @@ def test_a_list_keeps_what_it_overrides(same):
     same(lambda x: use(Loud([1]), x), np.ones(2))
 
 
+def test_a_list_is_filled_from_itself(same):
+    def use(items):
+        items[:1] = items
+        list.extend(items, items)
+
+    same(use, Loud([1, 2]))
+
+
 def test_two_arguments_may_be_one_list():
     def push(a, b):
         a.append(1)
