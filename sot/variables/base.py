@@ -24,7 +24,7 @@ IMMUTABLE_TYPE, HEAP_TYPE = 1 << 8, 1 << 9
 
 
 @dataclass(frozen=True)
-class Originals:
+class Provenance:
     """`tag` is an int of the graph. Where it is no key of `options`, the object is a new one."""
 
     tag: Value
@@ -44,7 +44,7 @@ class Var:
         #: The object itself, where the graph has taken it apart. See `boxes`.
         self.box: Value | None = None
         #: Which outside object it is, if any, where a branch or a loop carries a number or a tuple by its contents.
-        self.originals: Originals | None = None
+        self.provenance: Provenance | None = None
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.cls.__name__}>"

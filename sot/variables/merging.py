@@ -12,7 +12,7 @@ from sot.graph.constants import spelling
 from sot.ops import NeedsValue
 from sot.ops.builder import new_size
 from sot.variables import limits
-from sot.variables.base import NULL, Handle, Originals, Var
+from sot.variables.base import NULL, Handle, Provenance, Var
 from sot.variables.boxes import is_wanted
 from sot.variables.constants import ConstVar
 from sot.variables.graph_values import GraphVar, graph_var
@@ -129,7 +129,7 @@ class Merge:
             given = [self.tr.g.integers.canonical(x) for x in operands if x is not UNDEF]
             if not force and all(_same(x, given[0]) for x in given) and not self.inside(given[0]):
                 return first if all(var.source == first.source for var in present) else self._plain(given[0])
-            return self._with_originals(graph_var(self.value(operands, None, force)), row, force)
+            return self._with_provenance(graph_var(self.value(operands, None, force)), row, force)
         if isinstance(first, Handle):
             if first.source is None:
                 self._reached.append(first)
@@ -140,26 +140,26 @@ class Merge:
         merged = first.with_parts(
             [self.var([None if p is None else p[k] for p in parts], force) for k in range(len(first.parts()))]
         )
-        return self._with_originals(merged, row, force) if isinstance(merged, TupleVar) else merged
+        return self._with_provenance(merged, row, force) if isinstance(merged, TupleVar) else merged
 
-    def _with_originals(self, merged: Var, row: Column, force: bool) -> Var:
+    def _with_provenance(self, merged: Var, row: Column, force: bool) -> Var:
         """Lets an exit hand back the very number or tuple that came from outside, such as a `NOT_FOUND`."""
         tags: list[Operand] = []
         options: dict[int, Var] = {}
         for var in row:
-            if var and var.originals:
-                tags.append(var.originals.tag)
-                options |= var.originals.options
+            if var and var.provenance:
+                tags.append(var.provenance.tag)
+                options |= var.provenance.options
             elif var and var.source and issubclass(var.cls, _REMADE) and var.cls is not bool and is_wanted(self.tr):
                 tags.append(key := self.tr.tags.setdefault(var.source, len(self.tr.tags)))
                 options[key] = var
             else:
                 tags.append(_NEW if var else UNDEF)
         if options:
-            merged.originals = Originals(self.value(tags, INT, force), options)
-            if len(row) == 3 and row[0] and row[0].originals:
+            merged.provenance = Provenance(self.value(tags, INT, force), options)
+            if len(row) == 3 and row[0] and row[0].provenance:
                 # The head of a loop learns of further options without another pass.
-                row[0].originals.options.update(options)
+                row[0].provenance.options.update(options)
         return merged
 
     def _plain(self, operand: Operand) -> Var:

@@ -60,9 +60,9 @@ class Rebuilder:
 
     def _original_or(self, var: Var, make: Make) -> Make:
         # Side exits lie in the innermost loops, which would have to carry a tag for each number.
-        if var.originals is None or (self.is_side_exit and not issubclass(var.cls, tuple)):
+        if var.provenance is None or (self.is_side_exit and not issubclass(var.cls, tuple)):
             return make
-        tag, cases = self.operand(var.originals.tag), {k: self.of(x) for k, x in var.originals.options.items()}
+        tag, cases = self.operand(var.provenance.tag), {k: self.of(x) for k, x in var.provenance.options.items()}
         return lambda run: cases.get(tag(run), make)(run)
 
     def all(self, variables: Sequence[Var]) -> Callable[[Run], list[Any]]:
