@@ -81,7 +81,7 @@ def is_short(tr: Tracer, iterator: Var) -> bool:
 
 
 def _specimen(cls: type) -> Any:
-    return np.empty(0) if cls is np.ndarray else range(0) if cls is range else cls()
+    return np.empty(0) if issubclass(cls, np.ndarray | np.void) else range(0) if cls is range else cls()
 
 
 def _forward(sequence: Any, position: int) -> Any:

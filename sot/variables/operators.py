@@ -80,7 +80,9 @@ def _acts_as(tr: Tracer, var: Var, base: type, *methods: str) -> bool:
 
 
 def _is_numpy(var: Var) -> bool:
-    return is_numeric(var) and issubclass(var.cls, np.ndarray | np.generic)
+    if isinstance(var, GraphVar) and issubclass(var.cls, np.ndarray | np.void):
+        return True
+    return is_numeric(var) and issubclass(var.cls, np.generic)
 
 
 def _is_scalar(var: Var) -> bool:
@@ -150,7 +152,7 @@ def _on_numbers(tr: Tracer, fn: Operator, plain: Operator, a: Var, b: Var) -> Ou
             return None
         # NumPy also takes a list, a string or `None` on the other side.
         taken = all(isinstance(x, GraphVar | RangeVar) or _is_sequence(x) or _is_scalar(x) for x in (a, b))
-        return apply(tr, fn if a.cls is np.ndarray else plain, [a, b]) if taken else None
+        return apply(tr, fn if issubclass(a.cls, np.ndarray) else plain, [a, b]) if taken else None
     if is_numeric(a) and is_numeric(b) and not (isinstance(a, ConstVar) and isinstance(b, ConstVar)):
         return apply(tr, plain, [a, b])
     return None
