@@ -86,6 +86,8 @@ class Builder:
         self.fixed_at: dict[Value, Location | None] = {}
         #: For a write, the pairs of arrays that it takes to share no memory.
         self.apart: dict[Node, list[tuple[Value, Value]]] = {}
+        #: Whether a call has given one of the `OPAQUE` objects. Until then no arguments need be searched for one.
+        self.has_opaque = False
         self.integers = Integers()
         self.examples = Examples(self.hints)
 

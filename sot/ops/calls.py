@@ -17,7 +17,7 @@ from sot.ops.examples import raising, silence
 from sot.ops.parameters import by_name, positional_names
 from sot.ops.result_shapes import Rule
 from sot.ops.signals import GraphBreak, NeedsValue, Unsupported, WouldRaise
-from sot.ops.sym import Sym, is_array, unwrap
+from sot.ops.sym import OPAQUE, Sym, is_array, unwrap
 from sot.ops.undoing import undoing
 
 #: Results of these classes live in the graph as objects.
@@ -104,6 +104,12 @@ def call(
     new: list[Value] = []
     varies = behaviour.sized_by_data or any(_may_make_ones(x, operand) for x, operand in zip(inputs, operands))
     expected = shapes if len(shapes) == len(items) else [None] * len(items)
+    if any(type(item) in OPAQUE for item in items):
+        # What a list holds may be the user's own, of which the examples have no copy.
+        if any(x.cls is list for x in inputs) and function not in (np.matrix, np.asmatrix):
+            raise GraphBreak(f"{name_of(function)}() may return a matrix or a record from a list")
+        # A record is a window on its array, even from a function that would copy a number.
+        g.has_opaque, attrs["fresh"] = True, False
     kinds = [
         _kind(item, _sizes(g, item, shape, varies, new), function, behaviour) for item, shape in zip(items, expected)
     ]
@@ -119,9 +125,10 @@ def call(
 
 def _is_read_too(g: Builder, index: int, inputs: list[Sym], behaviour: Behaviour) -> bool:
     """Whether the call may compute from an array that it writes."""
-    if not is_array(inputs[index]) or behaviour.writes:
-        return behaviour.updates and is_array(inputs[index])
-    root, others = g.roots.get(inputs[index].value), [x for k, x in enumerate(inputs) if k != index and is_array(x)]
+    arrays = {k: x for k, x in enumerate(inputs) if issubclass(x.cls, np.ndarray)}
+    if index not in arrays or behaviour.writes:
+        return behaviour.updates and index in arrays
+    root, others = g.roots.get(inputs[index].value), [x for k, x in arrays.items() if k != index]
     return any(g.roots.get(x.value) in (root, None) or root is None for x in others)
 
 
@@ -236,7 +243,7 @@ def _is_short_list(g: Builder, x: Sym, example: Any) -> bool:
 def _kind(example: Any, shape: tuple[Size, ...], function: Any, behaviour: Behaviour) -> Type:
     if is_number(example):
         return NumberType(type(example))
-    if type(example) in OBJECTS:
+    if type(example) in OBJECTS or (type(example) in OPAQUE and not example.dtype.hasobject):
         return ObjectType(type(example))
     if isinstance(example, np.generic) and not isinstance(example, np.void):
         return ScalarType(example.dtype)

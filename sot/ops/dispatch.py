@@ -16,7 +16,7 @@ from sot.ops.calls import Behaviour, call
 from sot.ops.parameters import by_name, positional_names
 from sot.ops.result_shapes import of_ufunc
 from sot.ops.signals import GraphBreak, NeedsValue, Unsupported
-from sot.ops.sym import Sym, class_of, dtype_of, is_array, shape_of
+from sot.ops.sym import Sym, class_of, dtype_of, is_array, is_opaque, shape_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -73,7 +73,12 @@ def apply(g: Builder, function: Any, args: Sequence[Any], kwargs: Mapping[str, A
     behaviour = BEHAVIOURS.get(key, Break("has effects that are not known"))
     if isinstance(behaviour, Break):
         raise GraphBreak(f"{name_of(function)}() {behaviour.reason}", behaviour.hint)
-    if lowering := LOWERINGS.get(key):
+    if opaque := g.has_opaque and any(map(is_opaque, leaves((tuple(args), dict(kwargs))))):
+        if behaviour.effect:
+            raise GraphBreak(f"{name_of(function)}() is given a matrix or records", "use a plain array")
+        # Their methods may do what the table does not expect of an array's.
+        behaviour = replace(behaviour, fresh=False, shapes=None)
+    elif lowering := LOWERINGS.get(key):
         roll_back = g.savepoint()
         try:
             if key in COMPUTE_THEN_WRITE and (found := _without_out(function, args, kwargs)):
@@ -90,7 +95,7 @@ def apply(g: Builder, function: Any, args: Sequence[Any], kwargs: Mapping[str, A
             behaviour = replace(behaviour, sized_by_data=True)
         # What the lowering began is not NumPy's work, so it must neither warn nor fail.
         roll_back()
-    if isinstance(function, np.ufunc):
+    if isinstance(function, np.ufunc) and not opaque:
         behaviour = replace(behaviour, shapes=of_ufunc(function))
     for number in _deciding(function, args, kwargs, behaviour):
         if class_of(number) is int and g.hint(number) is not None:

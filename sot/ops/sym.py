@@ -15,6 +15,9 @@ from sot.ops.signals import Unsupported
 if TYPE_CHECKING:
     from sot.ops.builder import Builder
 
+#: NumPy's own kinds of array and record. The graph holds them as objects, and each operation on one is a call.
+OPAQUE = (np.matrix, np.recarray, np.record, np.void)
+
 
 def _forward(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda self, *others: self.apply(function, self, *others)
@@ -131,6 +134,10 @@ def class_of(x: Any) -> type:
 
 def is_array(x: Any) -> bool:
     return isinstance(x, Sym) and x.is_array
+
+
+def is_opaque(x: Any) -> bool:
+    return isinstance(x, Sym) and isinstance(x.value.type, ObjectType) and x.cls in OPAQUE
 
 
 def is_sequence(x: Any) -> bool:

@@ -53,6 +53,7 @@ _ALIASING = """
     dsplit einsum flip fliplr flipud from_dlpack frombuffer hsplit ix_ matrix_transpose meshgrid nan_to_num ndarray
     polyder polyint real_if_close require rollaxis rot90 round split unstack vsplit
     linalg.diagonal linalg.matrix_power linalg.matrix_transpose fft.fft2 fft.fftn fft.ifft2 fft.ifftn
+    asmatrix bmat matrix object_ recarray record void
     lib.stride_tricks.as_strided lib.stride_tricks.sliding_window_view
     ndarray.conj ndarray.conjugate ndarray.diagonal ndarray.getfield ndarray.round ndarray.to_device ndarray.view
 """
@@ -137,9 +138,6 @@ _BREAKS = {
     "printoptions set_printoptions setbufsize seterrcall": Break("changes a global setting"),
     "frompyfunc": Break("makes a ufunc that calls Python from C", "use np.vectorize, whose callback is traced"),
     "nested_iters": Break("makes iterators that hold buffers in C", "loop over np.ndindex or over the array"),
-    "asmatrix bmat matrix recarray record object_ void": Break(
-        "makes an object that a graph cannot hold", "use a plain array"
-    ),
 }
 for _names, _break in _BREAKS.items():
     BEHAVIOURS.update(dict.fromkeys(named(_names), _break))

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sot import ops
-from sot.graph import INT, ArrayType, NumberType, ObjectType, ScalarType, Value
+from sot.graph import BOOL, INT, ArrayType, NumberType, ObjectType, ScalarType, Value
 from sot.graph.guards import Source, Test
 from sot.graph.layout import is_one
-from sot.ops import GraphBreak, NeedsValue, Sym
+from sot.ops import GraphBreak, NeedsValue, Sym, WouldRaise
 from sot.ops.calls import Behaviour, call
 from sot.ops.elementwise import part
 from sot.ops.signals import Unsupported
+from sot.ops.sym import OPAQUE, class_of
 from sot.variables.base import NULL, Outcome, Raised, Var
 
 if TYPE_CHECKING:
@@ -228,7 +229,60 @@ class RuntimeVar(GraphVar):
         return self.apply(tr, operator.contains, item)
 
 
+def _has_dtype(x: Any, dtype: Any) -> bool:
+    return bool(x.dtype == dtype and x.dtype.type is dtype.type)
+
+
+class OpaqueVar(RuntimeVar):
+    """A matrix, a record array or a record that a call has made. Methods that are written in Python are traced."""
+
+    def lower(self, tr: Tracer) -> Any:
+        from sot.variables.boxes import is_wanted
+
+        if not is_wanted(tr):
+            raise GraphBreak(f"a gradient or an export cannot follow a {self.cls.__name__}", "use a plain array")
+        return self.sym(tr)
+
+    def dtype(self, tr: Tracer) -> Any:
+        """That of its example, which the graph checks."""
+        x = self.lower(tr)
+        example = tr.g.typical(x)
+        if class_of(example) is not self.cls:
+            raise GraphBreak(f"the dtype of this {self.cls.__name__} is not known")
+        tr.g.require(call(tr.g, _has_dtype, [x, example.dtype], {}, Behaviour(), [BOOL]))
+        return example.dtype
+
+    def native_attr(self, tr: Tracer, name: str) -> Outcome:
+        if name == "dtype":
+            return tr.lift(self.dtype(tr))
+        known = name in ("shape", "ndim", "size", "itemsize", "nbytes", "strides", "T", "mT", "real", "imag")
+        return tr.lift(self.apply(tr, getattr, tr.lift(name))) if known else Var.native_attr(self, tr, name)
+
+    def length(self, tr: Tracer) -> Any:
+        return self.apply(tr, len)
+
+    def truth(self, tr: Tracer) -> Any:
+        return self.apply(tr, operator.truth)
+
+    def get_item(self, tr: Tracer, key: Var) -> Outcome:
+        return tr.lift(self.apply(tr, operator.getitem, key))
+
+    def set_item(self, tr: Tracer, key: Var, value: Var) -> None:
+        self.apply(tr, operator.setitem, key, value)
+
+    def del_item(self, tr: Tracer, key: Var) -> None:
+        raise WouldRaise
+
+    def iterate(self, tr: Tracer) -> Var:
+        from sot.variables.iterators import SequenceIterator
+
+        self.length(tr)
+        return SequenceIterator(tr, self)
+
+
 def graph_var(value: Value, source: Source | None = None) -> GraphVar:
     kind = value.type
+    if isinstance(kind, ObjectType) and kind.cls in OPAQUE:
+        return OpaqueVar(value, source)
     cls = NumberVar if isinstance(kind, NumberType) else RuntimeVar if isinstance(kind, ObjectType) else TensorVar
     return cls(value, source)

@@ -19,13 +19,13 @@ from sot.ops.parameters import named
 from sot.ops.sym import class_of, is_array, is_python_number, is_sequence, shape_of
 from sot.ops.table import TRACED
 from sot.variables import dtype_objects, joint_iterators  # noqa: F401 - they fill the table of calls
-from sot.variables.attributes import get_attr
+from sot.variables.attributes import get_attr, get_ordinary
 from sot.variables.base import Invoke, Outcome, Var
 from sot.variables.calls import apply, construct, traces
-from sot.variables.constants import fold
+from sot.variables.constants import NONE, fold
 from sot.variables.dicts import DictVar
 from sot.variables.functions import FunctionVar, OutsideFunction
-from sot.variables.graph_values import RuntimeVar, TensorVar
+from sot.variables.graph_values import OpaqueVar, RuntimeVar, TensorVar
 from sot.variables.objects import ObjectVar
 from sot.variables.polyfills import callbacks, vectorize
 from sot.variables.sequences import TupleVar
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 def _require_plain(function: Any, given: Var) -> None:
     """Another kind of array may override the function."""
-    if isinstance(given, ObjectVar):
+    if isinstance(given, ObjectVar | OpaqueVar):
         raise GraphBreak(f"{function.__name__}() is given a {given.cls.__name__}")
 
 
@@ -156,6 +156,33 @@ def subscript(tr: Tracer, trick: Var, key: Var, /) -> Var:
         raise GraphBreak(f"this {trick.cls.__name__} is not one of NumPy's own")
     tr.guard(trick.source, Test.IS, real)
     return tr.lift(index_tricks.subscript(tr.g, real, key.lower(tr)))
+
+
+@traces(np.bmat)
+def block_matrix(tr: Tracer, obj: Var) -> Var:
+    if issubclass(obj.cls, str):
+        raise GraphBreak("np.bmat() looks up names in its caller's frame", "pass the arrays in lists")
+    return apply(tr, np.bmat, [obj])
+
+
+def _field_access(hook: Any, tr: Tracer, owner: Var, name: Var, /, *value: Var) -> Outcome:
+    """Gets or sets an attribute of a record or an array of them. A name that the class lacks can only be a field."""
+    if not isinstance(owner, OpaqueVar):
+        return OutsideFunction(hook, None).call(tr, [owner, name, *value], {})
+    which = name.constant(tr)
+    if not hasattr(owner.cls, which) and not value:
+        return apply(tr, getattr, [owner, name])
+    if not value and (found := get_ordinary(tr, owner, which)):
+        return found
+    if hasattr(owner.cls, which) or which not in (owner.dtype(tr).names or ()):
+        raise GraphBreak(f"this sets the attribute {which!r} of a {owner.cls.__name__}")
+    call(tr.g, setattr, [owner.lower(tr), which, value[0].lower(tr)], {}, Behaviour(writes=(0,)), [])
+    return NONE
+
+
+for _cls in (np.recarray, np.record):
+    for _hook in (vars(_cls)["__getattribute__"], vars(_cls)["__setattr__"]):
+        traces(_hook)(partial(_field_access, _hook))
 
 
 @traces(np.poly1d)

@@ -20,7 +20,8 @@ def test_every_public_callable_is_in_a_table():
 
 
 def test_every_function_that_is_no_break_is_tried_against_numpy():
-    words = set(re.findall(r"\w+", Path(__file__).with_name("programs.txt").read_text()))
+    texts = (Path(__file__).with_name(name).read_text() for name in ("programs.txt", "test_opaque.py"))
+    words = set(re.findall(r"\w+", " ".join(texts)))
     tried = {function for name, function in PUBLIC.items() if name.rpartition(".")[2] in words}
     # Ufuncs, scalar types and draws each share one rule, and the error state has tests of its own.
     shared = (SCRIPT["PRIMITIVE"], SCRIPT["DRAW"], SCRIPT["STATE"])
