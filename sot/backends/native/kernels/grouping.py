@@ -82,6 +82,7 @@ class Grouping:
         waits = self.waiting_exit() and (node.op in CALLS or node.op is Op.LOOP or any(each.exit for each in inner))
         if leaves or waits or self.aliases.writes(node) or is_seen_outside(node):
             self.close(self.open)
+        self.check_before({each.exit for each in inner} | {block.header for block in node.blocks})
         self.close(self.needed_for(node.reads() if not node.blocks else node.uses()))
         if node.exit:
             node.exit = self.exit_for(node.exit)
@@ -126,8 +127,13 @@ class Grouping:
         """The exit for what runs now. All that it needs is then in place."""
         if waiting := self.waiting_exit():
             return waiting
+        self.check_before({own})
         self.close(self.needed_for(x for x in own.values if isinstance(x, Value)))
         return own
+
+    def check_before(self, exits: set[Exit | None]) -> None:
+        """From a later commit point, CPython would not repeat a check that is still waiting."""
+        self.close(each for each in self.open if each.kernel.checks and exits - {None, each.kernel.exit})
 
     def needed_for(self, used: Iterable[Value]) -> list[_Open]:
         values = set(used)
