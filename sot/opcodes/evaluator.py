@@ -13,7 +13,7 @@ from sot.graph import Block, Exit, ExitKind, Location, Node
 from sot.graph import Op as Primitive
 from sot.graph.guards import SizeOf, Source
 from sot.graph.nodes import next_id
-from sot.opcodes import commits, decode, exits, loops
+from sot.opcodes import commits, decode, exits, loops, shedding
 from sot.opcodes.branches import branch
 from sot.opcodes.exits import Break, Plan
 from sot.opcodes.flow import flow_of
@@ -214,6 +214,8 @@ class Evaluator:
                 answers = ()
             frame.following, frame.operands = instruction.next or 0, before.stack
             result = HANDLERS[instruction.op](tr, frame, instruction.arg)
+            if not isinstance(result, Invoke):
+                shedding.shed(self, before)
             frame.complete(self.inline(result, resumable=True) if isinstance(result, Invoke) else result)
             if instruction.op is not Op.LATCH and frame.trips and frame.pc in frame.flow.loops:
                 frame.trips = {**frame.trips, frame.pc: 0}
