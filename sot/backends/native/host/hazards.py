@@ -32,6 +32,8 @@ _LONGEST = 8
 
 def _spreading(node: Node) -> list[Value]:
     count = 1 if node.op is Op.CAST else _SPREADS.get(node.attrs["ufunc"], 0)
+    if node.attrs.get("ufunc") is np.power and isinstance(exponent := node.inputs[1], np.floating):
+        count = int(0 < exponent < np.inf)
     return [x for x in node.inputs[:count] if isinstance(x, Value)]
 
 

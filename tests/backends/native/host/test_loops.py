@@ -143,6 +143,12 @@ def test_floats_of_any_size_become_ints_in_lanes():
     assert is_wide(compiled_like_python(rounded, *calls))
 
 
+@pytest.mark.parametrize("exponent", ["2", "0.5", "3", "0", "-1"])
+def test_a_power_hides_no_warning_of_its_base(exponent):
+    powers = eval(f"lambda x: sum((x[i] * 1e10) ** {exponent} for i in range(len(x)))")
+    compiled_like_python(powers, *((values(40, spoil=spoil),) for spoil in (None, 1e300, -1e300, 1e200, -1.0)))
+
+
 def test_a_recurrence_is_not_widened():
     def sweep(x):
         for i in range(1, len(x) - 1):
