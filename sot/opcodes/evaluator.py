@@ -97,6 +97,8 @@ class Evaluator:
         self.headers: list[State] = []
         self.nesting_at_start: dict[Hashable, int] = {}
         self.peeled: dict[Hashable, int] = {}
+        #: By site: how many instructions had been followed when the latest iteration of an unrolled loop began.
+        self.steps_at_head: dict[Hashable, int] = {}
 
     # States.
 

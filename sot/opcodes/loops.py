@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -37,6 +37,8 @@ _MOST_PASSES = 8
 _MOST_PEELED = 2
 #: In how many passes objects of one class may join those that a loop carries, before it is taken not to settle.
 _MOST_ARRIVALS = 5
+#: So many instructions are followed in the hope that a long unrolled loop ends early.
+_CHEAP_STEPS = 10_000
 
 
 class Unsettled(NeedsValue):
@@ -74,6 +76,7 @@ def arrive(ev: Evaluator, loop: Loop) -> Paths | None:
             reason = f"this loop would be unrolled over {most} times (the limit on unrolling)"
             tr.learn(Lesson.INTERPRET, site, ev.located(GraphBreak(reason, "loop over an array or a range")))
         if not short:
+            _foresee_size(ev, site, trips, tr.g.hint(count) or 0)
             ev.unrolled[site] = ev.nesting, tr.g.block, len(tr.g.block.nodes)
         return None
     if trips < ev.peeled.get(site, 0) or (type(count) is int and count == 0):
@@ -98,6 +101,15 @@ def arrive(ev: Evaluator, loop: Loop) -> Paths | None:
     finally:
         del ev.rolling[site]
         tr.renewing = renewing
+
+
+def _foresee_size(ev: Evaluator, site: Hashable, trips: int, remaining: int) -> None:
+    """Leaves a loop to CPython now if, at the pace of its last iteration, unrolling would end far past the limit."""
+    pace = ev.steps - ev.steps_at_head.get(site, ev.steps)
+    ev.steps_at_head[site] = ev.steps
+    if trips > 1 and ev.steps > _CHEAP_STEPS and pace * remaining > 2 * limits.INSTRUCTIONS:
+        reason = f"unrolling this loop would take over {limits.INSTRUCTIONS} instructions (the limit on size)"
+        ev.tr.learn(Lesson.INTERPRET, site, ev.located(GraphBreak(reason, "loop over an array or a range")))
 
 
 def _enclosing(frame: Frame) -> Iterator[Any]:

@@ -268,3 +268,19 @@ def test_the_body_of_a_breaking_loop_is_compiled_if_it_is_heavy(backend):
         return x
 
     assert_same_as_python(program, np.ones(50_000), 9, breaks=9, backend=backend)
+
+
+def test_nested_unrolling_that_would_pass_the_limit_is_given_up_early(monkeypatch):
+    def matches(a, b):
+        count = 0
+        for x in a:
+            for y in b:
+                count += x == y
+        return count
+
+    # The plain limit would be met with a fallback, and another reason.
+    monkeypatch.setattr("sot.variables.limits.INSTRUCTIONS", 20_000)
+    monkeypatch.setattr("sot.opcodes.loops._CHEAP_STEPS", 1000)
+    report = sot.explain(sot.jit(matches, backend="numpy"), "ab" * 50, "bc" * 50)
+    assert report.result == 2500
+    assert [each.reason.split(" would")[0] for each in report.breaks] == ["unrolling this loop"]
