@@ -295,3 +295,13 @@ def test_a_scatter_that_looks_ahead_keeps_its_order_and_its_bounds(size):
     agree(jitted, *((x, rows, k[:count], RNG.random(count)) for count in (600, 33, 2, 1, 0)))
     for outside in (size, -size - 1):
         assert_same_as_python(jitted, x, rows, np.append(k, np.int32(outside)), RNG.random(601))
+
+
+def test_rows_and_columns_are_selected_also_from_empty_arrays():
+    def select(x, rows, columns):
+        return x[rows], (x + 1)[:, columns], x[x[:, 0] > 0.9] * 2
+
+    shapes = (300, 70), (9, 0), (0, 9), (1, 1)
+    calls = [(RNG.random((m, n)), RNG.random(m) < p, RNG.random(n) < p) for m, n in shapes for p in (0, 0.3, 1)]
+    agree(select, *(call for call in calls if call[0].shape[1]))
+    agree(lambda x, rows, _: x[rows], *calls)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from sot.backends.native.kernels.copying import Copier
 from sot.backends.native.kernels.grouping import Grouping
 from sot.backends.native.kernels.kernel import Kernel
-from sot.backends.native.kernels.masks import lift_masks
+from sot.backends.native.kernels.masks import gather_rows, lift_masks
 from sot.backends.native.kernels.nest import Nest
 from sot.backends.native.kernels.numbering import share_common_work
 from sot.backends.native.kernels.polynomials import Sizes, factorise
@@ -28,6 +28,7 @@ def fuse(original: Graph) -> Graph:
     share_common_work(graph, Aliases(graph))
     lift_masks(graph.body, Aliases(graph))
     _tidy(graph)
+    gather_rows(graph.body)
     sizes = Sizes(_defined(graph))
     for node in graph.guards.nodes:
         sizes.learn(node)

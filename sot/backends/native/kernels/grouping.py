@@ -48,6 +48,7 @@ class Grouping:
         self.done: list[Node | Kernel] = []
         #: None of these depends on another, and at most one commits.
         self.open: list[_Open] = []
+        self.masks = {node.inputs[1] for node in block.nodes if node.op is Op.COMPRESS}
 
     def run(self) -> None:
         fusable = {node for node in self.block.nodes if is_fusable(node, self.aliases)}
@@ -104,7 +105,9 @@ class Grouping:
             earlier += [each for each in self.open if each.kernel.commits and each not in earlier]
         earlier.sort(key=lambda each: each.kernel.commits)
         self.close(earlier[:-1])
-        for each in earlier[-1:] or self.open[::-1]:
+        # A selection's mask is stored anyway, and to count its bytes is quicker than to count wider lanes.
+        is_alone = node.op is Op.COUNT and node.inputs[0] in self.masks
+        for each in [] if is_alone else earlier[-1:] or self.open[::-1]:
             if each.kernel.absorb(kernel, self.sizes, aliases):
                 each.reads |= reads
                 each.writes |= writes

@@ -206,7 +206,7 @@ class Lowering:
         out = self.node.output
         sizes, index = self.loops(out)
         value = self._looked_up(x, indices, index)
-        lookups = self._lookups(x, self.sizes.shape(out), len(indices))
+        lookups = [] if "in_range" in self.node.attrs else self._lookups(x, self.sizes.shape(out), len(indices))
         return [self.kernel(sizes, self.element(out, index), Store(value), checks=[*value.operands], lookups=lookups)]
 
     def scatter(self, x: Value, source: Operand, *indices: Operand) -> list[Kernel]:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sot.backends.native.kernels.abilities import identity, is_array, is_fusable, is_map, long_axes
-from sot.backends.native.kernels.terms import DType, dtype_of
+from sot.backends.native.kernels.terms import INDEX, DType, dtype_of
 from sot.graph import ArrayType, Block, Layout, Node, Op, Operand, Size, Value
 from sot.graph.aliasing import Aliases
 from sot.graph.layout import is_one
@@ -23,6 +23,23 @@ def lift_masks(block: Block, aliases: Aliases) -> None:
         lifting = _Lifting(count, aliases)
         if count in block.nodes and (nodes := lifting.run(block)) is not None:
             block.nodes = nodes
+
+
+def gather_rows(block: Block) -> None:
+    """Turns a selection of whole rows into one of their numbers, and a gather that has them `in_range`."""
+    nodes = []
+    for node in block.nodes:
+        for inner in node.blocks:
+            gather_rows(inner)
+        if node.op is Op.COMPRESS and node.inputs[0].array.ndim > node.inputs[1].array.ndim == 1:
+            x, mask = node.inputs
+            shapes = mask.array.shape, node.output.array.shape[:1]
+            every, chosen = (Value(ArrayType(INDEX, shape, Layout.dense(shape))) for shape in shapes)
+            for op, inputs, output in ((Op.IOTA, [], every), (Op.COMPRESS, [every, mask], chosen)):
+                nodes.append(Node(op, inputs, [output], {}, [], node.exit, node.location, node.errors))
+            node.op, node.inputs, node.attrs = Op.GATHER, [x, chosen], {"in_range": True}
+        nodes.append(node)
+    block.nodes = nodes
 
 
 class _Lifting:
