@@ -80,12 +80,7 @@ def shared_order(rank: int, orders: Iterable[Sequence[int]]) -> tuple[int, ...]:
 #: other bit marks a result of `np.broadcast_arrays`, of which even `flags.writeable` warns.
 WRITEABLE = 0x400
 WRITE_FLAGS = WRITEABLE | -(1 << 31)
-C_ALIGNED = 0x101
-
-
-def plain_flags(writable: bool) -> tuple[int, int]:
-    """A mask for `flags.num`, and what it leaves of an aligned C-contiguous array's. Any may pass for read-only."""
-    return C_ALIGNED | WRITE_FLAGS * writable, C_ALIGNED | WRITEABLE * writable
+ALIGNED, C_ALIGNED = 0x100, 0x101
 
 
 def is_writable(array: np.ndarray[Any, Any]) -> bool:

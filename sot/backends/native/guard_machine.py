@@ -17,11 +17,10 @@ import numpy as np
 from sot.backends.native import shared, symbols
 from sot.backends.native.ir import Function
 from sot.backends.native.vectors import Variable, Vec, counting, i64, where
-from sot.graph.layout import WRITE_FLAGS, WRITEABLE
+from sot.graph.layout import ALIGNED, WRITE_FLAGS, WRITEABLE
 
 _WORD = 8
 _PY_EQ, _SLOT_OF_CALL = 2, 50
-_ALIGNED = 0x100
 _HEADER = object.__basicsize__
 #: Offsets in `PyObject`, in a list, tuple or dict, in `PyTypeObject` and in `PyArrayObject_fields`.
 _TYPE, _LENGTH, _LIST_ITEMS, _TP_CALL = _HEADER - _WORD, _HEADER, _HEADER + _WORD, _HEADER + 14 * _WORD
@@ -299,7 +298,7 @@ class _Machine:
                 self.satisfies(self.read(x + _DTYPE), a, b)
             case Step.RANK:
                 flags = self.read(x + _FLAGS, np.int32)
-                fits = (flags & _ALIGNED).ne(0) & (flags & WRITE_FLAGS).eq(WRITEABLE).eq(b.ne(0))
+                fits = (flags & ALIGNED).ne(0) & (flags & WRITE_FLAGS).eq(WRITEABLE).eq(b.ne(0))
                 self.require(self.read(x + _NDIM, np.int32).eq(a) & ((b < 0) | fits))
             case Step.SIZE:
                 size = self.read(self.read(x + _SHAPE) + a * _WORD)

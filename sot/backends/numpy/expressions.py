@@ -22,7 +22,7 @@ from sot.graph import (
     Value,
     type_of,
 )
-from sot.graph.layout import is_one, plain_flags
+from sot.graph.layout import C_ALIGNED, WRITE_FLAGS, WRITEABLE, is_one
 from sot.graph.printer import Text
 from sot.graph.source_code import SourceCode
 
@@ -109,7 +109,7 @@ class Writer(SourceCode):
             return [f"{cls} is {self.named(kind.dtype.type)}"] * (kind.dtype.kind in "biufc")
         if not kind.is_c_contiguous:
             return []
-        mask, flags = plain_flags(kind.writable)
+        mask, flags = C_ALIGNED | WRITE_FLAGS * kind.writable, C_ALIGNED | WRITEABLE * kind.writable
         tests = [f"{cls} is {self.named(np.ndarray)}", f"r.dtype is {self.named(kind.dtype)}"]
         tests.append(f"r.flags.num & {mask} == {flags}")
         if all(type(size) is int for size in kind.shape):

@@ -67,14 +67,10 @@ def reads_of(node: Node) -> list[Value]:
     return list(dict.fromkeys(node.reads()))
 
 
-def is_left_unchecked(kind: Type) -> bool:
-    """Whether a result of this type is for native code to check, which takes it far less time."""
-    return isinstance(kind, ArrayType) and kind.is_c_contiguous
-
-
 class _Writer(Writer):
     def checked(self, expression: str, kind: Type) -> str:
-        return expression if is_left_unchecked(kind) else super().checked(expression, kind)
+        """Arrays are for native code to check, which takes it far less time."""
+        return expression if isinstance(kind, ArrayType) else super().checked(expression, kind)
 
 
 def for_node(node: Node) -> Callback:

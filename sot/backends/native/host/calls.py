@@ -12,11 +12,14 @@ from sot.backends.native.host.lifetimes import is_array, is_object
 from sot.backends.native.host.runtime import FIELDS
 from sot.backends.numpy import support
 from sot.graph import ArrayType, Node, Op, Value
-from sot.graph.layout import plain_flags
+from sot.graph.layout import ALIGNED, WRITEABLE
 from sot.graph.nodes import CALLS
 
 if TYPE_CHECKING:
     from sot.backends.native.host.function import HostFunction
+
+#: Stand for a size: every size has the first, and none the second, which leaves an array to the full test.
+_ANY, _ASK = -1, -2
 
 
 def by_numpy(host: HostFunction, node: Node) -> None:
@@ -32,7 +35,7 @@ def by_numpy(host: HostFunction, node: Node) -> None:
     host.fail_if(f.let(f"icmp eq ptr {returned}, null"), node)
     places = {value: frame.at(returned, FIELDS["tuple_items"] + 8 * k) for k, value in enumerate(node.outputs)}
     for value, place in places.items():
-        if node.op in CALLS and callbacks.is_left_unchecked(value.type):
+        if node.op in CALLS and is_array(value):
             with frame.rarely(f.let(f"xor i1 {_conforms(frame, place, value.array)}, true")):
                 frame.call("Py_DecRef", returned)
                 host.fail_if("true", node)
@@ -48,9 +51,14 @@ def by_numpy(host: HostFunction, node: Node) -> None:
 
 
 def _conforms(frame: Frame, place: str, kind: ArrayType) -> str:
-    """An `i1` for whether the object at this address has the type, which is C-contiguous."""
-    # A size that the table cannot hold is left to the full test.
-    sizes = [-1 if isinstance(size, Value) else size if size < 2**31 else -2 for size in kind.shape]
-    table = frame.statics.table([kind.ndim, *plain_flags(kind.writable), *sizes])
+    """An `i1` for whether the object at this address has the type."""
+    order, packed = kind.layout.order[::-1], kind.layout.packed
+    table = [kind.ndim, ALIGNED | WRITEABLE * kind.writable]
+    for depth, axis in enumerate([*order, *(axis for axis in range(kind.ndim) if axis not in order)]):
+        size = kind.shape[axis]
+        expected = _ANY if isinstance(size, Value) else size
+        is_tabled = expected < 2**31 and (axis in order or expected == 1)
+        table += [axis, expected if is_tabled else _ASK, depth < packed]
     in_full = frame.constant(partial(support.typed, expected=kind.constant_part))
-    return frame.call("sot.conforms", "%frame", place, frame.constant(kind.dtype), table, in_full)
+    dtype = frame.constant(kind.dtype)
+    return frame.call("sot.conforms", "%frame", place, dtype, kind.dtype.itemsize, frame.statics.table(table), in_full)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import sot
+from sot.graph.types import ArrayType, conforms
 from sot.testing import assert_same_as_python
 
 ROW = np.arange(3.0)
@@ -43,6 +44,34 @@ def test_a_result_of_another_type_is_left_to_python(odd, exits):
     assert jitted(given) == firsts(plain)
     assert np.array_equal(given[-1], plain[-1])
     assert jitted.cache_info()[2:] == (0, exits, 0)
+
+
+def layouts():
+    block = np.arange(240.0).reshape(4, 6, 10)
+    yield from (block[0], block[0].T, block[0, :, ::2], block[0, :, 1:], block[0, ::-1], block[0, :, ::-1])
+    yield from (block[:, 0].T, block[0, :1], block[0, :, :1], block[0, :0], block[0, ::2].T, block[0, 0], block)
+    yield np.broadcast_to(block[0, 0], (6, 10))
+    yield np.lib.stride_tricks.as_strided(block, (6, 10), (16, 8))
+    yield np.frombuffer(bytearray(481), offset=1).reshape(6, 10)
+
+
+@pytest.mark.parametrize("position", [0, 1, 2, 3, 6, 13])
+def test_native_code_takes_just_the_arrays_that_conform(position):
+    def sizes(items):
+        total = 0
+        for item in items:
+            total += item.size
+        return total
+
+    example = list(layouts())[position]
+    jitted = sot.jit(sizes)
+    (graph,) = sot.explain(jitted, [example] * 40).graphs
+    (kind,) = (x.type for node in graph.walk() for x in node.outputs if isinstance(x.type, ArrayType))
+    for other in layouts():
+        before = jitted.cache_info().exits
+        assert jitted([example] * 40 + [other]) == 40 * example.size + other.size
+        assert (jitted.cache_info().exits == before) == conforms(other, kind), (other.shape, other.strides)
+    assert jitted.cache_info().traces == 1
 
 
 def test_a_read_only_result_is_not_written():

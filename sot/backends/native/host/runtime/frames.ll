@@ -18,6 +18,7 @@ declare void @PyErr_Fetch(ptr, ptr, ptr)
 declare void @PyErr_NormalizeException(ptr, ptr, ptr)
 declare i32 @timespec_get(ptr, i32)
 declare double @llvm.fabs.f64(double)
+declare i64 @llvm.abs.i64(i64, i1)
 @sot.listening = external global i8
 
 ; The GIL stays released until something needs it.
@@ -332,9 +333,10 @@ fail:
   ret ptr null
 }
 
-; Whether the result of a call is the array that the graph expects. The table has its rank, a mask for its flags, what
-; those must be, and its sizes, or -1 for any. Where these do not fit, `in_full` decides, by raising or not.
-define i1 @sot.conforms(ptr %frame, ptr %place, ptr %dtype, ptr %table, ptr %in_full) {
+; Whether the result of a call is the array that the graph expects. The table has its rank, the flags that it needs,
+; and for each axis from the innermost: its number, its size or -1 for any, and whether it is packed. Each must step past
+; all that those before it span. Where that does not hold, `in_full` decides, by raising or not.
+define i1 @sot.conforms(ptr %frame, ptr %place, ptr %dtype, i64 %itemsize, ptr %table, ptr %in_full) {
 entry:
   %object = load ptr, ptr %place
   %class = load ptr, ptr %object->type
@@ -342,12 +344,13 @@ entry:
   br i1 %is_array, label %fields, label %ask
 fields:
   %rank = load i32, ptr %table
-  %mask = load i32, ptr %table->extra
-  %wanted = load i32, ptr %table->rows
+  %wanted = load i32, ptr %table->extra
   %nd = load i32, ptr %object->nd
   %descr = load ptr, ptr %object->descr
   %flags = load i32, ptr %object->flags
   %shape = load ptr, ptr %object->shape
+  %strides = load ptr, ptr %object->strides
+  %mask = or i32 %wanted, $WARNS_ON_WRITE
   %masked = and i32 %flags, %mask
   %has_rank = icmp eq i32 %nd, %rank
   %has_dtype = icmp eq ptr %descr, %dtype
@@ -356,19 +359,36 @@ fields:
   %is_plain = and i1 %is_typed, %has_flags
   br i1 %is_plain, label %test, label %ask
 test:
-  %k = phi i32 [0, %fields], [%next, %axis]
+  %k = phi i32 [0, %fields], [%next, %each]
+  %extent = phi i64 [%itemsize, %fields], [%spanned, %each]
   %more = icmp ult i32 %k, %rank
-  br i1 %more, label %axis, label %done
-axis:
-  %next = add i32 %k, 1
-  %expected_at = getelementptr i32, ptr %table->rows, i32 %next
-  %narrow = load i32, ptr %expected_at
+  br i1 %more, label %each, label %done
+each:
+  %row_at = getelementptr [3 x i32], ptr %table->rows, i32 %k
+  %row = load [3 x i32], ptr %row_at
+  %axis = extractvalue [3 x i32] %row, 0
+  %narrow = extractvalue [3 x i32] %row, 1
+  %packed = extractvalue [3 x i32] %row, 2
   %expected = sext i32 %narrow to i64
-  %size_at = getelementptr i64, ptr %shape, i32 %k
+  %size_at = getelementptr i64, ptr %shape, i32 %axis
   %size = load i64, ptr %size_at
+  %stride_at = getelementptr i64, ptr %strides, i32 %axis
+  %stride = load i64, ptr %stride_at
+  %step = call i64 @llvm.abs.i64(i64 %stride, i1 false)
   %is_any = icmp eq i64 %expected, -1
   %is_equal = icmp eq i64 %size, %expected
-  %fits = or i1 %is_any, %is_equal
+  %has_size = or i1 %is_any, %is_equal
+  %is_packed = icmp ne i32 %packed, 0
+  %touches = icmp eq i64 %stride, %extent
+  %clears = icmp sge i64 %step, %extent
+  %steps = select i1 %is_packed, i1 %touches, i1 %clears
+  %is_single = icmp ule i64 %size, 1
+  %has_stride = or i1 %steps, %is_single
+  %fits = and i1 %has_size, %has_stride
+  %last = sub i64 %size, 1
+  %reach = mul i64 %step, %last
+  %spanned = add i64 %extent, %reach
+  %next = add i32 %k, 1
   br i1 %fits, label %test, label %ask
 ask:
   %answer = call ptr @PyObject_Vectorcall(ptr %in_full, ptr %place, i64 1, ptr null)
