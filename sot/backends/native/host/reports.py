@@ -3,6 +3,7 @@
 import contextvars
 import signal
 import struct
+import threading
 import traceback
 import warnings
 from dataclasses import dataclass
@@ -83,6 +84,9 @@ class Reporter:
 
         What happened under the exit's own stamp is not reported, because CPython is about to repeat it.
         """
+        # A finalizer that ran after the last callback was still listened to.
+        for message, filename, lineno in callbacks._heard.pop(threading.get_ident(), ()):
+            pending[Complaint(message, filename or "<sot>", lineno, ())] = NO_STAMP
         if failure is not None and not _will_recur(failure):
             error = failure
         if error is not None:

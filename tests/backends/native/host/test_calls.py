@@ -2,6 +2,7 @@
 
 import signal
 import warnings
+import weakref
 
 import numpy as np
 import pytest
@@ -105,6 +106,25 @@ def test_warnings_that_wait_are_given_under_the_callers_state():
             return middle * np.median(x)
 
     assert_same_as_python(recorded, np.array([np.inf, -np.inf]), breaks=0, backend="native")
+
+
+@pytest.mark.parametrize(("action", "count"), [("warn", 1), ("ignore", 0)])
+def test_a_finalizer_after_the_last_callback_warns_in_the_same_call(action, count):
+    def replace(rows, x):
+        for i in range(len(rows)):
+            rows[i] = np.unique(x)
+
+    jitted = sot.check_no_breakgraph(replace)
+    jitted([ROW.copy() for _ in range(200)], ROW)
+    rows = [ROW.copy() for _ in range(200)]
+    weakref.finalize(rows[-1], lambda: np.float64(1) / 0)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        with np.errstate(divide=action):
+            jitted(rows, ROW)
+        assert [each.filename for each in caught] == [__file__] * count
+        jitted(rows, ROW)
+        assert len(caught) == count
 
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer")

@@ -20,6 +20,7 @@ declare i32 @timespec_get(ptr, i32)
 declare double @llvm.fabs.f64(double)
 declare i64 @llvm.abs.i64(i64, i1)
 @sot.listening = external global i8
+@sot.heard = external global i8
 
 ; The GIL stays released until something needs it.
 define void @sot.hold_gil(ptr %frame) noinline {
@@ -494,7 +495,9 @@ done:
   ret ptr %outcome
 measure:
   %size = call i64 @PyDict_Size(ptr %pending)
-  %warns = icmp ne i64 %size, 0
+  %strays = call i64 @PyDict_Size(ptr @sot.heard)
+  %waiting = or i64 %size, %strays
+  %warns = icmp ne i64 %waiting, 0
   br i1 %warns, label %finish, label %clean
 finish:
   %finished = call ptr @finish(ptr %frame, ptr %outcome, i64 %stamp)
