@@ -25,6 +25,7 @@ from sot.ops.builder import Commit
 from sot.ops.sym import unwrap
 from sot.variables import limits
 from sot.variables.base import Restart
+from sot.variables.boxes import is_wanted
 from sot.variables.iterators import Counted
 from sot.variables.merging import Merge
 from sot.variables.tracer import Lesson
@@ -107,7 +108,8 @@ def _foresee_size(ev: Evaluator, site: Hashable, trips: int, remaining: int) -> 
     """Leaves a loop to CPython now if, at the pace of its last iteration, unrolling would end far past the limit."""
     pace = ev.steps - ev.steps_at_head.get(site, ev.steps)
     ev.steps_at_head[site] = ev.steps
-    if trips > 1 and ev.steps > _CHEAP_STEPS and pace * remaining > 2 * limits.INSTRUCTIONS:
+    # A gradient or an export cannot leave a loop to CPython, so it must find out whether this one ends early.
+    if trips > 1 and ev.steps > _CHEAP_STEPS and pace * remaining > 2 * limits.INSTRUCTIONS and is_wanted(ev.tr):
         reason = f"unrolling this loop would take over {limits.INSTRUCTIONS} instructions (the limit on size)"
         ev.tr.learn(Lesson.INTERPRET, site, ev.located(GraphBreak(reason, "loop over an array or a range")))
 
@@ -158,7 +160,7 @@ class _Roller:
 
     def roll(self) -> Paths | None:
         ev, g = self.ev, self.g
-        merge = Merge(self.tr, self.start)
+        merge, forget_examples = Merge(self.tr, self.start), g.examples.savepoint()
         header, arrivals = self.generalised(merge), Counter[type]()
         for attempt in range(2 * _MOST_PASSES):
             if attempt == _MOST_PASSES and not self.tr.renewing:
@@ -198,6 +200,8 @@ class _Roller:
                 elif peels:
                     ev.peeled[self.site] = self.entry.frame.trips.get(self.loop.header, 0) + 1
                     del ev.breaks[breaks:]
+                    # Or the example of a list would get this iteration's items twice.
+                    forget_examples()
                     ev.enter(self.entry)
                     return None
                 else:

@@ -7,7 +7,7 @@ takes the arm that its condition picks. That is enough, because the graph checks
 import copy
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -79,6 +79,15 @@ class Examples:
     def record_merge(self, value: Value, operands: Sequence[Operand]) -> None:
         self.exact = False
         self.pending.append((value, operands))
+
+    def savepoint(self) -> Callable[[], None]:
+        """A function that drops the steps that are recorded from now on, as far as they have not run."""
+        pending, count = self.pending, len(self.pending)
+
+        def roll_back() -> None:
+            del self.pending[count if self.pending is pending else 0 :]
+
+        return roll_back
 
     def catch_up(self) -> None:
         pending, self.pending = self.pending, []

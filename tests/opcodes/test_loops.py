@@ -284,3 +284,30 @@ def test_nested_unrolling_that_would_pass_the_limit_is_given_up_early(monkeypatc
     report = sot.explain(sot.jit(matches, backend="numpy"), "ab" * 50, "bc" * 50)
     assert report.result == 2500
     assert [each.reason.split(" would")[0] for each in report.breaks] == ["unrolling this loop"]
+
+
+def test_a_gradient_follows_a_long_unrolled_loop_that_ends_early(monkeypatch):
+    def doubled(x):
+        for letter in "abcdefghijklmnopqrstuvwxyz" * 38:
+            if letter == "u":
+                break
+            x = x * 2
+        return x.sum()
+
+    monkeypatch.setattr("sot.variables.limits.INSTRUCTIONS", 2000)
+    monkeypatch.setattr("sot.opcodes.loops._CHEAP_STEPS", 100)
+    assert sot.grad(doubled)(np.ones(3)).tolist() == [2.0**20] * 3
+
+
+def test_a_peeled_iteration_does_not_mislead_about_the_items_of_a_list(backend):
+    def power(x):
+        exponents = [n := 4]
+        while n > 2:
+            n /= 2
+            exponents.append(n)
+        x = x**2
+        for n in exponents[-2::-1]:
+            x = x**2 + n % 2
+        return x
+
+    assert_same_as_python(power, np.arange(20.0), breaks=0, backend=backend)
