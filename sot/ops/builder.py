@@ -34,7 +34,7 @@ from sot.ops.examples import Examples, silence
 from sot.ops.integers import Integers
 from sot.ops.scope import Scope
 from sot.ops.signals import Fork, GraphBreak, NeedsValue, Unsupported
-from sot.ops.sym import Sym, unwrap
+from sot.ops.sym import OPAQUE, Sym, unwrap
 
 _NEVER_FAIL = frozenset({Op.DIM, Op.SELECT, Op.VIEW, Op.TRANSPOSE, Op.BROADCAST, Op.PART, Op.LOAD, Op.STORE})
 
@@ -126,6 +126,7 @@ class Builder:
         self.examples.record(node)
         self.size += 1
         for value in node.outputs:
+            self.has_opaque |= isinstance(value.type, ObjectType) and value.type.cls in OPAQUE
             if op in VIEWS:
                 if root := self.roots.get(node.inputs[0]):
                     self.roots[value] = root

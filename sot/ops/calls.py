@@ -109,7 +109,7 @@ def call(
         if any(x.cls is list for x in inputs) and function not in (np.matrix, np.asmatrix):
             raise GraphBreak(f"{name_of(function)}() may return a matrix or a record from a list")
         # A record is a window on its array, even from a function that would copy a number.
-        g.has_opaque, attrs["fresh"] = True, False
+        attrs["fresh"] = False
     kinds = [
         _kind(item, _sizes(g, item, shape, varies, new), function, behaviour) for item, shape in zip(items, expected)
     ]
@@ -185,9 +185,9 @@ def _sizes(g: Builder, example: Any, expected: Any, varies: bool, new: list[Valu
 
 
 def _run(function: Any, args: Any, kwargs: Any, operands: Sequence[Any] = ()) -> Any:
-    """The call is given copies of the user's lists and tuples, so it must not hand one back."""
+    """The call is given copies of the user's containers, so it must not hand one back."""
     result = function(*args, **kwargs)
-    copies = (x for x in (*args, *kwargs.values()) if type(x) is list or (type(x) is tuple and x))
+    copies = (x for x in (*args, *kwargs.values()) if type(x) in (list, dict, slice) or (type(x) is tuple and x))
     if any(result is x for x in copies) and not any(result is x for x in operands) and positional_names(function):
         raise GraphBreak(f"{name_of(function)}() returns the very {type(result).__name__} that it is given")
     return result

@@ -6,7 +6,7 @@ import operator
 from functools import cmp_to_key, partial
 from typing import TYPE_CHECKING, Any
 
-from sot.graph import ObjectType
+from sot.graph import Block, ObjectType
 from sot.graph.nodes import leaves
 from sot.ops import GraphBreak, NeedsValue, Sym, WouldRaise
 from sot.ops.calls import Behaviour, call
@@ -188,13 +188,23 @@ def make_sorted(tr: Tracer, iterable: Var, /, *, key: Var = NONE, reverse: Var =
 @traces(list.sort)
 def sort(tr: Tracer, owner: Var, /, *, key: Var = NONE, reverse: Var = FALSE) -> Var:
     owner = _list(tr, owner)
-    before = tr.read(owner) if isinstance(owner, ListVar) else None
+    # To the key function and to the items' comparisons, the list is empty.
+    items: Var = owner
+    if isinstance(owner, ListVar):
+        items = TupleVar(owner.read(tr))
+        tr.write(owner, EMPTY_TUPLE)
+    elif key.cls is not type(None):
+        items = copy_list(tr, owner)
+    start = len(tr.g.block.nodes)
     try:
-        result = tr.settle(make_sorted(tr, owner, key=key, reverse=reverse))
+        result = tr.settle(make_sorted(tr, items, key=key, reverse=reverse))
     except Raised:
         raise WouldRaise from None  # Only CPython knows how far it had got.
-    if isinstance(owner, ListVar) and tr.read(owner) is not before:
+    if isinstance(owner, ListVar) and tr.read(owner) is not EMPTY_TUPLE:
         raise GraphBreak("a list is changed while it is sorted")
+    used = (x for node in Block(nodes=tr.g.block.nodes[start:]).walk() for x in node.inputs)
+    if isinstance(owner, RuntimeVar) and items is not owner and any(x is owner.operand for x in used):
+        raise GraphBreak("a list is used while it is sorted", "use sorted()")
     if isinstance(owner, ListVar) and isinstance(result, RuntimeVar):
         owner.spill(tr)
     return discarded(tr, owner.set_item(tr, tr.lift(slice(None)), result))

@@ -123,3 +123,17 @@ def test_numpy_warns_as_ever():
 def test_a_gradient_is_refused_rather_than_lost():
     with pytest.raises(Exception, match="matrix"):
         sot.grad(lambda a: (np.asmatrix(a) * a).A.sum())(M)
+
+
+def test_a_copy_of_a_record_is_no_window_on_its_array(backend):
+    def change(points):
+        first = points[0].copy()
+        first["n"] = 9
+        return first
+
+    assert_same_as_python(change, POINTS, breaks=0, backend=backend)
+
+
+@pytest.mark.parametrize("use", [lambda: np.object_(d := {"a": 1}) is d, lambda: np.object_(d := {}) is d])
+def test_an_object_scalar_is_the_object_itself(use):
+    assert_same_as_python(use, backend="numpy")

@@ -133,3 +133,19 @@ def test_a_number_is_known_to_differ_from_a_string(captured):
         return x.shape[:-ndim]
 
     captured(leading, np.ones((2, 3, 4)), 2)
+
+
+@pytest.mark.parametrize("items", [[1, 1, 3, 2], [1, 1, 3, 2] * 99])
+@pytest.mark.parametrize(
+    "order", [lambda items: items.sort(key=items.count), lambda items: items.sort(key=lambda v: -len(items) * v)]
+)
+def test_a_list_is_empty_while_it_is_sorted(same, order, items):
+    same(order, items)
+
+
+def test_a_list_keeps_its_items_if_a_key_raises():
+    jitted = sot.jit(lambda items, x: items.sort(key=lambda v: x[v % 20 + int(x[0])]), backend="numpy")
+    jitted([3, 1, 2], np.arange(20.0))
+    with pytest.raises(IndexError):
+        jitted(items := [3, 1, 2], np.arange(20.0) + 50)
+    assert items == [3, 1, 2]
