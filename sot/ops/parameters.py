@@ -41,6 +41,7 @@ WRITTEN_IN_C = {
     "dot": "a b out",
     "concatenate": "arrays axis out",
     "copyto": "dst src",
+    "object_": "value",
     "putmask": "a mask values",
     "is_busday": "dates weekmask holidays busdaycal out",
     "busday_count": "begindates enddates weekmask holidays busdaycal out",

@@ -302,9 +302,11 @@ def test_a_gradient_follows_a_long_unrolled_loop_that_ends_early(monkeypatch):
 def test_a_peeled_iteration_does_not_mislead_about_the_items_of_a_list(backend):
     def power(x):
         exponents = [n := 4]
-        while n > 2:
+        while True:
             n /= 2
             exponents.append(n)
+            if n <= 2:
+                break
         x = x**2
         for n in exponents[-2::-1]:
             x = x**2 + n % 2
