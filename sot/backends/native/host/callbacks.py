@@ -35,16 +35,18 @@ Pending: TypeAlias = dict[Complaint | repeats.Shown | bytes, Any]
 #: Takes `pending`, the stamp and the values that it reads, and returns a tuple.
 Callback: TypeAlias = Callable[..., tuple[Any, ...]]
 
-#: By thread, what NumPy has logged since the current node began.
-_heard: dict[int, list[tuple[str, str | None, int]]] = {}
+#: The stamp of what no side exit repeats.
+NO_STAMP = -1
+#: By thread, what NumPy has logged and is not yet in `pending`.
+HEARD: dict[int, list[tuple[str, str | None, int]]] = {}
 
 
 class _Listener:
     def write(self, text: str) -> None:
         frame = sys._getframe(1)
-        ours = frame.f_globals is vars(support) or frame.f_globals.get("heard") is _heard
+        ours = frame.f_globals is vars(support) or frame.f_globals.get("heard") is HEARD
         heard = text.removeprefix("Warning: ").rstrip(), None if ours else frame.f_code.co_filename, frame.f_lineno
-        _heard.setdefault(threading.get_ident(), []).append(heard)
+        HEARD.setdefault(threading.get_ident(), []).append(heard)
 
 
 with np.errstate(call=_Listener(), all="log", under="ignore"):
@@ -57,9 +59,12 @@ def complaint(message: str, node: Node) -> Complaint:
     return Complaint(message, filename, lineno, node.errors)
 
 
-def _collect(pending: Pending, stamp: int, node: Node) -> None:
-    for message, filename, lineno in _heard.pop(threading.get_ident(), ()):
-        found = Complaint(message, filename, lineno, node.errors) if filename else complaint(message, node)
+def collect(pending: Pending, stamp: int = NO_STAMP, node: Node | None = None) -> None:
+    """Without a node, it is what finalizers have logged between callbacks."""
+    for message, filename, lineno in HEARD.pop(threading.get_ident(), ()):
+        found = complaint(message, node) if node else Complaint(message, "<sot>", 1, ())
+        if filename:
+            found = found._replace(filename=filename, lineno=lineno)
         pending.setdefault(found, stamp)
 
 
@@ -76,7 +81,7 @@ class _Writer(Writer):
 def for_node(node: Node) -> Callback:
     """Its code claims to be the user's line, so that any other warning names that."""
     w = _Writer()
-    w.namespace.update(heard=_heard, collect=_collect, node=node)
+    w.namespace.update(heard=HEARD, collect=collect, node=node)
     w.namespace.update(clock=repeats.CLOCK, shown_since=repeats.shown_since)
     repeats.listen()
     expression = EXPRESSIONS[node.op](w, node)
@@ -84,6 +89,7 @@ def for_node(node: Node) -> Callback:
         expression = w.checked(expression, node.output.type)
     targets = w.tuple(node.outputs) if node.attrs.get("unpack") else w.all(node.outputs)
     with w.indented(f"def run(pending, stamp, {w.all(reads_of(node))})"):
+        w.line("if heard: collect(pending)")
         w.line("since = clock[0]")
         with w.indented("try"):
             w.line(f"{targets} = {expression}" if node.outputs else expression)

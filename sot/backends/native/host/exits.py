@@ -1,8 +1,9 @@
 """The ways out of a function: one cold block for each exit, and the stamps that tell commit points apart."""
 
 from sot.backends.native.host.boxing import Boxes
+from sot.backends.native.host.callbacks import NO_STAMP
 from sot.backends.native.host.facts import Facts
-from sot.backends.native.host.reports import NO_STAMP, STAMP_BITS
+from sot.backends.native.host.reports import STAMP_BITS
 from sot.backends.native.host.storage import Storage
 from sot.backends.native.vectors import i64
 from sot.graph import Exit, ExitKind

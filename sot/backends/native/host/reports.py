@@ -3,7 +3,6 @@
 import contextvars
 import signal
 import struct
-import threading
 import traceback
 import warnings
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ import numpy as np
 from sot.backends import repeats
 from sot.backends.native.contract import DIVIDE, INVALID, OVERFLOW
 from sot.backends.native.host import callbacks
-from sot.backends.native.host.callbacks import Complaint, Pending
+from sot.backends.native.host.callbacks import NO_STAMP, Complaint, Pending
 from sot.backends.native.host.strictness import ERROR_STATE
 from sot.backends.numpy.modules import warning_globals
 from sot.graph import Interrupted, Node, NumberType, Op, ScalarType, Value
@@ -24,7 +23,7 @@ _WORDING = {DIVIDE: "divide by zero", OVERFLOW: "overflow", INVALID: "invalid va
 _KINDS = {"divide by zero": "divide", "overflow": "over", "invalid value": "invalid"}
 _OPERATIONS = {Op.REDUCE: "reduce", Op.SCAN: "accumulate", Op.MATMUL: "matmul", Op.CAST: "cast", Op.SCATTER: "at"}
 #: A stamp has this many bits for each of three commit points, the latest lowest. Other exits than side exits have none.
-STAMP_BITS, NO_STAMP = 21, -1
+STAMP_BITS = 21
 _RECORD = struct.Struct("qqq")
 
 
@@ -84,9 +83,7 @@ class Reporter:
 
         What happened under the exit's own stamp is not reported, because CPython is about to repeat it.
         """
-        # A finalizer that ran after the last callback was still listened to.
-        for message, filename, lineno in callbacks._heard.pop(threading.get_ident(), ()):
-            pending[Complaint(message, filename or "<sot>", lineno, ())] = NO_STAMP
+        callbacks.collect(pending)
         if failure is not None and not _will_recur(failure):
             error = failure
         if error is not None:

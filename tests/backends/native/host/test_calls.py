@@ -108,16 +108,19 @@ def test_warnings_that_wait_are_given_under_the_callers_state():
     assert_same_as_python(recorded, np.array([np.inf, -np.inf]), breaks=0, backend="native")
 
 
+@pytest.mark.parametrize("position", [100, -1])
 @pytest.mark.parametrize(("action", "count"), [("warn", 1), ("ignore", 0)])
-def test_a_finalizer_after_the_last_callback_warns_in_the_same_call(action, count):
+def test_a_finalizer_between_callbacks_warns_in_the_same_call(action, count, position):
     def replace(rows, x):
         for i in range(len(rows)):
-            rows[i] = np.unique(x)
+            with np.errstate(divide="ignore"):
+                row = np.unique(x)
+            rows[i] = row
 
     jitted = sot.check_no_breakgraph(replace)
     jitted([ROW.copy() for _ in range(200)], ROW)
     rows = [ROW.copy() for _ in range(200)]
-    weakref.finalize(rows[-1], lambda: np.float64(1) / 0)
+    weakref.finalize(rows[position], lambda: np.float64(1) / 0)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         with np.errstate(divide=action):

@@ -86,7 +86,7 @@ _NUMBERS = {
     "TRACE_DOMAIN": np.lib.tracemalloc_domain,
     "POLL_NANOSECONDS": 20_000_000,
 }
-_SHARED = {**strictness.SHARED, "listening": callbacks.LISTENING, "heard": callbacks._heard}
+_SHARED = {**strictness.SHARED, "listening": callbacks.LISTENING, "heard": callbacks.HEARD}
 _CAPSULE_NAME = b"mem_handler"
 _HEADER = re.compile(r"^(define|declare) (?!internal)(.*?) @([\w.]+)\((.*)\)", re.MULTILINE)
 
