@@ -84,6 +84,7 @@ _NUMBERS = {
     "RECYCLABLE": 0x4 | WRITEABLE,
     "TRACKED": 1 << 10,
     "TRACE_DOMAIN": np.lib.tracemalloc_domain,
+    "PY_EQ": 2,
     "POLL_NANOSECONDS": 20_000_000,
 }
 _SHARED = {**strictness.SHARED, "listening": callbacks.LISTENING, "heard": callbacks.HEARD}

@@ -4,6 +4,7 @@ declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 declare ptr @PyObject_Call(ptr, ptr, ptr)
 declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)
+declare i32 @PyObject_RichCompareBool(ptr, ptr, i32)
 declare ptr @PyDict_New()
 declare i64 @PyDict_Size(ptr)
 declare i32 @PyDict_SetItem(ptr, ptr, ptr)
@@ -342,22 +343,24 @@ entry:
   %object = load ptr, ptr %place
   %class = load ptr, ptr %object->type
   %is_array = icmp eq ptr %class, @sot.PyArray_Type
-  br i1 %is_array, label %fields, label %ask
+  br i1 %is_array, label %compare, label %ask
+compare:
+  ; The dtype of an unpickled array is another object.
+  %descr = load ptr, ptr %object->descr
+  %equal = call i32 @PyObject_RichCompareBool(ptr %descr, ptr %dtype, i32 $PY_EQ)
+  switch i32 %equal, label %fail [i32 0, label %ask  i32 1, label %fields]
 fields:
   %rank = load i32, ptr %table
   %wanted = load i32, ptr %table->extra
   %nd = load i32, ptr %object->nd
-  %descr = load ptr, ptr %object->descr
   %flags = load i32, ptr %object->flags
   %shape = load ptr, ptr %object->shape
   %strides = load ptr, ptr %object->strides
   %mask = or i32 %wanted, $WARNS_ON_WRITE
   %masked = and i32 %flags, %mask
   %has_rank = icmp eq i32 %nd, %rank
-  %has_dtype = icmp eq ptr %descr, %dtype
   %has_flags = icmp eq i32 %masked, %wanted
-  %is_typed = and i1 %has_rank, %has_dtype
-  %is_plain = and i1 %is_typed, %has_flags
+  %is_plain = and i1 %has_rank, %has_flags
   br i1 %is_plain, label %test, label %ask
 test:
   %k = phi i32 [0, %fields], [%next, %each]
