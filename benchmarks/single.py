@@ -10,6 +10,7 @@ from inspect import signature
 from typing import Any
 
 import numpy as np
+from scipy.special import erf
 
 import sot
 
@@ -39,6 +40,17 @@ OPERANDS: dict[str, Callable[[np.random.Generator, int], Any]] = {
     "z": lambda rng, size: rng.random(2 * size).view(complex),
     "m": lambda rng, size: rng.random((math.isqrt(size),) * 2),
 }
+#: Programs in which little can be compiled, so that what `sot` adds shows. Each takes a vector of 1,000.
+OVERHEADS: dict[str, Callable[..., Any]] = {
+    "np.nonzero(x > 0.5)": lambda x: np.nonzero(x > 0.5),
+    "(x + 1.0, x)": lambda x: (x + 1.0, x),
+    "scipy.special.erf(x[:1])": lambda x: erf(x[:1]),
+    "[np.sort(x[i : i + 21])[3] for i in range(300)]": lambda x: [np.sort(x[i : i + 21])[3] for i in range(300)],
+    "[np.median(x[i : i + 21]) for i in range(300)]": lambda x: [np.median(x[i : i + 21]) for i in range(300)],
+    '[f"{v:.2f}" for v in x]': lambda x: [f"{v:.2f}" for v in x],
+    "{int(v * 1e6): v for v in x}": lambda x: {int(v * 1e6): v for v in x},
+    "np.ma.masked_greater(x, 0.9).std()": lambda x: np.ma.masked_greater(x, 0.9).std(),
+}
 SIZES = (1, 1000, 100_000, 10_000_000)
 
 
@@ -55,6 +67,11 @@ def best(*calls: Callable[[], Any]) -> list[float]:
 
 def against_numpy(function: Callable[..., Any], *args: Any) -> list[float]:
     return best(partial(function, *args), partial(sot.jit(function), *args))
+
+
+def cell(function: Callable[..., Any], *args: Any) -> str:
+    plain, jitted = against_numpy(function, *args)
+    return f"{plain / jitted:.2f}" + (f" (+{(jitted - plain) * 1e6:.1f} µs)" if plain < 0.95 * jitted else "")
 
 
 def share_of_copy_bandwidth(rng: np.random.Generator) -> float:
@@ -79,12 +96,11 @@ def main() -> None:
     for name, function in OPERATIONS.items():
         cells = []
         for size in SIZES:
-            plain, jitted = against_numpy(
-                function, *(OPERANDS[each](rng, size) for each in signature(function).parameters)
-            )
-            behind = f" (+{(jitted - plain) * 1e6:.1f} µs)" if plain < 0.95 * jitted else ""
-            cells.append(f"{plain / jitted:.2f}{behind}")
+            cells.append(cell(function, *(OPERANDS[each](rng, size) for each in signature(function).parameters)))
         print(f"| `{name}` | {' | '.join(cells)} |", flush=True)
+    print("\n| times as fast as NumPy | 1,000 |\n| --- | ---: |")
+    for name, function in OVERHEADS.items():
+        print(f"| `{name}` | {cell(function, rng.random(1000))} |", flush=True)
     plain, jitted = against_numpy(lambda a, b: a * b + a, rng.random(8), rng.random(8))
     print(f"\na * b + a on 8 elements: NumPy {plain * 1e9:.0f} ns, sot {jitted * 1e9:.0f} ns")
     print(f"a memory-bound chain: {share_of_copy_bandwidth(rng):.0%} of the bandwidth of a copy on the same threads")
