@@ -6,21 +6,17 @@ import os
 from collections.abc import Callable
 from functools import cache
 from importlib.util import find_spec
-from pathlib import Path
+
+from sot.backends import cgroups
 
 log = logging.getLogger("sot")
 
 MAX_THREADS = 256
-_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
 def usable_cpus() -> int:
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    try:
-        quota, period = map(int, _CPU_QUOTA.read_text().split())
-    except (OSError, ValueError):  # There is no container, or its quota is "max".
-        return count
-    return min(count, math.ceil(quota / period))
+    return math.ceil(min(count, cgroups.cpu_quota()))
 
 
 def configured_threads() -> int:

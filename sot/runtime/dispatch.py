@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import enum
+import logging
 import weakref
 from array import array
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from sot.runtime import settings
+
 if TYPE_CHECKING:
     from sot.runtime.bypass import Bypasses
     from sot.runtime.driver import Driver
+
+log = logging.getLogger("sot")
 
 #: How many calls go through Python before a table is made, if that means loading the machine that runs it. Otherwise
 #: the first table comes after `_EAGERNESS` calls, and each later one waits twice as long, up to this.
@@ -65,6 +70,26 @@ class Dispatched:
             self._tabulate()
 
     def _tabulate(self) -> None:
+        """A table only saves time, so the call goes on without one where none can be made."""
+        from sot.backends.native import availability
+
+        try:
+            with availability.unless_unavailable():
+                self._make_table()
+                return
+        except (availability.CompilerError, MemoryError):
+            if settings.raise_faults:
+                raise
+            log.warning("sot could not speed up the calls of %s()", self._driver.name, exc_info=True)
+        except RecursionError:
+            return
+        self._calls_left = float("inf")
+
+    def _make_table(self) -> None:
+        from sot.backends import native
+
+        if not Dispatched._has_machine:
+            native.require()
         from sot.backends.native import guard_machine
         from sot.runtime import guard_table
         from sot.runtime.bypass import Bypasses

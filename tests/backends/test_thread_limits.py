@@ -1,8 +1,9 @@
+import math
 import os
 
 import pytest
 
-from sot.backends import thread_limits
+from sot.backends import cgroups, thread_limits
 
 
 @pytest.mark.parametrize(
@@ -24,9 +25,8 @@ def test_settings(environment, expected, monkeypatch, caplog):
     assert ("SOT_NUM_THREADS" in caplog.text) == (environment.get("SOT_NUM_THREADS") in ("many", "0"))
 
 
-@pytest.mark.parametrize(("quota", "expected"), [("max 100000", 6), ("250000 100000", 3), ("900000 100000", 6)])
-def test_affinity_and_container_quota(quota, expected, monkeypatch, tmp_path):
+@pytest.mark.parametrize(("quota", "expected"), [(math.inf, 6), (2.5, 3), (9, 6), (0.01, 1)])
+def test_affinity_and_container_quota(quota, expected, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(6)), raising=False)
-    monkeypatch.setattr(thread_limits, "_CPU_QUOTA", tmp_path / "cpu.max")
-    (tmp_path / "cpu.max").write_text(quota)
+    monkeypatch.setattr(cgroups, "cpu_quota", lambda: quota)
     assert thread_limits.usable_cpus() == expected

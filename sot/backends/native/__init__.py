@@ -4,13 +4,14 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sot.backends import numpy as reference
+from sot.backends.native import availability
 from sot.backends.native.host import costs, strictness
 from sot.graph import Graph, Node
 
 if TYPE_CHECKING:
     from sot.backends.native.host.entry import Written
 
-__all__ = ["Description", "compile_graph", "describe"]
+__all__ = ["Description", "compile_graph", "describe", "require"]
 
 
 class Description(NamedTuple):
@@ -39,17 +40,29 @@ def _write(graph: Graph) -> "tuple[Graph, Written]":
     return fused, entry.write(graph, fused)
 
 
-def compile_graph(graph: Graph) -> Callable[..., Any]:
-    if not _is_native(graph):
-        return reference.compile_graph(graph)
-    from sot.backends.native import programs
+def require() -> None:
+    """Raises `Unavailable` if the process cannot have native code now."""
+    from sot.backends.native.linking import pages
 
-    return programs.cached(graph, lambda graph: _write(graph)[1].load()).function()
+    pages.require_executable()
+    availability.require_llvm()
+
+
+def compile_graph(graph: Graph) -> Callable[..., Any]:
+    if _is_native(graph):
+        with availability.unless_unavailable():
+            require()
+            from sot.backends.native import programs
+
+            return programs.cached(graph, lambda graph: _write(graph)[1].load()).function()
+    return reference.compile_graph(graph)
 
 
 def describe(graph: Graph) -> Description:
     """What `compile_graph` makes of a graph, before LLVM optimises it."""
-    if not _is_native(graph):
-        return Description(graph, "", set(graph.walk()))
-    fused, written = _write(graph)
-    return Description(fused, str(written.statics.module), written.by_numpy)
+    if _is_native(graph):
+        with availability.unless_unavailable():
+            require()
+            fused, written = _write(graph)
+            return Description(fused, str(written.statics.module), written.by_numpy)
+    return Description(graph, "", set(graph.walk()))

@@ -1,28 +1,23 @@
 """Runs LLVM's code generator, which is most of a compile, on other threads while Python writes the next module.
 
-llvmlite lets one thread at a time into LLVM. LLVM itself asks only that no two threads share a context or a target
-machine, so that one call goes past llvmlite's lock. Nothing else is done on those threads, since each call of LLVM
-ends in a wait for the GIL.
+Nothing else is done on those threads, since each call of LLVM ends in a wait for the GIL.
 """
 
 import ctypes
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
 from sot.backends import thread_limits
+from sot.backends.native import aborts, availability, targets
 
 _MOST_HELPERS = 4
-_emit = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn
-
-#: Gives the target machine for a level of optimisation, and the number of the thread that is to use it.
-Machines = Callable[[int, int], llvm.TargetMachine]
+#: A thread takes addresses for its stack and for a heap of its own, and the program is to have some left.
+_HELPER_BYTES = 512 << 20
 
 _waiting: deque["Job"] = deque()
 _helpers: dict[int, threading.Thread] = {}
@@ -31,10 +26,11 @@ _helpers: dict[int, threading.Thread] = {}
 class Job:
     """A module, with a context of its own, on its way to object code. Whoever calls here holds the engine's lock."""
 
-    def __init__(self, module: llvm.ModuleRef, context: llvm.ContextRef, machines: Machines, level: int) -> None:
-        self._module, self._machines, self._level = module, machines, level
+    def __init__(self, module: llvm.ModuleRef, context: llvm.ContextRef, level: int) -> None:
+        self._module, self._context, self._level = module, context, level
         self._error = ffi.OutputString()
-        self._buffer: Any = None
+        #: The address of LLVM's buffer with the code, or why there is none.
+        self._outcome: int | str | None = None
         self._code = b""
         self._is_taken = False
         # A signal handler may compile, too.
@@ -48,7 +44,9 @@ class Job:
         _waiting.append(self)
         for seat in range(1, min(thread_limits.limit.get(), _MOST_HELPERS + 1)):
             if seat not in _helpers or not _helpers[seat].is_alive():
-                self._machines(self._level, seat)
+                if not availability.has_room(_HELPER_BYTES):
+                    return
+                targets.machine(self._level, seat)
                 _helpers[seat] = helper = threading.Thread(target=_work, args=(seat,), name="sot compiler")
                 with suppress(RuntimeError):  # The system has no more threads, or Python is shutting down.
                     helper.start()
@@ -56,22 +54,28 @@ class Job:
 
     def run(self, seat: int) -> None:
         with self._lock:
-            if self._buffer is None:
+            if self._outcome is None:
                 self._is_taken = True
-                self._buffer = _emit(self._machines(self._level, seat), self._module, 1, self._error)
+                arguments = targets.machine(self._level, seat), self._module, 1, self._error
+                try:
+                    buffer = aborts.call(ffi.lib.LLVMPY_TargetMachineEmitToMemory, *arguments, context=self._context)
+                except availability.CompilerError as error:
+                    self._outcome = str(error)
+                else:
+                    self._outcome = buffer or str(self._error)
 
     def result(self) -> bytes:
         if not self._code:
             with suppress(ValueError):
                 _waiting.remove(self)
-            while self._is_taken and self._buffer is None and _take_one(0):
+            while self._is_taken and self._outcome is None and _take_one(0):
                 pass
             self.run(0)
-            if not self._buffer:
-                raise RuntimeError(str(self._error))
-            start, size = ffi.lib.LLVMPY_GetBufferStart(self._buffer), ffi.lib.LLVMPY_GetBufferSize(self._buffer)
-            self._code = ctypes.string_at(start, size)
-            ffi.lib.LLVMPY_DisposeMemoryBuffer(self._buffer)
+            if not isinstance(self._outcome, int):
+                raise availability.CompilerError(self._outcome)
+            buffer = ctypes.cast(self._outcome, ffi.LLVMMemoryBufferRef)
+            self._code = ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))
+            ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
             self._close()
         return self._code
 

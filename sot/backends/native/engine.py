@@ -1,74 +1,37 @@
 """Turns a module of IR into machine code in this process."""
 
+import ctypes
 import enum
 import os
 import sys
 import threading
 from collections.abc import Sequence
-from functools import cache
 from typing import NamedTuple, Self
 
 import llvmlite
 import llvmlite.binding as llvm
 import numpy as np
+from llvmlite.binding import ffi
 from llvmlite.binding.newpassmanagers import NewPassManager
 
-from sot.backends.native import disk_cache, emitters, symbols
+from sot.backends.native import aborts, availability, disk_cache, emitters, linking, symbols, targets
 from sot.backends.native.ir import Module
+from sot.backends.native.linking import elf
+from sot.backends.native.targets import target as target
 
 #: Changes whenever the same IR would be compiled differently.
-_PIPELINE = "3"
+_PIPELINE = "4"
+#: Several times what LLVM has been seen to allocate for each character of IR.
+_BYTES_PER_CHARACTER = 400
 
 #: One thread at a time directs LLVM, and none is inside it at a fork, whose child would inherit LLVM's locks held.
 lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
-    # Code is also freed, and symbols are named, under llvmlite's own lock alone. The last hook runs first.
+    # Modules are also freed under llvmlite's own lock alone. The last hook runs first.
     _inner = llvm.ffi.lib._lock._lock
     os.register_at_fork(before=_inner.acquire, after_in_parent=_inner.release, after_in_child=_inner.release)
     os.register_at_fork(before=emitters.rest)
     os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
-
-
-class Target(NamedTuple):
-    triple: str
-    cpu: str
-    features: frozenset[str]
-
-    @property
-    def is_x86(self) -> bool:
-        return self.triple.startswith("x86_64")
-
-    @property
-    def has_fma(self) -> bool:
-        return "+fma" in self.features or self.triple.startswith(("aarch64", "arm64"))
-
-    @property
-    def has_half(self) -> bool:
-        """Whether the CPU converts between float16 and float32."""
-        return "+f16c" in self.features or self.triple.startswith(("aarch64", "arm64"))
-
-    def machine(self, level: int) -> llvm.TargetMachine:
-        return llvm.Target.from_triple(self.triple).create_target_machine(
-            self.cpu, ",".join(sorted(self.features)), opt=level, reloc="pic", codemodel="small", jit=True
-        )
-
-
-@cache
-def target() -> Target:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    llvm.initialize_native_asmparser()
-    try:
-        features = llvm.get_host_cpu_features().flatten().split(",")
-    except RuntimeError:  # LLVM cannot list them on every platform.
-        features = []
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), frozenset(features))
-
-
-@cache
-def _machine(level: int, seat: int) -> llvm.TargetMachine:
-    """Kept, because its first use takes milliseconds. Seat 0 belongs to whoever holds the lock."""
-    return target().machine(level)
 
 
 def vector_bytes() -> int:
@@ -100,36 +63,43 @@ class Image(NamedTuple):
 class Library:
     """Code that is loaded when an address in it is first needed, and freed when this object is."""
 
-    def __init__(self, image: Image, parts: list[bytes | emitters.Job]) -> None:
+    def __init__(self, image: Image, parts: Sequence[elf.ObjectFile | emitters.Job]) -> None:
         self.image = image
         self._parts = parts
-        self._engine: llvm.ExecutionEngine | None = None
-        self._addresses: dict[str, int] = {}
+        self._linked: linking.Linked | None = None
 
     def address(self, name: str) -> int:
-        return self.link()._addresses[name]
+        return self._link().addresses[name]
 
     def link(self) -> Self:
-        with lock:
-            if self._engine is None:
-                self._finish()
-                for name, origin in self.image.needs.items():
-                    symbols.require(name, origin)
-                engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target().machine(0))
-                for code in self._parts:
-                    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-                engine.finalize_object()
-                self._addresses = {name: engine.get_global_value_address(name) for name in self.image.exports}
-                if missing := [name for name, address in self._addresses.items() if not address]:
-                    raise LookupError(f"the module does not export {', '.join(missing)}")
-                self._engine, self._parts = engine, []
+        self._link()
         return self
 
-    def _finish(self) -> None:
-        for position, (key, part) in enumerate(zip(self.image.keys, self._parts)):
-            if isinstance(part, emitters.Job):
-                self._parts[position] = code = part.result()
-                disk_cache.write(key, code)
+    def _link(self) -> linking.Linked:
+        with lock:
+            if self._linked is None:
+                self._parts = files = list(map(_finished, self.image.keys, self._parts))
+                linked = linking.link(files, lambda name: symbols.address(name, self.image.needs.get(name)))
+                if missing := [name for name in self.image.exports if name not in linked.addresses]:
+                    raise LookupError(f"the module does not export {', '.join(missing)}")
+                self._linked, self._parts = linked, []
+            return self._linked
+
+
+def _finished(key: str, part: elf.ObjectFile | emitters.Job) -> elf.ObjectFile:
+    if isinstance(part, elf.ObjectFile):
+        return part
+    disk_cache.write(key, code := part.result())
+    return elf.read(code)
+
+
+def _stored(key: str) -> elf.ObjectFile | None:
+    code = disk_cache.read(key)
+    try:
+        return elf.read(code) if code else None
+    except ValueError as error:
+        disk_cache.log.info("ignoring the cache's entry %s: %s", key, error)
+        return None
 
 
 def start(module: Module, exports: Sequence[str], effort: Effort = Effort.TIDY, apart: Sequence[str] = ()) -> Library:
@@ -139,21 +109,23 @@ def start(module: Module, exports: Sequence[str], effort: Effort = Effort.TIDY, 
     needs = {name: symbols.origins.get(name) for name in module.outside()}
     with lock:
         keys = tuple(key_of(ir, effort.name) for ir, effort in efforts)
-        parts = [disk_cache.read(key) or _compile(*part) for key, part in zip(keys, efforts)]
+        parts = [_stored(key) or _compile(*part) for key, part in zip(keys, efforts)]
     return Library(Image(keys, tuple(exports), needs), parts)
 
 
 def load(module: Module, exports: Sequence[str], effort: Effort = Effort.TIDY, apart: Sequence[str] = ()) -> Library:
     """Finishes all that has been started, too."""
     with lock:
-        library = start(module, exports, effort, apart)
-        emitters.rest()
+        try:
+            library = start(module, exports, effort, apart)
+        finally:
+            emitters.rest()
         return library.link()
 
 
 def restore(image: Image) -> Library:
     """Raises LookupError if the disk cache has lost a part."""
-    parts = [disk_cache.read(key) for key in image.keys]
+    parts = [_stored(key) for key in image.keys]
     if None in parts:
         raise LookupError("native code has left the disk cache")
     return Library(image, [part for part in parts if part])
@@ -169,45 +141,50 @@ def key_of(*parts: str) -> str:
 def listing(ir: str, *, assembly: bool = False, effort: Effort = Effort.TIDY) -> str:
     """The IR after optimisation, or the machine code, for people to read."""
     with lock, llvm.create_context() as context, _parse(ir, context) as parsed:
-        _optimize(parsed, effort)
-        return str(_machine(2, 0).emit_assembly(parsed) if assembly else parsed)
+        _optimize(parsed, context, effort)
+        return str(targets.machine(2).emit_assembly(parsed) if assembly else parsed)
 
 
 def _compile(ir: str, effort: Effort) -> emitters.Job:
+    availability.require_room(targets.WORKING_BYTES + _BYTES_PER_CHARACTER * len(ir))
     # A context keeps every constant and type that it has seen, so each module has its own.
     context = llvm.create_context()
     parsed = _parse(ir, context)
-    job = emitters.Job(parsed, context, _machine, 0 if effort is Effort.HASTY else 2)
+    job = emitters.Job(parsed, context, 0 if effort is Effort.HASTY else 2)
     if effort is not Effort.PLAIN:
-        _optimize(parsed, effort)
+        _optimize(parsed, context, effort)
     job.start()
     return job
 
 
 def _parse(ir: str, context: llvm.ContextRef) -> llvm.ModuleRef:
-    header = f'target datalayout = "{_machine(2, 0).target_data}" target triple = "{target().triple}" '
-    parsed = llvm.parse_assembly(header + ir, context)
-    try:
-        parsed.verify()
-    except RuntimeError:
-        # The traceback would keep the module past the end of its context, and freeing it then crashes.
-        parsed.close()
-        raise
+    with ffi.OutputString() as error:
+        text = (targets.header() + ir).encode()
+        address = aborts.call(ffi.lib.LLVMPY_ParseAssembly, context, text, error, context=context)
+        if not address:
+            raise availability.CompilerError(f"LLVM cannot parse the module: {error}")
+        parsed = llvm.ModuleRef(ctypes.cast(address, ffi.LLVMModuleRef), context)
+        aborts.call(ffi.lib.LLVMPY_VerifyModule, parsed, error, context=context)
+        if error.bytes:
+            # The traceback would keep the module past the end of its context, and freeing it then crashes.
+            parsed.close()
+            raise availability.CompilerError(str(error))
     return parsed
 
 
-def _optimize(parsed: llvm.ModuleRef, effort: Effort) -> None:
+def _optimize(parsed: llvm.ModuleRef, context: llvm.ContextRef, effort: Effort) -> None:
     with llvm.create_pipeline_tuning_options(2) as options:
         # Kernels come with their vectors and their unrolling spelled out.
         options.loop_vectorization = options.slp_vectorization = False
         options.loop_unrolling = options.loop_interleaving = False
-        with llvm.create_pass_builder(_machine(2, 0), options) as builder:
+        with llvm.create_pass_builder(targets.machine(2), options) as builder:
             passes = builder.getModulePassManager() if effort is Effort.THOROUGH else _tidying(effort)
             try:
-                passes.run(parsed, builder)
+                aborts.call(ffi.lib.LLVMPY_RunNewModulePassManager, passes, parsed, builder, context=context)
             finally:
                 # `close` finds the empty `_dispose` of the other base class, and frees nothing.
-                NewPassManager._dispose(passes)
+                if not passes.closed:
+                    NewPassManager._dispose(passes)
                 passes.detach()
 
 

@@ -8,11 +8,14 @@ Each thread has its own stretch of the chunks, which keeps data in its cache fro
 the others' when that is done.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from sot.backends.native import engine, flags
 from sot.backends.native.ir import Function, Module
-from sot.backends.native.vectors import Variable, Vec, counting, i64, offset, repeat, where
+from sot.backends.native.system_threads import system
+from sot.backends.native.vectors import BOOL, Variable, Vec, counting, i64, offset, repeat, where
 from sot.backends.thread_limits import MAX_THREADS
 
 #: Apart from each other, so that threads that write one do not slow down those that read another.
@@ -30,7 +33,7 @@ _LAYOUT = (
     ("inside", "raised", "sleepers"),
     ("mutex",),
     ("wakeup",),
-    #: A line for each thread, with its next chunk and its `pthread_t`.
+    #: A line for each thread, with its next chunk and its handle.
     ("seats",),
 )
 OFFSETS = {name: row * _LINE + 8 * column for row, line in enumerate(_LAYOUT) for column, name in enumerate(line)}
@@ -58,34 +61,31 @@ class _State:
     def seat(self, thread: Vec, field: int = 0) -> str:
         return offset(self.pointer("seats"), thread * _LINE + 8 * field)
 
-    def posix(self, name: str, *fields: str) -> None:
-        arguments = [("ptr", field if field == "null" else self.pointer(field)) for field in fields]
-        self.f.call("i32", f"pthread_{name}", arguments)
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        system(self.f).lock(self.pointer("mutex"))
+        yield
+        system(self.f).unlock(self.pointer("mutex"))
 
     def wake(self, workers: Vec) -> None:
         """Sleepers sleep on if so many others are awake."""
         self.update("add", "round", 1)
         with self.f.when((self["started"] - self["sleepers"] < workers).text):
             # Once the mutex has been ours, each sleeper is either waiting or yet to look at the round.
-            self.posix("mutex_lock", "mutex")
-            self.posix("mutex_unlock", "mutex")
-            self.posix("cond_broadcast", "wakeup")
+            with self.locked():
+                pass
+            system(self.f).wake_all(self.pointer("wakeup"))
 
 
-def module(*, threaded: bool) -> Module:
-    """Without `threaded`, nothing refers to POSIX threads, and callers do all the work."""
+def module() -> Module:
     code = Module()
     size = OFFSETS["seats"] + MAX_THREADS * _LINE
     code.definitions["sot.pool"] = f"@sot.pool = global [{size} x i8] zeroinitializer, align {_LINE}"
-    _write_run(code.define("sot.pool.run", "void @sot.pool.run(ptr %task, ptr %context, i64 %chunks)"), threaded)
-    reset, stop = (code.define(name, f"void @{name}()") for name in ("sot.pool.reset", "sot.pool.stop"))
-    if threaded:
-        _write_share(code.define("share", "internal void @share(i64 %thread) noinline"))
-        _write_worker(code.define("worker", "internal ptr @worker(ptr %argument)"))
-        _write_reset(reset)
-        _write_stop(stop)
-    reset.do("ret void")
-    stop.do("ret void")
+    _write_run(code.define("sot.pool.run", "void @sot.pool.run(ptr %task, ptr %context, i64 %chunks)"))
+    _write_reset(code.define("sot.pool.reset", "void @sot.pool.reset()"))
+    _write_stop(code.define("sot.pool.stop", "void @sot.pool.stop()"))
+    _write_share(code.define("share", "internal void @share(i64 %thread) noinline"))
+    _write_worker(code.define("worker", "internal ptr @worker(ptr %argument)"))
     return code
 
 
@@ -102,14 +102,13 @@ def is_ready(f: Function) -> Vec:
     return ready.get()
 
 
-def _write_run(f: Function, threaded: bool) -> None:
+def _write_run(f: Function) -> None:
     state, chunks = _State(f), i64(f, "%chunks")
-    if threaded:
-        wanted = state["limit"].intrinsic("smin", chunks)
-        with f.when((wanted > 1).text), f.when(state.update("xchg", "busy", 1).eq(0).text):
-            _write_job(state, _start_workers(state, wanted), chunks)
-            f.do("ret void")
-            f.start(f.fresh("unreached"))
+    wanted = state["limit"].intrinsic("smin", chunks)
+    with f.when((wanted > 1).text), f.when(state.update("xchg", "busy", 1).eq(0).text):
+        _write_job(state, _start_workers(state, wanted), chunks)
+        f.do("ret void")
+        f.start(f.fresh("unreached"))
     with counting(i64(f, 0), chunks) as chunk:
         f.do(f"call void %task(ptr %context, {chunk}, i64 0)")
     f.do("ret void")
@@ -121,8 +120,7 @@ def _start_workers(state: _State, wanted: Vec) -> Vec:
     team = Variable(wanted)
     with repeat(f, lambda: (state["started"] + 1 < team.get()).text):
         thread = state["started"] + 1
-        arguments = [state.seat(thread, 1), "null", "@worker", f.let(f"inttoptr {thread} to ptr")]
-        refused = thread.let(f"icmp ne i32 {f.call('i32', 'pthread_create', [('ptr', x) for x in arguments])}, 0", bool)
+        refused = Vec(f, BOOL, 1, system(f).start(state.seat(thread, 1), "@worker", f.let(f"inttoptr {thread} to ptr")))
         state.set("started", where(refused, thread - 1, thread))
         team.set(where(refused, thread, wanted))
     return team.get()
@@ -190,13 +188,11 @@ def _write_worker(f: Function) -> None:
         with repeat(f, lambda: (nothing_new() & (patience.get() > 0)).text):
             _wait_briefly(state, "round", seen.get())
             patience.set(patience.get() - 1)
-        with f.when(nothing_new().text):
-            state.posix("mutex_lock", "mutex")
+        with f.when(nothing_new().text), state.locked():
             state.update("add", "sleepers", 1)
             with repeat(f, lambda: nothing_new().text):
-                state.posix("cond_wait", "wakeup", "mutex")
+                system(f).wait(state.pointer("wakeup"), state.pointer("mutex"))
             state.update("sub", "sleepers", 1)
-            state.posix("mutex_unlock", "mutex")
     f.do("ret ptr null")
 
 
@@ -215,7 +211,7 @@ def _wait_briefly(state: _State, name: str, value: Vec) -> None:
             f.call("void", "llvm.x86.sse2.pause", [])
         left.set(_WATCH - (now() - start).intrinsic("umin", _WATCH) if start else left.get() - 2)
     with f.when(left.get().eq(0).text):
-        f.call("i32", "sched_yield", [])
+        system(f).give_way()
 
 
 def _write_reset(f: Function) -> None:
@@ -223,8 +219,8 @@ def _write_reset(f: Function) -> None:
     state = _State(f)
     for name in ("started", "busy", "open", "stopping", "inside", "sleepers"):
         state.set(name, 0)
-    state.posix("mutex_init", "mutex", "null")
-    state.posix("cond_init", "wakeup", "null")
+    system(f).initialize(state.pointer("mutex"), state.pointer("wakeup"))
+    f.do("ret void")
 
 
 def _write_stop(f: Function) -> None:
@@ -234,6 +230,7 @@ def _write_stop(f: Function) -> None:
         state.set("stopping", 1)
         state.wake(state["started"])
         with counting(i64(f, 1), state["started"] + 1) as thread:
-            f.call("i32", "pthread_join", [("i64", f.let(f"load i64, ptr {state.seat(thread, 1)}")), ("ptr", "null")])
+            system(f).join(state.seat(thread, 1))
         for name in ("started", "stopping", "busy"):
             state.set(name, 0)
+    f.do("ret void")

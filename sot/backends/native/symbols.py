@@ -1,11 +1,12 @@
 """Names for addresses outside the generated code. IR holds only the names, so its object code can be cached on disk."""
 
 import ctypes
+import sys
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import cache, partial
 from typing import TypeAlias
 
-import llvmlite.binding as llvm
 from numpy._core import _multiarray_umath
 
 #: Positions in the table of `numpy/__multiarray_api.h`, which are part of NumPy's ABI.
@@ -53,11 +54,14 @@ NUMPY_API = {
 }
 #: Likewise for `numpy/__ufunc_api.h`.
 UFUNC_API = {"PyUFunc_getfperr": 28}
+#: Windows has these functions of C in its headers, which call others.
+_ALIASES = {"timespec_get": "_timespec64_get", "hypotf": "_hypotf"} if sys.platform == "win32" else {}
 
 
 #: Registers a name. It is pickled, so that code from the disk cache can be linked though no IR was written for it.
 Origin: TypeAlias = Callable[[], object]
 origins: dict[str, Origin] = {}
+_addresses: dict[str, int] = {}
 
 
 def promise(names: Iterable[str], origin: Origin) -> None:
@@ -67,7 +71,7 @@ def promise(names: Iterable[str], origin: Origin) -> None:
 
 def register(name: str, address: int, origin: Origin | None = None) -> str:
     """Makes `@name` stand for the address in all code that is loaded from now on, and returns the name."""
-    llvm.add_symbol(name, address)
+    _addresses[name] = address
     if origin:
         promise([name], origin)
     return name
@@ -86,12 +90,25 @@ def numpy_api(name: str) -> str:
     return register(f"sot.{name}", table[positions[name]], partial(numpy_api, name))
 
 
-def require(name: str, origin: Origin | None) -> None:
-    """Raises LookupError unless code that refers to `@name` can be loaded, for which LLVM would end the process."""
-    if origin and not llvm.address_of_symbol(name):
+def address(name: str, origin: Origin | None = None) -> int:
+    """What `@name` stands for: what is registered, or else a symbol of Python, of C's library or of the system."""
+    if origin and name not in _addresses:
         origins.get(name, origin)()
-    if not llvm.address_of_symbol(name):
-        # An interpreter that was itself loaded as a private library does not show its API to LLVM's search.
-        if (found := getattr(ctypes.pythonapi, name, None)) is None:
-            raise LookupError(f"native code refers to the unknown symbol {name}")
-        register(name, ctypes.cast(found, ctypes.c_void_p).value or 0)
+    if name not in _addresses:
+        register(name, _exported(name))
+    return _addresses[name]
+
+
+def _exported(name: str) -> int:
+    for library in _libraries():
+        with suppress(AttributeError):
+            return ctypes.cast(library[_ALIASES.get(name, name)], ctypes.c_void_p).value or 0
+    raise LookupError(f"native code refers to the unknown symbol {name}")
+
+
+@cache
+def _libraries() -> list[ctypes.CDLL]:
+    if sys.platform == "win32":
+        return [ctypes.pythonapi, *map(ctypes.CDLL, ("ucrtbase", "kernel32", "ntdll"))]
+    # The first is the whole process. What NumPy depends on includes libm, which an interpreter need not show.
+    return [ctypes.pythonapi, ctypes.CDLL(_multiarray_umath.__file__)]

@@ -49,11 +49,16 @@ def _read(f: Function, field: str) -> str:
     return f.let(f"load atomic i64, ptr {offset('@sot.pool', i64(f, pool.OFFSETS[field]))} monotonic, align 8")
 
 
-@cache
 def _started() -> engine.Library:
     """The pool's code is compiled in the background, and the pool is made when code that needs it is loaded."""
+    with engine.lock:
+        return _start()
+
+
+@cache
+def _start() -> engine.Library:
     symbols.promise(pool.EXPORTS, the_pool)
-    return engine.start(pool.module(threaded=os.name == "posix"), pool.EXPORTS)
+    return engine.start(pool.module(), pool.EXPORTS)
 
 
 class Pool:

@@ -55,7 +55,7 @@ def test_another_version_or_cpu_does_not_share_code(compiles, monkeypatch):
     monkeypatch.setattr(engine.llvmlite, "__version__", "0")
     run(returning(1))
     host = engine.target()
-    monkeypatch.setattr(engine, "target", lambda: engine.Target(host.triple, host.cpu, frozenset()))
+    monkeypatch.setattr(engine, "target", lambda: host._replace(features=frozenset()))
     run(returning(1))
     assert len(compiles) == 3
 
@@ -84,6 +84,14 @@ def test_a_damaged_entry_is_replaced(damage, compiles):
     run(returning(1))
     (entry,) = files()
     entry.write_bytes(damage(entry.read_bytes()))
+    assert (run(returning(1)), run(returning(1)), len(compiles)) == (1, 1, 2)
+
+
+@pytest.mark.parametrize("damage", [lambda b: b"MZ" + b[2:], lambda b: b[:40], lambda b: b[:-70]])
+def test_a_sound_entry_that_is_no_whole_object_file_is_replaced(damage, compiles):
+    run(returning(1))
+    (entry,) = files()
+    disk_cache.write(entry.stem, damage(disk_cache.read(entry.stem)))
     assert (run(returning(1)), run(returning(1)), len(compiles)) == (1, 1, 2)
 
 
@@ -180,7 +188,7 @@ def test_processes_race_while_threads_compile(compiles):
 
 def test_code_goes_with_its_library():
     library = engine.load(returning(1), ["answer"])
-    loaded = weakref.ref(library._engine)
+    loaded = weakref.ref(library._linked.memory)
     del library
     gc.collect()
     assert loaded() is None

@@ -100,7 +100,9 @@ define i64 @sot.now() {
   call i32 @timespec_get(ptr %time, i32 1)
   %seconds = load i64, ptr %time
   %fraction_at = getelementptr i64, ptr %time, i64 1
-  %fraction = load i64, ptr %fraction_at
+  ; A `long`, which has 32 bits on Windows.
+  %narrow_fraction = load i32, ptr %fraction_at
+  %fraction = zext i32 %narrow_fraction to i64
   %whole = mul i64 %seconds, 1000000000
   %now = add i64 %whole, %fraction
   ret i64 %now
