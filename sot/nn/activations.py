@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from sot.nn.layer import Array, Layer
+from sot.nn.layer import Layer
+from sot.nn.ties import Array
 
 
 def relu(x: Array) -> Any:

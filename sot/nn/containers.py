@@ -17,11 +17,10 @@ def _checked(layer: Any) -> Any:
 class LayerList(Layer):
     """A list of layers, whose parameters are named by position: `0.weight`."""
 
+    _inlined = "_layers"
+
     def __init__(self, layers: Iterable[Any] = ()) -> None:
         self._layers = [_checked(layer) for layer in layers]
-
-    def _members(self) -> Iterable[tuple[Any, Any]]:
-        return [*enumerate(self._layers), *[item for item in vars(self).items() if item[0] != "_layers"]]
 
     def _of(self, layers: list[Any]) -> LayerList:
         return LayerList(layers)
@@ -79,12 +78,11 @@ class Sequential(LayerList):
 class LayerDict(Layer):
     """A dict of layers, whose parameters are named by key: `encoder.weight`."""
 
+    _inlined = "_layers"
+
     def __init__(self, layers: Mapping[str, Any] | Iterable[tuple[str, Any]] = ()) -> None:
         self._layers: dict[str, Any] = {}
         self.update(layers)
-
-    def _members(self) -> Iterable[tuple[Any, Any]]:
-        return [*self._layers.items(), *[item for item in vars(self).items() if item[0] != "_layers"]]
 
     def __len__(self) -> int:
         return len(self._layers)

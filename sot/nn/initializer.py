@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 if TYPE_CHECKING:
-    from sot.nn.layer import Array
+    from sot.nn.ties import Array
 
 __all__ = [
     "Constant",

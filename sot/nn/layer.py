@@ -3,28 +3,30 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Self, SupportsIndex
 
 import numpy as np
 
-from sot.nn import weights
+from sot.nn import copies, files, weights
+from sot.nn.members import STATE, Member, replace, search, sublayers
+from sot.nn.ties import Array, owners_of
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
-
-Array: TypeAlias = np.ndarray[Any, Any]
 
 
 class Layer:
     """The base of all layers. A subclass defines `forward`, and need not call `super().__init__()`.
 
-    Every attribute that is an array is a parameter, and every attribute that is a layer is a sublayer. So are those
-    in lists, tuples and dicts. Their names are dotted paths, such as `blocks.0.weight`.
+    The arrays and NumPy scalars that it holds are its state, and those of floats are its parameters. The layers that it
+    holds are its sublayers. Their names are dotted paths, such as `blocks.0.weight`.
     """
 
     #: Whether layers such as `Dropout` act. Set by `train` and `eval`.
     training = True
+    #: An attribute whose items are named as if they were the layer's own.
+    _inlined: str | None = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.forward(*args, **kwargs)
@@ -32,103 +34,79 @@ class Layer:
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} does not define forward()")
 
-    def _members(self) -> Iterable[tuple[Any, Any]]:
-        """What the layer holds, by name."""
-        return vars(self).items()
-
-    def state_dict(self) -> dict[str, Array]:
-        """The parameters themselves, not copies. A shared one appears under each of its names."""
-        return {name: value for name, value in _contents(self).items() if isinstance(value, np.ndarray)}
+    def state_dict(self) -> dict[str, Any]:
+        """The arrays and NumPy scalars themselves, not copies. A shared one appears under each of its names."""
+        return {member.name: member.value for member in search(self, STATE)}
 
     def named_parameters(self) -> list[tuple[str, Array]]:
-        """Each parameter once, under its first name: what an update should loop over."""
-        state = self.state_dict()
-        owners = {name: weights.untransposed(value) for name, value in state.items()}
-        return [(name, state[name]) for name, _ in _distinct(owners)]
+        """Each parameter once: what an update should loop over. A NumPy scalar becomes a 0-d array, to be updated."""
+        members = search(self, STATE, logs=False)
+        scalars = [member for member in members if member.role == "scalar" and _is_inexact(member.value)]
+        if scalars:
+            for member in scalars:
+                keep_as_array(member)
+            members = search(self, STATE, logs=False)
+        state = {member.name: member.value for member in members}
+        if type(self).state_dict is not Layer.state_dict:
+            state = self.state_dict()
+        named = [item for item in state.items() if _is_inexact(item[1])]
+        owners = owners_of([array for _, array in named])
+        return [item for k, item in enumerate(named) if owners[k] == k]
 
     def parameters(self) -> list[Array]:
         return list(dict(self.named_parameters()).values())
 
     def named_sublayers(self) -> list[tuple[str, Layer]]:
         """Each layer inside this one once, at any depth."""
-        return _distinct({name: value for name, value in _contents(self).items() if isinstance(value, Layer)})
+        return sublayers(self)
 
     def train(self, mode: bool = True) -> Self:
-        """Sets `training` here and in every sublayer."""
-        self.training = mode
-        for value in _contents(self).values():
-            if isinstance(value, Layer):
-                value.training = mode
+        """Sets `training` here and in every sublayer, frozen dataclasses included."""
+        for member in search(self, ("layer",), logs=False):
+            object.__setattr__(member.value, "training", mode)
         return self
 
     def eval(self) -> Self:
         return self.train(False)
 
     def load_state_dict(self, state: Mapping[str, ArrayLike], *, strict: bool = True) -> None:
-        """Copies values into the parameters, which keep their identity and dtype.
+        """Copies values into the arrays, which keep their identity and dtype, and replaces the scalars.
 
         If a name, shape or dtype does not fit, raises `ValueError` and changes nothing. Without `strict`, names
         that only one side has are passed over.
         """
-        weights.assign(self.state_dict(), state, strict, f"cannot load into {type(self).__name__}")
+        weights.assign(self, state, strict, f"cannot load into {type(self).__name__}")
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the parameters as a safetensors file. An older file is replaced whole or not at all."""
-        weights.write(self.state_dict(), path)
+        """Writes the state as a safetensors file. An older file is replaced whole or not at all."""
+        files.write(self.state_dict(), path)
 
     def load(self, path: str | os.PathLike[str], *, strict: bool = True) -> None:
         """`load_state_dict` from a safetensors file."""
-        failure = f"cannot load {os.fspath(path)!r} into {type(self).__name__}"
-        weights.assign(self.state_dict(), weights.read(path), strict, failure)
+        state, format = files.read(path)
+        weights.assign(self, state, strict, f"cannot load {os.fspath(path)!r} into {type(self).__name__}", format)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        return copies.reduced(self, super().__reduce_ex__(protocol))
+
+    def __copy__(self) -> Self:
+        return copies.copy_of(self, None)  # type: ignore[no-any-return]
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return copies.copy_of(self, memo)  # type: ignore[no-any-return]
 
     def __repr__(self) -> str:
-        own = {name: value for name, value in self._members() if isinstance(value, np.ndarray | Layer)}
         parts = (
-            f"{name}={type(value).__name__ if isinstance(value, Layer) else f'{value.dtype}{list(value.shape)}'}"
-            for name, value in own.items()
+            f"{name}={type(value).__name__ if role == 'layer' else f'{value.dtype}{list(value.shape)}'}"
+            for name, value, role, _, _ in search(self, logs=False, deep=False)[1:]
+            if role in ("layer", *STATE) and "." not in name
         )
         return f"{type(self).__name__}({', '.join(parts)})"
 
 
-def _contents(layer: Layer) -> dict[str, Any]:
-    """Every array and layer inside this one, by its path."""
-    found: dict[str, Any] = {}
-    _collect(layer._members(), "", (layer,), found)
-    return found
+def _is_inexact(value: Any) -> bool:
+    return value.dtype.kind in "fc" or (value.dtype.kind == "V" and files.is_narrow(value.dtype))
 
 
-def _collect(members: Iterable[tuple[Any, Any]], prefix: str, owners: tuple[Any, ...], found: dict[str, Any]) -> None:
-    for key, value in members:
-        # A layer may refer back to one that holds it.
-        if not isinstance(value, (np.ndarray, Layer, list, tuple, dict)) or _is_among(value, owners):
-            continue
-        name = f"{prefix}{key}"
-        if isinstance(value, (np.ndarray, Layer)):
-            if name in found:
-                raise ValueError(f"two members of {type(owners[0]).__name__} are both named {name!r}")
-            found[name] = value
-        if isinstance(value, Layer):
-            _collect(value._members(), name + ".", (*owners, value), found)
-        elif not isinstance(value, np.ndarray):
-            items = searched(value).items() if isinstance(value, dict) else enumerate(searched(value))
-            _collect(items, name + ".", owners if isinstance(value, tuple) else (*owners, value), found)
-
-
-def searched(items: Any) -> Any:
-    """The container itself. This tells a trace that it is searched for parameters."""
-    return items
-
-
-def _is_among(value: object, others: Iterable[object]) -> bool:
-    for other in others:  # noqa: SIM110 - a generator would take longer to trace
-        if other is value:
-            return True
-    return False
-
-
-def _distinct(named: dict[str, Any]) -> list[tuple[str, Any]]:
-    kept: dict[str, Any] = {}
-    for name, value in named.items():
-        if not _is_among(value, kept.values()):
-            kept[name] = value
-    return list(kept.items())
+def keep_as_array(scalar: Member) -> None:
+    replace(scalar.holder, scalar.key, np.array(scalar.value))

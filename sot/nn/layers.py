@@ -10,7 +10,8 @@ import numpy as np
 
 from sot.nn.activations import softmax
 from sot.nn.initializer import Constant, KaimingUniform, Normal, Seed, XavierUniform, generator
-from sot.nn.layer import Array, Layer
+from sot.nn.layer import Layer
+from sot.nn.ties import Array
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -34,7 +35,7 @@ def _pair(name: str, value: Any, least: int = 1) -> tuple[int, int]:
         raise ValueError(f"{name} must be an integer or a pair of them, not {value!r}")
     for each in pair:
         _check_counts(least, **{name: each})
-    return pair
+    return int(pair[0]), int(pair[1])
 
 
 def _parameter(shape: tuple[int, ...], dtype: DTypeLike, init: Init) -> Array:
@@ -146,7 +147,7 @@ class Conv2D(Layer):
         if in_channels % groups or out_channels % groups:
             raise ValueError(f"{groups} groups do not divide {in_channels} input and {out_channels} output channels")
         self.stride, self.dilation = _pair("stride", stride), _pair("dilation", dilation)
-        self.padding, self.groups = _pair("padding", padding, 0), groups
+        self.padding, self.groups = _pair("padding", padding, 0), int(groups)
         shape = (out_channels, in_channels // groups, *_pair("kernel_size", kernel_size))
         self.weight = _parameter(shape, dtype, KaimingUniform() if weight_init is None else weight_init)
         self.bias = _parameter((out_channels,), dtype, bias_init) if bias else None
@@ -227,7 +228,7 @@ class MultiHeadAttention(Layer):
         _check_counts(embed_dim=embed_dim, num_heads=num_heads)
         if embed_dim % num_heads:
             raise ValueError(f"{num_heads} heads do not divide an embed_dim of {embed_dim}")
-        self.num_heads = num_heads
+        self.num_heads = int(num_heads)
         self.q_proj, self.k_proj, self.v_proj, self.out_proj = [
             Linear(embed_dim, embed_dim, bias=bias, weight_init=weight_init, bias_init=bias_init, dtype=dtype)
             for _ in range(4)

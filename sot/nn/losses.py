@@ -7,7 +7,8 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from sot.nn.activations import log_softmax, softplus
-from sot.nn.layer import Array, Layer
+from sot.nn.layer import Layer
+from sot.nn.ties import Array
 
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
 

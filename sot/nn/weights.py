@@ -1,134 +1,199 @@
-"""Copies named arrays into parameters, and to and from safetensors files: each all at once or not at all."""
+"""Copies named values into a layer's parameters, all at once or not at all."""
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import itertools
-import os
-import stat
 from collections.abc import Mapping
-from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from sot.nn.layer import Array
+from sot.nn import files
+from sot.nn.members import CONTAINERS, STATE, Member, contents, is_log, replace, search
+from sot.nn.ties import Array, neighbours, owners_of
 
-#: The format has no checksum of its own, so a flipped bit in the data would load unnoticed.
-_CHECKSUM = "sot.crc32"
 _PROBLEMS_SHOWN = 10
+#: What a layer may have where the one that was saved had a NumPy scalar.
+_PLACEHOLDERS = (type(None), int, float, complex, np.number, np.bool_)
+_ABSENT = object()
 
 
-def untransposed(array: Array) -> Array:
-    """The array whose `.T` this one is, or else itself. Parameters with the same result are one shared parameter."""
-    base = array.base
-    if type(base) is not np.ndarray or array.ndim < 2 or (array.dtype, array.shape[::-1]) != (base.dtype, base.shape):
-        return array
-    return base if array.flags.f_contiguous and base.flags.c_contiguous else array
+def assign(layer: Any, state: Mapping[str, Any], strict: bool, failure: str, format: int | None = None) -> None:
+    """Copies `state` into the layer, or raises a `ValueError` that begins with `failure`.
 
-
-def assign(parameters: Mapping[str, Array], state: Mapping[str, Any], strict: bool, failure: str) -> None:
-    """Copies `state` into `parameters`, or raises a `ValueError` that begins with `failure`."""
+    `format` is that of the file, if `save` wrote one.
+    """
     if not isinstance(state, Mapping):
         raise TypeError(f"{failure}: expected a mapping from names to arrays, not a {type(state).__name__}")
-    given = {name: np.asarray(state[name]) for name in parameters if name in state}
-    problems = [f"{name!r} {why}" for name, value in given.items() if (why := _misfit(parameters[name], value))]
+    members = _members(layer, state)
+    parameters = layer.state_dict()
+    places = _places(members, parameters)
+    # A scalar cannot be written, so a new array stands in until all is well.
+    targets = {name: x if isinstance(x, np.ndarray) else np.array(x) for name, x in parameters.items()}
+    owners = dict(zip(targets, (list(targets)[k] for k in owners_of(list(targets.values())))))
+    given = {name: _as_array(state[name]) for name in targets if name in state}
+    spare = {name: _vacancy(members, name, state[name]) for name in state if name not in targets}
+    if format == 1:
+        places_to_untie = _untied_in_file(targets, owners, given, places)
+        targets |= {name: targets[name].copy() for name in places_to_untie}
+    problems = [f"{name!r} {why}" for name, value in given.items() if (why := _misfit(targets[name], value))]
+    problems += [
+        f"{name!r} is a NumPy scalar that state_dict() made, and cannot be set"
+        for name in given
+        if targets[name] is not parameters[name] and name not in places
+    ]
+    # Other libraries store a shared parameter under only one of its names.
+    covered = {owners[name] for name in given if targets[name].size >= targets[owners[name]].size}
+    absent = [name for name in targets if name not in given and owners[name] not in covered]
     if strict:
-        # Other libraries store a shared parameter under only one of its names.
-        covered = {id(untransposed(parameters[name])) for name in given}
-        problems += [f"{name!r} is missing" for name, x in parameters.items() if id(untransposed(x)) not in covered]
-        problems += [f"{name!r} is not a parameter" for name in state if name not in parameters]
+        problems += [f"{name!r} is missing" for name in absent if _is_required(places.get(name), format)]
+        problems += [f"{name!r} is not a parameter" for name, vacancy in spare.items() if vacancy is None]
     if not problems:
         # Copies, since the values may be the parameters themselves under other names.
-        problems = _store(parameters, {name: value.astype(parameters[name].dtype) for name, value in given.items()})
+        problems = _store(targets, {name: value.astype(targets[name].dtype) for name, value in given.items()})
     if problems:
         more = [f"and {len(problems) - _PROBLEMS_SHOWN} more"] * (len(problems) > _PROBLEMS_SHOWN)
         raise ValueError(f"{failure}: {'; '.join(problems[:_PROBLEMS_SHOWN] + more)}")
+    for name in given:
+        if (value := targets[name]) is not parameters[name]:
+            replace(places[name].holder, places[name].key, value[()] if places[name].role == "scalar" else value)
+    _fill({name: vacancy for name, vacancy in spare.items() if vacancy}, state)
+    if strict and absent and format == 1:
+        import logging
+
+        message = "%s keeps its own values of %s, which a file of format 1 does not hold"
+        logging.getLogger("sot").warning(message, type(layer).__name__, ", ".join(absent))
+
+
+def _members(layer: Any, state: Mapping[str, Any]) -> list[Member]:
+    """This first makes the cached properties that the state has values for."""
+    named = {part for name in state for part in str(name).split(".")}
+    while True:
+        members, pending = search(layer), []
+        for prefix, value, role, _, _ in members:
+            for key in named if role == "layer" else ():
+                if isinstance(getattr(type(value), key, None), functools.cached_property) and key not in vars(value):
+                    path = f"{prefix}.{key}.".lstrip(".")
+                    pending += [(value, key)] * any(f"{name}.".startswith(path) for name in state)
+        if not pending:
+            return members
+        for value, key in pending:
+            vars(value)[key] = getattr(value, key)
+
+
+def _places(members: list[Member], parameters: Mapping[str, Any]) -> dict[str, Member]:
+    """Where each parameter lies. A subclass's `state_dict` may give it another name."""
+    named = {member.name: member for member in members if member.role in STATE}
+    by_identity = {id(member.value): member for member in named.values()}
+    found = {name: named[name] for name, x in parameters.items() if name in named and named[name].value is x}
+    return {name: by_identity[id(x)] for name, x in parameters.items() if id(x) in by_identity} | found
+
+
+def _as_array(value: Any) -> Array:
+    array = np.asarray(value)
+    return array.astype(np.float32) if files.is_narrow(array.dtype) else array
+
+
+def _is_required(member: Member | None, format: int | None) -> bool:
+    """Whether every state of this kind has the parameter. A scalar may have been a Python number, or yet to come."""
+    if member is None or member.holder is None:
+        return True
+    if member.role == "scalar":
+        in_log = member.holder.role == "sequence" and is_log(member.holder.value)
+        return format == files.FORMAT and member.value.dtype.kind in "fc" and not in_log
+    return format != 1 or (member.value.ndim > 0 and _is_in_format_1(member))
+
+
+def _is_in_format_1(member: Member) -> bool:
+    """That has what lies in the `__dict__` of layers, and in lists, tuples and dicts."""
+    while holder := member.holder:
+        if holder.role == "layer":
+            is_plain = member.key in vars(holder.value)
+        else:
+            is_plain = isinstance(holder.value, (list, tuple, dict))
+        if not is_plain:
+            return False
+        member = holder
+    return True
+
+
+def _untied_in_file(
+    targets: Mapping[str, Array], owners: Mapping[str, str], given: Mapping[str, Array], places: Mapping[str, Member]
+) -> list[str]:
+    """The views that the file gives values of their own. A copy of a model that saved format 1 had no tied views."""
+    views = [name for name in given if targets[name] is not targets[owners[name]] and owners[name] in given]
+    pairs = [{name: targets[name] for name in (owners[view], view)} for view in views if view in places]
+    fitting = [pair for pair in pairs if not any(_misfit(x, given[name]) for name, x in pair.items())]
+    values = [{name: given[name].astype(x.dtype) for name, x in pair.items()} for pair in fitting]
+    return [list(pair)[1] for pair, stored in zip(fitting, values) if _lost(pair, stored)]
+
+
+def _vacancy(members: list[Member], name: Any, value: Any) -> tuple[Member, Any] | None:
+    """The holder and key for a number of the state, where the layer has a Python number, None or the end of a log."""
+    if not isinstance(name, str) or np.ndim(value) or np.asarray(value).dtype.kind not in "biufc":
+        return None
+    path, _, last = name.rpartition(".")
+    for holder in members:
+        if holder.name != path or holder.role not in ("layer", *CONTAINERS):
+            continue
+        items = contents(holder.value, holder.role)
+        if holder.role == "sequence" and last.isdecimal() and int(last) >= len(items) and is_log(items):
+            return holder, int(last)
+        pairs = items.items() if isinstance(items, dict) else enumerate(items)
+        inherited = getattr(type(holder.value), last, _ABSENT) if holder.role == "layer" else _ABSENT
+        key, held = next((pair for pair in pairs if str(pair[0]) == last), (last, inherited))
+        if isinstance(held, _PLACEHOLDERS):
+            return holder, key
+    return None
+
+
+def _fill(vacancies: Mapping[str, tuple[Member, Any]], state: Mapping[str, Any]) -> None:
+    # By length first, so that a log gets its tenth entry after its ninth.
+    for name in sorted(vacancies, key=lambda name: (len(name), name)):
+        (holder, key), scalar = vacancies[name], np.asarray(state[name])[()]
+        if holder.role == "sequence" and key >= len(holder.value):
+            holder.value.append(scalar)
+        else:
+            replace(holder, key, scalar)
 
 
 def _misfit(parameter: Array, value: Array) -> str | None:
     if value.shape != parameter.shape:
         return f"has shape {value.shape} instead of {parameter.shape}"
-    if not np.can_cast(value.dtype, parameter.dtype, "same_kind"):
+    is_narrow = files.is_narrow(parameter.dtype)
+    if not np.can_cast(value.dtype, np.float32 if is_narrow else parameter.dtype, "same_kind"):
         return f"has dtype {value.dtype}, which does not convert to {parameter.dtype}"
     if not np.can_cast(value.dtype, parameter.dtype):
         with np.errstate(all="ignore"):
             narrowed = value.astype(parameter.dtype)
-        if np.any(np.isinf(narrowed) != np.isinf(value) if parameter.dtype.kind in "fc" else narrowed != value):
+        rounds = is_narrow or parameter.dtype.kind in "fc"
+        if np.any(np.isfinite(narrowed) != np.isfinite(value) if rounds else narrowed != value):
             return f"has values that do not fit {parameter.dtype}"
-    return None if parameter.flags.writeable else "is a read-only array"
+    return None
+
+
+def _lost(parameters: Mapping[str, Array], values: Mapping[str, Array]) -> set[str]:
+    """Those that would not have their values if all were stored. Views can overlap in any way, so this tries."""
+    before = {name: parameters[name].copy() for name in values if parameters[name].flags.writeable}
+    for name in before:
+        parameters[name][...] = values[name]
+    lost = {name for name, value in values.items() if parameters[name].tobytes() != value.tobytes()}
+    for name, value in before.items():
+        parameters[name][...] = value
+    return lost
 
 
 def _store(parameters: Mapping[str, Array], values: Mapping[str, Array]) -> list[str]:
-    """Stores the values, unless parameters that share memory are given different ones. Returns what is wrong."""
-    pairs = [(a, b) for a, b in itertools.combinations(values, 2) if np.may_share_memory(parameters[a], parameters[b])]
-    before = {name: parameters[name].copy() for name in {name for pair in pairs for name in pair}}
-    # Views can overlap in any way, so the test is to write them and see what stays.
-    for name in before:
+    """Stores the values, unless shared parameters differ or a read-only one would change. Returns what is wrong."""
+    names = list(values)
+    groups = [[names[k] for k in group] for group in neighbours([parameters[name] for name in names])]
+    frozen = [name for name in names if not parameters[name].flags.writeable]
+    if lost := _lost(parameters, {name: values[name] for name in itertools.chain(frozen, *groups)}):
+        pairs = [(a, b) for group in groups for a, b in itertools.combinations(group, 2) if lost & {a, b}]
+        shared = [(a, b) for a, b in pairs if np.shares_memory(parameters[a], parameters[b])]
+        problems = [f"{a!r} and {b!r} are shared, but their values differ" for a, b in shared]
+        return problems + [f"{name!r} is a read-only array" for name in frozen if name in lost]
+    for name in values.keys() - frozen:
         parameters[name][...] = values[name]
-    lost = {name for name in before if parameters[name].tobytes() != values[name].tobytes()}
-    for name, value in (before if lost else values).items():
-        parameters[name][...] = value
-    return [f"{a!r} and {b!r} are shared, but their values differ" for a, b in pairs if lost & {a, b}]
-
-
-def _safetensors() -> ModuleType:
-    try:
-        import safetensors.numpy
-    except ModuleNotFoundError as error:
-        raise ImportError("saving and loading weights needs safetensors: pip install 'sot-jit[safetensors]'") from error
-    return safetensors
-
-
-def _checksum(arrays: Mapping[str, Array]) -> str:
-    import zlib
-
-    total = 0
-    for name, array in sorted(arrays.items()):
-        total = zlib.crc32(repr((name, array.dtype.name, array.shape)).encode(), total)
-        total = zlib.crc32(array.reshape(-1).view(np.uint8).data, total)
-    return f"{total:08x}"
-
-
-def write(parameters: Mapping[str, Array], path: str | os.PathLike[str]) -> None:
-    safetensors = _safetensors()
-    # safetensors reads an array's memory as it lies, whatever the strides.
-    arrays = {name: np.asarray(x, x.dtype.newbyteorder("<"), order="C") for name, x in parameters.items()}
-    for name, array in arrays.items():
-        if array.dtype.kind not in "biufc" or array.itemsize > 8:
-            raise ValueError(f"cannot save {name!r}: safetensors has no dtype {array.dtype}")
-    _replace(os.path.realpath(path), safetensors.numpy.save(arrays, {_CHECKSUM: _checksum(arrays)}))
-
-
-def _replace(path: str, data: bytes) -> None:
-    folder = os.path.dirname(path)
-    if not os.path.isdir(folder):
-        raise FileNotFoundError(f"cannot save {path!r}: there is no folder {folder!r}")
-    partial = os.path.join(folder, f".{os.urandom(8).hex()}.partial")
-    try:
-        with open(partial, "xb") as file:
-            with contextlib.suppress(FileNotFoundError):
-                os.chmod(partial, stat.S_IMODE(os.stat(path).st_mode))
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, path)
-    finally:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(partial)
-
-
-def read(path: str | os.PathLike[str]) -> dict[str, Array]:
-    safetensors, name = _safetensors(), os.fspath(path)
-    open(name, "rb").close()  # Python's errors name the file and the cause.
-    try:
-        with safetensors.safe_open(name, framework="numpy") as file:
-            arrays, metadata = {key: file.get_tensor(key) for key in file.keys()}, file.metadata()  # noqa: SIM118
-    except safetensors.SafetensorError as error:
-        raise ValueError(f"{name!r} is damaged, or is not a safetensors file: {error}") from error
-    except (TypeError, AttributeError) as error:
-        raise ValueError(f"{name!r} holds a dtype that NumPy lacks: {error}") from error
-    if metadata and _CHECKSUM in metadata and metadata[_CHECKSUM] != _checksum(arrays):
-        raise ValueError(f"{name!r} is damaged: its contents do not match its checksum")
-    return arrays
+    return []

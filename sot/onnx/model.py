@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from sot.graph import ArrayType, Graph, ObjectType, Value
+from sot.graph import ArrayType, Graph, ObjectType, ScalarType, Value
 from sot.onnx import opsets, shapes
 from sot.onnx.aliasing import Aliasing, is_memory
 from sot.onnx.convert import Converter, dtype_of
@@ -127,9 +127,9 @@ class _Draft:
     def _initializers(self, interface: Interface) -> None:
         g, c = self.g, self.c
         for value, (name, contents) in interface.fixed.items():
-            if not is_memory(value):
+            if not is_memory(value) and not isinstance(value.type, ScalarType):
                 continue
-            if write := c.aliasing.is_written(value):
+            if write := is_memory(value) and c.aliasing.is_written(value):
                 hint = "a model keeps no state between runs: pass it as an argument, or change a copy"
                 raise ExportError(f"this changes {name}, which is not an array argument", write.node.location, hint)
             try:
@@ -137,7 +137,7 @@ class _Draft:
                     c.define(value, constant_list(g, contents))
                 else:
                     tensor = Tensor(g, self._unique(name), dtype_of(value.type), contents.shape)
-                    g.stored[tensor.name] = contents
+                    g.stored[tensor.name] = np.asarray(contents)
                     c.define(value, tensor)
             except NoForm as error:
                 location = next((node.location for node in c.graph.walk() if value in node.inputs), None)

@@ -217,6 +217,13 @@ class Builder:
         """What a constant, or a value that follows from the entry, is in this call. Otherwise None."""
         return self.hints.get(x.value) if isinstance(x, Sym) else x
 
+    def forget(self, value: Value) -> None:
+        """From here on, what follows from a scalar is computed afresh, and in the body rather than by the guards."""
+        self.hints.pop(value, None)
+        for key in [*self.known_at_entry, *self.known.entries]:
+            if type(key) is tuple and any(part is value for part in key):
+                self.known_at_entry[key] = self.known[key] = None
+
     def typical(self, x: Any) -> Any:
         """The hint of a number, or else its example. Whatever is concluded from it needs a check."""
         hint = self.hint(x)

@@ -16,7 +16,7 @@ import numpy as np
 
 from sot.graph import FLOAT, ArrayType, Block, Exit, Location, Node, Op, Value, type_of
 from sot.graph.effects import written
-from sot.graph.guards import Item, Test
+from sot.graph.guards import Item, Source, Test
 from sot.nn import Layer
 from sot.ops import Sym, WouldRaise
 from sot.ops.calls import Behaviour, call
@@ -28,8 +28,9 @@ from sot.variables.constants import ConstVar
 from sot.variables.dicts import DictVar, new_dict
 from sot.variables.functions import FunctionVar, MethodVar, OutsideFunction
 from sot.variables.graph_values import GraphVar, RuntimeVar, graph_var
-from sot.variables.intrinsics import trace_untransposed
+from sot.variables.parameters import PASSED_LOGS, notice_read_logs
 from sot.variables.sequences import ListVar, TupleVar, new_list
+from sot.variables.ties import guard_other_inputs, sum_over_ties
 
 if TYPE_CHECKING:
     from sot.variables.rebuild import Make, Rebuilder
@@ -100,8 +101,9 @@ class Job(Var):
             found = definition_of(getattr(function, "real", None))
         self.location = found or tr.g.location or UNKNOWN
         self.leaves: dict[Value, None] = {}
-        #: Each array of a layer, and the leaf whose transpose it is, if any.
-        self.parameters: dict[Value, Value | None] = {}
+        #: The leaves that belong to layers, and the lists in these that were taken for logs.
+        self.parameters: dict[Value, None] = {}
+        self.logs: list[Source] = []
         self.arguments: list[Marked] = []
         #: The caller's tracker for each that stands in for it, and the first contents of those that are containers.
         self.originals: dict[Var | Value, Var] = {}
@@ -173,36 +175,31 @@ class Job(Var):
 
     def _parameters(self, layer: Var, name: str) -> dict[Any, Marked]:
         tr = self.tr
-        state = tr.call(tr.special(layer, "state_dict")).resolve(tr)
+        tr.singletons[PASSED_LOGS] = self.logs
+        try:
+            state = tr.call(tr.special(layer, "state_dict")).resolve(tr)
+        finally:
+            del tr.singletons[PASSED_LOGS]
         if not isinstance(state, DictVar):
             raise self.error(f"state_dict() of {name} does not return a dict", "return a dict of arrays")
-        parameters = {}
+        parameters: dict[Any, Marked] = {}
         for key, item in state.read(tr).items():
-            leaf = getattr(self._floats(item := item.resolve(tr), f"{key} of {name}"), "value", None)
-            if leaf is None or not isinstance(leaf.type, ArrayType) or (leaf.node and leaf.id > self.born):
+            if _is_discrete(item := item.resolve(tr)):
+                continue
+            leaf = getattr(self._floats(item, f"{key} of {name}"), "value", None)
+            # Two scalars that the trace has computed alike are one value.
+            is_computed = item.cls is not np.ndarray and leaf not in tr.inputs
+            is_twice = is_computed and any(leaf is other.leaf for other in parameters.values())
+            if leaf is None or is_twice or (leaf.node and leaf.id > self.born):
                 raise self.error(
                     f"the trace cannot tell where the function uses {key} of {name}",
                     "let state_dict() give the arrays themselves, and loop over a list of them without an index",
                 )
-            owner = trace_untransposed(tr, item).lower(tr).value
-            self.parameters |= {owner: None, leaf: None if owner is leaf else owner}
-            self.leaves |= {owner: None, leaf: None}
+            if not isinstance(leaf.type, ArrayType):
+                tr.g.forget(leaf)
+            self.parameters[leaf] = self.leaves[leaf] = None
             parameters[key] = Marked(item, leaf)
         return parameters
-
-    def _guard_sharing(self) -> None:
-        """Every use of a parameter counts, so an input that is another array now must be so in each call."""
-        inputs = self.tr.inputs
-        for leaf in filter(inputs.__contains__, self.parameters):
-            for other, source in inputs.items():
-                if (other not in self.parameters or other.id < leaf.id) and _may_be_one(leaf.type, other.type):
-                    self.tr.guard(inputs[leaf], Test.DISTINCT, source)
-
-    def _sum_over_transposes(self, gradients: dict[Value, Any]) -> None:
-        tied = {leaf: owner for leaf, owner in self.parameters.items() if owner is not None}
-        for leaf, owner in tied.items():
-            gradients[owner] = gradients[owner] + np.transpose(gradients[leaf])
-        gradients |= {leaf: np.transpose(gradients[owner]) for leaf, owner in tied.items()}
 
     def _floats(self, var: Var, name: str) -> Any:
         numeric = (isinstance(var, GraphVar) and not isinstance(var, RuntimeVar)) or getattr(var, "is_numeric", False)
@@ -232,6 +229,7 @@ class Job(Var):
         if tr.g.block is not self.block:
             reason = "a branch decides what a container that the function is differentiated by holds in the end"
             raise self.error(reason, "change a copy of the container")
+        notice_read_logs(tr, self.logs)
         self._hand_back_changes()
         leaves, abort = list(self.leaves), request.exit_to(self.failure())
         result = double.operand  # type: ignore[attr-defined]
@@ -239,8 +237,8 @@ class Job(Var):
 
         found = differentiate(tr.g, self.start, leaves, result, abort, self._keep_apart)
         sums = {leaf: tr.g.wrap(operand) for leaf, operand in zip(leaves, found)}
-        self._sum_over_transposes(sums)
-        self._guard_sharing()
+        sums |= sum_over_ties(tr, {leaf: sums[leaf] for leaf in self.parameters})
+        guard_other_inputs(tr, self.parameters)
         gradients = {leaf: tr.lift(total) for leaf, total in sums.items()}
         if tr.g.commit and tr.g.commit.time > self.born:
             # From a point inside the function, CPython would not get as far as what follows the call.
@@ -300,11 +298,11 @@ class Job(Var):
             g.require(shared.apply(operator.not_, shared))
 
 
-def _may_be_one(a: Any, b: Any) -> bool:
-    """Whether one array could pass the guards of both types."""
-    if not isinstance(b, ArrayType) or (a.dtype, a.ndim) != (b.dtype, b.ndim):
-        return False
-    return not any(type(m) is type(n) is int and m != n for m, n in zip(a.shape, b.shape))
+def _is_discrete(var: Var) -> bool:
+    """Whether it is state with no gradient, such as a mask or a count."""
+    kind = var.operand.type if isinstance(var, GraphVar) else None
+    dtype = np.dtype(var.cls) if issubclass(var.cls, np.generic) else getattr(kind, "dtype", None)
+    return dtype is not None and dtype.kind in "biuSUMm"
 
 
 def _base(array: Value) -> Value:

@@ -1,4 +1,4 @@
-"""How `print_tensor` and the search for parameters are traced. `split` and `chunk` are simply inlined."""
+"""How `print_tensor` is traced. `split` and `chunk` are simply inlined."""
 
 from __future__ import annotations
 
@@ -8,21 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sot.graph import Op, Type
-from sot.graph.guards import Applied, Test
+from sot.graph import Type
 from sot.intrinsics.printing import PHASES, Site, print_tensor, tap
-from sot.nn.layer import Layer, searched
-from sot.nn.weights import untransposed
 from sot.ops import GraphBreak, Sym
 from sot.ops.builder import array_type
 from sot.ops.calls import Behaviour, call
 from sot.ops.creation import memory_order
-from sot.variables import limits
 from sot.variables.base import Raised, Var
 from sot.variables.calls import traces
-from sot.variables.dicts import DictVar, new_dict
-from sot.variables.graph_values import RuntimeVar
-from sot.variables.sequences import ListVar
 
 if TYPE_CHECKING:
     from sot.variables.tracer import Tracer
@@ -66,39 +59,3 @@ def print_when_run(tr: Tracer, /, *args: Var, **kwargs: Var) -> Var:
     # The call does not run while tracing, so later calls take the original for their example.
     tr.g.examples.record_merge(copy.value, [x.value])
     return tr.lift(copy)
-
-
-@traces(untransposed)
-def trace_untransposed(tr: Tracer, array: Var, /) -> Var:
-    x = array.lower(tr)
-    if not isinstance(x, Sym) or not x.is_array:
-        raise GraphBreak(f"a parameter is a {array.cls.__name__}", "make it a plain array")
-    # Its type alone shows that most parameters are no transposes, which saves them a guard.
-    if x.ndim < 2 or (x.value.array.is_c_contiguous and sum(size != 1 for size in x.value.array.shape) > 1):
-        return array
-    if x.value in tr.inputs:
-        return tr.wrap(untransposed(tr.g.examples.inputs[x.value]), Applied(tr.inputs[x.value], untransposed))
-    node = x.value.node
-    if node and node.op is Op.TRANSPOSE and tuple(node.attrs["axes"]) == tuple(range(x.ndim))[::-1]:
-        return tr.lift(Sym(tr.g, node.inputs[0]))
-    return array
-
-
-def _holds_no_parameters(mapping: dict[Any, Any]) -> bool:
-    kinds = set(map(type, mapping.values()))
-    return not any(issubclass(kind, (np.ndarray, Layer, list, tuple, dict)) for kind in kinds)
-
-
-@traces(searched)
-def _trace_searched(tr: Tracer, items: Var, /) -> Var:
-    if isinstance(items, DictVar) and items.cls is dict and items not in tr.changed:
-        # A vocabulary is too long to go through an entry at a time.
-        if len(items.real) > limits.SHORT_SEQUENCE and _holds_no_parameters(items.real):
-            tr.guard(items.source, Test.SATISFIES, _holds_no_parameters)
-            return new_dict(tr, {})
-    elif isinstance(items, ListVar):
-        # Only an array that is an input of the graph can be differentiated by.
-        items.pinned |= np.ndarray in map(type, items.real)
-    elif isinstance(items, RuntimeVar) and np.ndarray in map(type, tr.g.examples.inputs.get(items.operand, ())):
-        raise GraphBreak("a layer's list of parameters is read or changed as the graph runs", "make it a tuple")
-    return items

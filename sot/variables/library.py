@@ -65,7 +65,7 @@ def _made_from(held: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     return ((*maker.args, *args), maker.keywords) if type(maker) is partial else (args, {})
 
 
-def _arguments(tr: Tracer, cls: type, held: Var) -> tuple[Sequence[Var], dict[str, Var]]:
+def arguments_of(tr: Tracer, cls: type, held: Var) -> tuple[Sequence[Var], dict[str, Var]]:
     if not issubclass(held.cls, cls):
         raise Raised(TypeError)
     if isinstance(held, Holder):
@@ -95,7 +95,7 @@ def make_partial(tr: Tracer, function: Var, /, *args: Var, **keywords: Var) -> V
 
 @traces(partial.__call__)
 def call_partial(tr: Tracer, held: Var, /, *args: Var, **kwargs: Var) -> Outcome:
-    (function, *leading), keywords = _arguments(tr, partial, held)
+    (function, *leading), keywords = arguments_of(tr, partial, held)
     _refuse_placeholders(tr, leading)
     return function.resolve(tr).call(tr, [*leading, *args], keywords | kwargs)
 
@@ -108,7 +108,7 @@ def _make_getter(cls: type, tr: Tracer, first: Var, /, *args: Var, **keywords: V
 
 
 def _call_getter(cls: type, tr: Tracer, held: Var, subject: Var, /) -> Outcome:
-    args, keywords = _arguments(tr, cls, held)
+    args, keywords = arguments_of(tr, cls, held)
     return by_polyfill(cls.__name__, tr, subject, *args, **keywords)
 
 

@@ -76,6 +76,8 @@ class Lesson(enum.Enum):
     INTERPRET = enum.auto()
     #: This loop cannot stay one, but its body is worth a graph.
     ONE_AT_A_TIME = enum.auto()
+    #: This list of numbers in a layer is no log, since a function that is differentiated reads it.
+    PARAMETERS = enum.auto()
 
 
 Lessons = dict[tuple[Lesson, Hashable], Any]

@@ -37,5 +37,5 @@ def _parameter_names(tr: ExportTracer, values: Sequence[Any]) -> dict[int, str]:
     return {
         id(array): name if len(models) == 1 else f"{prefix}.{name}"
         for layer, prefix in reversed(models)
-        for name, array in layer.named_parameters()
+        for name, array in reversed(layer.state_dict().items())
     }

@@ -12,6 +12,8 @@ from sot.graph import ArrayType, Layout, Location, NumberType, ScalarType, Type,
 from sot.graph.guards import SizeOf, Source
 from sot.graph.layout import is_writable
 from sot.graph.types import INT_MAX, is_number
+from sot.nn import Layer
+from sot.nn.members import search
 from sot.onnx.interface import Input
 from sot.ops.builder import new_size
 from sot.runtime.exporting.arguments import Given
@@ -37,6 +39,8 @@ class ExportTracer(Tracer):
         self.g = self.lines = UsersLines(name, evaluator)
         self.least_size = least_size
         self._sizes: dict[str, Value] = {}
+        #: By `id`, the layers that the trace has met and their scalars.
+        self._searched: dict[int, Any] = {}
         self.model_inputs = [Input(each.name, self._model_input(each), each.labels) for each in given]
         #: The outside objects that the function changes, and where it first does.
         self.changes: dict[Source, Location | None] = {}
@@ -70,11 +74,20 @@ class ExportTracer(Tracer):
 
     def wrap(self, value: Any, source: Source | None) -> Var:
         if source is not None and source not in self.by_source:
-            if is_number(value) or isinstance(value, np.number | np.bool_):
+            if is_number(value) or (isinstance(value, np.number | np.bool_) and not self._is_parameter(value)):
                 self.by_source[source] = ConstVar(value, source)
             elif type(value) is np.ndarray and not value.dtype.hasobject and id(value) not in self.outside:
                 self._array(value, source, {})
         return super().wrap(value, source)
+
+    def _is_parameter(self, scalar: np.generic) -> bool:
+        """Whether it is a float of a layer, which becomes an initializer."""
+        if not isinstance(scalar, np.floating):
+            return False
+        for layer, _ in self.outside.values():
+            if isinstance(layer, Layer) and id(layer) not in self._searched:
+                self._searched |= {id(member.value): member.value for member in search(layer, ("layer", "scalar"))}
+        return id(scalar) in self._searched
 
     def write(self, handle: Handle, contents: Var) -> None:
         if handle.source is not None:
