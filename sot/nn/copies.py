@@ -202,10 +202,11 @@ def _with_new_closures(value: Any, memo: dict[int, Any]) -> Any:
     if is_ours(type(value)) and not isinstance(recipe := value.__reduce__(), str):
         make, function, options = recipe[0], recipe[1][0], recipe[1][1:]
         return value if (made := _with_new_closures(function, memo)) is function else make(made, *options)
-    if role_of(type(value)) == "callable":
+    if role_of(type(value)) == "callable" and id(value) not in memo:
+        memo[id(value)] = value
         for name, held in list(attributes_of(value).items()):
-            if type(held) is types.FunctionType:
-                object.__setattr__(value, name, _with_new_closures(held, memo))
+            if (made := _with_new_closures(held, memo)) is not held:
+                object.__setattr__(value, name, made)
     return value
 
 

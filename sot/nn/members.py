@@ -267,17 +267,26 @@ class Search:
         if role not in CONTAINERS:
             self._wrappers.append((member, owners))
             parts = [part for part in parts if part.key in _WRAPPED]
-        for part in parts:
+        for part in parts + self._other_parts(member, items):
             self._visit(part, owners, in_class)
 
     def _visit_layer(self, member: Member, owners: tuple[Any, ...]) -> None:
         own = self.contents(member.value, "layer")
-        for part in self._parts(member, own):
+        for part in self._parts(member, own) + self._other_parts(member, own):
             self._visit(part, owners, False)
         inherited = self.class_attributes(member.value)
         for part in self._parts(member, inherited) if inherited else ():
             if part.key not in self.keys(own):
                 self._visit(part, owners, True)
+
+    def _other_parts(self, member: Member, first: Any) -> list[Member]:
+        """An instance of a subclass of `dict` or `list` has both items and attributes, which may repeat each other."""
+        cls = self.class_of(member.value)
+        if not (issubclass(cls, (dict, list)) and cls.__dictoffset__):
+            return []
+        role: Role = "record" if member.role != "layer" else "mapping" if issubclass(cls, dict) else "sequence"
+        parts = self._parts(member._replace(role=role), self.contents(member.value, role))
+        return [part for part in parts if member.role == "sequence" or part.key not in self.keys(first)]
 
     def _parts(self, holder: Member, items: Any) -> list[Member]:
         name, value, kind, _, _ = holder

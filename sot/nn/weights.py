@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from sot.nn import files
-from sot.nn.members import CONTAINERS, STATE, Member, contents, is_log, replace, search
+from sot.nn.members import CONTAINERS, STATE, Member, contents, is_log, replace, role_of, search
 from sot.nn.ties import Array, neighbours, owners_of
 
 _PROBLEMS_SHOWN = 10
@@ -111,7 +111,7 @@ def _is_in_format_1(member: Member) -> bool:
         if holder.role == "layer":
             is_plain = member.key in vars(holder.value)
         else:
-            is_plain = isinstance(holder.value, (list, tuple, dict))
+            is_plain = isinstance(holder.value, (list, tuple, dict)) and holder.role == role_of(type(holder.value))
         if not is_plain:
             return False
         member = holder

@@ -13,7 +13,7 @@ import numpy as np
 from sot import ops
 from sot.backends.numpy import compile_node
 from sot.graph import ArrayType, Value
-from sot.graph.guards import Applied, Attribute, Test
+from sot.graph.guards import Applied, Attribute, Source, Test
 from sot.graph.nodes import VIEWS
 from sot.nn import copies, ties
 from sot.nn.members import holds_any
@@ -59,13 +59,12 @@ def specimens_of(tr: Tracer, values: Sequence[Value]) -> dict[Value, Any]:
     made: dict[Value, Any] = {}
     inputs = {origin: tr.g.examples.inputs[origin] for origin in counts if origin in tr.inputs}
     placed = {origin for value, origin in origins.items() if value is not origin}
-    for origin, array in inputs.items():
-        if array.base is None:
-            tr.guard(Attribute(tr.inputs[origin], "base"), Test.IS, None)
+    owners = {origin: _owner_of_memory(tr, array, tr.inputs[origin]) for origin, array in inputs.items()}
     for (a, x), (b, y) in itertools.combinations(inputs.items(), 2):
-        if x.base is None and y.base is None:
-            if _may_be_one(a.type, b.type):
-                tr.guard(tr.inputs[a], Test.DISTINCT, tr.inputs[b])
+        (first, at), (second, other) = owners[a], owners[b]
+        if at and other and first is not second:
+            if first is not x or second is not y or _may_be_one(a.type, b.type):
+                tr.guard(at, Test.DISTINCT, other)
         elif np.shares_memory(x, y):
             placed |= {a, b}
             _guard_overlap(tr, a, b)
@@ -78,6 +77,19 @@ def specimens_of(tr: Tracer, values: Sequence[Value]) -> dict[Value, Any]:
     return {value: _specimen(tr, value, made) for value in shared}
 
 
+def _owner_of_memory(tr: Tracer, holder: Any, source: Source) -> tuple[Any, Source | None]:
+    """The object that has the memory to itself, with a source if there is one. Its identity is quick to compare."""
+    while (kind := type(holder)) in (np.ndarray, memoryview):
+        name = "base" if kind is np.ndarray else "obj"
+        inner, at = getattr(holder, name), Attribute(source, name)
+        if inner is None:
+            tr.guard(at, Test.IS, None)
+            return holder, source if kind is np.ndarray else None
+        tr.guard(at, Test.TYPE, type(inner))
+        holder, source = inner, at
+    return holder, source if kind in (bytes, bytearray) else None
+
+
 def _guard_overlap(tr: Tracer, a: Value, b: Value) -> None:
     """That they lie as far apart as they do now."""
     roots = []
@@ -87,8 +99,6 @@ def _guard_overlap(tr: Tracer, a: Value, b: Value) -> None:
         if array.base is root and root.base is None and array.nbytes == root.nbytes and array.flags.forc:
             # All of its base, as a transpose is. These guards run without Python.
             array, source = root, Attribute(source, "base")
-            tr.guard(source, Test.TYPE, np.ndarray)
-            tr.guard(Attribute(source, "base"), Test.IS, None)
             tr.guard(Attribute(source, "nbytes"), Test.EQUALS, root.nbytes)
         elif array.base is not None:
             tr.guard(Applied(source, ties.offset_of), Test.EQUALS, ties.offset_of(array))

@@ -63,6 +63,25 @@ class Box:
         self.held, self.constant = held, np.ones(3)
 
 
+class Stack(list):
+    def __init__(self):
+        self.head = block()
+
+
+class Listed(nn.Layer, list):
+    def __init__(self):
+        self.append(block())
+
+    def forward(self, x):
+        return self[0](x)
+
+
+class Attributes(dict):
+    def __init__(self, **items):
+        super().__init__(items)
+        vars(self).update(items)
+
+
 def logged(layer):
     @functools.wraps(layer)
     def wrapper(x):
@@ -166,6 +185,10 @@ DECLARATIONS = {
     "OrderedDict": (lambda: Holding(collections.OrderedDict(a=pair()), "a"), ["part.a.0", "part.a.1"]),
     "UserDict": (lambda: Holding(collections.UserDict(a=block()), "a"), named("part.a")),
     "UserList": (lambda: Holding(collections.UserList([block()]), 0), named("part.0")),
+    "attribute of a list": (lambda: Holding(Stack(), ".head"), named("part.head")),
+    "list that is a layer": (Listed, named("0")),
+    "dict with attributes": (lambda: Holding(Attributes(a=block()), ".a"), named("part.a")),
+    "wrapped thrice": (lambda: Holding(Residual(functools.partial(closed(block())))), named("part.inner.layer")),
     "namespace": (lambda: Holding(types.SimpleNamespace(a=pair()), ".a"), ["part.a.0", "part.a.1"]),
     "record of arrays": (lambda: Holding(Record(Pair(*pair())), ".held"), ["part.held.0", "part.held.1"]),
     "record of scalars": (lambda: Holding(Record(Pair(*scalars())), ".held"), ["part.held.0", "part.held.1"]),
@@ -179,7 +202,7 @@ DECLARATIONS = {
     "class attributes": (with_class_attributes, ["weight", *named("inner")]),
 }
 #: Pickle takes no local function or class.
-LOCAL = ("wraps", "closure", "jitted closure", "default", "class attributes")
+LOCAL = ("wraps", "wrapped thrice", "closure", "jitted closure", "default", "class attributes")
 
 
 class Leaf(nn.Layer):
