@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -58,7 +58,15 @@ def arithmetic(fn: Callable[..., Any], g: Builder, *args: Any, out: Any = None) 
         raise Unsupported
     if fn is operator.pow and is_array(args[0]) and (shortcut := _power_shortcut(g, *args)):
         return elementwise(g, shortcut, args[:1], [out])
-    return elementwise(g, UFUNCS[fn], args, [out], scalar_operator=fn)
+    return elementwise(g, UFUNCS[fn], args, [out], scalar_operator=_scalar_operator(fn, args))
+
+
+def _scalar_operator(fn: Callable[..., Any], args: Sequence[Any]) -> Callable[..., Any] | None:
+    """NumPy's scalars have operators of their own, but call the ufunc for bools and where neither dtype holds both."""
+    scalars = [x for x in args if not is_python_number(x)]
+    if not scalars or not all(issubclass(class_of(x), np.number | np.bool_) for x in scalars):
+        return None
+    return fn if scalars[0].dtype.kind != "b" and promote(args) in [x.dtype for x in scalars] else None
 
 
 def _power_shortcut(g: Builder, base: Sym, exponent: Any) -> np.ufunc | None:
@@ -92,7 +100,7 @@ for _fn, _plain in IN_PLACE.items():
 def quotient_and_remainder(g: Builder, a: Any, b: Any, /) -> Any:
     if is_python_number(a) and is_python_number(b):
         return python(g, operator.floordiv, a, b), python(g, operator.mod, a, b)
-    return elementwise(g, np.divmod, [a, b])
+    return elementwise(g, np.divmod, [a, b], scalar_operator=_scalar_operator(divmod, [a, b]))
 
 
 @lowers(pow)

@@ -136,10 +136,18 @@ class Vec:
         return self._order("ge", other)
 
     def eq(self, other: Term) -> Vec:
-        return self.compare("oeq" if self.is_float else "eq", other)
+        return self.compare("oeq" if self.is_float else "eq", self._unrelated(other))
 
     def ne(self, other: Term) -> Vec:
-        return self.compare("une" if self.is_float else "ne", other)
+        return self.compare("une" if self.is_float else "ne", self._unrelated(other))
+
+    @property
+    def _has_few_quiet_comparisons(self) -> bool:
+        """Arm's vectors test quietly for equality alone, and LLVM would join two tests into one of another kind."""
+        return self.is_float and self.lanes > 1 and engine.target().is_arm
+
+    def _unrelated(self, other: Term) -> Term:
+        return other.fenced() if self._has_few_quiet_comparisons and isinstance(other, Vec) else other
 
     def compare(self, predicate: str, other: Term) -> Vec:
         """LLVM's plain comparison, in which an ordering of floats may raise a flag for a NaN."""
@@ -169,7 +177,7 @@ class Vec:
         return concatenate(masks, self.lanes) < 0
 
     def isnan(self) -> Vec:
-        return self.compare("uno", 0)
+        return self.ne(self) if self._has_few_quiet_comparisons else self.compare("uno", 0)
 
     def isinf(self) -> Vec:
         return abs(self).eq(np.inf)

@@ -10,20 +10,18 @@ import numpy as np
 
 from sot.backends.native import engine, ufunc_loops
 from sot.backends.native.contract import Registers
-from sot.backends.native.elements import complexes, floats, functions, integers  # noqa: F401  (they fill the table of rules)
-from sot.backends.native.elements.casts import HALF, SINGLE, cast
-from sot.backends.native.elements.rules import Use, by_numpy, find_rule
+from sot.backends.native.elements import complexes, floats, functions, integers, operators  # noqa: F401  (the rules)
+from sot.backends.native.elements.casts import HALF, SINGLE, cast, truncates_as_numpy
+from sot.backends.native.elements.rules import LOOP_COST, Use, by_numpy, find_rule
 from sot.backends.native.elements.values import Element, choose, constant, load, parts, splat, store, unwrap, wrap
 from sot.backends.native.ir import Function
 from sot.backends.native.vectors import BOOL, Vec
 from sot.graph import ArrayType, Node, NumberType, Op, Operand, ScalarType, Value
+from sot.graph.effects import may_raise
 from sot.graph.nodes import type_of
 from sot.graph.types import DTYPES
 
 __all__ = ["apply", "constant", "convert", "cost", "dtype_of", "emit", "fails", "load", "splat", "store", "supports"]
-
-#: Rough cycles for an element in a loop of NumPy's for which there is no rule.
-_LOOP_COST = 40.0
 
 
 def supports(node: Node) -> bool:
@@ -33,6 +31,8 @@ def supports(node: Node) -> bool:
     dtypes = [dtype_of(x) for x in (*node.inputs, *node.outputs)]
     if not DTYPES.issuperset(dtypes) or (HALF in dtypes and not engine.target().has_half):
         return False
+    if node.op is Op.CAST and dtypes[0].kind in "fc" and dtypes[1].kind in "iu" and not may_raise(node):
+        return truncates_as_numpy(dtypes[0], dtypes[1], on_scalars=not isinstance(node.output.type, ArrayType))
     if node.op is not Op.UFUNC:
         return True
     use = _use(node)
@@ -44,7 +44,7 @@ def cost(node: Node) -> float:
     if node.op is not Op.UFUNC:
         return 0.5
     rule = find_rule(_use(node))
-    return _LOOP_COST if rule is None else rule.cost
+    return LOOP_COST if rule is None else rule.cost
 
 
 def emit(f: Function, node: Node, operands: Sequence[Registers], lanes: int = 1) -> list[Registers]:

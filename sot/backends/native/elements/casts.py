@@ -1,5 +1,7 @@
 """Conversions between dtypes, as `astype` makes them."""
 
+import math
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,8 @@ from sot.backends.native.elements.values import Complex, Element, dtype_of, from
 from sot.backends.native.vectors import Vec, where
 
 HALF, SINGLE = np.dtype(np.float16), np.dtype(np.float32)
+#: Floats that some integers cannot hold.
+_MISFITS = [-2.5, 300, 7e4, -7e4, 3e9, -3e9, 5e9, 1e19, -1e19, 1e30, math.inf, -math.inf, math.nan]
 
 
 def cast(x: Element, dtype: np.dtype[Any]) -> Element:
@@ -56,12 +60,43 @@ def _single_rounded_to_odd(x: Vec) -> Vec:
 
 def _truncate(x: Vec, dtype: np.dtype[Any]) -> Vec:
     """What does not fit gets the result and the flag that the CPU gives it, through the instructions that C uses."""
-    if not engine.target().is_x86:
-        return _by_hardware(x, dtype if dtype.itemsize >= 4 else np.dtype(f"{dtype.kind}4")).to(dtype)
-    if dtype == np.uint64:
+    wide = converted_through(dtype)
+    if engine.target().is_x86 and dtype == np.uint64:
         high = x >= 2.0**63
-        return (_by_hardware(x - where(high, x.like(2.0**63), 0), np.dtype(np.int64)) ^ high.to(dtype) << 63).to(dtype)
-    return _by_hardware(x, np.dtype(np.int32 if np.can_cast(dtype, np.int32) else np.int64)).to(dtype)
+        return (_by_hardware(x - where(high, x.like(2.0**63), 0), wide) ^ high.to(dtype) << 63).to(dtype)
+    return _by_hardware(x, wide).to(dtype)
+
+
+def converted_through(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The integer that the CPU makes of a float, from which this one is cut. Only that conversion raises a flag."""
+    if engine.target().is_x86:
+        return np.dtype(np.int32 if np.can_cast(dtype, np.int32) else np.int64)
+    return np.dtype(f"{dtype.kind}{max(dtype.itemsize, 4)}")
+
+
+@cache
+def truncates_as_numpy(source: np.dtype[Any], target: np.dtype[Any], on_scalars: bool) -> bool:
+    """Whether NumPy gives a float that does not fit the integer the result that `_truncate` does.
+
+    C leaves that open. It depends on NumPy's compiler, and often on whether an element falls in the vectorised part
+    of NumPy's loop, which no other loop can match.
+    """
+    with np.errstate(all="ignore"):
+        misfits = np.array(_MISFITS).astype(part_dtype(source))
+        results = [np.repeat(misfits, 2)[::2].astype(target), np.array([x.astype(target) for x in misfits])]
+        if not on_scalars:
+            results.append(np.repeat(misfits, 64).astype(target)[::64])
+    ours = np.array([_truncated(x, target) % 2**64 for x in misfits.tolist()], np.uint64).astype(target)
+    return all(np.array_equal(ours, theirs) for theirs in results)
+
+
+def _truncated(x: float, dtype: np.dtype[Any]) -> int:
+    wide = np.iinfo(converted_through(dtype))
+    if not engine.target().is_x86:
+        return 0 if math.isnan(x) else int(min(max(x, wide.min), wide.max))
+    if dtype == np.uint64 and x >= 2**63:
+        return int(x) if x < 2**64 else 0
+    return int(x) if wide.min <= x <= wide.max else wide.min
 
 
 def _by_hardware(x: Vec, dtype: np.dtype[Any]) -> Vec:

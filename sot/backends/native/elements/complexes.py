@@ -77,9 +77,6 @@ def absolute(use: Use, z: Complex) -> list[Element]:
     tiny, huge = 2.0 ** (limits.minexp // 2 + 2), 2.0 ** (limits.maxexp - 2)
     rare = ~((abs(z.real) < huge) & (abs(z.imag) < huge))
     x, y = (abs(part) for part in _unless(rare, z)[0])
-    if use.is_operator and x.lanes == 1:
-        magnitude = x.f.call(x.type, "hypot" if x.width == 64 else "hypotf", [x.argument, y.argument])
-        return by_numpy(use, [z], rare, [Vec(x.f, x.dtype, 1, magnitude)])
     large, small = where(x > y, x, y), where(x > y, y, x)
     rare |= (large < tiny) & large.ne(0)
     divisor = large.unless(large < tiny, 1)

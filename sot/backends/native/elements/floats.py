@@ -39,7 +39,9 @@ def angle(use: Use, a: Vec) -> Vec:
 
 
 @cache
-def _winning_zeros(ufunc: np.ufunc, dtype: np.dtype[Any], uniform: bool, position: int) -> tuple[bool, bool]:
+def _winning_zeros(
+    ufunc: np.ufunc, dtype: np.dtype[Any], uniform: bool, position: int, on_scalars: bool
+) -> tuple[bool, bool]:
     """Whether the first operand wins against an equal one at `position`, when it is 0.0 and when it is -0.0.
 
     This differs between CPUs, dtypes and versions of NumPy, so NumPy is asked.
@@ -47,15 +49,17 @@ def _winning_zeros(ufunc: np.ufunc, dtype: np.dtype[Any], uniform: bool, positio
 
     def first_wins(zero: float) -> bool:
         others = [-zero] if ufunc.nin == 2 else [-zero, 1.0] if position == 1 else [-1.0, -zero]
-        result = ufunc(np.full(64, zero, dtype), *(np.full(() if uniform else 64, x, dtype) for x in others))
-        return bool(np.signbit(result[0]) == np.signbit(zero))
+        shape = () if on_scalars else 64
+        result = ufunc(np.full(shape, zero, dtype), *(np.full(() if uniform else shape, x, dtype) for x in others))
+        return bool(np.signbit(result.flat[0]) == np.signbit(zero))
 
     return first_wins(0.0), first_wins(-0.0)
 
 
 def _beats(use: Use, a: Vec, b: Vec, largest: bool, position: int = 1) -> Vec:
     """Whether `a` is the one to keep. It is not if either is a NaN."""
-    plus, minus = _winning_zeros(use.ufunc, use.dtypes[0], use.ufunc.nin == 3 and all(use.uniform[1:]), position)
+    uniform = use.ufunc.nin == 3 and all(use.uniform[1:])
+    plus, minus = _winning_zeros(use.ufunc, use.dtypes[0], uniform, position, use.on_scalars)
     high, low = (a, b) if largest else (b, a)
     if plus == minus:
         return high >= low if plus else high > low

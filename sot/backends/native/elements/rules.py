@@ -42,6 +42,9 @@ class Rule(NamedTuple):
     applies: Callable[[Use], bool]
 
 
+#: Rough cycles for an element in a loop of NumPy's for which there is no rule.
+LOOP_COST = 40.0
+
 #: By the ufunc's name and the kind of its first input. The first rule that applies is taken.
 RULES: dict[tuple[str, str], list[Rule]] = {}
 
@@ -49,12 +52,13 @@ _Writer = TypeVar("_Writer", bound=Callable[..., Any])
 
 
 def rule(
-    names: str, kinds: str, cost: float = 0.25, applies: Callable[[Use], bool] = lambda use: True
+    names: str, kinds: str, cost: float = 0.25, applies: Callable[[Use], bool] = lambda use: True, first: bool = False
 ) -> Callable[[_Writer], _Writer]:
     def register(write: _Writer) -> _Writer:
         for name in names.split():
             for kind in kinds:
-                RULES.setdefault((name, kind), []).append(Rule(write, cost, applies))
+                others = RULES.setdefault((name, kind), [])
+                others.insert(0 if first else len(others), Rule(write, cost, applies))
         return write
 
     return register

@@ -3,12 +3,13 @@
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
+from sot.backends.native.elements.libm import libm
 from sot.backends.native.elements.values import Complex, Element, parts, truth
 from sot.backends.native.host.lanes import Lanes, dtype_of, not_finite, with_overflow
 from sot.backends.native.host.ranges import Interval
@@ -328,19 +329,6 @@ def whole(use: Use, x: Vec) -> Vec:
 def square_root(use: Use, x: Vec) -> Vec:
     use.fail(x.compare("olt", 0))
     return x.sqrt()
-
-
-def libm(name: str, *operands: Vec) -> Vec:
-    f = operands[0].f
-    # As a built-in, `pow(10, x)` would become `exp10(x)`, which rounds otherwise.
-    traits = "nounwind willreturn nobuiltin memory(none)"
-    f.module.declare(name, f"declare double @{name}({', '.join(['double'] * len(operands))}) {traits}")
-    result = operands[0]
-    if result.lanes == 1:
-        return replace(result, text=f.call("double", name, [x.argument for x in operands]))
-    for lane in range(result.lanes):
-        result = result.let(f"insertelement {result}, {libm(name, *(x.shuffle([lane]) for x in operands))}, i32 {lane}")
-    return result
 
 
 def _in_domain(use: Use, result: Vec, *operands: Vec) -> Vec:

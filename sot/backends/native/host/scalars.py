@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from sot.backends.native import elements
-from sot.backends.native.elements.casts import cast
+from sot.backends.native.elements.casts import cast, converted_through
+from sot.backends.native.elements.libm import libm
 from sot.backends.native.elements.values import Element, choose, parts, unwrap, wrap
 from sot.backends.native.host import numbers
 from sot.backends.native.host.lanes import Lanes, dtype_of, with_overflow
@@ -25,9 +26,7 @@ _DIVISIONS = (np.floor_divide, np.remainder, np.fmod, np.divmod)
 _QUIET = {np.negative, np.positive, np.conjugate, np.maximum, np.minimum, np.fmax, np.fmin, np.fabs, np.copysign}
 _QUIET |= {np.floor, np.ceil, np.trunc, np.rint, np.sign}
 _LIBM = {getattr(np, name): name for name in "exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh".split()}
-_LIBM |= {np.arcsin: "asin", np.arccos: "acos", np.arctan: "atan", np.arctan2: "atan2", np.power: "pow"}
-#: Rough cycles from which an element is the work of a call.
-_CALL = 20
+_LIBM |= {np.arcsin: "asin", np.arccos: "acos", np.arctan: "atan", np.arctan2: "atan2"}
 
 
 def supports(node: Node, lanes: int = 1) -> bool:
@@ -103,10 +102,8 @@ def _ufunc(code: Lanes, node: Node, operands: list[Vec]) -> Vec | None:
     ufunc, kind, (a, b) = node.attrs["ufunc"], dtype_of(node.inputs[0]).kind, (operands[0], operands[-1])
     if kind == "f" and ufunc in _ORDERS:
         return a.compare(_ORDERS[ufunc], b)
-    # `np.power` has shortcuts that `**` has not, and so have we for some constants.
-    is_call = ufunc is not np.power or (node.attrs["operator"] and elements.cost(node) > _CALL)
-    if is_call and all(dtype_of(x) == np.float64 for x in node.inputs) and (name := _in_libm(ufunc)):
-        return numbers.libm(name, *operands)
+    if all(dtype_of(x) == np.float64 for x in node.inputs) and (name := _in_libm(ufunc)):
+        return libm(name, *operands)
     if kind not in "iu":
         return None
     warns = node.attrs["operator"] and node not in code.ranges.safe and is_heard(node)
@@ -152,8 +149,7 @@ def _cast(code: Lanes, node: Node, x: Element) -> Element:
             fitted = real.to(np.float64).to(target) if real.is_float else real.to(target)
             return fitted.let(f"freeze {fitted}")
         if real.is_float:
-            # A narrow integer is cut from a wider one, and only that conversion warns.
-            wide = np.iinfo(np.int32 if np.can_cast(target, np.int32) else np.int64)
+            wide = np.iinfo(converted_through(target))
             code.doubt(_outside(real, *((wide.min, wide.max) if target != np.uint64 else room)), node)
     if from_python and source.kind in "iu" and target.kind in "fc":
         x = cast(x, np.dtype(np.float64))

@@ -71,7 +71,7 @@ def is_fusable(node: Node, aliases: Aliases) -> bool:
         case Op.UFUNC:
             return elements.supports(node) or (len(values) <= MOST_OPERANDS and own_loop(node) is not None)
         case Op.CAST:
-            return is_array(node.inputs[0]) and is_array(node.output)
+            return is_array(node.inputs[0]) and is_array(node.output) and elements.supports(node)
         case Op.REDUCE | Op.SCAN | Op.ARGREDUCE:
             ufunc = node.attrs.get("ufunc", np.maximum)
             return _combines(node, ufunc, dtype)

@@ -1,9 +1,13 @@
+import ctypes
 import operator
 
 import numpy as np
 import pytest
 
+from sot.backends.native import engine, flags
 from sot.backends.native.elements.rules import RULES
+from sot.backends.native.ir import Module, register_type
+from sot.backends.native.vectors import Vec
 from sot.graph import Op
 
 EXACT = {"integers", "floats", "complexes", "rules"}
@@ -15,8 +19,8 @@ def dtypes(codes):
 
 def exact_ufuncs(dtype):
     for (name, kind), rules in RULES.items():
-        writer = getattr(rules[0].write, "func", rules[0].write)
-        if kind == dtype.kind and writer.__module__.rpartition(".")[2] in EXACT:
+        homes = [getattr(rule.write, "func", rule.write).__module__.rpartition(".")[2] for rule in rules]
+        if kind == dtype.kind and next((home for home in homes if home != "operators"), None) in EXACT:
             ufunc = getattr(np._core.umath, name)
             if any(np.dtype(types[0]) == dtype for types in ufunc.types):
                 yield ufunc
@@ -76,6 +80,30 @@ def test_integer_constants(constant, compiled, specials):
         code.check(lambda x, ufunc=ufunc: ufunc(x, constant), specials(dtype))
 
 
+@pytest.mark.parametrize("dtype", dtypes("f4 f8"), ids=str)
+@pytest.mark.parametrize(
+    "test",
+    [
+        lambda a, b: a.isnan() | b.isnan(),
+        lambda a, b: a.ne(a) | b.ne(b),
+        lambda a, b: a.eq(a) & b.eq(b),
+        lambda a, b: a.isnan() | a.eq(0),
+        lambda a, b: a.isnan() | a.isinf(),
+        lambda a, b: a.ne(b) & ~a.isnan() & ~b.isnan(),
+        lambda a, b: a.ne(0) & ~a.isinf(),
+    ],
+)
+def test_quiet_comparisons_stay_quiet_together(test, dtype):
+    module = Module()
+    f = module.define("run", "i32 @run(ptr %values)")
+    flags.clear(f)
+    a, b = (Vec(f, dtype, 4, f.let(f"load volatile {register_type(dtype, 4)}, ptr %values, align 1")) for _ in "ab")
+    flags.pin(f, *test(a, b).to(np.int32).argument)
+    f.do(f"ret i32 {flags.read(f)}")
+    library, values = engine.load(module, ["run"]), np.array([np.nan, 0, 1, np.inf], dtype)
+    assert ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(library.address("run"))(values.ctypes.data) == 0
+
+
 @pytest.mark.parametrize("bounds", [(0.0, 1.0), (-0.0, 0.0), (-1.0, -0.0), (np.nan, 1.0), (0.0, np.nan), (2.0, 1.0)])
 def test_clip_to_scalars(bounds, compiled, specials):
     dtype = np.dtype(float)
@@ -111,9 +139,5 @@ def test_casts(source, compiled, specials):
             values = np.append(values, np.array([3e9, -3e9, 1e19, 65519.99, 1 + 2**-11 + 2**-40], source))
     for target in dtypes("? c8" if source.kind == "c" else "? i1 u1 i4 u4 i8 u8 f2 f4 f8 c8"):
         code = compiled(Op.CAST, [source], [target], checked=False)
-        chosen = values
-        if source.kind == "f" and target == np.uint32:
-            # What does not fit depends on where in NumPy's loop it falls.
-            chosen = values[(values > -1) & (values.astype(float) < 2**32)]
         if code.supported:
-            code.check(lambda x, target=target: x.astype(target), [chosen], lanes=[4])
+            code.check(lambda x, target=target: x.astype(target), [values], lanes=[4])

@@ -1,8 +1,10 @@
+import sys
+
 import numpy as np
 import pytest
 
 from sot.backends.native import engine
-from sot.backends.native.contract import UNDERFLOW
+from sot.backends.native.contract import OVERFLOW, UNDERFLOW
 from sot.backends.native.elements.rules import RULES
 
 pytestmark = pytest.mark.skipif(not engine.target().has_fma, reason="NumPy's loops serve where there is no FMA")
@@ -57,7 +59,9 @@ def test_within_two_ulp_with_numpys_flags(name, dtype, compiled, specials, asser
     if not code.supported:
         pytest.skip("left to the ufunc's own loop")
     assert_near(code, ufunc, [assorted(dtype, seed) for seed in range(ufunc.nin)])
-    code.check(ufunc, specials(*[dtype] * ufunc.nin), ulps=2, lanes=[8], ignored_flags=UNDERFLOW)
+    # Windows reports an overflow for the `hypot` of the largest float and a NaN.
+    ignored = UNDERFLOW | OVERFLOW * (name == "hypot" and sys.platform == "win32")
+    code.check(ufunc, specials(*[dtype] * ufunc.nin), ulps=2, lanes=[8], ignored_flags=ignored)
 
 
 @pytest.mark.parametrize("ufunc", [np.exp, np.sin, np.power], ids=lambda ufunc: ufunc.__name__)

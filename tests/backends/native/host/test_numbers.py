@@ -2,6 +2,7 @@ import cmath
 import itertools
 import math
 import operator
+import sys
 import warnings
 
 import numpy as np
@@ -100,6 +101,13 @@ def scalars_of(cls):
         return [cls(x) for x in (*SAMPLES[float], np.finfo(cls).max) if abs(x) != 2.0**63]
 
 
+def is_false_alarm(fn, x, y):
+    """On Windows, NumPy warns of an overflow in the least int64 times one, and C's `fmod` raises flags of its own."""
+    if isinstance(x, np.integer):
+        return sys.platform == "win32" and fn is operator.mul and int(x) * int(y) == -(2**63)
+    return sys.platform == "win32" and fn in DIVISIONS and (np.isnan([x, y]).any() or 0 < abs(y) < abs(x) / 2.0**64)
+
+
 @pytest.mark.parametrize("cls", [np.int8, np.uint32, np.int64, np.float32, np.float64])
 def test_operators_on_scalars_give_numpys_results_and_warnings(cls):
     ufuncs = {operator.add: np.add, operator.sub: np.subtract, operator.mul: np.multiply}
@@ -114,7 +122,9 @@ def test_operators_on_scalars_give_numpys_results_and_warnings(cls):
     graph = switch([kind, kind], nodes)
     native, plain = compile_graph(graph), reference.compile_graph(graph)
     for inputs in itertools.product(range(len(ufuncs)), scalars_of(cls), scalars_of(cls)):
-        assert observed(native, *inputs) == observed(plain, *inputs), inputs
+        (result, warned), (expected, wanted) = observed(native, *inputs), observed(plain, *inputs)
+        assert result == expected, inputs
+        assert warned == wanted or (not warned and is_false_alarm(list(ufuncs)[inputs[0]], *inputs[1:])), inputs
 
 
 @pytest.mark.parametrize("cls", [int, float, np.float64, np.uint64])
@@ -149,6 +159,39 @@ def test_functions_of_scalars_have_numpys_bits_and_warnings(function):
     xs, ys = (np.concatenate([rng.uniform(-1, 3, 500), x.ravel()]) for x in np.meshgrid(odd, odd))
     args = xs, ys, np.zeros((len(xs), 5))
     np.testing.assert_equal(outcome(sot.check_no_breakgraph(each), args), outcome(each, args))
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [
+        *((cls, cls) for cls in (np.float16, np.float32, np.float64, np.complex64, np.complex128)),
+        # With the first three, NumPy's scalars have no operator of their own, and call the ufunc.
+        *((np.int64, float), (np.int32, np.float32), (np.bool_, np.float64), (np.float64, np.int8), (int, np.float32)),
+    ],
+    ids=lambda classes: "-".join(cls.__name__ for cls in classes),
+)
+def test_operators_and_ufuncs_each_keep_their_own_bits(classes, backend):
+    def both(x, y):
+        return x**y, np.power(x, y), x**0.5, y**3, 10.0**y, abs(y), np.abs(y), x < y, np.less(x, y), np.fmin(x, y)
+
+    def samples(cls):
+        real, imag = np.random.default_rng(0).uniform(0.1, 3, (2, 150))
+        if np.dtype(cls).kind == "c":
+            return [cls(z) for z in (*(real + 1j * imag), complex(0, np.nan), 1)]
+        return [cls(x) for x in (*real, 0.0, -0.0)]
+
+    jitted, (xs, ys) = sot.jit(sot.check_no_breakgraph(both), backend=backend), map(samples, classes)
+    with np.errstate(all="ignore"):
+        for x, y in zip(xs, [*ys[2:-2], *ys[:2], *ys[:-3:-1]]):
+            assert repr(jitted(x, y)) == repr(both(x, y)), (x, y)
+
+
+@pytest.mark.parametrize(("x", "y"), [(np.int64(1), 0.0), (np.True_, np.False_), (np.float32(1), np.int8(0))])
+def test_a_warning_names_the_operator_or_the_ufunc_as_numpys_does(x, y):
+    def divisions(x, y):
+        return x / y, divmod(x, y)
+
+    np.testing.assert_equal(outcome(sot.check_no_breakgraph(divisions), (x, y)), outcome(divisions, (x, y)))
 
 
 @pytest.mark.parametrize("cls", [complex, np.complex64, float, np.float32, np.float16, int])
