@@ -21,8 +21,8 @@ from sot.backends.native.targets import target as target
 
 #: Changes whenever the same IR would be compiled differently.
 _PIPELINE = "4"
-#: Several times what LLVM has been seen to allocate for each character of IR.
-_BYTES_PER_CHARACTER = 400
+#: Three times the most that LLVM has been seen to allocate for each character of IR.
+_BYTES_PER_CHARACTER = 150
 
 #: One thread at a time directs LLVM, and none is inside it at a fork, whose child would inherit LLVM's locks held.
 lock = threading.RLock()

@@ -8,6 +8,7 @@ of arguments and its dict of keywords. Each step that loads an object puts it in
 import array
 import ctypes
 import enum
+import sys
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -15,12 +16,13 @@ from typing import Any
 import numpy as np
 
 from sot.backends.native import shared, symbols
+from sot.backends.native.interpreter import FREE_THREADED
 from sot.backends.native.ir import Function
 from sot.backends.native.vectors import Variable, Vec, counting, i64, where
 from sot.graph.layout import ALIGNED, WRITE_FLAGS, WRITEABLE
 
 _WORD = 8
-_PY_EQ, _SLOT_OF_CALL = 2, 50
+_PY_EQ, _SLOT_OF_CALL, _MEMBER_OBJECT = 2, 50, 16
 _HEADER = object.__basicsize__
 #: Offsets in `PyObject`, in a list, tuple or dict, in `PyTypeObject` and in `PyArrayObject_fields`.
 _TYPE, _LENGTH, _LIST_ITEMS, _TP_CALL = _HEADER - _WORD, _HEADER, _HEADER + _WORD, _HEADER + 14 * _WORD
@@ -129,11 +131,11 @@ class _Machine:
         self.f, self.call = f, call
         self.zero = zero = i64(f, 0)
         instance, arguments, keywords = call
-        self.program = self.read(instance + position)
-        self.jump_if(self.program.eq(0), "python")
-        self.jump_if(~self.is_tuple(self.program), "python")
-        # What the graph calls may give the instance another program.
-        self.api("void", "Py_IncRef", self.program)
+        # What the graph calls, or another thread, may give the instance another program.
+        self.program = self.member(instance, position)
+        with f.when((~self.is_tuple(self.program)).text):
+            self.release(self.program)
+            self.jump_if(zero.like(True, bool), "python")
         table = self.read(self.program + _TUPLE_ITEMS) + _BYTES_ITEMS
         room = self.read(table)
         self.registers, self.inputs, self.owned = (self.address(f.let(f"alloca i64, {room}, align 8")) for _ in "123")
@@ -143,6 +145,23 @@ class _Machine:
         self.next = Variable(table + _WORD)
         self.loaded, self.held, self.passed = (Variable(zero) for _ in range(3))
         self.next_attempt, self.tolerated, self.extent = (Variable(zero) for _ in range(3))
+
+    def member(self, instance: Vec, position: int) -> Vec:
+        """A new reference to what a slot holds. Once it holds something, it always does."""
+        value = self.read(instance + position)
+        self.jump_if(value.eq(0), "python")
+        if not FREE_THREADED:
+            self.api("void", "Py_IncRef", value)
+            return value
+        fields = f"{{ptr, i32, i64, i32, ptr}} {{ptr null, i32 {_MEMBER_OBJECT}, i64 {position}, i32 0, ptr null}}"
+        self.f.module.definitions["member"] = f"@member = private constant {fields}"
+        return self.api("i64", "PyMember_GetOne", instance, self.address("@member"))
+
+    def count(self, address: Vec) -> None:
+        if FREE_THREADED:
+            self.f.let(f"atomicrmw add ptr {self.f.let(f'inttoptr {address} to ptr')}, i64 1 monotonic")
+        else:
+            self.store(address, self.read(address) + 1)
 
     def is_tuple(self, x: Vec) -> Vec:
         return self.read(x + _TYPE).eq(self.symbol("PyTuple_Type"))
@@ -273,7 +292,7 @@ class _Machine:
             case Step.APPLY:
                 self.push(self.invoke(a, x))
             case Step.SAMPLE:
-                self.push(self.sample(x, a))
+                self.push(self.sample_of_copy(x, a) if FREE_THREADED else self.sample(x, a))
             case Step.IS:
                 self.require(x.eq(a))
             case Step.TYPE:
@@ -320,8 +339,15 @@ class _Machine:
                 self.next.set(where(left > 0, self.next.get(), self.next.get() + 4 * _WORD))
             case Step.CALL:
                 self.release_registers()
-                self.store(b, self.read(b) + 1)
+                self.count(b)
                 self.leave(self.api("i64", "PyObject_Call", a, *self.call[1:]))
+
+    def sample_of_copy(self, x: Vec, of_arrays: Vec) -> Vec:
+        copy = self.api("i64", "PyList_GetSlice", x, 0, sys.maxsize)
+        self.jump_if(copy.eq(0), "raised")
+        sample = self.sample(copy, of_arrays)
+        self.release(copy)
+        return sample
 
     def sample(self, x: Vec, of_arrays: Vec) -> Vec:
         items, count = self.read(x + _LIST_ITEMS), self.read(x + _LENGTH)
@@ -366,5 +392,5 @@ class _Machine:
                 hand_over(outcome)
             result.set(self.invoke(make, outcome, *self.given))
         self.release(outcome)
-        self.store(served, self.read(served) + 1)
+        self.count(served)
         self.leave(result.get())

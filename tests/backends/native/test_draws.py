@@ -6,9 +6,11 @@ import pytest
 import sot
 from sot.backends.native import draws
 from sot.backends.native.draws.distributions import DISTRIBUTIONS
+from sot.backends.native.interpreter import FREE_THREADED
 from sot.graph import Op
 
 
+@pytest.mark.skipif(FREE_THREADED, reason="only the GIL lets a draw do without the lock")
 @pytest.mark.parametrize("cls", DISTRIBUTIONS)
 def test_every_distribution_agrees_with_numpy(cls):
     assert [name for name in DISTRIBUTIONS[cls] if not draws._agrees_with_numpy(draws._Method(cls, name))] == []
@@ -48,7 +50,7 @@ def test_the_stream_and_the_final_state_are_numpys(function, make):
     assert report.result == function(theirs, 101, 2.0)
     assert_same_future(ours, theirs)
     (graph,) = report.graphs
-    assert {draws.supports(node) for node in graph.walk() if node.op is Op.RANDOM} == {True}
+    assert {draws.supports(node) for node in graph.walk() if node.op is Op.RANDOM} == {not FREE_THREADED}
 
 
 @pytest.mark.parametrize(("function", "make"), CASES[1:])

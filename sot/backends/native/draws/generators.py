@@ -1,7 +1,6 @@
 """Where a `Generator` or a `RandomState` keeps what a draw needs. No header says, so a sample is searched."""
 
 import ctypes
-import sysconfig
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sot.backends.native import symbols
+from sot.backends.native.interpreter import FREE_THREADED
 
 WORD = ctypes.sizeof(ctypes.c_void_p)
 
@@ -34,7 +34,7 @@ def _words(address: int, size: int) -> list[int]:
 @cache
 def anatomy(cls: Any) -> Anatomy | None:
     # Our draws rely on the GIL to keep other threads from taking the lock once it has been seen to be free.
-    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+    if FREE_THREADED:
         return None
     source = np.random.PCG64(0)
     sample, lock = cls(source), source.lock

@@ -109,13 +109,16 @@ def for_node(node: Node) -> Callback:
 
 def deferred(constants: list[Any], node: Node) -> int:
     """Adds a constant that makes the callback when it is first called, as most never are, and returns its index."""
-    constants.append(partial(_first, constants, len(constants), node))
-    return len(constants) - 1
+    # Without the GIL, another thread may have just read what is being replaced, so nothing that was there is freed.
+    made: list[Callback] = []
+    constants += [partial(_first, constants, len(constants), node, made)] * 2
+    return len(constants) - 2
 
 
-def _first(constants: list[Any], index: int, node: Node, *arguments: Any) -> tuple[Any, ...]:
-    constants[index] = callback = for_node(node)
-    return callback(*arguments)
+def _first(constants: list[Any], index: int, node: Node, made: list[Callback], *arguments: Any) -> tuple[Any, ...]:
+    made.append(for_node(node))
+    constants[index] = made[0]
+    return made[0](*arguments)
 
 
 class Exact:

@@ -6,13 +6,13 @@ None of them runs Python code or warns, so they need no callback, which would co
 from __future__ import annotations
 
 import operator
-import sysconfig
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from sot.backends.native.host.boxing import Boxes, unbox
 from sot.backends.native.host.lifetimes import is_array, is_object
 from sot.backends.native.host.runtime import FIELDS
+from sot.backends.native.interpreter import FREE_THREADED
 from sot.backends.native.vectors import BOOL, Variable, Vec, i64, where
 from sot.graph import FLOAT, INT, Node, NumberType, ObjectType, ScalarType, Slot, Type, Value
 from sot.graph.types import DTYPES
@@ -30,7 +30,7 @@ _TO_TEXT = (format, str, repr)
 _CONSTANTS = (bool, int, float, complex, str, bytes, type(None))
 _MAKERS: dict[Type, str] = {INT: "PyLong_FromLongLong", FLOAT: "PyFloat_FromDouble"}
 #: With the GIL, an object starts with its whole count of references.
-_HAS_PLAIN_COUNTS = FIELDS["type"] == 8 and not sysconfig.get_config_var("Py_GIL_DISABLED")
+_HAS_PLAIN_COUNTS = FIELDS["type"] == 8 and not FREE_THREADED
 
 
 def emit(host: HostFunction, node: Node) -> bool:
@@ -50,13 +50,13 @@ def emit(host: HostFunction, node: Node) -> bool:
         return False
     call, on_list = _Call(host, node), classes[0] is list
     if on_list and fn is len and not rest:
-        host.define(node.output, host.frame.read("i64", host.object(target), "size"))
+        host.define(node.output, call.length(host.object(target)).text)
     elif on_list and fn is list.append and len(rest) == 1 and not node.outputs:
         call.append(host.object(target), rest[0])
     elif on_list and fn is operator.getitem and classes[1:] == [int]:
-        call.take(host.frame.read("ptr", call.place(host.object(target), rest[0])))
+        call.take(call.item(host.object(target), rest[0]))
     elif on_list and fn is operator.setitem and len(rest) == 2 and classes[1] is int and not node.outputs:
-        call.replace(call.place(host.object(target), rest[0]), rest[1])
+        call.set_item(host.object(target), *rest)
     else:
         call.apply(fn, operands)
     call.release()
@@ -125,13 +125,34 @@ class _Call:
         self.f.do(f"store ptr {self.box(operand)}, ptr {place}")
         self.owned.pop()
 
-    def place(self, target: str, position: Any) -> str:
-        """The address of an item of a list."""
-        f, frame = self.f, self.frame
-        size, index = i64(f, frame.read("i64", target, "size")), i64(f, str(self.host.scalar(position)))
+    def length(self, target: str) -> Vec:
+        frame = self.frame
+        return i64(self.f, frame.call("PyList_Size", target) if FREE_THREADED else frame.read("i64", target, "size"))
+
+    def index(self, target: str, position: Any) -> Vec:
+        size, index = self.length(target), i64(self.f, str(self.host.scalar(position)))
         index += where(index < 0, size, 0)
         self.host.fail(index.compare("uge", size), self.node)
-        return f.let(f"getelementptr ptr, ptr {frame.read('ptr', target, 'list_items')}, {index}")
+        return index
+
+    def place(self, target: str, index: Vec) -> str:
+        """The address of an item of a list."""
+        return self.f.let(f"getelementptr ptr, ptr {self.frame.read('ptr', target, 'list_items')}, {index}")
+
+    def item(self, target: str, position: Any) -> str:
+        index = self.index(target, position)
+        if FREE_THREADED:
+            return self.own(self.frame.call("PyList_GetItemRef", target, index.text))
+        return self.frame.read("ptr", self.place(target, index))
+
+    def set_item(self, target: str, position: Any, operand: Any) -> None:
+        index = self.index(target, position)
+        if FREE_THREADED:
+            item = self.box(operand)
+            self.owned.pop()
+            self.fail_if(f"ne i32 {self.frame.call('PyList_SetItem', target, index.text, item)}, 0", raised=True)
+        else:
+            self.replace(self.place(target, index), operand)
 
     def append(self, target: str, operand: Any) -> None:
         self.fail_if(f"ne i32 {self.frame.call('PyList_Append', target, self.box(operand))}, 0", raised=True)

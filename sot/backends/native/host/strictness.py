@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from sot.backends.native.interpreter import FREE_THREADED
 from sot.graph import Block, Graph, Node, Op, Slot
 from sot.graph.effects import may_warn
 
@@ -16,6 +17,8 @@ ERROR_STATE: ContextVar[object] = np._core.umath._extobj_contextvar  # type: ign
 
 #: The latest error state, filters and answer, which native code compares with the present ones.
 _verdict: list[tuple[object, tuple[Any, ...], bool]] = [(None, (), True)]
+_latest = _verdict[0]
+_BY_CONTEXT = getattr(sys.flags, "context_aware_warnings", False)
 
 
 def is_lenient(errors: Iterable[tuple[str, str]]) -> bool:
@@ -47,13 +50,15 @@ def _may_raise(filters: Iterable[Any]) -> bool:
 
 
 def judge() -> bool:
-    # Where filters belong to the context, the module's own list tells nothing, so no verdict is kept.
-    by_context = getattr(sys.flags, "context_aware_warnings", False)
-    filters = tuple(vars(warnings)["_get_filters"]() if by_context else warnings.filters)
-    strict = not is_lenient(np.geterr().items()) or _may_raise(filters)  # type: ignore[arg-type]
-    if not by_context:
-        _verdict[0] = ERROR_STATE.get(), filters, strict
-    return strict
+    global _latest
+    state, filters = ERROR_STATE.get(), tuple(vars(warnings)["_get_filters"]() if _BY_CONTEXT else warnings.filters)
+    verdict = _latest
+    if verdict[0] is not state or verdict[1] != filters:
+        _latest = verdict = state, filters, not is_lenient(np.geterr().items()) or _may_raise(filters)  # type: ignore[arg-type]
+    # Native code reads the module's own list, with no lock. Where that will not do, it never finds a verdict.
+    if not (_BY_CONTEXT or FREE_THREADED):
+        _verdict[0] = state, filters, verdict[2]
+    return verdict[2]
 
 
 def is_scipy_strict() -> bool:

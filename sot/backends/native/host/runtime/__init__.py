@@ -18,6 +18,7 @@ import numpy as np
 
 from sot.backends.native import engine, symbols
 from sot.backends.native.host import callbacks, strictness
+from sot.backends.native.interpreter import FREE_THREADED
 from sot.backends.native.ir import Module
 from sot.graph.layout import WRITE_FLAGS, WRITEABLE
 
@@ -39,6 +40,8 @@ def _struct(start: int, names: str, step: int = 8) -> dict[str, int]:
 #: Offsets in bytes: of Python's objects, `PyArrayObject`, cells, frames, events, tables and their rows.
 FIELDS = {
     **_struct(_HEAD - 8, "type size list_items"),
+    "local_references": 12 * FREE_THREADED,
+    "shared_references": 16,
     "value": _HEAD,
     "tuple_items": tuple.__basicsize__,
     **_struct(_HEAD, "data nd shape strides base descr flags weak_references buffer_info handler"),
@@ -80,6 +83,8 @@ _NUMBERS = {
     "WRITEABLE": WRITEABLE,
     "WARNS_ON_WRITE": WRITE_FLAGS ^ WRITEABLE,
     "INHERITED": INHERITED,
+    # With the GIL, an object has one count of references.
+    "SHARED_MASK": -FREE_THREADED,
     "OWNDATA": 0x4,
     "RECYCLABLE": 0x4 | WRITEABLE,
     "TRACKED": 1 << 10,

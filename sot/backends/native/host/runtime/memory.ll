@@ -262,12 +262,16 @@ look:
   %unseen = icmp eq ptr %object, null
   br i1 %unseen, label %yes, label %ask
 ask:
-  %names = load i32, ptr %object
+  %names = load i32, ptr %object->local_references
+  %word = load i64, ptr %object->shared_references
+  %others = and i64 %word, $SHARED_MASK
   %flags = load i32, ptr %object->flags
   %base = load ptr, ptr %object->base
   %watchers = load ptr, ptr %object->weak_references
   %rights = and i32 %flags, $RECYCLABLE
-  %ours = icmp eq i32 %names, 1
+  %single = icmp eq i32 %names, 1
+  %unshared = icmp eq i64 %others, 0
+  %ours = and i1 %single, %unshared
   %allowed = icmp eq i32 %rights, $RECYCLABLE
   %baseless = icmp eq ptr %base, null
   %unwatched = icmp eq ptr %watchers, null
