@@ -1,8 +1,5 @@
 import ctypes
-import os
-import subprocess
 import sys
-import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,8 +9,7 @@ from sot.backends.native import engine, flags, threads
 from sot.backends.native.contract import DIVIDE
 from sot.backends.native.ir import Module
 from sot.backends.native.vectors import i64, offset
-
-posix_only = pytest.mark.skipif(os.name != "posix", reason="the pool needs POSIX threads")
+from tests.backends.native.scripts import run_script
 
 
 def compile_job(microseconds=0, nested=False):
@@ -25,7 +21,9 @@ def compile_job(microseconds=0, nested=False):
     f.let(f"atomicrmw add ptr {row}, i64 1 monotonic")
     f.do(f"store i64 %worker, ptr {offset(row, i64(f, 8))}")
     flags.set_if(i64(f, "%worker").ne(0), DIVIDE)
-    if microseconds:
+    if microseconds and sys.platform == "win32":
+        f.call("void", "Sleep", [("i32", str(microseconds // 1000))])
+    elif microseconds:
         f.call("i32", "usleep", [("i32", str(microseconds))])
     if nested:
         threads.parallel(f, "nothing", "null", "4")
@@ -48,15 +46,9 @@ def compile_job(microseconds=0, nested=False):
     return run
 
 
-def run_script(script, **environment):
+def run_with_jobs(script, **environment):
     prelude = f"import os, runpy, time\ncompile_job = runpy.run_path({__file__!r})['compile_job']\n"
-    inherited = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
-    subprocess.run(
-        [sys.executable, "-W", "error", "-c", prelude + textwrap.dedent(script)],
-        env=inherited | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"} | environment,
-        check=True,
-        timeout=120,
-    )
+    run_script(script, prelude=prelude, **environment)
 
 
 @pytest.mark.parametrize("nested", [False, True])
@@ -68,7 +60,6 @@ def test_every_chunk_runs_once_with_many_callers(nested):
     assert max(seen) < threads.the_pool().get_limit()
 
 
-@posix_only
 def test_workers_obey_limits_sleep_when_idle_and_survive_fork_and_exit():
     pytest.importorskip("threadpoolctl")
     script = """
@@ -91,15 +82,32 @@ def test_workers_obey_limits_sleep_when_idle_and_survive_fork_and_exit():
         assert time.process_time() - before < 0.05
         assert everyone()
 
-        if (child := os.fork()) == 0:
-            os._exit(0 if everyone() and compile_job(microseconds=1)(4) else 1)
-        assert os.waitpid(child, 0)[1] == 0
+        if hasattr(os, "fork"):
+            if (child := os.fork()) == 0:
+                os._exit(0 if everyone() and compile_job(microseconds=1)(4) else 1)
+            assert os.waitpid(child, 0)[1] == 0
         assert everyone()
     """
-    run_script(script, SOT_NUM_THREADS="3")
+    run_with_jobs(script, SOT_NUM_THREADS="3")
 
 
-@posix_only
+@pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits")
+def test_the_caller_does_the_work_while_the_system_refuses_threads():
+    script = """
+        import pathlib, resource
+
+        run = compile_job(microseconds=2000)
+        used = int(pathlib.Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        usual = resource.getrlimit(resource.RLIMIT_AS)
+        resource.setrlimit(resource.RLIMIT_AS, limit := (used + (2 << 20), usual[1]))
+        # The stacks of the compiler's threads may be reused, and an emulator ignores the limit.
+        assert run(24) <= {0, 1, 2, 3} or resource.getrlimit(resource.RLIMIT_AS) != limit
+        resource.setrlimit(resource.RLIMIT_AS, usual)
+        assert any(max(run(64)) > 3 for _ in range(100))
+    """
+    run_with_jobs(script, SOT_NUM_THREADS="8")
+
+
 def test_a_loop_of_brief_kernels_ends_though_scipy_warns_in_them():
     pytest.importorskip("scipy")
     script = """
