@@ -24,3 +24,8 @@ def resolve(backend: str | Backend) -> Backend:
 
     compile_graph.__name__ = backend
     return compile_graph
+
+
+def polls(backend: Backend) -> bool:
+    """Whether the backend is known to poll, so that signal handlers may wait for it."""
+    return getattr(backend, "__module__", None) == __name__

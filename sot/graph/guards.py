@@ -68,7 +68,23 @@ class Applied:
         return self.name or f"{name_of(self.function)}({self.base})"
 
 
-Source: TypeAlias = Argument | Fixed | Attribute | Item | Applied
+@dataclass(frozen=True, slots=True)
+class Bundle:
+    """A tuple of what several sources hold."""
+
+    parts: "tuple[Source, ...]"
+
+    def __str__(self) -> str:
+        return f"({', '.join(map(str, self.parts))})"
+
+
+Source: TypeAlias = Argument | Fixed | Attribute | Item | Applied | Bundle
+
+
+def root_of(source: Source) -> Source:
+    while isinstance(source, Attribute | Item | Applied):
+        source = source.base
+    return source
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,6 +130,9 @@ class Guard:
     source: Source
     test: Test
     expected: Any = None
+
+    def sources(self) -> tuple[Source, ...]:
+        return (self.source, self.expected) if isinstance(self.expected, Source) else (self.source,)
 
     def __str__(self) -> str:
         if self.test in (Test.PRESENT, Test.INT):

@@ -115,9 +115,9 @@ class Op(enum.Enum):
     # Control.
     #: cond(bool): runs the first block if true, else the second. The outputs are the results of that block.
     COND = enum.auto()
-    #: loop(count, *initial): runs its block at most `count` times, with the iteration's index and the carried values
-    #: as parameters. The block's results are whether to go on, and the next carried values, which the outputs are at
-    #: the end. A `while` loop has a count of `INT_MAX`.
+    #: loop(count, *initial; commits): runs its block at most `count` times, with the iteration's index and the carried
+    #: values as parameters. The block's results are whether to go on, and the next carried values, which the outputs
+    #: are at the end. A `while` loop has a count of `INT_MAX`. With `commits`, each iteration starts at a commit point.
     LOOP = enum.auto()
     #: exit(): takes the node's exit. It ends its block, which then has no results.
     EXIT = enum.auto()
@@ -129,6 +129,8 @@ class Op(enum.Enum):
 VIEWS = frozenset({Op.VIEW, Op.TRANSPOSE, Op.RESHAPE, Op.BROADCAST, Op.PART})
 WRITES = frozenset({Op.STORE, Op.WRITE, Op.SCATTER, Op.PLACE})
 CALLS = frozenset({Op.CALL, Op.RANDOM})
+#: What a graph polls with where its exit would repeat work.
+MIDWAY = -1
 
 _ids = itertools.count()
 
@@ -289,11 +291,22 @@ class Block:
         last = self.nodes[-1]
         return last.op is Op.EXIT or (last.op is Op.COND and all(block.exits for block in last.blocks))
 
+    def header_position(self) -> int:
+        """How many nodes must run before the header has all its values."""
+        needed = {x for x in self.header.values if isinstance(x, Value)} if self.header else set()
+        return max((k for k, node in enumerate(self.nodes, 1) if not needed.isdisjoint(node.outputs)), default=0)
+
     def walk(self) -> Iterator[Node]:
         for node in self.nodes:
             yield node
             for block in node.blocks:
                 yield from block.walk()
+
+
+def exit_to_poll(loop: Node) -> int:
+    """What to poll with at the head of a loop."""
+    header = loop.blocks[0].header
+    return header.index if header and loop.attrs.get("commits") else MIDWAY
 
 
 @dataclass(eq=False)
@@ -303,6 +316,10 @@ class Graph:
     The callable first runs `guards`, which computes on numbers and sizes alone. If a node there fails, it returns
     `None`: these inputs need another trace. It may also do so for inputs that overlap in a way `overlaps` does not
     list. The caller has checked every input against its type, constant sizes included; other sizes are 2 or more.
+
+    A call that goes on for long should *poll* every few hundredths of a second. It makes `poll = context[0](*inputs)`
+    once, and calls `poll(header.index)` at the head of a loop that `commits`, or `poll(MIDWAY)` at any other point that
+    has an exit. If that raises, the call raises `Interrupted` with that exit.
     """
 
     name: str
@@ -314,6 +331,8 @@ class Graph:
     overlaps: list[frozenset[Value]] = field(default_factory=list)
     #: What the number inputs and the values of `guards` were when the graph was traced. For estimates of cost only.
     hints: dict[Value, Any] = field(default_factory=dict)
+    #: The last input, if the graph has loops or its exits need outside objects: a tuple that the runtime makes.
+    context: Value | None = None
 
     def walk(self) -> Iterator[Node]:
         yield from self.guards.walk()
@@ -333,8 +352,15 @@ class Graph:
 
 
 class Interrupted(BaseException):
-    """Raised by a compiled graph whose signal handler raised: take the side exit, then raise `error` there."""
+    """Raised by a compiled graph whose poll or signal handler raised: take the side exit, then raise `error` there."""
 
     def __init__(self, outcome: tuple[Any, ...], error: BaseException) -> None:
         self.outcome = outcome
         self.error = error
+
+
+class Pause(BaseException):
+    """The `error` of an interruption after which the call goes on: compiled if it `resumes`, and else in CPython."""
+
+    def __init__(self, *, resumes: bool) -> None:
+        self.resumes = resumes

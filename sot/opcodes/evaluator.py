@@ -84,6 +84,7 @@ class Evaluator:
         self.tr.g.commit = Commit(lambda: self.entry_exit)
         self.started = False
         self.steps = self.recursions = 0
+        self.waits = False
         #: How many run-time branches and loops are open.
         self.nesting = 0
         #: The causes of the break exits so far.
@@ -218,6 +219,8 @@ class Evaluator:
             result = HANDLERS[instruction.op](tr, frame, instruction.arg)
             if not isinstance(result, Invoke):
                 shedding.shed(self, before)
+            if instruction.op is Op.JUMP_IF and self.rolling and not g.answered:
+                self.waits |= loops.passes_way_out(self, before.stack[-1])
             frame.complete(self.inline(result, resumable=True) if isinstance(result, Invoke) else result)
             if instruction.op is not Op.LATCH and frame.trips and frame.pc in frame.flow.loops:
                 frame.trips = {**frame.trips, frame.pc: 0}

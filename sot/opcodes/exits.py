@@ -77,15 +77,15 @@ def _shortcut(result: Var, values: list[Value]) -> Callable[..., Any] | None:
     return _nothing if isinstance(result, ConstVar) and result.value is None else None
 
 
-def only_value(outcome: Sequence[Any], *call: object) -> Any:
+def only_value(outcome: Sequence[Any]) -> Any:
     return outcome[1]
 
 
-def _all_values(outcome: Sequence[Any], *call: object) -> Any:
+def _all_values(outcome: Sequence[Any]) -> Any:
     return outcome[1:]
 
 
-def _nothing(outcome: Sequence[Any], *call: object) -> None:
+def _nothing(outcome: Sequence[Any]) -> None:
     return None
 
 

@@ -23,9 +23,10 @@ from sot.opcodes.work import BREAK_COST, Pace, work_of
 from sot.ops import GraphBreak, NeedsValue
 from sot.ops.builder import Commit
 from sot.ops.sym import unwrap
-from sot.variables import limits
+from sot.variables import Var, limits
 from sot.variables.base import Restart
 from sot.variables.boxes import is_wanted
+from sot.variables.graph_values import GraphVar
 from sot.variables.iterators import Counted
 from sot.variables.merging import Merge
 from sot.variables.tracer import Lesson
@@ -122,6 +123,16 @@ def _enclosing(frame: Frame) -> Iterator[Any]:
 def may_unroll(ev: Evaluator) -> bool:
     """Whether a loop around the current instruction could be unrolled, or is being so on trial."""
     return any(ev.tr.lessons.get((Lesson.UNROLL, site), ev.rolling.get(site)) for site in _enclosing(ev.frame))
+
+
+def passes_way_out(ev: Evaluator, tested: Var) -> bool:
+    """Whether the jump that has just been decided, with no branch, could have left a loop that stays one."""
+    frame = ev.frame
+    other = frame.instruction.next if frame.following == frame.instruction.target else frame.instruction.target
+    # Checks of sizes and arguments are common, and wait for nothing.
+    is_check = other in frame.flow.doomed and isinstance(tested, GraphVar)
+    left = (loop for loop in frame.flow.around[frame.pc] if other not in loop.body and other != loop.latch)
+    return not is_check and any(frame.site(loop.header) in ev.rolling for loop in left)
 
 
 def reconsider(ev: Evaluator, error: GraphBreak) -> None:
@@ -300,7 +311,8 @@ class _Roller:
         inputs = [unwrap(self.count) if self.iterator else INT_MAX, *(initial for initial, _ in rows.values())]
         results = [outputs.get(param) or Value(param.type) for param in rows]
         entry_exit = self.entry.commit.exit if self.entry.commit and not self.commits else None
-        g.block.nodes.append(Node(Op.LOOP, inputs, results, {}, [block], entry_exit, self.location))
+        attrs = {"commits": True} if self.commits else {}
+        g.block.nodes.append(Node(Op.LOOP, inputs, results, attrs, [block], entry_exit, self.location))
         for value, (param,) in spent.feeds.items():
             spent.feeds[value] = [rows[param][1], rows[param][0]]
         after.define()

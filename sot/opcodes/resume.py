@@ -21,7 +21,7 @@ from sot.opcodes.instructions import Handler, Op, Raw
 from sot.variables.base import EMPTY
 
 PAUSED = object()
-#: In place of a `pc`: the call that the frame was waiting for has returned, and its result follows.
+#: In place of a `pc`: the call that the frame was waiting for has returned, and its result tops the stack.
 RETURNED = -1
 
 _ON_VARIABLES = frozenset(dis.opname[code] for code in (*dis.haslocal, *dis.hasfree) if code < 256)
@@ -125,11 +125,7 @@ class _Writer:
         if VERSION < (3, 12):
             self.emit("PRECALL", 0, handler=handler)
         self.emit("CALL", 0, handler=handler)
-        self.emit("CONSTANT", PAUSED)
-        self.emit("CONSTANT", RETURNED)
-        self.emit("COPY", 3)
-        self.emit("BUILD_TUPLE", 3)
-        self.leave(len(self.nulls))
+        self.stub(RETURNED, self.nulls, set())
 
     def step(self) -> None:
         *first, last = self.start.step

@@ -54,6 +54,8 @@ class Trace:
     causes: list[Break]
     #: How many instructions the trace followed.
     steps: int = 0
+    #: Whether a loop has a way out that only a change from outside could open.
+    waits: bool = False
 
 
 def _code_of(function: Any) -> types.CodeType | None:
@@ -165,7 +167,7 @@ def _finish(ev: Evaluator) -> Trace:
     graph.inputs = [value for value in graph.inputs if value in used]
     graph.overlaps = _overlaps(tr)
     causes = list(dict.fromkeys(exit.plan.cause for exit in graph.exits if exit.plan.cause))
-    return Trace(tr.finish_guards(), graph, [tr.inputs[value] for value in graph.inputs], causes, ev.steps)
+    return Trace(tr.finish_guards(), graph, [tr.inputs[value] for value in graph.inputs], causes, ev.steps, ev.waits)
 
 
 def _overlaps(tr: Tracer) -> list[frozenset[Value]]:

@@ -126,6 +126,8 @@ class _Speller:
             case ArrayType(dtype, shape):
                 sizes = tuple(int(graph.hints[size]) if isinstance(size, Value) else size for size in shape)
                 return f"{'made_up' if dtype.kind in 'biufc' else 'np.zeros'}({sizes}, {self(dtype)})"
+            case ObjectType() if value is graph.context:
+                return "()"
             case ObjectType(cls):
                 known: dict[object, str] = {
                     np.random.Generator: "np.random.default_rng(0)",

@@ -14,15 +14,17 @@ from typing import Any
 import numpy as np
 
 from sot import backends
-from sot.graph import Exit, Graph, Interrupted, Op
+from sot.backends import signal_handlers
+from sot.graph import Exit, ExitKind, Graph, Interrupted, Op
 from sot.graph.guards import Guard, SizeOf, Source, Test
 from sot.graph.verifier import verify
-from sot.opcodes.exits import Break
+from sot.opcodes.exits import Break, only_value
 from sot.opcodes.trace import Call, Frames, Trace, location_of, trace
 from sot.opcodes.work import work_of
-from sot.runtime import collector, settings, watching, worth
+from sot.runtime import collector, polling, settings, watching, worth
 from sot.runtime.guard_code import compile_attempt, compile_loader
 from sot.runtime.origin import Origin, why_retraced
+from sot.runtime.taking import taker
 from sot.variables import limits
 
 log = logging.getLogger("sot")
@@ -37,13 +39,15 @@ class Entry:
     #: From the starting values to the graph's outcome. For a miss it gives None, or the index of the failing guard.
     attempt: Callable[[Sequence[Any]], Any]
     origin: Origin = field(default_factory=Origin)
-    loaders: dict[int, Callable[[Sequence[Any]], Sequence[Any]]] = field(default_factory=dict)
+    #: For each exit, what takes it: from the outcome to the call's result, or to the frames that are `Left`.
+    takers: Sequence[Callable[[Any], Any]] = ()
 
     def __post_init__(self) -> None:
         graph = self.trace.graph
         self.exits: Sequence[Exit] = graph.exits if graph else ()
         self.work = work_of(graph.body.nodes, graph.hints) if graph and self.trace.causes else 0
-        self.shortcuts = {exit.index: exit.plan.shortcut for exit in self.exits if exit.plan.shortcut}
+        #: The takers of the exits that return.
+        self.shortcuts = {exit.index: self.takers[exit.index] for exit in self.exits if exit.kind is ExitKind.RETURN}
 
     @cached_property
     def is_exact(self) -> bool:
@@ -68,13 +72,6 @@ class Entry:
             return self.attempt(values), None
         except Interrupted as interrupted:
             return interrupted.outcome, interrupted.error
-
-    def load(self, exit: Exit, values: Sequence[Any]) -> Sequence[Any]:
-        if not exit.plan.sources:
-            return ()
-        if exit.index not in self.loaders:
-            self.loaders[exit.index] = compile_loader(exit.plan.sources)
-        return self.loaders[exit.index](values)
 
 
 def has_work(graph: Graph) -> bool:
@@ -137,7 +134,7 @@ class Cache:
         except RecursionError:
             return self.fallback("the stack is too deep to trace here", "raise the recursion limit")
         except Exception as error:
-            if self.raises or settings.raise_faults:
+            if self.raises or settings.raise_faults or signal_handlers.has_raised(error):
                 raise
             log.warning("sot could not compile %s(), which runs uncompiled", self.name, exc_info=True)
             entry = self.fallback(f"sot failed with {type(error).__name__}: {error}", "please report this")
@@ -152,12 +149,16 @@ class Cache:
         return Entry(Trace([], None, [], [cause]), lambda values: FALLBACK, self.origin)
 
     def _compile(self, traced: Trace) -> Entry:
-        run: Callable[..., Any] = lambda: FALLBACK  # noqa: E731
-        if graph := traced.graph:
-            if settings.raise_faults:
-                verify(graph)
-            run = (self.backend if has_work(graph) else backends.resolve("numpy"))(graph)
-        return Entry(traced, compile_attempt(traced.guards, traced.inputs, run))
+        if (graph := traced.graph) is None:
+            return Entry(traced, compile_attempt(traced.guards, traced.inputs, lambda: FALLBACK))
+        positions = polling.add_context(traced)
+        if settings.raise_faults:
+            verify(graph)
+        backend = self.backend if has_work(graph) else backends.resolve("numpy")
+        run, takers = backend(graph), [taker(exit.plan, positions) for exit in graph.exits]
+        if backends.polls(backend) and polling.must_hold_signals(graph, run):
+            run, takers = polling.holding_signals(run, takers, graph.exits), [only_value] * len(takers)
+        return Entry(traced, compile_attempt(traced.guards, traced.inputs, run), takers=takers)
 
     def _note_variation(self, guard: Guard, values: Sequence[Any]) -> None:
         """What has been seen to vary is not taken for a constant again."""

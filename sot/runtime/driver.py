@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any, NoReturn
 
 from sot import backends
-from sot.backends import repeats
-from sot.graph import ExitKind
+from sot.backends import repeats, signal_handlers
+from sot.graph import ExitKind, Pause
 from sot.opcodes.decode import ITERATOR_DEPTH
 from sot.opcodes.exits import Place, Plan
 from sot.opcodes.instructions import Op
@@ -19,14 +19,11 @@ from sot.runtime.cache import FALLBACK, Cache, Entry
 from sot.runtime.errors import BreakGraphError
 from sot.runtime.pacing import Pacing
 from sot.runtime.strictness import Strictness
+from sot.runtime.taking import Left, Stack
 from sot.runtime.watching import observer
 from sot.variables import limits
 from sot.variables.base import EMPTY
 from sot.variables.iterators import Parked
-from sot.variables.rebuild import Run
-
-#: Real frames, outermost first, with their values in the order that `resume` takes.
-Stack = list[tuple[Place, Sequence[Any]]]
 
 
 @dataclass
@@ -66,16 +63,17 @@ class Driver:
         cache = self.caches.get(key) or self._add_cache(key, Call(self.function, tuple(kwargs)))
         values = (*args, *kwargs.values())
         plain = partial(self.function, *args, **kwargs)
-        return self.carry_on(*self._run(cache, values, True, exact), values, plain, exact)
+        return self.carry_on(*self._run(cache, values, True, exact), plain, exact)
 
     def _run(
-        self, cache: Cache, values: Sequence[Any], is_call: bool, exact: bool
+        self, cache: Cache, values: Sequence[Any], is_call: bool, exact: bool, checks: bool = True
     ) -> tuple[Entry, Any, BaseException | None]:
         """The entry that serves the values, its outcome, and what a signal handler raised meanwhile."""
         entry, outcome, error = cache.find(values, exact)
         if outcome is None:
             self.counts.traces += entry in cache.entries
-            self._enforce(entry, cache, is_call)
+            if checks:
+                self._enforce(entry, cache, is_call)
             outcome, error = entry.run(values, exact)
         else:
             self.counts.hits += is_call
@@ -92,63 +90,63 @@ class Driver:
             raise BreakGraphError(cause.reason, cause.filename, cause.lineno, cause.hint)
 
     def carry_on(
-        self,
-        entry: Entry,
-        outcome: Any,
-        error: BaseException | None,
-        values: Sequence[Any],
-        plain: Callable[[], Any],
-        exact: bool = False,
+        self, entry: Entry, outcome: Any, error: BaseException | None, plain: Callable[[], Any], exact: bool = False
     ) -> Any:
         """Takes an entry's exit, and runs whatever remains of the call. `plain` makes the call without us."""
-        plan, run = self._take(entry, outcome, values, is_call=True)
+        plan, taken = self._take(entry, outcome, error, is_call=True)
         if plan.result:
-            return _throw(error) if error else plan.result(run)
+            return _throw(error) if error else taken
         stack: Stack = []
-        pacing = None
+        pacing, checks = Pacing(), True
         with repeats.Muted():
             while not plan.result:
-                if plan.frames:
-                    stack = [(place, [make(run) for make in recipes]) for place, recipes in plan.frames]
-                elif not stack:
+                # Nothing else may hold the frames' values, so that a generator ends where the program drops it.
+                stack[:], taken.stack[:], outcome, mode = taken.stack or stack, [], None, plan.mode
+                if isinstance(error, Pause):
+                    # What a pause leaves for another trace says nothing about the function.
+                    mode, error, checks = Mode.NOTHING if error.resumes else mode, None, False
+                else:
+                    pacing.note(plan, entry.work + taken.work)
+                if not stack:
                     return _throw(error) if error else plain()
-                pacing = pacing or Pacing()
-                pacing.note(plan, run, entry.work)
-                del run, outcome, values
-                finished, result = _interpret(stack, plan.mode, error)
+                finished, result = _interpret(stack, mode, error)
                 if finished:
                     return result
-                values = [value for _, own in stack for value in own]
-                places = [(place.flow, place.pc, id(place.globals)) for place, _ in stack]
-                key = (
-                    pacing.interpreted,
-                    *places,
-                    *[Parked if type(value) is Parked else value is EMPTY for value in values],
-                )
-                cache = self.caches.get(key) or self._add_cache(
-                    key, Frames([(place, len(own)) for place, own in stack], pacing.interpreted)
-                )
-                entry, outcome, error = self._run(cache, values, False, exact)
-                plan, run = self._take(entry, outcome, values, is_call=False)
-        return _throw(error) if error else plan.result(run)
+                try:
+                    entry, outcome, error = self._resume(stack, pacing, exact, checks)
+                except BaseException as raised:
+                    if not signal_handlers.has_raised(raised):
+                        raise
+                    plan, taken, error = Plan(), Left([], 0), raised
+                else:
+                    plan, taken = self._take(entry, outcome, error, is_call=False)
+        return _throw(error) if error else taken
 
-    def _take(self, entry: Entry, outcome: Any, values: Sequence[Any], is_call: bool) -> tuple[Plan, Run]:
-        """Counts the exit and replays its effects."""
+    def _resume(
+        self, stack: Stack, pacing: Pacing, exact: bool, checks: bool
+    ) -> tuple[Entry, Any, BaseException | None]:
+        values = [value for _, own in stack for value in own]
+        places = [(place.flow, place.pc, id(place.globals)) for place, _ in stack]
+        key = pacing.interpreted, *places, *[Parked if type(value) is Parked else value is EMPTY for value in values]
+        cache = self.caches.get(key) or self._add_cache(
+            key, Frames([(place, len(own)) for place, own in stack], pacing.interpreted)
+        )
+        return self._run(cache, values, False, exact, checks)
+
+    def _take(self, entry: Entry, outcome: Any, error: BaseException | None, is_call: bool) -> tuple[Plan, Any]:
+        """Counts the exit, and returns its plan and what its taker gives."""
         watcher = observer.get()
         if outcome is FALLBACK:
             self.counts.fallbacks += is_call
             if watcher:
                 watcher(entry, entry.trace.causes[0])
-            return Plan(), Run((), ())
+            return Plan(), Left([], 0)
         exit = entry.exits[outcome[0]]
         self.counts.breaks += exit.kind is ExitKind.BREAK
-        self.counts.exits += exit.kind is ExitKind.SIDE
+        self.counts.exits += exit.kind is ExitKind.SIDE and not (isinstance(error, Pause) and error.resumes)
         if watcher:
             watcher(entry, exit.plan.cause)
-        run = Run(outcome, entry.load(exit, values))
-        for effect in exit.plan.effects:
-            effect(run)
-        return exit.plan, run
+        return exit.plan, entry.takers[exit.index](outcome)
 
 
 def _throw(error: BaseException) -> NoReturn:
@@ -159,20 +157,22 @@ def _unparked(values: Sequence[Any], start: int, stop: int) -> list[Any]:
     return [iter(v) if type(v) is Parked and start <= k < stop else v for k, v in enumerate(values)]
 
 
+def _resuming(place: Place, mode: Mode, values: Sequence[Any]) -> Callable[[], Any]:
+    """The frame unpacks the iterator, which then lets go of the values."""
+    return partial(resume_function(place.flow, place.globals, place.pc, mode, values), iter(values))
+
+
 def _waiting(place: Place, values: Sequence[Any], inner: Callable[[], Any]) -> Callable[[], Any]:
     count = len(place.flow.names)
-    given = [*values[:count], inner, *values[count:]]
-    return partial(resume_function(place.flow, place.globals, place.pc, Mode.WAIT, given), given)
+    return _resuming(place, Mode.WAIT, [*values[:count], inner, *values[count:]])
 
 
-def _interpret(stack: Stack, mode: Mode, error: BaseException | None) -> tuple[bool, Any]:
-    """Lets CPython run the innermost frame, and updates the stack. Returns whether the call has ended, and its result.
+def _hand_over(stack: Stack, mode: Mode, error: BaseException | None) -> Callable[[], Any]:
+    """Empties the stack into real frames, each of which calls the next.
 
-    The outer frames call it from their resume functions, so that their handlers apply and tracebacks show them.
+    That way their handlers apply, and tracebacks show them.
     """
-    if mode is Mode.NOTHING and not error:
-        return False, None
-    place, values = stack[-1]
+    place, values = stack.pop()
     instruction, count = place.flow.instructions[place.pc], len(place.flow.names)
     if instruction.op is Op.LATCH:
         place = Place(place.flow, place.globals, instruction.arg, place.hidden)
@@ -184,16 +184,27 @@ def _interpret(stack: Stack, mode: Mode, error: BaseException | None) -> tuple[b
             values = _unparked(values, count, len(values))
         elif mode is Mode.LOOP and instruction.op is Op.FOR_ITER:
             values = _unparked(values, count, count + ITERATOR_DEPTH)
-        run = partial(resume_function(place.flow, place.globals, place.pc, mode, values), values)
-    for outer in reversed(stack[:-1]):
-        run = _waiting(*outer, run)
-    result, depth = run(), 0
-    while type(result) is tuple and result and result[0] is PAUSED:
+        run = _resuming(place, mode, values)
+    while stack:
+        run = _waiting(*stack.pop(), run)
+    return run
+
+
+def _interpret(stack: Stack, mode: Mode, error: BaseException | None) -> tuple[bool, Any]:
+    """Lets CPython run the innermost frame, and updates the stack. Returns whether the call has ended, and how."""
+    if mode is Mode.NOTHING and not error:
+        return False, None
+    places = [place for place, _ in stack]
+    result = _hand_over(stack, mode, error)()
+    for place in places:
+        if type(result) is not tuple or not result or result[0] is not PAUSED:
+            break
         if result[1] != RETURNED:
-            stack[-1] = Place(place.flow, place.globals, result[1], place.hidden), result[2:]
+            stack.append((Place(place.flow, place.globals, result[1], place.hidden), result[2:]))
             return False, None
-        result, depth = result[2], depth + 1
-    del stack[depth:]
+        top = 2 + len(place.flow.names)
+        stack.append((place, result[2:top] + result[top + 1 :]))
+        result = result[top]
     if stack:
         stack[-1] = _after_call(*stack[-1], result)
     return not stack, result

@@ -3,7 +3,7 @@
 import sys
 import types
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple, assert_never
@@ -12,19 +12,18 @@ import numpy as np
 
 from sot.backends.native import guard_machine
 from sot.backends.native.guard_machine import Step
-from sot.graph import ArrayType, Exit, ExitKind, Interrupted
+from sot.graph import ArrayType, Interrupted
 from sot.graph.effects import may_raise
-from sot.graph.guards import Applied, Argument, Attribute, Fixed, Guard, Item, Source, Test
+from sot.graph.guards import Applied, Argument, Attribute, Bundle, Fixed, Guard, Item, Source, Test
 from sot.opcodes.exits import only_value
 from sot.runtime.bypass import Bypasses
 from sot.runtime.cache import Entry
 from sot.runtime.dispatch import Served
 from sot.runtime.driver import Driver
-from sot.runtime.guard_code import MISSING_SOURCE, compile_loader, equals, lies_as
+from sot.runtime.guard_code import MISSING_SOURCE, equals, lies_as
 from sot.runtime.strictness import Strictness
 from sot.runtime.watching import around_calls, observer
 from sot.variables.graph_values import holds_plain_data
-from sot.variables.rebuild import Run
 
 
 class Call(NamedTuple):
@@ -69,7 +68,7 @@ def tabulate(entries: Sequence[Call], bypasses: Bypasses, served: "array[int]") 
                 graph = vars(entry.attempt)["__wrapped__"]
                 usual = next((index for index, make in entry.shortcuts.items() if make is only_value), None)
                 finish = partial(_finish, driver, bypasses if lenient else None, entry)
-                table.end(Step.RUN, (graph, usual, _results(entry), Interrupted, finish), Served.HIT)
+                table.end(Step.RUN, (graph, usual, entry.shortcuts, Interrupted, finish), Served.HIT)
     table.add(Step.GIVE_UP, 0)
     return guard_machine.program(table.words, table.room, table.objects)
 
@@ -78,24 +77,6 @@ def _always_serves(entry: Entry) -> bool:
     """Whether the graph has no conditions of its own, which could send a call on to a trace with more to do."""
     assert entry.trace.graph
     return not any(map(may_raise, entry.trace.graph.guards.nodes))
-
-
-def _results(entry: Entry) -> dict[int, Callable[..., Any]]:
-    """For the exits that return, what makes the result of the outcome."""
-
-    def maker(exit: Exit) -> Callable[..., Any]:
-        make, effects, sources = exit.plan.result, exit.plan.effects, exit.plan.sources
-        load = compile_loader(sources) if sources else None
-
-        def result(outcome: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            run = Run(outcome, load((*args, *kwargs.values()) if kwargs else args) if load else ())
-            for effect in effects:
-                effect(run)
-            return make(run)
-
-        return exit.plan.shortcut or result
-
-    return {exit.index: maker(exit) for exit in entry.exits if exit.kind is ExitKind.RETURN and exit.plan.result}
 
 
 def _finish(
@@ -107,8 +88,7 @@ def _finish(
     driver.counts.hits += 1
     if bypasses:
         bypasses.note_detour(args, kwargs)
-    values = (*args, *kwargs.values()) if kwargs else args
-    return driver.carry_on(entry, outcome, error, values, partial(driver.function, *args, **kwargs))
+    return driver.carry_on(entry, outcome, error, partial(driver.function, *args, **kwargs))
 
 
 class _Table:
@@ -157,7 +137,7 @@ class _Table:
         return id(value)
 
     def fetch(self, step: int, register: int, operand: Any) -> int:
-        self.add(step, register, operand if step is Step.POSITION else self.kept(operand))
+        self.add(step, register, operand if step in (Step.POSITION, Step.BUNDLE) else self.kept(operand))
         self.loaded += 1
         return self.loaded - 1
 
@@ -176,6 +156,10 @@ class _Table:
                     found = self.fetch(Step.ITEM, self.register(base), key)
                 case Applied(base, function):
                     found = self.fetch(Step.APPLY, self.register(base), function)
+                case Bundle(parts):
+                    for part in parts:
+                        self.add(Step.PASS, self.register(part))
+                    found = self.fetch(Step.BUNDLE, 0, len(parts))
             self.registers[source] = found
         return self.registers[source]
 

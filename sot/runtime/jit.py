@@ -81,7 +81,7 @@ class Jitted(Dispatched, Generic[P, R]):
                 driver.counts.hits += 1
                 if shortcut := entry.shortcuts.get(outcome[0]):
                     return shortcut(outcome)  # type: ignore[no-any-return]
-                return driver.carry_on(entry, outcome, error, args, functools.partial(driver.function, *args))  # type: ignore[no-any-return]
+                return driver.carry_on(entry, outcome, error, functools.partial(driver.function, *args))  # type: ignore[no-any-return]
         return driver.call(args, kwargs)  # type: ignore[no-any-return]
 
     def _call_in_full(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -3,7 +3,6 @@
 from sot.opcodes.exits import Plan
 from sot.opcodes.flow import Flow
 from sot.opcodes.work import BREAK_COST
-from sot.variables.rebuild import Run
 
 #: Breaks are judged in batches of this many. Counting work, and not time, keeps equal calls on equal paths.
 _BATCH = 64
@@ -17,9 +16,9 @@ class Pacing:
         #: The loops, by their headers, that CPython runs for the rest of the call.
         self.interpreted: tuple[tuple[Flow, int], ...] = ()
 
-    def note(self, plan: Plan, run: Run, fixed_work: int) -> None:
+    def note(self, plan: Plan, work: int) -> None:
         self.breaks += 1
-        self.work += fixed_work + sum([index(run) * pace.work for index, pace in plan.progress])
+        self.work += work
         if self.breaks == _BATCH:
             if self.work < _BATCH * BREAK_COST:
                 places = [place for place, _ in reversed(plan.frames) if not place.hidden]

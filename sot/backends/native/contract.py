@@ -35,6 +35,10 @@ class Host(Protocol):
     #: How many of the user's loops lie around the node.
     depth: int
 
+    @property
+    def polled_frame(self) -> str:
+        """The `ptr` that `sot.poll` takes, or null away from Python's thread."""
+
     def scalar(self, operand: Operand) -> Registers:
         """A number, a NumPy scalar or a size."""
 

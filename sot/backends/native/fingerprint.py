@@ -50,7 +50,7 @@ class Fingerprint:
         self._values: dict[Value, str] = {}
         self._exits: dict[Exit, str] = {}
         self._lines: list[str] = []
-        self._lines.append(self._tree(graph.inputs))
+        self._lines.append(self._tree([graph.inputs, graph.context]))
         self._block(graph.guards)
         self._block(graph.body)
         overlaps = [sorted(map(self._value, group)) for group in graph.overlaps]

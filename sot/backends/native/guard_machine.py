@@ -76,6 +76,8 @@ class Step(enum.IntEnum):
     STRIDE = enum.auto()
     #: Adds `x` to the graph's inputs.
     PASS = enum.auto()
+    #: Takes back the last `a` of those, and loads a tuple of them.
+    BUNDLE = enum.auto()
     #: Runs a graph. `a` is a tuple of `RUN_FIELDS`, and `b` the address of a count of the calls not left to `finish`.
     RUN = enum.auto()
     #: Leaves the call to `a`, and adds one to the count whose address is `b`.
@@ -85,7 +87,7 @@ class Step(enum.IntEnum):
 
 
 #: The items of RUN's operand. `graph` gives a tuple that starts with the index of an exit. If that is `usual`, the
-#: second item is the result. If it is in the dict `results`, the result is `results[index](outcome, args, kwargs)`. For
+#: second item is the result. If it is in the dict `results`, the result is `results[index](outcome)`. For
 #: any other tuple, and for an exception of the class `interruption`, it is `finish(that, args, kwargs)`. Anything else
 #: counts as a failed test.
 RUN_FIELDS = ("graph", "usual", "results", "interruption", "finish")
@@ -331,6 +333,12 @@ class _Machine:
                 self.extent.set(extent + abs(stride) * (size - 1))
             case Step.PASS:
                 self.append(self.inputs, self.passed, x)
+            case Step.BUNDLE:
+                self.push(bundle := self.api("i64", "PyTuple_New", a))
+                self.passed.set(first := self.passed.get() - a)
+                with counting(self.zero, a) as index:
+                    self.api("void", "Py_IncRef", item := self.read(self.inputs + (first + index) * _WORD))
+                    self.store(bundle + _TUPLE_ITEMS + index * _WORD, item)
             case Step.RUN:
                 self.run(b, *(self.read(a + _TUPLE_ITEMS + _WORD * k) for k in range(len(RUN_FIELDS))))
             case Step.SPEND:
@@ -390,7 +398,7 @@ class _Machine:
             make = self.api("i64", "PyDict_GetItem", results, index)
             with f.when(make.eq(0).text):
                 hand_over(outcome)
-            result.set(self.invoke(make, outcome, *self.given))
+            result.set(self.invoke(make, outcome))
         self.release(outcome)
         self.count(served)
         self.leave(result.get())

@@ -1,16 +1,21 @@
 """Puts the statements of a graph together: regions, exits, and freeing arrays after their last use."""
 
 import linecache
+import time
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
-from sot.backends import repeats
+from sot.backends import repeats, signal_handlers
 from sot.backends.numpy.expressions import EXPRESSIONS, Writer, statement
 from sot.backends.numpy.modules import warning_globals
 from sot.graph import INT, UNDEF, ArrayType, Block, Exit, ExitKind, Graph, Interrupted, Location, Node, Op, Value
 from sot.graph.effects import may_warn
-from sot.graph.nodes import CALLS
+from sot.graph.nodes import CALLS, MIDWAY, exit_to_poll
 from sot.graph.types import INT_MAX
+
+#: Seconds before the first poll, and between two.
+FIRST_POLL, POLL = 0.005, 0.02
 
 
 class Program(Writer):
@@ -29,7 +34,12 @@ class Program(Writer):
         if self.listens:
             repeats.listen()
             self.namespace.update(clock=repeats.CLOCK, repeat=_expect_again)
+        self.polls = relays and graph.context is not None
         with self.indented(f"def run({self.all(graph.inputs)})"):
+            if self.polls:
+                self.namespace.update(now=time.perf_counter, Polls=_Polls, deferred=signal_handlers.deferred)
+                if any(node.op is Op.LOOP for node in graph.body.walk()):
+                    self.line(f"polls = Polls({self.all(graph.inputs)})")
             self.line("at = last = None" if self.listens else "at = None")
             with self.indented("try"):
                 for node in graph.guards.nodes:
@@ -39,9 +49,11 @@ class Program(Writer):
                 self.line("outcome = None")
                 for exit in self.fallible:
                     self.line(f"if at == {exit.index}: outcome = {self.outcome(exit)}")
-                if self.listens:
-                    self.line("if outcome and isinstance(error, Exception): repeat(since)")
-                self.line("if isinstance(error, Exception): return outcome")
+                test = f"{self.named(will_recur)}(error)" if relays else "isinstance(error, Exception)"
+                with self.indented(f"if {test}"):
+                    if self.listens:
+                        self.line("if outcome: repeat(since)")
+                    self.line("return outcome")
                 self.line("raise Interrupted(outcome, error) if outcome else error")
 
     def outcome(self, exit: Exit) -> str:
@@ -54,7 +66,7 @@ class Program(Writer):
             self.line(f"at = {exit.index}")
             self.at, self.fallible[exit] = exit, None
 
-    def block(self, block: Block) -> None:
+    def block(self, block: Block, loop: Node | None = None) -> None:
         last_use = {value: node for node in block.nodes for value in (*node.outputs, *node.uses())}
         results = {x for x in block.results if isinstance(x, Value)}
         dying: dict[Node, list[Value]] = {}
@@ -62,13 +74,24 @@ class Program(Writer):
             for value in node.outputs:
                 if isinstance(value.type, ArrayType) and value not in results:
                     dying.setdefault(last_use[value], []).append(value)
-        for node in block.nodes:
+        header = block.header_position() if loop and self.polls else -1
+        for position, node in enumerate(block.nodes):
+            if loop and position == header:
+                self.poll(loop)
             self.node(node)
             if node in dying and node is not block.nodes[-1]:
                 if self.at and any(x in dying[node] for x in self.at.values if isinstance(x, Value)):
                     self.line("at = -1")
                     self.at = None
                 self.line(f"del {self.all(dying[node])}")
+        if loop and header == len(block.nodes):
+            self.poll(loop)
+
+    def poll(self, loop: Node) -> None:
+        if header := loop.blocks[0].header:
+            self.commit(header)
+            kind = "midway" if (index := exit_to_poll(loop)) == MIDWAY else "at_head"
+            self.line(f"if now() > polls.{kind}: polls.{kind} = polls.poll({index})")
 
     def node(self, node: Node) -> None:
         if node.location and node.location != self.location:
@@ -86,6 +109,8 @@ class Program(Writer):
             self.loop(node)
         else:
             self.commit(node.exit)
+            if self.polls and node.exit and node.op is not Op.PYTHON:
+                self.line(f"if deferred: {self.named(signal_handlers.leave_if_overdue)}()")
             if self.relays and node.location and (may_warn(node) or node.op in CALLS):
                 statement(self, node, self.relay(node, node.location))
             else:
@@ -124,7 +149,7 @@ class Program(Writer):
             if self.listens and node.exit is None:
                 self.line("last = None")
             self.commit(body.header)
-            self.block(body)
+            self.block(body, node)
             if body.results:
                 again, *following = body.results
                 stops = again is not True
@@ -136,6 +161,27 @@ class Program(Writer):
         if carried:
             self.assign(node.outputs, carried)
             self.line(f"del {self.all(carried)}")
+
+
+class _Polls:
+    """When each kind of poll is due in one call. With one time for both, inner loops would take every turn."""
+
+    def __init__(self, *inputs: Any) -> None:
+        self.inputs = inputs
+        self.at_head = self.midway = time.perf_counter() + FIRST_POLL
+
+    @cached_property
+    def _poll(self) -> Any:
+        return self.inputs[-1][0](*self.inputs)
+
+    def poll(self, exit: int) -> float:
+        self._poll(exit)
+        return time.perf_counter() + POLL
+
+
+def will_recur(failure: BaseException) -> bool:
+    """Whether CPython will raise it again after the side exit, as it does unless a signal was the cause."""
+    return isinstance(failure, Exception) and not signal_handlers.has_raised(failure)
 
 
 def _expect_again(since: int) -> None:

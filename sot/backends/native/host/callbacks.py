@@ -13,12 +13,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from sot.backends import repeats
+from sot.backends import repeats, signal_handlers
 from sot.backends.native.host.strictness import ERROR_STATE
 from sot.backends.numpy import compile_graph, support
 from sot.backends.numpy.expressions import EXPRESSIONS, Writer
 from sot.backends.numpy.modules import warning_globals
 from sot.graph import ArrayType, Graph, Node, Op, Type, Value
+from sot.graph.nodes import CALLS
 
 
 class Complaint(NamedTuple):
@@ -83,6 +84,7 @@ def for_node(node: Node) -> Callback:
     w = _Writer()
     w.namespace.update(heard=HEARD, collect=collect, node=node)
     w.namespace.update(clock=repeats.CLOCK, shown_since=repeats.shown_since)
+    w.namespace.update(deferred=signal_handlers.deferred, leave_if_overdue=signal_handlers.leave_if_overdue)
     repeats.listen()
     expression = EXPRESSIONS[node.op](w, node)
     if node.op is Op.PYTHON:
@@ -90,6 +92,8 @@ def for_node(node: Node) -> Callback:
     targets = w.tuple(node.outputs) if node.attrs.get("unpack") else w.all(node.outputs)
     with w.indented(f"def run(pending, stamp, {w.all(reads_of(node))})"):
         w.line("if heard: collect(pending)")
+        if node.op in CALLS:
+            w.line("if deferred: leave_if_overdue()")
         w.line("since = clock[0]")
         with w.indented("try"):
             w.line(f"{targets} = {expression}" if node.outputs else expression)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from sot.backends.native.elements.values import choose, part_dtype, parts, unwrap
 from sot.backends.native.host import arrays, costs, parallel, places, scalars, wavefronts, wide, widening
 from sot.backends.native.host.lanes import dtype_of
-from sot.backends.native.host.lifetimes import header_position, is_array, is_object
+from sot.backends.native.host.lifetimes import is_array, is_object
 from sot.backends.native.host.nests import Band, Nest
 from sot.backends.native.host.ranges import limits
 from sot.backends.native.host.tiles import Tiles
@@ -90,7 +90,7 @@ def block(
 ) -> list[Value]:
     """Writes the nodes, releasing their values and those `given`. Returns the ones that the results still need."""
     dying = host.storage.lifetimes.last_uses(body, given)
-    header = header_position(body) if at_header else -1
+    header = body.header_position() if at_header else -1
     host.storage.drop(dying[0])
     for position, node in enumerate(body.nodes):
         if at_header and position == header:
@@ -188,7 +188,7 @@ def _in_bands(host: HostFunction, node: Node, band: Band, first: Vec, stop: Vec)
     with repeat(f, lambda: (row.get() < stop).text):
         top, done = row.get(), Variable(first.like(0))
         if body.header:
-            host.poll(body, 1, partial(_header_exit, host, body, nothing, top))
+            host.poll(node, 1, partial(_header_exit, host, body, nothing, top))
         height, is_wide = band.height(stop - top, width)
         with counting((~is_wide).to(top.dtype), 2) as side:
             end = where(side.eq(0), band.start, width + height * band.lag)
@@ -223,7 +223,7 @@ def _in_stretches(host: HostFunction, node: Node, carried: Merged, first: Vec, s
     f.do(f"br i1 {(first < stop).text}, label %{stretch}, label %{after}")
     f.start(stretch)
     if in_bulk:
-        host.poll(body, 0, partial(_header_exit, host, body, carried, counter.get()))
+        host.poll(node, 0, partial(_header_exit, host, body, carried, counter.get()))
     if plan:
         _widely(host, plan, carried, counter, stop, patience)
     begin = counter.get()
@@ -236,7 +236,7 @@ def _in_stretches(host: HostFunction, node: Node, carried: Merged, first: Vec, s
     host.define(body.params[0], position.text)
     carried.define(body.params[1:])
     widens, host.widens, host.depth = host.widens, host.widens and not plan, host.depth + 1
-    left = block(host, body, body.params[1:], partial(host.poll, body, 1) if polls and not in_bulk else None)
+    left = block(host, body, body.params[1:], partial(host.poll, node, 1) if polls and not in_bulk else None)
     host.widens, host.depth = widens, host.depth - 1
     again = str(host.scalar(body.results[0])) if body.results else "false"
     if body.results:
@@ -256,7 +256,7 @@ def _in_stretches(host: HostFunction, node: Node, carried: Merged, first: Vec, s
 
 def _header_prefix(host: HostFunction, body: Block) -> list[Node] | None:
     """The nodes that the header's exit needs, if they can be run once more outside the block."""
-    prefix = body.nodes[: header_position(body)]
+    prefix = body.nodes[: body.header_position()]
     sure = (each.op in (Op.DIM, Op.PYTHON) and (each.exit is None or each in host.ranges.safe) for each in prefix)
     return prefix if all(sure) else None
 

@@ -50,7 +50,7 @@ def write(original: Graph, graph: Graph) -> Written:
     _check_overlap(frame, graph, host.aliases.written)
     control.block(host, graph.body)
     f.do("unreachable")
-    _open_and_close(frame)
+    _open_and_close(frame, has_context=graph.context is not None)
     effort = engine.Effort.THOROUGH if costs.has_scalar_loops(graph) else engine.Effort.TIDY
     if _work_outside(graph, host.left_to_numpy) >= _ELEMENTS_PER_LINE * len(f.lines):
         effort = engine.Effort.HASTY
@@ -114,7 +114,7 @@ def _check_overlap(frame: Frame, graph: Graph, written: frozenset[Value]) -> Non
         frame.leave_if(frame.call("sot.overlap", "%arguments", table, "%words"), MISS)
 
 
-def _open_and_close(frame: Frame) -> None:
+def _open_and_close(frame: Frame, *, has_context: bool) -> None:
     """The blocks that depend on how many slots and sites there turned out to be. The sites' marks follow the slots."""
     f, marks = frame.f, FIELDS["slots"] + 8 * frame.slots
     size = marks + -(-len(frame.statics.reporter.sites) // 8) * 8
@@ -124,6 +124,9 @@ def _open_and_close(frame: Frame) -> None:
     frame.call("llvm.memset.p0.i64", "%frame", 0, size, "false")
     f.do(f"store ptr %constants, ptr {frame.at('%frame', 'constants')}")
     f.do(f"store i64 {frame.slots}, ptr {frame.at('%frame', 'slot_count')}")
+    if has_context:
+        f.do(f"store ptr %arguments, ptr {frame.at('%frame', 'inputs')}")
+        f.do(f"store i64 %count, ptr {frame.at('%frame', 'input_count')}")
     f.do("br label %start")
     f.start(MISS)
     f.do(f"ret ptr {frame.call('sot.miss', '%frame')}")

@@ -11,9 +11,9 @@ from sot.backends.native.ir import Function, Module
 #: The index of None among the constants.
 NONE = 1
 #: These touch only their arguments, so values may stay in registers across them.
-_ATTRIBUTES = dict.fromkeys(
-    ("sot.event", "sot.suspect", "sot.poll"), " cold memory(argmem: readwrite, inaccessiblemem: readwrite)"
-)
+_ATTRIBUTES = dict.fromkeys(("sot.event", "sot.suspect"), " cold memory(argmem: readwrite, inaccessiblemem: readwrite)")
+# A signal handler or another thread may read and write any array meanwhile.
+_ATTRIBUTES["sot.poll"] = " cold"
 
 
 class Statics:

@@ -19,7 +19,7 @@ from sot.backends.native.host.lifetimes import is_array, is_object, is_view
 from sot.backends.native.host.storage import Storage
 from sot.backends.native.vectors import Variable, Vec, i64
 from sot.graph import INT, ArrayType, Block, Exit, Layout, Node, Op, Operand, Value, type_of
-from sot.graph.nodes import CALLS
+from sot.graph.nodes import CALLS, MIDWAY, exit_to_poll
 from sot.graph.types import DTYPES
 
 _BYTE = np.dtype(np.uint8)
@@ -40,7 +40,7 @@ class HostFunction:
         self.hazards = Hazards(self)
         self.invariants = Invariants(self)
         #: Counts down the work until the next look for signals.
-        self.fuel = Variable(i64(self.f, control.FUEL))
+        self.fuel = Variable(i64(self.f, 2 * control.FUEL))
         #: How many loops lie around the current node, and its exit.
         self.depth = 0
         self.exit: Exit | None = None
@@ -132,14 +132,24 @@ class HostFunction:
                 self._kept.setdefault(store, []).append(kept := control.Merged(self, load.outputs))
                 self._recalled[load] = kept, body.params[0], first
 
-    def poll(self, body: Block, iterations: int, escape: Callable[[], str] | None = None) -> None:
-        """Pays for iterations of a loop. If a signal handler raises, it takes the header's exit or `escape`."""
+    def poll(self, loop: Node, iterations: int, escape: Callable[[], str] | None = None, midway: bool = False) -> None:
+        """Pays for iterations of a loop. If the poll raises, it takes the header's exit or `escape`.
+
+        A poll midway leaves so little fuel that the next head of a loop polls too.
+        """
+        (body,), exit = loop.blocks, MIDWAY if midway else exit_to_poll(loop)
+        reserve = 0 if exit == MIDWAY else control.FUEL
         self.fuel.set(left := self.fuel.get() - costs.weight(body) * iterations)
-        with self.frame.rarely((left < 0).text):
+        with self.frame.rarely((left < reserve).text):
             eager = not any(node.op in CALLS for node in body.walk())
-            raised = self.frame.call("sot.poll", "%frame", int(eager))
+            raised = self.frame.call("sot.poll", "%frame", exit, int(eager))
             self.frame.leave_if(raised, escape() if escape else self.way_out(body.header))
-            self.fuel.set(left.like(control.FUEL))
+            self.fuel.set(left.like(reserve + control.FUEL))
+            self.invariants.age(control.FUEL)
+
+    @property
+    def polled_frame(self) -> str:
+        return "%frame"
 
     def by_numpy(self, node: Node) -> None:
         calls.by_numpy(self, node)

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 #: How many results a table holds, and how many tables may take room on one function's stack.
 _ENTRIES, _TABLES = 2048, 4
+#: A result lasts for this many times the work that it took.
+_LIFETIME = 32
 
 
 class _Memory(NamedTuple):
@@ -30,6 +32,8 @@ class _Memory(NamedTuple):
     key: Value | None
     first: Variable
     length: Variable
+    #: How much work the loop may do before they are forgotten.
+    credit: Variable
 
 
 class Invariants:
@@ -45,17 +49,23 @@ class Invariants:
         for node, key in found.items():
             self._tables += len(node.outputs) * bool(key)
             if not key or self._tables <= _TABLES:
-                self._open[node] = _Memory(key, Variable(i64(self.host.f, 0)), Variable(i64(self.host.f, 0)))
+                self._open[node] = _Memory(key, *(Variable(i64(self.host.f, 0)) for _ in range(3)))
         yield
         for node in found:
             self._open.pop(node, None)
+
+    def age(self, work: int) -> None:
+        """At a poll. Others may write to the arrays, so a result is worked out again now and then."""
+        for memory in self._open.values():
+            memory.credit.set((memory.credit.get() - work).intrinsic("smax", 0))
+            memory.length.set(where(memory.credit.get() > 0, memory.length.get(), 0))
 
     def once(self, node: Node, write: Callable[[], None]) -> None:
         """Calls `write`, and has its code skipped where the node's results are known."""
         if node not in self._open:
             write()
             return
-        host, f, (key, first, length) = self.host, self.host.f, self._open[node]
+        host, f, (key, first, length, credit) = self.host, self.host.f, self._open[node]
         now, room = i64(f, str(host.scalar(key)) if key else 0), _ENTRIES if key else 1
         first.set(where(length.get().eq(0), now, first.get()))
         position = now - first.get()
@@ -65,7 +75,9 @@ class Invariants:
         sizes = {value: dtype_of(value).itemsize for value in node.outputs}
         cells = {x: offset(f.alloca(f"[{(room + 1) * size} x i8]"), entry * size) for x, size in sizes.items()}
         with f.when((~is_known).text):
+            fuel = host.fuel.get()
             write()
+            credit.set(credit.get() + (fuel - host.fuel.get()) * _LIFETIME)
             for value, cell in cells.items():
                 elements.store(f, dtype_of(value), cell, host.scalar(value))
             length.set(length.get() + is_next.to(now.dtype))

@@ -77,7 +77,7 @@ class Lifetimes:
                 last.update(dict.fromkeys(self.holders(node.uses()) & last.keys(), position))
         if block.header:
             for value in self.holders(block.header.values) & last.keys():
-                last[value] = max(last[value], header_position(block) + 1)
+                last[value] = max(last[value], block.header_position() + 1)
         last.update(dict.fromkeys(self.holders(block.results) & last.keys(), len(block.nodes) + 1))
         dying: list[list[Value]] = [[] for _ in range(len(block.nodes) + 2)]
         for value, position in last.items():
@@ -85,15 +85,5 @@ class Lifetimes:
         return dying
 
 
-def header_position(block: Block) -> int:
-    """How many nodes of a loop's block must run before its header's exit has all its values."""
-    needed = set(_any_values(block.header.values)) if block.header else set()
-    return max((k for k, node in enumerate(block.nodes, 1) if not needed.isdisjoint(node.outputs)), default=0)
-
-
-def _any_values(operands: Iterable[Operand]) -> Iterable[Value]:
-    return (x for x in operands if isinstance(x, Value))
-
-
 def _values(operands: Iterable[Operand]) -> Iterable[Value]:
-    return (x for x in _any_values(operands) if is_array(x) or is_object(x))
+    return (x for x in operands if is_array(x) or is_object(x))

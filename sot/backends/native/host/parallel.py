@@ -18,6 +18,7 @@ from sot.backends.native.host.ranges import ZERO, Linear
 from sot.backends.native.host.widening import Unsuited
 from sot.backends.native.vectors import Variable, Vec, i64, offset, where
 from sot.graph import Block, Node, Op, Operand, Value
+from sot.graph.nodes import exit_to_poll
 from sot.graph.types import INT_MAX
 
 if TYPE_CHECKING:
@@ -65,7 +66,7 @@ def run(host: HostFunction, loop: Node, count: Vec) -> Vec | None:
 
     work = i64(host.f, 0).to(float).like(_work(body, measured)).intrinsic("minnum", 2.0**40).to(int)
     # What the loop carries comes from its last iteration alone.
-    return _Batches(host, proof, task).run(count - int(len(body.params) > 1), work, is_bounded)
+    return _Batches(host, proof, task, exit_to_poll(loop)).run(count - int(len(body.params) > 1), work, is_bounded)
 
 
 def _task(host: HostFunction, loop: Node, is_bounded: bool) -> Task | None:
@@ -94,8 +95,8 @@ def _work(block: Block, measure: Callable[[Operand], Any]) -> Any:
 
 
 class _Batches:
-    def __init__(self, host: HostFunction, proof: Proof, task: Task) -> None:
-        self.host, self.proof, self.task = host, proof, task
+    def __init__(self, host: HostFunction, proof: Proof, task: Task, exit: int) -> None:
+        self.host, self.proof, self.task, self.exit = host, proof, task, exit
         self.f, self.frame = host.f, host.frame
 
     def run(self, stop: Vec, work: Vec, is_bounded: bool) -> Vec:
@@ -120,7 +121,7 @@ class _Batches:
         first = done.get()
         size = batch.get().intrinsic("smin", stop - first)
         self._go_on_if(size > 1, finished)
-        raised = replace(wanted, text=frame.call("sot.poll", "%frame", 1))
+        raised = replace(wanted, text=frame.call("sot.poll", "%frame", self.exit, 1))
         self.host.fuel.set(where(raised, -1, self.host.fuel.get()))
         self._go_on_if(~raised, finished)
         events = frame.read("ptr", "%frame", "events")

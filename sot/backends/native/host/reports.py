@@ -1,9 +1,7 @@
 """The end of a call that has more to it than values: floating-point warnings or an interrupt."""
 
 import contextvars
-import signal
 import struct
-import traceback
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,7 +15,9 @@ from sot.backends.native.host import callbacks
 from sot.backends.native.host.callbacks import NO_STAMP, Complaint, Pending
 from sot.backends.native.host.strictness import ERROR_STATE
 from sot.backends.numpy.modules import warning_globals
-from sot.graph import Interrupted, Node, NumberType, Op, ScalarType, Value
+from sot.backends.numpy.program import will_recur
+from sot.backends.signal_handlers import Section, section
+from sot.graph import Interrupted, Node, NumberType, Op, Pause, ScalarType, Value
 
 _WORDING = {DIVIDE: "divide by zero", OVERFLOW: "overflow", INVALID: "invalid value"}
 _KINDS = {"divide by zero": "divide", "overflow": "over", "invalid value": "invalid"}
@@ -71,6 +71,7 @@ class Reporter:
         self.sites.append(site)
         return len(self.sites) - 1
 
+    @section(Section.LEAVING)
     def finish(
         self,
         outcome: tuple[Any, ...],
@@ -84,13 +85,14 @@ class Reporter:
         What happened under the exit's own stamp is not reported, because CPython is about to repeat it.
         """
         callbacks.collect(pending)
-        if failure is not None and not _will_recur(failure):
+        if failure is not None and not will_recur(failure):
             error = failure
+        if error is None or isinstance(error, Pause):
+            self.give(pending, stamp)
         if error is not None:
             # The frames of a call may hold arrays over memory that has been freed since.
             error = error.with_traceback(None)
             raise Interrupted(outcome, error) if outcome else error
-        self.give(pending, stamp)
         return outcome
 
     def give(self, pending: Pending, stamp: int = NO_STAMP) -> tuple[()]:
@@ -110,13 +112,6 @@ class Reporter:
             if not _is_repeated(first, stamp) and isinstance(key, Complaint):
                 _warn(key, {**state, **dict(key.errors)})
         return ()
-
-
-def _will_recur(failure: BaseException) -> bool:
-    """Whether CPython will raise it again after the side exit, as it does unless a signal was the cause."""
-    handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}
-    frames = traceback.walk_tb(failure.__traceback__)
-    return isinstance(failure, Exception) and not any(frame.f_code in handlers for frame, _ in frames)
 
 
 def _is_repeated(stamp: int, taken: int) -> bool:

@@ -245,7 +245,7 @@ class Iterations:
         f.do(f"br i1 {(position < count).text}, label %{start}, label %{after}")
         f.start(start)
         if not costs.is_brief(node) and "first" not in node.attrs:
-            self.host.poll(body, self.lanes // 2, lambda: self.escape)
+            self.host.poll(node, self.lanes // 2, lambda: self.escape, midway=True)
         active = mask if again is True else running.get()
         self.values.update({value: cell.get() for value, cell in zip(params, cells)})
         self._block(body, active)

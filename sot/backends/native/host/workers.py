@@ -16,7 +16,7 @@ from sot.backends.native.host.runtime import FIELDS
 from sot.backends.native.host.widening import Unsuited
 from sot.backends.native.ir import Function
 from sot.backends.native.vectors import Vec, i64
-from sot.graph import Block, Exit, Node, Value
+from sot.graph import Exit, Node, Value
 
 #: The first words of the context. What the worker needs of the host's registers follows them.
 _FIRST, _STOP, _SHARE, _DEADLINE, _FAILED, _FIXED = range(0, 48, 8)
@@ -115,9 +115,13 @@ class Task(HostFunction):
         self.can_fail = True
         return _ABORT
 
-    def poll(self, body: Block, iterations: int, escape: Callable[[], str] | None = None) -> None:
+    @property
+    def polled_frame(self) -> str:
+        return "null"
+
+    def poll(self, loop: Node, iterations: int, escape: Callable[[], str] | None = None, midway: bool = False) -> None:
         if not self.is_bounded:
-            self.fuel.set(left := self.fuel.get() - costs.weight(body) * iterations)
+            self.fuel.set(left := self.fuel.get() - costs.weight(loop.blocks[0]) * iterations)
             with self.frame.rarely((left < 0).text):
                 remaining = i64(self.f, self.frame.read("i64", "%context", _DEADLINE)) - i64(
                     self.f, self.frame.call("sot.now")

@@ -18,7 +18,8 @@ class Copier:
         inputs, guards, body = self.operands(graph.inputs), self.block(graph.guards), self.block(graph.body)
         overlaps = [frozenset(self.operands(list(group))) for group in graph.overlaps]
         hints = {self.values[value]: hint for value, hint in graph.hints.items() if value in self.values}
-        return Graph(graph.name, inputs, guards, body, list(self.exits.values()), overlaps, hints)
+        context = graph.context and self.value(graph.context)
+        return Graph(graph.name, inputs, guards, body, list(self.exits.values()), overlaps, hints, context)
 
     def operands(self, operands: list[Operand]) -> list[Operand]:
         return [self.value(x) if isinstance(x, Value) else x for x in operands]

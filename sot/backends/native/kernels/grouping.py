@@ -179,9 +179,10 @@ class Grouping:
         kernel.stores = {target: store for target, store in kernel.stores.items() if target.source not in unused}
         kernel.defines = [value for value in kernel.defines if value in live]
         kernel.collisions = [read for read in kernel.reads() if read in kernel.collisions]
-        # A kernel that can fail half way must leave intact what its exit needs, and a view may be read anywhere.
-        spared = [*kernel.exit.values] if kernel.checks and kernel.exit else []
-        spared += [x for x in kernel.mentions() if self.aliases.base(x) is not x]
-        kept = {self.aliases.base(x) for x in spared if isinstance(x, Value)}
+        # A kernel that may end half way must leave intact what its exit needs, and a view may be read anywhere.
+        needed = {self.aliases.base(x) for x in kernel.exit.values if isinstance(x, Value)} if kernel.exit else set()
+        kept = {self.aliases.base(x) for x in kernel.mentions() if self.aliases.base(x) is not x}
+        kept |= needed if kernel.checks or (needed and kernel.is_lengthy()) else set()
         kernel.take_donors({x.source for x in kernel.reads() if x.source in dying} - kept)
+        kernel.can_stop = bool(kernel.exit) and not kernel.commits and needed.isdisjoint(kernel.donors.values())
         return kernel.as_node() if kernel.stores or kernel.checks else None

@@ -15,6 +15,8 @@ from sot.graph.aliasing import Aliases
 
 #: Beyond these, compile time and register spills grow faster than the saving in memory traffic.
 _MOST_TERMS, _MOST_STREAMS = 600, 40
+#: With more cycles than this for an element, one more pass through memory hardly shows.
+_LENGTHY = 100
 
 
 class Store(NamedTuple):
@@ -66,6 +68,8 @@ class Kernel:
     twins: dict[Value, list[Value]] = field(default_factory=dict)
     #: The one of these that dies here, and that it does take, unless that has another owner.
     donors: dict[Value, Value] = field(default_factory=dict)
+    #: Whether its exit can be taken when it is half done.
+    can_stop: bool = False
     #: In a loop whose work can all be shared out, the rough cycles for an iteration of its costliest kernel.
     pace: float = 0
     #: Set if it stands for many iterations of a loop around it.
@@ -88,6 +92,15 @@ class Kernel:
     def targets(self) -> list[Value]:
         """The arrays from outside that it writes."""
         return [x for x in dict.fromkeys(target.source for target in self.stores) if x not in self.defines]
+
+    def is_lengthy(self, *absorbed: Kernel) -> bool:
+        """Whether it may take far longer than a pass through its arrays, so that Ctrl-C must be able to stop it."""
+        if all(size.constant is not None for size in self.sizes):
+            return False
+        terms = {*walk([x for each in (self, *absorbed) for x in (*each.roots(), *each.stores)])}
+        varying = {k for k, size in enumerate(self.sizes) if size.constant is None}
+        is_outer_product = len(varying) > 1 and not any(x.kind is Kind.ELEMENT and varying <= x.axes for x in terms)
+        return is_outer_product or sum(term.cost for term in terms if term.axes) > _LENGTHY
 
     def mentions(self) -> list[Value]:
         """Every array, scalar and size that it names."""
@@ -165,6 +178,8 @@ class Kernel:
         reads = [term for term in theirs if term.kind is Kind.ELEMENT]
         earlier_reads = [term for term in ours if term.kind is Kind.ELEMENT]
         if len({*ours, *theirs}) > _MOST_TERMS or len({*reads, *earlier_reads, *self.stores}) > _MOST_STREAMS:
+            return False
+        if (self.commits or later.commits) and self.is_lengthy(later):
             return False
         if any(self._clashes(self.stores, [*reads, *later.stores], later, aliases)):
             return False

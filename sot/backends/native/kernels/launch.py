@@ -152,17 +152,24 @@ class _Launch:
         # Spare chunks even out the load, but strips of an inner axis are best kept wide.
         spare = 0 if chunk else 8 if nest.split == next(iter(nest.sizes), None) else 2
         grain = _GRAIN if nest.split in nest.inner[-1:] else 1
-        split = Split(self.scope.poly(size), grain, worth, spare, tiles, brief)
+        frame = self.host.polled_frame if self.node.attrs["kernel"].can_stop else "null"
+        split = Split(self.scope.poly(size), grain, worth, spare, tiles, brief, frame)
         task, context = define_once(f.module, "kernel", str(f)), scope.context()
         if not self.host.depth:
             with self.host.without_gil(is_large.text):
-                return share_out(task, context, split)
+                return self.share_out(task, context, split)
         # In a loop, even the way through `share_out` shows.
         chunks, is_shared = Variable(worth.like(1)), is_large | (brief > 1) | (tiles > 1)
         releases = is_shared if any(map(_may_take_gil, nest.terms)) else is_large
         with self.f.when(is_shared.text), self.host.without_gil(releases.text):
-            chunks.set(share_out(task, context, split))
+            chunks.set(self.share_out(task, context, split))
         with self.f.when((~is_shared).text):
             self.f.do(f"store {split.size.intrinsic('smax', 1)}, ptr {context}")
             self.f.do(f"call void @{task}(ptr {context}, i64 0, i64 0)")
         return chunks.get()
+
+    def share_out(self, task: str, context: str, split: Split) -> Vec:
+        chunks = share_out(task, context, split)
+        if split.frame != "null":
+            self.host.fail_if(chunks.eq(0).text, self.node)
+        return chunks

@@ -11,6 +11,7 @@ from sot.graph import INT, ArrayType, Block, Graph, Node, Op, Operand, Value, ty
 from sot.graph.aliasing import Aliases, holds_memory
 from sot.graph.constants import spelling
 from sot.graph.nodes import CALLS, VIEWS
+from sot.graph.types import INT_MAX
 
 _SUMMARIES = (Op.REDUCE, Op.ARGREDUCE, Op.COUNT)
 _MAPS = (Op.UFUNC, Op.WHERE, Op.CAST, Op.FILL, Op.IOTA)
@@ -43,8 +44,9 @@ class _Numbering:
                 # Keeping a whole array for longer than NumPy would must not raise the peak.
                 known = {key: each for key, each in known.items() if each.op not in _MAPS or not is_array(each.output)}
             for inner in node.blocks:
-                # Each iteration's array must be a new one.
-                summaries = {key: each for key, each in known.items() if not is_array(each.output)}
+                # Each iteration's array must be a new one, and a `while` loop may wait for another thread's write.
+                waits = node.op is Op.LOOP and node.inputs[0] == INT_MAX
+                summaries = {key: each for key, each in known.items() if not (waits or is_array(each.output))}
                 self.block(inner, scalars.new_child(), summaries)
             self.retype(node.outputs)
             on_arrays = any(map(holds_memory, (*node.inputs, *node.outputs)))

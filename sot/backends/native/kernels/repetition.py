@@ -70,6 +70,8 @@ class _Exchange:
             return False
         if all(size.constant is not None for size in kernel.sizes) or self.before_header() is None:
             return False
+        if kernel.is_lengthy():
+            return False
         renewals = [(param, initial, result) for param, initial, result in self.arrays if result is not param]
         if len(renewals) != len(self.node.outputs) or set(self.renewed) != set(self.node.outputs):
             return False
@@ -128,7 +130,7 @@ class _Exchange:
         kernel.stores = {self.in_place(target): store for target, store in kernel.stores.items()}
         for result, param in self.renewed.items():
             kernel.strides[param] = kernel.strides[result]
-        kernel.donors = {}
+        kernel.donors, kernel.can_stop = {}, False
         kernel.defines, kernel.in_place, kernel.repetition = [], True, Repetition(length, tables)
         kernel.exit, self.nodes = self.exit, batch.nodes
         self.nodes.append(kernel.as_node())

@@ -20,7 +20,9 @@ from sot.backends.native import engine, symbols
 from sot.backends.native.host import callbacks, strictness
 from sot.backends.native.interpreter import FREE_THREADED
 from sot.backends.native.ir import Module
+from sot.backends.numpy.program import FIRST_POLL, POLL
 from sot.graph.layout import WRITE_FLAGS, WRITEABLE
+from sot.graph.nodes import MIDWAY
 
 #: Blocks of this many bytes or more are kept for reuse, up to a number of blocks and of bytes in all. A request that
 #: the pool cannot serve shrinks it to its slack.
@@ -37,6 +39,8 @@ def _struct(start: int, names: str, step: int = 8) -> dict[str, int]:
     return dict(zip(names.split(), itertools.count(start, step)))
 
 
+_FRAME = """thread constants pending events error failure polled polled_midway inputs input_count poller token
+slot_count slots"""
 #: Offsets in bytes: of Python's objects, `PyArrayObject`, cells, frames, events, tables and their rows.
 FIELDS = {
     **_struct(_HEAD - 8, "type size list_items"),
@@ -46,7 +50,7 @@ FIELDS = {
     "tuple_items": tuple.__basicsize__,
     **_struct(_HEAD, "data nd shape strides base descr flags weak_references buffer_info handler"),
     **_struct(-8, "back references object parent capacity start dtype rank mask sizes"),
-    **_struct(0, "thread constants pending events error failure polled token slot_count slots"),
+    **_struct(0, _FRAME),
     **_struct(8, "length site class stamp operands"),
     **_struct(4, "extra rows", 4),
     **_struct(4, "first_word constant axes", 4),
@@ -90,7 +94,9 @@ _NUMBERS = {
     "TRACKED": 1 << 10,
     "TRACE_DOMAIN": np.lib.tracemalloc_domain,
     "PY_EQ": 2,
-    "POLL_NANOSECONDS": 20_000_000,
+    "POLL_NANOSECONDS": int(POLL * 1e9),
+    "HEAD_START": int((POLL - FIRST_POLL) * 1e9),
+    "MIDWAY": MIDWAY,
 }
 _SHARED = {**strictness.SHARED, "listening": callbacks.LISTENING, "heard": callbacks.HEARD}
 _CAPSULE_NAME = b"mem_handler"

@@ -108,9 +108,49 @@ define i64 @sot.now() {
   ret i64 %now
 }
 
-; Runs signal handlers, and returns whether one has raised. Getting the GIL back from a busy thread takes milliseconds,
-; so that is done seldom, and a loop that will need it again soon is not `eager` to release it.
-define preserve_mostcc i1 @sot.poll(ptr %frame, i1 %eager) {
+; Calls the poller of the graph's context, if it has one. Returns false with an error set.
+define internal i1 @call_poller(ptr %frame, i64 %exit) noinline {
+entry:
+  %argument = alloca ptr
+  %inputs = load ptr, ptr %frame->inputs
+  %has_none = icmp eq ptr %inputs, null
+  br i1 %has_none, label %succeed, label %look
+look:
+  %old = load ptr, ptr %frame->poller
+  %absent = icmp eq ptr %old, null
+  br i1 %absent, label %make, label %number
+make:
+  %count = load i64, ptr %frame->input_count
+  %end = getelementptr ptr, ptr %inputs, i64 %count
+  %last = getelementptr ptr, ptr %end, i64 -1
+  %context = load ptr, ptr %last
+  %monitor = load ptr, ptr %context->tuple_items
+  %new = call ptr @PyObject_Vectorcall(ptr %monitor, ptr %inputs, i64 %count, ptr null)
+  store ptr %new, ptr %frame->poller
+  %unmade = icmp eq ptr %new, null
+  br i1 %unmade, label %fail, label %number
+number:
+  %index = call ptr @PyLong_FromLongLong(i64 %exit)
+  %lost = icmp eq ptr %index, null
+  br i1 %lost, label %fail, label %call
+call:
+  store ptr %index, ptr %argument
+  %poller = load ptr, ptr %frame->poller
+  %answer = call ptr @PyObject_Vectorcall(ptr %poller, ptr %argument, i64 1, ptr null)
+  call void @Py_DecRef(ptr %index)
+  call void @Py_DecRef(ptr %answer)
+  %raised = icmp eq ptr %answer, null
+  br i1 %raised, label %fail, label %succeed
+succeed:
+  ret i1 true
+fail:
+  ret i1 false
+}
+
+; Runs signal handlers and the poller, and returns whether one has raised. Getting the GIL back from a busy thread takes
+; milliseconds, so that is done seldom, and a loop that will need it again soon is not `eager` to release it. The heads of
+; loops have a clock of their own, or the polls midway would take every turn.
+define preserve_mostcc i1 @sot.poll(ptr %frame, i64 %exit, i1 %eager) {
   %error = load ptr, ptr %frame->error
   %stopped = icmp ne ptr %error, null
   br i1 %stopped, label %again, label %clock
@@ -118,19 +158,31 @@ again:
   ret i1 true
 clock:
   %now = call i64 @sot.now()
-  %last = load i64, ptr %frame->polled
+  %is_midway = icmp eq i64 %exit, $MIDWAY
+  %polled = select i1 %is_midway, ptr %frame->polled_midway, ptr %frame->polled
+  %last = load i64, ptr %polled
+  %is_first = icmp eq i64 %last, 0
+  br i1 %is_first, label %start, label %compare
+start:
+  %earlier = sub i64 %now, $HEAD_START
+  store i64 %earlier, ptr %polled
+  br label %carry_on
+compare:
   %elapsed = sub i64 %now, %last
   %due = icmp ugt i64 %elapsed, $POLL_NANOSECONDS
   br i1 %due, label %check, label %carry_on
 check:
-  store i64 %now, ptr %frame->polled
+  store i64 %now, ptr %polled
   call void @sot.hold_gil(ptr %frame)
   %restored = call i1 @listen(ptr %frame, i1 false)
   br i1 %restored, label %handle, label %stop
 handle:
   %status = call i32 @PyErr_CheckSignals()
   %raised = icmp ne i32 %status, 0
-  br i1 %raised, label %stop, label %release
+  br i1 %raised, label %stop, label %ask
+ask:
+  %goes_on = call i1 @call_poller(ptr %frame, i64 %exit)
+  br i1 %goes_on, label %release, label %stop
 carry_on:
   br i1 %eager, label %release, label %done
 release:
@@ -451,6 +503,8 @@ done:
 define ptr @sot.leave(ptr %frame, ptr %table, i64 %stamp, ptr %words) {
 entry:
   call void @sot.hold_gil(ptr %frame)
+  %poller = load ptr, ptr %frame->poller
+  call void @Py_DecRef(ptr %poller)
   %restored = call i1 @listen(ptr %frame, i1 false)
   %offered = select i1 %restored, ptr %table, ptr null
   %starved = icmp eq ptr %offered, null

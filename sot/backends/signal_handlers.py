@@ -1,0 +1,150 @@
+"""Holds Python's signal handlers back while compiled code has writes that they cannot see yet.
+
+CPython runs a handler at the next bytecode, be that in a call from a graph or in the very code that replays the graph's
+writes, and offers no way to ask for a pending signal without running its handler. So `interpose` puts each handler
+behind a `_Gate`, which `signal.signal` and `signal.getsignal` hide. A gate looks at the stack, so it costs nothing
+until a signal comes.
+"""
+
+import _signal  # type: ignore[import-not-found]
+import ctypes
+import enum
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from types import CodeType, FrameType
+from typing import Any, NamedTuple, TypeVar
+
+from sot.graph import Pause
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+#: Seconds to wait for the head of a loop, before the work since the last commit point is given up.
+PATIENCE = 1.0
+
+
+class Section(enum.Enum):
+    """What a function means for a signal that comes while it is the innermost such one on the stack."""
+
+    #: It runs a graph. Ctrl-C need not wait in what this calls, where an exception takes an exit.
+    GRAPH = enum.auto()
+    #: It leaves a graph, and an exception would lose the graph's writes.
+    LEAVING = enum.auto()
+    #: All writes are in place.
+    SETTLED = enum.auto()
+
+
+class _Deferred(NamedTuple):
+    handler: Callable[..., Any]
+    since: float
+
+
+#: By signal, in order of arrival.
+deferred: dict[int, _Deferred] = {}
+_sections: dict[CodeType, Section] = {}
+_set_handler, _get_handler = _signal.signal, _signal.getsignal
+
+
+def section(kind: Section) -> Callable[[F], F]:
+    def register(function: F) -> F:
+        _sections[function.__code__] = kind
+        return function
+
+    return register
+
+
+def _must_wait(frame: FrameType | None, only_raises: bool) -> bool:
+    for each, _ in traceback.walk_stack(frame) if frame else ():
+        if kind := _sections.get(each.f_code):
+            return kind is Section.LEAVING or (kind is Section.GRAPH and (each is frame or not only_raises))
+    return False
+
+
+class _Gate(NamedTuple):
+    handler: Callable[..., Any]
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        if _must_wait(frame, self.handler is signal.default_int_handler):
+            deferred.setdefault(number, _Deferred(self.handler, time.monotonic()))
+        else:
+            self.handler(number, frame)
+
+
+def _ungated(handler: Any) -> Any:
+    return handler.handler if type(handler) is _Gate else handler
+
+
+@wraps(_set_handler)
+def _set_behind_gate(number: int, handler: Any, /) -> Any:
+    return _ungated(_set_handler(number, _Gate(handler) if callable(handler) else handler))
+
+
+@wraps(_get_handler)
+def _get_behind_gate(number: int, /) -> Any:
+    return _ungated(_get_handler(number))
+
+
+@contextmanager
+def _same_disposition(number: int) -> Iterator[None]:
+    """Setting a handler undoes `signal.siginterrupt`, and displaces one that C code has put in front of Python's."""
+    if os.name != "posix":
+        yield
+        return
+    # There is room for the `struct sigaction` of any system.
+    sigaction, saved = ctypes.CDLL(None).sigaction, ctypes.create_string_buffer(512)
+    sigaction(number, None, saved)
+    yield
+    sigaction(number, saved, None)
+
+
+def _is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+def interpose() -> None:
+    """Python lets only the main thread change handlers, so another leaves those that are set for the next time."""
+    _signal.signal, _signal.getsignal = _set_behind_gate, _get_behind_gate
+    for number in _signal.valid_signals() if _is_main_thread() else ():
+        if callable(handler := _get_handler(number)) and type(handler) is not _Gate:
+            with _same_disposition(number):
+                _set_behind_gate(number, handler)
+
+
+def are_waiting() -> bool:
+    return bool(deferred) and _is_main_thread()
+
+
+def leave_if_overdue() -> None:
+    """For a point between the heads of loops."""
+    if are_waiting() and time.monotonic() - next(iter(deferred.values())).since > PATIENCE:
+        raise Pause(resumes=False)
+
+
+@section(Section.SETTLED)
+def deliver() -> None:
+    """Runs the handlers that wait."""
+    if are_waiting():
+        number = next(iter(deferred))
+        try:
+            deferred.pop(number).handler(number, sys._getframe(1))
+        finally:
+            deliver()
+
+
+def has_raised(error: BaseException) -> bool:
+    """Whether the exception comes from a handler, and so has nothing to do with the code that it interrupted."""
+    handlers = [_Gate.__call__, deliver, *map(_get_handler, _signal.valid_signals())]
+    codes = {getattr(handler, "__code__", None) for handler in handlers}
+    frames = traceback.walk_tb(error.__traceback__)
+    return isinstance(error, KeyboardInterrupt) or any(frame.f_code in codes for frame, _ in frames)
+
+
+if hasattr(os, "register_at_fork"):
+    # As CPython drops the signals that are pending.
+    os.register_at_fork(after_in_child=deferred.clear)
