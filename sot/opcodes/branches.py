@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import or_
 from typing import TYPE_CHECKING
 
 from sot.graph import INT, Block, Node, Op, Value
@@ -63,7 +65,8 @@ def merge_states(merge: Merge, states: Sequence[State | None], commit: Commit | 
     present = [state for state in states if state]
     frame = present[0].frame.copy()
     frame.trips = max((state.frame.trips for state in present), key=lambda trips: sum(trips.values()))
-    live, columns = frame.flow.live[frame.pc], [state and _values(state) for state in states]
+    frame.retained = reduce(or_, (state.frame.retained for state in present))
+    live, columns = frame.flow.live[frame.pc] | frame.retained, [state and _values(state) for state in states]
     rows: list[list[Var | None]] = []
     for k in range(len(frame.slots) + len(frame.stack) + 1):
         row = [column[k] if column else None for column in columns]

@@ -13,9 +13,11 @@ from sot.opcodes.instructions import Op
 from sot.opcodes.resume import Mode, resume_function
 from sot.variables import NULL, Var, polyfills
 from sot.variables.generators import Underway
+from sot.variables.imitations import TeeIterator
 from sot.variables.iterators import EnumerateIterator
 from sot.variables.rebuild import Make, Rebuilder
 from sot.variables.sequences import TupleVar
+from sot.variables.unions import options_of
 
 
 class _Rest(Var):
@@ -61,6 +63,13 @@ def _is_stepped(frame: Frame) -> bool:
     if frame.generator:
         return iterator is frame.generator
     return isinstance(iterator, EnumerateIterator) and frame.flow.code is polyfills.enumerate_next.__code__
+
+
+def interrupts(frame: Frame) -> bool:
+    """Whether it runs in the middle of an instruction that may have more to do with the objects that it has seen."""
+    iterator = frame.parent and asked(frame.parent)
+    is_step = iterator and not any(isinstance(each, TeeIterator) for each in options_of(iterator))
+    return frame.role is Role.WHOLE or (frame.role is Role.OPAQUE and not (is_step or is_called(frame)))
 
 
 def can_commit(frame: Frame) -> bool:

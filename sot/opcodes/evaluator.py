@@ -13,7 +13,7 @@ from sot.graph import Block, Exit, ExitKind, Location, Node
 from sot.graph import Op as Primitive
 from sot.graph.guards import SizeOf, Source
 from sot.graph.nodes import next_id
-from sot.opcodes import commits, decode, exits, loops, shedding
+from sot.opcodes import commits, decode, exits, finalization, loops, shedding
 from sot.opcodes.branches import branch
 from sot.opcodes.exits import Break, Plan
 from sot.opcodes.flow import flow_of
@@ -31,7 +31,7 @@ from sot.variables import NULL, Invoke, Tracer, Var, errstate, exceptions, gradi
 from sot.variables.base import Raised, expect
 from sot.variables.constants import NONE, ConstVar
 from sot.variables.functions import CellVar
-from sot.variables.generators import GeneratorVar, Suspended, Underway
+from sot.variables.generators import GeneratorVar, Suspended, Underway, close
 from sot.variables.rebuild import Make, Rebuilder
 from sot.variables.tracer import Lesson, Lessons
 
@@ -154,7 +154,59 @@ class Evaluator:
 
     def _stopped(self) -> Paths:
         """A path that is bound to raise need not leave its region first."""
+        if self.tr.finalizable and (paths := self._finalize()) is not None:
+            return paths
         return self._leave_by_raising() if self._is_lost() else Paths([self.capture()])
+
+    def _finalize(self, answers: Answers = ()) -> Paths | None:
+        """Between two instructions: closes the generators that have been dropped. Returns what `_step` does."""
+        tr = self.tr
+        while self.frame.instruction.op is not Op.END:
+            self.frame.retained = finalization.retained_slots(tr, self.frame)
+            dropped = self.frame.instruction.raw is not None and finalization.dropped(
+                tr, self.frame, is_final=not self.nesting
+            )
+            if not dropped:
+                break
+            if not isinstance(dropped, GeneratorVar):
+                if self.frame.role is not Role.ORDINARY:
+                    break
+                reason = "a generator that was made before a break is dropped inside `try` or `with`"
+                return self.leave_by_break(
+                    self.located(GraphBreak(reason, "mend the breaks in its loop")), Mode.NOTHING
+                )
+            self._prepare(answers)
+            before = Savepoint(self)
+            self.frame.operands, self.frame.began = (), before.time
+            try:
+                tr.settle(close(tr, dropped))
+            except Exited:
+                return Paths()
+            except Fork as fork:
+                before.restore(self, keep_nodes=True)
+                return self._fork_to_finalize(fork, answers)
+            except (Raised, WouldRaise):
+                return self._on_break(GraphBreak("a generator raises as it is dropped", "close it yourself"), before)
+            except GraphBreak as error:
+                return self._on_break(error, before)
+            answers = ()
+        return None
+
+    def _fork_to_finalize(self, fork: Fork, answers: Answers) -> Paths:
+        state = self.capture()
+
+        def arm(outcome: bool) -> Paths:
+            self.enter(state)
+            paths = self._finalize([*answers, (fork.question, outcome)])
+            return Paths([self.capture()]) if paths is None else paths
+
+        return branch(self, fork.condition, arm)
+
+    def _prepare(self, answers: Answers) -> None:
+        g = self.tr.g
+        g.location, g.errors, g.answers, g.answered = self.frame.location, errstate.settings(self.tr), answers, 0
+        if g.commit is None and commits.can_commit(self.frame):
+            g.commit = self.commit()
 
     def _run_hindmost(self, paths: Paths, first: State, limit: int) -> Paths:
         others = paths.without(first)
@@ -196,15 +248,15 @@ class Evaluator:
 
     def _step(self, limit: int, answers: Answers, forced: bool) -> Paths | None:
         """Runs one instruction. Returns None if that leaves one path, which is then the current one."""
+        if self.tr.finalizable and not (answers or forced) and (paths := self._finalize()) is not None:
+            return paths
         tr, g, frame = self.tr, self.tr.g, self.frame
         instruction = frame.instruction
         self.steps += 1
         if self.steps > limits.INSTRUCTIONS or g.size > limits.NODES:
             what = f"{limits.NODES} operations" if g.size > limits.NODES else f"{limits.INSTRUCTIONS} instructions"
             raise GaveUp(self._cause(f"the trace has over {what} (the limit on size)"))
-        g.location, g.errors, g.answers, g.answered = frame.location, errstate.settings(tr), answers, 0
-        if g.commit is None and commits.can_commit(frame):
-            g.commit = self.commit()
+        self._prepare(answers)
         if not answers and self._is_lost():
             return self._leave_by_raising()
         before = Savepoint(self)
@@ -215,7 +267,7 @@ class Evaluator:
                 frame, before = self.frame, Savepoint(self)
                 forced, g.answers, g.answered = True, (), 0
                 answers = ()
-            frame.following, frame.operands = instruction.next or 0, before.stack
+            frame.following, frame.operands, frame.began = instruction.next or 0, before.stack, before.time
             result = HANDLERS[instruction.op](tr, frame, instruction.arg)
             if not isinstance(result, Invoke):
                 shedding.shed(self, before)
@@ -298,7 +350,13 @@ class Evaluator:
     def _on_raise(self, raised: Raised, before: Savepoint) -> Paths | None:
         self.frame = frame = before.frame
         site = raised.site = raised.site or exceptions.site_of(raised.error) or frame.site()
-        if (Lesson.REAL_EXCEPTION, site) in self.tr.lessons or not self._may_be_caught():
+        # The traceback of an exception that leaves a frame keeps its variables alive.
+        retains = frame.retained and not frame.instruction.handler and finalization.retained_slots(self.tr, frame)
+        if (
+            (Lesson.REAL_EXCEPTION, site) in self.tr.lessons
+            or (retains and not frame.hidden)
+            or not self._may_be_caught()
+        ):
             if site != frame.site() and (Lesson.REAL_EXCEPTION, site) not in self.tr.lessons:
                 self.tr.learn(Lesson.REAL_EXCEPTION, site)
             before.restore(self)
@@ -390,6 +448,9 @@ class Evaluator:
 
     def is_differentiating(self) -> bool:
         return self.started and any(frame.globals is vars(gradients) for frame in self.frame.outwards())
+
+    def is_unconditional(self) -> bool:
+        return self.started and not self.nesting and self.frame.role is Role.ORDINARY
 
     def may_unroll(self) -> bool:
         return self.started and loops.may_unroll(self)

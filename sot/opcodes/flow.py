@@ -39,6 +39,8 @@ class Flow:
         for instruction in self.instructions:
             if instruction.op is Op.RETURN:
                 instruction.next = self.end
+        #: Whether closing a generator of this code may run some of it.
+        self.protects_yields = any(each.op is Op.YIELD and each.is_protected for each in self.instructions)
         self.loops: dict[int, Loop] = {}
         self._find_loops()
         #: The loops around each instruction, innermost first.

@@ -63,8 +63,11 @@ class Frame:
     hidden: bool = False
     #: Whether it is a plain function whose result ends the instruction that called it.
     is_last: bool = False
-    #: The stack as it was before the current instruction.
+    #: The stack as it was before the current instruction, and when that began.
     operands: Sequence[Var] = ()
+    began: int = 0
+    #: A bit for each variable that must be kept though it may be dead. See `finalization`.
+    retained: int = 0
     born: int = field(default_factory=next_id)
 
     def copy(self) -> Frame:
@@ -128,7 +131,7 @@ class Frame:
 
     def needed_slots(self) -> list[Var]:
         """The variables that may still be read, and the outside objects, which dropping could finalise."""
-        live = self.flow.live[self.pc]
+        live = self.flow.live[self.pc] | self.retained
         return [var if live >> k & 1 or var.source else NULL for k, var in enumerate(self.slots)]
 
 

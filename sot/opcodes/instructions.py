@@ -126,6 +126,11 @@ class Instruction:
     null_at: int | None = None
 
     @property
+    def is_protected(self) -> bool:
+        """For one at which a generator stops: whether it lies inside `try`, `with` or `yield from`."""
+        return self.handler is not None or (self.op is Op.YIELD and bool(self.arg))
+
+    @property
     def keeps_result(self) -> bool:
         """Whether the result of a call that it makes is pushed."""
         return self.op not in _DISCARDING

@@ -11,14 +11,13 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from sot.graph import BOOL, INT, Block, Node, Op, Value
-from sot.opcodes.commits import asked, is_called
-from sot.opcodes.frames import Frame, Role, State
+from sot.opcodes.commits import interrupts
+from sot.opcodes.frames import Frame, State
 from sot.variables import Tracer, Var
 from sot.variables.base import Handle
 from sot.variables.dicts import DictVar, Entries
 from sot.variables.functions import CellVar, MethodVar, NewFunction
 from sot.variables.generators import Finished, GeneratorVar, Suspended
-from sot.variables.imitations import TeeIterator
 from sot.variables.iterators import IteratorVar, SequenceIterator
 from sot.variables.keys import objects_in
 from sot.variables.library import Holder
@@ -151,13 +150,6 @@ class _Pairing:
         return type(a) is type(b) and isinstance(a, _REWRITABLE) and (isinstance(a, Entries) or a.kind() == b.kind())
 
 
-def _interrupts(frame: Frame) -> bool:
-    """Whether it runs in the middle of an instruction that may have more to do with the objects that it has seen."""
-    iterator = frame.parent and asked(frame.parent)
-    is_step = iterator and not any(isinstance(each, TeeIterator) for each in options_of(iterator))
-    return frame.role is Role.WHOLE or (frame.role is Role.OPAQUE and not (is_step or is_called(frame)))
-
-
 class _Survey:
     """Which handles a state still has, and which of them are referred to from where they cannot be replaced."""
 
@@ -166,7 +158,7 @@ class _Survey:
         self.reached: dict[Handle, None] = {}
         self.pinned: set[Var] = set()
         #: The tracer itself may hold any older object, though no iterator that the frames could drop.
-        self.floor = next((frame.born for frame in state.frame.outwards() if _interrupts(frame)), -1)
+        self.floor = next((frame.born for frame in state.frame.outwards() if interrupts(frame)), -1)
         held = [h for h, contents in self.heap.items() if h.source or self._is_held(h) or h.is_due(tr, contents)]
         self._visit([*state.frame.kept(), *held], pin=False)
         self._visit(_fixed(state.frame), pin=True)

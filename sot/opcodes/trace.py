@@ -10,7 +10,7 @@ import numpy as np
 from sot.graph import ArrayType, Graph, Location, Value
 from sot.graph.guards import Argument, Guard, SizeOf, Source, Test, fixed
 from sot.graph.passes import remove_dead_code
-from sot.opcodes import exits
+from sot.opcodes import exits, finalization
 from sot.opcodes.evaluator import Evaluator, Exited, GaveUp
 from sot.opcodes.exits import Break, Place
 from sot.opcodes.flow import Flow
@@ -149,9 +149,11 @@ def _resume(ev: Evaluator, frames: Frames, values: Sequence[Any]) -> Var:
 
 def _taken_over(tr: Tracer, value: Any, source: Source) -> Var:
     """A parked iterator is replaced by a new one of the trace's, so nothing may go on referring to the old one."""
-    if type(value) is Parked:
-        return tr.wrap(value, source)
-    return NULL if value is EMPTY else tr.lazy(value, source)
+    if value is EMPTY:
+        return NULL
+    var = tr.wrap(value, source) if type(value) is Parked else tr.lazy(value, source)
+    finalization.take_over(tr, var, value, source)
+    return var
 
 
 def _finish(ev: Evaluator) -> Trace:

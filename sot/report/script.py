@@ -126,8 +126,6 @@ class _Speller:
             case ArrayType(dtype, shape):
                 sizes = tuple(int(graph.hints[size]) if isinstance(size, Value) else size for size in shape)
                 return f"{'made_up' if dtype.kind in 'biufc' else 'np.zeros'}({sizes}, {self(dtype)})"
-            case ObjectType() if value is graph.context:
-                return "()"
             case ObjectType(cls):
                 known: dict[object, str] = {
                     np.random.Generator: "np.random.default_rng(0)",
@@ -164,7 +162,8 @@ def script_of(graph: Graph) -> str:
             spell.imports.add(f"import {value.__name__} as {name}")
         else:
             constants[name] = f"{name} = {spell(value)}"
-    inputs = "".join(f"        {spell.example(value, graph)},  {_comment(value.name)}\n" for value in graph.inputs)
+    given = (value for value in graph.inputs if value is not graph.context)
+    inputs = "".join(f"        {spell.example(value, graph)},  {_comment(value.name)}\n" for value in given)
     preamble = "\n\n".join(
         filter(None, [_HEADER.rstrip(), "\n".join(sorted(spell.imports)), "\n".join(constants.values())])
     )

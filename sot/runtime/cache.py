@@ -6,6 +6,7 @@ import logging
 import os
 import threading
 import time
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -151,14 +152,16 @@ class Cache:
     def _compile(self, traced: Trace) -> Entry:
         if (graph := traced.graph) is None:
             return Entry(traced, compile_attempt(traced.guards, traced.inputs, lambda: FALLBACK))
-        positions = polling.add_context(traced)
+        monitor = polling.Monitor(traced)
         if settings.raise_faults:
             verify(graph)
         backend = self.backend if has_work(graph) else backends.resolve("numpy")
-        run, takers = backend(graph), [taker(exit.plan, positions) for exit in graph.exits]
+        run, takers = backend(graph), [taker(exit.plan, monitor.positions) for exit in graph.exits]
         if backends.polls(backend) and polling.must_hold_signals(graph, run):
             run, takers = polling.holding_signals(run, takers, graph.exits), [only_value] * len(takers)
-        return Entry(traced, compile_attempt(traced.guards, traced.inputs, run), takers=takers)
+        attempt = compile_attempt(traced.guards, traced.inputs, run)
+        monitor.attempt = weakref.proxy(attempt)
+        return Entry(traced, attempt, takers=takers)
 
     def _note_variation(self, guard: Guard, values: Sequence[Any]) -> None:
         """What has been seen to vary is not taken for a constant again."""

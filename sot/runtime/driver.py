@@ -12,6 +12,7 @@ from sot.backends import repeats, signal_handlers
 from sot.graph import ExitKind, Pause
 from sot.opcodes.decode import ITERATOR_DEPTH
 from sot.opcodes.exits import Place, Plan
+from sot.opcodes.finalization import ITERATORS
 from sot.opcodes.instructions import Op
 from sot.opcodes.resume import PAUSED, RETURNED, Mode, resume_function
 from sot.opcodes.trace import Call, Frames
@@ -127,7 +128,7 @@ class Driver:
     ) -> tuple[Entry, Any, BaseException | None]:
         values = [value for _, own in stack for value in own]
         places = [(place.flow, place.pc, id(place.globals)) for place, _ in stack]
-        key = pacing.interpreted, *places, *[Parked if type(value) is Parked else value is EMPTY for value in values]
+        key = pacing.interpreted, *places, *[type(x) if type(x) in ITERATORS else x is EMPTY for x in values]
         cache = self.caches.get(key) or self._add_cache(
             key, Frames([(place, len(own)) for place, own in stack], pacing.interpreted)
         )

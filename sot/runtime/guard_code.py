@@ -108,7 +108,7 @@ class _Writer(SourceCode):
 def compile_attempt(guards: Sequence[Guard], inputs: Sequence[Source], run: Callable[..., Any]) -> Callable[..., Any]:
     """A function of the values that returns what `run` does for the inputs, or the index of the guard that fails."""
     writer = _Writer()
-    with writer.indented("def attempt(values)"):
+    with writer.indented(f"def attempt(values, run={writer.constant(run)})"):
         with writer.indented("try"):
             for index, guard in enumerate(guards):
                 if condition := writer.holds(guard):
@@ -116,7 +116,7 @@ def compile_attempt(guards: Sequence[Guard], inputs: Sequence[Source], run: Call
             arguments = ", ".join([writer.load(source) for source in inputs])
         with writer.indented("except missing"):
             writer.line("return None")
-        writer.line(f"return {writer.constant(run)}({arguments})")
+        writer.line(f"return run({arguments})")
     attempt = writer.function("attempt", "<sot guards>")
     attempt.__wrapped__ = run  # type: ignore[attr-defined]
     return attempt

@@ -9,8 +9,7 @@ from __future__ import annotations
 import threading
 import time
 import types
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,10 +17,10 @@ import numpy as np
 from sot.backends import Compiled, signal_handlers
 from sot.backends.signal_handlers import Section, deferred, section
 from sot.graph import Exit, ExitKind, Graph, Interrupted, ObjectType, Op, Pause, Value
-from sot.graph.guards import Argument, Bundle, Guard, Source, fixed, root_of
+from sot.graph.guards import Argument, Bundle, fixed, root_of
 from sot.graph.nodes import MIDWAY
 from sot.opcodes.trace import Trace
-from sot.runtime.guard_code import compile_attempt, equals
+from sot.runtime.guard_code import equals
 
 #: Guards that take longer than `_BRIEF` seconds get one part in `_SHARE` of the time.
 _BRIEF, _SHARE = 0.001, 50
@@ -31,54 +30,37 @@ def has_loops(graph: Graph) -> bool:
     return any(node.op is Op.LOOP for node in graph.body.walk())
 
 
-def add_context(trace: Trace) -> dict[Source, int]:
-    """Gives the graph its `context`, if it needs one, and returns where that holds each source.
-
-    Exits take outside objects from there, since by then their sources may hold others.
-    """
-    graph = trace.graph
-    assert graph
-    sources = [source for exit in graph.exits for source in exit.plan.sources]
-    polls = has_loops(graph)
-    if not (sources or polls):
-        return {}
-    roots = dict.fromkeys(_arguments(trace.guards, trace.inputs) if polls else ())
-    positions = {source: k for k, source in enumerate(dict.fromkeys([*roots, *sources]), 1)}
-    monitor = Monitor(trace.guards, tuple(trace.inputs), {root.index: positions[root] for root in roots}, graph.exits)
-    monitor.is_waited_for = trace.waits
-    graph.context = Value(ObjectType(tuple), "context")
-    graph.inputs.append(graph.context)
-    trace.inputs.append(Bundle((fixed(monitor, "monitor"), *positions)))
-    for exit in graph.exits:
-        exit.values += [graph.context] * bool(exit.plan.sources)
-    return positions
-
-
-def _arguments(guards: Sequence[Guard], inputs: Sequence[Source]) -> Iterator[Argument]:
-    sources = (*inputs, *(source for guard in guards for source in guard.sources()))
-    return (root for root in map(root_of, sources) if isinstance(root, Argument))
-
-
 class Monitor:
-    """The first item of a graph's context."""
+    """Gives a trace's graph its `context` if it needs one, and is the first item of that.
 
-    def __init__(
-        self, guards: Sequence[Guard], inputs: Sequence[Source], arguments: dict[int, int], exits: Sequence[Exit]
-    ) -> None:
-        self.guards, self.inputs, self.exits = guards, inputs, exits
-        #: Where the context holds each of the starting values that the guards and the inputs need.
-        self.arguments = arguments
-        #: Whether a loop may be waiting for another thread, which may in turn be waiting for the loop's writes.
-        self.is_waited_for = False
+    The others are outside objects as they were at entry. Exits need those, since their sources may hold others by then.
+    """
 
-    @cached_property
-    def _reload(self) -> Callable[..., Any]:
-        return compile_attempt(self.guards, self.inputs, lambda *inputs: inputs)
+    #: The entry's, which holds this monitor.
+    attempt: Callable[..., Any]
+
+    def __init__(self, trace: Trace) -> None:
+        graph = trace.graph
+        assert graph
+        self.exits, self.is_waited_for = graph.exits, trace.waits
+        sources, polls = [source for exit in graph.exits for source in exit.plan.sources], has_loops(graph)
+        needed = (*sources, *trace.inputs, *(source for guard in trace.guards for source in guard.sources()))
+        arguments = (root for root in map(root_of, needed if polls else ()) if isinstance(root, Argument))
+        #: Where the context holds each source.
+        self.positions = {source: k for k, source in enumerate(dict.fromkeys([*arguments, *sources]), 1)}
+        if sources or polls:
+            graph.context = Value(ObjectType(tuple), "context")
+            graph.inputs.append(graph.context)
+            trace.inputs.append(Bundle((fixed(self, "monitor"), *self.positions)))
+            for exit in graph.exits:
+                exit.values += [graph.context] * bool(exit.plan.sources)
 
     def still_holds(self, inputs: Sequence[Any]) -> bool:
         """Whether a call that began now would run this graph on these inputs."""
-        now = self._reload({index: inputs[-1][position] for index, position in self.arguments.items()})
-        return type(now) is tuple and all(map(_is_unchanged, now, inputs))
+        *before, context = inputs
+        values = {source.index: context[k] for source, k in self.positions.items() if isinstance(source, Argument)}
+        now = self.attempt(values, lambda *inputs: inputs)
+        return type(now) is tuple and all(map(_is_unchanged, now, before))
 
     def __call__(self, *inputs: Any) -> Callable[[int], None]:
         return _Poller(self, inputs).poll

@@ -7,14 +7,15 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from sot.graph.guards import Attribute, Item, Source, Test
+from sot.graph.guards import Attribute, Source, Test
 from sot.ops import GraphBreak, NeedsValue
 from sot.variables import limits
 from sot.variables.base import Handle, Outcome, Var, expect
 from sot.variables.calls import by_polyfill, traces
 from sot.variables.constants import NONE, ZERO, ConstVar
+from sot.variables.edits import Original
 from sot.variables.iterators import Collection, CollectionIterator
-from sot.variables.sequences import EMPTY_TUPLE, TupleVar, index_of, python_errors
+from sot.variables.sequences import EMPTY_TUPLE, Appended, TupleVar, index_of, python_errors
 
 if TYPE_CHECKING:
     from sot.variables.rebuild import Fill, Make, Rebuilder
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class DequeVar(Handle):
-    """Its contents are a count of the changes, which an iterator must notice, and then the items."""
+    """Its contents are a count of the changes, which an iterator must notice, and then the items. Or `Appended`."""
 
     cls = deque
 
@@ -30,29 +31,43 @@ class DequeVar(Handle):
         super().__init__(source)
         self.most = most
         self.real = real
-        self._original: Var | None = None
+        self.original: Original | None = None
+        self._untouched = Appended(())
 
     def initial(self, tr: Tracer) -> Var:
+        return self._untouched
+
+    def opened(self, tr: Tracer, contents: Var) -> Var:
+        if not isinstance(contents, Appended):
+            return contents
         assert self.source
-        if self._original is None:
+        if self.original is None:
             if len(self.real) > limits.UNROLLED:
                 raise GraphBreak(f"a deque has over {limits.UNROLLED} items (the limit on unrolling)")
-            tr.guard(self.source, Test.LENGTH, len(self.real))
+            self.original = Original(tr, self, self.real)
+            tr.guard(self.source, Test.LENGTH, len(self.original.items))
             tr.guard(Attribute(self.source, "maxlen"), Test.EQUALS, self.most)
-            self._original = TupleVar([ZERO, *(tr.lazy(x, Item(self.source, k)) for k, x in enumerate(self.real))])
-        return self._original
+        return TupleVar([ConstVar(len(contents.items)), *deque(self.original.items + contents.items, self.most)])
 
     def read(self, tr: Tracer) -> deque[Var]:
-        return deque(tr.read(self).parts()[1:], self.most)
+        return deque(self.opened(tr, tr.read(self)).parts()[1:], self.most)
 
     def apply(self, tr: Tracer, method: Any, *args: Any) -> Var:
         """Changes it as the method changes a real deque."""
+        if isinstance(contents := tr.read(self), Appended) and method in (deque.append, deque.extend):
+            python_errors(method, items := deque(contents.items), *args)
+            tr.write(self, Appended(items))
+            return NONE
         result = python_errors(method, items := self.read(tr), *args)
-        changes = tr.read(self).parts()[0]
+        changes = self.opened(tr, contents).parts()[0]
         tr.write(self, TupleVar([changes if method is deque.__setitem__ else tr.lift(changes.lower(tr) + 1), *items]))
+        if result and self.original:
+            self.original.claim(tr, result)
         return result or NONE
 
     def align(self, tr: Tracer, contents: list[Var]) -> list[Var]:
+        if len({each.kind() for each in contents}) > 1:
+            contents = [self.opened(tr, each) for each in contents]
         if len({len(each.parts()) for each in contents}) > 1:
             raise NeedsValue("the length of a deque")
         return contents
@@ -62,8 +77,10 @@ class DequeVar(Handle):
         return out.mutable(self, lambda run: deque(maxlen=most))
 
     def effect(self, out: Rebuilder, contents: Var) -> Fill:
-        items = out.all(contents.parts()[1:])
-        return lambda run, real: real.__init__(items(run), real.maxlen)
+        if self.original and not isinstance(contents, Appended):
+            return self.original.replay(out, contents.parts()[1:])
+        items = out.all(contents.parts()[not isinstance(contents, Appended) :])
+        return lambda run, real: real.extend(items(run))
 
     def native_attr(self, tr: Tracer, name: str) -> Outcome:
         self.read(tr)
@@ -98,11 +115,11 @@ class _Items(Collection):
         return out.of(self.items[0])
 
     def marks(self, tr: Tracer, contents: Var) -> tuple[Any, ...]:
-        changes, *items = contents.parts()
+        changes, *items = expect(self.items[0], DequeVar).opened(tr, contents).parts()
         return tuple((k, getattr(changes, "operand", changes)) for k in range(len(items)))
 
     def at(self, tr: Tracer, mark: Any) -> Var:
-        return self.contents(tr).parts()[1 + mark[0]]  # type: ignore[no-any-return]
+        return expect(self.items[0], DequeVar).read(tr)[int(mark[0])]
 
 
 def _index(tr: Tracer, var: Var) -> Any:

@@ -6,6 +6,7 @@ import builtins
 import collections
 import operator
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -214,7 +215,9 @@ class DictVar(Handle):
 
         def fill(run: Any, real: Any) -> None:
             for key in removed:
-                operator.delitem(real, key(run)) if owner is None else type.__delattr__(owner, key(run))
+                # Another thread may have been first.
+                with suppress(KeyError, AttributeError):
+                    operator.delitem(real, key(run)) if owner is None else type.__delattr__(owner, key(run))
             for key, value in zip(keys, values(run)):
                 operator.setitem(real, key(run), value) if owner is None else type.__setattr__(owner, key(run), value)
 

@@ -87,6 +87,8 @@ def _rearrange(method: Any, tr: Tracer, owner: Var, /, *args: Var) -> Var:
         return NONE
     result = python_errors(method, items := owner.read(tr), *(owner.key(tr, x) for x in args[:1]), *args[1:])
     owner.replace(tr, items)
+    if result and owner.original:
+        owner.original.claim(tr, result)
     return result or NONE
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from sot.graph import ObjectType
-from sot.graph.guards import Item, Source, Test
+from sot.graph.guards import Source, Test
 from sot.graph.types import is_number
 from sot.ops import GraphBreak, NeedsValue, Sym
 from sot.ops.calls import Behaviour, call
@@ -20,6 +20,7 @@ from sot.ops.views import checked_index, range_length
 from sot.variables import boxes, limits
 from sot.variables.base import Handle, Outcome, Raised, Var
 from sot.variables.constants import ConstVar, inherits
+from sot.variables.edits import Original
 from sot.variables.graph_values import GraphVar, NumberVar, RuntimeVar, TensorVar, holds_plain_data
 
 if TYPE_CHECKING:
@@ -189,7 +190,7 @@ EMPTY_TUPLE = TupleVar(())
 
 
 class Appended(Structure):
-    """The contents of an outside list that has only been appended to, and so needs no guard on its length."""
+    """The contents of an outside list or deque that has only been appended to, and so needs no guard on its length."""
 
 
 class ListStorage:
@@ -205,7 +206,7 @@ def _forwarding(method: Callable[..., Any]) -> Callable[..., Any]:
     return lambda storage, *args: method(storage.owner, *args)
 
 
-for _name in "__len__ __iter__ __reversed__ __getitem__ __setitem__ __delitem__ append extend".split():
+for _name in "__len__ __iter__ __reversed__ __getitem__ __setitem__ __delitem__ append extend insert".split():
     setattr(ListStorage, _name, _forwarding(vars(list)[_name]))
 
 
@@ -221,7 +222,8 @@ class ListVar(Handle):
         self.real = real
         #: Whether its arrays must stay inputs of the graph, as a layer's parameters must.
         self.pinned = False
-        self._original: TupleVar | None = None
+        self.original: Original | None = None
+        self._unchanged = EMPTY_TUPLE
         self._untouched = Appended(())
 
     def initial(self, tr: Tracer) -> Var:
@@ -236,13 +238,14 @@ class ListVar(Handle):
         if isinstance(contents, TupleVar):
             return contents
         assert isinstance(contents, Appended) and self.source
-        if self._original is None:
+        if self.original is None:
             varies = self.source in tr.varied and not any(type(item) is np.ndarray for item in self.real)
             if (len(self.real) > limits.SHORT_SEQUENCE or varies) and not self.pinned and holds_plain_data(self.real):
                 self.spill(tr)
             tr.guard(self.source, Test.LENGTH, len(self.real))
-            self._original = TupleVar([tr.lazy(item, Item(self.source, k)) for k, item in enumerate(self.real)])
-        return TupleVar(self._original.items + contents.items) if contents.items else self._original
+            self.original = Original(tr, self, self.real)
+            self._unchanged = TupleVar(self.original.items)
+        return TupleVar(self.original.items + contents.items) if contents.items else self._unchanged
 
     def read(self, tr: Tracer) -> list[Var]:
         return list(self._opened(tr, tr.read(self)).items)
@@ -269,10 +272,10 @@ class ListVar(Handle):
         return lambda run: ListStorage(holder(run))
 
     def effect(self, out: Rebuilder, contents: Var) -> Fill:
+        if self.original and not isinstance(contents, Appended):
+            return self.original.replay(out, contents.parts())
         items = out.all(contents.parts())
-        if isinstance(contents, Appended):
-            return lambda run, real: real.extend(items(run))
-        return lambda run, real: real.__setitem__(slice(None), items(run))
+        return lambda run, real: real.extend(items(run))
 
     def lower(self, tr: Tracer) -> Any:
         return [item.resolve(tr).lower(tr) for item in self.read(tr)]

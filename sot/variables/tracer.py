@@ -44,6 +44,9 @@ class Evaluator(Protocol):
     def is_differentiating(self) -> bool:
         """Whether the current instruction is part of a function whose gradient is being taken."""
 
+    def is_unconditional(self) -> bool:
+        """Whether the current instruction lies in no branch or loop of the graph, and a commit point can follow it."""
+
     def may_unroll(self) -> bool:
         """Whether `NeedsValue` here would change how a loop around it is traced."""
 
@@ -106,6 +109,8 @@ class Tracer:
         self.renewing = False
         #: Whether the trace compares the items of containers where two could be NaNs.
         self.compares_items = False
+        #: The generators that may run code when they are dropped, and the real iterators that hold such.
+        self.finalizable: dict[Var, None] = {}
         #: The nodes that `boxes` drops if they turn out to be needless.
         self.spare: dict[Node, Value | None] = {}
 

@@ -35,7 +35,8 @@ class Program(Writer):
             repeats.listen()
             self.namespace.update(clock=repeats.CLOCK, repeat=_expect_again)
         self.polls = relays and graph.context is not None
-        with self.indented(f"def run({self.all(graph.inputs)})"):
+        # A graph that runs by itself needs no context.
+        with self.indented(f"def run({self.all(graph.inputs)}{'=()' * (graph.context is not None)})"):
             if self.polls:
                 self.namespace.update(now=time.perf_counter, Polls=_Polls, deferred=signal_handlers.deferred)
                 if any(node.op is Op.LOOP for node in graph.body.walk()):

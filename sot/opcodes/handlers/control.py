@@ -59,7 +59,7 @@ def _unless_done(frame: Frame, item: Var, pops: int) -> Var | None:
 
 
 def _end(frame: Frame, result: Var) -> None:
-    frame.stack, frame.handling, frame.following = [result], NULL, frame.flow.end
+    frame.stack, frame.handling, frame.following, frame.retained = [result], NULL, frame.flow.end, 0
 
 
 @handles(Op.RETURN)
@@ -72,8 +72,9 @@ def return_value(tr: Tracer, frame: Frame, constant: tuple[Any, ...]) -> None:
 
 def _suspend(tr: Tracer, frame: Frame, generator: GeneratorVar, pc: int) -> None:
     instruction = frame.flow.instructions[pc]
-    started = instruction.op is Op.YIELD
-    protected = instruction.handler is not None or (started and instruction.arg)
+    started, protected = instruction.op is Op.YIELD, instruction.is_protected
+    if frame.flow.protects_yields:
+        tr.finalizable[generator] = None
     tr.write(generator, Suspended(pc, frame.kept(), protected, started, looping=bool(frame.flow.around[pc])))
 
 
