@@ -27,7 +27,7 @@ from sot.ops import Fork, GraphBreak, WouldRaise
 from sot.ops.builder import Commit
 from sot.ops.scope import Scope
 from sot.ops.signals import Signal
-from sot.variables import NULL, Invoke, Tracer, Var, errstate, exceptions, gradients, limits, polyfills
+from sot.variables import NULL, Invoke, Tracer, Var, boxes, errstate, exceptions, gradients, limits, polyfills
 from sot.variables.base import Raised, expect
 from sot.variables.constants import NONE, ConstVar
 from sot.variables.functions import CellVar
@@ -84,7 +84,9 @@ class Evaluator:
         self.tr.g.commit = Commit(lambda: self.entry_exit)
         self.started = False
         self.steps = self.recursions = 0
+        #: Whether a loop has a way out that only a change from outside could open.
         self.waits = False
+        self.refuses_nans = (Lesson.REFUSE_NANS, None) in lessons
         #: How many run-time branches and loops are open.
         self.nesting = 0
         #: The causes of the break exits so far.
@@ -271,6 +273,8 @@ class Evaluator:
             result = HANDLERS[instruction.op](tr, frame, instruction.arg)
             if not isinstance(result, Invoke):
                 shedding.shed(self, before)
+                if result and self.refuses_nans:
+                    boxes.watch(tr, result)
             if instruction.op is Op.JUMP_IF and self.rolling and not g.answered:
                 self.waits |= loops.passes_way_out(self, before.stack[-1])
             frame.complete(self.inline(result, resumable=True) if isinstance(result, Invoke) else result)

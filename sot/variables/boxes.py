@@ -14,7 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sot.graph import Block, Graph, Node, ObjectType, Op, Value
+from sot.graph import Block, ExitKind, Graph, Node, ObjectType, Op, Value
+from sot.graph.aliasing import holds_memory
+from sot.graph.effects import kind_of
 from sot.graph.guards import Test
 from sot.graph.passes import remove_dead_code
 from sot.ops import GraphBreak, Sym
@@ -158,9 +160,12 @@ def _is_not_nan(number: Any) -> bool:
 
 def settle(tr: Tracer) -> None:
     """An exit would give CPython a copy of a NaN that a branch or a loop carries, so it must not compare one."""
+    from sot.variables.tracer import Lesson
+
     if not tr.compares_items:
         return
-    for operand in (x for given in _origins(tr.g.graph).values() for x in given):
+    origins = _origins(tr.g.graph)
+    for operand in (x for given in origins.values() for x in given):
         source = tr.inputs.get(operand) if isinstance(operand, Value) else None
         number = tr.g.hints.get(operand) if source else operand
         if isinstance(number, _INEXACT):
@@ -168,6 +173,27 @@ def settle(tr: Tracer) -> None:
             if _is_nan(number):
                 reason = "a branch or a loop carries a NaN, and a container is searched, which goes by identity first"
                 raise GraphBreak(reason, "use math.isnan(), or an array")
+    if (Lesson.REFUSE_NANS, None) not in tr.lessons and _splits_a_number(tr.g.graph, origins):
+        tr.learn(Lesson.REFUSE_NANS, None)
+
+
+def _splits_a_number(graph: Graph, origins: dict[Value, list[Any]]) -> bool:
+    """Whether some exit may make two objects of one computed float, which has reached it on two ways."""
+    graph.number_exits()
+    for exit in graph.exits:
+        floats = [x for x in exit.values if isinstance(x, Value) and kind_of(x) in "fc" and not holds_memory(x)]
+        computed = [x for value in floats for x in _sources_of([value], origins) if x.node and x not in origins]
+        if exit.kind is not ExitKind.RETURN and len(set(computed)) < len(computed):
+            return True
+    return False
+
+
+def watch(tr: Tracer, var: Var) -> None:
+    """After the lesson `REFUSE_NANS`, for each result: a NaN takes a side exit while it is still one object."""
+    if isinstance(var, GraphVar) and _is_inexact(var) and var.source is None and tr.g.commit and is_wanted(tr):
+        if not tr.g.known.get(key := (watch, var.operand)):
+            _refuse_nan(tr, var)
+        tr.g.known[key] = True
 
 
 def drop_unused(tr: Tracer) -> None:
@@ -203,7 +229,12 @@ def _copied(graph: Graph) -> set[Value]:
     for node in graph.body.walk():
         if node.op is Op.CALL and any(getattr(x, "type", None) == _LIST for x in (*node.inputs, *node.outputs)):
             pending += node.inputs
-    found = set()
+    return _sources_of(pending, origins)
+
+
+def _sources_of(operands: list[Any], origins: dict[Value, list[Any]]) -> set[Value]:
+    """These values, and all that they may be."""
+    pending, found = list(operands), set()
     while pending:
         if isinstance(value := pending.pop(), Value) and value not in found:
             found.add(value)

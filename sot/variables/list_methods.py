@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import gc
+import itertools
 import operator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cmp_to_key, partial
 from typing import TYPE_CHECKING, Any
 
-from sot.graph import Block, ObjectType
-from sot.graph.nodes import leaves
+from sot.graph import BOOL, Block, ObjectType
+from sot.graph.nodes import leaves, next_id
 from sot.ops import GraphBreak, NeedsValue, Sym, WouldRaise
+from sot.ops.builder import Builder, Commit
 from sot.ops.calls import Behaviour, call
 from sot.variables import operators
 from sot.variables.attributes import discarded
@@ -28,6 +33,8 @@ if TYPE_CHECKING:
 
 #: Up to this many items are sorted by a branch for each order that they could have.
 _MOST_BRANCHED = 4
+#: How many lists and tuples within each other are searched for the list that is being sorted.
+_DEEPEST = 8
 
 
 def _list(tr: Tracer, var: Var) -> ListVar | RuntimeVar:
@@ -187,6 +194,25 @@ def make_sorted(tr: Tracer, iterable: Var, /, *, key: Var = NONE, reverse: Var =
     return new_list(tr, result) if isinstance(result, list) else result
 
 
+def _is_out_of_reach(target: list[Any], lists: tuple[list[Any], ...]) -> bool:
+    level: Sequence[Any] = lists
+    for _ in range(_DEEPEST):
+        if any(map(operator.is_, level, itertools.repeat(target))):
+            return False
+        level = gc.get_referents(*level)
+    return not level
+
+
+@contextmanager
+def _inserting(g: Builder, position: int, commit: Commit | None) -> Iterator[None]:
+    """New nodes go to an earlier position in the block, at which this was the commit point."""
+    later, latest, g.commit = g.block.nodes[position:], g.commit, commit
+    del g.block.nodes[position:]
+    yield
+    g.block.nodes += later
+    g.commit = latest
+
+
 @traces(list.sort)
 def sort(tr: Tracer, owner: Var, /, *, key: Var = NONE, reverse: Var = FALSE) -> Var:
     owner = _list(tr, owner)
@@ -197,16 +223,20 @@ def sort(tr: Tracer, owner: Var, /, *, key: Var = NONE, reverse: Var = FALSE) ->
         tr.write(owner, EMPTY_TUPLE)
     elif key.cls is not type(None):
         items = copy_list(tr, owner)
-    start = len(tr.g.block.nodes)
+    start, began, commit = len(tr.g.block.nodes), next_id(), tr.g.commit
     try:
         result = tr.settle(make_sorted(tr, items, key=key, reverse=reverse))
     except Raised:
         raise WouldRaise from None  # Only CPython knows how far it had got.
     if isinstance(owner, ListVar) and tr.read(owner) is not EMPTY_TUPLE:
         raise GraphBreak("a list is changed while it is sorted")
-    used = (x for node in Block(nodes=tr.g.block.nodes[start:]).walk() for x in node.inputs)
-    if isinstance(owner, RuntimeVar) and items is not owner and any(x is owner.operand for x in used):
-        raise GraphBreak("a list is used while it is sorted", "use sorted()")
+    if isinstance(owner, RuntimeVar) and items is not owner:
+        used = dict.fromkeys(x for node in Block(nodes=tr.g.block.nodes[start:]).walk() for x in node.reads())
+        if owner.operand in used:
+            raise GraphBreak("a list is used while it is sorted", "use sorted()")
+        others = tuple(Sym(tr.g, x) for x in used if x.type == ObjectType(list) and (x.id < began or tr.g.is_entry(x)))
+        with _inserting(tr.g, start, commit):
+            tr.g.require(call(tr.g, _is_out_of_reach, [owner.sym(tr), others], {}, Behaviour(), [BOOL]))
     if isinstance(owner, ListVar) and isinstance(result, RuntimeVar):
         owner.spill(tr)
     return discarded(tr, owner.set_item(tr, tr.lift(slice(None)), result))

@@ -79,6 +79,8 @@ class Lesson(enum.Enum):
     INTERPRET = enum.auto()
     #: This loop cannot stay one, but its body is worth a graph.
     ONE_AT_A_TIME = enum.auto()
+    #: An exit could make two objects of one NaN, which a search of a container would tell apart.
+    REFUSE_NANS = enum.auto()
     #: This list of numbers in a layer is no log, since a function that is differentiated reads it.
     PARAMETERS = enum.auto()
 

@@ -68,7 +68,25 @@ def identical(items, nan, x):
     return first is items[0], items[-1] is pair
 
 
-@pytest.mark.parametrize("function", [wrapped, searched, computed, carried, chosen, identical])
+def split_by_a_branch(items, nan, x):
+    y = float(x[0]) * nan
+    first, second = (y, y) if x[1] > 0 else (1.0, 2.0)
+    x[0] = 2
+    return first in [second]
+
+
+def split_by_a_loop(items, nan, x):
+    first, second = 1.0, 2.0
+    for k in range(len(x)):
+        first = second = float(x[k]) * nan
+    x[0] = 2
+    return first in (second,)
+
+
+SEARCHES = [wrapped, searched, computed, carried, chosen, identical, split_by_a_branch, split_by_a_loop]
+
+
+@pytest.mark.parametrize("function", SEARCHES)
 def test_identity_decides_as_in_python(backend, function):
     got = sot.jit(function, backend=backend)([*floats(), NAN], NAN, np.ones(20))
     assert got == function([*floats(), NAN], NAN, np.ones(20))

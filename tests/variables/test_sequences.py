@@ -237,3 +237,17 @@ def test_a_dict_that_is_changed_after_it_is_collected_stays_one_object(same):
         return history
 
     same(logged, np.arange(50.0))
+
+
+def test_a_long_list_looks_empty_to_a_key_that_reaches_it_through_another(backend):
+    def by_distance(items, tables, which):
+        items.sort(key=lambda item: abs(item - len(tables[which])))
+
+    def sorted_by(function, which):
+        items = [float(k) for k in range(50)]
+        function(items, [*[[0.0] * 20] * 40, items], which)
+        return items
+
+    jitted = sot.check_no_breakgraph(sot.jit(by_distance, backend=backend))
+    for which in (40, 3):
+        assert sorted_by(jitted, which) == sorted_by(by_distance, which)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from sot.backends.native.host import callbacks
 from sot.backends.native.host.boxing import Boxes, unbox
+from sot.backends.native.host.facts import drops_items
 from sot.backends.native.host.frame import Frame
 from sot.backends.native.host.lifetimes import is_array, is_object
 from sot.backends.native.host.runtime import FIELDS
@@ -31,7 +32,9 @@ def by_numpy(host: HostFunction, node: Node) -> None:
     for value in callbacks.reads_of(node):
         boxes.add(value)
     index = callbacks.deferred(frame.statics.constants, node)
-    returned = frame.call("sot.call", "%frame", boxes.table(index), "%words", "true")
+    returned = frame.call("sot.call", "%frame", boxes.table(index), "%words", int(not drops_items(node)))
+    if host.facts.drops_items:
+        frame.call("sot.stop_listening", "%frame")
     host.fail_if(f.let(f"icmp eq ptr {returned}, null"), node)
     places = {value: frame.at(returned, FIELDS["tuple_items"] + 8 * k) for k, value in enumerate(node.outputs)}
     for value, place in places.items():

@@ -1,11 +1,23 @@
 """What is worked out about a graph before any code is written for it."""
 
-from sot.backends.native.host.lifetimes import Lifetimes
+import operator
+
+from sot.backends.native.host.lifetimes import Lifetimes, is_array
 from sot.backends.native.host.places import AliasTags
 from sot.backends.native.host.ranges import Ranges
 from sot.backends.native.ir import Module
-from sot.graph import Block, Exit, Graph, Op, Value
+from sot.graph import Block, Exit, Graph, Node, Op, Value
 from sot.graph.aliasing import Aliases
+from sot.graph.effects import written
+
+_DROPPING = (operator.setitem, operator.delitem, operator.imul, list.clear)
+
+
+def drops_items(node: Node) -> bool:
+    """Whether it takes items out of a list, which may run their finalizers."""
+    return (
+        node.op is Op.CALL and any(node.attrs["fn"] is fn for fn in _DROPPING) and not any(map(is_array, written(node)))
+    )
 
 
 class Facts:
@@ -15,6 +27,7 @@ class Facts:
         self.aliases = Aliases(graph)
         self.tags = AliasTags(graph, self.aliases, module)
         self.lifetimes = Lifetimes(graph)
+        self.drops_items = any(map(drops_items, graph.body.walk()))
         #: The indices of the loops that lie around every use of an exit.
         self.loops: dict[Exit, tuple[Value, ...]] = {}
         self._before: dict[Value, Exit | None] = {}

@@ -130,6 +130,20 @@ def test_a_finalizer_between_callbacks_warns_in_the_same_call(action, count, pos
         assert len(caught) == count
 
 
+def test_a_finalizer_sees_the_callers_error_state():
+    def replace(rows, x):
+        for i in range(len(rows)):
+            rows[i] = np.unique(x)
+
+    jitted, seen = sot.check_no_breakgraph(replace), []
+    jitted([ROW.copy() for _ in range(200)], ROW)
+    rows = [ROW.copy() for _ in range(200)]
+    for k in (0, 100, -1):
+        weakref.finalize(rows[k], lambda: seen.append(np.geterr()))
+    jitted(rows, ROW)
+    assert seen == [np.geterr()] * 3
+
+
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer")
 def test_a_signal_handler_in_native_code_sees_the_callers_state():
     def spin(x, n):

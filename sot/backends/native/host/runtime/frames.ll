@@ -72,6 +72,12 @@ reset:
   ret i1 %is_reset
 }
 
+; After a callback, where a finalizer may run before the next.
+define void @sot.stop_listening(ptr %frame) noinline {
+  call i1 @listen(ptr %frame, i1 false)
+  ret void
+}
+
 ; Moves the error that is set, with its traceback, to a field of the frame.
 define internal void @keep_error(ptr %field) noinline {
   %kind = alloca ptr
