@@ -11,10 +11,14 @@ import linecache
 import sys
 import traceback
 import types
+from contextlib import contextmanager, nullcontext
 from random import Random
+from unittest import mock
 
 import sot
-from sot.runtime import settings
+from sot.backends.numpy import program
+from sot.graph.nodes import MIDWAY, Pause
+from sot.runtime import polling, settings
 from sot.testing.differences import first_difference
 from sot.testing.same import difference, observe
 from tests.generated import arrays, language, programs
@@ -52,6 +56,21 @@ def check(random, backend, *, breaks=False, calls=2, depth=3):
     return jitted.cache_info()
 
 
+@contextmanager
+def pausing():
+    """The `numpy` backend polls in every iteration, and each run of a graph pauses at its third poll or later."""
+    usual = polling._Poller.poll
+
+    def poll(poller, exit):
+        usual(poller, exit)
+        poller.polls = getattr(poller, "polls", 0) + 1
+        if poller.polls > 2 and exit != MIDWAY:
+            raise Pause(resumes=True)
+
+    with mock.patch.object(polling._Poller, "poll", poll), mock.patch.multiple(program, FIRST_POLL=-1, POLL=-1):
+        yield
+
+
 def _split(seen):
     if seen.error or type(seen.result[0]) is not tuple:
         return seen, None
@@ -79,6 +98,7 @@ def main():
     parser.add_argument("--calls", type=int, default=2, help="how many sets of arguments statements get")
     parser.add_argument("--depth", type=int, default=3, help="how deep statements nest")
     parser.add_argument("--breaks", action="store_true", help="force graph breaks at random places in statements")
+    parser.add_argument("--pauses", action="store_true", help="pause loops often, on the numpy backend")
     options = parser.parse_args()
     settings.raise_faults = True
     faulthandler.enable()
@@ -93,7 +113,8 @@ def main():
                 info = check_chain(Random(seed), options.backend)
             else:
                 shape = {"breaks": options.breaks, "calls": options.calls, "depth": options.depth}
-                info = check(Random(seed), options.backend, **shape)
+                with pausing() if options.pauses else nullcontext():
+                    info = check(Random(seed), options.backend, **shape)
         except AssertionError:
             totals["differ"] += 1
             print(f"seed {seed}: {traceback.format_exc(limit=-4)}", flush=True)

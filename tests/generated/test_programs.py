@@ -1,7 +1,7 @@
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tests.generated.check import check, check_chain
+from tests.generated.check import check, check_chain, pausing
 
 #: Seeded, and not shrunk: a failure prints its program, which is short.
 RANDOMS = st.randoms(use_true_random=True)
@@ -33,3 +33,10 @@ def test_chains_of_numpy_calls_match_numpy_and_most_are_captured_whole(backend):
 def test_programs_match_python_with_breaks_at_random_places():
     infos = run(check, "numpy", 40, depth=2, breaks=True)
     assert sum(bool(info.breaks) for info in infos) >= 5
+
+
+def test_programs_match_python_when_their_loops_pause():
+    with pausing():
+        infos = run(check, "numpy", 60, depth=2, calls=1)
+    # Each pause at another loop needs a trace of its own.
+    assert sum(info.traces > 1 and not info.breaks for info in infos) >= 5
