@@ -51,6 +51,29 @@ def test_strict(tmp_path):
     assert "2 failed, 2 passed" in out and "FAILED test_it.py::test_plain" in out
 
 
+def test_what_cannot_be_checked_fails(tmp_path):
+    tests = """
+import asyncio, sot
+
+def steps(x):
+    yield x
+
+async def later(x):
+    return x
+
+async def stream(x):
+    yield x
+
+def test_generator(): list(sot.jit(steps)(1))
+def test_map(): list(sot.jit(lambda xs: map(abs, xs))([1]))
+def test_coroutine(): asyncio.run(sot.jit(later)(1))
+def test_async_generator(): sot.jit(stream)(1)
+def test_used_up(): sot.jit(lambda x: list(steps(x)))(1)
+"""
+    out = run(tmp_path, tests, "--sot-strict")
+    assert "4 failed, 1 passed" in out and "test_it.py::test_used_up" not in out
+
+
 def test_a_run_without_sot_imports_nothing(tmp_path):
     tests = "import sys\ndef test_it(): assert 'pytest_sot' in sys.modules and not {'sot', 'numpy'} & set(sys.modules)"
     out = run(tmp_path, tests)

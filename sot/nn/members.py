@@ -10,6 +10,7 @@ import enum
 import functools
 import sys
 import types
+import weakref
 from collections.abc import Callable, Container, Iterable
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
@@ -43,6 +44,7 @@ _WRAPPED = ("__wrapped__", "__self__")
 #: These cannot hold themselves, and a trace does not know their identity.
 _IMMUTABLE = ("tuple", "bound")
 _LONG = 64
+_EMPTY = ...
 
 
 class NamingError(ValueError):
@@ -90,10 +92,22 @@ def slots_of(cls: type) -> tuple[str, ...]:
 
 def attributes_of(instance: Any) -> dict[str, Any]:
     """Those in its slots and those in its `__dict__`."""
-    slots, names = slots_of(type(instance)), getattr(instance, "__dict__", {})
+    slots, names = slots_of(type(instance)), _stored(instance, "__dict__", None)
+    if names is None:
+        # A `weakref.proxy` has only what it stands for.
+        names = vars(instance) if type(instance) in weakref.ProxyTypes else {}
     if not slots:
-        return names
-    return {**{name: getattr(instance, name) for name in slots if hasattr(instance, name)}, **names}
+        return names  # type: ignore[no-any-return]
+    filled = {name: _stored(instance, name, _EMPTY) for name in slots}
+    return {**{name: value for name, value in filled.items() if value is not _EMPTY}, **names}
+
+
+def _stored(instance: Any, name: str, default: Any) -> Any:
+    """Without `__getattr__`, which may make things up or change them."""
+    try:
+        return object.__getattribute__(instance, name)
+    except AttributeError:
+        return default
 
 
 @_cached
@@ -188,7 +202,7 @@ class Search:
         return contents(value, role)
 
     def class_attributes(self, layer: Any) -> Any:
-        return class_attributes(type(layer))
+        return class_attributes(layer.__class__)
 
     def with_roles(self, items: Any) -> list[tuple[Any, Any, Role]]:
         """The key, value and role of each item that has one, for a container from one of the methods above."""

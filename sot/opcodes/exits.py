@@ -8,6 +8,7 @@ from typing import Any
 
 from sot.graph import Exit, ExitKind, Location, Value
 from sot.graph.guards import Source
+from sot.opcodes.deferred import lazy_objects
 from sot.opcodes.flow import Flow
 from sot.opcodes.frames import Frame
 from sot.opcodes.resume import Mode
@@ -60,13 +61,20 @@ class Plan:
     cause: Break | None = None
     #: For a break: how many iterations each loop around it had run.
     progress: Sequence[tuple[Make, Pace]] = ()
+    #: For a return: the lazy objects that outlive the call.
+    deferred: Sequence[Break] = ()
 
 
-def returning(tr: Tracer, result: Var) -> Exit:
+def returning(tr: Tracer, result: Var, function: Location) -> Exit:
     out = Rebuilder(tr, tr.heap.entries)
     make, effects = out.of(result), out.effects()
     shortcut = None if effects or out.sources else _shortcut(result, list(out.values))
-    return Exit(ExitKind.RETURN, list(out.values), Plan(list(out.sources), effects, make, shortcut))
+    hint = "use it up inside the function, as with list(), or check the functions that it calls"
+    deferred = [
+        Break.at(place or function, f"this {kind} object outlives the call, and CPython runs it unchecked", hint)
+        for kind, place in lazy_objects(out, result)
+    ]
+    return Exit(ExitKind.RETURN, list(out.values), Plan(list(out.sources), effects, make, shortcut, deferred=deferred))
 
 
 def _shortcut(result: Var, values: list[Value]) -> Callable[..., Any] | None:

@@ -57,6 +57,11 @@ class Trace:
     #: Whether a loop has a way out that only a change from outside could open.
     waits: bool = False
 
+    @property
+    def deferred(self) -> list[Break]:
+        """The generators and the like that a call may leave behind. They are no breaks, but fail the checks."""
+        return [cause for exit in self.graph.exits for cause in exit.plan.deferred] if self.graph else []
+
 
 def _code_of(function: Any) -> types.CodeType | None:
     function = function.__func__ if type(function) is types.MethodType else function
@@ -83,7 +88,7 @@ def trace(
     for _ in range(_MOST_ATTEMPTS):
         ev = Evaluator(name, lessons, varied, tracer)
         try:
-            _run(ev, lambda: _call(ev, start, values) if isinstance(start, Call) else _resume(ev, start, values))  # noqa: B023
+            _run(ev, start, values)
             inner_lists.settle(ev.tr)
             boxes.settle(ev.tr)
         except Restart:
@@ -102,9 +107,10 @@ def trace(
     return Trace([], None, [], [Break.at(location, reason, "jit a smaller part of the program")])
 
 
-def _run(ev: Evaluator, body: Callable[[], Var]) -> None:
+def _run(ev: Evaluator, start: Call | Frames, values: Sequence[Any]) -> None:
     try:
-        ev.leave(exits.returning(ev.tr, body()))
+        result = _call(ev, start, values) if isinstance(start, Call) else _resume(ev, start, values)
+        ev.leave(exits.returning(ev.tr, result, location_of(start)))
     except Exited:
         pass
     except (Raised, WouldRaise):

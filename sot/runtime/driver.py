@@ -84,10 +84,11 @@ class Driver:
         return entry, outcome, error
 
     def _enforce(self, entry: Entry, cache: Cache, is_call: bool) -> None:
-        whole = is_call and entry.trace.graph is None
-        if entry.trace.causes and self.strictness >= (Strictness.NO_FALLBACK if whole else Strictness.NO_BREAK):
+        if self.strictness is Strictness.LENIENT:
+            return
+        refuses_causes = self.strictness is Strictness.NO_BREAK or (is_call and entry.trace.graph is None)
+        for cause in [*(entry.trace.causes if refuses_causes else ()), *entry.trace.deferred]:
             cache.entries = [other for other in cache.entries if other is not entry]
-            cause = entry.trace.causes[0]
             raise BreakGraphError(cause.reason, cause.filename, cause.lineno, cause.hint)
 
     def carry_on(

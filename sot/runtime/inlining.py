@@ -1,10 +1,12 @@
 """How a call of a jitted function is traced. This is imported, with the tracer, when a function is first decorated."""
 
 import dataclasses
+import inspect
 
 from sot.backends import resolve
 from sot.graph import Interrupted
 from sot.graph.guards import Attribute
+from sot.ops import GraphBreak
 from sot.runtime import grad_inlining  # noqa: F401 - it fills the table of calls
 from sot.runtime.driver import Driver
 from sot.runtime.jit import Jitted
@@ -25,6 +27,8 @@ def inline(tr: Tracer, jitted: Var, /, *args: Var, **kwargs: Var) -> Outcome:
         tr.wrap(getattr(jitted.real, name), Attribute(jitted.source, name)) for name in ("__wrapped__", "_strictness")
     )
     outcome = function.call(tr, args, kwargs)
-    if isinstance(outcome, Invoke) and strictness.constant(tr) is Strictness.NO_BREAK:
-        return dataclasses.replace(outcome, whole=True)
-    return outcome
+    if not isinstance(outcome, Invoke) or (level := strictness.constant(tr)) is Strictness.LENIENT:
+        return outcome
+    if outcome.function.code.co_flags & inspect.CO_GENERATOR:
+        raise GraphBreak("a generator function cannot be checked", "check the function that uses it up")
+    return dataclasses.replace(outcome, whole=True) if level is Strictness.NO_BREAK else outcome

@@ -177,10 +177,16 @@ def jit(fn: Any = _MISSING, *, backend: str | Backend | None = None) -> Any:
 
 
 def check_no_breakgraph(fn: Callable[P, R]) -> Jitted[P, R]:
-    """Like `jit`, but a call raises `BreakGraphError` if `fn` or a callee has a graph break or would fall back."""
+    """Like `jit`, but a call raises `BreakGraphError` if `fn` or a callee has a graph break or would fall back.
+
+    It does so too if it would leave a generator or another lazy object behind, whose work it cannot check.
+    """
     return decorate(fn, None, Strictness.NO_BREAK)  # type: ignore[no-any-return]
 
 
 def check_no_fallback(fn: Callable[P, R]) -> Jitted[P, R]:
-    """Like `jit`, but a call raises `BreakGraphError` if it would run wholly in CPython. Breaks are allowed."""
+    """Like `jit`, but a call raises `BreakGraphError` if it would run wholly in CPython. Breaks are allowed.
+
+    It refuses lazy objects as `check_no_breakgraph` does.
+    """
     return decorate(fn, None, Strictness.NO_FALLBACK)  # type: ignore[no-any-return]

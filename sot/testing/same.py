@@ -1,41 +1,22 @@
 """`assert_same_as_python`."""
 
-import contextlib
 import copy
 import functools
-import io
-import itertools
-import random
+import inspect
 import sys
 import types
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from sot import backends
 from sot.nn import Layer
+from sot.opcodes.exits import Break
 from sot.report import explain
 from sot.runtime.jit import Jitted, decorate, jit
-from sot.testing.differences import ULPS, first_difference_among
-
-#: An iterator may have no end.
-_MOST_ITEMS = 1000
-
-
-@dataclass
-class Observed:
-    arguments: Any
-    result: Any = None
-    error: Exception | None = None
-    printed: str = ""
-    warned: tuple[str, ...] = ()
-    random_state: Any = None
-    standard_random_state: Any = None
-    #: The first items of a result that is an iterator.
-    items: list[Any] = field(default_factory=list)
+from sot.testing.differences import ULPS, difference
+from sot.testing.runs import Observed, arrays_in, recording
 
 
 def copied(arguments: Any) -> Any:
@@ -59,42 +40,13 @@ def copied(arguments: Any) -> Any:
 
 def observe(function: Callable[..., Any], args: tuple[Any, ...]) -> Observed:
     try:
-        seen, state, standard_state = Observed(copied(args)), np.random.get_state(), random.getstate()
+        seen = Observed(copied(args))
     except TypeError as error:
         raise TypeError(f"assert_same_as_python runs on copies, but an argument cannot be copied: {error}") from error
-    with contextlib.redirect_stdout(io.StringIO()) as text, warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        try:
-            seen.result = function(*seen.arguments)
-            if isinstance(seen.result, Iterator) and not isinstance(seen.result, io.IOBase):
-                seen.items.extend(itertools.islice(seen.result, _MOST_ITEMS))
-        except Exception as error:  # It is compared with the other side's.
-            seen.error = error
-    seen.printed, seen.warned = text.getvalue(), tuple(sorted({each.category.__name__ for each in caught}))
-    seen.random_state, seen.standard_random_state = np.random.get_state(), random.getstate()
-    random.setstate(standard_state)
-    np.random.set_state(state)
+    with recording(seen):
+        seen.result = function(*seen.arguments)
+    seen.snapshots = {id(array): array.copy() for array in arrays_in(seen.result)}
     return seen
-
-
-def difference(want: Observed, got: Observed, ulps: float = ULPS, names: Sequence[str] = ()) -> str | None:
-    """The first difference in words. `names` are what to call the arguments."""
-    errors = [seen.error and f"{type(seen.error).__name__}: {seen.error}" for seen in (want, got)]
-    if errors[0] != errors[1]:
-        return f"the call raised {errors[1] or 'nothing'}, and Python raises {errors[0] or 'nothing'}"
-    if want.printed != got.printed:
-        lines = itertools.zip_longest(*(seen.printed.splitlines(keepends=True) for seen in (want, got)), fillvalue="")
-        number, (wanted, printed) = next((k, pair) for k, pair in enumerate(lines, 1) if pair[0] != pair[1])
-        return f"line {number} of the printed text is {printed!r:.400} instead of {wanted!r:.400}"
-    # Elements that nothing uses need not warn.
-    if not set(want.warned) - {"RuntimeWarning"} <= set(got.warned) <= set(want.warned):
-        return f"the call warned with {list(got.warned)} instead of {list(want.warned)}"
-    if want.standard_random_state != got.standard_random_state:
-        return "the state of the module random differs"
-    names = names or [f"args[{k}]" for k in range(len(want.arguments))]
-    parts = [*zip(want.arguments, got.arguments, names), (want.result, got.result, "result")]
-    parts.append((want.items, got.items, "list(result)"))
-    return first_difference_among([*parts, (want.random_state, got.random_state, "the state of np.random")], ulps)
 
 
 def _unwrapped(function: Any) -> Any:
@@ -116,6 +68,11 @@ def _with_keywords(function: Callable[..., Any], keywords: Sequence[str]) -> Cal
     """The function, with its last positional arguments passed by these names."""
     count = len(keywords)
     return (lambda *args: function(*args[:-count], **dict(zip(keywords, args[-count:])))) if count else function
+
+
+def _deferred(jitted: Jitted[..., Any]) -> list[Break]:
+    entries = (entry for cache in list(jitted._driver.caches.values()) for entry in cache.entries)
+    return [cause for entry in entries for cause in entry.trace.deferred]
 
 
 def assert_same_as_python(
@@ -147,6 +104,8 @@ def assert_same_as_python(
         before = jitted.cache_info()
         got = observe(_with_keywords(jitted, list(kwargs)), args)
         if found := difference(want, got, ulps, names):
+            for result in filter(inspect.iscoroutine, (want.result, got.result)):
+                result.close()
             raise AssertionError(f"on the {call} call, {found}") from got.error
         _, _, taken, exits, fallbacks = (new - old for new, old in zip(jitted.cache_info(), before))
         if breaks is not None and (taken != breaks or fallbacks or (exits and not breaks and not want.error)):
@@ -155,4 +114,9 @@ def assert_same_as_python(
             details = "".join(f"\n  {each.filename}:{each.lineno}: {each.reason}" for each in causes)
             counts = f"{taken} breaks, {exits} side exits and {fallbacks} fallbacks"
             raise AssertionError(f"expected {breaks} breaks, but the {call} call took {counts}{details}")
-    return (item for item in itertools.chain(got.items, got.result)) if got.items else got.result
+        if breaks is not None and (lazy := _deferred(jitted)):
+            raise AssertionError(f"cannot count breaks: {lazy[0].filename}:{lazy[0].lineno}: {lazy[0].reason}")
+    if got.drained.keys() == {id(got.result)}:
+        return (item for item in items) if (items := got.drained[id(got.result)].items) else got.result
+    # The comparison has used up the iterators inside this result.
+    return observe(_with_keywords(jitted, list(kwargs)), args).result if got.drained else got.result

@@ -1,9 +1,15 @@
+import array
 import collections
 import dataclasses
+import datetime
+import decimal
+import functools
 import io
 import itertools
 import random
+import re
 import threading
+import types
 import warnings
 
 import numpy as np
@@ -128,3 +134,142 @@ def test_results_that_do_not_compare_by_themselves(function, message):
 def test_modules_the_standard_generator_and_iterators_are_no_obstacle():
     assert_same_as_python(lambda xp, x: xp.sin(x) * random.random(), np, np.ones(2), backend="numpy")
     assert list(assert_same_as_python(lambda n: iter(range(n)), 1500, backend="numpy")) == list(range(1500))
+
+
+class Tagged(np.ndarray):
+    pass
+
+
+class Labelled(dict):
+    pass
+
+
+def labelled(value, label):
+    value.label = label
+    return value
+
+
+def returning(value):
+    yield 0
+    return value
+
+
+def printing(value):
+    yield print(value)
+
+
+def library(name):
+    return pytest.importorskip(name)
+
+
+#: Each makes an object that differs with an int.
+OBJECTS = {
+    "series": lambda k: library("pandas").Series([1.0, k]),
+    "frame": lambda k: library("pandas").DataFrame({"a": [1, 2], "b": ["x", str(k)]}),
+    "index": lambda k: library("pandas").Series([1.0], index=[k]),
+    "name": lambda k: library("pandas").Series([1.0], name=k),
+    "attrs": lambda k: (frame := library("pandas").DataFrame(), frame.attrs.update(k=k))[0],
+    "multi-index": lambda k: library("pandas").MultiIndex.from_tuples([(1, k)]),
+    "categorical": lambda k: library("pandas").Categorical(["a"], ordered=bool(k)),
+    "nullable": lambda k: library("pandas").array([None, k], "Int64"),
+    "dates": lambda k: library("pandas").date_range("2020", periods=2, tz=["UTC", "Europe/London"][k]),
+    "timestamp": lambda k: library("pandas").Timestamp(k),
+    "groupby": lambda k: library("pandas").DataFrame({"a": [1], "b": [k]}).groupby("a"),
+    "xarray": lambda k: library("xarray").DataArray([1.0, k], coords={"t": [3, 4]}),
+    "coordinate": lambda k: library("xarray").Dataset({"a": ("t", [1.0])}, coords={"t": [k]}),
+    "csr": lambda k: library("scipy.sparse").csr_array([[1.0 + k]]),
+    "dok": lambda k: library("scipy.sparse").dok_array(np.array([[1.0 + k]])),
+    "lil": lambda k: library("scipy.sparse").lil_array([[1.0 + k]]),
+    "rotation": lambda k: library("scipy.spatial.transform").Rotation.from_rotvec([0, 0, k]),
+    "tree": lambda k: library("scipy.spatial").cKDTree([[0.0, k]]),
+    "mask": lambda k: np.ma.array([1.0, 2.0], mask=[0, k]),
+    "under a mask": lambda k: np.ma.array([1.0, k], mask=[0, 1]),
+    "fill value": lambda k: np.ma.array([1.0], fill_value=k),
+    "subclass of ndarray": lambda k: labelled(np.ones(1).view(Tagged), k),
+    "subclass of dict": lambda k: labelled(Labelled(), k),
+    "bit generator": lambda k: np.random.PCG64(k),
+    "polynomial": lambda k: np.poly1d([1, k]),
+    "array": lambda k: array.array("i", [k]),
+    "memoryview": lambda k: memoryview(bytes([k])),
+    "time zone": lambda k: datetime.datetime(2020, 1, 1, k, tzinfo=datetime.timezone(datetime.timedelta(hours=k))),
+    "decimal": lambda k: decimal.Decimal(["1.0", "1.00"][k]),
+    "match": lambda k: re.match("a*", "a" * k),
+    "deque": lambda k: collections.deque(maxlen=k),
+    "proxy": lambda k: types.MappingProxyType({"a": np.full(2, k)}),
+    "slice": lambda k: slice(np.full(2, k)),
+    "closure": lambda k: lambda: k,
+    "code": lambda k: [lambda x: x + 1, lambda x: x + 2][k],
+    "class": lambda k: type("Made", (), {"k": k}),
+    "dask": lambda k: library("dask.array").full(2, k),
+    "partial": lambda k: functools.partial(np.add, np.full(2, k)),
+    "method": lambda k: np.full(2, k).sum,
+    "jitted": lambda k: sot.jit(lambda: k),
+    "nested generator": lambda k: [(k for _ in range(2))],
+    "nested map": lambda k: Slotted(map(abs, [k])),
+    "returned by a generator": returning,
+    "printed by a generator": lambda k: {"a": printing(k)},
+    "late item": lambda k: itertools.chain(range(5000), [k]),
+    "many views": lambda k: [*(np.ones(1) for _ in range(70)), (x := np.ones(1)), x.copy() if k else x[:]],
+}
+
+
+@pytest.mark.parametrize("kind", OBJECTS)
+def test_no_state_is_passed_over(kind):
+    make = OBJECTS[kind]
+    make(0)
+
+    def run(by):
+        return eval("make(k)", {"make": make, "k": int(in_sot()) * by})
+
+    assert_same_as_python(run, 0, backend="numpy")
+    with pytest.raises(AssertionError, match="on the first call"):
+        assert_same_as_python(run, 1, backend="numpy")
+
+
+async def later():
+    return 1
+
+
+async def stream():
+    yield 1
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (later, "result is a coroutine, which cannot be compared"),
+        (stream, "result is a async_generator, which cannot be compared"),
+        (lambda: [threading.Lock()], r"result\[0\] is a lock, whose state cannot be read"),
+        (itertools.count, "result goes on after 10,001 items"),
+    ],
+)
+def test_what_cannot_be_compared_fails(function, message):
+    with pytest.raises(AssertionError, match=message):
+        assert_same_as_python(function, backend="numpy")
+
+
+def test_an_outside_array_is_compared_as_each_call_left_it():
+    buffer = np.zeros(2)
+
+    def fill(value):
+        buffer[:] = value * in_sot()
+        return buffer
+
+    assert_same_as_python(fill, 0, backend="numpy")
+    with pytest.raises(AssertionError, match=r"result\[0\]"):
+        assert_same_as_python(fill, 1, backend="numpy")
+
+
+def test_an_inner_generator_may_change_an_argument_and_comes_back_unused():
+    def bumps(x, by):
+        by = by * in_sot() + 1
+        return 1, (x.__iadd__(by).size for _ in range(2))
+
+    assert list(assert_same_as_python(bumps, np.zeros(3), 0, backend="numpy")[1]) == [3, 3]
+    with pytest.raises(AssertionError, match=r"args\[0\]\[0\]"):
+        assert_same_as_python(bumps, np.zeros(3), 1, backend="numpy")
+
+
+def test_a_layer_with_a_jitted_sublayer_is_compared_by_its_state():
+    model = sot.nn.Sequential(sot.jit(sot.nn.Linear(2, 2), backend="numpy"), sot.nn.Dropout())
+    assert_same_as_python(model, np.ones((3, 2), np.float32), breaks=0, backend="numpy")

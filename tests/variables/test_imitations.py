@@ -45,7 +45,8 @@ def test_a_real_iterator_carries_on(name):
         iterator = make()
         return next(iterator), next(iterator), iterator
 
-    *got, rest = sot.check_no_breakgraph(sot.jit(begin, backend="numpy"))()
+    *got, rest = (jitted := sot.jit(begin, backend="numpy"))()
+    assert jitted.cache_info()[2:] == (0, 0, 0)
     *want, real = begin()
     assert (got, type(rest), list(it.islice(rest, 9))) == (want, type(real), list(it.islice(real, 9)))
 

@@ -124,7 +124,8 @@ def test_a_generator_that_delegates_carries_on_in_cpython():
         outer = delegate(seen)
         return [next(outer) for _ in range(3)], outer
 
-    first, outer = sot.check_no_breakgraph(begin)(seen := [])
+    first, outer = (jitted := sot.jit(begin))(seen := [])
+    assert jitted.cache_info()[2:] == (0, 0, 0)
     assert (first, outer.send(4), outer.gi_yieldfrom.__name__, next(outer), seen) == (
         [1, 2, 0],
         4,
