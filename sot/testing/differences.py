@@ -61,7 +61,7 @@ class _Comparison:
         self.sides, self.ulps = (want, got), ulps
         #: The mutable objects seen so far on each side, with where, so that both sides must share alike.
         self.seen: tuple[dict[int, str], dict[int, str]] = {}, {}
-        self.arrays: list[tuple[Any, Any, str]] = []
+        self.arrays: list[tuple[Any, ...]] = []
         self.held: list[Any] = []
         #: Whether this is inside a cache or a handle of an object whose state has been compared.
         self.is_incidental = False
