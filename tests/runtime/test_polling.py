@@ -344,6 +344,49 @@ def test_a_huge_kernel_stops_half_way_and_leaves_no_trace(pairs):
     assert not out.any() and jitted.cache_info().traces == 1
 
 
+def churn(x):
+    for _ in (0,) * 30:
+        x = np.sin(x) + 1
+    return x
+
+
+@needs_timer
+def test_a_long_update_in_place_stops_before_its_first_write():
+    def update(x):
+        x[:] = churn(x)
+
+    def give_up():
+        ticks.append(True)
+        if len(ticks) == 3:
+            raise Stop
+
+    jitted, ticks, x = sot.check_no_breakgraph(update), [], np.zeros(1_000_000)
+    jitted(x)
+    np.testing.assert_allclose(x, churn(np.zeros(1))[0], rtol=1e-14)
+    with pytest.raises(Stop), every(0.01, give_up):
+        jitted(x := np.zeros(30_000_000))
+    assert not x.any()
+
+
+@needs_timer
+def test_a_long_row_of_steps_stops_between_two():
+    def power(a, progress):
+        for _ in (0,) * 40:
+            a = a @ a
+            progress[0] += 1
+        return a
+
+    def give_up():
+        if progress[0]:
+            raise Stop
+
+    jitted, progress = sot.check_no_breakgraph(power), np.zeros(1)
+    jitted(np.eye(20), np.zeros(1))
+    with pytest.raises(Stop), every(0.01, give_up):
+        jitted(np.eye(1500), progress)
+    assert progress[0] < 40
+
+
 def test_a_kernel_gives_the_same_in_batches():
     x, y = np.random.default_rng(0).random((2, 6000))
     expected = np.concatenate([into_a_new_array(part, y, None) for part in np.split(x, 10)])

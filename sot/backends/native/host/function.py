@@ -55,6 +55,7 @@ class HostFunction:
         #: The `ptr` to an object that has been read from a sequence.
         self.objects: dict[Value, str] = {}
         self.left_to_numpy: set[Node] = set()
+        self._long_steps = 0
 
     def node(self, node: Node, dying: Sequence[Value] = ()) -> None:
         """Writes the node, and releases what is `dying` with it."""
@@ -67,6 +68,10 @@ class HostFunction:
         self.storage.drop(dying)
 
     def _write_node(self, node: Node) -> None:
+        if node.op in (Op.KERNEL, Op.MATMUL) and any(
+            isinstance(x, Value) for shape in costs.extents(node) for x in shape
+        ):
+            self.poll_between(node)
         if not self._natively(node):
             self.left_to_numpy.add(node)
             self.by_numpy(node)
@@ -146,6 +151,16 @@ class HostFunction:
             self.frame.leave_if(raised, escape() if escape else self.way_out(body.header))
             self.fuel.set(left.like(reserve + control.FUEL))
             self.invariants.age(control.FUEL)
+
+    def poll_between(self, node: Node) -> None:
+        """Before one of several steps that may each be long, with no head of a loop between them."""
+        self._long_steps += 1
+        if self._long_steps > 1 and node.exit and self.polled_frame != "null":
+            if not self.depth:
+                self.fail_if(self.frame.call("sot.poll_if_released", "%frame"), node)
+                return
+            with self.frame.rarely((self.fuel.get() < -16 * control.FUEL).text):
+                self.fail_if(self.frame.call("sot.poll_if_released", "%frame"), node)
 
     @property
     def polled_frame(self) -> str:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import reduce
+from operator import or_
 
 from sot.backends.native.kernels.kernel import Kernel, Store
 from sot.backends.native.kernels.nest import dense_strides, temporary
@@ -28,7 +30,18 @@ def detour(kernel: Kernel, scope: Scope, node: Node, run: Callable[[Kernel], Non
     elif all(len(read.axes) < len(kernel.sizes) for read in kernel.collisions):
         _copy_sources(kernel, scope, node, run)
     else:
-        _copy_result(kernel, scope, node, run)
+        _copy_result(kernel, scope, node, run, None)
+
+
+def can_delay_writes(kernel: Kernel) -> bool:
+    """Whether it is one plain store, which could go through a temporary."""
+    (target, store), *others = kernel.stores.items()
+    return not (others or kernel.defines or kernel.serial or store.recurrent or target.needs) and kernel.outer is None
+
+
+def delay_writes(kernel: Kernel, scope: Scope, node: Node, run: Callable[[Kernel], None], when: Vec) -> None:
+    """So that all but the final copy can be given up half way."""
+    _copy_result(replace(kernel, can_stop=True), scope, node, run, when)
 
 
 def _is_run(kernel: Kernel, *elements: Term) -> bool:
@@ -81,12 +94,11 @@ def _copy_sources(kernel: Kernel, scope: Scope, node: Node, run: Callable[[Kerne
     run(replace(kernel, stores=stores, checks=[new[term] for term in kernel.checks], strides=strides))
 
 
-def _copy_result(kernel: Kernel, scope: Scope, node: Node, run: Callable[[Kernel], None]) -> None:
-    """Only if they do overlap at run time. One kernel serves both cases, with another address for its target."""
+def _copy_result(kernel: Kernel, scope: Scope, node: Node, run: Callable[[Kernel], None], anyway: Vec | None) -> None:
+    """Only if they overlap at run time, or `anyway`. One kernel serves both cases, with another target address."""
     f, sizes, target = scope.f, kernel.sizes, _target(kernel)
-    overlaps = _overlap(kernel, scope, target, kernel.collisions[0])
-    for read in kernel.collisions[1:]:
-        overlaps |= _overlap(kernel, scope, target, read)
+    reasons = [*(_overlap(kernel, scope, target, read) for read in kernel.collisions), *filter(None, [anyway])]
+    overlaps = reduce(or_, reasons)
     memory = scope.host.scratch(where(overlaps, scope.poly(product(sizes) * target.dtype.itemsize), 0).text, node)
     address, array = kernel.address(target), temporary(target.dtype)
     direct = offset(scope.pointer(target.source), scope.poly(address))

@@ -16,7 +16,7 @@ from sot.graph.aliasing import Aliases
 #: Beyond these, compile time and register spills grow faster than the saving in memory traffic.
 _MOST_TERMS, _MOST_STREAMS = 600, 40
 #: With more cycles than this for an element, one more pass through memory hardly shows.
-_LENGTHY = 100
+_LENGTHY = 50
 
 
 class Store(NamedTuple):
@@ -93,14 +93,18 @@ class Kernel:
         """The arrays from outside that it writes."""
         return [x for x in dict.fromkeys(target.source for target in self.stores) if x not in self.defines]
 
+    def is_outer_product(self, *absorbed: Kernel) -> bool:
+        """Whether it may have far more iterations than any of its arrays has elements."""
+        varying = {k for k, size in enumerate(self.sizes) if size.constant is None}
+        elements = (x for each in (self, *absorbed) for x in (*each.reads(), *each.stores))
+        return len(varying) > 1 and not any(varying <= x.axes for x in elements)
+
     def is_lengthy(self, *absorbed: Kernel) -> bool:
         """Whether it may take far longer than a pass through its arrays, so that Ctrl-C must be able to stop it."""
         if all(size.constant is not None for size in self.sizes):
             return False
-        terms = {*walk([x for each in (self, *absorbed) for x in (*each.roots(), *each.stores)])}
-        varying = {k for k, size in enumerate(self.sizes) if size.constant is None}
-        is_outer_product = len(varying) > 1 and not any(x.kind is Kind.ELEMENT and varying <= x.axes for x in terms)
-        return is_outer_product or sum(term.cost for term in terms if term.axes) > _LENGTHY
+        terms = walk([x for each in (self, *absorbed) for x in each.roots()])
+        return self.is_outer_product(*absorbed) or sum(term.cost for term in terms if term.axes) > _LENGTHY
 
     def mentions(self) -> list[Value]:
         """Every array, scalar and size that it names."""

@@ -10,14 +10,14 @@ from sot.backends.native.contract import Host
 from sot.backends.native.ir import Function
 from sot.backends.native.kernels import short
 from sot.backends.native.kernels.abilities import is_array
-from sot.backends.native.kernels.detours import detour
+from sot.backends.native.kernels.detours import can_delay_writes, delay_writes, detour
 from sot.backends.native.kernels.kernel import Kernel, Store
 from sot.backends.native.kernels.loops import Loops
 from sot.backends.native.kernels.nest import Nest, temporary
 from sot.backends.native.kernels.polynomials import ONE, Poly, counter, product
 from sot.backends.native.kernels.replay import define_once
 from sot.backends.native.kernels.scopes import Scope, TaskScope
-from sot.backends.native.kernels.sharing import MOST_CHUNKS, Split, share_out
+from sot.backends.native.kernels.sharing import BATCH, Split, share_out
 from sot.backends.native.kernels.status import Status
 from sot.backends.native.kernels.terms import Kind, Term, dtype_of
 from sot.backends.native.vectors import Variable, Vec, i64, offset, where
@@ -72,6 +72,11 @@ def _zero_filled(kernel: Kernel) -> set[Value]:
     return {array for array in kernel.defines if array in zeros and is_array(array)}
 
 
+def _most_totals(nest: Nest) -> int:
+    """Into how many parts a reduction of everything is cut. Ctrl-C has to wait for one."""
+    return 1024 if nest.kernel.is_outer_product() else 64
+
+
 def _may_take_gil(term: Term) -> bool:
     """SciPy's loops do so to warn, and a worker would wait forever for a caller that has kept it."""
     ufunc = term.node and term.node.attrs.get("ufunc")
@@ -85,7 +90,11 @@ class _Launch:
         scope.pointers[self.status.words] = self.status.pointer
 
     def start(self, kernel: Kernel) -> None:
-        if kernel.collisions and not Nest(kernel).is_one_step:
+        if kernel.commits and can_delay_writes(kernel) and kernel.is_lengthy():
+            # Only what is worth two batches is ever stopped.
+            is_long = self.scope.poly(product(kernel.sizes)) > round(BATCH * _CHUNK / Nest(kernel).cost)
+            delay_writes(kernel, self.scope, self.node, self.run, is_long)
+        elif kernel.collisions and not Nest(kernel).is_one_step:
             detour(kernel, self.scope, self.node, self.run)
         else:
             self.run(kernel)
@@ -118,7 +127,7 @@ class _Launch:
             assert term.node
             parts = temporary(term.dtype)
             strides[parts] = (Poly.of(term.dtype.itemsize),)
-            self.scope.pointers[parts] = self.f.alloca(f"[{MOST_CHUNKS * term.dtype.itemsize} x i8]", 16)
+            self.scope.pointers[parts] = self.f.alloca(f"[{_most_totals(nest) * term.dtype.itemsize} x i8]", 16)
             nest.row_stores[terms.element(parts, [Poly.of(chunk)])] = term
             whole[term] = terms.reduce(term.source, terms.element(parts, [counter(0)]), term.node)
         self.scope.ints[count] = self.run_task(nest, worth, chunk)
@@ -150,9 +159,9 @@ class _Launch:
             footprint = sum(x.dtype.itemsize for x in {*nest.kernel.reads(), *nest.kernel.stores} if x.axes)
             tiles = self.scope.poly(product(nest.sizes.values()) * footprint).binary("sdiv", _TILE)
         # Spare chunks even out the load, but strips of an inner axis are best kept wide.
-        spare = 0 if chunk else 8 if nest.split == next(iter(nest.sizes), None) else 2
+        spare = -_most_totals(nest) if chunk else 8 if nest.split == next(iter(nest.sizes), None) else 2
         grain = _GRAIN if nest.split in nest.inner[-1:] else 1
-        frame = self.host.polled_frame if self.node.attrs["kernel"].can_stop else "null"
+        frame = self.host.polled_frame if nest.kernel.can_stop else "null"
         split = Split(self.scope.poly(size), grain, worth, spare, tiles, brief, frame)
         task, context = define_once(f.module, "kernel", str(f)), scope.context()
         if not self.host.depth:

@@ -8,11 +8,10 @@ from sot.backends.native.kernels.terms import BOOL
 from sot.backends.native.vectors import Variable, Vec, i64, offset, repeat, where
 from sot.graph.nodes import MIDWAY
 
-MOST_CHUNKS = 64
 #: More threads would spend a brief job waiting for each other.
 _MOST_BRIEF = 4
 #: How much `worth` is done between two polls: about a hundredth of a second.
-_BATCH = 2048
+BATCH = 2048
 
 
 class Split(NamedTuple):
@@ -21,8 +20,8 @@ class Split(NamedTuple):
     grain: int
     #: How many chunks the work is enough for.
     worth: Vec
-    #: How many chunks each further thread should get. With 0 they are at most `MOST_CHUNKS` and follow from the sizes
-    #: alone, so that a sum is the same for any number of threads.
+    #: How many chunks each further thread should get. If it is negative, the chunks are at most `-spare` and follow
+    #: from the sizes alone, so that a sum is the same for any number of threads.
     spare: int
     #: How many chunks it takes for one to fit the cache, where that matters.
     tiles: Vec
@@ -49,8 +48,8 @@ def _write(f: Function, task: str, context: str, frame: str, *fields: str) -> No
         enough.set(where(threads.is_ready(f), team, given))
     worth = enough.get()
     limit = i64(f, threads.limit(f))
-    batches = where(Vec(f, BOOL, 1, f.let(f"icmp ne ptr {frame}, null")), given.binary("sdiv", _BATCH), 0)
-    most = where(spare.eq(0), MOST_CHUNKS, ((limit - 1) * spare + 1) * batches.intrinsic("smax", 1))
+    batches = where(Vec(f, BOOL, 1, f.let(f"icmp ne ptr {frame}, null")), given.binary("sdiv", BATCH), 0)
+    most = where(spare < 0, 0 - spare, ((limit - 1) * spare + 1) * batches.intrinsic("smax", 1))
     wanted = worth.intrinsic("smin", most).intrinsic("smax", tiles).intrinsic("smax", 1)
     shift = 63 - wanted.intrinsic("ctlz", Vec(f, BOOL, 1, "true"))
     share = ((size - 1 >> shift) | (grain - 1)).intrinsic("smax", 0) + 1

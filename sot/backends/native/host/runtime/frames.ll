@@ -201,6 +201,18 @@ stop:
   ret i1 true
 }
 
+; Polls if the work so far has been long enough to release the GIL.
+define preserve_mostcc i1 @sot.poll_if_released(ptr %frame) {
+  %thread = load ptr, ptr %frame->thread
+  %held = icmp eq ptr %thread, null
+  br i1 %held, label %skip, label %poll
+skip:
+  ret i1 false
+poll:
+  %raised = call preserve_mostcc i1 @sot.poll(ptr %frame, i64 $MIDWAY, i1 true)
+  ret i1 %raised
+}
+
 ; Notes, with no need of the GIL, that a site may have had a floating-point error of a class not yet `seen` there.
 ; The record has a link, its length, the site, the class, the stamp and the words.
 define preserve_mostcc void @sot.event(ptr %frame, ptr %seen, i64 %site, i8 %class, i64 %stamp, ptr %words, i64 %count) noinline {
