@@ -5,7 +5,8 @@ again. `region` indexes them, `ownership` shows that each buffer can be treated 
 the gradient flows through, and `sweep` walks backwards and applies the `rules`.
 """
 
+from sot.autodiff.refusals import take_refusal
 from sot.autodiff.region import NotDifferentiable
 from sot.autodiff.transform import differentiate
 
-__all__ = ["NotDifferentiable", "differentiate"]
+__all__ = ["NotDifferentiable", "differentiate", "take_refusal"]

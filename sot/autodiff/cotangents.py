@@ -6,13 +6,14 @@ A root's cotangent is an expression for as long as whole arrays are added to it,
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sot.autodiff.emitter import axis_order
+from sot.autodiff.precision import DOUBLE, are_many, doubled, dtype_for
 from sot.autodiff.replay import Replay
 from sot.autodiff.tape import keep, keep_reference
 from sot.graph import INT, ArrayType, Layout, Node, ObjectType, Op, Operand, Value, type_of
@@ -21,12 +22,8 @@ from sot.graph.nodes import CALLS
 from sot.ops import Sym
 from sot.ops.sym import dtype_of, is_array, shape_of
 
-
-def dtype_for(value: Value) -> np.dtype[Any]:
-    """The dtype of a value's cotangent, which for a Python number is a NumPy scalar."""
-    kind: Any = value.type
-    dtype: np.dtype[Any] = np.dtype(getattr(kind, "cls", None) or kind.dtype)
-    return dtype
+if TYPE_CHECKING:
+    from sot.autodiff.sequels import Sequel
 
 
 def sizes_of(operand: Operand) -> tuple[Operand, ...]:
@@ -56,6 +53,12 @@ class Cotangents:
         #: Each broadcasts to the shape of its value.
         self.sums: dict[Value, Any] = {}
         self.shadows: dict[Value, Sym] = {}
+        #: For a value whose cotangent may be 0 only because a later function is flat there: where the result uses it.
+        self.uses: dict[Value, Callable[[], Any]] = {}
+        #: The values whose cotangent may be the NaN of such a 0 times an infinite slope.
+        self.indeterminate: set[Value] = set()
+        #: What follows each decomposition of a matrix in this block.
+        self.sequels: dict[Node, Sequel] = {}
 
     def _home_of(self, root: Value) -> Cotangents:
         home, cotangents = self.region.home(root), self
@@ -66,6 +69,10 @@ class Cotangents:
 
     def shape(self, operand: Operand) -> list[Any]:
         return [self.replay.value(size) for size in sizes_of(operand)]
+
+    def dtype(self, value: Value) -> np.dtype[Any]:
+        """In which the cotangent is summed."""
+        return DOUBLE if self.region.root(value) in self.replay.plan.much_used else dtype_for(value)
 
     def is_local(self, root: Value) -> bool:
         """Whether only this block, and those inside it, can add to a root's cotangent."""
@@ -81,7 +88,16 @@ class Cotangents:
         """Removes the cotangent of a root of this block. None stands for zero."""
         if root in self.replay.plan.twins:
             return self.shadow(root)
-        return self.shadows.pop(root) if root in self.shadows else self.sums.pop(root, None)
+        total = self.shadows.pop(root) if root in self.shadows else self.sums.pop(root, None)
+        return (
+            self.g.converted(total, dtype_for(root))
+            if total is not None and root in self.replay.plan.much_used
+            else total
+        )
+
+    def peek(self, root: Value) -> Any:
+        """What the cotangent of a root of this block is now."""
+        return self.g.copy(self.shadows[root]) if root in self.shadows else self.sums.get(root)
 
     # Adding.
 
@@ -90,7 +106,7 @@ class Cotangents:
         if operand not in self.activity:
             return
         g, value = self.g, self.region.same(operand)
-        cotangent = g.converted(cotangent, dtype_for(value))
+        cotangent = g.converted(cotangent, self.dtype(value))
         view = self.region.views.get(value)
         if view and view.op is Op.BROADCAST:
             self.add_summed(view.inputs[0], cotangent, sizes_of(value))
@@ -115,7 +131,13 @@ class Cotangents:
             shape = [self.replay.value(sizes[a]) if a in axes and is_one(n) else n for a, n in enumerate(given)]
             whole = len(axes) == sum(not is_one(n) for n in sizes)
             cotangent = self.g.spread(cotangent, shape)
-            cotangent = np.sum(cotangent) if whole else np.sum(cotangent, axis=axes, keepdims=True)
+            if whole:
+                cotangent = np.sum(cotangent)
+            else:
+                # Down an outer axis the sum is a running one.
+                wide = doubled(cotangent.dtype)
+                is_long = cotangent.dtype != wide and are_many(self.g, (self.replay.value(sizes[a]) for a in axes))
+                cotangent = np.sum(cotangent, axis=axes, dtype=wide if is_long else None, keepdims=True)
         if (extra := len(shape_of(cotangent)) - len(own)) > 0:
             cotangent = cotangent[(0,) * extra]
         self.add(operand, cotangent)
@@ -161,9 +183,18 @@ class Cotangents:
         if twin := replay.plan.twins.get(root):
             return keep_reference(replay, twin)
         if isinstance(root.type, ArrayType):
-            return g.filled(g.dense(root.type, replay.value), self.sums.pop(root, root.type.dtype.type(0)))
+            return self._new_array(root, self.dtype(root), self.sums.pop(root, None))
         length = keep(replay, self.region.settled(root), lambda: g.invoke(len, g.wrap(root), gives=INT))
         return g.invoke(blank_list, length, gives=ObjectType(list))  # type: ignore[no-any-return]
+
+    def _new_array(self, like: Value, dtype: np.dtype[Any], contents: Any = None) -> Sym:
+        kind = self.g.dense(like.type, self.replay.value, dtype)
+        return self.g.filled(kind, dtype.type(0) if contents is None else contents)
+
+    def scatter(self, value: Value, cotangent: Any, key: Sequence[Any]) -> None:
+        """Adds to the cotangents of the elements that a `gather` with this key takes."""
+        with self.adding_to(value) as shadow:
+            self.g.add(Op.SCATTER, [shadow, self.g.converted(cotangent, shadow.dtype), *key], [], ufunc=np.add)
 
     @contextmanager
     def adding_to(self, value: Value) -> Iterator[Sym]:
@@ -174,7 +205,7 @@ class Cotangents:
         if view is None:
             yield self.shadow(value)
             return
-        spare = self.g.filled(self.g.dense(base.type, self.replay.value), dtype_for(base).type(0))
+        spare = self._new_array(base, self.dtype(base))
         yield self._view_of(value, base, spare)
         self.add(base, spare)
 
@@ -196,7 +227,7 @@ class Cotangents:
                 if is_array(cotangent) and cotangent.value in made and self._fits(cotangent, root):
                     made.remove(cotangent.value)
                 else:
-                    cotangent = g.filled(g.dense(root.type, self.replay.value), cotangent)
+                    cotangent = self._new_array(root, dtype_for(root), cotangent)
             assert dtype_of(cotangent) == dtype_for(root)
             results.append(cotangent)
         return results
@@ -205,4 +236,6 @@ class Cotangents:
         """Whether an array has the type of a root's shadow."""
         kind, shape = array.value.array, root.array.shape
         same_ones = [*map(is_one, kind.shape)] == [*map(is_one, shape)]
-        return same_ones and kind.layout == Layout.dense(shape, axis_order(root.array))
+        return (
+            same_ones and kind.dtype == self.dtype(root) and kind.layout == Layout.dense(shape, axis_order(root.array))
+        )

@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from sot.autodiff.refusals import refuse
 from sot.autodiff.region import long_axes
-from sot.graph import INT, ArrayType, Block, Exit, Node, Op, Operand, Type, Value, type_of
+from sot.graph import INT, ArrayType, Block, Exit, Node, Op, Operand, ScalarType, Type, Value, type_of
 from sot.graph.layout import is_one
 from sot.graph.types import INT_MAX
 from sot.ops import Builder, Sym, views
 from sot.ops.builder import array_type
 from sot.ops.calls import Behaviour, call
-from sot.ops.elementwise import as_array, cast, part, promote
+from sot.ops.elementwise import as_array, broadcast, cast, elementwise_order, part, promote, strong
 from sot.ops.numbers import item, select
 from sot.ops.scope import Scope
 from sot.ops.sym import is_array, shape_of, unwrap
@@ -27,7 +28,8 @@ Shape = Sequence[Any]
 #: Gives what stands for an operand of the forward code.
 Lookup = Callable[[Operand], Any]
 
-_SILENT = tuple((kind, "ignore") for kind in ("divide", "over", "under", "invalid"))
+ERRORS = ("divide", "over", "under", "invalid")
+_SILENT = tuple((kind, "ignore") for kind in ERRORS)
 
 
 @dataclass(eq=False)
@@ -101,16 +103,45 @@ class Emitter(Builder):
         elif condition:
             self.block.nodes += cursor.block.nodes
 
-    def either(self, condition: Any, usual: Sym, otherwise: Callable[[], Any]) -> Sym:
-        """A new array that is `usual` if the condition holds, and otherwise is computed in its place."""
-        kind, cursor = usual.value.type, Cursor(self.side_exit())
-        with self.at(cursor):
-            cursor.block.results = [unwrap(self.filled(kind, otherwise()))]
-        output = Value(kind)
+    @property
+    def is_nested(self) -> bool:
+        """Whether the reverse code may be differentiated in its turn."""
+        return len(self.gradients) > 1
+
+    def either(self, is_odd: Any, usual: Sym, otherwise: Callable[[], Any]) -> Sym:
+        """A new array that is `usual`, unless the condition holds: then `otherwise` gives another of its type."""
+        if not isinstance(is_odd, Sym):
+            return otherwise() if is_odd else usual
+        with self.at(cursor := Cursor(self.side_exit())):
+            cursor.block.results = [unwrap(otherwise())]
+        output = Value(usual.value.type)
         self.roots[output] = output
-        self.add_region(Op.COND, [item(self, condition)], [output], [Block(results=[usual.value]), cursor.block])
-        self.examples.record_merge(output, [usual.value])
+        self.examples.record(Node(Op.CAST, [usual.value], [output], {"checked": False}))
+        self.add_region(Op.COND, [item(self, is_odd)], [output], [cursor.block, Block(results=[usual.value])])
         return Sym(self, output)
+
+    def rarely(
+        self, is_odd: Any, usual: Sym, formula: Callable[..., Any], *args: Any, is_plain_enough: bool = False
+    ) -> Sym:
+        """Like `either`, with a formula that takes arrays as well as `Sym`s. Python runs it, so it is not compiled.
+
+        `is_plain_enough` says that the derivative of `usual` serves in both cases.
+        """
+        kind = usual.value.type
+        # The formulas decompose matrices, for which there are no complex rules.
+        if self.is_exported or (self.is_nested and not is_plain_enough and usual.dtype.kind != "c"):
+            result = self.either(is_odd, usual, lambda: self.filled(kind, self.converted(formula(*args), usual.dtype)))
+        else:
+            result = self.either(is_odd, usual, lambda: self.run_late(compute_like, usual, formula, *args, gives=kind))
+        return straight_through(True, result, usual) if self.is_nested and is_plain_enough else result
+
+    def run_late(self, function: Callable[..., Any], *args: Any, gives: Type | None = None) -> Any:
+        """A call that is never made on examples."""
+        return call(self, function, args, {}, Behaviour(effect=True, fresh=True), [gives] if gives else [])
+
+    def refuse_if(self, condition: Any, reason: str, hint: str) -> None:
+        with self.only_if(item(self, condition)):
+            self.run_late(refuse, reason, hint, self.location)
 
     def invoke(self, function: Callable[..., Any], *args: Any, gives: Type | None = None, changes: bool = False) -> Any:
         """Calls one of our functions on lists when the graph runs. With `changes`, it changes its first argument."""
@@ -119,11 +150,13 @@ class Emitter(Builder):
 
     # New arrays.
 
-    def dense(self, kind: Type, lookup: Lookup) -> Type:
+    def dense(self, kind: Type, lookup: Lookup, dtype: np.dtype[Any] | None = None) -> Type:
         """The type of a new value like one of the forward code's."""
         if not isinstance(kind, ArrayType):
             return kind
-        return array_type(kind.dtype, [lookup(size) for size in kind.shape], axis_order(kind))
+        return array_type(
+            kind.dtype if dtype is None else dtype, [lookup(size) for size in kind.shape], axis_order(kind)
+        )
 
     def filled(self, kind: Type, contents: Any) -> Sym:
         return self.emit(Op.FILL, [contents], kind)
@@ -196,3 +229,24 @@ def pick(condition: Any, a: Any, b: Any) -> Any:
     g, dtype = sym.g, promote([a, b])
     a, b = (cast(g, x[()] if is_array(x) else x, dtype) for x in (a, b))
     return select(g, item(g, condition), a, b)
+
+
+def straight_through(condition: Any, a: Any, b: Any) -> Any:
+    """Like `pick`, but differentiated as `b` whichever is picked."""
+    sym = next((x for x in (condition, a, b) if isinstance(x, Sym)), None)
+    if sym is None:
+        return pick(condition, a, b)
+    g, dtype = sym.g, promote([a, b])
+    operands, shape = broadcast(g, [strong(g, condition), cast(g, a, dtype), cast(g, b, dtype)])
+    if any(map(is_array, operands)):
+        kind = array_type(dtype, shape, elementwise_order([a] if shape_of(a) else operands, len(shape)))
+        return g.emit(Op.WHERE, operands, kind, straight_through=True)
+    return g.emit(Op.SELECT, [item(g, condition), *operands[1:]], ScalarType(dtype), straight_through=True)
+
+
+def compute_like(model: Any, formula: Callable[..., Any], *args: Any) -> Any:
+    """The formula's result, in an array with the model's type."""
+    result = np.empty_like(model)
+    with np.errstate(all="ignore"):
+        result[...] = formula(*args)
+    return result

@@ -68,7 +68,7 @@ class Ownership:
                     if not isinstance(target.type, ArrayType):
                         pairs = self._assign(pairs, {target: self._roots(node.inputs)})
                 if made := [value for value in node.outputs if self._roots([value]) == {value}]:
-                    shared = self._roots(node.inputs) if _may_share(node) else set()
+                    shared = self._roots(node.inputs) if may_share(node) else set()
                     pairs = self._assign(pairs, dict.fromkeys(made, shared))
         return pairs
 
@@ -132,7 +132,7 @@ class Ownership:
     def _can_have_twin(self, root: Value) -> bool:
         if not isinstance(root.type, ArrayType) or root.type.layout.repeated(root.type.shape):
             return False
-        return root not in self.region.makers or not _may_share(self.region.makers[root])
+        return root not in self.region.makers or not may_share(self.region.makers[root])
 
     def _ever_with(self, roots: set[Value]) -> set[Value]:
         reached = set(roots)
@@ -145,7 +145,7 @@ def _partners(pairs: Pairs, roots: set[Value]) -> set[Value]:
     return {other for pair in pairs for one in pair & roots for other in pair if other is not one}
 
 
-def _may_share(node: Node) -> bool:
+def may_share(node: Node) -> bool:
     """Whether an output that is a root may share memory with an input."""
     if node.op not in CALLS:
         return node.op is Op.RESHAPE

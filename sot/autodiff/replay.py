@@ -38,6 +38,8 @@ class Plan:
     trips: dict[Node, Operand]
     #: The shadows that the forward code makes.
     twins: dict[Value, Value]
+    #: The arrays whose cotangents are summed in double precision, although they have less.
+    much_used: set[Value]
     #: For each root, the time from which its writes must be undone. The sweep is made again if this grows.
     undo_from: dict[Value, int] = field(default_factory=dict)
     #: The nodes to add before each index of each block.

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from sot.autodiff.cotangents import Cotangents, dtype_for
+from sot.autodiff.cotangents import Cotangents
 from sot.autodiff.emitter import Cursor
+from sot.autodiff.precision import doubled, dtype_for
 from sot.autodiff.region import NotDifferentiable
 from sot.autodiff.replay import Replay
 from sot.autodiff.rules import apply_rule
+from sot.autodiff.sequels import Sequel, is_decomposition
 from sot.graph import ArrayType, Block, Node, ObjectType, Op, ScalarType, Type, Value
 from sot.graph.effects import written
 from sot.ops import Sym
@@ -24,8 +26,13 @@ class Sweep:
 
     def run(self) -> None:
         replay, region = self.replay, self.region
+        sequels = [Sequel(replay, node) for node in replay.block.nodes if is_decomposition(node, self.activity)]
+        self.cotangents.sequels = {sequel.node: sequel for sequel in sequels}
         for node in reversed(replay.block.nodes):
             replay.now, self.g.location = region.end[node], node.location
+            for sequel in sequels:
+                if sequel.last is node:
+                    sequel.close(self.cotangents)
             if not node.blocks:
                 replay.undo(node)
                 replay.now -= 1
@@ -107,11 +114,12 @@ class Sweep:
             inner.run()
             g.location = node.location
             following, totals = inner.cotangents.finish(params), inner._outer_scalars()
-            block.params += (sums := [Value(ScalarType(dtype_for(value))) for value in totals])
+            wide = [doubled(dtype_for(value)) for value in totals]
+            block.params += (sums := [Value(ScalarType(dtype)) for dtype in wide])
             following += [Sym(g, so_far) + total for so_far, total in zip(sums, totals.values())]
             block.results = [True, *map(unwrap, following)]
-        outputs = [Value(self._carried_type(value)) for value in (*params, *totals)]
-        initial = [*seeds, *(dtype_for(value).type(0) for value in totals)]
+        outputs = [*(Value(self._carried_type(value)) for value in params), *(Value(each.type) for each in sums)]
+        initial = [*seeds, *(dtype.type(0) for dtype in wide)]
         g.add_region(Op.LOOP, [trips, *initial], outputs, [block])
         results = self._define(outputs, initial)
         for value, total in zip(totals, results[len(params) :]):
@@ -122,7 +130,8 @@ class Sweep:
         def size(old: Any) -> Any:
             return self.replay.value(old) if self.region.is_visible(old, self.replay.block) else new_size()
 
-        return self.g.dense(value.type, size) if isinstance(value.type, ArrayType) else ScalarType(dtype_for(value))
+        dtype = dtype_for(value)
+        return self.g.dense(value.type, size, dtype) if isinstance(value.type, ArrayType) else ScalarType(dtype)
 
     def _define(self, values: Sequence[Value], examples: Sequence[Any]) -> list[Sym]:
         """Measures the sizes of carried values that change from one iteration to the next."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,14 @@ import numpy as np
 from sot.autodiff.activity import Activity
 from sot.autodiff.emitter import Cursor, Emitter, axis_order
 from sot.autodiff.ownership import Ownership
+from sot.autodiff.precision import much_used
 from sot.autodiff.region import Merge, Region
 from sot.autodiff.replay import Plan, Replay
+from sot.autodiff.singularities import KINKED, function_name
 from sot.autodiff.sweep import Sweep
 from sot.autodiff.twins import Twins
-from sot.graph import INT, UNDEF, ArrayType, Exit, Node, NumberType, Op, Operand, ScalarType, Value
+from sot.graph import INT, UNDEF, ArrayType, Block, Exit, Node, NumberType, Op, Operand, ScalarType, Value
+from sot.graph.effects import kind_of
 from sot.ops import Builder
 from sot.ops.builder import array_type
 from sot.ops.examples import silence
@@ -37,7 +40,31 @@ def differentiate(
     Nodes that are added among these take `abort` if they fail. `keep_apart` must make sure that two arrays from
     outside share no memory, as the given write needs.
     """
-    exit, plan = g.side_exit(), _prepare(g.block.nodes[start:], leaves, result, abort)
+    gradients = pull_back(g, start, leaves, [(result, np.float64(1))], abort, keep_apart)
+    emitter = Emitter(g, Cursor(g.side_exit(), g.block))
+    results = [unwrap(_like(emitter, gradient, leaf)) for gradient, leaf in zip(gradients, leaves)]
+    g.size = emitter.size
+    nodes = list(Block(nodes=g.block.nodes[start:]).walk())
+    if emitter.is_nested:
+        _take_sides(nodes)
+    if any(node.attrs.get("effect") for node in nodes):
+        g.effects.append(-1)
+        g.commit, g.commits_ended = None, g.commits_ended + 1
+    return results
+
+
+def pull_back(
+    g: Builder,
+    start: int,
+    leaves: Sequence[Value],
+    seeds: Sequence[tuple[Operand, Any]],
+    abort: Exit,
+    keep_apart: Callable[[Value, Value, Node], None] = lambda *_: None,
+    *,
+    steep: bool = False,
+) -> list[Any]:
+    """Like `differentiate`, from results with given cotangents, and to the leaves' cotangents as rules take them."""
+    exit, plan = g.side_exit(), _prepare(g, g.block.nodes[start:], leaves, [x for x, _ in seeds], abort, steep)
     region = plan.region
     while True:
         undo_from, examples = dict(plan.undo_from), len(g.examples.pending)
@@ -45,13 +72,13 @@ def differentiate(
         emitter = Emitter(g, Cursor(exit))
         sweep = Sweep(Replay(plan, emitter, region.top, emitter.cursor, None))
         with silence():
-            sweep.cotangents.add(result, np.float64(1))
+            for result, seed in seeds:
+                sweep.cotangents.add(result, emitter.wrap(unwrap(seed)))
             sweep.run()
             gradients = sweep.cotangents.finish(leaves)
         if plan.undo_from == undo_from:
             break
         del g.examples.pending[examples:]
-    results = [unwrap(_like(emitter, gradient, leaf)) for gradient, leaf in zip(gradients, leaves)]
     for block, additions in plan.additions.items():
         added = [additions[k].block.nodes if k in additions else [] for k in range(len(block.nodes) + 2)]
         block.nodes = [node for k, nodes in enumerate(added) for node in (*nodes, *block.nodes[k : k + 1])]
@@ -59,26 +86,33 @@ def differentiate(
     for pair, write in plan.ownership.apart.items():
         first, second = sorted(pair, key=lambda value: value.id)
         keep_apart(first, second, write)
-    if any(node.attrs.get("effect") for node in emitter.block.walk()):
-        g.effects.append(-1)
-        g.commit, g.commits_ended = None, g.commits_ended + 1
-    return results
+    return [g.wrap(unwrap(gradient)) for gradient in gradients]
 
 
-def _prepare(forward: list[Node], leaves: Sequence[Value], result: Operand, abort: Exit) -> Plan:
+def _prepare(
+    g: Builder, forward: list[Node], leaves: Sequence[Value], results: list[Operand], abort: Exit, steep: bool
+) -> Plan:
     trips = _count_trips(forward, abort)
     _define_undefined(Region(forward), abort)
     region = Region(forward)
     ownership, twins = Ownership(region), {}
-    activity = Activity(region, leaves, result, ownership.shared.values())
+    activity = Activity(region, leaves, results, ownership.shared.values(), steep)
     if shared := {root for root in ownership.shared if root in activity}:
         twins = Twins(region, shared, abort).of
         region = Region(region.top.nodes)
-    return Plan(region, ownership, activity, abort, trips, twins)
+    return Plan(region, ownership, activity, abort, trips, twins, much_used(g, region, activity.__contains__) - shared)
+
+
+def _take_sides(nodes: Iterable[Node]) -> None:
+    """Where kinks cancel, as in a stable softplus, the mean of their slopes is right for the first derivative only."""
+    for node in nodes:
+        if function_name(node) in KINKED and "c" not in map(kind_of, node.inputs):
+            node.attrs = {**node.attrs, "one_sided": True}
 
 
 def _like(g: Emitter, gradient: Any, leaf: Value) -> Any:
-    return item(g, gradient) if isinstance(leaf.type, NumberType) else gradient
+    gradient = g.wrap(unwrap(gradient))
+    return item(g, gradient) if isinstance(leaf.type, NumberType) else g.converted(gradient, leaf.type.dtype)  # type: ignore[union-attr]
 
 
 def _count_trips(nodes: list[Node], abort: Exit) -> dict[Node, Operand]:

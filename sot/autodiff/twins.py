@@ -6,7 +6,10 @@ of them and passes them through the same merges.
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from sot.autodiff.emitter import axis_order
+from sot.autodiff.precision import dtype_for
 from sot.autodiff.region import Region
 from sot.graph import Block, Exit, Node, Op, Operand, Value
 from sot.ops.builder import array_type
@@ -22,12 +25,12 @@ class Twins:
         region.top.nodes[:0] = outside
 
     def _zeros(self, root: Value) -> Node:
-        kind = root.array
-        self.of[root] = twin = Value(array_type(kind.dtype, kind.shape, axis_order(kind)))
-        return Node(Op.FILL, [kind.dtype.type(0)], [twin], exit=self.abort)
+        kind, dtype = root.array, dtype_for(root)
+        self.of[root] = twin = Value(array_type(dtype, kind.shape, axis_order(kind)))
+        return Node(Op.FILL, [dtype.type(0)], [twin], exit=self.abort)
 
     def _new(self, value: Value) -> Value:
-        self.of[value] = twin = Value(value.type)
+        self.of[value] = twin = Value(replace(value.array, dtype=dtype_for(value)))
         return twin
 
     def _twin(self, operand: Operand) -> Value:

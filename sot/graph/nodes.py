@@ -44,9 +44,10 @@ class Op(enum.Enum):
     # New arrays, or scalars where the result type says so.
     #: ufunc(*operands; ufunc, operator): operands broadcast, and have the dtypes of one of the ufunc's loops. With
     #: `operator`, this is that Python operator on two scalars, which warns of integer overflow. Fails for an integer
-    #: to a negative power.
+    #: to a negative power. Here and on `python`, `one_sided` tells gradients to take one side's slope at a kink.
     UFUNC = enum.auto()
-    #: where(condition, a, b): operands broadcast.
+    #: where(condition, a, b): operands broadcast. Here and on `select`, `straight_through` tells gradients to
+    #: take the derivative of `b`, whichever is chosen.
     WHERE = enum.auto()
     #: cast(x; checked): a copy, converted as `astype` does, between arrays, scalars and numbers. Fails if an integer
     #: that comes from or goes to a Python number does not fit. With `checked`, a scalar must fit likewise.

@@ -56,6 +56,9 @@ class Commit:
 
 
 class Builder:
+    #: Whether the graph is to run elsewhere: without Python, and for all sizes.
+    is_exported = False
+
     def __init__(self, name: str) -> None:
         self.graph = Graph(name)
         self.block = self.graph.body
@@ -88,6 +91,8 @@ class Builder:
         self.apart: dict[Node, list[tuple[Value, Value]]] = {}
         #: Whether a call has given one of the `OPAQUE` objects. Until then no arguments need be searched for one.
         self.has_opaque = False
+        #: The gradients that are being traced, outermost first.
+        self.gradients: list[object] = []
         self.integers = Integers()
         self.examples = Examples(self.hints)
 

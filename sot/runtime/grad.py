@@ -31,6 +31,10 @@ class GradientError(BreakGraphError, TypeError):
 
 
 def left_its_graph(location: Location) -> NoReturn:
+    from sot.autodiff import take_refusal
+
+    if refusal := take_refusal():
+        raise GradientError(*refusal)
     raise GradientError(
         "this call left its graph before the gradient was complete, and CPython has finished the function",
         location.filename,

@@ -88,7 +88,12 @@ def call_constant(tr: Tracer, var: ConstVar, args: Sequence[Var], kwargs: dict[s
             raise GraphBreak(f"{name_of(function)}() is not traced with these arguments")
         return handler(tr, *(x.resolve(tr) for x in args), **{key: x.resolve(tr) for key, x in kwargs.items()})
     if ops.knows(function):
-        return apply(tr, function, args, kwargs)
+        result = apply(tr, function, args, kwargs)
+        if tr.g.gradients:
+            from sot.variables.surrogates import differentiable
+
+            return differentiable(tr, function, result, args, kwargs)
+        return result
     if is_pure(function):
         return pure_call(tr, function, args, kwargs)
     if var.cls is _WRAPPER and function.__name__ in ("__iter__", "__next__"):

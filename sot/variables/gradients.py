@@ -109,6 +109,7 @@ class Job(Var):
         self.originals: dict[Var | Value, Var] = {}
         self.contents: dict[Var, Var | None] = {}
         self.block, self.start = tr.g.block, 0
+        tr.g.gradients.append(self)
 
     def recipe(self, out: Rebuilder) -> Make:
         return out.constant(self.failure())
@@ -236,6 +237,7 @@ class Job(Var):
         from sot.autodiff import differentiate
 
         found = differentiate(tr.g, self.start, leaves, result, abort, self._keep_apart)
+        tr.g.gradients[:] = [job for job in tr.g.gradients if job is not self]
         sums = {leaf: tr.g.wrap(operand) for leaf, operand in zip(leaves, found)}
         sums |= sum_over_ties(tr, {leaf: sums[leaf] for leaf in self.parameters})
         guard_other_inputs(tr, self.parameters)

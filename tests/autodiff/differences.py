@@ -43,3 +43,63 @@ def assert_second_derivative(function, *args):
     """Differentiates a function of the gradient. Its differences rest on first derivatives, which are tested apart."""
     first = grad(sot.jit(function, backend="numpy"), floats_among(args)[0])
     assert_gradient(lambda *values: np.sum(np.arctan(first(*values))), *args, rtol=1e-4)
+
+
+def _slope(function, args, direction):
+    """The derivative along a direction, or None if the two sides differ or do not settle."""
+
+    def at(step):
+        try:
+            return function(*(x + step * d for x, d in zip(args, direction)))
+        except (ValueError, ZeroDivisionError):
+            return np.nan
+
+    middle, step = at(0), 1e-5
+    ahead, behind = ((4 * at(h) - at(2 * h) - 3 * middle) / (2 * h) for h in (step, -step))
+    close = (at(step / 10) - at(-step / 10)) / (step / 5)
+    return (
+        close if max(abs(ahead - close), abs(behind - close)) < 1e-6 * (1 + abs(close)) and abs(close) < 1e4 else None
+    )
+
+
+def assert_right_where_smooth(function, gradient, args, *, ranks=False):
+    """Each partial derivative that exists must be right. An error or a NaN is allowed only where one does not.
+
+    Returns whether the function is smooth at this point. One that `ranks` its inputs need only be right if so, since
+    three that tie share a gradient although no one of them can move it.
+    """
+    rng, ends = np.random.default_rng(0), np.cumsum([np.size(x) for x in args])
+    flat = [*np.eye(ends[-1]), *rng.uniform(-1, 1, (2, ends[-1]))]
+    directions = [[part.reshape(np.shape(x)) for part, x in zip(np.split(d, ends[:-1]), args)] for d in flat]
+    slopes = [_slope(function, args, direction) for direction in directions]
+    is_smooth = None not in slopes and np.allclose(np.array(flat) @ slopes[:-2], slopes, rtol=1e-5, atol=1e-5)
+    if slopes.count(None) == len(slopes) or (ranks and not is_smooth):
+        return False
+    try:
+        found = np.concatenate([np.ravel(x) for x in gradient(*args)])
+    except sot.GradientError:
+        if is_smooth:
+            raise
+        return False
+    pairs = [(x, slope) for x, slope in zip(found, slopes) if slope is not None and (is_smooth or np.isfinite(x))]
+    np.testing.assert_allclose(*np.reshape(pairs, (-1, 2)).T, rtol=1e-5, atol=1e-5, err_msg=f"at {args}")
+    return is_smooth
+
+
+def gradient_of(function, backend="numpy"):
+    return grad(sot.jit(function, backend=backend))
+
+
+def _units(x):
+    return np.eye(x.size, dtype=x.dtype).reshape(-1, *x.shape)
+
+
+def hessian_of(function, x):
+    first = gradient_of(function)
+    row = gradient_of(lambda x, unit: np.sum(first(x) * unit))
+    return np.reshape([row(x, unit) for unit in _units(x)], x.shape * 2)
+
+
+def central_differences(function, x):
+    slopes = np.array([(function(x + STEP * unit) - function(x - STEP * unit)) / (2 * STEP) for unit in _units(x)])
+    return slopes.reshape(x.shape + slopes.shape[1:])

@@ -1,4 +1,81 @@
-"""Calls of NumPy's functions. `a` is 3 by 4, `s` is 4 by 4, `v` has 4 elements and `t` is 2 by 4 by 4."""
+"""Calls of NumPy's functions. `a` is 3 by 4, `s` is 4 by 4, `v` has 4 elements and `t` is 2 by 4 by 4.
+
+`called` has NumPy run a function that would otherwise be lowered. `sym` mirrors a matrix, `spectral` applies a function
+to its eigenvalues, and `shrunk` one to its singular values.
+"""
+
+import math
+import operator
+
+import numpy as np
+
+import sot
+from sot.ops.calls import call
+from sot.ops.dispatch import BEHAVIOURS
+from sot.variables.calls import traces
+
+
+def weighed(y):
+    """A scalar to which each element matters in its own way."""
+    return np.sum(np.sin(y + np.arange(np.size(y)).reshape(np.shape(y))))
+
+
+def called(function, /, *args, **kwargs):
+    return function(*args, **kwargs)
+
+
+@traces(called)
+def _trace_called(tr, function, /, *args, **kwargs):
+    function, named = function.constant(tr), {key: x.lower(tr) for key, x in kwargs.items()}
+    behaviour = BEHAVIOURS.get(function) or BEHAVIOURS[np.ufunc.__call__]
+    return tr.lift(call(tr.g, function, [x.lower(tr) for x in args], named, behaviour))
+
+
+def written(function, *args):
+    """The first array among the arguments, after the function has written to a copy of it."""
+    k = int(function is np.ufunc.at)
+    target = args[k].copy()
+    function(*args[:k], target, *args[k + 1 :])
+    return target
+
+
+def stored(a, v):
+    """Each way of reading and writing a part."""
+    a, mask = a.copy(), np.arange(12).reshape(3, 4) % 5 == 0
+    a[0, 1] = v[2] * complex(v[0], v[1]).imag
+    a[mask] = a[mask] * v[3]
+    a[[1, 1], [2, 2]] = v[:2]
+    a[2] *= v
+    return a.T.reshape(-1) * (np.complex128(v[0]) * 1j).imag
+
+
+def sym(m):
+    return (m + m.mT) / 2
+
+
+def spectral(m, function):
+    w, vectors = np.linalg.eigh(m)
+    return (vectors * function(w)[..., None, :]) @ vectors.mT
+
+
+def shrunk(m, function, **options):
+    u, s, vt = np.linalg.svd(m, full_matrices=False, **options)
+    return (u * function(s)[..., None, :]) @ vt
+
+
+def projection(basis):
+    return basis @ basis.T
+
+
+SHAPES = {"a": (3, 4), "s": (4, 4), "v": (4,), "t": (2, 4, 4)}
+
+
+def from_expression(expression):
+    """A function that gives a scalar, and the names of its parameters."""
+    names = [name for name in SHAPES if name in compile(expression, "", "eval").co_names]
+    namespace = {**globals(), "math": math, "operator": operator, "sot": sot}
+    return eval(f"lambda {', '.join(names)}: weighed({expression})", namespace), names
+
 
 EXPRESSIONS = """
 np.linalg.solve(s, v)
@@ -116,4 +193,104 @@ np.modf(a * 3)[0] * np.divmod(a * 3, v)[1] * np.frexp(a)[0]
 a[:, [0, 2, 2]] * a[[2, 0, 1], 1:]
 a[np.ix_([0, 2], [1, 1])]
 a.reshape(4, 3, order="F")
+np.linalg.solve(a=s, b=a.T)
+np.linalg.inv(a=s)
+np.linalg.tensorinv(s.reshape(2, 2, 4), ind=2)
+np.linalg.eigvalsh(s, UPLO="U") ** 2
+np.exp(np.linalg.eigvalsh(t) / 4).sum(-1)
+np.linalg.eigh(sym(s), UPLO="L")[1][:, -1] ** 2
+spectral(sym(s), np.tanh)
+spectral(t, lambda w: np.log(w * w + 1))
+spectral(a.T @ a, lambda w: 1 / np.sqrt(w + 0.1))
+shrunk(a, np.tanh)
+shrunk(a.T, lambda x: x / (x * x + 1))
+shrunk(t, np.ones_like)
+shrunk(s, lambda x: np.maximum(x - 0.05, 0))
+shrunk(s, np.sin, hermitian=True)
+shrunk(s, lambda x: x * (np.arange(4) < 2))
+np.linalg.svd(a)[2][-1] ** 2
+np.linalg.svd(a.T)[0][:, :3] ** 2
+projection(np.linalg.svd(a[:2])[2][2:].T)
+np.linalg.svd(s, compute_uv=False, hermitian=True)
+np.sum(np.linalg.svdvals(a) ** 2)
+np.linalg.qr(a, mode="r") ** 2
+np.linalg.qr(a)[0] ** 2
+np.linalg.qr(a.T, "complete")[0] ** 2 + np.linalg.qr(a.T, "complete")[1].sum(1) ** 2
+projection(np.linalg.qr(a[:2].T, "complete")[0][:, 2:])
+np.linalg.pinv(a, rcond=0.23)
+np.linalg.pinv(a.T, rtol=0.23)
+np.linalg.pinv(t, np.array([0.61, 1e-3]))
+np.linalg.pinv(s, 0.61, hermitian=True)
+np.linalg.pinv(a + 1j * a[::-1], 0.31).imag
+np.linalg.pinv(a[:2].T @ a[1:], 1e-10)
+np.linalg.lstsq(a.T, s, rcond=0.23)[0]
+np.linalg.lstsq(a, v[1:], rcond=-1)[0]
+np.linalg.lstsq(a.T, v)[1].sum()
+np.linalg.norm(x=t, ord=-2, axis=(2, 1), keepdims=True)
+np.linalg.norm(a, "nuc")
+np.linalg.norm(a, 2)
+np.linalg.norm(t, "fro", (0, 2))
+np.linalg.norm(a, -1) + np.linalg.norm(a, 0, 1) + np.linalg.norm(a, 1.5, 1) + np.linalg.norm(a, -np.inf)
+np.linalg.norm(v) ** 2 + np.std(v) ** 2 + np.hypot(v, a[0]) ** 2 + np.abs(v + 1j * a[1]) ** 2
+np.linalg.vector_norm(t, axis=(0, 2), keepdims=True, ord=3)
+np.linalg.matrix_norm(t, keepdims=True, ord=1)
+np.linalg.cond(s, p="fro") + np.linalg.cond(s, -2) + np.linalg.cond(s, np.inf)
+np.linalg.matrix_power(s, n=-2) + np.linalg.matrix_power(s, 0)
+np.einsum("ij,kj->ik", a, s, optimize=True, dtype=float)
+called(np.tensordot, a, s, axes=1)
+called(np.dot, t, s) + called(np.inner, t, s)
+called(np.vdot, a, a) + called(np.vecdot, a, a[::-1], axis=0)
+called(np.trace, t, offset=1, axis1=2, axis2=1)
+called(np.cross, a[:, 1:], v[1:])
+called(operator.matmul, t, s) + called(operator.matmul, s, v)
+called(np.ufunc.outer, np.multiply, v, a)
+called(np.bincount, np.arange(4) % 3, weights=v, minlength=5)
+called(np.sum, a, axis=0, dtype=float, keepdims=True, where=a > -5, initial=1.0)
+called(np.prod, a, 1) + called(np.mean, a, 1) + called(np.min, a, 1) + called(np.max, a, 1)
+called(np.var, a, 0, ddof=1) + called(np.std, a, 0)
+called(np.nansum, a, 0) + called(np.nanprod, a, 0) + called(np.nanmean, a, 0) + np.nanvar(a, 0)
+called(np.nanmax, a, 0) - called(np.nanmin, a, 0)
+called(np.nancumsum, a, axis=1)
+called(np.array, a) * called(np.round, a + 0.2)
+np.sort(a, axis=0, kind="stable") + np.sort(a, stable=True) ** 2
+np.partition(a, kth=1, axis=0)
+np.quantile(a, q=[0.25, 0.5], axis=1, method="linear")
+np.percentile(a, 50, axis=1, method="linear", keepdims=True) + np.median(a, 1, keepdims=True)
+np.interp(v, np.array([-0.5, 0.4, 0.8]), a[0, :3], left=a[1, 0], right=a[1, 1])
+np.cov(a, a[::-1] ** 2, rowvar=False, bias=True) + np.cov(s, s, False, ddof=2)
+np.corrcoef(a, rowvar=False)
+np.vander(v, N=4, increasing=True)
+np.logspace(v[0], v[1], num=4, endpoint=False, base=2 + v[2] ** 2)
+np.cumulative_sum(a, axis=1)
+np.logaddexp2.reduce(a, axis=0, keepdims=True)
+np.fft.rfft(a, n=5, axis=0, norm="forward").real
+np.fft.irfftn(t, s=(3, 5), axes=(0, 2), norm="ortho")
+np.convolve(v, a[0], mode="valid")
+np.prod(a, axis=0) + np.cumprod(a, axis=1)
+np.maximum.accumulate(a, axis=1) + np.fmin.reduce(a) + np.min(a)
+np.i0(a) + np.i0(v[0]) + np.sinc(v[1])
+np.sqrt(a[0] ** 2 + a[1] * a[1]) + (a[2] ** 4 + v**4) ** 0.25
+np.sqrt(np.maximum(v @ v + a[0] @ a[0] - 2 * (v @ a[0]), 0))
+np.maximum(v, 0) + np.log1p(np.exp(-np.abs(v)))
+np.exp(np.minimum(0, v)) / (1 + np.exp(-np.abs(v)))
+math.fsum([v[0], v[1] * v[2]])
+np.ravel(a, order="F") + np.resize(v, 12)
+np.pad(v, 1, constant_values=a[0, 0])
+np.compress([True, False, True], a, axis=0) + np.atleast_2d(v)
+np.concatenate([a, a], axis=None, dtype=float)
+np.ascontiguousarray(called(np.broadcast_to, v, (2, 4))) + np.fft.fftshift(v)
+called(operator.getitem, a, (slice(1), [0, 0])) + called(np.ndarray.flatten, a[:1, :2])
+called(np.take, v, [1, 1]) + called(np.diag, s)[:2] + called(np.hstack, [v[:1], v[3:]])
+called(np.where, a > 0.7, a, v) + called(np.atleast_2d, v)
+called(np.add, a, v) * called(operator.mul, a, v)
+written(np.put, a, [1, 1, 5], v[1:]) + written(np.fill_diagonal, a, v[1:])
+written(np.ufunc.at, np.subtract, a, [0, 0], v)
+written(np.ufunc.at, np.maximum, a, [0, 0], v)
+written(np.ndarray.sort, a)
+np.random.default_rng(0).normal(loc=v, scale=1 + a * a, size=(3, 4))
+np.random.default_rng(0).uniform(low=v, high=v + 1 + a * a, size=(3, 4))
+sot.print_tensor(v, phase="forward")
+stored(a, v)
+np.fft.ifftn(np.fft.rfftn(t)).real
+called(np.fft.ifftshift, v) + called(np.append, v[:2], a[0, 2:]) + called(np.pad, v[:2], 1, "edge")
 """.strip().splitlines()

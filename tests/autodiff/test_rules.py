@@ -11,8 +11,8 @@ from hypothesis.extra import numpy as arrays
 from sot import grad
 from sot.autodiff.rules import GRADIENTS, WITHOUT_RULE, partials
 from sot.graph import Op
-from tests.autodiff.differences import assert_gradient, assert_second_derivative
-from tests.autodiff.expressions import EXPRESSIONS
+from tests.autodiff.differences import assert_gradient
+from tests.autodiff.expressions import weighed
 
 
 def test_every_primitive_has_a_gradient_rule_or_a_reason():
@@ -24,11 +24,6 @@ def test_every_ufunc_that_gives_floats_has_partials():
     ufuncs = {x for x in vars(np).values() if isinstance(x, np.ufunc) and not x.signature}
     of_floats = {x.__name__ for x in ufuncs if any(re.match("d.*->d", loop) for loop in x.types)}
     assert of_floats <= partials.NUMPY.keys() | partials.PAIRS.keys()
-
-
-def weighed(y):
-    """A scalar to which each element matters in its own way."""
-    return np.sum(np.sin(y + np.arange(np.size(y)).reshape(np.shape(y))))
 
 
 def quick(examples):
@@ -141,26 +136,6 @@ def test_reads_and_writes_through_views(data):
         return before + weighed(x * x)
 
     assert_gradient(function, rng.random(base), rng.random(source))
-
-
-def from_expression(expression):
-    rng = np.random.default_rng(0)
-    values = {name: rng.uniform(0.3, 1.2, shape) for name, shape in dict(a=(3, 4), s=(4, 4), v=4, t=(2, 4, 4)).items()}
-    for name in "st":
-        values[name] += np.diag([3.0, 4, 5, 6])
-    names = [name for name in values if name in compile(expression, "", "eval").co_names]
-    function = eval(f"lambda {', '.join(names)}: weighed({expression})", {"np": np, "weighed": weighed})
-    return function, *(values[name] for name in names)
-
-
-@pytest.mark.parametrize("expression", EXPRESSIONS)
-def test_call(expression):
-    assert_gradient(*from_expression(expression))
-
-
-@pytest.mark.parametrize("expression", EXPRESSIONS[::16])
-def test_second_derivative_of_call(expression):
-    assert_second_derivative(*from_expression(expression))
 
 
 def test_rosen():

@@ -53,6 +53,18 @@ def test_gradients(loss):
     model.check(X[1:], -X, 6, slack=100)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_gradient_leaves_out_what_is_masked():
+    def loss(w, x):
+        return np.sum(np.where(np.isfinite(x).all(1), np.sinc(x @ w), 0))
+
+    w, x = np.linspace(0, 0.1, 10), np.random.default_rng(0).random((12, 10))
+    model = check(grad(loss), w, x, dynamic_axes={"x": {0: "batch"}}, slack=100)
+    x[3, 2] = np.nan
+    assert np.isfinite(grad(loss)(w, x)).all()
+    model.check(w, x, slack=100)
+
+
 def test_a_gradient_with_a_dynamic_batch():
     gradient = grad(lambda params, x: np.tanh(x @ params["w"] + params["b"]).mean())
     params = {"w": X[:4] / 2, "b": X[4]}

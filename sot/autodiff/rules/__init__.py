@@ -1,6 +1,17 @@
 """The gradient rules: one table for the primitives, which leads to those for ufuncs and for calls."""
 
-from sot.autodiff.rules import elementwise, formulas, linalg, lists, memory, reductions, signals  # noqa: F401 - they fill the tables
+from sot.autodiff.rules import (  # noqa: F401 - they fill the tables
+    contractions,
+    elementwise,
+    formulas,
+    linalg,
+    lists,
+    memory,
+    norms,
+    reductions,
+    signals,
+    spectral,
+)
 from sot.autodiff.rules.table import GRADIENTS, WITHOUT_RULE, apply_rule
 
 __all__ = ["GRADIENTS", "WITHOUT_RULE", "apply_rule"]

@@ -5,13 +5,16 @@ from __future__ import annotations
 import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
+from sot.autodiff.precision import doubled
 from sot.autodiff.rules.memory import add_selected, take_overwritten
 from sot.autodiff.rules.reductions import positions
-from sot.autodiff.rules.table import F, Step, gradient_of
+from sot.autodiff.rules.table import F, Step, gradient_of, widened
+from sot.autodiff.zeros import zero_where
 from sot.graph import ArrayType, ObjectType, Op, Slot, Value
 from sot.graph.effects import kind_of, written
 from sot.graph.layout import is_one
@@ -21,12 +24,12 @@ from sot.intrinsics import printing
 from sot.ops import Sym, apply
 from sot.ops.builder import array_type
 from sot.ops.calls import Behaviour, call
-from sot.ops.elementwise import as_array, operand, same_size
+from sot.ops.elementwise import as_array, broadcast, operand, same_size, strong
 from sot.ops.numbers import python
 from sot.ops.operators import IN_PLACE, UFUNCS
 from sot.ops.parameters import named
 from sot.ops.signals import Unsupported
-from sot.ops.sym import is_array, product, shape_of, unwrap
+from sot.ops.sym import dtype_of, is_array, product, shape_of, unwrap
 from sot.ops.undoing import undoing
 from sot.ops.views import Span, view
 
@@ -56,7 +59,7 @@ class Call(Step):
 
     def array(self, argument: Any) -> Any:
         """With the constant 1 for each size that is 1 in this call, since the call may have broadcast it."""
-        x = as_array(self.g, operand(self.g, self.value(argument)))
+        x = as_array(self.g, widened(self.g, operand(self.g, self.value(argument))))
         ones = [isinstance(size, Sym) and self.g.hint(size) == 1 and bool(size == 1) for size in x.shape]
         return x[tuple(slice(1) if one else slice(None) for one in ones)] if any(ones) else x
 
@@ -93,10 +96,16 @@ class Call(Step):
             if is_one(ct.shape[axis]):
                 continue
             if self.g.hint(size) == 1 and size == 1:
-                ct = np.sum(ct, axis=axis, keepdims=True)
+                ct = np.sum(ct, axis=axis, dtype=doubled(ct.dtype), keepdims=True)
             else:
                 same_size(self.g, size, ct.shape[axis])
         return ct
+
+    def unless_unused(self, gradient: Any, *cts: Any) -> Any:
+        """The gradient by a stack of matrices, with 0 for each whose results are not used, since it may hold NaN."""
+        stack = gradient.ndim - 2
+        unused = [np.all(ct == 0, axis=tuple(range(stack, ct.ndim))) for ct in cts if ct is not None]
+        return zero_where(self.g.ranked(reduce(operator.and_, unused), 0)[..., None, None], gradient)
 
     def ignore(self, *arguments: Any) -> None:
         """For arguments on which the result depends by steps only."""
@@ -167,7 +176,7 @@ def _bound(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 def differentiate_as(c: Call, ct: Any, formula: Callable[..., Any], args: Any, kwargs: Mapping[str, Any]) -> None:
     """Differentiates a formula that gives what the call does, from operations that have rules."""
-    from sot.autodiff.transform import differentiate
+    from sot.autodiff.transform import pull_back
 
     g, marked = c.g, {}
 
@@ -185,11 +194,12 @@ def differentiate_as(c: Call, ct: Any, formula: Callable[..., Any], args: Any, k
 
     args, kwargs = map_tree((tuple(args), dict(kwargs)), mark)
     start = len(g.block.nodes)
-    weighted = _bound(formula, *args, **kwargs) * (np.conjugate(ct) if ct.dtype.kind == "c" else ct)
-    total = g.converted(g.scalar(np.sum(weighted)), np.dtype(np.float64))
-    roots = [leaf.value for leaf in marked.values()]
-    for x, gradient in zip(marked, differentiate(g, start, roots, unwrap(total), g.side_exit(), lambda *_: None)):
-        c.give(x, g.wrap(gradient))
+    result, roots = _bound(formula, *args, **kwargs), [leaf.value for leaf in marked.values()]
+    # The formula may broadcast to the call's result, and have sizes that are only known to be equal when it runs.
+    (result, ct), shape = broadcast(g, [strong(g, result), ct])
+    seeds = [(unwrap(g.spread(result, shape) if shape else result), ct)]
+    for x, gradient in zip(marked, pull_back(g, start, roots, seeds, g.side_exit(), steep=c.is_below_steep)):
+        c.give(x, gradient)
 
 
 def same_as(*functions: Any) -> Callable[[F], F]:
@@ -208,6 +218,7 @@ def same_as(*functions: Any) -> Callable[[F], F]:
 
             differentiate_as(c, ct, given, args, kwargs)
 
+        rule.formula = formula  # type: ignore[attr-defined]
         return formula
 
     return register
@@ -283,11 +294,11 @@ def moves(functions: Sequence[Any], *parameters: int | str) -> None:
             c.function, *(given[k] for k in range(len(args))), **{k: x for k, x in given.items() if type(k) is str}
         )
         origins = given[0] if written(c.node) else origins
-        sums = g.zeros(next(x for x in leaves(ct) if x is not None).dtype, [total])
+        sums = g.zeros(doubled(next(x for x in leaves(ct) if x is not None).dtype), [total])
         for each, origin in zip(ct, origins) if type(ct) is list else [(ct, origins)]:
             if each is not None:
                 index = g.converted(g.ranked(origin, 1), integers)
-                g.add(Op.SCATTER, [sums, each, index], [], ufunc=np.add)
+                g.add(Op.SCATTER, [sums, g.converted(each, sums.dtype), index], [], ufunc=np.add)
         for x, first, shape in spans:
             c.give(x, g.reshaped(view(g, sums, [Span(first, 1, product(shape))]), shape))
 
@@ -336,7 +347,7 @@ def unbuffered(c: Call, ct: Any, ufunc: Any, a: Any, indices: Any, b: Any = None
 @rule_for(printing.tap)
 def print_tensor(c: Call, ct: Any, x: Any, site: Any, /, **options: Any) -> None:
     if options["phase"] != "forward":
-        shown = c.g.copy(ct) if shape_of(ct) else ct
+        shown = c.g.converted(c.g.copy(ct) if shape_of(ct) else ct, dtype_of(c.g.wrap(x)))
         call(c.g, printing.tap_gradient, [shown, site], c.value(options), Behaviour(effect=True), [])
     c.give(x, ct)
     c.ignore(options)
@@ -347,11 +358,19 @@ def normal(c: Call, ct: Any, generator: Any, /, loc: Any = 0.0, scale: Any = 1.0
     """A draw is differentiated with its underlying noise held fixed."""
     c.give(loc, ct)
     if c.wants(scale):
-        c.give(scale, ct * (c.result() - c.array(loc)) / c.array(scale))
+        c.give(scale, c.times(ct, _noise(c, ct, c.array(loc), c.array(scale))))
 
 
 @rule_for(np.random.Generator.uniform, np.random.RandomState.uniform)
 def uniform(c: Call, ct: Any, generator: Any, /, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> None:
-    fraction = (c.result() - c.array(low)) / (c.array(high) - c.array(low))
-    c.give(low, ct * (1 - fraction))
-    c.give(high, ct * fraction)
+    fraction = _noise(c, ct, c.array(low), c.array(high) - c.array(low))
+    c.give(low, c.times(ct, 1 - fraction))
+    c.give(high, c.times(ct, fraction))
+
+
+def _noise(c: Call, ct: Any, origin: Any, width: Any) -> Any:
+    """What a draw was before it was scaled and shifted."""
+    is_lost = (ct != 0) & (np.abs(width) <= 1e-12 * np.abs(origin))
+    reason = f"the draw of {name_of(c.function)}() has no width, so its noise cannot be told from it"
+    c.g.refuse_if(np.any(is_lost), reason, "draw standard noise, then scale and shift it")
+    return (c.result() - origin) / width

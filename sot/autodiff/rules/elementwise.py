@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import inspect
 import math
+import operator
 import sys
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
 
-from sot.autodiff.emitter import pick
+from sot.autodiff.activity import is_straight_through
+from sot.autodiff.cotangents import sizes_of
+from sot.autodiff.emitter import pick, straight_through
 from sot.autodiff.rules import partials
 from sot.autodiff.rules.partials import Partials
 from sot.autodiff.rules.table import Step, conjugate, gradient_of
-from sot.graph import ArrayType, Op, Operand, Value
+from sot.autodiff.singularities import CHOOSERS, KINKED, UNBOUNDED, function_name, pole_of
+from sot.autodiff.zeros import zero_where
+from sot.graph import Op, Operand, Value
 from sot.graph.effects import kind_of
+from sot.graph.layout import is_one
 from sot.graph.printer import name_of
 from sot.ops import Sym
 
@@ -44,19 +50,116 @@ def chain(s: Step, function: Any, rules: Partials | None, inputs: Sequence[Opera
             raise s.missing(f"{name}() of complex numbers")
     if rules is None or len(rules) != len(inputs):
         raise s.missing(f"{name}()")
+    if _through_squared_length(s, ct):
+        return
     operands = {**dict(zip("abc", inputs)), "y": output}
-    for k, (operand, partial) in enumerate(zip(inputs, rules), 1):
+    for k, (operand, partial) in enumerate(zip(inputs, rules)):
         if partial is None or not s.wants(operand):
             continue
         if partial is partials.UNKNOWN:
-            raise s.missing(f"argument {k} of {name}()")
-        primals = [s.primal(operands[letter]) for letter in _needs(partial)[1:]]
-        product = turn(partial(turn(ct), *primals))
-        chooses = function.__name__ in ("maximum", "minimum", "fmax", "fmin", "clip", "max", "min")
-        scales = (
-            function.__name__ in ("multiply", "mul") and not isinstance(primals[0], Sym) and np.isfinite(primals[0])
+            raise s.missing(f"argument {k + 1} of {name}()")
+        needed = [operands[letter] for letter in _needs(partial)[1:]]
+        product = turn(_product(s, k, output, partial, needed, turn(ct)))
+        _hand_on_use(s, operand, output, needed, ct)
+        s.add(operand, product, over=output)
+
+
+def _product(s: Step, k: int, output: Value, partial: Callable[..., Any], needed: list[Operand], ct: Any) -> Any:
+    """The cotangent times the slope by input `k`, where zero wins."""
+    primals, name = [s.primal(x) for x in needed], function_name(s.node)
+    if name in KINKED and kind_of(s.node.inputs[0]) != "c":
+        product, primals = _at_kinks(s, partial, needed, primals, ct)
+    else:
+        product = partial(ct, *primals)
+    if not primals or (name in ("multiply", "mul") and _is_ordinary_constant(primals[0])):
+        return product
+
+    def slope() -> Any:
+        return partial(ct.dtype.type(1), *primals)
+
+    if name in CHOOSERS:
+        # Of a tie's two sides, the flat one has a slope even there.
+        return pick((slope() != 1) & ~np.isfinite(ct), 0, product) if s.is_below_steep else product
+    if name in UNBOUNDED and len(s.node.inputs) == 1:
+        # As in `log(1 + exp(x))` that has overflowed: this 0 must not win, for the true slope is not small.
+        product = pick(primals[0] == np.inf, np.nan, product)
+    void, cotangents = ct == 0, s.cotangents
+    if (pole := pole_of(s.node, k, cotangents.region)) is not None and (used := cotangents.uses.get(output)):
+        # As in `sqrt(x)**2` at 0: neither factor says what the product tends to.
+        x = s.primal(output if name in ("sqrt", "cbrt") else s.node.inputs[k])
+        void = void & ~(((np.abs(x) if pole else x) == pole) & used())
+        cotangents.indeterminate.add(s.node.inputs[k])
+    if s.is_below_steep:
+        void = _either(void, slope() == 0)
+    elif output in cotangents.indeterminate:
+        void = _either(void, (slope() == 0) & (ct != ct))
+    return zero_where(void, product)
+
+
+def _either(a: Any, b: Any) -> Any:
+    return b if a is np.False_ else a if b is np.False_ else a | b
+
+
+def _is_ordinary_constant(x: Any) -> bool:
+    return not isinstance(x, Sym) and bool(np.isfinite(x) and x != 0)
+
+
+def _at_kinks(s: Step, partial: Any, needed: list[Operand], primals: list[Any], ct: Any) -> tuple[Any, list[Any]]:
+    """The product, and the operands that gave it. Higher derivatives take the side on which an input is larger."""
+    if not s.g.is_nested and "one_sided" not in s.node.attrs:
+        return partial(ct, *primals), primals
+    leading = next(filter(s.wants, s.node.inputs))
+    aside = [_just_above(x) if operand is leading else x for operand, x in zip(needed, primals)]
+    if "one_sided" in s.node.attrs and sum(x is leading for x in s.node.inputs) == 1:
+        return partial(ct, *aside), aside
+    return straight_through(True, partial(ct, *primals), partial(ct, *aside)), primals
+
+
+def _just_above(x: Any) -> Any:
+    limits = np.finfo(x.dtype)
+    return pick(x < 0, x * (1 - limits.eps), x * (1 + limits.eps) + limits.tiny)
+
+
+def _hand_on_use(s: Step, operand: Value, output: Value, needed: list[Operand], ct: Any) -> None:
+    """Notes where the result depends on an operand, if a function of it that is flat at a point may hide that."""
+    uses, used = s.cotangents.uses, s.cotangents.uses.get(output)
+    bends = any(x is operand or x is output for x in needed)
+    same_shape = [*map(is_one, sizes_of(operand))] == [*map(is_one, sizes_of(output))]
+    if function_name(s.node) in CHOOSERS or not (bends or used) or not same_shape or not _is_steady(s, operand):
+        return
+    # Another operand of 0, as in a product, makes the function flat everywhere.
+    others = [x for x in s.node.inputs if needed and x is not operand]
+
+    def is_used() -> Any:
+        return reduce(
+            operator.and_, (s.primal(x) != 0 for x in others if isinstance(x, Value)), used() if used else ct != 0
         )
-        s.add(operand, s.unless_unused(ct, product) if primals and not (chooses or scales) else product, over=output)
+
+    if all(_is_steady(s, x) if isinstance(x, Value) else x != 0 for x in others):
+        uses.setdefault(operand, cache(is_used))
+
+
+def _is_steady(s: Step, x: Operand) -> bool:
+    """Whether it holds the same numbers wherever it is read."""
+    region, ownership = s.cotangents.region, s.cotangents.replay.plan.ownership
+    root = region.root(x) if isinstance(x, Value) else None
+    return root not in region.writes and root not in ownership.clobbered and root not in ownership.shared
+
+
+def _through_squared_length(s: Step, ct: Any) -> bool:
+    """The square of a norm is smooth at 0, so it is differentiated without the root in between."""
+    name, (length, *rest) = function_name(s.node), s.node.inputs
+    is_square = name == "square" or (name in ("multiply", "mul") and rest[0] is length)
+    if not (is_square or (name in ("power", "pow") and not isinstance(rest[0], Value) and rest[0] == 2)):
+        return False
+    node = s.cotangents.region.makers.get(length)
+    if not node or function_name(node) not in ("sqrt", "absolute", "abs", "hypot") or not s.wants(length):
+        return False
+    if not all(_is_steady(s, x) for x in (length, *node.inputs)) or kind_of(length) == "c":
+        return False
+    for x in filter(s.wants, node.inputs):
+        s.add(x, ct if function_name(node) == "sqrt" else s.times(ct, 2 * s.primal(x)), over=length)
+    return True
 
 
 def partials_of(function: np.ufunc, output: int = 0) -> Partials | None:
@@ -67,26 +170,9 @@ def partials_of(function: np.ufunc, output: int = 0) -> Partials | None:
     return partials.SCIPY.get(name) if getattr(scipy, name, None) is function else None
 
 
-def _is_sum_of_squares(x: Operand, summed: bool = False) -> bool:
-    """Or a mean of them, as in a norm, a distance or a standard deviation."""
-    node = x.node if isinstance(x, Value) else None
-    if node is None:
-        return False
-    function = node.attrs.get("ufunc")
-    if node.op is Op.CAST or (node.op is Op.UFUNC and function is np.divide and not summed):
-        return _is_sum_of_squares(node.inputs[0], summed)
-    if node.op is Op.REDUCE:
-        return function is np.add and _is_sum_of_squares(node.inputs[0], True)
-    if node.op is Op.MATMUL or (summed and node.op is Op.UFUNC and function is np.multiply):
-        return node.inputs[0] is node.inputs[1] and (summed or not isinstance(x.type, ArrayType))
-    return summed and function is np.square
-
-
 @gradient_of(Op.UFUNC)
 def ufunc(s: Step, *cotangents: Any) -> None:
     function = s.node.attrs["ufunc"]
-    if function is np.sqrt and kind_of(s.node.output) == "f" and _is_sum_of_squares(s.node.inputs[0]):
-        return chain(s, function, partials.LENGTH, s.node.inputs, s.node.output, cotangents[0])
     for k, (output, ct) in enumerate(zip(s.node.outputs, cotangents)):
         if ct is not None:
             chain(s, function, partials_of(function, k), s.node.inputs, output, ct)
@@ -98,7 +184,7 @@ def python(s: Step, ct: Any) -> None:
     if function is math.hypot:
         length = s.primal(output)
         for x in filter(s.wants, inputs):
-            s.add(x, ct * s.primal(x) / pick(length == 0, 1, length))
+            s.add(x, s.times(ct, s.primal(x) / pick(length == 0, 1, length)))
     elif function is math.log and len(inputs) == 2:
         chain(s, function, partials.LOG_TO_BASE, inputs, output, ct)
     else:
@@ -109,6 +195,8 @@ def python(s: Step, ct: Any) -> None:
 @gradient_of(Op.WHERE, Op.SELECT)
 def where(s: Step, ct: Any) -> None:
     condition, a, b = s.node.inputs
+    if is_straight_through(s.node):
+        return s.add(b, ct, over=s.node.output)
     for arm, choices in ((a, (ct, 0)), (b, (0, ct))):
         if s.wants(arm):
             s.add(arm, pick(s.primal(condition), *choices), over=s.node.output)

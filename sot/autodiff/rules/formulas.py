@@ -17,21 +17,35 @@ from sot.ops.signals import Unsupported
 @rule_for("sort ndarray.sort")
 def sort(c: Call, ct: Any, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
     x, axis = c.array(a), c.option(axis)
+    flat, along = (c.g.reshaped(x, [x.size]), 0) if axis is None else (x, axis % x.ndim)
+    order = np.argsort(flat, along, kind="stable")
+    ct = _shared_among_ties(c, ct, np.take_along_axis(flat, order, along), along)
     if axis is not None and isinstance(a, Value):
         c.ignore(a)
-        return add_along(c, a, np.argsort(x, axis, kind="stable"), ct, axis % x.ndim)  # type: ignore[arg-type]
-    x = c.g.reshaped(x, [x.size]) if axis is None else x
-    ranks = np.argsort(np.argsort(x, axis or 0, kind="stable"), axis or 0)
-    c.give(a, c.g.reshaped(np.take_along_axis(ct, ranks, axis or 0), c.array(a).shape))
+        return add_along(c, a, order, ct, along)  # type: ignore[arg-type]
+    c.give(a, c.g.reshaped(np.take_along_axis(ct, np.argsort(order, along), along), x.shape))
 
 
 @rule_for("partition")
 def partition(c: Call, ct: Any, a: Any, kth: Any, axis: Any = -1) -> None:
-    x, axis = c.array(a), c.option(axis)
-    if axis is None or not isinstance(a, Value):
-        raise Unsupported
-    c.ignore(a)
-    add_along(c, a, np.argsort(x, axis), np.take_along_axis(ct, np.argsort(c.result(), axis), axis), axis % x.ndim)  # type: ignore[arg-type]
+    along = c.option(axis) or 0
+    sort(c, np.take_along_axis(ct, np.argsort(c.result(), along), along), a, axis)
+
+
+def _shared_among_ties(c: Call, ct: Any, ordered: Any, axis: int) -> Any:
+    rows = np.moveaxis(ordered, axis, -1)
+    # No model could call `_means_over_runs`, so an exported one ranks equal elements by their positions.
+    has_ties = not c.g.is_exported and np.any(rows[..., 1:] == rows[..., :-1])
+    return c.g.rarely(has_ties, c.g.copy(ct), _means_over_runs, ct, ordered, axis, is_plain_enough=True)
+
+
+def _means_over_runs(ct: Any, ordered: Any, axis: int) -> Any:
+    rows = np.moveaxis(ordered, axis, -1)
+    is_first = np.ones(rows.shape, bool)
+    is_first[..., 1:] = rows[..., 1:] != rows[..., :-1]
+    lengths = np.diff(starts := np.flatnonzero(is_first), append=rows.size)
+    means = np.add.reduceat(np.moveaxis(ct, axis, -1).ravel(), starts) / lengths
+    return np.moveaxis(np.repeat(means, lengths).reshape(rows.shape), -1, axis)
 
 
 @same_as("quantile")
@@ -40,9 +54,10 @@ def quantile(a: Any, q: Any, axis: Any = None, *, method: Any = "linear", keepdi
     if method != "linear" or type(axis) in (tuple, list) or q.ndim > 1:
         raise Unsupported
     ordered: Any = np.sort(np.ravel(a) if axis is None else np.moveaxis(a, axis, -1))
-    place = q[(..., *[None] * ordered.ndim)] * (ordered.shape[-1] - 1)
-    weights = np.maximum(1 - np.abs(positions(a.g, ordered.shape, ordered.ndim - 1) - place), 0)
-    result = np.sum(np.where(weights > 0, ordered, 0) * weights, axis=-1)
+    place, last = q[(..., *[None] * ordered.ndim)] * (ordered.shape[-1] - 1), ordered.shape[-1] - 1
+    below, ranks = np.minimum(np.floor(place), last - 1), positions(a.g, ordered.shape, ordered.ndim - 1)
+    weights = np.where(ranks == below, 1 - (place - below), np.where(ranks == below + 1, place - below, 0))
+    result = np.sum(ordered * weights, axis=-1)
     if not keepdims:
         return result
     return np.expand_dims(result, tuple(range(-a.ndim, 0)) if axis is None else a.g.specialise(axis) % a.ndim - a.ndim)
@@ -187,4 +202,4 @@ def log_of_summed_powers(c: Call, ct: Any, ufunc: Any, array: Any, /, axis: Any 
     x, axis = c.array(array), c.option(axis)
     axes = range(x.ndim) if axis is None else np.lib.array_utils.normalize_axis_tuple(axis, x.ndim)
     ct, total = (with_axes(c.g, each, axes, x.ndim, c.option(keepdims)) for each in (ct, c.result()))
-    c.give(array, ct * (np.exp if ufunc is np.logaddexp else np.exp2)(x - total))
+    c.give(array, c.times(ct, (np.exp if ufunc is np.logaddexp else np.exp2)(x - total)))

@@ -1,82 +1,78 @@
-"""Rules for `np.linalg` and `np.einsum`. All take stacks of matrices."""
+"""Rules for the solvers, inverses and triangular factors of `np.linalg`. Most take stacks of matrices."""
 
 from __future__ import annotations
 
-import operator
-import string
-from collections import Counter
-from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from sot.autodiff.rules.calls import Call, differentiate_as, rule_for, same_as
-from sot.autodiff.rules.reductions import positions, products_of_others
+from sot.autodiff.emitter import pick
+from sot.autodiff.matrices import (
+    adjoint,
+    cofactors,
+    counted,
+    folded,
+    lower,
+    magnitude,
+    may_exceed,
+    rows_less_columns,
+    truncated_inverse_gradient,
+    with_complement,
+)
+from sot.autodiff.rules.calls import Call, rule_for, same_as
+from sot.autodiff.rules.reductions import times_matrix
+from sot.autodiff.rules.spectral import require_any_complement
 from sot.autodiff.rules.table import conjugate
-from sot.ops.signals import Unsupported
+from sot.autodiff.singularities import function_name
+from sot.autodiff.ties import TIE
+from sot.autodiff.zeros import zero_where
+from sot.graph import ArrayType, Op, Value
+from sot.graph.layout import is_one
+from sot.ops.numbers import python
+from sot.ops.sym import product
 
 
-def _t(a: Any) -> Any:
-    """The conjugate transpose."""
-    return np.swapaxes(conjugate(a), -1, -2)
+def _per_matrix(c: Call, x: Any) -> Any:
+    return c.g.ranked(x, 0)[..., None, None]
 
 
-def _rows_less_columns(a: Any) -> Any:
-    return positions(a.g, a.shape, a.ndim - 2) - positions(a.g, a.shape, a.ndim - 1)
-
-
-def _lower(a: Any, diagonal: float = 1) -> Any:
-    """The lower triangle, with the diagonal scaled."""
-    offset = _rows_less_columns(a)
-    return np.where(offset > 0, a, np.where(offset == 0, a * diagonal, 0))
-
-
-def _as_diagonal(values: Any, like: Any) -> Any:
-    return np.where(_rows_less_columns(like) == 0, values[..., None, :], 0)
-
-
-def _folded(symmetric: Any, upper: bool) -> Any:
-    """The gradient by a matrix of which only one triangle is read."""
-    lower = _lower(symmetric + _t(symmetric), 0.5)
-    return _t(lower) if upper else lower
-
-
-def _over_gaps(numerators: Any, values: Any) -> Any:
-    """`numerators[i, j] / (values[j] - values[i])`, with 0 on the diagonal and where the numerator is."""
-    gaps = values[..., None, :] - values[..., :, None]
-    void = (_rows_less_columns(gaps) == 0) | ((gaps == 0) & (numerators == 0))
-    return np.where(void, 0, numerators / np.where(void, 1, gaps))
+def _or_identity(is_singular: Any, matrix: Any) -> Any:
+    return np.where(is_singular, rows_less_columns(matrix) == 0, matrix)
 
 
 @rule_for("linalg.solve")
 def solve(c: Call, ct: Any, a: Any, b: Any) -> None:
     matrix, x = c.array(a), c.result()
     is_vector = x.ndim == matrix.ndim - 1 and c.array(b).ndim == 1
-    by_b = np.linalg.solve(_t(matrix), ct[..., None] if is_vector else ct)
+    ct, x = (ct[..., None], x[..., None]) if is_vector else (ct, x)
+    by_b = zero_where(np.all(ct == 0, axis=-2, keepdims=True), np.linalg.solve(adjoint(matrix), ct))
     c.give(b, by_b[..., 0] if is_vector else by_b)
     if c.wants(a):
-        c.give(a, -by_b @ _t(x[..., None] if is_vector else x))
+        c.give(a, times_matrix(c, -by_b, conjugate(x), factor_is_left=False))
 
 
 @rule_for("linalg.inv")
 def inv(c: Call, ct: Any, a: Any) -> None:
-    c.give(a, -_t(c.result()) @ ct @ _t(c.result()))
+    c.give(a, c.unless_unused(-adjoint(c.result()) @ ct @ adjoint(c.result()), ct))
+
+
+@same_as("linalg.tensorinv")
+def tensorinv(a: Any, ind: Any = 2) -> Any:
+    ind = a.g.specialise(ind)
+    inverse = np.linalg.inv(a.g.reshaped(a, [product(a.shape[:ind]), product(a.shape[ind:])]))
+    return a.g.reshaped(inverse, [*a.shape[ind:], *a.shape[:ind]])
 
 
 @rule_for("linalg.det")
 def det(c: Call, ct: Any, a: Any) -> None:
-    matrix, determinant = c.array(a), c.g.ranked(c.result(), 0)[..., None, None]
-    regular = np.where(determinant == 0, _rows_less_columns(matrix) == 0, matrix)
-
-    def without_inverse() -> Any:
-        u, s, vt = np.linalg.svd(matrix)
-        phase = c.g.ranked(np.linalg.det(u @ vt), 0)[..., None, None]
-        return conjugate(phase) * (u * products_of_others(c.g, s, [s.ndim - 1])[..., None, :]) @ vt
-
-    cofactors = c.g.either(
-        np.all(determinant != 0), conjugate(determinant) * _t(np.linalg.inv(regular)), without_inverse
-    )
-    c.give(a, c.g.ranked(ct, 0)[..., None, None] * cofactors)
+    matrix, determinant = c.array(a), _per_matrix(c, c.result())
+    inverse = np.linalg.inv(_or_identity(determinant == 0, matrix))
+    is_odd = (determinant == 0) | np.isinf(determinant)
+    if c.g.is_nested:
+        # The derivative of the product below is a difference of terms that grow with the condition number.
+        is_odd |= magnitude(inverse) * magnitude(matrix) > np.finfo(matrix.dtype).eps ** -0.5
+    gradient = c.g.rarely(np.any(is_odd), conjugate(determinant) * adjoint(inverse), cofactors, matrix)
+    c.give(a, c.times(_per_matrix(c, ct), gradient))
 
 
 @rule_for("linalg.slogdet")
@@ -84,240 +80,136 @@ def slogdet(c: Call, cts: list[Any], a: Any) -> None:
     matrix = c.real(a)
     c.ignore(a)
     if cts[1] is not None:
-        singular = c.g.ranked(c.result(0), 0)[..., None, None] == 0
-        inverse = np.linalg.inv(np.where(singular, _rows_less_columns(matrix) == 0, matrix))
-        c.give(
-            a,
-            c.unless_unused(ct := c.g.ranked(cts[1], 0)[..., None, None], ct * np.where(singular, np.nan, _t(inverse))),
-        )
+        is_singular = _per_matrix(c, c.result(0)) == 0
+        inverse = np.linalg.inv(_or_identity(is_singular, matrix))
+        c.give(a, c.times(_per_matrix(c, cts[1]), np.where(is_singular, np.nan, adjoint(inverse))))
 
 
 @rule_for("linalg.cholesky")
 def cholesky(c: Call, ct: Any, a: Any, /, *, upper: Any = False) -> None:
     low, upper = c.real(c.node.output), bool(c.option(upper))
-    low, ct = (_t(low), _t(ct)) if upper else (low, ct)
-    half = np.linalg.solve(_t(low), _lower(_t(low) @ _lower(ct), 0.5))
-    c.give(a, _folded(np.linalg.solve(_t(low), _t(half)), upper))
-
-
-@rule_for("linalg.eigh")
-def eigh(c: Call, cts: list[Any], a: Any, UPLO: Any = "L") -> None:
-    _give_symmetric(c, a, c.result(0), c.real(c.node.outputs[1]), *cts, UPLO)  # type: ignore[call-arg]
-
-
-@rule_for("linalg.eigvalsh")
-def eigvalsh(c: Call, ct: Any, a: Any, UPLO: Any = "L") -> None:
-    values, vectors = np.linalg.eigh(c.real(a), UPLO)
-    _give_symmetric(c, a, values, vectors, ct, None, UPLO)
-
-
-def _give_symmetric(c: Call, a: Any, values: Any, vectors: Any, by_values: Any, by_vectors: Any, triangle: str) -> None:
-    inner = 0 if by_values is None else _as_diagonal(by_values, vectors)
-    if by_vectors is not None:
-        turned = _t(vectors) @ by_vectors
-        inner = inner + _over_gaps((turned - _t(turned)) * 0.5, values)
-    c.give(a, _folded(vectors @ inner @ _t(vectors), triangle.upper() == "U"))
-
-
-@rule_for("linalg.svd linalg.svdvals")
-def svd(c: Call, ct: Any, a: Any, full_matrices: Any = True, compute_uv: Any = True) -> None:
-    by_u, by_s, by_vt = ct if type(ct) is list else (None, ct, None)
-    matrix = c.real(a)
-    if by_u is None and by_vt is None:
-        u, _, vt = np.linalg.svd(matrix, full_matrices=False)
-        return c.give(a, (u * by_s[..., None, :]) @ vt)
-    if c.option(full_matrices) and not matrix.shape[-1] == matrix.shape[-2]:
-        raise c.missing("the vectors of np.linalg.svd() with full_matrices=True, which are not unique")
-    u, s, vt = map(c.result, range(3))
-    rows, columns = s[..., :, None], s[..., None, :]
-    total = 0 if by_s is None else (u * by_s[..., None, :]) @ vt
-    if by_u is not None:
-        turned = _t(u) @ by_u
-        total = total + (u @ (_over_gaps(turned - _t(turned), s * s) * columns) + (by_u - u @ turned) / columns) @ vt
-    if by_vt is not None:
-        turned = vt @ _t(by_vt)
-        total = total + u @ ((rows * _over_gaps(turned - _t(turned), s * s)) @ vt + (by_vt - _t(turned) @ vt) / rows)
-    c.give(a, total)
+    low, ct = (adjoint(low), adjoint(ct)) if upper else (low, ct)
+    half = np.linalg.solve(adjoint(low), lower(adjoint(low) @ lower(ct), 0.5))
+    c.give(a, c.unless_unused(folded(np.linalg.solve(adjoint(low), adjoint(half)), upper), ct))
 
 
 @rule_for("linalg.qr")
 def qr(c: Call, cts: Any, a: Any, mode: Any = "reduced") -> None:
-    matrix = c.real(a)
-    if mode != "reduced" or matrix.shape[-2] < matrix.shape[-1]:
-        raise Unsupported
-    q, r = c.result(0), c.result(1)
+    matrix, mode = c.real(a), c.option(mode)
+    if mode not in ("reduced", "complete", "r"):
+        raise c.missing(f"np.linalg.qr() with mode={mode!r}")
+    (q, r), cts = (np.linalg.qr(matrix), [None, cts]) if mode == "r" else ((c.result(0), c.result(1)), cts)
     by_q, by_r = (np.zeros_like(x) if ct is None else ct for x, ct in zip((q, r), cts))
-    half = _lower(r @ _lower(_t(by_r)) - _t(by_q) @ q, 0.5)
-    c.give(a, _t(np.linalg.solve(r, _t(by_q + q @ (half + _t(half))))))
+    size = python(c.g, min, *matrix.shape[-2:])
+    if mode == "complete" and may_exceed(matrix.shape[-2], size):
+        require_any_complement(c, q, by_q, size)
+        q, by_q, r, by_r = q[..., :size], with_complement(q, by_q, size), r[..., :size, :], by_r[..., :size, :]
+    is_wide = may_exceed(matrix.shape[-1], size)
+    if is_wide:
+        rest, by_q = q @ by_r[..., size:], by_q + matrix[..., size:] @ adjoint(by_r[..., size:])
+        r, by_r = r[..., :size], by_r[..., :size]
+    by_r = adjoint(lower(adjoint(by_r)))
+    turned = adjoint(q) @ by_q
+    inner = r @ adjoint(by_r) + turned
+    motion = q @ lower(inner - adjoint(inner), 0)
+    motion = motion + (by_q - q @ turned) if may_exceed(matrix.shape[-2], size) else motion
+    regular = _regular_part(c, r, matrix.shape[-2], np.any(by_q != 0, axis=-2) | np.any(by_r != 0, axis=-1))
+    gradient = q @ by_r + adjoint(np.linalg.solve(regular, adjoint(motion)))
+    gradient = np.concatenate([gradient, rest], axis=-1) if is_wide else gradient
+    c.give(a, c.unless_unused(gradient, *cts))
+
+
+def _regular_part(c: Call, r: Any, rows: Any, is_used: Any) -> Any:
+    """From the first column that depends on those before it, the factors are arbitrary, and must not be used.
+
+    The last column of a square `q` follows from the others.
+    """
+    on_diagonal = rows_less_columns(r) == 0
+    is_null = on_diagonal & (np.abs(r) <= TIE * np.finfo(r.dtype).eps * np.sum(np.abs(r), axis=-2, keepdims=True))
+    is_arbitrary = np.cumsum(np.any(is_null, axis=-2) & (counted(r, r.shape[-1]) < rows - 1), axis=-1) > 0
+    c.g.refuse_if(
+        np.any(is_arbitrary & is_used),
+        "the columns of this matrix are linearly dependent, so its QR factors have no derivative",
+        "leave the dependent columns out",
+    )
+    return np.where(is_null, 1, r)
 
 
 @rule_for("linalg.pinv")
-def pinv(c: Call, ct: Any, a: Any, rcond: Any = None, *, rtol: Any = None) -> None:
-    """The rank is taken to stay as it is."""
-    matrix, p = c.array(a), c.result()
-    left, right = _t(ct) @ p @ _t(p), _t(p) @ p @ _t(ct)
-    c.give(a, -_t(p) @ ct @ _t(p) + (left - matrix @ (p @ left)) + (right - right @ p @ matrix))
+def pinv(c: Call, ct: Any, a: Any, rcond: Any = None, hermitian: Any = False, *, rtol: Any = None) -> None:
+    c.ignore(rcond, rtol)
+    matrix, cutoff = c.array(a), next((c.array(x) for x in (rcond, rtol) if x is not None), 0)
+    if hermitian := c.option(hermitian):
+        matrix = lower(matrix, 0.5) + adjoint(lower(matrix, 0.5))
+    gradient = _through_pseudo_inverse(c, a, matrix, c.result(), ct, _per_matrix(c, cutoff))
+    c.give(a, folded(gradient, upper=False) if hermitian else gradient)
 
 
 @rule_for("linalg.lstsq")
 def lstsq(c: Call, cts: list[Any], a: Any, b: Any, rcond: Any = None) -> None:
-    if cts[1] is not None or cts[3] is not None:
-        raise c.missing("the residuals or the singular values of np.linalg.lstsq()")
-    cutoff = {"rtol": None} if rcond is None else {"rcond": c.value(rcond)}
-    differentiate_as(c, cts[0], lambda a, b: c.run(np.linalg.pinv, a, **cutoff) @ b, (a, b), {})
+    if cts[3] is not None:
+        raise c.missing("the singular values of np.linalg.lstsq()")
+    c.ignore(rcond)
+    g, matrix, given, x = c.g, c.array(a), c.array(b), c.result(0)
+    by_x, is_vector = np.zeros_like(x) if cts[0] is None else cts[0], given.ndim == 1
+    given, x, by_x = (each[:, None] if is_vector else each for each in (given, x, by_x))
+    # These are the cutoffs that NumPy and LAPACK take.
+    eps = np.finfo(float).eps
+    cutoff = eps * python(g, max, *matrix.shape) if rcond is None else c.primal(rcond)
+    cutoff = pick((cutoff <= 0) | (cutoff >= 1), eps / 2, cutoff)
+    inverse = np.linalg.pinv(matrix, cutoff)
+    by_a, by_b = 0, adjoint(inverse) @ by_x
+    if c.wants(a):
+        by_inverse = times_matrix(c, by_x, conjugate(given), factor_is_left=False)
+        by_a = _through_pseudo_inverse(c, a, matrix, inverse, by_inverse, cutoff)
+    if cts[1] is not None:
+        # There is one for each column, or none.
+        weights = g.zeros(cts[1].dtype, [x.shape[1]])
+        weights[: cts[1].size] = cts[1]
+        by_misfit = c.times(weights, 2 * (given - matrix @ x))
+        by_a, by_b = by_a - times_matrix(c, by_misfit, conjugate(x), factor_is_left=False), by_b + by_misfit
+    c.give(a, by_a)
+    c.give(b, by_b[:, 0] if is_vector else by_b)
 
 
-@same_as("linalg.norm")
-def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
-    g = x.g
-    ord, axes = g.specialise(ord), tuple(range(x.ndim)) if axis is None else axis if type(axis) is tuple else (axis,)
-    axes = tuple(g.specialise(each) % x.ndim for each in axes)
-    if ord in (None, "fro") or (ord == 2 and len(axes) == 1):
-        result = _root(np.sum(np.real(x * conjugate(x)), axis=axes, keepdims=True), 2)
-    elif len(axes) == 1 and abs(ord) == np.inf:
-        result = (np.max if ord > 0 else np.min)(np.abs(x), axis=axes, keepdims=True)
-    elif len(axes) == 1:
-        result = np.sum(np.abs(x) ** ord, axis=axes, keepdims=True)
-        result = result if ord in (0, 1) else _root(result, ord)
-    elif ord in (2, -2, "nuc"):
-        values = np.linalg.svd(np.moveaxis(x, axes, (-2, -1)), compute_uv=False)
-        result = np.expand_dims(np.sum(values, axis=-1) if ord == "nuc" else values[..., 0 if ord > 0 else -1], axes)
+def _through_pseudo_inverse(c: Call, a: Any, matrix: Any, p: Any, ct: Any, cutoff: Any) -> Any:
+    rank = np.real(np.sum(matrix * np.swapaxes(p, -1, -2), axis=(-2, -1), keepdims=True))
+    is_cut = (rank + 0.5 < python(c.g, min, *matrix.shape[-2:])) & (magnitude(ct) != 0)
+    if _is_free(c, a):
+        c.g.refuse_if(
+            np.any(is_cut & (cutoff < 1e4 * np.finfo(float).eps)),
+            "this matrix lacks full rank, and its pseudo-inverse jumps when the least change raises the rank",
+            "pass an rcond that is well above rounding, such as 1e-10, to hold the rank",
+        )
+    # At full rank, `p` is an inverse from one side.
+    rows, columns = matrix.shape[-2:]
+    is_tall = may_exceed(rows, columns)
+    usual = -(adjoint(p) @ (ct @ adjoint(p)) if is_tall else (adjoint(p) @ ct) @ adjoint(p))
+    if is_tall:
+        outside = adjoint(ct) @ (p @ adjoint(p))
+        usual = usual + (outside - matrix @ (p @ outside))
+    if may_exceed(columns, rows):
+        outside = (adjoint(p) @ p) @ adjoint(ct)
+        usual = usual + (outside - (outside @ p) @ matrix)
+    return c.g.rarely(np.any(is_cut), usual, truncated_inverse_gradient, matrix, ct, rank)
+
+
+def _is_free(c: Call, x: Any) -> bool:
+    """Whether a matrix is plainly made of arguments, one for each element, so that nothing holds its rank down."""
+    region, activity = c.cotangents.region, c.cotangents.activity
+    if not isinstance(x, Value) or not isinstance(x.type, ArrayType) or not c.wants(x):
+        return False
+    if (x := region.same(x)) in activity.leaves:
+        return x not in region.writes
+    node = region.makers.get(x)
+    if node is None or x in region.writes:
+        return False
+    inputs, name = [each for each in node.inputs if c.wants(each)], function_name(node)
+    if name in ("multiply", "divide"):
+        is_plain = sum(isinstance(each, Value) and isinstance(each.type, ArrayType) for each in node.inputs) == 1
     else:
-        summed, compared = axes if abs(ord) == 1 else axes[::-1]
-        result = (np.max if ord > 0 else np.min)(np.sum(np.abs(x), summed, keepdims=True), compared, keepdims=True)
-    return result if keepdims else np.squeeze(result, axes)
-
-
-@same_as("linalg.vector_norm")
-def vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
-    if type(axis) is tuple:
-        raise Unsupported
-    return norm(np.ravel(x), ord) if axis is None else norm(x, ord, axis, keepdims)
-
-
-@same_as("linalg.matrix_norm")
-def matrix_norm(x: Any, /, *, keepdims: Any = False, ord: Any = "fro") -> Any:
-    return norm(x, ord, (-2, -1), keepdims)
-
-
-@same_as("linalg.cond")
-def cond(x: Any) -> Any:
-    values = np.linalg.svd(x, compute_uv=False)
-    return values[..., 0] / values[..., -1]
-
-
-def _root(total: Any, degree: float) -> Any:
-    """At zero a norm has the gradient 0, as `abs` has."""
-    return np.where(total == 0, 0, total ** (1 / degree))
-
-
-# Contractions.
-
-
-def _terms(subscripts: str, ranks: list[int]) -> tuple[list[str], str]:
-    """The subscripts of the operands and of the result, with letters in place of each ellipsis."""
-    inputs, arrow, output = subscripts.replace(" ", "").partition("->")
-    spare = "".join(letter for letter in string.ascii_letters if letter not in subscripts)
-    widths = [rank - len(term) + 3 if "..." in term else 0 for term, rank in zip(inputs.split(","), ranks)]
-    batch = spare[: max(widths)]
-    terms = [term.replace("...", batch[len(batch) - width :]) for term, width in zip(inputs.split(","), widths)]
-    once = sorted(letter for letter, count in Counter(inputs).items() if count == 1 and letter.isalpha())
-    return terms, output.replace("...", batch) if arrow else batch + "".join(once)
-
-
-@rule_for("einsum")
-def einsum(c: Call, ct: Any, subscripts: Any, /, *operands: Any, optimize: Any = False, dtype: Any = None) -> None:
-    if type(subscripts) is not str:
-        raise Unsupported
-    arrays = [c.array(x) for x in operands]
-    terms, output = _terms(subscripts, [x.ndim for x in arrays])
-    for k, term in enumerate(terms):
-        if not c.wants(operands[k]):
-            continue
-        given = [output, *terms[:k], *terms[k + 1 :]]
-        kept = "".join(letter for letter in dict.fromkeys(term) if letter in "".join(given))
-        others = [conjugate(x) for x in (*arrays[:k], *arrays[k + 1 :])]
-        options = {"optimize": True} if optimize is not False else {}
-        result: Any = c.g.ranked(c.run(np.einsum, f"{','.join(given)}->{kept}", ct, *others, **options), len(kept))
-        result = result[(*(slice(None) if x in kept and term.index(x) == a else None for a, x in enumerate(term)), ...)]
-        for axis, letter in enumerate(term):
-            if (first := term.index(letter)) != axis:
-                shape = arrays[k].shape
-                result = np.where(positions(c.g, shape, first) == positions(c.g, shape, axis), result, 0)
-        c.give(operands[k], result)
-
-
-@same_as("tensordot")
-def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
-    g = (a if hasattr(a, "g") else b).g
-    if type(axes) not in (tuple, list):
-        axes = range(-g.specialise(axes), 0), range(g.specialise(axes))
-    left = list(string.ascii_lowercase[: a.ndim])
-    right = list(string.ascii_uppercase[: b.ndim])
-    for i, j in zip(*(each if type(each) in (tuple, list, range) else [each] for each in axes)):
-        right[j] = left[i]
-    free = [x for x in left + right if (x in left) != (x in right)]
-    return np.einsum(f"{''.join(left)},{''.join(right)}->{''.join(free)}", a, b, optimize=True)
-
-
-@same_as("dot ndarray.dot")
-def dot(a: Any, b: Any) -> Any:
-    return tensordot(a, b, (-1, max(np.ndim(b) - 2, 0))) if np.ndim(a) and np.ndim(b) else a * b
-
-
-@same_as("inner")
-def inner(a: Any, b: Any, /) -> Any:
-    return tensordot(a, b, (-1, -1)) if np.ndim(a) and np.ndim(b) else a * b
-
-
-@same_as("vdot")
-def vdot(a: Any, b: Any, /) -> Any:
-    return np.sum(conjugate(np.ravel(a)) * np.ravel(b))
-
-
-@same_as("vecdot linalg.vecdot")
-def vecdot(a: Any, b: Any, /, *, axis: Any = -1) -> Any:
-    return np.sum(np.moveaxis(conjugate(a), axis, -1) * np.moveaxis(b, axis, -1), axis=-1)
-
-
-@same_as("trace ndarray.trace")
-def trace(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
-    stacked = np.moveaxis(a, (axis1, axis2), (-2, -1))
-    return np.sum(np.where(_rows_less_columns(stacked) == -offset, stacked, 0), axis=(-2, -1))
-
-
-@same_as("kron")
-def kron(a: Any, b: Any) -> Any:
-    rank = max(np.ndim(a), np.ndim(b))
-    a, b = a[(None,) * (rank - a.ndim)], b[(None,) * (rank - b.ndim)]
-    blocks = a[(slice(None), None) * rank] * b[(None, slice(None)) * rank]
-    return a.g.reshaped(blocks, [m * n for m, n in zip(a.shape, b.shape)])
-
-
-@same_as("cross linalg.cross")
-def cross(a: Any, b: Any) -> Any:
-    a.g.require((a.shape[-1] == 3) & (b.shape[-1] == 3))
-    return np.stack([a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in ((1, 2), (2, 0), (0, 1))], axis=-1)
-
-
-@same_as("linalg.matrix_power")
-def matrix_power(a: Any, n: Any) -> Any:
-    n = a.g.specialise(n)
-    if n < 1:
-        return matrix_power(np.linalg.inv(a), -n) if n else a * 0
-    square = a if n == 1 else matrix_power(a @ a, n // 2)
-    return square @ a if n % 2 and n > 1 else square
-
-
-@rule_for("linalg.multi_dot")
-def multi_dot(c: Call, ct: Any, arrays: Any) -> None:
-    differentiate_as(c, ct, lambda *factors: reduce(np.matmul, factors), arrays, {})
-
-
-@rule_for(operator.matmul, operator.imatmul, "matmul linalg.matmul")
-def matmul(c: Call, ct: Any, a: Any, b: Any, /) -> None:
-    left, right = c.array(a), c.array(b)
-    if min(left.ndim, right.ndim) < 2:
-        return differentiate_as(c, ct, np.matmul, (a, b), {})
-    c.give(a, ct @ _t(right))
-    c.give(b, _t(left) @ ct)
+        is_plain = name in ("add", "negative") or (name == "subtract" and len(inputs) == 1)
+    if name:
+        long_axes = [sum(not is_one(n) for n in getattr(each.type, "shape", ())) for each in (x, *inputs)]
+        return is_plain and len(set(long_axes)) == 1 and all(_is_free(c, each) for each in inputs)
+    return node.op in (Op.VIEW, Op.TRANSPOSE, Op.RESHAPE, Op.CAST) and _is_free(c, node.inputs[0])

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from sot.autodiff.cotangents import dtype_for
+from sot.autodiff.precision import dtype_for
 from sot.autodiff.rules.calls import LIST_RULES, Call, rule_for
 from sot.autodiff.tape import keep
 from sot.graph import ArrayType, ObjectType, ScalarType, Value

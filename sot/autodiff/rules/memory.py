@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from sot.autodiff.cotangents import dtype_for, sizes_of
+from sot.autodiff.cotangents import sizes_of
 from sot.autodiff.emitter import Emitter, pick
+from sot.autodiff.precision import doubled, dtype_for
 from sot.autodiff.replay import select
 from sot.autodiff.rules.table import Step, gradient_of
+from sot.autodiff.zeros import times
 from sot.graph import Node, Op, Operand, Value
 from sot.graph.layout import is_one
 from sot.ops import Sym
@@ -31,8 +33,7 @@ def load(s: Step, ct: Any) -> None:
 @gradient_of(Op.GATHER)
 def gather(s: Step, ct: Any) -> None:
     x, *key = s.node.inputs
-    with s.cotangents.adding_to(x) as shadow:
-        s.g.add(Op.SCATTER, [shadow, ct, *map(s.raw, key)], [], ufunc=np.add)
+    s.cotangents.scatter(x, ct, [s.raw(i) for i in key])
 
 
 @gradient_of(Op.COMPRESS)
@@ -102,7 +103,7 @@ def add_selected(s: Step, source: Operand, ct: Sym) -> None:
     sizes = sizes_of(source)
     own = (1,) * (ct.ndim - len(sizes)) + sizes
     axes = tuple(a for a, size in enumerate(own) if is_one(size) and not is_one(ct.shape[a]))
-    total = np.sum(ct, axis=axes, keepdims=True) if axes else ct
+    total = np.sum(ct, axis=axes, dtype=doubled(ct.dtype), keepdims=True) if axes else ct
     s.add(source, total)
 
 
@@ -143,8 +144,8 @@ def scatter(s: Step) -> None:
         )
         ties = g.copy(stayed)
         g.add(Op.SCATTER, [ties, won, *key], [], ufunc=np.add)
-        ct = ct * won / select(g, Op.SCATTER, ties, key)
-        shadow[...] = shadow * stayed / ties
+        ct = times(ct, won / select(g, Op.SCATTER, ties, key))
+        shadow[...] = times(shadow, stayed / ties)
     elif ufunc is not np.add:
         raise s.missing(f"np.{ufunc.__name__}.at()")
     if s.wants(source):

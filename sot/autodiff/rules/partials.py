@@ -1,12 +1,14 @@
 """The partial derivatives of element-wise functions, by the names of NumPy's and SciPy's ufuncs.
 
 Each entry has one function for each input, or None where the derivative is zero. A function names what it needs:
-the cotangent `g`, the inputs `a`, `b` and `c`, and the output `y`.
+the inputs `a`, `b` and `c`, and the output `y`. It returns the slope times `g`, which may be a cotangent or a tangent.
+What a product of 0 and an infinity gives is not decided here.
 """
 
 import importlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -31,7 +33,7 @@ special = _Special()
 
 def _by_base(g: Any, a: Any, b: Any) -> Any:
     if isinstance(b, Sym):
-        return g * b * a ** pick(b == 0, 1, b - 1)
+        return g * b * a ** pick((a == 0) & (b == 0), 1, b - 1)
     return g * b * (a if b == 2 else a * a if b == 3 else 1 if b in (0, 1) else a ** (b.item() - 1))
 
 
@@ -43,6 +45,45 @@ def _share(g: Any, mine: Any, other: Any, beats: Any) -> Any:
 def _ratio(a: Any, b: Any) -> Any:
     """`a / b`, and 0 where both are."""
     return a / pick((a == 0) & (b == 0), 1, b)
+
+
+def _extreme(g: Any, mine: Any, other: Any, beats: Any) -> Any:
+    """For `fmax` and `fmin`, where a number beats NaN."""
+    return _share(g, mine, other, beats | (other != other))
+
+
+def _above(g: Any, a: Any, b: Any) -> Any:
+    return _share(g, a, b, ~(a <= b))
+
+
+def _below(g: Any, a: Any, b: Any) -> Any:
+    return _share(g, a, b, ~(a >= b))
+
+
+def _exprel_slope(z: Any) -> Any:
+    """Of `expm1(z) / z`. The quotient rule cancels near 0, so there it is a series."""
+    is_small = np.abs(z) < 0.5
+    near, far = pick(is_small, z, 0), pick(is_small, 1, z)
+    series = polynomial([(k + 1) / math.factorial(k + 2) for k in range(16)], near)
+    return pick(is_small, series, (np.exp(far) * (far - 1) + 1) / (far * far))
+
+
+def _rgamma_slope(a: Any, y: Any) -> Any:
+    """The reflection formula serves where `psi` has its poles."""
+    is_left = a < 0.5
+    turned, angle = 1 - pick(is_left, a, 0), math.pi * a
+    left = special.gamma(turned) * (np.cos(angle) - special.psi(turned) * np.sin(angle) / math.pi)
+    return pick(is_left, left, -y * special.psi(pick(is_left, 1, a)))
+
+
+def _by_power(g: Any, logarithm: Any, b: Any) -> Any:
+    """The partial of a Box-Cox transform by its power."""
+    return g * pick(logarithm == -np.inf, 1 / (b * b), logarithm * logarithm * _exprel_slope(b * logarithm))
+
+
+def polynomial(coefficients: Sequence[float], x: Any) -> Any:
+    """The lowest power comes first."""
+    return reduce(lambda total, coefficient: total * x + coefficient, reversed(coefficients))
 
 
 def _table(entries: Mapping[str, Partials]) -> dict[str, Partials]:
@@ -95,18 +136,16 @@ NUMPY = HOLOMORPHIC | _table(
         "hypot": (lambda g, a, y: g * _ratio(a, y), lambda g, b, y: g * _ratio(b, y)),
         "logaddexp": (lambda g, a, y: g * np.exp(a - y), lambda g, b, y: g * np.exp(b - y)),
         "logaddexp2": (lambda g, a, y: g * np.exp2(a - y), lambda g, b, y: g * np.exp2(b - y)),
-        "maximum": (lambda g, a, b: _share(g, a, b, ~(a <= b)), lambda g, a, b: _share(g, b, a, ~(b <= a))),
-        "minimum": (lambda g, a, b: _share(g, a, b, ~(a >= b)), lambda g, a, b: _share(g, b, a, ~(b >= a))),
-        "fmax fmin": (
-            lambda g, a, b, y: _share(g, a, b, (a == y) & (b != y)),
-            lambda g, a, b, y: _share(g, b, a, (b == y) & (a != y)),
-        ),
+        "maximum": (_above, lambda g, a, b: _above(g, b, a)),
+        "minimum": (_below, lambda g, a, b: _below(g, b, a)),
+        "fmax": (lambda g, a, b: _extreme(g, a, b, a > b), lambda g, a, b: _extreme(g, b, a, b > a)),
+        "fmin": (lambda g, a, b: _extreme(g, a, b, a < b), lambda g, a, b: _extreme(g, b, a, b < a)),
         "clip": (
-            lambda g, a, b, c: pick((a < b) | (a > c), 0, g),
-            lambda g, a, b, c: pick((a < b) & (b <= c), g, 0),
-            lambda g, a, b, c: pick((a > c) | (b > c), g, 0),
+            lambda g, a, b, c: _above(_below(g, np.maximum(a, b), c), a, b),
+            lambda g, a, b, c: _above(_below(g, np.maximum(a, b), c), b, a),
+            lambda g, a, b, c: _below(g, c, np.maximum(a, b)),
         ),
-        "copysign": (lambda g, a, y: g * np.sign(a) * np.sign(y), None),
+        "copysign": (lambda g, a, b: g * np.sign(a) * np.copysign(1, b), None),
         "remainder": (lambda g: g, lambda g, a, b: -g * np.floor_divide(a, b)),
         "fmod": (lambda g: g, lambda g, a, b, y: -g * np.rint((a - y) / b)),
         "ldexp": (lambda g, b: np.ldexp(g, b), None),
@@ -137,7 +176,7 @@ SCIPY = _table(
         "erfinv": (lambda g, y: g * (_ROOT_PI / 2) * np.exp(y * y),),
         "erfcinv": (lambda g, y: g * (-_ROOT_PI / 2) * np.exp(y * y),),
         "ndtr": (lambda g, a: g * np.exp(-0.5 * a * a) / _ROOT_TAU,),
-        "log_ndtr": (lambda g, a, y: g * np.exp(-0.5 * a * a - y) / _ROOT_TAU,),
+        "log_ndtr": (lambda g, a: g * (2 / _ROOT_TAU) / special.erfcx(a * -math.sqrt(0.5)),),
         "ndtri": (lambda g, y: g * _ROOT_TAU * np.exp(0.5 * y * y),),
         "expit": (lambda g, y: g * y * (1 - y),),
         "log_expit": (lambda g, a: g * special.expit(-a),),
@@ -145,7 +184,7 @@ SCIPY = _table(
         "exp10": (lambda g, y: g * y * _LN10,),
         "cosm1": (lambda g, a: -g * np.sin(a),),
         "gamma": (lambda g, a, y: g * y * special.psi(a),),
-        "rgamma": (lambda g, a, y: -g * y * special.psi(a),),
+        "rgamma": (lambda g, a, y: g * _rgamma_slope(a, y),),
         "gammaln loggamma": (lambda g, a: g * special.psi(a),),
         "gammasgn": (None,),
         "psi": (lambda g, a: g * special._zeta(2, a),),
@@ -174,10 +213,9 @@ SCIPY = _table(
             lambda g, a, b: g * pick(np.abs(b) <= a, 0, np.abs(b) - a),
             lambda g, a, b: g * pick(np.abs(b) <= a, b, a * np.sign(b)),
         ),
-        "boxcox": (
-            lambda g, a, b: g * a ** (b - 1),
-            lambda g, a, b, y: g * pick(b == 0, y * y / 2, (a**b * np.log(a) - y) / b),
-        ),
+        "boxcox": (lambda g, a, b: g * a ** (b - 1), lambda g, a, b: _by_power(g, np.log(a), b)),
+        "boxcox1p": (lambda g, a, b: g * (1 + a) ** (b - 1), lambda g, a, b: _by_power(g, np.log1p(a), b)),
+        "exprel": (lambda g, a: g * _exprel_slope(a),),
         "expi": (lambda g, a: g * np.exp(a) / a,),
         "exp1": (lambda g, a: -g * np.exp(-a) / a,),
         "j0": (lambda g, a: -g * special.j1(a),),
@@ -222,5 +260,3 @@ PYTHON = {
 }
 #: `math.log(a, b)`.
 LOG_TO_BASE: Partials = (lambda g, a, b: g / (a * np.log(b)), lambda g, b, y: -g * y / (b * np.log(b)))
-#: The root of a sum of squares. At zero its gradient is 0, like that of `abs`.
-LENGTH: Partials = (lambda g, y: pick(y == 0, 0, g * 0.5 / y),)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,12 +11,16 @@ import numpy as np
 from sot.autodiff.cotangents import sizes_of
 from sot.autodiff.emitter import Emitter
 from sot.autodiff.rules.table import Step, conjugate, gradient_of
+from sot.autodiff.zeros import contract, times, zero_where
 from sot.graph import Op
 from sot.graph.layout import is_one
 from sot.ops import Sym
 from sot.ops.builder import array_type
 from sot.ops.numbers import python
 from sot.ops.sym import product, shape_of
+
+#: A product of matrices with no more terms than this is quicker term by term than with a check afterwards.
+_FEW_TERMS = 64
 
 
 def with_axes(g: Emitter, x: Any, axes: Sequence[int], rank: int, keepdims: bool) -> Any:
@@ -34,8 +39,7 @@ def positions(g: Emitter, shape: Sequence[Any], axis: int) -> Sym:
 def add_along(s: Step, operand: Any, indices: Sym, ct: Any, axis: int) -> None:
     """The rule for taking `indices` along an axis of the operand."""
     key = [indices if a == axis else positions(s.g, indices.shape, a) for a in range(indices.ndim)]
-    with s.cotangents.adding_to(operand) as shadow:
-        s.g.add(Op.SCATTER, [shadow, ct, *key], [], ufunc=np.add)
+    s.cotangents.scatter(operand, ct, key)
 
 
 def _products_before(x: Sym) -> Sym:
@@ -64,52 +68,59 @@ def reduce(s: Step, ct: Any) -> None:
     if ufunc is np.add:
         s.add(x, ct)
     elif ufunc is np.multiply:
-        s.add(x, s.unless_unused(ct, ct * conjugate(products_of_others(s.g, s.primal(x), axes))))
+        s.add(x, s.times(ct, conjugate(products_of_others(s.g, s.primal(x), axes))))
     else:
         best = with_axes(s.g, s.primal(s.node.output), axes, rank, bool(keepdims))
-        hits = (s.primal(x) == best).astype(x.array.dtype)
-        s.add(x, s.unless_unused(ct, hits * (ct / np.sum(hits, axis=tuple(axes), keepdims=True))))
+        hits = (s.primal(x) == best).astype(ct.dtype)
+        ties = np.sum(hits, axis=tuple(axes), keepdims=True)
+        # Nothing equals a result that is NaN, so its gradient is NaN too.
+        share = zero_where(ct == 0, ct / ties)
+        s.add(x, times(share, hits) if s.is_below_steep else share * hits)
 
 
 @gradient_of(Op.SCAN)
 def scan(s: Step, ct: Any) -> None:
-    g, (x,), ufunc, axis = s.g, s.node.inputs, s.node.attrs["ufunc"], s.node.attrs["axis"]
+    (x,), ufunc, axis = s.node.inputs, s.node.attrs["ufunc"], s.node.attrs["axis"]
     ct = s.spread(ct, x)
     if ufunc is np.add:
         backwards = (*[slice(None)] * axis, slice(None, None, -1))
         s.add(x, np.cumsum(ct[backwards], axis=axis)[backwards])
-    elif ufunc is np.multiply:
-        factors, later = np.moveaxis(conjugate(s.primal(x)), axis, -1), g.copy(np.moveaxis(ct, axis, -1))
-        last = later.shape[-1] - 1
-        with g.repeat(python(g, max, last, 0)) as k:
-            later[..., last - k - 1] = later[..., last - k - 1] + later[..., last - k] * factors[..., last - k]
-        s.add(x, np.moveaxis(later * _products_before(factors), -1, axis))
+        return
+    values, ct = np.moveaxis(conjugate(s.primal(x)), axis, -1), np.moveaxis(ct, axis, -1)
+    if ufunc is np.multiply:
+        result = s.times(_passed_back(s, ct, values[..., 1:]), _products_before(values))
     else:
-        records = np.where(s.primal(x) == s.primal(s.node.output), positions(g, ct.shape, axis), 0)
-        add_along(s, x, ct.apply(np.ufunc.accumulate, np.maximum, records, axis), ct, axis)
+        best = np.moveaxis(s.primal(s.node.output), axis, -1)
+        stays, hits = best[..., 1:] == best[..., :-1], values == best
+        # Each result is shared among the elements that have equalled it so far.
+        ties = np.cumsum(hits, axis=-1)
+        ties[..., 1:] = ties[..., 1:] - np.maximum.accumulate(np.where(stays, 0, ties[..., :-1]), axis=-1)
+        shares = ct / np.maximum(ties, 1).astype(ct.dtype)
+        result = np.where(hits, _passed_back(s, shares, stays.astype(ct.dtype)), 0)
+    s.add(x, np.moveaxis(result, -1, axis))
 
 
-def _product(a: Any, b: Any) -> Any:
-    return a * b if is_one(a.shape[-1]) else a @ b
+def _passed_back(s: Step, ct: Any, factors: Any) -> Any:
+    """Along the last axis and from its end, adds to each element the next one times the factor between them."""
+    later, last = s.g.copy(ct), ct.shape[-1] - 1
+    with s.g.repeat(python(s.g, max, last, 0)) as k:
+        later[..., last - k - 1] = later[..., last - k - 1] + s.times(later[..., last - k], factors[..., last - k - 1])
+    return later
 
 
-def _times_factor(s: Step, ct: Any, factor: Any, factor_is_left: bool) -> Any:
-    """A product that ignores what is not finite in the rows or columns that only an unselected arm of `where` used."""
-
-    def times(matrix: Any) -> Any:
-        turned = np.swapaxes(matrix, -1, -2)
-        return _product(turned, ct) if factor_is_left else _product(ct, turned)
-
-    def careful() -> Any:
-        used = np.any(ct != 0, axis=-1 if factor_is_left else -2, keepdims=True)
-        return times(np.where(used | np.isfinite(factor), factor, 0))
-
-    result = times(factor)
-    if not s.cotangents.activity.reaches_where(s.node.output):
-        return result
-    # One such element spoils a whole row or column of the product, so a look along its edge finds it.
-    edge = result[..., :1] if factor_is_left else result[..., :1, :]
-    return s.g.either(np.all(np.isfinite(edge)), result, careful)
+def times_matrix(s: Step, ct: Any, factor: Any, *, factor_is_left: bool) -> Any:
+    """The product of a cotangent and the transpose of a matrix, where zero wins."""
+    turned = np.swapaxes(factor, -1, -2)
+    a, b = (turned, ct) if factor_is_left else (ct, turned)
+    if is_one(a.shape[-1]):
+        return s.times(ct, turned)
+    sizes = (*a.shape[-2:], b.shape[-1])
+    if all(type(size) is int for size in sizes) and math.prod(sizes) <= _FEW_TERMS:
+        left, right = a[..., None], b[..., None, :, :]
+        return np.sum(s.times(right, left) if factor_is_left else s.times(left, right), axis=-2)
+    # An element of the factor spoils a whole row or column of the product, so a look along the edge finds it.
+    edge = (..., slice(1)) if factor_is_left else (..., slice(1), slice(None))
+    return contract(s.g, np.matmul, a, b, witness=... if s.is_below_steep else edge)
 
 
 @gradient_of(Op.MATMUL)
@@ -119,7 +130,7 @@ def matmul(s: Step, ct: Any) -> None:
     if a_is_row and b_is_column:
         for x, other in ((a, b), (b, a)):
             if s.wants(x):
-                s.add(x, s.unless_unused(ct, ct * conjugate(s.primal(other))))
+                s.add(x, s.times(ct, conjugate(s.primal(other))))
         return
     batch = sizes_of(output)[: len(sizes_of(output)) - 2 + a_is_row + b_is_column]
     ct = s.spread(ct, output)
@@ -127,7 +138,7 @@ def matmul(s: Step, ct: Any) -> None:
     ct = ct[..., None] if b_is_column else ct[..., None, :] if a_is_row else ct
     if s.wants(a):
         right = conjugate(s.primal(b))
-        result = _times_factor(s, ct, right[:, None] if b_is_column else right, False)
+        result = times_matrix(s, ct, right[:, None] if b_is_column else right, factor_is_left=False)
         s.cotangents.add_summed(a, result[..., 0, :] if a_is_row else result, (*batch, *sizes_of(a)[-2:]))
     if s.wants(b):
         left = conjugate(s.primal(a))
@@ -136,5 +147,5 @@ def matmul(s: Step, ct: Any) -> None:
             # One large product serves for the sum over the batch.
             left, ct = (s.g.reshaped(x, [product(x.shape[:-1]), x.shape[-1]]) for x in (left, ct))
             batch = ()
-        result = _times_factor(s, ct, left, True)
+        result = times_matrix(s, ct, left, factor_is_left=True)
         s.cotangents.add_summed(b, result[..., 0] if b_is_column else result, (*batch, *sizes_of(b)[-2:]))

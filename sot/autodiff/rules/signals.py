@@ -9,6 +9,7 @@ import numpy as np
 
 from sot.autodiff.rules.calls import Call, rule_for, same_as
 from sot.autodiff.rules.reductions import positions
+from sot.autodiff.zeros import contract
 from sot.ops.numbers import python, select
 
 #: The adjoint of a transform is its inverse with the other scaling.
@@ -25,9 +26,9 @@ def convolve(c: Call, ct: Any, a: Any, v: Any, mode: Any = None) -> None:
     start = (spare + select(g, signal.size < kernel.size, 1, 0) * correlates) // 2
     full[start:][: ct.size] = ct
     if c.wants(a):
-        c.give(a, np.correlate(full, kernel[::-1] if correlates else kernel, "valid"))
+        c.give(a, contract(g, np.correlate, full, kernel[::-1] if correlates else kernel))
     if c.wants(v):
-        c.give(v, np.correlate(full, signal, "valid")[:: -1 if correlates else 1])
+        c.give(v, contract(g, np.correlate, full, signal)[:: -1 if correlates else 1])
 
 
 def _resized(x: Any, length: Any, axis: int) -> Any:

@@ -11,15 +11,16 @@ from typing import Any, TypeVar
 import numpy as np
 
 from sot.autodiff.cotangents import Cotangents, sizes_of
-from sot.autodiff.emitter import pick
+from sot.autodiff.emitter import Emitter
 from sot.autodiff.region import NotDifferentiable
+from sot.autodiff.zeros import times, zero_where
 from sot.graph import Node, Op, Operand
 from sot.graph.effects import written
 from sot.graph.printer import name_of
-from sot.ops import Fork, GraphBreak, Sym
+from sot.ops import Fork, GraphBreak
 from sot.ops.elementwise import strong
 from sot.ops.signals import Unsupported, WouldRaise
-from sot.ops.sym import dtype_of, is_python_number
+from sot.ops.sym import class_of, dtype_of, is_python_number
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -39,9 +40,9 @@ class Step:
         return self.cotangents.replay.read(operand, self.node)
 
     def primal(self, operand: Operand) -> Any:
-        """Like `raw`, with a NumPy scalar for a Python number."""
+        """Like `raw`, with a NumPy scalar for a Python number, and in at least single precision."""
         x = self.raw(operand)
-        return strong(self.g, x) if is_python_number(x) else x
+        return strong(self.g, x) if is_python_number(x) else widened(self.g, x)
 
     def spread(self, cotangent: Any, operand: Operand) -> Any:
         """The cotangent of an operand, in its full shape."""
@@ -51,17 +52,23 @@ class Step:
         """Adds to an input's cotangent. `over` is the value to whose shape the input was broadcast, if it was."""
         self.cotangents.add_summed(operand, cotangent, sizes_of(operand if over is None else over))
 
-    def unless_unused(self, cotangent: Any, product: Any) -> Any:
-        """A product with the cotangent, in which elements that the result does not use give 0, and never NaN."""
-        if not any(map(self.cotangents.activity.is_selected_from, self.node.outputs)):
-            return product
-        if not isinstance(cotangent, Sym) and cotangent != 0:
-            return product
-        return pick((cotangent == 0) & (product != product), 0, product)
+    @property
+    def is_below_steep(self) -> bool:
+        return any(map(self.cotangents.activity.is_below_steep, (*self.node.outputs, *written(self.node))))
+
+    def times(self, cotangent: Any, slope: Any) -> Any:
+        """A cotangent of 0 wins against any slope. A slope of 0 wins against what a steep function gave."""
+        return times(cotangent, slope) if self.is_below_steep else zero_where(cotangent == 0, cotangent * slope)
 
     def missing(self, what: str) -> NotDifferentiable:
         hint = "write it with functions that have a rule, or keep what is differentiated out of its arguments"
         return NotDifferentiable(f"there is no gradient rule for {what}", hint, self.node.location)
+
+
+def widened(g: Emitter, x: Any) -> Any:
+    return (
+        g.converted(x, np.dtype(np.float32)) if class_of(x) in (np.ndarray, np.float16) and x.dtype == np.float16 else x
+    )
 
 
 def conjugate(x: Any) -> Any:

@@ -120,6 +120,9 @@ class Fingerprint:
             return f"{start} {hashlib.sha256(thing.tobytes()).hexdigest()}"
         if issubclass(kind, enum.Enum):
             return f"{self._tree(kind)}.{thing.name}"
+        if kind is Graph:
+            # It is an argument of a call, which native code only hands on.
+            return "graph"
         if kind is partial:
             return f"partial {self._tree([thing.func, thing.args, thing.keywords])}"
         if home := home_of(thing):

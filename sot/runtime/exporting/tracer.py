@@ -37,6 +37,7 @@ class ExportTracer(Tracer):
     ) -> None:
         super().__init__(name, evaluator, lessons, varied)
         self.g = self.lines = UsersLines(name, evaluator)
+        self.g.is_exported = True
         self.least_size = least_size
         self._sizes: dict[str, Value] = {}
         #: By `id`, the layers that the trace has met and their scalars.

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sot.backends.native.kernels.copying import Copier
 from sot.backends.native.kernels.grouping import Grouping
 from sot.backends.native.kernels.kernel import Kernel
 from sot.backends.native.kernels.masks import gather_rows, lift_masks
@@ -14,6 +13,7 @@ from sot.backends.native.kernels.repetition import exchange_loops
 from sot.backends.native.kernels.terms import Terms
 from sot.graph import Graph, Op, Value
 from sot.graph.aliasing import Aliases
+from sot.graph.copying import Copier
 from sot.graph.layout import is_one
 from sot.graph.nodes import CALLS
 from sot.graph.passes import remove_dead_code

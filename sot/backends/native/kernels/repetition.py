@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from sot.backends.native.kernels.abilities import is_array, is_transparent
-from sot.backends.native.kernels.copying import Copier
 from sot.backends.native.kernels.kernel import Kernel, Repetition
 from sot.backends.native.kernels.nest import Nest
 from sot.backends.native.kernels.terms import Term, dtype_of
 from sot.graph import BOOL, INT, ArrayType, Block, Exit, Graph, Layout, Node, Op, Operand, ScalarType, Type, Value
 from sot.graph.aliasing import Aliases
+from sot.graph.copying import Copier
 from sot.graph.nodes import CALLS
 from sot.graph.types import INT_MAX
 

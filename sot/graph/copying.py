@@ -3,7 +3,8 @@
 from collections.abc import Container
 from dataclasses import replace
 
-from sot.graph import ArrayType, Block, Exit, Graph, Node, Operand, Value
+from sot.graph.nodes import Block, Exit, Graph, Node, Operand, Value
+from sot.graph.types import ArrayType
 
 
 class Copier:

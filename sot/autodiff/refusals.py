@@ -1,0 +1,39 @@
+"""Gives up on a gradient while its graph runs, at a point where it does not exist or cannot be had.
+
+The graph then takes a side exit like any other, so that CPython finishes the function. Whoever raises the error in the
+end finds the cause here.
+"""
+
+from __future__ import annotations
+
+import threading
+from typing import NamedTuple, NoReturn
+
+from sot.graph import Location
+
+
+class Refusal(NamedTuple):
+    """The arguments of a `GradientError`."""
+
+    reason: str
+    filename: str
+    lineno: int
+    hint: str
+
+
+class Refused(Exception):
+    pass
+
+
+_latest = threading.local()
+
+
+def refuse(reason: str, hint: str, location: Location | None) -> NoReturn:
+    _latest.refusal = Refusal(reason, *(location[:2] if location else ("<unknown>", 0)), hint)
+    raise Refused
+
+
+def take_refusal() -> Refusal | None:
+    """Why this thread's graph has just given up, if it said."""
+    refusal: Refusal | None = vars(_latest).pop("refusal", None)
+    return refusal
