@@ -9,6 +9,7 @@ import contextlib
 import copy
 import dataclasses
 import json
+import mmap
 import os
 import signal
 import subprocess
@@ -21,6 +22,8 @@ from pathlib import Path
 from subprocess import PIPE
 from typing import Any
 
+import numpy as np
+
 from benchmarks import results
 from benchmarks.case import agree
 from benchmarks.peers import ENGINES
@@ -32,6 +35,12 @@ SUITES = {"workloads": WORKLOADS, "programs": PROGRAMS}
 Job = tuple[str, str, str, float]
 #: The engines take turns with NumPy for about this many seconds, and for at least two rounds.
 _SECONDS = 1.0
+
+
+def scatter(gibibytes: int) -> list[Any]:
+    """Arrays that are never touched, with holes of a few pages between them, in which small mappings then land."""
+    pairs = [(np.empty(128 << 20, np.uint8), mmap.mmap(-1, (1 + k % 8) * mmap.PAGESIZE)) for k in range(8 * gibibytes)]
+    return [array for array, _ in pairs]
 
 
 def timed(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[float, Any]:
@@ -78,7 +87,7 @@ def restart(suite: str, name: str, engine: str, scale: float) -> dict[str, Any]:
 
 
 def isolated(task: Callable[..., dict[str, Any]], job: Job, limit: float, caches: str) -> dict[str, Any]:
-    command = [sys.executable, "-m", "benchmarks.compare", "--one", json.dumps([task.__name__, *job])]
+    command = [sys.executable, "-m", "benchmarks.compare", *sys.argv[1:], "--one", json.dumps([task.__name__, *job])]
     environment = os.environ | {"SOT_CACHE_DIR": caches, "TORCHINDUCTOR_CACHE_DIR": caches}
     with subprocess.Popen(command, stdout=PIPE, stderr=PIPE, text=True, env=environment, process_group=0) as child:
         try:
@@ -114,10 +123,12 @@ def main() -> None:
     parser.add_argument("--scales", nargs="+", type=float, default=[1, 10], help="factors on the amount of work")
     parser.add_argument("--scaled", nargs="+", choices=ENGINES, help="only these engines run at scales other than 1")
     parser.add_argument("--limit", type=float, default=90, help="seconds for one engine on one benchmark")
+    parser.add_argument("--scatter", type=int, default=0, help="GiB of scattered arrays that each process holds")
     parser.add_argument("--out", type=Path, help="a folder for results.json, results.md and results.svg")
     parser.add_argument("--one", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.one:
+        _held = scatter(options.scatter)
         task, *job = json.loads(options.one)
         return print(json.dumps({"measure": measure, "restart": restart}[task](*job)))
     jobs = [
