@@ -8,6 +8,7 @@ its usual course.
 import ctypes
 import sys
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -80,38 +81,41 @@ _get_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", 
 _set_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)(("PyOS_setsig", ctypes.pythonapi))
 
 
-class _Trap:
+class _Trap(ABC):
     def __init__(self, ir: str) -> None:
         with llvm.create_context() as context, llvm.parse_assembly(targets.header() + ir, context) as module:
             self._code = linking.link([elf.read(targets.machine(2).emit_object(module))], symbols.address)
         # Whoever has set a handler in the meantime may hand a signal on to ours at any time.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         self._handler = self._code.addresses["on_abort"]
-        self._lock, self._calls = threading.RLock(), 0
+        self._lock = threading.RLock()
+        #: A count would be left wrong by Ctrl-C at some points.
+        self._calls: set[object] = set()
 
     @contextmanager
-    def set(self) -> Iterator[None]:
+    def armed(self) -> Iterator[None]:
+        call = object()
         try:
             with self._lock:
-                self._calls += 1
+                self._calls.add(call)
                 if _get_handler(SIGABRT) != self._handler:
                     self._save()
                     _set_handler(SIGABRT, self._handler)
             yield
         finally:
             with self._lock:
-                self._calls -= 1
+                self._calls.discard(call)
                 if not self._calls and _get_handler(SIGABRT) == self._handler:
                     self._restore()
 
-    def _save(self) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _save(self) -> None: ...
 
-    def _restore(self) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _restore(self) -> None: ...
 
-    def call(self, function: Any, arguments: tuple[Any, ...]) -> Any:
-        raise NotImplementedError
+    @abstractmethod
+    def call(self, function: Any, arguments: tuple[Any, ...]) -> Any: ...
 
 
 class _PosixTrap(_Trap):
@@ -168,7 +172,7 @@ def call(function: Any, *arguments: Any, context: llvm.ContextRef) -> int | None
     """
     trap = _trap()
     try:
-        with trap.set():
+        with trap.armed():
             return trap.call(function._cfn, arguments)  # type: ignore[no-any-return]
     except CompilerError:
         for spoiled in (context, *arguments):

@@ -67,7 +67,7 @@ def test_an_abort_that_is_not_llvms_reaches_the_programs_handler():
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         faulthandler.enable()
-        with aborts._trap().set():
+        with aborts._trap().armed():
             os.abort()
     """
     done = run_script(script, check=False)

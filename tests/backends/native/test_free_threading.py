@@ -4,11 +4,15 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pytest
 
 import sot
+from sot.backends.native.interpreter import FREE_THREADED
+
+pytestmark = pytest.mark.skipif(not FREE_THREADED, reason="`tools/platforms free-threaded` runs these")
 
 
-def meanwhile(change, *calls, rounds=30):
+def meanwhile(change, *calls, rounds=100):
     """Makes each call so many times on a thread of its own, while this one keeps changing things."""
 
     def repeat(call):
@@ -24,10 +28,11 @@ def meanwhile(change, *calls, rounds=30):
 
 
 def churn(items, make):
-    """Frees the first items, and moves all of them."""
-    for k in range(400):
-        items[k % 4] = make(k)
-    items.extend(items[:1] * 50_000)
+    """Frees the first items, gives their memory to strings of another length, and moves the list."""
+    for k in range(20_000):
+        items[k % 4] = make(k % 400)
+        other = str(10_000 + k)
+    items.extend(items[:1] * 500_000)
     del items[2000:]
 
 
@@ -45,7 +50,7 @@ def test_the_items_of_a_list_are_read_and_written():
             words[i % 4] = str(100 + i % 900)
 
     def read():
-        assert total_length(words, 20_000) == 60_000
+        assert total_length(words, 100_000) == 300_000
 
     words = ["abc"] * 2000
     read(), relabel(words, 5000)
@@ -65,14 +70,14 @@ def test_a_guard_looks_through_a_list():
 
     for _ in range(60):
         call()
-    meanwhile(lambda: churn(numbers, lambda k: k + 0.5), call, rounds=300)
+    meanwhile(lambda: churn(numbers, lambda k: k + 0.5), call, rounds=3000)
 
 
 def test_tables_and_filters_are_replaced():
     jitted, x = sot.jit(lambda x: (x * 2).sum()), np.arange(9.0)
 
     def call():
-        assert {jitted(x) for _ in range(100)} == {72}
+        assert {jitted(x) for _ in range(1000)} == {72}
 
     def change():
         jitted._tabled = None
@@ -83,7 +88,7 @@ def test_tables_and_filters_are_replaced():
     call()
     with warnings.catch_warnings():
         meanwhile(change, call, call, call)
-    assert jitted.cache_info()[:2] == (9099, 1)
+    assert jitted.cache_info()[:2] == (300_999, 1)
 
 
 def test_threads_reach_a_callback_at_once():

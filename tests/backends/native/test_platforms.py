@@ -22,6 +22,15 @@ def native_only(caplog):
     assert not caplog.get_records("call")
 
 
+def test_a_loop_of_kernels():
+    def diffuse(u, steps):
+        for _ in range(steps):
+            u[1:-1] += 0.25 * (u[2:] - 2 * u[1:-1] + u[:-2])
+        return u.max()
+
+    assert_same_as_python(diffuse, np.random.default_rng(0).random(4000), 100, breaks=0)
+
+
 def test_scalars_lists_callbacks_and_libm():
     def program(x, z, words):
         total = 0.0
