@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from sot import backends
+from sot import backends, forks
 from sot.backends import signal_handlers
 from sot.graph import Exit, ExitKind, Graph, Interrupted, Op
 from sot.graph.guards import Guard, SizeOf, Source, Test
@@ -110,7 +110,7 @@ class Cache:
                 if type(outcome) is tuple:
                     return entry, outcome, error
                 failed += [] if outcome is None else [entry.trace.guards[outcome]]
-            with self.locks.setdefault(os.getpid(), threading.RLock()):
+            with forks.postponed(), self.locks.setdefault(os.getpid(), threading.RLock()):
                 if tried >= len(self.entries):
                     return watching.announce(self._add(values, failed)), None, None
 

@@ -9,6 +9,7 @@ from array import array
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from sot import forks
 from sot.runtime import settings
 
 if TYPE_CHECKING:
@@ -51,9 +52,10 @@ class Dispatched:
         self._wait = _EAGERNESS if Dispatched._has_machine else PATIENCE
         self._calls_left = self._wait if native else float("inf")
         if native:
-            from sot.backends import thread_limits
+            with forks.postponed():
+                from sot.backends import thread_limits
 
-            thread_limits.join_threadpoolctl()
+                thread_limits.join_threadpoolctl()
 
     @property
     def _native_hits(self) -> int:
@@ -69,6 +71,7 @@ class Dispatched:
             self._calls_left = self._wait = min(2 * self._wait, PATIENCE)
             self._tabulate()
 
+    @forks.postponed()
     def _tabulate(self) -> None:
         """A table only saves time, so the call goes on without one where none can be made."""
         from sot.backends.native import availability

@@ -8,6 +8,7 @@ import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar, overload
 
+from sot import forks
 from sot.runtime import collector, settings
 from sot.runtime.dispatch import Dispatched
 from sot.runtime.strictness import Strictness
@@ -37,7 +38,7 @@ class CacheInfo(NamedTuple):
 @functools.cache
 def _machinery() -> Any:
     """The modules that tracing needs, imported through one of them so that threads take their locks in one order."""
-    with collector.patience():
+    with forks.postponed(), collector.patience():
         from sot.runtime import inlining
 
     return inlining

@@ -83,8 +83,13 @@ _set_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)
 
 class _Trap(ABC):
     def __init__(self, ir: str) -> None:
-        with llvm.create_context() as context, llvm.parse_assembly(targets.header() + ir, context) as module:
-            self._code = linking.link([elf.read(targets.machine(2).emit_object(module))], symbols.address)
+        text = targets.header() + ir
+        with (
+            targets.machine(2) as machine,
+            llvm.create_context() as context,
+            llvm.parse_assembly(text, context) as module,
+        ):
+            self._code = linking.link([elf.read(machine.emit_object(module))], symbols.address)
         # Whoever has set a handler in the meantime may hand a signal on to ours at any time.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         self._handler = self._code.addresses["on_abort"]

@@ -15,12 +15,13 @@ from llvmlite.binding import ffi
 from sot.backends import thread_limits
 from sot.backends.native import aborts, availability, targets
 
+_EMIT = ffi.lib.LLVMPY_TargetMachineEmitToMemory
 _MOST_HELPERS = 4
 #: A thread takes addresses for its stack and for a heap of its own, and the program is to have some left.
 _HELPER_BYTES = 512 << 20
 
 _waiting: deque["Job"] = deque()
-_helpers: dict[int, threading.Thread] = {}
+_helpers: list[threading.Thread] = []
 
 
 class Job:
@@ -42,35 +43,30 @@ class Job:
     def start(self) -> None:
         """Without a thread to spare, the work is left until its result is needed."""
         _waiting.append(self)
-        for seat in range(1, min(thread_limits.limit.get(), _MOST_HELPERS + 1)):
-            if seat not in _helpers or not _helpers[seat].is_alive():
-                if not availability.has_room(_HELPER_BYTES):
-                    return
-                targets.machine(self._level, seat)
-                _helpers[seat] = helper = threading.Thread(target=_work, args=(seat,), name="sot compiler")
-                with suppress(RuntimeError):  # The system has no more threads, or Python is shutting down.
-                    helper.start()
-                return
+        _helpers[:] = filter(threading.Thread.is_alive, _helpers)
+        if len(_helpers) < min(thread_limits.limit.get() - 1, _MOST_HELPERS) and availability.has_room(_HELPER_BYTES):
+            _helpers.append(helper := threading.Thread(target=_work, name="sot compiler"))
+            with suppress(RuntimeError):  # The system has no more threads, or Python is shutting down.
+                helper.start()
 
-    def run(self, seat: int) -> None:
+    def run(self) -> None:
         with self._lock:
             if self._outcome is None:
                 self._is_taken = True
-                arguments = targets.machine(self._level, seat), self._module, 1, self._error
                 try:
-                    buffer = aborts.call(ffi.lib.LLVMPY_TargetMachineEmitToMemory, *arguments, context=self._context)
+                    with targets.machine(self._level) as machine:
+                        buffer = aborts.call(_EMIT, machine, self._module, 1, self._error, context=self._context)
+                        self._outcome = buffer or str(self._error)
                 except availability.CompilerError as error:
                     self._outcome = str(error)
-                else:
-                    self._outcome = buffer or str(self._error)
 
     def result(self) -> bytes:
         if not self._code:
             with suppress(ValueError):
                 _waiting.remove(self)
-            while self._is_taken and self._outcome is None and _take_one(0):
+            while self._is_taken and self._outcome is None and _take_one():
                 pass
-            self.run(0)
+            self.run()
             if not isinstance(self._outcome, int):
                 raise availability.CompilerError(self._outcome)
             buffer = ctypes.cast(self._outcome, ffi.LLVMMemoryBufferRef)
@@ -85,24 +81,23 @@ def _close(module: llvm.ModuleRef, context: llvm.ContextRef) -> None:
     context.close()
 
 
-def _take_one(seat: int) -> bool:
+def _take_one() -> bool:
     try:
         job = _waiting.popleft()
     except IndexError:
         return False
-    job.run(seat)
+    job.run()
     return True
 
 
-def _work(seat: int) -> None:
-    while _take_one(seat):
+def _work() -> None:
+    while _take_one():
         pass
 
 
 def rest() -> None:
     """Does all that is waiting, and leaves no helper behind."""
-    _work(0)
-    for seat, helper in list(_helpers.items()):
-        if helper.is_alive():
-            helper.join()
-        del _helpers[seat]
+    _work()
+    for helper in filter(threading.Thread.is_alive, _helpers):
+        helper.join()
+    _helpers.clear()

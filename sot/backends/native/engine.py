@@ -2,10 +2,10 @@
 
 import ctypes
 import enum
-import os
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple, Self
 
 import llvmlite
@@ -14,6 +14,7 @@ import numpy as np
 from llvmlite.binding import ffi
 from llvmlite.binding.newpassmanagers import NewPassManager
 
+from sot import forks
 from sot.backends.native import aborts, availability, disk_cache, emitters, linking, symbols, targets
 from sot.backends.native.ir import Module
 from sot.backends.native.linking import elf
@@ -26,12 +27,18 @@ _BYTES_PER_CHARACTER = 150
 
 #: One thread at a time directs LLVM, and none is inside it at a fork, whose child would inherit LLVM's locks held.
 lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    # Modules are also freed under llvmlite's own lock alone. The last hook runs first.
-    _inner = llvm.ffi.lib._lock._lock
-    os.register_at_fork(before=_inner.acquire, after_in_parent=_inner.release, after_in_child=_inner.release)
-    os.register_at_fork(before=emitters.rest)
-    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+
+@contextmanager
+def _at_rest() -> Iterator[None]:
+    with lock:
+        emitters.rest()
+        # Modules are also freed under llvmlite's own lock alone.
+        with ffi.lib._lock:
+            yield
+
+
+forks.around.append(_at_rest)
 
 
 def vector_bytes() -> int:
@@ -142,7 +149,8 @@ def listing(ir: str, *, assembly: bool = False, effort: Effort = Effort.TIDY) ->
     """The IR after optimisation, or the machine code, for people to read."""
     with lock, llvm.create_context() as context, _parse(ir, context) as parsed:
         _optimize(parsed, context, effort)
-        return str(targets.machine(2).emit_assembly(parsed) if assembly else parsed)
+        with targets.machine(2) as machine:
+            return str(machine.emit_assembly(parsed) if assembly else parsed)
 
 
 def _compile(ir: str, effort: Effort) -> emitters.Job:
@@ -177,7 +185,7 @@ def _optimize(parsed: llvm.ModuleRef, context: llvm.ContextRef, effort: Effort) 
         # Kernels come with their vectors and their unrolling spelled out.
         options.loop_vectorization = options.slp_vectorization = False
         options.loop_unrolling = options.loop_interleaving = False
-        with llvm.create_pass_builder(targets.machine(2), options) as builder:
+        with targets.machine(2) as machine, llvm.create_pass_builder(machine, options) as builder:
             passes = builder.getModulePassManager() if effort is Effort.THOROUGH else _tidying(effort)
             try:
                 aborts.call(ffi.lib.LLVMPY_RunNewModulePassManager, passes, parsed, builder, context=context)

@@ -1,6 +1,8 @@
 """The CPU and the system that code is made for."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import NamedTuple
 
@@ -60,17 +62,23 @@ def target() -> Target:
     return host
 
 
-_machines: dict[tuple[int, int], llvm.TargetMachine] = {}
+#: By the level of optimisation. They are kept, because the first use of one takes milliseconds.
+_idle: dict[int, list[llvm.TargetMachine]] = {0: [], 2: []}
 
 
-def machine(level: int, seat: int = 0) -> llvm.TargetMachine:
-    """Kept, because its first use takes milliseconds. Seat 0 belongs to whoever holds the engine's lock."""
-    kept = _machines.get((level, seat))
-    if kept is None or kept.closed:
-        kept = _machines[level, seat] = target().machine(level)
-    return kept
+@contextmanager
+def machine(level: int) -> Iterator[llvm.TargetMachine]:
+    """A machine that no other thread is using. It is not used again if the block raises."""
+    try:
+        taken = _idle[level].pop()
+    except IndexError:
+        taken = target().machine(level)
+    yield taken
+    _idle[level].append(taken)
 
 
+@cache
 def header() -> str:
     """What the text of a module starts with."""
-    return f'target datalayout = "{machine(2).target_data}" target triple = "{target().triple}" '
+    with machine(2) as any_machine:
+        return f'target datalayout = "{any_machine.target_data}" target triple = "{target().triple}" '

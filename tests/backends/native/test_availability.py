@@ -2,12 +2,14 @@
 
 import logging
 import sys
+import threading
 
 import numpy as np
 import pytest
 
 import sot
-from sot.backends.native import availability, engine
+from sot.backends import thread_limits
+from sot.backends.native import availability
 from sot.backends.native.linking import pages
 from sot.runtime import dispatch, settings
 from sot.testing import assert_same_as_python
@@ -116,5 +118,6 @@ def test_calls_go_on_where_no_table_can_be_made(error, monkeypatch, caplog):
 def test_no_helper_thread_takes_the_last_addresses(monkeypatch, tmp_path):
     monkeypatch.setenv("SOT_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(availability, "has_room", lambda size: size < 256 << 20)
-    monkeypatch.setattr(engine.emitters.threading, "Thread", None)
+    monkeypatch.setattr(thread_limits.limit, "get", lambda: 4)
+    monkeypatch.setattr(threading.Thread, "start", None)
     assert_same_as_python(lambda x: x * 3 + 1, np.arange(9.0), breaks=0)

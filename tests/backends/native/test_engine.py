@@ -4,13 +4,14 @@ import gc
 import os
 import stat
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from sot.backends import thread_limits
-from sot.backends.native import disk_cache, engine, symbols
+from sot.backends.native import aborts, disk_cache, engine, symbols
 from sot.backends.native.ir import Module
 
 
@@ -256,3 +257,26 @@ def test_code_that_was_started_before_a_fork_is_there_in_both(compiles):
 
     assert os.waitpid(in_child(is_right), 0)[1] == 0
     assert is_right()
+
+
+def test_helpers_that_ctrl_c_left_running_share_no_machine_with_new_ones(compiles, monkeypatch):
+    """Two threads on one target machine mix up their symbols, for which LLVM exits."""
+    busy, shared, call = set(), [], aborts.call
+
+    def watched(function, first, *arguments, **options):
+        shared.append(id(first) in busy)
+        busy.add(id(first))
+        time.sleep(0.1 * (function is engine.emitters._EMIT))
+        try:
+            return call(function, first, *arguments, **options)
+        finally:
+            busy.discard(id(first))
+
+    monkeypatch.setattr(thread_limits.limit, "get", lambda: 3)
+    monkeypatch.setattr(aborts, "call", watched)
+    # After an interrupted `join`, Python 3.11 says so of a thread that still runs.
+    monkeypatch.setattr(threading.Thread, "is_alive", lambda thread: False)
+    module, parts = in_parts(4)
+    library = engine.load(module, ["answer"], apart=parts)
+    assert ctypes.CFUNCTYPE(ctypes.c_int64)(library.address("answer"))() == 1201
+    assert shared == [False] * 20
