@@ -30,13 +30,30 @@ def tolerance(dtype: np.dtype[Any]) -> float:
     return float(np.finfo(dtype).eps ** 0.4)
 
 
-def blur_for(reach: Any) -> Any:
+def _blur_for(reach: Any) -> Any:
     """The gap below which a difference of terms loses too many digits, if it is that of values as large as `reach`."""
     return reach * (np.finfo(reach.dtype).eps / (1e-7 if reach.dtype == np.float64 else 1e-2))
 
 
 def widest_blur(largest: Any) -> Any:
-    return blur_for(100 * np.maximum(largest, 1))
+    return _blur_for(100 * np.maximum(largest, 1))
+
+
+def vectors_among(factors: Sequence[Any]) -> list[Any]:
+    """Of the factors or their cotangents, those of the vectors, as columns."""
+    sides = factors[::2] if len(factors) == 3 else factors[1:]
+    return [adjoint(x) if k else x for k, x in enumerate(sides) if x is not None]
+
+
+def blur_of(plain: Any, values: Any, largest: Any, cts: Sequence[Any]) -> Any:
+    """For each gap. What is divided by it is a difference of terms as large as the cotangents of the two vectors."""
+    size = values.shape[-1]
+    # Each vector also bears the cotangent of those that complete the basis.
+    weights: Any = sum(
+        np.sum(np.abs(x[..., :size]), axis=-2) + magnitude(x[..., size:])[..., 0] for x in vectors_among(cts)
+    )
+    reach = (weights[..., 1:] + weights[..., :-1]) * size / magnitude(plain)[..., 0]
+    return np.fmin(_blur_for(np.maximum(reach, np.abs(values[..., 1:]))), widest_blur(largest))
 
 
 def _largest(x: Any, axis: Any = None) -> Any:
@@ -126,11 +143,11 @@ def require_symmetry(*given: Any) -> None:
             d.refuse()
 
 
-def gradient_at_ties(plain: Any, blur: Any, cts: Sequence[Any], *given: Any) -> Any:
-    """In place of `plain`, where gaps of up to `blur` are too small to divide by."""
+def gradient_at_ties(plain: Any, cts: Sequence[Any], *given: Any) -> Any:
+    """In place of `plain`, where gaps are too small to divide by."""
     d = Decomposition(*given)
     with np.errstate(all="ignore"):
-        found = next((x for x in _attempts(d, plain, blur, cts) if x is not None), None)
+        found = next((x for x in _attempts(d, plain, cts) if x is not None), None)
     if found is None:
         d.refuse()
     result = np.empty_like(plain)
@@ -138,12 +155,13 @@ def gradient_at_ties(plain: Any, blur: Any, cts: Sequence[Any], *given: Any) -> 
     return result
 
 
-def _attempts(d: Decomposition, plain: Any, blur: Any, cts: Sequence[Any]) -> Iterator[Any]:
+def _attempts(d: Decomposition, plain: Any, cts: Sequence[Any]) -> Iterator[Any]:
     """Where the function tells near values apart, the plain formula serves for them while it has a few digits left."""
-    gaps = d.gaps()
-    if (gaps > blur).all() and _is_insensitive(d, plain, cts):
+    gaps, largest = d.gaps(), _largest(d.values, -1)
+    blur, has_ties = blur_of(plain, d.values, largest, cts), (gaps <= d.resolution(TIE)).any() or d.nulls().any()
+    if not (gaps <= blur).any() and (not has_ties or _is_insensitive(d, plain, cts)):
         yield plain
-    widths = (widest_blur(_largest(d.values, -1)), blur, blur / 100)
+    widths = (widest_blur(largest), blur, blur / 100)
     masks = {(mask := gaps <= np.maximum(width, d.resolution(TIE))).tobytes(): mask for width in widths}
     yield from (_limit(d, Clusters(mask), plain) for mask in masks.values())
     if (gaps > blur / 100).all() and _is_insensitive(d, plain, cts):
@@ -183,7 +201,7 @@ def _limit(d: Decomposition, clusters: Clusters, plain: Any) -> Any:
 def _is_unused(d: Decomposition, moved: Any, cts: Sequence[Any]) -> bool:
     """Whether nothing looks at the values that tie, or at their vectors."""
     size = moved.shape[-1]
-    marks = [np.any(x != 0, axis=-2) for x in ((cts[0], adjoint(cts[2])) if d.is_svd else cts[1:])]
+    marks = [np.any(x != 0, axis=-2) for x in vectors_among(cts)]
     extras = any(mark[..., size:].any() for mark in marks)
     return not extras and not any((moved & mark[..., :size]).any() for mark in (cts[d.place] != 0, *marks))
 
@@ -194,7 +212,7 @@ def _turned(d: Decomposition, clusters: Clusters) -> list[Any]:
     rotation = np.linalg.qr(np.where(clusters.same, rng.normal(size=clusters.same.shape[-2:]), 0))[0]
     rotation = rotation * np.copysign(1, np.diagonal(rotation, 0, -2, -1))[..., None, :]
     size = rotation.shape[-1]
-    bases = [x.astype(float) for x in ((d.factors[0], adjoint(d.factors[2])) if d.is_svd else d.factors[1:])]
+    bases = [x.astype(float) for x in vectors_among(d.factors)]
     for basis in bases:
         basis[..., :size] = basis[..., :size] @ rotation
     if not d.is_svd:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from sot.autodiff.emitter import Emitter, pick, straight_through
+from sot.autodiff.emitter import Emitter, compute_like, pick, straight_through
 from sot.ops import Sym
 
 
@@ -24,7 +24,9 @@ def times(a: Any, b: Any) -> Any:
     return zero_where((a == 0) | (b == 0), a * b)
 
 
-def contract(g: Emitter, function: Callable[..., Any], *factors: Any, witness: Any = ...) -> Any:
+def contract(
+    g: Emitter, function: Callable[..., Any], *factors: Any, witness: Any = ..., is_repeated: bool = False
+) -> Any:
     """Applies a function that sums products of one element of each factor, such as `np.matmul`.
 
     The plain result stands unless it has a NaN. Where any NaN must show in a part of it, `witness` indexes that part.
@@ -33,6 +35,12 @@ def contract(g: Emitter, function: Callable[..., Any], *factors: Any, witness: A
     result = g.ranked(plain, 0)
     result = result if result.value.array.is_dense else g.copy(result)
     seen = result if witness is ... else result[witness]
+    if is_repeated and not (g.is_nested or g.is_exported):
+        # An array that a branch hands on, or Python sees, cannot stay on the stack, so Python gets copies.
+        with g.only_if(np.any(seen != seen).item()):
+            given = (g.copy(result), partial(sum_of_terms, function), *map(g.copy, factors))
+            result[...] = g.run_late(compute_like, *given, gives=result.value.type)
+        return result
     exact = g.rarely(np.any(seen != seen), result, partial(sum_of_terms, function), *factors, is_plain_enough=True)
     return exact if plain.is_array else g.scalar(exact)
 

@@ -107,6 +107,19 @@ def test_rows_that_a_mask_leaves_out_in_native_code():
     np.testing.assert_allclose(gradient_of(loss, "native")(w), gradient_of(loss)(w))
 
 
+def test_rows_that_a_mask_leaves_out_in_a_loop(backend):
+    def loss(w, batches):
+        total = 0.0
+        for batch in batches:
+            total += np.sin(batch @ w)[np.isfinite(batch).all(1)].sum()
+        return total
+
+    w, batches = np.linspace(0.5, 1.5, 12), np.random.default_rng(0).random((10, 9, 12))
+    batches[4, 2, 1] = np.nan
+    expected = central_differences(lambda w: loss(w, batches), w)
+    np.testing.assert_allclose(gradient_of(loss, backend)(w, batches), expected, rtol=1e-6)
+
+
 def test_the_end_of_a_running_product_may_be_left_out():
     found = gradient_of(lambda x: np.cumprod(x)[:2].sum())(np.array([2.0, 3, np.nan, np.inf]))
     assert found.tolist() == [4, 2, 0, 0]

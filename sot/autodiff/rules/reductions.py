@@ -120,7 +120,8 @@ def times_matrix(s: Step, ct: Any, factor: Any, *, factor_is_left: bool) -> Any:
         return np.sum(s.times(right, left) if factor_is_left else s.times(left, right), axis=-2)
     # An element of the factor spoils a whole row or column of the product, so a look along the edge finds it.
     edge = (..., slice(1)) if factor_is_left else (..., slice(1), slice(None))
-    return contract(s.g, np.matmul, a, b, witness=... if s.is_below_steep else edge)
+    witness = ... if s.is_below_steep else edge
+    return contract(s.g, np.matmul, a, b, witness=witness, is_repeated=s.cotangents.parent is not None)
 
 
 @gradient_of(Op.MATMUL)

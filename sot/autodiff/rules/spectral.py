@@ -63,9 +63,7 @@ def _gradient(c: Call, factors: Sequence[Any], cts: Sequence[Any]) -> Any:
     largest = np.sum(np.maximum(np.abs(values[..., :1]), np.abs(values[..., -1:])), axis=-1, keepdims=True)
     gaps, is_null = np.abs(values[..., 1:] - values[..., :-1]), values <= ties.NULL * eps * largest
     described = (is_svd, results, sequel.graph, sequel.args, g.location)
-    columns = [
-        x for x in ((cts[0], cts[2] if cts[2] is None else adjoint(cts[2])) if is_svd else cts[1:]) if x is not None
-    ]
+    columns = ties.vectors_among(cts)
 
     def is_odd(is_near: Any) -> Any:
         return np.any(is_near) | np.any(is_null[..., -1:]) if is_svd else np.any(is_near)
@@ -79,22 +77,14 @@ def _gradient(c: Call, factors: Sequence[Any], cts: Sequence[Any]) -> Any:
     plain = plain if is_svd and plain.ndim == 2 else c.unless_unused(plain, *cts)
     if not columns:
         return plain
-    # The numerator over a gap is a difference of terms as large as the cotangents of the two vectors.
-    weights: Any = sum(_weights(x, values.shape[-1]) for x in columns)
-    reach = (weights[..., 1:] + weights[..., :-1]) * values.shape[-1] / magnitude(plain)[..., 0]
-    blur = np.fmin(ties.blur_for(np.maximum(reach, np.abs(values[..., 1:]))), ties.widest_blur(largest))
-    is_near = gaps <= np.maximum(blur, ties.TIE * eps * largest)
+    # The loose bound is quicker to compile, but no second derivative can follow the call that it leads to.
+    blur = ties.widest_blur(largest)
+    blur = np.maximum(ties.blur_of(plain, values, largest, cts), ties.TIE * eps * largest) if g.is_nested else blur
     return g.either(
-        is_odd(is_near),
+        is_odd(gaps <= blur),
         plain,
-        lambda: g.run_late(ties.gradient_at_ties, plain, blur, list(cts), *described, gives=plain.value.type),
+        lambda: g.run_late(ties.gradient_at_ties, plain, list(cts), *described, gives=plain.value.type),
     )
-
-
-def _weights(ct: Any, size: Any) -> Any:
-    """Each vector bears the cotangent of those that complete the basis, too."""
-    own = np.sum(np.abs(ct[..., :size]), axis=-2)
-    return own + magnitude(ct[..., size:])[..., 0] if may_exceed(ct.shape[-1], size) else own
 
 
 @rule_for(ties.gradient_at_ties, compute_like)
