@@ -97,6 +97,10 @@ class Aliasing:
         """A write that may reach this input."""
         return next((write for write in self.writes if self._paths(write.owner, value)), None)
 
+    def may_be_one(self, a: Value, b: Value) -> bool:
+        """Whether two arrays may have one owner."""
+        return bool(self._paths(self.roots[a], self.roots[b]))
+
     def written_in(self, loop: Node) -> list[Value]:
         """The owners and pools whose contents a loop may change."""
         owners = [write.owner for write in self.writes if loop in write.loops]

@@ -18,10 +18,13 @@ from sot.graph import (
     ObjectType,
     Op,
     Operand,
+    ScalarType,
+    Slot,
     Type,
     Value,
 )
 from sot.graph.effects import may_warn
+from sot.graph.nodes import map_tree
 from sot.graph.types import DTYPES, INT_MAX
 from sot.onnx import shapes
 from sot.onnx.aliasing import Aliasing, is_memory
@@ -29,6 +32,7 @@ from sot.onnx.emitter import Emitter, Origin, Scope
 from sot.onnx.errors import ExportError, NoForm, Unreachable
 from sot.onnx.mappers import MAPPERS, describe
 from sot.onnx.mappers.lists import empty_list
+from sot.onnx.mappers.seeded import Made
 from sot.onnx.memory import Memory, Pool
 from sot.onnx.tensors import INT64, Shape, Tensor
 
@@ -55,6 +59,8 @@ class Converter:
         self.scalars: dict[Value, Tensor] = {}
         #: For ints, a bound on the magnitude where one below 64 bits is known.
         self.magnitudes: dict[Value, int] = {}
+        #: The generators that the function makes, and what they are made of.
+        self.generators: dict[Value, Made] = {}
 
     def __call__(self, operand: Operand) -> Tensor:
         """The operand as it is now."""
@@ -71,7 +77,11 @@ class Converter:
         return [self(x) for x in operands]
 
     def sizes(self, array: Value) -> list[Tensor]:
-        return self.all(array.array.shape)
+        """The graph drops the node of a size that nothing but a write to the array needs."""
+        sizes = array.array.shape
+        if array in self.memory.chains and any(isinstance(n, Value) and n not in self.scalars for n in sizes):
+            return shapes.dims(self.memory.send(array))
+        return self.all(sizes)
 
     def shape(self, value: Value) -> Shape:
         """The sizes of its type, as far as they are constants."""
@@ -83,6 +93,26 @@ class Converter:
         if isinstance(operand, Value):
             return self.magnitudes.get(operand, 2**63) if operand.type == INT else 1
         return 0 if operand is UNDEF else abs(int(operand))
+
+    def constant_arguments(self, node: Node) -> tuple[Any, Any]:
+        """Those of a call, as NumPy takes them. A tensor stands for one that is not a constant."""
+
+        def contents(leaf: Any) -> Any:
+            if not isinstance(leaf, Slot) or not isinstance(x := node.inputs[leaf.index], Value):
+                return node.inputs[leaf.index] if isinstance(leaf, Slot) else leaf
+            if x in self.generators:
+                return self.generators[x]
+            if isinstance(x.type, ObjectType) or (array := self(x).value) is None:
+                return x if isinstance(x.type, ObjectType) else self(x)
+            return (
+                array.copy()
+                if isinstance(x.type, ArrayType)
+                else array[()]
+                if isinstance(x.type, ScalarType)
+                else array.item()
+            )
+
+        return map_tree((node.attrs["args"], node.attrs["kwargs"]), contents)  # type: ignore[no-any-return]
 
     def define(self, value: Value, tensor: Tensor) -> None:
         if not isinstance(value.type, ObjectType):

@@ -31,6 +31,10 @@ class ExportError(RuntimeError):
         return "\n".join([self.reason, *place, *[f"  Hint: {self.hint}"] * bool(self.hint)])
 
 
+class OpsetError(ExportError, ValueError):
+    """The opset that was asked for is not one that a model can have."""
+
+
 class NoForm(Exception):
     """A mapper does not cover its node. The message, if any, completes "has no ONNX form ..."."""
 

@@ -13,10 +13,12 @@ from onnx import helper, numpy_helper
 from sot.graph import ArrayType, Graph, ObjectType, ScalarType, Value
 from sot.onnx import opsets, shapes
 from sot.onnx.aliasing import Aliasing, is_memory
+from sot.onnx.barriers import insert_barriers
 from sot.onnx.convert import Converter, dtype_of
 from sot.onnx.emitter import Emitted, Emitter, Origin, Scope
-from sot.onnx.errors import ExportError, NoForm, Unreachable, show
+from sot.onnx.errors import ExportError, NoForm, OpsetError, Unreachable, show
 from sot.onnx.interface import Choice, Interface, Output, Reshaped
+from sot.onnx.loading import require_loadable
 from sot.onnx.mappers import is_fresh
 from sot.onnx.mappers.lists import constant_list
 from sot.onnx.opsets import Need, element_type
@@ -27,9 +29,9 @@ _MOST_BYTES = 2**31 - 2**25
 
 
 def build(graph: Graph, interface: Interface, opset: int | None, seed: int | None) -> onnx.ModelProto:
-    """A model that has passed ONNX's checker."""
+    """A model that has passed ONNX's checker, and that onnxruntime loads."""
     if opset is not None and not opsets.LOWEST <= opset <= opsets.highest():
-        raise ValueError(f"opset must be from {opsets.LOWEST} to {opsets.highest()}, but is {opset}")
+        raise OpsetError(f"opset must be from {opsets.LOWEST} to {opsets.highest()}, but is {opset}")
     aliasing = Aliasing(graph, [*(each.value for each in interface.inputs), *interface.fixed], is_fresh)
     draft = _Draft(graph, interface, aliasing, opset or opsets.DEFAULT, seed)
     if opset is None and draft.unmet:
@@ -38,6 +40,7 @@ def build(graph: Graph, interface: Interface, opset: int | None, seed: int | Non
         raise _too_low(draft.g.opset, draft.unmet)
     model = draft.model()
     onnx.checker.check_model(model, full_check=True)
+    require_loadable(model)
     return model
 
 
@@ -93,6 +96,7 @@ class _Draft:
         self.outputs = self._outputs(interface)
         self.live: set[str] = set()
         _sweep(g.scope, self.live)
+        insert_barriers(g.scope, set(g.stored))
         self.unmet: dict[Origin, Need] = {}
         for node in _walk(g.scope):
             if node.need.opset > opset and node.need.opset >= self.unmet.get(node.origin, node.need).opset:

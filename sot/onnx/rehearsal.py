@@ -55,7 +55,7 @@ def require_no_broadcast(
     node = failing(graph, inputs, sizes, numbers) if 1 in sizes.values() else None
     held = node.inputs[0] if node and node.op is Op.CHECK else None
     if node and isinstance(held, Value) and held.node and held.node.attrs.get("fn") is operator.eq:
-        hint = "an axis that broadcasts must have the constant size 1: take it out of dynamic_axes"
+        hint = "call the function on the example to see, or take that axis out of dynamic_axes"
         raise ExportError("this needs equal sizes, but a dynamic axis of the example is 1", node.location, hint)
 
 

@@ -5,11 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from sot.graph import ArrayType, Graph, Location, Value
 from sot.graph.guards import Argument, Guard, SizeOf, Source, Test, fixed
 from sot.graph.passes import remove_dead_code
+from sot.nn.ties import neighbours
 from sot.opcodes import exits, finalization
 from sot.opcodes.evaluator import Evaluator, Exited, GaveUp
 from sot.opcodes.exits import Break, Place
@@ -164,11 +163,10 @@ def _taken_over(tr: Tracer, value: Any, source: Source) -> Var:
 
 def _finish(ev: Evaluator) -> Trace:
     tr, graph = ev.tr, ev.tr.g.graph
-    if tr.has_objects:
-        graph.overlaps = _overlaps(tr)
-        for a, b in keep_apart(tr.g):
-            tr.guard(tr.inputs[a], Test.DISJOINT, tr.inputs[b])
-        leave_uneven_copies(graph)
+    graph.overlaps = _overlaps(tr)
+    for a, b in keep_apart(tr.g):
+        tr.guard(tr.inputs[a], Test.DISJOINT, tr.inputs[b])
+    leave_uneven_copies(graph)
     remove_dead_code(graph)
     boxes.drop_unused(tr)
     used = {value for block in (graph.guards, graph.body) for node in block.nodes for value in node.uses()}
@@ -181,13 +179,5 @@ def _finish(ev: Evaluator) -> Trace:
 def _overlaps(tr: Tracer) -> list[frozenset[Value]]:
     """Groups of inputs whose ranges of addresses meet."""
     arrays = {v: tr.g.examples.inputs[v] for v in tr.g.graph.inputs if isinstance(v.type, ArrayType)}
-    spans = {value: np.lib.array_utils.byte_bounds(array) for value, array in arrays.items() if array.size}
-    groups: list[list[Value]] = []
-    reach = 0
-    for value in sorted(spans, key=spans.__getitem__):
-        low, high = spans[value]
-        if low >= reach:
-            groups.append([])
-        groups[-1].append(value)
-        reach = max(reach, high)
-    return [frozenset(group) for group in groups if len(group) > 1]
+    values = list(arrays)
+    return [frozenset(values[k] for k in group) for group in neighbours(list(arrays.values()))]

@@ -45,14 +45,14 @@ def is_accident(g: Builder, size: Any) -> bool:
 
 
 def may_be_one(g: Builder, size: Any) -> bool:
-    return g.hint(size) is None and (size == 1) is not False and bool(_origins(size))
+    return g.hint(size) is None and (size == 1) is not False and (g.is_exported or bool(_origins(size)))
 
 
 def may_stretch(g: Builder, size: Any, other: Any) -> bool:
     """Whether to expect that a size that only the run knows is 1, while the one that it meets is not."""
     if not may_be_one(g, size) or g.hint(other) == 1 or (size == other) is True:
         return False
-    if _is_merged(size.value) or (is_accident(g, size) and g.hint(other) is not None):
+    if g.is_exported or _is_merged(size.value) or (is_accident(g, size) and g.hint(other) is not None):
         return True
     return g.examples.exact and bool(g.typical(size) == 1 != g.typical(other))
 

@@ -9,10 +9,11 @@ import numpy as np
 
 from sot.graph.layout import shared_order
 from sot.ops import views
+from sot.ops.accidents import stretched_size
 from sot.ops.builder import Builder
 from sot.ops.creation import in_order, owned
 from sot.ops.dispatch import lowers
-from sot.ops.elementwise import as_array, cast, promote, same_size
+from sot.ops.elementwise import as_array, cast, promote, repeat_ones, same_size
 from sot.ops.formulas import unboxed
 from sot.ops.products import contract
 from sot.ops.reductions import stride_order
@@ -76,6 +77,13 @@ def _summed_labels(terms: list[str], result: str) -> str:
     return "".join(sorted(set("".join(terms)) - set(result)))
 
 
+def _stretched(g: Builder, arrays: list[Sym], terms: list[str]) -> list[Sym]:
+    """With each axis of size 1 repeated to the size that its label has in the other operands."""
+    met = [(label, size) for x, term in zip(arrays, terms) for label, size in zip(term, x.shape)]
+    sizes = {label: stretched_size(g, [n for other, n in met if other == label]) for label, _ in met}
+    return [repeat_ones(g, x, [sizes[label] for label in term]) for x, term in zip(arrays, terms)]
+
+
 @lowers(np.einsum)
 def einsum(g: Builder, subscripts: Any, /, *operands: Any) -> Any:
     if type(subscripts) is not str or not operands:
@@ -87,6 +95,7 @@ def einsum(g: Builder, subscripts: Any, /, *operands: Any) -> Any:
     dtype = promote(arrays)
     sizes: dict[str, Any] = {}
     g.require(dtype.char not in "eFD")
+    arrays = _stretched(g, arrays, terms) if g.is_exported else arrays
     for x, term in zip(arrays, terms):
         for label, size in zip(term, x.shape):
             sizes[label] = same_size(g, sizes.get(label, size), size)

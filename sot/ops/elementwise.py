@@ -15,7 +15,7 @@ from sot.ops.calls import Behaviour
 from sot.ops.dispatch import lowers
 from sot.ops.freezing import refuse_if_frozen
 from sot.ops.numbers import python
-from sot.ops.overlap import read_late
+from sot.ops.overlap import may_read_its_writes, read_late
 from sot.ops.signals import Unsupported
 from sot.ops.sym import Sym, class_of, dtype_of, is_array, is_python_number, shape_of, unwrap
 
@@ -144,13 +144,19 @@ def settle_ones(g: Builder, x: Any, others: Sequence[Sequence[Any]]) -> Any:
     return x[tuple(slice(0, 1) if axis in stretched else slice(None) for axis in range(x.ndim))] if stretched else x
 
 
-def _repeat_ones(g: Builder, x: Any, shape: Sequence[Any]) -> Any:
+def repeat_ones(g: Builder, x: Any, shape: Sequence[Any]) -> Any:
     """`x` with these sizes, wherever they are not None. Its own may turn out to be 1, so an index is 0 or counts up."""
     for axis in range(-min(len(shape_of(x)), len(shape)), 0):
         size, target = x.shape[axis], shape[axis]
         if target is not None and may_be_one(g, size) and (size == target) is not True:
             g.require((size == 1) | (size == target))
-            x = np.take(x, x.apply(np.arange, target) * python(g, int, size != 1), axis)
+            order = [*(k for k in range(x.ndim) if k not in order_of(x)), *order_of(x)]
+            order = order if g.is_exported and not _lies_in_c_order(x) else sorted(order)
+            index = x.apply(np.arange, target) * python(g, int, size != 1)
+            if order == sorted(order):
+                x = np.take(x, index, axis)
+            else:
+                x = np.take(x.transpose(order), index, order.index(axis % x.ndim)).transpose(np.argsort(order).tolist())
     return x
 
 
@@ -162,10 +168,10 @@ def broadcast(g: Builder, operands: Sequence[Any]) -> tuple[list[Any], tuple[Any
     """The operands, ready for a primitive that broadcasts, and the shape of its result."""
     shapes = [shape_of(x) for x in operands]
     # With other layouts, the order of the result would depend on which operand stretches.
-    in_c_order = all(map(_lies_in_c_order, operands))
+    in_c_order = g.is_exported or all(map(_lies_in_c_order, operands))
     columns = ([shape[axis] for shape in shapes if len(shape) >= -axis] for axis in range(-max(map(len, shapes)), 0))
     open_sizes = [stretched_size(g, sizes) for sizes in columns]
-    operands = [_repeat_ones(g, x, open_sizes) if in_c_order or len(shape_of(x)) == 1 else x for x in operands]
+    operands = [repeat_ones(g, x, open_sizes) if in_c_order or len(shape_of(x)) == 1 else x for x in operands]
     shapes = [shape_of(x) for x in operands]
     operands = [settle_ones(g, x, shapes) for x in operands]
     shape: list[Any] = [None] * max(map(len, shapes))
@@ -180,7 +186,7 @@ def stretch(g: Builder, x: Any, shape: Sequence[Any], *, may_copy: bool = True) 
     """`x`, ready for a primitive that broadcasts it to `shape`."""
     if may_copy:
         pairs = zip(reversed(shape_of(x)), reversed(shape))
-        x = _repeat_ones(g, x, [target if may_stretch(g, size, target) else None for size, target in pairs][::-1])
+        x = repeat_ones(g, x, [target if may_stretch(g, size, target) else None for size, target in pairs][::-1])
     x = settle_ones(g, x, [shape])
     if len(shape_of(x)) > len(shape):
         raise Unsupported
@@ -221,15 +227,16 @@ def narrows(x: Any, dtype: np.dtype[Any]) -> bool:
     return isinstance(x, Sym) and not is_python_number(x) and x.dtype.kind in "fc" and not np.can_cast(x.dtype, dtype)
 
 
-def fitted(g: Builder, x: Any, dtype: np.dtype[Any], shape: Sequence[Any]) -> Any:
+def fitted(g: Builder, x: Any, dtype: np.dtype[Any], shape: Sequence[Any], *, may_copy: bool = True) -> Any:
     """`x`, ready to be stored in such an array. For an empty one NumPy converts nothing, and so does not warn."""
-    x = stretch(g, x, shape)
+    x = stretch(g, x, shape, may_copy=may_copy)
     return cast(g, _spread(g, x, shape) if narrows(x, dtype) and _outlasts(g, shape_of(x), shape) else x, dtype)
 
 
 def write(g: Builder, target: Sym, source: Any, where: Any = True) -> None:
     """`np.copyto(target, source, casting="unsafe", where=where)`."""
-    source = fitted(g, source, writable(target).dtype, target.shape)
+    may_copy = not (g.is_exported and may_read_its_writes(g, writable(target), source))
+    source = fitted(g, source, writable(target).dtype, target.shape, may_copy=may_copy)
     if where is True:
         if unwrap(source) is not target.value:
             g.add(Op.WRITE, [target, source], [])

@@ -106,6 +106,15 @@ def leave_uneven_copies(graph: Graph) -> None:
                 node.op, node.attrs = Op.CALL, _on_pair(np.copyto, 0) | masked
 
 
+def may_read_its_writes(g: Builder, target: Any, source: Any) -> bool:
+    """Whether a copy may be one of those, so that no copy of the source may stand in for it."""
+    if not is_array(source) or source.dtype != target.dtype or not all(_is_vector(x.value) for x in (target, source)):
+        return False
+    first, second = _origins(target.value), _origins(source.value)
+    is_carried = any(x.node is None and not g.is_entry(x) for x in first | second) and source.value not in g.roots
+    return (is_carried or not first.isdisjoint(second)) and _are_uneven(target.value, source.value, may_be_recut=True)
+
+
 def _cut_one_way(graph: Graph, aliases: Aliases) -> set[Value]:
     """The roots of which all dense views have rows of the same width."""
     found = {value for value in graph.inputs if isinstance(value.type, ArrayType)}.difference(*graph.overlaps)

@@ -12,6 +12,7 @@ import numpy as np
 from sot.graph import Op
 from sot.graph.layout import is_one, shared_order
 from sot.ops import views
+from sot.ops.accidents import stretched_size
 from sot.ops.builder import Builder, result_type
 from sot.ops.creation import allocate, in_order, owned
 from sot.ops.dispatch import lowers
@@ -22,6 +23,7 @@ from sot.ops.elementwise import (
     elementwise,
     primitive,
     promote,
+    repeat_ones,
     same_size,
     settle_ones,
     strong,
@@ -44,6 +46,10 @@ def matmul(g: Builder, a: Any, b: Any, /) -> Any:
     order: list[int] = []
     if a.ndim > 2 or b.ndim > 2:
         if min(a.ndim, b.ndim) > 2:
+            if g.is_exported:
+                columns = zip(a.shape[-3::-1], b.shape[-3::-1])
+                sizes = [stretched_size(g, pair) for pair in columns][::-1]
+                a, b = (repeat_ones(g, x, [*sizes, None, None]) for x in (a, b))
             a, b = (settle_ones(g, x, [(*other.shape[:-2], *x.shape[-2:])]) for x, other in ((a, b), (b, a)))
         batch, order = _batch(g, a, b)
     shape = (*batch, *a.shape[-2:-1], *b.shape[-1:] * (b.ndim > 1))

@@ -9,6 +9,7 @@ import numpy as np
 from sot.graph.layout import is_one
 from sot.graph.nodes import map_tree
 from sot.ops import views
+from sot.ops.accidents import may_stretch, stretched_size
 from sot.ops.builder import Builder
 from sot.ops.calls import Behaviour, call
 from sot.ops.creation import allocate, axis_index, new_shape, sizes
@@ -220,7 +221,10 @@ def squeeze(g: Builder, a: Any, axis: Any = None) -> Any:
 
 @lowers(np.broadcast_to)
 def broadcast_to(g: Builder, array: Any, shape: Any, subok: Any = False) -> Sym:
-    return views.broadcast_to(g, as_array(g, array), new_shape(g, shape))
+    x, sizes = as_array(g, array), new_shape(g, shape)
+    if g.is_exported and any(may_stretch(g, *pair) for pair in zip(x.shape[::-1], sizes[::-1])):
+        raise Unsupported
+    return views.broadcast_to(g, x, sizes)
 
 
 @lowers(len)
@@ -250,7 +254,11 @@ def broadcast_shapes(g: Builder, *args: Any) -> tuple[Any, ...]:
     result: list[Any] = [1] * max(map(len, shapes), default=0)
     for each in shapes:
         for axis, extent in enumerate(each, len(result) - len(each)):
-            if extent != 1:
+            if g.is_exported and (size := stretched_size(g, [result[axis], extent])) is not None:
+                for n in (result[axis], extent):
+                    g.require((n == 1) | (n == size))
+                result[axis] = size
+            elif (g.is_exported and not is_one(extent)) or extent != 1:
                 result[axis] = extent if is_one(result[axis]) else same_size(g, result[axis], extent)
     return tuple(result)
 

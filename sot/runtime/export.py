@@ -35,8 +35,13 @@ def export_onnx(
     from sot.runtime.exporting.arguments import Arguments
     from sot.runtime.exporting.capture import capture
 
-    arguments = Arguments(fn, [args] if isinstance(args, np.ndarray) else args, dynamic_axes or {})
-    graph, interface = capture(fn, arguments)
+    given = fn, [args] if isinstance(args, np.ndarray) else args, dynamic_axes or {}
+    try:
+        graph, interface = capture(fn, arguments := Arguments(*given))
+    except ExportError:
+        if (stretched := Arguments(*given, stretch=True)).sizes == arguments.sizes:
+            raise
+        graph, interface = capture(fn, stretched)
     model.save(model.build(graph, interface, opset, seed), target)
 
 

@@ -287,4 +287,4 @@ def _captured(tr: Tracer, function: Var, /) -> Var:
 @traces(keep_as_array)
 def _keep_as_array(tr: Tracer, scalar: Var, /) -> Outcome:
     """An exported function updates no parameter."""
-    return OutsideFunction(keep_as_array, None).call(tr, [scalar], {}) if tr.has_objects else NONE  # type: ignore[arg-type]
+    return OutsideFunction(keep_as_array, None).call(tr, [scalar], {}) if not tr.g.is_exported else NONE  # type: ignore[arg-type]

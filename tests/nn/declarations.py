@@ -255,6 +255,16 @@ def loss(model):
     return np.sum(model(X) ** 2)
 
 
+def gradient_of(function):
+    return sot.grad(sot.jit(function, backend="numpy"))
+
+
+def step(model):
+    gradients = sot.grad(loss)(model)
+    for name, parameter in model.named_parameters():
+        parameter -= 0.01 * gradients[name]
+
+
 def slope(loss, array, step=1e-6):
     """Central differences, by changing the array in place."""
     found = np.empty(array.shape)

@@ -4,21 +4,10 @@ import pytest
 import sot
 from sot import nn
 from sot.runtime.grad import grad
+from tests.nn.declarations import slope
 
 X = np.random.default_rng(0).normal(size=(2, 3, 4))
 X[0, 0, 0] = 0
-
-
-def slope(loss, array, step=1e-6):
-    """Central differences, by changing the array in place."""
-    found = np.empty_like(array)
-    for index in np.ndindex(array.shape):
-        before, ends = array[index], []
-        for change in (step, -step):
-            array[index] = before + change
-            ends.append(loss())
-        array[index], found[index] = before, (ends[0] - ends[1]) / (2 * step)
-    return found
 
 
 @pytest.mark.parametrize("function", [nn.gelu, nn.sigmoid, nn.silu, nn.softplus, nn.elu, nn.log_softmax])

@@ -13,23 +13,26 @@ import pytest
 
 import sot
 from sot import nn
-from tests.nn.declarations import DECLARATIONS, LOCAL, Box, Holding, X, block, loss, scalars, slope, values
+from tests.nn.declarations import (
+    DECLARATIONS,
+    LOCAL,
+    Box,
+    Holding,
+    X,
+    block,
+    gradient_of,
+    loss,
+    scalars,
+    slope,
+    step,
+    values,
+)
 
 each_declaration = pytest.mark.parametrize("way", DECLARATIONS)
 
 
 def make(way):
     return DECLARATIONS[way][0]().eval()
-
-
-def gradient_of(function):
-    return sot.grad(sot.jit(function, backend="numpy"))
-
-
-def step(model):
-    gradients = sot.grad(loss)(model)
-    for name, parameter in model.named_parameters():
-        parameter -= 0.01 * gradients[name]
 
 
 def checked(function):

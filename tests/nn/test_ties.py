@@ -7,20 +7,10 @@ import pytest
 import sot
 from sot import nn
 from sot.testing import assert_same_as_python
-from tests.nn.declarations import OWNERS, VIEWS, Leaf, Tied, X, draw, loss, slope, tied, values
+from tests.nn.declarations import OWNERS, VIEWS, Leaf, Tied, X, draw, gradient_of, loss, slope, step, tied, values
 
 each_view = pytest.mark.parametrize("view", VIEWS)
 COPIERS = [copy.deepcopy, *(lambda x, k=k: pickle.loads(pickle.dumps(x, k)) for k in (0, 2, 4, 5))]
-
-
-def gradient_of(function):
-    return sot.grad(sot.jit(function, backend="numpy"))
-
-
-def step(model):
-    gradients = sot.grad(loss)(model)
-    for name, parameter in model.named_parameters():
-        parameter -= 0.01 * gradients[name]
 
 
 @each_view

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.onnx.exported import Exported, RunFailed, onnx, refusal
+from tests.onnx.exported import Exported, RunFailed, check, onnx, refusal
 
 X = np.zeros((200, 100))
 rng = np.random.default_rng(1)
@@ -15,7 +15,7 @@ DRAWS = [
     (lambda x: np.random.standard_normal(x.shape), "RandomNormal", 0, 1),
     (lambda x: rng.normal(-3, 2, x.shape), "RandomNormal", -3, 2),
     (lambda x: rng.standard_normal(x.shape, dtype=np.float32), "RandomNormal", 0, 1),
-    (lambda x: np.random.default_rng(5).normal(x + 4, 2), "RandomNormal", 4, 2),
+    (lambda x: np.random.default_rng().normal(x + 4, 2), "RandomNormal", 4, 2),
     (lambda x: np.random.uniform(-1, 5, x.shape), "RandomUniform", 2, 6 / 12**0.5),
     (lambda x: np.random.rand(*x.shape), "RandomUniform", 0.5, 1 / 12**0.5),
     (lambda x: np.random.random(x.shape), "RandomUniform", 0.5, 1 / 12**0.5),
@@ -86,3 +86,75 @@ def test_exporting_draws_nothing():
 
 def test_other_distributions_are_refused():
     assert "poisson() has no ONNX form" in refusal(lambda x: rng.poisson(x), X)
+
+
+def several(x):
+    own = np.random.default_rng(7)
+    order = np.arange(3)
+    own.shuffle(order)
+    return (
+        x[order] @ own.normal(size=(4, 600)) + own.poisson(3.0),
+        own.choice(9, 2),
+        own.uniform(x, x + 1),
+        own.random(),
+    )
+
+
+def in_each_iteration(x):
+    for _ in range(50):
+        x = x * 0.5 + np.random.default_rng(1).random(4)
+    return x
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        several,
+        in_each_iteration,
+        lambda x: np.random.default_rng(5).normal(x + 4, 2),
+        lambda x: x + np.random.RandomState(3).randn(*x.shape),
+        lambda x: x + np.random.Generator(np.random.Philox(np.random.SeedSequence([1, 2]))).integers(9, size=4),
+        lambda x: x + np.random.default_rng(np.random.default_rng(seed=2)).random(),
+        lambda x: x + np.random.default_rng(0).random(4) if x.sum() > 0 else x,
+    ],
+)
+def test_a_generator_that_the_function_seeds_gives_numpys_values(fn):
+    x = np.arange(12.0).reshape(3, 4)
+    check(fn, x).check(x + 1).check(-x)
+
+
+def test_seeded_draws_that_only_the_run_could_make_are_refused():
+    def looped(x):
+        own = np.random.default_rng(0)
+        for _ in range(50):
+            x = x + own.random()  # here
+        return x
+
+    def on_one_path(x):
+        own = np.random.default_rng(0)
+        if x.sum() > 0:
+            x = x + own.random()  # here
+        return x + own.random()
+
+    def chosen(x):
+        own = np.random.default_rng(0) if x.sum() > 0 else np.random.default_rng(1)
+        return x + own.random()  # here
+
+    def globally(x):
+        np.random.seed(0)  # here
+        return x + np.random.rand()
+
+    for fn in (looped, on_one_path, chosen):
+        assert "a branch or a loop" in refusal(fn, X)
+    assert "seed" in refusal(globally, X)
+    assert "a seed that depends" in refusal(lambda seed: np.random.default_rng(seed).random(), 3)
+    assert "depend" in refusal(lambda x: np.random.default_rng(0).random(x.shape), X, dynamic_axes={"x": {0: "n"}})
+    assert "depend" in refusal(lambda x: np.random.default_rng(0).permutation(x), X)
+
+
+@pytest.mark.parametrize(
+    "make", [np.random.default_rng, lambda: np.random.default_rng(None), lambda: np.random.default_rng(rng)]
+)
+def test_a_generator_with_no_seed_draws_afresh(make):
+    model = Exported(lambda x: x + make().random(x.shape), X)
+    assert not np.array_equal(model(X)[0], model(X)[0])

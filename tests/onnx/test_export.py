@@ -1,6 +1,7 @@
 """`export_onnx` as its user meets it: names, dynamic axes, guards, errors and the file."""
 
 import collections
+import copy
 import dataclasses
 import functools
 import importlib.util
@@ -14,6 +15,7 @@ from sot import ExportError, export_onnx
 from tests.onnx.exported import Exported, RunFailed, check, onnx, refusal
 
 X = np.arange(12.0).reshape(3, 4)
+TWO_LABELS = {"x": {0: "n"}, "y": {0: "m"}}
 ROWS = {"x": {0: "n"}}
 TABLE = np.arange(4.0)
 Pair = collections.namedtuple("Pair", "low high")
@@ -148,13 +150,75 @@ def test_labels_reach_the_outputs():
 
 
 def test_sizes_that_the_graph_does_not_cover_fail_the_run():
-    model = Exported(lambda x: x - x[:1], X, dynamic_axes=ROWS).check(X[:1]).check(X[:2])
-    with pytest.raises(RunFailed):
-        model(X[:0])
-    for labels in ("nn", "nm"):
+    for labels, rows in (("nn", 1), ("nm", 2)):
         model = check(lambda x, y: x + y, X, X + 1, dynamic_axes={"x": {0: labels[0]}, "y": {0: labels[1]}})
         with pytest.raises(RunFailed):
-            model(X, X[:1])
+            model(X, X[:rows])
+
+
+def assigned(x, y):
+    x[:] = y
+    x *= y
+    return np.add(x, 1, out=x, where=y > 1)
+
+
+@pytest.mark.parametrize("example", [1, 3])
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x, y: (x + y, np.where(x > 3, y, x), np.clip(x, y, 9), x - x[:1]),
+        lambda x, y: (x.T * y.T).reshape(-1),
+        lambda x, y: x[:, None] @ y[..., None],
+        lambda x, y: np.einsum("ij,ij->i", x, y),
+        lambda x, y: np.broadcast_arrays(x, y),
+        lambda x, y: np.ones(np.broadcast_shapes(x.shape, y.shape)),
+        lambda x, y: np.broadcast_to(y, x.shape),
+        lambda x, y: X[x[:, 0].astype(int) % 3, y[:, 0].astype(int) % 4],
+        lambda x, y: x * y[y[:, 0] >= 0],
+        lambda x, y: x.max(initial=0, where=y > 4),
+        assigned,
+        sot.grad(lambda x, y: np.sin(x * y).sum(), argnums=(0, 1)),
+    ],
+)
+def test_a_dynamic_size_of_1_broadcasts(fn, example):
+    model = Exported(fn, np.resize(X, (5, 4)), np.resize(X, (5 if example > 1 else 1, 4)), dynamic_axes=TWO_LABELS)
+    for rows in [(5, 5), (5, 1), (1, 5), (1, 1), (0, 1), (1, 0), (2, 3)]:
+        args = [np.resize(X + k, (n, 4)) for k, n in enumerate(rows)]
+        try:
+            fn(*copy.deepcopy(args))
+        except (ValueError, IndexError):
+            with pytest.raises(RunFailed):
+                model(*args)
+        else:
+            model.check(*args)
+
+
+@pytest.mark.parametrize(
+    "fn", [lambda x: x.squeeze().sum(0), lambda x: np.max(np.squeeze(x), -1), lambda x: np.nansum(x.squeeze(), 0)]
+)
+def test_a_reduction_after_a_squeeze_of_dynamic_axes(fn):
+    model = Exported(lambda x: fn(x).sum(), X, dynamic_axes={"x": {0: "n", 1: "m"}})
+    for x in (X, X[:1], X[:, :1], X[1:2, 1:2]):
+        model.check(x)
+
+
+def test_an_axis_that_a_squeeze_has_dropped_fails_the_run():
+    model = check(lambda x: np.nansum(x.squeeze(), 1).sum(), X, dynamic_axes={"x": {0: "n", 1: "m"}})
+    with pytest.raises(RunFailed):
+        model(X[:1])
+
+
+def test_a_write_to_an_input_whose_sizes_nothing_else_needs():
+    check(lambda x, s: x.fill(s), X, 2.0, dynamic_axes=ROWS).check(X[:1], 3.0)
+
+
+def test_an_opset_is_exported_only_if_onnxruntime_loads_it():
+    newest = onnx.defs.onnx_opset_version()
+    for opset in range(newest - 3, newest + 1):
+        try:
+            check(np.tanh, X, opset=opset)
+        except sot.ExportError as error:
+            assert f"cannot load opset {opset}" in str(error) and isinstance(error, ValueError)
 
 
 def test_a_fixed_dynamic_size_is_an_error_with_its_line():
@@ -320,6 +384,6 @@ def test_an_error_inside_a_library_names_the_users_line(tmp_path):
 
 
 def test_an_example_that_the_model_would_fail_on_is_refused():
-    axes = {"x": {0: "n"}, "y": {0: "m"}}
-    assert "constant size 1" in refusal(lambda x, y: x + y, X, X[:1], dynamic_axes=axes)
+    axes = TWO_LABELS
+    assert "equal sizes" in refusal(lambda x, y: x.T @ y, X, X[:1], dynamic_axes=axes)
     check(lambda x, y: x + y, X[:1], X[:1], dynamic_axes=axes).check(X, X)

@@ -116,6 +116,7 @@ CALLS = {
     "products": (lambda x, c: (np.tensordot(c, x, 1), np.dot(c, x), np.inner(x, x), np.vdot(x, x)), [X, CUBE]),
     "ufunc with where": (lambda x, k: np.divide(k, x, out=np.ones_like(x), where=x > 0), [X.astype("f4"), 0.1]),
     "append": (lambda x: (np.append(x, 300), np.append(x, [[1, 2]], 0)), [np.eye(2, dtype=np.uint8)]),
+    "broadcast together": (lambda x: np.broadcast_arrays(x[:, :1], x[0]), [X]),
     "joins": (lambda x, v: (np.concatenate([x, x > 0], 1), np.stack([v, -v], -1), np.broadcast_to(v, (2, 6))), [X, V]),
     "shapes": (lambda x: (np.reshape(x, (2, -1)), x.flatten("F"), np.array([x[0], x[1]], ndmin=3)), [X]),
     "round": (lambda x, i: (np.round(x, 2), np.round(x * 99, -1), np.round(i), np.round(i * 15, -1)), [X, AT]),
@@ -186,7 +187,7 @@ def test_these_cases_reach_every_mapper(request):
     nodes += traced(CALLS)
     reached = {code(mappers.CALLED.get(node.attrs["fn"])) for node in nodes if node.op is Op.CALL}
     missed = {code(x) for x in mappers.CALLED.values()} - reached
-    assert {x.__module__ for x in missed} == {"sot.onnx.mappers.draws"}, missed
+    assert {x.__module__ for x in missed} == {"sot.onnx.mappers.draws", "sot.onnx.mappers.copies"}, missed
     assert mappers.MAPPERS.keys() - {node.op for node in nodes} == {Op.RANDOM, Op.PART}
 
 

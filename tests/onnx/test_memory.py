@@ -164,3 +164,45 @@ def test_a_write_to_an_array_in_a_list_is_refused():
 
     assert "a list may hold" in refusal(snapshots, X, 9)
     check(copies, X, 9).check(X, 2)
+
+
+@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize("steps", [(2, 1), (1, 3), (-3, -2), (-1, -2), (2, -1), (3, 2)])
+def test_a_copy_between_uneven_strides_reads_what_numpys_does(steps, masked):
+    def copied(x, i, j, mask):
+        target, source = x[i :: steps[0]][: len(mask)], x[j :: steps[1]][: len(mask)]
+        np.copyto(target, source, where=mask if masked else True)
+
+    x, rng = np.arange(60.0), np.random.default_rng(0)
+    model = Exported(copied, x, 30, 30, np.ones(4, bool), dynamic_axes={"mask": {0: "n"}})
+    for _ in range(60):
+        model.check(x, *rng.integers(26, 34, 2).tolist(), rng.random(rng.integers(9)) < 0.8)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_copy_between_a_row_and_a_column(order):
+    def crossed(x, i, j):
+        x[:, i] = x[j]
+        x[i, ::-1] = x[::-1, j]
+
+    x = np.arange(16.0).reshape(4, 4).copy(order)
+    model = Exported(crossed, x, 0, 0)
+    for i, j in np.ndindex(4, 4):
+        model.check(x, i, j)
+
+
+def test_an_uneven_copy_from_an_array_that_a_branch_chose_is_refused():
+    def chosen(x, y):
+        x[::2] = (x if x[0] > 0 else y)[:3]  # here
+
+    assert "may overlap" in refusal(chosen, np.arange(6.0), np.arange(6.0))
+
+
+def test_a_write_that_may_change_its_own_mask_is_refused():
+    def marked(x, y):
+        mask = y
+        for _ in range(int(x.sum())):
+            np.copyto(x[1:], False, where=mask[:-1])  # here
+            mask = x
+
+    assert "its own mask" in refusal(marked, np.ones(6, bool), np.ones(6, bool))

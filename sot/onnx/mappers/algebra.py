@@ -9,6 +9,7 @@ import numpy as np
 from sot.onnx import shapes
 from sot.onnx.errors import NoForm
 from sot.onnx.mappers import floats, ufuncs
+from sot.onnx.mappers.calls import broadcast_to
 from sot.onnx.mappers.reductions import extreme, keeping, product, reduction, total
 from sot.onnx.mappers.registry import Call, maps_call
 from sot.onnx.tensors import BOOL, FLOAT64, INT64, Tensor, isnan, maximum, minimum, where
@@ -44,7 +45,7 @@ def tensordot(call: Call, a: Any, b: Any, axes: Any = 2) -> Tensor:
     pair = (range(-axes, 0), range(axes)) if isinstance(axes, int | np.integer) else axes
     sides, sizes = [], []
     for z, summed in zip((x, y), pair):
-        inner = [int(k) % z.ndim for k in np.atleast_1d(summed)]
+        inner = [call.axis(k, z.ndim) for k in np.atleast_1d(summed)]
         outer = [k for k in range(z.ndim) if k not in inner]
         groups = [shapes.product(call.g, [shapes.dim(z, k) for k in group]) for group in (outer, inner)]
         sides.append(shapes.reshape(shapes.transpose(z, outer + inner), groups))
@@ -72,14 +73,10 @@ def outer(call: Call, ufunc: np.ufunc, a: Any, b: Any, /) -> Tensor | None:
     return ufuncs.called(ufunc, call, keeping(x, range(x.ndim, x.ndim + y.ndim), True), y)
 
 
-def _axes(call: Call, x: Tensor, axis: Any) -> list[int]:
-    return list(range(x.ndim)) if axis is None else [k % x.ndim for k in np.atleast_1d(call.constant(axis)).tolist()]
-
-
 @maps_call(np.linalg.norm)
 def norm(call: Call, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Tensor:
     size, ord = abs(call.array(x, call.dtype)).widened(), call.constant(ord)
-    axes = _axes(call, size, axis)
+    axes = call.axes(size, axis)
     if ord in (None, "fro") or (ord == 2 and len(axes) == 1):
         result = floats.sqrt(total(size * size, axes))
     elif len(axes) != 1:
@@ -120,8 +117,9 @@ def convolve(call: Call, a: Any, v: Any, mode: str = "full") -> Tensor:
 def _counted(call: Call, a: Any, skip_nan: bool, mask: Any) -> tuple[Tensor, Tensor]:
     """An array in the dtype of the result, and which of its elements take part."""
     x = call.array(a)
-    used = call.array(mask, BOOL) & ~isnan(x) if skip_nan else call.array(mask, BOOL)
-    return x.cast(call.dtype), shapes.expand(used, shapes.dims(x))
+    used = broadcast_to(call, call.array(mask, BOOL), shapes.dims(x))
+    used = used & ~isnan(x) if skip_nan else used
+    return x.cast(call.dtype), used
 
 
 def fold(
@@ -130,7 +128,7 @@ def fold(
     if options.keys() - {"dtype", "where", "initial"}:
         raise NoForm("with these arguments")
     x, used = _counted(call, a, skip_nan, options.get("where", True))
-    axes, start = _axes(call, x, axis), options.get("initial")
+    axes, start = call.axes(x, axis), options.get("initial")
     if ufunc.identity is not None:
         x = where(~used, ufunc.identity, x)
     elif start is not None:
@@ -160,7 +158,7 @@ def moment(
     if options.keys() - {"dtype", "where", "ddof"}:
         raise NoForm("with these arguments")
     x, used = _counted(call, a, skip_nan, options.get("where", True))
-    x, axes = x.cast(FLOAT64), _axes(call, x, axis)
+    x, axes = x.cast(FLOAT64), call.axes(x, axis)
     count = total(used.cast(INT64), axes, small=True).cast(FLOAT64)
     result = total(where(~used, 0, x), axes) / count
     if name != "mean":

@@ -61,6 +61,16 @@ def broadcast_to(call: Call, array: Any, shape: Any) -> Tensor:
     return shapes.expand(x, sizes)
 
 
+@maps_call(np.broadcast_arrays)
+def broadcast_arrays(call: Call, /, *args: Any) -> list[Tensor]:
+    arrays = [call.array(x) for x in args]
+    sizes = [call.g.const(1)] * max((x.ndim for x in arrays), default=0)
+    for x in arrays:
+        for axis, size in enumerate(shapes.dims(x), len(sizes) - x.ndim):
+            sizes[axis] = where(size == 1, sizes[axis], size)
+    return [broadcast_to(call, x, sizes) for x in arrays]
+
+
 def join(new_axis: bool, call: Call, arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Tensor:
     if axis is None:
         raise NoForm("with axis=None")
@@ -70,7 +80,7 @@ def join(new_axis: bool, call: Call, arrays: Any, axis: Any = 0, *, dtype: Any =
     if isinstance(arrays, Tensor):
         raise NoForm("for the rows of one array")
     parts = [call.array(x, call.dtype) for x in arrays]
-    axis %= parts[0].ndim + new_axis
+    axis = call.axis(axis, parts[0].ndim + new_axis)
     return shapes.concat([keeping(x, [axis], new_axis) for x in parts], axis)
 
 
@@ -138,7 +148,7 @@ maps_call(np.triu)(partial(triangle, operator.lt))
 @maps_call(np.diagonal, np.ndarray.diagonal)
 def diagonal(call: Call, a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Tensor:
     x, k = call.array(a), call.array(offset, INT64)
-    pair = [call.constant(axis) % x.ndim for axis in (axis1, axis2)]
+    pair = [call.axis(axis, x.ndim) for axis in (axis1, axis2)]
     x = shapes.transpose(x, [*pair, *(axis for axis in range(x.ndim) if axis not in pair)])
     rows, columns, top, left = shapes.dim(x, 0), shapes.dim(x, 1), maximum(-k, 0), maximum(k, 0)
     places = shapes.arange(maximum(minimum(rows - top, columns - left), 0)) * (columns + 1) + (top * columns + left)

@@ -1,4 +1,4 @@
-"""Gaussian and uniform draws. The stream is the runtime's, so the generator itself plays no part."""
+"""Gaussian and uniform draws from a generator that the function has not seeded. The stream is the runtime's."""
 
 from functools import partial
 from typing import Any
@@ -89,8 +89,3 @@ def integers(call: Call, _: Any, low: Any, high: Any = None, size: Any = None, d
     call.g.require(every(exact & (start < stop)), "the bounds are empty, or beyond 2**52")
     sizes = _sizes(call, size, [start, stop])
     return floats.floor(_draw(call, "RandomUniform", sizes, dtype=FLOAT64) * (stop - start)) + start
-
-
-@maps_call(np.random.default_rng)
-def default_rng(call: Call, seed: Any = None) -> None:
-    return None

@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from sot.graph import ArrayType, Node, NumberType, ObjectType, Op, ScalarType, Slot, Value
+from sot.graph import ArrayType, Node, NumberType, ObjectType, Op, Slot, Value
 from sot.graph.nodes import CALLS, leaves, map_tree
 from sot.graph.printer import label, name_of
 from sot.onnx import shapes
-from sot.onnx.errors import NoForm
+from sot.onnx.errors import NoForm, Unreachable
 from sot.onnx.tensors import INT64, Tensor
 
 if TYPE_CHECKING:
@@ -118,7 +118,7 @@ class Call:
         x = self.c(items.value)
         if not x.sequence:
             return x
-        axis %= x.ndim + new_axis
+        axis = self.axis(axis, x.ndim + new_axis)
         shape = (None,) * (x.ndim + new_axis)
         return self.g.op("ConcatFromSequence", [x], x.dtype, shape, axis=axis, new_axis=int(new_axis))
 
@@ -135,7 +135,22 @@ class Call:
     def along(self, a: Any, axis: Any) -> tuple[Tensor, int]:
         """An array and its axis, where None stands for the one axis of the flattened array."""
         x = self.array(a)
-        return (shapes.ravel(x), 0) if axis is None else (x, self.constant(axis) % x.ndim)
+        if axis is None or not x.ndim:
+            return shapes.ravel(x), self.axis(axis or 0, 1)
+        return x, self.axis(axis, x.ndim)
+
+    def axis(self, axis: Any, rank: int) -> int:
+        """The tracer has not seen an axis fail in an arm that the example does not take."""
+        given = int(self.constant(axis))
+        if not -rank <= given < rank:
+            raise Unreachable(self.node.location)
+        return given % rank
+
+    def axes(self, x: Tensor, axis: Any) -> list[int]:
+        """Those of a reduction. An array with no axes takes 0 and -1 for none."""
+        if axis is None or (not x.ndim and self.constant(axis) in (0, -1)):
+            return list(range(x.ndim))
+        return [self.axis(k, x.ndim) for k in np.atleast_1d(self.constant(axis)).tolist()]
 
     def sizes(self, shape: Any) -> list[Tensor]:
         if type(shape) in (tuple, list):
@@ -155,7 +170,6 @@ def _argument(c: Converter, node: Node, leaf: Any) -> Any:
     return ListRef(x) if x.type.cls is list else x
 
 
-@maps(Op.CALL, Op.RANDOM)
 def call(c: Converter, node: Node) -> Sequence[Tensor] | None:
     function = node.attrs["fn"]
     only_warns = function in _WARNING or not (node.inputs or node.attrs["effect"])
@@ -170,7 +184,7 @@ def call(c: Converter, node: Node) -> Sequence[Tensor] | None:
     if results is None:
         return None
     results = [results] if isinstance(results, Tensor) else results
-    return [_conforming(x, value) for x, value in zip(results, node.outputs, strict=True)]
+    return [conforming(x, value) for x, value in zip(results, node.outputs, strict=True)]
 
 
 def _map(mapper: Callable[..., Any], context: Call, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -191,26 +205,13 @@ def _evaluate(context: Call, args: Sequence[Any], kwargs: dict[str, Any]) -> lis
     ):
         raise NoForm
 
-    def contents(leaf: Any) -> Any:
-        if not isinstance(leaf, Slot):
-            return leaf
-        x = node.inputs[leaf.index]
-        array: Any = context.c(x).value
-        return (
-            array.copy()
-            if isinstance(x.type, ArrayType)
-            else array[()]
-            if isinstance(x.type, ScalarType)
-            else array.item()
-        )
-
-    given, named = map_tree((node.attrs["args"], node.attrs["kwargs"]), contents)
+    given, named = context.c.constant_arguments(node)
     function = node.attrs["fn"]
     result: Any = (function.__wrapped__ if isinstance(function, _CACHED) else function)(*given, **named)
     return [context.g.const(item) for item, _ in zip(result if node.attrs["unpack"] else [result], node.outputs)]
 
 
-def _conforming(x: Tensor, value: Value) -> Tensor:
+def conforming(x: Tensor, value: Value) -> Tensor:
     """The graph takes a size that was 1 for the example to be 1 always."""
     kind = value.type
     if isinstance(kind, ObjectType):

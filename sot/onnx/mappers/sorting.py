@@ -125,7 +125,7 @@ def isin(call: Call, element: Any, test_elements: Any, assume_unique: Any = Fals
 def _sorted_along(call: Call, a: Any, axis: Any) -> tuple[Tensor, list[int]]:
     """The reduced axes as one that is first and sorted, and which they were."""
     x, axis = call.array(a, call.dtype), call.constant(axis)
-    axes = list(range(x.ndim)) if axis is None else [k % x.ndim for k in np.atleast_1d(axis).tolist()]
+    axes = call.axes(x, axis)
     rows = shapes.merge_leading(shapes.transpose(x, [*axes, *(k for k in range(x.ndim) if k not in axes)]), len(axes))
     call.g.require(shapes.dim(rows, 0) > 0, "the array is empty")
     return in_order(rows, 0), axes

@@ -2,7 +2,7 @@
 
 import inspect
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,16 +39,28 @@ def named_items(container: Any) -> list[tuple[str, Any, Any]] | None:
     return None
 
 
+def _shapes_in(value: Any, outer: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
+    if isinstance(value, np.ndarray):
+        yield value.shape
+    elif id(value) not in outer:
+        for _, _, item in named_items(value) or ():
+            yield from _shapes_in(item, (*outer, id(value)))
+
+
 class Arguments:
     """Arrays are inputs, inside tuples, lists and dicts too. So are numbers that are arguments by themselves."""
 
-    def __init__(self, fn: Callable[..., Any], args: Sequence[Any], dynamic_axes: DynamicAxes) -> None:
+    def __init__(
+        self, fn: Callable[..., Any], args: Sequence[Any], dynamic_axes: DynamicAxes, stretch: bool = False
+    ) -> None:
+        """With `stretch`, a dynamic axis of 1 is traced at the size that it would broadcast to."""
         self.inputs: list[Given] = []
         self._axes = dynamic_axes
         #: For each label, the size that is traced, and the one that the caller's example has.
         self.sizes: dict[str, int] = {}
         self.given_sizes: dict[str, int] = {}
         names = _parameter_names(fn, args)
+        self._shapes = list(_shapes_in(args, ())) if stretch else []
         #: What to trace. No two of its arrays share memory, just as no two inputs of a model do.
         self.values = [self._argument(name, Argument(k, name), x) for k, (name, x) in enumerate(zip(names, args))]
         arrays = [each.name for each in self.inputs if type(each.example) is np.ndarray]
@@ -88,9 +100,16 @@ class Arguments:
             size = array.shape[axis]
             if self.given_sizes.setdefault(label, size) != size:
                 raise ValueError(f"the axes named {label!r} have the sizes {self.given_sizes[label]} and {size}")
-            self.sizes[label] = size if size > 1 else _LEAST_EXAMPLE
+            self.sizes[label] = (
+                size if size > 1 else self.sizes.get(label) or self._stand_in(axis % array.ndim - array.ndim)
+            )
             labels[operator.index(axis) % array.ndim] = label
         return labels
+
+    def _stand_in(self, axis: int) -> int:
+        """A size for an axis of 1, counted from the end."""
+        sizes = (shape[axis] for shape in self._shapes if len(shape) >= -axis)
+        return next((size for size in sizes if size > 1), _LEAST_EXAMPLE)
 
     def _example(self, array: np.ndarray[Any, Any], labels: dict[int, str]) -> np.ndarray[Any, Any]:
         shape = tuple(self.sizes[labels[axis]] if axis in labels else n for axis, n in enumerate(array.shape))

@@ -25,20 +25,25 @@ _BIND = "; a number argument is an input of the model, so to fix one, bind it wi
 
 
 def capture(fn: Callable[..., Any], arguments: Arguments) -> tuple[Graph, Interface]:
-    """The graph for the least size of dynamic axes that has one: `x - x[:1]` broadcasts only if `x` has a row."""
+    """The graph for the least size of dynamic axes that has one: `x.mean()` is lowered only if `x` has a row."""
     for least_size in (0, 1, 2) if arguments.sizes else (0,):
         graph, tr = _trace(fn, arguments, least_size)
         examples = tr.g.examples.inputs
         numbers = {each.value: examples[each.value] for each in tr.model_inputs if is_number(examples[each.value])}
-        if (node := failing(graph, tr.model_inputs, arguments.sizes, numbers)) is None:
-            require_no_broadcast(graph, tr.model_inputs, arguments.given_sizes, numbers)
-            require_dynamic(graph, tr.model_inputs, arguments.sizes, numbers)
-            return graph, _interface(fn, arguments, graph, tr)
+        # An axis of size 1 was traced as a longer one, and may only fit as it was given.
+        for tried in (
+            arguments.sizes,
+            arguments.sizes | {n: 1 for n, size in arguments.given_sizes.items() if size == 1},
+        ):
+            if (node := failing(graph, tr.model_inputs, tried, numbers)) is None:
+                require_no_broadcast(graph, tr.model_inputs, arguments.given_sizes, numbers)
+                require_dynamic(graph, tr.model_inputs, tried, numbers)
+                return graph, _interface(fn, arguments, graph, tr)
     sizes = " and ".join(f"{label} = {size}" for label, size in arguments.sizes.items())
     raise ExportError(
         f"this raises for the example, or fixes a size that the model leaves open{f' ({sizes})' * bool(sizes)}",
         node.location if node else None,
-        "call the function on the example to see; an axis that broadcasts must have the constant size 1",
+        "call the function on the example to see",
     )
 
 
