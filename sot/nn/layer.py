@@ -63,7 +63,10 @@ class Layer:
     def train(self, mode: bool = True) -> Self:
         """Sets `training` here and in every sublayer, frozen dataclasses included."""
         for member in search(self, ("layer",), logs=False):
-            object.__setattr__(member.value, "training", mode)
+            try:
+                member.value.training = mode
+            except AttributeError:
+                object.__setattr__(member.value, "training", mode)
         return self
 
     def eval(self) -> Self:

@@ -6,6 +6,7 @@ import logging
 import pickle
 import threading
 import types
+import weakref
 
 import cloudpickle
 import numpy as np
@@ -231,6 +232,12 @@ def test_layers_in_an_array_of_objects_and_in_a_set():
     assert list(Holding(grid).state_dict()) == ["part.0.0.weight", "part.0.0.bias"]
     with pytest.raises(ValueError, match="'part' is a set of layers"):
         Holding({block()}).state_dict()
+
+
+def test_a_proxy_of_a_layer_is_that_layer():
+    inner = block()
+    model = Holding(weakref.proxy(inner)).eval()
+    assert list(model.state_dict()) == ["part.0.weight", "part.0.bias"] and not inner.training
 
 
 def test_loading_makes_a_cached_property():
