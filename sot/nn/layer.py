@@ -63,10 +63,8 @@ class Layer:
     def train(self, mode: bool = True) -> Self:
         """Sets `training` here and in every sublayer, frozen dataclasses included."""
         for member in search(self, ("layer",), logs=False):
-            try:
-                member.value.training = mode
-            except AttributeError:
-                object.__setattr__(member.value, "training", mode)
+            assign = object.__setattr__ if hasattr(type(member.value), "__dataclass_fields__") else setattr
+            assign(member.value, "training", mode)
         return self
 
     def eval(self) -> Self:
