@@ -52,6 +52,7 @@ class Emitter(Builder):
     def __init__(self, g: Builder, cursor: Cursor) -> None:
         vars(self).update(vars(g))
         self.errors, self.effects, self.answers, self.answered = _SILENT, [], (), 0
+        self.may_watch = lambda: False
         self._move(cursor)
 
     def _move(self, cursor: Cursor) -> None:

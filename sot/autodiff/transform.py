@@ -21,8 +21,8 @@ from sot.graph import INT, UNDEF, ArrayType, Block, Exit, Node, NumberType, Op, 
 from sot.graph.effects import kind_of
 from sot.ops import Builder
 from sot.ops.builder import array_type
-from sot.ops.examples import silence
 from sot.ops.numbers import item
+from sot.ops.silencing import silence
 from sot.ops.sym import unwrap
 
 

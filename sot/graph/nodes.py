@@ -108,7 +108,7 @@ class Op(enum.Enum):
     #: `kwargs` replaced by that input. With a class as `unpack`, the result must be of it and the outputs are its
     #: items. `effect` means that the call is seen outside; `writes` lists the inputs that it changes; unless `fresh`, a
     #: result may alias any input, or anything that an object among them holds. Fails if `fn` raises or a result does
-    #: not `conform`.
+    #: not `conform`. An attribute `probe` is a `Probe`, which wants to see the first result.
     CALL = enum.auto()
     #: random(generator, *values; ...): a `call` of a method of `np.random.Generator` or `RandomState`.
     RANDOM = enum.auto()

@@ -23,7 +23,7 @@ from sot.opcodes.handlers.errors import keeps_escaping
 from sot.opcodes.instructions import Op, Undecodable
 from sot.opcodes.resume import Mode, resume_function
 from sot.opcodes.work import Pace
-from sot.ops import Fork, GraphBreak, WouldRaise
+from sot.ops import Fork, GraphBreak, Untyped, WouldRaise
 from sot.ops.builder import Commit
 from sot.ops.scope import Scope
 from sot.ops.signals import Signal
@@ -289,6 +289,9 @@ class Evaluator:
             return self._fork(fork, limit, answers, forced)
         except Raised as raised:
             return self._on_raise(raised, before)
+        except Untyped:
+            shedding.commit_at(self, before)
+            return self.leave(g.side_exit())
         except WouldRaise:
             before.restore(self)
             return self._leave_by_raising()
@@ -449,6 +452,9 @@ class Evaluator:
     def still_needed(self) -> list[Var]:
         frames = self.frame.outwards() if self.started else ()
         return [var for frame in frames for var in (*frame.needed_after(), *frame.stack)]
+
+    def is_outside_loops(self) -> bool:
+        return not self.headers
 
     def is_differentiating(self) -> bool:
         return self.started and any(frame.globals is vars(gradients) for frame in self.frame.outwards())

@@ -1,4 +1,4 @@
-"""Commit points that only let go of memory.
+"""Commit points that no write calls for: to let go of memory, and to keep long work from being repeated.
 
 An exit keeps alive the arrays of its commit point, even those that the program has dropped since. Before a step that
 fuses with nothing, a later commit point costs no speed, and the old arrays are freed before the step allocates.
@@ -6,13 +6,15 @@ fuses with nothing, a later commit point costs no speed, and the old arrays are 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from sot.graph import ArrayType, Exit, Op, Operand, Value
+from sot.graph import ArrayType, Block, Exit, Node, Op, Operand, Value
 from sot.opcodes import exits
 from sot.opcodes.commits import can_commit
 from sot.opcodes.frames import Role
+from sot.opcodes.work import work_of
 from sot.ops import GraphBreak
 from sot.ops.builder import Builder, Commit
 from sot.variables.base import Restart
@@ -24,14 +26,19 @@ if TYPE_CHECKING:
 _APART = (Op.CALL, Op.MATMUL)
 #: So are their results, however they are used.
 _STORED = (*_APART, Op.SCAN, Op.LOOP, Op.COND)
+#: In elements.
+_LONG = 10**7
 
 
 def shed(ev: Evaluator, before: Savepoint) -> None:
-    """For an instruction that has just run: makes its start a commit point, if that frees an array."""
+    """For an instruction that has just run: makes its start a commit point, if that frees an array or saves work."""
     g, old = ev.tr.g, before.commit
     nodes = g.block.nodes[before.nodes :]
-    is_pure = all(root > before.time for root in g.effects[before.effects :]) and ev.tr.heap.mark() == before.heap_mark
-    if not (nodes and old and is_pure and g.commit is old and g.block is before.block and ev.tr.heap is before.heap):
+    if not (nodes and old and _is_pure(ev, before)):
+        return
+    # If a guess is wrong, long work before its call must not be done again.
+    if any(map(_is_costly, nodes)) and _is_long(g.block.nodes[: before.nodes], g, old):
+        commit_at(ev, before)
         return
     making = [node for node in nodes if any(x.id > before.time for x in _arrays(g, node.outputs))]
     if not any(node.exit for node in making) or any(node.blocks or node.op is Op.EXIT for node in nodes):
@@ -46,6 +53,35 @@ def shed(ev: Evaluator, before: Savepoint) -> None:
     stored = held | _arrays(g, (x for node in making if node.op in _APART for x in node.inputs))
     if held <= kept or any(x.node and x.node.op not in _STORED for x in kept - stored):
         return
+    _commit(g, nodes, exit, before)
+
+
+def commit_at(ev: Evaluator, before: Savepoint) -> None:
+    """Makes the start of the current instruction a commit point, if it can be one."""
+    g = ev.tr.g
+    if not ev.nesting and _is_pure(ev, before) and (exit := _exit_at(ev, before)):
+        _commit(g, list(Block(nodes=g.block.nodes[before.nodes :]).walk()), exit, before)
+
+
+def _is_pure(ev: Evaluator, before: Savepoint) -> bool:
+    g, heap = ev.tr.g, ev.tr.heap
+    is_private = all(root > before.time for root in g.effects[before.effects :]) and g.commit is before.commit
+    return is_private and g.block is before.block and heap is before.heap and heap.mark() == before.heap_mark
+
+
+def _is_long(nodes: list[Node], g: Builder, commit: Commit) -> bool:
+    """Whether the work since a commit point may take longer than another trace would."""
+    since = [node for node in nodes if any(x.id > commit.time for x in node.outputs)]
+    called = (x for node in since if node.op in _APART for x in node.reads() if isinstance(x.type, ArrayType))
+    sizes = (math.prod(g.examples.sketch(x).shape) for x in called)
+    return work_of(since, g.hints) > _LONG or any(size**1.5 > _LONG for size in sizes)
+
+
+def _is_costly(node: Node) -> bool:
+    return "probe" in node.attrs and node.attrs["probe"].is_costly
+
+
+def _commit(g: Builder, nodes: list[Node], exit: Exit, before: Savepoint) -> None:
     for node in nodes:
         node.exit = node.exit and exit
     g.commit, g.commits_ended = Commit(lambda: exit), g.commits_ended + 1

@@ -14,7 +14,8 @@ from sot.opcodes.evaluator import Evaluator, Exited, GaveUp
 from sot.opcodes.exits import Break, Place
 from sot.opcodes.flow import Flow
 from sot.opcodes.frames import Frame, Role
-from sot.ops import Fork, GraphBreak, WouldRaise
+from sot.ops import Fork, GraphBreak, Untyped, WouldRaise
+from sot.ops.feedback import Feedback, Guesses
 from sot.ops.overlap import keep_apart, leave_uneven_copies
 from sot.variables import NULL, Invoke, Tracer, Var, boxes, inner_lists
 from sot.variables.base import EMPTY, Raised, Restart
@@ -55,6 +56,8 @@ class Trace:
     steps: int = 0
     #: Whether a loop has a way out that only a change from outside could open.
     waits: bool = False
+    #: Where runs have refuted its guesses, after which its guards fail. None if it has made none.
+    wrong_guesses: list[Any] | None = None
 
     @property
     def deferred(self) -> list[Break]:
@@ -81,11 +84,14 @@ def trace(
     values: Sequence[Any],
     varied: set[Source | SizeOf],
     tracer: Callable[..., Tracer] = Tracer,
+    feedback: Feedback | None = None,
 ) -> Trace:
     lessons: Lessons = {} if isinstance(start, Call) else {(Lesson.INTERPRET, loop): True for loop in start.interpreted}
     location = location_of(start)
     for _ in range(_MOST_ATTEMPTS):
         ev = Evaluator(name, lessons, varied, tracer)
+        g = ev.tr.g
+        g.guesses, g.site, g.may_watch = Guesses(feedback) if feedback else None, ev.site, ev.is_outside_loops
         try:
             _run(ev, start, values)
             inner_lists.settle(ev.tr)
@@ -112,6 +118,8 @@ def _run(ev: Evaluator, start: Call | Frames, values: Sequence[Any]) -> None:
         ev.leave(exits.returning(ev.tr, result, location_of(start)))
     except Exited:
         pass
+    except Untyped:
+        ev.leave(ev.entry_exit)
     except (Raised, WouldRaise):
         ev.tr.g.graph.body.nodes.clear()
         ev.leave(ev.entry_exit)
@@ -173,7 +181,11 @@ def _finish(ev: Evaluator) -> Trace:
     graph.inputs = [value for value in graph.inputs if value in used]
     graph.overlaps = _overlaps(tr)
     causes = list(dict.fromkeys(exit.plan.cause for exit in graph.exits if exit.plan.cause))
-    return Trace(tr.finish_guards(), graph, [tr.inputs[value] for value in graph.inputs], causes, ev.steps, ev.waits)
+    wrong = tr.g.guesses.wrong if tr.g.guesses and any("probe" in node.attrs for node in graph.body.walk()) else None
+    if wrong is not None:
+        tr.guard(fixed(wrong, "the list of its wrong guesses"), Test.LENGTH, 0)
+    inputs = [tr.inputs[value] for value in graph.inputs]
+    return Trace(tr.finish_guards(), graph, inputs, causes, ev.steps, ev.waits, wrong)
 
 
 def _overlaps(tr: Tracer) -> list[frozenset[Value]]:

@@ -4,17 +4,20 @@ Most sizes that the trace cannot relate are equal all the same, and a check that
 also serves the special cases is slower, so it is written only where they are to be expected.
 """
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from sot.graph import Op, Value
 from sot.graph.layout import is_one
 from sot.ops.builder import Builder
+from sot.ops.calls import has_happened
 from sot.ops.numbers import select
-from sot.ops.sym import Sym
+from sot.ops.sym import Sym, unwrap
 
 #: How far back to look. A size that is missed only gets a check.
 _MOST_ORIGINS = 64
+_STRETCHES = "stretches"
 
 
 def _origins(size: Sym) -> set[Value]:
@@ -44,6 +47,10 @@ def is_accident(g: Builder, size: Any) -> bool:
     return any(map(_is_merged, origins)) or Op.COUNT in ops or (bool(ops) and g.block is g.graph.body)
 
 
+def _is_from_data(g: Builder, size: Any) -> bool:
+    return g.hint(size) is None and bool(_origins(size))
+
+
 def may_be_one(g: Builder, size: Any) -> bool:
     return g.hint(size) is None and (size == 1) is not False and (g.is_exported or bool(_origins(size)))
 
@@ -54,7 +61,28 @@ def may_stretch(g: Builder, size: Any, other: Any) -> bool:
         return False
     if g.is_exported or _is_merged(size.value) or (is_accident(g, size) and g.hint(other) is not None):
         return True
-    return g.examples.exact and bool(g.typical(size) == 1 != g.typical(other))
+    return g.guesses is not None and g.guesses.has_lesson(g.site(), _STRETCHES)
+
+
+def must_stretch(g: Builder, size: Any, other: Any, *operand: Hashable) -> bool:
+    """Whether a size that is not the constant 1 is 1 in this call, while the one that it meets is not.
+
+    Where data decide that, it is taken not to be until a run says otherwise. `operand` describes whose size it is.
+    """
+    if g.hint(size) not in (1, None) or g.hint(other) == 1 or unwrap(size) is unwrap(other):
+        return False
+    if g.hint(size) == 1 and (g.hint(other) is not None or not g.may_watch()):
+        return True
+    if not g.may_watch() or g.integers.compare(operator.eq, unwrap(size), unwrap(other)):
+        return False
+    if not _is_from_data(g, size):
+        return bool(g.typical(size) == 1 and (_is_from_data(g, other) or g.typical(other) != 1))
+    if not g.guesses or not isinstance(equal := size == other, Sym) or g.truth(equal.value):
+        return False
+    place = g.place(_STRETCHES, *operand)
+    # A backend that finds the sizes to be equal can drop all of this.
+    with g.when(equal.value, False):
+        return has_happened(g, size == 1, place)
 
 
 def stretched_size(g: Builder, sizes: Sequence[Any]) -> Any:

@@ -30,7 +30,8 @@ from sot.graph.effects import may_raise, written
 from sot.graph.nodes import CALLS, VIEWS, next_id
 from sot.graph.types import INT_MAX
 from sot.ops import foresight, freezing
-from sot.ops.examples import Examples, silence
+from sot.ops.examples import Examples
+from sot.ops.feedback import Guesses
 from sot.ops.integers import Integers
 from sot.ops.scope import Scope
 from sot.ops.signals import Fork, GraphBreak, NeedsValue, Unsupported
@@ -95,6 +96,12 @@ class Builder:
         self.gradients: list[object] = []
         self.integers = Integers()
         self.examples = Examples(self.hints)
+        #: None if the graph will not run here, so that nothing can be learned from it.
+        self.guesses: Guesses | None = None
+        #: Names the current instruction, alike in every trace of the function.
+        self.site: Callable[[], Hashable] = lambda: None
+        #: Whether a rare case may be watched for here. In a loop that would cost too much.
+        self.may_watch: Callable[[], bool] = lambda: True
 
     def wrap(self, operand: Operand) -> Any:
         """A `Sym` for a value, unless it is known to be a constant."""
@@ -170,10 +177,11 @@ class Builder:
             self.errors = outer
 
     @contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
-        """The nodes that are added meanwhile run only where the `bool` is true. They must not write."""
+    def when(self, condition: Value, outcome: bool = True) -> Iterator[None]:
+        """The nodes that are added meanwhile run only where the `bool` has this outcome. They must not write."""
         outer, mark, self.block = self.block, self.known.mark(), Block()
-        node = Node(Op.COND, [condition], [], blocks=[self.block, Block()], location=self.location)
+        arms = [self.block, Block()] if outcome else [Block(), self.block]
+        node = Node(Op.COND, [condition], [], blocks=arms, location=self.location)
         try:
             yield
         finally:
@@ -230,13 +238,19 @@ class Builder:
                 self.known_at_entry[key] = self.known[key] = None
 
     def typical(self, x: Any) -> Any:
-        """The hint of a number, or else its example. Whatever is concluded from it needs a check."""
-        hint = self.hint(x)
-        if hint is not None:
+        """The hint of a value, or else what is expected of it. Whatever is concluded from that needs a check."""
+        if (hint := self.hint(x)) is not None:
             return hint
-        with silence():
-            self.examples.catch_up()
-            return self.examples.of(x.value)
+        self.examples.catch_up()
+        found = foresight.derive(self, x.value, guessing=True) if issubclass(x.cls, int | np.integer) else None
+        worked_out = found.evaluate(found.given) if found else None
+        return self.examples.of(x.value) if worked_out is None else worked_out
+
+    def place(self, *question: Hashable) -> Hashable:
+        """Names a guess: the instruction, what it is about, and how often that has come up on the way here."""
+        key = (self.site(), *question)
+        self.known[key] = count = (self.known.get(key) or 0) + 1
+        return (*key, count)
 
     def truth(self, condition: Value) -> bool | None:
         """The outcome of a `bool`, if it is known here. One that follows from the entry gets a guard."""

@@ -1,30 +1,29 @@
-"""`call` nodes: what NumPy or Python runs while the graph does. An example gives the type of the result."""
+"""`call` nodes: what NumPy or Python runs while the graph does. The type of the result is a guess, which it checks."""
 
 import operator
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sot.graph import ArrayType, Layout, NumberType, ObjectType, Op, ScalarType, Size, Slot, Type, Value
-from sot.graph.layout import is_writable
+from sot.graph import ArrayType, ObjectType, Op, Slot, Type, Value
 from sot.graph.nodes import leaves, map_tree
 from sot.graph.printer import name_of
-from sot.graph.types import is_number
-from sot.ops.builder import Builder, array_type, new_size
-from sot.ops.examples import raising, silence
+from sot.ops.builder import Builder, array_type
+from sot.ops.costs import is_cheap
+from sot.ops.feedback import untyped
 from sot.ops.parameters import by_name, positional_names
-from sot.ops.result_shapes import Rule
-from sot.ops.signals import GraphBreak, NeedsValue, Unsupported, WouldRaise
-from sot.ops.sym import OPAQUE, Sym, is_array, unwrap
+from sot.ops.result_shapes import Rule, Shapes
+from sot.ops.result_types import all_conform, sizes_of, type_of_result
+from sot.ops.signals import GraphBreak, NeedsValue, Unsupported, Untyped, WouldRaise
+from sot.ops.silencing import raising
+from sot.ops.sketches import class_of_sketch, sketched
+from sot.ops.stand_ins import Trial
+from sot.ops.sym import MOST_PIECES, OPAQUE, Sym, is_array, unwrap
 from sot.ops.undoing import undoing
 
-#: Results of these classes live in the graph as objects.
-OBJECTS = (
-    *(str, bytes, list, np.str_, np.bytes_, np.random.Generator, np.random.RandomState, np.random.SeedSequence),
-    *(np.random.PCG64, np.random.PCG64DXSM, np.random.MT19937, np.random.Philox, np.random.SFC64, np.busdaycalendar),
-)
 _LARGEST_LITERAL = 4096
 
 
@@ -36,18 +35,33 @@ class Behaviour:
     writes: tuple[int | str, ...] = ()
     #: Whether what it writes depends on what was there, so that doing it twice is not like doing it once.
     updates: bool = False
-    #: Whether it is seen outside, as printing is. Such a call does not run while tracing, unless it `writes`.
+    #: Whether it is seen outside, as printing is. Such a call is tried on stand-ins only if it `writes`.
     effect: bool = False
+    #: Whether it is known to return None.
+    void: bool = False
     #: Whether the result never shares memory with an argument.
     fresh: bool = False
     #: Whether the sizes of the result depend on the values in the arguments, so that a size of 1 is an accident.
     sized_by_data: bool = False
+    #: Whether their dtypes do too, and it takes so long that a wrong guess must not have it run twice.
+    typed_by_data: bool = False
     #: Whether constant arguments always give the same result. They do not if it reads a setting or the clock.
     foldable: bool = True
     #: The parameters, besides axes, whose value decides the type or the layout of the result.
     fixed: tuple[str, ...] = ()
     #: The shapes of its results, where they follow from those of its arguments.
     shapes: Rule | None = None
+
+
+class _Guess(NamedTuple):
+    #: The sketch of the result, with a `Slot` for an argument that is written and returned.
+    example: Any
+    #: For each result, with None for a size that is not known.
+    shapes: Shapes = ()
+    #: Whether a size of 1 in it may be an accident.
+    varies: bool = False
+    #: Where a run is to report another type, if it can.
+    place: Hashable = None
 
 
 def call(
@@ -58,8 +72,9 @@ def call(
     behaviour: Behaviour,
     kinds: Sequence[Type] | None = None,
     op: Op = Op.CALL,
+    example: Any = None,
 ) -> Any:
-    """Adds the call. Given the `kinds` of its outputs, none or one, it needs no example."""
+    """Adds the call. Given the `kinds` of its outputs, none or one, or a likely `example`, it needs no stand-ins."""
     inputs: list[Sym] = []
 
     def slot(leaf: Any) -> Any:
@@ -83,7 +98,7 @@ def call(
     if not behaviour.effect and (risky := [t for t in targets if _is_read_too(g, t.index, inputs, behaviour)]):
         places = [k for k, leaf in enumerate(leaves(template)) if isinstance(leaf, Slot) and leaf in risky]
         attrs["fn"] = undoing(function, places)
-    if kinds is not None or (behaviour.effect and not targets):
+    if kinds is not None or behaviour.void or (behaviour.effect and not targets):
         outputs = g.add(op, [*inputs, *_other_sizes(kinds or [], inputs, ())], kinds or [], **attrs).outputs
         return Sym(g, outputs[0]) if outputs else None
 
@@ -91,36 +106,142 @@ def call(
     if foldable and (folded := _fold(g, function, template)) is not None:
         return folded[0]
     shapes = _expected_shapes(g, function, args, kwargs, behaviour)
-    example, operands = _example(g, function, template, inputs)
-    written = {id(operands[target.index]): inputs[target.index] for target in targets}
+    guess = _guess(g, function, template, inputs, targets, behaviour, shapes, example)
+    return _add_guessed(g, op, function, inputs, attrs, behaviour, guess)
+
+
+def _add_guessed(
+    g: Builder, op: Op, function: Any, inputs: list[Sym], attrs: dict[str, Any], behaviour: Behaviour, guess: _Guess
+) -> Any:
+    example = guess.example
     if example is None and function is operator.getitem:
         # Another item may be something else, so this None is a result to check.
         g.add(op, inputs, [ObjectType(type(None))], **attrs)
         return None
     # A list of arrays is taken for a fixed number of results, as from `np.split`.
-    arrays = type(example) is list and not behaviour.sized_by_data and {*map(type, example)} == {np.ndarray}
-    attrs["unpack"] = type(example) if isinstance(example, tuple) or arrays else False
-    items = list(example) if attrs["unpack"] else [] if example is None or id(example) in written else [example]
-    new: list[Value] = []
-    varies = behaviour.sized_by_data or any(_may_make_ones(x, operand) for x, operand in zip(inputs, operands))
-    expected = shapes if len(shapes) == len(items) else [None] * len(items)
-    if any(type(item) in OPAQUE for item in items):
-        # What a list holds may be the user's own, of which the examples have no copy.
+    arrays = type(example) is list and not behaviour.sized_by_data and {*map(class_of_sketch, example)} == {np.ndarray}
+    attrs["unpack"] = type(example) if isinstance(example, tuple) or (arrays and len(example) <= MOST_PIECES) else False
+    items = list(example) if attrs["unpack"] else [] if example is None or type(example) is Slot else [example]
+    if len(items) > MOST_PIECES:
+        raise GraphBreak(f"{name_of(function)}() returns over {MOST_PIECES} results (the limit)", "index one array")
+    given = {k: inputs[item.index] for k, item in enumerate(items) if type(item) is Slot}
+    items = [g.examples.outline(given[k].value) if k in given else item for k, item in enumerate(items)]
+    if any(class_of_sketch(item) in OPAQUE for item in items):
         if any(x.cls is list for x in inputs) and function not in (np.matrix, np.asmatrix):
             raise GraphBreak(f"{name_of(function)}() may return a matrix or a record from a list")
         # A record is a window on its array, even from a function that would copy a number.
         attrs["fresh"] = False
-    kinds = [
-        _kind(item, _sizes(g, item, shape, varies, new), function, behaviour) for item, shape in zip(items, expected)
-    ]
+    new: list[Value] = []
+    expected = guess.shapes if len(guess.shapes) == len(items) else [None] * len(items)
+    typed = partial(type_of_result, function=function, fresh=behaviour.fresh, sized_by_data=behaviour.sized_by_data)
+    sketches = [sketched(item) if isinstance(item, np.ndarray) else item for item in items]
+    kinds = [typed(item, sizes_of(item, shape, guess.varies, new)) for item, shape in zip(sketches, expected)]
+    is_certain = all(getattr(kind, "cls", None) in (bool, str, bytes) for kind in kinds) and not attrs["unpack"]
+    if g.guesses and guess.place and not (is_certain or attrs["writes"]):
+        fits = partial(all_conform, list(map(_lasting, kinds)), attrs["unpack"])
+        attrs["probe"] = g.guesses.probe(guess.place, function, fits, is_costly=behaviour.typed_by_data)
     node = g.add(op, [*inputs, *_other_sizes(kinds, inputs, new)], kinds, **attrs)
     g.examples.pending.pop()
     g.examples.values.update(zip(node.outputs, items))
     for value in node.outputs:
         if isinstance(value.type, ArrayType):
             g.measure(value, new)
-    results = [written.get(id(item), Sym(g, value)) for item, value in zip(items, node.outputs)]
-    return _rebuild(example, results) if attrs["unpack"] else results[0] if results else written.get(id(example))
+    results = [given.get(k, Sym(g, value)) for k, value in enumerate(node.outputs)]
+    if attrs["unpack"]:
+        return type(example)(*results) if hasattr(example, "_fields") else type(example)(results)
+    return results[0] if results else inputs[example.index] if example else None
+
+
+def _guess(
+    g: Builder,
+    function: Any,
+    template: Any,
+    inputs: list[Sym],
+    targets: list[Slot],
+    behaviour: Behaviour,
+    shapes: Shapes,
+    example: Any,
+) -> _Guess:
+    """From an earlier run if that had to correct a trace, and otherwise from stand-ins."""
+    g.examples.catch_up()
+    values = [x.value for x in inputs]
+    varies = behaviour.sized_by_data or any(_may_make_ones(g, x) for x in inputs)
+    if moved := g.examples.move(function, template, values):
+        return _Guess(moved[0], (), varies)
+    guess = None if example is None else _Guess(example, shapes, varies)
+    if guess is None and (trial := g.examples.try_out(function, template, values)):
+        _refuse_own_container(function, trial.args, trial.kwargs, trial.result, trial.operands)
+        guess = _Guess(_returned(trial, targets), _borne_out(g, function, behaviour, shapes, trial), varies)
+    if written := [target for target in targets if issubclass(inputs[target.index].cls, np.ndarray)]:
+        # An array that is written cannot be rehearsed with. But NumPy returns its `out`.
+        is_out = behaviour.updates or by_name(function, *template).get("out") or isinstance(function, np.ufunc)
+        if guess is None and (not is_out or len(written) > 1 or getattr(function, "nout", 1) > 1):
+            raise WouldRaise
+        return guess or _Guess(written[0])
+    if g.guesses is None:
+        if guess is None:
+            raise WouldRaise
+        return guess
+    if guess is None:
+        # A draw has no probe, so what is learned must be right wherever it is used.
+        given = [_lasting(x.value.type) if isinstance(n := unwrap(x), Value) else n for x in inputs]
+        place = g.place(name_of(function), repr(template), *given)
+    else:
+        place = g.place(name_of(function), *((x.dtype, x.ndim) for x in inputs if is_array(x)))
+    if place in g.guesses.feedback.seen:
+        is_open = any(g.hint(size) is None for x in inputs for size in x.shape)
+        example = g.guesses.feedback.seen[place]
+        return _Guess(example, _agreeing(g, guess.shapes if guess else shapes, example), varies or is_open, place)
+    if guess is None:
+        call = {"args": template[0], "kwargs": template[1], "unpack": False, "effect": False, "writes": ()}
+        g.add(Op.CALL, inputs, [], fn=untyped, fresh=True, probe=g.guesses.rehearsal(place, function), **call)
+        raise Untyped
+    return guess._replace(place=place)
+
+
+def _lasting(kind: Type) -> Type:
+    return kind.constant_part if isinstance(kind, ArrayType) else kind
+
+
+def _returned(trial: Trial, targets: list[Slot]) -> Any:
+    written = {id(trial.operands[target.index]): target for target in targets}
+    if type(trial.result) is tuple and written:
+        return tuple(written.get(id(item)) or trial.sketch(item) for item in trial.result)
+    return written.get(id(trial.result)) or trial.sketch(trial.result)
+
+
+def _shapes_in(result: Any) -> list[tuple[int, ...]]:
+    return [getattr(item, "shape", ()) for item in (result if isinstance(result, tuple | list) else [result])]
+
+
+def _borne_out(g: Builder, function: Any, behaviour: Behaviour, shapes: Shapes, trial: Trial) -> Shapes:
+    """The sizes for which the rule is right about the stand-ins."""
+    small = _expected_shapes(g, function, trial.args, trial.kwargs, behaviour) if shapes else ()
+    if list(map(len, shapes)) != list(map(len, small)):
+        return ()
+    return [
+        [size if m == n else None for size, m, n in zip(*each)] if len(each[1]) == len(each[2]) else ()
+        for each in zip(shapes, small, _shapes_in(trial.result))
+    ]
+
+
+def _agreeing(g: Builder, shapes: Shapes, example: Any) -> Shapes:
+    """The sizes that a real result had, as far as this call tells."""
+    return [
+        [size if size is not None and g.examples.of(unwrap(size)) == n else None for size, n in zip(shape, actual)]
+        for shape, actual in zip(shapes, _shapes_in(example))
+        if len(shape) == len(actual)
+    ]
+
+
+def has_happened(g: Builder, condition: Sym, place: Hashable) -> bool:
+    """Whether a run has found this `bool` true here. If none has, the caller must go on to check that it is false."""
+    if g.guesses is None or place in g.guesses.feedback.seen:
+        return g.guesses is not None
+    with g.when(condition.value):
+        call(g, bool, [], {}, Behaviour(), [])
+        g.block.nodes[-1].attrs["probe"] = g.guesses.alarm(place)
+    return False
 
 
 def _is_read_too(g: Builder, index: int, inputs: list[Sym], behaviour: Behaviour) -> bool:
@@ -138,15 +259,12 @@ def _other_sizes(kinds: Sequence[Type], inputs: list[Sym], new: Container[Value]
     return [size for size in dict.fromkeys(sizes) if size not in new and not any(size is unwrap(x) for x in inputs)]
 
 
-def _may_make_ones(x: Sym, example: Any) -> bool:
+def _may_make_ones(g: Builder, x: Sym) -> bool:
     """Whether a size of 1 in a result could come from what this argument happens to be."""
     if is_array(x):
-        return any(isinstance(size, Value) and n <= 2 for size, n in zip(x.value.array.shape, example.shape))
+        sizes = zip(x.value.array.shape, g.examples.sketch(x.value).shape)
+        return any(isinstance(size, Value) and n <= 2 for size, n in sizes)
     return issubclass(x.cls, int | float | list | np.number)
-
-
-def _rebuild(example: Any, items: list[Sym]) -> Any:
-    return type(example)(*items) if hasattr(example, "_fields") else type(example)(items)
 
 
 def _targets(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], behaviour: Behaviour) -> list[Any]:
@@ -170,36 +288,24 @@ def _expected_shapes(
         return ()
 
 
-def _sizes(g: Builder, example: Any, expected: Any, varies: bool, new: list[Value]) -> tuple[Size, ...]:
-    """The expected sizes where the example bears them out. The others are added to `new`."""
-    shape = example.shape if type(example) is np.ndarray else ()
-    known = expected if expected is not None and len(expected) == len(shape) else [None] * len(shape)
-    sizes: list[Size] = []
-    for size, actual in zip(map(unwrap, known), shape):
-        if size is None or g.examples.of(size) != actual:
-            size = 1 if actual == 1 and not varies else new_size()
-            if isinstance(size, Value):
-                new.append(size)
-        sizes.append(size)
-    return tuple(sizes)
-
-
-def _run(function: Any, args: Any, kwargs: Any, operands: Sequence[Any] = ()) -> Any:
+def _refuse_own_container(function: Any, args: Any, kwargs: Any, result: Any, operands: Sequence[Any] = ()) -> None:
     """The call is given copies of the user's containers, so it must not hand one back."""
-    result = function(*args, **kwargs)
     copies = (x for x in (*args, *kwargs.values()) if type(x) in (list, dict, slice) or (type(x) is tuple and x))
     if any(result is x for x in copies) and not any(result is x for x in operands) and positional_names(function):
         raise GraphBreak(f"{name_of(function)}() returns the very {type(result).__name__} that it is given")
-    return result
 
 
 def _fold(g: Builder, function: Any, template: Any) -> tuple[Any] | None:
-    """The result for constant arguments, if it can stand in the graph and gave no warning."""
+    """The result for constant arguments, if it is cheap, can stand in the graph and gave no warning."""
+    args, kwargs = map_tree(template, lambda x: x)
+    if not is_cheap(function, args, kwargs):
+        return None
     with raising():
         try:
-            result = _run(function, *map_tree(template, lambda x: x))
-        except Exception:  # The example will tell a warning from an error.
+            result = function(*args, **kwargs)
+        except Exception:  # The run will tell a warning from an error.
             return None
+    _refuse_own_container(function, args, kwargs, result)
     if type(result) is np.ndarray:
         plain = result.flags.c_contiguous and result.flags.writeable and result.dtype.kind in "biufcSU"
         if not plain or result.size > _LARGEST_LITERAL:
@@ -208,63 +314,3 @@ def _fold(g: Builder, function: Any, template: Any) -> tuple[Any] | None:
     immutable = (int, float, complex, str, bytes, type, np.number, np.bool_, np.dtype, np.finfo, np.iinfo, type(None))
     plain = all(isinstance(leaf, immutable) and not isinstance(leaf, np.str_ | np.bytes_) for leaf in leaves(result))
     return (result,) if plain else None
-
-
-def _example(g: Builder, function: Any, template: Any, inputs: list[Sym]) -> tuple[Any, list[Any]]:
-    """What the call returns, and the operands that it was given."""
-    with silence():
-        g.examples.catch_up()
-        operands = [g.examples.of(x.value) for x in inputs]
-        if function is operator.getitem and operands and _is_short_list(g, inputs[0], operands[0]):
-            args = map_tree(template[0], lambda x: operands[x.index] if isinstance(x, Slot) else x)
-            if len(args) == 2 and isinstance(args[1], int | np.integer) and abs(int(args[1])) >= len(operands[0]):
-                return operands[0][0], operands
-        # If this call's data are at fault, as a singular matrix is, the next call's may not be.
-        for _ in range(2):
-            args, kwargs = map_tree(template, lambda x: operands[x.index] if isinstance(x, Slot) else x)  # noqa: B023
-            try:
-                return _run(function, args, kwargs, operands), operands
-            except Exception:  # Whatever it is, CPython will raise it again.
-                harmless = [x.value not in g.hints and not isinstance(x.value.type, ObjectType) for x in inputs]
-                operands = [g.examples.made_up(x.value) if h else y for x, y, h in zip(inputs, operands, harmless)]
-    # That it raises holds for these numbers and sizes. Others deserve a trace of their own.
-    for x in inputs:
-        for number in x.shape if is_array(x) else [x]:
-            if isinstance(number, Sym) and number.cls is int and g.hint(number) is not None:
-                g.specialise(number)
-    raise WouldRaise
-
-
-def _is_short_list(g: Builder, x: Sym, example: Any) -> bool:
-    """Whether a list's example may lack items, as it does if a loop fills it."""
-    return x.cls is list and bool(example) and not g.is_entry(x.value)
-
-
-def _kind(example: Any, shape: tuple[Size, ...], function: Any, behaviour: Behaviour) -> Type:
-    if is_number(example):
-        return NumberType(type(example))
-    if type(example) in OBJECTS or (type(example) in OPAQUE and not example.dtype.hasobject):
-        return ObjectType(type(example))
-    if isinstance(example, np.generic) and not isinstance(example, np.void):
-        return ScalarType(example.dtype)
-    if type(example) is np.ndarray and not example.dtype.hasobject and example.flags.aligned:
-        layout = Layout.dense(shape) if example.flags.c_contiguous else _layout(example, shape)
-        if not behaviour.fresh and example.base is not None and not example.flags.forc:
-            layout = Layout(layout.order, 0)
-        if behaviour.sized_by_data and example.ndim == 1 and layout.order:
-            layout = Layout((0,), int(example.base is None))
-        # Even asking whether a result of these is writable may warn.
-        writable = function not in (np.broadcast_arrays, np.meshgrid) and is_writable(example)
-        return ArrayType(example.dtype, shape, layout, writable)
-    what = "an unaligned array or one of objects" if type(example) is np.ndarray else f"a {type(example).__name__}"
-    raise GraphBreak(f"{name_of(function)}() returns {what}, which a graph cannot hold")
-
-
-def _layout(example: Any, shape: tuple[Size, ...]) -> Layout:
-    """An axis that happens to have one element takes the place that its stride suggests."""
-    layout = Layout.of(example)
-    accidents = [axis for axis, size in enumerate(shape) if example.shape[axis] == 1 and isinstance(size, Value)]
-    order = sorted(
-        [*accidents, *layout.order], key=lambda axis: (-abs(example.strides[axis]), example.shape[axis] == 1)
-    )
-    return Layout(tuple(order), 0) if accidents else layout

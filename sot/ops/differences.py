@@ -13,6 +13,9 @@ from sot.ops.shapes import axis_indices
 from sot.ops.signals import Unsupported
 from sot.ops.sym import Sym, is_sequence, shape_of
 
+#: A higher difference is left to NumPy, rather than written out.
+_MOST_ORDER = 256
+
 
 def _at(x: Any, axis: int, key: Any) -> Any:
     return x[(slice(None),) * axis + (key,)]
@@ -21,7 +24,7 @@ def _at(x: Any, axis: int, key: Any) -> Any:
 @lowers(np.diff)
 def diff(g: Builder, a: Any, n: Any = 1, axis: Any = -1, **ends: Any) -> Any:
     count, a = static(g, n), as_array(g, a)
-    if count < 1 or not set(ends) <= {"prepend", "append"}:
+    if not 1 <= count <= _MOST_ORDER or not set(ends) <= {"prepend", "append"}:
         raise Unsupported
     axis = axis_index(g, axis, a.ndim)
     if ends:

@@ -9,7 +9,7 @@ import numpy as np
 from sot.graph import ArrayType, ObjectType, Op, ScalarType
 from sot.graph.layout import is_one, shared_order
 from sot.graph.types import DTYPES, is_number
-from sot.ops.accidents import may_be_one, may_stretch, stretched_size
+from sot.ops.accidents import may_be_one, may_stretch, must_stretch, stretched_size
 from sot.ops.builder import Builder, array_type, result_type
 from sot.ops.calls import Behaviour
 from sot.ops.dispatch import lowers
@@ -118,17 +118,6 @@ def same_size(g: Builder, a: Any, b: Any) -> Any:
     return min(g.wrap(unwrap(a)), g.wrap(unwrap(b)), key=lambda size: size.value.id if isinstance(size, Sym) else -1)
 
 
-def _must_stretch(g: Builder, size: Any, other: Any) -> bool:
-    """Whether a size that is not the constant 1 is 1 in this call, while the one that it meets is not."""
-    if g.hint(size) not in (1, None) or g.hint(other) == 1 or unwrap(size) is unwrap(other):
-        return False
-    if not g.examples.exact:
-        return bool(g.hint(size) == 1)
-    if g.hint(size) is None and g.integers.compare(operator.eq, unwrap(size), unwrap(other)):
-        return False
-    return bool(g.typical(size) == 1 and g.typical(other) != 1)
-
-
 def settle_ones(g: Builder, x: Any, others: Sequence[Sequence[Any]]) -> Any:
     """Gives the constant 1 to each axis of `x` that has one element in this call and must stretch."""
     if not is_array(x):
@@ -137,7 +126,11 @@ def settle_ones(g: Builder, x: Any, others: Sequence[Sequence[Any]]) -> Any:
         axis
         for axis, size in enumerate(x.value.array.shape)
         if not is_one(size)
-        and any(_must_stretch(g, g.wrap(size), shape[axis - x.ndim]) for shape in others if len(shape) >= x.ndim - axis)
+        and any(
+            must_stretch(g, g.wrap(size), shape[axis - x.ndim], axis, order_of(x))
+            for shape in others
+            if len(shape) >= x.ndim - axis
+        )
     ]
     for axis in stretched:
         g.require(x.shape[axis] == 1)
@@ -415,7 +408,7 @@ def _clip(g: Builder, a: Any, a_min: Any, a_max: Any, out: Any) -> Any:
     return elementwise(g, np._core.umath.clip, [a, a_min, a_max], [out])  # type: ignore[attr-defined]
 
 
-@lowers(np.copyto, behaviour=Behaviour(writes=(0, "dst")))
+@lowers(np.copyto, behaviour=Behaviour(writes=(0, "dst"), void=True))
 def copyto(g: Builder, dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     src = operand(g, src)
     source = promote([src, writable(dst)]) if is_python_number(src) else src.dtype

@@ -1,83 +1,50 @@
-"""Example values, for learning the type of a `call`: the graph so far, run by NumPy on copies.
+"""Examples: what the tracer expects of the values that only the run knows, so that it can make stand-ins for them.
 
-Both arms of a branch run, and one iteration of a loop, so an example is typical rather than right, though a merge
-takes the arm that its condition picks. That is enough, because the graph checks what a call really returns.
+An array's example is a sketch, so no work on elements is ever done. Numbers are worked out, and lists are followed
+through both arms of a branch and one iteration of a loop. So an example is typical rather than right. That is enough,
+because the graph checks what a call really returns.
 """
 
-import copy
-import threading
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+import math
+import operator
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from sot.backends.numpy import compile_node, support
-from sot.graph import UNDEF, ArrayType, Layout, Node, NumberType, Op, Operand, ScalarType, Value
-from sot.graph.effects import written
-from sot.graph.layout import is_writable
+from sot.backends.numpy import compile_node
+from sot.backends.numpy.support import Failed
+from sot.graph import UNDEF, ArrayType, Node, NumberType, ObjectType, Op, Operand, ScalarType, Slot, Value
+from sot.graph.effects import kind_of, written
+from sot.graph.nodes import CALLS, map_tree
+from sot.ops.costs import is_cheap
+from sot.ops.silencing import silence
+from sot.ops.sketches import Blank, Sketch, is_tuple, sampled
+from sot.ops.stand_ins import Trial, try_out
 
-#: Older examples are dropped past this many bytes, and made up if they are needed again.
-_BUDGET = 1 << 30
-
-
-class _ThisThread:
-    """Stands in a warning filter where a pattern for the message would, and matches by thread instead."""
-
-    def __init__(self) -> None:
-        self.thread = threading.get_ident()
-
-    def match(self, message: str) -> bool:
-        return threading.get_ident() == self.thread
-
-
-@contextmanager
-def _warnings_are(action: str) -> Iterator[None]:
-    """Unlike `warnings.catch_warnings`, this leaves other threads alone."""
-    # From Python 3.14 the filters in force may belong to the context.
-    filters: Any = getattr(warnings, "_get_filters", lambda: warnings.filters)()
-    entry = action, _ThisThread(), Warning, None, 0
-    filters.insert(0, entry)
-    warnings._filters_mutated()  # type: ignore[attr-defined]
-    try:
-        yield
-    finally:
-        # Another thread may have copied the list meanwhile.
-        entry[1].thread = -1
-        with suppress(ValueError):
-            filters.remove(entry)
-        warnings._filters_mutated()  # type: ignore[attr-defined]
-
-
-@contextmanager
-def silence() -> Iterator[None]:
-    with _warnings_are("ignore"), np.errstate(all="ignore"):
-        yield
-
-
-@contextmanager
-def raising() -> Iterator[None]:
-    """Makes an exception of any warning."""
-    with _warnings_are("error"), np.errstate(all="raise"):
-        yield
+#: A size that only the run knows is taken to be at least this, since NumPy treats smaller ones specially.
+_LEAST_SIZE = 3
+#: How many items are followed of a list from outside that the graph changes.
+_MOST_ITEMS = 4096
+#: These only move the items of a list, and so are applied to its example directly.
+_MOVING = (len, operator.getitem, operator.setitem, list.append, list.insert, list.pop)
 
 
 class Examples:
     def __init__(self, hints: dict[Value, Any]) -> None:
         self.hints = hints
+        #: The real objects. They are looked at, and never changed or handed to a call.
         self.inputs: dict[Value, Any] = {}
         self.values: dict[Value, Any] = {}
         self.pending: list[Node | tuple[Value, Sequence[Operand]]] = []
-        self.bytes = 0
-        #: Whether examples are still what this call computes, as they are until a branch or a loop.
-        self.exact = True
+        #: By `id`, the lists that the graph has changed, each with what it holds now.
+        self._changed: dict[int, tuple[list[Any], list[Any]]] = {}
 
     def record(self, node: Node) -> None:
         self.pending.append(node)
 
     def record_merge(self, value: Value, operands: Sequence[Operand]) -> None:
-        self.exact = False
         self.pending.append((value, operands))
 
     def savepoint(self) -> Callable[[], None]:
@@ -91,80 +58,132 @@ class Examples:
 
     def catch_up(self) -> None:
         pending, self.pending = self.pending, []
-        for step in pending:
-            if not isinstance(step, Node):
+        with silence():
+            for step in pending:
+                if isinstance(step, Node):
+                    self.values.update(zip(step.outputs, self._follow(step)))
+                    continue
                 value, operands = step
                 if value.node and value.node.op is Op.COND and not self.of(value.node.inputs[0]):
                     operands = operands[::-1]
-                self._keep([value], [self.of(x) for x in operands if x is not UNDEF][:1])
-            elif step.op is not Op.CHECK and (written(step) or not step.attrs.get("effect")):
-                reads, run = compile_node(step)
-                try:
-                    self._keep(step.outputs, run(*map(self.of, reads)))
-                except Exception:  # An arm that this call does not take may fail in any way that NumPy can.
-                    continue
+                self.values.update(zip([value], (self.of(x) for x in operands if x is not UNDEF)))
 
-    def _keep(self, values: Sequence[Value], examples: Sequence[Any]) -> None:
-        self.values.update(zip(values, examples))
-        self.bytes += sum(example.nbytes for example in examples if isinstance(example, np.ndarray))
-        while self.bytes > _BUDGET and len(self.values) > 16:
-            self.bytes -= getattr(self.values.pop(next(iter(self.values))), "nbytes", 0)
+    def _follow(self, node: Node) -> Sequence[Any]:
+        """The examples of a node's outputs, if there is more to say than their types do."""
+        if node.op in CALLS:
+            return self._follow_call(node)
+        if node.op is Op.DIM:
+            known = self.values.get(node.inputs[0])
+            return [known.shape[node.attrs["axis"]]] if isinstance(known, Sketch | np.ndarray) else ()
+        if node.op is Op.COUNT:
+            return [math.prod(self.sketch(node.inputs[0]).shape)] if _is_array(node.inputs[0]) else ()
+        if not node.outputs or any(map(_is_array, node.outputs)):
+            return ()
+        if node.op is Op.LOAD:
+            # One int of an argument may be a size or a position.
+            is_followed = node.inputs[0] in self.inputs and kind_of(node.output) in "iu"
+        elif node.op is Op.PYTHON:
+            is_followed = is_cheap(node.attrs["fn"], list(map(self.of, node.inputs)), {})
+        else:
+            is_followed = kind_of(node.outputs[0]) in "biu" and not any(map(_is_array, node.inputs))
+        if is_followed:
+            reads, run = compile_node(node)
+            with suppress(ArithmeticError, LookupError, ValueError, TypeError, Failed):
+                return run(*map(self.of, reads))
+        return ()
+
+    def _follow_call(self, node: Node) -> Sequence[Any]:
+        function, template = node.attrs["fn"], (node.attrs["args"], node.attrs["kwargs"])
+        gives_object = any(isinstance(x.type, ObjectType) for x in node.outputs)
+        if node.attrs["effect"] or not (gives_object or function is len or any(map(_is_list, written(node)))):
+            return ()
+        if moved := self.move(function, template, node.inputs):
+            return moved
+        if trial := self.try_out(function, template, node.inputs):
+            for k in node.attrs["writes"]:
+                if _is_list(node.inputs[k]) and type(items := self.of(node.inputs[k])) is list:
+                    self._changeable(items)[:] = trial.sketch(trial.operands[k])
+        return [trial.sketch(trial.result)] if trial else ()
+
+    def move(self, function: Any, template: Any, inputs: Sequence[Operand]) -> tuple[Any] | None:
+        """The result of a call that only moves the items of a list or a tuple, if it is one and the example has any."""
+        if not any(function is each for each in _MOVING) or not inputs or template[0][0] != Slot(0):
+            return None
+        items, *rest = map_tree(template[0], lambda x: self.of(inputs[x.index]) if type(x) is Slot else x)
+        if type(items) is list:
+            reads = function is len or function is operator.getitem
+            items = self._current(items) if reads else self._changeable(items)
+        elif not is_tuple(items):
+            return None
+        if function in (operator.getitem, operator.setitem) and type(rest[0]) is slice:
+            if function is operator.setitem:
+                return None
+            items = items[:_MOST_ITEMS]
+        elif function is not list.append and items and rest and isinstance(rest[0], int | np.integer):
+            # A loop may have added more items than the example has.
+            rest[0] = int(rest[0]) % len(items)
+        try:
+            return (function(items, *rest),)
+        except (LookupError, TypeError, ValueError):
+            return None
+
+    def try_out(self, function: Any, template: Any, inputs: Sequence[Operand]) -> Trial | None:
+        usual, exact = ([self.outline(x, least) for x in inputs] for least in (_LEAST_SIZE, 0))
+        differ = any(type(a) is Sketch and a != b for a, b in zip(usual, exact))
+        return try_out(function, template, usual) or (try_out(function, template, exact) if differ else None)
+
+    def _current(self, items: list[Any]) -> list[Any]:
+        return self._changed[id(items)][1] if id(items) in self._changed else items
+
+    def _changeable(self, items: list[Any]) -> list[Any]:
+        if id(items) not in self._changed:
+            self._changed[id(items)] = items, items[:_MOST_ITEMS]
+        return self._current(items)
+
+    def outline(self, operand: Operand, least: int = _LEAST_SIZE) -> Any:
+        """What its stand-ins are made from."""
+        if _is_array(operand):
+            return self.sketch(operand, least)
+        example = self.of(operand)
+        if isinstance(operand, Value) and isinstance(operand.type, NumberType | ScalarType):
+            return example if kind_of(operand) in "biu" and self._is_given(operand) else Blank(example)
+        return sampled(example, self._current)
+
+    def _is_given(self, value: Value) -> bool:
+        return value in self.hints or value in self.inputs
+
+    def sketch(self, array: Value, least: int = _LEAST_SIZE) -> Sketch:
+        kind = array.array
+        shape = tuple(
+            max(self.of(n), 0 if self._is_given(n) else least) if isinstance(n, Value) else n for n in kind.shape
+        )
+        return Sketch(kind.dtype, shape, kind.layout, kind.writable)
 
     def of(self, operand: Operand) -> Any:
         if not isinstance(operand, Value):
             return operand
         if operand in self.hints:
             return self.hints[operand]
+        if operand in self.inputs:
+            return self.inputs[operand]
         if operand not in self.values:
-            given = operand in self.inputs
-            self.values[operand] = _copy(self.inputs[operand], {}) if given else self.made_up(operand)
+            self.values[operand] = self._made_up(operand)
         return self.values[operand]
 
-    def made_up(self, value: Value) -> Any:
-        """Harmless contents: positive, and for a matrix positive definite."""
+    def _made_up(self, value: Value) -> Any:
         match value.type:
             case NumberType(cls):
                 return cls(1)
             case ScalarType(dtype):
                 return np.ones((), dtype)[()]
-            case ArrayType(dtype, shape, layout):
-                array = _like(tuple(max(self.of(size), 0) for size in shape), dtype, layout)
-                array[...] = np.ones((), dtype)
-                if array.ndim > 1 and dtype.kind in "fc":
-                    array += np.eye(*array.shape[-2:], dtype=dtype)
-                return array
+            case ArrayType():
+                return self.sketch(value)
         return "1" if value.type.cls is str else []
 
 
-def _like(shape: tuple[int, ...], dtype: Any, layout: Layout) -> Any:
-    return support.empty(shape, dtype, (*(a for a in range(len(shape)) if a not in layout.order), *layout.order))
+def _is_array(operand: Operand) -> bool:
+    return isinstance(operand, Value) and isinstance(operand.type, ArrayType)
 
 
-def _copy(given: Any, lists: dict[int, list[Any]]) -> Any:
-    """Of all that a graph could reach and change. `lists` has the copies so far, since a list may hold itself."""
-    if type(given) is np.ndarray:
-        return _copy_array(given)
-    if isinstance(given, np.random.Generator | np.random.RandomState):
-        return copy.deepcopy(given)
-    if type(given) is list:
-        if id(given) not in lists:
-            lists[id(given)] = made = []
-            made += [item if type(item) in (int, float) else _copy(item, lists) for item in given]
-        return lists[id(given)]
-    if isinstance(given, tuple) and (type(given) is tuple or hasattr(given, "_fields")):
-        return tuple.__new__(type(given), [_copy(item, lists) for item in given])
-    return given
-
-
-def _copy_array(given: Any) -> Any:
-    """A copy with gaps and repeats where the original has them, since the layout of a result may depend on them."""
-    layout, strides, step = Layout.of(given), [0] * given.ndim, given.itemsize
-    if given.flags.forc or given.dtype.hasobject or not step:
-        made = given.copy("K")
-    else:
-        for depth, axis in enumerate(reversed(layout.order)):
-            strides[axis] = step + given.itemsize * (depth >= layout.packed)
-            step = strides[axis] * given.shape[axis]
-        made = support.filled(np.ndarray(given.shape, given.dtype, np.empty(step, np.uint8), 0, strides), given)
-    made.flags.writeable = is_writable(given)
-    return made
+def _is_list(operand: Operand) -> bool:
+    return isinstance(operand, Value) and operand.type == ObjectType(list)

@@ -9,15 +9,20 @@ import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from sot.backends.numpy import compile_node
-from sot.graph import INT, ArrayType, Node, ObjectType, Op, Value
-from sot.ops.examples import raising
+from sot.graph import INT, ArrayType, Node, ObjectType, Op, Slot, Value
+from sot.graph.nodes import map_tree
+from sot.ops.costs import is_cheap
+from sot.ops.silencing import raising
 
 if TYPE_CHECKING:
     from sot.ops.builder import Builder
 
 _MOST_NODES = 200
 _MOST_ELEMENTS = 64
+_ARITHMETIC = (Op.PYTHON, Op.SELECT, Op.CAST, Op.INDEX)
 
 
 @dataclass
@@ -40,7 +45,8 @@ class Derivation:
             sizes = [[values.get(n, 1) if isinstance(n, Value) else n for n in shape] for shape in shapes]
             reads, run = compile_node(node)
             arguments = [values[x] for x in reads]
-            if any(math.prod(shape) > _MOST_ELEMENTS for shape in sizes) or _may_be_large(node, arguments):
+            is_large = any(np.size(x) > _MOST_ELEMENTS for x in arguments)
+            if is_large or any(math.prod(shape) > _MOST_ELEMENTS for shape in sizes) or not _is_cheap(node, values):
                 return None
             try:
                 with raising():
@@ -50,14 +56,18 @@ class Derivation:
         return values[self.result]
 
 
-def _may_be_large(node: Node, arguments: list[Any]) -> bool:
-    """The size of a call's result is not known beforehand, but an int may give it."""
-    return node.op is Op.CALL and any(type(x) is int and x > _MOST_ELEMENTS for x in arguments)
+def _is_cheap(node: Node, values: dict[Value, Any]) -> bool:
+    """The size of a call's result is not known beforehand."""
+    given = [values[x] if isinstance(x, Value) else x for x in node.inputs]
+    if node.op is Op.CALL:
+        template = node.attrs["args"], node.attrs["kwargs"]
+        return is_cheap(node.attrs["fn"], *map_tree(template, lambda x: given[x.index] if type(x) is Slot else x))
+    return node.op is not Op.PYTHON or is_cheap(node.attrs["fn"], given, {})
 
 
-def derive(g: Builder, number: Value) -> Derivation | None:
-    """None if data, a branch or a loop has a part in it."""
-    if g.commit is None:
+def derive(g: Builder, number: Value, *, guessing: bool = False) -> Derivation | None:
+    """None if data, a branch or a loop has a part in it. For a guess, examples will do for sizes and strides."""
+    if g.commit is None and not guessing:
         return None
     found, pending, seen = Derivation(number), [number], {number}
     while pending:
@@ -68,13 +78,16 @@ def derive(g: Builder, number: Value) -> Derivation | None:
         if value.type == INT and value in g.hints:
             (found.given if isinstance(g.integers.canonical(value), Value) else found.fixed)[value] = g.hints[value]
             continue
+        if guessing and value.type == INT and not (value.node and value.node.op in _ARITHMETIC):
+            found.given[value] = g.examples.of(value)
+            continue
         node, writes = value.node, g.writes.get(value, {})
         if node is None or not _is_pure(node) or len(found.nodes) + len(writes) > _MOST_NODES:
             return None
         if not all(g.known.get(write) and _is_pure(write) for write in writes):
             return None
         # A loop may yet write to an array that is older than its iteration, which begins with a commit.
-        if isinstance(value.type, ArrayType) and value.id < g.commit.time:
+        if isinstance(value.type, ArrayType) and not guessing and g.commit and value.id < g.commit.time:
             return None
         nodes = {node: max(x.id for x in (node.outputs[0], *node.reads())), **writes}
         found.nodes |= nodes

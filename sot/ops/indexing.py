@@ -207,7 +207,7 @@ def _source(g: Builder, value: Any, dtype: np.dtype[Any]) -> Any:
     return cast(g, operand(g, value), dtype, checked=True)
 
 
-@lowers(operator.setitem, behaviour=Behaviour(writes=(0,)))
+@lowers(operator.setitem, behaviour=Behaviour(writes=(0,), void=True))
 def setitem(g: Builder, x: Any, key: Any, value: Any, /) -> None:
     entries, integers = _entries(g, writable(x), key)
     if integers:
@@ -243,7 +243,7 @@ def _is_same_view(a: Any, b: Sym) -> bool:
     return first.attrs == second.attrs and first.inputs == second.inputs
 
 
-@lowers(np.ufunc.at, behaviour=Behaviour(writes=(1,), updates=True))
+@lowers(np.ufunc.at, behaviour=Behaviour(writes=(1,), updates=True, void=True))
 def at(g: Builder, ufunc: np.ufunc, a: Any, indices: Any, b: Any, /) -> None:
     entries, _ = _entries(g, writable(a), indices)
     b = strong(g, b)
@@ -274,7 +274,7 @@ def element(g: Builder, a: Any, /) -> Any:
     return item(g, a[(0,) * a.ndim] if shape_of(a) else a)
 
 
-@lowers(np.ndarray.fill, behaviour=Behaviour(writes=(0,)))
+@lowers(np.ndarray.fill, behaviour=Behaviour(writes=(0,), void=True))
 def fill(g: Builder, a: Any, value: Any, /) -> None:
     if shape_of(value) or type(value) in (list, tuple):
         raise Unsupported

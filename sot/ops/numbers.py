@@ -11,6 +11,7 @@ import numpy as np
 from sot.graph import BOOL, INT, NumberType, Op, type_of
 from sot.graph.types import is_number
 from sot.ops.builder import Builder
+from sot.ops.costs import GROWING, is_cheap
 from sot.ops.signals import GraphBreak, Unsupported, WouldRaise
 from sot.ops.sym import Sym, class_of, is_python_number, unwrap
 
@@ -44,6 +45,9 @@ def python(g: Builder, fn: Callable[..., Any], *operands: Any) -> Any:
 
 
 def _evaluate(fn: Callable[..., Any], operands: Any) -> Any:
+    if fn in GROWING and not is_cheap(fn, operands, {}):
+        # That is an int beyond 64 bits, which is CPython's to make.
+        raise WouldRaise
     try:
         return fn(*operands)
     except (ArithmeticError, ValueError, TypeError):
@@ -85,7 +89,7 @@ def _integers(g: Builder, fn: Callable[..., Any], operands: list[Any]) -> Any:
 
 def _emit(g: Builder, fn: Callable[..., Any], operands: Any) -> Any:
     hints, hint = [g.hint(x) for x in operands], None
-    if None not in hints and not _is_huge(fn, hints):
+    if None not in hints and not _may_be_huge(g, fn, operands):
         try:
             hint = fn(*hints)
         except (ArithmeticError, ValueError, TypeError):
@@ -95,10 +99,13 @@ def _emit(g: Builder, fn: Callable[..., Any], operands: Any) -> Any:
     return g.compute(Op.PYTHON, operands, NumberType(type(hint)), hint, fn=fn)
 
 
-def _is_huge(fn: Callable[..., Any], hints: list[Any]) -> bool:
-    """Whether an int result would be so far beyond 64 bits that computing it takes time."""
-    growing = fn in (operator.pow, operator.lshift, math.factorial, math.comb, math.perm)
-    return growing and all(type(x) is int for x in hints) and hints[-1] > 64
+def _may_be_huge(g: Builder, fn: Callable[..., Any], operands: Any) -> bool:
+    """Whether an int result could be so far beyond 64 bits that computing it takes time.
+
+    The guards also work out the numbers of arms that are not taken, so they first make sure that it is not.
+    """
+    grows = fn in GROWING and len(operands) < 3
+    return grows and all(class_of(x) is int for x in operands) and not python(g, operator.le, operands[-1], 64)
 
 
 def _result_type(fn: Callable[..., Any], operands: Any) -> NumberType:

@@ -41,7 +41,8 @@ def _permuted(g: Builder, given: Given) -> Shapes:
 
 
 _BEHAVIOURS = {
-    "shuffle": Behaviour(writes=(0, 1), effect=True),
+    "shuffle": Behaviour(writes=(0, 1), effect=True, void=True),
+    "seed": replace(_DRAW, void=True),
     "choice": replace(_DRAW, fresh=False, shapes=_chosen),
     "permutation": replace(_DRAW, shapes=_permuted),
     "permuted": replace(_DRAW, shapes=_permuted),
@@ -71,7 +72,7 @@ def draw(method: Any, g: Builder, generator: Sym, /, *args: Any, **kwargs: Any) 
 
 
 def _float_result(g: Builder, method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Type:
-    """The type of the common draws, which need no example."""
+    """The type of the common draws, which need no stand-ins."""
     if method.__name__ in ("rand", "randn") and not kwargs:
         given: dict[Any, Any] = {"size": args or None}
     elif method.__name__ in _OF_FLOATS:
@@ -85,7 +86,8 @@ def _float_result(g: Builder, method: Any, args: tuple[Any, ...], kwargs: dict[s
 
 
 BEHAVIOURS[np.random.RandomState.get_state] = Behaviour(fresh=True)
-BEHAVIOURS[np.random.RandomState.set_state] = BEHAVIOURS[np.random.Generator.spawn] = _DRAW
+BEHAVIOURS[np.random.RandomState.set_state] = replace(_DRAW, void=True)
+BEHAVIOURS[np.random.Generator.spawn] = _DRAW
 for _cls in GENERATORS:
     for _name, _method in vars(_cls).items():
         if callable(_method) and not _name.startswith("_") and _method not in BEHAVIOURS:

@@ -14,8 +14,8 @@ from sot.ops.dispatch import lowers
 from sot.ops.elementwise import as_array, broadcast, operand, order_of, promote, strong, write
 from sot.ops.numbers import flag, python, select, static, to_index
 from sot.ops.shapes import axis_indices, expand_dims
-from sot.ops.signals import Unsupported
-from sot.ops.sym import Sym, class_of, is_array, is_sequence, product, shape_of, unwrap
+from sot.ops.signals import NeedsValue, Unsupported
+from sot.ops.sym import MOST_PIECES, Sym, class_of, is_array, is_sequence, product, shape_of, unwrap
 from sot.ops.views import Span, along
 
 
@@ -238,6 +238,13 @@ def append(g: Builder, arr: Any, values: Any, axis: Any = None) -> Sym:
     return concatenate(g, [x.reshape(-1) for x in parts], 0) if axis is None else concatenate(g, parts, axis)
 
 
+def _sections(g: Builder, count: Any) -> int:
+    """Very many pieces are left to NumPy, and are a list that the graph reads as it runs."""
+    if (hint := g.hint(count)) is not None and isinstance(hint, int | np.integer) and hint > MOST_PIECES:
+        raise NeedsValue
+    return static(g, count)
+
+
 @lowers(np.array_split)
 def array_split(g: Builder, ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Sym]:
     if not is_array(ary):
@@ -246,7 +253,7 @@ def array_split(g: Builder, ary: Any, indices_or_sections: Any, axis: Any = 0) -
     if is_sequence(indices_or_sections) or shape_of(indices_or_sections):
         bounds = [0, *(to_index(g, x) for x in indices_or_sections), None]
         return [ary[(slice(None),) * axis + (slice(start, stop),)] for start, stop in itertools.pairwise(bounds)]
-    count, pieces, start = static(g, indices_or_sections), [], 0
+    count, pieces, start = _sections(g, indices_or_sections), [], 0
     g.require(count > 0)
     each, extra = ary.shape[axis] // count, ary.shape[axis] % count
     even = g.hint(extra) == 0 and bool(extra == 0)
@@ -260,7 +267,7 @@ def array_split(g: Builder, ary: Any, indices_or_sections: Any, axis: Any = 0) -
 @lowers(np.split)
 def split(g: Builder, ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Sym]:
     if is_array(ary) and not is_sequence(indices_or_sections) and not shape_of(indices_or_sections):
-        count, axis = static(g, indices_or_sections), axis_index(g, axis, ary.ndim)
+        count, axis = _sections(g, indices_or_sections), axis_index(g, axis, ary.ndim)
         g.require(count > 0)
         g.require(ary.shape[axis] % count == 0)
         each = ary.shape[axis] // count

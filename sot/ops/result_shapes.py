@@ -8,14 +8,21 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from sot.ops.builder import Builder
 from sot.ops.numbers import python, static, to_index
 from sot.ops.signals import Unsupported
-from sot.ops.sym import Sym, class_of, is_python_number, is_sequence, product, shape_of, unwrap
+from sot.ops.sym import Sym, class_of, is_python_number, is_sequence, product, unwrap
 
 Given: TypeAlias = Mapping[int | str, Any]
 Shapes: TypeAlias = Sequence[Sequence[Any]]
 Rule: TypeAlias = Callable[[Builder, Given], Shapes]
+
+
+def shape_of(x: Any) -> tuple[Any, ...]:
+    """A rule is also asked about stand-ins, which are real arrays."""
+    return x.shape if isinstance(x, Sym | np.ndarray) else ()
 
 
 def extents(x: Any) -> tuple[Any, ...]:
@@ -151,5 +158,5 @@ def drawn(g: Builder, given: Given) -> Shapes:
     size = given.get("size")
     if size is None:
         parameters = [x for key, x in given.items() if isinstance(key, str) and key != "self"]
-        return [broadcast([extents(x) for x in parameters if isinstance(x, Sym) or is_sequence(x)])]
+        return [broadcast([extents(x) for x in parameters if isinstance(x, Sym | np.ndarray) or is_sequence(x)])]
     return [[to_index(g, n) for n in (size if is_sequence(size) or shape_of(size) else [size])]]

@@ -1,24 +1,28 @@
 """Functions that only rearrange axes, and questions about shapes and dtypes."""
 
+import operator
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from sot.graph.layout import is_one
+from sot.graph import BOOL
+from sot.graph.layout import is_one, is_writable
 from sot.graph.nodes import map_tree
 from sot.ops import views
 from sot.ops.accidents import may_stretch, stretched_size
 from sot.ops.builder import Builder
-from sot.ops.calls import Behaviour, call
+from sot.ops.calls import Behaviour, call, has_happened
 from sot.ops.creation import allocate, axis_index, new_shape, sizes
 from sot.ops.dispatch import lowers
 from sot.ops.elementwise import FRESH, as_array, copy, operand, same_size, write
 from sot.ops.numbers import flag, static
 from sot.ops.parameters import named
 from sot.ops.signals import GraphBreak, Unsupported, WouldRaise
-from sot.ops.sym import Sym, is_array, is_python_number, product, shape_of, unwrap
+from sot.ops.sketches import Sketch
+from sot.ops.sym import Sym, is_array, is_python_number, is_sequence, product, shape_of, unwrap
 
 
 def axis_indices(g: Builder, axes: Any, rank: int) -> tuple[int, ...]:
@@ -85,7 +89,7 @@ def reshape(g: Builder, a: Any, /, shape: Any, order: Any = "C") -> Sym:
     a, target = as_array(g, a), sizes(g, shape)
     if order not in ("C", "F"):
         raise Unsupported
-    unknown = [k for k, extent in enumerate(target) if (extent >= 0) is not True and g.typical(extent) < 0]
+    unknown = [k for k, extent in enumerate(target) if (extent >= 0) is not True and _is_negative(g, extent)]
     rest = product(extent for k, extent in enumerate(target) if k not in unknown)
     for k, extent in enumerate(target):
         g.require(extent == -1 if unknown[:1] == [k] else extent >= 0)
@@ -96,6 +100,12 @@ def reshape(g: Builder, a: Any, /, shape: Any, order: Any = "C") -> Sym:
     # A size that is 1 in this call may be meant to broadcast.
     target = [1 if g.hint(extent) == 1 and extent == 1 else extent for extent in target]
     return views.reshape(g, a, target) if order == "C" else _reshape_by_columns(g, a, target)
+
+
+def _is_negative(g: Builder, extent: Any) -> bool:
+    """Whether to expect that. Outside loops, a run may say so."""
+    is_watched = g.hint(extent) is None and g.may_watch()
+    return bool(g.typical(extent) < 0) or (is_watched and has_happened(g, extent < 0, g.place("is negative")))
 
 
 def _reshape_by_columns(g: Builder, a: Sym, target: list[Any]) -> Sym:
@@ -235,17 +245,38 @@ def length(g: Builder, a: Any, /) -> Any:
 
 
 @lowers(np.lib.stride_tricks.as_strided)
-def as_strided(g: Builder, x: Any, *args: Any, **kwargs: Any) -> Any:
-    """Examples run on a copy of an argument alone, so the view may reach beyond `x` only within a new array."""
+def as_strided(g: Builder, x: Any, shape: Any = None, strides: Any = None, *args: Any, **kwargs: Any) -> Any:
+    """What else it could alias is not known, so the view may reach beyond `x` only within a new array."""
     x = as_array(g, x)
-    result = call(g, np.lib.stride_tricks.as_strided, [x, *args], kwargs, Behaviour())
-    whole = g.roots.get(x.value, x.value)
-    if whole is not x.value:
-        result.value.node.inputs.append(whole)
-    (low, high), (start, end) = (np.lib.array_utils.byte_bounds(g.examples.of(a)) for a in (result.value, whole))
-    if low < start or high > end:
-        raise GraphBreak("as_strided() makes a view that reaches outside its array", hint="pass it the whole array")
+    like, step = g.examples.sketch(x.value), max(x.dtype.itemsize, 1)
+    sizes = like.shape if shape is None else [max(n, 0) for n in _likely_ints(g, shape)]
+    steps = like.strides if strides is None else [-(-n // step) * step for n in _likely_ints(g, strides)]
+    writable = like.writable and all(g.hint(flag) for flag in (*args[1:], kwargs.get("writeable", True)))
+    # No element of this view is ever touched.
+    view = np.lib.stride_tricks.as_strided(np.empty(1, x.dtype), sizes, [*steps, *[0] * len(sizes)][: len(sizes)])
+    example = replace(Sketch.of(view), writable=writable and is_writable(view))
+    result = call(g, np.lib.stride_tricks.as_strided, [x, shape, strides, *args], kwargs, Behaviour(), example=example)
+    whole = Sym(g, g.roots.get(x.value, x.value))
+    if whole.value is not x.value:
+        result.value.node.inputs.append(whole.value)
+    if g.guesses:
+        outside = call(g, _reaches_outside, [result, whole], {}, Behaviour(fresh=True), [BOOL])
+        if has_happened(g, outside, g.place("reaches outside")):
+            raise GraphBreak("as_strided() makes a view that reaches outside its array", "pass it the whole array")
+        g.require(outside.apply(operator.not_, outside))
     return result
+
+
+def _likely_ints(g: Builder, ints: Any) -> list[int]:
+    if is_array(ints) and ints.ndim == 1:
+        return [3] * min(g.typical(ints.shape[0]), 32)
+    likely = [g.typical(n) for n in ints] if is_sequence(ints) else g.typical(ints)
+    return [int(n) if isinstance(n, int | np.integer) else 3 for n in (likely if is_sequence(likely) else [likely])]
+
+
+def _reaches_outside(view: Any, whole: Any) -> bool:
+    (low, high), (start, end) = map(np.lib.array_utils.byte_bounds, (view, whole))
+    return bool(view.size) and (low < start or high > end)
 
 
 @lowers(np.broadcast_shapes)

@@ -34,6 +34,10 @@ class WouldRaise(Signal):
     """This instruction raises, so CPython takes over and raises the real exception. That is no break."""
 
 
+class Untyped(WouldRaise):
+    """Only a run can tell the type of a call's result. The nodes so far stay, and the path ends in a side exit."""
+
+
 class Fork(Signal):
     """The instruction depends on a run-time condition: the evaluator traces it again for each outcome."""
 

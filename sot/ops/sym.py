@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 #: NumPy's own kinds of array and record. The graph holds them as objects, and each operation on one is a call.
 OPAQUE = (np.matrix, np.recarray, np.record, np.void)
+#: Into how many values of the graph one call may take an array apart.
+MOST_PIECES = 4096
 
 
 def _forward(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -100,9 +102,9 @@ class Sym:
         return operator.index(self.g.specialise(self.apply(operator.index, self)))
 
     def __iter__(self) -> Any:
-        if not self.ndim:
+        if not self.ndim or (count := operator.index(self.shape[0])) > MOST_PIECES:
             raise Unsupported
-        return (self[i] for i in range(self.shape[0]))
+        return (self[i] for i in range(count))
 
     def __hash__(self) -> int:
         return hash(self.value)

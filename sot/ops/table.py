@@ -76,7 +76,7 @@ for _names, _behaviour in (
     (_SIZED_BY_DATA, Behaviour(fresh=True, sized_by_data=True)),
     (_ALIASING, Behaviour()),
     (_ALIASING_AND_SIZED_BY_DATA, Behaviour(sized_by_data=True)),
-    (_IN_PLACE, Behaviour(writes=(0,))),
+    (_IN_PLACE, Behaviour(writes=(0,), void=True)),
     (_OF_TYPES, Behaviour(fresh=True)),
     (_UNFOLDABLE, Behaviour(fresh=True, foldable=False)),
 ):
@@ -120,6 +120,11 @@ for _names, _rule in _SHAPES.items():
         _known = BEHAVIOURS[_function]
         assert isinstance(_known, Behaviour)
         BEHAVIOURS[_function] = replace(_known, shapes=_rule)
+
+for _function in named("linalg.eig linalg.eigvals poly roots"):
+    _known = BEHAVIOURS[_function]
+    assert isinstance(_known, Behaviour)
+    BEHAVIOURS[_function] = replace(_known, typed_by_data=True)
 
 for _function in named("diff linalg.matrix_power polyder polyint rot90"):
     BEHAVIOURS[_function] = Behaviour(fixed=("k", "m", "n"))

@@ -143,7 +143,7 @@ def _names_in(source: str) -> list[str]:
 
 
 def script_of(graph: Graph) -> str:
-    program, spell = Program(graph), _Speller()
+    program, spell = Program(graph, probes=False), _Speller()
     helpers: dict[str, str] = {}
     constants: dict[str, str] = {}
     pending = _names_in(program.text)

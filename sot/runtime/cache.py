@@ -22,9 +22,11 @@ from sot.graph.verifier import verify
 from sot.opcodes.exits import Break, only_value
 from sot.opcodes.trace import Call, Frames, Trace, location_of, trace
 from sot.opcodes.work import work_of
+from sot.ops.feedback import Feedback
 from sot.runtime import collector, polling, settings, watching, worth
 from sot.runtime.guard_code import compile_attempt, compile_loader
 from sot.runtime.origin import Origin, why_retraced
+from sot.runtime.retracing import or_from_the_start
 from sot.runtime.taking import taker
 from sot.variables import limits
 
@@ -83,12 +85,19 @@ class Cache:
     """A full cache keeps serving its entries, and leaves other calls to CPython."""
 
     def __init__(
-        self, name: str, start: Call | Frames, backend: backends.Backend, raises: bool, closed: bool = False
+        self,
+        name: str,
+        start: Call | Frames,
+        backend: backends.Backend,
+        feedback: Feedback,
+        raises: bool,
+        closed: bool = False,
     ) -> None:
         self.closed = closed
         self.name = name
         self.start = start
         self.backend = backend
+        self.feedback = feedback
         self.raises = raises
         self.origin = Origin(name, location_of(start), not isinstance(start, Call), getattr(backend, "__name__", ""))
         self.entries: list[Entry] = []
@@ -131,7 +140,7 @@ class Cache:
             self._note_variation(guard, values)
         try:
             with collector.patience():
-                entry = self._compile(trace(self.name, self.start, values, self.varied))
+                entry = self._compile(trace(self.name, self.start, values, self.varied, feedback=self.feedback))
         except RecursionError:
             return self.fallback("the stack is too deep to trace here", "raise the recursion limit")
         except Exception as error:
@@ -142,7 +151,7 @@ class Cache:
         retraces = why_retraced([other.origin for other in self.entries], failed, entry.trace.guards)
         entry.origin = self.origin._replace(seconds=time.perf_counter() - began, retraces=retraces)
         log.debug("traced %s(): %s", self.name, entry.trace.graph or entry.trace.causes[0].reason)
-        self.entries = [*self.entries, entry]
+        self.entries = [*(other for other in self.entries if not other.trace.wrong_guesses), entry]
         return entry
 
     def fallback(self, reason: str, hint: str) -> Entry:
@@ -156,7 +165,8 @@ class Cache:
         if settings.raise_faults:
             verify(graph)
         backend = self.backend if has_work(graph) else backends.resolve("numpy")
-        run, takers = backend(graph), [taker(exit.plan, monitor.positions) for exit in graph.exits]
+        run = backend(graph)
+        takers = [or_from_the_start(taker(exit.plan, monitor.positions), exit, traced) for exit in graph.exits]
         if backends.polls(backend) and polling.must_hold_signals(graph, run):
             run, takers = polling.holding_signals(run, takers, graph.exits), [only_value] * len(takers)
         attempt = compile_attempt(traced.guards, traced.inputs, run)

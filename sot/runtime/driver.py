@@ -16,6 +16,7 @@ from sot.opcodes.finalization import ITERATORS
 from sot.opcodes.instructions import Op
 from sot.opcodes.resume import PAUSED, RETURNED, Mode, resume_function
 from sot.opcodes.trace import Call, Frames
+from sot.ops.feedback import Feedback
 from sot.runtime.cache import FALLBACK, Cache, Entry
 from sot.runtime.errors import BreakGraphError
 from sot.runtime.pacing import Pacing
@@ -25,6 +26,9 @@ from sot.runtime.watching import observer
 from sot.variables import limits
 from sot.variables.base import EMPTY
 from sot.variables.iterators import Parked
+
+#: Takes the place of a side exit's plan if a run has refuted the trace, since a new one can do better than CPython.
+_RETRACE = Plan(mode=Mode.NOTHING)
 
 
 @dataclass
@@ -45,14 +49,15 @@ class Driver:
         self.backend = backend
         self.strictness = strictness
         self.counts = Counts()
+        self.feedback = Feedback()
         #: By the number of arguments and the keywords, or by the places of the frames and which values they have.
         self.caches: dict[Any, Cache] = {}
 
     def _add_cache(self, key: Any, start: Call | Frames) -> Cache:
         if len(self.caches) >= limits.RESUMPTIONS and isinstance(start, Frames):
-            return Cache(self.name, start, self.backend, raises=False, closed=True)
+            return Cache(self.name, start, self.backend, self.feedback, raises=False, closed=True)
         return self.caches.setdefault(
-            key, Cache(self.name, start, self.backend, self.strictness is Strictness.NO_BREAK)
+            key, Cache(self.name, start, self.backend, self.feedback, self.strictness is Strictness.NO_BREAK)
         )
 
     def is_exact(self) -> bool:
@@ -92,7 +97,7 @@ class Driver:
             raise BreakGraphError(cause.reason, cause.filename, cause.lineno, cause.hint)
 
     def carry_on(
-        self, entry: Entry, outcome: Any, error: BaseException | None, plain: Callable[[], Any], exact: bool = False
+        self, entry: Entry, outcome: Any, error: BaseException | None, plain: partial[Any], exact: bool = False
     ) -> Any:
         """Takes an entry's exit, and runs whatever remains of the call. `plain` makes the call without us."""
         plan, taken = self._take(entry, outcome, error, is_call=True)
@@ -107,6 +112,10 @@ class Driver:
                 if isinstance(error, Pause):
                     # What a pause leaves for another trace says nothing about the function.
                     mode, error, checks = Mode.NOTHING if error.resumes else mode, None, False
+                elif plan is _RETRACE:
+                    if not stack:
+                        return self.call(plain.args, plain.keywords, exact)
+                    checks = False
                 else:
                     pacing.note(plan, entry.work + taken.work)
                 if not stack:
@@ -144,6 +153,8 @@ class Driver:
                 watcher(entry, entry.trace.causes[0])
             return Plan(), Left([], 0)
         exit = entry.exits[outcome[0]]
+        if entry.trace.wrong_guesses and exit.kind is ExitKind.SIDE and not error:
+            return _RETRACE, entry.takers[exit.index](outcome)
         self.counts.breaks += exit.kind is ExitKind.BREAK
         self.counts.exits += exit.kind is ExitKind.SIDE and not (isinstance(error, Pause) and error.resumes)
         if watcher:

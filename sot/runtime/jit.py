@@ -137,6 +137,7 @@ class Jitted(Dispatched, Generic[P, R]):
 
     def cache_clear(self) -> None:
         self._driver.caches, self._driver.counts = {}, type(self._driver.counts)()
+        self._driver.feedback = type(self._driver.feedback)()
         self._start_dispatch(native=self._backend == "native" and not self._disabled)
 
 

@@ -17,9 +17,9 @@ from sot.ops import GraphBreak, Sym, freezing, views
 from sot.ops.calls import Behaviour, call
 from sot.ops.creation import allocate, new_shape
 from sot.ops.elementwise import write
-from sot.ops.examples import raising
 from sot.ops.numbers import python
 from sot.ops.signals import Unsupported
+from sot.ops.silencing import raising
 from sot.ops.sym import product
 from sot.variables.base import NULL, Handle, Outcome, Var, expect
 from sot.variables.calls import traces

@@ -14,8 +14,9 @@ import numpy as np
 from sot import ops
 from sot.graph.nodes import leaves
 from sot.graph.printer import name_of
-from sot.ops import GraphBreak, Sym
+from sot.ops import GraphBreak, NeedsValue, Sym, WouldRaise
 from sot.ops.calls import Behaviour, call
+from sot.ops.costs import is_cheap
 from sot.variables.base import Outcome, Raised, Var
 from sot.variables.constants import VALUES, ConstVar, fold, inherits
 from sot.variables.graph_values import RuntimeVar
@@ -120,17 +121,24 @@ def passed(tr: Tracer, args: Sequence[Var], kwargs: Mapping[str, Var]) -> tuple[
 
 
 def pure_call(tr: Tracer, function: Any, args: Sequence[Var], kwargs: Mapping[str, Var] | None = None) -> Var:
-    """Calls the function now if its arguments are constants, and otherwise when the graph runs."""
+    """Calls the function now if its arguments are constants and it is cheap, and otherwise when the graph runs."""
     kwargs = kwargs or {}
     values, named = passed(tr, args, kwargs)
     if not any(issubclass(type(leaf), Sym | np.generic) for leaf in leaves((values, named))):
-        return fold(tr, function, *values, **named)
+        if is_cheap(function, values, named):
+            return fold(tr, function, *values, **named)
+        if all(issubclass(type(x), int) for x in values) and function not in (bytes, int.to_bytes):
+            # That is an int beyond 64 bits, which is CPython's to make.
+            raise WouldRaise
     result = tr.lift(call(tr.g, function, values, named, Behaviour(sized_by_data=True)))
     if isinstance(result, RuntimeVar) and result.cls in (str, bytes):
 
         def fix() -> Any:
+            given = [x.resolve(tr).constant(tr) for x in args]
             fixed = {key: x.resolve(tr).constant(tr) for key, x in kwargs.items()}
-            return fold(tr, function, *(x.resolve(tr).constant(tr) for x in args), **fixed).constant(tr)
+            if not is_cheap(function, given, fixed):
+                raise NeedsValue("a very long string")
+            return fold(tr, function, *given, **fixed).constant(tr)
 
         result.fix = fix
     return result

@@ -16,8 +16,8 @@ import numpy as np
 from sot.graph import ArrayType, Op, Value
 from sot.graph.guards import Attribute, Source, Test, fixed
 from sot.ops.calls import Behaviour, call
-from sot.ops.examples import raising
 from sot.ops.parameters import named
+from sot.ops.silencing import raising
 from sot.variables.base import Var
 from sot.variables.boxes import is_wanted
 from sot.variables.calls import apply, traces

@@ -17,7 +17,8 @@ from sot.ops import GraphBreak, NeedsValue, Sym, WouldRaise
 from sot.ops.calls import Behaviour, call
 from sot.ops.elementwise import part
 from sot.ops.signals import Unsupported
-from sot.ops.sym import OPAQUE, class_of
+from sot.ops.sketches import class_of_sketch
+from sot.ops.sym import OPAQUE
 from sot.variables.base import NULL, Outcome, Raised, Var
 
 if TYPE_CHECKING:
@@ -94,6 +95,10 @@ class TensorVar(GraphVar):
             return tr.lift(np.swapaxes(x, -1, -2))
         if name == "device":
             return tr.lift("cpu")
+        if name == "strides" and x.is_array:
+            tr.g.examples.catch_up()
+            example = tr.g.examples.inputs.get(x.value, tr.g.examples.sketch(x.value)).strides
+            return tr.lift(call(tr.g, getattr, [x, name], {}, Behaviour(), example=example))
         if name in ("real", "imag", "strides"):
             return super().native_attr(tr, name)
         from sot.variables.array_state import get_attribute
@@ -247,7 +252,7 @@ class OpaqueVar(RuntimeVar):
         """That of its example, which the graph checks."""
         x = self.lower(tr)
         example = tr.g.typical(x)
-        if class_of(example) is not self.cls:
+        if class_of_sketch(example) is not self.cls:
             raise GraphBreak(f"the dtype of this {self.cls.__name__} is not known")
         tr.g.require(call(tr.g, _has_dtype, [x, example.dtype], {}, Behaviour(), [BOOL]))
         return example.dtype

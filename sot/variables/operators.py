@@ -13,6 +13,7 @@ import numpy as np
 
 from sot.ops import GraphBreak
 from sot.ops.calls import Behaviour, call
+from sot.ops.costs import is_cheap
 from sot.ops.numbers import COMPARISONS
 from sot.ops.operators import IN_PLACE
 from sot.variables import boxes, limits, sets
@@ -59,8 +60,6 @@ _TAKES: dict[type, tuple[type, ...]] = {
 #: Values of different kinds are never equal.
 _KINDS = {**dict.fromkeys((bool, int, float, complex), "number"), str: "text", type(None): "none", list: "list"}
 _CALLABLES = (types.BuiltinFunctionType, types.MethodType, types.MethodWrapperType)
-#: Past this many bits, computing a constant would hold up the trace.
-_LARGEST_INT = 1_000_000
 
 
 def plain_number(tr: Tracer, var: Var, *methods: str) -> Var:
@@ -174,11 +173,9 @@ def _on_data(tr: Tracer, fn: Operator, plain: Operator, a: Var, b: Var) -> Outco
         return ConstVar(fn is operator.ne)
     if not (isinstance(a, ConstVar) and isinstance(b, ConstVar)):
         return pure_call(tr, plain, [a, b])
-    growing = plain in (operator.pow, operator.lshift) or (plain is operator.mul and a.cls is not b.cls)
-    sizes = [len(x) if type(x) in (str, bytes) else x for x in (a.value, b.value) if type(x) in (int, str, bytes)]
-    if growing and len(sizes) == 2 and (sizes[1] if a.cls is b.cls else sizes[0] * sizes[1]) > _LARGEST_INT:
-        raise GraphBreak("this makes a very large int or string")
-    return fold(tr, plain, a.value, b.value)
+    return (
+        fold(tr, plain, a.value, b.value) if is_cheap(plain, [a.value, b.value], {}) else pure_call(tr, plain, [a, b])
+    )
 
 
 def _on_sequences(tr: Tracer, fn: Operator, plain: Operator, a: Var, b: Var) -> Outcome | None:

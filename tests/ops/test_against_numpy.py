@@ -100,7 +100,9 @@ class Audited(Program):
 
     def node(self, node):
         if node.op in CALLS and not hasattr(node.attrs["fn"], "audited"):
-            node.attrs["fn"] = self.audited_call(node)
+            node.attrs["fn"] = self.audited_call(node, node.attrs["fn"])
+            if probe := node.attrs.get("probe"):
+                probe.function = self.audited_call(node, probe.function)
         super().node(node)
         for value in node.outputs if node.op not in (Op.COND, Op.LOOP) else ():
             shape = value.type.shape if isinstance(value.type, ArrayType) else ()
@@ -121,8 +123,8 @@ class Audited(Program):
 
         return audit
 
-    def audited_call(self, node):
-        function, attrs = node.attrs["fn"], node.attrs
+    def audited_call(self, node, function):
+        attrs = node.attrs
         slots = leaves((attrs["args"], attrs["kwargs"]))
 
         def audit(*args, **kwargs):

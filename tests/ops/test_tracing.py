@@ -8,7 +8,7 @@ import pytest
 
 import sot
 from sot.graph import Op
-from sot.ops.examples import silence
+from sot.ops.silencing import silence
 from sot.testing import assert_same_as_python
 
 
@@ -192,7 +192,7 @@ def test_breaks_say_why(function, reason):
     assert any(reason in each.reason for each in report_of(function, np.arange(12.0)).breaks)
 
 
-def test_a_strided_view_never_reaches_beyond_the_copy_of_an_argument():
+def test_a_strided_view_never_reaches_beyond_an_argument():
     def beyond(x):
         return np.lib.stride_tricks.as_strided(x, (12,), (8,)).sum()
 

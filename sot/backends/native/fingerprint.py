@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from sot.graph import ArrayType, Block, Exit, Graph, Location, Node, NumberType, ObjectType, ScalarType, Slot, Value
+from sot.graph.probes import Probe
 
 _PLAIN = frozenset({type(None), type(...), bool, int, str, bytes, range})
 _BOUND = (types.MethodType, types.BuiltinMethodType)
@@ -123,6 +124,8 @@ class Fingerprint:
         if kind is Graph:
             # It is an argument of a call, which native code only hands on.
             return "graph"
+        if kind is Probe:
+            return "probe"
         if kind is partial:
             return f"partial {self._tree([thing.func, thing.args, thing.keywords])}"
         if home := home_of(thing):

@@ -40,6 +40,8 @@ class Writer(SourceCode):
 
     #: Whether to write quicker code at the cost of plainness.
     hurries = True
+    #: Whether to show the first result of a call to its probe.
+    probes = True
 
     def __init__(self) -> None:
         super().__init__()
@@ -312,6 +314,9 @@ def call(w: Writer, node: Node) -> str:
 
     words = [*map(spell, node.attrs["args"]), *([f"**{spell(node.attrs['kwargs'])}"] if node.attrs["kwargs"] else [])]
     expression = f"{w(node.attrs['fn'])}({', '.join(words)})"
+    if w.probes and "probe" in node.attrs:
+        probe = w(node.attrs["probe"])
+        expression = f"({probe}.see({probe}.function({', '.join(words)})) if {probe}.is_new else {expression})"
     if cls := node.attrs["unpack"]:
         checks = "".join(f"{w.checked(f'x{k}', value.type)}, " for k, value in enumerate(node.outputs))
         names = ", ".join(f"x{k}" for k in range(len(node.outputs)))

@@ -21,10 +21,11 @@ FIRST_POLL, POLL = 0.005, 0.02
 class Program(Writer):
     """The function `run`. Its local `at` names the exit to take if the current statement raises."""
 
-    def __init__(self, graph: Graph, *, relays: bool = False) -> None:
+    def __init__(self, graph: Graph, *, relays: bool = False, probes: bool = True) -> None:
         super().__init__()
         #: Whether what may warn runs in a function of its own, whose frame has the user's file and line.
         self.relays = self.hurries = relays
+        self.probes = probes
         self.namespace["Interrupted"] = Interrupted
         self.at: Exit | None = None
         self.location: Location | None = None

@@ -1,6 +1,8 @@
 """Which of an exported function's arguments are the model's inputs, and what they are called."""
 
 import inspect
+import math
+import mmap
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,20 +10,24 @@ from typing import Any
 
 import numpy as np
 
+from sot.graph import Layout
 from sot.graph.guards import Argument, Item, Source
 from sot.graph.types import is_number
 from sot.nn import Layer
+from sot.ops.sketches import Sketch
 
 DynamicAxes = Mapping[str, Mapping[int, str]]
 
 #: A shorter dynamic axis is repeated up to this size. NumPy shows the tracer what a call returns, and a size of 1 there
 #: would be taken for a constant.
 _LEAST_EXAMPLE = 3
+#: An array of so few elements may hold a shape.
+_MOST_READ = 64
 
 
 @dataclass
 class Given:
-    """An input of the model, with a copy of the caller's example."""
+    """An input of the model, with an array or a number like the caller's example."""
 
     name: str
     source: Source
@@ -113,9 +119,14 @@ class Arguments:
 
     def _example(self, array: np.ndarray[Any, Any], labels: dict[int, str]) -> np.ndarray[Any, Any]:
         shape = tuple(self.sizes[labels[axis]] if axis in labels else n for axis, n in enumerate(array.shape))
-        if shape == array.shape:
+        if shape == array.shape and array.size <= _MOST_READ:
             return np.array(array, order="K")
-        return np.array(np.broadcast_to(array, shape), order="C") if array.size else np.zeros(shape, array.dtype)
+        # The tracer reads no elements, so a mapping that is never touched will do. It takes no memory.
+        like = Layout.of(array)
+        order = (*like.order, *like.repeated(shape)) if shape == array.shape else range(len(shape))
+        sketch = Sketch(array.dtype, shape, Layout.dense(shape, order), True)
+        memory = None if array.dtype.hasobject else mmap.mmap(-1, max(math.prod(shape) * array.itemsize, 1))
+        return np.ndarray(shape, array.dtype, memory, 0, sketch.strides if all(shape) else None)
 
 
 def innermost(fn: Callable[..., Any]) -> Any:

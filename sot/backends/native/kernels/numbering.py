@@ -38,6 +38,8 @@ class _Numbering:
         nodes = []
         for node in block.nodes:
             self.substitute(node.inputs, node.exit.values if node.exit else [])
+            if node.op is Op.COND and node.inputs[0] is True and not (node.outputs or node.blocks[0].nodes):
+                continue
             if written := self.aliases.writes(node):
                 known = {key: each for key, each in known.items() if not self.reads(each, written)}
             if node.blocks or node.op in (*CALLS, Op.MATMUL):

@@ -1,0 +1,97 @@
+"""Type feedback: what runs have shown where a trace guessed wrong, so that the next trace knows better.
+
+A trace cannot see data, so it guesses the type of a call's result, and that sizes which meet are equal. A run that
+finds otherwise says so here and takes its side exit. That refutes the trace, and the call goes on in a new one.
+"""
+
+import copy
+import hashlib
+import pickle
+from collections import Counter
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sot.graph.printer import name_of
+from sot.graph.probes import Probe
+from sot.ops.silencing import silence
+from sot.ops.sketches import sketched
+
+#: After this many lessons about one place, a wrong guess there is an ordinary side exit.
+_MOST_LESSONS = 16
+_GENERATORS = (np.random.Generator, np.random.RandomState)
+
+
+@dataclass
+class Feedback:
+    """For all the traces of one function."""
+
+    #: By place, the sketch of what a call returned.
+    seen: dict[Any, Any] = field(default_factory=dict)
+    lessons: Counter[Hashable] = field(default_factory=Counter)
+    #: A result that refuted a trace, by a digest of its call, until the next trace makes that call.
+    kept: dict[bytes, Any] = field(default_factory=dict)
+
+
+class Guesses:
+    """Those of one trace. What it hands to a graph holds nothing else of the trace's."""
+
+    def __init__(self, feedback: Feedback) -> None:
+        self.feedback = feedback
+        #: The places at which a run has found otherwise.
+        self.wrong: list[Hashable] = []
+
+    def _refute(self, place: Hashable, result: Any) -> None:
+        self.feedback.lessons[place] += 1
+        if self.feedback.lessons[place] <= _MOST_LESSONS:
+            self.feedback.seen[place] = sketched(result)
+            self.wrong.append(place)
+
+    def probe(self, place: Hashable, function: Any, fits: Callable[[Any], bool], *, is_costly: bool) -> Probe:
+        """For a call whose first result should be one that `fits`."""
+
+        def observe(result: Any) -> None:
+            if not fits(result):
+                self._refute(place, result)
+
+        return Probe(_once(function, fits, self.feedback.kept) if is_costly else function, observe, is_costly=is_costly)
+
+    def rehearsal(self, place: Hashable, function: Any) -> Probe:
+        """Makes a call for which there is no guess, only to learn from it. A draw is made from a copied generator."""
+
+        def rehearse(*args: Any, **kwargs: Any) -> Any:
+            with silence():
+                return function(*(copy.deepcopy(x) if type(x) in _GENERATORS else x for x in args), **kwargs)
+
+        return Probe(rehearse, partial(self._refute, place))
+
+    def alarm(self, place: Hashable) -> Probe:
+        """For a call that is made only where a guess is wrong."""
+        return Probe(bool, partial(self._refute, place))
+
+    def has_lesson(self, site: Hashable, question: Hashable) -> bool:
+        return any(place[:2] == (site, question) for place in list(self.feedback.seen))
+
+
+def untyped(*args: Any, **kwargs: Any) -> None:
+    """Stands in a graph for a call that is to be rehearsed."""
+
+
+def _once(function: Any, fits: Callable[[Any], bool], kept: dict[bytes, Any]) -> Callable[..., Any]:
+    """A pure function whose result, if it does not fit, waits for the next trace rather than be worked out again."""
+
+    def digest(*call: Any) -> bytes:
+        return hashlib.sha256(pickle.dumps((name_of(function), *call))).digest()
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        result = kept.pop(digest(args, kwargs), None) if kept else None
+        kept.clear()
+        result = function(*args, **kwargs) if result is None else result
+        if not fits(result):
+            kept[digest(args, kwargs)] = result
+        return result
+
+    return call
