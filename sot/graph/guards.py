@@ -150,5 +150,7 @@ class Guard:
 
 def _safe_repr(value: object) -> str:
     """Printing a guard must not run the user's `__repr__`."""
+    if type(value) is int and value.bit_length() > 256:
+        return f"an int of {value.bit_length()} bits"
     module = type(value).__module__.partition(".")[0]
     return f"{value!r:.80}" if module in ("builtins", "numpy") else f"this {type(value).__name__}"

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sot.graph import ArrayType, ObjectType, Op, Slot, Type, Value
+from sot.graph.constants import spelling
 from sot.graph.nodes import leaves, map_tree
 from sot.graph.printer import name_of
 from sot.ops.builder import Builder, array_type
@@ -17,6 +18,7 @@ from sot.ops.feedback import untyped
 from sot.ops.parameters import by_name, positional_names
 from sot.ops.result_shapes import Rule, Shapes
 from sot.ops.result_types import all_conform, sizes_of, type_of_result
+from sot.ops.settings import numpy_reads_settings
 from sot.ops.signals import GraphBreak, NeedsValue, Unsupported, Untyped, WouldRaise
 from sot.ops.silencing import raising
 from sot.ops.sketches import class_of_sketch, sketched
@@ -185,7 +187,7 @@ def _guess(
     if guess is None:
         # A draw has no probe, so what is learned must be right wherever it is used.
         given = [_lasting(x.value.type) if isinstance(n := unwrap(x), Value) else n for x in inputs]
-        place = g.place(name_of(function), repr(template), *given)
+        place = g.place(name_of(function), repr(map_tree(template, spelling)), *given)
     else:
         place = g.place(name_of(function), *((x.dtype, x.ndim) for x in inputs if is_array(x)))
     if place in g.guesses.feedback.seen:
@@ -296,7 +298,7 @@ def _refuse_own_container(function: Any, args: Any, kwargs: Any, result: Any, op
 
 
 def _fold(g: Builder, function: Any, template: Any) -> tuple[Any] | None:
-    """The result for constant arguments, if it is cheap, can stand in the graph and gave no warning."""
+    """The result for constant arguments, if it is cheap, lasts, can stand in the graph and gave no warning."""
     args, kwargs = map_tree(template, lambda x: x)
     if not is_cheap(function, args, kwargs):
         return None
@@ -306,6 +308,8 @@ def _fold(g: Builder, function: Any, template: Any) -> tuple[Any] | None:
         except Exception:  # The run will tell a warning from an error.
             return None
     _refuse_own_container(function, args, kwargs, result)
+    if not g.is_exported and numpy_reads_settings(args, kwargs, result):
+        return None
     if type(result) is np.ndarray:
         plain = result.flags.c_contiguous and result.flags.writeable and result.dtype.kind in "biufcSU"
         if not plain or result.size > _LARGEST_LITERAL:

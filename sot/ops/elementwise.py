@@ -80,13 +80,20 @@ def cast(g: Builder, x: Any, dtype: np.dtype[Any], *, checked: bool = False) -> 
     if is_array(x):
         return copy(g, x, dtype)
     checked = checked and dtype.kind in "iu" and not np.can_cast(dtype_of(x), dtype)
-    if not isinstance(x, Sym):
+    if not isinstance(x, Sym) and not _underflows(x, dtype):
         converted = _convert(x, dtype, checked)
         if converted is None:
             raise Unsupported
         return converted
     hint = g.hint(x)
     return g.compute(Op.CAST, [x], ScalarType(dtype), _exactly(hint, dtype), checked=checked)
+
+
+def _underflows(x: Any, dtype: np.dtype[Any]) -> bool:
+    """Whether the error state has a say in the cast of a constant. A Python number is converted silently."""
+    if not isinstance(x, np.inexact) or dtype.kind not in "fc":
+        return False
+    return any(0 < abs(part) < np.finfo(dtype).smallest_normal.item() for part in (x.real.item(), x.imag.item()))
 
 
 def _convert(x: Any, dtype: np.dtype[Any], checked: bool) -> Any:

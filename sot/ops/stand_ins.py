@@ -187,7 +187,8 @@ class Trial:
 def try_out(function: Any, template: Any, operands: Sequence[Any]) -> Trial | None:
     """`template` has the arguments and the keywords, with slots for `operands`. None if no stand-ins will do."""
     constants = [leaf for leaf in leaves(template) if type(leaf) is not Slot]
-    with silence():
+    # The print options may hold callbacks, which this drops.
+    with silence(), np.printoptions():
         for scale in _scales([*operands, *constants]):
             for filling in _FILLINGS:
                 maker = _Maker(scale, filling)

@@ -69,7 +69,7 @@ _OF_TYPES = """
     clongdouble datetime64 longdouble timedelta64 str_ bytes_
 """
 #: They read a setting or the clock.
-_UNFOLDABLE = "array2string array_repr array_str datetime64 getbufsize"
+_UNFOLDABLE = "array2string array_repr array_str datetime64"
 
 for _names, _behaviour in (
     (_FRESH, Behaviour(fresh=True)),

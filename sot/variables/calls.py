@@ -17,6 +17,7 @@ from sot.graph.printer import name_of
 from sot.ops import GraphBreak, NeedsValue, Sym, WouldRaise
 from sot.ops.calls import Behaviour, call
 from sot.ops.costs import is_cheap
+from sot.ops.settings import makes_text
 from sot.variables.base import Outcome, Raised, Var
 from sot.variables.constants import VALUES, ConstVar, fold, inherits
 from sot.variables.graph_values import RuntimeVar
@@ -124,7 +125,9 @@ def pure_call(tr: Tracer, function: Any, args: Sequence[Var], kwargs: Mapping[st
     """Calls the function now if its arguments are constants and it is cheap, and otherwise when the graph runs."""
     kwargs = kwargs or {}
     values, named = passed(tr, args, kwargs)
-    if not any(issubclass(type(leaf), Sym | np.generic) for leaf in leaves((values, named))):
+    # Anything else that a NumPy scalar does may warn.
+    later = Sym if values and makes_text(function, values) else Sym | np.generic
+    if not any(issubclass(type(leaf), later) for leaf in leaves((values, named))):
         if is_cheap(function, values, named):
             return fold(tr, function, *values, **named)
         if all(issubclass(type(x), int) for x in values) and function not in (bytes, int.to_bytes):

@@ -7,14 +7,17 @@ import enum
 import operator
 import types
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sot.graph import type_of
-from sot.graph.guards import Source, fixed
+from sot.graph.guards import Applied, Source, Test, fixed
+from sot.graph.printer import name_of
 from sot.graph.types import is_number
 from sot.ops import GraphBreak
+from sot.ops.settings import python_reads_settings
 from sot.variables.base import Outcome, Var
 
 if TYPE_CHECKING:
@@ -155,8 +158,18 @@ class ConstVar(Var):
         return super().contains(tr, item)
 
 
+def _outcome(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    try:
+        return function(*args, **kwargs)
+    except Exception as error:  # It is the user's, and the trace has followed it.
+        return type(error), error.args
+
+
 def fold(tr: Tracer, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Var:
-    """Calls a function that has no effects, on constants, now."""
+    """Calls a function that has no effects, on constants, now. If it reads a setting, a guard calls it again."""
+    if python_reads_settings(function, args, kwargs):
+        again = partial(_outcome, function, args, kwargs)
+        tr.guard(Applied(fixed(again, ""), operator.call, f"this {name_of(function)}()"), Test.EQUALS, again())
     try:
         result = function(*args, **kwargs)
     except Exception as error:  # It is the user's, and is raised in the traced code.

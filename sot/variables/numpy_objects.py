@@ -229,7 +229,7 @@ def _returns(expected: str) -> Callable[[Any], bool]:
 def _spelling(setting: Any) -> str | None:
     """None for a setting that holds a callback."""
     plain = all(type(x) in (bool, int, float, str, type(None)) for x in leaves(setting))
-    return repr(setting) if plain and (setting is None or setting["formatter"] is None) else None
+    return repr(setting) if plain and (type(setting) is not dict or setting["formatter"] is None) else None
 
 
 def _read_setting(read: Any, tr: Tracer, /) -> Var:
@@ -240,7 +240,7 @@ def _read_setting(read: Any, tr: Tracer, /) -> Var:
     return tr.lift(setting)
 
 
-for _function in (np.get_printoptions, np.geterrcall):
+for _function in (np.get_printoptions, np.geterrcall, np.getbufsize):
     traces(_function)(partial(_read_setting, _function))
 
 
