@@ -20,7 +20,7 @@ class Aliases:
     """A value's *roots* are the inputs and new arrays whose memory it may use. An object uses that of all it holds.
 
     Inputs that `graph.overlaps` does not group are taken to be apart: whoever runs the graph must check that of the
-    inputs that it writes.
+    inputs that it writes. Guards see to those that overlap at other addresses, as `mappings` finds them.
     """
 
     def __init__(self, graph: Graph) -> None:

@@ -15,6 +15,7 @@ from sot.backends.native.guard_machine import Step
 from sot.graph import ArrayType, Interrupted
 from sot.graph.effects import may_raise
 from sot.graph.guards import Applied, Argument, Attribute, Bundle, Fixed, Guard, Item, Source, Test
+from sot.graph.mappings import is_unmapped
 from sot.opcodes.exits import only_value
 from sot.runtime.bypass import Bypasses
 from sot.runtime.cache import Entry
@@ -126,6 +127,8 @@ class _Table:
             case Guard(source, Test.SATISFIES, predicate) if predicate is holds_plain_data:
                 # In Python, a look at each item takes as long as NumPy does to convert it.
                 self.test(self.fetch(Step.SAMPLE, self.register(source), np.ndarray), guard.test, predicate)
+            case Guard(source, Test.SATISFIES, predicate) if predicate is is_unmapped:
+                self.add(Step.OWNED, self.register(source), self.kept(predicate), id(np.ndarray))
             case _:
                 self.test(self.register(guard.source), guard.test, guard.expected)
 

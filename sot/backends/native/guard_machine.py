@@ -20,13 +20,14 @@ from sot.backends.native.interpreter import FREE_THREADED
 from sot.backends.native.ir import Function
 from sot.backends.native.vectors import Variable, Vec, counting, i64, where
 from sot.graph.layout import ALIGNED, WRITE_FLAGS, WRITEABLE
+from sot.graph.mappings import OWNDATA
 
 _WORD = 8
 _PY_EQ, _SLOT_OF_CALL, _MEMBER_OBJECT = 2, 50, 16
 _HEADER = object.__basicsize__
 #: Offsets in `PyObject`, in a list, tuple or dict, in `PyTypeObject` and in `PyArrayObject_fields`.
 _TYPE, _LENGTH, _LIST_ITEMS, _TP_CALL = _HEADER - _WORD, _HEADER, _HEADER + _WORD, _HEADER + 14 * _WORD
-_NDIM, _SHAPE, _STRIDES, _DTYPE, _FLAGS = (_HEADER + _WORD * field for field in (1, 2, 3, 5, 6))
+_NDIM, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = (_HEADER + _WORD * field for field in range(1, 7))
 _TUPLE_ITEMS, _BYTES_ITEMS = tuple.__basicsize__, bytes.__basicsize__ - 1
 
 
@@ -58,6 +59,8 @@ class Step(enum.IntEnum):
     LENGTH = enum.auto()
     LACKS = enum.auto()
     SATISFIES = enum.auto()
+    #: Tests that the array owns its memory, or that its base is of the class `b` and does, or that `a(x)`.
+    OWNED = enum.auto()
     #: Tests whether `x` is the object in register `a`, for the answer `b`.
     SAME = enum.auto()
     #: Tests that `b(x, y)` is False, for the `y` in register `a`.
@@ -307,6 +310,13 @@ class _Machine:
                 self.require_answer(self.api("i32", "PySequence_Contains", x, a), 0)
             case Step.SATISFIES:
                 self.satisfies(x, a, b)
+            case Step.OWNED:
+                self.jump_if((self.read(x + _FLAGS, np.int32) & OWNDATA).ne(0), "fetch")
+                base = self.read(x + _BASE)
+                self.jump_if(base.eq(0), "fetch")
+                owner = where(self.read(base + _TYPE).eq(b), base, x)
+                self.jump_if((self.read(owner + _FLAGS, np.int32) & OWNDATA).ne(0), "fetch")
+                self.require_truth(self.invoke(a, x), True)
             case Step.SAME:
                 self.require(x.eq(self.read(self.registers + a * _WORD)).eq(b.ne(0)))
             case Step.UNRELATED:

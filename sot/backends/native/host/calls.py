@@ -14,6 +14,7 @@ from sot.backends.native.host.runtime import FIELDS
 from sot.backends.numpy import support
 from sot.graph import ArrayType, Node, Op, Value
 from sot.graph.layout import ALIGNED, WRITEABLE
+from sot.graph.mappings import OWNDATA
 from sot.graph.nodes import CALLS
 
 if TYPE_CHECKING:
@@ -51,6 +52,13 @@ def by_numpy(host: HostFunction, node: Node) -> None:
     frame.call("Py_DecRef", returned)
     if made != "true":
         storage.require(made)
+
+
+def unless_owned(host: HostFunction, node: Node) -> None:
+    """For a check of an array that one which owns its memory is sure to pass."""
+    flags = host.frame.read("i32", host.object(node.inputs[0]), "flags")
+    with host.frame.rarely(host.f.let(f"icmp eq i32 {host.f.let(f'and i32 {flags}, {OWNDATA}')}, 0")):
+        by_numpy(host, node)
 
 
 def _conforms(frame: Frame, place: str, kind: ArrayType) -> str:

@@ -19,6 +19,7 @@ from sot.backends.native.host.lifetimes import is_array, is_object, is_view
 from sot.backends.native.host.storage import Storage
 from sot.backends.native.vectors import Variable, Vec, i64
 from sot.graph import INT, ArrayType, Block, Exit, Layout, Node, Op, Operand, Value, type_of
+from sot.graph.mappings import refuse_mapped
 from sot.graph.nodes import CALLS, MIDWAY, exit_to_poll
 from sot.graph.types import DTYPES
 
@@ -94,6 +95,8 @@ class HostFunction:
                 if (literal := node.attrs.get("array")) is not None:
                     source = self.frame.read("ptr", self.frame.constant(literal), "data")
                     self.frame.call("llvm.memmove.p0.p0.i64", data, source, literal.nbytes, "false")
+            case Op.CALL if node.attrs["fn"] is refuse_mapped:
+                calls.unless_owned(self, node)
             case Op.CALL:
                 return sequences.emit(self, node)
             case _ if is_view(node):
