@@ -74,7 +74,7 @@ class Dispatched:
     @forks.postponed()
     def _tabulate(self) -> None:
         """A table only saves time, so the call goes on without one where none can be made."""
-        from sot.backends.native import availability
+        from sot.backends.native.llvm import availability
 
         try:
             with availability.unless_unavailable():

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sot.backends import numpy as reference
-from sot.backends.native import availability
 from sot.backends.native.host import costs, strictness
+from sot.backends.native.llvm import availability
 from sot.graph import Graph, Node
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def _write(graph: Graph) -> "tuple[Graph, Written]":
 
 def require() -> None:
     """Raises `Unavailable` if the process cannot have native code now."""
-    from sot.backends.native.linking import pages
+    from sot.backends.native.llvm.linking import pages
 
     pages.require_executable()
     availability.require_llvm()

@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
-from sot.backends.native.ir import Function
+from sot.backends.native.llvm.ir import Function
 from sot.graph import Node, Operand, Value
 
 #: A number or a scalar in registers, of its `register_type`: one register, or two for a complex one.

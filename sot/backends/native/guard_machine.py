@@ -15,10 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from sot.backends.native import shared, symbols
-from sot.backends.native.interpreter import FREE_THREADED
-from sot.backends.native.ir import Function
-from sot.backends.native.vectors import Variable, Vec, counting, i64, where
+from sot.backends.native.llvm import symbols
+from sot.backends.native.llvm.ir import Function
+from sot.backends.native.llvm.vectors import Variable, Vec, counting, i64, where
+from sot.backends.native.support import shared
+from sot.backends.native.support.interpreter import FREE_THREADED
 from sot.graph.layout import ALIGNED, WRITE_FLAGS, WRITEABLE
 from sot.graph.mappings import OWNDATA
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import sot
-from sot.backends.native import threads
+from sot.backends.native.support import threads
 from sot.testing import assert_same_as_python
 
 RNG = np.random.default_rng(0)

@@ -7,11 +7,12 @@ import pytest
 
 import sot
 from sot.backends import thread_limits
-from sot.backends.native import engine, threads
-from sot.backends.native.availability import CompilerError
+from sot.backends.native.llvm import engine
+from sot.backends.native.llvm.availability import CompilerError
+from sot.backends.native.support import threads
 from sot.testing import assert_same_as_python
 from tests.backends.native.host.outcomes import outcome
-from tests.backends.native.test_aborts import module_of
+from tests.backends.native.llvm.test_aborts import module_of
 
 MISFITS = [1.5, -1.0, -2.5, 300.0, 3e9, -3e9, 1e19, 1e30, -np.inf, np.nan]
 

@@ -6,7 +6,7 @@ import pytest
 
 import sot
 from sot.backends import native
-from sot.backends.native import disk_cache
+from sot.backends.native.llvm import disk_cache
 from sot.testing import assert_same_as_python
 
 

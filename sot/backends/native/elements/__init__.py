@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from sot.backends.native import engine, ufunc_loops
 from sot.backends.native.contract import Registers
 from sot.backends.native.elements import complexes, floats, functions, integers, operators  # noqa: F401  (the rules)
 from sot.backends.native.elements.casts import HALF, SINGLE, cast, truncates_as_numpy
 from sot.backends.native.elements.rules import LOOP_COST, Use, by_numpy, find_rule
 from sot.backends.native.elements.values import Element, choose, constant, load, parts, splat, store, unwrap, wrap
-from sot.backends.native.ir import Function
-from sot.backends.native.vectors import BOOL, Vec
+from sot.backends.native.llvm import engine
+from sot.backends.native.llvm.ir import Function
+from sot.backends.native.llvm.vectors import BOOL, Vec
+from sot.backends.native.support import ufunc_loops
 from sot.graph import ArrayType, Node, NumberType, Op, Operand, ScalarType, Value
 from sot.graph.effects import may_raise
 from sot.graph.nodes import type_of

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from sot.backends.native import engine
 from sot.backends.native.elements.values import Complex, Element, dtype_of, from_memory, part_dtype, to_memory, truth
-from sot.backends.native.vectors import Vec, where
+from sot.backends.native.llvm import engine
+from sot.backends.native.llvm.vectors import Vec, where
 
 HALF, SINGLE = np.dtype(np.float16), np.dtype(np.float32)
 #: Floats that some integers cannot hold.

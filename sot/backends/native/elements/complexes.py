@@ -8,7 +8,7 @@ import numpy as np
 from sot.backends.native.elements.floats import has_fma
 from sot.backends.native.elements.rules import Use, by_numpy, formulas, rule
 from sot.backends.native.elements.values import Complex, Element, truth
-from sot.backends.native.vectors import Vec, amend, where
+from sot.backends.native.llvm.vectors import Vec, amend, where
 
 formulas(
     "c",

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from sot.backends.native import shared
 from sot.backends.native.elements.rules import Use
-from sot.backends.native.ir import Function
-from sot.backends.native.vectors import BOOL, Variable, Vec, counting, i64, rarely, where
+from sot.backends.native.llvm.ir import Function
+from sot.backends.native.llvm.vectors import BOOL, Variable, Vec, counting, i64, rarely, where
+from sot.backends.native.support import shared
 
 
 def by_one_divisor(a: Vec, b: Vec, *, floors: bool) -> tuple[Vec, Vec]:

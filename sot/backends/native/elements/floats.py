@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from sot.backends.native import engine
 from sot.backends.native.elements.integers import COMPARISONS
 from sot.backends.native.elements.rules import Use, by_numpy, formulas, rule
 from sot.backends.native.elements.values import Element
-from sot.backends.native.vectors import Vec, where
+from sot.backends.native.llvm import engine
+from sot.backends.native.llvm.vectors import Vec, where
 
 formulas("f", add=operator.add, subtract=operator.sub, multiply=operator.mul, negative=operator.neg, absolute=abs)
 formulas("f", square=lambda a: a * a, fabs=abs, copysign=Vec.copysign, positive=lambda a: a, conjugate=lambda a: a)

@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sot.backends.native import flags
 from sot.backends.native.contract import DIVIDE, OVERFLOW
 from sot.backends.native.elements.division import by_one_divisor, divided
 from sot.backends.native.elements.rules import Use, formulas, rule
 from sot.backends.native.elements.values import truth
-from sot.backends.native.vectors import BOOL, Variable, Vec, rarely, repeat, where
+from sot.backends.native.llvm.vectors import BOOL, Variable, Vec, rarely, repeat, where
+from sot.backends.native.support import flags
 
 COMPARISONS: dict[str, Callable[[Vec, Vec], Vec]] = {
     "less": operator.lt,

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from sot.backends.native.vectors import Vec
+from sot.backends.native.llvm.vectors import Vec
 
 
 def libm(name: str, *operands: Vec) -> Vec:

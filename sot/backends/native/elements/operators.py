@@ -10,7 +10,7 @@ import numpy as np
 from sot.backends.native.elements.libm import libm
 from sot.backends.native.elements.rules import LOOP_COST, Use, by_numpy, rule
 from sot.backends.native.elements.values import Complex, Element
-from sot.backends.native.vectors import Vec, where
+from sot.backends.native.llvm.vectors import Vec, where
 
 _ORDERS = {"less": operator.lt, "less_equal": operator.le, "greater": operator.gt, "greater_equal": operator.ge}
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from sot.backends.native import ufunc_loops
 from sot.backends.native.elements.values import Element, dtype_of, join, load, parts, store, unwrap, wrap
-from sot.backends.native.vectors import Vec, amend, i64, offset
+from sot.backends.native.llvm.vectors import Vec, amend, i64, offset
+from sot.backends.native.support import ufunc_loops
 
 
 class Use(NamedTuple):

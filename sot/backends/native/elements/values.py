@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from sot.backends.native.contract import Registers
-from sot.backends.native.ir import Function, register_type
-from sot.backends.native.vectors import Vec, literal, where
+from sot.backends.native.llvm.ir import Function, register_type
+from sot.backends.native.llvm.vectors import Vec, literal, where
 
 
 class Complex(NamedTuple):

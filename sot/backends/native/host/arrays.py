@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from sot.backends.native.contract import ArrayRef
-from sot.backends.native.ir import Function
+from sot.backends.native.llvm.ir import Function
 from sot.graph import ArrayType, Node, Op
 from sot.graph.layout import is_one
 

@@ -15,7 +15,7 @@ from sot.backends.native.host.nests import Band, Nest
 from sot.backends.native.host.ranges import limits
 from sot.backends.native.host.tiles import Tiles
 from sot.backends.native.host.widening import Plan, Unsuited
-from sot.backends.native.vectors import Variable, Vec, counting, i64, repeat, where
+from sot.backends.native.llvm.vectors import Variable, Vec, counting, i64, repeat, where
 from sot.graph import INT, UNDEF, Block, Node, Op, Operand, Value
 from sot.graph.types import INT_MAX
 

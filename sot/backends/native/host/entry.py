@@ -3,7 +3,6 @@
 import math
 from typing import NamedTuple
 
-from sot.backends.native import engine, ufunc_loops
 from sot.backends.native.host import callbacks, control, costs, strictness
 from sot.backends.native.host.boxing import unbox
 from sot.backends.native.host.exits import MISS
@@ -13,7 +12,9 @@ from sot.backends.native.host.function import HostFunction
 from sot.backends.native.host.lifetimes import is_array
 from sot.backends.native.host.runtime import FIELDS
 from sot.backends.native.host.storage import STARVED
+from sot.backends.native.llvm import engine
 from sot.backends.native.programs import ENTRY, Program
+from sot.backends.native.support import ufunc_loops
 from sot.graph import Graph, Node, NumberType, ObjectType, Op, Value, type_of
 from sot.graph.effects import may_warn
 

@@ -5,7 +5,7 @@ from sot.backends.native.host.callbacks import NO_STAMP
 from sot.backends.native.host.facts import Facts
 from sot.backends.native.host.reports import STAMP_BITS
 from sot.backends.native.host.storage import Storage
-from sot.backends.native.vectors import i64
+from sot.backends.native.llvm.vectors import i64
 from sot.graph import Exit, ExitKind
 
 #: The label of the block that returns None, for inputs that the graph does not serve.

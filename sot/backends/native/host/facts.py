@@ -5,7 +5,7 @@ import operator
 from sot.backends.native.host.lifetimes import Lifetimes, is_array
 from sot.backends.native.host.places import AliasTags
 from sot.backends.native.host.ranges import Ranges
-from sot.backends.native.ir import Module
+from sot.backends.native.llvm.ir import Module
 from sot.graph import Block, Exit, Graph, Node, Op, Value
 from sot.graph.aliasing import Aliases
 from sot.graph.effects import written

@@ -6,7 +6,7 @@ from typing import Any
 
 from sot.backends.native.host import runtime
 from sot.backends.native.host.reports import Reporter
-from sot.backends.native.ir import Function, Module
+from sot.backends.native.llvm.ir import Function, Module
 
 #: The index of None among the constants.
 NONE = 1

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from sot.backends.native import draws, elements, kernels, products
+from sot.backends.native import elements, kernels
 from sot.backends.native.contract import ArrayRef, Registers
 from sot.backends.native.elements.values import Element, unwrap, wrap
 from sot.backends.native.host import arrays, calls, control, costs, places, scalars, sequences
@@ -17,7 +17,8 @@ from sot.backends.native.host.invariants import Invariants
 from sot.backends.native.host.lanes import dtype_of, within
 from sot.backends.native.host.lifetimes import is_array, is_object, is_view
 from sot.backends.native.host.storage import Storage
-from sot.backends.native.vectors import Variable, Vec, i64
+from sot.backends.native.llvm.vectors import Variable, Vec, i64
+from sot.backends.native.routines import draws, products
 from sot.graph import INT, ArrayType, Block, Exit, Layout, Node, Op, Operand, Value, type_of
 from sot.graph.mappings import refuse_mapped
 from sot.graph.nodes import CALLS, MIDWAY, exit_to_poll

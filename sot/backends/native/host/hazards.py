@@ -17,7 +17,7 @@ from sot.backends.native.host.boxing import Boxes
 from sot.backends.native.host.lanes import dtype_of, not_finite
 from sot.backends.native.host.reports import Site
 from sot.backends.native.host.scalars import is_watched, supports
-from sot.backends.native.vectors import Variable, Vec, i64
+from sot.backends.native.llvm.vectors import Variable, Vec, i64
 from sot.graph import Block, Node, Op, Operand, Value
 from sot.graph.constants import spelling
 

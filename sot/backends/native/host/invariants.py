@@ -13,7 +13,7 @@ from sot.backends.native import elements
 from sot.backends.native.host import places, scalars
 from sot.backends.native.host.lanes import dtype_of
 from sot.backends.native.host.lifetimes import is_array, is_object, is_view
-from sot.backends.native.vectors import Variable, i64, offset, where
+from sot.backends.native.llvm.vectors import Variable, i64, offset, where
 from sot.graph import INT, Block, Node, Op, Operand, Value
 from sot.graph.aliasing import Aliases, stored_to
 

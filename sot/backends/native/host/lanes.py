@@ -7,8 +7,8 @@ import numpy as np
 
 from sot.backends.native.elements.values import Element
 from sot.backends.native.host.ranges import Ranges
-from sot.backends.native.ir import Function
-from sot.backends.native.vectors import BOOL, Vec, where
+from sot.backends.native.llvm.ir import Function
+from sot.backends.native.llvm.vectors import BOOL, Vec, where
 from sot.graph import Node, NumberType, Operand, ScalarType, type_of
 
 

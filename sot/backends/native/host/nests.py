@@ -13,8 +13,8 @@ from sot.backends.native.host import places, scalars
 from sot.backends.native.host.lanes import dtype_of
 from sot.backends.native.host.ranges import Ranges
 from sot.backends.native.host.widening import Unsuited
-from sot.backends.native.ir import Function, Module
-from sot.backends.native.vectors import Variable, Vec
+from sot.backends.native.llvm.ir import Function, Module
+from sot.backends.native.llvm.vectors import Variable, Vec
 from sot.graph import Block, Node, Op, Operand
 from sot.graph.aliasing import Aliases, stored_to
 from sot.graph.types import INT_MAX

@@ -11,12 +11,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from sot.backends.native import threads
 from sot.backends.native.host import costs, independence, places
 from sot.backends.native.host.independence import Proof
 from sot.backends.native.host.ranges import ZERO, Linear
 from sot.backends.native.host.widening import Unsuited
-from sot.backends.native.vectors import Variable, Vec, i64, offset, where
+from sot.backends.native.llvm.vectors import Variable, Vec, i64, offset, where
+from sot.backends.native.support import threads
 from sot.graph import Block, Node, Op, Operand, Value
 from sot.graph.nodes import exit_to_poll
 from sot.graph.types import INT_MAX

@@ -7,8 +7,8 @@ import numpy as np
 
 from sot.backends.native.elements.values import Element, parts
 from sot.backends.native.host.ranges import ZERO, Linear, Ranges
-from sot.backends.native.ir import Module
-from sot.backends.native.vectors import Vec
+from sot.backends.native.llvm.ir import Module
+from sot.backends.native.llvm.vectors import Vec
 from sot.graph import Block, Graph, Node, Op, Operand, Value
 from sot.graph.aliasing import Aliases, stored_to
 

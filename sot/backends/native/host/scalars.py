@@ -11,11 +11,11 @@ from sot.backends.native import elements
 from sot.backends.native.elements.casts import cast, converted_through
 from sot.backends.native.elements.libm import libm
 from sot.backends.native.elements.values import Element, choose, parts, unwrap, wrap
-from sot.backends.native.host import numbers
 from sot.backends.native.host.lanes import Lanes, dtype_of, with_overflow
 from sot.backends.native.host.lifetimes import is_array, is_object
 from sot.backends.native.host.ranges import function_of, limits
-from sot.backends.native.vectors import Vec, amend, where
+from sot.backends.native.llvm.vectors import Vec, amend, where
+from sot.backends.native.scalars import numbers
 from sot.graph import Node, NumberType, Op, type_of
 
 _ORDERS = {np.less: "olt", np.less_equal: "ole", np.greater: "ogt", np.greater_equal: "oge"}

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 from sot.backends.native.host.boxing import Boxes, unbox
 from sot.backends.native.host.lifetimes import is_array, is_object
 from sot.backends.native.host.runtime import FIELDS
-from sot.backends.native.interpreter import FREE_THREADED
-from sot.backends.native.vectors import BOOL, Variable, Vec, i64, where
+from sot.backends.native.llvm.vectors import BOOL, Variable, Vec, i64, where
+from sot.backends.native.support.interpreter import FREE_THREADED
 from sot.graph import FLOAT, INT, Node, NumberType, ObjectType, ScalarType, Slot, Type, Value
 from sot.graph.types import DTYPES
 

@@ -11,7 +11,7 @@ from sot.backends.native.host import arrays
 from sot.backends.native.host.frame import Frame
 from sot.backends.native.host.lifetimes import Lifetimes
 from sot.backends.native.host.runtime import INHERITED
-from sot.backends.native.vectors import i64
+from sot.backends.native.llvm.vectors import i64
 from sot.graph import UNDEF, ArrayType, Node, Operand, Value
 
 #: The most bytes that one array, and all arrays, may take on the stack.

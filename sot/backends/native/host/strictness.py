@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sot.backends.native.interpreter import FREE_THREADED
+from sot.backends.native.support.interpreter import FREE_THREADED
 from sot.graph import Block, Graph, Node, Op, Slot
 from sot.graph.effects import may_warn
 

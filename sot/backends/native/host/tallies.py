@@ -19,7 +19,7 @@ from sot.backends.native.host.lanes import dtype_of, not_finite, with_overflow
 from sot.backends.native.host.lifetimes import is_array
 from sot.backends.native.host.places import Place
 from sot.backends.native.host.ranges import Ranges
-from sot.backends.native.vectors import BOOL, Variable, Vec, i64, where
+from sot.backends.native.llvm.vectors import BOOL, Variable, Vec, i64, where
 from sot.graph import Block, Node, Op, Operand, Value
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from sot.backends.native.host.nests import Nest
 from sot.backends.native.host.ranges import Ranges
 from sot.backends.native.host.wide import Iterations
 from sot.backends.native.host.widening import Planner, Unsuited
-from sot.backends.native.vectors import Variable, Vec, repeat
+from sot.backends.native.llvm.vectors import Variable, Vec, repeat
 from sot.graph import INT, Block, Node, Op, Value
 from sot.graph.aliasing import Aliases
 

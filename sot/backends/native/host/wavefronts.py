@@ -16,7 +16,7 @@ from sot.backends.native.host.places import Key, Place
 from sot.backends.native.host.ranges import Ranges
 from sot.backends.native.host.wide import Cell, Iterations
 from sot.backends.native.host.widening import Plan, Planner, Unsuited
-from sot.backends.native.vectors import Variable, Vec, offset, repeat, where
+from sot.backends.native.llvm.vectors import Variable, Vec, offset, repeat, where
 from sot.graph import Node, Op, Value
 from sot.graph.aliasing import Aliases
 

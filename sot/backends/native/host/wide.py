@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sot.backends.native import elements, engine
+from sot.backends.native import elements
 from sot.backends.native.elements.values import Element, choose, join, parts, unwrap, wrap
 from sot.backends.native.host import arrays, costs, hazards, places, scalars, tallies
 from sot.backends.native.host.lanes import dtype_of, within
 from sot.backends.native.host.places import Key
 from sot.backends.native.host.ranges import NO_FACTS, Ranges, function_of
 from sot.backends.native.host.widening import Kind, Plan, Spot
-from sot.backends.native.vectors import BOOL, Variable, Vec, i64, offset, where
+from sot.backends.native.llvm import engine
+from sot.backends.native.llvm.vectors import BOOL, Variable, Vec, i64, offset, where
 from sot.graph import UNDEF, Block, Node, Op, Operand, Value
 
 if TYPE_CHECKING:

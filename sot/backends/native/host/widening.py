@@ -11,13 +11,15 @@ from functools import cached_property
 
 import numpy as np
 
-from sot.backends.native import elements, engine
-from sot.backends.native.host import numbers, places, scalars, tallies
+from sot.backends.native import elements
+from sot.backends.native.host import places, scalars, tallies
 from sot.backends.native.host.lanes import dtype_of
 from sot.backends.native.host.lifetimes import is_array, is_object
 from sot.backends.native.host.places import Key, Place
 from sot.backends.native.host.ranges import Linear, Ranges, function_of
 from sot.backends.native.host.tallies import Tally
+from sot.backends.native.llvm import engine
+from sot.backends.native.scalars import numbers
 from sot.graph import Block, Node, Op, Operand, Value
 from sot.graph.aliasing import Aliases
 from sot.graph.types import DTYPES, INT_MAX

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Generic, TypeVar
 
-from sot.backends.native import threads
 from sot.backends.native.contract import ArrayRef, Registers
 from sot.backends.native.elements.values import Element, parts
 from sot.backends.native.host import control, costs
@@ -14,8 +13,9 @@ from sot.backends.native.host.frame import Frame
 from sot.backends.native.host.function import HostFunction
 from sot.backends.native.host.runtime import FIELDS
 from sot.backends.native.host.widening import Unsuited
-from sot.backends.native.ir import Function
-from sot.backends.native.vectors import Vec, i64
+from sot.backends.native.llvm.ir import Function
+from sot.backends.native.llvm.vectors import Vec, i64
+from sot.backends.native.support import threads
 from sot.graph import Exit, Node, Value
 
 #: The first words of the context. What the worker needs of the host's registers follows them.

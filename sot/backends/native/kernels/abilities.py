@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from sot.backends.native import elements, ufunc_loops
+from sot.backends.native import elements
 from sot.backends.native.kernels.terms import DType, dtype_of, step_of
+from sot.backends.native.support import ufunc_loops
 from sot.graph import ArrayType, Node, Op, Operand, Value, type_of
 from sot.graph.aliasing import Aliases
 from sot.graph.effects import may_raise, may_warn

@@ -7,12 +7,12 @@ import numpy as np
 from sot.backends.native import elements
 from sot.backends.native.contract import INVALID, OVERFLOW
 from sot.backends.native.elements.values import Element, join, parts, unwrap, wrap
-from sot.backends.native.ir import Function
 from sot.backends.native.kernels.abilities import identity
 from sot.backends.native.kernels.streams import bits_of
 from sot.backends.native.kernels.suspicion import can_warn, is_not_finite
 from sot.backends.native.kernels.terms import BOOL, INDEX, Term
-from sot.backends.native.vectors import Variable, Vec, i64, rarely, where
+from sot.backends.native.llvm.ir import Function
+from sot.backends.native.llvm.vectors import Variable, Vec, i64, rarely, where
 
 #: As many as NumPy adds in a row before it goes pairwise.
 BLOCK = 16

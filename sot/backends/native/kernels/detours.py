@@ -10,7 +10,7 @@ from sot.backends.native.kernels.nest import dense_strides, temporary
 from sot.backends.native.kernels.polynomials import ONE, ZERO, Poly, counter, product
 from sot.backends.native.kernels.scopes import Scope
 from sot.backends.native.kernels.terms import Term
-from sot.backends.native.vectors import Vec, i64, offset, where
+from sot.backends.native.llvm.vectors import Vec, i64, offset, where
 from sot.graph import INT, Node, Value
 
 #: Moving this many bytes is not worth releasing the GIL.

@@ -5,9 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from sot.backends.native import elements, threads, ufunc_loops
+from sot.backends.native import elements
 from sot.backends.native.contract import Host
-from sot.backends.native.ir import Function
 from sot.backends.native.kernels import short
 from sot.backends.native.kernels.abilities import is_array
 from sot.backends.native.kernels.detours import can_delay_writes, delay_writes, detour
@@ -20,7 +19,9 @@ from sot.backends.native.kernels.scopes import Scope, TaskScope
 from sot.backends.native.kernels.sharing import BATCH, Split, share_out
 from sot.backends.native.kernels.status import Status
 from sot.backends.native.kernels.terms import Kind, Term, dtype_of
-from sot.backends.native.vectors import Variable, Vec, i64, offset, where
+from sot.backends.native.llvm.ir import Function
+from sot.backends.native.llvm.vectors import Variable, Vec, i64, offset, where
+from sot.backends.native.support import threads, ufunc_loops
 from sot.graph import INT, Node, Value
 
 #: The least work, in rough cycles, that is worth handing to another thread.

@@ -5,11 +5,12 @@ Where NumPy's loop or the C library's copy is as quick as ours, or quicker, each
 
 from collections.abc import Mapping
 
-from sot.backends.native import elements, ufunc_loops
+from sot.backends.native import elements
 from sot.backends.native.kernels.abilities import own_loop
 from sot.backends.native.kernels.nest import Nest
 from sot.backends.native.kernels.replay import is_uniform
 from sot.backends.native.kernels.terms import Kind, Term
+from sot.backends.native.support import ufunc_loops
 from sot.graph import Value
 
 #: For fewer elements, and for a copy of fewer bytes, the call costs more than it saves.

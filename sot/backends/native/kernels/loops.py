@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 
-from sot.backends.native import elements, engine, flags
+from sot.backends.native import elements
 from sot.backends.native.elements.values import Element, join, parts, unwrap
 from sot.backends.native.kernels import lone
 from sot.backends.native.kernels.abilities import identity
@@ -17,8 +17,10 @@ from sot.backends.native.kernels.steps import Run, Step, Window
 from sot.backends.native.kernels.streams import Stream, interleaved, load_each, move
 from sot.backends.native.kernels.suspicion import can_warn, is_not_finite
 from sot.backends.native.kernels.terms import BOOL, Kind, Term, walk
-from sot.backends.native.ufunc_loops import Loop
-from sot.backends.native.vectors import Variable, Vec, counting, i64, offset, rarely, where
+from sot.backends.native.llvm import engine
+from sot.backends.native.llvm.vectors import Variable, Vec, counting, i64, offset, rarely, where
+from sot.backends.native.support import flags
+from sot.backends.native.support.ufunc_loops import Loop
 
 #: Results of this many bytes would leave the cache before they are read, so it is a waste to fetch their lines first.
 _UNCACHED = 16 << 20

@@ -7,13 +7,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from sot.backends.native import elements, engine
+from sot.backends.native import elements
 from sot.backends.native.elements.values import part_dtype
 from sot.backends.native.kernels.abilities import identity
 from sot.backends.native.kernels.kernel import Kernel, Store
 from sot.backends.native.kernels.polynomials import ONE, Atom, Axis, Poly, counter, product
 from sot.backends.native.kernels.suspicion import can_warn
 from sot.backends.native.kernels.terms import BOOL, DType, Kind, Term, walk
+from sot.backends.native.llvm import engine
 from sot.graph import ArrayType, Layout, Op, Value
 
 #: A last axis up to this constant size is written out, so that the vectors can run along the axis before it.

@@ -9,14 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sot.backends.native import elements, flags, shared
+from sot.backends.native import elements
 from sot.backends.native.contract import DIVIDE, INVALID, OVERFLOW
 from sot.backends.native.elements.values import Element, parts, unwrap
-from sot.backends.native.ir import Function, Module
 from sot.backends.native.kernels.abilities import MOST_OPERANDS, own_loop
 from sot.backends.native.kernels.suspicion import can_warn
 from sot.backends.native.kernels.terms import BOOL, Kind, Term, dtype_of, walk
-from sot.backends.native.vectors import Variable, Vec, counting, i64, offset
+from sot.backends.native.llvm.ir import Function, Module
+from sot.backends.native.llvm.vectors import Variable, Vec, counting, i64, offset
+from sot.backends.native.support import flags, shared
 from sot.graph import ArrayType, Node, type_of
 
 ERRORS = DIVIDE | OVERFLOW | INVALID

@@ -8,10 +8,10 @@ from typing import TypeAlias
 from sot.backends.native import elements
 from sot.backends.native.contract import Host
 from sot.backends.native.elements.values import Element, join, part_dtype, parts, wrap
-from sot.backends.native.ir import Function, register_type
 from sot.backends.native.kernels.polynomials import Atom, Axis, Measure, Poly
 from sot.backends.native.kernels.terms import dtype_of
-from sot.backends.native.vectors import Vec, i64, offset
+from sot.backends.native.llvm.ir import Function, register_type
+from sot.backends.native.llvm.vectors import Vec, i64, offset
 from sot.graph import Operand, Value
 
 

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from sot.backends.native import shared, threads
-from sot.backends.native.ir import Function
 from sot.backends.native.kernels.terms import BOOL
-from sot.backends.native.vectors import Variable, Vec, i64, offset, repeat, where
+from sot.backends.native.llvm.ir import Function
+from sot.backends.native.llvm.vectors import Variable, Vec, i64, offset, repeat, where
+from sot.backends.native.support import shared, threads
 from sot.graph.nodes import MIDWAY
 
 #: More threads would spend a brief job waiting for each other.

@@ -15,7 +15,7 @@ from sot.backends.native.kernels.status import Status
 from sot.backends.native.kernels.steps import Run, Step
 from sot.backends.native.kernels.suspicion import suspect, witnesses
 from sot.backends.native.kernels.terms import BOOL, Kind, Term
-from sot.backends.native.vectors import Variable, Vec, counting, offset
+from sot.backends.native.llvm.vectors import Variable, Vec, counting, offset
 
 #: About as many terms can be computed one by one in the time that a launch takes.
 _LAUNCH = 100

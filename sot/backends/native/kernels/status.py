@@ -5,10 +5,10 @@ from collections.abc import Hashable
 import numpy as np
 
 from sot.backends.native.contract import Host
-from sot.backends.native.ir import Function
 from sot.backends.native.kernels.nest import temporary
 from sot.backends.native.kernels.terms import origin_of
-from sot.backends.native.vectors import Vec, i64, offset, rarely
+from sot.backends.native.llvm.ir import Function
+from sot.backends.native.llvm.vectors import Vec, i64, offset, rarely
 from sot.graph import Node
 
 FAILED = 1 << 8

@@ -10,7 +10,7 @@ from functools import reduce
 
 import numpy as np
 
-from sot.backends.native import elements, flags
+from sot.backends.native import elements
 from sot.backends.native.contract import DIVIDE, INVALID, OVERFLOW
 from sot.backends.native.elements.values import Element, choose, join, parts, unwrap, wrap
 from sot.backends.native.kernels.abilities import own_loop
@@ -22,7 +22,8 @@ from sot.backends.native.kernels.status import FAILED, I32, Status
 from sot.backends.native.kernels.streams import Stream, bits_of, lane_numbers, load_each, move
 from sot.backends.native.kernels.suspicion import can_warn, suspect, witnesses, worsened
 from sot.backends.native.kernels.terms import BOOL, Kind, Term, dtype_of, walk
-from sot.backends.native.vectors import Variable, Vec, amend, i64, offset, rarely, repeat, where
+from sot.backends.native.llvm.vectors import Variable, Vec, amend, i64, offset, rarely, repeat, where
+from sot.backends.native.support import flags
 from sot.graph import Node, Op
 
 #: A masked operation that costs this many cycles gets harmless operands in the idle lanes, and is skipped if all are.

@@ -8,12 +8,14 @@ from functools import partial, reduce
 
 import numpy as np
 
-from sot.backends.native import elements, engine, shared
+from sot.backends.native import elements
 from sot.backends.native.elements.values import Element, from_memory, join, part_dtype, parts, to_memory, unwrap, wrap
-from sot.backends.native.ir import Function
 from sot.backends.native.kernels.kernel import Kernel
 from sot.backends.native.kernels.terms import BOOL, DType, Term
-from sot.backends.native.vectors import Variable, Vec, concatenate, counting, i64, offset, repeat, where
+from sot.backends.native.llvm import engine
+from sot.backends.native.llvm.ir import Function
+from sot.backends.native.llvm.vectors import Variable, Vec, concatenate, counting, i64, offset, repeat, where
+from sot.backends.native.support import shared
 
 #: Up to this many elements apart, it pays to load all that lies between and to shuffle.
 _NEAR = 4

@@ -10,10 +10,11 @@ from functools import reduce
 
 import numpy as np
 
-from sot.backends.native import engine, ufunc_loops
 from sot.backends.native.elements.values import Element, parts
 from sot.backends.native.kernels.terms import BOOL, Kind, Term
-from sot.backends.native.vectors import Vec, where
+from sot.backends.native.llvm import engine
+from sot.backends.native.llvm.vectors import Vec, where
+from sot.backends.native.support import ufunc_loops
 from sot.graph import Op
 
 _FEW = 3

@@ -4,9 +4,11 @@ import itertools
 import numpy as np
 import pytest
 
-from sot.backends.native import elements, engine, flags
-from sot.backends.native.ir import Module
-from sot.backends.native.vectors import counting, i64, offset
+from sot.backends.native import elements
+from sot.backends.native.llvm import engine
+from sot.backends.native.llvm.ir import Module
+from sot.backends.native.llvm.vectors import counting, i64, offset
+from sot.backends.native.support import flags
 from sot.graph import ArrayType, Node, Op, ScalarType, Value
 from sot.graph.layout import Layout
 

@@ -4,10 +4,11 @@ import operator
 import numpy as np
 import pytest
 
-from sot.backends.native import engine, flags
 from sot.backends.native.elements.rules import RULES
-from sot.backends.native.ir import Module, register_type
-from sot.backends.native.vectors import Vec
+from sot.backends.native.llvm import engine
+from sot.backends.native.llvm.ir import Module, register_type
+from sot.backends.native.llvm.vectors import Vec
+from sot.backends.native.support import flags
 from sot.graph import Op
 
 EXACT = {"integers", "floats", "complexes", "rules"}

@@ -3,9 +3,9 @@ import sys
 import numpy as np
 import pytest
 
-from sot.backends.native import engine
 from sot.backends.native.contract import OVERFLOW, UNDERFLOW
 from sot.backends.native.elements.rules import RULES
+from sot.backends.native.llvm import engine
 
 pytestmark = pytest.mark.skipif(not engine.target().has_fma, reason="NumPy's loops serve where there is no FMA")
 

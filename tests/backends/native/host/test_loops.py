@@ -6,7 +6,7 @@ import pytest
 
 import sot
 from sot.backends import native
-from sot.backends.native import threads
+from sot.backends.native.support import threads
 from tests.backends.native.host.outcomes import outcome
 
 

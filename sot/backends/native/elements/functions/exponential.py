@@ -27,7 +27,7 @@ from sot.backends.native.elements.functions.routines import (
     within,
 )
 from sot.backends.native.elements.rules import Use
-from sot.backends.native.vectors import Vec, where
+from sot.backends.native.llvm.vectors import Vec, where
 
 _NUMERATOR = (
     1.0,

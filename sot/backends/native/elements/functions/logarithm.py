@@ -28,7 +28,7 @@ from sot.backends.native.elements.functions.routines import (
     within,
 )
 from sot.backends.native.elements.rules import Use
-from sot.backends.native.vectors import Vec, where
+from sot.backends.native.llvm.vectors import Vec, where
 
 _NUMERATOR = (1.0, 2.112677543073053, 1.480000633576507, 3.808837741388408e-01, 2.589979117907923e-02)
 _DENOMINATOR = (

@@ -26,7 +26,7 @@ from sot.backends.native.elements.functions.routines import (
 )
 from sot.backends.native.elements.rules import Use, by_numpy, rule
 from sot.backends.native.elements.values import Element
-from sot.backends.native.vectors import Vec, where
+from sot.backends.native.llvm.vectors import Vec, where
 
 #: The exponents for which some versions of NumPy have a shortcut, when all elements share one.
 _SHORTCUTS: dict[float, Callable[[Vec], Vec]] = {

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sot.backends.native.vectors import Term, Vec, where
+from sot.backends.native.llvm.vectors import Term, Vec, where
 
 PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494")
 LN2 = Fraction("0.69314718055994530941723212145817656807550013436025525412068")

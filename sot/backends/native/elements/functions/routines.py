@@ -7,11 +7,12 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
-from sot.backends.native import engine, flags, shared
 from sot.backends.native.elements.rules import Use, by_numpy, rule
 from sot.backends.native.elements.values import Element, choose, dtype_of, join, parts
-from sot.backends.native.ir import Function
-from sot.backends.native.vectors import Term, Vec, amend, concatenate
+from sot.backends.native.llvm import engine
+from sot.backends.native.llvm.ir import Function
+from sot.backends.native.llvm.vectors import Term, Vec, amend, concatenate
+from sot.backends.native.support import flags, shared
 
 
 class Case(NamedTuple):

@@ -11,7 +11,7 @@ from sot.backends.native.elements.functions.logarithm import log_of_sum, log_pai
 from sot.backends.native.elements.functions.precision import exact_sum, pick, polynomial, series, split
 from sot.backends.native.elements.functions.routines import Case, Outcome, is_double, is_single, routine, within
 from sot.backends.native.elements.rules import Use
-from sot.backends.native.vectors import Vec, where
+from sot.backends.native.llvm.vectors import Vec, where
 
 #: exp(x**2) * erfc(x) as a polynomial in (x - 1) / (x + 3), interpolated at Chebyshev's nodes for x from 1 to 4.
 _SCALED_ERFC = (0.42758358568, -1.0928502419, 1.3771791833, -1.224656948, 0.7319762811, -0.2529317517, 0.0312416261)

@@ -22,7 +22,7 @@ from sot.backends.native.elements.functions.precision import (
 from sot.backends.native.elements.functions.routines import Case, Outcome, routine, within
 from sot.backends.native.elements.rules import Use
 from sot.backends.native.elements.values import Complex
-from sot.backends.native.vectors import Vec, where
+from sot.backends.native.llvm.vectors import Vec, where
 
 
 def _sine_and_cosine(given: Vec) -> tuple[Pair, Pair, Vec, Vec]:

@@ -16,10 +16,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sot.backends.native import engine, symbols
 from sot.backends.native.host import callbacks, strictness
-from sot.backends.native.interpreter import FREE_THREADED
-from sot.backends.native.ir import Module
+from sot.backends.native.llvm import engine, symbols
+from sot.backends.native.llvm.ir import Module
+from sot.backends.native.support.interpreter import FREE_THREADED
 from sot.backends.numpy.program import FIRST_POLL, POLL
 from sot.graph.layout import WRITE_FLAGS, WRITEABLE
 from sot.graph.nodes import MIDWAY

@@ -1,0 +1,207 @@
+"""Turns a module of IR into machine code in this process."""
+
+import ctypes
+import enum
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple, Self
+
+import llvmlite
+import llvmlite.binding as llvm
+import numpy as np
+from llvmlite.binding import ffi
+from llvmlite.binding.newpassmanagers import NewPassManager
+
+from sot import forks
+from sot.backends.native.llvm import aborts, availability, disk_cache, jobs, linking, symbols, targets
+from sot.backends.native.llvm.ir import Module
+from sot.backends.native.llvm.linking import elf
+from sot.backends.native.llvm.targets import target as target
+
+#: Changes whenever the same IR would be compiled differently.
+_PIPELINE = "4"
+#: Three times the most that LLVM has been seen to allocate for each character of IR.
+_BYTES_PER_CHARACTER = 150
+
+#: One thread at a time directs LLVM, and none is inside it at a fork, whose child would inherit LLVM's locks held.
+lock = threading.RLock()
+
+
+@contextmanager
+def _at_rest() -> Iterator[None]:
+    with lock:
+        jobs.rest()
+        # Modules are also freed under llvmlite's own lock alone.
+        with ffi.lib._lock:
+            yield
+
+
+forks.around.append(_at_rest)
+
+
+def vector_bytes() -> int:
+    features = target().features
+    return 64 if "+avx512f" in features else 32 if "+avx2" in features else 16
+
+
+class Effort(enum.Enum):
+    """What LLVM spends on a module."""
+
+    #: Code that is generated in a fifth of the time, and keeps most values in memory.
+    HASTY = enum.auto()
+    #: The IR goes to the code generator as it stands.
+    PLAIN = enum.auto()
+    TIDY = enum.auto()
+    #: LLVM's `-O2`, which doubles the time to compile. It pays for loops of scalars, and not for kernels.
+    THOROUGH = enum.auto()
+
+
+class Image(NamedTuple):
+    """What it takes to load a library from the disk cache, in any process."""
+
+    keys: tuple[str, ...]
+    exports: tuple[str, ...]
+    #: The outside symbols that it refers to.
+    needs: dict[str, symbols.Origin | None]
+
+
+class Library:
+    """Code that is loaded when an address in it is first needed, and freed when this object is."""
+
+    def __init__(self, image: Image, parts: Sequence[elf.ObjectFile | jobs.Job]) -> None:
+        self.image = image
+        self._parts = parts
+        self._linked: linking.Linked | None = None
+
+    def address(self, name: str) -> int:
+        return self._link().addresses[name]
+
+    def link(self) -> Self:
+        self._link()
+        return self
+
+    def _link(self) -> linking.Linked:
+        with lock:
+            if self._linked is None:
+                self._parts = files = list(map(_finished, self.image.keys, self._parts))
+                linked = linking.link(files, lambda name: symbols.address(name, self.image.needs.get(name)))
+                if missing := [name for name in self.image.exports if name not in linked.addresses]:
+                    raise LookupError(f"the module does not export {', '.join(missing)}")
+                self._linked, self._parts = linked, []
+            return self._linked
+
+
+def _finished(key: str, part: elf.ObjectFile | jobs.Job) -> elf.ObjectFile:
+    if isinstance(part, elf.ObjectFile):
+        return part
+    disk_cache.write(key, code := part.result())
+    return elf.read(code)
+
+
+def _stored(key: str) -> elf.ObjectFile | None:
+    code = disk_cache.read(key)
+    try:
+        return elf.read(code) if code else None
+    except ValueError as error:
+        disk_cache.log.info("ignoring the cache's entry %s: %s", key, error)
+        return None
+
+
+def start(module: Module, exports: Sequence[str], effort: Effort = Effort.TIDY, apart: Sequence[str] = ()) -> Library:
+    """Begins to compile the module. The functions named in `apart` get modules of their own, and a tidying alone."""
+    *others, rest = module.split(apart)
+    efforts = [*((ir, Effort.TIDY) for ir in others), (rest, effort)]
+    needs = {name: symbols.origins.get(name) for name in module.outside()}
+    with lock:
+        keys = tuple(key_of(ir, effort.name) for ir, effort in efforts)
+        parts = [_stored(key) or _compile(*part) for key, part in zip(keys, efforts)]
+    return Library(Image(keys, tuple(exports), needs), parts)
+
+
+def load(module: Module, exports: Sequence[str], effort: Effort = Effort.TIDY, apart: Sequence[str] = ()) -> Library:
+    """Finishes all that has been started, too."""
+    with lock:
+        try:
+            library = start(module, exports, effort, apart)
+        finally:
+            jobs.rest()
+        return library.link()
+
+
+def restore(image: Image) -> Library:
+    """Raises LookupError if the disk cache has lost a part."""
+    parts = [_stored(key) for key in image.keys]
+    if None in parts:
+        raise LookupError("native code has left the disk cache")
+    return Library(image, [part for part in parts if part])
+
+
+def key_of(*parts: str) -> str:
+    """A name in the disk cache, for something that also depends on the CPU and on the versions of things."""
+    host = target()
+    versions = (_PIPELINE, llvmlite.__version__, str(llvm.llvm_version_info), np.__version__, sys.version)
+    return disk_cache.key_of(*parts, host.triple, host.cpu, *sorted(host.features), *versions)
+
+
+def listing(ir: str, *, assembly: bool = False, effort: Effort = Effort.TIDY) -> str:
+    """The IR after optimisation, or the machine code, for people to read."""
+    with lock, llvm.create_context() as context, _parse(ir, context) as parsed:
+        _optimize(parsed, context, effort)
+        with targets.machine(2) as machine:
+            return str(machine.emit_assembly(parsed) if assembly else parsed)
+
+
+def _compile(ir: str, effort: Effort) -> jobs.Job:
+    availability.require_room(targets.WORKING_BYTES + _BYTES_PER_CHARACTER * len(ir))
+    # A context keeps every constant and type that it has seen, so each module has its own.
+    context = llvm.create_context()
+    parsed = _parse(ir, context)
+    job = jobs.Job(parsed, context, 0 if effort is Effort.HASTY else 2)
+    if effort is not Effort.PLAIN:
+        _optimize(parsed, context, effort)
+    job.start()
+    return job
+
+
+def _parse(ir: str, context: llvm.ContextRef) -> llvm.ModuleRef:
+    with ffi.OutputString() as error:
+        text = (targets.header() + ir).encode()
+        address = aborts.call(ffi.lib.LLVMPY_ParseAssembly, context, text, error, context=context)
+        if not address:
+            raise availability.CompilerError(f"LLVM cannot parse the module: {error}")
+        parsed = llvm.ModuleRef(ctypes.cast(address, ffi.LLVMModuleRef), context)
+        aborts.call(ffi.lib.LLVMPY_VerifyModule, parsed, error, context=context)
+        if error.bytes:
+            # The traceback would keep the module past the end of its context, and freeing it then crashes.
+            parsed.close()
+            raise availability.CompilerError(str(error))
+    return parsed
+
+
+def _optimize(parsed: llvm.ModuleRef, context: llvm.ContextRef, effort: Effort) -> None:
+    with llvm.create_pipeline_tuning_options(2) as options:
+        # Kernels come with their vectors and their unrolling spelled out.
+        options.loop_vectorization = options.slp_vectorization = False
+        options.loop_unrolling = options.loop_interleaving = False
+        with targets.machine(2) as machine, llvm.create_pass_builder(machine, options) as builder:
+            passes = builder.getModulePassManager() if effort is Effort.THOROUGH else _tidying(effort)
+            try:
+                aborts.call(ffi.lib.LLVMPY_RunNewModulePassManager, passes, parsed, builder, context=context)
+            finally:
+                # `close` finds the empty `_dispose` of the other base class, and frees nothing.
+                if not passes.closed:
+                    NewPassManager._dispose(passes)
+                passes.detach()
+
+
+def _tidying(effort: Effort) -> llvm.ModulePassManager:
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
+    passes.add_global_dead_code_eliminate_pass()
+    passes.add_sroa_pass()
+    if effort is not Effort.HASTY:
+        passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    return passes

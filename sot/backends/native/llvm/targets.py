@@ -1,0 +1,84 @@
+"""The CPU and the system that code is made for."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+
+from sot.backends.native.llvm.availability import Unavailable, require_room
+
+#: What LLVM may need for its tables and for a small module.
+WORKING_BYTES = 32 << 20
+
+
+class Target(NamedTuple):
+    triple: str
+    cpu: str
+    features: frozenset[str]
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64-", "arm64-"))
+
+    @property
+    def has_fma(self) -> bool:
+        return "+fma" in self.features or self.is_arm
+
+    @property
+    def has_half(self) -> bool:
+        """Whether the CPU converts between float16 and float32."""
+        return "+f16c" in self.features or self.is_arm
+
+    def machine(self, level: int) -> llvm.TargetMachine:
+        # On Windows, LLVM reaches nothing through a pointer in an ELF file, so each address must be spelled in full.
+        relocation, model = ("static", "large") if "-windows-" in self.triple else ("pic", "small")
+        return llvm.Target.from_triple(self.triple).create_target_machine(
+            self.cpu, ",".join(sorted(self.features)), opt=level, reloc=relocation, codemodel=model, jit=True
+        )
+
+
+@cache
+def target() -> Target:
+    require_room(WORKING_BYTES)
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    llvm.initialize_native_asmparser()
+    try:
+        features = llvm.get_host_cpu_features().flatten().split(",")
+    except RuntimeError:  # LLVM cannot list them on every platform.
+        features = []
+    # The calling conventions are the system's, and the files are ELF, which is all that our linker reads.
+    triple = llvm.get_process_triple() + "-elf" * (sys.platform in ("win32", "darwin"))
+    host = Target(triple, llvm.get_host_cpu_name(), frozenset(features))
+    if not (host.is_x86 or (host.is_arm and sys.platform != "win32")):
+        raise Unavailable(f"it makes no code for {llvm.get_process_triple()}")
+    return host
+
+
+#: By the level of optimisation. They are kept, because the first use of one takes milliseconds.
+_idle: dict[int, list[llvm.TargetMachine]] = {0: [], 2: []}
+
+
+@contextmanager
+def machine(level: int) -> Iterator[llvm.TargetMachine]:
+    """A machine that no other thread is using. It is not used again if the block raises."""
+    try:
+        taken = _idle[level].pop()
+    except IndexError:
+        taken = target().machine(level)
+    yield taken
+    _idle[level].append(taken)
+
+
+@cache
+def header() -> str:
+    """What the text of a module starts with."""
+    with machine(2) as any_machine:
+        return f'target datalayout = "{any_machine.target_data}" target triple = "{target().triple}" '

@@ -1,0 +1,1 @@
+"""Our own code for what NumPy has routines for: products of matrices, and random draws."""

@@ -1,0 +1,322 @@
+"""Matrix and vector products. Small ones are ours, since calling BLAS costs more than they do; the rest are NumPy's.
+
+Our code does not watch the flags. If a result is not finite, NumPy's loop computes it again and says what to warn of.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sot.backends.native.contract import Host
+from sot.backends.native.elements.values import load, parts, store, wrap
+from sot.backends.native.llvm import engine
+from sot.backends.native.llvm.ir import Function
+from sot.backends.native.llvm.vectors import BOOL, Variable, Vec, counting, i64, offset, rarely, where
+from sot.backends.native.support import flags, shared, ufunc_loops
+from sot.graph import ArrayType, Node, Value
+from sot.graph.layout import is_one
+
+#: Limits in multiplications: for writing each one out, for loops of scalars and of vectors, and for keeping the GIL.
+_UNROLLED, _SCALAR, _VECTOR, _BRIEF = 64, 128, 1024, 2**16
+#: BLAS sums in several chains at once, so a single one is as accurate only while it is short.
+_LONGEST_CHAIN = 32
+_LONGEST_DOT = 4096
+#: So many short sums, each across a vector, take as long as a call of BLAS.
+_DOTS = 32
+#: A bit of a routine's result, beside those of the flags.
+_OUT_OF_MEMORY = 16
+
+
+class _Matrices(NamedTuple):
+    """Equally spaced matrices: a `ptr`, and the strides from one to the next, down a column and along a row."""
+
+    data: str
+    step: Vec
+    down: Vec
+    along: Vec
+
+    def at(self, row: Vec | int, column: Vec | int) -> str:
+        return offset(self.data, self.down * row + self.along * column)
+
+    def nth(self, index: Vec) -> "_Matrices":
+        return self._replace(data=offset(self.data, self.step * index))
+
+    def transposed(self) -> "_Matrices":
+        return self._replace(down=self.along, along=self.down)
+
+
+class _Product(NamedTuple):
+    """`count` times, `c` (m by n) becomes `a` (m by k) times `b` (k by n)."""
+
+    dtype: np.dtype[Any]
+    a: _Matrices
+    b: _Matrices
+    c: _Matrices
+    times: Vec
+    m: Vec
+    k: Vec
+    n: Vec
+
+    def arguments(self) -> list[tuple[str, str]]:
+        matrices = (self.a, self.b, self.c)
+        numbers = [self.times, self.m, self.k, self.n, *(stride for x in matrices for stride in x[1:])]
+        return [*(("ptr", x.data) for x in matrices), *(number.argument for number in numbers)]
+
+    @classmethod
+    def of_parameters(cls, f: Function, dtype: np.dtype[Any], names: Sequence[str]) -> "_Product":
+        times, m, k, n, *strides = (i64(f, name) for name in names[3:])
+        a, b, c = (_Matrices(names[index], *strides[3 * index : 3 * index + 3]) for index in range(3))
+        return cls(dtype, a, b, c, times, m, k, n)
+
+    def zero(self, lanes: int = 1) -> Vec:
+        return Vec(self.m.f, self.dtype, lanes, "").like(0)
+
+
+def supports(node: Node) -> bool:
+    return ufunc_loops.find(np.matmul, [node.inputs[0].array.dtype] * 3) is not None
+
+
+def emit(host: Host, node: Node) -> None:
+    f, (left, right), dtype = host.f, node.inputs, node.inputs[0].array.dtype
+    has_rows, has_columns = left.array.ndim > 1, right.array.ndim > 1
+    rank = max(left.array.ndim, right.array.ndim, 2) - 2
+    if has_rows or has_columns:
+        host.allocate(node.output, node)
+        c = _axes(host, node.output, rank, has_rows, has_columns)
+    else:
+        c = f.alloca(f"[{dtype.itemsize} x i8]"), [(1, 0)] * 2
+    operands = [_axes(host, left, rank, has_rows, True), _axes(host, right, rank, True, has_columns), c]
+    *batch, m, n = (size for size, _ in c[1])
+    k = operands[0][1][-1][0]
+    work = reduce(operator.mul, [i64(f, size) for size in (*batch, m, k, n)])
+    raised = Variable(work.like(0, np.int32))
+
+    with host.without_gil((work > _BRIEF).text), ExitStack() as loops:
+        indices = [loops.enter_context(counting(i64(f, 0), i64(f, size))) for size in batch[:-1]]
+        matrices = []
+        for data, axes in operands:
+            strides = [i64(f, stride) for _, stride in axes]
+            for index, stride in zip(indices, strides):
+                data = offset(data, index * stride)
+            matrices.append(_Matrices(data, *[i64(f, 0), *strides][-3:]))
+        times = batch[-1] if batch else 1
+        product = _Product(dtype, matrices[0], matrices[1], matrices[2], *(i64(f, x) for x in (times, m, k, n)))
+        constant = [size for size in (m, k, n) if isinstance(size, int)]
+        if _is_ours(dtype) and len(constant) == 3 and math.prod(constant) <= _UNROLLED and max(constant) <= 16:
+            with rarely(f, _unrolled(product, *constant).text):
+                raised.set(raised.get() | _by_numpy(product))
+        elif not _is_ours(dtype):
+            raised.set(raised.get() | _by_numpy(product))
+        else:
+            raised.set(raised.get() | (_small_or_numpy(product) if has_rows or has_columns else _dot(product)))
+
+    host.fail_if((raised.get() >= _OUT_OF_MEMORY).text, node)
+    if dtype.kind in "fc":
+        with rarely(f, raised.get().ne(0).text):
+            host.warn(raised.get().text, node)
+    if not (has_rows or has_columns):
+        host.define(node.output, load(f, dtype, c[0]))
+
+
+def _axes(host: Host, value: Value, rank: int, rows: bool, columns: bool) -> tuple[str, list[tuple[Any, Any]]]:
+    """The data, and a size and a stride for `rank` leading axes and a matrix's two. A constant size is an int."""
+    kind: ArrayType = value.array
+    array = host.array(value)
+    axes: list[tuple[Any, Any]] = [
+        (1, 0) if is_one(size) else (size if isinstance(size, int) else register, stride)
+        for size, register, stride in zip(kind.shape, array.shape, array.strides)
+    ]
+    if not columns:
+        axes.append((1, 0))
+    if not rows:
+        axes.insert(-1, (1, 0))
+    return array.data, [(1, 0)] * (rank + 2 - len(axes)) + axes
+
+
+def _is_ours(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "iu" or dtype in (np.float32, np.float64)
+
+
+def _read(product: _Product, pointer: str, lanes: int = 1) -> Vec:
+    f = product.m.f
+    return parts(wrap(f, product.dtype, load(f, product.dtype, pointer, lanes), lanes))[0]
+
+
+def _multiply_add(a: Vec, b: Vec, total: Vec) -> Vec:
+    return a.fma(b, total) if a.is_float and engine.target().has_fma else a * b + total
+
+
+def _write(value: Vec, pointer: str, suspect: Variable) -> None:
+    store(value.f, value.dtype, pointer, value.text, value.lanes)
+    if value.is_float:
+        suspect.set(suspect.get() | Vec(value.f, BOOL, 1, (~value.isfinite()).any()))
+
+
+def _unrolled(product: _Product, m: int, k: int, n: int) -> Vec:
+    """Returns whether any result is not finite."""
+    suspect = Variable(product.m.like(False, bool))
+    with counting(product.m.like(0), product.times) as index:
+        a, b, c = (x.nth(index) for x in (product.a, product.b, product.c))
+        rows = [[_read(product, a.at(i, p)) for p in range(k)] for i in range(m)]
+        for j in range(n):
+            column = [_read(product, b.at(p, j)) for p in range(k)]
+            for i, row in enumerate(rows):
+                total = product.zero()
+                for x, y in zip(row, column):
+                    total = _multiply_add(x, y, total)
+                _write(total, c.at(i, j), suspect)
+    return suspect.get()
+
+
+def _routine(name: str, product: _Product, write: Callable[[_Product], Vec]) -> Vec:
+    """Calls a shared function of the product, which returns an `i32` of what went wrong."""
+
+    def body(f: Function, *names: str) -> None:
+        f.do(f"ret {write(_Product.of_parameters(f, product.dtype, names))}")
+
+    f = product.m.f
+    bits = shared.call(f, "i32", f"sot.{name}.{product.dtype.name}", product.arguments(), body)
+    return Vec(f, np.dtype(np.int32), 1, bits)
+
+
+def _write_by_numpy(product: _Product) -> Vec:
+    dtype, a, b, c, times, m, k, n = product
+    f, loop = m.f, ufunc_loops.find(np.matmul, [dtype] * 3)
+    assert loop is not None
+    core = []
+    for x, rows, columns in ((a, m, k), (b, k, n), (c, m, n)):
+        # NumPy hands to BLAS only what has sensible strides, even along an axis with one element.
+        along = where(columns.eq(1), dtype.itemsize, x.along)
+        core += [where(rows.eq(1), along * columns, x.down).text, along.text]
+    flags.clear(f)
+    steps = [x.step.text for x in (a, b, c)]
+    loop.call(f, [x.data for x in (a, b, c)], [*steps, *core], [size.text for size in (times, m, k, n)])
+    raised = Variable(Vec(f, np.dtype(np.int32), 1, flags.read(f)))
+    # The loop copies operands that BLAS cannot take, and raises if there is no room.
+    with f.when((m * k + k * n > _BRIEF).text):
+        state = f.call("i32", "PyGILState_Ensure", [])
+        with f.when(f.let(f"icmp ne ptr {f.call('ptr', 'PyErr_Occurred', [])}, null")):
+            f.call("void", "PyErr_Clear", [])
+            raised.set(raised.model.like(_OUT_OF_MEMORY))
+        f.call("void", "PyGILState_Release", [("i32", state)])
+    return raised.get()
+
+
+def _write_small_or_numpy(given: _Product) -> Vec:
+    f, size, lanes = given.m.f, given.dtype.itemsize, engine.vector_bytes() // given.dtype.itemsize
+    is_dense, dots = given.a.along.eq(size) & given.b.down.eq(size), given.m * given.n
+    is_short = (given.k >= lanes) & (given.k <= lanes * _LONGEST_CHAIN) & (dots * given.k <= _VECTOR)
+    with f.when((is_dense & is_short & (dots <= _DOTS)).text):
+        f.do(f"ret {_again_if(_by_dots(given, lanes), given)}")
+        f.start(f.fresh("unreached"))
+    # A matrix times a vector becomes that vector times the transpose, since the vectors here run along rows.
+    swapped = given._replace(
+        a=given.b.transposed(), b=given.a.transposed(), c=given.c.transposed(), m=given.n, n=given.m
+    )
+    is_column = given.n.eq(1).text
+    chosen = [
+        f.let(f"select i1 {is_column}, {t} {x}, {t} {y}")
+        for (t, x), (_, y) in zip(swapped.arguments(), given.arguments())
+    ]
+    product = _Product.of_parameters(f, given.dtype, chosen)
+    _, _, _, _, times, m, k, n = product
+    in_vectors = where(product.b.along.eq(size) & product.c.along.eq(size), n & -lanes, 0)
+    small = (m * k * (n - in_vectors) <= _SCALAR) & (m * k * n <= _VECTOR) & (k <= _LONGEST_CHAIN)
+    suspect = Variable(~small if given.dtype.kind == "f" else small.like(False))
+    with f.when((~suspect.get()).text), counting(m.like(0), times) as index, counting(m.like(0), m) as i:
+        a, b, c = (x.nth(index) for x in (product.a, product.b, product.c))
+        for width, start, stop in ((lanes, m.like(0), in_vectors), (1, in_vectors, n)):
+            with counting(start, stop, width) as j:
+                total = Variable(product.zero(width))
+                with counting(m.like(0), k) as p:
+                    x, y = _read(product, a.at(i, p)).splat(width), _read(product, b.at(p, j), width)
+                    total.set(_multiply_add(x, y, total.get()))
+                _write(total.get(), c.at(i, j), suspect)
+    return _again_if(suspect.get(), given)
+
+
+def _by_dots(product: _Product, lanes: int) -> Vec:
+    """For operands that both run along `k`, as a matrix and a vector mostly do. Returns whether any is not finite."""
+    zero, k, suspect = product.m.like(0), product.k, Variable(product.m.like(False, bool))
+    with counting(zero, product.times) as index, counting(zero, product.m) as i, counting(zero, product.n) as j:
+        a, b, c = (x.nth(index) for x in (product.a, product.b, product.c))
+        size = zero.like(product.dtype.itemsize)
+        pair = product._replace(a=a._replace(data=a.at(i, 0), along=size), b=b._replace(data=b.at(0, j), down=size))
+        total = _across(_accumulate(pair, zero, k & -lanes, product.zero(lanes)))
+        _write(total + _accumulate(pair, k & -lanes, k, product.zero()), c.at(i, j), suspect)
+    return suspect.get()
+
+
+_by_numpy = partial(_routine, "matmul", write=_write_by_numpy)
+_small_or_numpy = partial(_routine, "small_matmul", write=_write_small_or_numpy)
+
+
+def _again_if(suspect: Vec, product: _Product) -> Vec:
+    raised = Variable(suspect.like(0, np.int32))
+    if product.dtype.kind == "f":
+        with rarely(suspect.f, suspect.text):
+            raised.set(_by_numpy(product))
+    return raised.get()
+
+
+def _dot(product: _Product) -> Vec:
+    """The routine for two vectors calls nothing, and its arguments and its result all travel in registers."""
+    f, dtype, a, b = product.m.f, product.dtype, product.a, product.b
+    strides = [] if a.along.text == b.down.text == str(dtype.itemsize) else [a.along.argument, b.down.argument]
+    name, arguments = (
+        "dot" if strides else "dense_dot",
+        [("ptr", a.data), ("ptr", b.data), product.k.argument, *strides],
+    )
+    total = shared.call(f, product.zero().type, f"sot.{name}.{dtype.name}", arguments, partial(_write_dot, dtype))
+    suspect = Variable(product.k.like(False, bool))
+    _write(Vec(f, dtype, 1, total), product.c.data, suspect)
+    return _again_if(suspect.get(), product)
+
+
+def _write_dot(dtype: np.dtype[Any], f: Function, x: str, y: str, length: str, *strides: str) -> None:
+    """Floats that are too many for it come to a NaN, so that NumPy is asked."""
+    along, down = strides or [str(dtype.itemsize)] * 2
+    product = _Product.of_parameters(f, dtype, [x, y, "null", "1", "1", length, "1", *"00", along, "0", down, *"0000"])
+    _, a, b, _, _, _, k, _ = product
+    lanes = engine.vector_bytes() // dtype.itemsize
+    accumulate = partial(_accumulate, product)
+    if dtype.kind == "f":
+        with rarely(f, (k > _LONGEST_DOT).text):
+            f.do(f"ret {product.zero().like(math.nan)}")
+            f.start(f.fresh("unreached"))
+    done, total = Variable(k.like(0)), Variable(product.zero())
+    with f.when((a.along.eq(dtype.itemsize) & b.down.eq(dtype.itemsize) & (k >= lanes)).text):
+        done.set(k & -lanes)
+        most = k & -(4 * lanes)
+        sums = accumulate(k.like(0), most, product.zero(lanes), chains=4)
+        total.set(_across(sums + accumulate(most, done.get(), product.zero(lanes))))
+    with f.when((k - done.get() >= 8).text):
+        most = done.get() + ((k - done.get()) & -4)
+        total.set(accumulate(done.get(), most, total.get(), chains=4))
+        done.set(most)
+    f.do(f"ret {total.get() + accumulate(done.get(), k, product.zero())}")
+
+
+def _accumulate(product: _Product, start: Vec, stop: Vec, total: Vec, chains: int = 1) -> Vec:
+    """Adds products of the first row of `a` and the first column of `b`, as many at a time as `total` has lanes."""
+    totals = [Variable(total), *(Variable(total.like(0)) for _ in range(chains - 1))]
+    with counting(start, stop, total.lanes * chains) as p:
+        for chain, running in enumerate(totals):
+            at = p + chain * total.lanes
+            x, y = (_read(product, place, total.lanes) for place in (product.a.at(0, at), product.b.at(at, 0)))
+            running.set(_multiply_add(x, y, running.get()))
+    return _in_pairs([running.get() for running in totals])
+
+
+def _across(sums: Vec) -> Vec:
+    return _across(_in_pairs(sums.pieces(sums.lanes // 2))) if sums.lanes > 1 else sums
+
+
+def _in_pairs(terms: Sequence[Vec]) -> Vec:
+    half = len(terms) // 2
+    return _in_pairs(terms[:half]) + _in_pairs(terms[half:]) if half else terms[0]

@@ -1,0 +1,1 @@
+"""What generated code uses of the process: floating-point flags, ufuncs' loops, threads and shared functions."""
