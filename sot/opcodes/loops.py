@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from sot.graph import INT, UNDEF, Block, Node, Op, Value
+from sot.graph.costs import BREAK_COST, work_of
 from sot.graph.nodes import next_id
 from sot.graph.types import INT_MAX
 from sot.opcodes import instructions
@@ -19,7 +20,7 @@ from sot.opcodes.flow import Loop
 from sot.opcodes.frames import Frame, Paths, Role, State
 from sot.opcodes.renewal import renamed
 from sot.opcodes.resume import Mode
-from sot.opcodes.work import BREAK_COST, Pace, work_of
+from sot.opcodes.work import Pace
 from sot.ops import GraphBreak, NeedsValue
 from sot.ops.builder import Commit
 from sot.ops.sym import unwrap
@@ -240,11 +241,9 @@ class _Roller:
         ev, tr, g = self.ev, self.tr, self.g
         index = Value(INT)
         block, advanced = Block([index]), {}
-        most = g.integers.range_of(unwrap(self.count))[1] if self.iterator else INT_MAX
-        g.integers.bounds[index], g.counts = (0, max(most - 1, 0)), {}
+        g.integers.count_up(index, unwrap(self.count) if self.iterator else INT_MAX)
+        g.counts = {}
         g.examples.record_merge(index, [0])
-        if self.iterator:
-            g.integers.below[index] = unwrap(self.count)
         with ev.region(block), self.inside(header, block):
             merge.define()
             ev.enter(header)

@@ -11,10 +11,10 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from sot.graph import ArrayType, Block, Exit, Node, Op, Operand, Value
+from sot.graph.costs import work_of
 from sot.opcodes import exits
 from sot.opcodes.commits import can_commit
 from sot.opcodes.frames import Role
-from sot.opcodes.work import work_of
 from sot.ops import GraphBreak
 from sot.ops.builder import Builder, Commit
 from sot.variables.base import Restart

@@ -27,12 +27,12 @@ from sot.graph import (
 )
 from sot.graph.constants import spelling
 from sot.graph.effects import may_raise, written
+from sot.graph.integers import Integers
 from sot.graph.nodes import CALLS, VIEWS, next_id
 from sot.graph.types import INT_MAX
 from sot.ops import foresight, freezing
 from sot.ops.examples import Examples
 from sot.ops.feedback import Guesses
-from sot.ops.integers import Integers
 from sot.ops.scope import Scope
 from sot.ops.signals import Fork, GraphBreak, NeedsValue, Unsupported
 from sot.ops.sym import OPAQUE, Sym, unwrap

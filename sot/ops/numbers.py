@@ -78,8 +78,8 @@ def _integers(g: Builder, fn: Callable[..., Any], operands: list[Any]) -> Any:
         return result
     if not form.terms:
         return form.offset
-    if len(form.terms) == 1 and not form.offset and (term := next(iter(form.terms)))[1] == 1:
-        return g.wrap(term[0])
+    if form.atom:
+        return g.wrap(form.atom)
     if (value := g.known_at_entry.get(form) or g.known.get(form)) is None:
         value = _emit(g, fn, syms).value
         known.sums[value] = form

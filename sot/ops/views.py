@@ -10,7 +10,6 @@ from sot.graph.layout import is_one
 from sot.graph.types import INT_MAX, is_number
 from sot.ops.builder import Builder
 from sot.ops.elementwise import stretch
-from sot.ops.integers import Linear
 from sot.ops.numbers import python, select, to_index
 from sot.ops.signals import Unsupported
 from sot.ops.sym import Sym, unwrap
@@ -30,8 +29,8 @@ def at_most(g: Builder, small: Any, large: Any) -> bool:
     known = g.integers
     if known.compare(operator.le, unwrap(small), unwrap(large)):
         return True
-    margin = known.least(known.linear(unwrap(large)).plus(known.linear(unwrap(small)), -1))
-    terms = sorted(margin.terms, key=lambda term: term[0].id)
+    margin = known.least(known.form(unwrap(large)) - known.form(unwrap(small)))
+    terms = [(value, weight) for (value,), weight in margin.in_order()]
     if not all(value in g.hints for value, _ in terms):
         return False
     if margin.offset + sum(g.hints[value] * weight for value, weight in terms) < 0:
@@ -52,7 +51,7 @@ def checked_index(g: Builder, i: Any, size: Any) -> Any:
         return i
     result = g.compute(Op.INDEX, [i, size], INT)
     if g.integers.range_of(unwrap(i))[0] >= 0:
-        g.integers.sums[result.value] = g.integers.linear(unwrap(i))
+        g.integers.sums[result.value] = g.integers.form(unwrap(i))
     g.integers.bounds[result.value] = (0, INT_MAX)
     return result
 
@@ -107,8 +106,8 @@ def fit_slice(g: Builder, key: slice, size: Any) -> Span:
 def _is_one_apart(g: Builder, key: slice) -> bool:
     if key.start is None or key.stop is None:
         return False
-    start, stop = (g.integers.linear(unwrap(to_index(g, bound))) for bound in (key.start, key.stop))
-    return stop.plus(start, -1) == Linear(frozenset(), 1)
+    start, stop = (g.integers.form(unwrap(to_index(g, bound))) for bound in (key.start, key.stop))
+    return (stop - start).constant == 1
 
 
 def view(g: Builder, x: Sym, steps: Sequence[Any]) -> Sym:

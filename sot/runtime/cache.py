@@ -17,11 +17,11 @@ import numpy as np
 from sot import backends, forks
 from sot.backends import signal_handlers
 from sot.graph import Exit, ExitKind, Graph, Interrupted, Op
+from sot.graph.costs import work_of
 from sot.graph.guards import Guard, SizeOf, Source, Test
 from sot.graph.verifier import verify
 from sot.opcodes.exits import Break, only_value
 from sot.opcodes.trace import Call, Frames, Trace, location_of, trace
-from sot.opcodes.work import work_of
 from sot.ops.feedback import Feedback
 from sot.runtime import collector, polling, settings, watching, worth
 from sot.runtime.guard_code import compile_attempt, compile_loader

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sot.backends import numpy as reference
-from sot.backends.native.host import costs, strictness
+from sot.backends.native.host import strictness
 from sot.backends.native.llvm import availability
-from sot.graph import Graph, Node
+from sot.graph import Graph, Node, costs
 
 if TYPE_CHECKING:
     from sot.backends.native.host.entry import Written

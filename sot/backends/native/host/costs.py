@@ -3,20 +3,11 @@
 from sot.graph import ArrayType, Block, Graph, Node, Op, Size, Value
 from sot.graph.nodes import VIEWS
 
-#: LLVM takes about a millisecond for each node, so a larger graph would keep its first call waiting too long.
-MOST_NODES = 20_000
 _LONGEST, _LONGEST_WITH_LOOPS = 6000, 20_000
 #: A loop of so few operations in all need not look for signals.
 _BRIEF = 4096
 _CALL_WEIGHT = 500
 _BOOKKEEPING = frozenset({Op.EXIT, Op.DIM, Op.CHECK, Op.INDEX, Op.PYTHON, Op.SELECT, *VIEWS})
-
-
-def is_worth_compiling(graph: Graph) -> bool:
-    """Native code cannot win where all the work is left to NumPy anyway, outside any loop."""
-    nodes = list(graph.body.walk())
-    work = [node for node in nodes if node.op not in _BOOKKEEPING]
-    return len(nodes) <= MOST_NODES and not (work and all(node.op is Op.CALL for node in work))
 
 
 def is_worth_optimising(graph: Graph, instructions: int) -> bool:

@@ -1,0 +1,61 @@
+"""How much work nodes do, in operations on elements. Such estimates steer choices of speed, and never a result.
+
+`loops/analysis/costs.py` goes on from here, with what only the loop IR and its target can tell.
+"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from sot.graph.nodes import VIEWS, ExitKind, Graph, Node, Op, Value
+from sot.graph.types import ArrayType, Size
+
+#: What it costs to leave a graph and enter the next.
+BREAK_COST = 20_000
+#: CPython spends as long on one operation as NumPy does on some dozens of elements.
+INTERPRETED = 50
+#: What compiled code spends on a call of Python.
+CALLBACK = 500
+#: LLVM takes about a millisecond for each node, so a larger graph would keep its first call waiting too long.
+_MOST_NODES = 20_000
+_UNKNOWN_SIZE = 1000
+_BOOKKEEPING = frozenset({Op.EXIT, Op.DIM, Op.CHECK, Op.INDEX, Op.PYTHON, Op.SELECT, *VIEWS})
+
+
+def extents(node: Node) -> list[tuple[Size, ...]]:
+    """The shapes whose elements the node itself may go through."""
+    if node.blocks or node.op in _BOOKKEEPING or node.op in (Op.LOAD, Op.STORE, Op.EMPTY):
+        return []
+    operands = [*node.inputs[node.op in (Op.GATHER, Op.SCATTER) :], *(() if node.op is Op.CALL else node.outputs)]
+    return list(dict.fromkeys(x.type.shape for x in operands if isinstance(x, Value) and isinstance(x.type, ArrayType)))
+
+
+def work_of(nodes: Iterable[Node], hints: Mapping[Value, Any]) -> int:
+    """What it saves to run the nodes compiled. A loop that has a break counts as one iteration: its exit has more."""
+
+    def size(extent: Size) -> int:
+        return int(hints.get(extent, _UNKNOWN_SIZE) if isinstance(extent, Value) else min(extent, 1 << 20))
+
+    def elements(shape: Sequence[Size]) -> int:
+        """An array whose sizes only the run knows is not taken to be larger for having more axes."""
+        known = [extent for extent in shape if not isinstance(extent, Value) or extent in hints]
+        return math.prod(map(size, known)) * (_UNKNOWN_SIZE if len(known) < len(shape) else 1)
+
+    total = 0
+    for node in nodes:
+        if node.op is Op.LOOP:
+            (body,) = node.blocks
+            breaks = any(inner.exit and inner.exit.kind is ExitKind.BREAK for inner in body.walk())
+            total += work_of(body.nodes, hints) * (1 if breaks else size(node.inputs[0]))
+        elif node.op is Op.COND:
+            total += max(work_of(block.nodes, hints) for block in node.blocks)
+        elif node.op not in (Op.CALL, Op.DIM, Op.EXIT):
+            total += max([INTERPRETED, *map(elements, extents(node))])
+    return total
+
+
+def is_worth_compiling(graph: Graph) -> bool:
+    """Native code cannot win where all the work is left to NumPy anyway, outside any loop."""
+    nodes = list(graph.body.walk())
+    work = [node for node in nodes if node.op not in _BOOKKEEPING]
+    return len(nodes) <= _MOST_NODES and not (work and all(node.op is Op.CALL for node in work))
