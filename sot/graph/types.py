@@ -96,6 +96,11 @@ Type: TypeAlias = NumberType | ScalarType | ArrayType | ObjectType
 BOOL, INT, FLOAT, COMPLEX = map(NumberType, (bool, int, float, complex))
 
 
+def is_twin(dtype: np.dtype[Any]) -> bool:
+    """Whether it equals a dtype of the primitives but is another object, as an unpickled one is."""
+    return not dtype.isbuiltin and dtype in DTYPES and not dtype.metadata
+
+
 def is_number(value: object) -> bool:
     """Whether a `NumberType` can hold this object."""
     return type(value) in (bool, float, complex) or (type(value) is int and INT_MIN <= value <= INT_MAX)

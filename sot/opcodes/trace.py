@@ -17,7 +17,7 @@ from sot.opcodes.frames import Frame, Role
 from sot.ops import Fork, GraphBreak, Untyped, WouldRaise
 from sot.ops.feedback import Feedback, Guesses
 from sot.ops.overlap import keep_apart, leave_uneven_copies
-from sot.variables import NULL, Invoke, Tracer, Var, boxes, inner_lists, mapped_files
+from sot.variables import NULL, Invoke, Tracer, Var, boxes, dtype_objects, inner_lists, joint_iterators, mapped_files
 from sot.variables.base import EMPTY, Raised, Restart
 from sot.variables.iterators import Parked
 from sot.variables.tracer import Lesson, Lessons
@@ -96,6 +96,8 @@ def trace(
             _run(ev, start, values)
             inner_lists.settle(ev.tr)
             boxes.settle(ev.tr)
+            joint_iterators.settle(ev.tr)
+            dtype_objects.settle(ev.tr, has_breaks=bool(ev.breaks))
             mapped_files.settle(ev.tr)
         except Restart:
             continue

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sot.graph import ArrayType, NumberType, ObjectType, Operand, ScalarType, Value
+from sot.graph.types import is_twin
 from sot.ops.signals import Unsupported
 
 if TYPE_CHECKING:
@@ -60,6 +61,9 @@ class Sym:
         kind = self.value.type
         if isinstance(kind, ObjectType):
             raise Unsupported
+        if isinstance(kind, ScalarType) and is_twin(kind.dtype):
+            # A scalar does not keep the dtype object of the array that it came from.
+            return np.dtype(kind.dtype.type)
         return np.dtype(kind.cls) if isinstance(kind, NumberType) else kind.dtype
 
     @property

@@ -164,7 +164,7 @@ def settle(tr: Tracer) -> None:
 
     if not tr.compares_items:
         return
-    origins = _origins(tr.g.graph)
+    origins = origins_in(tr.g.graph)
     for operand in (x for given in origins.values() for x in given):
         source = tr.inputs.get(operand) if isinstance(operand, Value) else None
         number = tr.g.hints.get(operand) if source else operand
@@ -207,7 +207,7 @@ def drop_unused(tr: Tracer) -> None:
     remove_dead_code(graph)
 
 
-def _origins(graph: Graph) -> dict[Value, list[Any]]:
+def origins_in(graph: Graph) -> dict[Value, list[Any]]:
     """The operands that each value may be, where it is only passed on."""
     origins: dict[Value, list[Any]] = {}
     for node in graph.body.walk():
@@ -225,7 +225,7 @@ def _origins(graph: Graph) -> dict[Value, list[Any]]:
 
 def _copied(graph: Graph) -> set[Value]:
     """The values that may reach a list or an exit unchanged."""
-    pending, origins = [x for exit in graph.exits for x in exit.values], _origins(graph)
+    pending, origins = [x for exit in graph.exits for x in exit.values], origins_in(graph)
     for node in graph.body.walk():
         if node.op is Op.CALL and any(getattr(x, "type", None) == _LIST for x in (*node.inputs, *node.outputs)):
             pending += node.inputs

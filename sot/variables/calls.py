@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from sot import ops
-from sot.graph.nodes import leaves
+from sot.graph.nodes import leaves, next_id
 from sot.graph.printer import name_of
-from sot.ops import GraphBreak, NeedsValue, Sym, WouldRaise
+from sot.ops import GraphBreak, NeedsValue, Sym, WouldRaise, dtype_identity
 from sot.ops.calls import Behaviour, call
 from sot.ops.costs import is_cheap
 from sot.ops.settings import makes_text
@@ -113,7 +113,10 @@ def call_constant(tr: Tracer, var: ConstVar, args: Sequence[Var], kwargs: dict[s
 def apply(tr: Tracer, function: Any, args: Sequence[Var], kwargs: Mapping[str, Var] | None = None) -> Var:
     """Hands a call to `sot.ops`."""
     named = {key: x.resolve(tr).lower(tr) for key, x in (kwargs or {}).items()}
-    return tr.lift(ops.apply(tr.g, function, [x.resolve(tr).lower(tr) for x in args], named))
+    given, began = [x.resolve(tr).lower(tr) for x in args], next_id()
+    result = ops.apply(tr.g, function, given, named)
+    dtype_identity.follow_numpy(tr.g, function, given, named, result, began)
+    return tr.lift(result)
 
 
 def passed(tr: Tracer, args: Sequence[Var], kwargs: Mapping[str, Var]) -> tuple[list[Any], dict[str, Any]]:

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sot.graph import ArrayType, Op, Value
+from sot.graph import ArrayType, Value
 from sot.graph.guards import Attribute, Source, Test, fixed
-from sot.ops.calls import Behaviour, call
+from sot.graph.types import is_twin
 from sot.ops.parameters import named
 from sot.ops.silencing import raising
 from sot.variables.base import Var
-from sot.variables.boxes import is_wanted
+from sot.variables.boxes import is_wanted, origins_in
 from sot.variables.calls import apply, traces
 from sot.variables.constants import NONE, ConstVar
 from sot.variables.graph_values import TensorVar
@@ -41,9 +41,8 @@ def _convert(function: Any, tr: Tracer, /, *args: Var, **kwargs: Var) -> Var:
     if array.source and dtype is not spelling:
         holders = {Attribute(array.source, "dtype"): x.dtype}
     _guard_objects(tr, holders, x.dtype, dtype)
-    if _depends_on_path(x.value) and is_wanted(tr):
-        lowered = [each.lower(tr) for each in args], {key: each.lower(tr) for key, each in kwargs.items()}
-        return tr.lift(call(tr.g, function, *lowered, Behaviour()))
+    if not array.source and is_wanted(tr):
+        tr.singletons[_convert] = True
     if dtype is x.dtype:
         # The next call's array may have another object, so a call must not be given this one.
         args, kwargs = ((array, NONE, *args[2:]), kwargs) if args[1:] else (args, kwargs | {"dtype": NONE})
@@ -68,13 +67,21 @@ def _named_by(spelling: Any) -> np.dtype[Any] | None:
     return None
 
 
-def _depends_on_path(array: Value) -> bool:
-    """Whether the arms of a branch give it different dtype objects."""
-    node = array.node
-    if node is None or node.op is not Op.COND:
-        return False
-    arms = [x for block in node.blocks for x in block.results[node.outputs.index(array) :][:1]]
-    return any(isinstance(x, Value) and x.array.dtype is not array.array.dtype for x in arms)
+def settle(tr: Tracer, *, has_breaks: bool) -> None:
+    """Restarts the trace if it has converted an array, and one that a branch or a loop hands on has two objects."""
+    from sot.variables.tracer import Lesson
+
+    # New arrays take their dtype objects from those of the inputs, and the code after a break may convert them.
+    for value, source in tr.inputs.items():
+        dtype = value.type.dtype if isinstance(value.type, ArrayType) else None
+        if dtype is not None and (is_twin(dtype) or (has_breaks and dtype.isbuiltin)):
+            usual = fixed(np.dtype(dtype.type), f"np.dtype({dtype.name!r})")
+            tr.guard(Attribute(source, "dtype"), Test.SAME if dtype is usual.value else Test.DISTINCT, usual)
+    if _convert in tr.singletons and (Lesson.DTYPE_OBJECTS, None) not in tr.lessons:
+        for value, given in origins_in(tr.g.graph).items():
+            arrays = [x.type for x in given if isinstance(x, Value) and isinstance(x.type, ArrayType)]
+            if any(kind.dtype is not value.array.dtype for kind in arrays):
+                tr.learn(Lesson.DTYPE_OBJECTS, None)
 
 
 def _holders(tr: Tracer, dtype: np.dtype[Any]) -> dict[Source, np.dtype[Any]]:

@@ -139,6 +139,28 @@ class SequenceIterator(Counted):
         return DONE
 
 
+def _forward_in(items: Any, position: int, instance: Any) -> Any:
+    iterator: Any = tuple.__iter__(instance)
+    iterator.__setstate__(position)
+    return iterator
+
+
+class SubclassIterator(SequenceIterator):
+    """Over an instance of a subclass of `tuple`. Parts: a plain tuple of its items, the position, and the instance."""
+
+    revive = _forward_in
+
+    def __init__(self, tr: Tracer, items: Var, position: Var, instance: Var) -> None:
+        Counted.__init__(self, tr, items, position, instance)
+        self.cls = type(iter(()))
+
+    def held(self, tr: Tracer) -> list[Var]:
+        return super().held(tr)[:2]
+
+    def keep(self, tr: Tracer, *parts: Var) -> None:
+        super().keep(tr, *parts, *(tr.read(self).parts()[2:] if len(parts) == 2 else ()))
+
+
 def item_at(tr: Tracer, sequence: Var, position: Any) -> Var:
     """The item at a position that is known to be in range."""
     if isinstance(sequence, RangeVar):
@@ -481,5 +503,7 @@ def park(out: Rebuilder, var: Var) -> Make:
 
 def unpark(tr: Tracer, kind: type[IteratorVar], parts: Sequence[Var]) -> Var:
     if issubclass(kind, SequenceIterator):
-        return kind(tr, parts[0].resolve(tr) if parts[0].resolve(tr).cls is not type(None) else TupleVar(()), parts[1])
+        return kind(
+            tr, parts[0].resolve(tr) if parts[0].resolve(tr).cls is not type(None) else TupleVar(()), *parts[1:]
+        )
     return kind(tr, *parts)

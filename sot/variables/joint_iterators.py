@@ -7,11 +7,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sot import ops
+from sot.graph import ArrayType, ExitKind, Layout, ObjectType, Op, Value
+from sot.graph.effects import written
+from sot.graph.nodes import VIEWS
 from sot.ops import GraphBreak, WouldRaise
+from sot.ops.calls import Behaviour, call
 from sot.ops.freezing import refuse_if_frozen
 from sot.ops.numbers import python
 from sot.ops.sym import class_of, product
 from sot.variables.base import DONE, Outcome, Var, expect
+from sot.variables.boxes import origins_in
 from sot.variables.calls import apply, traces
 from sot.variables.constants import FALSE, NONE, TRUE, ZERO
 from sot.variables.flat_iterators import unravelled
@@ -82,9 +87,18 @@ _FLAGS = frozenset({"multi_index", "c_index", "zerosize_ok", "refs_ok"})
 _ACCESSES = ("readonly", "readwrite", "writeonly")
 
 
-def _nditer(arrays: Any, options: Any, position: int, started: int, closed: bool) -> Any:
+def _new_nditer(arrays: Any, options: Any) -> Any:
     flags, accesses, order = options
-    made: Any = np.nditer(arrays, flags, [[access] for access in accesses], order=order)
+    return np.nditer(arrays, flags, [[access] for access in accesses], order=order)
+
+
+def _element(real: Any, position: int, which: int) -> Any:
+    real.iterindex = position
+    return real[which]
+
+
+def _nditer(arrays: Any, options: Any, position: int, started: int, closed: bool, real: Any) -> Any:
+    made = _new_nditer(arrays, options) if real is None else real
     if made.itersize:
         made.iterindex = min(position, made.itersize - 1)
         if started:
@@ -100,7 +114,7 @@ class Nditer(IteratorVar):
     """An unbuffered `np.nditer` in C order.
 
     Parts: the arrays; its flags, each array's access and its order; the position; 1 if the element there has been
-    handed out by `next`, or else 0; and whether it is closed.
+    handed out by `next`, or else 0; whether it is closed; and the real one that gives its elements, if any.
     """
 
     cls = np.nditer
@@ -108,7 +122,7 @@ class Nditer(IteratorVar):
     parks = False
 
     def _state(self, tr: Tracer) -> tuple[Any, Any, Any, Any]:
-        arrays, options, position, started, closed = (part.lower(tr) for part in self.held(tr))
+        arrays, options, position, started, closed = (part.lower(tr) for part in self.held(tr)[:-1])
         if closed:
             raise GraphBreak("this np.nditer has been closed")
         return arrays, options, position, started
@@ -118,9 +132,9 @@ class Nditer(IteratorVar):
 
     def move(self, tr: Tracer, steps: Any, started: Any) -> Any:
         """Returns whether it is at an element afterwards."""
-        arrays, options, _, _, closed = self.held(tr)
+        arrays, options, _, _, *rest = self.held(tr)
         position = python(tr.g, min, self._state(tr)[2] + steps, size := self._size(tr))
-        self.keep(tr, arrays, options, tr.lift(position), tr.lift(started), closed)
+        self.keep(tr, arrays, options, tr.lift(position), tr.lift(started), *rest)
         return position < size
 
     def _index(self, tr: Tracer) -> tuple[Any, ...]:
@@ -130,9 +144,14 @@ class Nditer(IteratorVar):
         return unravelled(position, _joint_shape(tr, arrays))
 
     def _elements(self, tr: Tracer) -> tuple[Any, ...]:
-        (arrays, (_, accesses, _), _, _), index = self._state(tr), self._index(tr)
+        (arrays, (_, accesses, _), position, _), index = self._state(tr), self._index(tr)
+        if (real := self.held(tr)[-1].lower(tr)) is not None:
+            kinds = [ArrayType(x.dtype, (), Layout((), 0), access != "readonly") for x, access in zip(arrays, accesses)]
+            return tuple(call(tr.g, _element, [real, position, k], {}, Behaviour(), [x]) for k, x in enumerate(kinds))
         cells = (x[(*_index_into(x, index), ...)] for x in arrays)
-        return tuple(np.broadcast_to(x, ()) if access == "readonly" else x for x, access in zip(cells, accesses))
+        views: Any = tuple(np.broadcast_to(x, ()) if access == "readonly" else x for x, access in zip(cells, accesses))
+        tr.singletons[np.nditer].update(view.value for view in views)
+        return tuple(views)
 
     def _value(self, tr: Tracer) -> Var:
         elements = self._elements(tr)
@@ -185,6 +204,8 @@ def _is_among(word: Any, words: Any) -> bool:
 
 @traces(np.nditer)
 def nditer(tr: Tracer, op: Var, flags: Var = NONE, op_flags: Var = NONE, *, order: Var | None = None) -> Var:
+    from sot.variables.tracer import Lesson
+
     given = [x.resolve(tr) for x in (tr.items(op) if op.cls in (list, tuple) else [op])]
     arrays, words, way = [x.lower(tr) for x in given], flags.lower(tr) or (), order.lower(tr) if order else "K"
     accesses = _accesses(op_flags.lower(tr), len(arrays))
@@ -201,9 +222,33 @@ def nditer(tr: Tracer, op: Var, flags: Var = NONE, op_flags: Var = NONE, *, orde
             raise GraphBreak("np.nditer is to write to an array that is read-only or broadcast")
     if "zerosize_ok" not in words and product(shape) == 0:
         raise WouldRaise
-    # Its elements are views of the arrays here, so they have another `base` than NumPy's.
-    tr.singletons[np.nditer] = True
-    return Nditer(tr, TupleVar(given), tr.lift((tuple(words), accesses, way)), ZERO, ZERO, FALSE)
+    options, real = (tuple(words), accesses, way), None
+    if (Lesson.REAL_NDITER, None) in tr.lessons:
+        real = call(tr.g, _new_nditer, [arrays, options], {}, Behaviour(), [ObjectType(np.nditer)])
+    # The elements that are plain views of the arrays, and so have another `base` than NumPy's.
+    tr.singletons.setdefault(np.nditer, set())
+    return Nditer(tr, TupleVar(given), tr.lift(options), ZERO, ZERO, FALSE, tr.lift(real))
+
+
+def settle(tr: Tracer) -> None:
+    """Restarts the trace with real iterators if such a view may be returned, kept in a list or left to a break."""
+    from sot.variables.tracer import Lesson
+
+    if not (views := tr.singletons.get(np.nditer)) or not tr.has_objects:
+        return
+    pending: list[Any] = []
+    for node in tr.g.graph.body.walk():
+        if node.exit and node.exit.kind is not ExitKind.SIDE:
+            pending += node.exit.values
+        if node.op is Op.CALL and any(x.type == ObjectType(list) for x in (*node.outputs, *written(node))):
+            pending += node.inputs
+    origins, leaving = origins_in(tr.g.graph), set()
+    while pending:
+        if isinstance(value := pending.pop(), Value) and value not in leaving:
+            leaving.add(value)
+            pending += value.node.inputs[:1] if value.node and value.node.op in VIEWS else origins.get(value, ())
+    if not leaving.isdisjoint(views):
+        tr.learn(Lesson.REAL_NDITER, None)
 
 
 @traces(np.nditer.iternext)
@@ -221,7 +266,7 @@ def enter(tr: Tracer, iterator: Var, /) -> Var:
 
 def close(tr: Tracer, iterator: Var, /) -> Var:
     mine = expect(iterator, Nditer)
-    mine.keep(tr, *mine.held(tr)[:-1], TRUE)
+    mine.keep(tr, *mine.held(tr)[:-2], TRUE, mine.held(tr)[-1])
     return NONE
 
 

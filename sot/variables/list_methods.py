@@ -23,7 +23,7 @@ from sot.variables.calls import by_polyfill, pure_call, traces
 from sot.variables.constants import FALSE, NONE, ConstVar, inherits
 from sot.variables.generators import GeneratorVar
 from sot.variables.graph_values import GraphVar, RuntimeVar
-from sot.variables.iterators import IteratorVar, is_short
+from sot.variables.iterators import IteratorVar, SubclassIterator, is_short
 from sot.variables.objects import plain_sequence
 from sot.variables.sequences import EMPTY_TUPLE, ListVar, TupleVar, index_of, new_list, python_errors, storable
 from sot.variables.sets import SetVar
@@ -122,6 +122,8 @@ for _cls, _name in ((list, "index"), (list, "count"), (list, "remove"), (tuple, 
 def _special(cls: type, function: Any, tr: Tracer, owner: Var, /, *args: Var) -> Outcome:
     if function is operator.setitem and args[1:] == (owner,) and args[0].cls is slice:
         args = args[0], _itself(tr, owner)
+    if function is iter and cls is tuple and owner.cls is not tuple and not args:
+        return SubclassIterator(tr, plain_sequence(tr, owner, cls), ConstVar(0), owner)
     return ConstVar(function).call(tr, [plain_sequence(tr, owner, cls), *args], {})
 
 

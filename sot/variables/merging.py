@@ -104,7 +104,7 @@ class Merge:
             if var is None
             else var.options
             if isinstance(var, UnionVar)
-            else {tags.setdefault(var.kind(), len(tags)): var}
+            else {tags.setdefault(self._kind(var), len(tags)): var}
             for var in row
         ]
         kinds = list(dict.fromkeys(k for each in cases for k in each))
@@ -119,6 +119,13 @@ class Merge:
         feeds = [v.tag if isinstance(v, UnionVar) else next(iter(each), UNDEF) for v, each in zip(row, cases)]
         tag = self.value(feeds, INT, force)
         return UnionVar(tag, options)
+
+    def _kind(self, var: Var) -> Hashable:
+        from sot.variables.tracer import Lesson
+
+        if var.cls is np.ndarray and (Lesson.DTYPE_OBJECTS, None) in self.tr.lessons and isinstance(var, GraphVar):
+            return var.kind(), id(var.operand.array.dtype)
+        return var.kind()
 
     def _alike(self, row: Column, force: bool) -> Var:
         """Merges trackers of one kind."""

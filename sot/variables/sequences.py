@@ -19,7 +19,7 @@ from sot.ops.signals import Unsupported
 from sot.ops.views import checked_index, range_length
 from sot.variables import boxes, limits
 from sot.variables.base import Handle, Outcome, Raised, Var
-from sot.variables.constants import ConstVar, inherits
+from sot.variables.constants import ZERO, ConstVar, inherits
 from sot.variables.edits import Original
 from sot.variables.graph_values import GraphVar, NumberVar, RuntimeVar, TensorVar, holds_plain_data
 
@@ -174,11 +174,13 @@ class TupleVar(Structure):
         return bool(tr.singletons[key]) and boxes.is_wanted(tr)
 
     def iterate(self, tr: Tracer) -> Var:
-        from sot.variables.iterators import SequenceIterator
+        from sot.variables.iterators import SequenceIterator, SubclassIterator
 
         if not self._is_inherited(tr, "__iter__"):
             return super().iterate(tr)
-        return SequenceIterator(tr, self if self.cls is tuple else TupleVar(self.items))
+        if self.cls is tuple:
+            return SequenceIterator(tr, self)
+        return SubclassIterator(tr, TupleVar(self.items), ZERO, self)
 
     def contains(self, tr: Tracer, item: Var) -> Any:
         if not self._is_inherited(tr, "__contains__"):

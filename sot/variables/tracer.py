@@ -83,6 +83,10 @@ class Lesson(enum.Enum):
     REFUSE_NANS = enum.auto()
     #: This list of numbers in a layer is no log, since a function that is differentiated reads it.
     PARAMETERS = enum.auto()
+    #: Arrays whose dtypes are equal but two objects must not merge, since a conversion tells them apart.
+    DTYPE_OBJECTS = enum.auto()
+    #: An element of an `np.nditer` leaves the graph, so it must come from a real one, which is its `base`.
+    REAL_NDITER = enum.auto()
 
 
 Lessons = dict[tuple[Lesson, Hashable], Any]

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import sot
+import sot.psdb
 
 X = np.arange(12.0)
 
@@ -26,6 +27,12 @@ def check(function, calls, backend="numpy"):
         assert relation(jitted(*args)) == relation(function(*args))
     info = jitted.cache_info()
     assert not (info.breaks or info.fallbacks or info.exits)
+
+
+def carried(x, y, times):
+    for _ in range(times):
+        x = np.where(x > 2, x, y)
+    return x
 
 
 def pairs():
@@ -75,10 +82,39 @@ def test_an_argument_is_converted(convert):
         lambda x, y: np.sort(x),
         lambda x, y: np.asarray(x, float),
         lambda x, y: x if x[0] else y,
+        lambda x, y: (x if x[0] else y) * 2,
+        lambda x, y: np.nan_to_num(x),
+        lambda x, y: np.pad(x, 1),
+        lambda x, y: np.tile(x, 2),
+        lambda x, y: np.gradient(x),
+        lambda x, y: np.clip(x, 0, y),
+        lambda x, y: np.dot(x[:, None], y[None]),
+        lambda x, y: np.full(3, x[0]),
+        lambda x, y: carried(x, y, len(x)),
+        lambda x, y: carried(x, y, int(x[0])),
     ],
 )
 def test_a_result_is_converted(make):
     check(lambda x, y: (made := make(x, y), np.asarray(made, float)), pairs())
+
+
+@pytest.mark.parametrize("make", [np.nan_to_num, np.copy, lambda x: np.roll(x, 1), lambda x: np.where(x, x, x)])
+@pytest.mark.parametrize("between", [bool, sot.psdb.breakgraph])
+def test_a_copy_is_made_just_where_numpy_gives_the_array_itself(make, between, backend):
+    def bump(x):
+        made = make(x)
+        between()
+        converted = np.asarray(made, float)
+        if converted is made:
+            converted = converted.copy()
+        converted += 1
+        return made.sum()
+
+    for order in (1, -1):
+        jitted = sot.jit(bump, backend=backend)
+        for x in (X, unpickled(X))[::order]:
+            assert jitted(x) == bump(x)
+        assert jitted.cache_info()[2:] == (0 if between is bool else 2, 0, 0)
 
 
 def test_the_dtype_is_an_argument(backend):

@@ -10,6 +10,7 @@ import sot
 from sot.ops import feedback
 from sot.testing import assert_same_as_python
 
+#: Its square roots are complex, and those of a stand-in are not.
 ROTATION = np.array([[0.0, -1.0], [1.0, 0.0]])
 
 
@@ -17,29 +18,29 @@ def after_effects(a, log, rng):
     print("before")
     log.append(rng.random())
     a[0, 0] += 0.25
-    return np.linalg.eigvals(a) * rng.random()
+    return np.emath.sqrt(a) * rng.random()
 
 
 def in_a_loop(a, log, rng):
     total = 0.0
     for _ in range(10):
         a *= 1.5
-        total += abs(np.linalg.eigvals(a)).max()
+        total += abs(np.emath.sqrt(a)).max()
     return total
 
 
 def under_errstate(a, log, rng):
     with np.errstate(all="ignore"):
         log.append(1)
-        return np.linalg.eigvals(a) / 0
+        return np.emath.sqrt(a) / 0
 
 
 def in_a_generator(a, log, rng):
-    return sum(np.linalg.eigvals(a * k).sum() for k in range(1, 9))
+    return sum(np.emath.sqrt(a * k).sum() for k in range(1, 9))
 
 
 def each_its_own(a, log, rng):
-    return [np.linalg.eigvals(m) for m in (a, a @ a, a.T)]
+    return [np.emath.sqrt(m) for m in (a, abs(a), a.T)]
 
 
 def of_text(a, log, rng):
@@ -74,7 +75,7 @@ def test_a_wrong_guess_is_no_side_exit(function, backend):
 
 def test_an_arm_is_typed_when_it_is_first_taken(backend):
     def roots(a):
-        return np.linalg.eigvals(a) if a[0, 0] == 0 else a[0] * 2
+        return np.emath.sqrt(a) if a[0, 0] == 0 else a[0] * 2
 
     jitted = sot.jit(roots, backend=backend)
     # By then native code serves the calls.
@@ -84,9 +85,9 @@ def test_an_arm_is_typed_when_it_is_first_taken(backend):
 
 
 def test_a_type_that_changes_later_is_a_side_exit(backend):
-    jitted = sot.jit(lambda a: np.linalg.eigvals(a) * 2, backend=backend)
+    jitted = sot.jit(lambda a: np.emath.sqrt(a) * 2, backend=backend)
     for a in (np.eye(2), ROTATION, np.eye(2)):
-        np.testing.assert_array_equal(jitted(a), np.linalg.eigvals(a) * 2, strict=True)
+        np.testing.assert_array_equal(jitted(a), np.emath.sqrt(a) * 2, strict=True)
     assert jitted.cache_info()[1:4] == (1, 0, 1)
 
 
@@ -109,7 +110,7 @@ def test_a_gradient_starts_again():
     def loss(w, a):
         for _ in range(9):
             w = w * 1.5
-        return (w[w > 0] * w[w == w.max()]).sum() * abs(np.linalg.eigvals(a)).max()
+        return (w[w > 0] * w[w == w.max()]).sum() * abs(np.emath.sqrt(a)).max()
 
     np.testing.assert_allclose(sot.grad(loss)(np.array([-1.0, 1, 2]), ROTATION), np.array([0, 2, 5]) * 1.5**18)
 
@@ -130,13 +131,13 @@ def test_a_view_that_reaches_outside_only_later_is_a_break(backend):
 
 def test_guesses_that_keep_failing_end_in_a_side_exit(monkeypatch):
     monkeypatch.setattr(feedback, "sketched", lambda result: np.float32(0))
-    jitted = sot.jit(lambda a: np.linalg.eigvals(a), backend="numpy")
-    np.testing.assert_array_equal(jitted(ROTATION), np.linalg.eigvals(ROTATION))
+    jitted = sot.jit(lambda a: np.emath.sqrt(a), backend="numpy")
+    np.testing.assert_array_equal(jitted(ROTATION), np.emath.sqrt(ROTATION))
     assert jitted.cache_info().exits == 1
 
 
 def test_what_is_learned_keeps_no_array_alive(backend):
-    jitted, a = sot.jit(lambda a: (np.linalg.eigvals(a), np.real_if_close(a + 1j)), backend=backend), ROTATION.copy()
+    jitted, a = sot.jit(lambda a: (np.emath.sqrt(a), np.real_if_close(a + 1j)), backend=backend), ROTATION.copy()
     alive = [weakref.ref(x) for x in (a, *jitted(a))]
     del a
     gc.collect()

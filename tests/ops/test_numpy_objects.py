@@ -265,3 +265,33 @@ def test_vectorize_makes_every_call_before_a_result_fails_to_fit():
         return np.vectorize(lambda a: (seen.append(a), a * 30)[1], otypes="B")(x)
 
     assert_same_as_python(scale, np.arange(12), [], backend="numpy")
+
+
+def last_element(x):
+    steps = np.nditer(x, op_flags=["readwrite"])
+    for each in steps:
+        each[...] = each * 2
+    return steps, [each]
+
+
+def all_elements(x):
+    steps = np.nditer([x, x[0]])
+    return steps, [each for _, each in steps]
+
+
+def first_elements(x):
+    with np.nditer(x, ["multi_index"]) as steps:
+        return steps, [next(steps), next(steps)]
+
+
+@pytest.mark.parametrize("function", [last_element, all_elements, first_elements])
+def test_an_element_that_leaves_the_graph_has_its_nditer_as_base(function, backend):
+    jitted, mine, theirs = sot.jit(function, backend=backend), *np.arange(80.0).reshape(2, 1, 40) % 40
+    (steps, got), (_, want) = jitted(mine), function(theirs)
+    assert all(each.base is steps for each in got) and jitted.cache_info()[2:] == (0, 0, 0)
+    assert [(x.item(), x.flags.writeable) for x in got] == [(x.item(), x.flags.writeable) for x in want]
+    np.testing.assert_array_equal(mine, theirs)
+
+
+def test_elements_that_stay_in_the_graph_need_no_calls():
+    assert not sot.explain(lambda x: last_element(x)[0] is None, np.ones((3, 20))).numpy_calls

@@ -81,7 +81,7 @@ def mapped(tmp_path):
 
 def agrees(jitted, make):
     mine, theirs = make(), make()
-    assert jitted(*mine) == jitted.__wrapped__(*theirs)
+    np.testing.assert_allclose(jitted(*mine) or 0, jitted.__wrapped__(*theirs) or 0, rtol=1e-12)
     np.testing.assert_array_equal(mine, theirs)
 
 

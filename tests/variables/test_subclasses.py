@@ -1,12 +1,14 @@
 """Instances of subclasses of `list`, and of subclasses of `tuple` that have a `__dict__`."""
 
 import collections
+import pickle
 
 import numpy as np
 import pytest
 
 import sot
 from sot.psdb import breakgraph
+from sot.testing import assert_same_as_python
 
 
 class Point(collections.namedtuple("Point", "x y")):
@@ -199,3 +201,40 @@ def test_a_list_whose_length_depends_on_data_is_left_to_python(same):
     same(keep, Stack(), np.arange(50.0))
     same(lambda x: keep(Stack(), x), np.arange(50.0))
     same(lambda items: sum(items), Bare(range(100)))
+
+
+class Slotted(tuple):
+    __slots__ = ()
+
+
+class Overstated(tuple):
+    def __len__(self):
+        return 99
+
+
+Corner = collections.namedtuple("Corner", "x y z")
+
+
+@pytest.mark.parametrize("instance", [Slotted((1, 2, 3)), Overstated((1, 2, 3)), Corner(1, 2, 3)])
+@pytest.mark.parametrize("start", [iter, tuple.__iter__, lambda items: iter(tuple.__new__(type(items), items))])
+def test_the_iterator_of_a_subclass_of_tuple_pickles_with_its_instance(instance, start):
+    def begun(items):
+        iterator = start(items)
+        next(iterator)
+        return iterator
+
+    want, got = begun(instance), sot.check_no_breakgraph(begun)(instance)
+    assert type(got.__reduce__()[1][0]) is type(instance) and pickle.dumps(got) == pickle.dumps(want)
+    assert list(got) == [2, 3]
+
+
+def test_a_loop_over_a_subclass_of_tuple_goes_on_after_a_break():
+    def total(x, items):
+        for item in items:
+            breakgraph()
+            x = np.sin(x * item)
+        return x
+
+    jitted = sot.jit(total, backend="numpy")
+    assert_same_as_python(jitted, np.ones(30_000), Overstated((1, 2, 3)))
+    assert jitted.cache_info().traces > 1

@@ -23,8 +23,10 @@ from sot.graph import (
     type_of,
 )
 from sot.graph.layout import C_ALIGNED, WRITE_FLAGS, WRITEABLE, is_one
+from sot.graph.nodes import CALLS, VIEWS
 from sot.graph.printer import Text
 from sot.graph.source_code import SourceCode
+from sot.graph.types import is_twin
 
 _INFIX: dict[Any, str] = {
     getattr(operator, name): symbol
@@ -70,7 +72,7 @@ class Writer(SourceCode):
         return self.constant(kind.dtype.type if kind.dtype == np.dtype(kind.dtype.type) else kind.dtype)
 
     def empty(self, kind: ArrayType) -> str:
-        start = f"{self.tuple(kind.shape)}, {self.dtype(kind)}"
+        start = f"{self.tuple(kind.shape)}, {self.named(kind.dtype) if is_twin(kind.dtype) else self.dtype(kind)}"
         if kind.is_c_contiguous:
             return f"np.empty({start})"
         if kind.is_f_contiguous:
@@ -251,7 +253,9 @@ def view(w: Writer, node: Node) -> str:
             steps.append(f"span({next(ints)}, {next(ints)}, {next(ints)})")
         else:
             steps.append(next(ints) if letter == "i" else "None" if letter == "n" else ":")
-    return f"{w(node.inputs[0])}[{', '.join(steps if node.output.array.ndim else [*steps, '...'])}]"
+    kind = node.output.array
+    retyped = f".view({w.named(kind.dtype)})" if kind.dtype is not node.inputs[0].array.dtype else ""
+    return f"{w(node.inputs[0])}[{', '.join(steps if kind.ndim else [*steps, '...'])}]{retyped}"
 
 
 @means(Op.TRANSPOSE)
@@ -324,9 +328,19 @@ def call(w: Writer, node: Node) -> str:
     return w.checked(expression, node.output.type) if node.outputs else expression
 
 
+def _meets_twins(node: Node) -> bool:
+    """Whether a new array might get another dtype object than its type has."""
+    if len(node.outputs) != 1 or node.op in (*CALLS, *VIEWS) or not isinstance(node.output.type, ArrayType):
+        return False
+    kinds = [x.type for x in (node.output, *node.reads()) if isinstance(x.type, ArrayType)]
+    return any(is_twin(kind.dtype) for kind in kinds)
+
+
 def statement(w: Writer, node: Node, expression: str | None = None) -> None:
     """Writes a node that has no blocks and is no exit."""
     expression = expression or EXPRESSIONS[node.op](w, node)
+    if _meets_twins(node):
+        expression = f"with_dtype({expression}, {w.named(node.output.array.dtype)})"
     unpacks = len(node.outputs) == 1 and node.attrs.get("unpack")
     text = f"{w.all(node.outputs)}{',' if unpacks else ''} = {expression}" if node.outputs else expression
     if node.errors and node.op not in (Op.PYTHON, Op.VIEW, Op.INDEX, Op.LOAD, Op.STORE):

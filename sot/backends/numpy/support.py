@@ -44,6 +44,11 @@ def empty(shape: tuple[int, ...], dtype: Any, order: tuple[int, ...]) -> Any:
     return np.ndarray(shape, dtype, strides=strides if all(shape) else None)
 
 
+def with_dtype(array: Any, dtype: Any) -> Any:
+    """The array, or a copy of it, with this very object for its dtype."""
+    return array if array.dtype is dtype else array.astype(dtype)
+
+
 def filled(target: Any, source: Any) -> Any:
     np.copyto(target, source, casting="unsafe")
     return target
