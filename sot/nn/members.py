@@ -1,6 +1,6 @@
 """Finds what a layer holds, however it was declared, and replaces it there.
 
-In a trace the same search runs on trackers: `sot.variables.parameters` overrides the methods that look at an object.
+In a trace the same search runs on trackers, with the methods that look at an object overridden.
 """
 
 from __future__ import annotations

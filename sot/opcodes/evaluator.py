@@ -9,31 +9,36 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, NoReturn
 
-from sot.graph import Block, Exit, ExitKind, Location, Node
-from sot.graph import Op as Primitive
+from sot.graph import Block, Exit, ExitKind, Location, Node, Op
 from sot.graph.guards import SizeOf, Source
 from sot.graph.nodes import next_id
-from sot.opcodes import commits, decode, exits, finalization, loops, shedding
-from sot.opcodes.branches import branch
-from sot.opcodes.exits import Break, Plan
-from sot.opcodes.flow import flow_of
+from sot.opcodes.control_flow import loops
+from sot.opcodes.control_flow.branches import branch
+from sot.opcodes.decoding import decode
+from sot.opcodes.decoding.flow import flow_of
+from sot.opcodes.decoding.instructions import Opcode, Undecodable
+from sot.opcodes.exits import commits, early_release, finalization, plans
+from sot.opcodes.exits.plans import Break, Plan
+from sot.opcodes.exits.work import Pace
 from sot.opcodes.frames import Frame, Paths, Role, State
 from sot.opcodes.handlers import HANDLERS
 from sot.opcodes.handlers.errors import keeps_escaping
-from sot.opcodes.instructions import Op, Undecodable
 from sot.opcodes.resume import Mode, resume_function
-from sot.opcodes.work import Pace
 from sot.ops import Fork, GraphBreak, Untyped, WouldRaise
 from sot.ops.builder import Commit
 from sot.ops.scope import Scope
 from sot.ops.signals import Signal
-from sot.variables import NULL, Invoke, Tracer, Var, boxes, errstate, exceptions, gradients, limits, polyfills
-from sot.variables.base import Raised, expect
-from sot.variables.constants import NONE, ConstVar
-from sot.variables.functions import CellVar
-from sot.variables.generators import GeneratorVar, Suspended, Underway, close
-from sot.variables.rebuild import Make, Rebuilder
+from sot.variables import NULL, Invoke, Tracer, Var, errstate, polyfills
+from sot.variables.models import gradients
+from sot.variables.objects import exceptions
+from sot.variables.objects.functions import CellVar
+from sot.variables.objects.generators import GeneratorVar, Suspended, Underway, close
+from sot.variables.state import limits
+from sot.variables.state.base import Raised, expect
+from sot.variables.state.rebuild import Make, Rebuilder
 from sot.variables.tracer import Lesson, Lessons
+from sot.variables.values import boxes
+from sot.variables.values.constants import NONE, ConstVar
 
 _warn_once = cache(logging.getLogger("sot").warning)
 
@@ -113,7 +118,7 @@ class Evaluator:
 
     def commit(self) -> Commit:
         state = commits.resumable(self.capture())
-        return Commit(lambda: exits.resuming(self.tr, state.frame, state.heap))
+        return Commit(lambda: plans.resuming(self.tr, state.frame, state.heap))
 
     @contextmanager
     def region(self, block: Block) -> Iterator[list[tuple[Hashable, Any]]]:
@@ -163,7 +168,7 @@ class Evaluator:
     def _finalize(self, answers: Answers = ()) -> Paths | None:
         """Between two instructions: closes the generators that have been dropped. Returns what `_step` does."""
         tr = self.tr
-        while self.frame.instruction.op is not Op.END:
+        while self.frame.instruction.op is not Opcode.END:
             self.frame.retained = finalization.retained_slots(tr, self.frame)
             dropped = self.frame.instruction.raw is not None and finalization.dropped(
                 tr, self.frame, is_final=not self.nesting
@@ -213,7 +218,7 @@ class Evaluator:
     def _run_hindmost(self, paths: Paths, first: State, limit: int) -> Paths:
         others = paths.without(first)
         # An unrolled loop stops at its latch again, so that its iterations follow each other and do not nest.
-        at_latch = first.frame.instruction.op is Op.LATCH
+        at_latch = first.frame.instruction.op is Opcode.LATCH
         stop = first.rank if at_latch else min(limit, *(state.rank for state in others.states))
         chosen = paths.is_at(self.tr.g, first.frame.pc)
         if type(chosen) is bool:
@@ -272,13 +277,13 @@ class Evaluator:
             frame.following, frame.operands, frame.began = instruction.next or 0, before.stack, before.time
             result = HANDLERS[instruction.op](tr, frame, instruction.arg)
             if not isinstance(result, Invoke):
-                shedding.shed(self, before)
+                early_release.release_early(self, before)
                 if result and self.refuses_nans:
                     boxes.watch(tr, result)
-            if instruction.op is Op.JUMP_IF and self.rolling and not g.answered:
+            if instruction.op is Opcode.JUMP_IF and self.rolling and not g.answered:
                 self.waits |= loops.passes_way_out(self, before.stack[-1])
             frame.complete(self.inline(result, resumable=True) if isinstance(result, Invoke) else result)
-            if instruction.op is not Op.LATCH and frame.trips and frame.pc in frame.flow.loops:
+            if instruction.op is not Opcode.LATCH and frame.trips and frame.pc in frame.flow.loops:
                 frame.trips = {**frame.trips, frame.pc: 0}
         except Exited:
             return Paths()
@@ -290,7 +295,7 @@ class Evaluator:
         except Raised as raised:
             return self._on_raise(raised, before)
         except Untyped:
-            shedding.commit_at(self, before)
+            early_release.commit_at(self, before)
             return self.leave(g.side_exit())
         except WouldRaise:
             before.restore(self)
@@ -309,7 +314,7 @@ class Evaluator:
             return self.run(paths, stop) if paths is not None else self.run(self._stopped(), stop)
 
         # The arm that falls through goes first: if it only raises, the other needs no block.
-        falls_through = frame.instruction.op is not Op.JUMP_IF or frame.instruction.arg[0] != "TRUE"
+        falls_through = frame.instruction.op is not Opcode.JUMP_IF or frame.instruction.arg[0] != "TRUE"
         return branch(self, fork.condition, arm, falls_through)
 
     # Leaving.
@@ -323,7 +328,7 @@ class Evaluator:
 
     def leave(self, exit: Exit) -> Paths:
         g = self.tr.g
-        g.block.nodes.append(Node(Primitive.EXIT, [], [], exit=exit, location=g.location))
+        g.block.nodes.append(Node(Op.EXIT, [], [], exit=exit, location=g.location))
         return Paths()
 
     def _on_break(self, error: GraphBreak, before: Savepoint) -> Paths:
@@ -340,7 +345,7 @@ class Evaluator:
         assert error.location
         self.breaks.append(error)
         cause = Break.at(error.location, error.reason, error.hint)
-        return self.leave(exits.resuming(self.tr, frame, self.tr.heap.entries, mode, cause, self.paces))
+        return self.leave(plans.resuming(self.tr, frame, self.tr.heap.entries, mode, cause, self.paces))
 
     def _leave_by_raising(self) -> Paths:
         """CPython raises the real exception: from here if it is certain, and else from the last commit point."""
@@ -476,7 +481,7 @@ class Evaluator:
     def run_generator(self, generator: GeneratorVar, state: Suspended, sent: Var) -> Var:
         flow = flow_of(generator.function.code)
         following, count = flow.instructions[state.pc].next, len(flow.names)
-        if following is None or (flow.instructions[state.pc].op is not Op.YIELD and sent.cls is not type(None)):
+        if following is None or (flow.instructions[state.pc].op is not Opcode.YIELD and sent.cls is not type(None)):
             raise Raised(TypeError)
         caller = self.frame.copy() if self.started else None
         frame = Frame(flow, generator.function.globals, list(state.items[:count]), caller, Role.OPAQUE)

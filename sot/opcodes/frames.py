@@ -11,15 +11,15 @@ from typing import Any
 
 from sot.graph import Location, Operand, Value
 from sot.graph.nodes import next_id
-from sot.opcodes.flow import Flow
-from sot.opcodes.instructions import Instruction
+from sot.opcodes.decoding.flow import Flow
+from sot.opcodes.decoding.instructions import Instruction
 from sot.ops.builder import Builder, Commit
 from sot.ops.numbers import python
 from sot.ops.sym import unwrap
 from sot.variables import NULL, Var
-from sot.variables.base import Handle
-from sot.variables.functions import FunctionVar
-from sot.variables.generators import GeneratorVar
+from sot.variables.objects.functions import FunctionVar
+from sot.variables.objects.generators import GeneratorVar
+from sot.variables.state.base import Handle
 
 
 class Role(enum.Enum):

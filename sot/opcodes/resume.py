@@ -15,10 +15,10 @@ from bytecode import ConcreteBytecode, ConcreteInstr
 from bytecode.concrete import ExceptionTableEntry
 from bytecode.instr import UNSET, InstrLocation
 
-from sot.opcodes.decode import FOR_ITER_SKIPS, VERSION
-from sot.opcodes.flow import Flow
-from sot.opcodes.instructions import Handler, Op, Raw
-from sot.variables.base import EMPTY
+from sot.opcodes.decoding.decode import FOR_ITER_SKIPS, VERSION
+from sot.opcodes.decoding.flow import Flow
+from sot.opcodes.decoding.instructions import Handler, Opcode, Raw
+from sot.variables.state.base import EMPTY
 
 PAUSED = object()
 #: In place of a `pc`: the call that the frame was waiting for has returned, and its result tops the stack.
@@ -136,11 +136,11 @@ class _Writer:
         self.copy(last._replace(target=target))
         if self.start.next is not None:
             nulls = self.resized(depth + _effect(last, False))
-            if self.start.op in (Op.CALL, Op.CALL_FUNCTION_EX):
+            if self.start.op in (Opcode.CALL, Opcode.CALL_FUNCTION_EX):
                 nulls[-1] = False
             # The instruction after `FOR_ITER` is ours, and has nothing left to do.
             following = (
-                self.flow.instructions[self.start.next].next if self.start.op is Op.FOR_ITER else self.start.next
+                self.flow.instructions[self.start.next].next if self.start.op is Opcode.FOR_ITER else self.start.next
             )
             self.stub(following, nulls, set(), self.start.null_at)
         if last.target is not None:

@@ -9,18 +9,21 @@ from sot.graph import ArrayType, Graph, Location, Value
 from sot.graph.guards import Argument, Guard, SizeOf, Source, Test, fixed
 from sot.graph.passes import remove_dead_code
 from sot.nn.ties import neighbours
-from sot.opcodes import exits, finalization
+from sot.opcodes.decoding.flow import Flow
 from sot.opcodes.evaluator import Evaluator, Exited, GaveUp
-from sot.opcodes.exits import Break, Place
-from sot.opcodes.flow import Flow
+from sot.opcodes.exits import finalization, plans
+from sot.opcodes.exits.plans import Break, Place
 from sot.opcodes.frames import Frame, Role
 from sot.ops import Fork, GraphBreak, Untyped, WouldRaise
 from sot.ops.feedback import Feedback, Guesses
 from sot.ops.overlap import keep_apart, leave_uneven_copies
-from sot.variables import NULL, Invoke, Tracer, Var, boxes, dtype_objects, inner_lists, joint_iterators, mapped_files
-from sot.variables.base import EMPTY, Raised, Restart
-from sot.variables.iterators import Parked
+from sot.variables import NULL, Invoke, Tracer, Var
+from sot.variables.containers import inner_lists
+from sot.variables.iterators.base import Parked
+from sot.variables.models.numpy import dtype_objects, joint_iterators, mapped_files
+from sot.variables.state.base import EMPTY, Raised, Restart
 from sot.variables.tracer import Lesson, Lessons
+from sot.variables.values import boxes
 
 _MOST_ATTEMPTS = 200
 
@@ -118,7 +121,7 @@ def trace(
 def _run(ev: Evaluator, start: Call | Frames, values: Sequence[Any]) -> None:
     try:
         result = _call(ev, start, values) if isinstance(start, Call) else _resume(ev, start, values)
-        ev.leave(exits.returning(ev.tr, result, location_of(start)))
+        ev.leave(plans.returning(ev.tr, result, location_of(start)))
     except Exited:
         pass
     except Untyped:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from sot.graph import Graph
     from sot.graph.guards import Guard
-    from sot.opcodes.exits import Break
+    from sot.opcodes.exits.plans import Break
     from sot.runtime.cache import Entry
 
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from importlib import resources
 
-from sot.opcodes.exits import Break
+from sot.opcodes.exits.plans import Break
 from sot.report.diagram import Kind
 from sot.report.listings import Listing, distinct
 from sot.report.markup import Content, Markup, joined, line_key, tag

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Self
 from sot.runtime import watching
 
 if TYPE_CHECKING:
-    from sot.opcodes.exits import Break
+    from sot.opcodes.exits.plans import Break
     from sot.runtime.cache import Entry
     from sot.runtime.jit import Jitted
 

@@ -9,7 +9,7 @@ from typing import Any
 from sot.graph import Block, Graph, Node, Op, Value
 from sot.graph.nodes import CALLS, VIEWS
 from sot.graph.printer import name_of
-from sot.opcodes.exits import Break
+from sot.opcodes.exits.plans import Break
 from sot.report import dot, svg
 from sot.report.diagram import Kind, diagram_of, kind_of
 from sot.report.listings import Listing, listings_of

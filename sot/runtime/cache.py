@@ -20,7 +20,7 @@ from sot.graph import Exit, ExitKind, Graph, Interrupted, Op
 from sot.graph.costs import work_of
 from sot.graph.guards import Guard, SizeOf, Source, Test
 from sot.graph.verifier import verify
-from sot.opcodes.exits import Break, only_value
+from sot.opcodes.exits.plans import Break, only_value
 from sot.opcodes.trace import Call, Frames, Trace, location_of, trace
 from sot.ops.feedback import Feedback
 from sot.runtime import collector, polling, settings, watching, worth
@@ -28,7 +28,7 @@ from sot.runtime.guard_code import compile_attempt, compile_loader
 from sot.runtime.origin import Origin, why_retraced
 from sot.runtime.retracing import or_from_the_start
 from sot.runtime.taking import taker
-from sot.variables import limits
+from sot.variables.state import limits
 
 log = logging.getLogger("sot")
 

@@ -10,10 +10,10 @@ from typing import Any, NoReturn
 from sot import backends
 from sot.backends import repeats, signal_handlers
 from sot.graph import ExitKind, Pause
-from sot.opcodes.decode import ITERATOR_DEPTH
-from sot.opcodes.exits import Place, Plan
-from sot.opcodes.finalization import ITERATORS
-from sot.opcodes.instructions import Op
+from sot.opcodes.decoding.decode import ITERATOR_DEPTH
+from sot.opcodes.decoding.instructions import Opcode
+from sot.opcodes.exits.finalization import ITERATORS
+from sot.opcodes.exits.plans import Place, Plan
 from sot.opcodes.resume import PAUSED, RETURNED, Mode, resume_function
 from sot.opcodes.trace import Call, Frames
 from sot.ops.feedback import Feedback
@@ -23,9 +23,9 @@ from sot.runtime.pacing import Pacing
 from sot.runtime.strictness import Strictness
 from sot.runtime.taking import Left, Stack
 from sot.runtime.watching import observer
-from sot.variables import limits
-from sot.variables.base import EMPTY
-from sot.variables.iterators import Parked
+from sot.variables.iterators.base import Parked
+from sot.variables.state import limits
+from sot.variables.state.base import EMPTY
 
 #: Takes the place of a side exit's plan if a run has refuted the trace, since a new one can do better than CPython.
 _RETRACE = Plan(mode=Mode.NOTHING)
@@ -187,7 +187,7 @@ def _hand_over(stack: Stack, mode: Mode, error: BaseException | None) -> Callabl
     """
     place, values = stack.pop()
     instruction, count = place.flow.instructions[place.pc], len(place.flow.names)
-    if instruction.op is Op.LATCH:
+    if instruction.op is Opcode.LATCH:
         place = Place(place.flow, place.globals, instruction.arg, place.hidden)
     if error:
         # Iterators stay parked: to revive one may take as long as the loop did, and Ctrl-C must not wait for that.
@@ -195,7 +195,7 @@ def _hand_over(stack: Stack, mode: Mode, error: BaseException | None) -> Callabl
     else:
         if mode is Mode.FINISH:
             values = _unparked(values, count, len(values))
-        elif mode is Mode.LOOP and instruction.op is Op.FOR_ITER:
+        elif mode is Mode.LOOP and instruction.op is Opcode.FOR_ITER:
             values = _unparked(values, count, count + ITERATOR_DEPTH)
         run = _resuming(place, mode, values)
     while stack:

@@ -52,7 +52,7 @@ class Differentiation:
         self.__name__ = getattr(function, "__name__", type(function).__name__)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        from sot.variables.gradients import UNKNOWN, definition_of, differentiated
+        from sot.variables.models.gradients import UNKNOWN, definition_of, differentiated
 
         location = definition_of(self.__wrapped__) or UNKNOWN
         return differentiated(functools.partial(left_its_graph, location), self.__wrapped__, args, kwargs)
@@ -76,7 +76,7 @@ class Gradient(Differentiation):
         except GradientError:
             raise
         except BreakGraphError as error:
-            from sot.variables import limits
+            from sot.variables.state import limits
 
             caches = self._jitted._driver.caches.values()
             if not any(len(cache.entries) >= limits.TRACES for cache in caches):
@@ -87,7 +87,7 @@ class Gradient(Differentiation):
 
     def _explained(self, error: BreakGraphError) -> GradientError:
         """The cause may lie deep in a library, so the message also says which of the user's functions it is about."""
-        from sot.variables.gradients import definition_of
+        from sot.variables.models.gradients import definition_of
 
         explained, place = GradientError(*error.args), definition_of(self.__wrapped__)
         if place and place.filename != error.filename:

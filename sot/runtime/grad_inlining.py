@@ -6,16 +6,16 @@ from typing import NoReturn
 
 from sot.graph import Exit, ExitKind
 from sot.graph.guards import Attribute, Test
-from sot.opcodes.exits import Plan
+from sot.opcodes.exits.plans import Plan
 from sot.ops import GraphBreak
 from sot.runtime.grad import Differentiation, Gradient, checked_argnums, grad, left_its_graph, value_and_grad
 from sot.variables import Outcome, Tracer, Var
-from sot.variables.calls import HANDLERS
-from sot.variables.constants import ConstVar
-from sot.variables.gradients import Request, trace_gradient
-from sot.variables.objects import ObjectVar
-from sot.variables.rebuild import Make, Rebuilder
-from sot.variables.sequences import Structure
+from sot.variables.containers.sequences import Structure
+from sot.variables.models.gradients import Request, trace_gradient
+from sot.variables.objects.instances import ObjectVar
+from sot.variables.state.rebuild import Make, Rebuilder
+from sot.variables.values.calls import HANDLERS
+from sot.variables.values.constants import ConstVar
 
 
 def _exit_to(call: Callable[[], NoReturn]) -> Exit:

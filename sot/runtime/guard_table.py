@@ -16,7 +16,7 @@ from sot.graph import ArrayType, Interrupted
 from sot.graph.effects import may_raise
 from sot.graph.guards import Applied, Argument, Attribute, Bundle, Fixed, Guard, Item, Source, Test
 from sot.graph.mappings import is_unmapped
-from sot.opcodes.exits import only_value
+from sot.opcodes.exits.plans import only_value
 from sot.runtime.bypass import Bypasses
 from sot.runtime.cache import Entry
 from sot.runtime.dispatch import Served
@@ -24,7 +24,7 @@ from sot.runtime.driver import Driver
 from sot.runtime.guard_code import MISSING_SOURCE, equals, lies_as
 from sot.runtime.strictness import Strictness
 from sot.runtime.watching import around_calls, observer
-from sot.variables.graph_values import holds_plain_data
+from sot.variables.values.graph_values import holds_plain_data
 
 
 class Call(NamedTuple):

@@ -11,9 +11,15 @@ from sot.runtime import grad_inlining  # noqa: F401 - it fills the table of call
 from sot.runtime.driver import Driver
 from sot.runtime.jit import Jitted
 from sot.runtime.strictness import Strictness
-from sot.variables import Invoke, Outcome, Tracer, Var, intrinsics  # noqa: F401 - it fills the table of calls
-from sot.variables.calls import traces
-from sot.variables.objects import ObjectVar
+from sot.variables import (
+    Invoke,
+    Outcome,
+    Tracer,
+    Var,
+)
+from sot.variables.models import intrinsics  # noqa: F401 - it fills the table of calls
+from sot.variables.objects.instances import ObjectVar
+from sot.variables.values.calls import traces
 
 #: What `jit.py` takes from here, since it may not import them itself.
 __all__ = ["Driver", "Interrupted", "resolve"]

@@ -1,8 +1,8 @@
 """Notices, within one call, a loop that breaks so often that CPython alone would be quicker."""
 
 from sot.graph.costs import BREAK_COST
-from sot.opcodes.exits import Plan
-from sot.opcodes.flow import Flow
+from sot.opcodes.decoding.flow import Flow
+from sot.opcodes.exits.plans import Plan
 
 #: Breaks are judged in batches of this many. Counting work, and not time, keeps equal calls on equal paths.
 _BATCH = 64

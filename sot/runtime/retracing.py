@@ -7,7 +7,7 @@ from sot.graph import Exit, ExitKind, Graph
 from sot.graph.aliasing import Aliases
 from sot.opcodes.trace import Trace
 from sot.runtime.taking import Left
-from sot.variables import gradients
+from sot.variables.models import gradients
 
 
 def or_from_the_start(take: Callable[[Any], Any], exit: Exit, trace: Trace) -> Callable[[Any], Any]:

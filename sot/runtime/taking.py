@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from sot.backends.signal_handlers import Section, section
 from sot.graph.guards import Source
-from sot.opcodes.exits import Place, Plan
-from sot.variables.rebuild import Run
+from sot.opcodes.exits.plans import Place, Plan
+from sot.variables.state.rebuild import Run
 
 #: Real frames, outermost first, with their values in the order that `resume` takes.
 Stack: TypeAlias = list[tuple[Place, Sequence[Any]]]

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sot.opcodes.exits import Break
+    from sot.opcodes.exits.plans import Break
     from sot.runtime.cache import Entry
     from sot.runtime.jit import Jitted
 

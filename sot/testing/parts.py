@@ -14,7 +14,7 @@ import numpy as np
 
 from sot.nn import Layer
 from sot.nn.members import attributes_of, captured, is_ours
-from sot.variables.objects import native_base
+from sot.variables.objects.instances import native_base
 
 
 class Part(NamedTuple):

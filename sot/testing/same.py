@@ -12,7 +12,7 @@ import numpy as np
 
 from sot import backends
 from sot.nn import Layer
-from sot.opcodes.exits import Break
+from sot.opcodes.exits.plans import Break
 from sot.report import explain
 from sot.runtime.jit import Jitted, decorate, jit
 from sot.testing.differences import ULPS, difference

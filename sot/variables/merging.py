@@ -11,13 +11,13 @@ from sot.graph import INT, UNDEF, ArrayType, Layout, Operand, Type, Value, type_
 from sot.graph.constants import spelling
 from sot.ops import NeedsValue
 from sot.ops.builder import new_size
-from sot.variables import limits
-from sot.variables.base import NULL, Handle, Provenance, Var
-from sot.variables.boxes import is_wanted
-from sot.variables.constants import ConstVar
-from sot.variables.graph_values import GraphVar, graph_var
-from sot.variables.sequences import TupleVar
-from sot.variables.unions import UnionVar
+from sot.variables.containers.sequences import TupleVar
+from sot.variables.state import limits
+from sot.variables.state.base import NULL, Handle, Provenance, Var
+from sot.variables.state.unions import UnionVar
+from sot.variables.values.boxes import is_wanted
+from sot.variables.values.constants import ConstVar
+from sot.variables.values.graph_values import GraphVar, graph_var
 from sot.variables.wrapping import LazyVar
 
 if TYPE_CHECKING:

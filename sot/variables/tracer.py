@@ -10,15 +10,17 @@ from sot.graph import Location, Node, Value
 from sot.graph.guards import Attribute, Guard, SizeOf, Source, Test, fixed
 from sot.ops import Builder, GraphBreak
 from sot.ops.scope import Scope
-from sot.variables import attributes, limits, polyfills, wrapping
-from sot.variables.base import DONE, Handle, Invoke, Outcome, Raised, Restart, Var
-from sot.variables.dicts import DictVar
-from sot.variables.functions import FunctionVar, OutsideFunction
-from sot.variables.iterators import Counted
+from sot.variables import polyfills, wrapping
+from sot.variables.containers.dicts import DictVar
+from sot.variables.iterators.base import Counted
+from sot.variables.objects import attributes
+from sot.variables.objects.functions import FunctionVar, OutsideFunction
+from sot.variables.state import limits
+from sot.variables.state.base import DONE, Handle, Invoke, Outcome, Raised, Restart, Var
 
 if TYPE_CHECKING:
-    from sot.variables.generators import GeneratorVar, Suspended
-    from sot.variables.rebuild import Make, Rebuilder
+    from sot.variables.objects.generators import GeneratorVar, Suspended
+    from sot.variables.state.rebuild import Make, Rebuilder
 
 _IMMUTABLE_TYPE = 1 << 8
 
@@ -74,7 +76,7 @@ class Lesson(enum.Enum):
     REAL_EXCEPTION = enum.auto()
     UNROLL = enum.auto()
     #: This loop hands each iteration new objects, which take the names of the old.
-    RENEW = enum.auto()
+    CARRY_OBJECTS = enum.auto()
     #: This loop is CPython's to run.
     INTERPRET = enum.auto()
     #: This loop cannot stay one, but its body is worth a graph.
@@ -111,8 +113,8 @@ class Tracer:
         self.singletons: dict[Hashable, Any] = {}
         #: Whether the graph will run among Python's objects. A subclass traces for another consumer.
         self.has_objects = type(self) is Tracer
-        #: Whether the trace is inside a loop that has the lesson `RENEW`.
-        self.renewing = False
+        #: Whether the trace is inside a loop that has the lesson `CARRY_OBJECTS`.
+        self.carries_objects = False
         #: Whether the trace compares the items of containers where two could be NaNs.
         self.compares_items = False
         #: The generators that may run code when they are dropped, and the real iterators that hold such.

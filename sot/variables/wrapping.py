@@ -19,21 +19,23 @@ from sot.graph.types import is_number
 from sot.ops import GraphBreak, Sym
 from sot.ops.builder import new_size
 from sot.ops.random import GENERATORS
-from sot.variables import identity, limits, output
-from sot.variables.attributes import TUPLE_FIELD
-from sot.variables.base import DONE, EMPTY, NULL, Var
-from sot.variables.calls import is_known_callable
-from sot.variables.constants import ConstVar, is_annotation, is_value
-from sot.variables.deques import DequeVar
-from sot.variables.dicts import DictVar, new_dict
-from sot.variables.functions import CellVar, MethodVar, OutsideFunction
-from sot.variables.graph_values import graph_var
-from sot.variables.iterators import Parked, unpark
-from sot.variables.keys import is_plain_key
-from sot.variables.objects import ObjectVar, plain_sequence
-from sot.variables.sequences import ListStorage, ListVar, RangeVar, SliceVar, TupleVar, new_list
-from sot.variables.sets import SetVar
-from sot.variables.text import OutsideText
+from sot.variables.containers import identity
+from sot.variables.containers.deques import DequeVar
+from sot.variables.containers.dicts import DictVar, new_dict
+from sot.variables.containers.keys import is_plain_key
+from sot.variables.containers.sequences import ListStorage, ListVar, RangeVar, SliceVar, TupleVar, new_list
+from sot.variables.containers.sets import SetVar
+from sot.variables.iterators.base import Parked, unpark
+from sot.variables.models.builtins.text import OutsideText
+from sot.variables.models.stdlib import output
+from sot.variables.objects.attributes import TUPLE_FIELD
+from sot.variables.objects.functions import CellVar, MethodVar, OutsideFunction
+from sot.variables.objects.instances import ObjectVar, plain_sequence
+from sot.variables.state import limits
+from sot.variables.state.base import DONE, EMPTY, NULL, Var
+from sot.variables.values.calls import is_known_callable
+from sot.variables.values.constants import ConstVar, is_annotation, is_value
+from sot.variables.values.graph_values import graph_var
 
 if TYPE_CHECKING:
     from sot.variables.tracer import Tracer

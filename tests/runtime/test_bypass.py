@@ -6,7 +6,7 @@ import pytest
 import sot
 from sot.psdb import breakgraph, check_no_fallback, in_sot
 from sot.runtime import bypass, dispatch
-from sot.variables import limits
+from sot.variables.state import limits
 
 DETOURS = 64
 CALLS = dispatch.PATIENCE + 2 * DETOURS

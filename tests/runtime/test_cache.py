@@ -8,7 +8,7 @@ import sot
 from sot.psdb import breakgraph, check_no_fallback
 from sot.runtime import settings
 from sot.testing import assert_same_as_python
-from sot.variables import limits
+from sot.variables.state import limits
 
 X = np.arange(12.0)
 

@@ -10,7 +10,7 @@ import pytest
 
 import sot
 from sot import GradientError, grad, nn, value_and_grad
-from sot.variables import limits
+from sot.variables.state import limits
 
 
 def on_numpy(function):

@@ -1,12 +1,12 @@
 """Defining and calling functions."""
 
+from sot.opcodes.decoding.instructions import Opcode
 from sot.opcodes.frames import Frame
 from sot.opcodes.handlers.registry import handles, pop
-from sot.opcodes.instructions import Op
 from sot.ops import GraphBreak
 from sot.variables import NULL, Outcome, Tracer, Var
-from sot.variables.dict_methods import as_mapping
-from sot.variables.functions import NewFunction
+from sot.variables.models.builtins.dict_methods import as_mapping
+from sot.variables.objects.functions import NewFunction
 
 
 def _call(tr: Tracer, frame: Frame, args: list[Var], kwargs: dict[str, Var]) -> Outcome:
@@ -15,7 +15,7 @@ def _call(tr: Tracer, frame: Frame, args: list[Var], kwargs: dict[str, Var]) -> 
     return function.resolve(tr).call(tr, [*first, *args], kwargs)
 
 
-@handles(Op.CALL)
+@handles(Opcode.CALL)
 def call(tr: Tracer, frame: Frame, arg: tuple[int, tuple[str, ...] | None]) -> Outcome:
     count, known = arg
     names = pop(tr, frame).constant(tr) if known is None else known
@@ -23,7 +23,7 @@ def call(tr: Tracer, frame: Frame, arg: tuple[int, tuple[str, ...] | None]) -> O
     return _call(tr, frame, frame.pop_many(count - len(names)), kwargs)
 
 
-@handles(Op.CALL_FUNCTION_EX)
+@handles(Opcode.CALL_FUNCTION_EX)
 def call_function_ex(tr: Tracer, frame: Frame, has_keywords: bool) -> Outcome:
     named = pop(tr, frame) if has_keywords else NULL
     kwargs = {} if named is NULL else as_mapping(tr, named).read(tr)
@@ -37,7 +37,7 @@ def call_function_ex(tr: Tracer, frame: Frame, has_keywords: bool) -> Outcome:
 _ATTRIBUTES = {1: "__defaults__", 2: "__kwdefaults__", 4: "__annotations__", 8: "__closure__", 16: "__annotate__"}
 
 
-@handles(Op.MAKE_FUNCTION)
+@handles(Opcode.MAKE_FUNCTION)
 def make_function(tr: Tracer, frame: Frame, flags: int) -> Var:
     frame.push(NewFunction(tr, pop(tr, frame).constant(tr), frame.globals))
     for flag in reversed(_ATTRIBUTES):
@@ -46,7 +46,7 @@ def make_function(tr: Tracer, frame: Frame, flags: int) -> Var:
     return frame.stack.pop()
 
 
-@handles(Op.SET_FUNCTION_ATTRIBUTE)
+@handles(Opcode.SET_FUNCTION_ATTRIBUTE)
 def set_function_attribute(tr: Tracer, frame: Frame, flag: int) -> Var:
     value, function = frame.pop_many(2)
     assert isinstance(function, NewFunction)

@@ -4,52 +4,53 @@ from typing import Any
 
 import numpy as np
 
+from sot.opcodes.decoding.instructions import Opcode
 from sot.opcodes.frames import Frame
 from sot.opcodes.handlers.registry import call, handles, pop, pop_many
-from sot.opcodes.instructions import Op
 from sot.ops import GraphBreak, WouldRaise
-from sot.variables import Outcome, Tracer, Var, attributes
-from sot.variables.base import Raised, expect
-from sot.variables.constants import NONE, ConstVar
-from sot.variables.dict_methods import as_mapping
-from sot.variables.dicts import DictVar, new_dict
-from sot.variables.graph_values import RuntimeVar, TensorVar
-from sot.variables.iterators import item_at
-from sot.variables.keys import key_of
-from sot.variables.sequences import TupleVar, new_list
+from sot.variables import Outcome, Tracer, Var
+from sot.variables.containers.dicts import DictVar, new_dict
+from sot.variables.containers.keys import key_of
+from sot.variables.containers.sequences import TupleVar, new_list
+from sot.variables.iterators.base import item_at
+from sot.variables.models.builtins.dict_methods import as_mapping
+from sot.variables.objects import attributes
+from sot.variables.state.base import Raised, expect
+from sot.variables.values.constants import NONE, ConstVar
+from sot.variables.values.graph_values import RuntimeVar, TensorVar
 
 #: `_Py_TPFLAGS_MATCH_SELF`: the one positional sub-pattern of this class matches the subject itself.
 _MATCHES_ITSELF = 1 << 22
 
 
-@handles(Op.BUILD_TUPLE)
+@handles(Opcode.BUILD_TUPLE)
 def build_tuple(tr: Tracer, frame: Frame, count: int) -> Var:
     return TupleVar(frame.pop_many(count))
 
 
-@handles(Op.BUILD_LIST)
+@handles(Opcode.BUILD_LIST)
 def build_list(tr: Tracer, frame: Frame, count: int) -> Var:
     return new_list(tr, frame.pop_many(count))
 
 
-@handles(Op.BUILD_SET)
+@handles(Opcode.BUILD_SET)
 def build_set(tr: Tracer, frame: Frame, count: int) -> Outcome:
     return call(tr, set, TupleVar(frame.pop_many(count)))
 
 
-@handles(Op.BUILD_MAP)
+@handles(Opcode.BUILD_MAP)
 def build_map(tr: Tracer, frame: Frame, count: int) -> Var:
     items = frame.pop_many(2 * count)
     return new_dict(tr, {key_of(tr, key): value for key, value in zip(items[::2], items[1::2])})
 
 
-@handles(Op.BUILD_CONST_KEY_MAP)
+@handles(Opcode.BUILD_CONST_KEY_MAP)
 def build_const_key_map(tr: Tracer, frame: Frame, count: int) -> Var:
     keys = pop(tr, frame).constant(tr)
     return new_dict(tr, dict(zip(keys, frame.pop_many(count))))
 
 
-@handles(Op.ADD_TO)
+@handles(Opcode.ADD_TO)
 def add_to(tr: Tracer, frame: Frame, arg: tuple[Any, int]) -> Outcome:
     (method, depth), item = arg, frame.stack.pop()
     if method is dict.update:
@@ -57,13 +58,13 @@ def add_to(tr: Tracer, frame: Frame, arg: tuple[Any, int]) -> Outcome:
     return call(tr, method, frame.stack[-depth], item)
 
 
-@handles(Op.MAP_ADD)
+@handles(Opcode.MAP_ADD)
 def map_add(tr: Tracer, frame: Frame, depth: int) -> None:
     key, value = frame.pop_many(2)
     frame.stack[-depth].resolve(tr).set_item(tr, key, value)
 
 
-@handles(Op.DICT_MERGE)
+@handles(Opcode.DICT_MERGE)
 def dict_merge(tr: Tracer, frame: Frame, depth: int) -> None:
     added, target = as_mapping(tr, pop(tr, frame)).read(tr), expect(frame.stack[-depth].resolve(tr), DictVar)
     if any(target.find(tr, key) for key in added):
@@ -71,7 +72,7 @@ def dict_merge(tr: Tracer, frame: Frame, depth: int) -> None:
     target.store(tr, added)
 
 
-@handles(Op.UNPACK)
+@handles(Opcode.UNPACK)
 def unpack(tr: Tracer, frame: Frame, arg: tuple[int, int | None]) -> None:
     (before, after), iterable = arg, pop(tr, frame)
     if after is not None and isinstance(iterable, RuntimeVar) and iterable.cls is list:
@@ -93,17 +94,17 @@ def unpack(tr: Tracer, frame: Frame, arg: tuple[int, int | None]) -> None:
     frame.push(*reversed(items))
 
 
-@handles(Op.GET_LEN)
+@handles(Opcode.GET_LEN)
 def get_len(tr: Tracer, frame: Frame, _: Any) -> Outcome:
     return call(tr, len, frame.stack[-1])
 
 
-@handles(Op.MATCH_FLAG)
+@handles(Opcode.MATCH_FLAG)
 def match_flag(tr: Tracer, frame: Frame, flag: int) -> Var:
     return ConstVar(bool(frame.stack[-1].resolve(tr).cls.__flags__ & flag))
 
 
-@handles(Op.MATCH_KEYS)
+@handles(Opcode.MATCH_KEYS)
 def match_keys(tr: Tracer, frame: Frame, _: Any) -> Outcome:
     subject, keys = frame.stack[-2:]
     distinct = {key_of(tr, key) for key in tr.items(keys)}
@@ -112,7 +113,7 @@ def match_keys(tr: Tracer, frame: Frame, _: Any) -> Outcome:
     return tr.polyfill("match_keys").call(tr, [subject, keys], {})
 
 
-@handles(Op.MATCH_CLASS)
+@handles(Opcode.MATCH_CLASS)
 def match_class(tr: Tracer, frame: Frame, count: int) -> Outcome:
     subject, cls, named = pop_many(tr, frame, 3)
     if not issubclass(cls.cls, type):

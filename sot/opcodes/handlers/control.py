@@ -2,24 +2,24 @@
 
 from typing import Any
 
-from sot.opcodes.decode import ITERATOR_DEPTH, SEND_POPS
+from sot.opcodes.decoding.decode import ITERATOR_DEPTH, SEND_POPS
+from sot.opcodes.decoding.instructions import Opcode
 from sot.opcodes.frames import Frame
 from sot.opcodes.handlers.registry import handles, pop
-from sot.opcodes.instructions import Op
 from sot.ops import GraphBreak
 from sot.variables import DONE, NULL, Tracer, Var
-from sot.variables.base import Raised
-from sot.variables.constants import NONE
-from sot.variables.generators import Finished, GeneratorVar, Suspended, Thrown, close, decided
-from sot.variables.objects import ObjectVar
+from sot.variables.objects.generators import Finished, GeneratorVar, Suspended, Thrown, close, decided
+from sot.variables.objects.instances import ObjectVar
+from sot.variables.state.base import Raised
+from sot.variables.values.constants import NONE
 
 
-@handles(Op.JUMP)
+@handles(Opcode.JUMP)
 def jump(tr: Tracer, frame: Frame, _: Any) -> None:
     frame.jump()
 
 
-@handles(Op.JUMP_IF)
+@handles(Opcode.JUMP_IF)
 def jump_if(tr: Tracer, frame: Frame, arg: tuple[str, bool]) -> None:
     (test, keeps), value = arg, frame.stack.pop()
     outcome = tr.decide(value) if test in ("TRUE", "FALSE") else value.resolve(tr).cls is type(None)
@@ -28,24 +28,24 @@ def jump_if(tr: Tracer, frame: Frame, arg: tuple[str, bool]) -> None:
         frame.push(*[value] * keeps)
 
 
-@handles(Op.LATCH)
+@handles(Opcode.LATCH)
 def latch(tr: Tracer, frame: Frame, header: int) -> None:
     frame.trips = {**frame.trips, header: frame.trips.get(header, 0) + 1}
     frame.following = header
 
 
-@handles(Op.GET_ITER)
+@handles(Opcode.GET_ITER)
 def get_iter(tr: Tracer, frame: Frame, _: Any) -> Var:
     return pop(tr, frame).iterate(tr)
 
 
-@handles(Op.FOR_ITER)
+@handles(Opcode.FOR_ITER)
 def for_iter(tr: Tracer, frame: Frame, pops: int) -> Var | None:
     item = frame.stack[-ITERATOR_DEPTH].resolve(tr).next(tr)
     return _unless_done(frame, item, pops)
 
 
-@handles(Op.JUMP_IF_DONE)
+@handles(Opcode.JUMP_IF_DONE)
 def jump_if_done(tr: Tracer, frame: Frame, pops: int) -> Var | None:
     return _unless_done(frame, decided(tr, frame.stack.pop()), pops)
 
@@ -62,7 +62,7 @@ def _end(frame: Frame, result: Var) -> None:
     frame.stack, frame.handling, frame.following, frame.retained = [result], NULL, frame.flow.end, 0
 
 
-@handles(Op.RETURN)
+@handles(Opcode.RETURN)
 def return_value(tr: Tracer, frame: Frame, constant: tuple[Any, ...]) -> None:
     result = tr.lift(*constant) if constant else frame.stack.pop()
     if frame.generator:
@@ -72,13 +72,13 @@ def return_value(tr: Tracer, frame: Frame, constant: tuple[Any, ...]) -> None:
 
 def _suspend(tr: Tracer, frame: Frame, generator: GeneratorVar, pc: int) -> None:
     instruction = frame.flow.instructions[pc]
-    started, protected = instruction.op is Op.YIELD, instruction.is_protected
+    started, protected = instruction.op is Opcode.YIELD, instruction.is_protected
     if frame.flow.protects_yields:
         tr.finalizable[generator] = None
     tr.write(generator, Suspended(pc, frame.kept(), protected, started, looping=bool(frame.flow.around[pc])))
 
 
-@handles(Op.RETURN_GENERATOR)
+@handles(Opcode.RETURN_GENERATOR)
 def return_generator(tr: Tracer, frame: Frame, _: Any) -> None:
     assert frame.function
     _suspend(tr, frame, generator := GeneratorVar(tr, frame.function), frame.pc)
@@ -91,12 +91,12 @@ def _yield(tr: Tracer, frame: Frame, item: Var, pc: int) -> None:
     _end(frame, item)
 
 
-@handles(Op.YIELD)
+@handles(Opcode.YIELD)
 def yield_value(tr: Tracer, frame: Frame, delegates: bool) -> None:
     _yield(tr, frame, frame.stack.pop(), frame.pc)
 
 
-@handles(Op.RECEIVE)
+@handles(Opcode.RECEIVE)
 def receive(tr: Tracer, frame: Frame, _: Any) -> None:
     if isinstance(thrown := frame.stack[-1], Thrown):
         raise Raised(thrown.items[0])
@@ -122,7 +122,7 @@ def _delegate(tr: Tracer, frame: Frame) -> Var:
     return item
 
 
-@handles(Op.SEND)
+@handles(Opcode.SEND)
 def send(tr: Tracer, frame: Frame, _: Any) -> Var | None:
     item = _delegate(tr, frame)
     if item is not DONE:
@@ -131,19 +131,19 @@ def send(tr: Tracer, frame: Frame, _: Any) -> Var | None:
     return None
 
 
-@handles(Op.SEND_AGAIN)
+@handles(Opcode.SEND_AGAIN)
 def send_again(tr: Tracer, frame: Frame, back: int) -> None:
     item = _delegate(tr, frame)
     if item is not DONE:
         _yield(tr, frame, item, frame.pc - back)
 
 
-@handles(Op.END_SEND)
+@handles(Opcode.END_SEND)
 def end_send(tr: Tracer, frame: Frame, _: Any) -> Var:
     return frame.pop_many(ITERATOR_DEPTH + 1)[-1]
 
 
-@handles(Op.UNTRACED)
+@handles(Opcode.UNTRACED)
 def untraced(tr: Tracer, frame: Frame, name: str) -> None:
     what = "a class is defined" if name == "LOAD_BUILD_CLASS" else f"the instruction {name} is not traced"
     raise GraphBreak(what)

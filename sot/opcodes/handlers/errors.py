@@ -2,16 +2,16 @@
 
 from typing import Any
 
+from sot.opcodes.decoding.instructions import Opcode
 from sot.opcodes.frames import Frame
 from sot.opcodes.handlers.registry import handles, pop, pop_many
-from sot.opcodes.instructions import Op
 from sot.ops import GraphBreak, WouldRaise
 from sot.variables import NULL, Outcome, Tracer, Var, polyfills
-from sot.variables.base import Raised
-from sot.variables.constants import ConstVar
-from sot.variables.exceptions import ExceptionVar, TracebackVar
-from sot.variables.sequences import TupleVar
+from sot.variables.containers.sequences import TupleVar
+from sot.variables.objects.exceptions import ExceptionVar, TracebackVar
+from sot.variables.state.base import Raised
 from sot.variables.tracer import Lesson
+from sot.variables.values.constants import ConstVar
 
 
 def _instance(tr: Tracer, error: Var) -> ExceptionVar:
@@ -28,7 +28,7 @@ def keeps_escaping(tr: Tracer, frame: Frame, pc: int) -> bool:
     return not frame.hidden and sum(site[:2] == (frame.flow, pc) for site in sites) >= 2
 
 
-@handles(Op.RAISE)
+@handles(Opcode.RAISE)
 def raise_varargs(tr: Tracer, frame: Frame, count: int) -> None:
     if keeps_escaping(tr, frame, frame.pc):
         raise WouldRaise
@@ -40,23 +40,23 @@ def raise_varargs(tr: Tracer, frame: Frame, count: int) -> None:
     raise Raised(error.cls if count and polyfills.owns(frame.globals) else error)
 
 
-@handles(Op.RERAISE)
+@handles(Opcode.RERAISE)
 def reraise(tr: Tracer, frame: Frame, _: Any) -> None:
     raise Raised(_instance(tr, pop(tr, frame)))
 
 
-@handles(Op.PUSH_EXC_INFO)
+@handles(Opcode.PUSH_EXC_INFO)
 def push_exc_info(tr: Tracer, frame: Frame, _: Any) -> None:
     frame.stack.insert(-1, frame.handling)
     frame.handling = frame.stack[-1]
 
 
-@handles(Op.POP_EXCEPT)
+@handles(Opcode.POP_EXCEPT)
 def pop_except(tr: Tracer, frame: Frame, _: Any) -> None:
     frame.handling = frame.stack.pop()
 
 
-@handles(Op.CHECK_EXC_MATCH)
+@handles(Opcode.CHECK_EXC_MATCH)
 def check_exc_match(tr: Tracer, frame: Frame, _: Any) -> Var:
     wanted = pop(tr, frame)
     classes = [each.resolve(tr) for each in (wanted.items if isinstance(wanted, TupleVar) else [wanted])]
@@ -66,12 +66,12 @@ def check_exc_match(tr: Tracer, frame: Frame, _: Any) -> Var:
     return ConstVar(any(base is each.constant(tr) for base in bases for each in classes))
 
 
-@handles(Op.LOAD_SPECIAL)
+@handles(Opcode.LOAD_SPECIAL)
 def load_special(tr: Tracer, frame: Frame, name: str) -> Var:
     return tr.special(pop(tr, frame), name)
 
 
-@handles(Op.BEFORE_WITH)
+@handles(Opcode.BEFORE_WITH)
 def before_with(tr: Tracer, frame: Frame, _: Any) -> Outcome:
     manager = pop(tr, frame)
     enter = tr.special(manager, "__enter__")
@@ -79,7 +79,7 @@ def before_with(tr: Tracer, frame: Frame, _: Any) -> Outcome:
     return enter.call(tr, [], {})
 
 
-@handles(Op.WITH_EXCEPT_START)
+@handles(Opcode.WITH_EXCEPT_START)
 def with_except_start(tr: Tracer, frame: Frame, width: int) -> Outcome:
     """The method takes `width` slots, below the offset, the previous exception and this one."""
     error = frame.stack[-1].resolve(tr)

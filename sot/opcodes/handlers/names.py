@@ -6,44 +6,45 @@ import types
 from typing import Any
 
 from sot.graph.guards import fixed
+from sot.opcodes.decoding.instructions import Opcode
 from sot.opcodes.frames import Frame
 from sot.opcodes.handlers.registry import handles, pop
-from sot.opcodes.instructions import Op
 from sot.ops import GraphBreak
-from sot.variables import NULL, Outcome, Tracer, Var, attributes, polyfills
-from sot.variables.base import Raised
-from sot.variables.constants import ConstVar
-from sot.variables.dicts import DictVar
-from sot.variables.functions import CellVar, new_cell
-from sot.variables.unions import UnionVar
+from sot.variables import NULL, Outcome, Tracer, Var, polyfills
+from sot.variables.containers.dicts import DictVar
+from sot.variables.objects import attributes
+from sot.variables.objects.functions import CellVar, new_cell
+from sot.variables.state.base import Raised
+from sot.variables.state.unions import UnionVar
+from sot.variables.values.constants import ConstVar
 
 
-@handles(Op.NOP)
+@handles(Opcode.NOP)
 def nop(tr: Tracer, frame: Frame, _: Any) -> None:
     pass
 
 
-@handles(Op.POP)
+@handles(Opcode.POP)
 def discard(tr: Tracer, frame: Frame, count: int) -> None:
     frame.pop_many(count)
 
 
-@handles(Op.PUSH_NULL)
+@handles(Opcode.PUSH_NULL)
 def push_null(tr: Tracer, frame: Frame, _: Any) -> Var:
     return NULL
 
 
-@handles(Op.COPY)
+@handles(Opcode.COPY)
 def copy(tr: Tracer, frame: Frame, depth: int) -> Var:
     return frame.stack[-depth]
 
 
-@handles(Op.SWAP)
+@handles(Opcode.SWAP)
 def swap(tr: Tracer, frame: Frame, depth: int) -> None:
     frame.stack[-1], frame.stack[-depth] = frame.stack[-depth], frame.stack[-1]
 
 
-@handles(Op.LOAD_CONST)
+@handles(Opcode.LOAD_CONST)
 def load_const(tr: Tracer, frame: Frame, value: Any) -> Var:
     return tr.lift(value)
 
@@ -56,29 +57,29 @@ def _bound(tr: Tracer, var: Var, error: type[NameError]) -> Var:
     return var
 
 
-@handles(Op.LOAD_FAST)
+@handles(Opcode.LOAD_FAST)
 def load_fast(tr: Tracer, frame: Frame, slot: int) -> Var:
     return _bound(tr, frame.slots[slot], UnboundLocalError)
 
 
-@handles(Op.LOAD_FAST_AND_CLEAR)
+@handles(Opcode.LOAD_FAST_AND_CLEAR)
 def load_fast_and_clear(tr: Tracer, frame: Frame, slot: int) -> Var:
     value, frame.slots[slot] = frame.slots[slot], NULL
     return value
 
 
-@handles(Op.STORE_FAST)
+@handles(Opcode.STORE_FAST)
 def store_fast(tr: Tracer, frame: Frame, slot: int) -> None:
     frame.slots[slot] = frame.stack.pop()
 
 
-@handles(Op.DELETE_FAST)
+@handles(Opcode.DELETE_FAST)
 def delete_fast(tr: Tracer, frame: Frame, slot: int) -> None:
     load_fast(tr, frame, slot)
     frame.slots[slot] = NULL
 
 
-@handles(Op.MAKE_CELL)
+@handles(Opcode.MAKE_CELL)
 def make_cell(tr: Tracer, frame: Frame, slot: int) -> None:
     frame.slots[slot] = new_cell(tr, frame.slots[slot])
 
@@ -89,18 +90,18 @@ def _cell(tr: Tracer, frame: Frame, slot: int) -> CellVar:
     return cell
 
 
-@handles(Op.LOAD_DEREF)
+@handles(Opcode.LOAD_DEREF)
 def load_deref(tr: Tracer, frame: Frame, slot: int) -> Var:
     is_free = slot >= len(frame.slots) - len(frame.flow.code.co_freevars)
     return _bound(tr, tr.read(_cell(tr, frame, slot)), NameError if is_free else UnboundLocalError)
 
 
-@handles(Op.STORE_DEREF)
+@handles(Opcode.STORE_DEREF)
 def store_deref(tr: Tracer, frame: Frame, slot: int) -> None:
     tr.write(_cell(tr, frame, slot), frame.stack.pop())
 
 
-@handles(Op.DELETE_DEREF)
+@handles(Opcode.DELETE_DEREF)
 def delete_deref(tr: Tracer, frame: Frame, slot: int) -> None:
     load_deref(tr, frame, slot)
     tr.write(_cell(tr, frame, slot), NULL)
@@ -118,7 +119,7 @@ def _builtins(frame: Frame) -> Any:
     return vars(builtins) if isinstance(builtins, types.ModuleType) else builtins
 
 
-@handles(Op.LOAD_GLOBAL)
+@handles(Opcode.LOAD_GLOBAL)
 def load_global(tr: Tracer, frame: Frame, name: str) -> Var:
     if polyfills.owns(frame.globals):
         return tr.lift(frame.globals[name] if name in frame.globals else _builtins(frame)[name])
@@ -126,12 +127,12 @@ def load_global(tr: Tracer, frame: Frame, name: str) -> Var:
     return _bound(tr, found or NULL, NameError)
 
 
-@handles(Op.STORE_GLOBAL)
+@handles(Opcode.STORE_GLOBAL)
 def store_global(tr: Tracer, frame: Frame, name: str) -> None:
     _dict(tr, frame.globals, "globals").store(tr, {name: frame.stack.pop()})
 
 
-@handles(Op.DELETE_GLOBAL)
+@handles(Opcode.DELETE_GLOBAL)
 def delete_global(tr: Tracer, frame: Frame, name: str) -> None:
     _bound(tr, _dict(tr, frame.globals, "globals").remove(tr, name) or NULL, NameError)
 
@@ -144,7 +145,7 @@ def _imported(tr: Tracer, name: str) -> Var:
     return module.resolve(tr)
 
 
-@handles(Op.IMPORT_NAME)
+@handles(Opcode.IMPORT_NAME)
 def import_name(tr: Tracer, frame: Frame, name: str) -> Var:
     wanted, level = pop(tr, frame).constant(tr), pop(tr, frame).constant(tr)
     importer = _dict(tr, _builtins(frame), "builtins").find(tr, "__import__")
@@ -163,31 +164,31 @@ def import_name(tr: Tracer, frame: Frame, name: str) -> Var:
     return module
 
 
-@handles(Op.IMPORT_FROM)
+@handles(Opcode.IMPORT_FROM)
 def import_from(tr: Tracer, frame: Frame, name: str) -> Outcome:
     if found := attributes.get_ordinary(tr, frame.stack[-1].resolve(tr), name):
         return found
     raise GraphBreak(f"{name} has not been imported yet", hint="import it at the top of the file")
 
 
-@handles(Op.LOAD_ATTR)
+@handles(Opcode.LOAD_ATTR)
 def load_attr(tr: Tracer, frame: Frame, name: str) -> Outcome:
     return attributes.get_attr(tr, pop(tr, frame), name)
 
 
-@handles(Op.LOAD_SUPER_ATTR)
+@handles(Opcode.LOAD_SUPER_ATTR)
 def load_super_attr(tr: Tracer, frame: Frame, arg: tuple[str, bool]) -> Outcome:
     (name, explicit), (function, *args) = arg, frame.pop_many(3)
     implied = isinstance(function.resolve(tr), ConstVar) and function.resolve(tr).constant(tr) is super
     return attributes.get_attr(tr, tr.call(function, args if explicit or implied else []).resolve(tr), name)
 
 
-@handles(Op.STORE_ATTR)
+@handles(Opcode.STORE_ATTR)
 def store_attr(tr: Tracer, frame: Frame, name: str) -> Outcome | None:
     owner = pop(tr, frame)
     return attributes.set_attr(tr, owner, name, frame.stack.pop())
 
 
-@handles(Op.DELETE_ATTR)
+@handles(Opcode.DELETE_ATTR)
 def delete_attr(tr: Tracer, frame: Frame, name: str) -> Outcome | None:
     return attributes.set_attr(tr, pop(tr, frame), name, NULL)

@@ -4,26 +4,27 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from sot.opcodes.decoding.instructions import Opcode
 from sot.opcodes.frames import Frame
 from sot.opcodes.handlers.registry import call, handles, pop, pop_many
-from sot.opcodes.instructions import Op
-from sot.variables import Outcome, Tracer, Var, operators
-from sot.variables.constants import NONE, ConstVar
-from sot.variables.identity import is_same
-from sot.variables.sequences import SliceVar, TupleVar
+from sot.variables import Outcome, Tracer, Var
+from sot.variables.containers.identity import is_same
+from sot.variables.containers.sequences import SliceVar, TupleVar
+from sot.variables.objects import operators
+from sot.variables.values.constants import NONE, ConstVar
 
 
-@handles(Op.UNARY)
+@handles(Opcode.UNARY)
 def unary(tr: Tracer, frame: Frame, function: Callable[[Any], Any]) -> Outcome:
     return call(tr, function, pop(tr, frame))
 
 
-@handles(Op.BINARY)
+@handles(Opcode.BINARY)
 def binary(tr: Tracer, frame: Frame, function: Callable[[Any, Any], Any]) -> Outcome:
     return operators.binary(tr, function, *pop_many(tr, frame, 2))
 
 
-@handles(Op.COMPARE_TO_BOOL)
+@handles(Opcode.COMPARE_TO_BOOL)
 def compare_to_bool(tr: Tracer, frame: Frame, function: Callable[[Any, Any], Any]) -> Outcome:
     return call(tr, operator.truth, tr.settle(binary(tr, frame, function)))
 
@@ -32,59 +33,59 @@ def _negated_if(tr: Tracer, negate: int, outcome: Any) -> Outcome:
     return call(tr, operator.not_, tr.lift(outcome)) if negate else tr.lift(outcome)
 
 
-@handles(Op.IS)
+@handles(Opcode.IS)
 def identity(tr: Tracer, frame: Frame, negate: int) -> Outcome:
     return _negated_if(tr, negate, is_same(tr, *pop_many(tr, frame, 2)))
 
 
-@handles(Op.CONTAINS)
+@handles(Opcode.CONTAINS)
 def contains(tr: Tracer, frame: Frame, negate: int) -> Outcome:
     item, container = pop_many(tr, frame, 2)
     return _negated_if(tr, negate, container.contains(tr, item))
 
 
-@handles(Op.BINARY_SUBSCR)
+@handles(Opcode.BINARY_SUBSCR)
 def binary_subscr(tr: Tracer, frame: Frame, _: Any) -> Outcome:
     container, key = pop_many(tr, frame, 2)
     return container.get_item(tr, key)
 
 
-@handles(Op.STORE_SUBSCR)
+@handles(Opcode.STORE_SUBSCR)
 def store_subscr(tr: Tracer, frame: Frame, _: Any) -> Outcome | None:
     container, key = pop_many(tr, frame, 2)
     return container.set_item(tr, key, frame.stack.pop())
 
 
-@handles(Op.DELETE_SUBSCR)
+@handles(Opcode.DELETE_SUBSCR)
 def delete_subscr(tr: Tracer, frame: Frame, _: Any) -> Outcome | None:
     container, key = pop_many(tr, frame, 2)
     return container.del_item(tr, key)
 
 
-@handles(Op.BUILD_SLICE)
+@handles(Opcode.BUILD_SLICE)
 def build_slice(tr: Tracer, frame: Frame, count: int) -> Var:
     return SliceVar([*frame.pop_many(count), NONE][:3])
 
 
-@handles(Op.BINARY_SLICE)
+@handles(Opcode.BINARY_SLICE)
 def binary_slice(tr: Tracer, frame: Frame, _: Any) -> Outcome:
     frame.push(build_slice(tr, frame, 2))
     return binary_subscr(tr, frame, None)
 
 
-@handles(Op.STORE_SLICE)
+@handles(Opcode.STORE_SLICE)
 def store_slice(tr: Tracer, frame: Frame, _: Any) -> Outcome | None:
     frame.push(build_slice(tr, frame, 2))
     return store_subscr(tr, frame, None)
 
 
-@handles(Op.FORMAT)
+@handles(Opcode.FORMAT)
 def format_value(tr: Tracer, frame: Frame, arg: tuple[Any, bool]) -> Outcome:
     conversion, has_spec = arg
     value, *spec = pop_many(tr, frame, 1 + has_spec)
     return call(tr, format, tr.settle(call(tr, conversion, value)) if conversion else value, *spec)
 
 
-@handles(Op.BUILD_STRING)
+@handles(Opcode.BUILD_STRING)
 def build_string(tr: Tracer, frame: Frame, count: int) -> Outcome:
     return call(tr, str.join, ConstVar(""), TupleVar(frame.pop_many(count)))

@@ -7,18 +7,18 @@ stands for has run. It may stop with any signal at any point: the stack and the 
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from sot.opcodes.decoding.instructions import Opcode
 from sot.opcodes.frames import Frame
-from sot.opcodes.instructions import Op
 from sot.variables import Outcome, Tracer, Var
-from sot.variables.constants import ConstVar
+from sot.variables.values.constants import ConstVar
 
 Handler = Callable[[Tracer, Frame, Any], Outcome | None]
 H = TypeVar("H", bound=Handler)
 
-HANDLERS: dict[Op, Handler] = {}
+HANDLERS: dict[Opcode, Handler] = {}
 
 
-def handles(op: Op) -> Callable[[H], H]:
+def handles(op: Opcode) -> Callable[[H], H]:
     def register(handler: H) -> H:
         assert op not in HANDLERS, f"{op} is handled twice"
         HANDLERS[op] = handler

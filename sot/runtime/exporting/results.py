@@ -15,7 +15,7 @@ from sot.onnx.interface import Choice, Output, Reshaped
 from sot.runtime.exporting.arguments import named_items
 from sot.runtime.exporting.tracer import ExportTracer
 from sot.runtime.guard_code import compile_loader
-from sot.variables.rebuild import Run
+from sot.variables.state.rebuild import Run
 
 _PLAIN = "return arrays and numbers, alone or in tuples, lists, dicts and dataclasses"
 

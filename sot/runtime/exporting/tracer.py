@@ -19,10 +19,10 @@ from sot.ops.builder import new_size
 from sot.runtime.exporting.arguments import Given
 from sot.runtime.exporting.lines import UsersLines
 from sot.variables import Tracer, Var
-from sot.variables.base import Handle
-from sot.variables.constants import ConstVar
-from sot.variables.graph_values import graph_var
+from sot.variables.state.base import Handle
 from sot.variables.tracer import Evaluator, Lessons
+from sot.variables.values.constants import ConstVar
+from sot.variables.values.graph_values import graph_var
 
 
 class ExportTracer(Tracer):

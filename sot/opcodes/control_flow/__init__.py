@@ -1,0 +1,1 @@
+"""Branches and loops on run-time values, as regions of the graph."""

@@ -1,0 +1,1 @@
+"""Where a trace may leave its graph, and what CPython needs to carry on from there."""

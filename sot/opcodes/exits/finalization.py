@@ -1,0 +1,119 @@
+"""Finds the generators that the program has dropped, whose `finally` blocks CPython would run there and then.
+
+A trace counts no references. While there is such a generator, it looks between instructions for what still reaches it.
+"""
+
+from __future__ import annotations
+
+import gc
+import itertools
+import types
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from typing import Any
+
+from sot.graph.guards import Source, Test
+from sot.opcodes.decoding.flow import flow_of
+from sot.opcodes.decoding.instructions import Undecodable
+from sot.opcodes.exits.commits import interrupts, is_called
+from sot.opcodes.frames import Frame, Role
+from sot.variables import Tracer, Var
+from sot.variables.iterators.base import Parked
+from sot.variables.objects.generators import GeneratorVar, Suspended
+from sot.variables.state.base import Handle
+from sot.variables.state.unions import UnionVar, options_of
+from sot.variables.values.constants import ConstVar
+from sot.variables.values.graph_values import GraphVar
+
+#: The classes of the real iterators that may be or hold a generator.
+ITERATORS = frozenset(
+    {types.GeneratorType, Parked, enumerate, zip, map, filter}
+    | {each for each in vars(itertools).values() if isinstance(each, type) and hasattr(each, "__next__")}
+)
+#: How many iterators within each other are looked through.
+_DEPTH = 8
+
+
+def runs_code_when_dropped(value: Any, depth: int = _DEPTH) -> bool:
+    if type(value) is types.GeneratorType and value.gi_frame:
+        try:
+            if flow_of(value.gi_code).protects_yields:
+                return True
+        except Undecodable:
+            return True
+    inner = (each for each in gc.get_referents(value) if type(each) in ITERATORS or type(each) is tuple)
+    return depth > 0 and any(runs_code_when_dropped(each, depth - 1) for each in inner)
+
+
+def _runs_no_code(value: Any) -> bool:
+    return not runs_code_when_dropped(value)
+
+
+def take_over(tr: Tracer, var: Var, value: Any, source: Source) -> None:
+    """For a value that the frames had at a break."""
+    if type(value) in ITERATORS:
+        runs_code = runs_code_when_dropped(value)
+        tr.guard(source, Test.SATISFIES, runs_code_when_dropped if runs_code else _runs_no_code)
+        if runs_code:
+            tr.finalizable[var] = None
+
+
+def _name(var: Var) -> Hashable:
+    """A lazy tracker and what it resolves to are one object."""
+    return var.source or var
+
+
+def _reached(roots: Iterable[Var], heap: Mapping[Handle, Var]) -> Iterator[Hashable]:
+    """Nearest first, so that a search for what a frame holds ends soon."""
+    pending, seen = list(roots), set()
+    for var in pending:
+        if var not in seen and not isinstance(var, GraphVar | ConstVar):
+            seen.add(var)
+            yield _name(var)
+            if isinstance(var, Handle):
+                pending += filter(None, (heap.get(var), var.holder))
+            else:
+                pending += var.options.values() if isinstance(var, UnionVar) else var.parts()
+
+
+def _roots(innermost: Frame, heap: Mapping[Handle, Var]) -> Iterator[Iterable[Var]]:
+    for frame in innermost.outwards():
+        yield [*frame.stack, *frame.slots, frame.handling, *filter(None, [frame.generator, frame.function])]
+        if frame.parent and not is_called(frame):
+            yield frame.parent.operands
+    yield (handle for handle in heap if handle.source)
+
+
+def _unfinished(tr: Tracer) -> dict[Hashable, Var]:
+    def is_over(var: Var) -> bool:
+        state = tr.heap.get(var) if isinstance(var, GeneratorVar) else None
+        return isinstance(var, GeneratorVar) and not (
+            state and any(isinstance(x, Suspended) for x in options_of(state))
+        )
+
+    return {_name(var): var for var in tr.finalizable if not is_over(var)}
+
+
+def retained_slots(tr: Tracer, frame: Frame) -> int:
+    """A bit for each variable that keeps such a generator alive, whether or not it is read again."""
+    names, heap = _unfinished(tr).keys(), tr.heap.entries
+    return sum(
+        1 << k for k, var in enumerate(frame.slots if names else ()) if not names.isdisjoint(_reached([var], heap))
+    )
+
+
+def dropped(tr: Tracer, frame: Frame, *, is_final: bool) -> Var | None:
+    """One that nothing has any more. `is_final` says that the trace will not be wound back beyond this point."""
+    lost, heap = _unfinished(tr), tr.heap.entries
+    if is_final and all(each.role is Role.ORDINARY and not each.generator for each in frame.outwards()):
+        tr.finalizable = dict.fromkeys(lost.values())
+    for each in frame.outwards():
+        if each.parent and interrupts(each):
+            # The instruction that waits for it may still need what it has made.
+            lost = {name: var for name, var in lost.items() if not each.parent.began < var.born < each.born}
+    for roots in _roots(frame, heap):
+        for name in _reached(roots, heap) if lost else ():
+            if lost.pop(name, None) and not lost:
+                return None
+    # A generator goes before those that it holds.
+    held = {name for var in lost.values() for name in _reached([var], heap) if name != _name(var)}
+    return next((var for name, var in lost.items() if name not in held), None)

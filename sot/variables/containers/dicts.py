@@ -1,0 +1,339 @@
+"""Dicts, which also hold the attributes of instances, modules and classes, and their views."""
+
+from __future__ import annotations
+
+import builtins
+import collections
+import operator
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from sot.graph.guards import Applied, Fixed, Item, Source, Test
+from sot.ops import GraphBreak, NeedsValue, WouldRaise
+from sot.variables.containers.keys import is_constant_key, is_plain_key, key_of, key_recipe, objects_in, var_of
+from sot.variables.containers.sequences import TupleVar
+from sot.variables.iterators.base import Collection, CollectionIterator
+from sot.variables.state import limits
+from sot.variables.state.base import Handle, Outcome, Raised, Var
+
+if TYPE_CHECKING:
+    from sot.variables.state.rebuild import Fill, Make, Rebuilder
+    from sot.variables.tracer import Tracer
+
+
+class Entries(Var):
+    """What the trace has stored in a dict, in order, and the keys of the original that it has removed."""
+
+    def __init__(self, stored: dict[Any, Var], removed: frozenset[Any] = frozenset()) -> None:
+        super().__init__()
+        self.stored = stored
+        self.removed = removed
+
+    def kind(self) -> Hashable:
+        return tuple(map(_spelling, self.stored)), self.removed
+
+    def parts(self) -> Sequence[Var]:
+        """The objects among the keys are listed only so that a merge keeps what they hold."""
+        objects = (var for key in self.stored if type(key) is not str for var in objects_in(key))
+        return [*self.stored.values(), *objects]
+
+    def with_parts(self, parts: Sequence[Var]) -> Var:
+        return Entries(dict(zip(self.stored, parts)), self.removed)
+
+
+def _spelling(key: Any) -> Any:
+    """Tells apart keys that are equal, such as 1 and 1.0."""
+    if issubclass(type(key), tuple):
+        return type(key), *map(_spelling, tuple.__iter__(key))
+    return type(key), repr(key) if type(key) is float else key, *objects_in(key)
+
+
+_UNTOUCHED = Entries({})
+
+
+class Storage:
+    """The entries of an instance of a subclass of `dict`, reached without the methods that it overrides."""
+
+    __slots__ = ("base", "mapping")
+
+    def __init__(self, mapping: Any) -> None:
+        self.mapping = mapping
+        self.base: Any = collections.OrderedDict if issubclass(type(mapping), collections.OrderedDict) else dict
+
+    def __contains__(self, key: object) -> bool:
+        return dict.__contains__(self.mapping, key)
+
+    def __getitem__(self, key: object) -> Any:
+        if key not in self:
+            raise KeyError(key)
+        return dict.get(self.mapping, key)
+
+    def __setitem__(self, key: object, value: object) -> None:
+        self.base.__setitem__(self.mapping, key, value)
+
+    def __delitem__(self, key: object) -> None:
+        self.base.__delitem__(self.mapping, key)
+
+    def __len__(self) -> int:
+        return dict.__len__(self.mapping)
+
+    def __iter__(self) -> Any:
+        return iter(self.keys())
+
+    def keys(self) -> Any:
+        return self.base.keys(self.mapping)
+
+    def values(self) -> Any:
+        return self.base.values(self.mapping)
+
+    def items(self) -> Any:
+        return self.base.items(self.mapping)
+
+
+def _pairs(mapping: Any) -> tuple[Any, ...]:
+    return tuple(mapping.items())
+
+
+class DictVar(Handle):
+    """A dict; the namespace of the class `owner`; or a part of the object `holder`, which `access` gets from it."""
+
+    def __init__(
+        self, cls: type, source: Source | None, real: Any = MappingProxyType({}), owner: type | None = None
+    ) -> None:
+        super().__init__(source)
+        self.cls = cls
+        self.real = real
+        self.owner = owner
+        self.access: Callable[[Any], Any] = vars
+        #: How many keys have been removed on any path. An iterator notices one even if it has been put back.
+        self.removals = 0
+        self._indexed_by: Var | None = None
+        self._found: dict[Any, Var] = {}
+        self._listing: dict[Any, Var] | None = None
+
+    def initial(self, tr: Tracer) -> Var:
+        return _UNTOUCHED
+
+    def _entries(self, tr: Tracer) -> Entries:
+        entries = tr.read(self).resolve(tr)
+        assert isinstance(entries, Entries)
+        return entries
+
+    @cached_property
+    def _has_plain_keys(self) -> bool:
+        """If not, even looking up a constant could run the `__eq__` of a key."""
+        if type(self.source) is Fixed or set(map(type, self.real)) <= {str, int}:
+            return True
+        by_identity: Any = object.__eq__
+        return all(type(key).__eq__ is by_identity or is_plain_key(key) for key in self.real)
+
+    def _original(self, tr: Tracer, key: Any) -> Var | None:
+        if self.source is None:
+            return None
+        if not self._has_plain_keys or (type(key) is not str and not is_constant_key(key)):
+            return self._listed(tr).get(key)
+        if key not in self.real:
+            tr.guard(self.source, Test.LACKS, key)
+            return None
+        if key not in self._found:
+            name = key if isinstance(self.source, Fixed) and type(key) is str else ""
+            tr.guard(source := Item(self.source, key, name), Test.PRESENT)
+            self._found[key] = tr.lazy(self.real[key], source)
+        return self._found[key]
+
+    def _listed(self, tr: Tracer) -> dict[Any, Var]:
+        """The original's entries by position, which is how a guard reaches keys that the cache must not hold."""
+        assert self.source
+        if self._listing is None:
+            if len(self.real) > 2 * limits.SHORT_SEQUENCE:
+                raise GraphBreak(
+                    f"a dict with over {2 * limits.SHORT_SEQUENCE} entries is keyed by objects (the limit)"
+                )
+            tr.guard(self.source, Test.LENGTH, len(self.real))
+            pairs = tr.wrap(_pairs(self.real), Applied(self.source, _pairs, f"list({self.source}.items())"))
+            self._listing = {key_of(tr, key): value for key, value in (p.resolve(tr).parts() for p in pairs.parts())}
+        return self._listing
+
+    def find(self, tr: Tracer, key: Any) -> Var | None:
+        entries = self._entries(tr)
+        return entries.stored.get(key) or (None if key in entries.removed else self._original(tr, key))
+
+    def keys(self, tr: Tracer, entries: Entries | None = None) -> list[Any]:
+        entries = entries or self._entries(tr)
+        if all(map(is_plain_key, self.real)):
+            tr.guard(self.source, Test.KEYS, original := tuple(self.real))
+        else:
+            original = tuple(self._listed(tr))
+        return list(dict.fromkeys([*(key for key in original if key not in entries.removed), *entries.stored]))
+
+    def read(self, tr: Tracer) -> dict[Any, Var]:
+        return {key: found for key in self.keys(tr) if (found := self.find(tr, key))}
+
+    def store(self, tr: Tracer, items: Mapping[Any, Var]) -> None:
+        entries = self._entries(tr)
+        if self.source and not (self._has_plain_keys and all(type(k) is str or is_constant_key(k) for k in items)):
+            self._listed(tr)
+        tr.write(self, Entries({**entries.stored, **items}, entries.removed))
+
+    def remove(self, tr: Tracer, key: Any) -> Var | None:
+        if self.real is vars(builtins):
+            tr.evaluator.give_up("a builtin is deleted, which sot itself may need", "shadow it with a global")
+        found, entries = self.find(tr, key), self._entries(tr)
+        if found:
+            self.removals += 1
+            stored = dict(entries.stored)
+            stored.pop(key, None)
+            in_original = self._original(tr, key) is not None
+            tr.write(self, Entries(stored, entries.removed | {key} if in_original else entries.removed))
+        return found
+
+    def align(self, tr: Tracer, contents: list[Var]) -> list[Var]:
+        """A path that has not written a key of the original has the original's value for it."""
+        plain = [each for each in contents if isinstance(each, Entries)]
+        if len(plain) < len(contents) or len({each.removed for each in plain}) > 1:
+            return contents
+        keys = dict.fromkeys(key for each in plain for key in each.stored if key not in each.removed)
+        originals = {key: found for key in keys if (found := self._original(tr, key))}
+        return [Entries(originals | each.stored, each.removed) for each in plain]
+
+    def recipe(self, out: Rebuilder) -> Make:
+        if self.holder not in out.heap:
+            return out.mutable(self, lambda run: {})
+        assert self.holder
+        holder, access = out.of(self.holder), self.access
+        return lambda run: access(holder(run))
+
+    def effect(self, out: Rebuilder, contents: Var) -> Fill:
+        assert isinstance(contents, Entries)
+        removed, keys = ([key_recipe(out, key) for key in each] for each in (contents.removed, contents.stored))
+        values, owner = out.all(list(contents.stored.values())), self.owner
+
+        def fill(run: Any, real: Any) -> None:
+            for key in removed:
+                # Another thread may have been first.
+                with suppress(KeyError, AttributeError):
+                    operator.delitem(real, key(run)) if owner is None else type.__delattr__(owner, key(run))
+            for key, value in zip(keys, values(run)):
+                operator.setitem(real, key(run), value) if owner is None else type.__setattr__(owner, key(run), value)
+
+        return fill
+
+    def _lowered(self, tr: Tracer, convert: Callable[[Var], Any]) -> Any:
+        items = self.read(tr)
+        if not all(map(is_constant_key, items)):
+            raise GraphBreak("a dict that is keyed by objects is passed to compiled code")
+        return {tr.lift(key).lower(tr): convert(value.resolve(tr)) for key, value in items.items()}
+
+    def lower(self, tr: Tracer) -> Any:
+        return self._lowered(tr, lambda value: value.lower(tr))
+
+    def passed(self, tr: Tracer) -> Any:
+        return self._lowered(tr, lambda value: value.passed(tr))
+
+    def length(self, tr: Tracer) -> Any:
+        if self.source and self._entries(tr) is _UNTOUCHED:
+            tr.guard(self.source, Test.LENGTH, len(self.real))
+            return len(self.real)
+        return len(self.keys(tr))
+
+    def _among_keys(self, tr: Tracer, var: Var) -> list[Any]:
+        """The key that it equals, if any. An int or a string that only the run knows is a branch for each of a few."""
+        try:
+            return [key_of(tr, var)]
+        except NeedsValue:
+            var, limit = var.resolve(tr), limits.SMALL_SIZE
+            cls = str if var.cls is str else int if issubclass(var.cls, int | np.integer) else None
+            if cls is None or len(self.real) > limit or tr.evaluator.may_unroll():
+                raise
+            keys = self.keys(tr)
+            if not 0 < len(keys) <= limit or any(type(key) is not cls for key in keys):
+                raise
+        equals = tr.lift(operator.eq)
+        return next(([key] for key in keys if tr.decide(tr.call(equals, [var, tr.lift(key)]))), [])
+
+    def look_up(self, tr: Tracer, var: Var) -> Var | None:
+        return next((self.find(tr, key) for key in self._among_keys(tr, var)), None)
+
+    def get_item(self, tr: Tracer, key: Var) -> Outcome:
+        self._indexed_by = key
+        return self.look_up(tr, key) or missing(tr, key)
+
+    def set_item(self, tr: Tracer, key: Var, value: Var) -> None:
+        # In `counts[key] += 1` the key is bound to be there. If it is not, CPython can add it.
+        if not (keys := self._among_keys(tr, key) if key is self._indexed_by else [key_of(tr, key)]):
+            raise WouldRaise
+        self.store(tr, {keys[0]: value})
+
+    def del_item(self, tr: Tracer, key: Var) -> None:
+        self.remove(tr, key_of(tr, key)) or missing(tr, key)
+
+    def contains(self, tr: Tracer, item: Var) -> Any:
+        return self.look_up(tr, item) is not None
+
+    def iterate(self, tr: Tracer) -> Var:
+        return DictView(self, "keys").iterate(tr)
+
+
+def missing(tr: Tracer, key: Var) -> NoReturn:
+    from sot.variables.objects.exceptions import new_exception
+
+    raise Raised(new_exception(tr, KeyError, [key]))
+
+
+def new_dict(tr: Tracer, items: Mapping[Any, Var]) -> DictVar:
+    made = DictVar(dict, None)
+    tr.write(made, Entries(dict(items)))
+    return made
+
+
+class DictView(Collection):
+    """What `keys()`, `values()` or `items()` returns. Parts: the dict, and any object that it is a part of."""
+
+    def __init__(self, owner: DictVar, method: str) -> None:
+        super().__init__([owner, *filter(None, [owner.holder])])
+        self.owner = owner
+        self.method = method
+        ordered = owner.access is Storage and owner.holder and issubclass(owner.holder.cls, collections.OrderedDict)
+        self.specimen = getattr(collections.OrderedDict() if ordered else {}, method)()
+        self.cls = type(self.specimen)
+
+    def kind(self) -> Hashable:
+        return self.owner, self.method
+
+    def recipe(self, out: Rebuilder) -> Make:
+        return out.applied(operator.methodcaller(self.method), [self.owner])
+
+    def removals(self) -> int:
+        return self.owner.removals
+
+    def marks(self, tr: Tracer, contents: Var) -> tuple[Any, ...]:
+        assert isinstance(contents, Entries)
+        return tuple(self.owner.keys(tr, contents))
+
+    def at(self, tr: Tracer, mark: Any) -> Var:
+        if self.method == "keys":
+            return var_of(tr, mark)
+        value = self.owner.find(tr, mark)
+        assert value
+        return value if self.method == "values" else TupleVar([var_of(tr, mark), value])
+
+    def length(self, tr: Tracer) -> Any:
+        return self.owner.length(tr)
+
+    def contains(self, tr: Tracer, item: Var) -> Any:
+        if self.method == "keys":
+            return self.owner.contains(tr, item)
+        if self.method == "values":
+            return self.search(tr, item)
+        if not isinstance(item, TupleVar) or len(item.items) != 2:
+            return False
+        found = self.owner.find(tr, key_of(tr, item.items[0]))
+        return found is not None and TupleVar([found]).search(tr, item.items[1])
+
+    def iterate(self, tr: Tracer) -> Var:
+        return CollectionIterator.over(tr, self)

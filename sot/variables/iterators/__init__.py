@@ -1,0 +1,1 @@
+"""Iterators over sequences and collections, which know these only by their protocols."""

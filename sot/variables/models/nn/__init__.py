@@ -1,0 +1,1 @@
+"""Models of the functions of `sot.nn` that search layers and compare their memory."""

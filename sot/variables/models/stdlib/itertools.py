@@ -1,0 +1,298 @@
+"""Iterators that are written in C and traced through the classes in `polyfills.iterators`, and counted products."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import types
+from collections.abc import Hashable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sot.ops import GraphBreak, WouldRaise
+from sot.variables.containers.dicts import DictVar, DictView, Entries, new_dict
+from sot.variables.containers.sequences import RangeVar, TupleVar, index_of, python_errors
+from sot.variables.iterators.base import (
+    Collection,
+    CollectionIterator,
+    Counted,
+    IteratorVar,
+    advanced,
+    is_short,
+    item_at,
+    made_real,
+    step,
+    unless_real,
+)
+from sot.variables.objects.functions import OutsideFunction
+from sot.variables.objects.generators import decided
+from sot.variables.objects.instances import new_object
+from sot.variables.polyfills import iterators as models
+from sot.variables.state import limits
+from sot.variables.state.base import DONE, Handle, Raised, Var, expect
+from sot.variables.state.unions import options_of
+from sot.variables.values.calls import apply, traces
+from sot.variables.values.constants import ZERO, ConstVar
+from sot.variables.values.graph_values import TensorVar
+
+if TYPE_CHECKING:
+    from sot.variables.state.rebuild import Make, Rebuilder
+    from sot.variables.tracer import Tracer
+
+#: How far one iterator of a `tee` may run ahead of another in a long loop.
+_MOST_AHEAD = 3
+
+
+def _revive(model: Any, state: Any) -> Any:
+    return model.revive(state)
+
+
+class Imitation(IteratorVar):
+    """Parts: the model, and a namespace with its state."""
+
+    revive = _revive
+    site: Hashable = None
+
+    def __init__(self, tr: Tracer, model: Var, state: Var) -> None:
+        super().__init__(tr, model, state)
+        self.model = model.constant(tr)
+        self.cls = self.model.original
+
+    @property
+    def parks(self) -> bool:  # type: ignore[override]
+        return hasattr(self.model, "revive")
+
+    def recipe(self, out: Rebuilder) -> Make:
+        if not self.parks:
+            made_real(out.tr, self.site)
+        return super().recipe(out)
+
+    def unrolls(self, tr: Tracer) -> bool:
+        names = self.held(tr)[1].instance_dict(tr)
+        assert isinstance(names, DictVar)
+        if not isinstance(state := tr.read(names), Entries):
+            return False
+        left = state.stored.get("left")
+        if isinstance(left, ConstVar) and left.cls is int and left.value <= limits.SHORT_RANGE:
+            return True
+        held = [part for var in state.stored.values() for part in (var.parts() if var.cls is tuple else [var])]
+        sources = [var for var in held if isinstance(var, Handle) and tr.lookup(var.cls, "__next__")]
+        endless = self.model is models.Cycle
+        return self.model is models.Group or (bool(sources) and not endless and all(is_short(tr, x) for x in sources))
+
+    def next(self, tr: Tracer) -> Var:
+        return step(tr, OutsideFunction(self.model.step, None), self.held(tr)[1])
+
+
+def imitate(model: Any, tr: Tracer, /, *args: Var, **kwargs: Var) -> Var:
+    site = unless_real(tr, f"CPython carries on while a {model.original.__name__} iterator is in use")
+    state = new_object(tr, types.SimpleNamespace)
+    tr.call(OutsideFunction(model.start, None), [state, *args], kwargs)
+    made = Imitation(tr, ConstVar(model), state)
+    made.site = site
+    return made
+
+
+for _model in models.ITERTOOLS:
+    traces(_model.original)(partial(imitate, _model))
+
+by_index, by_sentinel = partial(imitate, models.ByIndex), partial(imitate, models.BySentinel)
+reversed_items = partial(imitate, models.Reversed)
+traces(models.group)(partial(imitate, models.Group))
+
+
+@traces(itertools.chain)
+def chain(tr: Tracer, *iterables: Var) -> Var:
+    return imitate(models.Chain, tr, TupleVar(iterables))
+
+
+@traces(vars(itertools.chain)["from_iterable"])
+def chain_from(tr: Tracer, cls: Var, iterables: Var, /) -> Var:
+    if cls.constant(tr) is not itertools.chain:
+        raise GraphBreak("a subclass of chain is made")
+    return imitate(models.Chain, tr, iterables)
+
+
+def _tee(shared: dict[Any, Any], number: int) -> Any:
+    """The first to be revived splits the source for all."""
+    if "real" not in shared:
+        shared["real"] = itertools.tee(shared["source"], shared["count"])
+    waiting = [item for key, item in shared.items() if type(key) is tuple and key[0] == number]
+    return itertools.tee(itertools.chain(waiting, shared["real"][number]), 1)[0]
+
+
+class TeeIterator(IteratorVar):
+    """Parts: a dict that it shares with its siblings, and its number among them.
+
+    The dict has what has been read ahead of each, by number and position. So after a branch, the length of one queue
+    still tells those of the others.
+    """
+
+    cls: type = type(itertools.tee(())[0])
+    revive = _tee
+    parks = False
+
+    def unrolls(self, tr: Tracer) -> bool:
+        entries = options_of(tr.read(expect(self.held(tr)[0], DictVar)))[0]
+        return is_short(tr, expect(entries, Entries).stored["source"])
+
+    def next(self, tr: Tracer) -> Var:
+        shared, number = expect(self.held(tr)[0], DictVar), self.held(tr)[1].constant(tr)
+        stored = shared.read(tr)
+        source, count = stored.pop("source"), stored.pop("count")
+        queues = [[item for (owner, _), item in stored.items() if owner == k] for k in range(count.constant(tr))]
+        if not queues[number]:
+            if max(map(len, queues)) >= _MOST_AHEAD and len(options_of(tr.read(shared))) > 1:
+                raise WouldRaise  # CPython carries on: the paths that a loop merges would let the queues grow forever.
+            if (item := decided(tr, source.resolve(tr).next(tr))) is DONE:
+                return DONE
+            queues = [[*queue, item] for queue in queues]
+        first: Var = queues[number].pop(0)
+        ahead = {(owner, k): each for owner, queue in enumerate(queues) for k, each in enumerate(queue)}
+        tr.write(shared, Entries({"source": source, "count": count} | ahead))
+        return first
+
+
+@traces(itertools.tee)
+def tee(tr: Tracer, iterable: Var, n: Var = ConstVar(2), /) -> Var:  # noqa: B008
+    count = tr.g.specialise(index_of(tr, n))
+    if not 0 < count <= limits.SMALL_SIZE or tr.lookup((source := iterable.iterate(tr)).cls, "__copy__"):
+        raise GraphBreak(f"tee() is asked for {count} iterators, or given one that copies itself", "make a list first")
+    shared = new_dict(tr, {"source": source, "count": ConstVar(count)})
+    return TupleVar([TeeIterator(tr, shared, ConstVar(number)) for number in range(count)])
+
+
+class _Backwards(Collection):
+    """Parts: a dict, and a view of it."""
+
+    def __init__(self, view: DictView) -> None:
+        super().__init__([view.owner, view])
+        self.view = view
+        self.specimen = reversed(view.specimen)
+
+    def recipe(self, out: Rebuilder) -> Make:
+        return out.applied(reversed, [self.view])
+
+    def marks(self, tr: Tracer, contents: Var) -> tuple[Any, ...]:
+        return self.view.marks(tr, contents)[::-1]
+
+    def at(self, tr: Tracer, mark: Any) -> Var:
+        return self.view.at(tr, mark)
+
+
+def reversed_view(tr: Tracer, view: DictView) -> Var:
+    return CollectionIterator.over(tr, _Backwards(view))
+
+
+def _product(position: int, *pools: Any) -> Any:
+    return advanced(itertools.product(*pools), position)
+
+
+class ProductIterator(Counted):
+    """Parts: how many tuples have been taken, and the pools, which are tuples, ranges and vectors."""
+
+    cls = itertools.product
+    revive = _product
+
+    def remaining(self, tr: Tracer) -> Any:
+        position, *pools = self.held(tr)
+        return math.prod(pool.length(tr) for pool in pools) - position.lower(tr)
+
+    def skip(self, tr: Tracer, count: Any) -> None:
+        position, *pools = self.held(tr)
+        self.keep(tr, tr.lift(position.lower(tr) + count), *pools)
+
+    def unrolls(self, tr: Tracer) -> bool:
+        return any(isinstance(pool, TupleVar) for pool in self.held(tr)[1:])
+
+    def take(self, tr: Tracer) -> Var:
+        position, *pools = self.held(tr)
+        self.skip(tr, 1)
+        rest, items = position.lower(tr), []
+        for pool in pools[:0:-1]:
+            items.append(item_at(tr, pool, rest % pool.length(tr)))
+            rest = rest // pool.length(tr)
+        return TupleVar([*(item_at(tr, pool, rest) for pool in pools[:1]), *items[::-1]])
+
+    def next(self, tr: Tracer) -> Var:
+        return self.take(tr) if self.remaining(tr) > 0 else DONE
+
+
+@traces(itertools.product)
+def product(tr: Tracer, *iterables: Var, repeat: Var | None = None) -> Var:
+    times = tr.g.specialise(index_of(tr, repeat)) if repeat else 1
+    if not 0 < times <= limits.SHORT_SEQUENCE:
+        raise GraphBreak(f"product() is asked to repeat {times} times")
+    return ProductIterator(tr, ZERO, *[_pool(tr, each) for each in iterables] * times)
+
+
+def _is_long(tr: Tracer, iterable: Var) -> bool:
+    """Whether it is a range or a vector that is not worth unrolling."""
+    if not isinstance(iterable, RangeVar) and not (
+        iterable.cls is np.ndarray and isinstance(iterable, TensorVar) and iterable.sym(tr).ndim == 1
+    ):
+        return False
+    hint = tr.g.hint(iterable.length(tr))
+    return hint is None or bool(hint > limits.SHORT_SEQUENCE)
+
+
+def _pool(tr: Tracer, iterable: Var) -> Var:
+    """The items as they are now."""
+    if isinstance(iterable, RangeVar):
+        return iterable
+    return apply(tr, np.ndarray.copy, [iterable]) if _is_long(tr, iterable) else TupleVar(tr.items(iterable))
+
+
+def _selections(function: Any, pool: Any, size: int, position: int) -> Any:
+    return advanced(function(pool, size), position)
+
+
+class SelectionIterator(Counted):
+    """Combinations or permutations. Parts: the function, the pool, the size of each, and how many have been taken."""
+
+    revive = _selections
+    is_plain = False
+
+    def __init__(self, tr: Tracer, function: Var, pool: Var, size: Var, position: Var) -> None:
+        super().__init__(tr, function, pool, size, position)
+        self.cls = function.constant(tr)
+        found = python_errors(self.cls, range(pool.length(tr)), size.constant(tr))
+        self.indices = list(itertools.islice(found, limits.UNROLLED + 1))
+        if len(self.indices) > limits.UNROLLED:
+            raise GraphBreak(f"{self.cls.__name__}() gives over {limits.UNROLLED} items (the limit on unrolling)")
+
+    def remaining(self, tr: Tracer) -> Any:
+        return len(self.indices) - self.held(tr)[-1].constant(tr)
+
+    def unrolls(self, tr: Tracer) -> bool:
+        return True
+
+    def take(self, tr: Tracer) -> Var:
+        function, pool, size, position = self.held(tr)
+        self.keep(tr, function, pool, size, ConstVar(position.constant(tr) + 1))
+        return TupleVar([pool.parts()[k] for k in self.indices[position.constant(tr)]])
+
+    def next(self, tr: Tracer) -> Var:
+        return self.take(tr) if self.remaining(tr) else DONE
+
+
+def _select(function: Any, tr: Tracer, /, iterable: Var, r: Var | None = None) -> Var:
+    if (
+        function is itertools.combinations
+        and isinstance(r, ConstVar)
+        and r.cls is int
+        and r.value == 2
+        and _is_long(tr, iterable)
+    ):
+        return imitate(models.Pairs, tr, _pool(tr, iterable))
+    pool = TupleVar(tr.items(iterable))
+    if (r is None or r.cls is type(None)) and function is not itertools.permutations:
+        raise Raised(TypeError)
+    size = len(pool.items) if r is None or r.cls is type(None) else tr.g.specialise(index_of(tr, r))
+    return SelectionIterator(tr, ConstVar(function), pool, ConstVar(size), ZERO)
+
+
+for _function in (itertools.combinations, itertools.combinations_with_replacement, itertools.permutations):
+    traces(_function)(partial(_select, _function))

@@ -1,0 +1,1 @@
+"""Python's object model: functions, instances, exceptions, generators, attributes and operators."""

@@ -1,0 +1,1 @@
+"""The state of a trace, and what every tracker can be asked."""

@@ -1,0 +1,236 @@
+"""What every tracker can be asked. A tracker is immutable; what can change lies in the tracer's heap."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+from sot.graph.guards import Source
+from sot.graph.nodes import Value, next_id
+from sot.ops import GraphBreak
+from sot.ops.signals import Signal
+
+if TYPE_CHECKING:
+    from sot.variables.objects.functions import FunctionVar
+    from sot.variables.state.rebuild import Fill, Make, Rebuilder
+    from sot.variables.tracer import Tracer
+
+V = TypeVar("V")
+
+#: Flags of a class: its attributes cannot be set; it was made while the program ran.
+IMMUTABLE_TYPE, HEAP_TYPE = 1 << 8, 1 << 9
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """`tag` is an int of the graph. Where it is no key of `options`, the object is a new one."""
+
+    tag: Value
+    options: dict[int, Var]
+
+
+class Var:
+    """Stands for one Python object during a trace."""
+
+    #: What `type()` gives.
+    cls: type = object
+
+    def __init__(self, source: Source | None = None) -> None:
+        #: Where the object is found at entry. None for one that the trace made.
+        self.source = source
+        self.born = next_id()
+        #: The object itself, where the graph has taken it apart. See `boxes`.
+        self.box: Value | None = None
+        #: Which outside object it is, if any, where a branch or a loop carries a number or a tuple by its contents.
+        self.provenance: Provenance | None = None
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {self.cls.__name__}>"
+
+    def resolve(self, tr: Tracer) -> Var:
+        """A tracker that knows its type: this one, unless it is lazy or a union."""
+        return self
+
+    def may_be(self, marker: Marker) -> bool:
+        return self is marker
+
+    # Merging, at the end of a branch and at the head of a loop.
+
+    def kind(self) -> Hashable:
+        """Trackers of one kind merge part by part. Others form a union."""
+        return self
+
+    def parts(self) -> Sequence[Var]:
+        return ()
+
+    def with_parts(self, parts: Sequence[Var]) -> Var:
+        return self
+
+    # Leaving the trace.
+
+    def recipe(self, out: Rebuilder) -> Make:
+        """How an exit makes the object, where it has no source. The result must not refer to any tracker."""
+        raise NotImplementedError
+
+    def lower(self, tr: Tracer) -> Any:
+        """The value as `sot.ops` takes it: constants and `Sym`s, in Python's containers."""
+        raise GraphBreak(f"an object of type {self.cls.__name__} is passed to compiled code that could call it")
+
+    def passed(self, tr: Tracer) -> Any:
+        """Like `lower`, for a call that runs with the graph and has no use for knowing the text of a string."""
+        return self.lower(tr)
+
+    def constant(self, tr: Tracer) -> Any:
+        """The immutable value itself, with whatever guards make it a constant."""
+        raise GraphBreak(f"Python needs the value of an object of type {self.cls.__name__}")
+
+    # Python's protocols. The defaults look for special methods on the class.
+
+    def instance_dict(self, tr: Tracer) -> Var | None:
+        return None
+
+    def native_attr(self, tr: Tracer, name: str) -> Outcome:
+        """An attribute that a descriptor written in C computes."""
+        raise GraphBreak(f"the attribute {self.cls.__name__}.{name} is computed in C")
+
+    def native_set_attr(self, tr: Tracer, name: str, value: Var) -> Outcome | None:
+        """Sets such an attribute, or deletes it if the value is `NULL`."""
+        raise GraphBreak(f"the attribute {self.cls.__name__}.{name} is set in C")
+
+    def call(self, tr: Tracer, args: Sequence[Var], kwargs: dict[str, Var]) -> Outcome:
+        return tr.special(self, "__call__").call(tr, args, kwargs)
+
+    def get_item(self, tr: Tracer, key: Var) -> Outcome:
+        return tr.special(self, "__getitem__").call(tr, [key], {})
+
+    def set_item(self, tr: Tracer, key: Var, value: Var) -> Outcome | None:
+        return tr.special(self, "__setitem__").call(tr, [key, value], {})
+
+    def del_item(self, tr: Tracer, key: Var) -> Outcome | None:
+        return tr.special(self, "__delitem__").call(tr, [key], {})
+
+    def length(self, tr: Tracer) -> Any:
+        """An int, or a `Sym` of one."""
+        size = tr.call(tr.special(self, "__len__")).resolve(tr)
+        if size.cls is not int or not 0 <= size.lower(tr) <= sys.maxsize:
+            raise GraphBreak("__len__ returns something other than a size")
+        return size.lower(tr)
+
+    def truth(self, tr: Tracer) -> Any:
+        """A bool, or a `Sym` of one."""
+        if tr.lookup(self.cls, "__bool__"):
+            result = tr.call(tr.special(self, "__bool__")).resolve(tr)
+            if result.cls is not bool:
+                raise Raised(TypeError)
+            return result.truth(tr)
+        return self.length(tr) != 0 if tr.lookup(self.cls, "__len__") else True
+
+    def iterate(self, tr: Tracer) -> Var:
+        if not tr.lookup(self.cls, "__iter__") and tr.lookup(self.cls, "__getitem__"):
+            from sot.variables.models.stdlib.itertools import by_index
+
+            return by_index(tr, self)
+        iterator = tr.call(tr.special(self, "__iter__")).resolve(tr)
+        if not tr.lookup(iterator.cls, "__next__"):
+            raise Raised(TypeError)
+        return iterator
+
+    def next(self, tr: Tracer) -> Var:
+        """The next item or `DONE`, or a union of both."""
+        return tr.call(tr.polyfill("next_or"), [tr.special(self, "__next__"), DONE])
+
+    def unrolls(self, tr: Tracer) -> bool:
+        """For an iterator, whether its next item should have its own trace, and not be one of a loop in the graph."""
+        return False
+
+    def contains(self, tr: Tracer, item: Var) -> Any:
+        """A bool, or a `Sym` of one."""
+        if tr.lookup(self.cls, "__contains__"):
+            return tr.call(tr.special(self, "__contains__"), [item]).resolve(tr).truth(tr)
+        return self.search(tr, item)
+
+    def search(self, tr: Tracer, item: Var) -> Any:
+        """`contains`, by comparing each item."""
+        return tr.call(tr.polyfill("contains"), [self, item]).resolve(tr).truth(tr)
+
+
+class Handle(Var):
+    """A mutable object. Its contents, which are trackers too, lie in the heap under the handle."""
+
+    #: The instance of which it is a part, if it is the attributes or the items of one.
+    holder: Var | None = None
+
+    def initial(self, tr: Tracer) -> Var:
+        """The contents of an outside object that the trace has not changed, or `NULL` for one not yet made."""
+        return NULL
+
+    def align(self, tr: Tracer, contents: list[Var]) -> list[Var]:
+        """Gives the contents that reach a merge one kind, where they can have one."""
+        return contents
+
+    def is_due(self, tr: Tracer, contents: Var) -> bool:
+        """Whether an exit must make this new object even if nothing refers to it."""
+        return False
+
+    def effect(self, out: Rebuilder, contents: Var) -> Fill:
+        """How an exit gives the real object these contents."""
+        raise NotImplementedError
+
+
+def expect(var: Var, tracker: type[V]) -> V:
+    """A method that is written in C may be called on anything, such as an instance of a subclass."""
+    if not isinstance(var, tracker):
+        raise GraphBreak(f"a method that is written in C is called on a {var.cls.__name__}")
+    return var
+
+
+class Marker(Var):
+    """Something that takes the place of an object without being one."""
+
+    def __init__(self, name: str, value: object) -> None:
+        super().__init__()
+        self.name = name
+        self.value = value
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def recipe(self, out: Rebuilder) -> Make:
+        return out.constant(self.value)
+
+
+#: An unbound variable or an empty slot of the stack, in the frames that an exit rebuilds.
+EMPTY = object()
+NULL = Marker("NULL", EMPTY)
+DONE = Marker("DONE", object())
+
+
+@dataclass(frozen=True)
+class Invoke:
+    """The result is that of this call. Left to the evaluator, the call can break inside and resume."""
+
+    function: FunctionVar
+    args: Sequence[Var]
+    kwargs: dict[str, Var] = field(default_factory=dict)
+    #: Whether a break anywhere inside is a break at the call, which CPython then makes as a whole.
+    whole: bool = False
+
+
+Outcome: TypeAlias = Var | Invoke
+
+
+class Raised(Signal):
+    """The traced code raises. Its handlers are traced if they catch it; if not, CPython raises the real one."""
+
+    def __init__(self, error: type[BaseException] | Var) -> None:
+        #: A class alone stands for an exception whose arguments the trace does not know.
+        self.error = error
+        #: Where it was first raised, filled in by the evaluator.
+        self.site: Hashable = None
+        self.cls = error.cls if isinstance(error, Var) else error
+
+
+class Restart(Signal):
+    """The trace has learned a lesson, and starts again."""

@@ -1,0 +1,180 @@
+"""Calling what is not a Python function: the table of handlers, NumPy, pure functions and classes."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import types
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from sot import ops
+from sot.graph.nodes import leaves, next_id
+from sot.graph.printer import name_of
+from sot.ops import GraphBreak, NeedsValue, Sym, WouldRaise, dtype_identity
+from sot.ops.calls import Behaviour, call
+from sot.ops.costs import is_cheap
+from sot.ops.settings import makes_text
+from sot.variables.objects.instances import PLAIN_BASES, native_base, new_object
+from sot.variables.state.base import Outcome, Raised, Var
+from sot.variables.values.constants import VALUES, ConstVar, fold, inherits
+from sot.variables.values.graph_values import RuntimeVar
+
+if TYPE_CHECKING:
+    from sot.variables.tracer import Tracer
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+#: Functions from the tracer and a call's resolved arguments to its outcome, by the callable that they stand for.
+HANDLERS: dict[Any, Callable[..., Outcome]] = {}
+#: Functions that depend on their arguments alone, and run no user code when those are plain data.
+PURE: set[Any] = {ascii, chr, ord, bin, oct, hex, bytes, str.maketrans, bytes.maketrans, math.dist}
+#: So are the methods of these classes, but for those in `_CHANGING`.
+_PURE_CLASSES = (*VALUES, slice, range, np.generic, np.dtype)
+_CHANGING = ("__setattr__", "__delattr__", "__setstate__", "__setitem__", "setflags", "setfield", "dump", "tofile")
+_HINT = "call it outside the jitted function"
+
+
+def traces(*callables: Any) -> Callable[[F], F]:
+    """Registers how calls are traced. Arguments that the handler's signature does not take make a break."""
+
+    def register(handler: F) -> F:
+        for each in callables:
+            assert each not in HANDLERS, f"{each} is traced twice"
+            HANDLERS[each] = handler
+        return handler
+
+    return register
+
+
+def by_polyfill(name: str, tr: Tracer, /, *args: Var, **kwargs: Var) -> Outcome:
+    return tr.polyfill(name).call(tr, args, kwargs)
+
+
+def _is_hashable(value: Any) -> bool:
+    cls: Any = type(value)
+    return cls.__hash__ in (object.__hash__, types.BuiltinFunctionType.__hash__) and type(cls.__eq__) is _WRAPPER
+
+
+_WRAPPER = types.WrapperDescriptorType
+
+
+def is_known_callable(value: Any) -> bool:
+    return callable(value) and _is_hashable(value) and (value in HANDLERS or ops.knows(value))
+
+
+def is_pure(function: Any) -> bool:
+    if type(function) not in (types.MethodDescriptorType, _WRAPPER, types.ClassMethodDescriptorType):
+        return function in PURE
+    return issubclass(function.__objclass__, _PURE_CLASSES) and function.__name__ not in _CHANGING
+
+
+@cache
+def _accepts(handler: Callable[..., Any], count: int, keywords: tuple[str, ...]) -> bool:
+    try:
+        inspect.signature(handler).bind(*range(count + 1), **dict.fromkeys(keywords))
+    except TypeError:
+        return False
+    return True
+
+
+def call_constant(tr: Tracer, var: ConstVar, args: Sequence[Var], kwargs: dict[str, Var]) -> Outcome:
+    function = var.value
+    if not _is_hashable(function) or not callable(function):
+        return Var.call(var, tr, args, kwargs)
+    if handler := HANDLERS.get(function):
+        if not _accepts(handler, len(args), tuple(kwargs)):
+            raise GraphBreak(f"{name_of(function)}() is not traced with these arguments")
+        return handler(tr, *(x.resolve(tr) for x in args), **{key: x.resolve(tr) for key, x in kwargs.items()})
+    if ops.knows(function):
+        result = apply(tr, function, args, kwargs)
+        if tr.g.gradients:
+            from sot.variables.values.surrogates import differentiable
+
+            return differentiable(tr, function, result, args, kwargs)
+        return result
+    if is_pure(function):
+        return pure_call(tr, function, args, kwargs)
+    if var.cls is _WRAPPER and function.__name__ in ("__iter__", "__next__"):
+        raise GraphBreak(
+            f"this {function.__objclass__.__name__} was made outside the trace, or before a break",
+            "pass what it iterates over, or remove the break",
+        )
+    if not issubclass(var.cls, type):
+        raise GraphBreak(f"{name_of(function)}() is a C function with unknown effects", _HINT)
+    if inherits(tr, var.cls, "__call__", type):
+        return construct(tr, var, *args, **kwargs)
+    return Var.call(var, tr, args, kwargs)
+
+
+def apply(tr: Tracer, function: Any, args: Sequence[Var], kwargs: Mapping[str, Var] | None = None) -> Var:
+    """Hands a call to `sot.ops`."""
+    named = {key: x.resolve(tr).lower(tr) for key, x in (kwargs or {}).items()}
+    given, began = [x.resolve(tr).lower(tr) for x in args], next_id()
+    result = ops.apply(tr.g, function, given, named)
+    dtype_identity.follow_numpy(tr.g, function, given, named, result, began)
+    return tr.lift(result)
+
+
+def passed(tr: Tracer, args: Sequence[Var], kwargs: Mapping[str, Var]) -> tuple[list[Any], dict[str, Any]]:
+    """The arguments of a call that runs with the graph."""
+    return [x.resolve(tr).passed(tr) for x in args], {key: x.resolve(tr).passed(tr) for key, x in kwargs.items()}
+
+
+def pure_call(tr: Tracer, function: Any, args: Sequence[Var], kwargs: Mapping[str, Var] | None = None) -> Var:
+    """Calls the function now if its arguments are constants and it is cheap, and otherwise when the graph runs."""
+    kwargs = kwargs or {}
+    values, named = passed(tr, args, kwargs)
+    # Anything else that a NumPy scalar does may warn.
+    later = Sym if values and makes_text(function, values) else Sym | np.generic
+    if not any(issubclass(type(leaf), later) for leaf in leaves((values, named))):
+        if is_cheap(function, values, named):
+            return fold(tr, function, *values, **named)
+        if all(issubclass(type(x), int) for x in values) and function not in (bytes, int.to_bytes):
+            # That is an int beyond 64 bits, which is CPython's to make.
+            raise WouldRaise
+    result = tr.lift(call(tr.g, function, values, named, Behaviour(sized_by_data=True)))
+    if isinstance(result, RuntimeVar) and result.cls in (str, bytes):
+
+        def fix() -> Any:
+            given = [x.resolve(tr).constant(tr) for x in args]
+            fixed = {key: x.resolve(tr).constant(tr) for key, x in kwargs.items()}
+            if not is_cheap(function, given, fixed):
+                raise NeedsValue("a very long string")
+            return fold(tr, function, *given, **fixed).constant(tr)
+
+        result.fix = fix
+    return result
+
+
+def construct(tr: Tracer, made: Var, /, *args: Var, **kwargs: Var) -> Outcome:
+    """`type.__call__`."""
+    cls = made.constant(tr)
+    new = tr.lookup(cls, "__new__")
+    if not isinstance(new, ConstVar) or issubclass(cls, tuple):
+        return by_polyfill("construct", tr, made, *args, **kwargs)
+    base = native_base(cls)
+    if new.value is not base.__new__:
+        raise GraphBreak(f"{cls.__name__}() is made in C", "make it outside the jitted function")
+    instance = instantiate(tr, cls, args)
+    if inherits(tr, cls, "__init__", object) and (args or kwargs):
+        raise Raised(TypeError)
+    return by_polyfill("initialise", tr, instance, *args, **kwargs)
+
+
+def instantiate(tr: Tracer, cls: type, args: Sequence[Var] = ()) -> Var:
+    """The `__new__` of the nearest base that is written in C."""
+    from sot.variables.objects import exceptions
+
+    if tr.lookup(cls, "__del__"):
+        raise GraphBreak(f"{cls.__name__} has a __del__ method", "make it outside the jitted function")
+    if issubclass(cls, BaseException):
+        return exceptions.allocate(tr, cls, args)
+    if native_base(cls) not in PLAIN_BASES or cls in (dict, list):
+        raise GraphBreak(f"{cls.__name__}() is made in C", "make it outside the jitted function")
+    if native_base(cls) is object and inspect.isabstract(cls):
+        raise Raised(TypeError)
+    return new_object(tr, cls)

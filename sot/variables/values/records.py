@@ -1,0 +1,91 @@
+"""One element of a structured array. NumPy's is a window on the array, so the trace keeps the array and the index."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sot.graph import ObjectType
+from sot.ops import GraphBreak, views
+from sot.ops.calls import Behaviour, call
+from sot.ops.signals import Unsupported
+from sot.ops.sym import class_of
+from sot.variables.containers.sequences import Structure
+from sot.variables.state.base import Outcome, Raised, Var
+
+if TYPE_CHECKING:
+    from sot.variables.state.rebuild import Make, Rebuilder
+    from sot.variables.tracer import Tracer
+    from sot.variables.values.graph_values import TensorVar
+
+
+def record_at(tr: Tracer, array: TensorVar, key: Var) -> Var | None:
+    """`array[key]`, if that is one record."""
+    x = array.sym(tr)
+    if not x.is_array or x.dtype.type is not np.void or x.dtype.names is None:
+        return None
+    index = key.resolve(tr).lower(tr)
+    index = index if type(index) is tuple else (index,)
+    if len(index) != x.ndim or not all(class_of(i) is int or issubclass(class_of(i), np.integer) for i in index):
+        return None
+    try:
+        return RecordVar([array, tr.lift(tuple(views.checked_index(tr.g, i, n) for i, n in zip(index, x.shape)))])
+    except Unsupported:
+        return None
+
+
+def _get_field(array: Any, index: Any, name: str) -> Any:
+    return array[index][name]
+
+
+def _set_field(array: Any, index: Any, name: str, value: Any) -> None:
+    array[index][name] = value
+
+
+class RecordVar(Structure):
+    """Parts: the array, and a tuple of indices that are in range."""
+
+    cls = np.void
+
+    def kind(self) -> Hashable:
+        return RecordVar, self.items[0].kind()
+
+    def recipe(self, out: Rebuilder) -> Make:
+        return self.made_by(out, operator.getitem)
+
+    def _place(self, tr: Tracer) -> list[Any]:
+        return [part.resolve(tr).lower(tr) for part in self.items]
+
+    def _names(self, tr: Tracer) -> tuple[str, ...]:
+        return tuple(self._place(tr)[0].dtype.names)
+
+    def _name(self, tr: Tracer, key: Var) -> str:
+        key, names = key.resolve(tr), self._names(tr)
+        if key.cls not in (str, int):
+            raise GraphBreak(f"a record is indexed with a {key.cls.__name__}", "give the name or the number of a field")
+        which = key.constant(tr)
+        if key.cls is int and not -len(names) <= which < len(names):
+            raise Raised(IndexError)
+        return str(which if key.cls is str else names[which])
+
+    def lower(self, tr: Tracer) -> Any:
+        return call(tr.g, operator.getitem, self._place(tr), {}, Behaviour(), [ObjectType(np.void)])
+
+    def native_attr(self, tr: Tracer, name: str) -> Outcome:
+        return tr.lift(self._place(tr)[0].dtype) if name == "dtype" else super().native_attr(tr, name)
+
+    def length(self, tr: Tracer) -> Any:
+        return len(self._names(tr))
+
+    def truth(self, tr: Tracer) -> Any:
+        return call(tr.g, bool, [self.lower(tr)], {}, Behaviour())
+
+    def get_item(self, tr: Tracer, key: Var) -> Outcome:
+        return tr.lift(call(tr.g, _get_field, [*self._place(tr), self._name(tr, key)], {}, Behaviour()))
+
+    def set_item(self, tr: Tracer, key: Var, value: Var) -> None:
+        arguments = [*self._place(tr), self._name(tr, key), value.resolve(tr).lower(tr)]
+        call(tr.g, _set_field, arguments, {}, Behaviour(writes=(0,)), [])
