@@ -77,7 +77,7 @@ def must_stretch(g: Builder, size: Any, other: Any, *operand: Hashable) -> bool:
         return False
     if not _is_from_data(g, size):
         return bool(g.typical(size) == 1 and (_is_from_data(g, other) or g.typical(other) != 1))
-    if not g.guesses or not isinstance(equal := size == other, Sym) or g.truth(equal.value):
+    if not (g.guesses and may_be_one(g, size)) or not isinstance(equal := size == other, Sym) or g.truth(equal.value):
         return False
     place = g.place(_STRETCHES, *operand)
     # A backend that finds the sizes to be equal can drop all of this.

@@ -236,8 +236,10 @@ def _agreeing(g: Builder, shapes: Shapes, example: Any) -> Shapes:
     ]
 
 
-def has_happened(g: Builder, condition: Sym, place: Hashable) -> bool:
+def has_happened(g: Builder, condition: Any, place: Hashable) -> bool:
     """Whether a run has found this `bool` true here. If none has, the caller must go on to check that it is false."""
+    if not isinstance(condition, Sym):
+        return bool(condition)
     if g.guesses is None or place in g.guesses.feedback.seen:
         return g.guesses is not None
     with g.when(condition.value):

@@ -106,6 +106,10 @@ def test_a_selection_of_one_element_stretches(order, backend):
     assert_same_as_python(above, t, np.outer(t, np.arange(12)), breaks=0, backend=backend)
 
 
+def test_a_size_from_data_that_cannot_be_one_meets_another():
+    assert_same_as_python(lambda x: np.pad(x[x > 2], 1) + x[x > 0], np.arange(20.0), breaks=0, backend="numpy")
+
+
 def test_a_gradient_starts_again():
     def loss(w, a):
         for _ in range(9):
