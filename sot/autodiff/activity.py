@@ -37,7 +37,9 @@ class Activity:
     ) -> None:
         """With `steep`, the cotangents of the results may be infinite."""
         self.region, self.leaves = region, set(leaves)
-        feeds: dict[Value, set[Value]] = {}
+        #: The roots that each is computed from.
+        self.feeds: dict[Value, set[Value]] = {}
+        feeds = self.feeds
         below_steep: dict[Value, set[Value]] = {}
         for value, merge in region.merges.items():
             if _can_vary(value) and region.same(value) is value:
@@ -53,18 +55,15 @@ class Activity:
         for group in shared:
             for root in self._roots(group):
                 feeds.setdefault(root, set()).update(group)
-        users: dict[Value, set[Value]] = {}
-        for target, sources in feeds.items():
-            for source in sources:
-                users.setdefault(source, set()).add(target)
-        varied = _reach(self.leaves, users)
+        #: The roots that depend on a leaf, whether or not the result depends on them by a slope.
+        self.varied = varied = reach(self.leaves, inverted(feeds))
         for node in filter(_hides_floats, region.nodes):
             if varied & self._roots(node.inputs):
                 reason = "this reads the bits of floats as integers, through which no gradient can be followed"
                 raise NotDifferentiable(reason, "compute with the floats themselves", node.location)
-        self._active = varied & _reach(self._roots(results), feeds)
+        self._active = varied & reach(self._roots(results), feeds)
         starts = [x for target, sources in below_steep.items() if target in self._active for x in sources]
-        self._steep = self._active if steep else _reach(set(starts), feeds)
+        self._steep = self._active if steep else reach(set(starts), feeds)
 
     def _roots(self, operands: Iterable[Operand]) -> set[Value]:
         return {self.region.root(x) for x in operands if _can_vary(x)}
@@ -77,7 +76,15 @@ class Activity:
         return self.region.root(value) in self._steep
 
 
-def _reach(starts: set[Value], edges: Mapping[Value, set[Value]]) -> set[Value]:
+def inverted(edges: Mapping[Value, set[Value]]) -> dict[Value, set[Value]]:
+    result: dict[Value, set[Value]] = {}
+    for start, ends in edges.items():
+        for end in ends:
+            result.setdefault(end, set()).add(start)
+    return result
+
+
+def reach(starts: set[Value], edges: Mapping[Value, set[Value]]) -> set[Value]:
     reached, pending = set(starts), list(starts)
     while pending:
         fresh = edges.get(pending.pop(), set()) - reached

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sot.autodiff.emitter import axis_order
-from sot.autodiff.precision import DOUBLE, are_many, doubled, dtype_for
+from sot.autodiff.precision import are_many, doubled, dtype_for
 from sot.autodiff.replay import Replay
 from sot.autodiff.tape import keep, keep_reference
 from sot.graph import INT, ArrayType, Layout, Node, ObjectType, Op, Operand, Value, type_of
@@ -70,9 +70,12 @@ class Cotangents:
     def shape(self, operand: Operand) -> list[Any]:
         return [self.replay.value(size) for size in sizes_of(operand)]
 
+    def is_wide(self, value: Value) -> bool:
+        return self.region.root(value) in self.replay.plan.much_used
+
     def dtype(self, value: Value) -> np.dtype[Any]:
         """In which the cotangent is summed."""
-        return DOUBLE if self.region.root(value) in self.replay.plan.much_used else dtype_for(value)
+        return dtype_for(value, is_wide=self.is_wide(value))
 
     def is_local(self, root: Value) -> bool:
         """Whether only this block, and those inside it, can add to a root's cotangent."""
@@ -88,12 +91,7 @@ class Cotangents:
         """Removes the cotangent of a root of this block. None stands for zero."""
         if root in self.replay.plan.twins:
             return self.shadow(root)
-        total = self.shadows.pop(root) if root in self.shadows else self.sums.pop(root, None)
-        return (
-            self.g.converted(total, dtype_for(root))
-            if total is not None and root in self.replay.plan.much_used
-            else total
-        )
+        return self.shadows.pop(root) if root in self.shadows else self.sums.pop(root, None)
 
     def peek(self, root: Value) -> Any:
         """What the cotangent of a root of this block is now."""
@@ -222,13 +220,13 @@ class Cotangents:
         results: list[Any] = []
         for root in roots:
             owned, cotangent = root in self.shadows, self.take(root)
-            cotangent = dtype_for(root).type(0) if cotangent is None else cotangent
+            cotangent = self.dtype(root).type(0) if cotangent is None else cotangent
             if isinstance(root.type, ArrayType) and not owned:
                 if is_array(cotangent) and cotangent.value in made and self._fits(cotangent, root):
                     made.remove(cotangent.value)
                 else:
-                    cotangent = self._new_array(root, dtype_for(root), cotangent)
-            assert dtype_of(cotangent) == dtype_for(root)
+                    cotangent = self._new_array(root, self.dtype(root), cotangent)
+            assert dtype_of(cotangent) == self.dtype(root)
             results.append(cotangent)
         return results
 

@@ -46,6 +46,11 @@ def axis_order(kind: ArrayType) -> tuple[int, ...]:
     return (*(axis for axis in range(kind.ndim) if axis not in kind.layout.order), *kind.layout.order)
 
 
+def is_emitted(node: Node) -> bool:
+    """Whether a gradient has added the node."""
+    return node.errors is _SILENT
+
+
 class Emitter(Builder):
     """Adds to the graph of another builder. Its nodes are not the user's, so they give no floating-point warning."""
 
@@ -113,13 +118,19 @@ class Emitter(Builder):
         """A new array that is `usual`, unless the condition holds: then `otherwise` gives another of its type."""
         if not isinstance(is_odd, Sym):
             return otherwise() if is_odd else usual
+        return self.all_or_others(is_odd, [usual], lambda: [otherwise()])[0]
+
+    def all_or_others(self, is_odd: Sym, usual: Sequence[Any], otherwise: Callable[[], Sequence[Any]]) -> list[Sym]:
+        """Like `either`, for several arrays or scalars."""
         with self.at(cursor := Cursor(self.side_exit())):
-            cursor.block.results = [unwrap(otherwise())]
-        output = Value(usual.value.type)
-        self.roots[output] = output
-        self.examples.record(Node(Op.CAST, [usual.value], [output], {"checked": False}))
-        self.add_region(Op.COND, [item(self, is_odd)], [output], [cursor.block, Block(results=[usual.value])])
-        return Sym(self, output)
+            cursor.block.results = [*map(unwrap, otherwise())]
+        plain = Block(results=[*map(unwrap, usual)])
+        outputs = [Value(type_of(x)) for x in plain.results]
+        for output, x in zip(outputs, plain.results):
+            self.roots[output] = output
+            self.examples.record(Node(Op.CAST, [x], [output], {"checked": False}))
+        self.add_region(Op.COND, [item(self, is_odd)], outputs, [cursor.block, plain])
+        return [Sym(self, output) for output in outputs]
 
     def rarely(
         self, is_odd: Any, usual: Sym, formula: Callable[..., Any], *args: Any, is_plain_enough: bool = False

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from sot.autodiff.activity import Activity, inverted, reach
 from sot.autodiff.region import Region
-from sot.graph import ArrayType, Op, Operand, Value
+from sot.graph import ArrayType, Block, Node, ObjectType, Op, Operand, Value, type_of
+from sot.graph.nodes import WRITES
 from sot.ops import Builder
 from sot.ops.numbers import python
 from sot.ops.sym import product
 
-DOUBLE = np.dtype(np.float64)
 #: A running sum of up to this many terms keeps three digits in single precision, at the very worst.
 _FEW = 1 << 14
 
@@ -22,14 +23,14 @@ def at_least_single(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(np.float32) if dtype == np.float16 else dtype
 
 
-def dtype_for(value: Value) -> np.dtype[Any]:
+def dtype_for(value: Value, *, is_wide: bool = False) -> np.dtype[Any]:
     """The dtype of a value's cotangent, which for a Python number is a NumPy scalar."""
     kind: Any = value.type
-    return at_least_single(np.dtype(getattr(kind, "cls", None) or kind.dtype))
+    return (doubled if is_wide else at_least_single)(np.dtype(getattr(kind, "cls", None) or kind.dtype))
 
 
 def doubled(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return np.promote_types(dtype, DOUBLE)
+    return np.promote_types(dtype, np.float64)
 
 
 def are_many(g: Builder, counts: Iterable[Any]) -> bool:
@@ -42,29 +43,42 @@ def are_many(g: Builder, counts: Iterable[Any]) -> bool:
     return bool(total > _FEW)
 
 
-def much_used(g: Builder, region: Region, is_active: Callable[[Operand], bool]) -> set[Value]:
-    """The arrays of less than double precision that long loops, or many indices, read and that nothing writes."""
+def much_used(g: Builder, region: Region, activity: Activity, shared: Mapping[Value, set[Value]]) -> set[Value]:
+    """The roots of less than double precision that long loops, or many indices, read; and what such loops carry."""
     found: set[Value] = set()
+
+    def is_narrow(x: Operand) -> bool:
+        return x in activity and not isinstance(x.type, ObjectType) and dtype_for(x) != dtype_for(x, is_wide=True)
+
     for node in region.nodes:
+        if node.op is Op.LOOP:
+            carried = [*filter(is_narrow, (*node.blocks[0].params, *node.outputs))]
+            if carried and are_many(g, map(g.wrap, _counts(region, node, region.top))):
+                found.update(map(region.root, carried))
         if node.blocks or (node.outputs and node.outputs[0] in region.views):
             continue
         for k, x in enumerate(node.inputs):
-            if not is_active(x) or (root := region.root(x)) in found or not _is_plain_single(region, root):
+            is_read = isinstance(type_of(x), ArrayType) and (k or node.op not in WRITES)
+            if not (is_read and is_narrow(x)) or (root := region.root(x)) in found:
                 continue
-            around = region.around(node, region.home(root))
-            counts: list[Operand] = [each.inputs[0] for each in around if each.op is Op.LOOP]
+            counts = _counts(region, node, region.home(root))
             if node.op is Op.GATHER and k == 0 and isinstance(node.output.type, ArrayType):
                 shape, rest = node.output.type.shape, x.array.ndim - len(node.inputs) + 1
                 picks = shape[: len(shape) - rest]
                 counts += picks if _outnumber(g, picks, x.array.shape[: len(node.inputs) - 1]) else ()
             if are_many(g, map(g.wrap, counts)):
                 found.add(root)
-    return found
+    # On its way from one iteration to the next, a sum must not be rounded either.
+    if states := {x for x in found if x in region.writes or x in region.merges}:
+        found.update(filter(is_narrow, reach(states, activity.feeds) & reach(states, inverted(activity.feeds))))
+    # What a loop carries has one dtype from its start to its end, and so has memory that is shared.
+    loops = {id(region.merges[x]) for x in found if x in region.merges}
+    found.update(x for x, merge in region.merges.items() if id(merge) in loops)
+    return found.union(*(shared.get(root, ()) for root in found))
 
 
-def _is_plain_single(region: Region, root: Value) -> bool:
-    is_single = isinstance(root.type, ArrayType) and dtype_for(root) == np.float32
-    return is_single and root not in region.writes and root not in region.merges
+def _counts(region: Region, node: Node, block: Block) -> list[Operand]:
+    return [each.inputs[0] for each in region.around(node, block) if each.op is Op.LOOP]
 
 
 def _outnumber(g: Builder, picks: Iterable[Operand], places: Iterable[Operand]) -> bool:

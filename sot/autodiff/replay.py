@@ -8,7 +8,7 @@ tape holds what it carries and what it overwrites, and the function's own arrays
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from sot.autodiff.activity import Activity
 from sot.autodiff.emitter import Cursor, Emitter
@@ -25,6 +25,14 @@ from sot.ops.elementwise import broadcast
 _NOT_REPEATED = CALLS | {Op.COND, Op.LOOP, Op.DIM}
 
 
+class Slope(NamedTuple):
+    """Of a value by the array `x`, where that equals `point`."""
+
+    x: Value
+    point: Any
+    slope: float
+
+
 @dataclass
 class Plan:
     """What all blocks of one differentiation share."""
@@ -38,13 +46,20 @@ class Plan:
     trips: dict[Node, Operand]
     #: The shadows that the forward code makes.
     twins: dict[Value, Value]
-    #: The arrays whose cotangents are summed in double precision, although they have less.
+    #: The roots whose cotangents are summed in double precision, although they have less.
     much_used: set[Value]
+    #: Where a mask hides a value's slope, and `curves` has found it.
+    slopes: dict[Value, Slope] = field(default_factory=dict)
     #: For each root, the time from which its writes must be undone. The sweep is made again if this grows.
     undo_from: dict[Value, int] = field(default_factory=dict)
     #: The nodes to add before each index of each block.
     additions: dict[Block, dict[int, Cursor]] = field(default_factory=dict)
     began: int = field(default_factory=next_id)
+
+    def is_steady(self, x: Operand) -> bool:
+        """Whether it holds the same numbers wherever it is read."""
+        root = self.region.root(x) if isinstance(x, Value) else None
+        return not any(root in each for each in (self.region.writes, self.ownership.clobbered, self.ownership.shared))
 
 
 class Replay:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from sot.autodiff.region import Region
-from sot.graph import Node, Op, Operand, Value
+from sot.graph import Node, Op, Operand, ScalarType, Value
 from sot.graph.effects import kind_of
 
 #: Functions with a vertical tangent at a finite value, as `sqrt` has at 0. Below one, a cotangent may be infinite
@@ -39,6 +37,20 @@ def is_steep(node: Node, region: Region) -> bool:
     return function_name(node) in (*_STEEP, *_POWERS) and not _keeps_clear(node, region)
 
 
+def is_square(node: Node) -> bool:
+    name, inputs = function_name(node), node.inputs
+    if name in _POWERS:
+        return not isinstance(inputs[1], Value) and bool(inputs[1] == 2)
+    return name == "square" or (name in ("multiply", "mul") and inputs[0] is inputs[1])
+
+
+def divisor_of(node: Node) -> Operand | None:
+    name = function_name(node)
+    if name == "reciprocal" or (name in _POWERS and not isinstance(node.inputs[1], Value) and node.inputs[1].real < 0):
+        return node.inputs[0]
+    return node.inputs[1] if name in ("divide", "truediv") else None
+
+
 def pole_of(node: Node, position: int, region: Region) -> int | None:
     """The magnitude of an input at which the slope by it is infinite."""
     at, magnitude = _POLES.get(function_name(node), (None, None))
@@ -51,27 +63,34 @@ def _keeps_clear(node: Node, region: Region) -> bool:
     if name in _POWERS and not isinstance(node.inputs[1], Value) and node.inputs[1].real >= 1:
         return True
     at, magnitude = _POLES.get(name, (0, None))
-    return magnitude == 0 and _least_sign(node.inputs[at], region) > 0
+    return magnitude == 0 and least_sign(node.inputs[at], region) > 0
 
 
-def _least_sign(x: Operand, region: Region, depth: int = 8) -> int:
-    if kind_of(x) not in "if":
+def least_sign(x: Operand, region: Region, depth: int = 12) -> int:
+    """1 if it is plainly positive, 0 if it is plainly not negative, and otherwise -1."""
+    if kind_of(x) not in "bif":
         return -1
     if not isinstance(x, Value):
         return int(x > 0) - int(not x >= 0)
-    if x.node and x.node.op is Op.DIM:
+    if kind_of(x) == "b" or (x.node and x.node.op is Op.DIM):
         return 0
     node = x.node
     if node is None or node.blocks or not depth or region.root(x) in region.writes:
         return -1
     name, inputs = function_name(node), node.inputs
-    is_square = name in ("multiply", "mul") and inputs[0] is inputs[1]
-    is_square |= name in _POWERS and not isinstance(inputs[1], Value) and inputs[1] == 2
-    if is_square or name in ("square", "absolute", "abs", "exp"):
+    is_even = name in _POWERS and not isinstance(inputs[1], Value) and inputs[1] % 2 == 0
+    is_length = node.op is Op.MATMUL and isinstance(x.type, ScalarType) and inputs[0] is inputs[1]
+    if is_square(node) or is_even or is_length or name in ("absolute", "fabs", "abs", "hypot", "exp"):
         return 0
+    if name == "sqrt":
+        return max(0, least_sign(inputs[0], region, depth - 1))
+    if name in ("maximum", "max", "clip"):
+        return max(least_sign(each, region, depth - 1) for each in inputs[:2])
     if name == "add" or node.op is Op.CAST:
-        signs = [_least_sign(each, region, depth - 1) for each in inputs]
+        signs = [least_sign(each, region, depth - 1) for each in inputs]
         return -1 if min(signs) < 0 else max(signs)
-    if name in ("multiply", "mul", "divide", "truediv") or (node.op is Op.REDUCE and node.attrs["ufunc"] is np.add):
-        return min(0, *(_least_sign(each, region, depth - 1) for each in inputs))
+    if name in _POWERS or node.op in (Op.VIEW, Op.TRANSPOSE, Op.RESHAPE, Op.BROADCAST, Op.LOAD):
+        return min(0, least_sign(inputs[0], region, depth - 1))
+    if name in ("multiply", "mul", "divide", "truediv") or node.op is Op.REDUCE:
+        return min(0, *(least_sign(each, region, depth - 1) for each in inputs))
     return -1

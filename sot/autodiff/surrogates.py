@@ -1,14 +1,12 @@
-"""Formulas that are differentiated in place of a function's own steps.
+"""Formulas that are differentiated in place of the steps of one of NumPy's functions.
 
-A function that gets round a singularity with a mask or a tie-break has the right values there, but its steps have the
-wrong derivatives, and nearby they cancel. The function still gives the value. Its surrogate takes that value and the
-call's arguments, and gives the same up to a constant, by steps that are smooth. None means that there is no need.
+Near the point that `np.sinc` treats apart, the derivatives of its steps cancel. The function still gives the value. Its
+surrogate takes that value and the call's arguments, and gives the same by steps that are smooth.
 """
 
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -17,26 +15,20 @@ import numpy as np
 from sot.autodiff.emitter import ERRORS, pick, straight_through
 from sot.autodiff.precision import at_least_single
 from sot.autodiff.rules.partials import polynomial
-from sot.autodiff.zeros import times
 from sot.ops import Builder, Sym
 from sot.ops.elementwise import as_array, cast, strong
 from sot.ops.formulas import unboxed
-from sot.ops.numbers import flag
 from sot.ops.signals import Unsupported
 
 Surrogate = Callable[..., Any]
 
 
 def surrogate_of(g: Builder, function: Any) -> Surrogate | None:
-    if function is getattr(sys.modules.get("scipy.special"), "logsumexp", None):
-        return logsumexp
     return _NUMPY.get(function) or (_WITH_VECTORS.get(function) if len(g.gradients) > 1 else None)
 
 
 def attach(g: Builder, surrogate: Surrogate, exact: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """The result of a call, with the surrogate's derivatives. Of several results, the first gets them."""
-    if type(exact) is tuple:
-        return (attach(g, surrogate, exact[0], args, kwargs), *exact[1:])
+    """The result of a call, with the surrogate's derivatives."""
     if not isinstance(exact, Sym):
         return exact
     with g.ignoring(*ERRORS):
@@ -44,8 +36,6 @@ def attach(g: Builder, surrogate: Surrogate, exact: Any, args: Sequence[Any], kw
             smooth = surrogate(exact, *args, **kwargs)
         except Unsupported:
             # Primitives do not compute with this dtype, so NumPy made the call, which has no rule.
-            return exact
-        if smooth is None:
             return exact
         return straight_through(True, exact, cast(g, smooth if exact.is_array else unboxed(smooth), exact.dtype))
 
@@ -71,24 +61,6 @@ def i0(exact: Sym, x: Any) -> Any:
         return exact if y.ndim else np.i0(as_array(exact.g, y)[None])[0]
 
     return _even_series(_working(exact, x), lambda k: 0.25**k / math.factorial(k) ** 2, far)
-
-
-def logsumexp(
-    exact: Sym, a: Any, axis: Any = None, b: Any = None, keepdims: Any = False, return_sign: Any = False
-) -> Any:
-    """With the result for a shift, the terms sum to 1 or -1. The shift is held constant, so it need not be added."""
-    is_phaseless = exact.dtype.kind != "c" and any(
-        strong(exact.g, x).dtype.kind == "c" for x in (a, b) if x is not None
-    )
-    if is_phaseless or (exact.dtype.kind == "c" and flag(return_sign)):
-        return None
-    value = _working(exact, exact)
-    shift = straight_through(True, value, value.dtype.type(0))
-    shift = shift if flag(keepdims) or not exact.ndim else np.expand_dims(shift, axis)
-    terms = np.exp(_working(exact, a) - shift)
-    terms = as_array(exact.g, terms if b is None else times(_working(exact, b), terms))
-    total = np.sum(terms if terms.ndim else terms[None], axis=axis, keepdims=keepdims)
-    return np.log(np.abs(total) if flag(return_sign) else total)
 
 
 _NUMPY: dict[Any, Surrogate] = {np.sinc: sinc, np.i0: i0}

@@ -7,7 +7,7 @@ from typing import Any
 
 from sot.autodiff.cotangents import Cotangents
 from sot.autodiff.emitter import Cursor
-from sot.autodiff.precision import doubled, dtype_for
+from sot.autodiff.precision import doubled
 from sot.autodiff.region import NotDifferentiable
 from sot.autodiff.replay import Replay
 from sot.autodiff.rules import apply_rule
@@ -72,10 +72,10 @@ class Sweep:
                             arm.cotangents.add(result, seed)
                     arm.run()
         totals = [arm._outer_scalars() for arm in arms]
-        outputs = {value: Value(ScalarType(dtype_for(value))) for each in totals for value in each}
+        outputs = {value: Value(ScalarType(self.cotangents.dtype(value))) for each in totals for value in each}
         blocks = [arm.replay.cursor.block for arm in arms]
         for block, each in zip(blocks, totals):
-            block.results = [unwrap(each.get(value, dtype_for(value).type(0))) for value in outputs]
+            block.results = [unwrap(each.get(value, self.cotangents.dtype(value).type(0))) for value in outputs]
         if outputs or any(block.nodes for block in blocks):
             g.location = node.location
             g.add_region(Op.COND, [self.replay.value(node.inputs[0])], list(outputs.values()), blocks)
@@ -97,7 +97,7 @@ class Sweep:
         if isinstance(output.type, ArrayType):
             self.cotangents.shadow(output)
         seed = self.cotangents.take(output)
-        return dtype_for(output).type(0) if seed is None else seed
+        return self.cotangents.dtype(output).type(0) if seed is None else seed
 
     def _reverse_loop(self, node: Node, slots: list[int], seeds: list[Any]) -> list[Any]:
         g, (body,) = self.g, node.blocks
@@ -114,7 +114,7 @@ class Sweep:
             inner.run()
             g.location = node.location
             following, totals = inner.cotangents.finish(params), inner._outer_scalars()
-            wide = [doubled(dtype_for(value)) for value in totals]
+            wide = [doubled(self.cotangents.dtype(value)) for value in totals]
             block.params += (sums := [Value(ScalarType(dtype)) for dtype in wide])
             following += [Sym(g, so_far) + total for so_far, total in zip(sums, totals.values())]
             block.results = [True, *map(unwrap, following)]
@@ -130,7 +130,7 @@ class Sweep:
         def size(old: Any) -> Any:
             return self.replay.value(old) if self.region.is_visible(old, self.replay.block) else new_size()
 
-        dtype = dtype_for(value)
+        dtype = self.cotangents.dtype(value)
         return self.g.dense(value.type, size, dtype) if isinstance(value.type, ArrayType) else ScalarType(dtype)
 
     def _define(self, values: Sequence[Value], examples: Sequence[Any]) -> list[Sym]:

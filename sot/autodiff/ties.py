@@ -6,16 +6,18 @@ less, and the gradients are extrapolated. Two ways of breaking it must agree, an
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
 
+from sot.autodiff.extrapolation import peak, tolerance
 from sot.autodiff.matrices import adjoint, eigh_gradient, magnitude, svd_gradient
-from sot.autodiff.refusals import refuse, take_refusal
-from sot.autodiff.sequels import run_in_double
-from sot.graph import Graph, Location
+from sot.autodiff.refusals import refuse
+from sot.autodiff.reruns import Rerun
+from sot.graph import Location
 
 #: Values tie if they are no further apart than this many units in the last place of the largest. A singular value
 #: counts as 0 within the second.
@@ -23,11 +25,6 @@ TIE, NULL = 32, 4
 #: The weights that take a cubic through the values at 8, 4, 2 and 1 to that at 0.
 _TO_ZERO = np.array([-1, 14, -56, 64]) / 21
 _MOST_STEPS = 80
-
-
-def tolerance(dtype: np.dtype[Any]) -> float:
-    """The relative difference within which two gradients count as one."""
-    return float(np.finfo(dtype).eps ** 0.4)
 
 
 def _blur_for(reach: Any) -> Any:
@@ -56,17 +53,13 @@ def blur_of(plain: Any, values: Any, largest: Any, cts: Sequence[Any]) -> Any:
     return np.fmin(_blur_for(np.maximum(reach, np.abs(values[..., 1:]))), widest_blur(largest))
 
 
-def _largest(x: Any, axis: Any = None) -> Any:
-    return np.max(np.abs(x), axis=axis, keepdims=axis is not None, initial=0, where=np.isfinite(x))
-
-
 @dataclass(frozen=True)
 class Decomposition:
     """The results of a call, and its sequel."""
 
     is_svd: bool
     factors: Sequence[Any]
-    sequel: Graph
+    sequel: Rerun
     args: Sequence[Any]
     location: Location | None
 
@@ -80,7 +73,7 @@ class Decomposition:
         return self.factors[self.place]
 
     def resolution(self, units: int) -> Any:
-        return units * np.finfo(self.values.dtype).eps * _largest(self.values, -1)
+        return units * np.finfo(self.values.dtype).eps * peak(self.values, -1)
 
     def nulls(self) -> Any:
         return (self.values <= self.resolution(NULL)) & self.is_svd
@@ -96,8 +89,7 @@ class Decomposition:
 
     def follow(self, factors: Sequence[Any], values: Any) -> tuple[Any, Any] | None:
         """The cotangents of the factors and what the sequel hands on, for these values. None if it fails for them."""
-        outcome = run_in_double(self.sequel, [*self.with_values(factors, values), *self.args])
-        take_refusal()
+        outcome = self.sequel(*map(copy.copy, (*self.with_values(factors, values), *self.args)))
         return outcome and (outcome[: len(factors)], outcome[len(factors) :])
 
     def refuse(self) -> NoReturn:
@@ -136,8 +128,8 @@ def require_symmetry(*given: Any) -> None:
         if None in outcomes:
             d.refuse()
         near, far = (outcome[0][d.place] for outcome in outcomes if outcome)
-        spreads = [_largest(np.where(nulls, 0, x - clusters.mean(x)), -1) for x in (near, far)]
-        has_kink = (spreads[0] > tolerance(limits.dtype) * _largest(near, -1)) & (spreads[0] > spreads[1] / 2)
+        spreads = [peak(np.where(nulls, 0, x - clusters.mean(x)), -1) for x in (near, far)]
+        has_kink = (spreads[0] > tolerance(limits.dtype) * peak(near, -1)) & (spreads[0] > spreads[1] / 2)
         # At 0 a singular value is like `abs`, which has the gradient 0 there, unless the slope grows without bound.
         if has_kink.any() or (nulls & (np.abs(near) > 2 * np.abs(far))).any():
             d.refuse()
@@ -157,7 +149,7 @@ def gradient_at_ties(plain: Any, cts: Sequence[Any], *given: Any) -> Any:
 
 def _attempts(d: Decomposition, plain: Any, cts: Sequence[Any]) -> Iterator[Any]:
     """Where the function tells near values apart, the plain formula serves for them while it has a few digits left."""
-    gaps, largest = d.gaps(), _largest(d.values, -1)
+    gaps, largest = d.gaps(), peak(d.values, -1)
     blur, has_ties = blur_of(plain, d.values, largest, cts), (gaps <= d.resolution(TIE)).any() or d.nulls().any()
     if not (gaps <= blur).any() and (not has_ties or _is_insensitive(d, plain, cts)):
         yield plain
@@ -234,10 +226,10 @@ class _Search:
         self.d, self.moved, self.by_values, self.handed = d, moved, cts[d.place], handed
         self.chosen = moved.any(-1)[..., None, None]
         self.tolerance = tolerance(d.values.dtype)
-        self.unit = np.maximum(_largest(d.values, -1), 1)
+        self.unit = np.maximum(peak(d.values, -1), 1)
         self.start = self.unit * np.float64(0.011)
         #: The size of the terms that cancel in a gradient of 0.
-        self.floor = sum(_largest(x, (-2, -1)) for k, x in enumerate(cts) if k != d.place) / self.unit[..., None]
+        self.floor = sum(peak(x, (-2, -1)) for k, x in enumerate(cts) if k != d.place) / self.unit[..., None]
         #: The size of the gradients from which the latest limit was found.
         self.scale = self.floor
 
@@ -249,7 +241,7 @@ class _Search:
         d, previous = self.d, None
         window: list[list[Any]] = []
         step, eps = self.start, np.finfo(float).eps
-        least = np.maximum(4 * eps * _largest(np.where(self.moved, d.values, 0), -1), d.resolution(1) / 64)
+        least = np.maximum(4 * eps * peak(np.where(self.moved, d.values, 0), -1), d.resolution(1) / 64)
         for _ in range(_MOST_STEPS):
             if np.all((step < least) | ~self.chosen[..., 0]):
                 return
@@ -259,7 +251,7 @@ class _Search:
                 previous = None
                 continue
             gradient, by_values, *handed = (np.tensordot(_TO_ZERO, column, 1) for column in zip(*window))
-            self.scale = self.floor + _largest(window[0][0], (-2, -1)) + _largest(gradient, (-2, -1))
+            self.scale = self.floor + peak(window[0][0], (-2, -1)) + peak(gradient, (-2, -1))
             if (
                 previous is not None
                 and self.agree(gradient, previous, 1e-4)
@@ -281,8 +273,8 @@ class _Search:
         return [np.where(self.chosen, gradient, 0), outcome[0][d.place], *outcome[1]]
 
     def _leads_back(self, limits: Sequence[Any], furthest: Sequence[Any]) -> bool:
-        slack = _largest(self.scale * self.unit[..., None])
+        slack = peak(self.scale * self.unit[..., None])
         return all(
-            np.all((np.abs(limit - x) <= self.tolerance * (_largest(far) + _largest(x) + slack)) | ~np.isfinite(x))
+            np.all((np.abs(limit - x) <= self.tolerance * (peak(far) + peak(x) + slack)) | ~np.isfinite(x))
             for limit, far, x in zip(limits, furthest, self.handed)
         )

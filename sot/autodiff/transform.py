@@ -9,14 +9,17 @@ from typing import Any
 import numpy as np
 
 from sot.autodiff.activity import Activity
+from sot.autodiff.curves import settle_curves
 from sot.autodiff.emitter import Cursor, Emitter, axis_order
+from sot.autodiff.masks import Masks
 from sot.autodiff.ownership import Ownership
-from sot.autodiff.precision import much_used
+from sot.autodiff.precision import dtype_for, much_used
 from sot.autodiff.region import Merge, Region
 from sot.autodiff.replay import Plan, Replay
 from sot.autodiff.singularities import KINKED, function_name
 from sot.autodiff.sweep import Sweep
 from sot.autodiff.twins import Twins
+from sot.autodiff.watches import with_limits
 from sot.graph import INT, UNDEF, ArrayType, Block, Exit, Node, NumberType, Op, Operand, ScalarType, Value
 from sot.graph.effects import kind_of
 from sot.ops import Builder
@@ -40,8 +43,17 @@ def differentiate(
     Nodes that are added among these take `abort` if they fail. `keep_apart` must make sure that two arrays from
     outside share no memory, as the given write needs.
     """
-    gradients = pull_back(g, start, leaves, [(result, np.float64(1))], abort, keep_apart)
+    plan = _prepare(g, g.block.nodes[start:], leaves, [result], abort, steep=False)
+    masks = Masks(plan, result)
+    if len(g.gradients) == 1 and not masks.is_higher:
+        settle_curves(masks)
+    gradients = _reverse(g, start, plan, leaves, [(result, np.float64(1))])
+    for pair, write in plan.ownership.apart.items():
+        first, second = sorted(pair, key=lambda value: value.id)
+        keep_apart(first, second, write)
     emitter = Emitter(g, Cursor(g.side_exit(), g.block))
+    if masks.watches and not g.is_exported:
+        gradients = with_limits(emitter, start, masks, leaves, gradients)
     results = [unwrap(_like(emitter, gradient, leaf)) for gradient, leaf in zip(gradients, leaves)]
     g.size = emitter.size
     nodes = list(Block(nodes=g.block.nodes[start:]).walk())
@@ -54,18 +66,17 @@ def differentiate(
 
 
 def pull_back(
-    g: Builder,
-    start: int,
-    leaves: Sequence[Value],
-    seeds: Sequence[tuple[Operand, Any]],
-    abort: Exit,
-    keep_apart: Callable[[Value, Value, Node], None] = lambda *_: None,
-    *,
-    steep: bool = False,
+    g: Builder, start: int, leaves: Sequence[Value], seeds: Sequence[tuple[Operand, Any]], abort: Exit, *, steep: bool
 ) -> list[Any]:
     """Like `differentiate`, from results with given cotangents, and to the leaves' cotangents as rules take them."""
-    exit, plan = g.side_exit(), _prepare(g, g.block.nodes[start:], leaves, [x for x, _ in seeds], abort, steep)
-    region = plan.region
+    plan = _prepare(g, g.block.nodes[start:], leaves, [x for x, _ in seeds], abort, steep)
+    return _reverse(g, start, plan, leaves, seeds)
+
+
+def _reverse(
+    g: Builder, start: int, plan: Plan, leaves: Sequence[Value], seeds: Sequence[tuple[Operand, Any]]
+) -> list[Any]:
+    exit, region = g.side_exit(), plan.region
     while True:
         undo_from, examples = dict(plan.undo_from), len(g.examples.pending)
         plan.additions.clear()
@@ -75,7 +86,8 @@ def pull_back(
             for result, seed in seeds:
                 sweep.cotangents.add(result, emitter.wrap(unwrap(seed)))
             sweep.run()
-            gradients = sweep.cotangents.finish(leaves)
+            finished = zip(sweep.cotangents.finish(leaves), leaves)
+            gradients = [emitter.converted(gradient, dtype_for(leaf)) for gradient, leaf in finished]
         if plan.undo_from == undo_from:
             break
         del g.examples.pending[examples:]
@@ -83,9 +95,6 @@ def pull_back(
         added = [additions[k].block.nodes if k in additions else [] for k in range(len(block.nodes) + 2)]
         block.nodes = [node for k, nodes in enumerate(added) for node in (*nodes, *block.nodes[k : k + 1])]
     g.block.nodes[start:], g.size = region.top.nodes + emitter.block.nodes, emitter.size
-    for pair, write in plan.ownership.apart.items():
-        first, second = sorted(pair, key=lambda value: value.id)
-        keep_apart(first, second, write)
     return [g.wrap(unwrap(gradient)) for gradient in gradients]
 
 
@@ -97,10 +106,11 @@ def _prepare(
     region = Region(forward)
     ownership, twins = Ownership(region), {}
     activity = Activity(region, leaves, results, ownership.shared.values(), steep)
+    wide = much_used(g, region, activity, ownership.shared)
     if shared := {root for root in ownership.shared if root in activity}:
-        twins = Twins(region, shared, abort).of
+        twins = Twins(region, shared, wide, abort).of
         region = Region(region.top.nodes)
-    return Plan(region, ownership, activity, abort, trips, twins, much_used(g, region, activity.__contains__) - shared)
+    return Plan(region, ownership, activity, abort, trips, twins, wide)
 
 
 def _take_sides(nodes: Iterable[Node]) -> None:

@@ -16,21 +16,22 @@ from sot.ops.builder import array_type
 
 
 class Twins:
-    def __init__(self, region: Region, shared: set[Value], abort: Exit) -> None:
+    def __init__(self, region: Region, shared: set[Value], wide: set[Value], abort: Exit) -> None:
         """Adds the nodes to the region's blocks, after which the region is out of date."""
-        self.region, self.shared, self.abort = region, shared, abort
+        self.region, self.shared, self.wide, self.abort = region, shared, wide, abort
         self.of: dict[Value, Value] = {}
         outside = [self._zeros(root) for root in sorted(shared, key=lambda x: x.id) if region.is_outside(root)]
         self._extend(region.top)
         region.top.nodes[:0] = outside
 
     def _zeros(self, root: Value) -> Node:
-        kind, dtype = root.array, dtype_for(root)
+        kind, dtype = root.array, dtype_for(root, is_wide=root in self.wide)
         self.of[root] = twin = Value(array_type(dtype, kind.shape, axis_order(kind)))
         return Node(Op.FILL, [dtype.type(0)], [twin], exit=self.abort)
 
     def _new(self, value: Value) -> Value:
-        self.of[value] = twin = Value(replace(value.array, dtype=dtype_for(value)))
+        dtype = dtype_for(value, is_wide=self.region.root(value) in self.wide)
+        self.of[value] = twin = Value(replace(value.array, dtype=dtype))
         return twin
 
     def _twin(self, operand: Operand) -> Value:

@@ -114,7 +114,8 @@ class Op(enum.Enum):
     RANDOM = enum.auto()
 
     # Control.
-    #: cond(bool): runs the first block if true, else the second. The outputs are the results of that block.
+    #: cond(bool): runs the first block if true, else the second. The outputs are the results of that block. With
+    #: `watch`, it only counts for a gradient.
     COND = enum.auto()
     #: loop(count, *initial; commits): runs its block at most `count` times, with the iteration's index and the carried
     #: values as parameters. The block's results are whether to go on, and the next carried values, which the outputs
@@ -334,6 +335,8 @@ class Graph:
     hints: dict[Value, Any] = field(default_factory=dict)
     #: The last input, if the graph has loops or its exits need outside objects: a tuple that the runtime makes.
     context: Value | None = None
+    #: What compiles this graph, for the graphs that its calls run.
+    backend: Callable[[Graph], Callable[..., Any]] | None = None
 
     def walk(self) -> Iterator[Node]:
         yield from self.guards.walk()

@@ -164,6 +164,7 @@ class Cache:
         monitor = polling.Monitor(traced)
         if settings.raise_faults:
             verify(graph)
+        graph.backend = self.backend
         backend = self.backend if has_work(graph) else backends.resolve("numpy")
         run = backend(graph)
         takers = [or_from_the_start(taker(exit.plan, monitor.positions), exit, traced) for exit in graph.exits]

@@ -293,4 +293,5 @@ sot.print_tensor(v, phase="forward")
 stored(a, v)
 np.fft.ifftn(np.fft.rfftn(t)).real
 called(np.fft.ifftshift, v) + called(np.append, v[:2], a[0, 2:]) + called(np.pad, v[:2], 1, "edge")
+np.linspace(v, v**2, num=3, endpoint=False, dtype=float, axis=-1)
 """.strip().splitlines()

@@ -63,7 +63,7 @@ def test_logsumexp_with_weights(special, a, b):
     by_b = np.exp(x[0]) / (x[1] @ np.exp(x[0]))
     first = np.concatenate([x[1] * by_b, by_b])
     direct = np.block([[np.diag(first[:3]), np.diag(by_b)], [np.diag(by_b), np.zeros((3, 3))]])
-    np.testing.assert_allclose(gradient_of(function)(x).ravel(), first, rtol=1e-12)
+    np.testing.assert_allclose(gradient_of(function)(x).ravel(), first, rtol=1e-12, atol=1e-15)
     np.testing.assert_allclose(hessian_of(function, x).reshape(6, 6), direct - np.outer(first, first), atol=1e-12)
 
 

@@ -173,18 +173,28 @@ def test_the_second_derivative_of_a_saturated_sigmoid():
         (lambda x: np.where(x > 0, np.cos(np.sqrt(x)), 0), 0),
         (lambda x: np.sqrt(x) ** 2, 1),
         (lambda x: np.sqrt(x), np.inf),
-        (lambda x: np.cos(np.sqrt(x)), np.nan),
-        (lambda x: (2 * np.sqrt(x)) ** 2, np.nan),
-        (lambda x: np.cbrt(x) ** 3, np.nan),
-        (lambda x: np.exp(np.log(x)), np.nan),
-        (lambda x: 1 / (1 / x + 1), np.nan),
+        (lambda x: np.cos(np.sqrt(x)), -0.5),
+        (lambda x: (2 * np.sqrt(x)) ** 2, 4),
+        (lambda x: np.sqrt(x) * np.sqrt(x), 1),
+        (lambda x: np.sqrt(x) @ np.sqrt(x), 1),
+        (lambda x: x**0.25 * x**0.75, 1),
+        (lambda x: np.cbrt(x) ** 3, 1),
+        (lambda x: np.cbrt(x**3), 1),
+        (lambda x: np.arccos(1 - x) * np.arccos(1 - x), 2),
+        (lambda x: np.exp(np.log(x)), 1),
+        (lambda x: np.exp(np.log(x).sum()), 1),
+        (lambda x: 1 / (1 / x + 1), 1),
+        (lambda x: np.where(x >= 0, np.sqrt(x) * np.sqrt(x), x), 1),
+        (lambda x: np.maximum(np.log(x), -100), 0),
+        (lambda x: np.sqrt(x) * np.cbrt(x), np.nan),
+        (lambda x: np.sqrt(x) @ np.cbrt(x), np.nan),
         (lambda x: np.log(np.exp(x - 1000)), np.nan),
         (lambda x: np.log(1 + np.exp(x + 1000)), np.nan),
         (lambda x: x * np.tanh(np.log1p(np.exp(x + 1000))), 1),
     ],
 )
-def test_zero_does_not_win_where_the_limit_is_unknown(function, expected):
-    np.testing.assert_array_equal(gradient_of(lambda x: function(x).sum())(np.zeros(1)), [expected])
+def test_zero_against_a_pole_gives_the_limit_or_nan(function, expected):
+    np.testing.assert_allclose(gradient_of(lambda x: function(x).sum())(np.zeros(1)), [expected], rtol=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -193,12 +203,15 @@ def test_zero_does_not_win_where_the_limit_is_unknown(function, expected):
         lambda x: np.linalg.norm(x) ** 2,
         lambda x: np.sum(np.abs(x) ** 2),
         lambda x: np.sum(np.abs(np.fft.fft(x)) ** 2) / 2,
+        lambda x: np.linalg.norm(x) * np.linalg.norm(x),
+        lambda x: -2 * np.cos(np.linalg.norm(x)),
+        lambda x: np.sum(np.sqrt(x**4)),
         lambda x: np.square(np.hypot(x[0], x[1])),
         lambda x: np.sum(2 * np.abs(x) * np.abs(x) / 2),
     ],
 )
 def test_a_squared_length_has_its_curvature_at_zero(function):
-    np.testing.assert_allclose(hessian_of(function, np.zeros(2)), 2 * np.eye(2))
+    np.testing.assert_allclose(hessian_of(function, np.zeros(2)), 2 * np.eye(2), atol=1e-14)
 
 
 def test_a_draw_without_width_is_refused():

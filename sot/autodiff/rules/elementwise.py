@@ -18,7 +18,7 @@ from sot.autodiff.emitter import pick, straight_through
 from sot.autodiff.rules import partials
 from sot.autodiff.rules.partials import Partials
 from sot.autodiff.rules.table import Step, conjugate, gradient_of
-from sot.autodiff.singularities import CHOOSERS, KINKED, UNBOUNDED, function_name, pole_of
+from sot.autodiff.singularities import CHOOSERS, KINKED, UNBOUNDED, function_name, is_square, pole_of
 from sot.autodiff.zeros import zero_where
 from sot.graph import Op, Operand, Value
 from sot.graph.effects import kind_of
@@ -125,7 +125,7 @@ def _hand_on_use(s: Step, operand: Value, output: Value, needed: list[Operand], 
     uses, used = s.cotangents.uses, s.cotangents.uses.get(output)
     bends = any(x is operand or x is output for x in needed)
     same_shape = [*map(is_one, sizes_of(operand))] == [*map(is_one, sizes_of(output))]
-    if function_name(s.node) in CHOOSERS or not (bends or used) or not same_shape or not _is_steady(s, operand):
+    if function_name(s.node) in CHOOSERS or not (bends or used) or not same_shape or not s.plan.is_steady(operand):
         return
     # Another operand of 0, as in a product, makes the function flat everywhere.
     others = [x for x in s.node.inputs if needed and x is not operand]
@@ -135,27 +135,19 @@ def _hand_on_use(s: Step, operand: Value, output: Value, needed: list[Operand], 
             operator.and_, (s.primal(x) != 0 for x in others if isinstance(x, Value)), used() if used else ct != 0
         )
 
-    if all(_is_steady(s, x) if isinstance(x, Value) else x != 0 for x in others):
+    if all(s.plan.is_steady(x) if isinstance(x, Value) else x != 0 for x in others):
         uses.setdefault(operand, cache(is_used))
-
-
-def _is_steady(s: Step, x: Operand) -> bool:
-    """Whether it holds the same numbers wherever it is read."""
-    region, ownership = s.cotangents.region, s.cotangents.replay.plan.ownership
-    root = region.root(x) if isinstance(x, Value) else None
-    return root not in region.writes and root not in ownership.clobbered and root not in ownership.shared
 
 
 def _through_squared_length(s: Step, ct: Any) -> bool:
     """The square of a norm is smooth at 0, so it is differentiated without the root in between."""
-    name, (length, *rest) = function_name(s.node), s.node.inputs
-    is_square = name == "square" or (name in ("multiply", "mul") and rest[0] is length)
-    if not (is_square or (name in ("power", "pow") and not isinstance(rest[0], Value) and rest[0] == 2)):
+    length = s.node.inputs[0]
+    if not is_square(s.node):
         return False
     node = s.cotangents.region.makers.get(length)
     if not node or function_name(node) not in ("sqrt", "absolute", "abs", "hypot") or not s.wants(length):
         return False
-    if not all(_is_steady(s, x) for x in (length, *node.inputs)) or kind_of(length) == "c":
+    if not all(s.plan.is_steady(x) for x in (length, *node.inputs)) or kind_of(length) == "c":
         return False
     for x in filter(s.wants, node.inputs):
         s.add(x, ct if function_name(node) == "sqrt" else s.times(ct, 2 * s.primal(x)), over=length)

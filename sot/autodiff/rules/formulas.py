@@ -11,6 +11,7 @@ import numpy as np
 from sot.autodiff.rules.calls import Call, rule_for, same_as
 from sot.autodiff.rules.reductions import add_along, positions, with_axes
 from sot.graph import Value
+from sot.ops.numbers import flag, python
 from sot.ops.signals import Unsupported
 
 
@@ -168,6 +169,14 @@ def outer(ufunc: Any, a: Any, b: Any, /) -> Any:
 def vander(x: Any, N: Any = None, increasing: Any = False) -> Any:
     powers = positions(x.g, [x.size if N is None else N], 0)
     return x[:, None] ** (powers if increasing else powers[::-1])
+
+
+@same_as("linspace")
+def linspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, *, dtype: Any = None, axis: Any = 0) -> Any:
+    g = next(each.g for each in (start, stop) if hasattr(each, "g"))
+    span = g.ranked(stop - start, 0)
+    fractions = positions(g, [num, *span.shape], 0) / python(g, max, num - flag(endpoint), 1)
+    return np.moveaxis(start + span * fractions, 0, g.specialise(axis))
 
 
 @same_as("logspace")

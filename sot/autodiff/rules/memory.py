@@ -8,7 +8,7 @@ import numpy as np
 
 from sot.autodiff.cotangents import sizes_of
 from sot.autodiff.emitter import Emitter, pick
-from sot.autodiff.precision import doubled, dtype_for
+from sot.autodiff.precision import doubled
 from sot.autodiff.replay import select
 from sot.autodiff.rules.table import Step, gradient_of
 from sot.autodiff.zeros import times
@@ -48,7 +48,7 @@ def store(s: Step) -> None:
     x, source, *key = s.node.inputs
     shadow, indices = s.cotangents.shadow(x), [s.raw(i) for i in key]
     ct = select(s.g, Op.STORE, shadow, indices)
-    s.g.add(Op.STORE, [shadow, dtype_for(x).type(0), *indices], [])
+    s.g.add(Op.STORE, [shadow, shadow.dtype.type(0), *indices], [])
     s.add(source, ct)
 
 
@@ -67,7 +67,7 @@ def take_overwritten(s: Step, x: Value) -> Any:
         return s.cotangents.take(s.cotangents.region.root(x))
     shadow = s.cotangents.shadow(x)
     ct = s.g.copy(shadow)
-    s.g.add(Op.WRITE, [shadow, dtype_for(x).type(0)], [])
+    s.g.add(Op.WRITE, [shadow, shadow.dtype.type(0)], [])
     return ct
 
 
@@ -87,7 +87,7 @@ def write(s: Step) -> None:
     if mask:
         shadow, chosen = s.cotangents.shadow(x), s.primal(mask[0])
         ct = pick(chosen, shadow, 0) if s.wants(source) else None
-        s.g.add(Op.WRITE, [shadow, dtype_for(x).type(0), chosen], [])
+        s.g.add(Op.WRITE, [shadow, shadow.dtype.type(0), chosen], [])
     elif (node := _increment(s, x, source)) and not _is_whole(s, x):
         # What `x` held is still part of it, so its cotangent stays where it is.
         source, shadow = node.inputs[1], s.cotangents.shadow(x)
@@ -133,7 +133,7 @@ def scatter(s: Step) -> None:
     ct: Any = select(g, Op.SCATTER, shadow, key)
     if ufunc is None:
         ct = np.where(_is_last(g, shadow, key), ct, 0) if s.wants(source) else ct
-        g.add(Op.SCATTER, [shadow, dtype_for(x).type(0), *key], [], ufunc=None)
+        g.add(Op.SCATTER, [shadow, shadow.dtype.type(0), *key], [], ufunc=None)
     elif ufunc in (np.maximum, np.minimum):
         before, offered = s.primal(x), s.primal(source)
         after = g.copy(before)

@@ -10,6 +10,7 @@ import numpy as np
 
 from sot.autodiff.cotangents import sizes_of
 from sot.autodiff.emitter import Emitter
+from sot.autodiff.precision import are_many, doubled
 from sot.autodiff.rules.table import Step, conjugate, gradient_of
 from sot.autodiff.zeros import contract, times, zero_where
 from sot.graph import Op
@@ -84,7 +85,8 @@ def scan(s: Step, ct: Any) -> None:
     ct = s.spread(ct, x)
     if ufunc is np.add:
         backwards = (*[slice(None)] * axis, slice(None, None, -1))
-        s.add(x, np.cumsum(ct[backwards], axis=axis)[backwards])
+        is_long = ct.dtype != doubled(ct.dtype) and are_many(s.g, [ct.shape[axis]])
+        s.add(x, np.cumsum(ct[backwards], axis=axis, dtype=doubled(ct.dtype) if is_long else None)[backwards])
         return
     values, ct = np.moveaxis(conjugate(s.primal(x)), axis, -1), np.moveaxis(ct, axis, -1)
     if ufunc is np.multiply:

@@ -9,6 +9,7 @@ import numpy as np
 
 from sot.autodiff import ties
 from sot.autodiff.emitter import compute_like
+from sot.autodiff.extrapolation import tolerance
 from sot.autodiff.matrices import adjoint, eigh_gradient, folded, magnitude, may_exceed, svd_gradient
 from sot.autodiff.rules.calls import Call, rule_for
 from sot.autodiff.zeros import zero_where
@@ -50,7 +51,7 @@ def require_any_complement(c: Call, basis: Any, ct: Any, size: Any) -> None:
     if may_exceed(basis.shape[-1], size + 1):
         turned = adjoint(basis[..., size:]) @ ct[..., size:]
         c.g.refuse_if(
-            np.any(magnitude(turned - adjoint(turned)) > ties.tolerance(ct.dtype) * magnitude(ct[..., size:])),
+            np.any(magnitude(turned - adjoint(turned)) > tolerance(ct.dtype) * magnitude(ct[..., size:])),
             "the result depends on which vectors complete the basis, and any others would do as well",
             "use only the first vectors, or the projection on the others",
         )
@@ -62,7 +63,7 @@ def _gradient(c: Call, factors: Sequence[Any], cts: Sequence[Any]) -> Any:
     values, eps = results[len(results) == 3], np.finfo(factors[0].dtype).eps
     largest = np.sum(np.maximum(np.abs(values[..., :1]), np.abs(values[..., -1:])), axis=-1, keepdims=True)
     gaps, is_null = np.abs(values[..., 1:] - values[..., :-1]), values <= ties.NULL * eps * largest
-    described = (is_svd, results, sequel.graph, sequel.args, g.location)
+    described = (is_svd, results, sequel.rerun, sequel.args, g.location)
     columns = ties.vectors_among(cts)
 
     def is_odd(is_near: Any) -> Any:
@@ -93,7 +94,7 @@ def at_degenerate_point(c: Call, ct: Any, /, *args: Any) -> None:
     c.ignore(args)
     c.g.refuse_if(
         np.any(ct != 0),
-        "this matrix has tied eigenvalues or singular values, or lacks full rank, and only the first derivative can be "
-        "found there",
-        "move the matrix off that point",
+        "this matrix is complex, has tied eigenvalues or singular values, or lacks full rank, so that only the first "
+        "derivative can be found",
+        "use a real matrix that is off such a point",
     )

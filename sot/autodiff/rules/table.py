@@ -11,11 +11,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from sot.autodiff.cotangents import Cotangents, sizes_of
-from sot.autodiff.emitter import Emitter
+from sot.autodiff.emitter import Emitter, pick
+from sot.autodiff.precision import dtype_for
 from sot.autodiff.region import NotDifferentiable
 from sot.autodiff.zeros import times, zero_where
-from sot.graph import Node, Op, Operand
+from sot.graph import Node, Op, Operand, Value
 from sot.graph.effects import written
+from sot.graph.nodes import CALLS
 from sot.graph.printer import name_of
 from sot.ops import Fork, GraphBreak
 from sot.ops.elementwise import strong
@@ -30,7 +32,7 @@ class Step:
 
     def __init__(self, cotangents: Cotangents, node: Node) -> None:
         self.cotangents, self.node, self.g = cotangents, node, cotangents.g
-        self.shape = cotangents.shape
+        self.shape, self.plan = cotangents.shape, cotangents.replay.plan
 
     def wants(self, operand: Operand) -> bool:
         return operand in self.cotangents.activity
@@ -43,6 +45,11 @@ class Step:
         """Like `raw`, with a NumPy scalar for a Python number, and in at least single precision."""
         x = self.raw(operand)
         return strong(self.g, x) if is_python_number(x) else widened(self.g, x)
+
+    def narrowed(self, cotangent: Any, value: Value) -> Any:
+        """A cotangent that may have been summed in double precision, in the usual."""
+        is_wide = cotangent is not None and self.cotangents.is_wide(value)
+        return self.g.converted(cotangent, dtype_for(value)) if is_wide else cotangent
 
     def spread(self, cotangent: Any, operand: Operand) -> Any:
         """The cotangent of an operand, in its full shape."""
@@ -101,6 +108,12 @@ def apply_rule(cotangents: Cotangents, node: Node) -> None:
     if all(x is None for x in taken) and all(map(cotangents.is_zero, written(node))):
         return
     step = Step(cotangents, node)
+    if known := node.outputs and step.plan.slopes.get(node.outputs[0]):
+        is_there = step.primal(known.x) == known.point
+        step.add(known.x, pick(is_there, times(taken[0], known.slope), 0))
+        taken = [pick(is_there, 0, taken[0])]
+    stays_wide = node.op not in (*CALLS, Op.MATMUL) and any(map(cotangents.is_wide, filter(step.wants, node.inputs)))
+    taken = taken if stays_wide else [step.narrowed(ct, x) for ct, x in zip(taken, node.outputs)]
     if any(map(step.wants, node.inputs)):
         try:
             GRADIENTS[node.op](step, *taken)

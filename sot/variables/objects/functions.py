@@ -152,10 +152,6 @@ class OutsideFunction(FunctionVar):
         if stand_in := STAND_INS.get(self.code):
             values = [tr.read(expect(cell.resolve(tr), CellVar)) for cell in self.closure(tr)]
             return Invoke(OutsideFunction(stand_in, None), [*values, *args], kwargs)
-        if tr.g.gradients:
-            from sot.variables.values.surrogates import with_surrogate
-
-            return with_surrogate(tr, self.real, Invoke(self, args, kwargs))
         return Invoke(self, args, kwargs)
 
     def attribute(self, tr: Tracer, name: str) -> Var:

@@ -9,17 +9,10 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from sot.autodiff.surrogates import attach, surrogate_of
-from sot.variables.state.base import Invoke, Outcome, Var
+from sot.variables.state.base import Var
 
 if TYPE_CHECKING:
     from sot.variables.tracer import Tracer
-
-
-def with_surrogate(tr: Tracer, function: Any, call: Invoke) -> Outcome:
-    """For a function whose source is traced."""
-    if surrogate_of(tr.g, function) is None:
-        return call
-    return differentiable(tr, function, tr.settle(call), call.args, call.kwargs)
 
 
 def differentiable(tr: Tracer, function: Any, result: Var, args: Sequence[Var], kwargs: Mapping[str, Var]) -> Var:
