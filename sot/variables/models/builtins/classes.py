@@ -7,6 +7,8 @@ import types
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from sot.graph.guards import Applied, Test, fixed
 from sot.ops import GraphBreak
 from sot.variables.containers.dicts import DictVar
@@ -62,6 +64,10 @@ def _is_subclass(tr: Tracer, cls: type, wanted: type, hook: str, subject: Var) -
     check = tr.lookup(type(wanted), hook)
     if inherits(tr, type(wanted), hook, type):
         return any(base is wanted for base in tr.mro(cls))
+    if type(wanted) is type(np.dtype):
+        # From NumPy 2.6 the classes of dtypes have a compiled test, which looks at the class alone.
+        tr.mro(cls)
+        return issubclass(cls, wanted)
     if isinstance(check, FunctionVar) and check.code is not getattr(abc.ABCMeta, hook).__code__:
         return tr.decide(tr.call(check, [ConstVar(wanted), subject]))
     if type(wanted).__subclasscheck__ is not abc.ABCMeta.__subclasscheck__ or _runs_user_hooks(wanted):

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import sot
+from sot.testing import assert_same_as_python
 from sot.variables.values.calls import is_known_callable, is_pure
 
 X = np.array([3.0, -1.0, 2.5, 2.5, 0.0, 7.0])
@@ -149,3 +150,10 @@ def test_a_list_keeps_its_items_if_a_key_raises():
     with pytest.raises(IndexError):
         jitted(items := [3, 1, 2], np.arange(20.0) + 50)
     assert items == [3, 1, 2]
+
+
+def test_the_class_of_a_dtype():
+    def kinds(x):
+        return x + issubclass(type(x.dtype), np.dtypes.VoidDType) + 2 * isinstance(x.dtype, np.dtypes.Float64DType)
+
+    assert_same_as_python(kinds, np.ones(2), breaks=0)
