@@ -10,6 +10,7 @@ import numpy as np
 from sot.autodiff.region import NotDifferentiable, Region
 from sot.autodiff.singularities import is_steep
 from sot.graph import Node, ObjectType, Operand, Value
+from sot.graph.attrs import ChoiceAttrs
 from sot.graph.effects import kind_of, written
 from sot.ops.random import GENERATORS
 
@@ -23,12 +24,12 @@ def _can_vary(operand: Operand) -> bool:
 
 def _hides_floats(node: Node) -> bool:
     """Other integers follow from floats by steps, but these can be turned back into the very same floats."""
-    reinterprets = any(node.attrs.get("fn") is each for each in (np.ndarray.view, np.ndarray.getfield, np.frombuffer))
+    reinterprets = any(node.fn is each for each in (np.ndarray.view, np.ndarray.getfield, np.frombuffer))
     return reinterprets and not all(map(_can_vary, node.outputs))
 
 
 def is_straight_through(node: Node) -> bool:
-    return "straight_through" in node.attrs
+    return isinstance(node.attrs, ChoiceAttrs) and node.attrs.straight_through
 
 
 class Activity:

@@ -17,6 +17,7 @@ from sot.autodiff.precision import are_many, doubled, dtype_for
 from sot.autodiff.replay import Replay
 from sot.autodiff.tape import keep, keep_reference
 from sot.graph import INT, ArrayType, Layout, Node, ObjectType, Op, Operand, Value, type_of
+from sot.graph.attrs import ScatterAttrs
 from sot.graph.layout import is_one
 from sot.graph.nodes import CALLS
 from sot.ops import Sym
@@ -40,7 +41,7 @@ def covers_all(view: Node) -> bool:
     """Whether a view has each element of its input once."""
     if view.op is not Op.VIEW:
         return view.op in (Op.TRANSPOSE, Op.RESHAPE)
-    letters = view.attrs["axes"].replace("n", "")
+    letters = view.as_view.axes.replace("n", "")
     return all(letter == ":" or (letter == "i" and is_one(n)) for letter, n in zip(letters, sizes_of(view.inputs[0])))
 
 
@@ -148,9 +149,9 @@ class Cotangents:
             return self.g.reshaped(self.g.spread(cotangent, self.shape(view.output)), self.shape(view.inputs[0]))
         cotangent = self.g.ranked(cotangent, view.output.array.ndim)
         if view.op is Op.TRANSPOSE:
-            return np.transpose(cotangent, np.argsort(view.attrs["axes"]).tolist())
-        key = tuple({":": slice(None), "n": 0, "i": None}[letter] for letter in view.attrs["axes"])
-        return cotangent[key] if set(view.attrs["axes"]) != {":"} else cotangent
+            return np.transpose(cotangent, np.argsort(view.as_transpose.axes).tolist())
+        key = tuple({":": slice(None), "n": 0, "i": None}[letter] for letter in view.as_view.axes)
+        return cotangent[key] if set(view.as_view.axes) != {":"} else cotangent
 
     def adopt(self, operand: Operand, buffer: Any) -> None:
         """Like `add`, for an array that nothing else refers to, and so can be the shadow."""
@@ -192,7 +193,7 @@ class Cotangents:
     def scatter(self, value: Value, cotangent: Any, key: Sequence[Any]) -> None:
         """Adds to the cotangents of the elements that a `gather` with this key takes."""
         with self.adding_to(value) as shadow:
-            self.g.add(Op.SCATTER, [shadow, self.g.converted(cotangent, shadow.dtype), *key], [], ufunc=np.add)
+            self.g.add(Op.SCATTER, [shadow, self.g.converted(cotangent, shadow.dtype), *key], [], ScatterAttrs(np.add))
 
     @contextmanager
     def adding_to(self, value: Value) -> Iterator[Sym]:

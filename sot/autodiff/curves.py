@@ -50,7 +50,7 @@ class _Curve:
             return False
         if kind_of(node.output) not in "bf" or not self.masks.plan.is_steady(node.output):
             return False
-        function = node.attrs.get("ufunc", np.where)
+        function = node.ufunc or np.where
         self.samples[node.output] = function(*(self.samples[x] if isinstance(x, Value) else x for x in node.inputs))
         return True
 
@@ -89,7 +89,7 @@ class _Curve:
 
         def is_linear(node: Node) -> bool:
             places = [k for k, x in enumerate(node.inputs) if isinstance(x, Value) and self.region.root(x) in after]
-            name, is_sum = function_name(node), node.op is Op.REDUCE and node.attrs["ufunc"] is np.add
+            name, is_sum = function_name(node), node.op is Op.REDUCE and node.ufunc is np.add
             is_scaled = name in _PRODUCTS and (places == [0] or (places == [1] and name.startswith("mul")))
             return not places or is_sum or is_scaled or name in _LINEAR or node.op is Op.CAST
 

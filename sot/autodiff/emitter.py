@@ -12,6 +12,7 @@ import numpy as np
 from sot.autodiff.refusals import refuse
 from sot.autodiff.region import long_axes
 from sot.graph import INT, ArrayType, Block, Exit, Node, Op, Operand, ScalarType, Type, Value, type_of
+from sot.graph.attrs import NO_ATTRS, ChoiceAttrs
 from sot.graph.layout import is_one
 from sot.graph.types import INT_MAX
 from sot.ops import Builder, Sym, views
@@ -90,7 +91,7 @@ class Emitter(Builder):
     def add_region(self, op: Op, inputs: Sequence[Any], outputs: list[Value], blocks: list[Block]) -> None:
         if op is Op.LOOP:
             blocks[0].header = self.side_exit()
-        self.block.nodes.append(Node(op, [unwrap(x) for x in inputs], outputs, {}, blocks, None, self.location))
+        self.block.nodes.append(Node(op, [unwrap(x) for x in inputs], outputs, NO_ATTRS, blocks, None, self.location))
 
     @contextmanager
     def repeat(self, count: Any) -> Iterator[Any]:
@@ -128,7 +129,7 @@ class Emitter(Builder):
         outputs = [Value(type_of(x)) for x in plain.results]
         for output, x in zip(outputs, plain.results):
             self.roots[output] = output
-            self.examples.record(Node(Op.CAST, [x], [output], {"checked": False}))
+            self.examples.record(Node(Op.CAST, [x], [output]))
         self.add_region(Op.COND, [item(self, is_odd)], outputs, [cursor.block, plain])
         return [Sym(self, output) for output in outputs]
 
@@ -208,15 +209,15 @@ class Emitter(Builder):
     def view_like(self, node: Node, base: Sym, lookup: Lookup) -> Sym:
         """What a view node of the forward code takes of its input, taken of `base`."""
         if node.op is Op.TRANSPOSE:
-            return views.transpose(self, base, node.attrs["axes"])
+            return views.transpose(self, base, node.as_transpose.axes)
         if node.op is Op.PART:
-            return part(self, base, node.attrs["name"])  # type: ignore[no-any-return]
+            return part(self, base, node.as_part.name)  # type: ignore[no-any-return]
         if node.op is not Op.VIEW:
             shape = [lookup(size) for size in node.output.array.shape]
             return self.reshaped(base, shape) if node.op is Op.RESHAPE else views.broadcast_to(self, base, shape)
         ints, sizes = map(lookup, node.inputs[1:]), iter(base.shape)
         steps: list[Any] = []
-        for letter in node.attrs["axes"]:
+        for letter in node.as_view.axes:
             size = None if letter == "n" else next(sizes)
             if letter == "s":
                 steps.append(Span(next(ints), next(ints), next(ints)))
@@ -252,8 +253,8 @@ def straight_through(condition: Any, a: Any, b: Any) -> Any:
     operands, shape = broadcast(g, [strong(g, condition), cast(g, a, dtype), cast(g, b, dtype)])
     if any(map(is_array, operands)):
         kind = array_type(dtype, shape, elementwise_order([a] if shape_of(a) else operands, len(shape)))
-        return g.emit(Op.WHERE, operands, kind, straight_through=True)
-    return g.emit(Op.SELECT, [item(g, condition), *operands[1:]], ScalarType(dtype), straight_through=True)
+        return g.emit(Op.WHERE, operands, kind, ChoiceAttrs(straight_through=True))
+    return g.emit(Op.SELECT, [item(g, condition), *operands[1:]], ScalarType(dtype), ChoiceAttrs(straight_through=True))
 
 
 def compute_like(model: Any, formula: Callable[..., Any], *args: Any) -> Any:

@@ -118,7 +118,7 @@ class Masks:
     def _equality(self, node: Node, a: Value, b: Operand) -> Watch:
         for x, other in ((a, b), (b, a)) if self._varies(b) else ():
             maker = self.region.makers.get(self.region.root(other))
-            is_extreme = maker and maker.op is Op.REDUCE and maker.attrs["ufunc"] in (np.maximum, np.minimum)
+            is_extreme = maker and maker.op is Op.REDUCE and maker.ufunc in (np.maximum, np.minimum)
             if maker and is_extreme and self.region.root(maker.inputs[0]) is self.region.root(x):
                 return Watch(Event.TIE, node, x, other)
         return Watch(Event.EQUAL, node, a, b)
@@ -186,7 +186,7 @@ class Masks:
 
 
 def _is_search(node: Node) -> bool:
-    return node.op is Op.CALL and len(node.inputs) == 1 and any(node.attrs["fn"] is each for each in _SEARCHES)
+    return node.op is Op.CALL and len(node.inputs) == 1 and any(node.fn is each for each in _SEARCHES)
 
 
 def _is_nan_test(node: Node) -> bool:

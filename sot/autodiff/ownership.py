@@ -151,6 +151,6 @@ def may_share(node: Node) -> bool:
         return node.op is Op.RESHAPE
     if not isinstance(node.outputs[0].type, ArrayType):
         return True
-    fn, arrays = node.attrs["fn"], [x.type for x in node.inputs if isinstance(getattr(x, "type", None), ArrayType)]
+    fn, arrays = node.fn, [x.type for x in node.inputs if isinstance(getattr(x, "type", None), ArrayType)]
     computes = (fn is np.einsum and len(arrays) > 1) or (fn is np.diag and all(x.ndim == 1 for x in arrays))
-    return not (node.attrs["fresh"] or computes)
+    return not (node.as_call.fresh or computes)

@@ -147,7 +147,7 @@ class Replay:
         if node.op is Op.COMPRESS:
             return [inputs[0][inputs[1]]]
         kinds = [g.dense(value.type, self.value) for value in node.outputs]
-        outputs = g.add(node.op, inputs, kinds, **node.attrs).outputs
+        outputs = g.add(node.op, inputs, kinds, node.attrs).outputs
         for old, new in zip(node.outputs, outputs):
             if old in g.integers.bounds:
                 g.integers.bounds[new] = g.integers.bounds[old]
@@ -168,8 +168,7 @@ class Replay:
             op = node.op if node.op in (Op.STORE, Op.SCATTER) and not keyed_by_itself else Op.WRITE
             key = [] if op is Op.WRITE else key
             old = keep(self, region.index[node], lambda: select(g, op, g.wrap(target), [*map(g.wrap, key)]))  # noqa: B023
-            attrs = {"ufunc": None} if op is Op.SCATTER else {}
-            g.add(op, [self.value(target), old, *(self.read(x, node) for x in key)], [], **attrs)
+            g.add(op, [self.value(target), old, *(self.read(x, node) for x in key)], [])
 
 
 def select(g: Emitter, op: Op, target: Sym, key: list[Any]) -> Sym:

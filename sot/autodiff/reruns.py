@@ -19,8 +19,9 @@ from sot.backends import Compiled, resolve
 from sot.graph import ArrayType, Block, Exit, ExitKind, Graph, Node, NumberType, Op, Operand, ScalarType, Value
 from sot.graph.copying import Copier
 from sot.graph.effects import written
-from sot.graph.nodes import CALLS, map_tree
+from sot.graph.nodes import CALLS
 from sot.graph.passes import remove_dead_code
+from sot.graph.trees import map_tree
 from sot.intrinsics import printing
 
 
@@ -37,18 +38,18 @@ class Excerpt(Copier):
         self.failure = Exit(ExitKind.SIDE, [])
 
     def keeps(self, node: Node) -> bool:
-        return not node.attrs.get("effect") or bool(node.outputs or written(node))
+        return not node.has_effect or bool(node.outputs or written(node))
 
     def exit(self, exit: Exit | None) -> Exit | None:
         return exit and self.failure
 
     def node(self, node: Node) -> Node:
         copy = super().node(node)
-        if node.attrs.get("fn") is printing.tap:
-            copy.attrs["fn"] = _untapped
-        elif node.op is Op.CALL and node.attrs["effect"] and node.outputs and type(node.output.type) is NumberType:
+        if node.fn is printing.tap:
+            copy.attrs = replace(node.as_call, fn=_untapped)
+        elif node.op is Op.CALL and node.as_call.effect and node.outputs and type(node.output.type) is NumberType:
             # The number of characters that were written.
-            copy.attrs.update(fn=node.output.type.cls, args=(), kwargs={})
+            copy.attrs = replace(node.as_call, fn=node.output.type.cls, args=(), kwargs={})
         return copy
 
     def block(self, block: Block) -> Block:
@@ -120,8 +121,8 @@ class _InDouble(Copier):
 
     def node(self, node: Node) -> Node:
         copy = super().node(node)
-        copy.attrs, copy.errors = map_tree(copy.attrs, double), ()
-        if node.op in CALLS and any(map(_is_narrow, node.outputs)) and not node.attrs["unpack"]:
+        copy.attrs, copy.errors = replace(node.attrs, **map_tree(node.attrs.by_name(), double)), ()
+        if node.op in CALLS and any(map(_is_narrow, node.outputs)) and not node.as_call.unpack:
             # Its options may name the dtype, and they stay, since a draw in another would be another draw.
-            copy.op, copy.attrs["fn"] = Op.CALL, partial(_call_in_double, node.attrs["fn"])
+            copy.op, copy.attrs = Op.CALL, replace(copy.as_call, fn=partial(_call_in_double, node.as_call.fn))
         return copy

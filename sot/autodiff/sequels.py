@@ -17,6 +17,7 @@ from sot.autodiff.ownership import may_share
 from sot.autodiff.replay import Replay
 from sot.autodiff.reruns import Excerpt, Rerun, defined_by
 from sot.graph import ArrayType, Block, Node, ObjectType, Op, ScalarType, Value
+from sot.graph.attrs import CondAttrs
 from sot.graph.effects import written
 from sot.graph.layout import is_one
 from sot.ops import Sym
@@ -30,13 +31,13 @@ _DECOMPOSITIONS = (np.linalg.eigh, np.linalg.eigvalsh, np.linalg.svd, np.linalg.
 
 
 def is_decomposition(node: Node, activity: Activity) -> bool:
-    is_call = node.op is Op.CALL and any(node.attrs["fn"] is each for each in _DECOMPOSITIONS)
+    is_call = node.op is Op.CALL and any(node.fn is each for each in _DECOMPOSITIONS)
     return is_call and any(x in activity for x in node.outputs)
 
 
 def _is_idle(node: Node) -> bool:
     """Whether it only checks, prints or watches."""
-    return "watch" in node.attrs or not (node.outputs or any(map(written, Block(nodes=[node]).walk())))
+    return node.attrs == CondAttrs(watch=True) or not (node.outputs or any(map(written, Block(nodes=[node]).walk())))
 
 
 def _steps(nodes: list[Node]) -> Iterator[Node]:
@@ -109,7 +110,7 @@ class Sequel:
     def _repeats(self, node: Node) -> bool:
         """Another decomposition has a sequel of its own, which within this one would make the work exponential."""
         objects = any(isinstance(x, Value) and isinstance(x.type, ObjectType) for x in (*node.inputs, *node.outputs))
-        return not (objects or node.attrs.get("effect") or is_decomposition(node, self.replay.plan.activity))
+        return not (objects or node.has_effect or is_decomposition(node, self.replay.plan.activity))
 
     def close(self, cotangents: Cotangents) -> None:
         """Makes the graph, when the reverse sweep has come back to the end of the sequel."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from sot.autodiff.region import Region
 from sot.graph import Node, Op, Operand, ScalarType, Value
 from sot.graph.effects import kind_of
+from sot.graph.printer import label
 
 #: Functions with a vertical tangent at a finite value, as `sqrt` has at 0. Below one, a cotangent may be infinite
 #: although the result is not.
@@ -30,7 +31,7 @@ KINKED = (CHOOSERS - {"max", "min"}) | {"absolute", "fabs", "abs", "copysign"}
 
 def function_name(node: Node) -> str:
     """Of an element-wise node. It is empty for any other."""
-    return node.attrs["ufunc" if node.op is Op.UFUNC else "fn"].__name__ if node.op in (Op.UFUNC, Op.PYTHON) else ""
+    return label(node) if node.op in (Op.UFUNC, Op.PYTHON) else ""
 
 
 def is_steep(node: Node, region: Region) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from sot.autodiff.sweep import Sweep
 from sot.autodiff.twins import Twins
 from sot.autodiff.watches import with_limits
 from sot.graph import INT, UNDEF, ArrayType, Block, Exit, Node, NumberType, Op, Operand, ScalarType, Value
+from sot.graph.attrs import NO_ATTRS, PythonAttrs, UfuncAttrs
 from sot.graph.effects import kind_of
 from sot.ops import Builder
 from sot.ops.builder import array_type
@@ -59,7 +61,7 @@ def differentiate(
     nodes = list(Block(nodes=g.block.nodes[start:]).walk())
     if emitter.is_nested:
         _take_sides(nodes)
-    if any(node.attrs.get("effect") for node in nodes):
+    if any(node.has_effect for node in nodes):
         g.effects.append(-1)
         g.commit, g.commits_ended = None, g.commits_ended + 1
     return results
@@ -117,7 +119,8 @@ def _take_sides(nodes: Iterable[Node]) -> None:
     """Where kinks cancel, as in a stable softplus, the mean of their slopes is right for the first derivative only."""
     for node in nodes:
         if function_name(node) in KINKED and "c" not in map(kind_of, node.inputs):
-            node.attrs = {**node.attrs, "one_sided": True}
+            assert isinstance(node.attrs, UfuncAttrs | PythonAttrs)
+            node.attrs = replace(node.attrs, one_sided=True)
 
 
 def _like(g: Emitter, gradient: Any, leaf: Value) -> Any:
@@ -134,7 +137,9 @@ def _count_trips(nodes: list[Node], abort: Exit) -> dict[Node, Operand]:
         (body,) = node.blocks
         trips[node] = node.inputs[0]
         if not body.exits and body.results[0] is not True:
-            done = Node(Op.PYTHON, [body.params[0], 1], [Value(INT)], {"fn": operator.add}, [], abort, node.location)
+            done = Node(
+                Op.PYTHON, [body.params[0], 1], [Value(INT)], PythonAttrs(operator.add), [], abort, node.location
+            )
             first = next((k for k, each in enumerate(body.nodes) if each.op is not Op.DIM), len(body.nodes))
             body.nodes.insert(first, done)
             trips[node] = total = Value(INT)
@@ -167,7 +172,7 @@ def _stand_in(region: Region, value: Value, merge: Merge, operands: list[Operand
     shape = [size if is_known(size) else 0 for size in kind.shape]
     repeated = kind.layout.repeated(kind.shape)
     dense = array_type(kind.dtype, [1 if a in repeated else n for a, n in enumerate(shape)], axis_order(kind))
-    made = [Node(Op.EMPTY, [], [Value(dense)], {}, [], abort, merge.node.location)]
+    made = [Node(Op.EMPTY, [], [Value(dense)], NO_ATTRS, [], abort, merge.node.location)]
     if repeated:
         spread = Value(ArrayType(kind.dtype, tuple(shape), dense.layout, writable=False))
         made.append(Node(Op.BROADCAST, [made[0].output], [spread], location=merge.node.location))

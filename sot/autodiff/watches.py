@@ -16,6 +16,7 @@ from sot.autodiff.limits import Counter, Function, gradient_at_masks
 from sot.autodiff.masks import THIN, Event, Masks, Watch
 from sot.autodiff.reruns import Excerpt, Rerun, defined_by
 from sot.graph import INT, ArrayType, Block, Node, ObjectType, Op, Operand, Value, type_of
+from sot.graph.attrs import CondAttrs
 from sot.graph.types import INT_MAX
 from sot.ops import Sym
 from sot.ops.elementwise import strong
@@ -142,7 +143,7 @@ def _count(g: Emitter, masks: Masks, watch: Watch, counts: Sym, counter: int) ->
 def _noting(g: Emitter, condition: Sym) -> Iterator[None]:
     with g.only_if(condition):
         yield
-    g.block.nodes[-1].attrs["watch"] = True
+    g.block.nodes[-1].attrs = CondAttrs(watch=True)
 
 
 def _number(mask: Any) -> Any:

@@ -1,5 +1,6 @@
 """The graph: typed SSA nodes over NumPy's memory model, with `loop` and `cond` regions."""
 
+from sot.graph.attrs import Slot
 from sot.graph.layout import Layout
 from sot.graph.nodes import (
     UNDEF,
@@ -13,7 +14,6 @@ from sot.graph.nodes import (
     Op,
     Operand,
     Pause,
-    Slot,
     Value,
     type_of,
 )

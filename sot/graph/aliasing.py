@@ -13,7 +13,7 @@ def holds_memory(operand: Operand) -> bool:
 
 def stored_to(node: Node) -> list[Value]:
     """The arrays and objects that the node itself changes, be it a primitive or a kernel."""
-    return [node.inputs[index] for index in node.attrs["writes"]] if node.op is Op.KERNEL else written(node)
+    return [node.inputs[index] for index in node.as_kernel.writes] if node.op is Op.KERNEL else written(node)
 
 
 class Aliases:
@@ -117,4 +117,4 @@ def _is_object(operand: Operand) -> bool:
 
 
 def _gives_new_array(node: Node, value: Value) -> bool:
-    return bool(node.attrs["fresh"]) and isinstance(value.type, ArrayType)
+    return node.as_call.fresh and isinstance(value.type, ArrayType)

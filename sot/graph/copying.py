@@ -47,4 +47,4 @@ class Copier:
     def node(self, node: Node) -> Node:
         inputs, blocks = self.operands(node.inputs), [self.block(block) for block in node.blocks]
         outputs, exit = self.operands(node.outputs), self.exit(node.exit)
-        return Node(node.op, inputs, outputs, dict(node.attrs), blocks, exit, node.location, node.errors)
+        return Node(node.op, inputs, outputs, node.attrs, blocks, exit, node.location, node.errors, node.origin)

@@ -32,15 +32,15 @@ def may_raise(node: Node) -> bool:
     """Whether Python or NumPy could raise here, floating-point errors and memory aside."""
     match node.op:
         case Op.PYTHON:
-            fn = node.attrs["fn"]
+            fn = node.fn
             if fn in _DIVISIONS or fn is operator.rshift:
                 return not _is_positive(node.inputs[1])
             return fn not in _TOTAL and not (fn in (abs, int) and kind_of(node.inputs[0]) in "bi")
         case Op.UFUNC:
-            return node.attrs["ufunc"] is np.power and kind_of(node.output) == "i" and not _is_positive(node.inputs[1])
+            return node.ufunc is np.power and kind_of(node.output) == "i" and not _is_positive(node.inputs[1])
         case Op.CAST:
             source, target = node.inputs[0], node.output.type
-            checked = node.attrs["checked"] or isinstance(type_of(source), NumberType)
+            checked = node.as_cast.checked or isinstance(type_of(source), NumberType)
             return checked and kind_of(node.output) in "iu" and getattr(target, "dtype", None) != _exact(source)
     return node.op in CALLS or node.op in (Op.INDEX, Op.CHECK, Op.GATHER, Op.SCATTER, Op.EXIT)
 
@@ -64,5 +64,5 @@ def may_warn(node: Node) -> bool:
 def written(node: Node) -> list[Value]:
     """The arrays and objects that the node itself changes."""
     if node.op in CALLS:
-        return [node.inputs[index] for index in node.attrs["writes"]]
+        return [node.inputs[index] for index in node.as_call.writes]
     return node.inputs[:1] if node.op in WRITES else []

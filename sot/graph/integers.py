@@ -235,7 +235,7 @@ class Integers:
         node = condition.node
         if node is None or node.op is not Op.PYTHON or [*map(type_of, (*node.inputs, condition))] != [INT, INT, BOOL]:
             return
-        fn, operands = node.attrs["fn"], [*map(self.canonical, node.inputs)]
+        fn, operands = node.fn, [*map(self.canonical, node.inputs)]
         if fn is (operator.eq if outcome else operator.ne):
             older, newer = sorted(operands, key=lambda x: x.id if isinstance(x, Value) else -1)
             if isinstance(newer, Value) and newer is not older:

@@ -10,15 +10,37 @@ import enum
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
+from sot.graph.attrs import (
+    NO_ATTRS,
+    ArgReduceAttrs,
+    Attrs,
+    CallAttrs,
+    CastAttrs,
+    ChoiceAttrs,
+    CondAttrs,
+    DimAttrs,
+    KernelAttrs,
+    LiteralAttrs,
+    LoopAttrs,
+    PartAttrs,
+    PythonAttrs,
+    ReduceAttrs,
+    ScanAttrs,
+    ScatterAttrs,
+    TransposeAttrs,
+    UfuncAttrs,
+    ViewAttrs,
+)
+from sot.graph.probes import Probe
 from sot.graph.types import ArrayType, NumberType, ScalarType, Type
 
 
 class Op(enum.Enum):
-    """The primitives, as `name(inputs; attributes)`.
+    """The primitives, as `name(inputs; attributes)`. `attrs.py` has the types of the attributes.
 
     Every new array has the shape and the dense layout of its result type. Where operands *broadcast*, they align at
     the last axis, and each size is either the constant 1 or, at run time, equal to the result's. A NumPy scalar may
@@ -29,10 +51,10 @@ class Op(enum.Enum):
     __hash__ = object.__hash__
 
     # Python numbers.
-    #: python(*numbers; fn): `fn(*numbers)`, from `operator`, `math` or the builtins. Fails where Python raises or
-    #: where the result does not have the result type, as when an int outgrows 64 bits.
+    #: python(*numbers; fn, one_sided): `fn(*numbers)`, from `operator`, `math` or the builtins. Fails where Python
+    #: raises or where the result does not have the result type, as when an int outgrows 64 bits.
     PYTHON = enum.auto()
-    #: select(bool, a, b): one of two numbers or scalars of the same type.
+    #: select(bool, a, b; straight_through): one of two numbers or scalars of the same type.
     SELECT = enum.auto()
     #: dim(array; axis): the size that the array's type names. It follows a node that gives an array unknown sizes.
     DIM = enum.auto()
@@ -42,12 +64,10 @@ class Op(enum.Enum):
     CHECK = enum.auto()
 
     # New arrays, or scalars where the result type says so.
-    #: ufunc(*operands; ufunc, operator): operands broadcast, and have the dtypes of one of the ufunc's loops. With
-    #: `operator`, this is that Python operator on two scalars, which warns of integer overflow. Fails for an integer
-    #: to a negative power. Here and on `python`, `one_sided` tells gradients to take one side's slope at a kink.
+    #: ufunc(*operands; ufunc, operator, one_sided): operands broadcast, and have the dtypes of one of the ufunc's
+    #: loops. Fails for an integer to a negative power.
     UFUNC = enum.auto()
-    #: where(condition, a, b): operands broadcast. Here and on `select`, `straight_through` tells gradients to
-    #: take the derivative of `b`, whichever is chosen.
+    #: where(condition, a, b; straight_through): operands broadcast.
     WHERE = enum.auto()
     #: cast(x; checked): a copy, converted as `astype` does, between arrays, scalars and numbers. Fails if an integer
     #: that comes from or goes to a Python number does not fit. With `checked`, a scalar must fit likewise.
@@ -77,9 +97,7 @@ class Op(enum.Enum):
     COMPRESS = enum.auto()
 
     # Views.
-    #: view(x, *ints; axes): one letter of `axes` for each step, which takes its ints from the inputs in turn:
-    #: ":" keeps an axis, "s" slices it (start, step, length; in range unless the length is 0), "i" drops it (an index
-    #: in range), and "n" adds one of size 1.
+    #: view(x, *ints; axes): `x[...]` with slices, ints and new axes.
     VIEW = enum.auto()
     #: transpose(x; axes)
     TRANSPOSE = enum.auto()
@@ -104,33 +122,51 @@ class Op(enum.Enum):
     PLACE = enum.auto()
 
     # Python and NumPy at run time.
-    #: call(*values; fn, args, kwargs, unpack, effect, writes, fresh): calls `fn`, with each `Slot` in `args` and
-    #: `kwargs` replaced by that input. With a class as `unpack`, the result must be of it and the outputs are its
-    #: items. `effect` means that the call is seen outside; `writes` lists the inputs that it changes; unless `fresh`, a
-    #: result may alias any input, or anything that an object among them holds. Fails if `fn` raises or a result does
-    #: not `conform`. An attribute `probe` is a `Probe`, which wants to see the first result.
+    #: call(*values; fn, args, kwargs, unpack, effect, writes, fresh, probe): calls `fn`, with each `Slot` in `args` and
+    #: `kwargs` replaced by that input. Fails if `fn` raises or a result does not `conform`.
     CALL = enum.auto()
     #: random(generator, *values; ...): a `call` of a method of `np.random.Generator` or `RandomState`.
     RANDOM = enum.auto()
 
     # Control.
-    #: cond(bool): runs the first block if true, else the second. The outputs are the results of that block. With
-    #: `watch`, it only counts for a gradient.
+    #: cond(bool; watch): runs the first block if true, else the second. The outputs are the results of that block.
     COND = enum.auto()
     #: loop(count, *initial; commits): runs its block at most `count` times, with the iteration's index and the carried
     #: values as parameters. The block's results are whether to go on, and the next carried values, which the outputs
-    #: are at the end. A `while` loop has a count of `INT_MAX`. With `commits`, each iteration starts at a commit point.
+    #: are at the end. A `while` loop has a count of `INT_MAX`.
     LOOP = enum.auto()
     #: exit(): takes the node's exit. It ends its block, which then has no results.
     EXIT = enum.auto()
 
-    #: kernel(...): nodes that a backend has fused. The tracer never makes one.
+    #: kernel(...; nodes, writes, kernel): nodes that a backend has fused. The tracer never makes one.
     KERNEL = enum.auto()
 
 
 VIEWS = frozenset({Op.VIEW, Op.TRANSPOSE, Op.RESHAPE, Op.BROADCAST, Op.PART})
 WRITES = frozenset({Op.STORE, Op.WRITE, Op.SCATTER, Op.PLACE})
 CALLS = frozenset({Op.CALL, Op.RANDOM})
+#: The kind of attributes that each primitive has.
+ATTRS: dict[Op, type[Attrs]] = dict.fromkeys(Op, Attrs) | {
+    Op.PYTHON: PythonAttrs,
+    Op.SELECT: ChoiceAttrs,
+    Op.DIM: DimAttrs,
+    Op.UFUNC: UfuncAttrs,
+    Op.WHERE: ChoiceAttrs,
+    Op.CAST: CastAttrs,
+    Op.LITERAL: LiteralAttrs,
+    Op.REDUCE: ReduceAttrs,
+    Op.ARGREDUCE: ArgReduceAttrs,
+    Op.SCAN: ScanAttrs,
+    Op.VIEW: ViewAttrs,
+    Op.TRANSPOSE: TransposeAttrs,
+    Op.PART: PartAttrs,
+    Op.SCATTER: ScatterAttrs,
+    Op.COND: CondAttrs,
+    Op.LOOP: LoopAttrs,
+    Op.KERNEL: KernelAttrs,
+    **dict.fromkeys(CALLS, CallAttrs),
+}
+_DEFAULTS = {op: ATTRS[op]() for op in (Op.SELECT, Op.WHERE, Op.CAST, Op.SCATTER, Op.COND, Op.LOOP)}
 #: What a graph polls with where its exit would repeat work.
 MIDWAY = -1
 
@@ -185,31 +221,6 @@ def type_of(operand: Operand) -> Type:
     return ScalarType(operand.dtype) if isinstance(operand, np.generic) else NumberType(type(operand))
 
 
-@dataclass(frozen=True, slots=True)
-class Slot:
-    """Where an input goes among the arguments of a `call`."""
-
-    index: int
-
-
-def map_tree(tree: Any, leaf: Callable[[Any], Any]) -> Any:
-    """Rebuilds nested tuples, lists, dicts and slices, with `leaf` applied to everything else."""
-    kind = type(tree)
-    if kind is tuple or kind is list:
-        return kind([map_tree(item, leaf) for item in tree])
-    if kind is dict:
-        return {key: map_tree(item, leaf) for key, item in tree.items()}
-    if kind is slice:
-        return slice(*map_tree((tree.start, tree.stop, tree.step), leaf))
-    return leaf(tree)
-
-
-def leaves(tree: Any) -> list[Any]:
-    found: list[Any] = []
-    map_tree(tree, found.append)
-    return found
-
-
 class Location(NamedTuple):
     filename: str
     lineno: int
@@ -234,12 +245,29 @@ class Exit:
     index: int = -1
 
 
+A = TypeVar("A", bound=Attrs)
+
+
+class _Narrowed(Generic[A]):
+    """The attributes of a node whose kind is known, as in `node.as_reduce.axes`. Elsewhere, `match node.attrs`."""
+
+    def __init__(self, kind: type[A]) -> None:
+        self.kind = kind
+
+    def __get__(self, node: Node | None, owner: type) -> A:
+        if node is None:
+            raise AttributeError("only a node has attributes")
+        assert isinstance(node.attrs, self.kind), f"{node.op.name.lower()} has no {self.kind.__name__}"
+        return node.attrs
+
+
 @dataclass(eq=False, slots=True)
 class Node:
     op: Op
     inputs: list[Operand]
     outputs: list[Value]
-    attrs: dict[str, Any] = field(default_factory=dict)
+    #: Of the kind that `ATTRS` gives. They may be left out where each has a default.
+    attrs: Attrs = NO_ATTRS
     blocks: list[Block] = field(default_factory=list)
     #: Where to go if this node fails, runs out of memory or raises a floating-point error. Nothing that the exit can
     #: see has changed between its commit point and this node. A loop's is for the moment before it starts.
@@ -247,8 +275,28 @@ class Node:
     location: Location | None = None
     #: What enclosing `np.errstate` blocks have set, such as `(("divide", "ignore"),)`, over the caller's state.
     errors: tuple[tuple[str, str], ...] = ()
+    #: For a node that a backend has derived from one of the user's: that one, in whose name it warns.
+    origin: Node | None = None
+
+    as_python = _Narrowed(PythonAttrs)
+    as_ufunc = _Narrowed(UfuncAttrs)
+    as_dim = _Narrowed(DimAttrs)
+    as_cast = _Narrowed(CastAttrs)
+    as_literal = _Narrowed(LiteralAttrs)
+    as_reduce = _Narrowed(ReduceAttrs)
+    as_argreduce = _Narrowed(ArgReduceAttrs)
+    as_scan = _Narrowed(ScanAttrs)
+    as_view = _Narrowed(ViewAttrs)
+    as_transpose = _Narrowed(TransposeAttrs)
+    as_part = _Narrowed(PartAttrs)
+    as_scatter = _Narrowed(ScatterAttrs)
+    as_call = _Narrowed(CallAttrs)
+    as_loop = _Narrowed(LoopAttrs)
+    as_kernel = _Narrowed(KernelAttrs)
 
     def __post_init__(self) -> None:
+        if self.attrs is NO_ATTRS:
+            self.attrs = _DEFAULTS.get(self.op, NO_ATTRS)
         for value in self.outputs:
             value.node = self
 
@@ -256,6 +304,26 @@ class Node:
     def output(self) -> Value:
         (value,) = self.outputs
         return value
+
+    @property
+    def fn(self) -> Callable[..., Any] | None:
+        """The function of a `python` node or a call."""
+        return self.attrs.fn if isinstance(self.attrs, (PythonAttrs, CallAttrs)) else None
+
+    @property
+    def ufunc(self) -> np.ufunc | None:
+        """The ufunc that the node applies, reduces, accumulates or scatters with."""
+        attrs = self.attrs
+        return attrs.ufunc if isinstance(attrs, (UfuncAttrs, ReduceAttrs, ScanAttrs, ScatterAttrs)) else None
+
+    @property
+    def has_effect(self) -> bool:
+        """Whether it is a call that is seen outside."""
+        return isinstance(self.attrs, CallAttrs) and self.attrs.effect
+
+    @property
+    def probe(self) -> Probe | None:
+        return self.attrs.probe if isinstance(self.attrs, CallAttrs) else None
 
     def reads(self) -> Iterator[Value]:
         """The values that the node itself needs: its inputs and the sizes of what it makes."""
@@ -308,7 +376,7 @@ class Block:
 def exit_to_poll(loop: Node) -> int:
     """What to poll with at the head of a loop."""
     header = loop.blocks[0].header
-    return header.index if header and loop.attrs.get("commits") else MIDWAY
+    return header.index if header and loop.as_loop.commits else MIDWAY
 
 
 @dataclass(eq=False)

@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from sot.graph.nodes import CALLS, Block, Graph, Location, Node, Op, Operand, Slot, Value, map_tree, type_of
+from sot.graph.attrs import PythonAttrs, UfuncAttrs
+from sot.graph.nodes import CALLS, Block, Graph, Location, Node, Op, Operand, Value, type_of
+from sot.graph.trees import map_tree
 from sot.graph.types import INT_MAX, ArrayType
 
 
@@ -27,8 +29,9 @@ def name_of(function: Any) -> str:
 
 def label(node: Node) -> str:
     """What a node does, in a word."""
-    if node.op in (Op.UFUNC, Op.PYTHON):
-        return str((node.attrs.get("ufunc") or node.attrs["fn"]).__name__)
+    match node.attrs:
+        case UfuncAttrs(function) | PythonAttrs(function):
+            return function.__name__
     if node.op is Op.WRITE and len(node.inputs) == 2 and not isinstance(type_of(node.inputs[1]), ArrayType):
         return "fill"
     return node.op.name.lower()
@@ -61,21 +64,19 @@ class Printer:
         return ", ".join(declared)
 
     def expression(self, node: Node) -> str:
-        attrs = node.attrs
         if node.op is Op.EXIT:
             assert node.exit
             return f"{node.exit.kind.value} {self.operands(node.exit.values)}".rstrip()
         if node.op is Op.LOOP and node.inputs[0] == INT_MAX:
             return f"loop({', '.join(['forever', *map(self.operand, node.inputs[1:])])})"
         if node.op in CALLS:
-            args, kwargs = map_tree(
-                (attrs["args"], attrs["kwargs"]),
-                lambda x: self.operand(node.inputs[x.index]) if isinstance(x, Slot) else x,
-            )
+            args, kwargs = node.as_call.arguments([*map(self.operand, node.inputs)])
             words = [*map(_brief, args), *(f"{key}={_brief(x)}" for key, x in kwargs.items())]
-            return f"{label(node)} {name_of(attrs['fn'])}({', '.join(words)})"
+            return f"{label(node)} {name_of(node.fn)}({', '.join(words)})"
         hidden = ("fn", "operator", "ufunc") if node.op in (Op.UFUNC, Op.PYTHON) else ()
-        shown = {key: x for key, x in attrs.items() if key not in hidden and x is not None and x is not False}
+        shown = {
+            key: x for key, x in node.attrs.by_name().items() if key not in hidden and x is not None and x is not False
+        }
         words = [*map(self.operand, node.inputs), *(f"{key}={_brief(x)}" for key, x in shown.items())]
         return f"{label(node)}({', '.join(words)})"
 

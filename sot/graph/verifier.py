@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from sot.graph.effects import may_raise
-from sot.graph.nodes import UNDEF, Block, Graph, Node, Op, Operand, Value, type_of
+from sot.graph.nodes import ATTRS, UNDEF, Block, Graph, Node, Op, Operand, Value, type_of
 from sot.graph.types import BOOL, INT, ArrayType, Type
 
 
@@ -12,14 +12,22 @@ class InvalidGraph(AssertionError):
 
 
 def verify(graph: Graph) -> None:
-    """Raises `InvalidGraph` unless values are defined once and before use, and regions agree with their nodes."""
+    """Raises `InvalidGraph` unless values are defined once and before use, and attributes and regions fit."""
     visible = set(graph.inputs)
+    # A graph with the wrong attributes cannot even be printed.
+    for node in graph.walk():
+        found, due = type(node.attrs), ATTRS[node.op]
+        _require(found is due, f"{_name(node)} has {found.__name__} where {due.__name__} are due")
     try:
         _block(graph.guards, visible, guarding=True)
         _block(graph.body, visible, guarding=False)
         _require(graph.body.exits, "the body does not end in an exit")
     except InvalidGraph as error:
         raise InvalidGraph(f"{error}\n{graph}") from None
+
+
+def _name(node: Node) -> str:
+    return f"{node.op.name.lower()} at {node.location}"
 
 
 def _require(condition: object, message: str) -> None:
@@ -37,7 +45,7 @@ def _block(block: Block, visible: set[Value], guarding: bool) -> list[Value]:
     added = list(block.params)
     visible.update(added)
     for node in block.nodes:
-        what = f"{node.op.name.lower()} at {node.location}"
+        what = _name(node)
         _defined(node.reads(), visible, what)
         _defined(node.exit.values if node.exit else (), visible, f"the exit of {what}")
         _require(guarding or node.exit or not may_raise(node), f"{what} has no exit")

@@ -160,7 +160,7 @@ class Aliasing:
             if views and arrays:
                 self.roots[value] = self.roots[arrays[0]]
             elif views is None and isinstance(value.type, ArrayType):
-                takes_item = node.attrs.get("fn") in (operator.getitem, list.pop)
+                takes_item = node.fn in (operator.getitem, list.pop)
                 sources = [x for x in arrays if takes_item or isinstance(x.type, ArrayType)]
                 self._own(value, loops, sources=sources, doubt=node)
             else:

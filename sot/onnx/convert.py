@@ -24,7 +24,7 @@ from sot.graph import (
     Value,
 )
 from sot.graph.effects import may_warn
-from sot.graph.nodes import map_tree
+from sot.graph.trees import map_tree
 from sot.graph.types import DTYPES, INT_MAX
 from sot.onnx import shapes
 from sot.onnx.aliasing import Aliasing, is_memory
@@ -112,7 +112,7 @@ class Converter:
                 else array.item()
             )
 
-        return map_tree((node.attrs["args"], node.attrs["kwargs"]), contents)  # type: ignore[no-any-return]
+        return map_tree((node.as_call.args, node.as_call.kwargs), contents)  # type: ignore[no-any-return]
 
     def define(self, value: Value, tensor: Tensor) -> None:
         if not isinstance(value.type, ObjectType):

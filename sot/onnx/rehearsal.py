@@ -54,7 +54,7 @@ def require_no_broadcast(
     """Raises if the model would fail on the caller's own example, whose axes of size 1 were traced as longer ones."""
     node = failing(graph, inputs, sizes, numbers) if 1 in sizes.values() else None
     held = node.inputs[0] if node and node.op is Op.CHECK else None
-    if node and isinstance(held, Value) and held.node and held.node.attrs.get("fn") is operator.eq:
+    if node and isinstance(held, Value) and held.node and held.node.fn is operator.eq:
         hint = "call the function on the example to see, or take that axis out of dynamic_axes"
         raise ExportError("this needs equal sizes, but a dynamic axis of the example is 1", node.location, hint)
 
@@ -93,7 +93,7 @@ def _compute(node: Node, *given: Any) -> Any:
     try:
         if node.op is Op.INDEX:
             return range(given[1])[given[0]]
-        result = given[0] if node.op is Op.CHECK else node.attrs["fn"](*given)
+        result = given[0] if node.op is Op.CHECK else node.as_python.fn(*given)
     except (ArithmeticError, ValueError, IndexError):
         raise _Failed(node) from None
     if not is_number(result) or (node.op is Op.CHECK and not result):

@@ -187,7 +187,7 @@ def _finish(ev: Evaluator) -> Trace:
     graph.inputs = [value for value in graph.inputs if value in used]
     graph.overlaps = _overlaps(tr)
     causes = list(dict.fromkeys(exit.plan.cause for exit in graph.exits if exit.plan.cause))
-    wrong = tr.g.guesses.wrong if tr.g.guesses and any("probe" in node.attrs for node in graph.body.walk()) else None
+    wrong = tr.g.guesses.wrong if tr.g.guesses and any(node.probe for node in graph.body.walk()) else None
     if wrong is not None:
         tr.guard(fixed(wrong, "the list of its wrong guesses"), Test.LENGTH, 0)
     inputs = [tr.inputs[value] for value in graph.inputs]

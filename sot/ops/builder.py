@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -25,6 +26,7 @@ from sot.graph import (
     Type,
     Value,
 )
+from sot.graph.attrs import NO_ATTRS, Attrs, DimAttrs, PythonAttrs
 from sot.graph.constants import spelling
 from sot.graph.effects import may_raise, written
 from sot.graph.integers import Integers
@@ -41,7 +43,7 @@ _NEVER_FAIL = frozenset({Op.DIM, Op.SELECT, Op.VIEW, Op.TRANSPOSE, Op.BROADCAST,
 
 
 def _cannot_fail(node: Node) -> bool:
-    return not may_raise(node) and (node.output.type != INT or node.attrs["fn"] in (min, max))
+    return not may_raise(node) and (node.output.type != INT or node.fn in (min, max))
 
 
 class Commit:
@@ -119,14 +121,14 @@ class Builder:
         if isinstance(kind, ArrayType):
             for axis, size in enumerate(kind.shape):
                 if isinstance(size, Value):
-                    self.graph.guards.nodes.append(Node(Op.DIM, [value], [size], {"axis": axis}))
+                    self.graph.guards.nodes.append(Node(Op.DIM, [value], [size], DimAttrs(axis)))
                     self.hints[size] = example.shape[axis]
                     self.integers.bounds[size] = (2, INT_MAX)
         elif not isinstance(kind, ObjectType) and not isinstance(example, np.datetime64 | np.timedelta64):
             self.hints[value] = example
         return value
 
-    def add(self, op: Op, inputs: Sequence[Any], kinds: Sequence[Type], **attrs: Any) -> Node:
+    def add(self, op: Op, inputs: Sequence[Any], kinds: Sequence[Type], attrs: Attrs = NO_ATTRS) -> Node:
         """Appends a node to the current block."""
         node = Node(op, [unwrap(x) for x in inputs], [Value(kind) for kind in kinds], attrs)
         node.location, node.errors = self.location, self.errors
@@ -142,18 +144,23 @@ class Builder:
             if op in VIEWS:
                 if root := self.roots.get(node.inputs[0]):
                     self.roots[value] = root
-            elif isinstance(value.type, ArrayType | ObjectType) and (op not in CALLS or attrs["fresh"]):
+            elif isinstance(value.type, ArrayType | ObjectType) and (op not in CALLS or node.as_call.fresh):
                 self.roots[value] = value
         for target in written(node):
             if root := self.roots.get(target):
                 self.writes.setdefault(root, {})[node], self.known[node] = next_id(), True
             self._wrote(root)
-        if attrs.get("effect"):
+        if node.has_effect:
             self._wrote(None)
         return node
 
-    def emit(self, op: Op, inputs: Sequence[Any], kind: Type, **attrs: Any) -> Sym:
-        return Sym(self, self.add(op, inputs, [kind], **attrs).output)
+    def emit(self, op: Op, inputs: Sequence[Any], kind: Type, attrs: Attrs = NO_ATTRS) -> Sym:
+        return Sym(self, self.add(op, inputs, [kind], attrs).output)
+
+    def amend_call(self, **changes: Any) -> None:
+        """Changes attributes of the call that has just been added, and nothing that `add` has concluded from them."""
+        node = self.block.nodes[-1]
+        node.attrs = replace(node.as_call, **changes)
 
     def savepoint(self) -> Callable[[], None]:
         """A function that drops the nodes that are added from now on, and what they made known. Guards stay."""
@@ -204,13 +211,13 @@ class Builder:
             self.commits_ended += 1
         self.counts = {mask: n for mask, n in self.counts.items() if root and self.roots.get(mask) not in (root, None)}
 
-    def compute(self, op: Op, inputs: Sequence[Any], kind: Type, hint: Any = None, **attrs: Any) -> Sym:
+    def compute(self, op: Op, inputs: Sequence[Any], kind: Type, hint: Any = None, attrs: Attrs = NO_ATTRS) -> Sym:
         """A node on numbers and scalars, made once. With a `hint` it joins the guards, where failing means a miss."""
         operands = [unwrap(x) for x in inputs]
-        key = (op, kind, *attrs.values(), *(x if isinstance(x, Value) else spelling(x) for x in operands))
+        key = (op, kind, attrs, *(x if isinstance(x, Value) else spelling(x) for x in operands))
         value = self.known_at_entry.get(key) or self.known.get(key)
         if value is None and hint is None:
-            value = self.known[key] = self.add(op, operands, [kind], **attrs).output
+            value = self.known[key] = self.add(op, operands, [kind], attrs).output
         elif value is None:
             value = self.known_at_entry[key] = Value(kind)
             self.graph.guards.nodes.append(Node(op, operands, [value], attrs, location=self.location))
@@ -221,7 +228,7 @@ class Builder:
         """Defines those of an array's sizes that are new."""
         for axis, size in enumerate(array.array.shape):
             if isinstance(size, Value) and size in sizes and size.node is None:
-                node = Node(Op.DIM, [array], [size], {"axis": axis}, location=self.location)
+                node = Node(Op.DIM, [array], [size], DimAttrs(axis), location=self.location)
                 self.block.nodes.append(node)
                 self.examples.record(node)
                 self.integers.bounds[size] = (0, INT_MAX)
@@ -258,7 +265,9 @@ class Builder:
         if outcome is None and condition in self.hints:
             outcome = self.known_at_entry[condition] = self.hints[condition]
             held = (
-                condition if outcome else self.compute(Op.PYTHON, [condition], condition.type, True, fn=operator.not_)
+                condition
+                if outcome
+                else self.compute(Op.PYTHON, [condition], condition.type, True, PythonAttrs(operator.not_))
             )
             self.graph.guards.nodes.append(Node(Op.CHECK, [unwrap(held)], [], location=self.location))
             self.integers.learn(condition, bool(outcome))
@@ -281,7 +290,7 @@ class Builder:
                 node
                 and (
                     node.op,
-                    node.attrs.get("fn"),
+                    node.fn,
                     *(repr(x) for x in node.inputs if not isinstance(x, Value)),
                 )
             )
@@ -295,7 +304,7 @@ class Builder:
 
     def assume(self, condition: Value, outcome: bool) -> None:
         self.known[condition] = outcome
-        if (node := condition.node) and node.op is Op.PYTHON and node.attrs["fn"] is operator.not_:
+        if (node := condition.node) and node.op is Op.PYTHON and node.fn is operator.not_:
             self.known[node.inputs[0]] = not outcome
 
     def require(self, condition: Any) -> None:

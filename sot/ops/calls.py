@@ -2,16 +2,17 @@
 
 import operator
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sot.graph import ArrayType, ObjectType, Op, Slot, Type, Value
+from sot.graph.attrs import CallAttrs, LiteralAttrs
 from sot.graph.constants import spelling
-from sot.graph.nodes import leaves, map_tree
 from sot.graph.printer import name_of
+from sot.graph.trees import leaves, map_tree
 from sot.ops.builder import Builder, array_type
 from sot.ops.costs import is_cheap
 from sot.ops.feedback import untyped
@@ -94,14 +95,15 @@ def call(
             raise GraphBreak(f"{name_of(function)}() writes to an object that is not an array")
         if is_array(inputs[target.index]) and not inputs[target.index].value.array.writable:
             raise GraphBreak(f"{name_of(function)}() writes to a read-only or self-overlapping array")
-    attrs = {"fn": function, "args": template[0], "kwargs": template[1], "unpack": False, "effect": behaviour.effect}
-    attrs["writes"] = tuple(target.index for target in targets)
-    attrs["fresh"] = behaviour.fresh and not any(is_array(inputs[target.index]) for target in targets)
+    fresh = behaviour.fresh and not any(is_array(inputs[target.index]) for target in targets)
+    attrs = CallAttrs(
+        function, template[0], template[1], effect=behaviour.effect, writes=tuple(x.index for x in targets), fresh=fresh
+    )
     if not behaviour.effect and (risky := [t for t in targets if _is_read_too(g, t.index, inputs, behaviour)]):
         places = [k for k, leaf in enumerate(leaves(template)) if isinstance(leaf, Slot) and leaf in risky]
-        attrs["fn"] = undoing(function, places)
+        attrs = replace(attrs, fn=undoing(function, places))
     if kinds is not None or behaviour.void or (behaviour.effect and not targets):
-        outputs = g.add(op, [*inputs, *_other_sizes(kinds or [], inputs, ())], kinds or [], **attrs).outputs
+        outputs = g.add(op, [*inputs, *_other_sizes(kinds or [], inputs, ())], kinds or [], attrs).outputs
         return Sym(g, outputs[0]) if outputs else None
 
     foldable = behaviour.foldable and not inputs and not behaviour.effect
@@ -113,17 +115,17 @@ def call(
 
 
 def _add_guessed(
-    g: Builder, op: Op, function: Any, inputs: list[Sym], attrs: dict[str, Any], behaviour: Behaviour, guess: _Guess
+    g: Builder, op: Op, function: Any, inputs: list[Sym], attrs: CallAttrs, behaviour: Behaviour, guess: _Guess
 ) -> Any:
     example = guess.example
     if example is None and function is operator.getitem:
         # Another item may be something else, so this None is a result to check.
-        g.add(op, inputs, [ObjectType(type(None))], **attrs)
+        g.add(op, inputs, [ObjectType(type(None))], attrs)
         return None
     # A list of arrays is taken for a fixed number of results, as from `np.split`.
     arrays = type(example) is list and not behaviour.sized_by_data and {*map(class_of_sketch, example)} == {np.ndarray}
-    attrs["unpack"] = type(example) if isinstance(example, tuple) or (arrays and len(example) <= MOST_PIECES) else False
-    items = list(example) if attrs["unpack"] else [] if example is None or type(example) is Slot else [example]
+    unpack = type(example) if isinstance(example, tuple) or (arrays and len(example) <= MOST_PIECES) else None
+    items = list(example) if unpack else [] if example is None or type(example) is Slot else [example]
     if len(items) > MOST_PIECES:
         raise GraphBreak(f"{name_of(function)}() returns over {MOST_PIECES} results (the limit)", "index one array")
     given = {k: inputs[item.index] for k, item in enumerate(items) if type(item) is Slot}
@@ -132,24 +134,27 @@ def _add_guessed(
         if any(x.cls is list for x in inputs) and function not in (np.matrix, np.asmatrix):
             raise GraphBreak(f"{name_of(function)}() may return a matrix or a record from a list")
         # A record is a window on its array, even from a function that would copy a number.
-        attrs["fresh"] = False
+        attrs = replace(attrs, fresh=False)
     new: list[Value] = []
     expected = guess.shapes if len(guess.shapes) == len(items) else [None] * len(items)
     typed = partial(type_of_result, function=function, fresh=behaviour.fresh, sized_by_data=behaviour.sized_by_data)
     sketches = [sketched(item) if isinstance(item, np.ndarray) else item for item in items]
     kinds = [typed(item, sizes_of(item, shape, guess.varies, new)) for item, shape in zip(sketches, expected)]
-    is_certain = all(getattr(kind, "cls", None) in (bool, str, bytes) for kind in kinds) and not attrs["unpack"]
-    if g.guesses and guess.place and not (is_certain or attrs["writes"]):
-        fits = partial(all_conform, list(map(_lasting, kinds)), attrs["unpack"])
-        attrs["probe"] = g.guesses.probe(guess.place, function, fits, is_costly=behaviour.typed_by_data)
-    node = g.add(op, [*inputs, *_other_sizes(kinds, inputs, new)], kinds, **attrs)
+    is_certain = all(getattr(kind, "cls", None) in (bool, str, bytes) for kind in kinds) and not unpack
+    probe = None
+    if g.guesses and guess.place and not (is_certain or attrs.writes):
+        fits = partial(all_conform, list(map(_lasting, kinds)), unpack)
+        probe = g.guesses.probe(guess.place, function, fits, is_costly=behaviour.typed_by_data)
+    if unpack or probe:
+        attrs = replace(attrs, unpack=unpack, probe=probe)
+    node = g.add(op, [*inputs, *_other_sizes(kinds, inputs, new)], kinds, attrs)
     g.examples.pending.pop()
     g.examples.values.update(zip(node.outputs, items))
     for value in node.outputs:
         if isinstance(value.type, ArrayType):
             g.measure(value, new)
     results = [given.get(k, Sym(g, value)) for k, value in enumerate(node.outputs)]
-    if attrs["unpack"]:
+    if unpack:
         return type(example)(*results) if hasattr(example, "_fields") else type(example)(results)
     return results[0] if results else inputs[example.index] if example else None
 
@@ -195,8 +200,12 @@ def _guess(
         example = g.guesses.feedback.seen[place]
         return _Guess(example, _agreeing(g, guess.shapes if guess else shapes, example), varies or is_open, place)
     if guess is None:
-        call = {"args": template[0], "kwargs": template[1], "unpack": False, "effect": False, "writes": ()}
-        g.add(Op.CALL, inputs, [], fn=untyped, fresh=True, probe=g.guesses.rehearsal(place, function), **call)
+        g.add(
+            Op.CALL,
+            inputs,
+            [],
+            CallAttrs(untyped, template[0], template[1], fresh=True, probe=g.guesses.rehearsal(place, function)),
+        )
         raise Untyped
     return guess._replace(place=place)
 
@@ -244,7 +253,7 @@ def has_happened(g: Builder, condition: Any, place: Hashable) -> bool:
         return g.guesses is not None
     with g.when(condition.value):
         call(g, bool, [], {}, Behaviour(), [])
-        g.block.nodes[-1].attrs["probe"] = g.guesses.alarm(place)
+        g.amend_call(probe=g.guesses.alarm(place))
     return False
 
 
@@ -316,7 +325,7 @@ def _fold(g: Builder, function: Any, template: Any) -> tuple[Any] | None:
         plain = result.flags.c_contiguous and result.flags.writeable and result.dtype.kind in "biufcSU"
         if not plain or result.size > _LARGEST_LITERAL:
             return None
-        return (g.emit(Op.LITERAL, [], array_type(result.dtype, result.shape), array=result.copy()),)
+        return (g.emit(Op.LITERAL, [], array_type(result.dtype, result.shape), LiteralAttrs(result.copy())),)
     immutable = (int, float, complex, str, bytes, type, np.number, np.bool_, np.dtype, np.finfo, np.iinfo, type(None))
     plain = all(isinstance(leaf, immutable) and not isinstance(leaf, np.str_ | np.bytes_) for leaf in leaves(result))
     return (result,) if plain else None

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sot.graph.nodes import leaves
+from sot.graph.trees import leaves
 from sot.ops.parameters import by_name, named
 
 #: Elements, characters, bits or steps.

@@ -8,7 +8,7 @@ import numpy as np
 
 from sot.graph import Layout, Op
 from sot.graph.layout import shared_order
-from sot.graph.nodes import leaves
+from sot.graph.trees import leaves
 from sot.ops.builder import Builder, array_type
 from sot.ops.dispatch import lowers
 from sot.ops.elementwise import (

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from sot.graph.nodes import leaves
 from sot.graph.printer import name_of
+from sot.graph.trees import leaves
 from sot.ops.builder import Builder
 from sot.ops.calls import Behaviour, call
 from sot.ops.parameters import by_name, positional_names

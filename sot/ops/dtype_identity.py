@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from sot.graph import Slot
-from sot.graph.nodes import CALLS, leaves, map_tree
+from sot.graph.nodes import CALLS
+from sot.graph.trees import leaves, map_tree
 from sot.graph.types import is_twin
 from sot.ops.builder import Builder
 from sot.ops.sym import Sym, is_array

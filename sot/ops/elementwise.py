@@ -2,11 +2,12 @@
 
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from sot.graph import ArrayType, ObjectType, Op, ScalarType
+from sot.graph.attrs import CastAttrs, PartAttrs, UfuncAttrs
 from sot.graph.layout import is_one, shared_order
 from sot.graph.types import DTYPES, is_number
 from sot.ops.accidents import may_be_one, may_stretch, must_stretch, stretched_size
@@ -86,7 +87,7 @@ def cast(g: Builder, x: Any, dtype: np.dtype[Any], *, checked: bool = False) -> 
             raise Unsupported
         return converted
     hint = g.hint(x)
-    return g.compute(Op.CAST, [x], ScalarType(dtype), _exactly(hint, dtype), checked=checked)
+    return g.compute(Op.CAST, [x], ScalarType(dtype), _exactly(hint, dtype), CastAttrs(checked))
 
 
 def _underflows(x: Any, dtype: np.dtype[Any]) -> bool:
@@ -116,7 +117,7 @@ def copy(g: Builder, x: Sym, dtype: np.dtype[Any], order: Sequence[int] | None =
     """A new array, in the order of `x` unless another is given."""
     if x.dtype.kind == "c" and dtype.kind not in "cb":
         raise Unsupported
-    return g.emit(Op.CAST, [x], array_type(dtype, x.shape, order_of(x) if order is None else order), checked=False)
+    return g.emit(Op.CAST, [x], array_type(dtype, x.shape, order_of(x) if order is None else order))
 
 
 def same_size(g: Builder, a: Any, b: Any) -> Any:
@@ -320,10 +321,10 @@ def elementwise(
         operands, shape = broadcast(g, [_spread(g, stretch(g, x, outs[0].shape), outs[0].shape) for x in operands])
         order = elementwise_order(outs[:1], len(shape))
     kinds = [result_type(dtype, shape, order) for dtype in dtypes[ufunc.nin :]]
-    attrs = {"ufunc": ufunc, "operator": None if any(map(is_array, operands)) else scalar_operator}
+    attrs = UfuncAttrs(ufunc, None if any(map(is_array, operands)) else scalar_operator)
     results = _on_known_scalars(g, operands, kinds, attrs)
     if results is None:
-        results = [Sym(g, value) for value in g.add(Op.UFUNC, operands, kinds, **attrs).outputs]
+        results = [Sym(g, value) for value in g.add(Op.UFUNC, operands, kinds, attrs).outputs]
     # Every check and conversion comes before the first write.
     results = [r if x is None else fitted(g, r, x.dtype, x.shape) for r, x in zip(results, outs)]
     for result, target in zip(results, outs):
@@ -342,21 +343,21 @@ def _harmless_outside(g: Builder, mask: Any, ufunc: np.ufunc, operands: list[Any
     return [where(g, mask, x, x.dtype.type(filler)) for x in operands]
 
 
-def _on_known_scalars(g: Builder, operands: list[Any], kinds: list[Any], attrs: dict[str, Any]) -> list[Any] | None:
+def _on_known_scalars(g: Builder, operands: list[Any], kinds: list[Any], attrs: UfuncAttrs) -> list[Any] | None:
     """Folds constants, and moves to the guards what follows from the entry and cannot warn."""
     hints = [g.hint(x) for x in operands]
     if len(kinds) > 1 or any(hint is None for hint in hints):
         return None
     constant = not any(isinstance(x, Sym) for x in operands)
-    harmless = attrs["ufunc"] in _COMPARISONS or (attrs["ufunc"] in _HARMLESS and not attrs["operator"])
+    harmless = attrs.ufunc in _COMPARISONS or (attrs.ufunc in _HARMLESS and not attrs.operator)
     if not constant and not (harmless and all(hint.dtype.kind in "biu" for hint in hints)):
         return None
     with np.errstate(all="raise"):
         try:
-            result = (attrs["operator"] or attrs["ufunc"])(*hints)
+            result = (attrs.operator or attrs.ufunc)(*hints)
         except (ArithmeticError, ValueError):
             return None
-    return [result if constant else g.compute(Op.UFUNC, operands, kinds[0], result, **attrs)]
+    return [result if constant else g.compute(Op.UFUNC, operands, kinds[0], result, attrs)]
 
 
 def promote(operands: Sequence[Any]) -> np.dtype[Any]:
@@ -444,7 +445,7 @@ def imag(g: Builder, val: Any) -> Any:
     return part(g, val, "imag")
 
 
-def part(g: Builder, x: Any, name: str) -> Any:
+def part(g: Builder, x: Any, name: Literal["real", "imag"]) -> Any:
     x = operand(g, x)
     if not isinstance(x, Sym):
         return getattr(x, name)
@@ -460,8 +461,11 @@ def part(g: Builder, x: Any, name: str) -> Any:
         return x.dtype.type(0)
     dtype = np.finfo(x.dtype).dtype
     if not x.is_array:
-        return g.emit(Op.PART, [x], ScalarType(dtype), name=name)
+        return g.emit(Op.PART, [x], ScalarType(dtype), PartAttrs(name))
     kind = x.value.array
     return g.emit(
-        Op.PART, [x], ArrayType(dtype, kind.shape, type(kind.layout)(kind.layout.order, 0), kind.writable), name=name
+        Op.PART,
+        [x],
+        ArrayType(dtype, kind.shape, type(kind.layout)(kind.layout.order, 0), kind.writable),
+        PartAttrs(name),
     )

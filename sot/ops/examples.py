@@ -17,7 +17,8 @@ from sot.backends.numpy import compile_node
 from sot.backends.numpy.support import Failed
 from sot.graph import UNDEF, ArrayType, Node, NumberType, ObjectType, Op, Operand, ScalarType, Slot, Value
 from sot.graph.effects import kind_of, written
-from sot.graph.nodes import CALLS, map_tree
+from sot.graph.nodes import CALLS
+from sot.graph.trees import map_tree
 from sot.ops.costs import is_cheap
 from sot.ops.silencing import silence
 from sot.ops.sketches import Blank, Sketch, is_tuple, sampled
@@ -74,7 +75,7 @@ class Examples:
             return self._follow_call(node)
         if node.op is Op.DIM:
             known = self.values.get(node.inputs[0])
-            return [known.shape[node.attrs["axis"]]] if isinstance(known, Sketch | np.ndarray) else ()
+            return [known.shape[node.as_dim.axis]] if isinstance(known, Sketch | np.ndarray) else ()
         if node.op is Op.COUNT:
             return [math.prod(self.sketch(node.inputs[0]).shape)] if _is_array(node.inputs[0]) else ()
         if not node.outputs or any(map(_is_array, node.outputs)):
@@ -83,7 +84,7 @@ class Examples:
             # One int of an argument may be a size or a position.
             is_followed = node.inputs[0] in self.inputs and kind_of(node.output) in "iu"
         elif node.op is Op.PYTHON:
-            is_followed = is_cheap(node.attrs["fn"], list(map(self.of, node.inputs)), {})
+            is_followed = is_cheap(node.fn, list(map(self.of, node.inputs)), {})
         else:
             is_followed = kind_of(node.outputs[0]) in "biu" and not any(map(_is_array, node.inputs))
         if is_followed:
@@ -93,14 +94,14 @@ class Examples:
         return ()
 
     def _follow_call(self, node: Node) -> Sequence[Any]:
-        function, template = node.attrs["fn"], (node.attrs["args"], node.attrs["kwargs"])
+        function, template = node.as_call.fn, (node.as_call.args, node.as_call.kwargs)
         gives_object = any(isinstance(x.type, ObjectType) for x in node.outputs)
-        if node.attrs["effect"] or not (gives_object or function is len or any(map(_is_list, written(node)))):
+        if node.as_call.effect or not (gives_object or function is len or any(map(_is_list, written(node)))):
             return ()
         if moved := self.move(function, template, node.inputs):
             return moved
         if trial := self.try_out(function, template, node.inputs):
-            for k in node.attrs["writes"]:
+            for k in node.as_call.writes:
                 if _is_list(node.inputs[k]) and type(items := self.of(node.inputs[k])) is list:
                     self._changeable(items)[:] = trial.sketch(trial.operands[k])
         return [trial.sketch(trial.result)] if trial else ()

@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sot.backends.numpy import compile_node
-from sot.graph import INT, ArrayType, Node, ObjectType, Op, Slot, Value
-from sot.graph.nodes import map_tree
+from sot.graph import INT, ArrayType, Node, ObjectType, Op, Value
 from sot.ops.costs import is_cheap
 from sot.ops.silencing import raising
 
@@ -60,9 +59,8 @@ def _is_cheap(node: Node, values: dict[Value, Any]) -> bool:
     """The size of a call's result is not known beforehand."""
     given = [values[x] if isinstance(x, Value) else x for x in node.inputs]
     if node.op is Op.CALL:
-        template = node.attrs["args"], node.attrs["kwargs"]
-        return is_cheap(node.attrs["fn"], *map_tree(template, lambda x: given[x.index] if type(x) is Slot else x))
-    return node.op is not Op.PYTHON or is_cheap(node.attrs["fn"], given, {})
+        return is_cheap(node.fn, *node.as_call.arguments(given))
+    return node.op is not Op.PYTHON or is_cheap(node.fn, given, {})
 
 
 def derive(g: Builder, number: Value, *, guessing: bool = False) -> Derivation | None:
@@ -102,7 +100,7 @@ def _is_pure(node: Node) -> bool:
     if node.op is Op.CALL:
         objects = any(isinstance(x.type, ObjectType) for x in (*node.reads(), *node.outputs))
         # One with no inputs would have been folded, if it gave the same each time.
-        return bool(node.inputs) and not objects and not node.attrs["effect"]
+        return bool(node.inputs) and not objects and not node.as_call.effect
     return not node.blocks and node.op is not Op.RANDOM
 
 

@@ -61,7 +61,7 @@ def heed(g: Builder, node: Node) -> None:
             node.output.type = replace(node.output.array, writable=False)
         else:
             refuse_if_frozen(g, x)
-    may_alias = node.op in CALLS and not node.attrs["fresh"]
+    may_alias = node.op in CALLS and not node.as_call.fresh
     hands_on = may_alias and any(isinstance(value.type, ArrayType | ObjectType) for value in node.outputs)
     for x in node.inputs if hands_on else written(node):
         refuse_if_frozen(g, x)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sot.graph import INT, Op, ScalarType
+from sot.graph.attrs import ScatterAttrs
 from sot.graph.layout import is_one
 from sot.graph.types import INT_MAX
 from sot.ops import views
@@ -137,7 +138,7 @@ class Selection:
             source = source[(None,) * (len(axes) - source.ndim)]
             source = views.transpose(g, source, [axes.index(a) for a in range(len(axes))])
         if self.mask is None:
-            g.add(Op.SCATTER, [self.base, source, *self.indices], [], ufunc=ufunc)
+            g.add(Op.SCATTER, [self.base, source, *self.indices], [], ScatterAttrs(ufunc))
         elif ufunc is not None:
             raise Unsupported
         elif len(shape_of(source)) == len(self.shape):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from sot.graph import BOOL, INT, NumberType, Op, type_of
+from sot.graph.attrs import PythonAttrs
 from sot.graph.types import is_number
 from sot.ops.builder import Builder
 from sot.ops.costs import GROWING, is_cheap
@@ -95,8 +96,8 @@ def _emit(g: Builder, fn: Callable[..., Any], operands: Any) -> Any:
         except (ArithmeticError, ValueError, TypeError):
             hint = None
     if not is_number(hint):
-        return g.compute(Op.PYTHON, operands, _result_type(fn, operands), fn=fn)
-    return g.compute(Op.PYTHON, operands, NumberType(type(hint)), hint, fn=fn)
+        return g.compute(Op.PYTHON, operands, _result_type(fn, operands), attrs=PythonAttrs(fn))
+    return g.compute(Op.PYTHON, operands, NumberType(type(hint)), hint, PythonAttrs(fn))
 
 
 def _may_be_huge(g: Builder, fn: Callable[..., Any], operands: Any) -> bool:
@@ -150,7 +151,7 @@ def item(g: Builder, x: Any) -> Any:
         return g.wrap(node.inputs[0])
     hint = g.hint(x)
     hint = hint.item() if hint is not None and is_number(hint.item()) else None
-    return g.compute(Op.CAST, [x], kind, hint, checked=False)
+    return g.compute(Op.CAST, [x], kind, hint)
 
 
 def to_index(g: Builder, x: Any) -> Any:

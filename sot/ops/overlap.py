@@ -13,9 +13,12 @@ import numpy as np
 
 from sot.graph import BOOL, ArrayType, Block, Graph, Node, Op, Slot, Value
 from sot.graph.aliasing import Aliases
+from sot.graph.attrs import CallAttrs, PythonAttrs
 from sot.graph.nodes import CALLS, VIEWS, WRITES
 from sot.ops.builder import Builder
 from sot.ops.sym import is_array
+
+_SHARING = CallAttrs(np.may_share_memory, (Slot(0), Slot(1)), fresh=True)
 
 
 def _origins(array: Value) -> set[Value]:
@@ -31,7 +34,7 @@ def _origins(array: Value) -> set[Value]:
                 pending += [
                     x for each in (node.inputs, *(b.results for b in node.blocks)) for x in each[place : place + 1]
                 ]
-            elif node and (node.op in VIEWS or (node.op in CALLS and not node.attrs["fresh"])):
+            elif node and (node.op in VIEWS or (node.op in CALLS and not node.as_call.fresh)):
                 pending += node.inputs
     return found
 
@@ -51,12 +54,6 @@ def read_late(g: Builder, target: Any, operands: Sequence[Any]) -> Iterator[None
     yield
     if pairs and g.block.nodes[-1].op in WRITES:
         g.apart[g.block.nodes[-1]] = pairs
-
-
-def _on_pair(function: Any, *writes: int) -> dict[str, Any]:
-    """The attributes of a call with two arrays."""
-    attrs = {"fn": function, "args": (Slot(0), Slot(1)), "kwargs": {}, "writes": writes}
-    return attrs | {"unpack": False, "effect": False, "fresh": not writes}
 
 
 def keep_apart(g: Builder) -> list[tuple[Value, Value]]:
@@ -86,8 +83,8 @@ def keep_apart(g: Builder) -> list[tuple[Value, Value]]:
 def _check(write: Node, a: Value, b: Value) -> list[Node]:
     shared, apart = Value(BOOL), Value(BOOL)
     return [
-        Node(Op.CALL, [a, b], [shared], _on_pair(np.may_share_memory), exit=write.exit, location=write.location),
-        Node(Op.PYTHON, [shared], [apart], {"fn": operator.not_}, location=write.location),
+        Node(Op.CALL, [a, b], [shared], _SHARING, exit=write.exit, location=write.location),
+        Node(Op.PYTHON, [shared], [apart], PythonAttrs(operator.not_), location=write.location),
         Node(Op.CHECK, [apart], [], exit=write.exit, location=write.location),
     ]
 
@@ -102,8 +99,8 @@ def leave_uneven_copies(graph: Graph) -> None:
             a, b = node.inputs[:2]
             may_be_recut = not aliases.roots(a) & aliases.roots(b) <= one_way
             if aliases.may_share(a, b) and _are_uneven(a, b, may_be_recut=may_be_recut):
-                masked = {"kwargs": {"where": Slot(2)}} if len(node.inputs) > 2 else {}
-                node.op, node.attrs = Op.CALL, _on_pair(np.copyto, 0) | masked
+                masked = {"where": Slot(2)} if len(node.inputs) > 2 else {}
+                node.op, node.attrs = Op.CALL, CallAttrs(np.copyto, (Slot(0), Slot(1)), masked, writes=(0,))
 
 
 def may_read_its_writes(g: Builder, target: Any, source: Any) -> bool:
@@ -147,9 +144,9 @@ def _descent(vector: Value) -> tuple[Value, int, list[Any]]:
     array, axis, steps = vector, 0, []
     while (node := array.node) and node.op in (Op.VIEW, Op.TRANSPOSE):
         if node.op is Op.TRANSPOSE:
-            axis = node.attrs["axes"][axis]
+            axis = node.as_transpose.axes[axis]
         else:
-            letters = node.attrs["axes"]
+            letters = node.as_view.axes
             place = [k for k, letter in enumerate(letters) if letter != "i"][axis]
             if letters[place] == "n":
                 break

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from sot.graph import NumberType, Op, Type
-from sot.graph.nodes import leaves, map_tree
+from sot.graph.trees import leaves, map_tree
 from sot.ops.builder import Builder, array_type
 from sot.ops.calls import Behaviour, call
 from sot.ops.creation import new_shape

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sot.graph import Op
+from sot.graph.attrs import ArgReduceAttrs, ReduceAttrs, ScanAttrs
 from sot.graph.layout import shared_order
 from sot.ops.accidents import is_accident
 from sot.ops.builder import Builder, array_type, result_type
@@ -81,7 +82,7 @@ def reduce(
         for k in axes:
             g.require(a.shape[k] > 0)
     kind = _reduced_type(dtype, a, axes, flag(keepdims), shared_order(a.ndim, [stride_order(a)]))
-    return g.emit(Op.REDUCE, [cast(g, a, dtype)], kind, ufunc=ufunc, axes=axes, keepdims=flag(keepdims))
+    return g.emit(Op.REDUCE, [cast(g, a, dtype)], kind, ReduceAttrs(ufunc, axes, flag(keepdims)))
 
 
 def _only(g: Builder, a: Any, ufunc: np.ufunc) -> Any:
@@ -180,7 +181,7 @@ def position(largest: bool, g: Builder, a: Any, axis: Any = None, *, keepdims: A
     axis = axis_index(g, axis, a.ndim)
     g.require(a.shape[axis] > 0)
     kind = _reduced_type(np.dtype(np.intp), a, (axis,), flag(keepdims), range(a.ndim))
-    return g.emit(Op.ARGREDUCE, [a], kind, largest=largest, axis=axis, keepdims=flag(keepdims))
+    return g.emit(Op.ARGREDUCE, [a], kind, ArgReduceAttrs(largest, axis, flag(keepdims)))
 
 
 lowers(np.argmax, np.ndarray.argmax, behaviour=FRESH)(partial(position, True))
@@ -192,7 +193,7 @@ def accumulate(g: Builder, ufunc: Any, array: Any, /, axis: Any = 0, dtype: Any 
     a = as_array(g, array)
     dtype, axis = _accumulator(ufunc, a, dtype), axis_index(g, axis, a.ndim)
     kind = array_type(dtype, a.shape, shared_order(a.ndim, [a.value.array.layout.order]))
-    return g.emit(Op.SCAN, [cast(g, a, dtype)], kind, ufunc=ufunc, axis=axis)
+    return g.emit(Op.SCAN, [cast(g, a, dtype)], kind, ScanAttrs(ufunc, axis))
 
 
 def running(ufunc: Any, g: Builder, a: Any, axis: Any = None, dtype: Any = None) -> Sym:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sot.graph.nodes import leaves
+from sot.graph.trees import leaves
 
 #: No limit on the digits of an int may be below 640, which is over 2,000 bits.
 _DIGITS, _BITS = 640, 2000

@@ -10,7 +10,7 @@ import numpy as np
 
 from sot.graph import BOOL
 from sot.graph.layout import is_one, is_writable
-from sot.graph.nodes import map_tree
+from sot.graph.trees import map_tree
 from sot.ops import views
 from sot.ops.accidents import may_stretch, stretched_size
 from sot.ops.builder import Builder

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from sot.graph import Slot
-from sot.graph.nodes import leaves, map_tree
+from sot.graph.trees import leaves, map_tree
 from sot.graph.types import INT_MAX
 from sot.ops.costs import is_cheap, is_long_text, ranges_of
 from sot.ops.silencing import silence

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from sot.graph.nodes import leaves
 from sot.graph.printer import name_of
+from sot.graph.trees import leaves
 
 
 def undoing(function: Callable[..., Any], places: list[int]) -> Callable[..., Any]:

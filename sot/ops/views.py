@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sot.graph import INT, ArrayType, Layout, Op
+from sot.graph.attrs import TransposeAttrs, ViewAttrs
 from sot.graph.layout import is_one
 from sot.graph.types import INT_MAX, is_number
 from sot.ops.builder import Builder
@@ -143,7 +144,7 @@ def view(g: Builder, x: Sym, steps: Sequence[Any]) -> Sym:
         if a not in whole:
             break
     layout = Layout(tuple(moved[a] for a in kept), packed)
-    return g.emit(Op.VIEW, [x, *ints], replace(kind, shape=tuple(shape), layout=layout), axes=letters)
+    return g.emit(Op.VIEW, [x, *ints], replace(kind, shape=tuple(shape), layout=layout), ViewAttrs(letters))
 
 
 def along(g: Builder, x: Sym, axis: int, span: Span) -> Sym:
@@ -155,7 +156,7 @@ def transpose(g: Builder, x: Sym, axes: Sequence[int]) -> Sym:
     kind = x.value.array
     layout = Layout(tuple(axes.index(a) for a in kind.layout.order), kind.layout.packed)
     shape = tuple(kind.shape[a] for a in axes)
-    return g.emit(Op.TRANSPOSE, [x], replace(kind, shape=shape, layout=layout), axes=tuple(axes))
+    return g.emit(Op.TRANSPOSE, [x], replace(kind, shape=shape, layout=layout), TransposeAttrs(tuple(axes)))
 
 
 def is_contiguous(x: Sym, order: Sequence[int]) -> bool:
@@ -177,7 +178,7 @@ def _has_gaps(x: Sym) -> bool:
     if node is None or node.op is not Op.VIEW or not node.inputs[0].array.is_dense:
         return False
     ints, sizes = iter(node.inputs[1:]), iter(Sym(x.g, node.inputs[0]).shape)
-    for letter in node.attrs["axes"].replace("n", ""):
+    for letter in node.as_view.axes.replace("n", ""):
         size = next(sizes)
         if letter == "s":
             _, step, length = (x.g.wrap(next(ints)) for _ in range(3))

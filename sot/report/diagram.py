@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sot.graph import BOOL, INT, ArrayType, Block, ExitKind, Graph, Location, Node, Op, Value
+from sot.graph.attrs import ReduceAttrs, ScanAttrs
 from sot.graph.effects import written
 from sot.graph.nodes import CALLS, VIEWS
 from sot.graph.printer import label, name_of
@@ -63,9 +64,9 @@ def _is_bookkeeping(node: Node) -> bool:
 
 def _title(node: Node) -> str:
     if node.op in CALLS:
-        return name_of(node.attrs["fn"])
-    if node.op in (Op.REDUCE, Op.SCAN):
-        return f"{node.attrs['ufunc'].__name__}.{'reduce' if node.op is Op.REDUCE else 'accumulate'}"
+        return name_of(node.fn)
+    if isinstance(node.attrs, ReduceAttrs | ScanAttrs):
+        return f"{node.attrs.ufunc.__name__}.{'reduce' if node.op is Op.REDUCE else 'accumulate'}"
     return label(node)
 
 

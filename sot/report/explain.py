@@ -46,7 +46,7 @@ class Report:
         from sot.graph.nodes import CALLS
         from sot.graph.printer import name_of
 
-        names = (name_of(node.attrs["fn"]) for graph in self.graphs for node in graph.walk() if node.op in CALLS)
+        names = (name_of(node.fn) for graph in self.graphs for node in graph.walk() if node.op in CALLS)
         return list(dict.fromkeys(names))
 
     def save(self, folder: str | os.PathLike[str]) -> Path:

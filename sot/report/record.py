@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sot.graph import Block, Graph, Node, Op, Value
+from sot.graph.attrs import NO_ATTRS
 from sot.graph.nodes import CALLS, VIEWS
 from sot.graph.printer import name_of
 from sot.opcodes.exits.plans import Break
@@ -47,7 +48,7 @@ def record_of(entry: Entry, number: int) -> Record:
     for node, kind in _operations(fused.body, by_numpy):
         if node.location:
             names = marks.setdefault(node.location[:2], {}).setdefault(kind, [])
-            names += [name_of(node.attrs["fn"])] if node.op in CALLS else []
+            names += [name_of(node.fn)] if node.op in CALLS else []
     diagram = diagram_of(fused, by_numpy)
     texts = {"before.txt": f"{graph}\n", "after.txt": f"{fused}\n", "py": script_of(graph), "dot": dot.render(diagram)}
     texts |= {"ll": llvm} if llvm else {}
@@ -73,9 +74,9 @@ def _opened(block: Block, by_numpy: set[Node]) -> Block:
     for node in block.nodes:
         if node.op is Op.KERNEL:
             inside = Block(
-                nodes=list(dict.fromkeys(x for inner in node.attrs["nodes"] for x in _with_views(inner, node)))
+                nodes=list(dict.fromkeys(x for inner in node.as_kernel.nodes for x in _with_views(inner, node)))
             )
-            node = _copy(node, attrs={}, blocks=[inside])
+            node = _copy(node, attrs=NO_ATTRS, blocks=[inside])
         elif node.blocks:
             is_by_numpy = node in by_numpy
             node = _copy(node, blocks=[_opened(inner, by_numpy) for inner in node.blocks])

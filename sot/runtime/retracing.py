@@ -20,5 +20,5 @@ def or_from_the_start(take: Callable[[Any], Any], exit: Exit, trace: Trace) -> C
 
 
 def _has_no_effects(graph: Graph) -> bool:
-    is_seen = any(node.attrs.get("effect") for node in graph.body.walk())
+    is_seen = any(node.has_effect for node in graph.body.walk())
     return not is_seen and Aliases(graph).written.isdisjoint(graph.inputs)

@@ -38,11 +38,11 @@ def _is_exact(node: Node) -> bool:
     if "c" in kinds or "f" not in kinds:
         return "c" not in kinds
     if node.op is Op.PYTHON:
-        fn = node.attrs["fn"]
+        fn = node.as_python.fn
         return fn in _EXACT_IN_MATH or (fn.__module__ in ("_operator", "builtins") and fn not in (pow, operator.pow))
     if node.op is Op.REDUCE:
-        return node.attrs["ufunc"] in (np.minimum, np.maximum)
-    return node.op is not Op.MATMUL and (node.attrs["ufunc"] is None or node.attrs["ufunc"] in _EXACT_UFUNCS)
+        return node.ufunc in (np.minimum, np.maximum)
+    return node.op is not Op.MATMUL and (node.ufunc is None or node.ufunc in _EXACT_UFUNCS)
 
 
 def gains_nothing(trace: Trace) -> bool:

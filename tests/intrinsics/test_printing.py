@@ -70,8 +70,8 @@ def test_it_prints_in_order_from_a_loop_that_stays_a_loop(backend):
     assert_same_as_python(steps, np.zeros(3), 20, breaks=0, backend=backend)
     (graph,) = sot.explain(steps, np.zeros(3), 20).graphs
     (loop,) = (node for node in graph.walk() if node.op is Op.LOOP)
-    (node,) = (node for node in loop.blocks[0].walk() if node.attrs.get("fn") is printing.tap)
-    assert node.attrs["effect"]
+    (node,) = (node for node in loop.blocks[0].walk() if node.fn is printing.tap)
+    assert node.as_call.effect
 
 
 def test_tracing_prints_nothing():

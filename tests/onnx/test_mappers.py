@@ -185,7 +185,7 @@ def test_these_cases_reach_every_mapper(request):
     nodes = traced(PRIMITIVES)
     request.getfixturevalue("left_to_numpy")
     nodes += traced(CALLS)
-    reached = {code(mappers.CALLED.get(node.attrs["fn"])) for node in nodes if node.op is Op.CALL}
+    reached = {code(mappers.CALLED.get(node.fn)) for node in nodes if node.op is Op.CALL}
     missed = {code(x) for x in mappers.CALLED.values()} - reached
     assert {x.__module__ for x in missed} == {"sot.onnx.mappers.draws", "sot.onnx.mappers.copies"}, missed
     assert mappers.MAPPERS.keys() - {node.op for node in nodes} == {Op.RANDOM, Op.PART}

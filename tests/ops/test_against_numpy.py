@@ -7,6 +7,7 @@ import ast
 import os
 import random
 import zlib
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +17,8 @@ import pytest
 import sot
 from sot.backends.numpy.program import Program
 from sot.graph import ArrayType, Op
-from sot.graph.nodes import CALLS, leaves
+from sot.graph.nodes import CALLS
+from sot.graph.trees import leaves
 from sot.graph.types import conforms
 from sot.testing.same import difference, observe
 
@@ -99,9 +101,9 @@ class Audited(Program):
         super().__init__(graph)
 
     def node(self, node):
-        if node.op in CALLS and not hasattr(node.attrs["fn"], "audited"):
-            node.attrs["fn"] = self.audited_call(node, node.attrs["fn"])
-            if probe := node.attrs.get("probe"):
+        if node.op in CALLS and not hasattr(node.fn, "audited"):
+            node.attrs = replace(node.attrs, fn=self.audited_call(node, node.fn))
+            if probe := node.probe:
                 probe.function = self.audited_call(node, probe.function)
         super().node(node)
         for value in node.outputs if node.op not in (Op.COND, Op.LOOP) else ():
@@ -125,17 +127,17 @@ class Audited(Program):
 
     def audited_call(self, node, function):
         attrs = node.attrs
-        slots = leaves((attrs["args"], attrs["kwargs"]))
+        slots = leaves((attrs.args, attrs.kwargs))
 
         def audit(*args, **kwargs):
             given = [(x, slot) for x, slot in zip(leaves((args, kwargs)), slots) if type(x) is np.ndarray]
-            kept = [(x, x.tobytes()) for x, slot in given if getattr(slot, "index", None) not in attrs["writes"]]
-            written = [x for x, slot in given if getattr(slot, "index", None) in attrs["writes"]]
+            kept = [(x, x.tobytes()) for x, slot in given if getattr(slot, "index", None) not in attrs.writes]
+            written = [x for x, slot in given if getattr(slot, "index", None) in attrs.writes]
             result = function(*args, **kwargs)
             if any(x.tobytes() != old and not any(np.may_share_memory(x, y) for y in written) for x, old in kept):
                 self.faults.append(f"{function} wrote to an argument")
             made = [x for x in leaves(list(result) if isinstance(result, tuple) else result) if type(x) is np.ndarray]
-            if attrs["fresh"] and any(np.may_share_memory(x, y) for x in made for y, _ in given):
+            if attrs.fresh and any(np.may_share_memory(x, y) for x in made for y, _ in given):
                 self.faults.append(f"{function} gave a result that is not fresh")
             return result
 

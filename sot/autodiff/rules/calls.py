@@ -16,10 +16,11 @@ from sot.autodiff.rules.reductions import positions
 from sot.autodiff.rules.table import F, Step, gradient_of, widened
 from sot.autodiff.zeros import zero_where
 from sot.graph import ArrayType, ObjectType, Op, Slot, Value
+from sot.graph.attrs import ScatterAttrs, ViewAttrs
 from sot.graph.effects import kind_of, written
 from sot.graph.layout import is_one
-from sot.graph.nodes import leaves, map_tree
 from sot.graph.printer import name_of
+from sot.graph.trees import leaves, map_tree
 from sot.intrinsics import printing
 from sot.ops import Sym, apply
 from sot.ops.builder import array_type
@@ -39,11 +40,12 @@ class Call(Step):
 
     def __init__(self, step: Step) -> None:
         super().__init__(step.cotangents, step.node)
-        self.function = function = step.node.attrs["fn"]
+        self.function: Any = step.node.fn
+        function = self.function
         if inspect.isfunction(function) and function.__globals__ is undoing.__globals__:
             self.function = inspect.getclosurevars(function).nonlocals["function"]
         self.args, self.kwargs = map_tree(
-            (step.node.attrs["args"], step.node.attrs["kwargs"]),
+            (step.node.as_call.args, step.node.as_call.kwargs),
             lambda x: step.node.inputs[x.index] if isinstance(x, Slot) else x,
         )
         #: The inputs that the rule has not yet accounted for. One that is left over is an error, and not a zero.
@@ -157,7 +159,7 @@ def any_call(s: Step, *cts: Any) -> None:
             return
     if rule is None:
         raise s.missing(name)
-    ct = given if node.attrs["unpack"] else next(iter(given), None)
+    ct = given if node.as_call.unpack else next(iter(given), None)
     _bound(rule, c, ct, *c.args, **c.kwargs)
     if c.open:
         raise s.missing(f"argument {min(map(node.inputs.index, c.open)) + 1} of {name}")
@@ -186,7 +188,7 @@ def differentiate_as(c: Call, ct: Any, formula: Callable[..., Any], args: Any, k
         if x not in marked:
             primal = c.primal(x)
             marked[x] = (
-                g.emit(Op.VIEW, [primal], primal.value.type, axes=":" * primal.ndim)
+                g.emit(Op.VIEW, [primal], primal.value.type, ViewAttrs(":" * primal.ndim))
                 if is_array(primal)
                 else np.positive(primal)
             )
@@ -298,7 +300,7 @@ def moves(functions: Sequence[Any], *parameters: int | str) -> None:
         for each, origin in zip(ct, origins) if type(ct) is list else [(ct, origins)]:
             if each is not None:
                 index = g.converted(g.ranked(origin, 1), integers)
-                g.add(Op.SCATTER, [sums, g.converted(each, sums.dtype), index], [], ufunc=np.add)
+                g.add(Op.SCATTER, [sums, g.converted(each, sums.dtype), index], [], ScatterAttrs(np.add))
         for x, first, shape in spans:
             c.give(x, g.reshaped(view(g, sums, [Span(first, 1, product(shape))]), shape))
 

@@ -20,7 +20,8 @@ from sot.autodiff.rules.partials import Partials
 from sot.autodiff.rules.table import Step, conjugate, gradient_of
 from sot.autodiff.singularities import CHOOSERS, KINKED, UNBOUNDED, function_name, is_square, pole_of
 from sot.autodiff.zeros import zero_where
-from sot.graph import Op, Operand, Value
+from sot.graph import Node, Op, Operand, Value
+from sot.graph.attrs import PythonAttrs, UfuncAttrs
 from sot.graph.effects import kind_of
 from sot.graph.layout import is_one
 from sot.graph.printer import name_of
@@ -106,11 +107,11 @@ def _is_ordinary_constant(x: Any) -> bool:
 
 def _at_kinks(s: Step, partial: Any, needed: list[Operand], primals: list[Any], ct: Any) -> tuple[Any, list[Any]]:
     """The product, and the operands that gave it. Higher derivatives take the side on which an input is larger."""
-    if not s.g.is_nested and "one_sided" not in s.node.attrs:
+    if not s.g.is_nested and not _is_one_sided(s.node):
         return partial(ct, *primals), primals
     leading = next(filter(s.wants, s.node.inputs))
     aside = [_just_above(x) if operand is leading else x for operand, x in zip(needed, primals)]
-    if "one_sided" in s.node.attrs and sum(x is leading for x in s.node.inputs) == 1:
+    if _is_one_sided(s.node) and sum(x is leading for x in s.node.inputs) == 1:
         return partial(ct, *aside), aside
     return straight_through(True, partial(ct, *primals), partial(ct, *aside)), primals
 
@@ -164,7 +165,7 @@ def partials_of(function: np.ufunc, output: int = 0) -> Partials | None:
 
 @gradient_of(Op.UFUNC)
 def ufunc(s: Step, *cotangents: Any) -> None:
-    function = s.node.attrs["ufunc"]
+    function = s.node.as_ufunc.ufunc
     for k, (output, ct) in enumerate(zip(s.node.outputs, cotangents)):
         if ct is not None:
             chain(s, function, partials_of(function, k), s.node.inputs, output, ct)
@@ -172,7 +173,7 @@ def ufunc(s: Step, *cotangents: Any) -> None:
 
 @gradient_of(Op.PYTHON)
 def python(s: Step, ct: Any) -> None:
-    function, inputs, output = s.node.attrs["fn"], s.node.inputs, s.node.output
+    function, inputs, output = s.node.as_python.fn, s.node.inputs, s.node.output
     if function is math.hypot:
         length = s.primal(output)
         for x in filter(s.wants, inputs):
@@ -201,9 +202,13 @@ def copy(s: Step, ct: Any) -> None:
 
 @gradient_of(Op.PART)
 def part_of_scalar(s: Step, ct: Any) -> None:
-    s.add(s.node.inputs[0], ct if s.node.attrs["name"] == "real" else ct * 1j)
+    s.add(s.node.inputs[0], ct if s.node.as_part.name == "real" else ct * 1j)
 
 
 @gradient_of(Op.RESHAPE)
 def reshaped_copy(s: Step, ct: Any) -> None:
     s.add(s.node.inputs[0], s.cotangents.turned_back(s.node, ct))
+
+
+def _is_one_sided(node: Node) -> bool:
+    return isinstance(node.attrs, UfuncAttrs | PythonAttrs) and node.attrs.one_sided

@@ -13,6 +13,7 @@ from sot.autodiff.replay import select
 from sot.autodiff.rules.table import Step, gradient_of
 from sot.autodiff.zeros import times
 from sot.graph import Node, Op, Operand, Value
+from sot.graph.attrs import ScatterAttrs
 from sot.graph.layout import is_one
 from sot.ops import Sym
 from sot.ops.builder import array_type
@@ -56,7 +57,7 @@ def _is_whole(s: Step, x: Value) -> bool:
     """Whether `x` is all of a root of this block, so that its cotangent can stay an expression."""
     region = s.cotangents.region
     value = region.same(x)
-    while (view := region.views.get(value)) and view.op is Op.VIEW and set(view.attrs["axes"]) <= {":"}:
+    while (view := region.views.get(value)) and view.op is Op.VIEW and set(view.as_view.axes) <= {":"}:
         value = region.same(view.inputs[0])
     return view is None and s.cotangents.is_local(value)
 
@@ -75,7 +76,7 @@ def _increment(s: Step, x: Value, source: Operand) -> Node | None:
     """The sum or difference that makes this write `x += y` or `x -= y`."""
     region = s.cotangents.region
     node = region.makers.get(source) if isinstance(source, Value) else None
-    if node is None or node.op is not Op.UFUNC or node.attrs["ufunc"] not in (np.add, np.subtract):
+    if node is None or node.op is not Op.UFUNC or node.ufunc not in (np.add, np.subtract):
         return None
     adjacent = region.block_of[node] is region.block_of[s.node] and region.index[node] + 1 == region.index[s.node]
     return node if adjacent and node.inputs[0] is x else None
@@ -91,7 +92,7 @@ def write(s: Step) -> None:
     elif (node := _increment(s, x, source)) and not _is_whole(s, x):
         # What `x` held is still part of it, so its cotangent stays where it is.
         source, shadow = node.inputs[1], s.cotangents.shadow(x)
-        ct = None if not s.wants(source) else s.g.copy(shadow) if node.attrs["ufunc"] is np.add else -shadow
+        ct = None if not s.wants(source) else s.g.copy(shadow) if node.ufunc is np.add else -shadow
     else:
         ct = take_overwritten(s, x)
     if ct is not None:
@@ -122,28 +123,28 @@ def _is_last(g: Emitter, target: Sym, key: list[Any]) -> Any:
     integers = np.dtype(np.int64)
     turns = g.reshaped(g.emit(Op.IOTA, [], array_type(integers, [product(leading)])), leading)
     winners = g.emit(Op.EMPTY, [], array_type(integers, target.shape[: len(key)]))
-    g.add(Op.SCATTER, [winners, turns, *key], [], ufunc=None)
+    g.add(Op.SCATTER, [winners, turns, *key], [])
     return (select(g, Op.SCATTER, winners, key) == turns)[(..., *[None] * (target.ndim - len(key)))]
 
 
 @gradient_of(Op.SCATTER)
 def scatter(s: Step) -> None:
-    g, (x, source, *indices), ufunc = s.g, s.node.inputs, s.node.attrs["ufunc"]
+    g, (x, source, *indices), ufunc = s.g, s.node.inputs, s.node.ufunc
     shadow, key = s.cotangents.shadow(x), [s.raw(i) for i in indices]
     ct: Any = select(g, Op.SCATTER, shadow, key)
     if ufunc is None:
         ct = np.where(_is_last(g, shadow, key), ct, 0) if s.wants(source) else ct
-        g.add(Op.SCATTER, [shadow, shadow.dtype.type(0), *key], [], ufunc=None)
+        g.add(Op.SCATTER, [shadow, shadow.dtype.type(0), *key], [])
     elif ufunc in (np.maximum, np.minimum):
         before, offered = s.primal(x), s.primal(source)
         after = g.copy(before)
-        g.add(Op.SCATTER, [after, offered, *key], [], ufunc=ufunc)
+        g.add(Op.SCATTER, [after, offered, *key], [], ScatterAttrs(ufunc))
         stayed, won = (
             (before == after).astype(ct.dtype),
             (select(g, Op.SCATTER, after, key) == offered).astype(ct.dtype),
         )
         ties = g.copy(stayed)
-        g.add(Op.SCATTER, [ties, won, *key], [], ufunc=np.add)
+        g.add(Op.SCATTER, [ties, won, *key], [], ScatterAttrs(np.add))
         ct = times(ct, won / select(g, Op.SCATTER, ties, key))
         shadow[...] = times(shadow, stayed / ties)
     elif ufunc is not np.add:

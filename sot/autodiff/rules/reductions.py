@@ -62,7 +62,8 @@ def products_of_others(g: Emitter, x: Any, axes: Sequence[int]) -> Any:
 
 @gradient_of(Op.REDUCE)
 def reduce(s: Step, ct: Any) -> None:
-    (x,), (ufunc, axes, keepdims) = s.node.inputs, map(s.node.attrs.get, ("ufunc", "axes", "keepdims"))
+    (x,), attrs = s.node.inputs, s.node.as_reduce
+    ufunc, axes, keepdims = attrs.ufunc, attrs.axes, attrs.keepdims
     assert axes is not None
     rank = x.array.ndim
     ct = with_axes(s.g, ct, axes, rank, bool(keepdims))
@@ -81,7 +82,7 @@ def reduce(s: Step, ct: Any) -> None:
 
 @gradient_of(Op.SCAN)
 def scan(s: Step, ct: Any) -> None:
-    (x,), ufunc, axis = s.node.inputs, s.node.attrs["ufunc"], s.node.attrs["axis"]
+    (x,), ufunc, axis = s.node.inputs, s.node.as_scan.ufunc, s.node.as_scan.axis
     ct = s.spread(ct, x)
     if ufunc is np.add:
         backwards = (*[slice(None)] * axis, slice(None, None, -1))

@@ -120,5 +120,5 @@ def apply_rule(cotangents: Cotangents, node: Node) -> None:
         except NotDifferentiable:
             raise
         except (Fork, GraphBreak, Unsupported, WouldRaise):
-            what = name_of(node.attrs["fn"]) + "()" if "fn" in node.attrs else "this operation"
+            what = name_of(node.fn) + "()" if node.fn else "this operation"
             raise step.missing(f"{what} with these arguments") from None

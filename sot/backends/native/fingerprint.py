@@ -67,7 +67,7 @@ class Fingerprint:
         self._lines.append(f"end {self._tree(block.results)}")
 
     def _node(self, node: Node) -> None:
-        operands = self._tree([node.inputs, node.outputs, node.attrs])
+        operands = self._tree([node.inputs, node.outputs, *node.attrs.by_name().values()])
         self._lines.append(f"{node.op.name} {operands} {self._exit(node.exit)} {node.location} {node.errors}")
         for block in node.blocks:
             self._block(block)

@@ -103,7 +103,8 @@ class _Writer(pickle.Pickler):
         if kind is Value:
             return Value, (thing.type,)
         if kind is Node and not thing.blocks:
-            return Node, (thing.op, thing.inputs, thing.outputs, thing.attrs, [], None, thing.location, thing.errors)
+            where = thing.location, thing.errors, thing.origin
+            return Node, (thing.op, thing.inputs, thing.outputs, thing.attrs, [], None, *where)
         if issubclass(kind, np.dtype) and thing.isbuiltin == 1:
             return np.dtype, (thing.char,)
         if kind is np.ufunc and (home := home_of(thing)):

@@ -136,8 +136,8 @@ def means(*ops: Op) -> Callable[[Rule], Rule]:
 
 @means(Op.PYTHON)
 def python(w: Writer, node: Node) -> str:
-    expression, kind = w.apply(node.attrs["fn"], node.inputs), node.output.type
-    return w.checked(expression, kind) if kind == INT or node.attrs["fn"] is operator.pow else expression
+    expression, kind = w.apply(node.fn, node.inputs), node.output.type
+    return w.checked(expression, kind) if kind == INT or node.fn is operator.pow else expression
 
 
 @means(Op.SELECT)
@@ -149,7 +149,7 @@ def select(w: Writer, node: Node) -> str:
 @means(Op.DIM)
 def dim(w: Writer, node: Node) -> str:
     array = node.inputs[0]
-    size = f"{w(array)}.shape[{node.attrs['axis']}]"
+    size = f"{w(array)}.shape[{node.as_dim.axis}]"
     merged = array.node is None or array.node.blocks
     return f"0 if {w(array)} is None else {size}" if merged and not array.name else size
 
@@ -161,8 +161,8 @@ def checked_by_support(w: Writer, node: Node) -> str:
 
 @means(Op.UFUNC)
 def ufunc(w: Writer, node: Node) -> str:
-    if node.attrs["operator"]:
-        return w.apply(node.attrs["operator"], node.inputs)
+    if node.as_ufunc.operator:
+        return w.apply(node.as_ufunc.operator, node.inputs)
     kind = node.outputs[0].type
     words = list(map(w, node.inputs))
     if isinstance(kind, ArrayType) and len(kind.layout.order) > 1:
@@ -170,7 +170,7 @@ def ufunc(w: Writer, node: Node) -> str:
             words.append("order='C'")
         else:
             words.append(f"out=({''.join(w.empty(value.array) + ',' for value in node.outputs)})")
-    return f"{w(node.attrs['ufunc'])}({', '.join(words)})"
+    return f"{w(node.ufunc)}({', '.join(words)})"
 
 
 @means(Op.WHERE)
@@ -187,7 +187,7 @@ def cast(w: Writer, node: Node) -> str:
         return f"filled({w.empty(target)}, {x})"
     if isinstance(type_of(node.inputs[0]), NumberType):
         return f"{w.dtype(target)}({x})"
-    return f"{w.dtype(target)}({x}.item())" if node.attrs["checked"] else f"{x}.astype({w.dtype(target)})"
+    return f"{w.dtype(target)}({x}.item())" if node.as_cast.checked else f"{x}.astype({w.dtype(target)})"
 
 
 @means(Op.EMPTY)
@@ -207,27 +207,27 @@ def iota(w: Writer, node: Node) -> str:
 
 @means(Op.LITERAL)
 def literal(w: Writer, node: Node) -> str:
-    return f"{w(node.attrs['array'])}.copy()"
+    return f"{w(node.as_literal.array)}.copy()"
 
 
 @means(Op.REDUCE)
 def reduce(w: Writer, node: Node) -> str:
-    a = node.attrs
-    arguments = f"{w(node.inputs[0])}, {a['axes']}, {w.dtype(node.output.type)}, keepdims={a['keepdims']}"
-    return w.laid_out(f"{w(a['ufunc'])}.reduce({arguments})", node)
+    a = node.as_reduce
+    arguments = f"{w(node.inputs[0])}, {a.axes}, {w.dtype(node.output.type)}, keepdims={a.keepdims}"
+    return w.laid_out(f"{w(a.ufunc)}.reduce({arguments})", node)
 
 
 @means(Op.ARGREDUCE)
 def argreduce(w: Writer, node: Node) -> str:
-    a = node.attrs
-    method = "argmax" if a["largest"] else "argmin"
-    return w.laid_out(f"{w(node.inputs[0])}.{method}({a['axis']}, keepdims={a['keepdims']})", node)
+    a = node.as_argreduce
+    method = "argmax" if a.largest else "argmin"
+    return w.laid_out(f"{w(node.inputs[0])}.{method}({a.axis}, keepdims={a.keepdims})", node)
 
 
 @means(Op.SCAN)
 def scan(w: Writer, node: Node) -> str:
-    arguments = f"{w(node.inputs[0])}, {node.attrs['axis']}, {w.dtype(node.output.type)}"
-    return w.laid_out(f"{w(node.attrs['ufunc'])}.accumulate({arguments})", node)
+    arguments = f"{w(node.inputs[0])}, {node.as_scan.axis}, {w.dtype(node.output.type)}"
+    return w.laid_out(f"{w(node.ufunc)}.accumulate({arguments})", node)
 
 
 @means(Op.MATMUL)
@@ -248,7 +248,7 @@ def count(w: Writer, node: Node) -> str:
 @means(Op.VIEW)
 def view(w: Writer, node: Node) -> str:
     ints, steps = map(w, node.inputs[1:]), []
-    for letter in node.attrs["axes"]:
+    for letter in node.as_view.axes:
         if letter == "s":
             steps.append(f"span({next(ints)}, {next(ints)}, {next(ints)})")
         else:
@@ -260,7 +260,7 @@ def view(w: Writer, node: Node) -> str:
 
 @means(Op.TRANSPOSE)
 def transpose(w: Writer, node: Node) -> str:
-    return f"{w(node.inputs[0])}.transpose({node.attrs['axes']})"
+    return f"{w(node.inputs[0])}.transpose({node.as_transpose.axes})"
 
 
 @means(Op.RESHAPE)
@@ -275,7 +275,7 @@ def broadcast(w: Writer, node: Node) -> str:
 
 @means(Op.PART)
 def part(w: Writer, node: Node) -> str:
-    return f"{w(node.inputs[0])}.{node.attrs['name']}"
+    return f"{w(node.inputs[0])}.{node.as_part.name}"
 
 
 @means(Op.LOAD)
@@ -299,7 +299,7 @@ def write(w: Writer, node: Node) -> str:
 
 @means(Op.SCATTER)
 def scatter(w: Writer, node: Node) -> str:
-    return f"scatter({w.all(node.inputs[:2])}, {w.tuple(node.inputs[2:])}, {w(node.attrs['ufunc'])})"
+    return f"scatter({w.all(node.inputs[:2])}, {w.tuple(node.inputs[2:])}, {w(node.ufunc)})"
 
 
 @means(Op.CALL, Op.RANDOM)
@@ -316,12 +316,12 @@ def call(w: Writer, node: Node) -> str:
             return repr(type(tree)(Text(spell(item)) for item in tree))
         return w(tree)
 
-    words = [*map(spell, node.attrs["args"]), *([f"**{spell(node.attrs['kwargs'])}"] if node.attrs["kwargs"] else [])]
-    expression = f"{w(node.attrs['fn'])}({', '.join(words)})"
-    if w.probes and "probe" in node.attrs:
-        probe = w(node.attrs["probe"])
+    words = [*map(spell, node.as_call.args), *([f"**{spell(node.as_call.kwargs)}"] if node.as_call.kwargs else [])]
+    expression = f"{w(node.fn)}({', '.join(words)})"
+    if w.probes and node.as_call.probe:
+        probe = w(node.as_call.probe)
         expression = f"({probe}.see({probe}.function({', '.join(words)})) if {probe}.is_new else {expression})"
-    if cls := node.attrs["unpack"]:
+    if cls := node.as_call.unpack:
         checks = "".join(f"{w.checked(f'x{k}', value.type)}, " for k, value in enumerate(node.outputs))
         names = ", ".join(f"x{k}" for k in range(len(node.outputs)))
         return f"(lambda {names}: ({checks}))(*{w.checked(expression, ObjectType(cls))})"
@@ -341,7 +341,7 @@ def statement(w: Writer, node: Node, expression: str | None = None) -> None:
     expression = expression or EXPRESSIONS[node.op](w, node)
     if _meets_twins(node):
         expression = f"with_dtype({expression}, {w.named(node.output.array.dtype)})"
-    unpacks = len(node.outputs) == 1 and node.attrs.get("unpack")
+    unpacks = len(node.outputs) == 1 and node.op in CALLS and node.as_call.unpack
     text = f"{w.all(node.outputs)}{',' if unpacks else ''} = {expression}" if node.outputs else expression
     if node.errors and node.op not in (Op.PYTHON, Op.VIEW, Op.INDEX, Op.LOAD, Op.STORE):
         with w.indented(f"with np.errstate({', '.join(f'{kind}={action!r}' for kind, action in node.errors)})"):

@@ -34,7 +34,7 @@ def may_share_memory(call: Call, a: Any, b: Any, /) -> Tensor:
 def copy_to(call: Call, dst: Any, src: Any, **options: Any) -> None:
     c, mask = call.c, options.pop("where", None)
     is_uneven_copy = all(isinstance(x, Tensor) and x.ndim == 1 and x.dtype == dst.dtype for x in (dst, src))
-    if options or not is_uneven_copy or call.node.attrs["args"] != (Slot(0), Slot(1)):
+    if options or not is_uneven_copy or call.node.as_call.args != (Slot(0), Slot(1)):
         raise NoForm("with these arguments")
     target, source = call.node.inputs[:2]
     count = shapes.dim(dst, 0)

@@ -72,8 +72,8 @@ def scatter(c: Converter, node: Node) -> None:
     rows, table = _rows(x, indices), shapes.merge_leading(x, len(indices))
     values = shapes.merge_leading(shapes.expand(source, [*shapes.dims(rows), *shapes.dims(table)[1:]]), rows.ndim)
     rows = shapes.ravel(rows)
-    if node.attrs["ufunc"] is not None:
-        table = accumulate_at(node.attrs["ufunc"], table, rows, values)
+    if node.ufunc is not None:
+        table = accumulate_at(node.ufunc, table, rows, values)
     elif not source.shape or (rows.value is not None and np.unique(rows.value).size == rows.value.size):
         table = shapes.put_rows(table, rows, values)
     else:

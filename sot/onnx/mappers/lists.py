@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sot.graph import ArrayType, NumberType, ObjectType, Op, ScalarType, Slot, Type, Value, type_of
-from sot.graph.nodes import leaves
+from sot.graph.trees import leaves
 from sot.onnx import shapes
 from sot.onnx.emitter import Emitter
 from sot.onnx.errors import NoForm
@@ -25,9 +25,9 @@ def _item_types(c: Converter, items: Value) -> list[Type]:
     """Of all that the graph puts in this list, and in those that it meets."""
     family, found = c.aliasing.family(items), []
     for node in c.graph.walk():
-        if node.op is Op.CALL and node.attrs["fn"] in (list, list.append):
-            args = node.attrs["args"]
-            target, given = (node.output, args) if node.attrs["fn"] is list else (node.inputs[0], args[1:])
+        if node.op is Op.CALL and node.fn in (list, list.append):
+            args = node.as_call.args
+            target, given = (node.output, args) if node.fn is list else (node.inputs[0], args[1:])
             if c.aliasing.roots[target] in family:
                 operands = (node.inputs[x.index] if isinstance(x, Slot) else x for x in leaves(given))
                 found += [type_of(x) for x in operands]

@@ -101,7 +101,7 @@ def _bound(fn: Any, magnitudes: list[int]) -> int:
 
 @maps(Op.PYTHON)
 def python(c: Converter, node: Node) -> Tensor:
-    fn, g, operands = node.attrs["fn"], c.g, c.all(node.inputs)
+    fn, g, operands = node.as_python.fn, c.g, c.all(node.inputs)
     if fn not in FUNCTIONS or (fn is round and len(operands) > 1):
         raise NoForm
     target = np.dtype(node.output.type.cls)  # type: ignore[union-attr]

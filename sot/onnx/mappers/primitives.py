@@ -28,7 +28,7 @@ def select(c: Converter, node: Node) -> Tensor:
 @maps(Op.DIM)
 def dim(c: Converter, node: Node) -> Tensor:
     c.magnitudes[node.output] = LARGEST_SIZE
-    return shapes.dim(c.memory.send(node.inputs[0]), node.attrs["axis"])
+    return shapes.dim(c.memory.send(node.inputs[0]), node.as_dim.axis)
 
 
 @maps(Op.CHECK)
@@ -41,7 +41,7 @@ def cast(c: Converter, node: Node) -> Tensor:
     x, target = c(node.inputs[0]), node.output.type
     dtype = np.dtype(target.cls) if isinstance(target, NumberType) else target.dtype  # type: ignore[union-attr]
     python = isinstance(target, NumberType) or isinstance(type_of(node.inputs[0]), NumberType)
-    if (python or node.attrs["checked"]) and dtype.kind in "iu" and not np.can_cast(x.dtype, dtype):
+    if (python or node.as_cast.checked) and dtype.kind in "iu" and not np.can_cast(x.dtype, dtype):
         require_fit(x, dtype)
     return x.cast(dtype)
 
@@ -75,7 +75,7 @@ def iota(c: Converter, node: Node) -> Tensor:
 
 @maps(Op.LITERAL)
 def literal(c: Converter, node: Node) -> Tensor:
-    return c.g.const(node.attrs["array"])
+    return c.g.const(node.as_literal.array)
 
 
 def _view(c: Converter, node: Node, steps: list[Step]) -> Tensor | None:
@@ -93,7 +93,7 @@ def _view(c: Converter, node: Node, steps: list[Step]) -> Tensor | None:
 def view(c: Converter, node: Node) -> Tensor | None:
     ints, axis = iter(c.all(node.inputs[1:])), 0
     steps: list[Step] = []
-    for letter in node.attrs["axes"]:
+    for letter in node.as_view.axes:
         if letter == "s":
             steps.append(Span(axis, next(ints), next(ints), next(ints)))
         elif letter != ":":
@@ -104,7 +104,7 @@ def view(c: Converter, node: Node) -> Tensor | None:
 
 @maps(Op.TRANSPOSE)
 def transpose(c: Converter, node: Node) -> Tensor | None:
-    return _view(c, node, [Transpose(node.attrs["axes"])])
+    return _view(c, node, [Transpose(node.as_transpose.axes)])
 
 
 @maps(Op.RESHAPE)

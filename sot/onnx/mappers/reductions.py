@@ -93,21 +93,21 @@ def keeping(x: Tensor, axes: Iterable[int], keepdims: bool) -> Tensor:
 
 @maps(Op.REDUCE)
 def reduce(c: Converter, node: Node) -> Tensor:
-    axes = list(node.attrs["axes"])
-    return keeping(reduction(node.attrs["ufunc"], c(node.inputs[0]), axes), axes, node.attrs["keepdims"])
+    axes = list(node.as_reduce.axes)
+    return keeping(reduction(node.as_reduce.ufunc, c(node.inputs[0]), axes), axes, node.as_reduce.keepdims)
 
 
 @maps(Op.ARGREDUCE)
 def argreduce(c: Converter, node: Node) -> Tensor:
-    x, axis = c(node.inputs[0]), node.attrs["axis"]
+    x, axis = c(node.inputs[0]), node.as_argreduce.axis
 
     def first(op: str, y: Tensor) -> Tensor:
         return c.g.op(op, [y], INT64, shapes.with_axis(y.shape, axis), axis=axis, keepdims=0)
 
-    found = first("ArgMax" if node.attrs["largest"] else "ArgMin", x.ordered())
+    found = first("ArgMax" if node.as_argreduce.largest else "ArgMin", x.ordered())
     if x.dtype.kind == "f":
         found = where(some(isnan(x), [axis]), first("ArgMax", isnan(x).cast(INT32)), found)
-    return keeping(found, [axis], node.attrs["keepdims"])
+    return keeping(found, [axis], node.as_argreduce.keepdims)
 
 
 def running_sum(x: Tensor, axis: int) -> Tensor:
@@ -117,7 +117,7 @@ def running_sum(x: Tensor, axis: int) -> Tensor:
 
 @maps(Op.SCAN)
 def scan(c: Converter, node: Node) -> Tensor:
-    x, axis, ufunc = c(node.inputs[0]), node.attrs["axis"], node.attrs["ufunc"]
+    x, axis, ufunc = c(node.inputs[0]), node.as_scan.axis, node.as_scan.ufunc
     if ufunc is np.add and x.dtype != np.float16:
         return running_sum(x, axis)
     if 0 in x.shape:

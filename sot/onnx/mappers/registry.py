@@ -15,8 +15,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 import numpy as np
 
 from sot.graph import ArrayType, Node, NumberType, ObjectType, Op, Slot, Value
-from sot.graph.nodes import CALLS, leaves, map_tree
+from sot.graph.attrs import ReduceAttrs, ScanAttrs
+from sot.graph.nodes import CALLS
 from sot.graph.printer import label, name_of
+from sot.graph.trees import leaves, map_tree
 from sot.onnx import shapes
 from sot.onnx.errors import NoForm, Unreachable
 from sot.onnx.tensors import INT64, Tensor
@@ -66,15 +68,15 @@ def maps_call(*functions: Any, copies: bool = False) -> Callable[[F], F]:
 
 
 def is_fresh(node: Node) -> bool:
-    return bool(node.attrs["fresh"] or node.attrs["fn"] in _COPYING)
+    return node.as_call.fresh or node.fn in _COPYING
 
 
 def describe(node: Node) -> str:
     """The operation, as an error names it."""
     if node.op in CALLS:
-        return f"{name_of(node.attrs['fn'])}()"
-    if node.op in (Op.REDUCE, Op.SCAN):
-        return f"{node.attrs['ufunc'].__name__}.{'reduce' if node.op is Op.REDUCE else 'accumulate'}"
+        return f"{name_of(node.fn)}()"
+    if isinstance(node.attrs, ReduceAttrs | ScanAttrs):
+        return f"{node.attrs.ufunc.__name__}.{'reduce' if node.op is Op.REDUCE else 'accumulate'}"
     return {Op.COND: "a branch", Op.LOOP: "a loop", Op.CHECK: "a check"}.get(node.op, label(node))
 
 
@@ -171,14 +173,14 @@ def _argument(c: Converter, node: Node, leaf: Any) -> Any:
 
 
 def call(c: Converter, node: Node) -> Sequence[Tensor] | None:
-    function = node.attrs["fn"]
-    only_warns = function in _WARNING or not (node.inputs or node.attrs["effect"])
-    if only_warns and not node.outputs and not node.attrs["writes"]:
+    function = node.as_call.fn
+    only_warns = function in _WARNING or not (node.inputs or node.as_call.effect)
+    if only_warns and not node.outputs and not node.as_call.writes:
         return None
     mapper = CALLED.get(function)
-    if mapper is None and node.op is Op.CALL and node.attrs["effect"] and not isinstance(function, _CACHED):
+    if mapper is None and node.op is Op.CALL and node.as_call.effect and not isinstance(function, _CACHED):
         raise NoForm("since it has an effect outside the function")
-    args, kwargs = map_tree((node.attrs["args"], node.attrs["kwargs"]), lambda leaf: _argument(c, node, leaf))
+    args, kwargs = map_tree((node.as_call.args, node.as_call.kwargs), lambda leaf: _argument(c, node, leaf))
     context = Call(c, node)
     results = _map(mapper, context, args, kwargs) if mapper else _evaluate(context, args, kwargs)
     if results is None:
@@ -198,7 +200,7 @@ def _map(mapper: Callable[..., Any], context: Call, args: Sequence[Any], kwargs:
 def _evaluate(context: Call, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Tensor]:
     """NumPy makes a call on constants now, whatever the function."""
     node = context.node
-    if node.attrs["writes"] or any(isinstance(value.type, ObjectType) for value in node.outputs):
+    if node.as_call.writes or any(isinstance(value.type, ObjectType) for value in node.outputs):
         raise NoForm
     if any(
         isinstance(x, ListRef | Value) or (isinstance(x, Tensor) and x.value is None) for x in leaves((args, kwargs))
@@ -206,9 +208,9 @@ def _evaluate(context: Call, args: Sequence[Any], kwargs: dict[str, Any]) -> lis
         raise NoForm
 
     given, named = context.c.constant_arguments(node)
-    function = node.attrs["fn"]
+    function = node.as_call.fn
     result: Any = (function.__wrapped__ if isinstance(function, _CACHED) else function)(*given, **named)
-    return [context.g.const(item) for item, _ in zip(result if node.attrs["unpack"] else [result], node.outputs)]
+    return [context.g.const(item) for item, _ in zip(result if node.as_call.unpack else [result], node.outputs)]
 
 
 def conforming(x: Tensor, value: Value) -> Tensor:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sot.graph import ArrayType, Node, ObjectType, Op, Value
-from sot.graph.nodes import leaves, map_tree
+from sot.graph.trees import leaves, map_tree
 from sot.onnx.errors import ExportError, Unreachable
 from sot.onnx.mappers.reductions import every
 from sot.onnx.mappers.registry import call, conforming, maps
@@ -79,7 +79,7 @@ def _evaluate(c: Converter, node: Node) -> list[Tensor]:
     if any(isinstance(x, Tensor | Value) for x in given):
         return [_scaled(c, node, args, kwargs)]
     try:
-        result = node.attrs["fn"](*args, **kwargs)
+        result = node.as_call.fn(*args, **kwargs)
     except (ValueError, TypeError):
         raise Unreachable(node.location) from None
     if node.outputs and _is_source(node.output):
@@ -87,15 +87,15 @@ def _evaluate(c: Converter, node: Node) -> list[Tensor]:
         return []
     if any(isinstance(x.type, ObjectType) for x in node.outputs):
         raise _refusal(node, f"as a {type(result).__name__}")
-    for k in node.attrs["writes"]:
+    for k in node.as_call.writes:
         if isinstance(node.inputs[k].type, ArrayType):
             c.memory.write(node.inputs[k], c.g.const(args[k]))
-    return [c.g.const(x) for x, _ in zip(result if node.attrs["unpack"] else [result], node.outputs)]
+    return [c.g.const(x) for x, _ in zip(result if node.as_call.unpack else [result], node.outputs)]
 
 
 def _scaled(c: Converter, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor:
     """A draw whose parameters only the run knows."""
-    standard, defaults = _SCALED.get(node.attrs["fn"].__name__, ("", {}))
+    standard, defaults = _SCALED.get(node.as_call.fn.__name__, ("", {}))
     options = defaults | dict(zip([*defaults, "size"], args[1:])) | kwargs
     size = options.pop("size", None)
     if not standard or any(isinstance(x, Tensor | Value) for x in leaves(size)):

@@ -241,7 +241,7 @@ def apply(ufunc: np.ufunc, *operands: Tensor) -> Tensor:
 
 @maps(Op.UFUNC)
 def ufunc(c: Converter, node: Node) -> list[Tensor]:
-    results = rule(node.attrs["ufunc"])(*c.all(node.inputs))
+    results = rule(node.as_ufunc.ufunc)(*c.all(node.inputs))
     pairs = zip(results if isinstance(results, tuple) else [results], node.outputs)
     return [x.cast(value.type.dtype) for x, value in pairs]  # type: ignore[union-attr]
 
@@ -267,7 +267,7 @@ def called(ufunc: np.ufunc, call: Call, *args: Any, **options: Any) -> Tensor | 
     result: Tensor = rule(ufunc)(*(x.cast(dtype.name) for x, dtype in zip(operands, dtypes))).cast(produced.name)
     mask, targets = (
         call.array(options.get("where", True), BOOL),
-        [call.node.inputs[k] for k in call.node.attrs["writes"]],
+        [call.node.inputs[k] for k in call.node.as_call.writes],
     )
     if not targets:
         return where(~mask, 0, result)

@@ -11,6 +11,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from sot.graph import BOOL, INT, Block, Node, Op, Value
+from sot.graph.attrs import PythonAttrs
 from sot.opcodes.exits.commits import interrupts
 from sot.opcodes.frames import Frame, State
 from sot.variables import Tracer, Var
@@ -220,7 +221,7 @@ class _Rewriter:
         ]
         for before, after in zip(old.options, keys):
             if before != after:
-                test = Node(Op.PYTHON, [old.tag, before], [Value(BOOL)], {"fn": operator.eq})
+                test = Node(Op.PYTHON, [old.tag, before], [Value(BOOL)], PythonAttrs(operator.eq))
                 choice = Node(Op.SELECT, [test.output, after, tag], [tag := Value(INT)])
                 self.block.nodes += [test, choice]
         return UnionVar(tag, dict(zip(keys, options)))

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from sot.graph import INT, UNDEF, Block, Node, Op, Value
+from sot.graph.attrs import LoopAttrs
 from sot.graph.costs import BREAK_COST, work_of
 from sot.graph.nodes import next_id
 from sot.graph.types import INT_MAX
@@ -311,7 +312,7 @@ class _Roller:
         inputs = [unwrap(self.count) if self.iterator else INT_MAX, *(initial for initial, _ in rows.values())]
         results = [outputs.get(param) or Value(param.type) for param in rows]
         entry_exit = self.entry.commit.exit if self.entry.commit and not self.commits else None
-        attrs = {"commits": True} if self.commits else {}
+        attrs = LoopAttrs(bool(self.commits))
         g.block.nodes.append(Node(Op.LOOP, inputs, results, attrs, [block], entry_exit, self.location))
         for value, (param,) in spent.feeds.items():
             spent.feeds[value] = [rows[param][1], rows[param][0]]

@@ -78,7 +78,7 @@ def _is_long(nodes: list[Node], g: Builder, commit: Commit) -> bool:
 
 
 def _is_costly(node: Node) -> bool:
-    return "probe" in node.attrs and node.attrs["probe"].is_costly
+    return bool(node.probe and node.probe.is_costly)
 
 
 def _commit(g: Builder, nodes: list[Node], exit: Exit, before: Savepoint) -> None:

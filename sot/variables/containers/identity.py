@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sot.graph.guards import Source, Test, fixed
+from sot.graph.nodes import CALLS
 from sot.ops import GraphBreak
 from sot.variables.containers.sequences import TupleVar
 from sot.variables.objects.functions import NewFunction, OutsideFunction
@@ -46,7 +47,7 @@ def _new(tr: Tracer, var: Var) -> object:
         return var.attribute(tr, "__dict__")
     if isinstance(var, GraphVar) and var.cls in (np.ndarray, list):
         node = var.operand.node
-        return var.operand if node and not node.blocks and node.attrs.get("fresh", True) else None
+        return var.operand if node and not node.blocks and (node.op not in CALLS or node.as_call.fresh) else None
     return None
 
 
@@ -83,7 +84,7 @@ def _may_be_remade(var: Var) -> bool:
     if var.source is not None or not isinstance(var, GraphVar):
         return var.source is None and isinstance(var, TupleVar)
     node = var.operand.node
-    moved = node is None or bool(node.blocks) or node.attrs.get("fn") is operator.getitem
+    moved = node is None or bool(node.blocks) or node.fn is operator.getitem
     return moved and issubclass(var.cls, int | float | complex | np.number)
 
 

@@ -22,14 +22,14 @@ def settle(tr: Tracer) -> None:
     calls = [node for node in tr.g.graph.body.walk() if node.op is Op.CALL]
     if not any(map(_takes_a_list_out, calls)):
         return
-    written = any(_may_be_inner(tr, node.inputs[k]) for node in calls for k in node.attrs["writes"])
+    written = any(_may_be_inner(tr, node.inputs[k]) for node in calls for k in node.as_call.writes)
     for real, var in tr.outside.values():
         if isinstance(var, ListVar) and (written or var in tr.changed) and not var.pinned and holds_plain_data(real):
             var.spill(tr)
 
 
 def _takes_a_list_out(node: Node) -> bool:
-    is_item = node.attrs["fn"] is operator.getitem and type(node.attrs["args"][1]) is not slice
+    is_item = node.fn is operator.getitem and type(node.as_call.args[1]) is not slice
     return is_item and any(value.type == _LIST for value in node.outputs)
 
 

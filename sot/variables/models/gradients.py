@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from sot.graph import FLOAT, ArrayType, Block, Exit, Location, Node, Op, Value, type_of
+from sot.graph.attrs import PythonAttrs, UfuncAttrs, ViewAttrs
 from sot.graph.effects import written
 from sot.graph.guards import Item, Source, Test
 from sot.nn import Layer
@@ -217,11 +218,11 @@ class Job(Var):
         """Being no input, it has no hint, so nothing that follows from it is moved to the guards."""
         g = self.tr.g
         if is_array(x):
-            return g.emit(Op.VIEW, [x], x.value.type, axes=":" * x.ndim).value
+            return g.emit(Op.VIEW, [x], x.value.type, ViewAttrs(":" * x.ndim)).value
         kind = x.value.type if isinstance(x, Sym) else type_of(x)
         if kind == FLOAT:
-            return g.emit(Op.PYTHON, [x], kind, fn=operator.pos).value
-        return g.emit(Op.UFUNC, [x], kind, ufunc=np.positive, operator=None).value
+            return g.emit(Op.PYTHON, [x], kind, PythonAttrs(operator.pos)).value
+        return g.emit(Op.UFUNC, [x], kind, UfuncAttrs(np.positive)).value
 
     # The result.
 
@@ -309,7 +310,7 @@ def _is_discrete(var: Var) -> bool:
 
 def _base(array: Value) -> Value:
     """The array that a leaf stands for."""
-    while array.node and array.node.op is Op.VIEW and set(array.node.attrs["axes"]) <= {":"}:
+    while array.node and array.node.op is Op.VIEW and set(array.node.as_view.axes) <= {":"}:
         array = array.node.inputs[0]
     return array
 

@@ -147,7 +147,7 @@ def is_still_held(tr: Tracer, born: int, wanted: Callable[[Var], bool]) -> bool:
 
 
 def _passes_on(node: Node) -> bool:
-    return node.op is Op.SELECT or (node.op is Op.PYTHON and node.attrs["fn"] in _PASSING)
+    return node.op is Op.SELECT or (node.op is Op.PYTHON and node.fn in _PASSING)
 
 
 def _is_nan(number: Any) -> bool:

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from sot import ops
-from sot.graph.nodes import leaves, next_id
+from sot.graph.nodes import next_id
 from sot.graph.printer import name_of
+from sot.graph.trees import leaves
 from sot.ops import GraphBreak, NeedsValue, Sym, WouldRaise, dtype_identity
 from sot.ops.calls import Behaviour, call
 from sot.ops.costs import is_cheap

@@ -59,7 +59,7 @@ class GraphVar(Var):
     def native_attr(self, tr: Tracer, name: str) -> Outcome:
         if name in ("real", "imag"):
             try:
-                return tr.lift(part(tr.g, self.lower(tr), name))
+                return tr.lift(part(tr.g, self.lower(tr), "real" if name == "real" else "imag"))
             except Unsupported:
                 pass
         return tr.lift(self.apply(tr, getattr, tr.lift(name)))

@@ -15,9 +15,9 @@ GRID = np.arange(1200.0).reshape(30, 40)
 def lines(block, indent=""):
     for node in block.nodes:
         if node.op is Op.KERNEL:
-            work = " ".join(sorted({label(each) for each in node.attrs["nodes"]} - {"cast"}))
-            stored = f"{len(node.outputs)} new, {len(node.attrs['writes'])} written"
-            yield f"{indent}{node.attrs['kernel']} {work} -> {stored}"
+            work = " ".join(sorted({label(each) for each in node.as_kernel.nodes} - {"cast"}))
+            stored = f"{len(node.outputs)} new, {len(node.as_kernel.writes)} written"
+            yield f"{indent}{node.as_kernel.kernel} {work} -> {stored}"
         elif node.op is Op.LOOP:
             yield f"{indent}loop"
             yield from lines(node.blocks[0], indent + "  ")

@@ -57,7 +57,7 @@ def emit(f: Function, node: Node, operands: Sequence[Registers], lanes: int = 1)
         case Op.WHERE:
             results = [choose(parts(inputs[0])[0], inputs[1], inputs[2])]
         case Op.PART:
-            results = [getattr(inputs[0], node.attrs["name"])]
+            results = [getattr(inputs[0], node.as_part.name)]
         case _:
             results = _compute(_use(node), inputs)
     return [unwrap(result) for result in results]
@@ -65,7 +65,7 @@ def emit(f: Function, node: Node, operands: Sequence[Registers], lanes: int = 1)
 
 def fails(f: Function, node: Node, operands: Sequence[Registers], lanes: int = 1) -> str | None:
     """For a ufunc that can fail, an `i1` for whether it does in any lane. `emit` is harmless either way."""
-    if node.attrs.get("ufunc") is not np.power or dtype_of(node.output).kind != "i":
+    if node.ufunc is not np.power or dtype_of(node.output).kind != "i":
         return None
     return (Vec(f, dtype_of(node.output), lanes, str(operands[1])) < 0).any()
 
@@ -99,9 +99,9 @@ def dtype_of(operand: Operand) -> np.dtype[Any]:
 
 
 def _use(node: Node) -> Use:
-    is_operator = node.attrs.get("operator") is not None
+    is_operator = node.as_ufunc.operator is not None
     return Use(
-        node.attrs["ufunc"],
+        node.as_ufunc.ufunc,
         tuple(dtype_of(x) for x in (*node.inputs, *node.outputs)),
         uniform=tuple(not is_operator and _is_uniform(x) for x in node.inputs),
         constants=tuple(None if isinstance(x, Value) else x for x in node.inputs),

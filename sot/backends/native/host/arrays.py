@@ -65,14 +65,14 @@ def view(f: Function, node: Node, base: ArrayRef, ints: Sequence[str], shape: Se
     data = base.data
     match node.op:
         case Op.VIEW:
-            data, strides = _subscript(f, base, node.attrs["axes"], ints)
+            data, strides = _subscript(f, base, node.as_view.axes, ints)
         case Op.TRANSPOSE:
-            strides = [base.strides[axis] for axis in node.attrs["axes"]]
+            strides = [base.strides[axis] for axis in node.as_transpose.axes]
         case Op.BROADCAST:
             own = ["0" if is_one(size) else stride for size, stride in zip(old.shape, base.strides)]
             strides = ["0"] * (kind.ndim - old.ndim) + own
         case Op.PART:
-            data = f.let(f"getelementptr i8, ptr {data}, i64 {kind.dtype.itemsize * (node.attrs['name'] == 'imag')}")
+            data = f.let(f"getelementptr i8, ptr {data}, i64 {kind.dtype.itemsize * (node.as_part.name == 'imag')}")
             strides = list(base.strides)
         case _:
             strides = _reshaped(f, old, kind, base, shape)

@@ -89,7 +89,7 @@ def for_node(node: Node) -> Callback:
     expression = EXPRESSIONS[node.op](w, node)
     if node.op is Op.PYTHON:
         expression = w.checked(expression, node.output.type)
-    targets = w.tuple(node.outputs) if node.attrs.get("unpack") else w.all(node.outputs)
+    targets = w.tuple(node.outputs) if node.op in CALLS and node.as_call.unpack else w.all(node.outputs)
     with w.indented(f"def run(pending, stamp, {w.all(reads_of(node))})"):
         w.line("if heard: collect(pending)")
         if node.op in CALLS:

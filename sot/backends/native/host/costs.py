@@ -50,8 +50,8 @@ def extents(node: Node) -> list[tuple[Size, ...]]:
     if node.blocks or node.op in (*_BOOKKEEPING, Op.LOAD, Op.STORE, Op.EMPTY):
         return []
     if node.op is Op.KERNEL:
-        rounds = (repetition.rounds,) if (repetition := node.attrs["kernel"].repetition) else ()
-        return list(dict.fromkeys((*shape, *rounds) for inner in node.attrs["nodes"] for shape in extents(inner)))
+        rounds = (repetition.rounds,) if (repetition := node.as_kernel.kernel.repetition) else ()
+        return list(dict.fromkeys((*shape, *rounds) for inner in node.as_kernel.nodes for shape in extents(inner)))
     if node.op is Op.MATMUL and isinstance(node.output.type, ArrayType):
         return [(*node.output.type.shape, node.inputs[0].array.shape[-1])]
     operands = [*node.inputs[node.op in (Op.GATHER, Op.SCATTER) :], *(() if node.op is Op.CALL else node.outputs)]

@@ -65,7 +65,7 @@ def _work_outside(graph: Graph, by_numpy: set[Node]) -> int:
     total = 0
     for node in graph.body.walk():
         shapes = [] if node in by_numpy else costs.extents(node)
-        if node.op is Op.LOOP or (shapes and (node.op is not Op.KERNEL or node.attrs["kernel"].repetition)):
+        if node.op is Op.LOOP or (shapes and (node.op is not Op.KERNEL or node.as_kernel.kernel.repetition)):
             return 0
         sizes = ([graph.hints.get(x, 1) if isinstance(x, Value) else x for x in shape] for shape in shapes)
         total += max(map(math.prod, sizes), default=0)
@@ -90,7 +90,7 @@ def _unless_strict(frame: Frame, graph: Graph) -> None:
     verdict = frame.call("sot.is_strict")
     frame.leave_if(f.let(f"icmp sgt i32 {verdict}, 0"), "strict")
     frame.leave_if(f.let(f"icmp slt i32 {verdict}, 0"), "raised")
-    if any(node.op is Op.UFUNC and ufunc_loops.home_of(node.attrs["ufunc"]) == "scipy" for node in graph.walk()):
+    if any(node.op is Op.UFUNC and ufunc_loops.home_of(node.as_ufunc.ufunc) == "scipy" for node in graph.walk()):
         answer = frame.call("PyObject_Vectorcall", frame.constant(strictness.is_scipy_strict), "null", 0, "null")
         frame.call("Py_DecRef", answer)
         frame.leave_if(f.let(f"icmp eq ptr {answer}, null"), "raised")

@@ -15,9 +15,7 @@ _DROPPING = (operator.setitem, operator.delitem, operator.imul, list.clear)
 
 def drops_items(node: Node) -> bool:
     """Whether it takes items out of a list, which may run their finalizers."""
-    return (
-        node.op is Op.CALL and any(node.attrs["fn"] is fn for fn in _DROPPING) and not any(map(is_array, written(node)))
-    )
+    return node.op is Op.CALL and any(node.fn is fn for fn in _DROPPING) and not any(map(is_array, written(node)))
 
 
 class Facts:

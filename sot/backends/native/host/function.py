@@ -88,15 +88,16 @@ class HostFunction:
                 f.do(f"br label %{self.way_out(node.exit)}")
                 f.start(f.fresh("never"))
             case Op.DIM:
-                self.define(node.output, self.array(node.inputs[0]).shape[node.attrs["axis"]])
+                self.define(node.output, self.array(node.inputs[0]).shape[node.as_dim.axis])
             case Op.LOAD | Op.STORE if node.inputs[0].array.dtype in DTYPES:
                 self._access(node)
             case Op.EMPTY | Op.LITERAL if node.output.array.dtype in DTYPES:
                 data = self.allocate(node.output, node).data
-                if (literal := node.attrs.get("array")) is not None:
+                if node.op is Op.LITERAL:
+                    literal = node.as_literal.array
                     source = self.frame.read("ptr", self.frame.constant(literal), "data")
                     self.frame.call("llvm.memmove.p0.p0.i64", data, source, literal.nbytes, "false")
-            case Op.CALL if node.attrs["fn"] is refuse_mapped:
+            case Op.CALL if node.fn is refuse_mapped:
                 calls.unless_owned(self, node)
             case Op.CALL:
                 return sequences.emit(self, node)

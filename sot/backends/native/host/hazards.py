@@ -31,8 +31,8 @@ _LONGEST = 8
 
 
 def _spreading(node: Node) -> list[Value]:
-    count = 1 if node.op is Op.CAST else _SPREADS.get(node.attrs["ufunc"], 0)
-    if node.attrs.get("ufunc") is np.power and isinstance(exponent := node.inputs[1], np.floating):
+    count = 1 if node.op is Op.CAST else _SPREADS.get(node.as_ufunc.ufunc, 0)
+    if node.ufunc is np.power and isinstance(exponent := node.inputs[1], np.floating):
         count = int(0 < exponent < np.inf)
     return [x for x in node.inputs[:count] if isinstance(x, Value)]
 
@@ -77,7 +77,7 @@ class Hazards:
 
     def before(self, node: Node) -> None:
         """A chain lies in one block, and after one commit point."""
-        if node.op is Op.CALL and node.attrs["effect"]:
+        if node.op is Op.CALL and node.as_call.effect:
             self.give(node)
         if self.chain and (
             node.blocks or node.op in (Op.EXIT, Op.KERNEL) or node.exit not in (None, self.chain[0].exit)

@@ -84,7 +84,7 @@ def _is_self_contained(body: Block) -> bool:
     return not any(
         node.op in CALLS
         or (node.op is Op.MATMUL and all(x.array.ndim > 1 for x in node.inputs))
-        or (node.op is Op.KERNEL and node.attrs["kernel"].repetition)
+        or (node.op is Op.KERNEL and node.as_kernel.kernel.repetition)
         for node in nodes
     )
 

@@ -46,13 +46,13 @@ def _through_views(value: Value, indices: Sequence[Linear | None], ranges: Range
     node = value.node
     if node and node.op is Op.TRANSPOSE:
         return _through_views(
-            node.inputs[0], [indices[node.attrs["axes"].index(a)] for a in range(len(indices))], ranges
+            node.inputs[0], [indices[node.as_transpose.axes.index(a)] for a in range(len(indices))], ranges
         )
     if not node or node.op is not Op.VIEW:
         return Place(value, tuple(indices))
     own, ints = iter(indices), iter(node.inputs[1:])
     outer: list[Linear | None] = []
-    for letter in node.attrs["axes"]:
+    for letter in node.as_view.axes:
         index = ranges.form(next(ints)) if letter == "i" else next(own)
         if letter == "s":
             start, step, length = next(ints), next(ints), next(ints)

@@ -62,7 +62,7 @@ def limits(kind: Type) -> Interval | None:
 
 def function_of(node: Node) -> Any:
     """The Python function that a node on scalars amounts to, overflow aside."""
-    return node.attrs["fn"] if node.op is Op.PYTHON else _AS_OPERATORS.get(node.attrs.get("ufunc"))
+    return node.fn if node.op is Op.PYTHON else _AS_OPERATORS.get(node.ufunc)
 
 
 class Ranges:
@@ -184,7 +184,7 @@ class Ranges:
         integers = all(limits(type_of(x)) for x in inputs)
         if node.op is Op.DIM:
             kind, is_input = inputs[0].array, inputs[0] in self._inputs
-            spread = node.attrs["axis"] in kind.layout.order and (kind.ndim == 1 or (is_input and 0 not in kind.shape))
+            spread = node.as_dim.axis in kind.layout.order and (kind.ndim == 1 or (is_input and 0 not in kind.shape))
             self._intervals[result] = 2 * is_input, _LONGEST if spread else INT_MAX
         elif node.op is Op.INDEX:
             self._index(node, *inputs)
@@ -286,14 +286,14 @@ class Ranges:
 def _step(param: Value, following: Operand) -> int | None:
     """The constant that an iteration adds to a Python int that the loop carries."""
     node = following.node if isinstance(following, Value) and param.type == INT else None
-    sign = {operator.add: 1, operator.sub: -1}.get(node.attrs["fn"]) if node and node.op is Op.PYTHON else None
+    sign = {operator.add: 1, operator.sub: -1}.get(node.as_python.fn) if node and node.op is Op.PYTHON else None
     return sign * node.inputs[1] if node and sign and node.inputs[0] is param and type(node.inputs[1]) is int else None
 
 
 def _scaling(param: Value, following: Operand) -> Any:
     """The function by which an iteration multiplies or divides such an int by a positive constant, if it does."""
     node = following.node if isinstance(following, Value) and param.type == INT else None
-    fn = node.attrs["fn"] if node and node.op is Op.PYTHON else None
+    fn = node.fn if node and node.op is Op.PYTHON else None
     if not node or fn not in (operator.mul, operator.lshift, operator.floordiv, operator.rshift):
         return None
     a, b = node.inputs[:: -1 if fn is operator.mul and node.inputs[1] is param else 1]

@@ -44,8 +44,8 @@ class Site:
         _, bits, stamp = _RECORD.unpack_from(record)
         node = self.node
         if self.words is None:
-            name = _OPERATIONS.get(node.op) or (node.attrs.get("ufunc") or node.attrs["fn"]).__name__
-            name = "scalar " * bool(node.attrs.get("operator")) + name
+            name = _OPERATIONS.get(node.op) or (node.ufunc or node.as_call.fn).__name__
+            name = "scalar " * bool(node.op is Op.UFUNC and node.as_ufunc.operator) + name
             for wording in (wording for bit, wording in _WORDING.items() if bits & bit):
                 into.setdefault(callbacks.complaint(f"{wording} encountered in {name}", node), stamp)
         else:

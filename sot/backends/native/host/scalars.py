@@ -83,7 +83,7 @@ def is_watched(node: Node) -> bool:
     source = dtype_of(node.inputs[0])
     if node.op is Op.CAST:
         return is_heard(node) and not np.can_cast(source, result) and (source.kind in "fc" or result.itemsize == 2)
-    ufunc = node.attrs["ufunc"]
+    ufunc = node.as_ufunc.ufunc
     return is_heard(node) and ufunc.nin <= 2 and ufunc not in _QUIET and (ufunc, source.kind) != (np.absolute, "f")
 
 
@@ -99,14 +99,14 @@ def _index(code: Lanes, node: Node, index: Vec, size: Vec, wraps: bool) -> Vec:
 
 def _ufunc(code: Lanes, node: Node, operands: list[Vec]) -> Vec | None:
     """Checks what integers can do wrong. Gives the result too, where a plain instruction serves without flags."""
-    ufunc, kind, (a, b) = node.attrs["ufunc"], dtype_of(node.inputs[0]).kind, (operands[0], operands[-1])
+    ufunc, kind, (a, b) = node.as_ufunc.ufunc, dtype_of(node.inputs[0]).kind, (operands[0], operands[-1])
     if kind == "f" and ufunc in _ORDERS:
         return a.compare(_ORDERS[ufunc], b)
     if all(dtype_of(x) == np.float64 for x in node.inputs) and (name := _in_libm(ufunc)):
         return libm(name, *operands)
     if kind not in "iu":
         return None
-    warns = node.attrs["operator"] and node not in code.ranges.safe and is_heard(node)
+    warns = node.as_ufunc.operator and node not in code.ranges.safe and is_heard(node)
     least = int(np.iinfo(a.dtype).min)
     if ufunc in _WRAPPING:
         if not warns:
@@ -140,7 +140,7 @@ def _in_libm(ufunc: np.ufunc) -> str | None:
 
 def _cast(code: Lanes, node: Node, x: Element) -> Element:
     source, target = dtype_of(node.inputs[0]), dtype_of(node.output)
-    from_python = node.attrs["checked"] or isinstance(type_of(node.inputs[0]), NumberType)
+    from_python = node.as_cast.checked or isinstance(type_of(node.inputs[0]), NumberType)
     room = limits(node.output.type)
     if room and source.kind != "b" and node not in code.ranges.safe:
         real = parts(x)[0]

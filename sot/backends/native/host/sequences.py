@@ -35,11 +35,11 @@ _HAS_PLAIN_COUNTS = FIELDS["type"] == 8 and not FREE_THREADED
 
 def emit(host: HostFunction, node: Node) -> bool:
     """Writes the call if it is one of these, and returns whether it is."""
-    fn, args = node.attrs["fn"], node.attrs["args"]
-    if not args or node.attrs["kwargs"] or not all(map(_is_plain, args)) or any(map(is_array, node.outputs)):
+    fn, args = node.fn, node.as_call.args
+    if not args or node.as_call.kwargs or not all(map(_is_plain, args)) or any(map(is_array, node.outputs)):
         return False
     is_readable = all(isinstance(x.type, ObjectType) for x in node.outputs if is_object(x))
-    if not is_readable or node.attrs["unpack"] not in (False, tuple):
+    if not is_readable or node.as_call.unpack not in (None, tuple):
         return False
     target, *rest = operands = _filled(args, node)
     classes = [_class_of(x) for x in operands]
@@ -187,7 +187,7 @@ class _Call:
     def take(self, result: str) -> None:
         """Checks the types of the result, and defines the outputs."""
         frame, storage, outputs, items = self.frame, self.host.storage, self.node.outputs, [result]
-        if self.node.attrs["unpack"]:
+        if self.node.as_call.unpack:
             self.require_class(result, tuple)
             self.fail_if(f"ne i64 {frame.read('i64', result, 'size')}, {len(outputs)}")
             items = [frame.read("ptr", result, FIELDS["tuple_items"] + 8 * k) for k in range(len(outputs))]

@@ -12,7 +12,7 @@ from sot.backends.native.host.frame import Frame
 from sot.backends.native.host.lifetimes import Lifetimes
 from sot.backends.native.host.runtime import INHERITED
 from sot.backends.native.llvm.vectors import i64
-from sot.graph import UNDEF, ArrayType, Node, Operand, Value
+from sot.graph import UNDEF, ArrayType, Node, Op, Operand, Value
 
 #: The most bytes that one array, and all arrays, may take on the stack.
 _SMALL, _STACK = 1024, 32 << 10
@@ -117,7 +117,7 @@ class Storage:
     def _on_heap(self, value: Value, zeroed: bool) -> tuple[str, str]:
         """In the place of its donor, if it has one and that turns out to have no other owner."""
         f, slot, shape = self.f, self.slot(value), self.integers(value.array.shape)
-        donor = value.node.attrs.get("donors", {}).get(value) if value.node else None
+        donor = value.node.as_kernel.kernel.donors.get(value) if value.node and value.node.op is Op.KERNEL else None
         if zeroed or donor not in self.slots:
             return self.new(slot, value.array, shape, zeroed)
         recycled, before = self.frame.call("sot.recycle", slot, self.owner(donor)), f.block

@@ -32,12 +32,12 @@ def may_turn_strict(graph: Graph) -> bool:
 
 
 def _may_forbid(node: Node) -> bool:
-    fn = node.attrs["fn"] if node.op is Op.CALL else None
+    fn = node.fn if node.op is Op.CALL else None
     if fn is warnings.catch_warnings.__exit__:
         # It puts back filters that were not the caller's, unless this graph has made it.
         return not (node.inputs and node.inputs[0].node)
     if fn is warnings.simplefilter or fn is warnings.filterwarnings or fn is warnings.catch_warnings:
-        action = next(iter(node.attrs["args"]), node.attrs["kwargs"].get("action"))
+        action = next(iter(node.as_call.args), node.as_call.kwargs.get("action"))
         return action == "error" or isinstance(action, Slot)
     return False
 

@@ -25,7 +25,7 @@ from sot.graph import Block, Node, Op, Operand, Value
 if TYPE_CHECKING:
     from sot.backends.native.host.function import HostFunction
 
-_OPCODES = {np.add: "add", np.subtract: "sub"}
+_OPCODES: dict[np.ufunc, str] = {np.add: "add", np.subtract: "sub"}
 _DTYPES = {np.dtype(code) for code in "bhiqBHIQfd"}
 
 
@@ -53,7 +53,7 @@ def find(body: Block, ranges: Ranges) -> dict[Node, Tally]:
         recent: set[Node] = set()
         for node in block.nodes:
             if node.op is Op.STORE and (update := _maker(node.inputs[1], Op.UFUNC, recent, uses)):
-                load = _maker(update.inputs[0], Op.LOAD, recent, uses) if update.attrs["ufunc"] in _OPCODES else None
+                load = _maker(update.inputs[0], Op.LOAD, recent, uses) if update.ufunc in _OPCODES else None
                 place = places.of_access(node, ranges)
                 if load and places.of_access(load, ranges).key == place.key:
                     dtypes = {place.array.array.dtype, *map(dtype_of, update.inputs)}
@@ -109,7 +109,7 @@ class Pending:
         with f.when(self.is_due.get().text):
             for lane, (tally, addresses, amounts) in product(range(self.lanes), self.entries.values()):
                 pointer = f.let(f"inttoptr {addresses.get().shuffle([lane])} to ptr")
-                amount, opcode = amounts.get().shuffle([lane]), _OPCODES[tally.update.attrs["ufunc"]]
+                amount, opcode = amounts.get().shuffle([lane]), _OPCODES[tally.update.as_ufunc.ufunc]
                 dtype, tag = amount.dtype, self.host.tags.of(tally.place.array)
                 old = Vec(f, dtype, 1, str(elements.load(f, dtype, pointer, 1, tag)))
                 if old.is_float:

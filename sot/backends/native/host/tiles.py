@@ -11,7 +11,7 @@ from sot.backends.native.host import widening
 from sot.backends.native.host.nests import Nest
 from sot.backends.native.host.ranges import Ranges
 from sot.backends.native.host.wide import Iterations
-from sot.backends.native.host.widening import Planner, Unsuited
+from sot.backends.native.host.widening import Planner, TileRows, Unsuited
 from sot.backends.native.llvm.vectors import Variable, Vec, repeat
 from sot.graph import INT, Block, Node, Op, Value
 from sot.graph.aliasing import Aliases
@@ -37,7 +37,7 @@ class Tiles:
         if not nest.stored or not widening.plan(nest.inner, ranges, aliases):
             raise Unsuited
         self.nest, self.top, self.bottom = nest, Value(INT), Value(INT)
-        rows = Node(Op.LOOP, [self.bottom], [], {"first": self.top}, [nest.body])
+        rows = Node(Op.LOOP, [self.bottom], [], TileRows(first=self.top), [nest.body])
         columns = Node(Op.LOOP, nest.inner.inputs, [], blocks=[Block([nest.column], [rows], [True])])
         self.plan = Planner(columns, ranges, aliases, {}).finish()
         # Elements that must be fetched one by one cost far more than the stores that would be saved.

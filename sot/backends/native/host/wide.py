@@ -15,7 +15,7 @@ from sot.backends.native.host import arrays, costs, hazards, places, scalars, ta
 from sot.backends.native.host.lanes import dtype_of, within
 from sot.backends.native.host.places import Key
 from sot.backends.native.host.ranges import NO_FACTS, Ranges, function_of
-from sot.backends.native.host.widening import Kind, Plan, Spot
+from sot.backends.native.host.widening import Kind, Plan, Spot, TileRows
 from sot.backends.native.llvm import engine
 from sot.backends.native.llvm.vectors import BOOL, Variable, Vec, i64, offset, where
 from sot.graph import UNDEF, Block, Node, Op, Operand, Value
@@ -235,8 +235,8 @@ class Iterations:
         f, (body,) = self.f, node.blocks
         (index, *params), (again, *following) = body.params, body.results
         cells = [Cell(self._fetch(value, x, None)) for value, x in zip(params, node.inputs[1:])]
-        # The rows of a tile are a loop that has a `first` index, and is short but never empty.
-        count, first = (parts(self.one_lane(x, 0))[0] for x in (node.inputs[0], node.attrs.get("first", 0)))
+        rows = node.attrs if isinstance(node.attrs, TileRows) else None
+        count, first = (parts(self.one_lane(x, 0))[0] for x in (node.inputs[0], rows.first if rows else 0))
         counter = Variable(first)
         running = Variable(~self.none if mask is None else mask)
         head, start, after = f.fresh("loop"), f.fresh("body"), f.fresh("end")
@@ -245,7 +245,7 @@ class Iterations:
         self.values[index] = position = counter.get()
         f.do(f"br i1 {(position < count).text}, label %{start}, label %{after}")
         f.start(start)
-        if not costs.is_brief(node) and "first" not in node.attrs:
+        if not costs.is_brief(node) and not rows:
             self.host.poll(node, self.lanes // 2, lambda: self.escape, midway=True)
         active = mask if again is True else running.get()
         self.values.update({value: cell.get() for value, cell in zip(params, cells)})
@@ -379,7 +379,11 @@ class Iterations:
         value, written = (each.get() for each in self.held[key])
         assert isinstance(written, Vec)
         dtype, tag = key[0].array.dtype, self.host.tags.of(key[0])
-        always = (x for node in self.body.nodes for x in (node.blocks[0].nodes if "first" in node.attrs else [node]))
+        always = (
+            x
+            for node in self.body.nodes
+            for x in (node.blocks[0].nodes if isinstance(node.attrs, TileRows) else [node])
+        )
         certain = any(self.plan.accesses.get(node) == key and node.op is Op.STORE for node in always)
         some = "false" if certain else (~written).any()
         stride, is_dense = self._stride(spot), spot.is_contiguous or spot.is_reversed

@@ -22,12 +22,20 @@ from sot.backends.native.llvm import engine
 from sot.backends.native.scalars import numbers
 from sot.graph import Block, Node, Op, Operand, Value
 from sot.graph.aliasing import Aliases
+from sot.graph.attrs import LoopAttrs
 from sot.graph.types import DTYPES, INT_MAX
 
 _MOST_NODES = 400
 #: How many iterations an inner loop is taken to have, and how much quicker the wide loop must promise to be.
 _INNER_TRIPS, _LEAST_GAIN = 16, 1.4
 _LARGEST_STEP = 2**32
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TileRows(LoopAttrs):
+    """A loop over the rows of a tile, which is short but never empty."""
+
+    first: Value
 
 
 class Kind(enum.IntEnum):
@@ -234,7 +242,7 @@ class Planner:
         plan, fn = self.plan, function_of(node)
         if any(is_array(x) or is_object(x) or dtype_of(x) != np.int64 for x in (*node.inputs, *node.outputs)):
             return None
-        if not node.outputs or (node.op is Op.UFUNC and not (node.attrs["operator"] and scalars.is_heard(node))):
+        if not node.outputs or (node.op is Op.UFUNC and not (node.as_ufunc.operator and scalars.is_heard(node))):
             return None
         a, b = [0, *node.inputs][-2:]
         if node.op is Op.INDEX or (fn is operator.mod and isinstance(b, Value)):

@@ -1,6 +1,7 @@
 """Which nodes a kernel can do, and in what way."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from sot.backends.native.kernels.terms import DType, dtype_of, step_of
 from sot.backends.native.support import ufunc_loops
 from sot.graph import ArrayType, Node, Op, Operand, Value, type_of
 from sot.graph.aliasing import Aliases
+from sot.graph.attrs import Attrs, UfuncAttrs
 from sot.graph.effects import may_raise, may_warn
 from sot.graph.layout import is_one, shared_order
 from sot.graph.types import DTYPES
@@ -20,6 +22,19 @@ _SHORT = 8
 MOST_OPERANDS = 6
 _MAPS = (Op.UFUNC, Op.WHERE, Op.CAST, Op.FILL, Op.IOTA)
 _OTHERS = (Op.REDUCE, Op.ARGREDUCE, Op.SCAN, Op.COUNT, Op.GATHER, Op.COMPRESS, Op.WRITE, Op.SCATTER, Op.PLACE)
+
+
+@dataclass(frozen=True, slots=True)
+class Factored(Attrs):
+    """A reshape that only splits axes, or adds and drops those of size 1."""
+
+    #: The new axes that make up each old one.
+    factors: tuple[tuple[int, ...], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class InRange(Attrs):
+    """A gather whose indices need no check."""
 
 
 def is_array(operand: Operand) -> bool:
@@ -35,14 +50,19 @@ def long_axes(operand: Operand) -> list[int]:
 
 def is_transparent(node: Node) -> bool:
     """Whether this is a view whose indices follow from its operand's by sums and products."""
-    return node.op in (Op.VIEW, Op.TRANSPOSE, Op.BROADCAST) or "factors" in node.attrs
+    return node.op in (Op.VIEW, Op.TRANSPOSE, Op.BROADCAST) or isinstance(node.attrs, Factored)
+
+
+def is_masked(node: Node) -> bool:
+    """Whether a node of the graph does its `origin`'s work on a whole array, with the mask as its last input."""
+    return node.origin is not None
 
 
 def is_short_reduction(node: Node) -> bool:
     """Whether it is written out term by term."""
     if node.op is not Op.REDUCE:
         return False
-    sizes = [node.inputs[0].array.shape[axis] for axis in node.attrs["axes"]]
+    sizes = [node.inputs[0].array.shape[axis] for axis in node.as_reduce.axes]
     return all(type(size) is int for size in sizes) and 0 < math.prod(sizes) < _SHORT
 
 
@@ -61,7 +81,7 @@ def is_fusable(node: Node, aliases: Aliases) -> bool:
     values = [*node.inputs, *node.outputs]
     if node.op not in (*_MAPS, *_OTHERS) or not any(map(is_array, values)):
         return False
-    if "masked" in node.attrs:
+    if is_masked(node):
         return True
     if not DTYPES.issuperset(map(dtype_of, values)) or (may_warn(node) and not _is_lenient(node)):
         return False
@@ -74,7 +94,7 @@ def is_fusable(node: Node, aliases: Aliases) -> bool:
         case Op.CAST:
             return is_array(node.inputs[0]) and is_array(node.output) and elements.supports(node)
         case Op.REDUCE | Op.SCAN | Op.ARGREDUCE:
-            ufunc = node.attrs.get("ufunc", np.maximum)
+            ufunc = node.ufunc or np.maximum
             return _combines(node, ufunc, dtype)
         case Op.COMPRESS:
             return bool(node.inputs[0].array.ndim == node.inputs[1].array.ndim)
@@ -84,14 +104,14 @@ def is_fusable(node: Node, aliases: Aliases) -> bool:
                 return False
             if node.op is Op.PLACE:
                 return bool(target.array.ndim == others[1].array.ndim)
-            return node.attrs["ufunc"] is None or _combines(node, node.attrs["ufunc"], dtype)
+            return node.ufunc is None or _combines(node, node.ufunc, dtype)
     return True
 
 
 def own_loop(node: Node) -> ufunc_loops.Loop | None:
     if node.op is not Op.UFUNC:
         return None
-    return ufunc_loops.find(node.attrs["ufunc"], [dtype_of(x) for x in (*node.inputs, *node.outputs)])
+    return ufunc_loops.find(node.as_ufunc.ufunc, [dtype_of(x) for x in (*node.inputs, *node.outputs)])
 
 
 def identity(ufunc: np.ufunc, dtype: DType) -> Any:
@@ -109,7 +129,7 @@ def identity(ufunc: np.ufunc, dtype: DType) -> Any:
 def _combines(node: Node, ufunc: np.ufunc, dtype: DType) -> bool:
     if (dtype.kind == "c" and ufunc.identity is None) or ufunc.resolve_dtypes((dtype, dtype, None)) != (dtype,) * 3:
         return False
-    return elements.supports(step_of(node, Op.UFUNC, [dtype, dtype], dtype, ufunc=ufunc))
+    return elements.supports(step_of(node, Op.UFUNC, [dtype, dtype], dtype, UfuncAttrs(ufunc)))
 
 
 def _is_lenient(node: Node) -> bool:

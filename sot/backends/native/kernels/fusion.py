@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from sot.backends.native.kernels.abilities import Factored
 from sot.backends.native.kernels.grouping import Grouping
 from sot.backends.native.kernels.kernel import Kernel
 from sot.backends.native.kernels.masks import gather_rows, lift_masks
@@ -67,7 +68,7 @@ def _factor_reshapes(graph: Graph, sizes: Sizes) -> None:
             )
             groups = factorise(list(old.values()), list(new.values()))
             if groups is not None and (len(old) == len(new) or node.inputs[0].array.is_c_contiguous):
-                node.attrs["factors"] = tuple(tuple(list(new)[k] for k in group) for group in groups)
+                node.attrs = Factored(tuple(tuple(list(new)[k] for k in group) for group in groups))
 
 
 def _set_paces(graph: Graph) -> None:
@@ -78,9 +79,9 @@ def _set_paces(graph: Graph) -> None:
     for loop in graph.body.walk():
         if loop.op is Op.LOOP:
             nodes = list(loop.blocks[0].walk())
-            kernels: list[Kernel] = [node.attrs["kernel"] for node in nodes if node.op is Op.KERNEL]
+            kernels: list[Kernel] = [node.as_kernel.kernel for node in nodes if node.op is Op.KERNEL]
             is_alone = any(node.op in _UNSHARED for node in nodes) or any(x.outer == 0 or x.serial for x in kernels)
-            own = [node.attrs["kernel"] for node in loop.blocks[0].nodes if node.op is Op.KERNEL]
+            own = [node.as_kernel.kernel for node in loop.blocks[0].nodes if node.op is Op.KERNEL]
             if own and not is_alone:
                 pace = max(Nest(kernel).cost for kernel in own)
                 for kernel in own:

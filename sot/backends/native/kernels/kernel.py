@@ -12,6 +12,7 @@ from sot.backends.native.kernels.polynomials import ONE, Axis, Measure, Poly, Si
 from sot.backends.native.kernels.terms import Kind, Term, Terms, walk
 from sot.graph import Exit, Node, Op, Value
 from sot.graph.aliasing import Aliases
+from sot.graph.attrs import KernelAttrs
 
 #: Beyond these, compile time and register spills grow faster than the saving in memory traffic.
 _MOST_TERMS, _MOST_STREAMS = 600, 40
@@ -124,8 +125,7 @@ class Kernel:
         inputs = [
             tables.get(value, value) for value in (*self.mentions(), count) if value and value not in self.defines
         ]
-        attrs = {"nodes": self.nodes, "writes": tuple(map(inputs.index, self.targets())), "kernel": self}
-        attrs["donors"] = self.donors
+        attrs = KernelAttrs(self.nodes, tuple(map(inputs.index, self.targets())), self)
         return Node(Op.KERNEL, inputs, self.defines, attrs, exit=self.exit, location=self.nodes[-1].location)
 
     def address(self, element: Term) -> Poly:

@@ -37,7 +37,7 @@ _TILE = 12_000
 
 
 def emit(host: Host, node: Node) -> None:
-    kernel: Kernel = node.attrs["kernel"]
+    kernel: Kernel = node.as_kernel.kernel
     f, scope = host.f, Scope(host)
     for size, indices in kernel.lookups:
         host.fail_if((scope.poly(size).eq(0) & scope.poly(indices).ne(0)).text, node)
@@ -59,7 +59,7 @@ def emit(host: Host, node: Node) -> None:
 
 def work(host: Host, node: Node) -> Vec:
     """Roughly how many operations on elements the kernel has done."""
-    kernel: Kernel = node.attrs["kernel"]
+    kernel: Kernel = node.as_kernel.kernel
     total = product(kernel.sizes) * Poly.of(kernel.repetition.rounds if kernel.repetition else 1)
     return Scope(host).poly(total * len(kernel.nodes)).intrinsic("smax", 0)
 
@@ -80,14 +80,14 @@ def _most_totals(nest: Nest) -> int:
 
 def _may_take_gil(term: Term) -> bool:
     """SciPy's loops do so to warn, and a worker would wait forever for a caller that has kept it."""
-    ufunc = term.node and term.node.attrs.get("ufunc")
+    ufunc = term.node and term.node.ufunc
     return isinstance(ufunc, np.ufunc) and ufunc_loops.home_of(ufunc) == "scipy"
 
 
 class _Launch:
     def __init__(self, host: Host, node: Node, scope: Scope) -> None:
         self.host, self.node, self.scope, self.f = host, node, scope, host.f
-        self.status = Status(host.f, node.attrs["nodes"])
+        self.status = Status(host.f, node.as_kernel.nodes)
         scope.pointers[self.status.words] = self.status.pointer
 
     def start(self, kernel: Kernel) -> None:

@@ -41,7 +41,7 @@ def numpy_loop(nest: Nest, hints: Mapping[Value, int]) -> ufunc_loops.Loop | Non
         return None
     if any(is_uniform(node, k) == bool(x.axes) for k, x in enumerate(term.operands)):
         return None
-    ufunc, first, length = node.attrs.get("ufunc"), term.operands[0].dtype, _length(nest, hints)
+    ufunc, first, length = node.ufunc, term.operands[0].dtype, _length(nest, hints)
     name = ufunc.__name__ if ufunc and ufunc_loops.home_of(ufunc) == "numpy" else ""
     is_one_row = len(nest.sizes) == 1
     if not elements.supports(node):

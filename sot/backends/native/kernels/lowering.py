@@ -7,8 +7,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from sot.backends.native.kernels.abilities import (
+    Factored,
+    InRange,
     identity,
     is_array,
+    is_masked,
     is_short_reduction,
     is_transparent,
     long_axes,
@@ -18,6 +21,7 @@ from sot.backends.native.kernels.kernel import Kernel, Store
 from sot.backends.native.kernels.polynomials import ZERO, Poly, Sizes, counter, flat, product
 from sot.backends.native.kernels.terms import INDEX, DType, Term, Terms, dtype_of
 from sot.graph import Node, Op, Operand, Value
+from sot.graph.attrs import ArgReduceAttrs, ReduceAttrs, UfuncAttrs
 from sot.graph.layout import is_one
 
 Index: TypeAlias = tuple[Poly, ...]
@@ -65,15 +69,15 @@ class Lowering:
             if node.op is Op.VIEW:
                 index = self._sliced(node, index)
             elif node.op is Op.TRANSPOSE:
-                index = tuple(index[node.attrs["axes"].index(axis)] for axis in range(len(index)))
-            elif node.op is Op.RESHAPE:
+                index = tuple(index[node.as_transpose.axes.index(axis)] for axis in range(len(index)))
+            elif isinstance(node.attrs, Factored):
                 sizes = self.sizes.shape(view)
-                merged = (flat([index[a] for a in axes], [sizes[a] for a in axes]) for axes in node.attrs["factors"])
+                merged = (flat([index[a] for a in axes], [sizes[a] for a in axes]) for axes in node.attrs.factors)
                 index = tuple(ZERO if is_one(size) else next(merged) for size in array.array.shape)
 
     def _sliced(self, view: Node, index: Index) -> Index:
         ints, given, result = map(self.sizes, view.inputs[1:]), iter(index), []
-        for letter in view.attrs["axes"]:
+        for letter in view.as_view.axes:
             if letter == "s":
                 start, step, _ = itertools.islice(ints, 3)
                 result.append(start + step * next(given))
@@ -89,14 +93,14 @@ class Lowering:
         if node.op is Op.REDUCE:
             return self._written_out(node, index)
         operands = [self.at(x, index) for x in node.inputs]
-        mask = operands.pop() if "masked" in node.attrs else None
+        mask = operands.pop() if is_masked(node) else None
         if node.op is Op.FILL:
             return operands[0]
-        return self.terms.apply(node.attrs.get("masked", node), operands, mask, output)
+        return self.terms.apply(node.origin or node, operands, mask, output)
 
     def _written_out(self, node: Node, index: Index) -> Term:
-        (x,), ufunc, axes, kept = node.inputs, node.attrs["ufunc"], node.attrs["axes"], iter(index)
-        position = [ZERO if a in axes and not node.attrs["keepdims"] else next(kept) for a in range(x.array.ndim)]
+        (x,), ufunc, axes, kept = node.inputs, node.as_reduce.ufunc, node.as_reduce.axes, iter(index)
+        position = [ZERO if a in axes and not node.as_reduce.keepdims else next(kept) for a in range(x.array.ndim)]
         reduced, dtype = [a for a in long_axes(x) if a in axes], _accumulator(node)
         total = self.terms.scalar(identity(ufunc, dtype)) if _is_rounded(ufunc, dtype) else None
         for choice in itertools.product(*(range(x.array.shape[a]) for a in reduced)):
@@ -108,10 +112,10 @@ class Lowering:
         return self.cast(node, total, dtype_of(x))
 
     def ufunc(self, origin: Node, ufunc: np.ufunc, *operands: Term, dtype: DType | None = None) -> Term:
-        return self.terms.derived(origin, Op.UFUNC, dtype or operands[0].dtype, operands, ufunc=ufunc)
+        return self.terms.derived(origin, Op.UFUNC, dtype or operands[0].dtype, operands, UfuncAttrs(ufunc))
 
     def cast(self, origin: Node, x: Term, dtype: DType) -> Term:
-        return self.terms.derived(origin, Op.CAST, dtype, [x], checked=False)
+        return self.terms.derived(origin, Op.CAST, dtype, [x])
 
     def where(self, condition: Term, yes: Term, no: Term) -> Term:
         return self.terms.derived(self.node, Op.WHERE, yes.dtype, [condition, yes, no])
@@ -148,7 +152,7 @@ class Lowering:
         return [self.kernel(sizes, element, Store(value))]
 
     def reduce(self, x: Value) -> list[Kernel]:
-        node, ufunc, axes = self.node, self.node.attrs["ufunc"], self.node.attrs["axes"]
+        node, ufunc, axes = self.node, self.node.as_reduce.ufunc, self.node.as_reduce.axes
         if long_axes(x)[-1] not in axes:
             return self._reduce_columns(x, ufunc, axes)
         sizes, index, outer = self._rows(x, axes)
@@ -173,7 +177,7 @@ class Lowering:
         return *self.loops(x, [*kept, *(a for a in long_axes(x) if a in axes)]), len(kept)
 
     def _result(self, index: Index, axes: Sequence[int]) -> Term:
-        keepdims = self.node.attrs.get("keepdims")
+        keepdims = isinstance(self.node.attrs, ReduceAttrs | ArgReduceAttrs) and self.node.attrs.keepdims
         return self.element(self.node.output, tuple(i for a, i in enumerate(index) if keepdims or a not in axes))
 
     def count(self, mask: Value) -> list[Kernel]:
@@ -182,21 +186,21 @@ class Lowering:
         return [self.kernel(sizes, self.element(self.node.output, ()), Store(total, per_row=True), outer=0)]
 
     def argreduce(self, x: Value) -> list[Kernel]:
-        node, axis = self.node, self.node.attrs["axis"]
+        node, axis = self.node, self.node.as_argreduce.axis
         sizes, index, outer = self._rows(x, [axis])
-        ufunc, position = np.maximum if node.attrs["largest"] else np.minimum, self.terms.counter(index[axis])
+        ufunc, position = np.maximum if node.as_argreduce.largest else np.minimum, self.terms.counter(index[axis])
         store = Store(self.terms.reduce(ufunc, self.at(x, index), node, position), per_row=True)
         return [self.kernel(sizes, self._result(index, [axis]), store, outer=outer)]
 
     def scan(self, x: Value) -> list[Kernel]:
-        node, out, axis = self.node, self.node.output, self.node.attrs["axis"]
+        node, out, axis = self.node, self.node.output, self.node.as_scan.axis
         sizes, index = self.loops(out)
         if index[axis] == ZERO:
             return [self.kernel(sizes, self.element(out, index), Store(self.at(x, index)))]
         (along,) = index[axis].axes()
         first, rest = ((*sizes[:along], size, *sizes[along + 1 :]) for size in (Poly.of(1), sizes[along] - 1))
         following = (*index[:axis], index[axis] + 1, *index[axis + 1 :])
-        step = self.ufunc(node, node.attrs["ufunc"], self.element(out, index), self.at(x, following))
+        step = self.ufunc(node, node.as_scan.ufunc, self.element(out, index), self.at(x, following))
         return [
             self.kernel(first, self.element(out, index), Store(self.at(x, index)), extent=sizes[along]),
             self.kernel(rest, self.element(out, following), Store(step, recurrent=True), serial=frozenset({along})),
@@ -206,7 +210,7 @@ class Lowering:
         out = self.node.output
         sizes, index = self.loops(out)
         value = self._looked_up(x, indices, index)
-        lookups = [] if "in_range" in self.node.attrs else self._lookups(x, self.sizes.shape(out), len(indices))
+        lookups = [] if isinstance(self.node.attrs, InRange) else self._lookups(x, self.sizes.shape(out), len(indices))
         return [self.kernel(sizes, self.element(out, index), Store(value), checks=[*value.operands], lookups=lookups)]
 
     def scatter(self, x: Value, source: Operand, *indices: Operand) -> list[Kernel]:
@@ -217,7 +221,7 @@ class Lowering:
         shape = (*leading, *self.sizes.shape(x)[len(indices) :])
         sizes, index = shape, tuple(map(counter, range(len(shape))))
         target, value = self._looked_up(x, indices, index), self.at(source, index)
-        if ufunc := self.node.attrs["ufunc"]:
+        if ufunc := self.node.ufunc:
             value = self.ufunc(self.node, ufunc, target, value)
         lookups = self._lookups(x, shape, len(indices))
         return [
@@ -275,6 +279,6 @@ def _is_rounded(ufunc: np.ufunc, dtype: DType) -> bool:
 def _accumulator(reduction: Node) -> DType:
     """Along the innermost axis, NumPy adds and multiplies halves in single precision."""
     (x,), dtype = reduction.inputs, dtype_of(reduction.output)
-    along_rows = set(long_axes(x)[-1:]) <= set(reduction.attrs["axes"])
-    widened = dtype == np.float16 and along_rows and _is_rounded(reduction.attrs["ufunc"], dtype)
+    along_rows = set(long_axes(x)[-1:]) <= set(reduction.as_reduce.axes)
+    widened = dtype == np.float16 and along_rows and _is_rounded(reduction.as_reduce.ufunc, dtype)
     return np.dtype(np.float32) if widened else dtype

@@ -1,17 +1,18 @@
 """Turns work on `x[mask]` into work on all of `x`, in which the elements that are left out do not count.
 
 `out[m] = f(a[m])`, `x[m] += v` and `a[m].sum()` then need no selection to be stored. A node that has been lifted in
-this way has the mask as its last input, and the node that it stands for as `attrs["masked"]`.
+this way has the mask as its last input, and the node that it stands for as its `origin`.
 """
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from sot.backends.native.kernels.abilities import identity, is_array, is_fusable, is_map, long_axes
+from sot.backends.native.kernels.abilities import InRange, identity, is_array, is_fusable, is_map, is_masked, long_axes
 from sot.backends.native.kernels.terms import INDEX, DType, dtype_of
 from sot.graph import ArrayType, Block, Layout, Node, Op, Operand, Size, Value
 from sot.graph.aliasing import Aliases
+from sot.graph.attrs import NO_ATTRS, Attrs, ReduceAttrs, ViewAttrs
 from sot.graph.layout import is_one
 
 
@@ -26,7 +27,7 @@ def lift_masks(block: Block, aliases: Aliases) -> None:
 
 
 def gather_rows(block: Block) -> None:
-    """Turns a selection of whole rows into one of their numbers, and a gather that has them `in_range`."""
+    """Turns a selection of whole rows into one of their numbers, and a gather that has them in range."""
     nodes = []
     for node in block.nodes:
         for inner in node.blocks:
@@ -36,8 +37,8 @@ def gather_rows(block: Block) -> None:
             shapes = mask.array.shape, node.output.array.shape[:1]
             every, chosen = (Value(ArrayType(INDEX, shape, Layout.dense(shape))) for shape in shapes)
             for op, inputs, output in ((Op.IOTA, [], every), (Op.COMPRESS, [every, mask], chosen)):
-                nodes.append(Node(op, inputs, [output], {}, [], node.exit, node.location, node.errors))
-            node.op, node.inputs, node.attrs = Op.GATHER, [x, chosen], {"in_range": True}
+                nodes.append(Node(op, inputs, [output], NO_ATTRS, [], node.exit, node.location, node.errors))
+            node.op, node.inputs, node.attrs = Op.GATHER, [x, chosen], InRange()
         nodes.append(node)
     block.nodes = nodes
 
@@ -57,7 +58,7 @@ class _Lifting:
         start = block.nodes.index(self.count) + 1
         self.nodes = block.nodes[:start]
         # The mask may be written before the work on the selection is over.
-        self.masks[1] = self.add(self.count, Op.CAST, [self.mask], self.spread(dtype_of(self.mask), ()), checked=False)
+        self.masks[1] = self.add(self.count, Op.CAST, [self.mask], self.spread(dtype_of(self.mask), ()))
         replaced: list[tuple[Node, Node]] = []
         for node in block.nodes[start:]:
             if node.exit and self.touches(node.exit.values):
@@ -82,31 +83,32 @@ class _Lifting:
 
     def lift(self, node: Node, replaced: list[tuple[Node, Node]]) -> bool:
         if node.op is Op.COMPRESS and self.selects(node) and not self.touches(node.inputs):
-            self.define(node, Op.CAST, node.inputs[:1], checked=False)
+            self.define(node, Op.CAST, node.inputs[:1])
         elif node.op is Op.PLACE:
             target, source, mask = node.inputs
             if mask is not self.mask or self.touches([target]) or source.array.shape[0] is not self.count.output:
                 return False
             self.add(node, Op.WRITE, [target, self.lifted[source], self.mask_for(source)], None)
-        elif not is_fusable(node, self.aliases) or "masked" in node.attrs:
+        elif not is_fusable(node, self.aliases) or is_masked(node):
             return False
         elif node.op is Op.REDUCE:
             return self.lift_reduction(node, replaced)
         elif node.op is Op.WRITE and self.touches(node.inputs[:1]) and self.lines_up(node, node.inputs[0]):
             self.add(node, Op.WRITE, self.operands(node), None)
         elif is_map(node) and node.op is not Op.IOTA and self.lines_up(node, node.output):
-            self.define(node, node.op, [*self.operands(node), self.mask_for(node.output)], **node.attrs, masked=node)
+            self.define(node, node.op, [*self.operands(node), self.mask_for(node.output)], node.attrs)
+            self.nodes[-1].origin = node
         else:
             return False
         return True
 
     def lift_reduction(self, node: Node, replaced: list[tuple[Node, Node]]) -> bool:
-        (x,), ufunc, dtype = node.inputs, node.attrs["ufunc"], dtype_of(node.output)
+        (x,), ufunc, dtype = node.inputs, node.as_reduce.ufunc, dtype_of(node.output)
         if is_array(node.output) or (ufunc is np.multiply and dtype.kind in "fc"):
             return False
         whole = self.lifted[x]
         padded = self.add(node, Op.WHERE, [self.mask_for(x), whole, identity(ufunc, dtype)], whole.array)
-        self.add(node, Op.REDUCE, [padded], None, ufunc=ufunc, axes=tuple(range(whole.array.ndim)), keepdims=False)
+        self.add(node, Op.REDUCE, [padded], None, ReduceAttrs(ufunc, tuple(range(whole.array.ndim)), keepdims=False))
         replaced.append((self.nodes[-1], node))
         return True
 
@@ -126,7 +128,7 @@ class _Lifting:
         rank = selection.array.ndim
         if rank not in self.masks:
             kind, axes = self.spread(dtype_of(self.mask), (1,) * (rank - 1)), ":" * self.mask.array.ndim
-            self.masks[rank] = self.add(self.count, Op.VIEW, [self.masks[1]], kind, axes=axes + "n" * (rank - 1))
+            self.masks[rank] = self.add(self.count, Op.VIEW, [self.masks[1]], kind, ViewAttrs(axes + "n" * (rank - 1)))
         return self.masks[rank]
 
     def spread(self, dtype: DType, rest: Sequence[Size]) -> ArrayType:
@@ -134,11 +136,11 @@ class _Lifting:
         order = [*long_axes(self.mask), *range(self.mask.array.ndim, len(shape))]
         return ArrayType(dtype, shape, Layout.dense(shape, order))
 
-    def define(self, node: Node, op: Op, inputs: list[Operand], /, **attrs: object) -> None:
+    def define(self, node: Node, op: Op, inputs: list[Operand], attrs: Attrs = NO_ATTRS) -> None:
         kind = node.output.array
-        self.lifted[node.output] = self.add(node, op, inputs, self.spread(kind.dtype, kind.shape[1:]), **attrs)
+        self.lifted[node.output] = self.add(node, op, inputs, self.spread(kind.dtype, kind.shape[1:]), attrs)
 
-    def add(self, like: Node, op: Op, inputs: list[Operand], kind: ArrayType | None, /, **attrs: object) -> Value:
+    def add(self, like: Node, op: Op, inputs: list[Operand], kind: ArrayType | None, attrs: Attrs = NO_ATTRS) -> Value:
         outputs = [Value(kind)] if kind else []
         self.nodes.append(Node(op, inputs, outputs, attrs, [], like.exit, like.location, like.errors))
         return (*outputs, *inputs)[0]

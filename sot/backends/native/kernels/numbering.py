@@ -75,7 +75,7 @@ class _Numbering:
         return self.aliases.roots(value).isdisjoint(self.aliases.written)
 
     def equal_to(self, node: Node, known: MutableMapping[Hashable, Node]) -> Operand | None:
-        if node.op is Op.PYTHON and node.attrs["fn"] is operator.eq and node.inputs[0] is node.inputs[1]:
+        if node.op is Op.PYTHON and node.fn is operator.eq and node.inputs[0] is node.inputs[1]:
             return True if isinstance(node.inputs[0], Value) and node.inputs[0].type == INT else None
         if len(node.outputs) != 1 or node.op not in (*_MAPS, *_SUMMARIES, *VIEWS):
             return None
@@ -87,7 +87,7 @@ class _Numbering:
         if is_copy and value not in self.seen and self.is_constant(node.inputs[0]):
             return node.inputs[0]
         inputs = (self.firsts.get(x, x) if isinstance(x, Value) else spelling(x) for x in node.inputs)
-        first = known.setdefault((node.op, value.type, node.errors, *node.attrs.items(), *inputs), node).output
+        first = known.setdefault((node.op, value.type, node.errors, node.attrs, *inputs), node).output
         self.firsts[value] = first
         if first is value or not _is_worth_sharing(node) or (value in self.seen and first in self.seen):
             return None

@@ -59,7 +59,7 @@ def find_inlined(block: Block, fusable: set[Node], aliases: Aliases, crowding: C
 
     for position, node in reversed(list(enumerate(block.nodes))):
         if is_transparent(node) and node.output not in pinned:
-            step = _REPEATED if node.op is Op.BROADCAST else (*node.attrs.values(), *node.inputs[1:])
+            step = _REPEATED if node.op is Op.BROADCAST else (node.attrs, *node.inputs[1:])
             read(node.inputs[0], readers.get(node.output, set()), step, depths.get(node.output, 0))
         elif node in fusable:
             found, depth = {Reader(position)}, 1
@@ -82,7 +82,7 @@ def find_inlined(block: Block, fusable: set[Node], aliases: Aliases, crowding: C
 
 
 def is_seen_outside(node: Node) -> bool:
-    return any(each.attrs.get("effect") for each in (node, *(x for block in node.blocks for x in block.walk())))
+    return any(each.has_effect for each in (node, *(x for block in node.blocks for x in block.walk())))
 
 
 def _addressed(node: Node) -> list[Value]:
@@ -109,7 +109,5 @@ def _weights(block: Block, fusable: set[Node]) -> dict[Value, float]:
             weight = sum(0.1 if _repeats(node, x) else weights.get(x, 1.0) for x in arrays)
             if node.op is Op.REDUCE:
                 weight = (weight + 0.5) * 3
-            weights[node.output] = weight + elements.cost(node.attrs.get("masked", node)) / (
-                1 + (node.op is not Op.UFUNC)
-            )
+            weights[node.output] = weight + elements.cost(node.origin or node) / (1 + (node.op is not Op.UFUNC))
     return weights

@@ -163,17 +163,17 @@ class Sizes:
 
     def learn(self, node: Node) -> None:
         """Takes in a node that has run. Nodes must come in order."""
-        if node.op is Op.PYTHON and node.attrs["fn"] in _RING and _on_ints(node):
+        if node.op is Op.PYTHON and node.fn in _RING and _on_ints(node):
             a, b = [ZERO, *map(self._form, node.inputs)][-2:]
-            form = a - b if node.attrs["fn"] is operator.neg else node.attrs["fn"](a, b)
+            form = a - b if node.fn is operator.neg else node.as_python.fn(a, b)
             if len(form.terms) <= _MOST_TERMS and all(_is_modest(*term) for term in form.terms):
                 self._forms[node.output] = form
-        elif node.op is Op.PYTHON and node.attrs["fn"] is operator.floordiv and _on_ints(node):
+        elif node.op is Op.PYTHON and node.fn is operator.floordiv and _on_ints(node):
             if quotient := _exact_quotient(*map(self._form, node.inputs)):
                 self._forms[node.output] = quotient
         elif node.op is Op.CHECK and isinstance(node.inputs[0], Value):
             test = node.inputs[0].node
-            if test and test.op is Op.PYTHON and test.attrs["fn"] is operator.eq and _on_ints(test):
+            if test and test.op is Op.PYTHON and test.fn is operator.eq and _on_ints(test):
                 self._equate(self(test.inputs[0]) - self(test.inputs[1]))
 
     def __call__(self, operand: Operand) -> Poly:

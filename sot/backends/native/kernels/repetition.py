@@ -15,6 +15,7 @@ from sot.backends.native.kernels.nest import Nest
 from sot.backends.native.kernels.terms import Term, dtype_of
 from sot.graph import BOOL, INT, ArrayType, Block, Exit, Graph, Layout, Node, Op, Operand, ScalarType, Type, Value
 from sot.graph.aliasing import Aliases
+from sot.graph.attrs import NO_ATTRS, Attrs, DimAttrs, PythonAttrs
 from sot.graph.copying import Copier
 from sot.graph.nodes import CALLS
 from sot.graph.types import INT_MAX
@@ -49,7 +50,7 @@ def _blocks(block: Block) -> Iterator[Block]:
 class _Exchange:
     def __init__(self, loop: Node, node: Node, aliases: Aliases) -> None:
         self.loop, self.node, self.aliases = loop, node, aliases
-        self.kernel: Kernel = node.attrs["kernel"]
+        self.kernel: Kernel = node.as_kernel.kernel
         (self.body,) = loop.blocks
         self.others = [each for each in self.body.nodes if each is not node]
         carried = list(zip(self.body.params[1:], loop.inputs[1:], self.body.results[1:]))
@@ -124,7 +125,9 @@ class _Exchange:
         results = [Value(params[k].type) for k in numbers]
         ahead = Block([Value(INT), *(params[k] for k in numbers)], [], [True, *(body.results[k + 1] for k in numbers)])
         ahead.header = self.exit
-        self.nodes.append(Node(Op.LOOP, [length, *(carried[k] for k in numbers)], results, {}, [ahead], self.exit))
+        self.nodes.append(
+            Node(Op.LOOP, [length, *(carried[k] for k in numbers)], results, NO_ATTRS, [ahead], self.exit)
+        )
         self.record(ahead, index, start, tables)
 
         kernel.stores = {self.in_place(target): store for target, store in kernel.stores.items()}
@@ -144,26 +147,28 @@ class _Exchange:
 
     def record(self, ahead: Block, index: Value, start: Value, tables: dict[Value, Value]) -> None:
         self.nodes, position = ahead.nodes, ahead.params[0]
-        self.nodes.append(Node(Op.PYTHON, [start, position], [index], {"fn": operator.add}, exit=self.exit))
+        self.nodes.append(Node(Op.PYTHON, [start, position], [index], PythonAttrs(operator.add), exit=self.exit))
         for node in self.others:
             node.exit = node.exit and self.exit
             self.nodes.append(node)
         for x, table in tables.items():
             kind = ScalarType(dtype_of(x))
-            scalar = x if x.type == kind else self.add(Op.CAST, [x], kind, checked=False)
+            scalar = x if x.type == kind else self.add(Op.CAST, [x], kind)
             self.nodes.append(Node(Op.STORE, [table, scalar, position], []))
 
     def batch_size(self) -> Value:
         array = self.in_place(next(iter(self.kernel.stores))).source
         size: Operand = _LONGEST // max(1, int(Nest(self.kernel).cost))
         for axis in range(array.array.ndim):
-            size = self.python(operator.floordiv, size, self.python(max, self.add(Op.DIM, [array], INT, axis=axis), 1))
+            size = self.python(
+                operator.floordiv, size, self.python(max, self.add(Op.DIM, [array], INT, DimAttrs(axis)), 1)
+            )
         return self.python(max, self.python(min, size, _BATCH), 1)
 
     def python(self, fn: Callable[..., Any], *inputs: Operand, kind: Type = INT) -> Value:
-        return self.add(Op.PYTHON, list(inputs), kind, fn=fn)
+        return self.add(Op.PYTHON, list(inputs), kind, PythonAttrs(fn))
 
-    def add(self, op: Op, inputs: list[Operand], kind: Type, **attrs: Any) -> Value:
+    def add(self, op: Op, inputs: list[Operand], kind: Type, attrs: Attrs = NO_ATTRS) -> Value:
         self.nodes.append(Node(op, inputs, [Value(kind)], attrs, [], self.exit, self.loop.location))
         return self.nodes[-1].output
 

@@ -50,4 +50,4 @@ class Status:
 
 
 def _site(node: Node) -> Hashable:
-    return node.op, node.attrs.get("ufunc"), node.location, node.errors
+    return node.op, node.ufunc, node.location, node.errors

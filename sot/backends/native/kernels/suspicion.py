@@ -33,9 +33,8 @@ _INTEGER_DIVISIONS = frozenset("floor_divide remainder fmod divmod reciprocal".s
 def _name(term: Term) -> str:
     """Of a NumPy ufunc, or of another operation. SciPy has some of NumPy's names, for other functions."""
     assert term.node
-    if "ufunc" not in term.node.attrs:
+    if (ufunc := term.node.ufunc) is None:
         return term.node.op.name
-    ufunc: np.ufunc = term.node.attrs["ufunc"]
     return ufunc.__name__ if ufunc_loops.home_of(ufunc) == "numpy" else ""
 
 

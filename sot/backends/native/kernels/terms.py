@@ -12,6 +12,7 @@ import numpy as np
 from sot.backends.native import elements
 from sot.backends.native.kernels.polynomials import ZERO, Atom, Poly
 from sot.graph import ArrayType, Layout, Node, NumberType, Op, Operand, ScalarType, Value, type_of
+from sot.graph.attrs import NO_ATTRS, Attrs
 from sot.graph.constants import spelling
 
 DType: TypeAlias = np.dtype[Any]
@@ -128,9 +129,9 @@ class Terms:
     def wrap(self, operand: Term, size: Poly) -> Term:
         return self._intern(Term(Kind.WRAP, INDEX, (operand,), index=(size,)))
 
-    def derived(self, origin: Node, op: Op, dtype: DType, operands: Sequence[Term], **attrs: Any) -> Term:
+    def derived(self, origin: Node, op: Op, dtype: DType, operands: Sequence[Term], attrs: Attrs = NO_ATTRS) -> Term:
         """A step in the work of `origin`, in whose name it warns."""
-        return self.apply(step_of(origin, op, [x.dtype for x in operands], dtype, **attrs), operands)
+        return self.apply(step_of(origin, op, [x.dtype for x in operands], dtype, attrs), operands)
 
     def rewritten(
         self, roots: Iterable[Term], replaced: Mapping[Term, Term], indices: Mapping[Atom, Poly] | None = None
@@ -168,19 +169,19 @@ class Terms:
 def _signature(node: Node) -> Hashable:
     # NumPy takes other paths for a scalar operand than for an array of equal elements.
     scalars = tuple(not isinstance(kind := type_of(x), ArrayType) or not kind.layout.order for x in node.inputs)
-    return node.op, origin_of(node).op, node.attrs.get("ufunc"), node.errors, node.location, scalars
+    return node.op, origin_of(node).op, node.ufunc, node.errors, node.location, scalars
 
 
-def step_of(origin: Node, op: Op, inputs: Sequence[DType], result: DType, **attrs: Any) -> Node:
+def step_of(origin: Node, op: Op, inputs: Sequence[DType], result: DType, attrs: Attrs = NO_ATTRS) -> Node:
     """An element-wise node that is in no graph."""
     *operands, output = (Value(ArrayType(dtype, (2,), _VECTOR)) for dtype in (*inputs, result))
-    return Node(op, operands, [output], {**attrs, "origin": origin}, location=origin.location, errors=origin.errors)
+    return Node(op, operands, [output], attrs, location=origin.location, errors=origin.errors, origin=origin)
 
 
 def origin_of(node: Node) -> Node:
     """The user's operation that a node is, or is a step of."""
-    while "origin" in node.attrs:
-        node = node.attrs["origin"]
+    while node.origin:
+        node = node.origin
     return node
 
 

@@ -33,7 +33,7 @@ class Use:
 
     @property
     def fn(self) -> Any:
-        return self.node.attrs["fn"]
+        return self.node.as_python.fn
 
     @property
     def is_safe(self) -> bool:
@@ -79,7 +79,7 @@ def rule(signatures: str, *functions: Any, wide: bool = True, cost: float = 1) -
 
 
 def _find(node: Node) -> tuple[Rule, str] | None:
-    fn, result, count = node.attrs["fn"], dtype_of(node.output).kind, len(node.inputs)
+    fn, result, count = node.as_python.fn, dtype_of(node.output).kind, len(node.inputs)
     kinds = [dtype_of(x).kind for x in node.inputs]
     if fn in (min, max) and set(kinds) != {result}:
         return None
@@ -104,7 +104,7 @@ def cost(node: Node) -> tuple[float, float]:
         return (1, 0.4) if not isinstance(divisor := node.inputs[1], Value) and divisor.bit_count() == 1 else (4, 1.5)
     if found[0].write is power and not isinstance(node.inputs[1], Value) and node.inputs[1] in _POWERS:
         return 3, 0.4
-    if found[1] == "i" and node.attrs["fn"] is operator.mul:
+    if found[1] == "i" and node.fn is operator.mul:
         return 1, 3 if all(isinstance(x, Value) for x in node.inputs) else 1.5
     return found[0].cost * (1 + (found[1] == "c")), 1.1 if found[0].cost == _LIBM else 0.35
 

@@ -11,7 +11,8 @@ from functools import cmp_to_key, partial
 from typing import TYPE_CHECKING, Any
 
 from sot.graph import BOOL, Block, ObjectType
-from sot.graph.nodes import leaves, next_id
+from sot.graph.nodes import next_id
+from sot.graph.trees import leaves
 from sot.ops import GraphBreak, NeedsValue, Sym, WouldRaise
 from sot.ops.builder import Builder, Commit
 from sot.ops.calls import Behaviour, call

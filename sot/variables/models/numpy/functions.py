@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sot.graph.guards import Test, fixed
-from sot.graph.nodes import leaves
+from sot.graph.trees import leaves
 from sot.ops import GraphBreak, Sym, index_tricks
 from sot.ops.calls import Behaviour, call
 from sot.ops.elementwise import order_of

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from sot.graph import ArrayType, Block, Node, ObjectType, Op, Slot, Value
 from sot.graph.aliasing import Aliases
+from sot.graph.attrs import CallAttrs
 from sot.graph.effects import written
 from sot.graph.guards import Applied, Bundle, Test
 from sot.graph.mappings import arrays_in, is_unmapped, overlap_unseen, refuse_mapped
@@ -61,8 +62,7 @@ def _is_taken_out(x: Value, aliases: Aliases, lists: list[Value]) -> bool:
 
 def _check_items(block: Block, items: set[Value]) -> None:
     """A guard would have to look at a whole list, so each array that is taken from one is checked instead."""
-    attrs = {"fn": refuse_mapped, "args": (Slot(0),), "kwargs": {}, "unpack": False}
-    attrs |= {"effect": False, "writes": (), "fresh": True}
+    attrs = CallAttrs(refuse_mapped, (Slot(0),), fresh=True)
     for node in list(block.nodes):
         for inner in node.blocks:
             _check_items(inner, items)
@@ -70,4 +70,4 @@ def _check_items(block: Block, items: set[Value]) -> None:
             place = block.nodes.index(node) + 1
             while place < len(block.nodes) and block.nodes[place].op is Op.DIM:
                 place += 1
-            block.nodes.insert(place, Node(Op.CALL, [x], [], dict(attrs), [], node.exit, node.location))
+            block.nodes.insert(place, Node(Op.CALL, [x], [], attrs, [], node.exit, node.location))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from sot.graph import ArrayType, Block, Value, constants
 from sot.graph.guards import Applied, Attribute, Source, Test
-from sot.graph.nodes import leaves
+from sot.graph.trees import leaves
 from sot.ops import GraphBreak
 from sot.ops.builder import new_size
 from sot.ops.calls import Behaviour, call
@@ -146,7 +146,7 @@ def _miss(tr: Tracer, wrapper: ObjectVar, lookup: _Lookup, args: tuple[Var, ...]
         raise GraphBreak(f"a cached function makes a {result.cls.__name__} for the first time", _HINT)
     made = call(g, real, lookup.args, dict(lookup.named), Behaviour(), kinds)  # type: ignore[arg-type]
     # Repeating the call after a side exit only counts a hit, so it ends no commit. But it must not run while tracing.
-    g.block.nodes[-1].attrs["effect"] = True
+    g.amend_call(effect=True)
     if made is not None and made.is_array:
         g.measure(made.value, [size for size in made.value.array.shape if isinstance(size, Value)])
     return result if made is None else tr.lift(made)

@@ -271,7 +271,7 @@ class _Record(_Recorder):
     def length(self, tr: Tracer) -> Any:
         size = call(tr.g, _count, [self.items[0].lower(tr)], {}, Behaviour(), [INT])
         # It must stay in order, but may be repeated, so it ends no commit.
-        tr.g.block.nodes[-1].attrs["effect"] = True
+        tr.g.amend_call(effect=True)
         return size
 
     def iterate(self, tr: Tracer) -> NoReturn:

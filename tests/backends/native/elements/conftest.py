@@ -10,13 +10,14 @@ from sot.backends.native.llvm.ir import Module
 from sot.backends.native.llvm.vectors import counting, i64, offset
 from sot.backends.native.support import flags
 from sot.graph import ArrayType, Node, Op, ScalarType, Value
+from sot.graph.attrs import NO_ATTRS, UfuncAttrs
 from sot.graph.layout import Layout
 
 
 class Compiled:
     """One node in a loop of its own. An operand is a dtype for an array, a scalar type for a scalar, or a constant."""
 
-    def __init__(self, op, operands, results, **attrs):
+    def __init__(self, op, operands, results, attrs=NO_ATTRS):
         def value(x):
             if isinstance(x, np.dtype):
                 return Value(ArrayType(x, (64,), Layout.dense((64,))))
@@ -32,7 +33,7 @@ class Compiled:
         results = ufunc.resolve_dtypes((*dtypes, *[None] * ufunc.nout))[ufunc.nin :]
         if not any(isinstance(x, np.dtype) for x in operands):
             results = [dtype.type for dtype in results]
-        return cls(Op.UFUNC, operands, results, ufunc=ufunc, operator=operator)
+        return cls(Op.UFUNC, operands, results, UfuncAttrs(ufunc, operator))
 
     def compile(self, lanes, watch_flags):
         module = Module()

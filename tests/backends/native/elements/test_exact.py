@@ -139,6 +139,6 @@ def test_casts(source, compiled, specials):
         with np.errstate(over="ignore"):
             values = np.append(values, np.array([3e9, -3e9, 1e19, 65519.99, 1 + 2**-11 + 2**-40], source))
     for target in dtypes("? c8" if source.kind == "c" else "? i1 u1 i4 u4 i8 u8 f2 f4 f8 c8"):
-        code = compiled(Op.CAST, [source], [target], checked=False)
+        code = compiled(Op.CAST, [source], [target])
         if code.supported:
             code.check(lambda x, target=target: x.astype(target), [values], lanes=[4])

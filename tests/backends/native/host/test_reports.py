@@ -10,6 +10,7 @@ import pytest
 import sot
 from sot.backends import native
 from sot.graph import INT, Block, Exit, ExitKind, Graph, Node, Op, Value
+from sot.graph.attrs import NO_ATTRS
 
 
 def heard(function, *args):
@@ -167,7 +168,7 @@ def test_a_signal_from_another_thread_stops_an_endless_loop(endless):
 
 def test_an_exit_that_is_first_used_deep_in_loops_names_only_those_around_all_its_uses():
     def loop(exit, *nodes):
-        return Node(Op.LOOP, [9], [], {}, [Block([Value(INT)], list(nodes), [True])], exit)
+        return Node(Op.LOOP, [9], [], NO_ATTRS, [Block([Value(INT)], list(nodes), [True])], exit)
 
     shared, outermost, middle, innermost = (Exit(ExitKind.SIDE, [k]) for k in range(4))
     deep = loop(middle, loop(innermost, Node(Op.CHECK, [False], [], exit=shared)))

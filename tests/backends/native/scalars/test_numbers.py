@@ -12,6 +12,7 @@ import sot
 from sot.backends import numpy as reference
 from sot.backends.native import compile_graph
 from sot.graph import BOOL, Block, Exit, ExitKind, Graph, Node, NumberType, Op, ScalarType, Value, type_of
+from sot.graph.attrs import CastAttrs, PythonAttrs, UfuncAttrs
 from sot.testing import assert_same_as_python
 from tests.backends.native.host.outcomes import outcome
 
@@ -61,7 +62,7 @@ def switch(kinds, nodes_for):
     for position, node in enumerate(nodes_for(inputs)):
         node.exit, chosen = failure, Value(BOOL)
         arm = Block(nodes=[node, Node(Op.EXIT, [], [], exit=Exit(ExitKind.RETURN, node.outputs))])
-        graph.body.nodes.append(Node(Op.PYTHON, [choice, position], [chosen], {"fn": operator.eq}))
+        graph.body.nodes.append(Node(Op.PYTHON, [choice, position], [chosen], PythonAttrs(operator.eq)))
         graph.body.nodes.append(Node(Op.COND, [chosen], [], blocks=[arm, Block()]))
     graph.body.nodes.append(Node(Op.EXIT, [], [], exit=failure))
     graph.number_exits()
@@ -84,7 +85,7 @@ def test_python_numbers_give_pythons_result_or_fail(classes):
     def nodes(inputs):
         for fn in PYTHON[classes]:
             example = fn(*(cls(0.5 if cls is float else 1) for cls in classes))
-            yield Node(Op.PYTHON, inputs, [Value(type_of(example))], {"fn": fn})
+            yield Node(Op.PYTHON, inputs, [Value(type_of(example))], PythonAttrs(fn))
 
     graph = switch(map(NumberType, classes), nodes)
     native, plain = compile_graph(graph), reference.compile_graph(graph)
@@ -117,7 +118,7 @@ def test_operators_on_scalars_give_numpys_results_and_warnings(cls):
 
     def nodes(inputs):
         for fn, ufunc in ufuncs.items():
-            yield Node(Op.UFUNC, inputs[: ufunc.nin], [Value(kind)], {"ufunc": ufunc, "operator": fn})
+            yield Node(Op.UFUNC, inputs[: ufunc.nin], [Value(kind)], UfuncAttrs(ufunc, fn))
 
     graph = switch([kind, kind], nodes)
     native, plain = compile_graph(graph), reference.compile_graph(graph)
@@ -134,7 +135,7 @@ def test_casts_fail_or_warn_where_numpys_do(cls):
 
     def nodes(inputs):
         for target in targets:
-            attrs = {"checked": cls not in SAMPLES and issubclass(target, np.integer)}
+            attrs = CastAttrs(cls not in SAMPLES and issubclass(target, np.integer))
             yield Node(Op.CAST, inputs, [Value(ScalarType(np.dtype(target)))], attrs)
 
     graph = switch([type_of(samples[0])], nodes)

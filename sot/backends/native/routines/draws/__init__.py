@@ -18,7 +18,8 @@ from sot.backends.native.routines.draws.distributions import DISTRIBUTIONS, INT,
 from sot.backends.native.routines.draws.generators import anatomy
 from sot.backends.native.support import shared
 from sot.graph import ArrayType, Node, ObjectType, Operand, Value
-from sot.graph.nodes import Slot, type_of
+from sot.graph.attrs import Slot
+from sot.graph.nodes import type_of
 from sot.graph.types import is_number
 
 #: A larger array is left to NumPy, which lets other threads run meanwhile and whose overhead no longer shows.
@@ -82,10 +83,10 @@ def _parse(node: Node) -> _Draw | None:
     def resolved(argument: Any) -> Any:
         return node.inputs[argument.index] if isinstance(argument, Slot) else argument
 
-    generator, *args = map(resolved, node.attrs["args"])
-    name = node.attrs["fn"].__name__
+    generator, *args = map(resolved, node.as_call.args)
+    name = node.as_call.fn.__name__
     cls = generator.type.cls if isinstance(generator, Value) and isinstance(generator.type, ObjectType) else object
-    if name not in DISTRIBUTIONS.get(cls, ()) or node.attrs["fn"] is not vars(cls)[name] or len(node.outputs) != 1:
+    if name not in DISTRIBUTIONS.get(cls, ()) or node.fn is not vars(cls)[name] or len(node.outputs) != 1:
         return None
     method, kind = _Method(cls, name), node.output.type
     distribution = method.distribution
@@ -99,7 +100,7 @@ def _parse(node: Node) -> _Draw | None:
     # The result's type has told us the size.
     names = [*distribution.parameters, "size"]
     args = [] if name in ("rand", "randn") else args
-    named = {key: resolved(value) for key, value in node.attrs["kwargs"].items()}
+    named = {key: resolved(value) for key, value in node.as_call.kwargs.items()}
     if len(args) > len(names) or not named.keys() <= set(names[len(args) :]):
         return None
     given = distribution.parameters | dict(zip(names, args)) | named

@@ -1,0 +1,197 @@
+"""The attributes of nodes: what a primitive needs besides its operands, in one frozen class for each kind.
+
+`Op` says what each primitive does with them, and `ATTRS` which kind it has.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+import numpy as np
+
+from sot.graph.trees import map_tree
+
+if TYPE_CHECKING:
+    from sot.graph.nodes import Node
+    from sot.graph.probes import Probe
+
+
+@dataclass(frozen=True, slots=True)
+class Attrs:
+    """The base of every kind, and the kind of a primitive that has no attributes."""
+
+    __match_args__: ClassVar[tuple[str, ...]]
+
+    def by_name(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__match_args__}
+
+
+NO_ATTRS = Attrs()
+
+
+@dataclass(frozen=True, slots=True)
+class PythonAttrs(Attrs):
+    """A function of Python's numbers."""
+
+    fn: Callable[..., Any]
+    #: Tells gradients to take one side's slope at a kink.
+    one_sided: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class UfuncAttrs(Attrs):
+    """An element-wise function of NumPy's or SciPy's."""
+
+    ufunc: np.ufunc
+    #: If given, the node is this Python operator on scalars, which warns of integer overflow.
+    operator: Callable[..., Any] | None = None
+    #: Tells gradients to take one side's slope at a kink.
+    one_sided: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ChoiceAttrs(Attrs):
+    """Of `select` and `where`."""
+
+    #: Tells gradients to take the derivative of the last operand, whichever is chosen.
+    straight_through: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class DimAttrs(Attrs):
+    """Which size of an array."""
+
+    axis: int
+
+
+@dataclass(frozen=True, slots=True)
+class CastAttrs(Attrs):
+    """The target of a conversion is its result's type."""
+
+    #: Whether a NumPy scalar must fit, as a Python int must.
+    checked: bool = False
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class LiteralAttrs(Attrs):
+    """A constant array, which nothing may write."""
+
+    array: np.ndarray[Any, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class ReduceAttrs(Attrs):
+    """As for `ufunc.reduce`, with no negative axis."""
+
+    ufunc: np.ufunc
+    axes: tuple[int, ...]
+    keepdims: bool
+
+
+@dataclass(frozen=True, slots=True)
+class ArgReduceAttrs(Attrs):
+    """As for `argmax` if `largest`, and else for `argmin`."""
+
+    largest: bool
+    axis: int
+    keepdims: bool
+
+
+@dataclass(frozen=True, slots=True)
+class ScanAttrs(Attrs):
+    """As for `ufunc.accumulate`."""
+
+    ufunc: np.ufunc
+    axis: int
+
+
+@dataclass(frozen=True, slots=True)
+class ViewAttrs(Attrs):
+    """A basic subscript."""
+
+    #: One letter for each step, which takes its ints from the node's inputs in turn: ":" keeps an axis, "s" slices it
+    #: (start, step, length; in range unless the length is 0), "i" drops it (an index in range), and "n" adds one of
+    #: size 1.
+    axes: str
+
+
+@dataclass(frozen=True, slots=True)
+class TransposeAttrs(Attrs):
+    """For each axis of the result, the operand's."""
+
+    axes: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class PartAttrs(Attrs):
+    """Which half of a complex number."""
+
+    name: Literal["real", "imag"]
+
+
+@dataclass(frozen=True, slots=True)
+class ScatterAttrs(Attrs):
+    """With a ufunc the node is `ufunc.at`, and without one an assignment."""
+
+    ufunc: np.ufunc | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """Where an input goes among the arguments of a call."""
+
+    index: int
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class CallAttrs(Attrs):
+    """What Python is to call while the graph runs, and what is known of its effects."""
+
+    fn: Callable[..., Any]
+    #: Constants and `Slot`s, in nested tuples, lists, dicts and slices.
+    args: tuple[Any, ...] = ()
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    #: If given, the result must be of this class, and the outputs are its items.
+    unpack: type | None = None
+    #: Whether the call is seen outside.
+    effect: bool = False
+    #: The positions of the inputs that it changes.
+    writes: tuple[int, ...] = ()
+    #: Unless it is set, a result may alias any input, or anything that an object among them holds.
+    fresh: bool = False
+    #: Wants to see the first result.
+    probe: Probe | None = None
+
+    def arguments(self, inputs: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """`args` and `kwargs`, given something to stand for each input."""
+        args, kwargs = map_tree((self.args, self.kwargs), lambda x: inputs[x.index] if type(x) is Slot else x)
+        return args, kwargs
+
+
+@dataclass(frozen=True, slots=True)
+class CondAttrs(Attrs):
+    """Of a `cond`."""
+
+    #: Whether it only counts for a gradient.
+    watch: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class LoopAttrs(Attrs):
+    """Of a `loop`."""
+
+    #: Whether each iteration starts at a commit point.
+    commits: bool = False
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class KernelAttrs(Attrs):
+    """Nodes that a backend has fused."""
+
+    nodes: list[Node]
+    #: The positions of the inputs that they change.
+    writes: tuple[int, ...]
+    #: Belongs to the backend.
+    kernel: Any
