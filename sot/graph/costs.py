@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from sot.graph.nodes import VIEWS, ExitKind, Graph, Node, Op, Value
+from sot.graph.nodes import PYTHON_CALLS, VIEWS, ExitKind, Graph, Node, Op, Value
 from sot.graph.types import ArrayType, Size
 
 #: What it costs to leave a graph and enter the next.
@@ -26,7 +26,7 @@ def extents(node: Node) -> list[tuple[Size, ...]]:
     """The shapes whose elements the node itself may go through."""
     if node.blocks or node.op in _BOOKKEEPING or node.op in (Op.LOAD, Op.STORE, Op.EMPTY):
         return []
-    operands = [*node.inputs[node.op in (Op.GATHER, Op.SCATTER) :], *(() if node.op is Op.CALL else node.outputs)]
+    operands = [*node.inputs[node.op in (Op.GATHER, Op.SCATTER) :], *(() if node.op in PYTHON_CALLS else node.outputs)]
     return list(dict.fromkeys(x.type.shape for x in operands if isinstance(x, Value) and isinstance(x.type, ArrayType)))
 
 
@@ -49,7 +49,7 @@ def work_of(nodes: Iterable[Node], hints: Mapping[Value, Any]) -> int:
             total += work_of(body.nodes, hints) * (1 if breaks else size(node.inputs[0]))
         elif node.op is Op.COND:
             total += max(work_of(block.nodes, hints) for block in node.blocks)
-        elif node.op not in (Op.CALL, Op.DIM, Op.EXIT):
+        elif node.op not in (*PYTHON_CALLS, Op.DIM, Op.EXIT):
             total += max([INTERPRETED, *map(elements, extents(node))])
     return total
 
@@ -58,4 +58,4 @@ def is_worth_compiling(graph: Graph) -> bool:
     """Native code cannot win where all the work is left to NumPy anyway, outside any loop."""
     nodes = list(graph.body.walk())
     work = [node for node in nodes if node.op not in _BOOKKEEPING]
-    return len(nodes) <= _MOST_NODES and not (work and all(node.op is Op.CALL for node in work))
+    return len(nodes) <= _MOST_NODES and not (work and all(node.op in PYTHON_CALLS for node in work))

@@ -128,6 +128,24 @@ class Op(enum.Enum):
     #: random(generator, *values; ...): a `call` of a method of `np.random.Generator` or `RandomState`.
     RANDOM = enum.auto()
 
+    # Lists. Each has the attributes of the `call` that it stands for, and fails like that, so a consumer that knows no
+    # better may run it as one. Its operands are that call's `args`: an index is an integer, and an item is an operand,
+    # a constant or a tuple or list of items. Slices, and functions of a whole list, are calls.
+    #: list_new([items]): `list(items)`, for a tuple or list of items.
+    LIST_NEW = enum.auto()
+    #: list_length(list)
+    LIST_LENGTH = enum.auto()
+    #: list_get(list, index): the item, or with `unpack` its own items.
+    LIST_GET = enum.auto()
+    #: list_set(list, index, item)
+    LIST_SET = enum.auto()
+    #: list_delete(list, index)
+    LIST_DELETE = enum.auto()
+    #: list_append(list, item)
+    LIST_APPEND = enum.auto()
+    #: list_pop(list): removes the last item, which is the output if there is one.
+    LIST_POP = enum.auto()
+
     # Control.
     #: cond(bool; watch): runs the first block if true, else the second. The outputs are the results of that block.
     COND = enum.auto()
@@ -144,7 +162,10 @@ class Op(enum.Enum):
 
 VIEWS = frozenset({Op.VIEW, Op.TRANSPOSE, Op.RESHAPE, Op.BROADCAST, Op.PART})
 WRITES = frozenset({Op.STORE, Op.WRITE, Op.SCATTER, Op.PLACE})
-CALLS = frozenset({Op.CALL, Op.RANDOM})
+LIST_OPS = frozenset(op for op in Op if op.name.startswith("LIST_"))
+#: These work on Python's objects, whatever the backend. A draw need not.
+PYTHON_CALLS = LIST_OPS | {Op.CALL}
+CALLS = PYTHON_CALLS | {Op.RANDOM}
 #: The kind of attributes that each primitive has.
 ATTRS: dict[Op, type[Attrs]] = dict.fromkeys(Op, Attrs) | {
     Op.PYTHON: PythonAttrs,
@@ -324,6 +345,10 @@ class Node:
     @property
     def probe(self) -> Probe | None:
         return self.attrs.probe if isinstance(self.attrs, CallAttrs) else None
+
+    def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Those of a call, with its inputs in their slots."""
+        return self.as_call.arguments(self.inputs)
 
     def reads(self) -> Iterator[Value]:
         """The values that the node itself needs: its inputs and the sizes of what it makes."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from sot.graph.attrs import PythonAttrs, UfuncAttrs
-from sot.graph.nodes import CALLS, Block, Graph, Location, Node, Op, Operand, Value, type_of
+from sot.graph.nodes import CALLS, LIST_OPS, Block, Graph, Location, Node, Op, Operand, Value, type_of
 from sot.graph.trees import map_tree
 from sot.graph.types import INT_MAX, ArrayType
 
@@ -72,7 +72,8 @@ class Printer:
         if node.op in CALLS:
             args, kwargs = node.as_call.arguments([*map(self.operand, node.inputs)])
             words = [*map(_brief, args), *(f"{key}={_brief(x)}" for key, x in kwargs.items())]
-            return f"{label(node)} {name_of(node.fn)}({', '.join(words)})"
+            name = label(node) if node.op in LIST_OPS else f"{label(node)} {name_of(node.fn)}"
+            return f"{name}({', '.join(words)})"
         hidden = ("fn", "operator", "ufunc") if node.op in (Op.UFUNC, Op.PYTHON) else ()
         shown = {
             key: x for key, x in node.attrs.by_name().items() if key not in hidden and x is not None and x is not False

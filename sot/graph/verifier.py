@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from sot.graph.effects import may_raise
-from sot.graph.nodes import ATTRS, UNDEF, Block, Graph, Node, Op, Operand, Value, type_of
+from sot.graph.lists import primitive_for
+from sot.graph.nodes import ATTRS, PYTHON_CALLS, UNDEF, Block, Graph, Node, Op, Operand, Value, type_of
 from sot.graph.types import BOOL, INT, ArrayType, Type
 
 
@@ -18,6 +19,9 @@ def verify(graph: Graph) -> None:
     for node in graph.walk():
         found, due = type(node.attrs), ATTRS[node.op]
         _require(found is due, f"{_name(node)} has {found.__name__} where {due.__name__} are due")
+        if node.op in PYTHON_CALLS:
+            op = primitive_for(node.as_call, node.inputs)
+            _require(node.op is op, f"{_name(node)} should be a {op.name.lower()}")
     try:
         _block(graph.guards, visible, guarding=True)
         _block(graph.body, visible, guarding=False)

@@ -6,7 +6,6 @@ the other is still to be read. Where that happens, all the owners that meet in m
 """
 
 import math
-import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -160,7 +159,7 @@ class Aliasing:
             if views and arrays:
                 self.roots[value] = self.roots[arrays[0]]
             elif views is None and isinstance(value.type, ArrayType):
-                takes_item = node.fn in (operator.getitem, list.pop)
+                takes_item = node.op in (Op.LIST_GET, Op.LIST_POP)
                 sources = [x for x in arrays if takes_item or isinstance(x.type, ArrayType)]
                 self._own(value, loops, sources=sources, doubt=node)
             else:

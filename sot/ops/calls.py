@@ -11,6 +11,7 @@ import numpy as np
 from sot.graph import ArrayType, ObjectType, Op, Slot, Type, Value
 from sot.graph.attrs import CallAttrs, LiteralAttrs
 from sot.graph.constants import spelling
+from sot.graph.lists import primitive_for
 from sot.graph.printer import name_of
 from sot.graph.trees import leaves, map_tree
 from sot.ops.builder import Builder, array_type
@@ -102,6 +103,7 @@ def call(
     if not behaviour.effect and (risky := [t for t in targets if _is_read_too(g, t.index, inputs, behaviour)]):
         places = [k for k, leaf in enumerate(leaves(template)) if isinstance(leaf, Slot) and leaf in risky]
         attrs = replace(attrs, fn=undoing(function, places))
+    op = primitive_for(attrs, [x.value for x in inputs]) if op is Op.CALL else op
     if kinds is not None or behaviour.void or (behaviour.effect and not targets):
         outputs = g.add(op, [*inputs, *_other_sizes(kinds or [], inputs, ())], kinds or [], attrs).outputs
         return Sym(g, outputs[0]) if outputs else None

@@ -13,6 +13,7 @@ import numpy as np
 
 from sot.backends.numpy import compile_node
 from sot.graph import INT, ArrayType, Node, ObjectType, Op, Value
+from sot.graph.nodes import PYTHON_CALLS
 from sot.ops.costs import is_cheap
 from sot.ops.silencing import raising
 
@@ -58,7 +59,7 @@ class Derivation:
 def _is_cheap(node: Node, values: dict[Value, Any]) -> bool:
     """The size of a call's result is not known beforehand."""
     given = [values[x] if isinstance(x, Value) else x for x in node.inputs]
-    if node.op is Op.CALL:
+    if node.op in PYTHON_CALLS:
         return is_cheap(node.fn, *node.as_call.arguments(given))
     return node.op is not Op.PYTHON or is_cheap(node.fn, given, {})
 
@@ -97,7 +98,7 @@ def derive(g: Builder, number: Value, *, guessing: bool = False) -> Derivation |
 
 
 def _is_pure(node: Node) -> bool:
-    if node.op is Op.CALL:
+    if node.op in PYTHON_CALLS:
         objects = any(isinstance(x.type, ObjectType) for x in (*node.reads(), *node.outputs))
         # One with no inputs would have been folded, if it gave the same each time.
         return bool(node.inputs) and not objects and not node.as_call.effect

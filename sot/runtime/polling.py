@@ -18,7 +18,7 @@ from sot.backends import Compiled, signal_handlers
 from sot.backends.signal_handlers import Section, deferred, section
 from sot.graph import Exit, ExitKind, Graph, Interrupted, ObjectType, Op, Pause, Value
 from sot.graph.guards import Argument, Bundle, fixed, root_of
-from sot.graph.nodes import MIDWAY
+from sot.graph.nodes import MIDWAY, PYTHON_CALLS
 from sot.opcodes.trace import Trace
 from sot.runtime.guard_code import equals
 
@@ -106,7 +106,7 @@ class _Poller:
 
 def must_hold_signals(graph: Graph, run: Compiled) -> bool:
     """Whether a handler could find writes missing, or run in the middle of an iteration."""
-    runs_python = type(run) is types.FunctionType or any(node.op is Op.CALL for node in graph.body.walk())
+    runs_python = type(run) is types.FunctionType or any(node.op in PYTHON_CALLS for node in graph.body.walk())
     return any(exit.plan.effects for exit in graph.exits) or (runs_python and has_loops(graph))
 
 

@@ -6,6 +6,7 @@ import pytest
 import sot
 from sot import grad
 from sot.graph import Op
+from sot.graph.nodes import PYTHON_CALLS
 from tests.autodiff import programs
 from tests.autodiff.differences import assert_gradient, assert_second_derivative
 from tests.autodiff.programs import PROGRAMS
@@ -41,7 +42,7 @@ def graph_of(function, *args):
 def test_counted_loops_need_no_lists(function):
     graph = graph_of(function, *map(np.copy, PROGRAMS[function][:1]), *PROGRAMS[function][1:])
     assert Op.LOOP in {node.op for node in graph.walk()}
-    assert not [node for node in graph.walk() if node.op is Op.CALL]
+    assert not [node for node in graph.walk() if node.op in PYTHON_CALLS]
 
 
 def test_arrays_that_are_never_written_give_pure_expressions():

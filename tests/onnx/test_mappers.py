@@ -185,10 +185,10 @@ def test_these_cases_reach_every_mapper(request):
     nodes = traced(PRIMITIVES)
     request.getfixturevalue("left_to_numpy")
     nodes += traced(CALLS)
-    reached = {code(mappers.CALLED.get(node.fn)) for node in nodes if node.op is Op.CALL}
+    reached = {code(mappers.CALLED.get(node.fn if node.op is Op.CALL else node.op)) for node in nodes}
     missed = {code(x) for x in mappers.CALLED.values()} - reached
     assert {x.__module__ for x in missed} == {"sot.onnx.mappers.draws", "sot.onnx.mappers.copies"}, missed
-    assert mappers.MAPPERS.keys() - {node.op for node in nodes} == {Op.RANDOM, Op.PART}
+    assert mappers.MAPPERS.keys() - {node.op for node in nodes} == {Op.RANDOM, Op.PART, Op.LIST_SET}
 
 
 def test_every_primitive_has_a_mapper_or_a_reason():

@@ -15,10 +15,11 @@ from sot.autodiff.rules.memory import add_selected, take_overwritten
 from sot.autodiff.rules.reductions import positions
 from sot.autodiff.rules.table import F, Step, gradient_of, widened
 from sot.autodiff.zeros import zero_where
-from sot.graph import ArrayType, ObjectType, Op, Slot, Value
+from sot.graph import ArrayType, ObjectType, Op, Value
 from sot.graph.attrs import ScatterAttrs, ViewAttrs
 from sot.graph.effects import kind_of, written
 from sot.graph.layout import is_one
+from sot.graph.nodes import CALLS, LIST_OPS
 from sot.graph.printer import name_of
 from sot.graph.trees import leaves, map_tree
 from sot.intrinsics import printing
@@ -44,10 +45,7 @@ class Call(Step):
         function = self.function
         if inspect.isfunction(function) and function.__globals__ is undoing.__globals__:
             self.function = inspect.getclosurevars(function).nonlocals["function"]
-        self.args, self.kwargs = map_tree(
-            (step.node.as_call.args, step.node.as_call.kwargs),
-            lambda x: step.node.inputs[x.index] if isinstance(x, Slot) else x,
-        )
+        self.args, self.kwargs = step.node.arguments()
         #: The inputs that the rule has not yet accounted for. One that is left over is an error, and not a zero.
         self.open = {x for x in step.node.inputs if step.wants(x)}
 
@@ -126,7 +124,8 @@ def _rank(argument: Any) -> int:
 #: A rule takes the `Call`, the cotangent in the result's shape, and the call's arguments. For several results it
 #: gets a list, with None for zero. For a call that only writes, it gets the cotangent of what is written.
 CALL_RULES: dict[Any, Callable[..., None]] = {}
-#: The same, for calls with a list among their inputs or outputs. These get the cotangent as it is.
+#: The same, for the list primitives, and by function for calls with a list among their inputs or outputs. These get
+#: the cotangent as it is.
 LIST_RULES: dict[Any, Callable[..., None]] = {}
 
 
@@ -142,12 +141,12 @@ def rule_for(*functions: Any, table: dict[Any, Callable[..., None]] = CALL_RULES
     return register
 
 
-@gradient_of(Op.CALL, Op.RANDOM)
+@gradient_of(*CALLS)
 def any_call(s: Step, *cts: Any) -> None:
     c, node = Call(s), s.node
     name, targets = f"{name_of(c.function)}()", [x for x in written(node) if isinstance(x.type, ArrayType)]
     if any(x.type == ObjectType(list) and s.wants(x) for x in (*node.inputs, *node.outputs)):
-        rule, given = LIST_RULES.get(c.function), list(cts)
+        rule, given = LIST_RULES.get(node.op if node.op in LIST_OPS else c.function), list(cts)
     elif any(isinstance(x.type, ObjectType) for x in (*c.open, *node.outputs)) or len(targets) + bool(cts) != 1:
         raise s.missing(name)
     else:

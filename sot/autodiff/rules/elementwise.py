@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import math
 import operator
-import sys
 from collections.abc import Callable, Sequence
 from functools import cache, reduce
 from typing import Any
@@ -25,6 +24,7 @@ from sot.graph.attrs import PythonAttrs, UfuncAttrs
 from sot.graph.effects import kind_of
 from sot.graph.layout import is_one
 from sot.graph.printer import name_of
+from sot.graph.ufuncs import library_of
 from sot.ops import Sym
 
 #: Complex functions that are not holomorphic. These take and give cotangents as they are.
@@ -157,10 +157,10 @@ def _through_squared_length(s: Step, ct: Any) -> bool:
 
 def partials_of(function: np.ufunc, output: int = 0) -> Partials | None:
     """A name counts only if it is that of NumPy's or SciPy's own ufunc."""
-    name, scipy = function.__name__, sys.modules.get("scipy.special._ufuncs")
-    if getattr(np._core.umath, name, None) is function:  # type: ignore[attr-defined]
+    name, library = function.__name__, library_of(function)
+    if library == "numpy":
         return partials.PAIRS[name][output] if name in partials.PAIRS else partials.NUMPY.get(name)
-    return partials.SCIPY.get(name) if getattr(scipy, name, None) is function else None
+    return partials.SCIPY.get(name) if library == "scipy" else None
 
 
 @gradient_of(Op.UFUNC)

@@ -17,7 +17,7 @@ import numpy as np
 from sot.autodiff.precision import dtype_for
 from sot.autodiff.rules.calls import LIST_RULES, Call, rule_for
 from sot.autodiff.tape import keep
-from sot.graph import ArrayType, ObjectType, ScalarType, Value
+from sot.graph import ArrayType, ObjectType, Op, ScalarType, Value
 from sot.ops.builder import array_type
 from sot.ops.signals import Unsupported
 
@@ -119,12 +119,9 @@ def _add_results(c: Call, shadow: Any, path: tuple[Any, ...], ct: Any) -> None:
         c.g.invoke(add_at, shadow, (*path, k) if type(ct) is list else path, each, changes=True)
 
 
-@list_rule(list)
-def new_list(c: Call, ct: Any, items: Any, /) -> None:
-    if isinstance(items, Value):
-        _add_results(c, _shadow(c, items), (), ct)
-    else:
-        _give_entry(c, ct, (), items)
+@list_rule(Op.LIST_NEW)
+def new_list(c: Call, ct: Any, items: Any = (), /) -> None:
+    _give_entry(c, ct, (), items)
 
 
 @list_rule(np.ndarray.tolist)
@@ -132,49 +129,36 @@ def to_list(c: Call, ct: Any, array: Any, /) -> None:
     _give_entry(c, ct, (), array)
 
 
-@list_rule(list.append)
+@list_rule(Op.LIST_APPEND)
 def append(c: Call, ct: None, items: Any, item: Any, /) -> None:
-    extend(c, ct, items, [item])
+    _give_entry(c, shadow := _shadow(c, items), (-1,), item)
+    c.g.invoke(list.pop, shadow, changes=True)
 
 
-@list_rule(list.extend)
-def extend(c: Call, ct: None, items: Any, more: Any, /) -> None:
-    if type(more) not in (list, tuple):
-        raise Unsupported
-    shadow = _shadow(c, items)
-    for item in reversed(more):
-        _give_entry(c, shadow, (-1,), item)
-        c.g.invoke(list.pop, shadow, changes=True)
-
-
-@list_rule(list.pop)
+@list_rule(Op.LIST_POP)
 def pop(c: Call, ct: Any, items: Any, /) -> None:
     c.g.invoke(list.append, shadow := _shadow(c, items), None, changes=True)
     _add_results(c, shadow, (-1,), ct)
 
 
-@list_rule(operator.getitem)
+@list_rule(Op.LIST_GET, operator.getitem)
 def get_item(c: Call, ct: Any, items: Any, key: Any, /) -> None:
     _add_results(c, _shadow(c, items), (c.value(key),), ct)
 
 
-@list_rule(operator.setitem)
+@list_rule(Op.LIST_SET)
 def set_item(c: Call, ct: None, items: Any, key: Any, item: Any, /) -> None:
-    if type(key) is slice:
-        raise Unsupported
     _give_entry(c, shadow := _shadow(c, items), (c.value(key),), item)
     c.g.invoke(operator.setitem, shadow, c.value(key), None, changes=True)
 
 
-@list_rule(operator.delitem)
+@list_rule(Op.LIST_DELETE)
 def delete_item(c: Call, ct: None, items: Any, key: Any, /) -> None:
-    if type(key) is slice:
-        raise Unsupported
     c.g.invoke(reopen_at, _shadow(c, items), c.value(key), changes=True)
 
 
-@list_rule("array asarray asanyarray")
-def to_array(c: Call, ct: Any, items: Any, /, dtype: Any = None, *, copy: Any = None, order: Any = None) -> None:
+@list_rule(list, "array asarray asanyarray")
+def convert(c: Call, ct: Any, items: Any, /, dtype: Any = None, *, copy: Any = None, order: Any = None) -> None:
     _add_results(c, _shadow(c, items), (), ct)
 
 

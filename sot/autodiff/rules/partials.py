@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from sot.autodiff.emitter import pick
+from sot.graph.ufuncs import MODULES
 from sot.ops import Sym
 
 Partials = tuple[Callable[..., Any] | None, ...]
@@ -25,7 +26,7 @@ class _Special:
     """The ufuncs of `scipy.special`, imported when a rule first needs it."""
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(importlib.import_module("scipy.special._ufuncs"), name)
+        return getattr(importlib.import_module(MODULES["scipy"]), name)
 
 
 special = _Special()

@@ -11,11 +11,10 @@ import numpy as np
 
 from sot.graph import ArrayType, Block, Exit, Graph, Location, Node, NumberType, ObjectType, ScalarType, Slot, Value
 from sot.graph.probes import Probe
+from sot.graph.ufuncs import MODULES, library_of
 
 _PLAIN = frozenset({type(None), type(...), bool, int, str, bytes, range})
 _BOUND = (types.MethodType, types.BuiltinMethodType)
-#: These say nothing of where they are from.
-_UFUNC_HOMES = ("numpy._core.umath", "scipy.special._ufuncs")
 
 
 class Nameless(Exception):
@@ -24,23 +23,15 @@ class Nameless(Exception):
 
 def home_of(thing: Any) -> str | None:
     """The module of a function or a class, if it is found there under its own name."""
-    homes: tuple[str, ...]
     if type(thing) is np.ufunc:
-        homes, path = _UFUNC_HOMES, thing.__name__
-    elif isinstance(thing, type) or (callable(thing) and hasattr(type(thing), "__get__")) or type(thing) in _BOUND:
-        owner = (
-            thing.__objclass__ if type(thing) in (types.MethodDescriptorType, types.WrapperDescriptorType) else thing
-        )
-        homes, path = (getattr(owner, "__module__", ""),), getattr(thing, "__qualname__", "")
-    else:
+        return MODULES[library] if (library := library_of(thing)) else None
+    if not (isinstance(thing, type) or (callable(thing) and hasattr(type(thing), "__get__")) or type(thing) in _BOUND):
         return None
-    for home in homes:
-        found = sys.modules.get(home)
-        for step in path.split("."):
-            found = getattr(found, "__dict__", {}).get(step)
-        if found is thing:
-            return home
-    return None
+    owner = thing.__objclass__ if type(thing) in (types.MethodDescriptorType, types.WrapperDescriptorType) else thing
+    found = sys.modules.get(home := getattr(owner, "__module__", ""))
+    for step in getattr(thing, "__qualname__", "").split("."):
+        found = getattr(found, "__dict__", {}).get(step)
+    return home if found is thing else None
 
 
 class Fingerprint:

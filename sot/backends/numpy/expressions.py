@@ -302,7 +302,7 @@ def scatter(w: Writer, node: Node) -> str:
     return f"scatter({w.all(node.inputs[:2])}, {w.tuple(node.inputs[2:])}, {w(node.ufunc)})"
 
 
-@means(Op.CALL, Op.RANDOM)
+@means(*CALLS)
 def call(w: Writer, node: Node) -> str:
     def spell(tree: Any) -> str:
         """Containers are built anew for each call, as the user's were."""

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import operator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sot.graph import ArrayType, NumberType, ObjectType, Op, ScalarType, Slot, Type, Value, type_of
+from sot.graph import ArrayType, NumberType, ObjectType, Op, ScalarType, Type, Value, type_of
 from sot.graph.trees import leaves
 from sot.onnx import shapes
 from sot.onnx.emitter import Emitter
@@ -23,14 +22,14 @@ if TYPE_CHECKING:
 
 def _item_types(c: Converter, items: Value) -> list[Type]:
     """Of all that the graph puts in this list, and in those that it meets."""
-    family, found = c.aliasing.family(items), []
+    family = c.aliasing.family(items)
+    found: list[Type] = []
     for node in c.graph.walk():
-        if node.op is Op.CALL and node.fn in (list, list.append):
-            args = node.as_call.args
-            target, given = (node.output, args) if node.fn is list else (node.inputs[0], args[1:])
+        if node.op in (Op.LIST_NEW, Op.LIST_APPEND):
+            args, _ = node.arguments()
+            target, *given = (node.output, *args) if node.op is Op.LIST_NEW else args
             if c.aliasing.roots[target] in family:
-                operands = (node.inputs[x.index] if isinstance(x, Slot) else x for x in leaves(given))
-                found += [type_of(x) for x in operands]
+                found += map(type_of, leaves(given))
     return found
 
 
@@ -64,33 +63,27 @@ def _appended(call: Call, items: Tensor, item: Any) -> Tensor:
     return shapes.concat([items, shapes.unsqueeze(x, 0)], 0)
 
 
-@maps_call(list, copies=True)
+@maps_call(Op.LIST_NEW)
 def new(call: Call, given: Any = (), /) -> Tensor:
-    if type(given) not in (tuple, list):
-        raise NoForm("with these arguments")
     items = empty_list(call.c, call.node.output)
     for item in given:
         items = _appended(call, items, item)
     return items
 
 
-@maps_call(list.append)
+@maps_call(Op.LIST_APPEND)
 def append(call: Call, items: ListRef, item: Any, /) -> None:
     call.c.memory.write(items.value, _appended(call, call.c(items.value), item))
 
 
-@maps_call(len)
-def length(call: Call, items: Any, /) -> Tensor:
-    if not isinstance(items, ListRef):
-        raise NoForm("with these arguments")
+@maps_call(Op.LIST_LENGTH)
+def length(call: Call, items: ListRef, /) -> Tensor:
     x = call.c(items.value)
     return call.g.op("SequenceLength", [x], INT64, ()) if x.sequence else shapes.dim(x, 0)
 
 
-@maps_call(operator.getitem)
-def item(call: Call, items: Any, key: Any, /) -> Tensor:
-    if not isinstance(items, ListRef) or isinstance(key, slice):
-        raise NoForm("for this kind of subscript")
+@maps_call(Op.LIST_GET)
+def item(call: Call, items: ListRef, key: Any, /) -> Tensor:
     kinds = {kind for kind in _item_types(call.c, items.value) if isinstance(kind, NumberType | ScalarType)}
     if len(kinds) > 1:
         raise NoForm("for a list of numbers of several types")
@@ -98,7 +91,7 @@ def item(call: Call, items: Any, key: Any, /) -> Tensor:
     return call.g.op("SequenceAt", [x, index], x.dtype, x.shape) if x.sequence else shapes.take(x, index)
 
 
-@maps_call(list.pop)
+@maps_call(Op.LIST_POP)
 def pop(call: Call, items: ListRef, /) -> Tensor | None:
     g, x = call.g, call.c(items.value)
     last = item(call, items, -1) if call.node.outputs else None
@@ -109,9 +102,9 @@ def pop(call: Call, items: ListRef, /) -> Tensor | None:
     return last
 
 
-@maps_call(operator.delitem)
-def delete_item(call: Call, items: Any, key: Any, /) -> None:
+@maps_call(Op.LIST_DELETE)
+def delete_item(call: Call, items: ListRef, key: Any, /) -> None:
     """This is how the tracer ends a `pop()`, whose reading of the item has shown that there is one."""
-    if not isinstance(items, ListRef) or type(key) is not int or key != -1:
+    if type(key) is not int or key != -1:
         raise NoForm("for any item but the last of a list")
     pop(call, items)

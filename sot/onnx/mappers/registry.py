@@ -16,7 +16,7 @@ import numpy as np
 
 from sot.graph import ArrayType, Node, NumberType, ObjectType, Op, Slot, Value
 from sot.graph.attrs import ReduceAttrs, ScanAttrs
-from sot.graph.nodes import CALLS
+from sot.graph.nodes import CALLS, LIST_OPS
 from sot.graph.printer import label, name_of
 from sot.graph.trees import leaves, map_tree
 from sot.onnx import shapes
@@ -37,7 +37,8 @@ WITHOUT_MAPPER = {
     Op.EXIT: "it gives the outputs, or fails the run",
     Op.KERNEL: "only a backend makes one",
 }
-#: By the function that a `call` or `random` node calls. Each takes a `Call`, and then that function's arguments.
+#: By list primitive, or by the function that a `call` or `random` node calls. Each takes a `Call`, and then that
+#: function's arguments.
 CALLED: dict[Any, Callable[..., Any]] = {}
 _COPYING: set[Any] = set()
 #: A graph calls one of these with no result only for its warning, which a model cannot give.
@@ -177,7 +178,7 @@ def call(c: Converter, node: Node) -> Sequence[Tensor] | None:
     only_warns = function in _WARNING or not (node.inputs or node.as_call.effect)
     if only_warns and not node.outputs and not node.as_call.writes:
         return None
-    mapper = CALLED.get(function)
+    mapper = CALLED.get(node.op if node.op in LIST_OPS else function)
     if mapper is None and node.op is Op.CALL and node.as_call.effect and not isinstance(function, _CACHED):
         raise NoForm("since it has an effect outside the function")
     args, kwargs = map_tree((node.as_call.args, node.as_call.kwargs), lambda leaf: _argument(c, node, leaf))

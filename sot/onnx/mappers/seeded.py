@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sot.graph import ArrayType, Node, ObjectType, Op, Value
+from sot.graph.nodes import CALLS
 from sot.graph.trees import leaves, map_tree
 from sot.onnx.errors import ExportError, Unreachable
 from sot.onnx.mappers.reductions import every
@@ -36,7 +37,7 @@ def _is_source(x: Any) -> bool:
     return isinstance(x, Value) and isinstance(x.type, ObjectType) and issubclass(x.type.cls, _SOURCES)
 
 
-@maps(Op.CALL, Op.RANDOM)
+@maps(*CALLS)
 def call_or_draw(c: Converter, node: Node) -> Sequence[Tensor] | None:
     if not _is_about_seeds(c, node):
         return call(c, node)

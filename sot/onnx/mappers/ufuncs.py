@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-import sys
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from sot.graph import Node, NumberType, Op, type_of
+from sot.graph.ufuncs import library_of
 from sot.onnx import shapes
 from sot.onnx.errors import NoForm
 from sot.onnx.mappers import floats, integers
@@ -228,7 +228,7 @@ SPECIAL: dict[str, Rule] = {
 def rule(ufunc: np.ufunc) -> Rule:
     if ufunc in UFUNCS:
         return UFUNCS[ufunc]
-    if ufunc.__name__ in SPECIAL and getattr(sys.modules.get("scipy.special._ufuncs"), ufunc.__name__, None) is ufunc:
+    if ufunc.__name__ in SPECIAL and library_of(ufunc) == "scipy":
         return SPECIAL[ufunc.__name__]
     raise NoForm(WITHOUT_RULE.get(ufunc, ""))
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from sot.graph import ArrayType, Block, Exit, Node, Op, Operand, Value
 from sot.graph.costs import work_of
+from sot.graph.nodes import PYTHON_CALLS
 from sot.opcodes.exits import plans
 from sot.opcodes.exits.commits import can_commit
 from sot.opcodes.frames import Role
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from sot.opcodes.evaluator import Evaluator, Savepoint
 
 #: Their operands are in memory.
-_APART = (Op.CALL, Op.MATMUL)
+_APART = (*PYTHON_CALLS, Op.MATMUL)
 #: So are their results, however they are used.
 _STORED = (*_APART, Op.SCAN, Op.LOOP, Op.COND)
 #: In elements.
@@ -44,7 +45,7 @@ def release_early(ev: Evaluator, before: Savepoint) -> None:
     if not any(node.exit for node in making) or any(node.blocks or node.op is Op.EXIT for node in nodes):
         return
     operands = _arrays(g, (x for node in making for x in node.inputs))
-    follows_call = any(x.id > old.time and x.node and x.node.op is Op.CALL for x in operands)
+    follows_call = any(x.id > old.time and x.node and x.node.op in PYTHON_CALLS for x in operands)
     if not (follows_call or any(node.op in (*_APART, Op.SCAN) for node in making)):
         return
     if not (held := _arrays(g, old.exit.values)) or not (exit := _exit_at(ev, before)):

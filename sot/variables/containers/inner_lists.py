@@ -5,7 +5,8 @@ from __future__ import annotations
 import operator
 from typing import TYPE_CHECKING
 
-from sot.graph import Node, ObjectType, Op, Operand, Value
+from sot.graph import Node, ObjectType, Operand, Value
+from sot.graph.nodes import PYTHON_CALLS
 from sot.variables.containers.sequences import ListVar
 from sot.variables.values.graph_values import holds_plain_data
 
@@ -19,7 +20,7 @@ def settle(tr: Tracer) -> None:
     """Restarts the trace with such a list read at run time too, if a change to one could go unseen in the other."""
     if not any(value.type == _LIST for value in tr.inputs):
         return
-    calls = [node for node in tr.g.graph.body.walk() if node.op is Op.CALL]
+    calls = [node for node in tr.g.graph.body.walk() if node.op in PYTHON_CALLS]
     if not any(map(_takes_a_list_out, calls)):
         return
     written = any(_may_be_inner(tr, node.inputs[k]) for node in calls for k in node.as_call.writes)
@@ -37,4 +38,4 @@ def _may_be_inner(tr: Tracer, target: Operand) -> bool:
     """A list that is an input is guarded against being another, and one that any other call gives is new."""
     if not isinstance(target, Value) or target.type != _LIST or target in tr.inputs:
         return False
-    return target.node is None or target.node.op is not Op.CALL or _takes_a_list_out(target.node)
+    return target.node is None or target.node.op not in PYTHON_CALLS or _takes_a_list_out(target.node)

@@ -18,6 +18,7 @@ from sot.graph import Block, ExitKind, Graph, Node, ObjectType, Op, Value
 from sot.graph.aliasing import holds_memory
 from sot.graph.effects import kind_of
 from sot.graph.guards import Test
+from sot.graph.nodes import PYTHON_CALLS
 from sot.graph.passes import remove_dead_code
 from sot.ops import GraphBreak, Sym
 from sot.ops.calls import Behaviour, call
@@ -227,7 +228,7 @@ def _copied(graph: Graph) -> set[Value]:
     """The values that may reach a list or an exit unchanged."""
     pending, origins = [x for exit in graph.exits for x in exit.values], origins_in(graph)
     for node in graph.body.walk():
-        if node.op is Op.CALL and any(getattr(x, "type", None) == _LIST for x in (*node.inputs, *node.outputs)):
+        if node.op in PYTHON_CALLS and any(getattr(x, "type", None) == _LIST for x in (*node.inputs, *node.outputs)):
             pending += node.inputs
     return _sources_of(pending, origins)
 

@@ -8,6 +8,7 @@ import numpy as np
 from sot.backends.native.elements.values import Element, dtype_of, join, load, parts, store, unwrap, wrap
 from sot.backends.native.llvm.vectors import Vec, amend, i64, offset
 from sot.backends.native.support import ufunc_loops
+from sot.graph.ufuncs import library_of
 
 
 class Use(NamedTuple):
@@ -26,7 +27,7 @@ class Use(NamedTuple):
 
     @property
     def name(self) -> str:
-        home = ufunc_loops.home_of(self.ufunc)
+        home = library_of(self.ufunc)
         return self.ufunc.__name__ if home == "numpy" else f"{home}.{self.ufunc.__name__}"
 
     def is_shared(self, position: int) -> bool:

@@ -1,7 +1,7 @@
 """Estimates of time: whether a graph is worth compiling, and how much work its loops do."""
 
 from sot.graph import ArrayType, Block, Graph, Node, Op, Size, Value
-from sot.graph.nodes import VIEWS
+from sot.graph.nodes import PYTHON_CALLS, VIEWS
 
 _LONGEST, _LONGEST_WITH_LOOPS = 6000, 20_000
 #: A loop of so few operations in all need not look for signals.
@@ -31,7 +31,7 @@ def weight(block: Block) -> int:
         if node.op is Op.LOOP:
             total += node.inputs[0] * weight(node.blocks[0]) if is_brief(node) else 1
         else:
-            total += _CALL_WEIGHT if node.op is Op.CALL else max(map(weight, node.blocks), default=1)
+            total += _CALL_WEIGHT if node.op in PYTHON_CALLS else max(map(weight, node.blocks), default=1)
     return total
 
 
@@ -54,5 +54,5 @@ def extents(node: Node) -> list[tuple[Size, ...]]:
         return list(dict.fromkeys((*shape, *rounds) for inner in node.as_kernel.nodes for shape in extents(inner)))
     if node.op is Op.MATMUL and isinstance(node.output.type, ArrayType):
         return [(*node.output.type.shape, node.inputs[0].array.shape[-1])]
-    operands = [*node.inputs[node.op in (Op.GATHER, Op.SCATTER) :], *(() if node.op is Op.CALL else node.outputs)]
+    operands = [*node.inputs[node.op in (Op.GATHER, Op.SCATTER) :], *(() if node.op in PYTHON_CALLS else node.outputs)]
     return list(dict.fromkeys(x.type.shape for x in operands if isinstance(x, Value) and isinstance(x.type, ArrayType)))

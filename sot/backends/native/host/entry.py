@@ -14,9 +14,10 @@ from sot.backends.native.host.runtime import FIELDS
 from sot.backends.native.host.storage import STARVED
 from sot.backends.native.llvm import engine
 from sot.backends.native.programs import ENTRY, Program
-from sot.backends.native.support import ufunc_loops
 from sot.graph import Graph, Node, NumberType, ObjectType, Op, Value, type_of
 from sot.graph.effects import may_warn
+from sot.graph.nodes import PYTHON_CALLS
+from sot.graph.ufuncs import library_of
 
 #: Hasty code costs less than a nanosecond more for each line, which is lost in the time for this many elements.
 _ELEMENTS_PER_LINE = 100
@@ -76,7 +77,7 @@ def _depends_on_error_state(graph: Graph) -> bool:
     return any(
         may_warn(node)
         or node.op in (Op.SCATTER, Op.RANDOM)
-        or (node.op is Op.CALL and not all(map(_is_pythons, (*node.inputs, *node.outputs))))
+        or (node.op in PYTHON_CALLS and not all(map(_is_pythons, (*node.inputs, *node.outputs))))
         for node in graph.body.walk()
     )
 
@@ -90,7 +91,7 @@ def _unless_strict(frame: Frame, graph: Graph) -> None:
     verdict = frame.call("sot.is_strict")
     frame.leave_if(f.let(f"icmp sgt i32 {verdict}, 0"), "strict")
     frame.leave_if(f.let(f"icmp slt i32 {verdict}, 0"), "raised")
-    if any(node.op is Op.UFUNC and ufunc_loops.home_of(node.as_ufunc.ufunc) == "scipy" for node in graph.walk()):
+    if any(node.op is Op.UFUNC and library_of(node.as_ufunc.ufunc) == "scipy" for node in graph.walk()):
         answer = frame.call("PyObject_Vectorcall", frame.constant(strictness.is_scipy_strict), "null", 0, "null")
         frame.call("Py_DecRef", answer)
         frame.leave_if(f.let(f"icmp eq ptr {answer}, null"), "raised")

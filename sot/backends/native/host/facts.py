@@ -9,13 +9,14 @@ from sot.backends.native.llvm.ir import Module
 from sot.graph import Block, Exit, Graph, Node, Op, Value
 from sot.graph.aliasing import Aliases
 from sot.graph.effects import written
+from sot.graph.nodes import PYTHON_CALLS
 
 _DROPPING = (operator.setitem, operator.delitem, operator.imul, list.clear)
 
 
 def drops_items(node: Node) -> bool:
     """Whether it takes items out of a list, which may run their finalizers."""
-    return node.op is Op.CALL and any(node.fn is fn for fn in _DROPPING) and not any(map(is_array, written(node)))
+    return node.op in PYTHON_CALLS and any(node.fn is fn for fn in _DROPPING) and not any(map(is_array, written(node)))
 
 
 class Facts:

@@ -21,7 +21,7 @@ from sot.backends.native.llvm.vectors import Variable, Vec, i64
 from sot.backends.native.routines import draws, products
 from sot.graph import INT, ArrayType, Block, Exit, Layout, Node, Op, Operand, Value, type_of
 from sot.graph.mappings import refuse_mapped
-from sot.graph.nodes import CALLS, MIDWAY, exit_to_poll
+from sot.graph.nodes import CALLS, MIDWAY, PYTHON_CALLS, exit_to_poll
 from sot.graph.types import DTYPES
 
 _BYTE = np.dtype(np.uint8)
@@ -99,7 +99,7 @@ class HostFunction:
                     self.frame.call("llvm.memmove.p0.p0.i64", data, source, literal.nbytes, "false")
             case Op.CALL if node.fn is refuse_mapped:
                 calls.unless_owned(self, node)
-            case Op.CALL:
+            case op if op in PYTHON_CALLS:
                 return sequences.emit(self, node)
             case _ if is_view(node):
                 storage.view(node)

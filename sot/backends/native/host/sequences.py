@@ -14,7 +14,7 @@ from sot.backends.native.host.lifetimes import is_array, is_object
 from sot.backends.native.host.runtime import FIELDS
 from sot.backends.native.llvm.vectors import BOOL, Variable, Vec, i64, where
 from sot.backends.native.support.interpreter import FREE_THREADED
-from sot.graph import FLOAT, INT, Node, NumberType, ObjectType, ScalarType, Slot, Type, Value
+from sot.graph import FLOAT, INT, Node, NumberType, ObjectType, Op, ScalarType, Slot, Type, Value
 from sot.graph.types import DTYPES
 
 if TYPE_CHECKING:
@@ -41,24 +41,25 @@ def emit(host: HostFunction, node: Node) -> bool:
     is_readable = all(isinstance(x.type, ObjectType) for x in node.outputs if is_object(x))
     if not is_readable or node.as_call.unpack not in (None, tuple):
         return False
-    target, *rest = operands = _filled(args, node)
+    target, *rest = operands = node.arguments()[0]
     classes = [_class_of(x) for x in operands]
     on_sequence = classes[0] in (list, tuple, str, bytes) and any(fn is each for each in _ON_SEQUENCES)
     on_text = classes[0] is str and {str, int}.issuperset(classes) and any(fn is each for each in _ON_TEXT)
     to_text = all(map(_is_text_or_number, operands)) and any(fn is each for each in _TO_TEXT)
     if not (on_sequence or on_text or to_text):
         return False
-    call, on_list = _Call(host, node), classes[0] is list
-    if on_list and fn is len and not rest:
-        host.define(node.output, call.length(host.object(target)).text)
-    elif on_list and fn is list.append and len(rest) == 1 and not node.outputs:
-        call.append(host.object(target), rest[0])
-    elif on_list and fn is operator.getitem and classes[1:] == [int]:
-        call.take(call.item(host.object(target), rest[0]))
-    elif on_list and fn is operator.setitem and len(rest) == 2 and classes[1] is int and not node.outputs:
-        call.set_item(host.object(target), *rest)
-    else:
-        call.apply(fn, operands)
+    call = _Call(host, node)
+    match node.op:
+        case Op.LIST_LENGTH:
+            host.define(node.output, call.length(host.object(target)).text)
+        case Op.LIST_APPEND:
+            call.append(host.object(target), *rest)
+        case Op.LIST_GET if classes[1] is int:
+            call.take(call.item(host.object(target), *rest))
+        case Op.LIST_SET if classes[1] is int:
+            call.set_item(host.object(target), *rest)
+        case _:
+            call.apply(fn, operands)
     call.release()
     return True
 
@@ -72,12 +73,6 @@ def _is_plain(tree: Any) -> bool:
 def _is_text_or_number(operand: Any) -> bool:
     is_scalar = isinstance(operand, Value) and isinstance(operand.type, ScalarType) and operand.type.dtype in DTYPES
     return is_scalar or _class_of(operand) in (str, bool, int, float, complex)
-
-
-def _filled(tree: Any, node: Node) -> Any:
-    if isinstance(tree, Slot):
-        return node.inputs[tree.index]
-    return tuple(_filled(x, node) for x in tree) if type(tree) is tuple else tree
 
 
 def _class_of(operand: Any) -> type | None:

@@ -23,6 +23,7 @@ from sot.backends.native.scalars import numbers
 from sot.graph import Block, Node, Op, Operand, Value
 from sot.graph.aliasing import Aliases
 from sot.graph.attrs import LoopAttrs
+from sot.graph.nodes import PYTHON_CALLS
 from sot.graph.types import DTYPES, INT_MAX
 
 _MOST_NODES = 400
@@ -285,7 +286,7 @@ class Planner:
         self.narrow_cost += 2 * narrow
         self.wide_cost += (1 + len(node.outputs)) * wide * (1.3 if plan.kind(condition) is Kind.SERIAL else 0.3)
         for arm in node.blocks:
-            if arm.exits or any(inner.op is Op.CALL for inner in arm.nodes):
+            if arm.exits or any(inner.op in PYTHON_CALLS for inner in arm.nodes):
                 plan.refused.add(arm)
             else:
                 self.block(arm, narrow * 0.7, wide, serial or plan.kind(condition) is Kind.SERIAL)

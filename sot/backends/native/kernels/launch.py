@@ -21,8 +21,9 @@ from sot.backends.native.kernels.status import Status
 from sot.backends.native.kernels.terms import Kind, Term, dtype_of
 from sot.backends.native.llvm.ir import Function
 from sot.backends.native.llvm.vectors import Variable, Vec, i64, offset, where
-from sot.backends.native.support import threads, ufunc_loops
+from sot.backends.native.support import threads
 from sot.graph import INT, Node, Value
+from sot.graph.ufuncs import library_of
 
 #: The least work, in rough cycles, that is worth handing to another thread.
 _CHUNK = 25_000
@@ -81,7 +82,7 @@ def _most_totals(nest: Nest) -> int:
 def _may_take_gil(term: Term) -> bool:
     """SciPy's loops do so to warn, and a worker would wait forever for a caller that has kept it."""
     ufunc = term.node and term.node.ufunc
-    return isinstance(ufunc, np.ufunc) and ufunc_loops.home_of(ufunc) == "scipy"
+    return isinstance(ufunc, np.ufunc) and library_of(ufunc) == "scipy"
 
 
 class _Launch:

@@ -12,6 +12,7 @@ from sot.backends.native.kernels.replay import is_uniform
 from sot.backends.native.kernels.terms import Kind, Term
 from sot.backends.native.support import ufunc_loops
 from sot.graph import Value
+from sot.graph.ufuncs import library_of
 
 #: For fewer elements, and for a copy of fewer bytes, the call costs more than it saves.
 _LONG, _LONG_COPY = 512, 384
@@ -42,7 +43,7 @@ def numpy_loop(nest: Nest, hints: Mapping[Value, int]) -> ufunc_loops.Loop | Non
     if any(is_uniform(node, k) == bool(x.axes) for k, x in enumerate(term.operands)):
         return None
     ufunc, first, length = node.ufunc, term.operands[0].dtype, _length(nest, hints)
-    name = ufunc.__name__ if ufunc and ufunc_loops.home_of(ufunc) == "numpy" else ""
+    name = ufunc.__name__ if ufunc and library_of(ufunc) == "numpy" else ""
     is_one_row = len(nest.sizes) == 1
     if not elements.supports(node):
         wins = is_one_row

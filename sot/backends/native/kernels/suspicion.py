@@ -14,8 +14,8 @@ from sot.backends.native.elements.values import Element, parts
 from sot.backends.native.kernels.terms import BOOL, Kind, Term
 from sot.backends.native.llvm import engine
 from sot.backends.native.llvm.vectors import Vec, where
-from sot.backends.native.support import ufunc_loops
 from sot.graph import Op
+from sot.graph.ufuncs import library_of
 
 _FEW = 3
 _EXACT = "negative positive conjugate fabs floor ceil trunc rint"
@@ -35,7 +35,7 @@ def _name(term: Term) -> str:
     assert term.node
     if (ufunc := term.node.ufunc) is None:
         return term.node.op.name
-    return ufunc.__name__ if ufunc_loops.home_of(ufunc) == "numpy" else ""
+    return ufunc.__name__ if library_of(ufunc) == "numpy" else ""
 
 
 def can_warn(term: Term) -> bool:

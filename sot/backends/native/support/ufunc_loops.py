@@ -1,7 +1,6 @@
 """The inner loops of NumPy's and SciPy's ufuncs, called straight from native code."""
 
 import ctypes
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,9 +13,7 @@ from sot.backends.native.llvm.ir import Function
 from sot.backends.native.llvm.vectors import Variable, counting, i64, offset, repeat, stack_array
 from sot.backends.native.support import flags, shared
 from sot.graph.types import DTYPES
-
-#: The loops of these modules need no GIL and may run on any thread. Of other ufuncs we know neither.
-_HOMES = {"numpy": "numpy._core.umath", "scipy": "scipy.special._ufuncs"}
+from sot.graph.ufuncs import library_of
 
 
 class _UfuncFields(ctypes.Structure):
@@ -65,7 +62,8 @@ class Loop:
 
 def find(ufunc: np.ufunc, dtypes: Sequence[np.dtype[Any]]) -> Loop | None:
     """The loop for these dtypes of the inputs and then the outputs, which may be left out."""
-    home = home_of(ufunc)
+    # The loops of NumPy and SciPy need no GIL and may run on any thread. Of other ufuncs we know neither.
+    home = library_of(ufunc)
     if home is None:
         return None
     fields = _UfuncFields.from_address(id(ufunc) + object.__basicsize__)
@@ -82,14 +80,6 @@ def find(ufunc: np.ufunc, dtypes: Sequence[np.dtype[Any]]) -> Loop | None:
                 "@" + symbols.register(name, fields.functions[position], again),
                 "@" + symbols.register(f"{name}.data", data, again) if data else "null",
             )
-    return None
-
-
-def home_of(ufunc: np.ufunc) -> str | None:
-    """Which of the two libraries the ufunc is from, if any."""
-    for home, module in _HOMES.items():
-        if getattr(sys.modules.get(module), ufunc.__name__, None) is ufunc:
-            return home
     return None
 
 

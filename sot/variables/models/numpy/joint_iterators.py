@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sot import ops
-from sot.graph import ArrayType, ExitKind, Layout, ObjectType, Op, Value
+from sot.graph import ArrayType, ExitKind, Layout, ObjectType, Value
 from sot.graph.effects import written
-from sot.graph.nodes import VIEWS
+from sot.graph.nodes import PYTHON_CALLS, VIEWS
 from sot.ops import GraphBreak, WouldRaise
 from sot.ops.calls import Behaviour, call
 from sot.ops.freezing import refuse_if_frozen
@@ -240,7 +240,7 @@ def settle(tr: Tracer) -> None:
     for node in tr.g.graph.body.walk():
         if node.exit and node.exit.kind is not ExitKind.SIDE:
             pending += node.exit.values
-        if node.op is Op.CALL and any(x.type == ObjectType(list) for x in (*node.outputs, *written(node))):
+        if node.op in PYTHON_CALLS and any(x.type == ObjectType(list) for x in (*node.outputs, *written(node))):
             pending += node.inputs
     origins, leaving = origins_in(tr.g.graph), set()
     while pending:

@@ -11,6 +11,7 @@ from sot.graph.attrs import CallAttrs
 from sot.graph.effects import written
 from sot.graph.guards import Applied, Bundle, Test
 from sot.graph.mappings import arrays_in, is_unmapped, overlap_unseen, refuse_mapped
+from sot.graph.nodes import PYTHON_CALLS
 from sot.ops import GraphBreak
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ def _is_array(x: Value) -> bool:
 def _is_taken_out(x: Value, aliases: Aliases, lists: list[Value]) -> bool:
     """Whether it is an array that a call takes from a list of the caller's."""
     node = x.node
-    if not (_is_array(x) and node and node.op is Op.CALL and not aliases.roots(x).isdisjoint(lists)):
+    if not (_is_array(x) and node and node.op in PYTHON_CALLS and not aliases.roots(x).isdisjoint(lists)):
         return False
     return any(isinstance(each, Value) and isinstance(each.type, ObjectType) for each in node.inputs)
 

@@ -10,6 +10,7 @@ import pytest
 import sot
 from sot.backends import native
 from sot.graph import Op
+from sot.graph.nodes import PYTHON_CALLS
 from sot.testing import assert_same_as_python
 
 Pair = namedtuple("Pair", "x k")
@@ -80,7 +81,7 @@ def test_no_item_needs_a_callback(program, args):
     (graph,) = sot.explain(program, *copy.deepcopy(args)).graphs
     described = native.describe(graph)
     inside = [x for node in described.graph.walk() if node.op is Op.LOOP for x in node.blocks[0].walk()]
-    assert any(node.op is Op.CALL for node in inside)
+    assert any(node.op in PYTHON_CALLS for node in inside)
     assert described.by_numpy.isdisjoint(inside)
 
 
