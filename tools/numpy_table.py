@@ -12,7 +12,7 @@ from sot.ops.calls import Behaviour
 from sot.ops.dispatch import BEHAVIOURS, LOWERINGS, Break
 from sot.ops.random import GENERATORS
 from sot.ops.table import TRACED
-from sot.variables.values.calls import HANDLERS
+from sot.variables.state.tables import HANDLERS
 
 PAGE = Path(__file__).parent.parent / "docs" / "numpy.md"
 MARK = "<!-- The rest of this page is written by tools/numpy_table.py. -->\n"

@@ -28,15 +28,17 @@ from sot.ops import Fork, GraphBreak, Untyped, WouldRaise
 from sot.ops.builder import Commit
 from sot.ops.scope import Scope
 from sot.ops.signals import Signal
-from sot.variables import NULL, Invoke, Tracer, Var, errstate, polyfills
+from sot.variables import polyfills
 from sot.variables.models import gradients
+from sot.variables.models.numpy import errstate
 from sot.variables.objects import exceptions
 from sot.variables.objects.functions import CellVar
 from sot.variables.objects.generators import GeneratorVar, Suspended, Underway, close
 from sot.variables.state import limits
-from sot.variables.state.base import Raised, expect
+from sot.variables.state.base import NULL, Invoke, Raised, Var, expect
+from sot.variables.state.lessons import Lesson, Lessons
 from sot.variables.state.rebuild import Make, Rebuilder
-from sot.variables.tracer import Lesson, Lessons
+from sot.variables.state.tracer import Tracer
 from sot.variables.values import boxes
 from sot.variables.values.constants import NONE, ConstVar
 

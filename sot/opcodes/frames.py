@@ -16,10 +16,9 @@ from sot.opcodes.decoding.instructions import Instruction
 from sot.ops.builder import Builder, Commit
 from sot.ops.numbers import python
 from sot.ops.sym import unwrap
-from sot.variables import NULL, Var
 from sot.variables.objects.functions import FunctionVar
 from sot.variables.objects.generators import GeneratorVar
-from sot.variables.state.base import Handle
+from sot.variables.state.base import NULL, Handle, Var
 
 
 class Role(enum.Enum):

@@ -14,15 +14,14 @@ from sot.opcodes.evaluator import Evaluator, Exited, GaveUp
 from sot.opcodes.exits import finalization, plans
 from sot.opcodes.exits.plans import Break, Place
 from sot.opcodes.frames import Frame, Role
-from sot.ops import Fork, GraphBreak, Untyped, WouldRaise
+from sot.ops import Builder, Fork, GraphBreak, Untyped, WouldRaise
 from sot.ops.feedback import Feedback, Guesses
 from sot.ops.overlap import keep_apart, leave_uneven_copies
-from sot.variables import NULL, Invoke, Tracer, Var
-from sot.variables.containers import inner_lists
-from sot.variables.iterators.base import Parked
-from sot.variables.models.numpy import dtype_objects, joint_iterators, mapped_files
-from sot.variables.state.base import EMPTY, Raised, Restart
-from sot.variables.tracer import Lesson, Lessons
+from sot.variables.iterators.parking import Parked
+from sot.variables.state.base import EMPTY, NULL, Invoke, Raised, Var
+from sot.variables.state.lessons import Lesson, Lessons, Restart
+from sot.variables.state.tracer import Tracer
+from sot.variables.tracer import PythonTracer, review
 from sot.variables.values import boxes
 
 _MOST_ATTEMPTS = 200
@@ -81,12 +80,16 @@ def location_of(start: Call | Frames) -> Location:
     return Location(code.co_filename, code.co_firstlineno, code.co_name) if code else Location("<unknown>", 0, "")
 
 
+def _tracer(name: str, *details: Any) -> Tracer:
+    return PythonTracer(Builder(name), *details)
+
+
 def trace(
     name: str,
     start: Call | Frames,
     values: Sequence[Any],
     varied: set[Source | SizeOf],
-    tracer: Callable[..., Tracer] = Tracer,
+    tracer: Callable[..., Tracer] = _tracer,
     feedback: Feedback | None = None,
 ) -> Trace:
     lessons: Lessons = {} if isinstance(start, Call) else {(Lesson.INTERPRET, loop): True for loop in start.interpreted}
@@ -97,11 +100,7 @@ def trace(
         g.guesses, g.site, g.may_watch = Guesses(feedback) if feedback else None, ev.site, ev.is_outside_loops
         try:
             _run(ev, start, values)
-            inner_lists.settle(ev.tr)
-            boxes.settle(ev.tr)
-            joint_iterators.settle(ev.tr)
-            dtype_objects.settle(ev.tr, has_breaks=bool(ev.breaks))
-            mapped_files.settle(ev.tr)
+            review(ev.tr, has_breaks=bool(ev.breaks))
         except Restart:
             continue
         except GraphBreak as error:

@@ -59,10 +59,9 @@ class Commit:
 
 
 class Builder:
-    #: Whether the graph is to run elsewhere: without Python, and for all sizes.
-    is_exported = False
-
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, *, is_exported: bool = False) -> None:
+        #: Whether the graph is to run elsewhere: without Python, and for all sizes.
+        self.is_exported = is_exported
         self.graph = Graph(name)
         self.block = self.graph.body
         #: None from a write that CPython must not repeat until the evaluator commits again.

@@ -23,7 +23,7 @@ from sot.runtime.pacing import Pacing
 from sot.runtime.strictness import Strictness
 from sot.runtime.taking import Left, Stack
 from sot.runtime.watching import observer
-from sot.variables.iterators.base import Parked
+from sot.variables.iterators.parking import Parked
 from sot.variables.state import limits
 from sot.variables.state.base import EMPTY
 

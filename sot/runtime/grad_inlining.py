@@ -9,12 +9,12 @@ from sot.graph.guards import Attribute, Test
 from sot.opcodes.exits.plans import Plan
 from sot.ops import GraphBreak
 from sot.runtime.grad import Differentiation, Gradient, checked_argnums, grad, left_its_graph, value_and_grad
-from sot.variables import Outcome, Tracer, Var
-from sot.variables.containers.sequences import Structure
 from sot.variables.models.gradients import Request, trace_gradient
 from sot.variables.objects.instances import ObjectVar
+from sot.variables.state.base import Outcome, Structure, Var
 from sot.variables.state.rebuild import Make, Rebuilder
-from sot.variables.values.calls import HANDLERS
+from sot.variables.state.tables import HANDLERS
+from sot.variables.state.tracer import Tracer
 from sot.variables.values.constants import ConstVar
 
 

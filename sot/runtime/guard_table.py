@@ -24,7 +24,7 @@ from sot.runtime.driver import Driver
 from sot.runtime.guard_code import MISSING_SOURCE, equals, lies_as
 from sot.runtime.strictness import Strictness
 from sot.runtime.watching import around_calls, observer
-from sot.variables.values.graph_values import holds_plain_data
+from sot.variables.values.runtime_objects import holds_plain_data
 
 
 class Call(NamedTuple):

@@ -11,15 +11,10 @@ from sot.runtime import grad_inlining  # noqa: F401 - it fills the table of call
 from sot.runtime.driver import Driver
 from sot.runtime.jit import Jitted
 from sot.runtime.strictness import Strictness
-from sot.variables import (
-    Invoke,
-    Outcome,
-    Tracer,
-    Var,
-)
-from sot.variables.models import intrinsics  # noqa: F401 - it fills the table of calls
 from sot.variables.objects.instances import ObjectVar
-from sot.variables.values.calls import traces
+from sot.variables.state.base import Invoke, Outcome, Var
+from sot.variables.state.tables import traces
+from sot.variables.state.tracer import Tracer
 
 #: What `jit.py` takes from here, since it may not import them itself.
 __all__ = ["Driver", "Interrupted", "resolve"]

@@ -1,10 +1,6 @@
-"""One tracker for each kind of Python value, and the state of a trace."""
+"""One tracker for each kind of Python value, and the state of a trace.
 
-from sot.variables.models.builtins import classes, dict_methods, functions, list_methods  # noqa: F401
-from sot.variables.models.numpy import array_state, errstate  # noqa: F401
-from sot.variables.models.numpy import functions as numpy_functions  # noqa: F401
-from sot.variables.models.stdlib import lru_cache, partials  # noqa: F401
-from sot.variables.state.base import DONE, NULL, Invoke, Outcome, Var
-from sot.variables.tracer import Tracer
-
-__all__ = ["DONE", "NULL", "Invoke", "Outcome", "Tracer", "Var"]
+From the bottom up: `state`; the trackers, in `iterators`, `values`, `containers` and `objects`; `models` of libraries;
+and `tracer`, which knows them all. Where a tracker needs one from above, it asks the tracer for it, or calls the Python
+function that makes such an object, as CPython would.
+"""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,15 +13,13 @@ from sot.ops import NeedsValue
 from sot.ops.builder import new_size
 from sot.variables.containers.sequences import TupleVar
 from sot.variables.state import limits
-from sot.variables.state.base import NULL, Handle, Provenance, Var
+from sot.variables.state.base import NULL, Handle, LazyVar, Provenance, Var
+from sot.variables.state.lessons import Lesson
+from sot.variables.state.tracer import Tracer
 from sot.variables.state.unions import UnionVar
-from sot.variables.values.boxes import is_wanted
 from sot.variables.values.constants import ConstVar
-from sot.variables.values.graph_values import GraphVar, graph_var
-from sot.variables.wrapping import LazyVar
-
-if TYPE_CHECKING:
-    from sot.variables.tracer import Tracer
+from sot.variables.values.graph_values import GraphVar
+from sot.variables.values.runtime_objects import graph_var
 
 #: What each path has, with None for a path that does not lead here.
 Column = Sequence[Var | None]
@@ -121,8 +119,6 @@ class Merge:
         return UnionVar(tag, options)
 
     def _kind(self, var: Var) -> Hashable:
-        from sot.variables.tracer import Lesson
-
         if var.cls is np.ndarray and (Lesson.DTYPE_OBJECTS, None) in self.tr.lessons and isinstance(var, GraphVar):
             return var.kind(), id(var.operand.array.dtype)
         return var.kind()
@@ -157,7 +153,7 @@ class Merge:
             if var and var.provenance:
                 tags.append(var.provenance.tag)
                 options |= var.provenance.options
-            elif var and var.source and issubclass(var.cls, _REMADE) and var.cls is not bool and is_wanted(self.tr):
+            elif var and var.source and issubclass(var.cls, _REMADE) and var.cls is not bool and self.tr.has_objects:
                 tags.append(key := self.tr.tags.setdefault(var.source, len(self.tr.tags)))
                 options[key] = var
             else:

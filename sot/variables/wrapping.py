@@ -8,7 +8,7 @@ import inspect
 import io
 import types
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -19,26 +19,25 @@ from sot.graph.types import is_number
 from sot.ops import GraphBreak, Sym
 from sot.ops.builder import new_size
 from sot.ops.random import GENERATORS
-from sot.variables.containers import identity
 from sot.variables.containers.deques import DequeVar
 from sot.variables.containers.dicts import DictVar, new_dict
 from sot.variables.containers.keys import is_plain_key
 from sot.variables.containers.sequences import ListStorage, ListVar, RangeVar, SliceVar, TupleVar, new_list
 from sot.variables.containers.sets import SetVar
-from sot.variables.iterators.base import Parked, unpark
-from sot.variables.models.builtins.text import OutsideText
+from sot.variables.iterators.parking import Parked, unpark
 from sot.variables.models.stdlib import output
 from sot.variables.objects.attributes import TUPLE_FIELD
 from sot.variables.objects.functions import CellVar, MethodVar, OutsideFunction
 from sot.variables.objects.instances import ObjectVar, plain_sequence
 from sot.variables.state import limits
 from sot.variables.state.base import DONE, EMPTY, NULL, Var
+from sot.variables.state.lessons import Lesson
+from sot.variables.state.tracer import Tracer
 from sot.variables.values.calls import is_known_callable
-from sot.variables.values.constants import ConstVar, is_annotation, is_value
-from sot.variables.values.graph_values import graph_var
-
-if TYPE_CHECKING:
-    from sot.variables.tracer import Tracer
+from sot.variables.values.constants import ConstVar, is_annotation
+from sot.variables.values.folding import is_value
+from sot.variables.values.runtime_objects import graph_var
+from sot.variables.values.strings import OutsideText
 
 #: These live as long as the program, so the cache may hold them and compare their identity.
 _PERMANENT = (
@@ -49,19 +48,6 @@ _PERMANENT = (
 _SINGLETONS = (type(None), bool, type(Ellipsis), type(NotImplemented), type(vars(np)["_NoValue"]))
 _RUN_TIME_OBJECTS = (*GENERATORS, np.str_, np.bytes_, np.busdaycalendar, io.TextIOWrapper, io.StringIO)
 _BOUNDS = ("start", "stop", "step")
-
-
-class LazyVar(Var):
-    """An outside value that nothing has looked at. If nothing does, it needs no guard."""
-
-    source: Source
-
-    def __init__(self, value: Any, source: Source) -> None:
-        super().__init__(source)
-        self.value = value
-
-    def resolve(self, tr: Tracer) -> Var:
-        return tr.wrap(self.value, self.source)
 
 
 def lift(tr: Tracer, value: Any) -> Var:
@@ -105,7 +91,7 @@ def _is_permanent(value: Any) -> bool:
 
 def wrap(tr: Tracer, value: Any, source: Source) -> Var:
     cls = type(value)
-    identity.remember(tr, source, value)
+    tr.real[source] = value
     if cls is str and source in tr.varied:
         tr.guard(source, Test.TYPE, str)
         return OutsideText(_operand(tr, ObjectType(str), value, source), source, value)
@@ -229,8 +215,6 @@ def _structure(tr: Tracer, value: Any, source: Source) -> Var | None:
 
 
 def _object(tr: Tracer, value: Any, source: Source) -> Var:
-    from sot.variables.tracer import Lesson
-
     cls = type(value)
     if cls is list and output.is_record(value):
         tr.guard(source, Test.SATISFIES, output.is_record)

@@ -12,7 +12,7 @@ import numpy as np
 import sot
 from sot.ops.calls import call
 from sot.ops.dispatch import BEHAVIOURS
-from sot.variables.values.calls import traces
+from sot.variables.state.tables import traces
 
 
 def weighed(y):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import sot
-from sot.variables.iterators.base import NdindexIterator
+from sot.variables.models.numpy.flat_iterators import NdindexIterator
 
 pytestmark = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer that sends a signal")
 

@@ -11,8 +11,8 @@ from sot.graph import INT, Block, Node, Op, Value
 from sot.graph.nodes import next_id
 from sot.opcodes.control_flow.loop_carried_objects import named_alike
 from sot.opcodes.frames import Paths, State
-from sot.variables import NULL, Var
 from sot.variables.merging import Merge
+from sot.variables.state.base import NULL, Var
 
 if TYPE_CHECKING:
     from sot.opcodes.evaluator import Evaluator

@@ -14,20 +14,21 @@ from sot.graph import BOOL, INT, Block, Node, Op, Value
 from sot.graph.attrs import PythonAttrs
 from sot.opcodes.exits.commits import interrupts
 from sot.opcodes.frames import Frame, State
-from sot.variables import Tracer, Var
 from sot.variables.containers.dicts import DictVar, Entries
 from sot.variables.containers.keys import objects_in
 from sot.variables.containers.sequences import Appended, ListVar, TupleVar
-from sot.variables.iterators.base import IteratorVar, SequenceIterator
+from sot.variables.iterators.base import IteratorVar, Parts
+from sot.variables.iterators.sequences import SequenceIterator
 from sot.variables.models.stdlib.partials import Holder
 from sot.variables.objects.functions import CellVar, MethodVar, NewFunction
 from sot.variables.objects.generators import Finished, GeneratorVar, Suspended
 from sot.variables.objects.instances import ObjectVar
-from sot.variables.state.base import Handle
+from sot.variables.state.base import Handle, Var
+from sot.variables.state.tracer import Tracer
 from sot.variables.state.unions import UnionVar, options_of
 
 #: These know their parts by position alone, so that a part may be replaced.
-_REWRITABLE = (TupleVar, Appended, Suspended, Finished, Entries, MethodVar, NewFunction, Holder)
+_REWRITABLE = (TupleVar, Parts, Appended, Suspended, Finished, Entries, MethodVar, NewFunction, Holder)
 
 
 def named_alike(

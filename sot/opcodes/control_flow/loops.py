@@ -25,13 +25,11 @@ from sot.opcodes.resume import Mode
 from sot.ops import GraphBreak, NeedsValue
 from sot.ops.builder import Commit
 from sot.ops.sym import unwrap
-from sot.variables import Var
 from sot.variables.iterators.base import Counted
 from sot.variables.merging import Merge
 from sot.variables.state import limits
-from sot.variables.state.base import Restart
-from sot.variables.tracer import Lesson
-from sot.variables.values.boxes import is_wanted
+from sot.variables.state.base import Var
+from sot.variables.state.lessons import Lesson, Restart
 from sot.variables.values.graph_values import GraphVar
 
 if TYPE_CHECKING:
@@ -113,7 +111,7 @@ def _foresee_size(ev: Evaluator, site: Hashable, trips: int, remaining: int) -> 
     pace = ev.steps - ev.steps_at_head.get(site, ev.steps)
     ev.steps_at_head[site] = ev.steps
     # A gradient or an export cannot leave a loop to CPython, so it must find out whether this one ends early.
-    if trips > 1 and ev.steps > _CHEAP_STEPS and pace * remaining > 2 * limits.INSTRUCTIONS and is_wanted(ev.tr):
+    if trips > 1 and ev.steps > _CHEAP_STEPS and pace * remaining > 2 * limits.INSTRUCTIONS and ev.tr.has_objects:
         reason = f"unrolling this loop would take over {limits.INSTRUCTIONS} instructions (the limit on size)"
         ev.tr.learn(Lesson.INTERPRET, site, ev.located(GraphBreak(reason, "loop over an array or a range")))
 

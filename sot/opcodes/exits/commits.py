@@ -11,11 +11,12 @@ from sot.opcodes.decoding.decode import ITERATOR_DEPTH
 from sot.opcodes.decoding.instructions import Opcode
 from sot.opcodes.frames import Frame, Role, State
 from sot.opcodes.resume import Mode, resume_function
-from sot.variables import NULL, Var, polyfills
-from sot.variables.containers.sequences import TupleVar
-from sot.variables.iterators.base import EnumerateIterator
+from sot.variables import polyfills
+from sot.variables.iterators.base import Parts
+from sot.variables.models.builtins.iterators import EnumerateIterator
 from sot.variables.models.stdlib.itertools import TeeIterator
 from sot.variables.objects.generators import Underway
+from sot.variables.state.base import NULL, Var
 from sot.variables.state.rebuild import Make, Rebuilder
 from sot.variables.state.unions import options_of
 
@@ -96,6 +97,6 @@ def resumable(state: State) -> State:
             parent.stack[below + (parent.stack[below] is NULL)] = _Rest(frame)
         elif isinstance(counter := asked(parent), EnumerateIterator):
             # It has counted the item that is still to come.
-            heap[counter] = TupleVar(frame.slots[:2])
+            heap[counter] = Parts(frame.slots[:2])
         frame = parent
     return State(frame, heap, state.commit)

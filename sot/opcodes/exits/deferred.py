@@ -4,12 +4,12 @@ import itertools
 from collections.abc import Iterator
 
 from sot.graph import Location
-from sot.variables import Tracer, Var
 from sot.variables.iterators.base import Counted
 from sot.variables.objects.generators import GeneratorVar, Suspended
 from sot.variables.objects.instances import ObjectVar
-from sot.variables.state.base import Handle
+from sot.variables.state.base import Handle, Var
 from sot.variables.state.rebuild import Rebuilder
+from sot.variables.state.tracer import Tracer
 from sot.variables.state.unions import options_of
 
 #: The iterators written in C that compute or call back. The last two are `iter(function, sentinel)` and one by index.

@@ -18,7 +18,7 @@ from sot.opcodes.exits.commits import can_commit
 from sot.opcodes.frames import Role
 from sot.ops import GraphBreak
 from sot.ops.builder import Builder, Commit
-from sot.variables.state.base import Restart
+from sot.variables.state.lessons import Restart
 
 if TYPE_CHECKING:
     from sot.opcodes.evaluator import Evaluator, Savepoint

@@ -16,10 +16,10 @@ from sot.opcodes.decoding.flow import flow_of
 from sot.opcodes.decoding.instructions import Undecodable
 from sot.opcodes.exits.commits import interrupts, is_called
 from sot.opcodes.frames import Frame, Role
-from sot.variables import Tracer, Var
-from sot.variables.iterators.base import Parked
+from sot.variables.iterators.parking import Parked
 from sot.variables.objects.generators import GeneratorVar, Suspended
-from sot.variables.state.base import Handle
+from sot.variables.state.base import Handle, Var
+from sot.variables.state.tracer import Tracer
 from sot.variables.state.unions import UnionVar, options_of
 from sot.variables.values.constants import ConstVar
 from sot.variables.values.graph_values import GraphVar

@@ -13,11 +13,11 @@ from sot.opcodes.exits.deferred import lazy_objects
 from sot.opcodes.exits.work import Pace
 from sot.opcodes.frames import Frame
 from sot.opcodes.resume import Mode
-from sot.variables import Tracer, Var
 from sot.variables.containers.sequences import TupleVar
-from sot.variables.iterators.base import park
-from sot.variables.state.base import Handle
+from sot.variables.iterators.parking import park
+from sot.variables.state.base import Handle, Var
 from sot.variables.state.rebuild import Make, Rebuilder
+from sot.variables.state.tracer import Tracer
 from sot.variables.values.constants import ConstVar
 
 

@@ -4,9 +4,10 @@ from sot.opcodes.decoding.instructions import Opcode
 from sot.opcodes.frames import Frame
 from sot.opcodes.handlers.registry import handles, pop
 from sot.ops import GraphBreak
-from sot.variables import NULL, Outcome, Tracer, Var
 from sot.variables.models.builtins.dict_methods import as_mapping
 from sot.variables.objects.functions import NewFunction
+from sot.variables.state.base import NULL, Outcome, Var
+from sot.variables.state.tracer import Tracer
 
 
 def _call(tr: Tracer, frame: Frame, args: list[Var], kwargs: dict[str, Var]) -> Outcome:

@@ -8,16 +8,16 @@ from sot.opcodes.decoding.instructions import Opcode
 from sot.opcodes.frames import Frame
 from sot.opcodes.handlers.registry import call, handles, pop, pop_many
 from sot.ops import GraphBreak, WouldRaise
-from sot.variables import Outcome, Tracer, Var
 from sot.variables.containers.dicts import DictVar, new_dict
 from sot.variables.containers.keys import key_of
 from sot.variables.containers.sequences import TupleVar, new_list
-from sot.variables.iterators.base import item_at
 from sot.variables.models.builtins.dict_methods import as_mapping
 from sot.variables.objects import attributes
-from sot.variables.state.base import Raised, expect
+from sot.variables.state.base import Outcome, Raised, Var, expect
+from sot.variables.state.tracer import Tracer
 from sot.variables.values.constants import NONE, ConstVar
-from sot.variables.values.graph_values import RuntimeVar, TensorVar
+from sot.variables.values.graph_values import TensorVar
+from sot.variables.values.runtime_objects import RuntimeVar
 
 #: `_Py_TPFLAGS_MATCH_SELF`: the one positional sub-pattern of this class matches the subject itself.
 _MATCHES_ITSELF = 1 << 22
@@ -84,7 +84,7 @@ def unpack(tr: Tracer, frame: Frame, arg: tuple[int, int | None]) -> None:
     if after is None and isinstance(iterable, TensorVar | RuntimeVar) and iterable.cls in (np.ndarray, list):
         if iterable.length(tr) != before:
             raise Raised(ValueError)
-        items = [item_at(tr, iterable, k) for k in range(before)]
+        items = [iterable.item_at(tr, k) for k in range(before)]
     else:
         items = tr.items(iterable, most=before + 1 if after is None else None)
     if len(items) != before if after is None else len(items) < before + after:

@@ -7,10 +7,10 @@ from sot.opcodes.decoding.instructions import Opcode
 from sot.opcodes.frames import Frame
 from sot.opcodes.handlers.registry import handles, pop
 from sot.ops import GraphBreak
-from sot.variables import DONE, NULL, Tracer, Var
 from sot.variables.objects.generators import Finished, GeneratorVar, Suspended, Thrown, close, decided
 from sot.variables.objects.instances import ObjectVar
-from sot.variables.state.base import Raised
+from sot.variables.state.base import DONE, NULL, Raised, Var
+from sot.variables.state.tracer import Tracer
 from sot.variables.values.constants import NONE
 
 

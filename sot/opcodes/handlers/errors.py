@@ -6,11 +6,12 @@ from sot.opcodes.decoding.instructions import Opcode
 from sot.opcodes.frames import Frame
 from sot.opcodes.handlers.registry import handles, pop, pop_many
 from sot.ops import GraphBreak, WouldRaise
-from sot.variables import NULL, Outcome, Tracer, Var, polyfills
+from sot.variables import polyfills
 from sot.variables.containers.sequences import TupleVar
 from sot.variables.objects.exceptions import ExceptionVar, TracebackVar
-from sot.variables.state.base import Raised
-from sot.variables.tracer import Lesson
+from sot.variables.state.base import NULL, Outcome, Raised, Var
+from sot.variables.state.lessons import Lesson
+from sot.variables.state.tracer import Tracer
 from sot.variables.values.constants import ConstVar
 
 

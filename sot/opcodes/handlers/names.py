@@ -10,11 +10,12 @@ from sot.opcodes.decoding.instructions import Opcode
 from sot.opcodes.frames import Frame
 from sot.opcodes.handlers.registry import handles, pop
 from sot.ops import GraphBreak
-from sot.variables import NULL, Outcome, Tracer, Var, polyfills
+from sot.variables import polyfills
 from sot.variables.containers.dicts import DictVar
 from sot.variables.objects import attributes
 from sot.variables.objects.functions import CellVar, new_cell
-from sot.variables.state.base import Raised
+from sot.variables.state.base import NULL, Outcome, Raised, Var
+from sot.variables.state.tracer import Tracer
 from sot.variables.state.unions import UnionVar
 from sot.variables.values.constants import ConstVar
 

@@ -7,10 +7,11 @@ from typing import Any
 from sot.opcodes.decoding.instructions import Opcode
 from sot.opcodes.frames import Frame
 from sot.opcodes.handlers.registry import call, handles, pop, pop_many
-from sot.variables import Outcome, Tracer, Var
 from sot.variables.containers.identity import is_same
 from sot.variables.containers.sequences import SliceVar, TupleVar
 from sot.variables.objects import operators
+from sot.variables.state.base import Outcome, Var
+from sot.variables.state.tracer import Tracer
 from sot.variables.values.constants import NONE, ConstVar
 
 

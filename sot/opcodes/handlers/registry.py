@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 from sot.opcodes.decoding.instructions import Opcode
 from sot.opcodes.frames import Frame
-from sot.variables import Outcome, Tracer, Var
+from sot.variables.state.base import Outcome, Var
+from sot.variables.state.tracer import Tracer
 from sot.variables.values.constants import ConstVar
 
 Handler = Callable[[Tracer, Frame, Any], Outcome | None]

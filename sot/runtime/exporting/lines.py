@@ -8,7 +8,7 @@ from typing import Any
 
 from sot.graph import Location
 from sot.ops.builder import Builder
-from sot.variables.tracer import Evaluator
+from sot.variables.state.evaluator import Evaluator
 
 
 @functools.cache
@@ -28,7 +28,7 @@ class UsersLines(Builder):
         self._evaluator = evaluator
         #: For the file and number of a library's line, the user's line from which it was last reached.
         self.reached_from: dict[tuple[str, int], Location] = {}
-        super().__init__(name)
+        super().__init__(name, is_exported=True)
 
     @property
     def location(self) -> Location | None:

@@ -18,14 +18,15 @@ from sot.onnx.interface import Input
 from sot.ops.builder import new_size
 from sot.runtime.exporting.arguments import Given
 from sot.runtime.exporting.lines import UsersLines
-from sot.variables import Tracer, Var
-from sot.variables.state.base import Handle
-from sot.variables.tracer import Evaluator, Lessons
+from sot.variables.state.base import Handle, Var
+from sot.variables.state.evaluator import Evaluator
+from sot.variables.state.lessons import Lessons
+from sot.variables.tracer import PythonTracer
 from sot.variables.values.constants import ConstVar
-from sot.variables.values.graph_values import graph_var
+from sot.variables.values.runtime_objects import graph_var
 
 
-class ExportTracer(Tracer):
+class ExportTracer(PythonTracer):
     def __init__(
         self,
         given: list[Given],
@@ -35,9 +36,8 @@ class ExportTracer(Tracer):
         lessons: Lessons,
         varied: set[Source | SizeOf],
     ) -> None:
-        super().__init__(name, evaluator, lessons, varied)
-        self.g = self.lines = UsersLines(name, evaluator)
-        self.g.is_exported = True
+        self.lines = UsersLines(name, evaluator)
+        super().__init__(self.lines, evaluator, lessons, varied)
         self.least_size = least_size
         self._sizes: dict[str, Value] = {}
         #: By `id`, the layers that the trace has met and their scalars.

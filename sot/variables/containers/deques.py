@@ -5,21 +5,20 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sot.graph.guards import Attribute, Source, Test
 from sot.ops import GraphBreak, NeedsValue
 from sot.variables.containers.edits import Original
 from sot.variables.containers.sequences import EMPTY_TUPLE, Appended, TupleVar, index_of, python_errors
-from sot.variables.iterators.base import Collection, CollectionIterator
+from sot.variables.iterators.collections import Collection, CollectionIterator
 from sot.variables.state import limits
 from sot.variables.state.base import Handle, Outcome, Var, expect
-from sot.variables.values.calls import by_polyfill, traces
+from sot.variables.state.rebuild import Fill, Make, Rebuilder
+from sot.variables.state.tables import traces
+from sot.variables.state.tracer import Tracer
+from sot.variables.values.calls import by_polyfill
 from sot.variables.values.constants import NONE, ZERO, ConstVar
-
-if TYPE_CHECKING:
-    from sot.variables.state.rebuild import Fill, Make, Rebuilder
-    from sot.variables.tracer import Tracer
 
 
 class DequeVar(Handle):

@@ -9,21 +9,20 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
-from sot.graph.guards import Applied, Fixed, Item, Source, Test
+from sot.graph.guards import Applied, Fixed, Item, Source, Test, fixed
 from sot.ops import GraphBreak, NeedsValue, WouldRaise
 from sot.variables.containers.keys import is_constant_key, is_plain_key, key_of, key_recipe, objects_in, var_of
 from sot.variables.containers.sequences import TupleVar
-from sot.variables.iterators.base import Collection, CollectionIterator
+from sot.variables.iterators.collections import Collection, CollectionIterator
 from sot.variables.state import limits
 from sot.variables.state.base import Handle, Outcome, Raised, Var
-
-if TYPE_CHECKING:
-    from sot.variables.state.rebuild import Fill, Make, Rebuilder
-    from sot.variables.tracer import Tracer
+from sot.variables.state.rebuild import Fill, Make, Rebuilder
+from sot.variables.state.tracer import Tracer
+from sot.variables.values.boxes import is_still_held, storable
 
 
 class Entries(Var):
@@ -235,6 +234,16 @@ class DictVar(Handle):
     def passed(self, tr: Tracer) -> Any:
         return self._lowered(tr, lambda value: value.passed(tr))
 
+    def listed(self, tr: Tracer) -> Any:
+        """A new dict that nothing else has is made as the graph runs."""
+        key = DictVar.listed, self
+        if self.source is not None or not tr.has_objects or self.holder or tr.g.known.get(key):
+            return super().listed(tr)
+        if is_still_held(tr, self.born, lambda x: x is self) or not all(type(k) is str for k in self.keys(tr)):
+            return super().listed(tr)
+        tr.g.known[key] = True
+        return {name: storable(tr, value) for name, value in self.read(tr).items()}
+
     def length(self, tr: Tracer) -> Any:
         if self.source and self._entries(tr) is _UNTOUCHED:
             tr.guard(self.source, Test.LENGTH, len(self.real))
@@ -280,15 +289,25 @@ class DictVar(Handle):
 
 
 def missing(tr: Tracer, key: Var) -> NoReturn:
-    from sot.variables.objects.exceptions import new_exception
-
-    raise Raised(new_exception(tr, KeyError, [key]))
+    raise Raised(KeyError, [key])
 
 
 def new_dict(tr: Tracer, items: Mapping[Any, Var]) -> DictVar:
     made = DictVar(dict, None)
     tr.write(made, Entries(dict(items)))
     return made
+
+
+class _Namespaces(dict[type, DictVar]):
+    """The namespaces of the classes that the trace has looked into."""
+
+
+def class_namespace(tr: Tracer, cls: type) -> DictVar:
+    known = tr.notes(_Namespaces)
+    if cls not in known:
+        names = type.__dict__["__dict__"].__get__(cls)
+        known[cls] = DictVar(dict, fixed(names, f"vars({cls.__name__})"), names, owner=cls)
+    return known[cls]
 
 
 class DictView(Collection):
@@ -337,3 +356,25 @@ class DictView(Collection):
 
     def iterate(self, tr: Tracer) -> Var:
         return CollectionIterator.over(tr, self)
+
+
+class _Backwards(Collection):
+    """Parts: a dict, and a view of it."""
+
+    def __init__(self, view: DictView) -> None:
+        super().__init__([view.owner, view])
+        self.view = view
+        self.specimen = reversed(view.specimen)
+
+    def recipe(self, out: Rebuilder) -> Make:
+        return out.applied(reversed, [self.view])
+
+    def marks(self, tr: Tracer, contents: Var) -> tuple[Any, ...]:
+        return self.view.marks(tr, contents)[::-1]
+
+    def at(self, tr: Tracer, mark: Any) -> Var:
+        return self.view.at(tr, mark)
+
+
+def reversed_view(tr: Tracer, view: DictView) -> Var:
+    return CollectionIterator.over(tr, _Backwards(view))

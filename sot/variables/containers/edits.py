@@ -10,19 +10,15 @@ import threading
 from collections.abc import Sequence
 from difflib import SequenceMatcher
 from operator import call as invoke
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from sot.graph import ObjectType
 from sot.graph.guards import Applied, Item, Test, fixed
 from sot.ops import Sym
 from sot.ops.calls import Behaviour, call
 from sot.variables.state import limits
 from sot.variables.state.base import Handle, Var
-from sot.variables.values import boxes
-
-if TYPE_CHECKING:
-    from sot.variables.state.rebuild import Fill, Rebuilder, Run
-    from sot.variables.tracer import Tracer
+from sot.variables.state.rebuild import Fill, Rebuilder, Run
+from sot.variables.state.tracer import Tracer
 
 
 class Claims(Var):
@@ -51,7 +47,7 @@ class Original(Handle):
         """For an item that is popped. Another thread could pop it too before the exit, so the graph removes it."""
         claims = tr.heap.get(self)
         left, taken = self._left(claims), claims.items if isinstance(claims, Claims) else ()
-        can_write = boxes.is_wanted(tr) and tr.evaluator.is_unconditional() and not self.owner.holder
+        can_write = tr.has_objects and tr.evaluator.is_unconditional() and not self.owner.holder
         if item not in left or not can_write or len(taken) == limits.SHORT_SEQUENCE or not _has_threads(tr):
             return
         value = self.values[self.items.index(item)]
@@ -105,10 +101,7 @@ def _has_threads(tr: Tracer) -> bool:
 
 def _as_input(tr: Tracer, var: Var, value: Any) -> Sym:
     assert var.source
-    if (key := (_as_input, var.source)) not in tr.singletons:
-        tr.singletons[key] = tr.g.add_input(ObjectType(object), str(var.source), value)
-        tr.inputs[tr.singletons[key]] = var.source
-    return Sym(tr.g, tr.singletons[key])
+    return tr.object_input(var.source, object, value)
 
 
 def _find(real: Any, position: int, item: object) -> int | None:

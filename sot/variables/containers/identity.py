@@ -3,52 +3,26 @@
 from __future__ import annotations
 
 import operator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from sot.graph.guards import Source, Test, fixed
-from sot.graph.nodes import CALLS
+from sot.graph.guards import Source, Test
 from sot.ops import GraphBreak
 from sot.variables.containers.sequences import TupleVar
-from sot.variables.objects.functions import NewFunction, OutsideFunction
-from sot.variables.state.base import Handle, Marker, Var
-from sot.variables.values.constants import ConstVar, is_value
+from sot.variables.state.base import Marker, Var
+from sot.variables.state.tracer import Tracer
+from sot.variables.values.constants import ConstVar
+from sot.variables.values.folding import is_value
 from sot.variables.values.graph_values import GraphVar
-
-if TYPE_CHECKING:
-    from sot.variables.tracer import Tracer
-
-
-def remember(tr: Tracer, source: Source, value: object) -> None:
-    """Notes what a source holds in this call."""
-    tr.singletons[remember, source] = value
-
-
-def remembered(tr: Tracer, source: Source) -> Any:
-    return tr.singletons[remember, source]
 
 
 def _outside(tr: Tracer, var: Var) -> tuple[Source, object] | None:
     """Where to find an object that was there before the call, and the object."""
-    if var.source is not None and (remember, var.source) in tr.singletons:
-        return var.source, remembered(tr, var.source)
-    if isinstance(var, ConstVar | OutsideFunction):
-        value = var.value if isinstance(var, ConstVar) else var.real
-        return fixed(value, f"a constant {var.cls.__name__}"), value
-    return None
-
-
-def _new(tr: Tracer, var: Var) -> object:
-    """Something that only the trackers of one object have, if the trace is known to have made that object."""
-    if isinstance(var, Handle):
-        return None if var.source else var
-    if isinstance(var, NewFunction):
-        return var.attribute(tr, "__dict__")
-    if isinstance(var, GraphVar) and var.cls in (np.ndarray, list):
-        node = var.operand.node
-        return var.operand if node and not node.blocks and (node.op not in CALLS or node.as_call.fresh) else None
-    return None
+    if var.source is not None and var.source in tr.real:
+        return var.source, tr.real[var.source]
+    found = var.permanent()
+    return (found, found.value) if found else None
 
 
 def is_same(tr: Tracer, a: Var, b: Var) -> Any:
@@ -63,7 +37,7 @@ def is_same(tr: Tracer, a: Var, b: Var) -> Any:
         return a.truth(tr) == b.truth(tr)
     if isinstance(a, ConstVar) and isinstance(b, ConstVar) and not _may_be_copies(a, b):
         return a.value is b.value
-    first, second, made = _outside(tr, a), _outside(tr, b), [_new(tr, a), _new(tr, b)]
+    first, second, made = _outside(tr, a), _outside(tr, b), [a.allocation(tr), b.allocation(tr)]
     if first and second:
         same = first[1] is second[1]
         if a.source or b.source:
@@ -92,7 +66,8 @@ def _differ(tr: Tracer, a: TupleVar, b: TupleVar) -> bool:
     """Whether they are known to have different items."""
     pairs = [(x.resolve(tr), y.resolve(tr)) for x, y in zip(a.items, b.items)]
     return len(a.items) != len(b.items) or any(
-        x.cls is not y.cls or (_new(tr, x) is not _new(tr, y) and is_same(tr, x, y) is False) for x, y in pairs
+        x.cls is not y.cls or (x.allocation(tr) is not y.allocation(tr) and is_same(tr, x, y) is False)
+        for x, y in pairs
     )
 
 

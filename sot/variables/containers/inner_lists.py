@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import operator
-from typing import TYPE_CHECKING
 
 from sot.graph import Node, ObjectType, Operand, Value
 from sot.graph.nodes import PYTHON_CALLS
 from sot.variables.containers.sequences import ListVar
-from sot.variables.values.graph_values import holds_plain_data
-
-if TYPE_CHECKING:
-    from sot.variables.tracer import Tracer
+from sot.variables.state.tracer import Tracer
+from sot.variables.values.runtime_objects import holds_plain_data
 
 _LIST = ObjectType(list)
 
 
-def settle(tr: Tracer) -> None:
+def review(tr: Tracer) -> None:
     """Restarts the trace with such a list read at run time too, if a change to one could go unseen in the other."""
     if not any(value.type == _LIST for value in tr.inputs):
         return

@@ -9,20 +9,20 @@ import dataclasses
 import enum
 import types
 from collections.abc import Hashable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from sot.ops import GraphBreak
-from sot.variables.containers.sequences import RangeVar, Structure, TupleVar
+from sot.variables.containers.identity import is_same
+from sot.variables.containers.sequences import RangeVar, TupleVar
 from sot.variables.state import limits
-from sot.variables.state.base import Handle, Raised, Var
-from sot.variables.values.constants import ConstVar, inherits, is_annotation, is_ordinary_class, is_value
+from sot.variables.state.base import Handle, Raised, Structure, Var
+from sot.variables.state.rebuild import Make, Rebuilder
+from sot.variables.state.tracer import Tracer
+from sot.variables.values.constants import ConstVar, inherits, is_annotation, is_ordinary_class
+from sot.variables.values.folding import is_value
 from sot.variables.values.graph_values import GraphVar
-
-if TYPE_CHECKING:
-    from sot.variables.state.rebuild import Make, Rebuilder
-    from sot.variables.tracer import Tracer
 
 #: No object lies at a lower address.
 _LOWEST_ADDRESS = 1 << 16
@@ -38,6 +38,14 @@ class Key:
 
     identity: Hashable
     var: Var = dataclasses.field(compare=False)
+
+
+@dataclasses.dataclass
+class _Keys:
+    """What the trace has used as keys: large ints or addresses, and the objects of each class."""
+
+    ints: type | None = None
+    objects: dict[type, list[Var]] = dataclasses.field(default_factory=dict)
 
 
 class AddressVar(Structure):
@@ -97,17 +105,17 @@ def key_of(tr: Tracer, var: Var) -> Any:
 
 def note_ints(tr: Tracer, kind: type) -> None:
     """An address could equal a large int, so a trace may use only one of the two kinds as keys."""
-    if tr.singletons.setdefault(note_ints, kind) is not kind:
+    keys = tr.notes(_Keys)
+    keys.ints = keys.ints or kind
+    if keys.ints is not kind:
         raise GraphBreak("both the result of id() and large ints are used as keys")
 
 
 def _identity(tr: Tracer, var: Var) -> Hashable:
     """Equal for two trackers just if they stand for one object."""
-    from sot.variables.containers.identity import is_same
-
     if isinstance(var, ConstVar) and not is_value(var.value):
         return id(var.value)
-    seen: list[Var] = tr.singletons.setdefault((Key, var.cls), [])
+    seen = tr.notes(_Keys).objects.setdefault(var.cls, [])
     if var not in seen:
         # What the trace has made is distinct from everything else, and needs no comparing.
         for other in [] if isinstance(var, Handle) and var.source is None else seen:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import enum
 import operator
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -18,15 +17,17 @@ from sot.ops.numbers import to_index
 from sot.ops.signals import Unsupported
 from sot.ops.views import checked_index, range_length
 from sot.variables.containers.edits import Original
+from sot.variables.iterators.sequences import SequenceIterator, SubclassIterator
 from sot.variables.state import limits
-from sot.variables.state.base import Handle, Outcome, Raised, Var
+from sot.variables.state.base import Handle, Outcome, Raised, Structure, Var
+from sot.variables.state.lessons import Lesson
+from sot.variables.state.rebuild import Fill, Make, Rebuilder
+from sot.variables.state.tracer import Tracer
 from sot.variables.values import boxes
+from sot.variables.values.boxes import storable
 from sot.variables.values.constants import ZERO, ConstVar, inherits
-from sot.variables.values.graph_values import GraphVar, NumberVar, RuntimeVar, TensorVar, holds_plain_data
-
-if TYPE_CHECKING:
-    from sot.variables.state.rebuild import Fill, Make, Rebuilder, Run
-    from sot.variables.tracer import Tracer
+from sot.variables.values.graph_values import GraphVar, NumberVar, TensorVar
+from sot.variables.values.runtime_objects import RuntimeVar, holds_plain_data
 
 _OF_NAMED_TUPLES = {"__new__", "__repr__", "__getnewargs__", "__replace__", "__annotate_func__"}
 
@@ -62,43 +63,6 @@ def python_errors(function: Callable[..., Any], *args: Any) -> Any:
         raise Raised(type(error)) from None
 
 
-class Structure(Var):
-    """An immutable object that consists of other objects."""
-
-    def __init__(self, items: Sequence[Var], source: Source | None = None) -> None:
-        super().__init__(source)
-        self.items = tuple(items)
-
-    def kind(self) -> Hashable:
-        return type(self), self.cls, len(self.items)
-
-    def parts(self) -> Sequence[Var]:
-        return self.items
-
-    def with_parts(self, parts: Sequence[Var]) -> Var:
-        merged = object.__new__(type(self))
-        vars(merged).update(vars(self))
-        Structure.__init__(merged, parts)
-        return merged
-
-    def recipe(self, out: Rebuilder) -> Make:
-        return self.made_by(out, self.cls)
-
-    def made_by(self, out: Rebuilder, function: Callable[..., Any]) -> Make:
-        """`function(*parts)`, made once, even where a part refers back to the whole."""
-
-        def make(run: Run) -> Any:
-            if key not in run.made:
-                given = arguments(run)
-                if key not in run.made:
-                    run.made[key] = function(*given)
-            return run.made[key]
-
-        key, out.recipes[self] = id(make), make
-        arguments = out.all(self.items)
-        return make
-
-
 def choose(tr: Tracer, items: Sequence[Var], key: Var, too_long: Callable[[], NoReturn]) -> Var:
     """`items[key]`. An index that only the run knows is a branch for each item."""
     index = index_of(tr, key)
@@ -124,6 +88,10 @@ def _classes(item: Any) -> tuple[type | None, ...]:
     return type(item), *(type(x) if is_number(x) or type(x) in (str, bytes, np.float64) else None for x in parts)
 
 
+class _Tables(dict[Source, bool]):
+    """Whether each long outside tuple has items that are all alike."""
+
+
 class TupleVar(Structure):
     """A tuple, or an instance of a subclass that has nothing but its items."""
 
@@ -142,6 +110,18 @@ class TupleVar(Structure):
 
     def passed(self, tr: Tracer) -> Any:
         return tuple(item.resolve(tr).passed(tr) for item in self.items) if self.cls is tuple else self.lower(tr)
+
+    def compared(self, tr: Tracer) -> Any:
+        return tuple(boxes.as_item(tr, item) for item in self.items) if self.cls is tuple else self.passed(tr)
+
+    def listed(self, tr: Tracer) -> Any:
+        """A new named tuple with no operators of its own is made as the graph runs."""
+        if self.cls is not tuple and not (self.source is None and tr.has_objects and _is_plain_named(self.cls)):
+            return super().listed(tr)
+        parts = tuple(storable(tr, item) for item in self.items)
+        if self.cls is tuple:
+            return parts
+        return call(tr.g, tuple.__new__, [self.cls, parts], {}, Behaviour(), [ObjectType(self.cls)])
 
     def constant(self, tr: Tracer) -> Any:
         if self.cls is not tuple:
@@ -165,18 +145,18 @@ class TupleVar(Structure):
 
     def is_table(self, tr: Tracer) -> bool:
         """Whether it is a long outside tuple of plain items that are all alike, which the graph can read as it runs."""
-        from sot.variables.containers.identity import remembered
-
         if self.source is None or self.cls is not tuple or len(self.items) <= limits.SHORT_SEQUENCE:
             return False
-        if (key := (TupleVar.is_table, self.source)) not in tr.singletons:
-            rows = {_classes(item) for item in remembered(tr, self.source)}
-            tr.singletons[key] = len(rows) == 1 and None not in rows.pop()
-        return bool(tr.singletons[key]) and boxes.is_wanted(tr)
+        known = tr.notes(_Tables)
+        if self.source not in known:
+            rows = {_classes(item) for item in tr.real[self.source]}
+            known[self.source] = len(rows) == 1 and None not in rows.pop()
+        return known[self.source] and tr.has_objects
+
+    def unrolls(self, tr: Tracer) -> bool:
+        return not self.is_table(tr)
 
     def iterate(self, tr: Tracer) -> Var:
-        from sot.variables.iterators.base import SequenceIterator, SubclassIterator
-
         if not self._is_inherited(tr, "__iter__"):
             return super().iterate(tr)
         if self.cls is tuple:
@@ -233,8 +213,6 @@ class ListVar(Handle):
         return self._untouched
 
     def spill(self, tr: Tracer) -> NoReturn:
-        from sot.variables.tracer import Lesson
-
         tr.learn(Lesson.RUN_TIME_LIST, self.origin)
 
     def _opened(self, tr: Tracer, contents: Var) -> TupleVar:
@@ -286,6 +264,12 @@ class ListVar(Handle):
     def passed(self, tr: Tracer) -> Any:
         return [item.resolve(tr).passed(tr) for item in self.read(tr)]
 
+    def compared(self, tr: Tracer) -> Any:
+        return [boxes.as_item(tr, item) for item in self.read(tr)]
+
+    def listed(self, tr: Tracer) -> Any:
+        self.spill(tr)
+
     def constant(self, tr: Tracer) -> Any:
         raise GraphBreak("a list is used where Python needs a constant")
 
@@ -317,9 +301,10 @@ class ListVar(Handle):
         python_errors(operator.delitem, items := self.read(tr), self.key(tr, key))
         self.replace(tr, items)
 
-    def iterate(self, tr: Tracer) -> Var:
-        from sot.variables.iterators.base import SequenceIterator
+    def unrolls(self, tr: Tracer) -> bool:
+        return True
 
+    def iterate(self, tr: Tracer) -> Var:
         return SequenceIterator(tr, self)
 
     def contains(self, tr: Tracer, item: Var) -> Any:
@@ -332,8 +317,6 @@ def _is_plain(var: Var) -> bool:
 
 
 def new_list(tr: Tracer, items: Sequence[Var]) -> Var:
-    from sot.variables.tracer import Lesson
-
     site = tr.evaluator.site()
     if (Lesson.RUN_TIME_LIST, site) in tr.lessons:
         stored = tuple(storable(tr, item) for item in items)
@@ -346,40 +329,6 @@ def new_list(tr: Tracer, items: Sequence[Var]) -> Var:
 def repeated_at_run_time(tr: Tracer, items: Sequence[Var], times: Any) -> Var:
     stored = [storable(tr, item) for item in items]
     return RuntimeVar(call(tr.g, operator.mul, [stored, times], {}, Behaviour(fresh=True), [ObjectType(list)]).value)
-
-
-def storable(tr: Tracer, var: Var) -> Any:
-    """An item for a run-time list, which must hold the very object and not a copy."""
-    var = var.resolve(tr)
-    if isinstance(var, ListVar):
-        var.spill(tr)
-    if (box := boxes.box_of(tr, var)) is not None:
-        return box
-    if isinstance(var, TupleVar) and var.cls is tuple:
-        return tuple(storable(tr, item) for item in var.items)
-    if (record := _as_record(tr, var)) is not None:
-        return record
-    if not isinstance(var, GraphVar | ConstVar) or issubclass(var.cls, enum.Enum):
-        raise NeedsValue(f"a list of {var.cls.__name__} objects with a length")
-    boxes.before_copying(tr, var)
-    return var.passed(tr)
-
-
-def _as_record(tr: Tracer, var: Var) -> Any:
-    """A named tuple with no operators of its own, or a new dict that nothing else has, made as the graph runs."""
-    from sot.variables.containers.dicts import DictVar
-
-    if var.source is not None or not boxes.is_wanted(tr):
-        return None
-    if isinstance(var, TupleVar) and _is_plain_named(var.cls):
-        parts = tuple(storable(tr, item) for item in var.items)
-        return call(tr.g, tuple.__new__, [var.cls, parts], {}, Behaviour(), [ObjectType(var.cls)])
-    if not isinstance(var, DictVar) or var.holder or tr.g.known.get(key := (_as_record, var)):
-        return None
-    if boxes.is_still_held(tr, var.born, lambda x: x is var) or not all(type(k) is str for k in var.keys(tr)):
-        return None
-    tr.g.known[key] = True
-    return {name: storable(tr, value) for name, value in var.read(tr).items()}
 
 
 def _is_plain_named(cls: type) -> bool:
@@ -428,21 +377,19 @@ class RangeVar(Structure):
         start, stop, step = self.bounds(tr)
         return range_length(tr.g, start, stop, step, guarded=False)
 
-    def at(self, tr: Tracer, position: Any) -> Var:
+    def item_at(self, tr: Tracer, position: Any) -> Var:
         start, _, step = self.bounds(tr)
         return tr.lift(start + position * step)
 
     def get_item(self, tr: Tracer, key: Var) -> Outcome:
         try:
             if not isinstance(key, SliceVar):
-                return self.at(tr, checked_index(tr.g, index_of(tr, key), self.length(tr)))
+                return self.item_at(tr, checked_index(tr.g, index_of(tr, key), self.length(tr)))
         except Unsupported:
             raise Raised(IndexError) from None
         return tr.lift(python_errors(operator.getitem, self.constant(tr), key.fixed(tr)))
 
     def iterate(self, tr: Tracer) -> Var:
-        from sot.variables.iterators.base import SequenceIterator
-
         return SequenceIterator(tr, self)
 
     def contains(self, tr: Tracer, item: Var) -> Any:

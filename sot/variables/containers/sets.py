@@ -7,22 +7,21 @@ import sys
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from sot.graph.guards import Applied, Source, Test
 from sot.ops import GraphBreak, NeedsValue
 from sot.variables.containers.dicts import DictVar, DictView, missing
 from sot.variables.containers.keys import is_constant_key, is_plain_key, key_of, key_recipe, objects_in, var_of
 from sot.variables.containers.sequences import EMPTY_TUPLE
-from sot.variables.iterators.base import Collection, CollectionIterator
+from sot.variables.iterators.collections import Collection, CollectionIterator
 from sot.variables.state import limits
 from sot.variables.state.base import Handle, Raised, Var, expect
-from sot.variables.values.calls import pure_call, traces
+from sot.variables.state.rebuild import Fill, Make, Rebuilder
+from sot.variables.state.tables import traces
+from sot.variables.state.tracer import Tracer
+from sot.variables.values.calls import pure_call
 from sot.variables.values.constants import NONE, ConstVar
-
-if TYPE_CHECKING:
-    from sot.variables.state.rebuild import Fill, Make, Rebuilder
-    from sot.variables.tracer import Tracer
 
 #: A function and its arguments: keys, collections of keys, or outside sets that the trace leaves alone.
 SetCall: TypeAlias = tuple[Callable[..., Any], tuple[Any, ...]]
@@ -210,11 +209,6 @@ class SetItems(Collection):
         return var_of(tr, mark)
 
 
-class FrozenItems(SetItems):
-    def marks(self, tr: Tracer, contents: Var) -> tuple[Any, ...]:
-        return tuple(contents.constant(tr))
-
-
 def new_set(tr: Tracer, function: Callable[..., Any] = set, *args: Any) -> SetVar:
     made = SetVar()
     tr.write(made, History((function, args)))
@@ -236,6 +230,13 @@ def is_among(tr: Tracer, item: Var, keys: set[Any] | frozenset[Any]) -> Any:
         if not all(map(is_constant_key, keys)):
             raise
         return pure_call(tr, operator.contains, [ConstVar(frozenset(keys)), item]).lower(tr)
+
+
+@traces(frozenset.__contains__)
+def frozenset_contains(tr: Tracer, owner: Var, item: Var, /) -> Var:
+    if owner.cls is not frozenset or not isinstance(owner, ConstVar):
+        return pure_call(tr, frozenset.__contains__, [owner, item])
+    return tr.lift(is_among(tr, item, owner.value))
 
 
 def _collection(tr: Tracer, items: Var, ordered: bool = True) -> Any:

@@ -10,7 +10,7 @@ import operator
 import types
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -25,17 +25,16 @@ from sot.ops.elementwise import cast
 from sot.ops.sym import dtype_of, is_array, shape_of
 from sot.variables.containers.dicts import DictVar, new_dict
 from sot.variables.containers.sequences import ListVar, TupleVar, new_list
-from sot.variables.models.nn.parameters import PASSED_LOGS, notice_read_logs
+from sot.variables.models.nn.parameters import PassedLogs, notice_read_logs
 from sot.variables.models.nn.ties import guard_other_inputs, sum_over_ties
 from sot.variables.objects.functions import FunctionVar, MethodVar, OutsideFunction
 from sot.variables.state.base import Handle, Invoke, Var
-from sot.variables.values.calls import traces
+from sot.variables.state.rebuild import Make, Rebuilder
+from sot.variables.state.tables import traces
+from sot.variables.state.tracer import Tracer
 from sot.variables.values.constants import ConstVar
-from sot.variables.values.graph_values import GraphVar, RuntimeVar, graph_var
-
-if TYPE_CHECKING:
-    from sot.variables.state.rebuild import Make, Rebuilder
-    from sot.variables.tracer import Tracer
+from sot.variables.values.graph_values import GraphVar
+from sot.variables.values.runtime_objects import RuntimeVar, graph_var
 
 UNKNOWN = Location("<unknown>", 0, "")
 
@@ -177,11 +176,11 @@ class Job(Var):
 
     def _parameters(self, layer: Var, name: str) -> dict[Any, Marked]:
         tr = self.tr
-        tr.singletons[PASSED_LOGS] = self.logs
+        tr.notes(PassedLogs).sources = self.logs
         try:
             state = tr.call(tr.special(layer, "state_dict")).resolve(tr)
         finally:
-            del tr.singletons[PASSED_LOGS]
+            tr.notes(PassedLogs).sources = None
         if not isinstance(state, DictVar):
             raise self.error(f"state_dict() of {name} does not return a dict", "return a dict of arrays")
         parameters: dict[Any, Marked] = {}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,10 +15,8 @@ from sot.ops.builder import array_type
 from sot.ops.calls import Behaviour, call
 from sot.ops.creation import memory_order
 from sot.variables.state.base import Raised, Var
-from sot.variables.values.calls import traces
-
-if TYPE_CHECKING:
-    from sot.variables.tracer import Tracer
+from sot.variables.state.tables import traces
+from sot.variables.state.tracer import Tracer
 
 _SIGNATURE = inspect.signature(print_tensor)
 

@@ -6,22 +6,22 @@ import collections
 import threading
 import types
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sot.graph.guards import Attribute, fixed
 from sot.ops import GraphBreak
-from sot.variables.containers.dicts import DictVar
-from sot.variables.containers.sequences import Structure, TupleVar
+from sot.variables.containers.dicts import DictVar, class_namespace
+from sot.variables.containers.sequences import TupleVar
 from sot.variables.objects.functions import FunctionVar, MethodVar
 from sot.variables.objects.instances import NATIVE_FIELDS, ObjectVar, SuperVar, plain_sequence
-from sot.variables.state.base import IMMUTABLE_TYPE, NULL, Outcome, Raised, Var, expect
-from sot.variables.values.calls import by_polyfill, traces
-from sot.variables.values.constants import NONE, ConstVar, fold, is_annotation
+from sot.variables.state.base import IMMUTABLE_TYPE, NULL, Outcome, Raised, Structure, Var, expect
+from sot.variables.state.rebuild import Make, Rebuilder
+from sot.variables.state.tables import traces
+from sot.variables.state.tracer import Tracer
+from sot.variables.values.calls import by_polyfill
+from sot.variables.values.constants import NONE, ConstVar, is_annotation
+from sot.variables.values.folding import fold
 from sot.variables.values.graph_values import NumberVar, TensorVar
-
-if TYPE_CHECKING:
-    from sot.variables.state.rebuild import Make, Rebuilder
-    from sot.variables.tracer import Tracer
 
 TUPLE_FIELD = type(vars(collections.namedtuple("Pair", "first"))["first"])
 _METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType, types.FunctionType)
@@ -236,9 +236,11 @@ class ClassNames(Structure):
 
 def _class_field(tr: Tracer, cls: type, name: str) -> Var:
     if name == "__doc__" and type(vars(cls).get(name)) in (str, type(None)):
-        return tr.lift(cls.__doc__) if cls.__flags__ & IMMUTABLE_TYPE else tr.namespace(cls).find(tr, name) or NONE
+        return (
+            tr.lift(cls.__doc__) if cls.__flags__ & IMMUTABLE_TYPE else class_namespace(tr, cls).find(tr, name) or NONE
+        )
     if name == "__dict__":
-        return ClassNames([tr.namespace(cls)])
+        return ClassNames([class_namespace(tr, cls)])
     of_numpy = cls.__flags__ & IMMUTABLE_TYPE and type(cls).__module__ == "numpy" and not name.startswith("__")
     if (name not in _CLASS_FIELDS and not of_numpy) or type(
         type(cls).__getattribute__
@@ -274,7 +276,7 @@ def set_ordinary(tr: Tracer, owner: Var, name: str, value: Var) -> Outcome | Non
     names: Any = owner.instance_dict(tr)
     if issubclass(owner.cls, type) and not name.startswith("__"):
         cls = owner.constant(tr)
-        names = None if cls.__flags__ & IMMUTABLE_TYPE else tr.namespace(cls)
+        names = None if cls.__flags__ & IMMUTABLE_TYPE else class_namespace(tr, cls)
     if names is None and isinstance(owner, ObjectVar):
         raise Raised(AttributeError)
     if not isinstance(names, DictVar):

@@ -7,19 +7,18 @@ import sys
 import types
 from collections.abc import Hashable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sot.graph.guards import Applied, fixed
 from sot.ops import GraphBreak
-from sot.variables.containers.sequences import Structure, TupleVar
+from sot.variables.containers.sequences import TupleVar
 from sot.variables.objects.instances import ObjectVar, native_base
-from sot.variables.state.base import NULL, Outcome, Raised, Var, expect
-from sot.variables.values.calls import traces
-from sot.variables.values.constants import FALSE, NONE, TRUE, ConstVar, is_value
-
-if TYPE_CHECKING:
-    from sot.variables.state.rebuild import Make, Rebuilder
-    from sot.variables.tracer import Tracer
+from sot.variables.state.base import NULL, Outcome, Raised, Structure, Var, expect
+from sot.variables.state.lessons import Lesson
+from sot.variables.state.rebuild import Make, Rebuilder
+from sot.variables.state.tables import traces
+from sot.variables.state.tracer import Tracer
+from sot.variables.values.constants import FALSE, NONE, TRUE, ConstVar
 
 ARGS, CAUSE, SUPPRESSES = (vars(BaseException)[name] for name in ("args", "__cause__", "__suppress_context__"))
 #: The field in which a class keeps its one argument.
@@ -36,8 +35,6 @@ class ExceptionVar(ObjectVar):
 
     def recipe(self, out: Rebuilder) -> Make:
         if self.raised_at is not None:
-            from sot.variables.tracer import Lesson
-
             # Only CPython can give it its traceback and its context.
             out.tr.learn(Lesson.REAL_EXCEPTION, self.raised_at)
         return super().recipe(out)
@@ -115,21 +112,6 @@ def initialise(cls: type, tr: Tracer, error: Var, /, *args: Var) -> Var:
     return NONE
 
 
-def new_exception(tr: Tracer, cls: type, args: Sequence[Var]) -> ExceptionVar:
-    """An instance of a built-in class."""
-    initialise(cls, tr, made := allocate(tr, cls, args), *args)
-    return made
-
-
-def raised_like(tr: Tracer, error: Exception) -> Raised:
-    """Raises in the traced code what a call on constants has raised."""
-    cls = type(error)
-    known = cls.__module__ == "builtins" and not issubclass(cls, (*_PARSING, OSError, AttributeError))
-    if known and all(map(is_value, error.args)):
-        return Raised(new_exception(tr, cls, [ConstVar(x) for x in error.args]))
-    return Raised(cls)
-
-
 def site_of(error: object) -> Hashable:
     """Where the traced code first raised this, if it is an exception that has been caught."""
     return error.raised_at if isinstance(error, ExceptionVar) else None
@@ -137,7 +119,12 @@ def site_of(error: object) -> Hashable:
 
 def caught(tr: Tracer, raised: Raised, site: Hashable) -> Var:
     """The exception as a handler gets it."""
-    error = raised.error if isinstance(raised.error, ExceptionVar) else _blank(tr, raised.cls)
+    if isinstance(raised.error, ExceptionVar):
+        error = raised.error
+    elif raised.arguments is None or issubclass(raised.cls, _PARSING):
+        error = _blank(tr, raised.cls)
+    else:
+        initialise(raised.cls, tr, error := allocate(tr, raised.cls, raised.arguments), *raised.arguments)
     error.raised_at = site
     return error
 

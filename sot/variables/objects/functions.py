@@ -6,19 +6,16 @@ import inspect
 import types
 from collections.abc import Hashable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from sot.graph.guards import Attribute, Item, Source, Test, fixed
+from sot.graph.guards import Attribute, Fixed, Item, Source, Test, fixed
 from sot.variables import polyfills
 from sot.variables.containers.dicts import DictVar, new_dict
-from sot.variables.containers.sequences import Structure, TupleVar
-from sot.variables.state.base import EMPTY, NULL, Handle, Invoke, Outcome, Raised, Var, expect
+from sot.variables.containers.sequences import TupleVar
+from sot.variables.state.base import EMPTY, NULL, Handle, Invoke, Outcome, Raised, Structure, Var, expect
+from sot.variables.state.rebuild import Fill, Make, Rebuilder
+from sot.variables.state.tracer import Tracer
 from sot.variables.values.constants import NONE, ConstVar
-
-if TYPE_CHECKING:
-    from sot.variables.state.rebuild import Fill, Make, Rebuilder
-    from sot.variables.tracer import Tracer
-
 
 #: What `functools.wraps` copies, which has no bearing on a call, and the classes that each takes.
 _LABELS: dict[str, Any] = {
@@ -138,6 +135,9 @@ class OutsideFunction(FunctionVar):
     def kind(self) -> Hashable:
         return self if self.source else self.real
 
+    def permanent(self) -> Fixed:
+        return fixed(self.real, "a constant function")
+
     def recipe(self, out: Rebuilder) -> Make:
         return out.constant(self.real)
 
@@ -189,6 +189,9 @@ class NewFunction(FunctionVar, Structure):
 
     def kind(self) -> Hashable:
         return id(self.code), id(self.globals)
+
+    def allocation(self, tr: Tracer) -> object:
+        return self.attribute(tr, "__dict__")
 
     def with_attribute(self, name: str, value: Var) -> Var:
         return self.with_parts([value if each == name else part for each, part in zip(self.NAMES, self.items)])

@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import types
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sot.ops import GraphBreak, WouldRaise
-from sot.variables.containers.sequences import Structure
 from sot.variables.iterators.base import Counted, IteratorVar, is_short
-from sot.variables.objects.exceptions import ExceptionVar, TracebackVar, new_exception
+from sot.variables.objects.exceptions import ExceptionVar, TracebackVar
+from sot.variables.objects.functions import FunctionVar
 from sot.variables.state import limits
-from sot.variables.state.base import DONE, Handle, Marker, Outcome, Raised, Var, expect
+from sot.variables.state.base import DONE, Handle, Marker, Outcome, Raised, Structure, Var, expect
+from sot.variables.state.rebuild import Make, Rebuilder
+from sot.variables.state.tables import traces
+from sot.variables.state.tracer import Tracer
 from sot.variables.state.unions import UnionVar, options_of
-from sot.variables.values.calls import traces
 from sot.variables.values.constants import NONE
-
-if TYPE_CHECKING:
-    from sot.variables.objects.functions import FunctionVar
-    from sot.variables.state.rebuild import Make, Rebuilder
-    from sot.variables.tracer import Tracer
 
 _NAMES = ("__name__", "__qualname__")
 RUNNING = Marker("RUNNING", None)
@@ -153,7 +150,7 @@ def decided(tr: Tracer, item: Var) -> Var:
 def stop(tr: Tracer, iterator: Var) -> Raised:
     """What `next` raises for an iterator that has just given `DONE`."""
     result = iterator.result(tr).resolve(tr) if isinstance(iterator, GeneratorVar) else NONE
-    return Raised(new_exception(tr, StopIteration, [] if result.cls is type(None) else [result]))
+    return Raised(StopIteration, [] if result.cls is type(None) else [result])
 
 
 @traces(types.GeneratorType.send)

@@ -7,19 +7,18 @@ import threading
 import types
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sot.graph.guards import Applied, Attribute, Source, Test
 from sot.ops import GraphBreak
 from sot.variables.containers.dicts import DictVar, Entries, Storage, new_dict
-from sot.variables.containers.sequences import ListStorage, ListVar, Structure, TupleVar
-from sot.variables.state.base import EMPTY, IMMUTABLE_TYPE, NULL, Handle, Outcome, Raised, Var, expect
+from sot.variables.containers.sequences import ListStorage, ListVar, TupleVar
+from sot.variables.state.base import EMPTY, IMMUTABLE_TYPE, NULL, Handle, Outcome, Raised, Structure, Var, expect
+from sot.variables.state.lessons import Lesson
+from sot.variables.state.rebuild import Fill, Make, Rebuilder
+from sot.variables.state.tracer import Tracer
 from sot.variables.values.constants import NONE, ConstVar
-from sot.variables.values.graph_values import RuntimeVar
-
-if TYPE_CHECKING:
-    from sot.variables.state.rebuild import Fill, Make, Rebuilder
-    from sot.variables.tracer import Tracer
+from sot.variables.values.runtime_objects import RuntimeVar
 
 NATIVE_FIELDS = (types.GetSetDescriptorType, types.MemberDescriptorType)
 DEFAULT_FACTORY = vars(collections.defaultdict)["default_factory"]
@@ -89,8 +88,6 @@ class ObjectVar(Handle):
         part.holder, part.access, self.attached[access] = self, access, part
 
     def _own_list(self, tr: Tracer, origin: Hashable, source: Source | None = None, real: Any = ()) -> ListVar:
-        from sot.variables.tracer import Lesson
-
         if (Lesson.RUN_TIME_LIST, origin) in tr.lessons:
             raise GraphBreak(f"this {self.cls.__name__} is a list that is long or varies in length", "use a plain list")
         part = self.attached[ListStorage] = ListVar(origin, source, real)

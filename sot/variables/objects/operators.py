@@ -7,7 +7,7 @@ import enum
 import operator
 import types
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -29,20 +29,21 @@ from sot.variables.containers.sequences import (
     is_numeric,
     new_list,
     repeated_at_run_time,
-    storable,
 )
-from sot.variables.models.builtins.text import OutsideText
 from sot.variables.objects.functions import MethodVar
 from sot.variables.objects.instances import ObjectVar, plain_sequence
 from sot.variables.state import limits
 from sot.variables.state.base import Outcome, Var
+from sot.variables.state.tables import HANDLERS
+from sot.variables.state.tracer import Tracer
 from sot.variables.values import boxes
-from sot.variables.values.calls import HANDLERS, apply, by_polyfill, pure_call
-from sot.variables.values.constants import ConstVar, fold, inherits, is_value
-from sot.variables.values.graph_values import GraphVar, RuntimeVar, TensorVar
-
-if TYPE_CHECKING:
-    from sot.variables.tracer import Tracer
+from sot.variables.values.boxes import storable
+from sot.variables.values.calls import apply, by_polyfill, pure_call
+from sot.variables.values.constants import ConstVar, inherits
+from sot.variables.values.folding import fold, is_value
+from sot.variables.values.graph_values import GraphVar, TensorVar
+from sot.variables.values.runtime_objects import RuntimeVar
+from sot.variables.values.strings import OutsideText
 
 Operator: TypeAlias = Callable[..., Any]
 

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from sot.graph.guards import Source
+from sot.graph.guards import Fixed, Source
 from sot.graph.nodes import Value, next_id
-from sot.ops import GraphBreak
+from sot.ops import GraphBreak, NeedsValue
 from sot.ops.signals import Signal
+from sot.variables.polyfills.iterators import ByIndex
 
 if TYPE_CHECKING:
     from sot.variables.objects.functions import FunctionVar
     from sot.variables.state.rebuild import Fill, Make, Rebuilder
-    from sot.variables.tracer import Tracer
+    from sot.variables.state.tracer import Tracer
 
 V = TypeVar("V")
 
@@ -56,6 +57,16 @@ class Var:
     def may_be(self, marker: Marker) -> bool:
         return self is marker
 
+    # Identity.
+
+    def permanent(self) -> Fixed | None:
+        """The object itself, if the cache may hold it."""
+        return None
+
+    def allocation(self, tr: Tracer) -> object:
+        """Something that only the trackers of one object have, if the trace is known to have made that object."""
+        return None
+
     # Merging, at the end of a branch and at the head of a loop.
 
     def kind(self) -> Hashable:
@@ -82,6 +93,14 @@ class Var:
         """Like `lower`, for a call that runs with the graph and has no use for knowing the text of a string."""
         return self.lower(tr)
 
+    def compared(self, tr: Tracer) -> Any:
+        """Like `passed`, where it has no box and a call compares it with the items of a list. See `boxes.as_item`."""
+        return self.passed(tr)
+
+    def listed(self, tr: Tracer) -> Any:
+        """Like `passed`, where it has no box and goes into a run-time list. See `boxes.storable`."""
+        raise NeedsValue(f"a list of {self.cls.__name__} objects with a length")
+
     def constant(self, tr: Tracer) -> Any:
         """The immutable value itself, with whatever guards make it a constant."""
         raise GraphBreak(f"Python needs the value of an object of type {self.cls.__name__}")
@@ -104,6 +123,10 @@ class Var:
 
     def get_item(self, tr: Tracer, key: Var) -> Outcome:
         return tr.special(self, "__getitem__").call(tr, [key], {})
+
+    def item_at(self, tr: Tracer, position: Any) -> Var:
+        """The item of a sequence at an int or a `Sym` that is known to be in range."""
+        return tr.settle(self.get_item(tr, tr.lift(position)))
 
     def set_item(self, tr: Tracer, key: Var, value: Var) -> Outcome | None:
         return tr.special(self, "__setitem__").call(tr, [key, value], {})
@@ -129,9 +152,7 @@ class Var:
 
     def iterate(self, tr: Tracer) -> Var:
         if not tr.lookup(self.cls, "__iter__") and tr.lookup(self.cls, "__getitem__"):
-            from sot.variables.models.stdlib.itertools import by_index
-
-            return by_index(tr, self)
+            return tr.call(tr.lift(ByIndex), [self])
         iterator = tr.call(tr.special(self, "__iter__")).resolve(tr)
         if not tr.lookup(iterator.cls, "__next__"):
             raise Raised(TypeError)
@@ -141,8 +162,16 @@ class Var:
         """The next item or `DONE`, or a union of both."""
         return tr.call(tr.polyfill("next_or"), [tr.special(self, "__next__"), DONE])
 
+    def remaining(self, tr: Tracer) -> Any:
+        """For an iterator, how many items it has left: an int or a `Sym`, or None if that is not known."""
+        return None
+
     def unrolls(self, tr: Tracer) -> bool:
-        """For an iterator, whether its next item should have its own trace, and not be one of a loop in the graph."""
+        """For an iterator or a sequence, whether each item should have its own trace, and not be one of a loop."""
+        return False
+
+    def may_resize(self) -> bool:
+        """For a sequence, whether its length may change as the graph runs."""
         return False
 
     def contains(self, tr: Tracer, item: Var) -> Any:
@@ -156,11 +185,64 @@ class Var:
         return tr.call(tr.polyfill("contains"), [self, item]).resolve(tr).truth(tr)
 
 
+class LazyVar(Var):
+    """An outside value that nothing has looked at. If nothing does, it needs no guard."""
+
+    source: Source
+
+    def __init__(self, value: Any, source: Source) -> None:
+        super().__init__(source)
+        self.value = value
+
+    def resolve(self, tr: Tracer) -> Var:
+        return tr.wrap(self.value, self.source)
+
+
+class Structure(Var):
+    """An immutable object that consists of other objects."""
+
+    def __init__(self, items: Sequence[Var], source: Source | None = None) -> None:
+        super().__init__(source)
+        self.items = tuple(items)
+
+    def kind(self) -> Hashable:
+        return type(self), self.cls, len(self.items)
+
+    def parts(self) -> Sequence[Var]:
+        return self.items
+
+    def with_parts(self, parts: Sequence[Var]) -> Var:
+        merged = object.__new__(type(self))
+        vars(merged).update(vars(self))
+        Structure.__init__(merged, parts)
+        return merged
+
+    def recipe(self, out: Rebuilder) -> Make:
+        return self.made_by(out, self.cls)
+
+    def made_by(self, out: Rebuilder, function: Callable[..., Any]) -> Make:
+        """`function(*parts)`, made once, even where a part refers back to the whole."""
+
+        def make(run: Any) -> Any:
+            if key not in run.made:
+                given = arguments(run)
+                if key not in run.made:
+                    run.made[key] = function(*given)
+            return run.made[key]
+
+        key, out.recipes[self] = id(make), make
+        arguments = out.all(self.items)
+        return make
+
+
 class Handle(Var):
     """A mutable object. Its contents, which are trackers too, lie in the heap under the handle."""
 
     #: The instance of which it is a part, if it is the attributes or the items of one.
     holder: Var | None = None
+
+    def allocation(self, tr: Tracer) -> object:
+        return None if self.source else self
 
     def initial(self, tr: Tracer) -> Var:
         """The contents of an outside object that the trace has not changed, or `NULL` for one not yet made."""
@@ -224,13 +306,11 @@ Outcome: TypeAlias = Var | Invoke
 class Raised(Signal):
     """The traced code raises. Its handlers are traced if they catch it; if not, CPython raises the real one."""
 
-    def __init__(self, error: type[BaseException] | Var) -> None:
-        #: A class alone stands for an exception whose arguments the trace does not know.
+    def __init__(self, error: type[BaseException] | Var, arguments: Sequence[Var] | None = None) -> None:
+        #: An exception, or the class of one that is made only if it is caught.
         self.error = error
+        #: For a built-in class, what it is made from. None where the trace does not know CPython's message.
+        self.arguments = arguments
         #: Where it was first raised, filled in by the evaluator.
         self.site: Hashable = None
         self.cls = error.cls if isinstance(error, Var) else error
-
-
-class Restart(Signal):
-    """The trace has learned a lesson, and starts again."""

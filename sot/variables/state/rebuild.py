@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from sot.graph import Operand, Value
 from sot.graph.guards import Source
 from sot.variables.state.base import NULL, Handle, Var
+from sot.variables.state.tracer import Tracer
 from sot.variables.state.unions import UnionVar
-
-if TYPE_CHECKING:
-    from sot.variables.tracer import Tracer
 
 
 class Run:
@@ -51,6 +49,8 @@ class Rebuilder:
         if var not in self.recipes:
             if var.box:
                 self.recipes[var] = self.operand(var.box)
+            elif isinstance(var, UnionVar):
+                self.recipes[var] = self.by_case(var, self.of)
             elif var.source is None:
                 self.recipes[var] = self._original_or(var, var.recipe(self))
             else:

@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from sot.graph import Value
 from sot.variables.state.base import Marker, Var
-
-if TYPE_CHECKING:
-    from sot.variables.state.rebuild import Make, Rebuilder
-    from sot.variables.tracer import Tracer
+from sot.variables.state.tracer import Tracer
 
 
 class UnionVar(Var):
@@ -41,9 +36,6 @@ class UnionVar(Var):
             if self._is(tr, k):
                 return marker
         return UnionVar(self.tag, rest) if len(rest) > 1 else next(iter(rest.values()))
-
-    def recipe(self, out: Rebuilder) -> Make:
-        return out.by_case(self, out.of)
 
 
 def options_of(var: Var) -> list[Var]:

@@ -7,10 +7,11 @@ loop carries, is copied. Only for a NaN does that change what `in` or `==` gives
 
 from __future__ import annotations
 
+import enum
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -23,12 +24,10 @@ from sot.graph.passes import remove_dead_code
 from sot.ops import GraphBreak, Sym
 from sot.ops.calls import Behaviour, call
 from sot.variables.state.base import Var
+from sot.variables.state.lessons import Lesson
+from sot.variables.state.tracer import Tracer
 from sot.variables.state.unions import UnionVar
-from sot.variables.values.constants import ConstVar
-from sot.variables.values.graph_values import GraphVar
-
-if TYPE_CHECKING:
-    from sot.variables.tracer import Tracer
+from sot.variables.values.graph_values import GraphVar, OperandVar
 
 _LIST = ObjectType(list)
 _INEXACT = (float, complex, np.inexact)
@@ -44,18 +43,11 @@ def is_immutable(tr: Tracer, var: Var) -> bool:
     """Whether it is a number, a string or a tuple of such, so that no array can hide in its box."""
     if var.cls is tuple:
         return all(is_immutable(tr, item.resolve(tr)) for item in var.parts())
-    return isinstance(var, ConstVar | GraphVar) and issubclass(
-        var.cls, int | float | complex | str | bytes | np.number | None
-    )
+    return isinstance(var, OperandVar) and issubclass(var.cls, int | float | complex | str | bytes | np.number | None)
 
 
 def _can_be_boxed(tr: Tracer, var: Var) -> bool:
     return _is_inexact(var) or (var.cls is tuple and is_immutable(tr, var))
-
-
-def is_wanted(tr: Tracer) -> bool:
-    """Gradients and exports follow the contents, and have no objects."""
-    return tr.has_objects and not tr.evaluator.is_differentiating()
 
 
 @contextmanager
@@ -75,7 +67,7 @@ def _refuse_nan(tr: Tracer, var: GraphVar) -> None:
 def item_of(tr: Tracer, sequence: Sym, key: Any) -> Var:
     """`sequence[key]`, with its box."""
     item = tr.lift(call(tr.g, operator.getitem, [sequence, key], {}, Behaviour(sized_by_data=True)))
-    if sequence.cls in (list, tuple) and is_wanted(tr):
+    if sequence.cls in (list, tuple) and tr.has_objects:
         _give_box(tr, item, sequence, key)
     return item
 
@@ -95,40 +87,48 @@ def _give_box(tr: Tracer, item: Var, sequence: Sym, key: Any) -> None:
 
 def outside_box(tr: Tracer, var: Var) -> Sym:
     """An outside object itself, as an input of the graph."""
-    from sot.variables.containers.identity import remembered
-
     assert var.source
-    if (key := (outside_box, var.source)) not in tr.singletons:
-        tr.singletons[key] = tr.g.add_input(ObjectType(var.cls), str(var.source), remembered(tr, var.source))
-        tr.inputs[tr.singletons[key]] = var.source
-    return Sym(tr.g, tr.singletons[key])
+    return tr.object_input(var.source, var.cls, tr.real[var.source])
 
 
 def box_of(tr: Tracer, var: Var) -> Sym | None:
     """The very object, where the graph has it."""
-    if not (var.box or var.source) or not is_wanted(tr) or not _can_be_boxed(tr, var):
+    if not (var.box or var.source) or not tr.has_objects or not _can_be_boxed(tr, var):
         return None
     return Sym(tr.g, var.box) if var.box else outside_box(tr, var)
 
 
 def as_item(tr: Tracer, var: Var) -> Any:
     """Like `passed`, for a call that compares it with the items of a list, and so looks at identity first."""
-    from sot.variables.containers.sequences import ListVar, TupleVar
-
     var = var.resolve(tr)
-    may_be_nan = _is_inexact(var) or (isinstance(var, ConstVar) and var.is_numeric and _is_nan(var.value))
-    tr.compares_items |= (may_be_nan or var.cls in (list, tuple)) and is_wanted(tr)
+    may_be_nan = _is_inexact(var) or _is_constant_nan(var)
+    tr.compares_items |= (may_be_nan or var.cls in (list, tuple)) and tr.has_objects
     if (box := box_of(tr, var)) is not None:
         return box
-    if isinstance(var, ListVar | TupleVar) and var.cls in (list, tuple):
-        return var.cls([as_item(tr, item) for item in tr.items(var)])
+    before_copying(tr, var)
+    return var.compared(tr)
+
+
+def _is_constant_nan(var: Var) -> bool:
+    if not isinstance(var, OperandVar) or isinstance(var, GraphVar):
+        return False
+    return issubclass(var.cls, _INEXACT) and _is_nan(var.operand)
+
+
+def storable(tr: Tracer, var: Var) -> Any:
+    """An item for a run-time list, which must hold the very object and not a copy."""
+    var = var.resolve(tr)
+    if (box := box_of(tr, var)) is not None:
+        return box
+    if not isinstance(var, OperandVar) or issubclass(var.cls, enum.Enum):
+        return var.listed(tr)
     before_copying(tr, var)
     return var.passed(tr)
 
 
 def before_copying(tr: Tracer, var: Var) -> None:
     """A list is about to get a new object for this value. That will do for a NaN only if nothing else has it."""
-    if not (isinstance(var, GraphVar) and _is_inexact(var) and is_wanted(tr)):
+    if not (isinstance(var, GraphVar) and _is_inexact(var) and tr.has_objects):
         return
     value, key = var.operand, (before_copying, var.operand)
     is_new = value.node and not value.node.blocks and not _passes_on(value.node) and not tr.g.known.get(key)
@@ -159,10 +159,8 @@ def _is_not_nan(number: Any) -> bool:
     return bool(number == number)
 
 
-def settle(tr: Tracer) -> None:
+def review(tr: Tracer) -> None:
     """An exit would give CPython a copy of a NaN that a branch or a loop carries, so it must not compare one."""
-    from sot.variables.tracer import Lesson
-
     if not tr.compares_items:
         return
     origins = origins_in(tr.g.graph)
@@ -191,7 +189,7 @@ def _splits_a_number(graph: Graph, origins: dict[Value, list[Any]]) -> bool:
 
 def watch(tr: Tracer, var: Var) -> None:
     """After the lesson `REFUSE_NANS`, for each result: a NaN takes a side exit while it is still one object."""
-    if isinstance(var, GraphVar) and _is_inexact(var) and var.source is None and tr.g.commit and is_wanted(tr):
+    if isinstance(var, GraphVar) and _is_inexact(var) and var.source is None and tr.g.commit and tr.has_objects:
         if not tr.g.known.get(key := (watch, var.operand)):
             _refuse_nan(tr, var)
         tr.g.known[key] = True

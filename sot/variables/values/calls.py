@@ -1,4 +1,4 @@
-"""Calling what is not a Python function: the table of handlers, NumPy, pure functions and classes."""
+"""Calling what is not a Python function: one that has a model, NumPy's, or a pure one."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import math
 import types
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -19,36 +19,19 @@ from sot.ops import GraphBreak, NeedsValue, Sym, WouldRaise, dtype_identity
 from sot.ops.calls import Behaviour, call
 from sot.ops.costs import is_cheap
 from sot.ops.settings import makes_text
-from sot.variables.objects.instances import PLAIN_BASES, native_base, new_object
-from sot.variables.state.base import Outcome, Raised, Var
-from sot.variables.values.constants import VALUES, ConstVar, fold, inherits
-from sot.variables.values.graph_values import RuntimeVar
+from sot.variables.state.base import Outcome, Var
+from sot.variables.state.tables import FORWARDING, HANDLERS
+from sot.variables.state.tracer import Tracer
+from sot.variables.values.folding import VALUES, fold
+from sot.variables.values.graph_values import OperandVar
+from sot.variables.values.runtime_objects import RuntimeVar
 
-if TYPE_CHECKING:
-    from sot.variables.tracer import Tracer
-
-F = TypeVar("F", bound=Callable[..., Any])
-
-#: Functions from the tracer and a call's resolved arguments to its outcome, by the callable that they stand for.
-HANDLERS: dict[Any, Callable[..., Outcome]] = {}
 #: Functions that depend on their arguments alone, and run no user code when those are plain data.
 PURE: set[Any] = {ascii, chr, ord, bin, oct, hex, bytes, str.maketrans, bytes.maketrans, math.dist}
 #: So are the methods of these classes, but for those in `_CHANGING`.
 _PURE_CLASSES = (*VALUES, slice, range, np.generic, np.dtype)
 _CHANGING = ("__setattr__", "__delattr__", "__setstate__", "__setitem__", "setflags", "setfield", "dump", "tofile")
 _HINT = "call it outside the jitted function"
-
-
-def traces(*callables: Any) -> Callable[[F], F]:
-    """Registers how calls are traced. Arguments that the handler's signature does not take make a break."""
-
-    def register(handler: F) -> F:
-        for each in callables:
-            assert each not in HANDLERS, f"{each} is traced twice"
-            HANDLERS[each] = handler
-        return handler
-
-    return register
 
 
 def by_polyfill(name: str, tr: Tracer, /, *args: Var, **kwargs: Var) -> Outcome:
@@ -82,13 +65,15 @@ def _accepts(handler: Callable[..., Any], count: int, keywords: tuple[str, ...])
     return True
 
 
-def call_constant(tr: Tracer, var: ConstVar, args: Sequence[Var], kwargs: dict[str, Var]) -> Outcome:
-    function = var.value
+def call_constant(tr: Tracer, var: OperandVar, args: Sequence[Var], kwargs: dict[str, Var]) -> Outcome:
+    function = var.operand
     if not _is_hashable(function) or not callable(function):
         return Var.call(var, tr, args, kwargs)
     if handler := HANDLERS.get(function):
         if not _accepts(handler, len(args), tuple(kwargs)):
             raise GraphBreak(f"{name_of(function)}() is not traced with these arguments")
+        if function in FORWARDING:
+            return handler(tr, *args, **kwargs)
         return handler(tr, *(x.resolve(tr) for x in args), **{key: x.resolve(tr) for key, x in kwargs.items()})
     if ops.knows(function):
         result = apply(tr, function, args, kwargs)
@@ -106,8 +91,6 @@ def call_constant(tr: Tracer, var: ConstVar, args: Sequence[Var], kwargs: dict[s
         )
     if not issubclass(var.cls, type):
         raise GraphBreak(f"{name_of(function)}() is a C function with unknown effects", _HINT)
-    if inherits(tr, var.cls, "__call__", type):
-        return construct(tr, var, *args, **kwargs)
     return Var.call(var, tr, args, kwargs)
 
 
@@ -149,33 +132,3 @@ def pure_call(tr: Tracer, function: Any, args: Sequence[Var], kwargs: Mapping[st
 
         result.fix = fix
     return result
-
-
-def construct(tr: Tracer, made: Var, /, *args: Var, **kwargs: Var) -> Outcome:
-    """`type.__call__`."""
-    cls = made.constant(tr)
-    new = tr.lookup(cls, "__new__")
-    if not isinstance(new, ConstVar) or issubclass(cls, tuple):
-        return by_polyfill("construct", tr, made, *args, **kwargs)
-    base = native_base(cls)
-    if new.value is not base.__new__:
-        raise GraphBreak(f"{cls.__name__}() is made in C", "make it outside the jitted function")
-    instance = instantiate(tr, cls, args)
-    if inherits(tr, cls, "__init__", object) and (args or kwargs):
-        raise Raised(TypeError)
-    return by_polyfill("initialise", tr, instance, *args, **kwargs)
-
-
-def instantiate(tr: Tracer, cls: type, args: Sequence[Var] = ()) -> Var:
-    """The `__new__` of the nearest base that is written in C."""
-    from sot.variables.objects import exceptions
-
-    if tr.lookup(cls, "__del__"):
-        raise GraphBreak(f"{cls.__name__} has a __del__ method", "make it outside the jitted function")
-    if issubclass(cls, BaseException):
-        return exceptions.allocate(tr, cls, args)
-    if native_base(cls) not in PLAIN_BASES or cls in (dict, list):
-        raise GraphBreak(f"{cls.__name__}() is made in C", "make it outside the jitted function")
-    if native_base(cls) is object and inspect.isabstract(cls):
-        raise Raised(TypeError)
-    return new_object(tr, cls)

@@ -6,35 +6,24 @@ import abc
 import enum
 import operator
 import types
-from collections.abc import Callable, Hashable, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 
 from sot.graph import type_of
-from sot.graph.guards import Applied, Source, Test, fixed
-from sot.graph.printer import name_of
+from sot.graph.guards import Fixed, Source, fixed
 from sot.graph.types import is_number
 from sot.ops import GraphBreak
-from sot.ops.settings import python_reads_settings
+from sot.variables.iterators.collections import Collection, CollectionIterator
+from sot.variables.iterators.sequences import SequenceIterator
+from sot.variables.state import limits
 from sot.variables.state.base import Outcome, Var
-
-if TYPE_CHECKING:
-    from sot.variables.state.rebuild import Make, Rebuilder
-    from sot.variables.tracer import Tracer
-
-#: Immutable, with operations that run no user code.
-VALUES = (type(None), bool, int, float, complex, str, bytes, frozenset, type(Ellipsis), type(NotImplemented))
-
-# Here and elsewhere, outside objects are classified by `type()`, since `isinstance` can run their `__class__`.
-
-
-def is_value(value: object) -> bool:
-    cls = type(value)
-    if cls in VALUES or issubclass(cls, np.dtype):
-        return True
-    return issubclass(cls, np.number | np.bool_ | np.finfo | np.iinfo) and cls.__module__ == "numpy"
+from sot.variables.state.rebuild import Make, Rebuilder
+from sot.variables.state.tracer import Tracer
+from sot.variables.values.calls import call_constant, pure_call
+from sot.variables.values.folding import fold, is_value
+from sot.variables.values.graph_values import OperandVar
 
 
 def is_annotation(value: object) -> bool:
@@ -55,7 +44,7 @@ def inherits(tr: Tracer, cls: type, name: str, base: type) -> bool:
     return isinstance(found, ConstVar) and found.value is getattr(base, name)
 
 
-class ConstVar(Var):
+class ConstVar(OperandVar):
     def __init__(self, value: Any, source: Source | None = None) -> None:
         super().__init__(source)
         self.value = self.operand = value
@@ -73,6 +62,9 @@ class ConstVar(Var):
         if self.is_numeric:
             return type_of(self.value)
         return (self.cls, self.value) if self.cls in (str, bytes, int) else ("constant", id(self.value))
+
+    def permanent(self) -> Fixed:
+        return fixed(self.value, f"a constant {self.cls.__name__}")
 
     def recipe(self, out: Rebuilder) -> Make:
         return out.constant(self.value)
@@ -103,13 +95,9 @@ class ConstVar(Var):
         return fold(tr, getattr, self.value, name)
 
     def call(self, tr: Tracer, args: Sequence[Var], kwargs: dict[str, Var]) -> Outcome:
-        from sot.variables.values.calls import call_constant
-
         return call_constant(tr, self, args, kwargs)
 
     def get_item(self, tr: Tracer, key: Var) -> Outcome:
-        from sot.variables.values.calls import pure_call
-
         if is_value(self.value):
             is_member = isinstance(key, ConstVar) and issubclass(key.cls, enum.IntEnum)
             return pure_call(tr, operator.getitem, [self, ConstVar(int(key.constant(tr))) if is_member else key])
@@ -136,47 +124,36 @@ class ConstVar(Var):
             raise GraphBreak("NotImplemented is used as a truth value, which warns or raises")
         return fold(tr, bool, self.value).lower(tr) if is_value(self.value) else super().truth(tr)
 
-    def iterate(self, tr: Tracer) -> Var:
-        from sot.variables.iterators.base import CollectionIterator, SequenceIterator
+    def unrolls(self, tr: Tracer) -> bool:
+        """A sequence iterator that has ended holds None."""
+        return self.value is None or (self.cls in (str, bytes) and len(self.value) <= limits.UNROLLED)
 
+    def iterate(self, tr: Tracer) -> Var:
         if self.cls in (str, bytes):
             return SequenceIterator(tr, self)
         if self.cls is frozenset:
-            from sot.variables.containers.sets import FrozenItems
-
-            return CollectionIterator.over(tr, FrozenItems([self]))
+            return CollectionIterator.over(tr, _FrozenItems([self]))
         return super().iterate(tr)
 
     def contains(self, tr: Tracer, item: Var) -> Any:
-        from sot.variables.containers.sets import is_among
-        from sot.variables.values.calls import pure_call
-
-        if self.cls is frozenset:
-            return is_among(tr, item, self.value)
-        if is_value(self.value):
+        if is_value(self.value) and self.cls is not frozenset:
             return pure_call(tr, operator.contains, [self, item]).lower(tr)
         return super().contains(tr, item)
 
 
-def _outcome(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    try:
-        return function(*args, **kwargs)
-    except Exception as error:  # It is the user's, and the trace has followed it.
-        return type(error), error.args
+class _FrozenItems(Collection):
+    """Its one part is a frozenset."""
 
+    specimen = frozenset[Any]()
 
-def fold(tr: Tracer, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Var:
-    """Calls a function that has no effects, on constants, now. If it reads a setting, a guard calls it again."""
-    if python_reads_settings(function, args, kwargs):
-        again = partial(_outcome, function, args, kwargs)
-        tr.guard(Applied(fixed(again, ""), operator.call, f"this {name_of(function)}()"), Test.EQUALS, again())
-    try:
-        result = function(*args, **kwargs)
-    except Exception as error:  # It is the user's, and is raised in the traced code.
-        from sot.variables.objects.exceptions import raised_like
+    def recipe(self, out: Rebuilder) -> Make:
+        return out.of(self.items[0])
 
-        raise raised_like(tr, error) from None
-    return tr.lift(result)
+    def marks(self, tr: Tracer, contents: Var) -> tuple[Any, ...]:
+        return tuple(contents.constant(tr))
+
+    def at(self, tr: Tracer, mark: Any) -> Var:
+        return tr.lift(mark)
 
 
 NONE, FALSE, TRUE, ZERO = map(ConstVar, (None, False, True, 0))

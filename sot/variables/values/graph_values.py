@@ -1,32 +1,40 @@
-"""Values that only exist when the graph runs: Python numbers, NumPy scalars, arrays, and strings and lists."""
+"""Values that only exist when the graph runs: Python numbers, NumPy scalars and arrays."""
 
 from __future__ import annotations
 
-import io
 import operator
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from sot import ops
-from sot.graph import BOOL, INT, ArrayType, NumberType, ObjectType, ScalarType, Value
-from sot.graph.guards import Source, Test
+from sot.graph import ArrayType, Op, ScalarType, Value
+from sot.graph.guards import Source
 from sot.graph.layout import is_one
-from sot.ops import GraphBreak, NeedsValue, Sym, WouldRaise
+from sot.graph.nodes import CALLS
+from sot.ops import GraphBreak, NeedsValue, Sym
 from sot.ops.calls import Behaviour, call
-from sot.ops.elementwise import part
+from sot.ops.elementwise import part, primitive
 from sot.ops.signals import Unsupported
-from sot.ops.sketches import class_of_sketch
-from sot.ops.sym import OPAQUE
+from sot.ops.views import Span, view
+from sot.variables.iterators.sequences import SequenceIterator
 from sot.variables.state.base import NULL, Outcome, Raised, Var
+from sot.variables.state.rebuild import Make, Rebuilder
+from sot.variables.state.tables import GETTERS, SETTERS
+from sot.variables.state.tracer import Tracer
+from sot.variables.values.records import record_at
 
-if TYPE_CHECKING:
-    from sot.variables.state.rebuild import Make, Rebuilder
-    from sot.variables.tracer import Tracer
+
+class OperandVar(Var):
+    """A value of the graph, or a constant."""
+
+    operand: Any
 
 
-class GraphVar(Var):
+class GraphVar(OperandVar):
+    operand: Value
+
     def __init__(self, value: Value, source: Source | None = None) -> None:
         super().__init__(source)
         self.operand = value
@@ -37,6 +45,10 @@ class GraphVar(Var):
 
     def kind(self) -> Hashable:
         return self.operand.type
+
+    def allocation(self, tr: Tracer) -> object:
+        node = self.operand.node if self.cls in (np.ndarray, list) else None
+        return self.operand if node and not node.blocks and (node.op not in CALLS or node.as_call.fresh) else None
 
     def recipe(self, out: Rebuilder) -> Make:
         return out.operand(self.operand)
@@ -101,20 +113,26 @@ class TensorVar(GraphVar):
             return tr.lift(call(tr.g, getattr, [x, name], {}, Behaviour(), example=example))
         if name in ("real", "imag", "strides"):
             return super().native_attr(tr, name)
-        from sot.variables.models.numpy.array_state import get_attribute
-
-        return (get_attribute(tr, self, name) if x.is_array else None) or Var.native_attr(self, tr, name)
+        getter = GETTERS.get((self.cls, name))
+        return (getter and getter(tr, self)) or Var.native_attr(self, tr, name)
 
     def native_set_attr(self, tr: Tracer, name: str, value: Var) -> None:
-        from sot.variables.models.numpy.array_state import set_attribute
-
-        if self.cls is not np.ndarray or value is NULL or not set_attribute(tr, self, name, value):
+        setter = SETTERS.get((self.cls, name))
+        if not setter or value is NULL or not setter(tr, self, value):
             raise GraphBreak(f"this sets the attribute {name!r} of an array")
 
     def get_item(self, tr: Tracer, key: Var) -> Outcome:
-        from sot.variables.values.records import record_at
-
         return record_at(tr, self, key) or tr.lift(self.apply(tr, operator.getitem, key))
+
+    def item_at(self, tr: Tracer, position: Any) -> Var:
+        x = self.sym(tr)
+        try:
+            if x.ndim == 1:
+                return tr.lift(tr.g.emit(Op.LOAD, [x, position], ScalarType(primitive(x.dtype))))
+            primitive(x.dtype)
+            return tr.lift(view(tr.g, x, [position, *(Span(0, 1, size) for size in x.shape[1:])]))
+        except Unsupported:
+            return super().item_at(tr, position)
 
     def set_item(self, tr: Tracer, key: Var, value: Var) -> None:
         if self.cls is not np.ndarray:
@@ -127,167 +145,8 @@ class TensorVar(GraphVar):
         return self.sym(tr).shape[0]
 
     def iterate(self, tr: Tracer) -> Var:
-        from sot.variables.iterators.base import SequenceIterator
-
         self.length(tr)
         return SequenceIterator(tr, self)
 
     def contains(self, tr: Tracer, item: Var) -> Any:
         return self.apply(tr, operator.contains, item)
-
-
-#: What a run-time list may hold if compiled code is to look at its items, since these run no user code.
-_PLAIN = (bool, int, float, complex, str, bytes, type(None), np.ndarray)
-
-
-def holds_plain_data(items: Any) -> bool:
-    kinds = set(map(type, items))
-    if np.ndarray in kinds and any(type(item) is np.ndarray and item.dtype.hasobject for item in items):
-        return False
-    if not kinds.isdisjoint((tuple, list)) and not all(type(x) not in (tuple, list) or _is_flat(x) for x in items):
-        return False
-    return all(kind in (*_PLAIN, tuple, list) or _is_scalar_type(kind) for kind in kinds)
-
-
-def _is_flat(items: Any) -> bool:
-    return list not in map(type, items) and holds_plain_data(items)
-
-
-def _is_scalar_type(kind: type) -> bool:
-    return kind.__module__ == "numpy" and issubclass(kind, np.number | np.bool_)
-
-
-_SEQUENCES = (str, bytes, list, np.str_, np.bytes_)
-
-
-class RuntimeVar(GraphVar):
-    """A real Python object that the graph passes to calls: a string, a list, a stream or a random generator."""
-
-    def __init__(self, value: Value, source: Source | None = None) -> None:
-        super().__init__(value, source)
-        #: For a string, gives its value by fixing the numbers that it was made from.
-        self.fix: Callable[[], Any] | None = None
-
-    def lower(self, tr: Tracer) -> Any:
-        if issubclass(self.cls, io.IOBase):
-            # A call that is pure on other objects, such as `list`, would use up a stream each time that it is repeated.
-            raise GraphBreak("this may read from a stream", "read it outside the jitted function")
-        if self.source is not None and self.cls is list:
-            if not holds_plain_data(tr.g.examples.inputs[self.operand]):
-                raise GraphBreak("this list holds objects that compiled code could call")
-            tr.guard(self.source, Test.SATISFIES, holds_plain_data)
-        return self.sym(tr)
-
-    def constant(self, tr: Tracer) -> Any:
-        if self.fix is None:
-            raise NeedsValue(f"a {self.cls.__name__}")
-        return self.fix()
-
-    def native_attr(self, tr: Tracer, name: str) -> Outcome:
-        return (GraphVar if self.cls is np.busdaycalendar else Var).native_attr(self, tr, name)
-
-    def change(self, tr: Tracer, function: Callable[..., Any], args: list[Any]) -> None:
-        """Calls a function that changes the list."""
-        if self.source is not None:
-            tr.changed[self] = None
-        call(tr.g, function, [self.sym(tr), *args], {}, Behaviour(writes=(0,)), [])
-
-    def length(self, tr: Tracer) -> Any:
-        if self.cls not in _SEQUENCES:
-            return super().length(tr)
-        size = call(tr.g, len, [self.sym(tr)], {}, Behaviour(), [INT])
-        tr.g.integers.bounds[size.value] = (0, 2**63 - 1)
-        return size
-
-    def truth(self, tr: Tracer) -> Any:
-        return self.length(tr) != 0 if self.cls in _SEQUENCES else Var.truth(self, tr)
-
-    def get_item(self, tr: Tracer, key: Var) -> Outcome:
-        from sot.variables.values.boxes import item_of
-
-        return item_of(tr, self.lower(tr) if key.cls is slice and self.source else self.sym(tr), key.lower(tr))
-
-    def set_item(self, tr: Tracer, key: Var, value: Var) -> None:
-        from sot.variables.containers.sequences import storable
-        from sot.variables.values.boxes import as_item
-
-        if self.cls is not list:
-            raise Raised(TypeError)
-        item = as_item(tr, value) if key.cls is slice else storable(tr, value)
-        self.change(tr, operator.setitem, [key.lower(tr), item])
-
-    def del_item(self, tr: Tracer, key: Var) -> None:
-        if self.cls is not list:
-            raise Raised(TypeError)
-        self.change(tr, operator.delitem, [key.lower(tr)])
-
-    def iterate(self, tr: Tracer) -> Var:
-        from sot.variables.iterators.base import SequenceIterator
-
-        return SequenceIterator(tr, self) if self.cls in _SEQUENCES else super().iterate(tr)
-
-    def contains(self, tr: Tracer, item: Var) -> Any:
-        from sot.variables.values.boxes import as_item
-
-        if self.cls is list:
-            return call(tr.g, operator.contains, [self.lower(tr), as_item(tr, item)], {}, Behaviour())
-        return self.apply(tr, operator.contains, item)
-
-
-def _has_dtype(x: Any, dtype: Any) -> bool:
-    return bool(x.dtype == dtype and x.dtype.type is dtype.type)
-
-
-class OpaqueVar(RuntimeVar):
-    """A matrix, a record array or a record that a call has made. Methods that are written in Python are traced."""
-
-    def lower(self, tr: Tracer) -> Any:
-        from sot.variables.values.boxes import is_wanted
-
-        if not is_wanted(tr):
-            raise GraphBreak(f"a gradient or an export cannot follow a {self.cls.__name__}", "use a plain array")
-        return self.sym(tr)
-
-    def dtype(self, tr: Tracer) -> Any:
-        """That of its example, which the graph checks."""
-        x = self.lower(tr)
-        example = tr.g.typical(x)
-        if class_of_sketch(example) is not self.cls:
-            raise GraphBreak(f"the dtype of this {self.cls.__name__} is not known")
-        tr.g.require(call(tr.g, _has_dtype, [x, example.dtype], {}, Behaviour(), [BOOL]))
-        return example.dtype
-
-    def native_attr(self, tr: Tracer, name: str) -> Outcome:
-        if name == "dtype":
-            return tr.lift(self.dtype(tr))
-        known = name in ("shape", "ndim", "size", "itemsize", "nbytes", "strides", "T", "mT", "real", "imag")
-        return tr.lift(self.apply(tr, getattr, tr.lift(name))) if known else Var.native_attr(self, tr, name)
-
-    def length(self, tr: Tracer) -> Any:
-        return self.apply(tr, len)
-
-    def truth(self, tr: Tracer) -> Any:
-        return self.apply(tr, operator.truth)
-
-    def get_item(self, tr: Tracer, key: Var) -> Outcome:
-        return tr.lift(self.apply(tr, operator.getitem, key))
-
-    def set_item(self, tr: Tracer, key: Var, value: Var) -> None:
-        self.apply(tr, operator.setitem, key, value)
-
-    def del_item(self, tr: Tracer, key: Var) -> None:
-        raise WouldRaise
-
-    def iterate(self, tr: Tracer) -> Var:
-        from sot.variables.iterators.base import SequenceIterator
-
-        self.length(tr)
-        return SequenceIterator(tr, self)
-
-
-def graph_var(value: Value, source: Source | None = None) -> GraphVar:
-    kind = value.type
-    if isinstance(kind, ObjectType) and kind.cls in OPAQUE:
-        return OpaqueVar(value, source)
-    cls = NumberVar if isinstance(kind, NumberType) else RuntimeVar if isinstance(kind, ObjectType) else TensorVar
-    return cls(value, source)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,19 +13,15 @@ from sot.ops import GraphBreak, views
 from sot.ops.calls import Behaviour, call
 from sot.ops.signals import Unsupported
 from sot.ops.sym import class_of
-from sot.variables.containers.sequences import Structure
-from sot.variables.state.base import Outcome, Raised, Var
-
-if TYPE_CHECKING:
-    from sot.variables.state.rebuild import Make, Rebuilder
-    from sot.variables.tracer import Tracer
-    from sot.variables.values.graph_values import TensorVar
+from sot.variables.state.base import Outcome, Raised, Structure, Var
+from sot.variables.state.rebuild import Make, Rebuilder
+from sot.variables.state.tracer import Tracer
 
 
-def record_at(tr: Tracer, array: TensorVar, key: Var) -> Var | None:
+def record_at(tr: Tracer, array: Var, key: Var) -> Var | None:
     """`array[key]`, if that is one record."""
-    x = array.sym(tr)
-    if not x.is_array or x.dtype.type is not np.void or x.dtype.names is None:
+    x = array.lower(tr)
+    if array.cls is not np.ndarray or x.dtype.type is not np.void or x.dtype.names is None:
         return None
     index = key.resolve(tr).lower(tr)
     index = index if type(index) is tuple else (index,)

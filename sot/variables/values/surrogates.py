@@ -6,13 +6,11 @@ Only a gradient imports this module.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sot.autodiff.surrogates import attach, surrogate_of
 from sot.variables.state.base import Var
-
-if TYPE_CHECKING:
-    from sot.variables.tracer import Tracer
+from sot.variables.state.tracer import Tracer
 
 
 def differentiable(tr: Tracer, function: Any, result: Var, args: Sequence[Var], kwargs: Mapping[str, Var]) -> Var:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import abc
+import inspect
 import types
+from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,14 +15,14 @@ from sot.graph.guards import Applied, Test, fixed
 from sot.ops import GraphBreak
 from sot.variables.containers.dicts import DictVar
 from sot.variables.containers.sequences import EMPTY_TUPLE, TupleVar
+from sot.variables.objects.exceptions import allocate
 from sot.variables.objects.functions import FunctionVar, MethodVar
-from sot.variables.objects.instances import PLAIN_BASES, ObjectVar, SuperVar, native_base
+from sot.variables.objects.instances import PLAIN_BASES, ObjectVar, SuperVar, native_base, new_object
 from sot.variables.state.base import Outcome, Raised, Var, expect
-from sot.variables.values.calls import construct, instantiate, traces
+from sot.variables.state.tables import traces
+from sot.variables.state.tracer import Tracer
+from sot.variables.values.calls import by_polyfill, is_known_callable, is_pure
 from sot.variables.values.constants import FALSE, NONE, TRUE, ConstVar, inherits
-
-if TYPE_CHECKING:
-    from sot.variables.tracer import Tracer
 
 #: The `__subclasshook__`s of these modules only look at the class that they are given.
 _TRUSTED_HOOKS = ("collections.abc", "_collections_abc", "contextlib", "os", "typing", "typing_extensions")
@@ -101,10 +103,39 @@ def _class(tr: Tracer, var: Var) -> Any:
     return var.constant(tr)
 
 
-@traces(type.__call__)
+def construct(tr: Tracer, made: Var, /, *args: Var, **kwargs: Var) -> Outcome:
+    """Calls a class that has no model of its own."""
+    cls = made.constant(tr)
+    new = tr.lookup(cls, "__new__")
+    if not isinstance(new, ConstVar) or issubclass(cls, tuple):
+        return by_polyfill("construct", tr, made, *args, **kwargs)
+    base = native_base(cls)
+    if new.value is not base.__new__:
+        raise GraphBreak(f"{cls.__name__}() is made in C", "make it outside the jitted function")
+    instance = instantiate(tr, cls, args)
+    if inherits(tr, cls, "__init__", object) and (args or kwargs):
+        raise Raised(TypeError)
+    return by_polyfill("initialise", tr, instance, *args, **kwargs)
+
+
+def instantiate(tr: Tracer, cls: type, args: Sequence[Var] = ()) -> Var:
+    """The `__new__` of the nearest base that is written in C."""
+    if tr.lookup(cls, "__del__"):
+        raise GraphBreak(f"{cls.__name__} has a __del__ method", "make it outside the jitted function")
+    if issubclass(cls, BaseException):
+        return allocate(tr, cls, args)
+    if native_base(cls) not in PLAIN_BASES or cls in (dict, list):
+        raise GraphBreak(f"{cls.__name__}() is made in C", "make it outside the jitted function")
+    if native_base(cls) is object and inspect.isabstract(cls):
+        raise Raised(TypeError)
+    return new_object(tr, cls)
+
+
+@traces(type.__call__, forwarding=True)
 def call_class(tr: Tracer, cls: Var, /, *args: Var, **kwargs: Var) -> Outcome:
-    made = _class(tr, cls)
-    return cls.call(tr, args, kwargs) if native_base(made) is made else construct(tr, cls, *args, **kwargs)
+    made = _class(tr, cls := cls.resolve(tr))
+    is_modelled = native_base(made) is made and (is_known_callable(made) or is_pure(made))
+    return cls.call(tr, args, kwargs) if is_modelled else construct(tr, cls, *args, **kwargs)
 
 
 def _new(base: type, tr: Tracer, cls: Var, /, *args: Var, **kwargs: Var) -> Var:

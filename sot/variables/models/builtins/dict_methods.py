@@ -7,21 +7,19 @@ import operator
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable
 from functools import partial, wraps
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sot.ops import GraphBreak
-from sot.variables.containers.dicts import DictVar, DictView, missing, new_dict
+from sot.variables.containers.dicts import DictVar, DictView, missing, new_dict, reversed_view
 from sot.variables.containers.keys import key_of, var_of
 from sot.variables.containers.sequences import EMPTY_TUPLE, TupleVar
-from sot.variables.models.stdlib.itertools import reversed_view
 from sot.variables.objects.attributes import discarded
 from sot.variables.objects.instances import DEFAULT_FACTORY, ObjectVar, native_base
 from sot.variables.state.base import Outcome, Raised, Var, expect
-from sot.variables.values.calls import by_polyfill, traces
+from sot.variables.state.tables import traces
+from sot.variables.state.tracer import Tracer
+from sot.variables.values.calls import by_polyfill
 from sot.variables.values.constants import NONE, TRUE, ConstVar, inherits
-
-if TYPE_CHECKING:
-    from sot.variables.tracer import Tracer
 
 Handler = Callable[..., Outcome]
 #: `OrderedDict`'s methods call these, where a subclass overrides them.

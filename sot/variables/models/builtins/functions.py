@@ -1,4 +1,4 @@
-"""How the builtins for numbers, operators and iteration are traced, with their kin in `operator` and `math`."""
+"""How the builtins for numbers, operators and sequences are traced, with their kin in `operator` and `math`."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import functools
 import math
 import operator
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -28,30 +28,19 @@ from sot.variables.containers.sequences import (
     is_numeric,
     new_list,
 )
-from sot.variables.iterators.base import (
-    Counted,
-    EnumerateIterator,
-    FilterIterator,
-    MapIterator,
-    NdindexIterator,
-    ReversedIterator,
-    ZipIterator,
-)
-from sot.variables.models.stdlib.itertools import by_sentinel, reversed_items
 from sot.variables.objects import operators
 from sot.variables.objects.attributes import discarded
 from sot.variables.objects.functions import FunctionVar
-from sot.variables.objects.generators import decided, stop
 from sot.variables.objects.instances import ObjectVar
 from sot.variables.state import limits
-from sot.variables.state.base import DONE, Outcome, Raised, Var
-from sot.variables.values import boxes
-from sot.variables.values.calls import apply, by_polyfill, pure_call, traces
-from sot.variables.values.constants import FALSE, NONE, TRUE, ZERO, ConstVar, fold
-from sot.variables.values.graph_values import GraphVar, NumberVar, RuntimeVar, TensorVar
-
-if TYPE_CHECKING:
-    from sot.variables.tracer import Tracer
+from sot.variables.state.base import Outcome, Raised, Var
+from sot.variables.state.tables import traces
+from sot.variables.state.tracer import Tracer
+from sot.variables.values.calls import apply, by_polyfill, pure_call
+from sot.variables.values.constants import FALSE, NONE, TRUE, ZERO, ConstVar
+from sot.variables.values.folding import fold
+from sot.variables.values.graph_values import GraphVar, NumberVar, TensorVar
+from sot.variables.values.runtime_objects import RuntimeVar
 
 _function: Any
 for _function, _name in {
@@ -144,7 +133,7 @@ def matches(tr: Tracer, a: Var, b: Var, /) -> Var:
     if numbers and a.cls is b.cls and issubclass(a.cls, float | complex | np.inexact):
         # Two NaNs match only if they are one object, which CPython must tell.
         first, second = (tr.settle(operators.binary(tr, operator.eq, x, x)).truth(tr) for x in (a, b))
-        tr.compares_items |= first is not True and second is not True and boxes.is_wanted(tr)
+        tr.compares_items |= first is not True and second is not True and tr.has_objects
         if (either := first | second) is False:
             raise GraphBreak("two NaNs are compared by identity")
         if not either:
@@ -237,7 +226,7 @@ for _function in (min, max):
     traces(_function)(partial(_extreme, _function))
 
 
-# Sequences and iterators.
+# Sequences.
 
 
 @traces(len)
@@ -284,69 +273,6 @@ def make_list(tr: Tracer, items: Var = EMPTY_TUPLE, /) -> Outcome:
     if short or isinstance(items, TupleVar | ListVar | DictVar | DictView | ConstVar):
         return new_list(tr, tr.items(items))
     return by_polyfill("to_list", tr, items)
-
-
-@traces(iter)
-def iterate(tr: Tracer, items: Var, sentinel: Var | None = None, /) -> Var:
-    return items.iterate(tr) if sentinel is None else by_sentinel(tr, items, sentinel)
-
-
-@traces(next)
-def advance(tr: Tracer, iterator: Var, default: Var | None = None, /) -> Outcome:
-    if isinstance(iterator, ObjectVar | RuntimeVar) or not tr.lookup(iterator.cls, "__next__"):
-        method = tr.special(iterator, "__next__")
-        return method.call(tr, [], {}) if default is None else by_polyfill("next_or", tr, method, default)
-    if default is not None:
-        return by_polyfill("first_or", tr, iterator, default)
-    item = decided(tr, iterator.next(tr))
-    if item is DONE:
-        raise stop(tr, iterator)
-    return item
-
-
-@traces(enumerate)
-def make_enumerate(tr: Tracer, iterable: Var, start: Var = ZERO) -> Var:
-    first = index_of(tr, start)
-    if not -(2**62) < first < 2**62:
-        raise GraphBreak("this count may not fit 64 bits")
-    return EnumerateIterator(tr, iterable.iterate(tr), tr.lift(first))
-
-
-@traces(zip)
-def make_zip(tr: Tracer, *iterables: Var, strict: Var = FALSE) -> Var:
-    iterators = [each.iterate(tr) for each in iterables]
-    private = all(isinstance(made, Counted) and made.born > given.born for made, given in zip(iterators, iterables))
-    return ZipIterator(tr, ConstVar(tr.decide(strict)), ConstVar(private), *iterators)
-
-
-@traces(reversed)
-def make_reversed(tr: Tracer, sequence: Var, /) -> Outcome:
-    if isinstance(sequence, GraphVar | RangeVar | ListVar) or sequence.cls in (tuple, str, bytes):
-        return ReversedIterator(tr, sequence)
-    if tr.lookup(sequence.cls, "__reversed__"):
-        return tr.special(sequence, "__reversed__").call(tr, [], {})
-    if not tr.lookup(sequence.cls, "__getitem__"):
-        raise Raised(TypeError)
-    return reversed_items(tr, sequence)
-
-
-@traces(map)
-def make_map(tr: Tracer, function: Var, first: Var, /, *others: Var) -> Var:
-    return MapIterator(tr, function, *(each.iterate(tr) for each in (first, *others)))
-
-
-@traces(filter)
-def make_filter(tr: Tracer, function: Var, items: Var, /) -> Var:
-    return FilterIterator(tr, function, items.iterate(tr))
-
-
-@traces(np.ndindex)
-def make_ndindex(tr: Tracer, *shape: Var) -> Var:
-    given = shape[0].parts() if len(shape) == 1 and shape[0].cls is tuple else shape
-    sizes = [index_of(tr, size) for size in given]
-    if any(size < 0 for size in sizes):
-        raise Raised(ValueError)
-    return NdindexIterator(tr, tr.lift(tuple(sizes)), ZERO)
 
 
 @traces(intrinsics.breakgraph)

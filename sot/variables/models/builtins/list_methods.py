@@ -8,7 +8,7 @@ import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cmp_to_key, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sot.graph import BOOL, Block, ObjectType
 from sot.graph.nodes import next_id
@@ -16,29 +16,23 @@ from sot.graph.trees import leaves
 from sot.ops import GraphBreak, NeedsValue, Sym, WouldRaise
 from sot.ops.builder import Builder, Commit
 from sot.ops.calls import Behaviour, call
-from sot.variables.containers.sequences import (
-    EMPTY_TUPLE,
-    ListVar,
-    TupleVar,
-    index_of,
-    new_list,
-    python_errors,
-    storable,
-)
+from sot.variables.containers.sequences import EMPTY_TUPLE, ListVar, TupleVar, index_of, new_list, python_errors
 from sot.variables.containers.sets import SetVar
-from sot.variables.iterators.base import IteratorVar, SubclassIterator, is_short
+from sot.variables.iterators.base import IteratorVar, is_short
+from sot.variables.iterators.sequences import SubclassIterator
 from sot.variables.models.builtins.functions import ask_length
 from sot.variables.objects import operators
 from sot.variables.objects.attributes import discarded
 from sot.variables.objects.generators import GeneratorVar
 from sot.variables.objects.instances import plain_sequence
 from sot.variables.state.base import Outcome, Raised, Var, expect
-from sot.variables.values.calls import by_polyfill, pure_call, traces
+from sot.variables.state.tables import traces
+from sot.variables.state.tracer import Tracer
+from sot.variables.values.boxes import storable
+from sot.variables.values.calls import by_polyfill, pure_call
 from sot.variables.values.constants import FALSE, NONE, ConstVar, inherits
-from sot.variables.values.graph_values import GraphVar, RuntimeVar
-
-if TYPE_CHECKING:
-    from sot.variables.tracer import Tracer
+from sot.variables.values.graph_values import GraphVar
+from sot.variables.values.runtime_objects import RuntimeVar
 
 #: Up to this many items are sorted by a branch for each order that they could have.
 _MOST_BRANCHED = 4

@@ -1,76 +1,21 @@
-"""Turning objects into text, and outside strings that have been seen to vary."""
+"""Turning objects into text."""
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from sot.graph import Value
-from sot.graph.guards import Applied, Source, Test
 from sot.ops import GraphBreak
 from sot.variables.containers.sequences import ListVar, TupleVar
 from sot.variables.objects.functions import CellVar, FunctionVar
 from sot.variables.objects.instances import ObjectVar
 from sot.variables.state.base import Outcome, Raised, Var
-from sot.variables.values.calls import by_polyfill, pure_call, traces
-from sot.variables.values.constants import ConstVar, fold, inherits, is_annotation
-from sot.variables.values.graph_values import RuntimeVar
-
-if TYPE_CHECKING:
-    from sot.variables.tracer import Tracer
-
-
-@dataclass(frozen=True)
-class _Asks:
-    function: Callable[[Any, Any], bool]
-    operand: Any
-
-    def __call__(self, text: str) -> bool:
-        return self.function(text, self.operand)
-
-
-class OutsideText(RuntimeVar):
-    """A string that the graph takes as an input, such as a label.
-
-    Where it is compared with a constant, as an option is, the outcome is a guard. Where Python or NumPy needs the
-    text itself, that is.
-    """
-
-    source: Source
-
-    def __init__(self, value: Value, source: Source, text: str) -> None:
-        super().__init__(value, source)
-        self.text = text
-
-    def passed(self, tr: Tracer) -> Any:
-        return self.sym(tr)
-
-    def constant(self, tr: Tracer) -> Any:
-        tr.guard(self.source, Test.EQUALS, self.text)
-        return self.text
-
-    lower = constant
-
-    def ask(self, tr: Tracer, function: Callable[[Any, Any], bool], operand: Any) -> Var:
-        question = Applied(self.source, _Asks(function, operand), f"{function.__name__}({self.source}, {operand!r})")
-        return tr.wrap(function(self.text, operand), question)
-
-    def truth(self, tr: Tracer) -> Any:
-        return self.ask(tr, operator.ne, "").constant(tr)
-
-    def length(self, tr: Tracer) -> Any:
-        return tr.wrap(len(self.text), Applied(self.source, len)).lower(tr)
-
-    def get_item(self, tr: Tracer, key: Var) -> Outcome:
-        return pure_call(tr, operator.getitem, [self, key])
-
-    def contains(self, tr: Tracer, item: Var) -> Any:
-        if isinstance(item, ConstVar) and item.cls is str:
-            return self.ask(tr, operator.contains, item.value).constant(tr)
-        return pure_call(tr, operator.contains, [self, item]).lower(tr)
+from sot.variables.state.tables import traces
+from sot.variables.state.tracer import Tracer
+from sot.variables.values.calls import by_polyfill, pure_call
+from sot.variables.values.constants import ConstVar, inherits, is_annotation
+from sot.variables.values.folding import fold
+from sot.variables.values.strings import OutsideText
 
 
 def _test_end(method: Any, tr: Tracer, text: Var, /, *args: Var) -> Var:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sot.graph import BOOL
 from sot.graph.guards import Attribute, Item, Source, Test
@@ -14,7 +14,7 @@ from sot.nn.layer import keep_as_array
 from sot.ops import GraphBreak, WouldRaise
 from sot.ops.calls import Behaviour, call
 from sot.variables.containers.deques import DequeVar
-from sot.variables.containers.dicts import DictVar, new_dict
+from sot.variables.containers.dicts import DictVar, class_namespace, new_dict
 from sot.variables.containers.identity import is_same
 from sot.variables.containers.keys import is_constant_key
 from sot.variables.containers.sequences import EMPTY_TUPLE, Appended, ListVar, TupleVar, new_list
@@ -22,18 +22,18 @@ from sot.variables.models.stdlib.partials import arguments_of
 from sot.variables.objects.functions import CellVar, FunctionVar, OutsideFunction
 from sot.variables.objects.instances import native_base
 from sot.variables.state import limits
-from sot.variables.state.base import NULL, Outcome, Var, expect
-from sot.variables.tracer import Lesson
-from sot.variables.values.calls import traces
+from sot.variables.state.base import NULL, LazyVar, Outcome, Var, expect
+from sot.variables.state.lessons import Lesson
+from sot.variables.state.tables import traces
+from sot.variables.state.tracer import Tracer
 from sot.variables.values.constants import NONE, TRUE, ConstVar
-from sot.variables.values.graph_values import RuntimeVar, TensorVar
-from sot.variables.wrapping import LazyVar
+from sot.variables.values.graph_values import TensorVar
+from sot.variables.values.runtime_objects import RuntimeVar
 
-if TYPE_CHECKING:
-    from sot.variables.tracer import Tracer
 
-#: In the tracer's singletons while a gradient asks for a layer's state: the logs that it has passed over.
-PASSED_LOGS = object()
+class PassedLogs:
+    #: While a gradient asks for a layer's state: the lists that have been passed over as logs.
+    sources: list[Source] | None = None
 
 
 def _is_barren(value: Any) -> bool:
@@ -95,7 +95,8 @@ def _are_numbers(tr: Tracer, items: Sequence[Var]) -> bool:
 
 
 def _is_unwanted_log(tr: Tracer, items: Var, logs: bool) -> bool:
-    return not logs or (PASSED_LOGS in tr.singletons and (Lesson.PARAMETERS, items.source) not in tr.lessons)
+    is_for_gradient = tr.notes(PassedLogs).sources is not None
+    return not logs or (is_for_gradient and (Lesson.PARAMETERS, items.source) not in tr.lessons)
 
 
 def _passes_over(tr: Tracer, items: Var, real: Any, logs: bool) -> bool:
@@ -105,7 +106,9 @@ def _passes_over(tr: Tracer, items: Var, real: Any, logs: bool) -> bool:
     if may_be_log and _is_unwanted_log(tr, items, logs) and members.is_log(real):
         tr.guard(items.source, Test.SATISFIES, members.is_log)
         if logs and not is_long:
-            tr.singletons[PASSED_LOGS].append(items.source)
+            passed = tr.notes(PassedLogs).sources
+            assert passed is not None and items.source
+            passed.append(items.source)
             _pin(items)
         return True
     if is_long and items not in tr.changed and _is_barren(real):
@@ -252,7 +255,7 @@ def _slots_of(tr: Tracer, cls: Var, /) -> Var:
 def _class_attributes(tr: Tracer, cls: type) -> Var:
     tr.mro(cls)
     bases = members.declaring_classes(cls)
-    names = {name: item for base in bases for name, item in tr.namespace(base).read(tr).items()}
+    names = {name: item for base in bases for name, item in class_namespace(tr, base).read(tr).items()}
     found = {}
     for name, item in names.items():
         if name.startswith("__"):

@@ -6,7 +6,7 @@ import collections
 import itertools
 import math
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -21,12 +21,10 @@ from sot.ops import GraphBreak
 from sot.variables.models.nn.parameters import search
 from sot.variables.objects.functions import OutsideFunction
 from sot.variables.state.base import Invoke, Outcome, Var
-from sot.variables.values.calls import traces
+from sot.variables.state.tables import traces
+from sot.variables.state.tracer import Tracer
 from sot.variables.values.constants import NONE
 from sot.variables.values.graph_values import GraphVar
-
-if TYPE_CHECKING:
-    from sot.variables.tracer import Tracer
 
 
 def _origin(value: Value) -> Value:
@@ -203,6 +201,10 @@ def _owners_of(tr: Tracer, arrays: Var, /) -> Var:
     return tr.lift(tuple(firsts[owners.get(value, value)] if value else k for k, value in enumerate(values)))
 
 
+class _Copied(dict[Value, None]):
+    """The arrays of the layers that the trace has copied."""
+
+
 @traces(copies.copy_of)
 def _copy_of(tr: Tracer, layer: Var, memo: Var, /) -> Outcome:
     """A trace makes only those copies that have nothing to tie, and no closure to copy. CPython makes the others."""
@@ -211,10 +213,10 @@ def _copy_of(tr: Tracer, layer: Var, memo: Var, /) -> Outcome:
         own = [member.value.operand for member in found if member.role == "array"]
         if _has_ties(tr, own) or any(_may_hold_layers(member.value) for member in found if member.role == "function"):
             raise GraphBreak("this copies a layer with tied views, or with closures", "copy it outside the function")
-        copied = tr.singletons.setdefault(copies.copy_of, {})
+        copied = tr.notes(_Copied)
         if copied and not copied.keys() >= set(own) and _has_ties(tr, [*copied, *own]):
             tr.evaluator.give_up("this copies layers that have views of one array", "copy them outside the function")
-        copied |= dict.fromkeys(own)
+        copied.update(dict.fromkeys(own))
     return Invoke(OutsideFunction(copies.copy_of, None), [layer, memo], whole=True)  # type: ignore[arg-type]
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -21,17 +21,15 @@ from sot.ops.numbers import python
 from sot.ops.signals import Unsupported
 from sot.ops.silencing import raising
 from sot.ops.sym import product
-from sot.variables.containers.sequences import Structure
 from sot.variables.models.numpy.flat_iterators import FlatIterator
-from sot.variables.state.base import NULL, Handle, Outcome, Var, expect
+from sot.variables.models.numpy.joint_iterators import Nditers
+from sot.variables.state.base import NULL, Handle, Outcome, Structure, Var, expect
+from sot.variables.state.rebuild import Make, Rebuilder
+from sot.variables.state.tables import gets, sets, traces
+from sot.variables.state.tracer import Tracer
 from sot.variables.state.unions import UnionVar
-from sot.variables.values.calls import traces
 from sot.variables.values.constants import NONE, ConstVar
 from sot.variables.values.graph_values import TensorVar
-
-if TYPE_CHECKING:
-    from sot.variables.state.rebuild import Make, Rebuilder
-    from sot.variables.tracer import Tracer
 
 
 class ReshapedVar(TensorVar):
@@ -110,19 +108,29 @@ def resize(tr: Tracer, array: Var, /, *shape: Var, refcheck: Var = NONE) -> Var:
     return NONE
 
 
-def set_attribute(tr: Tracer, array: TensorVar, name: str, value: Var) -> bool:
-    """`array.name = value`, if that can be traced."""
-    x = array.sym(tr)
-    if name == "flat":
-        FlatIterator(tr, array, ConstVar(0)).set_item(tr, tr.lift(slice(None)), value)
-    elif name == "real" or (name == "imag" and x.dtype.kind == "c"):
-        x.apply(getattr(np, name), x)[...] = value.resolve(tr).lower(tr)
-    elif name == "shape" and _may_set_shape():
-        _locals_that_hold(tr, array, moves=False)
-        _set_shape(tr, array, x.reshape(value.resolve(tr).lower(tr)).shape)
-    else:
-        return False
+@sets(np.ndarray, "flat")
+def set_flat(tr: Tracer, array: Var, value: Var) -> bool:
+    FlatIterator(tr, array, ConstVar(0)).set_item(tr, tr.lift(slice(None)), value)
     return True
+
+
+def _set_part(part: Any, tr: Tracer, array: Var, value: Var) -> bool:
+    x = array.lower(tr)
+    if is_writable := part is np.real or x.dtype.kind == "c":
+        x.apply(part, x)[...] = value.resolve(tr).lower(tr)
+    return bool(is_writable)
+
+
+for _part in (np.real, np.imag):
+    sets(np.ndarray, _part.__name__)(partial(_set_part, _part))
+
+
+@sets(np.ndarray, "shape")
+def set_shape(tr: Tracer, array: Var, value: Var) -> bool:
+    if _may_set_shape():
+        _locals_that_hold(tr, array, moves=False)
+        _set_shape(tr, array, array.lower(tr).reshape(value.resolve(tr).lower(tr)).shape)
+    return _may_set_shape()
 
 
 @cache
@@ -136,12 +144,21 @@ def _may_set_shape() -> bool:
     return True
 
 
-def get_attribute(tr: Tracer, array: TensorVar, name: str) -> Var | None:
-    if name == "base":
-        if np.nditer in tr.singletons:
-            tr.evaluator.give_up("the base of an array may be an np.nditer", "loop over np.ndindex")
-        return _base(tr, array.operand)
-    return FlagsVar([array]) if name == "flags" else FlatIterator(tr, array, ConstVar(0)) if name == "flat" else None
+@gets(np.ndarray, "flags")
+def get_flags(tr: Tracer, array: Var) -> Var:
+    return FlagsVar([array])
+
+
+@gets(np.ndarray, "flat")
+def get_flat(tr: Tracer, array: Var) -> Var:
+    return FlatIterator(tr, array, ConstVar(0))
+
+
+@gets(np.ndarray, "base")
+def get_base(tr: Tracer, array: TensorVar) -> Var | None:
+    if tr.notes(Nditers).are_used:
+        tr.evaluator.give_up("the base of an array may be an np.nditer", "loop over np.ndindex")
+    return _base(tr, array.operand)
 
 
 def _base(tr: Tracer, value: Value) -> Var | None:
@@ -179,7 +196,7 @@ class ReadOnly(Handle):
 def _set_writeable(tr: Tracer, array: Var, flag: Var) -> None:
     g, value = tr.g, expect(array, TensorVar).operand
     if not tr.decide(flag):
-        if np.nditer in tr.singletons:
+        if tr.notes(Nditers).are_used:
             raise GraphBreak("this makes an array read-only that an np.nditer may write", "change the flag outside")
         freezing.freeze(g, value)
         tr.write(ReadOnly(), array)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -19,13 +19,18 @@ from sot.graph.types import is_twin
 from sot.ops.parameters import named
 from sot.ops.silencing import raising
 from sot.variables.state.base import Var
-from sot.variables.values.boxes import is_wanted, origins_in
-from sot.variables.values.calls import apply, traces
+from sot.variables.state.lessons import Lesson
+from sot.variables.state.tables import traces
+from sot.variables.state.tracer import Tracer
+from sot.variables.values.boxes import origins_in
+from sot.variables.values.calls import apply
 from sot.variables.values.constants import NONE, ConstVar
 from sot.variables.values.graph_values import TensorVar
 
-if TYPE_CHECKING:
-    from sot.variables.tracer import Tracer
+
+class _Conversions:
+    #: Whether the trace has converted an array that is no input to its own dtype.
+    of_new_arrays = False
 
 
 def _convert(function: Any, tr: Tracer, /, *args: Var, **kwargs: Var) -> Var:
@@ -41,8 +46,8 @@ def _convert(function: Any, tr: Tracer, /, *args: Var, **kwargs: Var) -> Var:
     if array.source and dtype is not spelling:
         holders = {Attribute(array.source, "dtype"): x.dtype}
     _guard_objects(tr, holders, x.dtype, dtype)
-    if not array.source and is_wanted(tr):
-        tr.singletons[_convert] = True
+    if not array.source and tr.has_objects:
+        tr.notes(_Conversions).of_new_arrays = True
     if dtype is x.dtype:
         # The next call's array may have another object, so a call must not be given this one.
         args, kwargs = ((array, NONE, *args[2:]), kwargs) if args[1:] else (args, kwargs | {"dtype": NONE})
@@ -67,17 +72,15 @@ def _named_by(spelling: Any) -> np.dtype[Any] | None:
     return None
 
 
-def settle(tr: Tracer, *, has_breaks: bool) -> None:
+def review(tr: Tracer, *, has_breaks: bool) -> None:
     """Restarts the trace if it has converted an array, and one that a branch or a loop hands on has two objects."""
-    from sot.variables.tracer import Lesson
-
     # New arrays take their dtype objects from those of the inputs, and the code after a break may convert them.
     for value, source in tr.inputs.items():
         dtype = value.type.dtype if isinstance(value.type, ArrayType) else None
         if dtype is not None and (is_twin(dtype) or (has_breaks and dtype.isbuiltin)):
             usual = fixed(np.dtype(dtype.type), f"np.dtype({dtype.name!r})")
             tr.guard(Attribute(source, "dtype"), Test.SAME if dtype is usual.value else Test.DISTINCT, usual)
-    if _convert in tr.singletons and (Lesson.DTYPE_OBJECTS, None) not in tr.lessons:
+    if tr.notes(_Conversions).of_new_arrays and (Lesson.DTYPE_OBJECTS, None) not in tr.lessons:
         for value, given in origins_in(tr.g.graph).items():
             arrays = [x.type for x in given if isinstance(x, Value) and isinstance(x.type, ArrayType)]
             if any(kind.dtype is not value.array.dtype for kind in arrays):

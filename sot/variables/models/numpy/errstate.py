@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,13 +14,11 @@ from sot.variables.containers.sequences import TupleVar
 from sot.variables.objects.functions import STAND_INS
 from sot.variables.polyfills import callbacks
 from sot.variables.state.base import Handle, Raised, Var
-from sot.variables.tracer import Lesson
-from sot.variables.values.calls import traces
+from sot.variables.state.lessons import Lesson
+from sot.variables.state.rebuild import Make, Rebuilder
+from sot.variables.state.tables import traces
+from sot.variables.state.tracer import Tracer
 from sot.variables.values.constants import NONE
-
-if TYPE_CHECKING:
-    from sot.variables.state.rebuild import Make, Rebuilder
-    from sot.variables.tracer import Tracer
 
 _KINDS = ("divide", "over", "under", "invalid")
 _ACTIONS = (None, "ignore", "warn", "raise")
@@ -74,16 +72,15 @@ class Layers(Handle):
 
 
 def start(tr: Tracer) -> None:
-    tr.singletons[Layers] = Layers()
     _set(tr, [])
 
 
 def _set(tr: Tracer, layers: list[Any]) -> None:
-    tr.write(tr.singletons[Layers], TupleVar(layers))
+    tr.write(tr.notes(Layers), TupleVar(layers))
 
 
 def _layers(tr: Tracer) -> list[Any]:
-    contents = tr.read(tr.singletons[Layers])
+    contents = tr.read(tr.notes(Layers))
     if not isinstance(contents, TupleVar) or not all(isinstance(x, ErrstateVar | Changed) for x in contents.items):
         # Paths with different settings have merged, and a node can carry only one.
         if (Lesson.INTERPRET, Layers) not in tr.lessons:

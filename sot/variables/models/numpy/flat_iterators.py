@@ -1,8 +1,8 @@
-"""`array.flat` and `np.ndenumerate`, which take an array's elements in C order."""
+"""`array.flat`, `np.ndenumerate` and `np.ndindex`, which take elements and their indices in C order."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,14 +11,14 @@ from sot.ops import GraphBreak, views
 from sot.ops.calls import Behaviour, call
 from sot.ops.signals import Unsupported
 from sot.ops.sym import class_of, is_python_number
+from sot.variables.containers.sequences import index_of
 from sot.variables.iterators.base import Counted, advanced
 from sot.variables.state.base import DONE, Outcome, Raised, Var
+from sot.variables.state.tables import traces
+from sot.variables.state.tracer import Tracer
 from sot.variables.values.boxes import is_still_held
-from sot.variables.values.calls import apply, traces
-from sot.variables.values.constants import ConstVar
-
-if TYPE_CHECKING:
-    from sot.variables.tracer import Tracer
+from sot.variables.values.calls import apply
+from sot.variables.values.constants import ZERO, ConstVar
 
 
 def unravelled(position: Any, shape: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -135,3 +135,42 @@ class FlatIterator(_InOrder):
             x.reshape(-1)[index] = source
         else:
             call(tr.g, _set_flat, [x, index, source], {}, Behaviour(writes=(0,)), [])
+
+
+def _ndindex(shape: tuple[int, ...], position: int) -> Any:
+    return advanced(np.ndindex(*shape), position)
+
+
+class NdindexIterator(Counted):
+    """Parts: the shape, and how many indices have been taken."""
+
+    cls = np.ndindex
+    revive = _ndindex
+
+    def remaining(self, tr: Tracer) -> Any:
+        shape, position = self.held(tr)
+        total = 1
+        for size in shape.lower(tr):
+            total = total * size
+        return total - position.lower(tr)
+
+    def skip(self, tr: Tracer, count: Any) -> None:
+        shape, position = self.held(tr)
+        self.keep(tr, shape, tr.lift(position.lower(tr) + count))
+
+    def take(self, tr: Tracer) -> Var:
+        shape, position = self.held(tr)
+        self.skip(tr, 1)
+        return tr.lift(unravelled(position.lower(tr), shape.lower(tr)))
+
+    def next(self, tr: Tracer) -> Var:
+        return self.take(tr) if self.remaining(tr) > 0 else DONE
+
+
+@traces(np.ndindex)
+def make_ndindex(tr: Tracer, *shape: Var) -> Var:
+    given = shape[0].parts() if len(shape) == 1 and shape[0].cls is tuple else shape
+    sizes = [index_of(tr, size) for size in given]
+    if any(size < 0 for size in sizes):
+        raise Raised(ValueError)
+    return NdindexIterator(tr, tr.lift(tuple(sizes)), ZERO)

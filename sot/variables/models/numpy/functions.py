@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -20,21 +20,19 @@ from sot.ops.sym import class_of, is_array, is_python_number, is_sequence, shape
 from sot.ops.table import TRACED
 from sot.variables.containers.dicts import DictVar
 from sot.variables.containers.sequences import TupleVar
-from sot.variables.models.numpy import (
-    dtype_objects,  # noqa: F401 - they fill the table of calls
-    joint_iterators,  # noqa: F401 - they fill the table of calls
-)
+from sot.variables.models.builtins.classes import construct
 from sot.variables.objects.attributes import get_attr, get_ordinary
 from sot.variables.objects.functions import FunctionVar, OutsideFunction
 from sot.variables.objects.instances import ObjectVar
 from sot.variables.polyfills import callbacks, vectorize
 from sot.variables.state.base import Invoke, Outcome, Var
-from sot.variables.values.calls import apply, construct, traces
-from sot.variables.values.constants import NONE, fold
-from sot.variables.values.graph_values import OpaqueVar, RuntimeVar, TensorVar
-
-if TYPE_CHECKING:
-    from sot.variables.tracer import Tracer
+from sot.variables.state.tables import traces
+from sot.variables.state.tracer import Tracer
+from sot.variables.values.calls import apply
+from sot.variables.values.constants import NONE
+from sot.variables.values.folding import fold
+from sot.variables.values.graph_values import TensorVar
+from sot.variables.values.runtime_objects import OpaqueVar, RuntimeVar
 
 
 def _require_plain(function: Any, given: Var) -> None:

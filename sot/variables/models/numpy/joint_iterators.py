@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -19,12 +20,12 @@ from sot.variables.containers.sequences import TupleVar
 from sot.variables.iterators.base import Counted, IteratorVar, advanced
 from sot.variables.models.numpy.flat_iterators import unravelled
 from sot.variables.state.base import DONE, Outcome, Var, expect
+from sot.variables.state.lessons import Lesson
+from sot.variables.state.tables import traces
+from sot.variables.state.tracer import Tracer
 from sot.variables.values.boxes import origins_in
-from sot.variables.values.calls import apply, traces
+from sot.variables.values.calls import apply
 from sot.variables.values.constants import FALSE, NONE, TRUE, ZERO
-
-if TYPE_CHECKING:
-    from sot.variables.tracer import Tracer
 
 
 def _joint_shape(tr: Tracer, arrays: Any) -> tuple[Any, ...]:
@@ -110,6 +111,13 @@ def _nditer(arrays: Any, options: Any, position: int, started: int, closed: bool
     return made
 
 
+@dataclass
+class Nditers:
+    are_used: bool = False
+    #: The elements that are plain views of the arrays, and so have another `base` than NumPy's.
+    views: set[Value] = field(default_factory=set)
+
+
 class Nditer(IteratorVar):
     """An unbuffered `np.nditer` in C order.
 
@@ -150,7 +158,7 @@ class Nditer(IteratorVar):
             return tuple(call(tr.g, _element, [real, position, k], {}, Behaviour(), [x]) for k, x in enumerate(kinds))
         cells = (x[(*_index_into(x, index), ...)] for x in arrays)
         views: Any = tuple(np.broadcast_to(x, ()) if access == "readonly" else x for x, access in zip(cells, accesses))
-        tr.singletons[np.nditer].update(view.value for view in views)
+        tr.notes(Nditers).views.update(view.value for view in views)
         return tuple(views)
 
     def _value(self, tr: Tracer) -> Var:
@@ -204,8 +212,6 @@ def _is_among(word: Any, words: Any) -> bool:
 
 @traces(np.nditer)
 def nditer(tr: Tracer, op: Var, flags: Var = NONE, op_flags: Var = NONE, *, order: Var | None = None) -> Var:
-    from sot.variables.tracer import Lesson
-
     given = [x.resolve(tr) for x in (tr.items(op) if op.cls in (list, tuple) else [op])]
     arrays, words, way = [x.lower(tr) for x in given], flags.lower(tr) or (), order.lower(tr) if order else "K"
     accesses = _accesses(op_flags.lower(tr), len(arrays))
@@ -225,16 +231,13 @@ def nditer(tr: Tracer, op: Var, flags: Var = NONE, op_flags: Var = NONE, *, orde
     options, real = (tuple(words), accesses, way), None
     if (Lesson.REAL_NDITER, None) in tr.lessons:
         real = call(tr.g, _new_nditer, [arrays, options], {}, Behaviour(), [ObjectType(np.nditer)])
-    # The elements that are plain views of the arrays, and so have another `base` than NumPy's.
-    tr.singletons.setdefault(np.nditer, set())
+    tr.notes(Nditers).are_used = True
     return Nditer(tr, TupleVar(given), tr.lift(options), ZERO, ZERO, FALSE, tr.lift(real))
 
 
-def settle(tr: Tracer) -> None:
+def review(tr: Tracer) -> None:
     """Restarts the trace with real iterators if such a view may be returned, kept in a list or left to a break."""
-    from sot.variables.tracer import Lesson
-
-    if not (views := tr.singletons.get(np.nditer)) or not tr.has_objects:
+    if not (views := tr.notes(Nditers).views) or not tr.has_objects:
         return
     pending: list[Any] = []
     for node in tr.g.graph.body.walk():

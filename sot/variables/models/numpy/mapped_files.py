@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 from sot.graph import ArrayType, Block, Node, ObjectType, Op, Slot, Value
 from sot.graph.aliasing import Aliases
@@ -13,14 +12,12 @@ from sot.graph.guards import Applied, Bundle, Test
 from sot.graph.mappings import arrays_in, is_unmapped, overlap_unseen, refuse_mapped
 from sot.graph.nodes import PYTHON_CALLS
 from sot.ops import GraphBreak
-
-if TYPE_CHECKING:
-    from sot.variables.tracer import Tracer
+from sot.variables.state.tracer import Tracer
 
 _LIST = ObjectType(list)
 
 
-def settle(tr: Tracer) -> None:
+def review(tr: Tracer) -> None:
     """An ordinary array costs a look at its flags. Only if one that is written is mapped are the files compared."""
     graph, real = tr.g.graph, tr.g.examples.inputs
     arrays, lists = ([x for x in tr.inputs if test(x)] for test in (_is_array, lambda x: x.type == _LIST))

@@ -1,118 +1,50 @@
-"""Iterators that are written in C and traced through the classes in `polyfills.iterators`, and counted products."""
+"""`itertools`. Most of it has models in `polyfills.iterators`; `tee` and what can be counted are trackers."""
 
 from __future__ import annotations
 
 import itertools
 import math
-import types
-from collections.abc import Hashable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from sot.ops import GraphBreak, WouldRaise
-from sot.variables.containers.dicts import DictVar, DictView, Entries, new_dict
+from sot.variables.containers.dicts import DictVar, Entries, new_dict
 from sot.variables.containers.sequences import RangeVar, TupleVar, index_of, python_errors
-from sot.variables.iterators.base import (
-    Collection,
-    CollectionIterator,
-    Counted,
-    IteratorVar,
-    advanced,
-    is_short,
-    item_at,
-    made_real,
-    step,
-    unless_real,
-)
-from sot.variables.objects.functions import OutsideFunction
+from sot.variables.iterators.base import Counted, IteratorVar, advanced, is_short
 from sot.variables.objects.generators import decided
-from sot.variables.objects.instances import new_object
+from sot.variables.objects.modelled_iterators import modelled
 from sot.variables.polyfills import iterators as models
 from sot.variables.state import limits
-from sot.variables.state.base import DONE, Handle, Raised, Var, expect
+from sot.variables.state.base import DONE, Raised, Var, expect
+from sot.variables.state.tables import traces
+from sot.variables.state.tracer import Tracer
 from sot.variables.state.unions import options_of
-from sot.variables.values.calls import apply, traces
+from sot.variables.values.calls import apply
 from sot.variables.values.constants import ZERO, ConstVar
 from sot.variables.values.graph_values import TensorVar
-
-if TYPE_CHECKING:
-    from sot.variables.state.rebuild import Make, Rebuilder
-    from sot.variables.tracer import Tracer
 
 #: How far one iterator of a `tee` may run ahead of another in a long loop.
 _MOST_AHEAD = 3
 
 
-def _revive(model: Any, state: Any) -> Any:
-    return model.revive(state)
-
-
-class Imitation(IteratorVar):
-    """Parts: the model, and a namespace with its state."""
-
-    revive = _revive
-    site: Hashable = None
-
-    def __init__(self, tr: Tracer, model: Var, state: Var) -> None:
-        super().__init__(tr, model, state)
-        self.model = model.constant(tr)
-        self.cls = self.model.original
-
-    @property
-    def parks(self) -> bool:  # type: ignore[override]
-        return hasattr(self.model, "revive")
-
-    def recipe(self, out: Rebuilder) -> Make:
-        if not self.parks:
-            made_real(out.tr, self.site)
-        return super().recipe(out)
-
-    def unrolls(self, tr: Tracer) -> bool:
-        names = self.held(tr)[1].instance_dict(tr)
-        assert isinstance(names, DictVar)
-        if not isinstance(state := tr.read(names), Entries):
-            return False
-        left = state.stored.get("left")
-        if isinstance(left, ConstVar) and left.cls is int and left.value <= limits.SHORT_RANGE:
-            return True
-        held = [part for var in state.stored.values() for part in (var.parts() if var.cls is tuple else [var])]
-        sources = [var for var in held if isinstance(var, Handle) and tr.lookup(var.cls, "__next__")]
-        endless = self.model is models.Cycle
-        return self.model is models.Group or (bool(sources) and not endless and all(is_short(tr, x) for x in sources))
-
-    def next(self, tr: Tracer) -> Var:
-        return step(tr, OutsideFunction(self.model.step, None), self.held(tr)[1])
-
-
-def imitate(model: Any, tr: Tracer, /, *args: Var, **kwargs: Var) -> Var:
-    site = unless_real(tr, f"CPython carries on while a {model.original.__name__} iterator is in use")
-    state = new_object(tr, types.SimpleNamespace)
-    tr.call(OutsideFunction(model.start, None), [state, *args], kwargs)
-    made = Imitation(tr, ConstVar(model), state)
-    made.site = site
-    return made
-
-
 for _model in models.ITERTOOLS:
-    traces(_model.original)(partial(imitate, _model))
+    traces(_model.original)(partial(modelled, _model))
 
-by_index, by_sentinel = partial(imitate, models.ByIndex), partial(imitate, models.BySentinel)
-reversed_items = partial(imitate, models.Reversed)
-traces(models.group)(partial(imitate, models.Group))
+traces(models.group)(partial(modelled, models.Group))
 
 
 @traces(itertools.chain)
 def chain(tr: Tracer, *iterables: Var) -> Var:
-    return imitate(models.Chain, tr, TupleVar(iterables))
+    return modelled(models.Chain, tr, TupleVar(iterables))
 
 
 @traces(vars(itertools.chain)["from_iterable"])
 def chain_from(tr: Tracer, cls: Var, iterables: Var, /) -> Var:
     if cls.constant(tr) is not itertools.chain:
         raise GraphBreak("a subclass of chain is made")
-    return imitate(models.Chain, tr, iterables)
+    return modelled(models.Chain, tr, iterables)
 
 
 def _tee(shared: dict[Any, Any], number: int) -> Any:
@@ -164,28 +96,6 @@ def tee(tr: Tracer, iterable: Var, n: Var = ConstVar(2), /) -> Var:  # noqa: B00
     return TupleVar([TeeIterator(tr, shared, ConstVar(number)) for number in range(count)])
 
 
-class _Backwards(Collection):
-    """Parts: a dict, and a view of it."""
-
-    def __init__(self, view: DictView) -> None:
-        super().__init__([view.owner, view])
-        self.view = view
-        self.specimen = reversed(view.specimen)
-
-    def recipe(self, out: Rebuilder) -> Make:
-        return out.applied(reversed, [self.view])
-
-    def marks(self, tr: Tracer, contents: Var) -> tuple[Any, ...]:
-        return self.view.marks(tr, contents)[::-1]
-
-    def at(self, tr: Tracer, mark: Any) -> Var:
-        return self.view.at(tr, mark)
-
-
-def reversed_view(tr: Tracer, view: DictView) -> Var:
-    return CollectionIterator.over(tr, _Backwards(view))
-
-
 def _product(position: int, *pools: Any) -> Any:
     return advanced(itertools.product(*pools), position)
 
@@ -212,9 +122,9 @@ class ProductIterator(Counted):
         self.skip(tr, 1)
         rest, items = position.lower(tr), []
         for pool in pools[:0:-1]:
-            items.append(item_at(tr, pool, rest % pool.length(tr)))
+            items.append(pool.item_at(tr, rest % pool.length(tr)))
             rest = rest // pool.length(tr)
-        return TupleVar([*(item_at(tr, pool, rest) for pool in pools[:1]), *items[::-1]])
+        return TupleVar([*(pool.item_at(tr, rest) for pool in pools[:1]), *items[::-1]])
 
     def next(self, tr: Tracer) -> Var:
         return self.take(tr) if self.remaining(tr) > 0 else DONE
@@ -286,7 +196,7 @@ def _select(function: Any, tr: Tracer, /, iterable: Var, r: Var | None = None) -
         and r.value == 2
         and _is_long(tr, iterable)
     ):
-        return imitate(models.Pairs, tr, _pool(tr, iterable))
+        return modelled(models.Pairs, tr, _pool(tr, iterable))
     pool = TupleVar(tr.items(iterable))
     if (r is None or r.cls is type(None)) and function is not itertools.permutations:
         raise Raised(TypeError)

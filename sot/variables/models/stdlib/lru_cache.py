@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import gc
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sot.graph import ArrayType, Block, Value, constants
 from sot.graph.guards import Applied, Attribute, Source, Test
@@ -17,14 +17,13 @@ from sot.ops.signals import Signal
 from sot.variables.containers.keys import is_plain_key, key_of
 from sot.variables.containers.sequences import TupleVar
 from sot.variables.objects.instances import ObjectVar
-from sot.variables.state.base import Handle, Restart, Var
-from sot.variables.values.calls import traces
+from sot.variables.state.base import Handle, Var
+from sot.variables.state.lessons import Restart
+from sot.variables.state.rebuild import Fill, Rebuilder
+from sot.variables.state.tables import traces
+from sot.variables.state.tracer import Tracer
 from sot.variables.values.constants import ConstVar
 from sot.variables.values.graph_values import NumberVar, TensorVar
-
-if TYPE_CHECKING:
-    from sot.variables.state.rebuild import Fill, Rebuilder
-    from sot.variables.tracer import Tracer
 
 _HINT = "call it once before the jitted function, so that its result is cached"
 
@@ -101,6 +100,14 @@ class _Hits(Handle):
         return fill
 
 
+@dataclass
+class _Calls:
+    """The trace's calls of cached functions: the counter of each entry, and what each miss gives."""
+
+    hits: dict[Source, _Hits] = field(default_factory=dict)
+    misses: dict[tuple[Var, _Lookup], Var] = field(default_factory=dict)
+
+
 @traces(type(_is_readable).__call__)
 def call_cached(tr: Tracer, wrapper: Var, /, *args: Var, **kwargs: Var) -> Var:
     assert isinstance(wrapper, ObjectVar) and wrapper.source
@@ -119,7 +126,7 @@ def call_cached(tr: Tracer, wrapper: Var, /, *args: Var, **kwargs: Var) -> Var:
     except KeyError:
         return _miss(tr, wrapper, lookup, args, kwargs)
     tr.guard(source, Test.PRESENT)
-    hits = tr.singletons.setdefault(source, _Hits(wrapper.source, lookup))
+    hits = tr.notes(_Calls).hits.setdefault(source, _Hits(wrapper.source, lookup))
     tr.heap[hits] = tr.lift(tr.read(hits).resolve(tr).lower(tr) + 1)
     return tr.lazy(result, source)
 
@@ -131,10 +138,11 @@ def _miss(tr: Tracer, wrapper: ObjectVar, lookup: _Lookup, args: tuple[Var, ...]
     tr.guard(wrapper.source, Test.SATISFIES, lookup.can_add if lookup.can_add(real) else _Lacks(lookup))
     if not lookup.can_add(real) or tr.changed:
         raise GraphBreak("a cached function is called for the first time, with a full cache or after a write", _HINT)
-    if key not in tr.singletons:
+    results = tr.notes(_Calls).misses
+    if key not in results:
         function = tr.wrap(vars(real)["__wrapped__"], Attribute(wrapper.source, "__wrapped__"))
-        tr.singletons[key] = _dry_run(tr, function, args, kwargs)
-    result: Var = tr.singletons[key]
+        results[key] = _dry_run(tr, function, args, kwargs)
+    result = results[key]
     kinds = []
     if isinstance(result, TensorVar | NumberVar):
         kind = result.operand.type

@@ -10,26 +10,25 @@ import sys
 import types
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn
+from functools import cache, partial
+from typing import Any, NoReturn
 
 from sot.graph import INT, Location, ObjectType, Type
 from sot.graph.guards import Applied, Item, Test, fixed
 from sot.ops import GraphBreak
 from sot.ops.calls import Behaviour, call
 from sot.variables.containers.dicts import DictVar
-from sot.variables.containers.sequences import Structure
 from sot.variables.models.builtins.text import as_text
 from sot.variables.objects.exceptions import ExceptionVar
 from sot.variables.objects.instances import ObjectVar
-from sot.variables.state.base import Var, expect
-from sot.variables.values.calls import passed, traces
+from sot.variables.state.base import Structure, Var, expect
+from sot.variables.state.lessons import Lesson
+from sot.variables.state.rebuild import Make, Rebuilder
+from sot.variables.state.tables import traces
+from sot.variables.state.tracer import Tracer
+from sot.variables.values.calls import passed
 from sot.variables.values.constants import NONE, ConstVar
-from sot.variables.values.graph_values import RuntimeVar
-
-if TYPE_CHECKING:
-    from sot.variables.state.rebuild import Make, Rebuilder
-    from sot.variables.tracer import Tracer
+from sot.variables.values.runtime_objects import RuntimeVar
 
 _LEVELS = {name: getattr(logging, name.upper()) for name in ("debug", "info", "warning", "error", "critical")}
 #: How far from a listener its state is looked for, and through how many objects.
@@ -82,10 +81,12 @@ def _state_of_function(function: types.FunctionType) -> list[object]:
     return [*found, names] if dis.opmap["STORE_GLOBAL"] in code.co_code[::2] else found
 
 
+class _Shared(dict[int, object]):
+    """The state of the listeners that the graph calls, by `id`."""
+
+
 def _admit(tr: Tracer, find: Callable[[Any], list[object]], subject: Var, real: object) -> None:
     """Makes sure that the listeners that `find` gives for an outside object can run inside the graph."""
-    from sot.variables.tracer import Lesson
-
     listeners = find(real)
     if subject.source:
         count = Applied(Applied(subject.source, find, f"the listeners of {subject.source}"), len)
@@ -98,7 +99,7 @@ def _admit(tr: Tracer, find: Callable[[Any], list[object]], subject: Var, real: 
             "this output goes to a stream or a handler that shares an object with the jitted function",
             "keep what it records apart from what the function uses",
         )
-    shared = tr.singletons.setdefault(_admit, {})
+    shared = tr.notes(_Shared)
     shared.update((id(each), each) for each in state)
     for key in shared.keys() & tr.outside.keys():
         note_use(tr, tr.outside[key][0])
@@ -106,10 +107,8 @@ def _admit(tr: Tracer, find: Callable[[Any], list[object]], subject: Var, real: 
 
 def note_use(tr: Tracer, value: object) -> None:
     """The trace uses an outside object. If a listener has it too, output must be left to CPython."""
-    from sot.variables.tracer import Lesson
-
     changeable = issubclass(type(value), list | dict | set | types.CellType)
-    if changeable and id(value) in tr.singletons.get(_admit, ()):
+    if changeable and id(value) in tr.notes(_Shared):
         tr.learn(Lesson.INTERPRET, _admit)
 
 
@@ -149,10 +148,7 @@ def _stream(tr: Tracer, stream: Var) -> Any:
     if not (isinstance(stream, ObjectVar) and stream.source):
         return stream.lower(tr)
     _admit(tr, _writer, stream, stream.real)
-    if (key := (_stream, stream)) not in tr.singletons:
-        tr.singletons[key] = tr.g.add_input(ObjectType(stream.cls), str(stream.source), stream.real)
-        tr.inputs[tr.singletons[key]] = stream.source
-    return tr.g.wrap(tr.singletons[key])
+    return tr.object_input(stream.source, stream.cls, stream.real)
 
 
 @traces(io.StringIO)
@@ -308,6 +304,7 @@ def _handlers(logger: Any) -> list[object]:
     return _listeners(found)
 
 
+@cache
 def _enabled(level: int) -> Callable[[logging.Logger], bool]:
     return partial(logging.Logger.isEnabledFor, level=level)
 
@@ -327,7 +324,7 @@ def is_enabled(tr: Tracer, logger: Var, level: Var) -> Var:
     if type(number) is not int or type(real).getEffectiveLevel is not logging.Logger.getEffectiveLevel:
         raise GraphBreak("the level of a message is not an int, or its logger finds levels in its own way")
     assert logger.source
-    asks = tr.singletons.setdefault((_enabled, number), _enabled(number))
+    asks = _enabled(number)
     return tr.wrap(asks(real), Applied(logger.source, asks, f"{logger.source}.isEnabledFor({number})"))
 
 

@@ -1,34 +1,24 @@
-"""Objects of the standard library that hold their arguments, `copy`, and what `inspect.signature` needs."""
+"""`functools.partial`, the getters of `operator`, and `cached_property`."""
 
 from __future__ import annotations
 
-import copy
-import copyreg
 import functools
 import operator
-import sys
 from collections.abc import Hashable, Sequence
 from functools import partial
-from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
-
-from sot.graph.guards import Applied, fixed
+from sot.graph.guards import Applied
 from sot.ops import GraphBreak
-from sot.variables.containers.dicts import DictVar, new_dict
-from sot.variables.containers.sequences import Structure, TupleVar
-from sot.variables.objects.attributes import ClassNames, get_attr
-from sot.variables.objects.functions import OutsideFunction
-from sot.variables.objects.instances import ObjectVar, native_base
-from sot.variables.state.base import Outcome, Raised, Var, expect
-from sot.variables.values.calls import apply, by_polyfill, traces
-from sot.variables.values.constants import NONE, ConstVar, inherits
-from sot.variables.values.graph_values import GraphVar
-
-if TYPE_CHECKING:
-    from sot.variables.state.rebuild import Make, Rebuilder
-    from sot.variables.tracer import Tracer
+from sot.variables.containers.dicts import DictVar
+from sot.variables.containers.sequences import TupleVar
+from sot.variables.objects.instances import ObjectVar
+from sot.variables.state.base import Outcome, Raised, Structure, Var, expect
+from sot.variables.state.rebuild import Make, Rebuilder
+from sot.variables.state.tables import traces
+from sot.variables.state.tracer import Tracer
+from sot.variables.values.calls import by_polyfill
+from sot.variables.values.constants import NONE
 
 
 class Holder(Structure):
@@ -117,69 +107,7 @@ for _cls in (operator.itemgetter, operator.attrgetter, operator.methodcaller):
     traces(_cls.__call__)(partial(_call_getter, _cls))
 
 
-@traces(MappingProxyType)
-def make_proxy(tr: Tracer, mapping: Var, /) -> Var:
-    if not issubclass(mapping.cls, dict):
-        raise GraphBreak(f"a mappingproxy is made of a {mapping.cls.__name__}")
-    return Holder(MappingProxyType, [mapping], {})
-
-
-def _through_proxy(name: str, tr: Tracer, proxy: Var, /, *args: Var) -> Outcome:
-    if not isinstance(proxy, Holder | ClassNames) or proxy.cls is not MappingProxyType:
-        raise GraphBreak("this mappingproxy was made outside the trace, or before a break", "convert it with dict()")
-    mapping = proxy.items[0].resolve(tr)
-    if name == "get":
-        args = (*args, NONE) if len(args) == 1 else args
-    method = tr.special(mapping, name) if name.startswith("__") else tr.settle(get_attr(tr, mapping, name))
-    return method.resolve(tr).call(tr, args, {})
-
-
-for _name in "__getitem__ __contains__ __iter__ __len__ get keys values items copy".split():
-    traces(vars(MappingProxyType)[_name])(partial(_through_proxy, _name))
-
-
-def _recursion_limit(_: object) -> int:
-    return sys.getrecursionlimit()
-
-
-@traces(sys.getrecursionlimit)
-def recursion_limit(tr: Tracer) -> Var:
-    return tr.wrap(sys.getrecursionlimit(), Applied(fixed(sys, "sys"), _recursion_limit, "the recursion limit"))
-
-
 @traces(functools.cached_property.__get__)
 def get_cached(tr: Tracer, descriptor: Var, instance: Var, owner: Var = NONE) -> Outcome:
     """The original takes a lock in Python 3.11."""
     return by_polyfill("cached_property", tr, descriptor, instance)
-
-
-def _is_atomic(x: Var) -> bool:
-    return x.cls in (bool, int, float, complex, str, bytes, type(None))
-
-
-@traces(copy.deepcopy)
-def deep_copy(tr: Tracer, x: Var, /, *args: Var, **kwargs: Var) -> Outcome:
-    """The original looks up each object by its address, which numbers do not have in a trace."""
-    if _is_atomic(x) or (isinstance(x, GraphVar | ConstVar) and issubclass(x.cls, np.number | np.bool_)):
-        return x
-    if x.cls is tuple and all(_is_atomic(item.resolve(tr)) for item in x.parts()):
-        return x
-    return OutsideFunction(copy.deepcopy, None).call(tr, [x, *args], kwargs)  # type: ignore[arg-type]
-
-
-@traces(np.ndarray.__copy__, np.ndarray.__deepcopy__)
-def copy_array(tr: Tracer, array: Var, memo: Var = NONE, /) -> Var:
-    return apply(tr, np.ndarray.copy, [array], {"order": ConstVar("K")})
-
-
-@traces(object.__reduce_ex__)
-def take_apart(tr: Tracer, instance: Var, protocol: Var, /) -> Var:
-    """For an instance with a `__dict__` and nothing else."""
-    cls = instance.cls
-    plain = all(inherits(tr, cls, name, object) for name in ("__reduce__", "__getstate__"))
-    plain = plain and not any(tr.lookup(cls, name) for name in ("__getnewargs__", "__getnewargs_ex__", "__slots__"))
-    names = instance.instance_dict(tr) if plain and native_base(cls) is object else None
-    if not isinstance(instance, ObjectVar) or not isinstance(names, DictVar) or protocol.constant(tr) < 2:
-        raise GraphBreak(f"a {cls.__name__} is copied, which has more than a __dict__", "give it a __copy__ method")
-    state = new_dict(tr, names.read(tr)) if names.length(tr) else NONE
-    return TupleVar([tr.lift(copyreg.__newobj__), tr.lift((cls,)), state, NONE, NONE])  # type: ignore[attr-defined]

@@ -1,0 +1,53 @@
+"""What the trackers need of the frame evaluator, which lies in the room above."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
+
+from sot.graph import Location
+from sot.variables.state.base import Invoke, Var
+
+if TYPE_CHECKING:
+    from sot.variables.objects.generators import GeneratorVar, Suspended
+    from sot.variables.state.rebuild import Make, Rebuilder
+
+
+class Evaluator(Protocol):
+    #: The current frame, for the few calls that rebind its variables.
+    frame: Any
+
+    def callers(self) -> list[tuple[Location, dict[str, Any]]]:
+        """The line and the globals of each frame that Python would have, innermost first."""
+
+    def site(self) -> Hashable:
+        """Names the current instruction, together with the calls that led to it."""
+
+    def handled(self) -> Var:
+        """The exception that the innermost `except` block is handling, or `NULL`."""
+
+    def still_needed(self) -> list[Var]:
+        """What the frames may read after the current instruction."""
+
+    def is_differentiating(self) -> bool:
+        """Whether the current instruction is part of a function whose gradient is being taken."""
+
+    def is_unconditional(self) -> bool:
+        """Whether the current instruction lies in no branch or loop of the graph, and a commit point can follow it."""
+
+    def may_unroll(self) -> bool:
+        """Whether `NeedsValue` here would change how a loop around it is traced."""
+
+    def give_up(self, reason: str, hint: str) -> NoReturn:
+        """Leaves to CPython all that the trace would have run."""
+
+    def run_call(self, call: Invoke) -> Var:
+        """Traces a call from inside which CPython cannot resume."""
+
+    def run_generator(self, generator: GeneratorVar, state: Suspended, sent: Var) -> Var:
+        """Traces a generator up to its next `yield`, and returns the item or `DONE`."""
+
+    def generator_recipe(self, out: Rebuilder, generator: GeneratorVar, state: Suspended) -> Make: ...
+
+    def implicit_super(self) -> tuple[Var, Var]:
+        """The class and the instance that `super()` means in the current frame."""

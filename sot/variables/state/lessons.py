@@ -1,0 +1,40 @@
+"""What an abandoned attempt to trace has found out, so that the next one goes another way."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Hashable
+from typing import Any
+
+from sot.ops.signals import Signal
+
+
+class Lesson(enum.Enum):
+    """What an abandoned attempt found out about a site, or about the source of an outside object."""
+
+    #: This list must be a real one, which the graph reads and changes as it runs.
+    RUN_TIME_LIST = enum.auto()
+    #: The exception raised here is CPython's to handle.
+    REAL_EXCEPTION = enum.auto()
+    UNROLL = enum.auto()
+    #: This loop hands each iteration new objects, which take the names of the old.
+    CARRY_OBJECTS = enum.auto()
+    #: This loop is CPython's to run.
+    INTERPRET = enum.auto()
+    #: This loop cannot stay one, but its body is worth a graph.
+    ONE_AT_A_TIME = enum.auto()
+    #: An exit could make two objects of one NaN, which a search of a container would tell apart.
+    REFUSE_NANS = enum.auto()
+    #: This list of numbers in a layer is no log, since a function that is differentiated reads it.
+    PARAMETERS = enum.auto()
+    #: Arrays whose dtypes are equal but two objects must not merge, since a conversion tells them apart.
+    DTYPE_OBJECTS = enum.auto()
+    #: An element of an `np.nditer` leaves the graph, so it must come from a real one, which is its `base`.
+    REAL_NDITER = enum.auto()
+
+
+Lessons = dict[tuple[Lesson, Hashable], Any]
+
+
+class Restart(Signal):
+    """The trace has learned a lesson, and starts again."""

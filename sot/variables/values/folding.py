@@ -1,0 +1,50 @@
+"""Constants that can be computed with while tracing."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sot.graph.guards import Applied, Test, fixed
+from sot.graph.printer import name_of
+from sot.ops.settings import python_reads_settings
+from sot.variables.state.base import Raised, Var
+from sot.variables.state.tracer import Tracer
+
+#: Immutable, with operations that run no user code.
+VALUES = (type(None), bool, int, float, complex, str, bytes, frozenset, type(Ellipsis), type(NotImplemented))
+
+
+# Here and elsewhere, outside objects are classified by `type()`, since `isinstance` can run their `__class__`.
+
+
+def is_value(value: object) -> bool:
+    cls = type(value)
+    if cls in VALUES or issubclass(cls, np.dtype):
+        return True
+    return issubclass(cls, np.number | np.bool_ | np.finfo | np.iinfo) and cls.__module__ == "numpy"
+
+
+def _outcome(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    try:
+        return function(*args, **kwargs)
+    except Exception as error:  # It is the user's, and the trace has followed it.
+        return type(error), error.args
+
+
+def fold(tr: Tracer, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Var:
+    """Calls a function that has no effects, on constants, now. If it reads a setting, a guard calls it again."""
+    if python_reads_settings(function, args, kwargs):
+        again = partial(_outcome, function, args, kwargs)
+        tr.guard(Applied(fixed(again, ""), operator.call, f"this {name_of(function)}()"), Test.EQUALS, again())
+    try:
+        result = function(*args, **kwargs)
+    except Exception as error:  # It is the user's, and is raised in the traced code.
+        is_known = type(error).__module__ == "builtins" and not isinstance(error, OSError | AttributeError)
+        arguments = [tr.lift(x) for x in error.args] if is_known and all(map(is_value, error.args)) else None
+        raise Raised(type(error), arguments) from None
+    return tr.lift(result)
