@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 import numpy as np
 
-from sot.autodiff.region import NotDifferentiable, Region
+from sot.autodiff.refusals import NotDifferentiable
 from sot.autodiff.singularities import is_steep
 from sot.graph import Node, ObjectType, Operand, Value
 from sot.graph.attrs import ChoiceAttrs
 from sot.graph.effects import kind_of, written
+from sot.graph.merges import closure, inverted
+from sot.graph.regions import Region
 from sot.ops.random import GENERATORS
 
 
@@ -57,14 +59,14 @@ class Activity:
             for root in self._roots(group):
                 feeds.setdefault(root, set()).update(group)
         #: The roots that depend on a leaf, whether or not the result depends on them by a slope.
-        self.varied = varied = reach(self.leaves, inverted(feeds))
+        self.varied = varied = closure(self.leaves, inverted(feeds).get)
         for node in filter(_hides_floats, region.nodes):
             if varied & self._roots(node.inputs):
                 reason = "this reads the bits of floats as integers, through which no gradient can be followed"
                 raise NotDifferentiable(reason, "compute with the floats themselves", node.location)
-        self._active = varied & reach(self._roots(results), feeds)
+        self._active = varied & closure(self._roots(results), feeds.get)
         starts = [x for target, sources in below_steep.items() if target in self._active for x in sources]
-        self._steep = self._active if steep else reach(set(starts), feeds)
+        self._steep = self._active if steep else closure(starts, feeds.get)
 
     def _roots(self, operands: Iterable[Operand]) -> set[Value]:
         return {self.region.root(x) for x in operands if _can_vary(x)}
@@ -75,20 +77,3 @@ class Activity:
     def is_below_steep(self, value: Value) -> bool:
         """Whether the value's cotangent may be infinite although the result is finite."""
         return self.region.root(value) in self._steep
-
-
-def inverted(edges: Mapping[Value, set[Value]]) -> dict[Value, set[Value]]:
-    result: dict[Value, set[Value]] = {}
-    for start, ends in edges.items():
-        for end in ends:
-            result.setdefault(end, set()).add(start)
-    return result
-
-
-def reach(starts: set[Value], edges: Mapping[Value, set[Value]]) -> set[Value]:
-    reached, pending = set(starts), list(starts)
-    while pending:
-        fresh = edges.get(pending.pop(), set()) - reached
-        reached |= fresh
-        pending += fresh
-    return reached

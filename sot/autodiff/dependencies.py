@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from functools import cached_property
 
-from sot.autodiff.activity import inverted, is_straight_through, reach
+from sot.autodiff.activity import is_straight_through
 from sot.autodiff.emitter import is_emitted
-from sot.autodiff.region import Region
 from sot.graph import Node, Op, Operand, Value
 from sot.graph.effects import kind_of, written
+from sot.graph.merges import closure, inverted
 from sot.graph.nodes import CALLS
+from sot.graph.regions import Region
 
 Edges = dict[Value, set[Value]]
 
@@ -21,10 +22,10 @@ class Dependencies:
 
     def before(self, operands: Iterable[Operand], *, elementwise: bool = False) -> set[Value]:
         """All that these depend on; with `elementwise`, other than through reductions, products and calls."""
-        return reach(self._roots(operands), self._elementwise_feeds if elementwise else self._feeds)
+        return closure(self._roots(operands), (self._elementwise_feeds if elementwise else self._feeds).get)
 
     def after(self, operands: Iterable[Operand], *, elementwise: bool = False) -> set[Value]:
-        return reach(self._roots(operands), inverted(self._elementwise_feeds if elementwise else self._feeds))
+        return closure(self._roots(operands), (inverted(self._elementwise_feeds if elementwise else self._feeds)).get)
 
     def matters(self, node: Node) -> bool:
         """To the result, as a test that only leads to an exception or a print does not."""
@@ -41,7 +42,7 @@ class Dependencies:
     @cached_property
     def _loop_ends(self) -> set[Value]:
         goes_on = (x for node in self.region.nodes if node.op is Op.LOOP for x in node.blocks[0].results[:1])
-        return reach(self._roots(goes_on), {x: feeds for x, feeds in self._feeds.items() if kind_of(x) == "b"})
+        return closure(self._roots(goes_on), {x: feeds for x, feeds in self._feeds.items() if kind_of(x) == "b"}.get)
 
     @cached_property
     def _feeds(self) -> Edges:

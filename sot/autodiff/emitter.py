@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from sot.autodiff.refusals import refuse
-from sot.autodiff.region import long_axes
 from sot.graph import INT, ArrayType, Block, Exit, Node, Op, Operand, ScalarType, Type, Value, type_of
+from sot.graph.aliasing import long_sizes
 from sot.graph.attrs import NO_ATTRS, ChoiceAttrs
 from sot.graph.layout import is_one
 from sot.graph.types import INT_MAX
@@ -195,7 +195,7 @@ class Emitter(Builder):
     def reshaped(self, x: Any, shape: Shape) -> Sym:
         """A view, if `x` is contiguous or has one long axis, or if only axes of size 1 come and go."""
         kind, target = x.value.array, array_type(x.dtype, shape)
-        old, new = long_axes(array_type(x.dtype, x.shape)), long_axes(target)
+        old, new = long_sizes(array_type(x.dtype, x.shape)), long_sizes(target)
         if kind.is_c_contiguous:
             return self.emit(Op.RESHAPE, [x], replace(target, writable=kind.writable))
         if old == new or len(old) == len(new) == 1:

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from sot.autodiff.activity import Activity, inverted, reach
-from sot.autodiff.region import Region
+from sot.autodiff.activity import Activity
 from sot.graph import ArrayType, Block, Node, ObjectType, Op, Operand, Value, type_of
+from sot.graph.merges import closure, inverted
 from sot.graph.nodes import WRITES
+from sot.graph.regions import Region
 from sot.ops import Builder
 from sot.ops.numbers import python
 from sot.ops.sym import product
@@ -70,7 +71,9 @@ def much_used(g: Builder, region: Region, activity: Activity, shared: Mapping[Va
                 found.add(root)
     # On its way from one iteration to the next, a sum must not be rounded either.
     if states := {x for x in found if x in region.writes or x in region.merges}:
-        found.update(filter(is_narrow, reach(states, activity.feeds) & reach(states, inverted(activity.feeds))))
+        found.update(
+            filter(is_narrow, closure(states, activity.feeds.get) & closure(states, inverted(activity.feeds).get))
+        )
     # What a loop carries has one dtype from its start to its end, and so has memory that is shared.
     loops = {id(region.merges[x]) for x in found if x in region.merges}
     found.update(x for x, merge in region.merges.items() if id(merge) in loops)

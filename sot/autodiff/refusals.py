@@ -1,6 +1,6 @@
-"""Gives up on a gradient while its graph runs, at a point where it does not exist or cannot be had.
+"""Gives up on a gradient where it does not exist or cannot be had: while it is traced, or while its graph runs.
 
-The graph then takes a side exit like any other, so that CPython finishes the function. Whoever raises the error in the
+A graph then takes a side exit like any other, so that CPython finishes the function. Whoever raises the error in the
 end finds the cause here.
 """
 
@@ -10,6 +10,13 @@ import threading
 from typing import NamedTuple, NoReturn
 
 from sot.graph import Location
+from sot.ops import GraphBreak
+
+
+class NotDifferentiable(GraphBreak):
+    def __init__(self, reason: str, hint: str, location: Location | None) -> None:
+        super().__init__(reason, hint)
+        self.location = location
 
 
 class Refusal(NamedTuple):

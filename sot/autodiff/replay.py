@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 from sot.autodiff.activity import Activity
 from sot.autodiff.emitter import Cursor, Emitter
 from sot.autodiff.ownership import Ownership
-from sot.autodiff.region import Region, is_reference
 from sot.autodiff.tape import keep
 from sot.graph import ArrayType, Block, Exit, Node, Op, Operand, ScalarType, Value
+from sot.graph.aliasing import is_reference
 from sot.graph.effects import written
 from sot.graph.nodes import CALLS, next_id
+from sot.graph.regions import Region
 from sot.ops import Sym
 from sot.ops.builder import array_type
 from sot.ops.elementwise import broadcast

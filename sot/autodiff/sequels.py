@@ -13,10 +13,10 @@ import numpy as np
 
 from sot.autodiff.activity import Activity, is_straight_through
 from sot.autodiff.emitter import Cursor
-from sot.autodiff.ownership import may_share
 from sot.autodiff.replay import Replay
 from sot.autodiff.reruns import Excerpt, Rerun, defined_by
 from sot.graph import ArrayType, Block, Node, ObjectType, Op, ScalarType, Value
+from sot.graph.aliasing import shared_inputs
 from sot.graph.attrs import CondAttrs
 from sot.graph.effects import written
 from sot.graph.layout import is_one
@@ -105,7 +105,7 @@ class Sequel:
 
     def _is_new(self, array: Value) -> bool:
         maker = self.region.makers.get(array)
-        return maker in self.span and not maker.blocks and not may_share(maker) and self._repeats(maker)
+        return maker in self.span and not maker.blocks and not shared_inputs(maker, array) and self._repeats(maker)
 
     def _repeats(self, node: Node) -> bool:
         """Another decomposition has a sequel of its own, which within this one would make the work exponential."""

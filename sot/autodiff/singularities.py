@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from sot.autodiff.region import Region
 from sot.graph import Node, Op, Operand, ScalarType, Value
 from sot.graph.effects import kind_of
 from sot.graph.printer import label
+from sot.graph.regions import Region
 
 #: Functions with a vertical tangent at a finite value, as `sqrt` has at 0. Below one, a cotangent may be infinite
 #: although the result is not.

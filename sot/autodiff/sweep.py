@@ -8,7 +8,7 @@ from typing import Any
 from sot.autodiff.cotangents import Cotangents
 from sot.autodiff.emitter import Cursor
 from sot.autodiff.precision import doubled
-from sot.autodiff.region import NotDifferentiable
+from sot.autodiff.refusals import NotDifferentiable
 from sot.autodiff.replay import Replay
 from sot.autodiff.rules import apply_rule
 from sot.autodiff.sequels import Sequel, is_decomposition

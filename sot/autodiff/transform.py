@@ -15,7 +15,6 @@ from sot.autodiff.emitter import Cursor, Emitter, axis_order
 from sot.autodiff.masks import Masks
 from sot.autodiff.ownership import Ownership
 from sot.autodiff.precision import dtype_for, much_used
-from sot.autodiff.region import Merge, Region
 from sot.autodiff.replay import Plan, Replay
 from sot.autodiff.singularities import KINKED, function_name
 from sot.autodiff.sweep import Sweep
@@ -24,6 +23,8 @@ from sot.autodiff.watches import with_limits
 from sot.graph import INT, UNDEF, ArrayType, Block, Exit, Node, NumberType, Op, Operand, ScalarType, Value
 from sot.graph.attrs import NO_ATTRS, PythonAttrs, UfuncAttrs
 from sot.graph.effects import kind_of
+from sot.graph.merges import Merge
+from sot.graph.regions import Region
 from sot.ops import Builder
 from sot.ops.builder import array_type
 from sot.ops.numbers import item

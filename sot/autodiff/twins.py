@@ -10,8 +10,8 @@ from dataclasses import replace
 
 from sot.autodiff.emitter import axis_order
 from sot.autodiff.precision import dtype_for
-from sot.autodiff.region import Region
 from sot.graph import Block, Exit, Node, Op, Operand, Value
+from sot.graph.regions import Region
 from sot.ops.builder import array_type
 
 

@@ -1,14 +1,76 @@
-"""Which values of a graph may share memory: through views, regions, calls and overlapping inputs."""
+"""Which values of a graph may share memory: through views, merges, calls and overlapping inputs.
+
+`shared_inputs` says what one node hands on. `Aliases` follows that through a whole graph without regard to time, which
+is cheap. `interference.py` follows it from point to point, for those who would give each array a buffer of its own.
+"""
 
 from collections.abc import Iterable
 
 from sot.graph.effects import written
+from sot.graph.layout import is_one
+from sot.graph.lists import is_list
+from sot.graph.merges import closure, merges_of
 from sot.graph.nodes import CALLS, VIEWS, Block, Graph, Node, Op, Operand, Value
-from sot.graph.types import ArrayType, ObjectType
+from sot.graph.types import ArrayType, ObjectType, Size
+
+
+def is_array(operand: Operand) -> bool:
+    return isinstance(operand, Value) and isinstance(operand.type, ArrayType)
 
 
 def holds_memory(operand: Operand) -> bool:
     return isinstance(operand, Value) and isinstance(operand.type, ArrayType | ObjectType)
+
+
+def is_reference(operand: Operand) -> bool:
+    """Whether this is something that primitives can change and share: an array or a list."""
+    return is_array(operand) or is_list(operand)
+
+
+def long_sizes(kind: ArrayType) -> list[Size]:
+    return [size for size in kind.shape if not is_one(size)]
+
+
+def is_view(node: Node) -> bool:
+    """Whether the node is sure to give a view, which a reshape is only for some strides."""
+    if node.op not in VIEWS or not is_array(node.inputs[0]):
+        return False
+    if node.op is not Op.RESHAPE or (old := node.inputs[0].array).is_c_contiguous:
+        return True
+    return len(long_sizes(old)) < 2 or long_sizes(old) == long_sizes(node.output.array)
+
+
+def _is_copy(reshape: Node) -> bool:
+    """Whether it is sure to copy. A size that only the run knows may be 1, and then there may be no need."""
+    old, new = reshape.inputs[0].array, reshape.output.array
+    is_flattened = old.is_dense and len(long_sizes(new)) == 1 and all(type(size) is int for size in old.shape)
+    return is_flattened and not is_view(reshape)
+
+
+def shared_inputs(node: Node, value: Value) -> list[Value]:
+    """The inputs whose memory an output of a node without blocks, or an object that it writes, may use afterwards."""
+    if node.op in VIEWS:
+        return [] if node.op is Op.RESHAPE and _is_copy(node) else [*filter(is_array, node.inputs[:1])]
+    return [*filter(holds_memory, node.inputs)] if _hands_on(node, value) else []
+
+
+def _hands_on(node: Node, value: Value) -> bool:
+    """An object may hold what it is made of, however fresh it is itself."""
+    return node.op in CALLS and not (node.as_call.fresh and is_array(value))
+
+
+def origins(array: Value) -> set[Value]:
+    """The arrays that hand their memory on to this one, itself included, in a graph that is still being built.
+
+    The walk stops at objects, and at the parameters of loops.
+    """
+
+    def earlier(value: Value) -> Iterable[Operand]:
+        if (node := value.node) is None:
+            return ()
+        return filter(is_array, dict(merges_of(node))[value].feeds if node.blocks else shared_inputs(node, value))
+
+    return closure([array], earlier)
 
 
 def stored_to(node: Node) -> list[Value]:
@@ -66,39 +128,40 @@ class Aliases:
         if holds_memory(value):
             self._roots[value], self._times[value] = frozenset(roots), len(self._times)
 
-    def _flow(self, sources: Iterable[Operand], targets: Iterable[Operand]) -> None:
-        self._flows += [pair for pair in zip(sources, targets) if all(map(holds_memory, pair))]
+    def _flow(self, sources: Iterable[Operand], target: Value) -> None:
+        if holds_memory(target):
+            self._flows += [(source, target) for source in sources if holds_memory(source)]
 
     def _survey(self, block: Block) -> None:
         for value in block.params:
             self._define(value)
         for node in block.nodes:
-            for inner in node.blocks:
-                self._survey(inner)
-            for value in filter(holds_memory, node.outputs):
-                self._define(value, () if node.blocks or node.op in VIEWS else [value])
-                if node.op in VIEWS:
-                    self._bases[value] = self.base(node.inputs[0])
-                elif not node.blocks and (node.op not in CALLS or _gives_new_array(node, value)):
-                    self._new.add(value)
-            self._connect(node)
+            if node.blocks:
+                self._survey_region(node)
+            else:
+                self._survey_node(node)
 
-    def _connect(self, node: Node) -> None:
-        if node.op in VIEWS:
-            self._flow(node.inputs, node.outputs)
-        elif node.op is Op.COND:
-            for block in node.blocks:
-                self._flow(block.results, node.outputs)
-        elif node.op is Op.LOOP:
-            (body,) = node.blocks
-            self._flow(node.inputs, body.params)
-            self._flow(body.results, body.params)
-            self._flow(body.params[1:], node.outputs)
-        elif node.op in CALLS:
-            holders = [value for value in written(node) if isinstance(value.type, ObjectType)]
-            for value in (*holders, *(value for value in node.outputs if value not in self._new)):
-                sources = [*node.inputs, *node.outputs]
-                self._flow(sources, [value] * len(sources))
+    def _survey_region(self, node: Node) -> None:
+        for inner in node.blocks:
+            self._survey(inner)
+        for value in node.outputs:
+            self._define(value)
+        for value, merge in merges_of(node):
+            self._flow(merge.feeds, value)
+
+    def _survey_node(self, node: Node) -> None:
+        for value in filter(holds_memory, node.outputs):
+            self._define(value, () if node.op in VIEWS else [value])
+            if node.op in VIEWS:
+                # Even a reshape that copies counts as a view, since backends leave that choice to NumPy.
+                self._bases[value] = self.base(node.inputs[0])
+                self._flow(node.inputs[:1], value)
+            elif _hands_on(node, value):
+                self._flow([*shared_inputs(node, value), *node.outputs], value)
+            else:
+                self._new.add(value)
+        for holder in filter(_is_object, written(node)):
+            self._flow([*shared_inputs(node, holder), *node.outputs], holder)
 
     def _spread(self) -> None:
         # What is put into an object can be reached through every other name for that object.
@@ -114,7 +177,3 @@ class Aliases:
 
 def _is_object(operand: Operand) -> bool:
     return isinstance(operand, Value) and isinstance(operand.type, ObjectType)
-
-
-def _gives_new_array(node: Node, value: Value) -> bool:
-    return node.as_call.fresh and isinstance(value.type, ArrayType)

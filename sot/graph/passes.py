@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from sot.graph.effects import may_raise, may_warn, written
+from sot.graph.merges import merges_of
 from sot.graph.nodes import Block, Graph, Node, Op, Operand, Value
 from sot.graph.types import INT_MAX
 
@@ -35,15 +36,13 @@ class _Liveness:
                 self.needs[value] = [node]
             if node.op is Op.COND:
                 needs.append(node.inputs[0])
-                for inner in node.blocks:
-                    for value, result in zip(node.outputs, inner.results):
-                        self.needs[value].append(result)
+                for value, merge in merges_of(node):
+                    self.needs[value] += merge.feeds
             elif node.op is Op.LOOP:
                 (body,) = node.blocks
                 needs += [node.inputs[0], *body.results[:1], *(body.header.values if body.header else ())]
-                for k, (value, param) in enumerate(zip(node.outputs, body.params[1:]), 1):
-                    self.needs[value].append(param)
-                    self.needs[param] = [node.inputs[k], *body.results[k : k + 1]]
+                self.needs |= {value: merge.feeds for value, merge in merges_of(node)}
+                self.needs |= {value: [node, param] for value, param in zip(node.outputs, body.params[1:])}
             else:
                 needs += node.reads()
             if self.must_run(node):

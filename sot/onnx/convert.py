@@ -23,11 +23,12 @@ from sot.graph import (
     Type,
     Value,
 )
+from sot.graph.aliasing import is_reference
 from sot.graph.effects import may_warn
 from sot.graph.trees import map_tree
 from sot.graph.types import DTYPES, INT_MAX
 from sot.onnx import shapes
-from sot.onnx.aliasing import Aliasing, is_memory
+from sot.onnx.aliasing import Aliasing
 from sot.onnx.emitter import Emitter, Origin, Scope
 from sot.onnx.errors import ExportError, NoForm, Unreachable
 from sot.onnx.mappers import MAPPERS, describe
@@ -68,7 +69,7 @@ class Converter:
             if np.iscomplexobj(operand):
                 raise NoForm("for complex numbers")
             return self.g.const(operand)
-        if is_memory(operand):
+        if is_reference(operand):
             return self.memory.read(operand)
         dtype_of(operand.type)
         return self.scalars[operand]
@@ -118,7 +119,7 @@ class Converter:
         if not isinstance(value.type, ObjectType):
             assert tensor.dtype == dtype_of(value.type), f"a {tensor.dtype} stands for a {value.type}"
             tensor = shapes.refined(tensor, self.shape(value))
-        if is_memory(value):
+        if is_reference(value):
             self.memory.create(value, tensor)
         else:
             self.scalars[value] = tensor
@@ -154,7 +155,7 @@ class Converter:
 
     def _crossing(self, values: Sequence[Value]) -> list[int]:
         """Generators stay behind, since a draw needs none."""
-        tensors = [k for k, value in enumerate(values) if is_memory(value) or not isinstance(value.type, ObjectType)]
+        tensors = [k for k, value in enumerate(values) if is_reference(value) or not isinstance(value.type, ObjectType)]
         return [k for k in tensors if values[k] not in self.aliasing.same]
 
     def _alias(self, values: Sequence[Value]) -> None:
@@ -164,14 +165,14 @@ class Converter:
 
     def _send(self, operand: Operand, target: Value) -> Tensor:
         if operand is not UNDEF:
-            return self.memory.send(operand) if is_memory(operand) else self(operand)
+            return self.memory.send(operand) if is_reference(operand) else self(operand)
         if isinstance(target.type, ObjectType):
             return empty_list(self, target)
-        dtype = INT64 if is_memory(target) and self.memory.is_pooled(target) else dtype_of(target.type)
+        dtype = INT64 if is_reference(target) and self.memory.is_pooled(target) else dtype_of(target.type)
         return shapes.full(self.g.const(0, dtype), [0 if n is None else n for n in self.shape(target)])
 
     def _receive(self, value: Value, tensor: Tensor) -> None:
-        if is_memory(value):
+        if is_reference(value):
             self.memory.receive(value, tensor)
         else:
             self.scalars[value] = tensor

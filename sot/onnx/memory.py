@@ -121,7 +121,7 @@ class Memory:
         }
 
     def _pool(self, value: Value) -> Pool | None:
-        name = self.aliasing.pools.get(self.aliasing.roots[value])
+        name = self.aliasing.pools.get(self.aliasing.root(value))
         return Pool(name) if name else None
 
     def create(self, value: Value, contents: Tensor) -> None:
@@ -136,7 +136,7 @@ class Memory:
 
     def send(self, value: Value) -> Tensor:
         """What crosses into or out of a region for this array: its contents, or its positions in a pool."""
-        tensor = self.contents[self.aliasing.roots[value]]
+        tensor = self.contents[self.aliasing.root(value)]
         for step in self.chains[value]:
             tensor = step.read(tensor)
         return tensor
@@ -156,7 +156,7 @@ class Memory:
             places = shapes.ravel(self.send(value))
             self.contents[pool] = shapes.put_rows(self.contents[pool], places, shapes.ravel(new))
             return
-        owner, steps = self.aliasing.roots[value], self.chains[value]
+        owner, steps = self.aliasing.root(value), self.chains[value]
         bases = [self.contents[owner]]
         for step in steps[:-1]:
             bases.append(step.read(bases[-1]))

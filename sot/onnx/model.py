@@ -11,15 +11,15 @@ import onnx
 from onnx import helper, numpy_helper
 
 from sot.graph import ArrayType, Graph, ObjectType, ScalarType, Value
+from sot.graph.aliasing import is_reference
 from sot.onnx import opsets, shapes
-from sot.onnx.aliasing import Aliasing, is_memory
+from sot.onnx.aliasing import Aliasing
 from sot.onnx.barriers import insert_barriers
 from sot.onnx.convert import Converter, dtype_of
 from sot.onnx.emitter import Emitted, Emitter, Origin, Scope
 from sot.onnx.errors import ExportError, NoForm, OpsetError, Unreachable, show
 from sot.onnx.interface import Choice, Interface, Output, Reshaped
 from sot.onnx.loading import require_loadable
-from sot.onnx.mappers import is_fresh
 from sot.onnx.mappers.lists import constant_list
 from sot.onnx.opsets import Need, element_type
 from sot.onnx.tensors import INT64, Tensor
@@ -32,7 +32,7 @@ def build(graph: Graph, interface: Interface, opset: int | None, seed: int | Non
     """A model that has passed ONNX's checker, and that onnxruntime loads."""
     if opset is not None and not opsets.LOWEST <= opset <= opsets.highest():
         raise OpsetError(f"opset must be from {opsets.LOWEST} to {opsets.highest()}, but is {opset}")
-    aliasing = Aliasing(graph, [*(each.value for each in interface.inputs), *interface.fixed], is_fresh)
+    aliasing = Aliasing(graph, [*(each.value for each in interface.inputs), *interface.fixed])
     draft = _Draft(graph, interface, aliasing, opset or opsets.DEFAULT, seed)
     if opset is None and draft.unmet:
         draft = _Draft(graph, interface, aliasing, max(draft.unmet.values()).opset, seed)
@@ -131,11 +131,11 @@ class _Draft:
     def _initializers(self, interface: Interface) -> None:
         g, c = self.g, self.c
         for value, (name, contents) in interface.fixed.items():
-            if not is_memory(value) and not isinstance(value.type, ScalarType):
+            if not is_reference(value) and not isinstance(value.type, ScalarType):
                 continue
-            if write := is_memory(value) and c.aliasing.is_written(value):
+            if write := c.aliasing.first_writes.get(value):
                 hint = "a model keeps no state between runs: pass it as an argument, or change a copy"
-                raise ExportError(f"this changes {name}, which is not an array argument", write.node.location, hint)
+                raise ExportError(f"this changes {name}, which is not an array argument", write.location, hint)
             try:
                 if isinstance(value.type, ObjectType):
                     c.define(value, constant_list(g, contents))
@@ -149,7 +149,7 @@ class _Draft:
 
     def _outputs(self, interface: Interface) -> list[onnx.ValueInfoProto]:
         g, c = self.g, self.c
-        mutated = [each for each in interface.inputs if is_memory(each.value) and c.aliasing.is_written(each.value)]
+        mutated = [each for each in interface.inputs if each.value in c.aliasing.first_writes]
         outputs = [*interface.outputs, *((f"{each.name}_out", each.value) for each in mutated)]
         if not outputs:
             raise ExportError("the function returns no array or number, and changes no argument", g.origin.location)

@@ -45,6 +45,8 @@ class Behaviour:
     void: bool = False
     #: Whether the result never shares memory with an argument.
     fresh: bool = False
+    #: Tells from the positional arguments that it does not, for a function that may give a view of others.
+    fresh_if: Callable[[Sequence[Any]], bool] | None = None
     #: Whether the sizes of the result depend on the values in the arguments, so that a size of 1 is an accident.
     sized_by_data: bool = False
     #: Whether their dtypes do too, and it takes so long that a wrong guess must not have it run twice.
@@ -80,6 +82,8 @@ def call(
 ) -> Any:
     """Adds the call. Given the `kinds` of its outputs, none or one, or a likely `example`, it needs no stand-ins."""
     inputs: list[Sym] = []
+    if behaviour.fresh_if and args and behaviour.fresh_if(args):
+        behaviour = replace(behaviour, fresh=True)
 
     def slot(leaf: Any) -> Any:
         if not isinstance(leaf, Sym):

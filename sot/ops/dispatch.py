@@ -77,7 +77,7 @@ def apply(g: Builder, function: Any, args: Sequence[Any], kwargs: Mapping[str, A
         if behaviour.effect:
             raise GraphBreak(f"{name_of(function)}() is given a matrix or records", "use a plain array")
         # Their methods may do what the table does not expect of an array's.
-        behaviour = replace(behaviour, fresh=False, shapes=None)
+        behaviour = replace(behaviour, fresh=False, fresh_if=None, shapes=None)
     elif lowering := LOWERINGS.get(key):
         roll_back = g.savepoint()
         try:

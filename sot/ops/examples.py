@@ -16,7 +16,9 @@ import numpy as np
 from sot.backends.numpy import compile_node
 from sot.backends.numpy.support import Failed
 from sot.graph import UNDEF, ArrayType, Node, NumberType, ObjectType, Op, Operand, ScalarType, Slot, Value
+from sot.graph.aliasing import is_array
 from sot.graph.effects import kind_of, written
+from sot.graph.lists import is_list
 from sot.graph.nodes import CALLS
 from sot.graph.trees import map_tree
 from sot.ops.costs import is_cheap
@@ -77,8 +79,8 @@ class Examples:
             known = self.values.get(node.inputs[0])
             return [known.shape[node.as_dim.axis]] if isinstance(known, Sketch | np.ndarray) else ()
         if node.op is Op.COUNT:
-            return [math.prod(self.sketch(node.inputs[0]).shape)] if _is_array(node.inputs[0]) else ()
-        if not node.outputs or any(map(_is_array, node.outputs)):
+            return [math.prod(self.sketch(node.inputs[0]).shape)] if is_array(node.inputs[0]) else ()
+        if not node.outputs or any(map(is_array, node.outputs)):
             return ()
         if node.op is Op.LOAD:
             # One int of an argument may be a size or a position.
@@ -86,7 +88,7 @@ class Examples:
         elif node.op is Op.PYTHON:
             is_followed = is_cheap(node.fn, list(map(self.of, node.inputs)), {})
         else:
-            is_followed = kind_of(node.outputs[0]) in "biu" and not any(map(_is_array, node.inputs))
+            is_followed = kind_of(node.outputs[0]) in "biu" and not any(map(is_array, node.inputs))
         if is_followed:
             reads, run = compile_node(node)
             with suppress(ArithmeticError, LookupError, ValueError, TypeError, Failed):
@@ -96,13 +98,13 @@ class Examples:
     def _follow_call(self, node: Node) -> Sequence[Any]:
         function, template = node.as_call.fn, (node.as_call.args, node.as_call.kwargs)
         gives_object = any(isinstance(x.type, ObjectType) for x in node.outputs)
-        if node.as_call.effect or not (gives_object or function is len or any(map(_is_list, written(node)))):
+        if node.as_call.effect or not (gives_object or function is len or any(map(is_list, written(node)))):
             return ()
         if moved := self.move(function, template, node.inputs):
             return moved
         if trial := self.try_out(function, template, node.inputs):
             for k in node.as_call.writes:
-                if _is_list(node.inputs[k]) and type(items := self.of(node.inputs[k])) is list:
+                if is_list(node.inputs[k]) and type(items := self.of(node.inputs[k])) is list:
                     self._changeable(items)[:] = trial.sketch(trial.operands[k])
         return [trial.sketch(trial.result)] if trial else ()
 
@@ -143,7 +145,7 @@ class Examples:
 
     def outline(self, operand: Operand, least: int = _LEAST_SIZE) -> Any:
         """What its stand-ins are made from."""
-        if _is_array(operand):
+        if is_array(operand):
             return self.sketch(operand, least)
         example = self.of(operand)
         if isinstance(operand, Value) and isinstance(operand.type, NumberType | ScalarType):
@@ -180,11 +182,3 @@ class Examples:
             case ArrayType():
                 return self.sketch(value)
         return "1" if value.type.cls is str else []
-
-
-def _is_array(operand: Operand) -> bool:
-    return isinstance(operand, Value) and isinstance(operand.type, ArrayType)
-
-
-def _is_list(operand: Operand) -> bool:
-    return isinstance(operand, Value) and operand.type == ObjectType(list)

@@ -12,36 +12,18 @@ from typing import Any
 import numpy as np
 
 from sot.graph import BOOL, ArrayType, Block, Graph, Node, Op, Slot, Value
-from sot.graph.aliasing import Aliases
+from sot.graph.aliasing import Aliases, origins
 from sot.graph.attrs import CallAttrs, PythonAttrs
-from sot.graph.nodes import CALLS, VIEWS, WRITES
+from sot.graph.nodes import CALLS, WRITES
 from sot.ops.builder import Builder
 from sot.ops.sym import is_array
 
 _SHARING = CallAttrs(np.may_share_memory, (Slot(0), Slot(1)), fresh=True)
 
 
-def _origins(array: Value) -> set[Value]:
-    """The arrays whose memory it may have, itself included."""
-    found: set[Value] = set()
-    pending: list[Any] = [array]
-    while pending:
-        value = pending.pop()
-        if isinstance(value, Value) and isinstance(value.type, ArrayType) and value not in found:
-            found.add(value)
-            if (node := value.node) and node.blocks:
-                place = node.outputs.index(value) + (node.op is Op.LOOP)
-                pending += [
-                    x for each in (node.inputs, *(b.results for b in node.blocks)) for x in each[place : place + 1]
-                ]
-            elif node and (node.op in VIEWS or (node.op in CALLS and not node.as_call.fresh)):
-                pending += node.inputs
-    return found
-
-
 def _seen_to_overlap(g: Builder, a: Value, b: Value) -> bool:
     """Arguments count as they are in this call. What a loop carries counts as an array of its own inside it."""
-    first, second, given = _origins(a), _origins(b), g.examples.inputs
+    first, second, given = origins(a), origins(b), g.examples.inputs
     pairs = ((given[x], given[y]) for x in first & given.keys() for y in second & given.keys())
     return not first.isdisjoint(second) or any(np.may_share_memory(x, y) for x, y in pairs)
 
@@ -107,7 +89,7 @@ def may_read_its_writes(g: Builder, target: Any, source: Any) -> bool:
     """Whether a copy may be one of those, so that no copy of the source may stand in for it."""
     if not is_array(source) or source.dtype != target.dtype or not all(_is_vector(x.value) for x in (target, source)):
         return False
-    first, second = _origins(target.value), _origins(source.value)
+    first, second = origins(target.value), origins(source.value)
     is_carried = any(x.node is None and not g.is_entry(x) for x in first | second) and source.value not in g.roots
     return (is_carried or not first.isdisjoint(second)) and _are_uneven(target.value, source.value, may_be_recut=True)
 

@@ -16,6 +16,7 @@ from sot.ops.calls import Behaviour
 from sot.ops.dispatch import BEHAVIOURS, COMPUTE_THEN_WRITE, LOWERINGS, Break, lowers
 from sot.ops.operators import IN_PLACE, UFUNCS
 from sot.ops.parameters import named
+from sot.ops.sym import class_of, is_array, shape_of
 
 #: Functions that call back, and whose Python source is traced together with the callback.
 TRACED = frozenset(named("piecewise fromfunction apply_over_axes mask_indices"))
@@ -125,6 +126,11 @@ for _function in named("linalg.eig linalg.eigvals poly roots"):
     _known = BEHAVIOURS[_function]
     assert isinstance(_known, Behaviour)
     BEHAVIOURS[_function] = replace(_known, typed_by_data=True)
+
+BEHAVIOURS[np.einsum] = Behaviour(fresh_if=lambda args: sum(map(is_array, args)) > 1)
+BEHAVIOURS[np.diag] = Behaviour(fresh_if=lambda args: len(shape_of(args[0])) == 1)
+for _function in named("array asarray asanyarray ascontiguousarray asfortranarray"):
+    BEHAVIOURS[_function] = Behaviour(fresh_if=lambda args: class_of(args[0]) in (list, tuple))
 
 for _function in named("diff linalg.matrix_power polyder polyint rot90"):
     BEHAVIOURS[_function] = Behaviour(fixed=("k", "m", "n"))

@@ -13,7 +13,7 @@ import numpy as np
 from sot.autodiff.cotangents import Cotangents, sizes_of
 from sot.autodiff.emitter import Emitter, pick
 from sot.autodiff.precision import dtype_for
-from sot.autodiff.region import NotDifferentiable
+from sot.autodiff.refusals import NotDifferentiable
 from sot.autodiff.zeros import times, zero_where
 from sot.graph import Node, Op, Operand, Value
 from sot.graph.effects import written

@@ -2,6 +2,6 @@
 
 # These and their imports fill the tables.
 from sot.onnx.mappers import algebra, calls, copies, draws, lists, numbers, seeded  # noqa: F401
-from sot.onnx.mappers.registry import CALLED, MAPPERS, WITHOUT_MAPPER, describe, is_fresh
+from sot.onnx.mappers.registry import CALLED, MAPPERS, WITHOUT_MAPPER, describe
 
-__all__ = ["CALLED", "MAPPERS", "WITHOUT_MAPPER", "describe", "is_fresh"]
+__all__ = ["CALLED", "MAPPERS", "WITHOUT_MAPPER", "describe"]

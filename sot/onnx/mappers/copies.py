@@ -25,7 +25,7 @@ def _reads_as_it_goes() -> bool:
 @maps_call(np.may_share_memory)
 def may_share_memory(call: Call, a: Any, b: Any, /) -> Tensor:
     """The tracer asks before a masked or indexed write, during which NumPy reads its operands."""
-    if call.c.aliasing.may_be_one(*call.node.inputs):
+    if call.c.aliasing.may_be_one(call.node, *call.node.inputs):
         raise NoForm("for arrays that may be one, as where a write may change its own mask or source")
     return call.g.const(False)
 
@@ -40,7 +40,7 @@ def copy_to(call: Call, dst: Any, src: Any, **options: Any) -> None:
     count = shapes.dim(dst, 0)
     call.g.require((shapes.dim(src, 0) == count) | (shapes.dim(src, 0) == 1), "the array does not broadcast")
     mask = None if mask is None else shapes.expand(call.array(mask, bool), [count])
-    if c.aliasing.may_be_one(target, source) and _reads_as_it_goes():
+    if c.aliasing.may_be_one(call.node, target, source) and _reads_as_it_goes():
         written, read = (shapes.expand(_places(call, x, target), [count]) for x in (target, source))
         values = shapes.expand(src, [count])
         src = call.g.branch(count > 1, lambda: shapes.take(values, _origins(written, read, mask)), lambda: values)
@@ -50,8 +50,8 @@ def copy_to(call: Call, dst: Any, src: Any, **options: Any) -> None:
 
 def _places(call: Call, vector: Value, target: Value) -> Tensor:
     """Where its elements lie in the memory of the target's owner."""
-    c, owner = call.c, call.c.aliasing.roots[target]
-    if c.aliasing.roots[vector] is not owner or c.memory.is_pooled(owner) or not owner.array.is_dense:
+    c, owner = call.c, call.c.aliasing.root(target)
+    if c.aliasing.root(vector) is not owner or c.memory.is_pooled(owner) or not owner.array.is_dense:
         raise NoForm("between vectors of different strides that may overlap, where only the run knows how")
     sizes, order = shapes.dims(c.memory.contents[owner]), owner.array.layout.order
     axes = [*(axis for axis in range(len(sizes)) if axis not in order), *order]

@@ -28,7 +28,7 @@ def _item_types(c: Converter, items: Value) -> list[Type]:
         if node.op in (Op.LIST_NEW, Op.LIST_APPEND):
             args, _ = node.arguments()
             target, *given = (node.output, *args) if node.op is Op.LIST_NEW else args
-            if c.aliasing.roots[target] in family:
+            if c.aliasing.root(target) in family:
                 found += map(type_of, leaves(given))
     return found
 

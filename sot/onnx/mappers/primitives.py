@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sot.graph import Node, NumberType, Op, ScalarType, type_of
+from sot.graph.aliasing import is_view
 from sot.onnx import shapes
 from sot.onnx.errors import NoForm
 from sot.onnx.mappers.registry import maps
@@ -80,7 +81,7 @@ def literal(c: Converter, node: Node) -> Tensor:
 
 def _view(c: Converter, node: Node, steps: list[Step]) -> Tensor | None:
     base = node.inputs[0]
-    if c.aliasing.roots.get(node.output) not in (None, node.output):
+    if is_view(node):
         c.memory.view(node.output, base, steps)
         return None
     copy = c(base)

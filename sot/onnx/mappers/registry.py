@@ -40,7 +40,6 @@ WITHOUT_MAPPER = {
 #: By list primitive, or by the function that a `call` or `random` node calls. Each takes a `Call`, and then that
 #: function's arguments.
 CALLED: dict[Any, Callable[..., Any]] = {}
-_COPYING: set[Any] = set()
 #: A graph calls one of these with no result only for its warning, which a model cannot give.
 _WARNING = (np.nanmax, np.nanmin, np.nanmean, np.nanvar, np.nanstd)
 #: A graph calls one of these only if it has no effect besides filling its cache.
@@ -56,20 +55,13 @@ def maps(*ops: Op) -> Callable[[Mapper], Mapper]:
     return register
 
 
-def maps_call(*functions: Any, copies: bool = False) -> Callable[[F], F]:
-    """`copies` says that the result is a new array for all the arguments that the mapper takes."""
-
+def maps_call(*functions: Any) -> Callable[[F], F]:
     def register(mapper: F) -> F:
         assert CALLED.keys().isdisjoint(functions)
         CALLED.update(dict.fromkeys(functions, mapper))
-        _COPYING.update(functions if copies else ())
         return mapper
 
     return register
-
-
-def is_fresh(node: Node) -> bool:
-    return node.as_call.fresh or node.fn in _COPYING
 
 
 def describe(node: Node) -> str:

@@ -286,6 +286,6 @@ _COMPARISONS: dict[Any, Rule] = {
     np.greater_equal: operator.ge,
 }
 for _ufunc in UFUNCS:
-    maps_call(_ufunc, copies=True)(partial(called, _ufunc))
+    maps_call(_ufunc)(partial(called, _ufunc))
 for _ufunc, _operator in _COMPARISONS.items():
-    maps_call(_operator, copies=True)(partial(called, _ufunc))
+    maps_call(_operator)(partial(called, _ufunc))

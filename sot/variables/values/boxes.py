@@ -19,6 +19,7 @@ from sot.graph import Block, ExitKind, Graph, Node, ObjectType, Op, Value
 from sot.graph.aliasing import holds_memory
 from sot.graph.effects import kind_of
 from sot.graph.guards import Test
+from sot.graph.merges import closure, merges_of
 from sot.graph.nodes import PYTHON_CALLS
 from sot.graph.passes import remove_dead_code
 from sot.ops import GraphBreak, Sym
@@ -181,7 +182,7 @@ def _splits_a_number(graph: Graph, origins: dict[Value, list[Any]]) -> bool:
     graph.number_exits()
     for exit in graph.exits:
         floats = [x for x in exit.values if isinstance(x, Value) and kind_of(x) in "fc" and not holds_memory(x)]
-        computed = [x for value in floats for x in _sources_of([value], origins) if x.node and x not in origins]
+        computed = [x for value in floats for x in closure([value], origins.get) if x.node and x not in origins]
         if exit.kind is not ExitKind.RETURN and len(set(computed)) < len(computed):
             return True
     return False
@@ -212,13 +213,8 @@ def origins_in(graph: Graph) -> dict[Value, list[Any]]:
     for node in graph.body.walk():
         if _passes_on(node):
             origins[node.output] = node.inputs
-        elif node.op is Op.COND:
-            for k, output in enumerate(node.outputs):
-                origins[output] = [x for arm in node.blocks for x in arm.results[k : k + 1]]
-        elif node.op is Op.LOOP:
-            (body,) = node.blocks
-            for k, (output, param) in enumerate(zip(node.outputs, body.params[1:]), 1):
-                origins[output] = origins[param] = [node.inputs[k], *body.results[k : k + 1]]
+        elif node.blocks:
+            origins |= {value: merge.feeds for value, merge in merges_of(node)}
     return origins
 
 
@@ -228,17 +224,7 @@ def _copied(graph: Graph) -> set[Value]:
     for node in graph.body.walk():
         if node.op in PYTHON_CALLS and any(getattr(x, "type", None) == _LIST for x in (*node.inputs, *node.outputs)):
             pending += node.inputs
-    return _sources_of(pending, origins)
-
-
-def _sources_of(operands: list[Any], origins: dict[Value, list[Any]]) -> set[Value]:
-    """These values, and all that they may be."""
-    pending, found = list(operands), set()
-    while pending:
-        if isinstance(value := pending.pop(), Value) and value not in found:
-            found.add(value)
-            pending += origins.get(value, ())
-    return found
+    return closure(pending, origins.get)
 
 
 def _sweep(block: Block, spare: set[Node], used: set[Value]) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from sot import ops
 from sot.graph import ArrayType, ExitKind, Layout, ObjectType, Value
 from sot.graph.effects import written
+from sot.graph.merges import closure
 from sot.graph.nodes import PYTHON_CALLS, VIEWS
 from sot.ops import GraphBreak, WouldRaise
 from sot.ops.calls import Behaviour, call
@@ -245,11 +246,8 @@ def review(tr: Tracer) -> None:
             pending += node.exit.values
         if node.op in PYTHON_CALLS and any(x.type == ObjectType(list) for x in (*node.outputs, *written(node))):
             pending += node.inputs
-    origins, leaving = origins_in(tr.g.graph), set()
-    while pending:
-        if isinstance(value := pending.pop(), Value) and value not in leaving:
-            leaving.add(value)
-            pending += value.node.inputs[:1] if value.node and value.node.op in VIEWS else origins.get(value, ())
+    origins = origins_in(tr.g.graph)
+    leaving = closure(pending, lambda x: x.node.inputs[:1] if x.node and x.node.op in VIEWS else origins.get(x))
     if not leaving.isdisjoint(views):
         tr.learn(Lesson.REAL_NDITER, None)
 

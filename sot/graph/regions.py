@@ -1,72 +1,22 @@
-"""An index of the nodes to differentiate: where each stands, and which buffer each array is a view of."""
-
-from __future__ import annotations
+"""An index of a run of nodes: where each stands, and which buffer each array is a view of."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-from sot.graph import UNDEF, ArrayType, Block, Location, Node, ObjectType, Op, Operand, Value
+from sot.graph.aliasing import is_reference, is_view
 from sot.graph.effects import written
-from sot.graph.layout import is_one
-from sot.graph.nodes import VIEWS
-from sot.ops import GraphBreak
-
-
-class NotDifferentiable(GraphBreak):
-    def __init__(self, reason: str, hint: str, location: Location | None) -> None:
-        super().__init__(reason, hint)
-        self.location = location
-
-
-@dataclass(frozen=True)
-class Merge:
-    """A value that one of several others becomes: an output of a `cond` or a `loop`, or a parameter of a loop."""
-
-    node: Node
-    #: Where each of those others stands.
-    places: list[tuple[list[Operand], int]]
-
-    @property
-    def feeds(self) -> list[Operand]:
-        return [operands[k] for operands, k in self.places]
-
-
-def merges_of(node: Node) -> Iterator[tuple[Value, Merge]]:
-    ends = [block.results for block in node.blocks if not block.exits]
-    if node.op is Op.COND:
-        for k, output in enumerate(node.outputs):
-            yield output, Merge(node, [(results, k) for results in ends])
-    elif node.op is Op.LOOP:
-        for k, values in enumerate(zip(node.blocks[0].params[1:], node.outputs), 1):
-            merge = Merge(node, [(operands, k) for operands in (node.inputs, *ends)])
-            yield from ((value, merge) for value in values)
-
-
-def is_reference(operand: Operand) -> bool:
-    """Whether this is something that can be changed and shared: an array or a list."""
-    return isinstance(operand, Value) and (isinstance(operand.type, ArrayType) or operand.type == ObjectType(list))
-
-
-def long_axes(kind: ArrayType) -> list[Operand]:
-    return [size for size in kind.shape if not is_one(size)]
-
-
-def _is_view(node: Node) -> bool:
-    if node.op not in VIEWS or not isinstance(node.output.type, ArrayType):
-        return False
-    source, result = node.inputs[0].array, node.output.array
-    sure = source.is_c_contiguous or len(long_axes(source)) < 2 or long_axes(source) == long_axes(result)
-    return node.op is not Op.RESHAPE or sure
+from sot.graph.merges import Merge, merges_of
+from sot.graph.nodes import UNDEF, Block, Node, Op, Operand, Value
 
 
 class Region:
     """A *root* is a value that is no view of another in the region. Values from outside are roots, at home in `top`.
 
-    Blocks that end in an exit are left out, since no gradient is computed after them.
+    Blocks that end in an exit are left out, unless it is made `with_exits`.
     """
 
-    def __init__(self, nodes: list[Node]) -> None:
+    def __init__(self, nodes: list[Node], *, with_exits: bool = False) -> None:
         self.top = Block(nodes=nodes)
+        self.with_exits = with_exits
         self.nodes: list[Node] = []
         self.owner: dict[Block, Node] = {}
         self.block_of: dict[Node, Block] = {}
@@ -94,28 +44,42 @@ class Region:
             for inner in node.blocks:
                 self.owner[inner] = node
                 self._homes.update(dict.fromkeys(inner.params, inner))
-                if not inner.exits:
+                if self.covers(inner):
                     self._survey(inner)
             self.end[node] = len(self.nodes) - 1
             self._homes.update(dict.fromkeys(node.outputs, block))
             self.makers.update(dict.fromkeys(node.outputs, node))
-            self.merges.update(merges_of(node))
-            if _is_view(node):
+            if node.blocks:
+                self.merges.update(merges_of(node))
+            if is_view(node):
                 self.views[node.output] = node
 
     def _see_through_merges(self) -> None:
         """Finds the merges that only ever take one value, as that of `x` in a loop around `x += 1` does."""
-        while True:
-            known = len(self._same)
-            for value, merge in self.merges.items():
-                if value in self._same:
+        for value, merge in sorted(self.merges.items(), key=lambda item: self.start[item[1].node]):
+            only = self._only_feed(value, merge.node)
+            if isinstance(only, Value) and self.is_visible(only, self.block_of[merge.node]):
+                self._same[value] = only
+
+    def _only_feed(self, value: Value, node: Node) -> Operand | None:
+        """Follows a merge back through the others of its node and of those inside it."""
+        pending, seen, only = [value], {value}, None
+        while pending:
+            for feed in self.merges[pending.pop()].feeds:
+                if feed is UNDEF:
                     continue
-                feeds = [self.same(x) for x in merge.feeds if x is not UNDEF and self.same(x) is not value]
-                only = feeds[0] if feeds and all(x is feeds[0] for x in feeds) else None
-                if isinstance(only, Value) and self.is_visible(only, self.block_of[merge.node]):
-                    self._same[value] = only
-            if len(self._same) == known:
-                return
+                merge = self.merges.get(feed) if isinstance(feed, Value) else None
+                if merge and self.start[node] <= self.start[merge.node] <= self.end[node]:
+                    pending += [feed] * (feed not in seen)
+                    seen.add(feed)
+                elif only is None:
+                    only = self.same(feed)
+                elif only is not self.same(feed):
+                    return None
+        return only
+
+    def covers(self, block: Block) -> bool:
+        return self.with_exits or not block.exits
 
     def same(self, operand: Operand) -> Operand:
         while isinstance(operand, Value) and operand in self._same:
