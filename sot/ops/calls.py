@@ -156,6 +156,7 @@ def _add_guessed(
     node = g.add(op, [*inputs, *_other_sizes(kinds, inputs, new)], kinds, attrs)
     g.examples.pending.pop()
     g.examples.values.update(zip(node.outputs, items))
+    g.examples.reliable.update(() if behaviour.sized_by_data else new)
     for value in node.outputs:
         if isinstance(value.type, ArrayType):
             g.measure(value, new)
@@ -283,7 +284,7 @@ def _may_make_ones(g: Builder, x: Sym) -> bool:
     if is_array(x):
         sizes = zip(x.value.array.shape, g.examples.sketch(x.value).shape)
         return any(isinstance(size, Value) and n <= 2 for size, n in sizes)
-    return issubclass(x.cls, int | float | list | np.number)
+    return issubclass(x.cls, int | float | list | np.number) and isinstance(unwrap(x), Value)
 
 
 def _targets(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], behaviour: Behaviour) -> list[Any]:

@@ -41,6 +41,8 @@ class Examples:
         self.inputs: dict[Value, Any] = {}
         self.values: dict[Value, Any] = {}
         self.pending: list[Node | tuple[Value, Sequence[Operand]]] = []
+        #: The sizes whose examples follow from those of a call's operands, and not from a stand-in's elements.
+        self.reliable: set[Value] = set()
         #: By `id`, the lists that the graph has changed, each with what it holds now.
         self._changed: dict[int, tuple[list[Any], list[Any]]] = {}
 
@@ -153,7 +155,7 @@ class Examples:
         return sampled(example, self._current)
 
     def _is_given(self, value: Value) -> bool:
-        return value in self.hints or value in self.inputs
+        return value in self.hints or value in self.inputs or value in self.reliable
 
     def sketch(self, array: Value, least: int = _LEAST_SIZE) -> Sketch:
         kind = array.array

@@ -228,6 +228,14 @@ def test_stand_ins_suit_large_operands(function):
     assert jitted.cache_info().traces == 1
 
 
+@pytest.mark.parametrize("first", [lambda a, k: np.cumulative_prod(a, axis=k), np.kron])
+def test_an_axis_that_a_call_leaves_with_one_element_does_not_decide_an_order(first):
+    def joined(a, k):
+        return np.hstack([a, np.add(a, first(a, k), order="F")])
+
+    assert_same_as_python(joined, np.ones((4, 1)), -1, breaks=0, backend="numpy")
+
+
 def test_a_scale_keeps_order_equality_and_neighbours():
     scale = stand_ins.Scale(4, [1000, 1001, 10**6])
     assert [scale.size(n) for n in (0, 4, 500, 1000, 1001, 5000, 10**6, 10**9)] == [0, 4, 5, 6, 7, 8, 9, 10]
