@@ -57,15 +57,27 @@ class Item:
 
 
 @dataclass(frozen=True, slots=True)
+class Field:
+    """What a descriptor that is written in C reads from `base`, such as a slot."""
+
+    base: "Source"
+    descriptor: Any
+
+    def __str__(self) -> str:
+        return f"{self.base}.{self.descriptor.__name__}"
+
+
+@dataclass(frozen=True, slots=True)
 class Applied:
-    """`function(base)`, for a function with no effects."""
+    """`function(base, *arguments)`, for a function that has no effects, and has a name in its module."""
 
     base: "Source"
     function: Any
     name: str = field(default="", compare=False)
+    arguments: tuple[Any, ...] = ()
 
     def __str__(self) -> str:
-        return self.name or f"{name_of(self.function)}({self.base})"
+        return self.name or f"{name_of(self.function)}({', '.join([str(self.base), *map(safe_repr, self.arguments)])})"
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,11 +90,11 @@ class Bundle:
         return f"({', '.join(map(str, self.parts))})"
 
 
-Source: TypeAlias = Argument | Fixed | Attribute | Item | Applied | Bundle
+Source: TypeAlias = Argument | Fixed | Attribute | Item | Field | Applied | Bundle
 
 
 def root_of(source: Source) -> Source:
-    while isinstance(source, Attribute | Item | Applied):
+    while isinstance(source, Attribute | Item | Field | Applied):
         source = source.base
     return source
 
@@ -119,7 +131,7 @@ class Test(enum.Enum):
     SAME = "is the same object as"
     DISTINCT = "is not the same object as"
     DISJOINT = "shares no memory with"
-    #: `expected(value)` is true.
+    #: `expected(value)` is true, for a function such as `Applied` takes.
     SATISFIES = "satisfies"
 
 
@@ -144,11 +156,11 @@ class Guard:
         elif type(self.expected) is dict:
             expected = f"the globals of {self.expected.get('__name__')}"
         else:
-            expected = name_of(self.expected) if callable(self.expected) else _safe_repr(self.expected)
+            expected = name_of(self.expected) if callable(self.expected) else safe_repr(self.expected)
         return f"{self.source} {self.test.value} {expected}"
 
 
-def _safe_repr(value: object) -> str:
+def safe_repr(value: object) -> str:
     """Printing a guard must not run the user's `__repr__`."""
     if type(value) is int and value.bit_length() > 256:
         return f"an int of {value.bit_length()} bits"

@@ -86,7 +86,7 @@ def arrays_in(x: Any, depth: int = 4) -> Iterator[np.ndarray[Any, Any]]:
             yield from arrays_in(item, depth - 1)
 
 
-def overlap_unseen(written: int, given: Sequence[Any]) -> bool:
+def overlap_unseen(given: Sequence[Any], written: int) -> bool:
     """Whether an array among the first so many shares bytes with another, through two mappings."""
     mapped = [[x for x in arrays_in(each) if x.size and not is_unmapped(x)] for each in given]
     if len({id(_mapping_of(x)) for each in mapped for x in each}) < 2:

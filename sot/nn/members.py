@@ -187,6 +187,11 @@ def holds_any(value: Any, roles: tuple[Role, ...]) -> bool:
     return role is not None and bool(Search(logs=True, deep=True).run(value, role, roles))
 
 
+def is_barren(value: Any) -> bool:
+    """Whether it holds no layer and no state."""
+    return not holds_any(value, ("layer", *STATE))
+
+
 class Search:
     def __init__(self, logs: bool, deep: bool) -> None:
         self.logs, self.deep = logs, deep

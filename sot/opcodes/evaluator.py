@@ -12,18 +12,20 @@ from typing import Any, NoReturn
 from sot.graph import Block, Exit, ExitKind, Location, Node, Op
 from sot.graph.guards import SizeOf, Source
 from sot.graph.nodes import next_id
+from sot.graph.recipes import Recipe
 from sot.opcodes.control_flow import loops
 from sot.opcodes.control_flow.branches import branch
 from sot.opcodes.decoding import decode
 from sot.opcodes.decoding.flow import flow_of
 from sot.opcodes.decoding.instructions import Opcode, Undecodable
-from sot.opcodes.exits import commits, early_release, finalization, plans
-from sot.opcodes.exits.plans import Break, Plan
+from sot.opcodes.exits import commits, early_release, finalization, snapshots
+from sot.opcodes.exits.plans import Break, Place, Plan
+from sot.opcodes.exits.real_frames import suspended_generator
 from sot.opcodes.exits.work import Pace
 from sot.opcodes.frames import Frame, Paths, Role, State
 from sot.opcodes.handlers import HANDLERS
 from sot.opcodes.handlers.errors import keeps_escaping
-from sot.opcodes.resume import Mode, resume_function
+from sot.opcodes.resume import Mode
 from sot.ops import Fork, GraphBreak, Untyped, WouldRaise
 from sot.ops.builder import Commit
 from sot.ops.scope import Scope
@@ -37,7 +39,7 @@ from sot.variables.objects.generators import GeneratorVar, Suspended, Underway, 
 from sot.variables.state import limits
 from sot.variables.state.base import NULL, Invoke, Raised, Var, expect
 from sot.variables.state.lessons import Lesson, Lessons
-from sot.variables.state.rebuild import Make, Rebuilder
+from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.tracer import Tracer
 from sot.variables.values import boxes
 from sot.variables.values.constants import NONE, ConstVar
@@ -120,7 +122,7 @@ class Evaluator:
 
     def commit(self) -> Commit:
         state = commits.resumable(self.capture())
-        return Commit(lambda: plans.resuming(self.tr, state.frame, state.heap))
+        return Commit(lambda: snapshots.resuming(self.tr, state.frame, state.heap))
 
     @contextmanager
     def region(self, block: Block) -> Iterator[list[tuple[Hashable, Any]]]:
@@ -347,7 +349,7 @@ class Evaluator:
         assert error.location
         self.breaks.append(error)
         cause = Break.at(error.location, error.reason, error.hint)
-        return self.leave(plans.resuming(self.tr, frame, self.tr.heap.entries, mode, cause, self.paces))
+        return self.leave(snapshots.resuming(self.tr, frame, self.tr.heap.entries, mode, cause, self.paces))
 
     def _leave_by_raising(self) -> Paths:
         """CPython raises the real exception: from here if it is certain, and else from the last commit point."""
@@ -491,22 +493,12 @@ class Evaluator:
         frame.generator, frame.nesting = generator, self.nesting
         return self.run_frame(frame)
 
-    def generator_recipe(self, out: Rebuilder, generator: GeneratorVar, state: Suspended) -> Make:
-        flow, namespace, pc = flow_of(generator.function.code), generator.function.globals, state.pc
-        count, underway = len(flow.names), isinstance(state, Underway)
-        yields = state.started and not underway
+    def generator_recipe(self, out: Rebuilder, generator: GeneratorVar, state: Suspended) -> Recipe:
+        flow, underway = flow_of(generator.function.code), isinstance(state, Underway)
+        count, place = len(flow.names), Place(flow, generator.function.globals, state.pc + (not state.started))
         out.of(state.items[-1])  # If it is handling an exception, that is CPython's to raise.
-        values = out.all([*state.items[:count], *[NONE] * (not underway), *state.items[count:-1][::-1]])
-        pc += not state.started
-
-        def make(run: Any) -> Any:
-            given = values(run)
-            made = resume_function(flow, namespace, pc, Mode.SUSPEND, given)(given)
-            if yields:
-                next(made)
-            return made
-
-        return make
+        values = out.list(map(out.of, [*state.items[:count], *[NONE] * (not underway), *state.items[count:-1][::-1]]))
+        return out.call(suspended_generator, out.constant(place), values, out.constant(state.started and not underway))
 
     def implicit_super(self) -> tuple[Var, Var]:
         frame, tr = self.frame, self.tr

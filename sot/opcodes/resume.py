@@ -18,7 +18,7 @@ from bytecode.instr import UNSET, InstrLocation
 from sot.opcodes.decoding.decode import FOR_ITER_SKIPS, VERSION
 from sot.opcodes.decoding.flow import Flow
 from sot.opcodes.decoding.instructions import Handler, Opcode, Raw
-from sot.variables.state.base import EMPTY
+from sot.variables.concrete.objects import EMPTY
 
 PAUSED = object()
 #: In place of a `pc`: the call that the frame was waiting for has returned, and its result tops the stack.

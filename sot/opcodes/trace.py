@@ -11,14 +11,15 @@ from sot.graph.passes import remove_dead_code
 from sot.nn.ties import neighbours
 from sot.opcodes.decoding.flow import Flow
 from sot.opcodes.evaluator import Evaluator, Exited, GaveUp
-from sot.opcodes.exits import finalization, plans
+from sot.opcodes.exits import finalization, snapshots
 from sot.opcodes.exits.plans import Break, Place
 from sot.opcodes.frames import Frame, Role
 from sot.ops import Builder, Fork, GraphBreak, Untyped, WouldRaise
 from sot.ops.feedback import Feedback, Guesses
 from sot.ops.overlap import keep_apart, leave_uneven_copies
-from sot.variables.iterators.parking import Parked
-from sot.variables.state.base import EMPTY, NULL, Invoke, Raised, Var
+from sot.variables.concrete.iterators import Parked
+from sot.variables.concrete.objects import EMPTY
+from sot.variables.state.base import NULL, Invoke, Raised, Var
 from sot.variables.state.lessons import Lesson, Lessons, Restart
 from sot.variables.state.tracer import Tracer
 from sot.variables.tracer import PythonTracer, review
@@ -120,7 +121,7 @@ def trace(
 def _run(ev: Evaluator, start: Call | Frames, values: Sequence[Any]) -> None:
     try:
         result = _call(ev, start, values) if isinstance(start, Call) else _resume(ev, start, values)
-        ev.leave(plans.returning(ev.tr, result, location_of(start)))
+        ev.leave(snapshots.returning(ev.tr, result, location_of(start)))
     except Exited:
         pass
     except Untyped:

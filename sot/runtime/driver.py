@@ -12,8 +12,8 @@ from sot.backends import repeats, signal_handlers
 from sot.graph import ExitKind, Pause
 from sot.opcodes.decoding.decode import ITERATOR_DEPTH
 from sot.opcodes.decoding.instructions import Opcode
-from sot.opcodes.exits.finalization import ITERATORS
 from sot.opcodes.exits.plans import Place, Plan
+from sot.opcodes.exits.real_frames import ITERATORS
 from sot.opcodes.resume import PAUSED, RETURNED, Mode, resume_function
 from sot.opcodes.trace import Call, Frames
 from sot.ops.feedback import Feedback
@@ -23,9 +23,9 @@ from sot.runtime.pacing import Pacing
 from sot.runtime.strictness import Strictness
 from sot.runtime.taking import Left, Stack
 from sot.runtime.watching import observer
-from sot.variables.iterators.parking import Parked
+from sot.variables.concrete.iterators import Parked
+from sot.variables.concrete.objects import EMPTY
 from sot.variables.state import limits
-from sot.variables.state.base import EMPTY
 
 #: Takes the place of a side exit's plan if a run has refuted the trace, since a new one can do better than CPython.
 _RETRACE = Plan(mode=Mode.NOTHING)

@@ -1,25 +1,25 @@
 """How a call of a gradient function is traced, and a call of `grad` itself."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import NoReturn
+from collections.abc import Sequence
 
 from sot.graph import Exit, ExitKind
 from sot.graph.guards import Attribute, Test
+from sot.graph.recipes import Recipe
 from sot.opcodes.exits.plans import Plan
 from sot.ops import GraphBreak
 from sot.runtime.grad import Differentiation, Gradient, checked_argnums, grad, left_its_graph, value_and_grad
 from sot.variables.models.gradients import Request, trace_gradient
 from sot.variables.objects.instances import ObjectVar
 from sot.variables.state.base import Outcome, Structure, Var
-from sot.variables.state.rebuild import Make, Rebuilder
+from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.tables import HANDLERS
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.constants import ConstVar
 
 
-def _exit_to(call: Callable[[], NoReturn]) -> Exit:
-    return Exit(ExitKind.SIDE, [], Plan(result=lambda run: call()))
+def _exit_to(result: Recipe) -> Exit:
+    return Exit(ExitKind.SIDE, [], Plan(result=result))
 
 
 class _GradientVar(Structure):
@@ -27,7 +27,7 @@ class _GradientVar(Structure):
 
     cls = Gradient
 
-    def recipe(self, out: Rebuilder) -> Make:
+    def recipe(self, out: Rebuilder) -> Recipe:
         return out.applied(Gradient, self.items)
 
     def call(self, tr: Tracer, args: Sequence[Var], kwargs: dict[str, Var]) -> Outcome:

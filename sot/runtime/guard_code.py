@@ -8,7 +8,7 @@ import numpy as np
 
 from sot.graph import ArrayType, Layout
 from sot.graph.constants import spelling
-from sot.graph.guards import Applied, Argument, Attribute, Bundle, Fixed, Guard, Item, Source, Test
+from sot.graph.guards import Applied, Argument, Attribute, Bundle, Field, Fixed, Guard, Item, Source, Test
 from sot.graph.layout import C_ALIGNED, WRITE_FLAGS, WRITEABLE, is_writable
 from sot.graph.source_code import SourceCode
 from sot.graph.types import INT_MAX, INT_MIN
@@ -52,8 +52,11 @@ class _Writer(SourceCode):
                     expression = f"{self.load(base)}.{name}"
                 case Item(base, key):
                     expression = f"{self.load(base)}[{self.constant(key)}]"
-                case Applied(base, function):
-                    expression = f"{self.constant(function)}({self.load(base)})"
+                case Field(base, descriptor):
+                    expression = f"{self.constant(descriptor.__get__)}({self.load(base)})"
+                case Applied(base, function, arguments=arguments):
+                    given = ", ".join([self.load(base), *map(self.constant, arguments)])
+                    expression = f"{self.constant(function)}({given})"
                 case Bundle(parts):
                     expression = f"({''.join([f'{self.load(part)}, ' for part in parts])})"
             self.loaded[source] = name = f"s{len(self.loaded)}"

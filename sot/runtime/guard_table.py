@@ -14,7 +14,7 @@ from sot.backends.native import guard_machine
 from sot.backends.native.guard_machine import Step
 from sot.graph import ArrayType, Interrupted
 from sot.graph.effects import may_raise
-from sot.graph.guards import Applied, Argument, Attribute, Bundle, Fixed, Guard, Item, Source, Test
+from sot.graph.guards import Applied, Argument, Attribute, Bundle, Field, Fixed, Guard, Item, Source, Test
 from sot.graph.mappings import is_unmapped
 from sot.opcodes.exits.plans import only_value
 from sot.runtime.bypass import Bypasses
@@ -24,7 +24,7 @@ from sot.runtime.driver import Driver
 from sot.runtime.guard_code import MISSING_SOURCE, equals, lies_as
 from sot.runtime.strictness import Strictness
 from sot.runtime.watching import around_calls, observer
-from sot.variables.values.runtime_objects import holds_plain_data
+from sot.variables.concrete.questions import holds_plain_data
 
 
 class Call(NamedTuple):
@@ -157,8 +157,11 @@ class _Table:
                     found = self.fetch(Step.ATTRIBUTE, self.register(base), sys.intern(name))
                 case Item(base, key):
                     found = self.fetch(Step.ITEM, self.register(base), key)
-                case Applied(base, function):
-                    found = self.fetch(Step.APPLY, self.register(base), function)
+                case Field(base, descriptor):
+                    found = self.fetch(Step.APPLY, self.register(base), descriptor.__get__)
+                case Applied(base, function, arguments=arguments):
+                    bound = (lambda x: function(x, *arguments)) if arguments else function
+                    found = self.fetch(Step.APPLY, self.register(base), bound)
                 case Bundle(parts):
                     for part in parts:
                         self.add(Step.PASS, self.register(part))

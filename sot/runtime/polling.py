@@ -19,6 +19,7 @@ from sot.backends.signal_handlers import Section, deferred, section
 from sot.graph import Exit, ExitKind, Graph, Interrupted, ObjectType, Op, Pause, Value
 from sot.graph.guards import Argument, Bundle, fixed, root_of
 from sot.graph.nodes import MIDWAY, PYTHON_CALLS
+from sot.opcodes.exits.plans import sources_of
 from sot.opcodes.trace import Trace
 from sot.runtime.guard_code import equals
 
@@ -43,7 +44,7 @@ class Monitor:
         graph = trace.graph
         assert graph
         self.exits, self.is_waited_for = graph.exits, trace.waits
-        sources, polls = [source for exit in graph.exits for source in exit.plan.sources], has_loops(graph)
+        sources, polls = sources_of(exit.plan for exit in graph.exits), has_loops(graph)
         needed = (*sources, *trace.inputs, *(source for guard in trace.guards for source in guard.sources()))
         arguments = (root for root in map(root_of, needed if polls else ()) if isinstance(root, Argument))
         #: Where the context holds each source.
@@ -53,7 +54,7 @@ class Monitor:
             graph.inputs.append(graph.context)
             trace.inputs.append(Bundle((fixed(self, "monitor"), *self.positions)))
             for exit in graph.exits:
-                exit.values += [graph.context] * bool(exit.plan.sources)
+                exit.values += [graph.context] * exit.plan.reads_sources
 
     def still_holds(self, inputs: Sequence[Any]) -> bool:
         """Whether a call that began now would run this graph on these inputs."""

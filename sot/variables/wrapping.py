@@ -19,18 +19,22 @@ from sot.graph.types import is_number
 from sot.ops import GraphBreak, Sym
 from sot.ops.builder import new_size
 from sot.ops.random import GENERATORS
+from sot.variables.concrete.iterators import Parked
+from sot.variables.concrete.objects import EMPTY, ListStorage
+from sot.variables.concrete.output import is_record
+from sot.variables.concrete.questions import is_foreign_array
 from sot.variables.containers.deques import DequeVar
 from sot.variables.containers.dicts import DictVar, new_dict
 from sot.variables.containers.keys import is_plain_key
-from sot.variables.containers.sequences import ListStorage, ListVar, RangeVar, SliceVar, TupleVar, new_list
+from sot.variables.containers.sequences import ListVar, RangeVar, SliceVar, TupleVar, new_list
 from sot.variables.containers.sets import SetVar
-from sot.variables.iterators.parking import Parked, unpark
+from sot.variables.iterators.parking import unpark
 from sot.variables.models.stdlib import output
 from sot.variables.objects.attributes import TUPLE_FIELD
 from sot.variables.objects.functions import CellVar, MethodVar, OutsideFunction
 from sot.variables.objects.instances import ObjectVar, plain_sequence
 from sot.variables.state import limits
-from sot.variables.state.base import DONE, EMPTY, NULL, Var
+from sot.variables.state.base import DONE, NULL, Var
 from sot.variables.state.lessons import Lesson
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.calls import is_known_callable
@@ -206,18 +210,17 @@ def _structure(tr: Tracer, value: Any, source: Source) -> Var | None:
     if cls is ListStorage:
         return plain_sequence(tr, tr.wrap(value.owner, Attribute(source, "owner")), list)
     if cls is Parked:
-        tr.guard(Attribute(source, "kind"), Test.IS, value.kind)
-        if value.kind:
-            return unpark(
-                tr, value.kind, [p.resolve(tr) for p in tr.wrap(value.parts, Attribute(source, "parts")).parts()]
-            )
+        tr.guard(Attribute(source, "revive"), Test.IS, value.revive)
+        if value.revive:
+            parts = tr.wrap(value.parts, Attribute(source, "parts")).parts()
+            return unpark(tr, value.revive, [part.resolve(tr) for part in parts])
     return None
 
 
 def _object(tr: Tracer, value: Any, source: Source) -> Var:
     cls = type(value)
-    if cls is list and output.is_record(value):
-        tr.guard(source, Test.SATISFIES, output.is_record)
+    if cls is list and is_record(value):
+        tr.guard(source, Test.SATISFIES, is_record)
         return ObjectVar(cls, source, value)
     if cls in _RUN_TIME_OBJECTS or (cls is list and (Lesson.RUN_TIME_LIST, source) in tr.lessons):
         return _input(tr, ObjectType(cls), value, source)
@@ -234,9 +237,5 @@ def _object(tr: Tracer, value: Any, source: Source) -> Var:
     if cls is types.CellType:
         return CellVar(source, value)
     if cls is np.ndarray:
-        tr.guard(source, Test.SATISFIES, _is_foreign_array)
+        tr.guard(source, Test.SATISFIES, is_foreign_array)
     return ObjectVar(cls, source, value)
-
-
-def _is_foreign_array(array: np.ndarray[Any, Any]) -> bool:
-    return array.dtype.hasobject or not array.flags.aligned

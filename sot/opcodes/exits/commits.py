@@ -5,19 +5,19 @@ instruction, with a generator whose first step starts where the trace had got to
 repeats it too, with a function that starts where the trace had got to.
 """
 
-from typing import Any
-
+from sot.graph.recipes import Recipe
 from sot.opcodes.decoding.decode import ITERATOR_DEPTH
 from sot.opcodes.decoding.instructions import Opcode
+from sot.opcodes.exits.plans import Place
+from sot.opcodes.exits.real_frames import remainder
 from sot.opcodes.frames import Frame, Role, State
-from sot.opcodes.resume import Mode, resume_function
 from sot.variables import polyfills
 from sot.variables.iterators.base import Parts
 from sot.variables.models.builtins.iterators import EnumerateIterator
 from sot.variables.models.stdlib.itertools import TeeIterator
 from sot.variables.objects.generators import Underway
 from sot.variables.state.base import NULL, Var
-from sot.variables.state.rebuild import Make, Rebuilder
+from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.unions import options_of
 
 
@@ -28,16 +28,11 @@ class _Rest(Var):
         super().__init__()
         self.frame = frame
 
-    def recipe(self, out: Rebuilder) -> Make:
-        flow, namespace, pc = self.frame.flow, self.frame.globals, self.frame.pc
-        out.of(self.frame.handling)  # If it is handling an exception, that is CPython's to raise.
-        values = out.all([*self.frame.needed_slots(), *self.frame.stack[::-1]])
-
-        def make(run: Any) -> Any:
-            given = values(run)
-            return lambda *args, **kwargs: resume_function(flow, namespace, pc, Mode.FINISH, given)(given)
-
-        return make
+    def recipe(self, out: Rebuilder) -> Recipe:
+        frame = self.frame
+        out.of(frame.handling)  # If it is handling an exception, that is CPython's to raise.
+        values = out.list(map(out.of, [*frame.needed_slots(), *frame.stack[::-1]]))
+        return out.call(remainder, out.constant(Place(frame.flow, frame.globals, frame.pc)), values)
 
 
 def asked(frame: Frame) -> Var | None:

@@ -36,11 +36,11 @@ def lazy_objects(out: Rebuilder, result: Var) -> Iterator[tuple[str, Location | 
     tr = out.tr
     if not any(_is_lazy(tr, var) for var in out.recipes):
         return
-    kept = Rebuilder(tr, out.heap)
+    kept = Rebuilder(tr, tr.heap.entries)
     kept.of(result)
-    for handle, contents in out.heap.items():
-        for option in options_of(contents) if handle.source is not None else ():
-            handle.effect(kept, option)
+    for handle, contents in tr.heap.entries.items():
+        if handle.source is not None:
+            kept.filling(handle, kept.of(handle), contents)
     for var in kept.recipes:
         if _is_lazy(tr, var):
             code = var.function.code if isinstance(var, GeneratorVar) else None

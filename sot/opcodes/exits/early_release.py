@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from sot.graph import ArrayType, Block, Exit, Node, Op, Operand, Value
 from sot.graph.costs import work_of
 from sot.graph.nodes import PYTHON_CALLS
-from sot.opcodes.exits import plans
+from sot.opcodes.exits import snapshots
 from sot.opcodes.exits.commits import can_commit
 from sot.opcodes.frames import Role
 from sot.ops import GraphBreak
@@ -105,7 +105,7 @@ def _exit_at(ev: Evaluator, before: Savepoint) -> Exit | None:
         return None
     known = set(tr.lessons)
     try:
-        return plans.resuming(tr, frame, dict(tr.heap.entries))
+        return snapshots.resuming(tr, frame, dict(tr.heap.entries))
     except (GraphBreak, Restart):
         for lesson in tr.lessons.keys() - known:
             del tr.lessons[lesson]

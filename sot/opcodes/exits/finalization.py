@@ -5,18 +5,13 @@ A trace counts no references. While there is such a generator, it looks between 
 
 from __future__ import annotations
 
-import gc
-import itertools
-import types
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 from sot.graph.guards import Source, Test
-from sot.opcodes.decoding.flow import flow_of
-from sot.opcodes.decoding.instructions import Undecodable
 from sot.opcodes.exits.commits import interrupts, is_called
+from sot.opcodes.exits.real_frames import ITERATORS, runs_code_when_dropped, runs_no_code
 from sot.opcodes.frames import Frame, Role
-from sot.variables.iterators.parking import Parked
 from sot.variables.objects.generators import GeneratorVar, Suspended
 from sot.variables.state.base import Handle, Var
 from sot.variables.state.tracer import Tracer
@@ -24,35 +19,12 @@ from sot.variables.state.unions import UnionVar, options_of
 from sot.variables.values.constants import ConstVar
 from sot.variables.values.graph_values import GraphVar
 
-#: The classes of the real iterators that may be or hold a generator.
-ITERATORS = frozenset(
-    {types.GeneratorType, Parked, enumerate, zip, map, filter}
-    | {each for each in vars(itertools).values() if isinstance(each, type) and hasattr(each, "__next__")}
-)
-#: How many iterators within each other are looked through.
-_DEPTH = 8
-
-
-def runs_code_when_dropped(value: Any, depth: int = _DEPTH) -> bool:
-    if type(value) is types.GeneratorType and value.gi_frame:
-        try:
-            if flow_of(value.gi_code).protects_yields:
-                return True
-        except Undecodable:
-            return True
-    inner = (each for each in gc.get_referents(value) if type(each) in ITERATORS or type(each) is tuple)
-    return depth > 0 and any(runs_code_when_dropped(each, depth - 1) for each in inner)
-
-
-def _runs_no_code(value: Any) -> bool:
-    return not runs_code_when_dropped(value)
-
 
 def take_over(tr: Tracer, var: Var, value: Any, source: Source) -> None:
     """For a value that the frames had at a break."""
     if type(value) in ITERATORS:
         runs_code = runs_code_when_dropped(value)
-        tr.guard(source, Test.SATISFIES, runs_code_when_dropped if runs_code else _runs_no_code)
+        tr.guard(source, Test.SATISFIES, runs_code_when_dropped if runs_code else runs_no_code)
         if runs_code:
             tr.finalizable[var] = None
 

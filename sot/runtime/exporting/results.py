@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import types
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from sot.onnx.interface import Choice, Output, Reshaped
 from sot.runtime.exporting.arguments import named_items
 from sot.runtime.exporting.tracer import ExportTracer
 from sot.runtime.guard_code import compile_loader
-from sot.variables.state.rebuild import Run
+from sot.runtime.recipe_code import compile_recipe
 
 _PLAIN = "return arrays and numbers, alone or in tuples, lists, dicts and dataclasses"
 
@@ -32,10 +33,10 @@ class _StandIn:
         self.value = value
         self.output: Output = value
 
-    def __hash__(self) -> int:
+    def __eq__(self, other: object) -> bool:
         raise _Needed(self.value)
 
-    def resize(self, sizes: list[Any], refcheck: bool) -> None:
+    def resize(self, sizes: Sequence[Any], refcheck: bool) -> None:
         """How a plan gives an array the shape that was set in place."""
         self.output = Reshaped(self.value, [n.value if isinstance(n, _StandIn) else n for n in sizes])
 
@@ -46,17 +47,18 @@ class Results:
         self.arrays = {
             id(tr.g.examples.inputs[value]): value for value in tr.inputs if isinstance(value.type, ArrayType)
         }
-        sources: list[Source] = list(exit.plan.sources)
+        sources: list[Source] = exit.plan.sources
         inputs = {tr.inputs[each.value]: each.value for each in tr.model_inputs}
         loaded = compile_loader(sources)(values) if sources else ()
         self.loaded = [_StandIn(inputs[source]) if source in inputs else x for source, x in zip(sources, loaded)]
+        self.take = compile_recipe(exit.plan, (), exit.plan.result, {source: k for k, source in enumerate(sources)})
 
     def outputs(self, tags: dict[Value, int] | None = None) -> list[tuple[str, Output]]:
         """Where the kind of the result depends on the path, it is rebuilt for each, and must have the same parts."""
         tags = tags or {}
         outcome = [self.exit.index, *(tags[x] if x in tags else _StandIn(x) for x in self.exit.values)]
         try:
-            result = self.exit.plan.result(Run(outcome, self.loaded))
+            result = self.take([*outcome, self.loaded])
         except _Needed as needed:
             return self._by_case(needed.value, tags)
         except (TypeError, AttributeError) as error:

@@ -8,13 +8,14 @@ from functools import partial
 from typing import Any
 
 from sot.graph.guards import Attribute, Source, Test
+from sot.graph.recipes import Recipe
 from sot.ops import GraphBreak, NeedsValue
-from sot.variables.containers.edits import Original
+from sot.variables.containers.edits import Original, extension
 from sot.variables.containers.sequences import EMPTY_TUPLE, Appended, TupleVar, index_of, python_errors
 from sot.variables.iterators.collections import Collection, CollectionIterator
 from sot.variables.state import limits
 from sot.variables.state.base import Handle, Outcome, Var, expect
-from sot.variables.state.rebuild import Fill, Make, Rebuilder
+from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.tables import traces
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.calls import by_polyfill
@@ -71,15 +72,13 @@ class DequeVar(Handle):
             raise NeedsValue("the length of a deque")
         return contents
 
-    def recipe(self, out: Rebuilder) -> Make:
-        most = self.most
-        return out.mutable(self, lambda run: deque(maxlen=most))
+    def recipe(self, out: Rebuilder) -> Recipe:
+        return out.call(deque, out.tuple(()), out.constant(self.most))
 
-    def effect(self, out: Rebuilder, contents: Var) -> Fill:
+    def effects(self, out: Rebuilder, target: Recipe, contents: Var) -> list[Recipe]:
         if self.original and not isinstance(contents, Appended):
-            return self.original.replay(out, contents.parts()[1:])
-        items = out.all(contents.parts()[not isinstance(contents, Appended) :])
-        return lambda run, real: real.extend(items(run))
+            return self.original.replay(out, target, contents.parts()[1:])
+        return extension(out, self, target, contents.parts()[not isinstance(contents, Appended) :])
 
     def native_attr(self, tr: Tracer, name: str) -> Outcome:
         self.read(tr)
@@ -110,7 +109,7 @@ class DequeVar(Handle):
 class _Items(Collection):
     specimen: Any = deque(maxlen=0)  # noqa: RUF012
 
-    def recipe(self, out: Rebuilder) -> Make:
+    def recipe(self, out: Rebuilder) -> Recipe:
         return out.of(self.items[0])
 
     def marks(self, tr: Tracer, contents: Var) -> tuple[Any, ...]:

@@ -6,7 +6,6 @@ import builtins
 import collections
 import operator
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, NoReturn
@@ -14,13 +13,16 @@ from typing import Any, NoReturn
 import numpy as np
 
 from sot.graph.guards import Applied, Fixed, Item, Source, Test, fixed
+from sot.graph.recipes import Recipe
 from sot.ops import GraphBreak, NeedsValue, WouldRaise
+from sot.variables.concrete.objects import Storage, call_method, discard
+from sot.variables.concrete.questions import pairs_of
 from sot.variables.containers.keys import is_constant_key, is_plain_key, key_of, key_recipe, objects_in, var_of
 from sot.variables.containers.sequences import TupleVar
 from sot.variables.iterators.collections import Collection, CollectionIterator
 from sot.variables.state import limits
 from sot.variables.state.base import Handle, Outcome, Raised, Var
-from sot.variables.state.rebuild import Fill, Make, Rebuilder
+from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.boxes import is_still_held, storable
 
@@ -53,49 +55,6 @@ def _spelling(key: Any) -> Any:
 
 
 _UNTOUCHED = Entries({})
-
-
-class Storage:
-    """The entries of an instance of a subclass of `dict`, reached without the methods that it overrides."""
-
-    __slots__ = ("base", "mapping")
-
-    def __init__(self, mapping: Any) -> None:
-        self.mapping = mapping
-        self.base: Any = collections.OrderedDict if issubclass(type(mapping), collections.OrderedDict) else dict
-
-    def __contains__(self, key: object) -> bool:
-        return dict.__contains__(self.mapping, key)
-
-    def __getitem__(self, key: object) -> Any:
-        if key not in self:
-            raise KeyError(key)
-        return dict.get(self.mapping, key)
-
-    def __setitem__(self, key: object, value: object) -> None:
-        self.base.__setitem__(self.mapping, key, value)
-
-    def __delitem__(self, key: object) -> None:
-        self.base.__delitem__(self.mapping, key)
-
-    def __len__(self) -> int:
-        return dict.__len__(self.mapping)
-
-    def __iter__(self) -> Any:
-        return iter(self.keys())
-
-    def keys(self) -> Any:
-        return self.base.keys(self.mapping)
-
-    def values(self) -> Any:
-        return self.base.values(self.mapping)
-
-    def items(self) -> Any:
-        return self.base.items(self.mapping)
-
-
-def _pairs(mapping: Any) -> tuple[Any, ...]:
-    return tuple(mapping.items())
 
 
 class DictVar(Handle):
@@ -154,7 +113,7 @@ class DictVar(Handle):
                     f"a dict with over {2 * limits.SHORT_SEQUENCE} entries is keyed by objects (the limit)"
                 )
             tr.guard(self.source, Test.LENGTH, len(self.real))
-            pairs = tr.wrap(_pairs(self.real), Applied(self.source, _pairs, f"list({self.source}.items())"))
+            pairs = tr.wrap(pairs_of(self.real), Applied(self.source, pairs_of, f"list({self.source}.items())"))
             self._listing = {key_of(tr, key): value for key, value in (p.resolve(tr).parts() for p in pairs.parts())}
         return self._listing
 
@@ -200,27 +159,18 @@ class DictVar(Handle):
         originals = {key: found for key in keys if (found := self._original(tr, key))}
         return [Entries(originals | each.stored, each.removed) for each in plain]
 
-    def recipe(self, out: Rebuilder) -> Make:
-        if self.holder not in out.heap:
-            return out.mutable(self, lambda run: {})
-        assert self.holder
-        holder, access = out.of(self.holder), self.access
-        return lambda run: access(holder(run))
+    def recipe(self, out: Rebuilder) -> Recipe:
+        return out.applied(self.access, [self.holder]) if self.holder and out.changes(self.holder) else out.call(dict)
 
-    def effect(self, out: Rebuilder, contents: Var) -> Fill:
+    def effects(self, out: Rebuilder, target: Recipe, contents: Var) -> list[Recipe]:
         assert isinstance(contents, Entries)
-        removed, keys = ([key_recipe(out, key) for key in each] for each in (contents.removed, contents.stored))
-        values, owner = out.all(list(contents.stored.values())), self.owner
-
-        def fill(run: Any, real: Any) -> None:
-            for key in removed:
-                # Another thread may have been first.
-                with suppress(KeyError, AttributeError):
-                    operator.delitem(real, key(run)) if owner is None else type.__delattr__(owner, key(run))
-            for key, value in zip(keys, values(run)):
-                operator.setitem(real, key(run), value) if owner is None else type.__setattr__(owner, key(run), value)
-
-        return fill
+        delete: Any = type.__delattr__ if self.owner is not None else operator.delitem
+        store: Any = type.__setattr__ if self.owner is not None else operator.setitem
+        target = out.constant(self.owner) if self.owner is not None else target
+        return [
+            *(out.call(discard, out.constant(delete), target, key_recipe(out, key)) for key in contents.removed),
+            *(out.call(store, target, key_recipe(out, key), out.of(x)) for key, x in contents.stored.items()),
+        ]
 
     def _lowered(self, tr: Tracer, convert: Callable[[Var], Any]) -> Any:
         items = self.read(tr)
@@ -324,8 +274,8 @@ class DictView(Collection):
     def kind(self) -> Hashable:
         return self.owner, self.method
 
-    def recipe(self, out: Rebuilder) -> Make:
-        return out.applied(operator.methodcaller(self.method), [self.owner])
+    def recipe(self, out: Rebuilder) -> Recipe:
+        return out.call(call_method, out.of(self.owner), out.constant(self.method))
 
     def removals(self) -> int:
         return self.owner.removals
@@ -366,7 +316,7 @@ class _Backwards(Collection):
         self.view = view
         self.specimen = reversed(view.specimen)
 
-    def recipe(self, out: Rebuilder) -> Make:
+    def recipe(self, out: Rebuilder) -> Recipe:
         return out.applied(reversed, [self.view])
 
     def marks(self, tr: Tracer, contents: Var) -> tuple[Any, ...]:

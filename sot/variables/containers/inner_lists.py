@@ -6,9 +6,9 @@ import operator
 
 from sot.graph import Node, ObjectType, Operand, Value
 from sot.graph.nodes import PYTHON_CALLS
+from sot.variables.concrete.questions import holds_plain_data
 from sot.variables.containers.sequences import ListVar
 from sot.variables.state.tracer import Tracer
-from sot.variables.values.runtime_objects import holds_plain_data
 
 _LIST = ObjectType(list)
 

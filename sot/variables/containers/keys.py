@@ -13,12 +13,13 @@ from typing import Any
 
 import numpy as np
 
+from sot.graph.recipes import Recipe
 from sot.ops import GraphBreak
 from sot.variables.containers.identity import is_same
 from sot.variables.containers.sequences import RangeVar, TupleVar
 from sot.variables.state import limits
 from sot.variables.state.base import Handle, Raised, Structure, Var
-from sot.variables.state.rebuild import Make, Rebuilder
+from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.constants import ConstVar, inherits, is_annotation, is_ordinary_class
 from sot.variables.values.folding import is_value
@@ -53,8 +54,8 @@ class AddressVar(Structure):
 
     cls = int
 
-    def recipe(self, out: Rebuilder) -> Make:
-        return self.made_by(out, id)
+    def recipe(self, out: Rebuilder) -> Recipe:
+        return out.applied(id, self.items)
 
     def lower(self, tr: Tracer) -> Any:
         raise GraphBreak("the result of id() is used as a number", "only compare it with ==, or use it as a key")
@@ -157,5 +158,5 @@ def var_of(tr: Tracer, key: Any) -> Var:
     return key.var if type(key) is Key else TupleVar([var_of(tr, item) for item in tuple.__iter__(key)], cls=type(key))
 
 
-def key_recipe(out: Rebuilder, key: Any) -> Make:
+def key_recipe(out: Rebuilder, key: Any) -> Recipe:
     return out.constant(key) if is_constant_key(key) else out.of(var_of(out.tr, key))

@@ -10,24 +10,27 @@ import numpy as np
 
 from sot.graph import ObjectType
 from sot.graph.guards import Source, Test
+from sot.graph.recipes import Recipe
 from sot.graph.types import is_number
 from sot.ops import GraphBreak, NeedsValue, Sym
 from sot.ops.calls import Behaviour, call
 from sot.ops.numbers import to_index
 from sot.ops.signals import Unsupported
 from sot.ops.views import checked_index, range_length
-from sot.variables.containers.edits import Original
+from sot.variables.concrete.objects import ListStorage
+from sot.variables.concrete.questions import holds_plain_data
+from sot.variables.containers.edits import Original, extension
 from sot.variables.iterators.sequences import SequenceIterator, SubclassIterator
 from sot.variables.state import limits
 from sot.variables.state.base import Handle, Outcome, Raised, Structure, Var
 from sot.variables.state.lessons import Lesson
-from sot.variables.state.rebuild import Fill, Make, Rebuilder
+from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.tracer import Tracer
 from sot.variables.values import boxes
 from sot.variables.values.boxes import storable
 from sot.variables.values.constants import ZERO, ConstVar, inherits
 from sot.variables.values.graph_values import GraphVar, NumberVar, TensorVar
-from sot.variables.values.runtime_objects import RuntimeVar, holds_plain_data
+from sot.variables.values.runtime_objects import RuntimeVar
 
 _OF_NAMED_TUPLES = {"__new__", "__repr__", "__getnewargs__", "__replace__", "__annotate_func__"}
 
@@ -99,9 +102,9 @@ class TupleVar(Structure):
         super().__init__(items, source)
         self.cls = cls
 
-    def recipe(self, out: Rebuilder) -> Make:
-        cls: Any = self.cls
-        return self.made_by(out, lambda *items: tuple.__new__(cls, items))
+    def recipe(self, out: Rebuilder) -> Recipe:
+        items = out.tuple(map(out.of, self.items))
+        return items if self.cls is tuple else out.call(tuple.__new__, out.constant(self.cls), items)
 
     def lower(self, tr: Tracer) -> Any:
         if self.cls is not tuple:
@@ -176,23 +179,6 @@ class Appended(Structure):
     """The contents of an outside list or deque that has only been appended to, and so needs no guard on its length."""
 
 
-class ListStorage:
-    """The items of an instance of a subclass of `list`, reached without the methods that it overrides."""
-
-    __slots__ = ("owner",)
-
-    def __init__(self, owner: Any) -> None:
-        self.owner = owner
-
-
-def _forwarding(method: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda storage, *args: method(storage.owner, *args)
-
-
-for _name in "__len__ __iter__ __reversed__ __getitem__ __setitem__ __delitem__ append extend insert".split():
-    setattr(ListStorage, _name, _forwarding(vars(list)[_name]))
-
-
 class ListVar(Handle):
     """A list whose length the trace knows. Where it cannot know, the trace restarts with a `RuntimeVar` instead."""
 
@@ -245,18 +231,13 @@ class ListVar(Handle):
             self.spill(tr)
         return contents
 
-    def recipe(self, out: Rebuilder) -> Make:
-        if self.holder not in out.heap:
-            return out.mutable(self, lambda run: [])
-        assert self.holder
-        holder = out.of(self.holder)
-        return lambda run: ListStorage(holder(run))
+    def recipe(self, out: Rebuilder) -> Recipe:
+        return out.applied(ListStorage, [self.holder]) if self.holder and out.changes(self.holder) else out.list(())
 
-    def effect(self, out: Rebuilder, contents: Var) -> Fill:
+    def effects(self, out: Rebuilder, target: Recipe, contents: Var) -> list[Recipe]:
         if self.original and not isinstance(contents, Appended):
-            return self.original.replay(out, contents.parts())
-        items = out.all(contents.parts())
-        return lambda run, real: real.extend(items(run))
+            return self.original.replay(out, target, contents.parts())
+        return extension(out, self, target, contents.parts())
 
     def lower(self, tr: Tracer) -> Any:
         return [item.resolve(tr).lower(tr) for item in self.read(tr)]

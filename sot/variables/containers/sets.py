@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any, TypeAlias
 
 from sot.graph.guards import Applied, Source, Test
+from sot.graph.recipes import Recipe
 from sot.ops import GraphBreak, NeedsValue
 from sot.variables.containers.dicts import DictVar, DictView, missing
 from sot.variables.containers.keys import is_constant_key, is_plain_key, key_of, key_recipe, objects_in, var_of
@@ -17,7 +17,7 @@ from sot.variables.containers.sequences import EMPTY_TUPLE
 from sot.variables.iterators.collections import Collection, CollectionIterator
 from sot.variables.state import limits
 from sot.variables.state.base import Handle, Raised, Var, expect
-from sot.variables.state.rebuild import Fill, Make, Rebuilder
+from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.tables import traces
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.calls import pure_call
@@ -119,25 +119,19 @@ class SetVar(Handle):
                 return function is set.add
         if not is_constant_key(key):
             return key in self.value(tr)
-        source = Applied(self.source, _Has(key), f"{key!r} in {self.source}" if type(key) in (str, int) else "")
-        return bool(tr.wrap(key in self.real, source).constant(tr))
+        name = f"{key!r} in {self.source}" if type(key) in (str, int) else f"a membership in {self.source}"
+        return bool(tr.ask(self.source, self.real, operator.contains, key, name=name))
 
-    def recipe(self, out: Rebuilder) -> Make:
-        fills: list[Fill] = []
-        origins: list[Make] = []
-        out.recipes[self] = make = out.once(lambda run: origins[0](run), fills)
-        origins.append(out.by_case(out.heap[self], lambda history: _origin(out, history)))
-        fills.append(out.by_case(out.heap[self], lambda history: self.effect(out, history)))
-        return make
+    def recipe(self, out: Rebuilder) -> Recipe:
+        return out.by_case(out.contents(self), lambda history: _origin(out, history))
 
-    def effect(self, out: Rebuilder, contents: Var) -> Fill:
+    def effects(self, out: Rebuilder, target: Recipe, contents: Var) -> list[Recipe]:
         assert isinstance(contents, History)
         changes = contents.changes
         if contents.origin and contents.parts():
             # Objects lie in the order of their addresses, and may refer back to the set.
             changes = ((set.update, (self.value(out.tr, contents),)),)
-        steps = [(function, _arguments(out, args)) for function, args in changes]
-        return lambda run, real: [function(real, *args(run)) for function, args in steps]
+        return [out.call(function, target, *(_argument(out, x) for x in args)) for function, args in changes]
 
     def lower(self, tr: Tracer) -> Any:
         value = self.ordered(tr)
@@ -163,35 +157,20 @@ class SetVar(Handle):
         return CollectionIterator.over(tr, SetItems([self]))
 
 
-@dataclass(frozen=True)
-class _Has:
-    key: Hashable
-    __name__ = "membership"
-
-    def __call__(self, items: set[Any]) -> bool:
-        return self.key in items
-
-
-def _origin(out: Rebuilder, history: History) -> Make:
+def _origin(out: Rebuilder, history: History) -> Recipe:
     assert history.origin
     function, args = (set, ()) if history.parts() else history.origin
-    arguments = _arguments(out, args)
-    return lambda run: function(*arguments(run))
+    return out.call(function, *(_argument(out, x) for x in args))
 
 
-def _arguments(out: Rebuilder, args: Sequence[Any]) -> Callable[[Any], list[Any]]:
-    def recipe(x: Any) -> Make:
-        if isinstance(x, SetVar):
-            return out.of(x)
-        if type(x) not in (set, list, dict):
-            return key_recipe(out, x)
-        if all(map(is_constant_key, x)):
-            return out.constant(x)
-        keys = [key_recipe(out, key) for key in x]
-        return lambda run: {key(run) for key in keys}
-
-    recipes = [recipe(x) for x in args]
-    return lambda run: [make(run) for make in recipes]
+def _argument(out: Rebuilder, x: Any) -> Recipe:
+    if isinstance(x, SetVar):
+        return out.of(x)
+    if type(x) not in (set, list, dict):
+        return key_recipe(out, x)
+    if all(map(is_constant_key, x)):
+        return out.constant(x)
+    return out.call(set, out.tuple(key_recipe(out, key) for key in x))
 
 
 class SetItems(Collection):
@@ -199,7 +178,7 @@ class SetItems(Collection):
 
     specimen = frozenset[Any]()
 
-    def recipe(self, out: Rebuilder) -> Make:
+    def recipe(self, out: Rebuilder) -> Recipe:
         return out.of(self.items[0])
 
     def marks(self, tr: Tracer, contents: Var) -> tuple[Any, ...]:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NoReturn
 
+from sot.graph.recipes import Recipe
 from sot.ops import GraphBreak, WouldRaise
 from sot.variables.state import limits
 from sot.variables.state.base import DONE, Handle, Raised, Structure, Var
 from sot.variables.state.lessons import Lesson
-from sot.variables.state.rebuild import Make, Rebuilder
+from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.tracer import Tracer
+
+#: The class of tracker for each function that makes a real iterator.
+REVIVED: dict[Callable[..., Any], type[IteratorVar]] = {}
 
 
 class Parts(Structure):
@@ -24,6 +27,11 @@ class IteratorVar(Handle):
     revive: Callable[..., Iterator[Any]]
     #: Whether its parts are all that there is to it, so that it can be `Parked`.
     parks = True
+
+    def __init_subclass__(cls) -> None:
+        if "revive" in vars(cls):
+            assert cls.revive not in REVIVED, f"{cls.__name__} is revived like another"
+            REVIVED[cls.revive] = cls
 
     def __init__(self, tr: Tracer, *parts: Var) -> None:
         super().__init__()
@@ -40,8 +48,8 @@ class IteratorVar(Handle):
         """Whether another of its class would do for it, given the same parts."""
         return self.parks
 
-    def recipe(self, out: Rebuilder) -> Make:
-        return out.applied(type(self).revive, out.heap[self].parts())
+    def recipe(self, out: Rebuilder) -> Recipe:
+        return out.applied(type(self).revive, out.contents(self).parts())
 
     def iterate(self, tr: Tracer) -> Var:
         return self
@@ -66,13 +74,6 @@ def is_short(tr: Tracer, iterator: Var) -> bool:
     if (left := iterator.remaining(tr)) is not None:
         return type(left) is int and (left <= limits.SHORT_RANGE or iterator.unrolls(tr))
     return iterator.unrolls(tr)
-
-
-def advanced(iterable: Any, position: int) -> Any:
-    """An iterator that has given that many items."""
-    iterator = iter(iterable)
-    next(itertools.islice(iterator, position, position), None)
-    return iterator
 
 
 def unless_real(tr: Tracer, reason: str) -> Hashable:

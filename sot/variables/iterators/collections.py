@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any
 
-from sot.variables.iterators.base import Counted, advanced, made_real, unless_real
+from sot.graph.recipes import Recipe
+from sot.variables.concrete.iterators import resumed
+from sot.variables.iterators.base import Counted, made_real, unless_real
 from sot.variables.state.base import DONE, Handle, Structure, Var
-from sot.variables.state.rebuild import Make, Rebuilder
+from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.tracer import Tracer
 from sot.variables.state.unions import options_of
 
@@ -34,14 +36,10 @@ class Collection(Structure):
         return tr.read(first).resolve(tr) if isinstance(first, Handle) else first
 
 
-def _resumed(collection: Any, position: int | None) -> Any:
-    return iter(()) if position is None else advanced(collection, position)
-
-
 class CollectionIterator(Counted):
     """Over a dict, a set or a deque. Parts: the collection, and how many items have been taken, or None at the end."""
 
-    revive = _resumed
+    revive = resumed
     parks = False
     marks: tuple[Any, ...]
     removals: int
@@ -59,12 +57,12 @@ class CollectionIterator(Counted):
         if collection.marks(tr, contents) != self.marks:
             made_real(tr, self.site)
 
-    def recipe(self, out: Rebuilder) -> Make:
-        collection, position = out.heap[self].parts()
+    def recipe(self, out: Rebuilder) -> Recipe:
+        collection, position = out.contents(self).parts()
         assert isinstance(collection, Collection)
         first = collection.items[0]
         if position.cls is not type(None) and isinstance(first, Handle):
-            contents = out.heap.get(first) or first.initial(out.tr)
+            contents = out.contents(first)
             for each in options_of(contents):
                 self._check(out.tr, collection, each)
         return super().recipe(out)

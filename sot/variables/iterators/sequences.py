@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sot.ops.numbers import python
+from sot.variables.concrete.iterators import backward, forward, forward_in
 from sot.variables.iterators.base import Counted
 from sot.variables.state import limits
 from sot.variables.state.base import DONE, Var
@@ -18,20 +19,10 @@ def _specimen(cls: type) -> Any:
     return np.empty(0) if issubclass(cls, np.ndarray | np.void) else range(0) if cls is range else cls()
 
 
-def _forward(sequence: Any, position: int) -> Any:
-    if sequence is None:
-        return iter(())
-    if type(sequence) is range:
-        return iter(sequence[position:])
-    iterator = iter(sequence)
-    iterator.__setstate__(position)
-    return iterator
-
-
 class SequenceIterator(Counted):
     """Parts: the sequence, and how many items have been taken."""
 
-    revive: Callable[..., Iterator[Any]] = _forward
+    revive: Callable[..., Iterator[Any]] = forward
 
     def __init__(self, tr: Tracer, sequence: Var, position: Var | None = None) -> None:
         super().__init__(tr, sequence, position or tr.lift(0))
@@ -70,16 +61,10 @@ class SequenceIterator(Counted):
         return DONE
 
 
-def _forward_in(items: Any, position: int, instance: Any) -> Any:
-    iterator: Any = tuple.__iter__(instance)
-    iterator.__setstate__(position)
-    return iterator
-
-
 class SubclassIterator(SequenceIterator):
     """Over an instance of a subclass of `tuple`. Parts: a plain tuple of its items, the position, and the instance."""
 
-    revive = _forward_in
+    revive = forward_in
 
     def __init__(self, tr: Tracer, items: Var, position: Var, instance: Var) -> None:
         Counted.__init__(self, tr, items, position, instance)
@@ -92,18 +77,10 @@ class SubclassIterator(SequenceIterator):
         super().keep(tr, *parts, *(tr.read(self).parts()[2:] if len(parts) == 2 else ()))
 
 
-def _backward(sequence: Any, left: int) -> Any:
-    if type(sequence) is range:
-        return reversed(sequence[:left])
-    iterator: Any = reversed(sequence)
-    iterator.__setstate__(left - 1)
-    return iterator
-
-
 class ReversedIterator(SequenceIterator):
     """Parts: the sequence, and how many items are left."""
 
-    revive = _backward
+    revive = backward
 
     def __init__(self, tr: Tracer, sequence: Var, left: Var | None = None) -> None:
         super().__init__(tr, sequence, left or tr.lift(sequence.length(tr)))

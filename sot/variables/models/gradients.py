@@ -10,6 +10,7 @@ import operator
 import types
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -18,6 +19,7 @@ from sot.graph import FLOAT, ArrayType, Block, Exit, Location, Node, Op, Value, 
 from sot.graph.attrs import PythonAttrs, UfuncAttrs, ViewAttrs
 from sot.graph.effects import written
 from sot.graph.guards import Item, Source, Test
+from sot.graph.recipes import Call, Constant, Recipe
 from sot.nn import Layer
 from sot.ops import Sym, WouldRaise
 from sot.ops.calls import Behaviour, call
@@ -29,7 +31,7 @@ from sot.variables.models.nn.parameters import PassedLogs, notice_read_logs
 from sot.variables.models.nn.ties import guard_other_inputs, sum_over_ties
 from sot.variables.objects.functions import FunctionVar, MethodVar, OutsideFunction
 from sot.variables.state.base import Handle, Invoke, Var
-from sot.variables.state.rebuild import Make, Rebuilder
+from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.tables import traces
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.constants import ConstVar
@@ -62,8 +64,8 @@ class Request:
     with_value: bool
     #: Raises, for the function that is defined at this place.
     fail: Callable[[Location], NoReturn]
-    #: An exit that does nothing but make this call.
-    exit_to: Callable[[Callable[[], NoReturn]], Exit]
+    #: An exit that does nothing but follow this recipe.
+    exit_to: Callable[[Recipe], Exit]
 
 
 @dataclass(frozen=True)
@@ -111,12 +113,8 @@ class Job(Var):
         self.block, self.start = tr.g.block, 0
         tr.g.gradients.append(self)
 
-    def recipe(self, out: Rebuilder) -> Make:
-        return out.constant(self.failure())
-
-    def failure(self) -> Callable[[], NoReturn]:
-        fail, location = self.request.fail, self.location
-        return lambda: fail(location)
+    def recipe(self, out: Rebuilder) -> Recipe:
+        return out.call(partial, out.constant(self.request.fail), out.constant(self.location))
 
     def error(self, reason: str, hint: str) -> BaseException:
         return _refusal(reason, hint, self.location)
@@ -232,7 +230,7 @@ class Job(Var):
             raise self.error(reason, "change a copy of the container")
         notice_read_logs(tr, self.logs)
         self._hand_back_changes()
-        leaves, abort = list(self.leaves), request.exit_to(self.failure())
+        leaves, abort = list(self.leaves), request.exit_to(Call(request.fail, (Constant(self.location),)))
         result = double.operand  # type: ignore[attr-defined]
         from sot.autodiff import differentiate
 

@@ -9,13 +9,14 @@ import warnings
 from typing import Any
 
 from sot.graph.guards import Attribute, fixed
+from sot.graph.recipes import Recipe
 from sot.ops import GraphBreak
 from sot.variables.containers.dicts import DictVar, class_namespace
 from sot.variables.containers.sequences import TupleVar
 from sot.variables.objects.functions import FunctionVar, MethodVar
 from sot.variables.objects.instances import NATIVE_FIELDS, ObjectVar, SuperVar, plain_sequence
 from sot.variables.state.base import IMMUTABLE_TYPE, NULL, Outcome, Raised, Structure, Var, expect
-from sot.variables.state.rebuild import Make, Rebuilder
+from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.tables import traces
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.calls import by_polyfill
@@ -230,7 +231,7 @@ class ClassNames(Structure):
 
     cls = types.MappingProxyType
 
-    def recipe(self, out: Rebuilder) -> Make:
+    def recipe(self, out: Rebuilder) -> Recipe:
         return out.of(self.items[0])
 
 

@@ -10,12 +10,14 @@ from functools import partial
 from typing import Any
 
 from sot.graph.guards import Applied, fixed
+from sot.graph.recipes import Recipe
 from sot.ops import GraphBreak
+from sot.variables.concrete.questions import nothing_is_handled
 from sot.variables.containers.sequences import TupleVar
 from sot.variables.objects.instances import ObjectVar, native_base
 from sot.variables.state.base import NULL, Outcome, Raised, Structure, Var, expect
 from sot.variables.state.lessons import Lesson
-from sot.variables.state.rebuild import Make, Rebuilder
+from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.tables import traces
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.constants import FALSE, NONE, TRUE, ConstVar
@@ -33,7 +35,7 @@ class ExceptionVar(ObjectVar):
     #: Where the traced code first raised it.
     raised_at: Hashable = None
 
-    def recipe(self, out: Rebuilder) -> Make:
+    def recipe(self, out: Rebuilder) -> Recipe:
         if self.raised_at is not None:
             # Only CPython can give it its traceback and its context.
             out.tr.learn(Lesson.REAL_EXCEPTION, self.raised_at)
@@ -147,15 +149,11 @@ def with_traceback(tr: Tracer, error: Var, traceback: Var, /) -> Var:
     return error
 
 
-def _nothing_is_handled(_: object) -> bool:
-    return sys.exception() is None
-
-
 @traces(sys.exception)
 def current(tr: Tracer) -> Var:
     if (error := tr.evaluator.handled()) is not NULL:
         return error
-    if not tr.wrap(_nothing_is_handled(sys), Applied(fixed(sys, "sys"), _nothing_is_handled)).constant(tr):
+    if not tr.wrap(nothing_is_handled(sys), Applied(fixed(sys, "sys"), nothing_is_handled)).constant(tr):
         raise GraphBreak("this asks for an exception that a caller of the jitted function is handling")
     return NONE
 

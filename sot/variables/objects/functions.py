@@ -5,15 +5,17 @@ from __future__ import annotations
 import inspect
 import types
 from collections.abc import Hashable, Sequence
-from functools import partial
 from typing import Any
 
 from sot.graph.guards import Attribute, Fixed, Item, Source, Test, fixed
+from sot.graph.recipes import Recipe
 from sot.variables import polyfills
+from sot.variables.concrete.objects import bind_method, define_function, set_cell
+from sot.variables.concrete.questions import is_empty_cell
 from sot.variables.containers.dicts import DictVar, new_dict
 from sot.variables.containers.sequences import TupleVar
-from sot.variables.state.base import EMPTY, NULL, Handle, Invoke, Outcome, Raised, Structure, Var, expect
-from sot.variables.state.rebuild import Fill, Make, Rebuilder
+from sot.variables.state.base import NULL, Handle, Invoke, Outcome, Raised, Structure, Var, expect
+from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.constants import NONE, ConstVar
 
@@ -31,10 +33,6 @@ _LABELS: dict[str, Any] = {
 STAND_INS: dict[types.CodeType, types.FunctionType] = {}
 
 
-def _is_empty(cell: Any) -> bool:
-    return bool(cell == types.CellType())
-
-
 class CellVar(Handle):
     cls = types.CellType
 
@@ -46,26 +44,19 @@ class CellVar(Handle):
     def initial(self, tr: Tracer) -> Var:
         if self._original is None:
             assert self.source
-            if _is_empty(self.real):
-                tr.guard(self.source, Test.SATISFIES, _is_empty)
+            if is_empty_cell(self.real):
+                tr.guard(self.source, Test.SATISFIES, is_empty_cell)
                 self._original = NULL
             else:
                 tr.guard(source := Attribute(self.source, "cell_contents"), Test.PRESENT)
                 self._original = tr.lazy(self.real.cell_contents, source)
         return self._original
 
-    def recipe(self, out: Rebuilder) -> Make:
-        return out.mutable(self, lambda run: types.CellType())
+    def recipe(self, out: Rebuilder) -> Recipe:
+        return out.call(types.CellType)
 
-    def effect(self, out: Rebuilder, contents: Var) -> Fill:
-        make = out.of(contents)
-
-        def fill(run: Any, cell: Any) -> None:
-            cell.cell_contents = make(run)
-            if cell.cell_contents is EMPTY:
-                del cell.cell_contents
-
-        return fill
+    def effects(self, out: Rebuilder, target: Recipe, contents: Var) -> list[Recipe]:
+        return [out.call(set_cell, target, out.of(contents))]
 
 
 def new_cell(tr: Tracer, contents: Var) -> CellVar:
@@ -138,7 +129,7 @@ class OutsideFunction(FunctionVar):
     def permanent(self) -> Fixed:
         return fixed(self.real, "a constant function")
 
-    def recipe(self, out: Rebuilder) -> Make:
+    def recipe(self, out: Rebuilder) -> Recipe:
         return out.constant(self.real)
 
     def _base(self) -> Source:
@@ -230,33 +221,8 @@ class NewFunction(FunctionVar, Structure):
         expect(self.attribute(tr, "<labels>"), DictVar).store(tr, {name: value})
         return None
 
-    def recipe(self, out: Rebuilder) -> Make:
-        return self.made_by(out, partial(_define, self.code, self.globals))
-
-
-def _define(code: types.CodeType, namespace: dict[str, Any], *parts: Any) -> Any:
-    defaults, kwdefaults, closure, annotations, annotate, labels, names = parts
-    function: Any = types.FunctionType(code, namespace, None, defaults, closure)
-    function.__kwdefaults__ = kwdefaults
-    if annotations:
-        function.__annotations__ = dict(zip(annotations[::2], annotations[1::2]))
-    if annotate:
-        function.__annotate__ = annotate
-    if names is not None:
-        function.__dict__ = names
-        for name, value in labels.items():
-            setattr(function, name, value)
-    return function
-
-
-def _bind(function: Any, owner: Any) -> Any:
-    native = isinstance(function, types.MethodDescriptorType | types.WrapperDescriptorType)
-    if isinstance(function, types.ClassMethodDescriptorType):
-        return function.__get__(None, owner)
-    if native and owner is None:
-        return getattr(None, function.__name__)
-    # Without the class, CPython crashes on methods that are told which class defines them.
-    return function.__get__(owner, type(owner)) if native else types.MethodType(function, owner)
+    def recipe(self, out: Rebuilder) -> Recipe:
+        return out.call(define_function, out.constant(self.code), out.constant(self.globals), *map(out.of, self.items))
 
 
 class MethodVar(Structure):
@@ -268,8 +234,8 @@ class MethodVar(Structure):
         wrapper = function.cls is types.WrapperDescriptorType
         self.cls = types.BuiltinMethodType if native else types.MethodWrapperType if wrapper else types.MethodType
 
-    def recipe(self, out: Rebuilder) -> Make:
-        return self.made_by(out, _bind)
+    def recipe(self, out: Rebuilder) -> Recipe:
+        return out.applied(bind_method, self.items)
 
     def call(self, tr: Tracer, args: Sequence[Var], kwargs: dict[str, Var]) -> Outcome:
         return self.items[0].resolve(tr).call(tr, [self.items[1], *args], kwargs)

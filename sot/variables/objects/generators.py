@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import types
 from collections.abc import Hashable, Sequence
-from typing import Any
 
+from sot.graph.recipes import Recipe
 from sot.ops import GraphBreak, WouldRaise
+from sot.variables.concrete.objects import spent_generator
 from sot.variables.iterators.base import Counted, IteratorVar, is_short
 from sot.variables.objects.exceptions import ExceptionVar, TracebackVar
 from sot.variables.objects.functions import FunctionVar
 from sot.variables.state import limits
 from sot.variables.state.base import DONE, Handle, Marker, Outcome, Raised, Structure, Var, expect
-from sot.variables.state.rebuild import Make, Rebuilder
+from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.tables import traces
 from sot.variables.state.tracer import Tracer
 from sot.variables.state.unions import UnionVar, options_of
@@ -54,15 +55,6 @@ def _is_long(tr: Tracer, iterator: Var) -> bool:
     left = iterator.remaining(tr) if isinstance(iterator, Counted) and not iterator.unrolls(tr) else 0
     hint = tr.g.hint(left)
     return hint is None or bool(hint > limits.SHORT_SEQUENCE)
-
-
-def _spent() -> Any:
-    def nothing() -> Any:
-        yield
-
-    generator = nothing()
-    generator.close()
-    return generator
 
 
 class GeneratorVar(Handle):
@@ -127,19 +119,16 @@ class GeneratorVar(Handle):
         """CPython runs the `finally` blocks of a generator that is dropped, so it must get to drop this one."""
         return any(isinstance(state, Suspended) and state.protected for state in options_of(contents))
 
-    def recipe(self, out: Rebuilder) -> Make:
-        def of_state(state: Var) -> Make:
+    def recipe(self, out: Rebuilder) -> Recipe:
+        def of_state(state: Var) -> Recipe:
             if isinstance(state, Suspended):
                 return out.tr.evaluator.generator_recipe(out, self, state)
-            return lambda run: _spent()
+            return out.call(spent_generator)
 
-        names = self.names
+        return out.by_case(out.contents(self), of_state)
 
-        def name(run: Any, made: Any) -> None:
-            for key, value in names.items():
-                setattr(made, key, value)
-
-        return out.once(out.by_case(out.heap[self], of_state), [name])
+    def fills(self, out: Rebuilder, made: Recipe) -> list[Recipe]:
+        return [out.call(setattr, made, *map(out.constant, pair)) for pair in self.names.items()]
 
 
 def decided(tr: Tracer, item: Var) -> Var:

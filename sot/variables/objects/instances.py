@@ -6,16 +6,18 @@ import collections
 import threading
 import types
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
 from typing import Any
 
-from sot.graph.guards import Applied, Attribute, Source, Test
+from sot.graph.guards import Applied, Attribute, Field, Source, Test
+from sot.graph.recipes import Recipe
 from sot.ops import GraphBreak
-from sot.variables.containers.dicts import DictVar, Entries, Storage, new_dict
-from sot.variables.containers.sequences import ListStorage, ListVar, TupleVar
-from sot.variables.state.base import EMPTY, IMMUTABLE_TYPE, NULL, Handle, Outcome, Raised, Structure, Var, expect
+from sot.variables.concrete.objects import ListStorage, Storage, namespace_of, set_slot
+from sot.variables.concrete.questions import as_tuple, lacks_slot
+from sot.variables.containers.dicts import DictVar, Entries, new_dict
+from sot.variables.containers.sequences import ListVar, TupleVar
+from sot.variables.state.base import IMMUTABLE_TYPE, NULL, Handle, Outcome, Raised, Structure, Var, expect
 from sot.variables.state.lessons import Lesson
-from sot.variables.state.rebuild import Fill, Make, Rebuilder
+from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.constants import NONE, ConstVar
 from sot.variables.values.runtime_objects import RuntimeVar
@@ -26,14 +28,6 @@ DEFAULT_FACTORY = vars(collections.defaultdict)["default_factory"]
 PLAIN_BASES = (collections.OrderedDict, collections.defaultdict, dict, list, types.SimpleNamespace, object)
 
 
-def namespace_of(instance: object) -> Any:
-    return object.__getattribute__(instance, "__dict__")
-
-
-def _as_tuple(instance: Any) -> tuple[Any, ...]:
-    return tuple(tuple.__iter__(instance))
-
-
 def native_base(cls: type) -> Any:
     """The nearest class written in C, which decides what instances hold."""
     while cls.__base__ and not cls.__flags__ & IMMUTABLE_TYPE:
@@ -42,21 +36,6 @@ def native_base(cls: type) -> Any:
             break
         cls = cls.__base__
     return cls
-
-
-@dataclass(frozen=True)
-class _Lacks:
-    """Tests that a slot is empty."""
-
-    slot: Any
-    __name__ = "having an empty slot"
-
-    def __call__(self, instance: object) -> bool:
-        try:
-            self.slot.__get__(instance)
-        except AttributeError:
-            return True
-        return False
 
 
 class ObjectVar(Handle):
@@ -130,7 +109,7 @@ class ObjectVar(Handle):
     def sequence(self, tr: Tracer) -> Var:
         """The items of an instance of a subclass of `list` or `tuple`, as a plain one."""
         if native_base(self.cls) is tuple:
-            found = self.source and tr.wrap(_as_tuple(self.real), Applied(self.source, _as_tuple, str(self.source)))
+            found = self.source and tr.wrap(as_tuple(self.real), Applied(self.source, as_tuple, str(self.source)))
             return found or self._slots(tr)[tuple].resolve(tr)
         if native_base(self.cls) is not list or self.cls is list:
             raise GraphBreak(f"a method that is written in C is called on a {self.cls.__name__}")
@@ -155,10 +134,10 @@ class ObjectVar(Handle):
         if self.source is None:
             return NULL
         if slot not in self._originals:
-            if _Lacks(slot)(self.real):
-                tr.guard(self.source, Test.SATISFIES, _Lacks(slot))
+            if lacks_slot(self.real, slot):
+                tr.ask(self.source, self.real, lacks_slot, slot, name=f"that {self.source} lacks {slot.__name__}")
                 return NULL
-            tr.guard(source := Applied(self.source, slot.__get__, f"{self.source}.{slot.__name__}"), Test.PRESENT)
+            tr.guard(source := Field(self.source, slot), Test.PRESENT)
             self._originals[slot] = tr.lazy(slot.__get__(self.real), source)
         return self._originals[slot]
 
@@ -178,34 +157,24 @@ class ObjectVar(Handle):
             return names
         return super().native_attr(tr, name)
 
-    def recipe(self, out: Rebuilder) -> Make:
-        cls, create = self.cls, native_base(self.cls).__new__
-        fills: list[Fill] = []
-        items: list[Make] = []
-        make = out.recipes[self] = out.once(lambda run: create(cls, *(each(run) for each in items)), fills)
-        if issubclass(cls, tuple):
-            items.append(out.by_case(out.heap[self], lambda contents: out.of(contents.stored[tuple])))
-        fills += [_filling(out, part, access) for access, part in self.attached.items()]
-        fills.append(out.by_case(out.heap[self], lambda contents: self.effect(out, contents)))
-        return make
+    def recipe(self, out: Rebuilder) -> Recipe:
+        given = [out.constant(self.cls)]
+        if issubclass(self.cls, tuple):
+            given.append(out.by_case(out.contents(self), lambda contents: out.of(contents.stored[tuple])))
+        return out.call(native_base(self.cls).__new__, *given)
 
-    def effect(self, out: Rebuilder, contents: Var) -> Fill:
+    def fills(self, out: Rebuilder, made: Recipe) -> list[Recipe]:
+        parts = [out.filling(part, out.call(get, made), out.contents(part)) for get, part in self.attached.items()]
+        return [*parts, *super().fills(out, made)]
+
+    def effects(self, out: Rebuilder, target: Recipe, contents: Var) -> list[Recipe]:
         assert isinstance(contents, Entries)
         made_with = (*self.attached, tuple)
-        slots = {slot: out.of(value) for slot, value in contents.stored.items() if slot not in made_with}
-
-        def fill(run: Any, instance: object) -> None:
-            for slot, make in slots.items():
-                slot.__set__(instance, value := make(run))
-                if value is EMPTY:
-                    slot.__delete__(instance)
-
-        return fill
-
-
-def _filling(out: Rebuilder, part: Handle, access: Callable[[Any], Any]) -> Fill:
-    fill = out.by_case(out.heap[part], lambda contents: part.effect(out, contents))
-    return lambda run, made: fill(run, access(made))
+        return [
+            out.call(set_slot if value.may_be(NULL) else type(slot).__set__, out.constant(slot), target, out.of(value))
+            for slot, value in contents.stored.items()
+            if slot not in made_with
+        ]
 
 
 def new_object(tr: Tracer, cls: type) -> ObjectVar:

@@ -7,6 +7,8 @@ from collections.abc import Hashable
 from functools import partial
 from typing import Any
 
+from sot.graph.recipes import Recipe
+from sot.variables.concrete.iterators import by_model
 from sot.variables.containers.dicts import DictVar, Entries
 from sot.variables.iterators.base import IteratorVar, is_short, made_real, step, unless_real
 from sot.variables.objects.functions import OutsideFunction
@@ -14,20 +16,16 @@ from sot.variables.objects.instances import new_object
 from sot.variables.polyfills import iterators as models
 from sot.variables.state import limits
 from sot.variables.state.base import Handle, Var
-from sot.variables.state.rebuild import Make, Rebuilder
+from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.tables import traces
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.constants import ConstVar
 
 
-def _revive(model: Any, state: Any) -> Any:
-    return model.revive(state)
-
-
 class ModelledIterator(IteratorVar):
     """Parts: the model, and a namespace with its state."""
 
-    revive = _revive
+    revive = by_model
     site: Hashable = None
 
     def __init__(self, tr: Tracer, model: Var, state: Var) -> None:
@@ -39,7 +37,7 @@ class ModelledIterator(IteratorVar):
     def parks(self) -> bool:  # type: ignore[override]
         return hasattr(self.model, "revive")
 
-    def recipe(self, out: Rebuilder) -> Make:
+    def recipe(self, out: Rebuilder) -> Recipe:
         if not self.parks:
             made_real(out.tr, self.site)
         return super().recipe(out)

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from sot.graph.guards import Fixed, Source
 from sot.graph.nodes import Value, next_id
+from sot.graph.recipes import Recipe
 from sot.ops import GraphBreak, NeedsValue
 from sot.ops.signals import Signal
+from sot.variables.concrete.objects import EMPTY, Sentinel
 from sot.variables.polyfills.iterators import ByIndex
 
 if TYPE_CHECKING:
     from sot.variables.objects.functions import FunctionVar
-    from sot.variables.state.rebuild import Fill, Make, Rebuilder
+    from sot.variables.state.rebuild import Rebuilder
     from sot.variables.state.tracer import Tracer
 
 V = TypeVar("V")
@@ -81,9 +83,13 @@ class Var:
 
     # Leaving the trace.
 
-    def recipe(self, out: Rebuilder) -> Make:
-        """How an exit makes the object, where it has no source. The result must not refer to any tracker."""
+    def recipe(self, out: Rebuilder) -> Recipe:
+        """How an exit makes the object, where it has no source. It does so once, however often that is referred to."""
         raise NotImplementedError
+
+    def fills(self, out: Rebuilder, made: Recipe) -> list[Recipe]:
+        """What an exit does next to the object that it has made. Only here may a mutable one come to contain itself."""
+        return []
 
     def lower(self, tr: Tracer) -> Any:
         """The value as `sot.ops` takes it: constants and `Sym`s, in Python's containers."""
@@ -217,22 +223,8 @@ class Structure(Var):
         Structure.__init__(merged, parts)
         return merged
 
-    def recipe(self, out: Rebuilder) -> Make:
-        return self.made_by(out, self.cls)
-
-    def made_by(self, out: Rebuilder, function: Callable[..., Any]) -> Make:
-        """`function(*parts)`, made once, even where a part refers back to the whole."""
-
-        def make(run: Any) -> Any:
-            if key not in run.made:
-                given = arguments(run)
-                if key not in run.made:
-                    run.made[key] = function(*given)
-            return run.made[key]
-
-        key, out.recipes[self] = id(make), make
-        arguments = out.all(self.items)
-        return make
+    def recipe(self, out: Rebuilder) -> Recipe:
+        return out.applied(self.cls, self.items)
 
 
 class Handle(Var):
@@ -256,9 +248,13 @@ class Handle(Var):
         """Whether an exit must make this new object even if nothing refers to it."""
         return False
 
-    def effect(self, out: Rebuilder, contents: Var) -> Fill:
-        """How an exit gives the real object these contents."""
-        raise NotImplementedError
+    def effects(self, out: Rebuilder, target: Recipe, contents: Var) -> list[Recipe]:
+        """How an exit gives these contents to the real object: an outside one, or one that it has just made."""
+        return []
+
+    def fills(self, out: Rebuilder, made: Recipe) -> list[Recipe]:
+        """One that is a part of an instance is filled by that."""
+        return [] if out.changes(self.holder) else [out.filling(self, made, out.contents(self))]
 
 
 def expect(var: Var, tracker: type[V]) -> V:
@@ -279,14 +275,12 @@ class Marker(Var):
     def __repr__(self) -> str:
         return self.name
 
-    def recipe(self, out: Rebuilder) -> Make:
+    def recipe(self, out: Rebuilder) -> Recipe:
         return out.constant(self.value)
 
 
-#: An unbound variable or an empty slot of the stack, in the frames that an exit rebuilds.
-EMPTY = object()
 NULL = Marker("NULL", EMPTY)
-DONE = Marker("DONE", object())
+DONE = Marker("DONE", Sentinel.DONE)
 
 
 @dataclass(frozen=True)

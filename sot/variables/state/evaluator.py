@@ -6,11 +6,12 @@ from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from sot.graph import Location
+from sot.graph.recipes import Recipe
 from sot.variables.state.base import Invoke, Var
 
 if TYPE_CHECKING:
     from sot.variables.objects.generators import GeneratorVar, Suspended
-    from sot.variables.state.rebuild import Make, Rebuilder
+    from sot.variables.state.rebuild import Rebuilder
 
 
 class Evaluator(Protocol):
@@ -47,7 +48,7 @@ class Evaluator(Protocol):
     def run_generator(self, generator: GeneratorVar, state: Suspended, sent: Var) -> Var:
         """Traces a generator up to its next `yield`, and returns the item or `DONE`."""
 
-    def generator_recipe(self, out: Rebuilder, generator: GeneratorVar, state: Suspended) -> Make: ...
+    def generator_recipe(self, out: Rebuilder, generator: GeneratorVar, state: Suspended) -> Recipe: ...
 
     def implicit_super(self) -> tuple[Var, Var]:
         """The class and the instance that `super()` means in the current frame."""

@@ -1,19 +1,23 @@
 """The state of one attempt to trace: the graph so far, the heap, the guards and the outside objects."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NoReturn, TypeVar
 
 from sot.graph import Node, ObjectType, Value
-from sot.graph.guards import Attribute, Guard, SizeOf, Source, Test, fixed
+from sot.graph.guards import Applied, Attribute, Bundle, Guard, SizeOf, Source, Test, fixed
 from sot.ops import Builder, GraphBreak, Sym
 from sot.ops.scope import Scope
+from sot.variables.concrete.questions import are_distinct
 from sot.variables.state import limits
 from sot.variables.state.base import DONE, IMMUTABLE_TYPE, Handle, Invoke, LazyVar, Outcome, Var
 from sot.variables.state.evaluator import Evaluator
 from sot.variables.state.lessons import Lesson, Lessons, Restart
 
 N = TypeVar("N")
+
+#: Up to this many changed objects of a class are compared with each other in pairs, which native code does quickly.
+_MOST_PAIRED = 32
 
 
 class Tracer(ABC):
@@ -88,6 +92,12 @@ class Tracer(ABC):
             detail = expected if test in (Test.LACKS, Test.SAME, Test.DISTINCT, Test.DISJOINT, Test.SATISFIES) else None
             self.guards.setdefault((source, test, detail), Guard(source, test, expected))
 
+    def ask(self, source: Source, real: Any, function: Callable[..., Any], *arguments: Any, name: str = "") -> Any:
+        """`function(real, *arguments)` for what a source holds, with a guard that the answer stays the same."""
+        answer = function(real, *arguments)
+        self.guard(Applied(source, function, name, arguments), Test.IS if type(answer) is bool else Test.EQUALS, answer)
+        return answer
+
     def lazy(self, value: Any, source: Source | None) -> Var:
         """A tracker that needs no guard until something looks at it."""
         return self.lift(value) if source is None else LazyVar(value, source)
@@ -104,11 +114,25 @@ class Tracer(ABC):
         peers: dict[type, list[Var]] = {}
         for _, var in self.outside.values():
             peers.setdefault(var.cls, []).append(var)
+        changes: dict[type, list[Var]] = {}
         for var in self.changed:
-            for other in peers.get(var.cls, ()):
-                if other is not var and not (other in self.changed and other.born < var.born):
-                    self.guard_distinct(var, other)
+            changes.setdefault(var.cls, []).append(var)
+        for cls, changed in changes.items():
+            self._keep_apart(changed, peers.get(cls, []))
         return list(self.guards.values())
+
+    def _keep_apart(self, changed: list[Var], peers: list[Var]) -> None:
+        # A namespace of a class or the items of an instance are reached through an object that each call makes anew.
+        known = set(peers)
+        together = [var for var in changed if var in known] if len(changed) > _MOST_PAIRED else []
+        if together:
+            sources = [var.source for var in (*together, *(x for x in peers if x not in self.changed)) if var.source]
+            name = f"that each {changed[0].cls.__name__} which is changed is an object of its own"
+            self.guard(Applied(Bundle(tuple(sources)), are_distinct, name, (len(together),)), Test.IS, True)
+        for var in (var for var in changed if not together or var not in known):
+            for other in peers:
+                if other is not var and not (var in known and other in self.changed and other.born < var.born):
+                    self.guard_distinct(var, other)
 
     def guard_distinct(self, a: Var, b: Var) -> None:
         if a.source and b.source and not (hasattr(a.source, "identity") and hasattr(b.source, "identity")):

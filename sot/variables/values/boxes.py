@@ -24,6 +24,7 @@ from sot.graph.nodes import PYTHON_CALLS
 from sot.graph.passes import remove_dead_code
 from sot.ops import GraphBreak, Sym
 from sot.ops.calls import Behaviour, call
+from sot.variables.concrete.questions import is_nan, is_not_nan
 from sot.variables.state.base import Var
 from sot.variables.state.lessons import Lesson
 from sot.variables.state.tracer import Tracer
@@ -113,7 +114,7 @@ def as_item(tr: Tracer, var: Var) -> Any:
 def _is_constant_nan(var: Var) -> bool:
     if not isinstance(var, OperandVar) or isinstance(var, GraphVar):
         return False
-    return issubclass(var.cls, _INEXACT) and _is_nan(var.operand)
+    return issubclass(var.cls, _INEXACT) and is_nan(var.operand)
 
 
 def storable(tr: Tracer, var: Var) -> Any:
@@ -152,14 +153,6 @@ def _passes_on(node: Node) -> bool:
     return node.op is Op.SELECT or (node.op is Op.PYTHON and node.fn in _PASSING)
 
 
-def _is_nan(number: Any) -> bool:
-    return bool(number != number)
-
-
-def _is_not_nan(number: Any) -> bool:
-    return bool(number == number)
-
-
 def review(tr: Tracer) -> None:
     """An exit would give CPython a copy of a NaN that a branch or a loop carries, so it must not compare one."""
     if not tr.compares_items:
@@ -169,8 +162,8 @@ def review(tr: Tracer) -> None:
         source = tr.inputs.get(operand) if isinstance(operand, Value) else None
         number = tr.g.hints.get(operand) if source else operand
         if isinstance(number, _INEXACT):
-            tr.guard(source, Test.SATISFIES, _is_nan if _is_nan(number) else _is_not_nan)
-            if _is_nan(number):
+            tr.guard(source, Test.SATISFIES, is_nan if is_nan(number) else is_not_nan)
+            if is_nan(number):
                 reason = "a branch or a loop carries a NaN, and a container is searched, which goes by identity first"
                 raise GraphBreak(reason, "use math.isnan(), or an array")
     if (Lesson.REFUSE_NANS, None) not in tr.lessons and _splits_a_number(tr.g.graph, origins):

@@ -13,13 +13,14 @@ import numpy as np
 
 from sot.graph import type_of
 from sot.graph.guards import Fixed, Source, fixed
+from sot.graph.recipes import Recipe
 from sot.graph.types import is_number
 from sot.ops import GraphBreak
 from sot.variables.iterators.collections import Collection, CollectionIterator
 from sot.variables.iterators.sequences import SequenceIterator
 from sot.variables.state import limits
 from sot.variables.state.base import Outcome, Var
-from sot.variables.state.rebuild import Make, Rebuilder
+from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.calls import call_constant, pure_call
 from sot.variables.values.folding import fold, is_value
@@ -66,7 +67,7 @@ class ConstVar(OperandVar):
     def permanent(self) -> Fixed:
         return fixed(self.value, f"a constant {self.cls.__name__}")
 
-    def recipe(self, out: Rebuilder) -> Make:
+    def recipe(self, out: Rebuilder) -> Recipe:
         return out.constant(self.value)
 
     def lower(self, tr: Tracer) -> Any:
@@ -146,7 +147,7 @@ class _FrozenItems(Collection):
 
     specimen = frozenset[Any]()
 
-    def recipe(self, out: Rebuilder) -> Make:
+    def recipe(self, out: Rebuilder) -> Recipe:
         return out.of(self.items[0])
 
     def marks(self, tr: Tracer, contents: Var) -> tuple[Any, ...]:

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from sot.graph.guards import Applied, Test, fixed
+from sot.graph.guards import fixed
 from sot.graph.printer import name_of
 from sot.ops.settings import python_reads_settings
+from sot.variables.concrete.questions import outcome_of
 from sot.variables.state.base import Raised, Var
 from sot.variables.state.tracer import Tracer
 
@@ -29,18 +28,11 @@ def is_value(value: object) -> bool:
     return issubclass(cls, np.number | np.bool_ | np.finfo | np.iinfo) and cls.__module__ == "numpy"
 
 
-def _outcome(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    try:
-        return function(*args, **kwargs)
-    except Exception as error:  # It is the user's, and the trace has followed it.
-        return type(error), error.args
-
-
 def fold(tr: Tracer, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Var:
     """Calls a function that has no effects, on constants, now. If it reads a setting, a guard calls it again."""
     if python_reads_settings(function, args, kwargs):
-        again = partial(_outcome, function, args, kwargs)
-        tr.guard(Applied(fixed(again, ""), operator.call, f"this {name_of(function)}()"), Test.EQUALS, again())
+        call = function, args, kwargs
+        tr.ask(fixed(call, ""), call, outcome_of, name=f"this {name_of(function)}()")
     try:
         result = function(*args, **kwargs)
     except Exception as error:  # It is the user's, and is raised in the traced code.

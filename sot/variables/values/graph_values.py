@@ -13,6 +13,7 @@ from sot.graph import ArrayType, Op, ScalarType, Value
 from sot.graph.guards import Source
 from sot.graph.layout import is_one
 from sot.graph.nodes import CALLS
+from sot.graph.recipes import Recipe
 from sot.ops import GraphBreak, NeedsValue, Sym
 from sot.ops.calls import Behaviour, call
 from sot.ops.elementwise import part, primitive
@@ -20,7 +21,7 @@ from sot.ops.signals import Unsupported
 from sot.ops.views import Span, view
 from sot.variables.iterators.sequences import SequenceIterator
 from sot.variables.state.base import NULL, Outcome, Raised, Var
-from sot.variables.state.rebuild import Make, Rebuilder
+from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.tables import GETTERS, SETTERS
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.records import record_at
@@ -50,7 +51,7 @@ class GraphVar(OperandVar):
         node = self.operand.node if self.cls in (np.ndarray, list) else None
         return self.operand if node and not node.blocks and (node.op not in CALLS or node.as_call.fresh) else None
 
-    def recipe(self, out: Rebuilder) -> Make:
+    def recipe(self, out: Rebuilder) -> Recipe:
         return out.operand(self.operand)
 
     def sym(self, tr: Tracer) -> Sym:

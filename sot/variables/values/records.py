@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from sot.graph import ObjectType
+from sot.graph.recipes import Recipe
 from sot.ops import GraphBreak, views
 from sot.ops.calls import Behaviour, call
 from sot.ops.signals import Unsupported
 from sot.ops.sym import class_of
+from sot.variables.concrete.calls import record_field, set_record_field
 from sot.variables.state.base import Outcome, Raised, Structure, Var
-from sot.variables.state.rebuild import Make, Rebuilder
+from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.tracer import Tracer
 
 
@@ -33,14 +35,6 @@ def record_at(tr: Tracer, array: Var, key: Var) -> Var | None:
         return None
 
 
-def _get_field(array: Any, index: Any, name: str) -> Any:
-    return array[index][name]
-
-
-def _set_field(array: Any, index: Any, name: str, value: Any) -> None:
-    array[index][name] = value
-
-
 class RecordVar(Structure):
     """Parts: the array, and a tuple of indices that are in range."""
 
@@ -49,8 +43,8 @@ class RecordVar(Structure):
     def kind(self) -> Hashable:
         return RecordVar, self.items[0].kind()
 
-    def recipe(self, out: Rebuilder) -> Make:
-        return self.made_by(out, operator.getitem)
+    def recipe(self, out: Rebuilder) -> Recipe:
+        return out.applied(operator.getitem, self.items)
 
     def _place(self, tr: Tracer) -> list[Any]:
         return [part.resolve(tr).lower(tr) for part in self.items]
@@ -80,8 +74,8 @@ class RecordVar(Structure):
         return call(tr.g, bool, [self.lower(tr)], {}, Behaviour())
 
     def get_item(self, tr: Tracer, key: Var) -> Outcome:
-        return tr.lift(call(tr.g, _get_field, [*self._place(tr), self._name(tr, key)], {}, Behaviour()))
+        return tr.lift(call(tr.g, record_field, [*self._place(tr), self._name(tr, key)], {}, Behaviour()))
 
     def set_item(self, tr: Tracer, key: Var, value: Var) -> None:
         arguments = [*self._place(tr), self._name(tr, key), value.resolve(tr).lower(tr)]
-        call(tr.g, _set_field, arguments, {}, Behaviour(writes=(0,)), [])
+        call(tr.g, set_record_field, arguments, {}, Behaviour(writes=(0,)), [])

@@ -15,32 +15,13 @@ from sot.ops import GraphBreak, NeedsValue, WouldRaise
 from sot.ops.calls import Behaviour, call
 from sot.ops.sketches import class_of_sketch
 from sot.ops.sym import OPAQUE
+from sot.variables.concrete.calls import has_dtype
+from sot.variables.concrete.questions import holds_plain_data
 from sot.variables.iterators.sequences import SequenceIterator
 from sot.variables.state.base import Outcome, Raised, Var
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.boxes import as_item, item_of, storable
 from sot.variables.values.graph_values import GraphVar, NumberVar, TensorVar
-
-#: What a run-time list may hold if compiled code is to look at its items, since these run no user code.
-_PLAIN = (bool, int, float, complex, str, bytes, type(None), np.ndarray)
-
-
-def holds_plain_data(items: Any) -> bool:
-    kinds = set(map(type, items))
-    if np.ndarray in kinds and any(type(item) is np.ndarray and item.dtype.hasobject for item in items):
-        return False
-    if not kinds.isdisjoint((tuple, list)) and not all(type(x) not in (tuple, list) or _is_flat(x) for x in items):
-        return False
-    return all(kind in (*_PLAIN, tuple, list) or _is_scalar_type(kind) for kind in kinds)
-
-
-def _is_flat(items: Any) -> bool:
-    return list not in map(type, items) and holds_plain_data(items)
-
-
-def _is_scalar_type(kind: type) -> bool:
-    return kind.__module__ == "numpy" and issubclass(kind, np.number | np.bool_)
-
 
 _SEQUENCES = (str, bytes, list, np.str_, np.bytes_)
 
@@ -113,10 +94,6 @@ class RuntimeVar(GraphVar):
         return self.apply(tr, operator.contains, item)
 
 
-def _has_dtype(x: Any, dtype: Any) -> bool:
-    return bool(x.dtype == dtype and x.dtype.type is dtype.type)
-
-
 class OpaqueVar(RuntimeVar):
     """A matrix, a record array or a record that a call has made. Methods that are written in Python are traced."""
 
@@ -131,7 +108,7 @@ class OpaqueVar(RuntimeVar):
         example = tr.g.typical(x)
         if class_of_sketch(example) is not self.cls:
             raise GraphBreak(f"the dtype of this {self.cls.__name__} is not known")
-        tr.g.require(call(tr.g, _has_dtype, [x, example.dtype], {}, Behaviour(), [BOOL]))
+        tr.g.require(call(tr.g, has_dtype, [x, example.dtype], {}, Behaviour(), [BOOL]))
         return example.dtype
 
     def native_attr(self, tr: Tracer, name: str) -> Outcome:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from sot.graph import Value
@@ -14,15 +13,6 @@ from sot.variables.state.tracer import Tracer
 from sot.variables.values.calls import pure_call
 from sot.variables.values.constants import ConstVar
 from sot.variables.values.runtime_objects import RuntimeVar
-
-
-@dataclass(frozen=True)
-class _Asks:
-    function: Callable[[Any, Any], bool]
-    operand: Any
-
-    def __call__(self, text: str) -> bool:
-        return self.function(text, self.operand)
 
 
 class OutsideText(RuntimeVar):
@@ -48,8 +38,8 @@ class OutsideText(RuntimeVar):
     lower = constant
 
     def ask(self, tr: Tracer, function: Callable[[Any, Any], bool], operand: Any) -> Var:
-        question = Applied(self.source, _Asks(function, operand), f"{function.__name__}({self.source}, {operand!r})")
-        return tr.wrap(function(self.text, operand), question)
+        name = f"{function.__name__}({self.source}, {operand!r})"
+        return tr.lift(tr.ask(self.source, self.text, function, operand, name=name))
 
     def truth(self, tr: Tracer) -> Any:
         return self.ask(tr, operator.ne, "").constant(tr)

@@ -13,6 +13,7 @@ import numpy as np
 
 from sot.graph.guards import Applied, Test, fixed
 from sot.ops import GraphBreak
+from sot.variables.concrete.questions import abc_token
 from sot.variables.containers.dicts import DictVar
 from sot.variables.containers.sequences import EMPTY_TUPLE, TupleVar
 from sot.variables.objects.exceptions import allocate
@@ -49,10 +50,6 @@ def _classes(tr: Tracer, spec: Var) -> list[Any]:
     return [spec.constant(tr)]
 
 
-def _cache_token(_: object) -> object:
-    return abc.get_cache_token()
-
-
 def _runs_user_hooks(cls: type) -> bool:
     """An abstract class also asks each of its subclasses."""
     hook = next(vars(base)["__subclasshook__"] for base in cls.__mro__ if "__subclasshook__" in vars(base))
@@ -75,7 +72,7 @@ def _is_subclass(tr: Tracer, cls: type, wanted: type, hook: str, subject: Var) -
     if type(wanted).__subclasscheck__ is not abc.ABCMeta.__subclasscheck__ or _runs_user_hooks(wanted):
         raise GraphBreak(f"{wanted.__name__}, or a class derived from it, has its own test for subclasses")
     # Registering a class with any ABC changes the token.
-    tr.guard(Applied(fixed(abc, "abc"), _cache_token, "the registry of ABCs"), Test.EQUALS, abc.get_cache_token())
+    tr.guard(Applied(fixed(abc, "abc"), abc_token, "the registry of ABCs"), Test.EQUALS, abc.get_cache_token())
     tr.mro(cls)
     return issubclass(cls, wanted)
 

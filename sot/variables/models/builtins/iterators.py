@@ -6,6 +6,7 @@ from typing import Any
 
 from sot.ops import GraphBreak
 from sot.ops.numbers import python
+from sot.variables.concrete.iterators import zip_of
 from sot.variables.containers.sequences import (
     ListVar,
     RangeVar,
@@ -65,15 +66,11 @@ class EnumerateIterator(Counted):
         return tr.call(tr.polyfill("enumerate_next"), [inner, number, DONE])
 
 
-def _zip(strict: bool, _: bool, *iterators: Any) -> Any:
-    return zip(*iterators, strict=strict)
-
-
 class ZipIterator(Counted):
     """Parts: whether it is strict, whether nothing else can reach the inner iterators, and those."""
 
     cls = zip
-    revive = _zip
+    revive = zip_of
 
     def _inner(self, tr: Tracer) -> list[Any]:
         return self.held(tr)[2:]

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import gc
-import itertools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cmp_to_key, partial
 from typing import Any
@@ -16,6 +14,7 @@ from sot.graph.trees import leaves
 from sot.ops import GraphBreak, NeedsValue, Sym, WouldRaise
 from sot.ops.builder import Builder, Commit
 from sot.ops.calls import Behaviour, call
+from sot.variables.concrete.calls import is_out_of_reach, sorted_by
 from sot.variables.containers.sequences import EMPTY_TUPLE, ListVar, TupleVar, index_of, new_list, python_errors
 from sot.variables.containers.sets import SetVar
 from sot.variables.iterators.base import IteratorVar, is_short
@@ -36,8 +35,6 @@ from sot.variables.values.runtime_objects import RuntimeVar
 
 #: Up to this many items are sorted by a branch for each order that they could have.
 _MOST_BRANCHED = 4
-#: How many lists and tuples within each other are searched for the list that is being sorted.
-_DEEPEST = 8
 
 
 def _list(tr: Tracer, var: Var) -> ListVar | RuntimeVar:
@@ -149,10 +146,6 @@ def new_arguments(tr: Tracer, owner: Var, /) -> Var:
     return TupleVar([plain_sequence(tr, owner, tuple)])
 
 
-def _sorted_by(items: tuple[Any, ...], keys: tuple[Any, ...], reverse: bool) -> list[Any]:
-    return [items[k] for k in sorted(range(len(items)), key=keys.__getitem__, reverse=reverse)]
-
-
 def _is_storable(tr: Tracer, var: Var) -> bool:
     if isinstance(var, TupleVar):
         return var.cls is tuple and all(_is_storable(tr, item.resolve(tr)) for item in var.items)
@@ -172,7 +165,7 @@ def _sort(tr: Tracer, items: list[Var], key: Var, reverse: Var) -> list[Var] | R
         alike = len({each.kind() for each in items}) == 1 and items[0].cls is not tuple
         if (alike or not few) and all(_is_storable(tr, each) for each in (*items, *keys)):
             given = [tuple(storable(tr, each) for each in side) for side in (items, keys)]
-            return RuntimeVar(call(tr.g, _sorted_by, [*given, backwards], {}, Behaviour(), [ObjectType(list)]).value)
+            return RuntimeVar(call(tr.g, sorted_by, [*given, backwards], {}, Behaviour(), [ObjectType(list)]).value)
         if not few and any(tr.g.hint(x) is None for x in values):
             raise NeedsValue(f"the order of over {_MOST_BRANCHED} objects,")
 
@@ -197,15 +190,6 @@ def make_sorted(tr: Tracer, iterable: Var, /, *, key: Var = NONE, reverse: Var =
             iterable = tr.lift(tuple(keys))
     result = _sort(tr, tr.items(iterable), key, reverse)
     return new_list(tr, result) if isinstance(result, list) else result
-
-
-def _is_out_of_reach(target: list[Any], lists: tuple[list[Any], ...]) -> bool:
-    level: Sequence[Any] = lists
-    for _ in range(_DEEPEST):
-        if any(map(operator.is_, level, itertools.repeat(target))):
-            return False
-        level = gc.get_referents(*level)
-    return not level
 
 
 @contextmanager
@@ -241,7 +225,7 @@ def sort(tr: Tracer, owner: Var, /, *, key: Var = NONE, reverse: Var = FALSE) ->
             raise GraphBreak("a list is used while it is sorted", "use sorted()")
         others = tuple(Sym(tr.g, x) for x in used if x.type == ObjectType(list) and (x.id < began or tr.g.is_entry(x)))
         with _inserting(tr.g, start, commit):
-            tr.g.require(call(tr.g, _is_out_of_reach, [owner.sym(tr), others], {}, Behaviour(), [BOOL]))
+            tr.g.require(call(tr.g, is_out_of_reach, [owner.sym(tr), others], {}, Behaviour(), [BOOL]))
     if isinstance(owner, ListVar) and isinstance(result, RuntimeVar):
         owner.spill(tr)
     return discarded(tr, owner.set_item(tr, tr.lift(slice(None)), result))

@@ -36,10 +36,6 @@ class PassedLogs:
     sources: list[Source] | None = None
 
 
-def _is_barren(value: Any) -> bool:
-    return not members.holds_any(value, ("layer", *members.STATE))
-
-
 def _is_flat(value: Any, role: members.Role) -> bool:
     """Whether it is a plain instance that a few guards on types describe, which are faster than a search."""
     cls: Any = type(value)
@@ -68,9 +64,9 @@ def _role(tr: Tracer, item: Var) -> members.Role | None:
         if value.__class__ is not type(value) and members.role_of(value.__class__):
             raise GraphBreak(f"a layer holds a {type(value).__name__}, which stands for another object")
         return None
-    if _is_flat(value, role) or _is_changed(tr, value) or not _is_barren(value):
+    if _is_flat(value, role) or _is_changed(tr, value) or not members.is_barren(value):
         return role
-    tr.guard(item.source, Test.SATISFIES, _is_barren)
+    tr.guard(item.source, Test.SATISFIES, members.is_barren)
     return None
 
 
@@ -111,15 +107,15 @@ def _passes_over(tr: Tracer, items: Var, real: Any, logs: bool) -> bool:
             passed.append(items.source)
             _pin(items)
         return True
-    if is_long and items not in tr.changed and _is_barren(real):
-        tr.guard(items.source, Test.SATISFIES, _is_barren)
+    if is_long and items not in tr.changed and members.is_barren(real):
+        tr.guard(items.source, Test.SATISFIES, members.is_barren)
         return True
     return False
 
 
 def _pass_over_at_run_time(tr: Tracer, items: RuntimeVar, logs: bool) -> None:
     real = tr.g.examples.inputs.get(items.operand, [])
-    holds = members.is_log if _is_unwanted_log(tr, items, logs) and members.is_log(real) else _is_barren
+    holds = members.is_log if _is_unwanted_log(tr, items, logs) and members.is_log(real) else members.is_barren
     if not holds(real):
         raise GraphBreak("a layer's list of parameters is read or changed as the graph runs", "make it a tuple")
     if items.source and items not in tr.changed:
@@ -144,7 +140,7 @@ def _with_roles(tr: Tracer, items: Var, logs: bool) -> list[tuple[Any, Var, memb
     if isinstance(items, DictVar):
         pairs = items.read(tr)
     else:
-        if not _is_barren(list(getattr(items, "real", ()))):
+        if not members.is_barren(list(getattr(items, "real", ()))):
             _pin(items)
         pairs = dict(enumerate(items.read(tr) if isinstance(items, ListVar | DequeVar) else items.parts()))
         if not logs and items.cls is not tuple and _are_numbers(tr, list(pairs.values())):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
@@ -13,6 +12,7 @@ import numpy as np
 from sot.graph import Op, Value
 from sot.graph.guards import Attribute
 from sot.graph.nodes import CALLS, VIEWS
+from sot.graph.recipes import Recipe
 from sot.ops import GraphBreak, Sym, freezing, views
 from sot.ops.calls import Behaviour, call
 from sot.ops.creation import allocate, new_shape
@@ -21,10 +21,12 @@ from sot.ops.numbers import python
 from sot.ops.signals import Unsupported
 from sot.ops.silencing import raising
 from sot.ops.sym import product
+from sot.variables.concrete.calls import array_flag
+from sot.variables.concrete.objects import reshaped
 from sot.variables.models.numpy.flat_iterators import FlatIterator
 from sot.variables.models.numpy.joint_iterators import Nditers
 from sot.variables.state.base import NULL, Handle, Outcome, Structure, Var, expect
-from sot.variables.state.rebuild import Make, Rebuilder
+from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.tables import gets, sets, traces
 from sot.variables.state.tracer import Tracer
 from sot.variables.state.unions import UnionVar
@@ -39,14 +41,8 @@ class ReshapedVar(TensorVar):
         super().__init__(view)
         self.owner = owner
 
-    def recipe(self, out: Rebuilder) -> Make:
-        owner, sizes = out.operand(self.owner), [out.operand(size) for size in self.operand.array.shape]
-
-        def make(run: Any) -> Any:
-            owner(run).resize([size(run) for size in sizes], refcheck=False)
-            return owner(run)
-
-        return make
+    def recipe(self, out: Rebuilder) -> Recipe:
+        return out.call(reshaped, *map(out.operand, (self.owner, *self.operand.array.shape)))
 
 
 def _within(variables: Iterable[Var]) -> Iterator[Var]:
@@ -179,18 +175,14 @@ def _base(tr: Tracer, value: Value) -> Var | None:
 _FLAGS = {"C": "c_contiguous", "F": "f_contiguous", "W": "writeable", "O": "owndata", "A": "aligned"}
 
 
-def _flag(array: Any, name: str) -> Any:
-    return getattr(array.flags, name)
-
-
 class ReadOnly(Handle):
     """Its contents are an array, which every exit makes read-only."""
 
     def is_due(self, tr: Tracer, contents: Var) -> bool:
         return True
 
-    def recipe(self, out: Rebuilder) -> Make:
-        return out.applied(operator.methodcaller("setflags", write=False), [out.heap[self]])
+    def recipe(self, out: Rebuilder) -> Recipe:
+        return out.call(np.ndarray.setflags, out.of(out.contents(self)), out.constant(False))
 
 
 def _set_writeable(tr: Tracer, array: Var, flag: Var) -> None:
@@ -218,8 +210,8 @@ class FlagsVar(Structure):
 
     cls = type(np.empty(0).flags)
 
-    def recipe(self, out: Rebuilder) -> Make:
-        return out.applied(operator.attrgetter("flags"), self.items)
+    def recipe(self, out: Rebuilder) -> Recipe:
+        return out.call(getattr, out.of(self.items[0]), out.constant("flags"))
 
     def native_attr(self, tr: Tracer, name: str) -> Outcome:
         x = self.items[0].lower(tr)
@@ -232,7 +224,7 @@ class FlagsVar(Structure):
             freezing.refuse_if_frozen(tr.g, x.value)
         if name == "aligned" or (name == "writeable" and x.value.array.writable):
             return tr.lift(True)
-        return tr.lift(call(tr.g, _flag, [x, name], {}, Behaviour(fresh=True)))
+        return tr.lift(call(tr.g, array_flag, [x, name], {}, Behaviour(fresh=True)))
 
     def native_set_attr(self, tr: Tracer, name: str, value: Var) -> None:
         if name != "writeable" or value is NULL:

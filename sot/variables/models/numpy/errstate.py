@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from functools import cache
 from typing import Any
 
 import numpy as np
 
-from sot.graph.guards import Test, fixed
+from sot.graph.guards import fixed
+from sot.graph.recipes import Recipe
 from sot.ops import GraphBreak
+from sot.variables.concrete.objects import call_with, enter_error_states
+from sot.variables.concrete.questions import error_actions
 from sot.variables.containers.sequences import TupleVar
 from sot.variables.objects.functions import STAND_INS
 from sot.variables.polyfills import callbacks
 from sot.variables.state.base import Handle, Raised, Var
 from sot.variables.state.lessons import Lesson
-from sot.variables.state.rebuild import Make, Rebuilder
+from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.tables import traces
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.constants import NONE
@@ -34,9 +36,8 @@ class ErrstateVar(Handle):
         super().__init__()
         self.settings = settings
 
-    def recipe(self, out: Rebuilder) -> Make:
-        settings = self.settings
-        return out.once(lambda run: np.errstate(**settings))
+    def recipe(self, out: Rebuilder) -> Recipe:
+        return out.call(call_with, *map(out.constant, (np.errstate, tuple(self.settings), *self.settings.values())))
 
 
 class Changed(Var):
@@ -49,16 +50,8 @@ class Changed(Var):
     def kind(self) -> Hashable:
         return Changed, frozenset(self.settings.items())
 
-    def recipe(self, out: Rebuilder) -> Make:
+    def recipe(self, out: Rebuilder) -> Recipe:
         return out.constant(self.settings)
-
-
-def _replay(*layers: Any) -> None:
-    for layer in layers:
-        if isinstance(layer, dict):
-            np.seterr(**layer)
-        else:
-            layer.__enter__()
 
 
 class Layers(Handle):
@@ -67,8 +60,8 @@ class Layers(Handle):
     def is_due(self, tr: Tracer, contents: Var) -> bool:
         return bool(contents.parts())
 
-    def recipe(self, out: Rebuilder) -> Make:
-        return out.applied(_replay, out.heap[self].parts())
+    def recipe(self, out: Rebuilder) -> Recipe:
+        return out.applied(enter_error_states, out.contents(self).parts())
 
 
 def start(tr: Tracer) -> None:
@@ -140,18 +133,9 @@ if _DECORATED.co_freevars == ("func", "self"):
     STAND_INS[_DECORATED] = callbacks.under_errstate  # type: ignore[assignment]
 
 
-@cache
-def _gives(*actions: str) -> Any:
-    def has_the_same_actions(geterr: Any) -> bool:
-        return tuple(geterr().values()) == actions
-
-    return has_the_same_actions
-
-
 def _at_entry(tr: Tracer) -> dict[str, Any]:
-    state: dict[str, Any] = dict(np.geterr())
-    tr.guard(fixed(np.geterr, "np.geterr"), Test.SATISFIES, _gives(*state.values()))
-    return state
+    tr.ask(fixed(np.geterr, "np.geterr"), np.geterr, error_actions, name="np.geterr()")
+    return dict(np.geterr())
 
 
 @traces(np.geterr)

@@ -11,8 +11,10 @@ from sot.ops import GraphBreak, views
 from sot.ops.calls import Behaviour, call
 from sot.ops.signals import Unsupported
 from sot.ops.sym import class_of, is_python_number
+from sot.variables.concrete.calls import flat_item, set_flat_item
+from sot.variables.concrete.iterators import flat_at, ndenumerate_at, ndindex_at
 from sot.variables.containers.sequences import index_of
-from sot.variables.iterators.base import Counted, advanced
+from sot.variables.iterators.base import Counted
 from sot.variables.state.base import DONE, Outcome, Raised, Var
 from sot.variables.state.tables import traces
 from sot.variables.state.tracer import Tracer
@@ -57,13 +59,9 @@ class _InOrder(Counted):
         return self.take(tr) if self.remaining(tr) > 0 else DONE
 
 
-def _ndenumerate(array: Any, position: int) -> Any:
-    return advanced(np.ndenumerate(array), position)
-
-
 class NdenumerateIterator(_InOrder):
     cls = np.ndenumerate
-    revive = _ndenumerate
+    revive = ndenumerate_at
 
     def take(self, tr: Tracer) -> Var:
         array, position = (part.lower(tr) for part in self.held(tr))
@@ -77,21 +75,9 @@ def ndenumerate(tr: Tracer, arr: Var) -> Var:
     return NdenumerateIterator(tr, apply(tr, np.asarray, [arr]), ConstVar(0))
 
 
-def _flat(array: Any, position: int) -> Any:
-    return advanced(array.flat, position)
-
-
-def _get_flat(array: Any, key: Any) -> Any:
-    return array.flat[key]
-
-
-def _set_flat(array: Any, key: Any, value: Any) -> None:
-    array.flat[key] = value
-
-
 class FlatIterator(_InOrder):
     cls = np.flatiter
-    revive = _flat
+    revive = flat_at
 
     def length(self, tr: Tracer) -> Any:
         return self.held(tr)[0].lower(tr).size
@@ -123,7 +109,7 @@ class FlatIterator(_InOrder):
         if class_of(index) in (int, np.int64):
             x, index = _element(x, self._position(tr, index))
             return tr.lift(x[index])
-        return tr.lift(call(tr.g, _get_flat, [x, index], {}, Behaviour(fresh=True, sized_by_data=True)))
+        return tr.lift(call(tr.g, flat_item, [x, index], {}, Behaviour(fresh=True, sized_by_data=True)))
 
     def set_item(self, tr: Tracer, key: Var, value: Var) -> None:
         x, index, source = self._array(tr), key.resolve(tr).lower(tr), value.resolve(tr).lower(tr)
@@ -134,18 +120,14 @@ class FlatIterator(_InOrder):
         elif converts and type(index) is slice and x.value.array.is_c_contiguous:
             x.reshape(-1)[index] = source
         else:
-            call(tr.g, _set_flat, [x, index, source], {}, Behaviour(writes=(0,)), [])
-
-
-def _ndindex(shape: tuple[int, ...], position: int) -> Any:
-    return advanced(np.ndindex(*shape), position)
+            call(tr.g, set_flat_item, [x, index, source], {}, Behaviour(writes=(0,)), [])
 
 
 class NdindexIterator(Counted):
     """Parts: the shape, and how many indices have been taken."""
 
     cls = np.ndindex
-    revive = _ndindex
+    revive = ndindex_at
 
     def remaining(self, tr: Tracer) -> Any:
         shape, position = self.held(tr)

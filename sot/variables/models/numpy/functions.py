@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,8 @@ from sot.ops.elementwise import order_of
 from sot.ops.parameters import named
 from sot.ops.sym import class_of, is_array, is_python_number, is_sequence, shape_of
 from sot.ops.table import TRACED
+from sot.variables.concrete.calls import are_number_classes, are_numbers
+from sot.variables.concrete.questions import spelled_setting
 from sot.variables.containers.dicts import DictVar
 from sot.variables.containers.sequences import TupleVar
 from sot.variables.models.builtins.classes import construct
@@ -100,12 +101,8 @@ def vectorized(tr: Tracer, owner: Var, func: Var, args: Var) -> Outcome:
 def _is_row(tr: Tracer, x: Any) -> bool:
     """Whether it is a list or a tuple of numbers. For a list that the graph reads as it runs, that is checked."""
     if isinstance(x, Sym) and x.cls is list:
-        return tr.g.decide(call(tr.g, _are_numbers, [x], {}, Behaviour()))
-    return is_sequence(x) and _are_numbers(x)
-
-
-def _are_numbers(items: Any) -> bool:
-    return all(issubclass(cls, int | float | complex | np.number | np.bool_) for cls in set(map(class_of, items)))
+        return tr.g.decide(call(tr.g, are_numbers, [x], {}, Behaviour()))
+    return is_sequence(x) and are_number_classes(map(class_of, x))
 
 
 def _holds_plain_numbers(x: Any) -> bool:
@@ -219,26 +216,12 @@ for _function in (np.isscalar, np.iterable):
     traces(_function)(partial(_of_any_object, _function))
 
 
-@cache
-def _returns(expected: str) -> Callable[[Any], bool]:
-    def has_the_same_setting(read: Any) -> bool:
-        return _spelling(read()) == expected
-
-    return has_the_same_setting
-
-
-def _spelling(setting: Any) -> str | None:
-    """None for a setting that holds a callback."""
-    plain = all(type(x) in (bool, int, float, str, type(None)) for x in leaves(setting))
-    return repr(setting) if plain and (type(setting) is not dict or setting["formatter"] is None) else None
-
-
 def _read_setting(read: Any, tr: Tracer, /) -> Var:
     """Whatever changes it is a break, so it is the same throughout a graph."""
-    if (spelling := _spelling(setting := read())) is None:
+    if spelled_setting(read) is None:
         raise GraphBreak(f"{read.__name__}() gives a callback", "call it outside the jitted function")
-    tr.guard(fixed(read, f"np.{read.__name__}"), Test.SATISFIES, _returns(spelling))
-    return tr.lift(setting)
+    tr.ask(fixed(read, f"np.{read.__name__}"), read, spelled_setting, name=f"np.{read.__name__}()")
+    return tr.lift(read())
 
 
 for _function in (np.get_printoptions, np.geterrcall, np.getbufsize):

@@ -17,8 +17,10 @@ from sot.ops.calls import Behaviour, call
 from sot.ops.freezing import refuse_if_frozen
 from sot.ops.numbers import python
 from sot.ops.sym import class_of, product
+from sot.variables.concrete.calls import nditer_element
+from sot.variables.concrete.iterators import broadcast_at, nditer_at, new_nditer
 from sot.variables.containers.sequences import TupleVar
-from sot.variables.iterators.base import Counted, IteratorVar, advanced
+from sot.variables.iterators.base import Counted, IteratorVar
 from sot.variables.models.numpy.flat_iterators import unravelled
 from sot.variables.state.base import DONE, Outcome, Var, expect
 from sot.variables.state.lessons import Lesson
@@ -38,15 +40,11 @@ def _index_into(x: Any, index: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(0 if size == 1 else i for size, i in zip(x.shape, index[len(index) - x.ndim :]))
 
 
-def _broadcast(arrays: Any, position: int) -> Any:
-    return advanced(np.broadcast(*arrays), position)
-
-
 class BroadcastIterator(Counted):
     """Parts: the arrays, and how many items have been taken."""
 
     cls = np.broadcast
-    revive = _broadcast
+    revive = broadcast_at
 
     def _state(self, tr: Tracer) -> tuple[Any, tuple[Any, ...], Any]:
         arrays, position = (part.lower(tr) for part in self.held(tr))
@@ -89,29 +87,6 @@ _FLAGS = frozenset({"multi_index", "c_index", "zerosize_ok", "refs_ok"})
 _ACCESSES = ("readonly", "readwrite", "writeonly")
 
 
-def _new_nditer(arrays: Any, options: Any) -> Any:
-    flags, accesses, order = options
-    return np.nditer(arrays, flags, [[access] for access in accesses], order=order)
-
-
-def _element(real: Any, position: int, which: int) -> Any:
-    real.iterindex = position
-    return real[which]
-
-
-def _nditer(arrays: Any, options: Any, position: int, started: int, closed: bool, real: Any) -> Any:
-    made = _new_nditer(arrays, options) if real is None else real
-    if made.itersize:
-        made.iterindex = min(position, made.itersize - 1)
-        if started:
-            next(made)
-        if position == made.itersize:
-            made.iternext()
-    if closed:
-        made.close()
-    return made
-
-
 @dataclass
 class Nditers:
     are_used: bool = False
@@ -127,7 +102,7 @@ class Nditer(IteratorVar):
     """
 
     cls = np.nditer
-    revive = _nditer
+    revive = nditer_at
     parks = False
 
     def _state(self, tr: Tracer) -> tuple[Any, Any, Any, Any]:
@@ -156,7 +131,9 @@ class Nditer(IteratorVar):
         (arrays, (_, accesses, _), position, _), index = self._state(tr), self._index(tr)
         if (real := self.held(tr)[-1].lower(tr)) is not None:
             kinds = [ArrayType(x.dtype, (), Layout((), 0), access != "readonly") for x, access in zip(arrays, accesses)]
-            return tuple(call(tr.g, _element, [real, position, k], {}, Behaviour(), [x]) for k, x in enumerate(kinds))
+            return tuple(
+                call(tr.g, nditer_element, [real, position, k], {}, Behaviour(), [x]) for k, x in enumerate(kinds)
+            )
         cells = (x[(*_index_into(x, index), ...)] for x in arrays)
         views: Any = tuple(np.broadcast_to(x, ()) if access == "readonly" else x for x, access in zip(cells, accesses))
         tr.notes(Nditers).views.update(view.value for view in views)
@@ -231,7 +208,7 @@ def nditer(tr: Tracer, op: Var, flags: Var = NONE, op_flags: Var = NONE, *, orde
         raise WouldRaise
     options, real = (tuple(words), accesses, way), None
     if (Lesson.REAL_NDITER, None) in tr.lessons:
-        real = call(tr.g, _new_nditer, [arrays, options], {}, Behaviour(), [ObjectType(np.nditer)])
+        real = call(tr.g, new_nditer, [arrays, options], {}, Behaviour(), [ObjectType(np.nditer)])
     tr.notes(Nditers).are_used = True
     return Nditer(tr, TupleVar(given), tr.lift(options), ZERO, ZERO, FALSE, tr.lift(real))
 

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 from sot.graph import ArrayType, Block, Node, ObjectType, Op, Slot, Value
 from sot.graph.aliasing import Aliases
 from sot.graph.attrs import CallAttrs
 from sot.graph.effects import written
-from sot.graph.guards import Applied, Bundle, Test
+from sot.graph.guards import Bundle, Test
 from sot.graph.mappings import arrays_in, is_unmapped, overlap_unseen, refuse_mapped
 from sot.graph.nodes import PYTHON_CALLS
 from sot.ops import GraphBreak
@@ -36,10 +34,8 @@ def review(tr: Tracer) -> None:
         _check_items(graph.body, changed.intersection(items))
         return
     given = [*targets, *(x for x in given if x not in changed)]
-    overlaps = partial(overlap_unseen, len(targets))
-    source = Applied(Bundle(tuple(map(tr.inputs.__getitem__, given))), overlaps, "that two mappings of a file overlap")
-    tr.guard(source, Test.IS, found := overlaps([real[x] for x in given]))
-    if found:
+    bundle, name = Bundle(tuple(map(tr.inputs.__getitem__, given))), "that two mappings of a file overlap"
+    if tr.ask(bundle, [real[x] for x in given], overlap_unseen, len(targets), name=name):
         raise GraphBreak(
             "this writes to an array that may share its bytes with another, through two mappings of one file",
             "map the file once, and pass views of that",

@@ -8,6 +8,7 @@ from types import MappingProxyType
 
 from sot.graph.guards import Applied, fixed
 from sot.ops import GraphBreak
+from sot.variables.concrete.questions import recursion_limit_of
 from sot.variables.models.stdlib.partials import Holder
 from sot.variables.objects.attributes import ClassNames, get_attr
 from sot.variables.state.base import Outcome, Var
@@ -37,10 +38,6 @@ for _name in "__getitem__ __contains__ __iter__ __len__ get keys values items co
     traces(vars(MappingProxyType)[_name])(partial(_through_proxy, _name))
 
 
-def _recursion_limit(_: object) -> int:
-    return sys.getrecursionlimit()
-
-
 @traces(sys.getrecursionlimit)
 def recursion_limit(tr: Tracer) -> Var:
-    return tr.wrap(sys.getrecursionlimit(), Applied(fixed(sys, "sys"), _recursion_limit, "the recursion limit"))
+    return tr.wrap(sys.getrecursionlimit(), Applied(fixed(sys, "sys"), recursion_limit_of, "the recursion limit"))

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from sot.ops import GraphBreak, WouldRaise
+from sot.variables.concrete.iterators import product_at, selections_at, tee_of
 from sot.variables.containers.dicts import DictVar, Entries, new_dict
 from sot.variables.containers.sequences import RangeVar, TupleVar, index_of, python_errors
-from sot.variables.iterators.base import Counted, IteratorVar, advanced, is_short
+from sot.variables.iterators.base import Counted, IteratorVar, is_short
 from sot.variables.objects.generators import decided
 from sot.variables.objects.modelled_iterators import modelled
 from sot.variables.polyfills import iterators as models
@@ -47,14 +48,6 @@ def chain_from(tr: Tracer, cls: Var, iterables: Var, /) -> Var:
     return modelled(models.Chain, tr, iterables)
 
 
-def _tee(shared: dict[Any, Any], number: int) -> Any:
-    """The first to be revived splits the source for all."""
-    if "real" not in shared:
-        shared["real"] = itertools.tee(shared["source"], shared["count"])
-    waiting = [item for key, item in shared.items() if type(key) is tuple and key[0] == number]
-    return itertools.tee(itertools.chain(waiting, shared["real"][number]), 1)[0]
-
-
 class TeeIterator(IteratorVar):
     """Parts: a dict that it shares with its siblings, and its number among them.
 
@@ -63,7 +56,7 @@ class TeeIterator(IteratorVar):
     """
 
     cls: type = type(itertools.tee(())[0])
-    revive = _tee
+    revive = tee_of
     parks = False
 
     def unrolls(self, tr: Tracer) -> bool:
@@ -96,15 +89,11 @@ def tee(tr: Tracer, iterable: Var, n: Var = ConstVar(2), /) -> Var:  # noqa: B00
     return TupleVar([TeeIterator(tr, shared, ConstVar(number)) for number in range(count)])
 
 
-def _product(position: int, *pools: Any) -> Any:
-    return advanced(itertools.product(*pools), position)
-
-
 class ProductIterator(Counted):
     """Parts: how many tuples have been taken, and the pools, which are tuples, ranges and vectors."""
 
     cls = itertools.product
-    revive = _product
+    revive = product_at
 
     def remaining(self, tr: Tracer) -> Any:
         position, *pools = self.held(tr)
@@ -155,14 +144,10 @@ def _pool(tr: Tracer, iterable: Var) -> Var:
     return apply(tr, np.ndarray.copy, [iterable]) if _is_long(tr, iterable) else TupleVar(tr.items(iterable))
 
 
-def _selections(function: Any, pool: Any, size: int, position: int) -> Any:
-    return advanced(function(pool, size), position)
-
-
 class SelectionIterator(Counted):
     """Combinations or permutations. Parts: the function, the pool, the size of each, and how many have been taken."""
 
-    revive = _selections
+    revive = selections_at
     is_plain = False
 
     def __init__(self, tr: Tracer, function: Var, pool: Var, size: Var, position: Var) -> None:

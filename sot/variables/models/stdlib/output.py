@@ -9,21 +9,30 @@ import logging
 import sys
 import types
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache, partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
-from sot.graph import INT, Location, ObjectType, Type
+from sot.graph import INT, ObjectType, Type
 from sot.graph.guards import Applied, Item, Test, fixed
+from sot.graph.recipes import Recipe
 from sot.ops import GraphBreak
 from sot.ops.calls import Behaviour, call
+from sot.variables.concrete.output import (
+    CallFrom,
+    count_recorded,
+    log_listeners,
+    standard_writers,
+    warning_showers,
+    writers_of,
+)
 from sot.variables.containers.dicts import DictVar
 from sot.variables.models.builtins.text import as_text
 from sot.variables.objects.exceptions import ExceptionVar
 from sot.variables.objects.instances import ObjectVar
 from sot.variables.state.base import Structure, Var, expect
 from sot.variables.state.lessons import Lesson
-from sot.variables.state.rebuild import Make, Rebuilder
+from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.tables import traces
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.calls import passed
@@ -41,14 +50,6 @@ def _emit(tr: Tracer, function: Any, args: Sequence[Any], kwargs: dict[str, Any]
 
 # Listeners: the user's own streams, log handlers and `showwarning`, whose code runs inside the graph. The writes that
 # a trace has logged are not there for them to see, and it would not see theirs, so the two must share no state.
-
-
-def _listeners(found: Iterable[object]) -> list[object]:
-    def is_foreign(each: object) -> bool:
-        module = each.__module__ if type(each) is types.FunctionType else type(each).__module__
-        return module.partition(".")[0] not in ("builtins", "_io", "logging", "warnings", "_py_warnings")
-
-    return [each for each in found if is_foreign(each)]
 
 
 def _state_of(listeners: Sequence[object]) -> Iterator[object]:
@@ -112,20 +113,7 @@ def note_use(tr: Tracer, value: object) -> None:
         tr.learn(Lesson.INTERPRET, _admit)
 
 
-def is_record(value: object) -> bool:
-    """Whether it is the list that `catch_warnings(record=True)` fills, as any call may."""
-    return getattr(vars(warnings).get("_showwarnmsg_impl"), "__self__", None) is value
-
-
 # Streams.
-
-
-def _writer(stream: object) -> list[object]:
-    return [stream] if type(getattr(type(stream), "write", None)) is types.FunctionType else []
-
-
-def _standard_output(names: dict[str, Any]) -> list[object]:
-    return _writer(names.get("stdout"))
 
 
 @traces(print)
@@ -135,7 +123,7 @@ def print_at_run_time(tr: Tracer, *args: Var, file: Var = NONE, **kwargs: Var) -
         file = (system.find(tr, "stdout") or NONE).resolve(tr)
     values, named = passed(tr, [as_text(tr, x) for x in args], kwargs)
     if file.cls is type(None):
-        _admit(tr, _standard_output, system, vars(sys))
+        _admit(tr, standard_writers, system, vars(sys))
     else:
         named["file"] = _stream(tr, file)
     return _emit(tr, print, values, named)
@@ -147,7 +135,7 @@ def _stream(tr: Tracer, stream: Var) -> Any:
         return stream.sym(tr)
     if not (isinstance(stream, ObjectVar) and stream.source):
         return stream.lower(tr)
-    _admit(tr, _writer, stream, stream.real)
+    _admit(tr, writers_of, stream, stream.real)
     return tr.object_input(stream.source, stream.cls, stream.real)
 
 
@@ -171,49 +159,13 @@ for _method, _result in (
 
 # Calls that look at the frames of their callers.
 
-_RELAY = (lambda function: function()).__code__
-
-
-class _From:
-    """Calls a function through frames that look like those of the traced code."""
-
-    def __init__(self, function: Any, callers: Sequence[tuple[Location, dict[str, Any]]], level: int) -> None:
-        self.function = function
-        self.__name__ = function.__name__
-        self.level = level
-        self.relays = [
-            types.FunctionType(_RELAY.replace(co_filename=file, co_firstlineno=line, co_name=name), namespace)
-            for (file, line, name), namespace in callers
-        ]
-
-    def __call__(self, *args: Any, **kwargs: Any) -> None:
-        level = self.level
-        if level > len(self.relays):
-            # It means a caller of the jitted function. In between lie this frame, that of the generated call, which
-            # claims to be the user's line, and more of ours.
-            frame, level = sys._getframe(1).f_back, level + 2
-            while frame and _is_ours(frame):
-                frame, level = frame.f_back, level + 1
-        inner = partial(self.function, *args, stacklevel=level, **kwargs)
-        for relay in self.relays:
-            inner = partial(relay, inner)
-        inner()
-
-
-def _is_ours(frame: types.FrameType) -> bool:
-    return frame.f_code.co_filename.startswith("<sot") or str(frame.f_globals.get("__name__")).startswith("sot.")
-
 
 def _emit_from_user(tr: Tracer, function: Any, args: Sequence[Var], kwargs: dict[str, Var]) -> Var:
     kwargs = dict(kwargs)
     level = kwargs.pop("stacklevel", ConstVar(1))
     if level.cls is not int:
         raise GraphBreak("a stacklevel is not an int")
-    return _emit(tr, _From(function, tr.evaluator.callers(), level.constant(tr)), *passed(tr, args, kwargs))
-
-
-def _showers(names: dict[str, Any]) -> list[object]:
-    return _listeners([names.get("showwarning")])
+    return _emit(tr, CallFrom(function, tr.evaluator.callers(), level.constant(tr)), *passed(tr, args, kwargs))
 
 
 @traces(warnings.warn)
@@ -222,7 +174,7 @@ def warn(tr: Tracer, message: Var, category: Var = NONE, stacklevel: Var | None 
     if is_new and isinstance(tr.lookup(message.cls, "__init__"), ConstVar):
         args = expect(message, ExceptionVar).arguments(tr).parts()
         message, category = (args[0], ConstVar(message.cls)) if len(args) == 1 else (message, category)
-    _admit(tr, _showers, ConstVar(warnings).instance_dict(tr) or NONE, vars(warnings))
+    _admit(tr, warning_showers, ConstVar(warnings).instance_dict(tr) or NONE, vars(warnings))
     return _emit_from_user(
         tr, warnings.warn, [message, category], kwargs | ({"stacklevel": stacklevel} if stacklevel else {})
     )
@@ -251,12 +203,8 @@ class _Recorder(Structure):
 
     cls = warnings.catch_warnings
 
-    def recipe(self, out: Rebuilder) -> Make:
+    def recipe(self, out: Rebuilder) -> Recipe:
         return out.of(self.items[0])
-
-
-def _count(record: list[Any]) -> int:
-    return len(record)
 
 
 class _Record(_Recorder):
@@ -265,7 +213,7 @@ class _Record(_Recorder):
     cls: Any = list
 
     def length(self, tr: Tracer) -> Any:
-        size = call(tr.g, _count, [self.items[0].lower(tr)], {}, Behaviour(), [INT])
+        size = call(tr.g, count_recorded, [self.items[0].lower(tr)], {}, Behaviour(), [INT])
         # It must stay in order, but may be repeated, so it ends no commit.
         tr.g.amend_call(effect=True)
         return size
@@ -295,20 +243,6 @@ traces(warnings.catch_warnings.__exit__)(partial(_catch, warnings.catch_warnings
 # Logging.
 
 
-def _handlers(logger: Any) -> list[object]:
-    found: list[Any] = [logger, *logger.filters]
-    while logger:
-        for handler in logger.handlers:
-            found += [handler, handler.formatter, *handler.filters, *_writer(vars(handler).get("stream"))]
-        logger = logger.parent if logger.propagate else None
-    return _listeners(found)
-
-
-@cache
-def _enabled(level: int) -> Callable[[logging.Logger], bool]:
-    return partial(logging.Logger.isEnabledFor, level=level)
-
-
 def _logger(tr: Tracer, var: Var) -> Any:
     """Loggers live as long as the program, so the cache may hold one."""
     logger = expect(var, ObjectVar)
@@ -324,14 +258,14 @@ def is_enabled(tr: Tracer, logger: Var, level: Var) -> Var:
     if type(number) is not int or type(real).getEffectiveLevel is not logging.Logger.getEffectiveLevel:
         raise GraphBreak("the level of a message is not an int, or its logger finds levels in its own way")
     assert logger.source
-    asks = _enabled(number)
-    return tr.wrap(asks(real), Applied(logger.source, asks, f"{logger.source}.isEnabledFor({number})"))
+    name = f"{logger.source}.isEnabledFor({number})"
+    return tr.lift(tr.ask(logger.source, real, logging.Logger.isEnabledFor, number, name=name))
 
 
 def _write(tr: Tracer, function: Any, logger: Var, args: Sequence[Var], kwargs: dict[str, Var]) -> Var:
     if "exc_info" in kwargs or "stack_info" in kwargs:
         raise GraphBreak("a log message includes an exception or the stack")
-    _admit(tr, _handlers, logger, _logger(tr, logger))
+    _admit(tr, log_listeners, logger, _logger(tr, logger))
     return _emit_from_user(tr, function, args, kwargs)
 
 

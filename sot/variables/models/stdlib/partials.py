@@ -6,15 +6,17 @@ import functools
 import operator
 from collections.abc import Hashable, Sequence
 from functools import partial
-from typing import Any
 
 from sot.graph.guards import Applied
+from sot.graph.recipes import Recipe
 from sot.ops import GraphBreak
+from sot.variables.concrete.objects import call_with
+from sot.variables.concrete.questions import made_from
 from sot.variables.containers.dicts import DictVar
 from sot.variables.containers.sequences import TupleVar
 from sot.variables.objects.instances import ObjectVar
 from sot.variables.state.base import Outcome, Raised, Structure, Var, expect
-from sot.variables.state.rebuild import Make, Rebuilder
+from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.tables import traces
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.calls import by_polyfill
@@ -36,9 +38,8 @@ class Holder(Structure):
         count = len(self.items) - len(self.names)
         return self.items[:count], dict(zip(self.names, self.items[count:]))
 
-    def recipe(self, out: Rebuilder) -> Make:
-        cls, names, count = self.cls, self.names, len(self.items) - len(self.names)
-        return self.made_by(out, lambda *parts: cls(*parts[:count], **dict(zip(names, parts[count:]))))
+    def recipe(self, out: Rebuilder) -> Recipe:
+        return out.call(call_with, out.constant(self.cls), out.constant(self.names), *map(out.of, self.items))
 
     def native_attr(self, tr: Tracer, name: str) -> Outcome:
         (function, *args), _ = self.arguments()
@@ -47,22 +48,14 @@ class Holder(Structure):
         return super().native_attr(tr, name)
 
 
-def _made_from(held: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """The arguments that one of these callables was made with."""
-    if isinstance(held, partial):
-        return (held.func, *held.args), held.keywords
-    maker, args = held.__reduce__()
-    return ((*maker.args, *args), maker.keywords) if type(maker) is partial else (args, {})
-
-
 def arguments_of(tr: Tracer, cls: type, held: Var) -> tuple[Sequence[Var], dict[str, Var]]:
     if not issubclass(held.cls, cls):
         raise Raised(TypeError)
     if isinstance(held, Holder):
         return held.arguments()
     assert isinstance(held, ObjectVar) and held.source
-    source = Applied(held.source, _made_from, f"the arguments of {held.source}")
-    args, keywords = (part.resolve(tr) for part in tr.wrap(_made_from(held.real), source).parts())
+    source = Applied(held.source, made_from, f"the arguments of {held.source}")
+    args, keywords = (part.resolve(tr) for part in tr.wrap(made_from(held.real), source).parts())
     return args.parts(), expect(keywords, DictVar).read(tr)
 
 

@@ -1,0 +1,51 @@
+"""Real frames that wait inside generators and calls: how an exit makes them, and what guards ask of them."""
+
+from __future__ import annotations
+
+import gc
+import itertools
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from sot.opcodes.decoding.flow import flow_of
+from sot.opcodes.decoding.instructions import Undecodable
+from sot.opcodes.exits.plans import Place
+from sot.opcodes.resume import Mode, resume_function
+from sot.variables.concrete.iterators import Parked
+
+#: The classes of the real iterators that may be or hold a generator.
+ITERATORS = frozenset(
+    {types.GeneratorType, Parked, enumerate, zip, map, filter}
+    | {each for each in vars(itertools).values() if isinstance(each, type) and hasattr(each, "__next__")}
+)
+#: How many iterators within each other are looked through.
+_DEPTH = 8
+
+
+def suspended_generator(place: Place, values: Sequence[Any], has_yielded: bool) -> Any:
+    """A generator that stands at its `yield`, or else one whose first step starts at the place."""
+    made = resume_function(place.flow, place.globals, place.pc, Mode.SUSPEND, values)(values)
+    if has_yielded:
+        next(made)
+    return made
+
+
+def remainder(place: Place, values: Sequence[Any]) -> Callable[..., Any]:
+    """A function that ignores its arguments, and runs what remains of a frame."""
+    return lambda *args, **kwargs: resume_function(place.flow, place.globals, place.pc, Mode.FINISH, values)(values)
+
+
+def runs_code_when_dropped(value: Any, depth: int = _DEPTH) -> bool:
+    if type(value) is types.GeneratorType and value.gi_frame:
+        try:
+            if flow_of(value.gi_code).protects_yields:
+                return True
+        except Undecodable:
+            return True
+    inner = (each for each in gc.get_referents(value) if type(each) in ITERATORS or type(each) is tuple)
+    return depth > 0 and any(runs_code_when_dropped(each, depth - 1) for each in inner)
+
+
+def runs_no_code(value: Any) -> bool:
+    return not runs_code_when_dropped(value)
