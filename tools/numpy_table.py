@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+import sot.variables.tracer  # noqa: F401 - its models fill `HANDLERS`
 from sot.ops.calls import Behaviour
 from sot.ops.dispatch import BEHAVIOURS, LOWERINGS, Break
 from sot.ops.random import GENERATORS

@@ -51,7 +51,9 @@ def shared_inputs(node: Node, value: Value) -> list[Value]:
     """The inputs whose memory an output of a node without blocks, or an object that it writes, may use afterwards."""
     if node.op in VIEWS:
         return [] if node.op is Op.RESHAPE and _is_copy(node) else [*filter(is_array, node.inputs[:1])]
-    return [*filter(holds_memory, node.inputs)] if _hands_on(node, value) else []
+    if not _hands_on(node, value):
+        return []
+    return [*filter(holds_memory, node.inputs[: len(node.inputs) - (node.as_call.equivalents or 0)])]
 
 
 def _hands_on(node: Node, value: Value) -> bool:

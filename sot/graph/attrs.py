@@ -67,6 +67,13 @@ class DimAttrs(Attrs):
 
 
 @dataclass(frozen=True, slots=True)
+class CheckAttrs(Attrs):
+    """For a consumer that has no CPython to raise the real error."""
+
+    reason: str = "the sizes or numbers do not fit the operation"
+
+
+@dataclass(frozen=True, slots=True)
 class CastAttrs(Attrs):
     """The target of a conversion is its result's type."""
 
@@ -163,6 +170,9 @@ class CallAttrs(Attrs):
     fresh: bool = False
     #: Wants to see the first result.
     probe: Probe | None = None
+    #: In a graph that is to run without Python, so many of the last inputs have the values of the results, or of what
+    #: the call writes. It is 0 if other arguments would have given some.
+    equivalents: int | None = None
 
     def arguments(self, inputs: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """`args` and `kwargs`, given something to stand for each input."""

@@ -20,6 +20,7 @@ from sot.graph.attrs import (
     Attrs,
     CallAttrs,
     CastAttrs,
+    CheckAttrs,
     ChoiceAttrs,
     CondAttrs,
     DimAttrs,
@@ -60,7 +61,7 @@ class Op(enum.Enum):
     DIM = enum.auto()
     #: index(i, size): `i` wrapped once if it is negative. Fails unless the result is in `range(size)`.
     INDEX = enum.auto()
-    #: check(bool): fails if false.
+    #: check(bool; reason): fails if false.
     CHECK = enum.auto()
 
     # New arrays, or scalars where the result type says so.
@@ -122,8 +123,8 @@ class Op(enum.Enum):
     PLACE = enum.auto()
 
     # Python and NumPy at run time.
-    #: call(*values; fn, args, kwargs, unpack, effect, writes, fresh, probe): calls `fn`, with each `Slot` in `args` and
-    #: `kwargs` replaced by that input. Fails if `fn` raises or a result does not `conform`.
+    #: call(*values; fn, args, kwargs, ...): calls `fn`, with each `Slot` in `args` and `kwargs` replaced by that
+    #: input. Fails if `fn` raises or a result does not `conform`.
     CALL = enum.auto()
     #: random(generator, *values; ...): a `call` of a method of `np.random.Generator` or `RandomState`.
     RANDOM = enum.auto()
@@ -171,6 +172,7 @@ ATTRS: dict[Op, type[Attrs]] = dict.fromkeys(Op, Attrs) | {
     Op.PYTHON: PythonAttrs,
     Op.SELECT: ChoiceAttrs,
     Op.DIM: DimAttrs,
+    Op.CHECK: CheckAttrs,
     Op.UFUNC: UfuncAttrs,
     Op.WHERE: ChoiceAttrs,
     Op.CAST: CastAttrs,
@@ -187,7 +189,7 @@ ATTRS: dict[Op, type[Attrs]] = dict.fromkeys(Op, Attrs) | {
     Op.KERNEL: KernelAttrs,
     **dict.fromkeys(CALLS, CallAttrs),
 }
-_DEFAULTS = {op: ATTRS[op]() for op in (Op.SELECT, Op.WHERE, Op.CAST, Op.SCATTER, Op.COND, Op.LOOP)}
+_DEFAULTS = {op: ATTRS[op]() for op in (Op.SELECT, Op.CHECK, Op.WHERE, Op.CAST, Op.SCATTER, Op.COND, Op.LOOP)}
 #: What a graph polls with where its exit would repeat work.
 MIDWAY = -1
 
@@ -302,6 +304,7 @@ class Node:
     as_python = _Narrowed(PythonAttrs)
     as_ufunc = _Narrowed(UfuncAttrs)
     as_dim = _Narrowed(DimAttrs)
+    as_check = _Narrowed(CheckAttrs)
     as_cast = _Narrowed(CastAttrs)
     as_literal = _Narrowed(LiteralAttrs)
     as_reduce = _Narrowed(ReduceAttrs)

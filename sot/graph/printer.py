@@ -74,7 +74,7 @@ class Printer:
             words = [*map(_brief, args), *(f"{key}={_brief(x)}" for key, x in kwargs.items())]
             name = label(node) if node.op in LIST_OPS else f"{label(node)} {name_of(node.fn)}"
             return f"{name}({', '.join(words)})"
-        hidden = ("fn", "operator", "ufunc") if node.op in (Op.UFUNC, Op.PYTHON) else ()
+        hidden = ("fn", "operator", "ufunc") if node.op in (Op.UFUNC, Op.PYTHON) else ("reason",)
         shown = {
             key: x for key, x in node.attrs.by_name().items() if key not in hidden and x is not None and x is not False
         }

@@ -1,7 +1,7 @@
-"""Whose a ufunc is. It does not say so itself, and its name may be taken: SciPy has some of NumPy's."""
+"""What a ufunc does not say itself: whose it is, since SciPy has some of NumPy's names, and its neutral element."""
 
 import sys
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -17,3 +17,15 @@ def library_of(ufunc: np.ufunc) -> Library | None:
         if getattr(sys.modules.get(module), ufunc.__name__, None) is ufunc:
             return library
     return None
+
+
+def neutral(ufunc: np.ufunc, dtype: np.dtype[Any]) -> Any:
+    """The scalar that leaves any other as it is, for a ufunc that `reduce` takes."""
+    if ufunc.identity is not None:
+        return np.array(ufunc.identity).astype(dtype)[()]
+    largest = ufunc in (np.maximum, np.fmax)
+    if dtype.kind in "fc":
+        return dtype.type(np.nan if ufunc in (np.fmax, np.fmin) else -np.inf if largest else np.inf)
+    if dtype.kind == "b":
+        return np.bool_(not largest)
+    return dtype.type(np.iinfo(dtype).min if largest else np.iinfo(dtype).max)

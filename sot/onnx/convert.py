@@ -244,7 +244,10 @@ class Converter:
             g.token, g.origin = token, Origin(origin.operation, error.location)
             g.require(count <= 0, _LEAVES)
         else:
-            final = self._finish(scope, count, initial, models, token)
+            last, final = scope.results[1:], self._finish(scope, count, initial, models, token)
+            if (count.known or 0) > 0:
+                # What every iteration sets to one constant is known afterwards, such as the kind of a running total.
+                final = [x if given.known is None else g.const(given.value) for given, x in zip(last, final)]
         memory.contents = before | dict(zip(keys, final))
         for k, tensor in zip(crossing, final[len(keys) :]):
             self._receive(node.outputs[k], tensor)

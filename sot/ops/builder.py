@@ -26,7 +26,7 @@ from sot.graph import (
     Type,
     Value,
 )
-from sot.graph.attrs import NO_ATTRS, Attrs, DimAttrs, PythonAttrs
+from sot.graph.attrs import NO_ATTRS, Attrs, CheckAttrs, DimAttrs, PythonAttrs
 from sot.graph.constants import spelling
 from sot.graph.effects import may_raise, written
 from sot.graph.integers import Integers
@@ -99,6 +99,8 @@ class Builder:
         self.examples = Examples(self.hints)
         #: None if the graph will not run here, so that nothing can be learned from it.
         self.guesses: Guesses | None = None
+        #: If given, what adds a call that no lowering covers, in the place of `calls.call`.
+        self.leave_to_numpy: Callable[..., Any] | None = None
         #: Names the current instruction, alike in every trace of the function.
         self.site: Callable[[], Hashable] = lambda: None
         #: Whether a rare case may be watched for here. In a loop that would cost too much.
@@ -306,11 +308,11 @@ class Builder:
         if (node := condition.node) and node.op is Op.PYTHON and node.fn is operator.not_:
             self.known[node.inputs[0]] = not outcome
 
-    def require(self, condition: Any) -> None:
+    def require(self, condition: Any, reason: str = "") -> None:
         """Goes on where the `bool` is true. Known to be false, it leaves the call to NumPy; otherwise it is checked."""
         outcome = self.truth(condition.value) if isinstance(condition, Sym) else bool(condition)
         if outcome is None:
-            self.add(Op.CHECK, [condition], [])
+            self.add(Op.CHECK, [condition], [], CheckAttrs(reason) if reason else NO_ATTRS)
             self.assume(condition.value, True)
         elif not outcome:
             raise Unsupported

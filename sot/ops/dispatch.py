@@ -62,14 +62,19 @@ _PLAIN_HASHES: tuple[Any, ...] = (object.__hash__, types.BuiltinFunctionType.__h
 _signature = cache(inspect.signature)
 
 
+def entry_for(function: Any) -> tuple[Any, tuple[Any, ...]]:
+    """Its key in the tables, and the arguments that come before the call's own. Most ufuncs share one entry."""
+    is_shared = isinstance(function, np.ufunc) and function not in LOWERINGS
+    return (np.ufunc.__call__, (function,)) if is_shared else (function, ())
+
+
 def apply(g: Builder, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Adds a call to the graph. Arguments and result are `Sym`s and constants, nested in Python's containers."""
     if _calls_python(function) or (args and _calls_python(args[0])):
         raise GraphBreak("this ufunc calls a Python function", hint="call that function directly")
     if type(function) is np.ufunc and not function.nout:
         raise GraphBreak(f"the ufunc {function.__name__} has no result, so it must write to its operands")
-    plain_ufunc = isinstance(function, np.ufunc) and function not in LOWERINGS
-    key, bound = (np.ufunc.__call__, (function,)) if plain_ufunc else (function, ())
+    key, bound = entry_for(function)
     behaviour = BEHAVIOURS.get(key, Break("has effects that are not known"))
     if isinstance(behaviour, Break):
         raise GraphBreak(f"{name_of(function)}() {behaviour.reason}", behaviour.hint)
@@ -82,8 +87,8 @@ def apply(g: Builder, function: Any, args: Sequence[Any], kwargs: Mapping[str, A
         roll_back = g.savepoint()
         try:
             if key in COMPUTE_THEN_WRITE and (found := _without_out(function, args, kwargs)):
-                return _write_out(g, found[0], _lower(g, lowering, *found[1:]))
-            return _lower(g, lowering, (*bound, *args), kwargs)
+                return _write_out(g, found[0], lower(g, lowering, *found[1:]))
+            return lower(g, lowering, (*bound, *args), kwargs)
         except Unsupported:
             pass
         except NeedsValue:
@@ -100,10 +105,10 @@ def apply(g: Builder, function: Any, args: Sequence[Any], kwargs: Mapping[str, A
     for number in _deciding(function, args, kwargs, behaviour):
         if class_of(number) is int and g.hint(number) is not None:
             g.specialise(number)
-    return call(g, function, args, kwargs, behaviour)
+    return (g.leave_to_numpy or call)(g, function, args, kwargs, behaviour)
 
 
-def _lower(g: Builder, lowering: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def lower(g: Builder, lowering: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     if kwargs or not _takes(lowering, len(args)):
         try:
             _signature(lowering).bind(g, *args, **kwargs)

@@ -24,7 +24,7 @@ from sot.ops.sym import Sym, shape_of
 _HIDDEN = string.digits
 
 
-def _parse(subscripts: str, ranks: list[int]) -> tuple[list[str], str]:
+def parse(subscripts: str, ranks: list[int]) -> tuple[list[str], str]:
     """The labels of each operand and of the result."""
     left, arrow, right = subscripts.replace(" ", "").partition("->")
     terms = left.split(",")
@@ -38,7 +38,7 @@ def _parse(subscripts: str, ranks: list[int]) -> tuple[list[str], str]:
     result = right.replace("...", hidden, 1) if arrow else hidden + once
     if list(map(len, terms)) != ranks or "." in used or not set(hidden) <= set(result) <= set(used):
         raise Unsupported
-    if any(len(set(term)) < len(term) for term in (*terms, result)):
+    if len(set(result)) < len(result):
         raise Unsupported
     return terms, result
 
@@ -51,14 +51,15 @@ def _aligned(g: Builder, x: Any, labels: str, wanted: str) -> Any:
     return x if x.ndim == len(wanted) else x[tuple(slice(None) if label in labels else None for label in wanted)]
 
 
-def _product(g: Builder, arrays: list[Sym], terms: list[str], result: str) -> Any:
+def sum_of_products(g: Builder, arrays: list[Sym], terms: list[str], result: str) -> Any:
     """The products first and then their sums, as in NumPy: summing sooner would change what infinities give."""
     summed = _summed_labels(terms, result)
     if len(arrays) == 2 and summed and all(label in term for label in summed for term in terms):
         left, right = terms
         batch = "".join(label for label in result if label in left and label in right)
         rows, columns = ("".join(label for label in own if label not in batch + summed) for own in terms)
-        if (rows and columns) or (rows + columns and not batch):
+        # A stack of matrices times vectors is a kernel's work, but a model has no kernels.
+        if (rows and columns) or (rows + columns and (g.is_exported or not batch)):
             a, b = (
                 _aligned(g, arrays[0], left, batch + rows + summed),
                 _aligned(g, arrays[1], right, batch + summed + columns),
@@ -84,23 +85,29 @@ def _stretched(g: Builder, arrays: list[Sym], terms: list[str]) -> list[Sym]:
     return [repeat_ones(g, x, [sizes[label] for label in term]) for x, term in zip(arrays, terms)]
 
 
-@lowers(np.einsum)
-def einsum(g: Builder, subscripts: Any, /, *operands: Any) -> Any:
-    if type(subscripts) is not str or not operands:
-        raise Unsupported
-    arrays = [as_array(g, x) for x in operands]
-    terms, result = _parse(subscripts, [x.ndim for x in arrays])
-    if len(arrays) == 1 and len(result) == arrays[0].ndim:
-        return unboxed(views.transpose(g, arrays[0], [terms[0].index(label) for label in result]))
-    dtype = promote(arrays)
-    sizes: dict[str, Any] = {}
-    g.require(dtype.char not in "eFD")
-    arrays = _stretched(g, arrays, terms) if g.is_exported else arrays
+def matched(g: Builder, arrays: list[Sym], terms: list[str]) -> list[Sym]:
+    """The operands, once each label is sure to have one size."""
+    arrays, sizes = _stretched(g, arrays, terms) if g.is_exported else arrays, dict[str, Any]()
     for x, term in zip(arrays, terms):
         for label, size in zip(term, x.shape):
             sizes[label] = same_size(g, sizes.get(label, size), size)
+    return arrays
+
+
+@lowers(np.einsum)
+def einsum(g: Builder, subscripts: Any, /, *operands: Any, optimize: Any = False) -> Any:
+    if type(subscripts) is not str or not operands or optimize is not False:
+        raise Unsupported
+    arrays = [as_array(g, x) for x in operands]
+    terms, result = parse(subscripts, [x.ndim for x in arrays])
+    g.require(all(len(set(term)) == len(term) for term in terms))
+    if len(arrays) == 1 and len(result) == arrays[0].ndim:
+        return unboxed(views.transpose(g, arrays[0], [terms[0].index(label) for label in result]))
+    dtype = promote(arrays)
+    g.require(dtype.char not in "eFD")
+    arrays = matched(g, arrays, terms)
     with g.ignoring("over", "under", "invalid"):
-        total = _product(g, [cast(g, x, dtype) for x in arrays], terms, result)
+        total = sum_of_products(g, [cast(g, x, dtype) for x in arrays], terms, result)
     return owned(g, in_order(g, total, _result_order(arrays, terms, result))) if shape_of(total) else unboxed(total)
 
 

@@ -17,13 +17,14 @@ from sot.ops.dispatch import lowers
 from sot.ops.freezing import refuse_if_frozen
 from sot.ops.numbers import python
 from sot.ops.overlap import may_read_its_writes, read_late
-from sot.ops.signals import Unsupported
+from sot.ops.signals import Mismatch, Unsupported
 from sot.ops.sym import Sym, class_of, dtype_of, is_array, is_python_number, shape_of, unwrap
 
 FRESH = Behaviour(fresh=True)
-_COMPARISONS = (np.less, np.less_equal, np.equal, np.not_equal, np.greater, np.greater_equal)
+COMPARISONS = (np.less, np.less_equal, np.equal, np.not_equal, np.greater, np.greater_equal)
+_ALIASES = frozenset(kind.type for kind in map(np.dtype, "iIlLqQ") if kind.type is not np.dtype(kind.name).type)
 #: Ufuncs that neither warn nor fail on integers and booleans, and so can join the guards.
-_HARMLESS = (*_COMPARISONS, np.add, np.subtract, np.multiply, np.maximum, np.minimum, np.logical_not, np.logical_and)
+_HARMLESS = (*COMPARISONS, np.add, np.subtract, np.multiply, np.maximum, np.minimum, np.logical_not, np.logical_and)
 
 
 def primitive(dtype: Any) -> np.dtype[Any]:
@@ -32,10 +33,31 @@ def primitive(dtype: Any) -> np.dtype[Any]:
         result: np.dtype[Any] = np.dtype(dtype)
     except TypeError:
         raise Unsupported from None
-    # `long long` equals `long` where they have one size, yet has another scalar type.
-    if result not in DTYPES or result.type is not np.dtype(result.name).type or result.metadata:
+    if result not in DTYPES or _is_alias(result) or result.metadata:
         raise Unsupported
     return result
+
+
+def _is_alias(dtype: np.dtype[Any]) -> bool:
+    """Two of C's integer types may have one size, and so equal dtypes, yet each has its scalar type.
+
+    The one that is not named by its size is `np.longlong` on Linux, and `np.intc` on Windows.
+    """
+    return dtype.type in _ALIASES and dtype.isnative
+
+
+def usual_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype(dtype.name) if _is_alias(dtype) else dtype
+
+
+def usual(g: Builder, x: Any) -> Any:
+    """`x`, or if its dtype is an alias, a copy with the equal one that primitives take."""
+    if not (is_array(x) or issubclass(class_of(x), np.integer)) or not _is_alias(x.dtype):
+        return x
+    dtype = usual_dtype(x.dtype)
+    if not isinstance(x, Sym):
+        return dtype.type(x)
+    return copy(g, x, dtype) if x.is_array else g.emit(Op.CAST, [x], ScalarType(dtype))
 
 
 def operand(g: Builder, x: Any) -> Any:
@@ -122,7 +144,10 @@ def copy(g: Builder, x: Sym, dtype: np.dtype[Any], order: Sequence[int] | None =
 
 def same_size(g: Builder, a: Any, b: Any) -> Any:
     """Requires two sizes to be equal, and returns the one that has been known longer."""
-    g.require(python(g, operator.eq, a, b))
+    try:
+        g.require(python(g, operator.eq, a, b))
+    except Unsupported:
+        raise Mismatch from None
     return min(g.wrap(unwrap(a)), g.wrap(unwrap(b)), key=lambda size: size.value.id if isinstance(size, Sym) else -1)
 
 
@@ -259,7 +284,10 @@ def _loop_dtypes(ufunc: np.ufunc, operands: Sequence[Any], outs: Sequence[Any], 
         dtypes = ufunc.resolve_dtypes((*given, *(x.dtype if x is not None else None for x in outs)), **options)
     except (TypeError, ValueError):
         raise Unsupported from None
-    return [primitive(dtype) for dtype in dtypes]
+    # The exponent of `frexp` and `ldexp` is a C int, whatever the operands are.
+    if ufunc is np.frexp:
+        return [*map(primitive, dtypes[:2]), dtypes[2]]
+    return [primitive(usual_dtype(dtype) if ufunc is np.ldexp else dtype) for dtype in dtypes]
 
 
 def _fits(x: Any, other: Any) -> bool:
@@ -302,10 +330,10 @@ def elementwise(
     **options: Any,
 ) -> Any:
     outs = [x if x is None else writable(x) for x in outs or [None] * ufunc.nout]
-    operands = [operand(g, x) for x in args]
+    operands = [operand(g, x) for x in (_beside_floats(g, ufunc, args) if _has_alias(args) else args)]
     if all(map(is_python_number, operands)):
         operands = [strong(g, x) for x in operands]
-    elif ufunc in _COMPARISONS:
+    elif ufunc in COMPARISONS:
         # A comparison takes any Python int, however narrow the other side.
         pairs = zip(operands, reversed(operands))
         operands = [strong(g, x) if class_of(x) is int and not _fits(x, other) else x for x, other in pairs]
@@ -334,6 +362,18 @@ def elementwise(
     return results[0] if ufunc.nout == 1 else tuple(results)
 
 
+def _has_alias(args: Sequence[Any]) -> bool:
+    return any((x.dtype.type if is_array(x) else class_of(x)) in _ALIASES for x in args)
+
+
+def _beside_floats(g: Builder, ufunc: np.ufunc, args: Sequence[Any]) -> list[Any]:
+    """Where the results are floats, nothing shows which of two equal integer types an operand has."""
+    operands = [operand(g, usual(g, x)) for x in args]
+    results = _loop_dtypes(ufunc, operands, [None] * ufunc.nout)[ufunc.nin :]
+    g.require(results[0].kind in "fc")
+    return operands
+
+
 def _harmless_outside(g: Builder, mask: Any, ufunc: np.ufunc, operands: list[Any], dtypes: list[Any]) -> list[Any]:
     """The operands, with a value that gives no warning in the places that `mask` leaves out."""
     if ufunc.nout > 1 or getattr(np, ufunc.__name__, None) is not ufunc:
@@ -349,7 +389,7 @@ def _on_known_scalars(g: Builder, operands: list[Any], kinds: list[Any], attrs: 
     if len(kinds) > 1 or any(hint is None for hint in hints):
         return None
     constant = not any(isinstance(x, Sym) for x in operands)
-    harmless = attrs.ufunc in _COMPARISONS or (attrs.ufunc in _HARMLESS and not attrs.operator)
+    harmless = attrs.ufunc in COMPARISONS or (attrs.ufunc in _HARMLESS and not attrs.operator)
     if not constant and not (harmless and all(hint.dtype.kind in "biu" for hint in hints)):
         return None
     with np.errstate(all="raise"):

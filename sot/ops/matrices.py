@@ -38,8 +38,8 @@ def tri(g: Builder, N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> An
 
 def triangle(upper: bool, g: Builder, m: Any, k: Any = 0) -> Sym:
     m = as_array(g, m)
-    g.require(m.ndim >= 2)
-    rows, columns = _rows_and_columns(g, *m.shape[-2:], k)  # type: ignore[call-arg]
+    g.require(m.ndim > 0)
+    rows, columns = _rows_and_columns(g, m.shape[-2:][0], m.shape[-1], k)
     return where(g, rows <= columns if upper else rows >= columns, m, m.dtype.type(0))
 
 
@@ -76,7 +76,7 @@ def trace(g: Builder, a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, d
     return np.diagonal(as_array(g, a), offset, axis1, axis2).sum(-1, dtype)
 
 
-lowers(np.linalg.diagonal)(lambda g, x, /, *, offset=0: diagonal(g, x, offset, -2, -1))
+lowers(np.linalg.diagonal)(lambda g, x, /, *, offset=0: np.diagonal(as_array(g, x), offset, -2, -1))
 lowers(np.linalg.trace)(lambda g, x, /, *, offset=0, dtype=None: trace(g, x, offset, -2, -1, dtype))
 
 
@@ -84,7 +84,7 @@ lowers(np.linalg.trace)(lambda g, x, /, *, offset=0, dtype=None: trace(g, x, off
 def diag(g: Builder, v: Any, k: Any = 0) -> Sym:
     v, k = as_array(g, v), to_index(g, k)
     if v.ndim == 2:
-        return diagonal(g, v, k)
+        return np.diagonal(v, k)  # type: ignore[return-value]
     g.require(v.ndim == 1)
     n = v.shape[0] + python(g, max, k, -k)
     result = allocate(g, (n, n), v.dtype, None, 0)
@@ -118,9 +118,13 @@ def full_grid(g: Builder, lines: list[Sym]) -> Sym:
 
 @lowers(np.indices)
 def indices(g: Builder, dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
-    if not is_sequence(dimensions) or not dimensions:
+    if not (is_sequence(dimensions) or shape_of(dimensions)) or not (shape := new_shape(g, dimensions)):
         raise Unsupported
-    lines = [arange(g, n, dtype=dtype) for n in new_shape(g, dimensions)]
+    dtype = primitive(dtype)
+    # Past what the dtype counts exactly, NumPy's steps wrap or round in ways of their own.
+    for n in shape if dtype.itemsize < 4 else ():
+        g.require(dtype.kind != "b" and n <= (2048 if dtype.kind == "f" else np.iinfo(dtype).max + 1))
+    lines = [cast(g, arange(g, n), dtype) for n in shape]
     return open_grid(lines) if flag(sparse) else full_grid(g, lines)
 
 

@@ -20,7 +20,6 @@ from sot.ops.elementwise import (
     FRESH,
     as_array,
     cast,
-    elementwise,
     primitive,
     promote,
     repeat_ones,
@@ -198,7 +197,7 @@ def outer(g: Builder, a: Any, b: Any) -> Any:
 def ufunc_outer(g: Builder, ufunc: np.ufunc, a: Any, b: Any, /) -> Any:
     a, b = as_array(g, a), as_array(g, b)
     g.require(ufunc.nin == 2 and not ufunc.signature)
-    return elementwise(g, ufunc, [a[(..., *[None] * b.ndim)], b])
+    return ufunc(a[(..., *[None] * b.ndim)], b)
 
 
 @lowers(np.cross)

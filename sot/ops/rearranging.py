@@ -72,7 +72,7 @@ def _wrapped(g: Builder, offset: Any, size: Any) -> Any:
     return offset % python(g, max, size, 1)
 
 
-def _pairs(x: Any, rank: int) -> list[tuple[Any, Any]]:
+def pairs(x: Any, rank: int) -> list[tuple[Any, Any]]:
     """What goes before and after on each axis."""
     rows = x if is_sequence(x) and any(map(is_sequence, x)) else [x if is_sequence(x) else [x]]
     if not all(map(is_sequence, rows)) or len(rows) not in (1, rank) or {*map(len, rows)} not in ({1}, {2}):
@@ -98,8 +98,8 @@ def pad(g: Builder, array: Any, pad_width: Any, mode: Any = "constant", **option
     a = as_array(g, array)
     if type(mode) is not str or mode not in ("constant", "edge", "wrap", "reflect", "symmetric") or not a.ndim:
         raise Unsupported
-    values = _pairs(options.pop("constant_values", 0) if mode == "constant" else 0, a.ndim)
-    given = _pairs(pad_width, a.ndim)
+    values = pairs(options.pop("constant_values", 0) if mode == "constant" else 0, a.ndim)
+    given = pairs(pad_width, a.ndim)
     if options or len({class_of(x) for pair in values for x in pair}) > 1:
         raise Unsupported
     if not all(class_of(x) in (int, np.int64) for pair in given for x in pair):
@@ -136,7 +136,8 @@ def tile(g: Builder, A: Any, reps: Any) -> Sym:
         return array(g, A, ndmin=len(counts))
     # With nothing to repeat, NumPy would keep the order.
     if a.ndim > 1 and not a.value.array.is_c_contiguous:
-        g.require(reduce(operator.or_, (n != 1 for n in counts)))
+        repeats = reduce(operator.or_, (n != 1 for n in counts))
+        g.require(repeats is True if g.is_exported else repeats)
     split = [n for pair in zip(counts, a.shape) for n in pair]
     source = a[(*(None, slice(None)) * a.ndim, ...)]
     if a.ndim < 2:

@@ -9,23 +9,37 @@ import numpy as np
 from sot.graph import Op
 from sot.graph.attrs import ArgReduceAttrs, ReduceAttrs, ScanAttrs
 from sot.graph.layout import shared_order
+from sot.graph.ufuncs import neutral
 from sot.ops.accidents import is_accident
 from sot.ops.builder import Builder, array_type, result_type
 from sot.ops.calls import Behaviour, call
 from sot.ops.creation import axis_index
 from sot.ops.dispatch import lowers
-from sot.ops.elementwise import FRESH, as_array, as_mask, cast, elementwise, primitive, stretch, strong
+from sot.ops.elementwise import (
+    FRESH,
+    as_array,
+    as_mask,
+    cast,
+    elementwise,
+    operand,
+    primitive,
+    promote,
+    stretch,
+    strong,
+)
 from sot.ops.indexing import count
 from sot.ops.numbers import flag, python
 from sot.ops.shapes import axis_indices, reshape
 from sot.ops.signals import Unsupported
-from sot.ops.sym import Sym, class_of, is_array, product, shape_of
+from sot.ops.sym import Sym, class_of, is_array, is_python_number, product, shape_of
 
 #: The ufuncs whose reductions are primitives. All are associative and commutative, rounding aside.
 REDUCIBLE = (
     *(np.add, np.multiply, np.maximum, np.minimum, np.fmax, np.fmin),
     *(np.logical_and, np.logical_or, np.bitwise_and, np.bitwise_or, np.bitwise_xor),
 )
+EMPTY = "the array is empty"
+_NOT_GIVEN = object()
 
 
 def _axes(g: Builder, a: Any, axis: Any) -> tuple[int, ...]:
@@ -34,7 +48,7 @@ def _axes(g: Builder, a: Any, axis: Any) -> tuple[int, ...]:
     return tuple(sorted(range(a.ndim) if axis is None else axis_indices(g, axis, a.ndim)))
 
 
-def _accumulator(ufunc: np.ufunc, a: Any, dtype: Any) -> np.dtype[Any]:
+def accumulator(ufunc: np.ufunc, a: Any, dtype: Any) -> np.dtype[Any]:
     """NumPy widens small integers for sums and products, and shows which way on one element."""
     if ufunc not in REDUCIBLE:
         raise Unsupported
@@ -56,33 +70,60 @@ def stride_order(a: Sym) -> tuple[int, ...]:
     return () if any(a.g.hint(size) == 0 and size == 0 for size in a.shape) else a.value.array.layout.order
 
 
-def _identity(ufunc: np.ufunc, dtype: np.dtype[Any]) -> Any:
-    return ufunc.reduce(np.zeros(0, dtype), dtype=dtype)
-
-
 @lowers(np.ufunc.reduce, behaviour=FRESH)
 def reduce(
-    g: Builder, ufunc: Any, array: Any, /, axis: Any = 0, dtype: Any = None, *, keepdims: Any = False, where: Any = True
+    g: Builder,
+    ufunc: Any,
+    array: Any,
+    /,
+    axis: Any = 0,
+    dtype: Any = None,
+    *,
+    keepdims: Any = False,
+    initial: Any = _NOT_GIVEN,
+    where: Any = True,
 ) -> Any:
+    if initial is not _NOT_GIVEN:
+        return _from_initial(g, ufunc, array, axis, dtype, keepdims, initial, where)
     if dtype is not None and not np.can_cast(strong(g, array).dtype, primitive(dtype), "same_kind"):
         raise Unsupported
     if where is not True:
         a = as_array(g, array)
-        dtype = _accumulator(ufunc, a, dtype)
+        dtype = accumulator(ufunc, a, dtype)
         # A complex infinity times 1 is not itself.
         g.require(ufunc.identity is not None and np.can_cast(a.dtype, dtype) and dtype.kind != "c")
-        array = np.where(stretch(g, as_mask(g, where), a.shape), a, _identity(ufunc, dtype))
+        array = np.where(stretch(g, as_mask(g, where), a.shape), a, neutral(ufunc, dtype))
     if type(array) in (tuple, list) and array and all(class_of(x) is int for x in array) and axis is None:
         return _of_sizes(g, ufunc, array, dtype, keepdims)
     a = strong(g, array)
-    dtype, axes = _accumulator(ufunc, a, dtype), _axes(g, a, axis)
+    dtype, axes = accumulator(ufunc, a, dtype), _axes(g, a, axis)
     if not shape_of(a):
         return cast(g, _only(g, a, ufunc), dtype)
     if ufunc.identity is None:
         for k in axes:
-            g.require(a.shape[k] > 0)
+            g.require(a.shape[k] > 0, EMPTY)
     kind = _reduced_type(dtype, a, axes, flag(keepdims), shared_order(a.ndim, [stride_order(a)]))
     return g.emit(Op.REDUCE, [cast(g, a, dtype)], kind, ReduceAttrs(ufunc, axes, flag(keepdims)))
+
+
+def _from_initial(
+    g: Builder, ufunc: Any, array: Any, axis: Any, dtype: Any, keepdims: Any, initial: Any, where: Any
+) -> Any:
+    """For a minimum or a maximum, which is the same in any order. Without a mask, NumPy's own loop is faster."""
+    a: Any = as_array(g, array)
+    if ufunc not in (np.maximum, np.minimum) or where is True or dtype is not None or a.dtype.kind == "c":
+        raise Unsupported
+    if not (is_python_number(initial) or issubclass(class_of(initial), np.number)) or promote([a, initial]) != a.dtype:
+        raise Unsupported
+    g.require(a.ndim > 0 and all(has_elements(g, a.shape[k]) for k in _axes(g, a, axis)))
+    start = cast(g, operand(g, initial), a.dtype)
+    a = np.where(stretch(g, as_mask(g, where), a.shape), a, neutral(ufunc, a.dtype))
+    return elementwise(g, ufunc, [start, reduce(g, ufunc, a, axis, keepdims=keepdims)])
+
+
+def has_elements(g: Builder, size: Any) -> bool:
+    """Whether that is known, if need be by a guard."""
+    return (size > 0) is True or (g.hint(size) is not None and bool(size > 0))
 
 
 def _only(g: Builder, a: Any, ufunc: np.ufunc) -> Any:
@@ -104,7 +145,7 @@ def _of_sizes(g: Builder, ufunc: np.ufunc, items: Any, dtype: Any, keepdims: Any
 
 
 def total(ufunc: Any, g: Builder, a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
-    if not set(options) <= {"keepdims", "where"}:
+    if not set(options) <= {"keepdims", "initial", "where"}:
         raise Unsupported
     return reduce(g, ufunc, a, axis, dtype, **options)
 
@@ -179,7 +220,7 @@ def position(largest: bool, g: Builder, a: Any, axis: Any = None, *, keepdims: A
     if axis is None and not flag(keepdims):
         a, axis = a if a.ndim == 1 else reshape(g, a, -1), 0
     axis = axis_index(g, axis, a.ndim)
-    g.require(a.shape[axis] > 0)
+    g.require(a.shape[axis] > 0, EMPTY)
     kind = _reduced_type(np.dtype(np.intp), a, (axis,), flag(keepdims), range(a.ndim))
     return g.emit(Op.ARGREDUCE, [a], kind, ArgReduceAttrs(largest, axis, flag(keepdims)))
 
@@ -191,7 +232,7 @@ lowers(np.argmin, np.ndarray.argmin, behaviour=FRESH)(partial(position, False))
 @lowers(np.ufunc.accumulate, behaviour=FRESH)
 def accumulate(g: Builder, ufunc: Any, array: Any, /, axis: Any = 0, dtype: Any = None) -> Sym:
     a = as_array(g, array)
-    dtype, axis = _accumulator(ufunc, a, dtype), axis_index(g, axis, a.ndim)
+    dtype, axis = accumulator(ufunc, a, dtype), axis_index(g, axis, a.ndim)
     kind = array_type(dtype, a.shape, shared_order(a.ndim, [a.value.array.layout.order]))
     return g.emit(Op.SCAN, [cast(g, a, dtype)], kind, ScanAttrs(ufunc, axis))
 

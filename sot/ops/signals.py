@@ -49,3 +49,7 @@ class Fork(Signal):
 
 class Unsupported(Signal):
     """A lowering does not cover these arguments, so the call is left to NumPy. It has written nothing."""
+
+
+class Mismatch(Unsupported):
+    """Two sizes that must be equal are not, so NumPy is likely to raise."""

@@ -51,7 +51,8 @@ PRIMITIVES = {
     "where": (lambda x: np.where(x > 0, x, 2), [X], 9),
     "fill": (lambda x: (np.full((2, 4, 5), x), np.ones((50, 50)), np.empty((0, 2))), [X], 8),
     "iota": (lambda n: np.arange(2, n, 3), [11], 11),
-    "dim": (lambda x, whole: len(x if whole else x[1:]), [X, False], 11),
+    # CPython copies a short end of a function into each arm, and the arrays would then never meet.
+    "dim": (lambda x, whole: (len(x if whole else x[1:]) + len(x)) * 2 - len(x), [X, False], 11),
     "literal": (lambda x: x + np.array([1, 2, 3, 4, 5]), [X], 7),
     "slices": (lambda x: (x[1:3, None, -2], x[..., :-1], x[9:], x[-9:2]), [X], 7),
     "steps": (lambda x: (x[::-1], x[3:0:-2, ::2], x[-9::-1], x[:-9:-1]), [X], 10),
@@ -222,3 +223,29 @@ def test_the_extreme_norms_of_an_empty_axis():
 @pytest.mark.filterwarnings("error")
 def test_exporting_the_mean_of_a_selection_does_not_warn_that_it_may_be_empty():
     check(lambda x: x[x > 3].mean(), np.arange(100.0))
+
+
+def test_the_weighted_bins_of_no_elements_are_integers_or_fail_the_run():
+    def weighted(i, w):
+        return np.bincount(i, w, 3)
+
+    check(weighted, AT[:0], V[:0])
+    model = check(weighted, abs(AT), V, dynamic_axes={"i": {0: "n"}, "w": {0: "n"}})
+    with pytest.raises(RunFailed, match="NumPy gives integers"):
+        model(AT[:0], V[:0])
+    check(lambda i: np.bincount(i, minlength=3), abs(AT), dynamic_axes={"i": {0: "n"}}).check(AT[:0])
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "i8", "f4"])
+def test_the_sum_of_a_generator_has_the_dtype_of_its_terms(dtype):
+    check(lambda x: sum(each for each in x), np.ones(40, dtype))
+
+
+def test_the_sum_of_a_generator_of_bools_is_an_integer_for_any_length():
+    check(lambda x: sum(each > 0 for each in x), V, dynamic_axes={"x": {0: "n"}}).check(V[:0]).check(V[:2])
+
+
+def test_taking_along_an_axis_is_one_operator_unless_the_indices_broadcast():
+    order = np.argsort(X, 1)
+    assert "GatherElements" in check(lambda x, i: np.take_along_axis(x, i - 5, 1), X, order).ops
+    assert "GatherElements" not in check(lambda x, i: np.take_along_axis(x, i, 1), X, order[:1]).ops

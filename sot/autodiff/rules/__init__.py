@@ -7,7 +7,6 @@ from sot.autodiff.rules import (  # noqa: F401 - they fill the tables
     linalg,
     lists,
     memory,
-    norms,
     reductions,
     signals,
     spectral,

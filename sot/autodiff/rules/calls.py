@@ -1,4 +1,4 @@
-"""Rules for `call` nodes: their table, and three ways to get one without deriving a formula."""
+"""Rules for `call` nodes: their table, and how a call gets one from a formula or from its decomposition."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ import numpy as np
 
 from sot.autodiff.precision import doubled
 from sot.autodiff.rules.memory import add_selected, take_overwritten
-from sot.autodiff.rules.reductions import positions
 from sot.autodiff.rules.table import F, Step, gradient_of, widened
 from sot.autodiff.zeros import zero_where
 from sot.graph import ArrayType, ObjectType, Op, Value
 from sot.graph.attrs import ScatterAttrs, ViewAttrs
 from sot.graph.effects import kind_of, written
 from sot.graph.layout import is_one
+from sot.graph.lists import is_list
 from sot.graph.nodes import CALLS, LIST_OPS
 from sot.graph.printer import name_of
 from sot.graph.trees import leaves, map_tree
@@ -26,11 +26,11 @@ from sot.intrinsics import printing
 from sot.ops import Sym, apply
 from sot.ops.builder import array_type
 from sot.ops.calls import Behaviour, call
+from sot.ops.decompositions import decompose, is_decomposed
+from sot.ops.decompositions.structure import MOVED, STEPWISE
 from sot.ops.elementwise import as_array, broadcast, operand, same_size, strong
-from sot.ops.numbers import python
-from sot.ops.operators import IN_PLACE, UFUNCS
 from sot.ops.parameters import named
-from sot.ops.signals import Unsupported
+from sot.ops.signals import Mismatch, Unsupported
 from sot.ops.sym import dtype_of, is_array, product, shape_of, unwrap
 from sot.ops.undoing import undoing
 from sot.ops.views import Span, view
@@ -47,7 +47,7 @@ class Call(Step):
             self.function = inspect.getclosurevars(function).nonlocals["function"]
         self.args, self.kwargs = step.node.arguments()
         #: The inputs that the rule has not yet accounted for. One that is left over is an error, and not a zero.
-        self.open = {x for x in step.node.inputs if step.wants(x)}
+        self.open = {x for x in leaves((self.args, self.kwargs)) if isinstance(x, Value) and step.wants(x)}
 
     def wants(self, operand: Any) -> bool:
         return any(Step.wants(self, x) for x in leaves(operand))
@@ -121,6 +121,7 @@ def _rank(argument: Any) -> int:
     return argument.type.ndim if isinstance(argument, Value) and isinstance(argument.type, ArrayType) else 0
 
 
+_COPYING_PADS = ("constant", "edge", "reflect", "symmetric", "wrap")
 #: A rule takes the `Call`, the cotangent in the result's shape, and the call's arguments. For several results it
 #: gets a list, with None for zero. For a call that only writes, it gets the cotangent of what is written.
 CALL_RULES: dict[Any, Callable[..., None]] = {}
@@ -144,14 +145,16 @@ def rule_for(*functions: Any, table: dict[Any, Callable[..., None]] = CALL_RULES
 @gradient_of(*CALLS)
 def any_call(s: Step, *cts: Any) -> None:
     c, node = Call(s), s.node
-    name, targets = f"{name_of(c.function)}()", [x for x in written(node) if isinstance(x.type, ArrayType)]
-    if any(x.type == ObjectType(list) and s.wants(x) for x in (*node.inputs, *node.outputs)):
+    name, targets = (
+        f"{name_of(c.function)}()",
+        [*dict.fromkeys(x for x in written(node) if isinstance(x.type, ArrayType))],
+    )
+    if any(is_list(x) and s.wants(x) for x in (*node.inputs, *node.outputs)):
         rule, given = LIST_RULES.get(node.op if node.op in LIST_OPS else c.function), list(cts)
     elif any(isinstance(x.type, ObjectType) for x in (*c.open, *node.outputs)) or len(targets) + bool(cts) != 1:
         raise s.missing(name)
     else:
-        rule = _with_out if targets and _out_of(c) else CALL_RULES.get(c.function)
-        rule = rule or (elementwise_call if isinstance(c.function, np.ufunc) else None)
+        rule = _with_out if targets and _out_of(c) else CALL_RULES.get(c.function) or _general_rule(c)
         pairs = [(x, take_overwritten(s, x)) for x in targets] or zip(node.outputs, cts)
         given = [None if ct is None else s.spread(ct, x) for x, ct in pairs]
         if all(ct is None for ct in given):
@@ -159,9 +162,31 @@ def any_call(s: Step, *cts: Any) -> None:
     if rule is None:
         raise s.missing(name)
     ct = given if node.as_call.unpack else next(iter(given), None)
-    _bound(rule, c, ct, *c.args, **c.kwargs)
+    try:
+        _bound(rule, c, ct, *c.args, **c.kwargs)
+    except Mismatch:
+        # The call raises before the sweep gets here, and that is the error to show.
+        c.g.add(Op.CHECK, [False], [])
+        return
     if c.open:
         raise s.missing(f"argument {min(map(node.inputs.index, c.open)) + 1} of {name}")
+
+
+def _general_rule(c: Call) -> Callable[..., None] | None:
+    """Moving elements and rounding need no values from the forward code, as a decomposition would."""
+    if c.function in MOVED:
+        return _by_serial_numbers
+    return _by_steps if c.function in STEPWISE else _by_decomposition if is_decomposed(c.node, c.function) else None
+
+
+def _by_steps(c: Call, ct: Any, /, *args: Any, **kwargs: Any) -> None:
+    c.ignore(args, kwargs)
+
+
+def _by_decomposition(c: Call, ct: Any, /, *args: Any, **kwargs: Any) -> None:
+    if type(ct) is list:
+        raise Unsupported
+    differentiate_as(c, ct, lambda *x, **options: decompose(c.g, c.node, c.function, x, options), args, kwargs)
 
 
 def _bound(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -244,101 +269,56 @@ def _with_out(c: Call, ct: Any, /, *args: Any, out: Any = None, **kwargs: Any) -
     differentiate_as(c, ct, formula, args[: c.function.nin] if is_ufunc else args, kwargs)
 
 
-@rule_for(*UFUNCS, *IN_PLACE.keys() - {operator.imatmul})
-def elementwise_call(c: Call, ct: Any, /, *args: Any, **kwargs: Any) -> None:
-    """NumPy runs these for options that leave the values as they are, or where a size is 1 only at run time."""
-    ufunc = UFUNCS.get(IN_PLACE.get(c.function, c.function), c.function)
-    if ufunc.signature or ufunc.nout > 1 or not kwargs.keys() <= {"order", "subok", "casting", "dtype"}:
-        raise Unsupported
-
-    def stretched(x: Any) -> Any:
-        for axis, size in zip(range(-1, -len(shape_of(x)) - 1, -1), reversed(shape_of(x))):
-            if not is_one(size) and (size == ct.shape[axis]) is not True:
-                x = np.take(x, positions(c.g, [ct.shape[axis]], 0) % python(c.g, max, size, 1), axis)
-        return x
-
-    differentiate_as(c, ct, lambda *values: c.run(ufunc, *(stretched(operand(c.g, x)) for x in values)), args, {})
-
-
 # A rule for functions that only move elements.
 
 
-def moves(functions: Sequence[Any], *parameters: int | str) -> None:
-    """Registers functions whose result consists of zeros and of elements of these parameters.
+def _by_serial_numbers(c: Call, ct: Any, /, *args: Any, **kwargs: Any) -> None:
+    """Called on the elements' serial numbers, such a function says where each element of its result came from."""
+    g, parameters, integers = c.g, MOVED[c.function], np.dtype(np.int64)
+    spans: list[tuple[Value, Any, list[Any]]] = []
+    total: Any = 1
 
-    Called on the elements' serial numbers, such a function says where each element of its result came from.
-    """
+    def numbered(x: Any) -> Any:
+        nonlocal total
+        if not isinstance(x, Value):
+            return 0
+        shape = c.shape(x)
+        spans.append((x, total, shape))
+        first, total = total, total + product(shape)
+        numbers = g.reshaped(g.emit(Op.IOTA, [], array_type(integers, [product(shape)])) + first, shape)
+        return numbers if isinstance(x.type, ArrayType) else g.scalar(numbers)
 
-    @rule_for(*functions)
-    def rule(c: Call, ct: Any, /, *args: Any, **kwargs: Any) -> None:
-        g, integers = c.g, np.dtype(np.int64)
-        spans: list[tuple[Value, Any, list[Any]]] = []
-        total: Any = 1
-
-        def numbered(x: Any) -> Any:
-            nonlocal total
-            if not isinstance(x, Value):
-                return 0
-            shape = c.shape(x)
-            spans.append((x, total, shape))
-            first, total = total, total + product(shape)
-            numbers = g.reshaped(g.emit(Op.IOTA, [], array_type(integers, [product(shape)])) + first, shape)
-            return numbers if isinstance(x.type, ArrayType) else g.scalar(numbers)
-
-        if c.function is np.pad and c.option([*args[2:], kwargs.get("mode", "constant")][0]) not in _COPYING_PADS:
-            raise Unsupported
-        if c.function is np.pad and kwargs.get("reflect_type", "even") != "even":
-            raise Unsupported
-        given = {key: x for key, x in (*enumerate(args), *kwargs.items()) if key != "dtype"}
-        given = {key: map_tree(x, numbered) if key in parameters else c.value(x) for key, x in given.items()}
-        origins = c.run(
-            c.function, *(given[k] for k in range(len(args))), **{k: x for k, x in given.items() if type(k) is str}
-        )
-        origins = given[0] if written(c.node) else origins
-        sums = g.zeros(doubled(next(x for x in leaves(ct) if x is not None).dtype), [total])
-        for each, origin in zip(ct, origins) if type(ct) is list else [(ct, origins)]:
-            if each is not None:
-                index = g.converted(g.ranked(origin, 1), integers)
-                g.add(Op.SCATTER, [sums, g.converted(each, sums.dtype), index], [], ScatterAttrs(np.add))
-        for x, first, shape in spans:
-            c.give(x, g.reshaped(view(g, sums, [Span(first, 1, product(shape))]), shape))
-
-
-_COPYING_PADS = ("constant", "edge", "reflect", "symmetric", "wrap")
-
-moves([operator.getitem, "ndarray.diagonal ndarray.repeat ndarray.take ndarray.compress"], 0)
-moves(["ndarray.reshape ndarray.ravel ndarray.flatten ndarray.copy ndarray.squeeze ndarray.transpose"], 0)
-moves(["tile resize repeat take take_along_axis delete roll rot90 flip"], 0, "a", "A", "arr", "m")
-moves(["tril triu diag diagflat diagonal linalg.diagonal reshape ravel copy"], 0, "a", "m", "v")
-moves(["split array_split hsplit vsplit dsplit fft.fftshift fft.ifftshift"], 0, "ary", "x")
-moves(["concatenate stack hstack vstack dstack column_stack block"], 0, "arrays", "tup")
-moves(["ascontiguousarray asfortranarray broadcast_to"], 0, "a", "array")
-moves(["lib.stride_tricks.sliding_window_view"], 0, "x")
-moves(["broadcast_arrays meshgrid atleast_1d atleast_2d atleast_3d"], *range(16))
-moves(["pad"], 0, "array", "constant_values")
-moves(["compress extract choose"], 1, "a", "arr", "choices")
-moves(["append"], 0, 1, "arr", "values")
-moves(["insert"], 0, 2, "arr", "values")
-moves(["where select"], 1, 2, "choicelist", "default")
-moves([operator.setitem, "put putmask place put_along_axis ndarray.put"], 0, 2, "v", "values", "vals")
-moves(["fill_diagonal copyto"], 0, 1, "val", "src")
+    if c.function is np.pad and c.option([*args[2:], kwargs.get("mode", "constant")][0]) not in _COPYING_PADS:
+        raise Unsupported
+    if c.function is np.pad and kwargs.get("reflect_type", "even") != "even":
+        raise Unsupported
+    given = {key: x for key, x in (*enumerate(args), *kwargs.items()) if key != "dtype"}
+    given = {key: map_tree(x, numbered) if key in parameters else c.value(x) for key, x in given.items()}
+    origins = c.run(
+        c.function, *(given[k] for k in range(len(args))), **{k: x for k, x in given.items() if type(k) is str}
+    )
+    origins = given[0] if written(c.node) else origins
+    sums = g.zeros(doubled(next(x for x in leaves(ct) if x is not None).dtype), [total])
+    for each, origin in zip(ct, origins) if type(ct) is list else [(ct, origins)]:
+        if each is not None:
+            index = g.converted(g.ranked(origin, 1), integers)
+            g.add(Op.SCATTER, [sums, g.converted(each, sums.dtype), index], [], ScatterAttrs(np.add))
+    for x, first, shape in spans:
+        c.give(x, g.reshaped(view(g, sums, [Span(first, 1, product(shape))]), shape))
 
 
 # Calls with little to derive.
 
 
-@rule_for("array asarray asanyarray ndarray.astype")
+@rule_for("array asarray asanyarray")
 def conversion(c: Call, ct: Any, x: Any, /, *options: Any, **named_options: Any) -> None:
+    """No primitive makes an array of a long nest of numbers."""
     c.give(x, ct)
-
-
-@rule_for(round, "round around fix ndarray.round zeros_like ones_like empty_like")
-def steps(c: Call, ct: Any, /, *args: Any, **kwargs: Any) -> None:
-    c.ignore(args, kwargs)
 
 
 @rule_for(np.ufunc.at)
 def unbuffered(c: Call, ct: Any, ufunc: Any, a: Any, indices: Any, b: Any = None, /) -> None:
+    """NumPy runs it where each sum is rounded to a narrower dtype, as no primitive does."""
     if ufunc not in (np.add, np.subtract):
         raise c.missing(f"np.{ufunc.__name__}.at()")
     c.give(b, ct[c.value(indices)] * (1 if ufunc is np.add else -1))

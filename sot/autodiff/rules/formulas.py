@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,6 @@ import numpy as np
 from sot.autodiff.rules.calls import Call, rule_for, same_as
 from sot.autodiff.rules.reductions import add_along, positions, with_axes
 from sot.graph import Value
-from sot.ops.numbers import flag, python
-from sot.ops.signals import Unsupported
 
 
 @rule_for("sort ndarray.sort")
@@ -49,31 +46,6 @@ def _means_over_runs(ct: Any, ordered: Any, axis: int) -> Any:
     return np.moveaxis(np.repeat(means, lengths).reshape(rows.shape), -1, axis)
 
 
-@same_as("quantile")
-def quantile(a: Any, q: Any, axis: Any = None, *, method: Any = "linear", keepdims: Any = False) -> Any:
-    q = a.apply(np.asarray, q)
-    if method != "linear" or type(axis) in (tuple, list) or q.ndim > 1:
-        raise Unsupported
-    ordered: Any = np.sort(np.ravel(a) if axis is None else np.moveaxis(a, axis, -1))
-    place, last = q[(..., *[None] * ordered.ndim)] * (ordered.shape[-1] - 1), ordered.shape[-1] - 1
-    below, ranks = np.minimum(np.floor(place), last - 1), positions(a.g, ordered.shape, ordered.ndim - 1)
-    weights = np.where(ranks == below, 1 - (place - below), np.where(ranks == below + 1, place - below, 0))
-    result = np.sum(ordered * weights, axis=-1)
-    if not keepdims:
-        return result
-    return np.expand_dims(result, tuple(range(-a.ndim, 0)) if axis is None else a.g.specialise(axis) % a.ndim - a.ndim)
-
-
-@same_as("percentile")
-def percentile(a: Any, q: Any, axis: Any = None, *, method: Any = "linear", keepdims: Any = False) -> Any:
-    return quantile(a, a.apply(np.true_divide, q, 100), axis, method=method, keepdims=keepdims)
-
-
-@same_as("median")
-def median(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    return quantile(a, 0.5, axis, keepdims=keepdims)
-
-
 @same_as("interp")
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
     run = next(each for each in (x, xp, fp, left, right) if hasattr(each, "g")).apply
@@ -86,62 +58,8 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any
 
 @rule_for("bincount")
 def bincount(c: Call, ct: Any, x: Any, /, weights: Any = None, minlength: Any = 0) -> None:
+    """The lowering would make all the sums again, and needs an element."""
     c.give(weights, ct[c.array(x)])
-
-
-# Reductions that leave elements out.
-
-
-def _total(neutral: float, reduce: Any, a: Any, kept: Any, axis: Any, keepdims: Any) -> Any:
-    return reduce(np.where(kept, a, neutral), axis=axis, keepdims=keepdims)
-
-
-def _mean(a: Any, kept: Any, axis: Any, keepdims: Any, ddof: Any = 0) -> Any:
-    count = _total(0, np.sum, np.ones_like(a), kept, axis, keepdims)
-    return _total(0, np.sum, a, kept, axis, keepdims) / (count - ddof)
-
-
-def _variance(a: Any, kept: Any, axis: Any, keepdims: Any, ddof: Any = 0) -> Any:
-    return _mean(np.abs(a - _mean(a, kept, axis, True)) ** 2, kept, axis, keepdims, ddof)
-
-
-def _deviation(a: Any, kept: Any, axis: Any, keepdims: Any, ddof: Any = 0) -> Any:
-    return np.sqrt(_variance(a, kept, axis, keepdims, ddof))
-
-
-def _statistic(
-    formula: Any,
-    join: Any,
-    skips_nan: bool,
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    *,
-    keepdims: Any = False,
-    where: Any = True,
-    initial: Any = None,
-    ddof: Any = None,
-) -> Any:
-    result = formula(a, where & (a == a) if skips_nan else where, axis, keepdims, *[ddof] * (ddof is not None))
-    return result if initial is None else join(result, initial)
-
-
-for _name, _formula, _join in (
-    ("sum", partial(_total, 0, np.sum), np.add),
-    ("prod", partial(_total, 1, np.prod), np.multiply),
-    ("max", partial(_total, -math.inf, np.max), np.maximum),
-    ("min", partial(_total, math.inf, np.min), np.minimum),
-    ("mean", _mean, None),
-    ("var", _variance, None),
-    ("std", _deviation, None),
-):
-    same_as(f"{_name} ndarray.{_name}")(partial(_statistic, _formula, _join, False))
-    same_as(f"nan{_name}")(partial(_statistic, _formula, _join, True))
-
-
-@same_as("nancumsum")
-def nancumsum(a: Any, axis: Any = None) -> Any:
-    return np.cumsum(np.where(a == a, a, 0), axis)
 
 
 @same_as("cov")
@@ -160,23 +78,10 @@ def corrcoef(x: Any, y: Any = None, rowvar: Any = True) -> Any:
     return covariance / deviation[:, None] / deviation
 
 
-@same_as("ufunc.outer")
-def outer(ufunc: Any, a: Any, b: Any, /) -> Any:
-    return ufunc(a[(..., *[None] * np.ndim(b))], b)
-
-
 @same_as("vander")
 def vander(x: Any, N: Any = None, increasing: Any = False) -> Any:
     powers = positions(x.g, [x.size if N is None else N], 0)
     return x[:, None] ** (powers if increasing else powers[::-1])
-
-
-@same_as("linspace")
-def linspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, *, dtype: Any = None, axis: Any = 0) -> Any:
-    g = next(each.g for each in (start, stop) if hasattr(each, "g"))
-    span = g.ranked(stop - start, 0)
-    fractions = positions(g, [num, *span.shape], 0) / python(g, max, num - flag(endpoint), 1)
-    return np.moveaxis(start + span * fractions, 0, g.specialise(axis))
 
 
 @same_as("logspace")
@@ -206,6 +111,7 @@ def fsum(c: Call, ct: Any, terms: Any, /) -> None:
 
 @rule_for("ufunc.reduce")
 def log_of_summed_powers(c: Call, ct: Any, ufunc: Any, array: Any, /, axis: Any = 0, *, keepdims: Any = False) -> None:
+    """From the result, the slopes neither overflow nor need the steps of a sum that is no primitive."""
     if ufunc not in (np.logaddexp, np.logaddexp2):
         raise c.missing(f"np.{ufunc.__name__}.reduce()")
     x, axis = c.array(array), c.option(axis)

@@ -28,6 +28,7 @@ from sot.autodiff.ties import TIE
 from sot.autodiff.zeros import zero_where
 from sot.graph import ArrayType, Op, Value
 from sot.graph.layout import is_one
+from sot.ops.decompositions.norms import matrix_norm, singular_values
 from sot.ops.numbers import python
 from sot.ops.sym import product
 
@@ -61,6 +62,14 @@ def tensorinv(a: Any, ind: Any = 2) -> Any:
     ind = a.g.specialise(ind)
     inverse = np.linalg.inv(a.g.reshaped(a, [product(a.shape[:ind]), product(a.shape[ind:])]))
     return a.g.reshaped(inverse, [*a.shape[ind:], *a.shape[:ind]])
+
+
+@same_as("linalg.cond")
+def cond(x: Any, p: Any = None) -> Any:
+    if (p := x.g.specialise(p)) not in (None, 2, -2):
+        return matrix_norm(x.g, x, ord=p) * matrix_norm(x.g, np.linalg.inv(x), ord=p)
+    values = singular_values(x)
+    return values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
 
 
 @rule_for("linalg.det")

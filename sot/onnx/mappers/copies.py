@@ -32,6 +32,7 @@ def may_share_memory(call: Call, a: Any, b: Any, /) -> Tensor:
 
 @maps_call(np.copyto)
 def copy_to(call: Call, dst: Any, src: Any, **options: Any) -> None:
+    """NumPy reads here what it has just written, which a primitive never does."""
     c, mask = call.c, options.pop("where", None)
     is_uneven_copy = all(isinstance(x, Tensor) and x.ndim == 1 and x.dtype == dst.dtype for x in (dst, src))
     if options or not is_uneven_copy or call.node.as_call.args != (Slot(0), Slot(1)):

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sot.graph import Node, Op
+from sot.graph import Node, Op, Operand, Value
+from sot.graph.aliasing import is_array
 from sot.onnx import shapes
 from sot.onnx.errors import NoForm
 from sot.onnx.mappers.primitives import LARGEST_SIZE
@@ -60,9 +61,35 @@ def _rows(x: Tensor, indices: Sequence[Tensor]) -> Tensor:
     return rows
 
 
+def _counts_along(index: Operand, axis: int, array: Value) -> bool:
+    """Whether the index is each position on this axis of the array, and does not vary along the others."""
+    view, sizes = index.node if isinstance(index, Value) else None, array.array.shape
+    if view is None or view.op is not Op.VIEW or view.as_view.axes != "n" * axis + ":" + "n" * (len(sizes) - axis - 1):
+        return False
+    source = view.inputs[0]
+    return source.node is not None and source.node.op is Op.IOTA and index.array.shape[axis] == sizes[axis]
+
+
+def _taken_along(c: Converter, node: Node) -> int | None:
+    """The axis, if the gather is `np.take_along_axis`, for which ONNX has a faster operator."""
+    array, *indices = node.inputs
+    free = [
+        k
+        for k, x in enumerate(indices)
+        if not _counts_along(x, k, array) or c.aliasing.root(x) in c.aliasing.first_writes
+    ]
+    if c.g.opset < 11 or len(free) != 1 or not 1 < len(indices) == array.array.ndim == node.output.array.ndim:
+        return None
+    (axis,), shape = free, node.output.array.shape
+    fits = shapes.with_axis(shape, axis) == shapes.with_axis(array.array.shape, axis)
+    return axis if fits and is_array(indices[axis]) and indices[axis].array.shape == shape else None
+
+
 @maps(Op.GATHER)
 def gather(c: Converter, node: Node) -> Tensor:
     x, *indices = c.all(node.inputs)
+    if (axis := _taken_along(c, node)) is not None:
+        return shapes.take_along(x, wrapped(indices[axis], shapes.dim(x, axis)), axis)
     return shapes.take(shapes.merge_leading(x, len(indices)), _rows(x, indices))
 
 

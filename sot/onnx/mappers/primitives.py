@@ -34,7 +34,7 @@ def dim(c: Converter, node: Node) -> Tensor:
 
 @maps(Op.CHECK)
 def check(c: Converter, node: Node) -> None:
-    c.g.require(c(node.inputs[0]), "the sizes or numbers do not fit the operation")
+    c.g.require(c(node.inputs[0]), node.as_check.reason)
 
 
 @maps(Op.CAST)

@@ -16,6 +16,7 @@ import numpy as np
 
 from sot.graph import ArrayType, Node, NumberType, ObjectType, Op, Slot, Value
 from sot.graph.attrs import ReduceAttrs, ScanAttrs
+from sot.graph.effects import written
 from sot.graph.nodes import CALLS, LIST_OPS
 from sot.graph.printer import label, name_of
 from sot.graph.trees import leaves, map_tree
@@ -141,12 +142,6 @@ class Call:
             raise Unreachable(self.node.location)
         return given % rank
 
-    def axes(self, x: Tensor, axis: Any) -> list[int]:
-        """Those of a reduction. An array with no axes takes 0 and -1 for none."""
-        if axis is None or (not x.ndim and self.constant(axis) in (0, -1)):
-            return list(range(x.ndim))
-        return [self.axis(k, x.ndim) for k in np.atleast_1d(self.constant(axis)).tolist()]
-
     def sizes(self, shape: Any) -> list[Tensor]:
         if type(shape) in (tuple, list):
             return [self.array(size, INT64) for size in shape]
@@ -170,6 +165,8 @@ def call(c: Converter, node: Node) -> Sequence[Tensor] | None:
     only_warns = function in _WARNING or not (node.inputs or node.as_call.effect)
     if only_warns and not node.outputs and not node.as_call.writes:
         return None
+    if count := node.as_call.equivalents:
+        return _as_decomposed(c, node, c.all(node.inputs[-count:]))
     mapper = CALLED.get(node.op if node.op in LIST_OPS else function)
     if mapper is None and node.op is Op.CALL and node.as_call.effect and not isinstance(function, _CACHED):
         raise NoForm("since it has an effect outside the function")
@@ -180,6 +177,17 @@ def call(c: Converter, node: Node) -> Sequence[Tensor] | None:
         return None
     results = [results] if isinstance(results, Tensor) else results
     return [conforming(x, value) for x, value in zip(results, node.outputs, strict=True)]
+
+
+def _as_decomposed(c: Converter, node: Node, results: list[Tensor]) -> list[Tensor] | None:
+    if not node.as_call.writes:
+        return [conforming(x, value) for x, value in zip(results, node.outputs, strict=True)]
+    target, (result,) = written(node)[0], results
+    sizes = c.sizes(target)
+    for size, due in zip(shapes.dims(result)[::-1], sizes[::-1]):
+        c.g.require((size == due) | (size == 1), "the array does not broadcast")
+    c.memory.write(target, shapes.expand(result.cast(target.array.dtype), sizes))
+    return None
 
 
 def _map(mapper: Callable[..., Any], context: Call, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -193,12 +201,13 @@ def _map(mapper: Callable[..., Any], context: Call, args: Sequence[Any], kwargs:
 def _evaluate(context: Call, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Tensor]:
     """NumPy makes a call on constants now, whatever the function."""
     node = context.node
+    refusal = NoForm() if node.as_call.equivalents is None else NoForm("with these arguments")
     if node.as_call.writes or any(isinstance(value.type, ObjectType) for value in node.outputs):
-        raise NoForm
+        raise refusal
     if any(
         isinstance(x, ListRef | Value) or (isinstance(x, Tensor) and x.value is None) for x in leaves((args, kwargs))
     ):
-        raise NoForm
+        raise refusal
 
     given, named = context.c.constant_arguments(node)
     function = node.as_call.fn

@@ -9,7 +9,7 @@ from sot.onnx import shapes
 from sot.onnx.errors import NoForm
 from sot.onnx.mappers import floats, integers
 from sot.onnx.mappers.indexing import accumulate_at
-from sot.onnx.mappers.reductions import every, extreme, keeping, running_sum, some
+from sot.onnx.mappers.reductions import extreme, running_sum, some
 from sot.onnx.mappers.registry import Call, maps_call
 from sot.onnx.opsets import Need
 from sot.onnx.tensors import BOOL, FLOAT64, INT32, INT64, UINT64, Tensor, isnan, maximum, minimum, where
@@ -122,46 +122,6 @@ def isin(call: Call, element: Any, test_elements: Any, assume_unique: Any = Fals
     return found ^ call.array(invert, BOOL)
 
 
-def _sorted_along(call: Call, a: Any, axis: Any) -> tuple[Tensor, list[int]]:
-    """The reduced axes as one that is first and sorted, and which they were."""
-    x, axis = call.array(a, call.dtype), call.constant(axis)
-    axes = call.axes(x, axis)
-    rows = shapes.merge_leading(shapes.transpose(x, [*axes, *(k for k in range(x.ndim) if k not in axes)]), len(axes))
-    call.g.require(shapes.dim(rows, 0) > 0, "the array is empty")
-    return in_order(rows, 0), axes
-
-
-def _unless_nan(rows: Tensor, result: Tensor) -> Tensor:
-    return where(isnan(shapes.take(rows, shapes.dim(rows, 0) - 1)), np.nan, result)
-
-
-@maps_call(np.median)
-def median(call: Call, a: Any, axis: Any = None, *, keepdims: Any = False) -> Tensor:
-    rows, axes = _sorted_along(call, a, axis)
-    size = shapes.dim(rows, 0)
-    low, high = shapes.take(rows, (size - 1) / 2).widened(), shapes.take(rows, size / 2).widened()
-    middle = where((size - 1) / 2 == size / 2, low, (low + high) / 2)
-    return keeping(_unless_nan(rows, middle), axes, call.constant(keepdims))
-
-
-@maps_call(np.quantile)
-def quantile(call: Call, a: Any, q: Any, axis: Any = None, *, keepdims: Any = False) -> Tensor:
-    rows, axes = _sorted_along(call, a, axis)
-    share, last = call.array(q, FLOAT64), shapes.dim(rows, 0) - 1
-    call.g.require(every((share >= 0) & (share <= 1)), "a quantile is out of range")
-    position = share * last.cast(FLOAT64)
-    below = minimum(maximum(floats.floor(position).cast(INT64), 0), last)
-    low, high = shapes.take(rows, below), shapes.take(rows, minimum(below + 1, last))
-    weight = keeping(position - floats.floor(position), range(share.ndim, low.ndim), True).cast(rows.dtype)
-    result = where(weight >= 0.5, high - (high - low) * (1 - weight), low + (high - low) * weight)
-    return keeping(_unless_nan(rows, result), [share.ndim + k for k in axes], call.constant(keepdims))
-
-
-@maps_call(np.percentile)
-def percentile(call: Call, a: Any, q: Any, axis: Any = None, *, keepdims: Any = False) -> Tensor:
-    return quantile(call, a, call.array(q, FLOAT64) / 100, axis, keepdims=keepdims)
-
-
 @maps_call(np.unique)
 def unique(
     call: Call, ar: Any, return_index: Any = False, return_inverse: Any = False, return_counts: Any = False
@@ -181,10 +141,15 @@ def unique(
 
 @maps_call(np.bincount)
 def bincount(call: Call, x: Any, /, weights: Any = None, minlength: Any = 0) -> Tensor:
+    """The lowering needs an element, and checks every bin again, which a model takes twice as long for."""
     g, bins = call.g, call.array(x, INT64)
     g.require(~some(bins < 0), "a bin is negative")
     size = extreme(shapes.concat([bins + 1, shapes.vector(g, call.sizes(minlength))], 0), [0], largest=True)
-    values = shapes.full(g.const(1), shapes.dims(bins)) if weights is None else call.array(weights, FLOAT64)
+    if weights is None or call.dtype.kind != "f":
+        values = shapes.full(g.const(1), shapes.dims(bins))
+    else:
+        g.require(shapes.dim(bins, 0) > 0, "the array is empty, for which NumPy gives integers whatever the weights")
+        values = call.array(weights, FLOAT64)
     return accumulate_at(np.add, shapes.full(g.const(0, values.dtype), [size]), maximum(bins, 0), values)
 
 
@@ -193,7 +158,7 @@ def flatnonzero(call: Call, a: Any) -> Tensor:
     return shapes.positions(shapes.ravel(call.array(a, BOOL)))
 
 
-@maps_call(np.nonzero, np.ndarray.nonzero, np.where)
+@maps_call(np.nonzero, np.ndarray.nonzero)
 def nonzero(call: Call, a: Any, /) -> list[Tensor]:
     mask = call.array(a, BOOL)
     if not mask.ndim:
@@ -203,8 +168,3 @@ def nonzero(call: Call, a: Any, /) -> list[Tensor]:
         rest, index = integers.truncating(rest, size)
         indices.append(index)
     return [rest, *indices[::-1]]
-
-
-@maps_call(np.argwhere)
-def argwhere(call: Call, a: Any) -> Tensor:
-    return shapes.concat([shapes.unsqueeze(index, 1) for index in nonzero(call, a)], 1)

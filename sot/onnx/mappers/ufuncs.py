@@ -5,17 +5,16 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from sot.graph import Node, NumberType, Op, type_of
+from sot.graph import Node, Op
 from sot.graph.ufuncs import library_of
 from sot.onnx import shapes
 from sot.onnx.errors import NoForm
 from sot.onnx.mappers import floats, integers
-from sot.onnx.mappers.registry import Call, maps, maps_call
+from sot.onnx.mappers.registry import maps
 from sot.onnx.tensors import (
     BOOL,
     FLOAT32,
@@ -244,48 +243,3 @@ def ufunc(c: Converter, node: Node) -> list[Tensor]:
     results = rule(node.as_ufunc.ufunc)(*c.all(node.inputs))
     pairs = zip(results if isinstance(results, tuple) else [results], node.outputs)
     return [x.cast(value.type.dtype) for x, value in pairs]  # type: ignore[union-attr]
-
-
-def called(ufunc: np.ufunc, call: Call, *args: Any, **options: Any) -> Tensor | None:
-    """A call that the tracer leaves to NumPy, as it does one with `where`."""
-    if ufunc.nout > 1 or options.keys() - {"out", "where"}:
-        raise NoForm("with these arguments")
-    weak = {call.c(x).name for x in call.node.inputs if isinstance(type_of(x), NumberType)}
-    operands = [call.array(x) for x in args[: ufunc.nin]]
-    kinds = [
-        _WEAK.get(x.dtype.kind, x.dtype) if type(given) in (int, float) or x.name in weak else x.dtype
-        for given, x in zip(args, operands)
-    ]
-    *dtypes, produced = ufunc.resolve_dtypes((*kinds, None))
-    if ufunc in _COMPARISONS and all(dtype.kind in "iu" for dtype in dtypes):
-        # A Python int is compared by its value, even one that the other side's dtype cannot hold.
-        dtypes = [UINT64 if x.dtype == UINT64 else INT64 for x in operands]
-    for x, kind, dtype in zip(operands, kinds, dtypes):
-        if kind is int and dtype.kind in "iu":
-            fits = rule(np.equal)(x, x.cast(dtype).cast(UINT64 if dtype == UINT64 else INT64))
-            call.g.require(fits, f"a Python int is out of bounds for {dtype}")
-    result: Tensor = rule(ufunc)(*(x.cast(dtype.name) for x, dtype in zip(operands, dtypes))).cast(produced.name)
-    mask, targets = (
-        call.array(options.get("where", True), BOOL),
-        [call.node.inputs[k] for k in call.node.as_call.writes],
-    )
-    if not targets:
-        return where(~mask, 0, result)
-    old = call.c(targets[0])
-    call.c.memory.write(targets[0], where(~mask, old, result.cast(old.dtype)))
-    return None
-
-
-_WEAK = {"i": int, "f": float}
-_COMPARISONS: dict[Any, Rule] = {
-    np.less: operator.lt,
-    np.less_equal: operator.le,
-    np.equal: operator.eq,
-    np.not_equal: operator.ne,
-    np.greater: operator.gt,
-    np.greater_equal: operator.ge,
-}
-for _ufunc in UFUNCS:
-    maps_call(_ufunc)(partial(called, _ufunc))
-for _ufunc, _operator in _COMPARISONS.items():
-    maps_call(_operator)(partial(called, _ufunc))

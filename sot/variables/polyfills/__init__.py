@@ -346,7 +346,7 @@ def total(iterable: Any, start: Any) -> Any:
             result, lost = _restored(result, lost), 0.0
         result = result + item
         exact = exact and type(result) in _SUMMED
-    return _restored(result, lost) if exact and type(result) is not int else result
+    return _restored(result, lost) if exact and type(result) in (float, complex) else result
 
 
 def _added(result: float, lost: float, item: float) -> tuple[float, float]:
