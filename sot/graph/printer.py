@@ -40,8 +40,10 @@ def label(node: Node) -> str:
 class Printer:
     """Values are numbered in order of appearance, so equal graphs give equal text."""
 
-    def __init__(self, source: bool) -> None:
+    def __init__(self, source: bool, exits: bool = False) -> None:
         self.source = source
+        #: Whether each node shows the exit that it may take.
+        self.exits = exits
         self.lines: list[str] = []
         self.names: dict[Value, Text] = {}
         self.location: Location | None = None
@@ -87,7 +89,7 @@ class Printer:
                 self.location = filename, lineno, _ = node.location
                 code = linecache.getline(filename, lineno).strip()
                 self.lines.append(f"{indent}# {os.path.basename(filename)}:{lineno}: {code}".rstrip())
-            expression = self.expression(node)
+            expression = self.expression(node) + (f"  -> exit {node.exit.index}" if self.exits and node.exit else "")
             self.lines.append(indent + (f"{self.declare(node.outputs)} = " if node.outputs else "") + expression)
             for title, inner in zip(("then", "else") if node.op is Op.COND else ("do",), node.blocks):
                 if inner.nodes or inner.results:
@@ -95,6 +97,16 @@ class Printer:
                     self.block(inner, indent + "    ")
         if block.results:
             self.lines.append(f"{indent}yield {self.operands(block.results)}")
+
+    def graph(self, graph: Graph, source: bool) -> None:
+        self.lines.append(f"graph {graph.name}:")
+        for value in graph.inputs:
+            self.lines.append(f"  input {self.declare([value])}" + (f"  # {value.name}" if value.name else ""))
+        if graph.guards.nodes:
+            self.lines.append("  guards:")
+            self.block(graph.guards, "    ")
+        self.source = source
+        self.block(graph.body, "  ")
 
 
 def _brief(value: Any) -> str:
@@ -104,12 +116,5 @@ def _brief(value: Any) -> str:
 
 def format_graph(graph: Graph, *, source: bool = True) -> str:
     printer = Printer(source=False)
-    printer.lines.append(f"graph {graph.name}:")
-    for value in graph.inputs:
-        printer.lines.append(f"  input {printer.declare([value])}" + (f"  # {value.name}" if value.name else ""))
-    if graph.guards.nodes:
-        printer.lines.append("  guards:")
-        printer.block(graph.guards, "    ")
-    printer.source = source
-    printer.block(graph.body, "  ")
+    printer.graph(graph, source)
     return "\n".join(printer.lines)

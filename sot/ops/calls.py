@@ -26,7 +26,7 @@ from sot.ops.silencing import raising
 from sot.ops.sketches import class_of_sketch, sketched
 from sot.ops.stand_ins import Trial
 from sot.ops.sym import MOST_PIECES, OPAQUE, Sym, is_array, unwrap
-from sot.ops.undoing import undoing
+from sot.ops.undoing import Undoing
 
 _LARGEST_LITERAL = 4096
 
@@ -106,7 +106,7 @@ def call(
     )
     if not behaviour.effect and (risky := [t for t in targets if _is_read_too(g, t.index, inputs, behaviour)]):
         places = [k for k, leaf in enumerate(leaves(template)) if isinstance(leaf, Slot) and leaf in risky]
-        attrs = replace(attrs, fn=undoing(function, places))
+        attrs = replace(attrs, fn=Undoing(function, places))
     op = primitive_for(attrs, [x.value for x in inputs]) if op is Op.CALL else op
     if kinds is not None or behaviour.void or (behaviour.effect and not targets):
         outputs = g.add(op, [*inputs, *_other_sizes(kinds or [], inputs, ())], kinds or [], attrs).outputs

@@ -15,6 +15,7 @@ from sot.report import dot, svg
 from sot.report.diagram import Kind, diagram_of, kind_of
 from sot.report.listings import Listing, listings_of
 from sot.report.script import script_of
+from sot.report.trace_text import format_trace
 from sot.runtime.cache import Entry, has_work
 from sot.runtime.origin import Origin
 
@@ -51,6 +52,7 @@ def record_of(entry: Entry, number: int) -> Record:
             names += [name_of(node.fn)] if node.op in CALLS else []
     diagram = diagram_of(fused, by_numpy)
     texts = {"before.txt": f"{graph}\n", "after.txt": f"{fused}\n", "py": script_of(graph), "dot": dot.render(diagram)}
+    texts["trace.txt"] = f"{format_trace(entry.trace)}\n"
     texts |= {"ll": llvm} if llvm else {}
     kernels = sum(node.op is Op.KERNEL for node in fused.walk())
     picture = svg.render(diagram) if has_work(graph) else ""

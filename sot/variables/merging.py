@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from itertools import chain, compress, filterfalse
+from operator import and_, attrgetter, is_
 from typing import Any
 
 import numpy as np
@@ -54,12 +56,13 @@ class Merge:
         """Merges each row of variables, and the heaps as far as they can be reached."""
         self._shared = {key: found for key, found in self._shared.items() if isinstance(found, Value)}
         merged = [self.var(row) for row in rows]
-        heap: dict[Handle, Var] = {}
         first, *others = (each for each in heaps if each is not None)
-        for handle, contents in first.items():
-            if contents.born < self.start and all(other.get(handle) is contents for other in others):
-                heap[handle] = contents
-        unsettled = (h for each in (first, *others) for h in each if h not in heap)
+        # A heap may be large, and few of its entries differ. So no Python code runs for each.
+        settled = map(self.start.__gt__, map(attrgetter("born"), first.values()))
+        for other in others:
+            settled = map(and_, settled, map(is_, first.values(), map(other.get, first)))
+        heap = dict(compress(first.items(), settled))
+        unsettled = filterfalse(heap.__contains__, chain(first, *others))
         self._reached += dict.fromkeys(
             h for h in unsettled if h.source is not None or h.born < self.start or self._is_due(h, heaps)
         )

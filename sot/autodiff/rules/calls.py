@@ -32,7 +32,7 @@ from sot.ops.elementwise import as_array, broadcast, operand, same_size, strong
 from sot.ops.parameters import named
 from sot.ops.signals import Mismatch, Unsupported
 from sot.ops.sym import dtype_of, is_array, product, shape_of, unwrap
-from sot.ops.undoing import undoing
+from sot.ops.undoing import Undoing
 from sot.ops.views import Span, view
 
 
@@ -41,10 +41,8 @@ class Call(Step):
 
     def __init__(self, step: Step) -> None:
         super().__init__(step.cotangents, step.node)
-        self.function: Any = step.node.fn
-        function = self.function
-        if inspect.isfunction(function) and function.__globals__ is undoing.__globals__:
-            self.function = inspect.getclosurevars(function).nonlocals["function"]
+        function = step.node.fn
+        self.function: Any = function.function if isinstance(function, Undoing) else function
         self.args, self.kwargs = step.node.arguments()
         #: The inputs that the rule has not yet accounted for. One that is left over is an error, and not a zero.
         self.open = {x for x in leaves((self.args, self.kwargs)) if isinstance(x, Value) and step.wants(x)}

@@ -2,7 +2,6 @@
 
 import enum
 import hashlib
-import sys
 import types
 from functools import partial
 from typing import Any
@@ -10,28 +9,10 @@ from typing import Any
 import numpy as np
 
 from sot.graph import ArrayType, Block, Exit, Graph, Location, Node, NumberType, ObjectType, ScalarType, Slot, Value
+from sot.graph.names import Nameless, home_of
 from sot.graph.probes import Probe
-from sot.graph.ufuncs import MODULES, library_of
 
 _PLAIN = frozenset({type(None), type(...), bool, int, str, bytes, range})
-_BOUND = (types.MethodType, types.BuiltinMethodType)
-
-
-class Nameless(Exception):
-    """The graph holds an object that another process could not tell from others."""
-
-
-def home_of(thing: Any) -> str | None:
-    """The module of a function or a class, if it is found there under its own name."""
-    if type(thing) is np.ufunc:
-        return MODULES[library] if (library := library_of(thing)) else None
-    if not (isinstance(thing, type) or (callable(thing) and hasattr(type(thing), "__get__")) or type(thing) in _BOUND):
-        return None
-    owner = thing.__objclass__ if type(thing) in (types.MethodDescriptorType, types.WrapperDescriptorType) else thing
-    found = sys.modules.get(home := getattr(owner, "__module__", ""))
-    for step in getattr(thing, "__qualname__", "").split("."):
-        found = getattr(found, "__dict__", {}).get(step)
-    return home if found is thing else None
 
 
 class Fingerprint:

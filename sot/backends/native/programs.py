@@ -15,9 +15,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
-from sot.backends.native.fingerprint import Fingerprint, Nameless, home_of
+from sot.backends.native.fingerprint import Fingerprint
 from sot.backends.native.llvm import disk_cache, engine
 from sot.graph import Graph, Node, Value
+from sot.graph.names import Nameless, home_of
 
 ENTRY, _SHOWN = "graph", b"compiled graph"
 _METH_FASTCALL = 0x80

@@ -7,7 +7,7 @@ import sys
 import types
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -96,7 +96,15 @@ def are_distinct(objects: Sequence[object], count: int) -> bool:
     return len(first) == count and first.isdisjoint(map(id, objects[count:]))
 
 
-def outcome_of(call: tuple[Callable[..., Any], Sequence[Any], dict[str, Any]]) -> Any:
+class PureCall(NamedTuple):
+    """A call on constants that a trace has made, and whose result depends on a setting."""
+
+    function: Callable[..., Any]
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
+
+
+def outcome_of(call: PureCall) -> Any:
     function, args, kwargs = call
     try:
         return function(*args, **kwargs)

@@ -10,7 +10,7 @@ import numpy as np
 from sot.graph.guards import fixed
 from sot.graph.printer import name_of
 from sot.ops.settings import python_reads_settings
-from sot.variables.concrete.questions import outcome_of
+from sot.variables.concrete.questions import PureCall, outcome_of
 from sot.variables.state.base import Raised, Var
 from sot.variables.state.tracer import Tracer
 
@@ -31,7 +31,7 @@ def is_value(value: object) -> bool:
 def fold(tr: Tracer, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Var:
     """Calls a function that has no effects, on constants, now. If it reads a setting, a guard calls it again."""
     if python_reads_settings(function, args, kwargs):
-        call = function, args, kwargs
+        call = PureCall(function, args, kwargs)
         tr.ask(fixed(call, ""), call, outcome_of, name=f"this {name_of(function)}()")
     try:
         result = function(*args, **kwargs)
