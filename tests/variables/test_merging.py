@@ -62,8 +62,8 @@ def nested(x, default):
 
 @pytest.mark.parametrize("default", DEFAULTS, ids=repr)
 @pytest.mark.parametrize("function", [branch, early_return, carried, given_in_the_loop, nested])
-def test_a_default_is_told_from_an_equal_result(function, default):
-    jitted = sot.jit(function, backend="numpy")
+def test_a_default_is_told_from_an_equal_result(function, default, backend):
+    jitted = sot.jit(function, backend=backend)
     for x in DATA:
         assert (jitted(x, default) is default) == (function(x, default) is default)
     info = jitted.cache_info()

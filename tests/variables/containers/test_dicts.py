@@ -57,8 +57,8 @@ def test_defaultdict_and_counter(captured):
     captured(group, ("ab", "cd", "ae"), collections.defaultdict(int, c=5))
 
 
-def test_a_guard_does_not_fill_a_defaultdict():
-    jitted = sot.jit(lambda d: d.get("a"), backend="numpy")
+def test_a_guard_does_not_fill_a_defaultdict(backend):
+    jitted = sot.jit(lambda d: d.get("a"), backend=backend)
     empty = collections.defaultdict(int)
     assert [jitted(collections.defaultdict(int, a=1)), jitted(empty), empty] == [1, None, {}]
 
@@ -90,12 +90,12 @@ def test_a_subclass_of_dict(captured):
     captured(scale, Settings(rate=2.0), np.ones(3))
 
 
-def test_two_arguments_that_are_one_mapping():
+def test_two_arguments_that_are_one_mapping(backend):
     def write_then_read(a, b):
         a["k"] = 1
         return b.get("k")
 
-    jitted, shared = sot.jit(write_then_read, backend="numpy"), collections.OrderedDict()
+    jitted, shared = sot.jit(write_then_read, backend=backend), collections.OrderedDict()
     assert [jitted(collections.OrderedDict(), collections.OrderedDict()), jitted(shared, shared)] == [None, 1]
 
 

@@ -58,8 +58,8 @@ def from_tensors(x):
 
 
 @pytest.mark.parametrize("corner", [from_sizes, from_tensors])
-def test_forty_shapes_need_at_most_three_traces(corner):
-    jitted = sot.check_no_breakgraph(sot.jit(corner, backend="numpy"))
+def test_forty_shapes_need_at_most_three_traces(corner, backend):
+    jitted = sot.check_no_breakgraph(sot.jit(corner, backend=backend))
     for k in range(40):
         x = np.arange((k + 4) * (2 * k + 5)).reshape(k + 4, -1)
         np.testing.assert_array_equal(jitted(x), corner(x), strict=True)
@@ -76,7 +76,7 @@ def test_a_slice_argument_is_applied_to_a_new_array(captured):
         captured(lambda where: (np.arange(10) * 2)[where], part)
 
 
-def test_a_layer_list_is_enumerated_indexed_and_sliced():
+def test_a_layer_list_is_enumerated_indexed_and_sliced(backend):
     class Net(nn.Layer):
         def __init__(self):
             super().__init__()
@@ -90,7 +90,7 @@ def test_a_layer_list_is_enumerated_indexed_and_sliced():
             return x
 
     net, x = Net(), np.ones((2, 4), np.float32)
-    np.testing.assert_array_equal(sot.check_no_breakgraph(sot.jit(net, backend="numpy"))(x), net(x))
+    np.testing.assert_array_equal(sot.check_no_breakgraph(sot.jit(net, backend=backend))(x), net(x))
 
 
 def test_a_list_of_slices_is_indexed_by_a_loop_variable(captured):
@@ -105,13 +105,13 @@ def test_a_list_of_slices_is_indexed_by_a_loop_variable(captured):
     captured(differences, GRID)
 
 
-def test_a_tuple_that_contains_itself_is_made_once(captured):
+def test_a_tuple_that_contains_itself_is_made_once(captured, backend):
     def knot():
         whole = ([],)
         whole[0].append(whole)
         return whole
 
-    whole = sot.jit(knot, backend="numpy")()
+    whole = sot.jit(knot, backend=backend)()
     assert whole[0][0] is whole
 
 

@@ -221,7 +221,7 @@ def test_a_decorator_is_applied_while_tracing():
     assert (result, double(1), double.calls, double.__name__, double.__doc__) == (6, 2, 2, "double", "Twice.")
 
 
-def test_changes_to_a_class_are_noticed():
+def test_changes_to_a_class_are_noticed(backend):
     class Base:
         def value(self):
             return 1
@@ -229,7 +229,7 @@ def test_changes_to_a_class_are_noticed():
     class Derived(Base):
         pass
 
-    jitted, instance = sot.jit(lambda o: o.value(), backend="numpy"), Derived()
+    jitted, instance = sot.jit(lambda o: o.value(), backend=backend), Derived()
     found = [jitted(instance)]
     for owner, value in ((Base, lambda self: 2), (Derived, lambda self: 3), (instance, lambda: 4)):
         owner.value = value
@@ -237,7 +237,7 @@ def test_changes_to_a_class_are_noticed():
     assert found == [1, 2, 3, 4]
 
 
-def test_tracing_runs_no_user_code():
+def test_tracing_runs_no_user_code(backend):
     calls = []
 
     def spy(name, result):
@@ -254,7 +254,7 @@ def test_tracing_runs_no_user_code():
         return [nosy], table.get("k"), nosy in table, isinstance(nosy, int), issubclass(float, Hooked), f"{nosy!r}"
 
     observed = []
-    for function in (use, sot.jit(use, backend="numpy")):
+    for function in (use, sot.jit(use, backend=backend)):
         table = {Nosy(): 1}
         Hooked._abc_caches_clear()
         calls.clear()
@@ -263,7 +263,7 @@ def test_tracing_runs_no_user_code():
     assert observed[0] == observed[1]
 
 
-def test_the_cache_keeps_no_argument_or_result_alive():
+def test_the_cache_keeps_no_argument_or_result_alive(backend):
     class Box:
         def get(self):
             return self.x
@@ -274,7 +274,7 @@ def test_the_cache_keeps_no_argument_or_result_alive():
         made.x = method() + closure() + x
         return made, {box}
 
-    jitted, box, x = sot.jit(use, backend="numpy"), Box(), np.ones(3)
+    jitted, box, x = sot.jit(use, backend=backend), Box(), np.ones(3)
     box.x = np.ones(3)
     result = jitted(box, {}, box.get, (lambda held: lambda: held.x)(box), x)
     references = [weakref.ref(each) for each in (box, box.x, x, result[0], result[0].x)]
@@ -333,10 +333,10 @@ def test_a_mapping_proxy_shows_later_changes(captured):
     captured(viewed, {"a": 1})
 
 
-def test_each_thread_sees_its_own_local_attributes():
+def test_each_thread_sees_its_own_local_attributes(backend):
     local = threading.local()
 
-    @sot.jit(backend="numpy")
+    @sot.jit(backend=backend)
     def counted():
         local.calls = getattr(local, "calls", 0) + 1
         return local.calls

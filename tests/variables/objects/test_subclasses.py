@@ -168,12 +168,12 @@ def test_a_list_is_filled_from_itself(same):
     same(use, Loud([1, 2]))
 
 
-def test_two_arguments_may_be_one_list():
+def test_two_arguments_may_be_one_list(backend):
     def push(a, b):
         a.append(1)
         return len(b)
 
-    jitted, one = sot.jit(push, backend="numpy"), Bare()
+    jitted, one = sot.jit(push, backend=backend), Bare()
     assert [jitted(Bare(), Bare()), jitted(one, one), jitted(Bare(), Bare([1, 2]))] == [0, 1, 2]
 
 
@@ -228,13 +228,13 @@ def test_the_iterator_of_a_subclass_of_tuple_pickles_with_its_instance(instance,
     assert list(got) == [2, 3]
 
 
-def test_a_loop_over_a_subclass_of_tuple_goes_on_after_a_break():
+def test_a_loop_over_a_subclass_of_tuple_goes_on_after_a_break(backend):
     def total(x, items):
         for item in items:
             breakgraph()
             x = np.sin(x * item)
         return x
 
-    jitted = sot.jit(total, backend="numpy")
+    jitted = sot.jit(total, backend=backend)
     assert_same_as_python(jitted, np.ones(30_000), Overstated((1, 2, 3)))
     assert jitted.cache_info().traces > 1

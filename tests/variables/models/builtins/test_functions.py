@@ -67,8 +67,8 @@ def test_builtins(captured, function):
     ],
     ids=str,
 )
-def test_sum_rounds_as_this_version_of_python_does(terms):
-    jitted = sot.check_no_breakgraph(sot.jit(lambda items: sum(v for v in items), backend="numpy"))
+def test_sum_rounds_as_this_version_of_python_does(terms, backend):
+    jitted = sot.check_no_breakgraph(sot.jit(lambda items: sum(v for v in items), backend=backend))
     assert repr(jitted(terms)) == repr(sum(terms))
 
 
@@ -91,8 +91,8 @@ def test_objects_are_sorted_by_their_own_comparison(captured):
     captured(order, [])
 
 
-def test_the_order_of_data_is_found_in_each_call():
-    jitted = sot.jit(lambda x: sorted("abc", key=lambda c: x[ord(c) - 97]), backend="numpy")
+def test_the_order_of_data_is_found_in_each_call(backend):
+    jitted = sot.jit(lambda x: sorted("abc", key=lambda c: x[ord(c) - 97]), backend=backend)
     assert [jitted(np.array(x)) for x in ([3, 2, 1], [1, 3, 2])] == [list("cba"), list("acb")]
     assert jitted.cache_info()[1:] == (1, 0, 0, 0)
 
@@ -106,8 +106,8 @@ def test_id_gives_the_real_address():
     assert address == id(made)
 
 
-def test_identity_of_arguments_is_guarded():
-    jitted = sot.jit(lambda a, b: a is b, backend="numpy")
+def test_identity_of_arguments_is_guarded(backend):
+    jitted = sot.jit(lambda a, b: a is b, backend=backend)
     for make in (lambda: (1, [2]), lambda: np.ones(2), lambda: float("2.5"), lambda: "".join("ab"), object):
         first = make()
         assert [jitted(first, first), jitted(first, make()), jitted(first, first)] == [True, False, True]
@@ -144,8 +144,8 @@ def test_a_list_is_empty_while_it_is_sorted(same, order, items):
     same(order, items)
 
 
-def test_a_list_keeps_its_items_if_a_key_raises():
-    jitted = sot.jit(lambda items, x: items.sort(key=lambda v: x[v % 20 + int(x[0])]), backend="numpy")
+def test_a_list_keeps_its_items_if_a_key_raises(backend):
+    jitted = sot.jit(lambda items, x: items.sort(key=lambda v: x[v % 20 + int(x[0])]), backend=backend)
     jitted([3, 1, 2], np.arange(20.0))
     with pytest.raises(IndexError):
         jitted(items := [3, 1, 2], np.arange(20.0) + 50)

@@ -20,7 +20,7 @@ def relation(pair):
     return y is x, y.base is (x if x.base is None else x.base), y.dtype.char, y.tolist()
 
 
-def check(function, calls, backend="numpy"):
+def check(function, calls, backend):
     """The arguments are not copied, since a deep copy may change their dtype objects."""
     jitted = sot.jit(function, backend=backend)
     for args in calls:
@@ -62,8 +62,8 @@ def pairs():
         lambda x, y: np.float64(x),
     ],
 )
-def test_an_argument_is_converted(convert):
-    check(lambda x, y: (x, convert(x, y)), pairs())
+def test_an_argument_is_converted(convert, backend):
+    check(lambda x, y: (x, convert(x, y)), pairs(), backend)
 
 
 @pytest.mark.parametrize(
@@ -94,8 +94,8 @@ def test_an_argument_is_converted(convert):
         lambda x, y: carried(x, y, int(x[0])),
     ],
 )
-def test_a_result_is_converted(make):
-    check(lambda x, y: (made := make(x, y), np.asarray(made, float)), pairs())
+def test_a_result_is_converted(make, backend):
+    check(lambda x, y: (made := make(x, y), np.asarray(made, float)), pairs(), backend)
 
 
 @pytest.mark.parametrize("make", [np.nan_to_num, np.copy, lambda x: np.roll(x, 1), lambda x: np.where(x, x, x)])
@@ -123,17 +123,17 @@ def test_the_dtype_is_an_argument(backend):
 
 
 @pytest.mark.parametrize("code", ["l", "q", ">f8", "U2", "M8[s]"])
-def test_other_dtypes(code):
+def test_other_dtypes(code, backend):
     calls = [(np.arange(9).astype(code),) for _ in range(2)]
-    check(lambda x: (x, np.asarray(x, x.dtype)), calls)
-    check(lambda x: (x, np.asarray(x, {"l": "q", "q": "l"}.get(code, code))), calls)
+    check(lambda x: (x, np.asarray(x, x.dtype)), calls, backend)
+    check(lambda x: (x, np.asarray(x, {"l": "q", "q": "l"}.get(code, code))), calls, backend)
 
 
-def test_unpickled_arrays_share_a_trace_that_calls_nothing():
+def test_unpickled_arrays_share_a_trace_that_calls_nothing(backend):
     def scale(x):
         return np.asarray(np.asarray(x, x.dtype) * 2, float) + 1
 
-    jitted = sot.jit(scale, backend="numpy")
+    jitted = sot.jit(scale, backend=backend)
     for _ in range(3):
         np.testing.assert_array_equal(jitted(unpickled(X)), scale(X))
     assert jitted.cache_info().traces == 1 and not sot.explain(scale, unpickled(X)).numpy_calls

@@ -45,18 +45,18 @@ def test_an_array_is_made_read_only(backend):
     ],
 )
 @pytest.mark.parametrize("first", [0, 1])
-def test_a_read_only_array_is_so_under_any_name(use, first):
+def test_a_read_only_array_is_so_under_any_name(use, first, backend):
     def protect(x):
         y = x + 1
         z = y if x[0] else x
         y.setflags(write=False)
         return use(x, y, z), y
 
-    assert_same_as_python(protect, X + first, backend="numpy")
+    assert_same_as_python(protect, X + first, backend=backend)
 
 
-def test_two_arguments_may_turn_out_to_be_one_array():
-    @sot.jit(backend="numpy")
+def test_two_arguments_may_turn_out_to_be_one_array(backend):
+    @sot.jit(backend=backend)
     def protect(x, y):
         x.flags.writeable = False
         y[0] = 1
@@ -147,16 +147,16 @@ def test_an_iterator_leaves_the_graph_where_it_stood(backend):
 
 
 @pytest.mark.parametrize("array", [np.empty(0), np.ones(()), np.ones(1)])
-def test_an_iterator_at_its_ends(array):
+def test_an_iterator_at_its_ends(array, backend):
     def ends(x):
         it = np.nditer(x, ["multi_index"])
         return it.finished, it.iternext(), it.finished, it.iternext(), it.multi_index
 
-    assert_same_as_python(ends, array, breaks=0, backend="numpy")
+    assert_same_as_python(ends, array, breaks=0, backend=backend)
 
 
-def test_print_options_are_those_in_force():
-    jitted = sot.jit(lambda: (np.get_printoptions(), np.geterrcall()), backend="numpy")
+def test_print_options_are_those_in_force(backend):
+    jitted = sot.jit(lambda: (np.get_printoptions(), np.geterrcall()), backend=backend)
     for precision in (3, 5):
         with np.printoptions(precision=precision):
             assert assert_same_as_python(jitted, breaks=0)[0]["precision"] == precision
@@ -165,21 +165,21 @@ def test_print_options_are_those_in_force():
 
 
 @pytest.mark.parametrize("reps", [(2, 3), (2, 1), (1, 2), 2, (2, 1, 1)])
-def test_the_base_of_tiles(reps):
+def test_the_base_of_tiles(reps, backend):
     def tiles(m):
         return [(made := np.tile(m, each), made.base) for each in (reps, (2, int(m[0, 1])), (2, int(m[0, 2])))]
 
-    assert_same_as_python(tiles, np.arange(36).reshape(12, 3), breaks=0, backend="numpy")
+    assert_same_as_python(tiles, np.arange(36).reshape(12, 3), breaks=0, backend=backend)
 
 
 @pytest.mark.parametrize("shape", [(-1,), (-1, 1), (2, -1)])
-def test_the_base_of_a_reshape_in_fortran_order(shape):
+def test_the_base_of_a_reshape_in_fortran_order(shape, backend):
     def bases(m):
         m = m + 1
         parts = (m, m.T, m[::2, :2], m.T[:2], m.T[:, ::3], m[:, 1], m.reshape(2, 5, 3).transpose(1, 0, 2))
         return [each.reshape(shape, order="F") for each in parts]
 
-    jitted = sot.jit(bases, backend="numpy")
+    jitted = sot.jit(bases, backend=backend)
     for got, want in zip(jitted(M), bases(M), strict=True):
         assert (got.tolist(), got.base.tolist()) == (want.tolist(), want.base.tolist())
         assert got.base.strides == want.base.strides
@@ -192,17 +192,17 @@ def fill_ends(line, widths, axis, options):
 
 
 @pytest.mark.parametrize(("x", "width"), [(X, 2), (M, (1, 0)), (M.T, ((1, 2), (0, 3))), ([[1, 2]], 1), (M[:0], 1)])
-def test_pad_with_a_callback(x, width):
+def test_pad_with_a_callback(x, width, backend):
     def padded(x):
         return np.pad(x, width, fill_ends), np.pad(x, mode=fill_ends, pad_width=width, value=3)
 
-    assert_same_as_python(padded, x, breaks=0, backend="numpy")
+    assert_same_as_python(padded, x, breaks=0, backend=backend)
 
 
 @pytest.mark.parametrize("width", [-1, 1.5, (1, 2, 3)])
-def test_pad_with_a_callback_and_bad_widths(width):
+def test_pad_with_a_callback_and_bad_widths(width, backend):
     with pytest.raises((TypeError, ValueError), match=r"negative|integral|broadcast"):
-        sot.jit(lambda x: np.pad(x, width, fill_ends), backend="numpy")(M)
+        sot.jit(lambda x: np.pad(x, width, fill_ends), backend=backend)(M)
 
 
 def test_the_base_of_an_element_is_its_nditer():
@@ -221,13 +221,13 @@ def test_dates_and_numpy_strings_are_inputs(backend):
 
 
 @pytest.mark.parametrize("items", [[1, 2.5, np.float32(3)], (1, 2.0), [k / 2 for k in range(200)], [1]])
-def test_vectorize_hands_on_the_items_of_a_list_as_they_are(items):
+def test_vectorize_hands_on_the_items_of_a_list_as_they_are(items, backend):
     tell = np.vectorize(lambda a, b: a + b + (type(a) is int) + 2 * (type(a) is float), otypes=[float])
-    assert_same_as_python(lambda items, b: tell(items, b), items, np.ones((4, 1)), breaks=0, backend="numpy")
+    assert_same_as_python(lambda items, b: tell(items, b), items, np.ones((4, 1)), breaks=0, backend=backend)
 
 
-def test_linspace_with_a_constant_step_that_underflows():
-    assert_same_as_python(lambda n: np.linspace(np.float32(0), np.float32(1e-44), n), 100, breaks=0, backend="numpy")
+def test_linspace_with_a_constant_step_that_underflows(backend):
+    assert_same_as_python(lambda n: np.linspace(np.float32(0), np.float32(1e-44), n), 100, breaks=0, backend=backend)
 
 
 def test_a_flat_iterator_is_an_argument_unless_it_is_used_again(backend):
@@ -250,21 +250,21 @@ def test_a_strided_view_reaches_within_a_new_array(backend):
     assert_same_as_python(circulant, np.arange(12.0), breaks=0, backend=backend)
 
 
-def test_an_nditer_goes_on_writing_to_an_array_that_is_made_read_only():
+def test_an_nditer_goes_on_writing_to_an_array_that_is_made_read_only(backend):
     def fill(x):
         elements = np.nditer(x, op_flags=["readwrite"])
         x.setflags(write=False)
         for element in elements:
             element[...] = 2
 
-    assert_same_as_python(fill, np.arange(12.0), backend="numpy")
+    assert_same_as_python(fill, np.arange(12.0), backend=backend)
 
 
-def test_vectorize_makes_every_call_before_a_result_fails_to_fit():
+def test_vectorize_makes_every_call_before_a_result_fails_to_fit(backend):
     def scale(x, seen):
         return np.vectorize(lambda a: (seen.append(a), a * 30)[1], otypes="B")(x)
 
-    assert_same_as_python(scale, np.arange(12), [], backend="numpy")
+    assert_same_as_python(scale, np.arange(12), [], backend=backend)
 
 
 def last_element(x):

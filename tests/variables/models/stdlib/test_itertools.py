@@ -38,14 +38,14 @@ def test_items(captured, name):
 
 
 @pytest.mark.parametrize("name", ITERATORS)
-def test_a_real_iterator_carries_on(name):
+def test_a_real_iterator_carries_on(name, backend):
     make = ITERATORS[name]
 
     def begin():
         iterator = make()
         return next(iterator), next(iterator), iterator
 
-    *got, rest = (jitted := sot.jit(begin, backend="numpy"))()
+    *got, rest = (jitted := sot.jit(begin, backend=backend))()
     assert jitted.cache_info()[2:] == (0, 0, 0)
     *want, real = begin()
     assert (got, type(rest), list(it.islice(rest, 9))) == (want, type(real), list(it.islice(real, 9)))
@@ -65,7 +65,7 @@ def test_islice_consumes_what_the_original_does(captured):
     captured(rest)
 
 
-def test_long_loops_stay_loops():
+def test_long_loops_stay_loops(backend):
     def visit(x):
         total = 0.0
         for i, j in it.product(range(x.shape[0]), range(x.shape[1])):
@@ -75,7 +75,7 @@ def test_long_loops_stay_loops():
                 return total + k
 
     x = np.arange(40_000.0).reshape(200, 200)
-    report = sot.explain(sot.jit(visit, backend="numpy"), x)
+    report = sot.explain(sot.jit(visit, backend=backend), x)
     assert report.result == visit(x)
     assert not report.breaks
     assert sum(1 for _ in report.graphs[0].walk()) < 100
@@ -124,7 +124,7 @@ def test_a_key_that_is_removed_and_put_back_during_a_loop_raises(same):
     same(renew)
 
 
-def test_reversed_measures_its_sequence_once():
+def test_reversed_measures_its_sequence_once(backend):
     class Counting:
         def __init__(self):
             self.asked = 0
@@ -137,5 +137,5 @@ def test_reversed_measures_its_sequence_once():
             return index
 
     sequence = Counting()
-    assert next(sot.jit(lambda items: reversed(items), backend="numpy")(sequence)) == 2
+    assert next(sot.jit(lambda items: reversed(items), backend=backend)(sequence)) == 2
     assert sequence.asked == 1

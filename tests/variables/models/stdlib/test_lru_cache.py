@@ -25,7 +25,7 @@ def test_results_and_statistics_are_those_of_a_plain_run(most):
     assert run(sot.check_no_breakgraph) == run(lambda function: function)
 
 
-def test_a_stale_result_stays_until_the_cache_is_cleared():
+def test_a_stale_result_stays_until_the_cache_is_cleared(backend):
     settings, calls = {"rate": 1}, []
 
     @functools.cache
@@ -33,7 +33,7 @@ def test_a_stale_result_stays_until_the_cache_is_cleared():
         calls.append(settings["rate"])
         return settings["rate"]
 
-    jitted = sot.jit(lambda: rate(), backend="numpy")
+    jitted = sot.jit(lambda: rate(), backend=backend)
     found = [jitted()]
     settings["rate"] = 2
     found.append(jitted())

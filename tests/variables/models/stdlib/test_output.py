@@ -14,7 +14,7 @@ X = np.arange(3.0)
 log = logging.getLogger("tests.output")
 
 
-def strict(function, backend="numpy"):
+def strict(function, backend):
     return sot.check_no_breakgraph(sot.jit(function, backend=backend))
 
 
@@ -63,14 +63,14 @@ def test_warnings_come_from_the_users_lines(filters, backend):
     assert warned(strict(noisy, backend), *filters, calls=2) == warned(noisy, *filters, calls=2)
 
 
-def test_a_warning_that_is_an_error_is_raised_at_its_place():
+def test_a_warning_that_is_an_error_is_raised_at_its_place(backend):
     def warn_between(seen):
         seen.append(1)
         warnings.warn("stop", stacklevel=1)
         seen.append(2)
 
     with warnings.catch_warnings(action="error"), pytest.raises(UserWarning, match="stop"):
-        strict(warn_between)(seen := [])
+        strict(warn_between, backend)(seen := [])
     assert seen == [1]
 
 
@@ -117,7 +117,7 @@ def test_a_message_below_the_level_costs_nothing():
     assert not sot.explain(lambda x: log.debug("x is %s", x), X).numpy_calls
 
 
-def test_a_handler_that_shares_a_list_with_the_function_sees_it_in_order():
+def test_a_handler_that_shares_a_list_with_the_function_sees_it_in_order(backend):
     events = []
 
     class Recorder(logging.Handler):
@@ -131,7 +131,7 @@ def test_a_handler_that_shares_a_list_with_the_function_sees_it_in_order():
 
     log.addHandler(handler := Recorder())
     try:
-        sot.jit(work, backend="numpy")()
+        sot.jit(work, backend=backend)()
     finally:
         log.removeHandler(handler)
     assert events == ["before", "logged", "after"]
@@ -140,7 +140,7 @@ def test_a_handler_that_shares_a_list_with_the_function_sees_it_in_order():
 step = 0
 
 
-def test_a_handler_sees_the_globals_that_the_function_has_written(monkeypatch):
+def test_a_handler_sees_the_globals_that_the_function_has_written(monkeypatch, backend):
     monkeypatch.setitem(globals(), "step", 0)
     monkeypatch.setattr(log, "filters", [lambda record: print(step)])
 
@@ -150,7 +150,7 @@ def test_a_handler_sees_the_globals_that_the_function_has_written(monkeypatch):
         log.error("logged")
 
     with contextlib.redirect_stdout(io.StringIO()) as printed:
-        sot.jit(work, backend="numpy")()
+        sot.jit(work, backend=backend)()
     assert printed.getvalue() == "1\n"
 
 
