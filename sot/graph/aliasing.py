@@ -75,11 +75,6 @@ def origins(array: Value) -> set[Value]:
     return closure([array], earlier)
 
 
-def stored_to(node: Node) -> list[Value]:
-    """The arrays and objects that the node itself changes, be it a primitive or a kernel."""
-    return [node.inputs[index] for index in node.as_kernel.writes] if node.op is Op.KERNEL else written(node)
-
-
 class Aliases:
     """A value's *roots* are the inputs and new arrays whose memory it may use. An object uses that of all it holds.
 
@@ -124,7 +119,7 @@ class Aliases:
     def writes(self, node: Node) -> frozenset[Value]:
         """The roots that the node, or any node in its blocks, may write."""
         nodes = [node, *(inner for block in node.blocks for inner in block.walk())]
-        return frozenset(root for each in nodes for target in stored_to(each) for root in self.roots(target))
+        return frozenset(root for each in nodes for target in written(each) for root in self.roots(target))
 
     def _define(self, value: Value, roots: Iterable[Value] = ()) -> None:
         if holds_memory(value):

@@ -14,7 +14,6 @@ import numpy as np
 from sot.graph.trees import map_tree
 
 if TYPE_CHECKING:
-    from sot.graph.nodes import Node
     from sot.graph.probes import Probe
 
 
@@ -194,14 +193,3 @@ class LoopAttrs(Attrs):
 
     #: Whether each iteration starts at a commit point.
     commits: bool = False
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class KernelAttrs(Attrs):
-    """Nodes that a backend has fused."""
-
-    nodes: list[Node]
-    #: The positions of the inputs that they change.
-    writes: tuple[int, ...]
-    #: Belongs to the backend.
-    kernel: Any

@@ -7,6 +7,9 @@ import numpy as np
 from sot.graph.nodes import CALLS, WRITES, Node, Op, Operand, Value, type_of
 from sot.graph.types import ArrayType, NumberType, ScalarType
 
+#: NumPy's bits for floating-point errors.
+DIVIDE, OVERFLOW, UNDERFLOW, INVALID = 1, 2, 4, 8
+
 #: These raise for no numbers that a graph holds. An int result may still outgrow 64 bits, which matters only if used.
 _TOTAL = frozenset(
     getattr(operator, name) for name in "add sub mul neg pos invert and_ or_ xor not_ truth lt le eq ne gt ge".split()

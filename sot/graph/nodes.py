@@ -24,7 +24,6 @@ from sot.graph.attrs import (
     ChoiceAttrs,
     CondAttrs,
     DimAttrs,
-    KernelAttrs,
     LiteralAttrs,
     LoopAttrs,
     PartAttrs,
@@ -157,7 +156,7 @@ class Op(enum.Enum):
     #: exit(): takes the node's exit. It ends its block, which then has no results.
     EXIT = enum.auto()
 
-    #: kernel(...; nodes, writes, kernel): nodes that a backend has fused. The tracer never makes one.
+    #: kernel(...): in a report, the nodes that a backend has fused, as its block. The tracer never makes one.
     KERNEL = enum.auto()
 
 
@@ -186,7 +185,6 @@ ATTRS: dict[Op, type[Attrs]] = dict.fromkeys(Op, Attrs) | {
     Op.SCATTER: ScatterAttrs,
     Op.COND: CondAttrs,
     Op.LOOP: LoopAttrs,
-    Op.KERNEL: KernelAttrs,
     **dict.fromkeys(CALLS, CallAttrs),
 }
 _DEFAULTS = {op: ATTRS[op]() for op in (Op.SELECT, Op.CHECK, Op.WHERE, Op.CAST, Op.SCATTER, Op.COND, Op.LOOP)}
@@ -316,7 +314,6 @@ class Node:
     as_scatter = _Narrowed(ScatterAttrs)
     as_call = _Narrowed(CallAttrs)
     as_loop = _Narrowed(LoopAttrs)
-    as_kernel = _Narrowed(KernelAttrs)
 
     def __post_init__(self) -> None:
         if self.attrs is NO_ATTRS:

@@ -6,10 +6,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from sot.graph.attrs import PythonAttrs, UfuncAttrs
 from sot.graph.nodes import CALLS, LIST_OPS, Block, Graph, Location, Node, Op, Operand, Value, type_of
 from sot.graph.trees import map_tree
 from sot.graph.types import INT_MAX, ArrayType
+from sot.graph.ufuncs import library_of
 
 
 class Text(str):
@@ -21,7 +24,9 @@ class Text(str):
 def name_of(function: Any) -> str:
     """A callable as the user would write it, such as `np.linalg.solve`."""
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None) or type(function).__name__
-    module = getattr(function, "__module__", None) or ""
+    # NumPy 2.1's ufuncs have no module.
+    is_numpys = isinstance(function, np.ufunc) and library_of(function) == "numpy"
+    module = getattr(function, "__module__", None) or "numpy" * is_numpys
     if module.split(".")[0] == "numpy" and "." not in name:
         return ".".join(["np", *(part for part in module.split(".")[1:2] if part in ("linalg", "fft")), name])
     return f"math.{name}" if module == "math" else str(name)

@@ -1,8 +1,10 @@
 """All that a report says of one trace, as text. A record keeps no graph and no object of the user's alive."""
 
 import copy
+import itertools
+import operator
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Container, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,6 +12,11 @@ from sot.graph import Block, Graph, Node, Op, Value
 from sot.graph.attrs import NO_ATTRS
 from sot.graph.nodes import CALLS, VIEWS
 from sot.graph.printer import name_of
+from sot.loops.ir.kernel import Kernel
+from sot.loops.ir.printer import format_program
+from sot.loops.ir.program import Program
+from sot.loops.ir.rewriting import walk
+from sot.loops.ir.statements import Interpreted, node_of
 from sot.opcodes.exits.plans import Break
 from sot.report import dot, svg
 from sot.report.diagram import Kind, diagram_of, kind_of
@@ -44,7 +51,8 @@ def record_of(entry: Entry, number: int) -> Record:
     if graph is None:
         return Record(stem, origin, guards, breaks, listings=listings_of(places))
 
-    fused, llvm, by_numpy = _compiled(graph, origin.backend)
+    stages, llvm = _described(graph, origin.backend)
+    fused, by_numpy = _with_kernels(stages["fuse"]) if stages else (graph, set(graph.walk()))
     marks: dict[tuple[str, int], dict[Kind, list[str]]] = {}
     for node, kind in _operations(fused.body, by_numpy):
         if node.location:
@@ -53,38 +61,49 @@ def record_of(entry: Entry, number: int) -> Record:
     diagram = diagram_of(fused, by_numpy)
     texts = {"before.txt": f"{graph}\n", "after.txt": f"{fused}\n", "py": script_of(graph), "dot": dot.render(diagram)}
     texts["trace.txt"] = f"{format_trace(entry.trace)}\n"
-    texts |= {"ll": llvm} if llvm else {}
+    texts |= {"loops.txt": _history(stages), "ll": llvm} if llvm else {}
     kernels = sum(node.op is Op.KERNEL for node in fused.walk())
     picture = svg.render(diagram) if has_work(graph) else ""
     return Record(stem, origin, guards, breaks, marks, listings_of([*places, *marks]), kernels, picture, texts)
 
 
-def _compiled(graph: Graph, backend: str) -> tuple[Graph, str, Collection[Node]]:
-    """The graph after the backend's passes, its LLVM text, and the nodes that NumPy runs."""
+def _described(graph: Graph, backend: str) -> "tuple[dict[str, Program], str]":
+    """The loop IR after each pass, and the LLVM text."""
     if backend != "native":
-        return graph, "", set(graph.walk())
+        return {}, ""
     from sot.backends.native import describe
 
-    description = describe(graph)
-    opened, by_numpy = description.graph, set(description.by_numpy)
-    return replace(opened, body=_opened(opened.body, by_numpy)), description.llvm, by_numpy
+    return describe(graph)
 
 
-def _opened(block: Block, by_numpy: set[Node]) -> Block:
-    """A copy in which each kernel holds what it fuses as a block, the views that it reads through included."""
-    nodes = []
-    for node in block.nodes:
-        if node.op is Op.KERNEL:
-            inside = Block(
-                nodes=list(dict.fromkeys(x for inner in node.as_kernel.nodes for x in _with_views(inner, node)))
-            )
-            node = _copy(node, attrs=NO_ATTRS, blocks=[inside])
-        elif node.blocks:
-            is_by_numpy = node in by_numpy
-            node = _copy(node, blocks=[_opened(inner, by_numpy) for inner in node.blocks])
-            by_numpy.update([node] * is_by_numpy)
-        nodes.append(node)
-    return replace(block, nodes=nodes)
+def _history(stages: "Mapping[str, Program]") -> str:
+    """The text after each pass that has changed it."""
+    texts = {name: format_program(program) for name, program in stages.items()}
+    changed = [next(group) for _, group in itertools.groupby(texts.items(), key=operator.itemgetter(1))]
+    return "\n".join(f"# {name}\n{text}\n" for name, text in changed)
+
+
+def _with_kernels(program: "Program") -> tuple[Graph, set[Node]]:
+    """Its graph, in which each kernel is a node that holds what it fuses as a block, and the nodes that NumPy runs."""
+    statements = list(walk(program.body))
+    kernels: dict[Node, list[Kernel]] = {}
+    for kernel in (each for each in statements if isinstance(each, Kernel)):
+        kernels.setdefault(kernel.nodes[-1], []).append(kernel)
+    alone = {node_of(each) for each in statements}
+
+    def opened(block: Block) -> Block:
+        nodes = []
+        for node in block.nodes:
+            for kernel in kernels.get(node, ()):
+                inside = list(dict.fromkeys(x for inner in kernel.nodes for x in _with_views(inner, kernel.inputs)))
+                group = {"inputs": list(kernel.inputs), "outputs": kernel.defines, "blocks": [Block(nodes=inside)]}
+                nodes.append(_copy(node, op=Op.KERNEL, attrs=NO_ATTRS, **group))
+            if node in alone or node.blocks or node.op in (Op.LOAD, Op.STORE, Op.EXIT):
+                nodes.append(_copy(node, blocks=list(map(opened, node.blocks))) if node.blocks else node)
+        return replace(block, nodes=nodes)
+
+    by_numpy = {each.node for each in statements if isinstance(each, Interpreted)}
+    return replace(program.graph, body=opened(program.graph.body)), by_numpy
 
 
 def _copy(node: Node, **changes: Any) -> Node:
@@ -95,10 +114,10 @@ def _copy(node: Node, **changes: Any) -> Node:
     return twin
 
 
-def _with_views(node: Node, kernel: Node) -> Iterator[Node]:
+def _with_views(node: Node, inputs: Container[Value]) -> Iterator[Node]:
     for x in node.inputs:
-        if isinstance(x, Value) and x.node and x.node.op in VIEWS and not any(x is given for given in kernel.inputs):
-            yield from _with_views(x.node, kernel)
+        if isinstance(x, Value) and x.node and x.node.op in VIEWS and x not in inputs:
+            yield from _with_views(x.node, inputs)
     yield node
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, assert_never
 import numpy as np
 
 from sot.backends.native import guard_machine
-from sot.backends.native.guard_machine import Step
+from sot.backends.native.guard_machine import GuardOp
 from sot.graph import ArrayType, Interrupted
 from sot.graph.effects import may_raise
 from sot.graph.guards import Applied, Argument, Attribute, Bundle, Field, Fixed, Guard, Item, Source, Test
@@ -49,28 +49,28 @@ def calls(driver: Driver) -> list[Call]:
 def tabulate(entries: Sequence[Call], bypasses: Bypasses, served: "array[int]") -> object:
     table, driver = _Table(served), bypasses.driver
     lenient = driver.strictness is Strictness.LENIENT
-    table.add(Step.UNWATCHED, 0, table.kept(around_calls), table.kept(observer))
+    table.add(GuardOp.UNWATCHED, 0, table.kept(around_calls), table.kept(observer))
     for bypass in bypasses.open:
         with table.attempt(bypass.positional, bypass.keywords, bypass.guards):
-            table.add(Step.SPEND, 0, 0, bypass.untimed.buffer_info()[0])
-            table.end(Step.CALL, driver.function, Served.BYPASSED)
-            table.end(Step.CALL, bypass.call, Served.TIMED)
+            table.add(GuardOp.SPEND, 0, 0, bypass.untimed.buffer_info()[0])
+            table.end(GuardOp.CALL, driver.function, Served.BYPASSED)
+            table.end(GuardOp.CALL, bypass.call, Served.TIMED)
     for positional, keywords, entry in entries:
         with table.attempt(positional, keywords, entry.trace.guards if entry else ()):
             if entry is None:
-                table.end(Step.CALL, bypasses.overflow if driver.is_exact() else driver.function, Served.OVERFLOWED)
+                table.end(GuardOp.CALL, bypasses.overflow if driver.is_exact() else driver.function, Served.OVERFLOWED)
             elif entry.trace.graph is None:
-                table.end(Step.CALL, driver.function, Served.FELL_BACK)
+                table.end(GuardOp.CALL, driver.function, Served.FELL_BACK)
             elif lenient and entry.gains_nothing and _always_serves(entry):
-                table.end(Step.CALL, driver.function, Served.HIT)
+                table.end(GuardOp.CALL, driver.function, Served.HIT)
             else:
                 for source in entry.trace.inputs:
-                    table.add(Step.PASS, table.register(source))
+                    table.add(GuardOp.PASS, table.register(source))
                 graph = vars(entry.attempt)["__wrapped__"]
                 usual = next((index for index, make in entry.shortcuts.items() if make is only_value), None)
                 finish = partial(_finish, driver, bypasses if lenient else None, entry)
-                table.end(Step.RUN, (graph, usual, entry.shortcuts, Interrupted, finish), Served.HIT)
-    table.add(Step.GIVE_UP, 0)
+                table.end(GuardOp.RUN, (graph, usual, entry.shortcuts, Interrupted, finish), Served.HIT)
+    table.add(GuardOp.GIVE_UP, 0)
     return guard_machine.program(table.words, table.room, table.objects)
 
 
@@ -106,29 +106,29 @@ class _Table:
     def attempt(self, positional: int, keywords: tuple[str, ...], guards: Sequence[Guard]) -> Iterator[None]:
         """What is added inside is done if the guards hold."""
         self.positional, self.keywords, self.registers, self.loaded = positional, keywords, {}, 2
-        self.add(Step.TRY, 0, 0, self.kept(MISSING_SOURCE))
+        self.add(GuardOp.TRY, 0, 0, self.kept(MISSING_SOURCE))
         start = len(self.words)
-        self.add(Step.GIVEN, 0, positional, len(keywords))
+        self.add(GuardOp.GIVEN, 0, positional, len(keywords))
         if keywords:
             self.keys(1, keywords)
         for guard in guards:
             self.guard(guard)
         yield
         self.words[start - 2] = len(self.words) - start
-        self.room = max(self.room, self.loaded, self.words[start::4].count(Step.PASS))
+        self.room = max(self.room, self.loaded, self.words[start::4].count(GuardOp.PASS))
 
-    def end(self, step: Step, operand: Any, count: Served) -> None:
+    def end(self, step: GuardOp, operand: Any, count: Served) -> None:
         self.add(step, 0, self.kept(operand), self.served + 8 * count)
 
     def guard(self, guard: Guard) -> None:
         match guard:
             case Guard(Attribute(Fixed(value=types.FunctionType() as function), "__code__"), Test.IS, code):
-                self.add(Step.CODE, 0, self.kept(function), self.kept(code))
+                self.add(GuardOp.CODE, 0, self.kept(function), self.kept(code))
             case Guard(source, Test.SATISFIES, predicate) if predicate is holds_plain_data:
                 # In Python, a look at each item takes as long as NumPy does to convert it.
-                self.test(self.fetch(Step.SAMPLE, self.register(source), np.ndarray), guard.test, predicate)
+                self.test(self.fetch(GuardOp.SAMPLE, self.register(source), np.ndarray), guard.test, predicate)
             case Guard(source, Test.SATISFIES, predicate) if predicate is is_unmapped:
-                self.add(Step.OWNED, self.register(source), self.kept(predicate), id(np.ndarray))
+                self.add(GuardOp.OWNED, self.register(source), self.kept(predicate), id(np.ndarray))
             case _:
                 self.test(self.register(guard.source), guard.test, guard.expected)
 
@@ -140,7 +140,7 @@ class _Table:
         return id(value)
 
     def fetch(self, step: int, register: int, operand: Any) -> int:
-        self.add(step, register, operand if step in (Step.POSITION, Step.BUNDLE) else self.kept(operand))
+        self.add(step, register, operand if step in (GuardOp.POSITION, GuardOp.BUNDLE) else self.kept(operand))
         self.loaded += 1
         return self.loaded - 1
 
@@ -148,24 +148,24 @@ class _Table:
         if source not in self.registers:
             match source:
                 case Fixed(value=value):
-                    found = self.fetch(Step.CONSTANT, 0, value)
+                    found = self.fetch(GuardOp.CONSTANT, 0, value)
                 case Argument(index) if index < self.positional:
-                    found = self.fetch(Step.POSITION, 0, index)
+                    found = self.fetch(GuardOp.POSITION, 0, index)
                 case Argument(index):
-                    found = self.fetch(Step.ITEM, 1, self.keywords[index - self.positional])
+                    found = self.fetch(GuardOp.ITEM, 1, self.keywords[index - self.positional])
                 case Attribute(base, name):
-                    found = self.fetch(Step.ATTRIBUTE, self.register(base), sys.intern(name))
+                    found = self.fetch(GuardOp.ATTRIBUTE, self.register(base), sys.intern(name))
                 case Item(base, key):
-                    found = self.fetch(Step.ITEM, self.register(base), key)
+                    found = self.fetch(GuardOp.ITEM, self.register(base), key)
                 case Field(base, descriptor):
-                    found = self.fetch(Step.APPLY, self.register(base), descriptor.__get__)
+                    found = self.fetch(GuardOp.APPLY, self.register(base), descriptor.__get__)
                 case Applied(base, function, arguments=arguments):
                     bound = (lambda x: function(x, *arguments)) if arguments else function
-                    found = self.fetch(Step.APPLY, self.register(base), bound)
+                    found = self.fetch(GuardOp.APPLY, self.register(base), bound)
                 case Bundle(parts):
                     for part in parts:
-                        self.add(Step.PASS, self.register(part))
-                    found = self.fetch(Step.BUNDLE, 0, len(parts))
+                        self.add(GuardOp.PASS, self.register(part))
+                    found = self.fetch(GuardOp.BUNDLE, 0, len(parts))
             self.registers[source] = found
         return self.registers[source]
 
@@ -174,16 +174,16 @@ class _Table:
             case Test.PRESENT:
                 pass
             case Test.TYPE | Test.IS | Test.LACKS | Test.SATISFIES:
-                self.add(Step[test.name], x, self.kept(expected))
+                self.add(GuardOp[test.name], x, self.kept(expected))
             case Test.LENGTH:
-                self.add(Step.LENGTH, x, expected)
+                self.add(GuardOp.LENGTH, x, expected)
             case Test.SAME | Test.DISTINCT:
-                self.add(Step.SAME, x, self.register(expected), test is Test.SAME)
+                self.add(GuardOp.SAME, x, self.register(expected), test is Test.SAME)
             case Test.DISJOINT:
-                self.add(Step.UNRELATED, x, self.register(expected), self.kept(np.shares_memory))
+                self.add(GuardOp.UNRELATED, x, self.register(expected), self.kept(np.shares_memory))
             case Test.INT:
-                self.add(Step.TYPE, x, id(int))
-                self.add(Step.FITS, x)
+                self.add(GuardOp.TYPE, x, id(int))
+                self.add(GuardOp.FITS, x)
             case Test.EQUALS:
                 self.equals(x, expected)
             case Test.KEYS:
@@ -195,33 +195,33 @@ class _Table:
 
     def equals(self, x: int, expected: Any) -> None:
         if type(expected) is tuple:
-            self.add(Step.TYPE, x, id(tuple))
-            self.add(Step.LENGTH, x, len(expected))
+            self.add(GuardOp.TYPE, x, id(tuple))
+            self.add(GuardOp.LENGTH, x, len(expected))
             for position, item in enumerate(expected):
-                self.equals(self.fetch(Step.POSITION, x, position), item)
+                self.equals(self.fetch(GuardOp.POSITION, x, position), item)
         elif type(expected) in (int, str, bytes) or (type(expected) is float and abs(expected) > 0):
-            self.add(Step.TYPE, x, id(type(expected)))
-            self.add(Step.EQUALS, x, self.kept(expected))
+            self.add(GuardOp.TYPE, x, id(type(expected)))
+            self.add(GuardOp.EQUALS, x, self.kept(expected))
         else:
-            self.add(Step.SATISFIES, x, self.kept(partial(equals, expected)), self.kept(expected))
+            self.add(GuardOp.SATISFIES, x, self.kept(partial(equals, expected)), self.kept(expected))
 
     def keys(self, x: int, expected: tuple[Any, ...]) -> None:
         if expected:
-            self.equals(self.fetch(Step.APPLY, x, tuple), expected)
+            self.equals(self.fetch(GuardOp.APPLY, x, tuple), expected)
         else:
-            self.add(Step.LENGTH, x, 0)
+            self.add(GuardOp.LENGTH, x, 0)
 
     def array(self, x: int, kind: ArrayType) -> None:
-        self.add(Step.TYPE, x, id(np.ndarray))
-        self.add(Step.DTYPE, x, self.kept(partial(equals, kind.dtype)), self.kept(kind.dtype))
+        self.add(GuardOp.TYPE, x, id(np.ndarray))
+        self.add(GuardOp.DTYPE, x, self.kept(partial(equals, kind.dtype)), self.kept(kind.dtype))
         order, packed = kind.layout.order, kind.layout.packed
         plain = kind.is_c_contiguous or (kind.writable and not kind.layout.repeated(kind.shape))
-        self.add(Step.RANK, x, kind.ndim, kind.writable if plain else -1)
+        self.add(GuardOp.RANK, x, kind.ndim, kind.writable if plain else -1)
         for axis, size in enumerate(kind.shape):
-            self.add(Step.SIZE, x, axis, size if isinstance(size, int) else -1)
+            self.add(GuardOp.SIZE, x, axis, size if isinstance(size, int) else -1)
         if not plain:
-            self.add(Step.SATISFIES, x, self.kept(partial(lies_as, kind=kind)))
+            self.add(GuardOp.SATISFIES, x, self.kept(partial(lies_as, kind=kind)))
         elif 0 not in kind.shape:
-            self.add(Step.ITEMSIZE, x, kind.dtype.itemsize)
+            self.add(GuardOp.ITEMSIZE, x, kind.dtype.itemsize)
             for depth, axis in enumerate(reversed(order)):
-                self.add(Step.STRIDE, x, axis, 1 if depth < packed else 0 if depth == packed else -1)
+                self.add(GuardOp.STRIDE, x, axis, 1 if depth < packed else 0 if depth == packed else -1)

@@ -42,10 +42,11 @@ def saved(tmp_path_factory):
 
 def test_every_format_is_written(saved):
     report, index = saved
-    suffixes = ("before.txt", "trace.txt", "after.txt", "py", "dot", "ll")
+    suffixes = ("before.txt", "trace.txt", "after.txt", "py", "dot", "loops.txt", "ll")
     assert set(os.listdir(index.parent)) == {"index.html", *(f"00{k}-relax.{x}" for k in (1, 2) for x in suffixes)}
     texts = {x: (index.parent / f"001-relax.{x}").read_text("utf-8") for x in suffixes}
     assert texts["before.txt"] == f"{report.graphs[0]}\n"
+    assert "# fuse\nprogram relax(" in texts["loops.txt"] and "# vectorize\n" in texts["loops.txt"]
     assert "kernel" in texts["after.txt"] and "define" in texts["ll"] and "subgraph cluster" in texts["dot"]
 
 

@@ -1,26 +1,29 @@
-"""The native backend: each graph is fused, and compiled through LLVM to one function that Python calls directly."""
+"""The native backend: each graph goes through the loop IR and LLVM to one function that Python calls directly.
+
+Imports are put off, since a graph that is left to NumPy needs no LLVM, and one that the disk cache has no compiler.
+"""
 
 from collections.abc import Callable
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sot.backends import numpy as reference
 from sot.backends.native.host import strictness
 from sot.backends.native.llvm import availability
-from sot.graph import Graph, Node, costs
+from sot.graph import Graph, costs
 
 if TYPE_CHECKING:
-    from sot.backends.native.host.entry import Written
+    from sot.loops.ir.program import Program
 
 __all__ = ["Description", "compile_graph", "describe", "require"]
 
 
 class Description(NamedTuple):
-    #: After fusion.
-    graph: Graph
-    #: Empty for a graph that is left to the `numpy` backend.
+    """Both are empty for a graph that is left to the `numpy` backend."""
+
+    #: The loop IR as it is lowered and after each pass, by the name of that.
+    stages: "dict[str, Program]"
     llvm: str
-    #: The nodes of `graph` that NumPy or Python runs.
-    by_numpy: set[Node]
 
 
 def _is_native(graph: Graph) -> bool:
@@ -28,16 +31,14 @@ def _is_native(graph: Graph) -> bool:
     return costs.is_worth_compiling(graph) and is_lenient and not strictness.may_turn_strict(graph)
 
 
-def _write(graph: Graph) -> "tuple[Graph, Written]":
+def _compiler() -> ModuleType:
     from sot.backends.native.host import runtime
 
     # It is compiled while the rest is imported.
     runtime.load()
-    from sot.backends.native import kernels
-    from sot.backends.native.host import entry
+    from sot.backends.native import compiler
 
-    fused = kernels.fuse(graph)
-    return fused, entry.write(graph, fused)
+    return compiler
 
 
 def require() -> None:
@@ -53,8 +54,9 @@ def compile_graph(graph: Graph) -> Callable[..., Any]:
         with availability.unless_unavailable():
             require()
             from sot.backends.native import programs
+            from sot.backends.native.llvm.targets import host
 
-            return programs.cached(graph, lambda graph: _write(graph)[1].load()).function()
+            return programs.cached(graph, cpu := host(), lambda graph: _compiler().write(graph, cpu).load()).function()
     return reference.compile_graph(graph)
 
 
@@ -63,6 +65,7 @@ def describe(graph: Graph) -> Description:
     if _is_native(graph):
         with availability.unless_unavailable():
             require()
-            fused, written = _write(graph)
-            return Description(fused, str(written.statics.module), written.by_numpy)
-    return Description(graph, "", set(graph.walk()))
+            from sot.backends.native.llvm.targets import host
+
+            return Description(*_compiler().describe(graph, host()))
+    return Description({}, "")

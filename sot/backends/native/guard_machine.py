@@ -1,8 +1,8 @@
 """A small machine that checks guards and calls the graph whose guards hold, without a Python frame.
 
-It is compiled once and runs a table, so a new graph costs it no compile time. An instruction is four words: a `Step`,
-a register, and two operands, which are numbers or the addresses of objects. Registers 0 and 1 hold the call's tuple
-of arguments and its dict of keywords. Each step that loads an object puts it in the next register.
+It is compiled once and runs a table, so a new graph costs it no compile time. An instruction is four words: a
+`GuardOp`, a register, and two operands, which are numbers or the addresses of objects. Registers 0 and 1 hold the
+call's tuple of arguments and its dict of keywords. Each step that loads an object puts it in the next register.
 """
 
 import array
@@ -17,7 +17,7 @@ import numpy as np
 
 from sot.backends.native.llvm import symbols
 from sot.backends.native.llvm.ir import Function
-from sot.backends.native.llvm.vectors import Variable, Vec, counting, i64, where
+from sot.backends.native.llvm.vectors import Local, Vec, counting, i64, where
 from sot.backends.native.support import shared
 from sot.backends.native.support.interpreter import FREE_THREADED
 from sot.graph.layout import ALIGNED, WRITE_FLAGS, WRITEABLE
@@ -32,7 +32,7 @@ _NDIM, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = (_HEADER + _WORD * field for fi
 _TUPLE_ITEMS, _BYTES_ITEMS = tuple.__basicsize__, bytes.__basicsize__ - 1
 
 
-class Step(enum.IntEnum):
+class GuardOp(enum.IntEnum):
     """With `x` for the register's object, and `a` and `b` for the operands. A test that fails goes to the next TRY."""
 
     #: Starts an attempt that has `a` words. An error of the classes `b` in it counts as a failed test.
@@ -148,9 +148,9 @@ class _Machine:
         self.given = [arguments, where(keywords.eq(0), self.read(self.program + _TUPLE_ITEMS + _WORD), keywords)]
         for index, value in enumerate(self.given):
             self.store(self.registers + _WORD * index, value)
-        self.next = Variable(table + _WORD)
-        self.loaded, self.held, self.passed = (Variable(zero) for _ in range(3))
-        self.next_attempt, self.tolerated, self.extent = (Variable(zero) for _ in range(3))
+        self.next = Local(table + _WORD)
+        self.loaded, self.held, self.passed = (Local(zero) for _ in range(3))
+        self.next_attempt, self.tolerated, self.extent = (Local(zero) for _ in range(3))
 
     def member(self, instance: Vec, position: int) -> Vec:
         """A new reference to what a slot holds. Once it holds something, it always does."""
@@ -217,7 +217,7 @@ class _Machine:
         self.jump_if(answer < 0, "raised")
         self.require(answer.eq(expected))
 
-    def append(self, items: Vec, count: Variable, value: Vec) -> None:
+    def append(self, items: Vec, count: Local, value: Vec) -> None:
         self.store(items + count.get() * _WORD, value)
         count.set(count.get() + 1)
 
@@ -249,8 +249,8 @@ class _Machine:
         step, register, a, b = (self.read(self.next.get() + _WORD * k) for k in range(4))
         self.next.set(self.next.get() + 4 * _WORD)
         x = self.read(self.registers + register * _WORD)
-        f.do(f"switch {step}, label %failed [{' '.join(f'i64 {kind.value}, label %{kind.name}' for kind in Step)}]")
-        for kind in Step:
+        f.do(f"switch {step}, label %failed [{' '.join(f'i64 {kind.value}, label %{kind.name}' for kind in GuardOp)}]")
+        for kind in GuardOp:
             f.start(kind.name)
             self.perform(kind, x, a, b)
             f.do("br label %fetch")
@@ -268,95 +268,95 @@ class _Machine:
         self.next.set(self.next_attempt.get())
         f.do("br label %fetch")
 
-    def perform(self, step: Step, x: Vec, a: Vec, b: Vec) -> None:
+    def perform(self, step: GuardOp, x: Vec, a: Vec, b: Vec) -> None:
         match step:
-            case Step.TRY:
+            case GuardOp.TRY:
                 self.next_attempt.set(self.next.get() + a * _WORD)
                 self.tolerated.set(b)
                 self.passed.set(self.zero)
                 self.loaded.set(self.zero.like(2))
-            case Step.UNWATCHED:
+            case GuardOp.UNWATCHED:
                 value = self.address(self.f.alloca("i64"))
                 self.store(value, self.zero)
                 self.api("i32", "PyContextVar_Get", b, 0, value)
                 watched = self.read(value).ne(self.symbol("_Py_NoneStruct")) | self.read(a + _LENGTH).ne(0)
                 self.release(self.read(value))
-                self.jump_if(watched, Step.GIVE_UP.name)
-            case Step.GIVE_UP:
+                self.jump_if(watched, GuardOp.GIVE_UP.name)
+            case GuardOp.GIVE_UP:
                 self.release(self.program)
                 self.jump_if(x.like(True, bool), "python")
-            case Step.GIVEN:
+            case GuardOp.GIVEN:
                 self.require(self.read(self.given[0] + _LENGTH).eq(a) & self.read(self.given[1] + _LENGTH).eq(b))
-            case Step.CODE:
+            case GuardOp.CODE:
                 self.require(self.read(a + _position_of(_write.__code__, _write)).eq(b))
-            case Step.CONSTANT:
+            case GuardOp.CONSTANT:
                 self.append(self.registers, self.loaded, a)
-            case Step.POSITION:
+            case GuardOp.POSITION:
                 self.append(self.registers, self.loaded, self.read(x + _TUPLE_ITEMS + a * _WORD))
-            case Step.ATTRIBUTE | Step.ITEM:
-                self.push(self.api("i64", "PyObject_GetItem" if step is Step.ITEM else "PyObject_GetAttr", x, a))
-            case Step.APPLY:
+            case GuardOp.ATTRIBUTE | GuardOp.ITEM:
+                self.push(self.api("i64", "PyObject_GetItem" if step is GuardOp.ITEM else "PyObject_GetAttr", x, a))
+            case GuardOp.APPLY:
                 self.push(self.invoke(a, x))
-            case Step.SAMPLE:
+            case GuardOp.SAMPLE:
                 self.push(self.sample_of_copy(x, a) if FREE_THREADED else self.sample(x, a))
-            case Step.IS:
+            case GuardOp.IS:
                 self.require(x.eq(a))
-            case Step.TYPE:
+            case GuardOp.TYPE:
                 self.require(self.read(x + _TYPE).eq(a))
-            case Step.EQUALS:
+            case GuardOp.EQUALS:
                 self.require_answer(self.api("i32", "PyObject_RichCompareBool", x, a, _PY_EQ), 1)
-            case Step.LENGTH:
+            case GuardOp.LENGTH:
                 self.require_answer(self.api("i64", "PyObject_Size", x), a)
-            case Step.LACKS:
+            case GuardOp.LACKS:
                 self.require_answer(self.api("i32", "PySequence_Contains", x, a), 0)
-            case Step.SATISFIES:
+            case GuardOp.SATISFIES:
                 self.satisfies(x, a, b)
-            case Step.OWNED:
+            case GuardOp.OWNED:
                 self.jump_if((self.read(x + _FLAGS, np.int32) & OWNDATA).ne(0), "fetch")
                 base = self.read(x + _BASE)
                 self.jump_if(base.eq(0), "fetch")
                 owner = where(self.read(base + _TYPE).eq(b), base, x)
                 self.jump_if((self.read(owner + _FLAGS, np.int32) & OWNDATA).ne(0), "fetch")
                 self.require_truth(self.invoke(a, x), True)
-            case Step.SAME:
+            case GuardOp.SAME:
                 self.require(x.eq(self.read(self.registers + a * _WORD)).eq(b.ne(0)))
-            case Step.UNRELATED:
+            case GuardOp.UNRELATED:
                 self.require_truth(self.invoke(b, x, self.read(self.registers + a * _WORD)), False)
-            case Step.FITS:
+            case GuardOp.FITS:
                 overflow = self.address(self.f.alloca("i32"))
                 self.api("i64", "PyLong_AsLongLongAndOverflow", x, overflow)
                 self.require(self.read(overflow, np.int32).eq(0))
-            case Step.DTYPE:
+            case GuardOp.DTYPE:
                 self.satisfies(self.read(x + _DTYPE), a, b)
-            case Step.RANK:
+            case GuardOp.RANK:
                 flags = self.read(x + _FLAGS, np.int32)
                 fits = (flags & ALIGNED).ne(0) & (flags & WRITE_FLAGS).eq(WRITEABLE).eq(b.ne(0))
                 self.require(self.read(x + _NDIM, np.int32).eq(a) & ((b < 0) | fits))
-            case Step.SIZE:
+            case GuardOp.SIZE:
                 size = self.read(self.read(x + _SHAPE) + a * _WORD)
                 self.require(size.eq(b) | ((b < 0) & (size > 1)))
-            case Step.ITEMSIZE:
+            case GuardOp.ITEMSIZE:
                 self.extent.set(a)
-            case Step.STRIDE:
+            case GuardOp.STRIDE:
                 size, stride = (self.read(self.read(x + field) + a * _WORD) for field in (_SHAPE, _STRIDES))
                 extent = self.extent.get()
                 self.require((abs(stride) >= extent) & ((b < 0) | stride.eq(extent).eq(b.ne(0))))
                 self.extent.set(extent + abs(stride) * (size - 1))
-            case Step.PASS:
+            case GuardOp.PASS:
                 self.append(self.inputs, self.passed, x)
-            case Step.BUNDLE:
+            case GuardOp.BUNDLE:
                 self.push(bundle := self.api("i64", "PyTuple_New", a))
                 self.passed.set(first := self.passed.get() - a)
                 with counting(self.zero, a) as index:
                     self.api("void", "Py_IncRef", item := self.read(self.inputs + (first + index) * _WORD))
                     self.store(bundle + _TUPLE_ITEMS + index * _WORD, item)
-            case Step.RUN:
+            case GuardOp.RUN:
                 self.run(b, *(self.read(a + _TUPLE_ITEMS + _WORD * k) for k in range(len(RUN_FIELDS))))
-            case Step.SPEND:
+            case GuardOp.SPEND:
                 left = self.read(b)
                 self.store(b, where(left > 0, left - 1, left))
                 self.next.set(where(left > 0, self.next.get(), self.next.get() + 4 * _WORD))
-            case Step.CALL:
+            case GuardOp.CALL:
                 self.release_registers()
                 self.count(b)
                 self.leave(self.api("i64", "PyObject_Call", a, *self.call[1:]))
@@ -370,7 +370,7 @@ class _Machine:
 
     def sample(self, x: Vec, of_arrays: Vec) -> Vec:
         items, count = self.read(x + _LIST_ITEMS), self.read(x + _LENGTH)
-        kind, changes = Variable(self.zero), Variable(self.zero)
+        kind, changes = Local(self.zero), Local(self.zero)
         with counting(self.zero, count) as index:
             item, before = self.read(items + index * _WORD), kind.get()
             kind.set(self.read(item + where(self.read(item + _TYPE).eq(of_arrays), item.like(_DTYPE), _TYPE)))
@@ -401,7 +401,7 @@ class _Machine:
             self.release(outcome)
             self.require(outcome.like(False, bool))
         index = self.read(outcome + _TUPLE_ITEMS)
-        result = Variable(outcome)
+        result = Local(outcome)
         with f.when(index.eq(usual).text):
             result.set(self.read(outcome + _TUPLE_ITEMS + _WORD))
             self.api("void", "Py_IncRef", result.get())

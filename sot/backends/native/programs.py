@@ -17,6 +17,7 @@ from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[impor
 
 from sot.backends.native.fingerprint import Fingerprint
 from sot.backends.native.llvm import disk_cache, engine
+from sot.backends.native.llvm.targets import Cpu
 from sot.graph import Graph, Node, Value
 from sot.graph.names import Nameless, home_of
 
@@ -28,7 +29,7 @@ _new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_o
 )
 
 
-class Program(NamedTuple):
+class Executable(NamedTuple):
     library: engine.Library
     #: The objects that the code refers to.
     constants: list[Any]
@@ -45,7 +46,7 @@ def _address(data: bytes) -> int:
     return ctypes.cast(ctypes.c_char_p(data), ctypes.c_void_p).value or 0
 
 
-def cached(graph: Graph, make: Callable[[Graph], Program]) -> Program:
+def cached(graph: Graph, cpu: Cpu, make: Callable[[Graph], Executable]) -> Executable:
     """The program that an earlier `make` gave for the like of this graph, or else a new one."""
     try:
         fingerprint = Fingerprint(graph)
@@ -54,11 +55,11 @@ def cached(graph: Graph, make: Callable[[Graph], Program]) -> Program:
     if not _sources():
         return make(graph)
     features = sorted(name for name, present in __cpu_features__.items() if present)
-    key = engine.key_of(fingerprint.text, _sources(), *features)
+    key = engine.key_of(cpu, fingerprint.text, _sources(), *features)
     if stored := disk_cache.read(key):
         image, constants = _Reader(stored, fingerprint).load()
         try:
-            return Program(engine.restore(image).link(), constants)
+            return Executable(engine.restore(image).link(), constants)
         except LookupError:
             pass
     program, stream = make(graph), io.BytesIO()
@@ -76,7 +77,7 @@ def _sources() -> str:
     here, digest = Path(__file__), hashlib.sha256()
     if here.suffix != ".py" or not here.is_file():
         return ""
-    folders = [here.parents[1], here.parents[2] / "graph"]
+    folders = [here.parents[1], here.parents[2] / "graph", here.parents[2] / "loops"]
     try:
         for folder in folders:
             for path in sorted(folder.iterdir(), key=str):

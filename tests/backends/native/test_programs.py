@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import sot
-from sot.backends import native
+from sot.backends.native import compiler
 from sot.backends.native.llvm import disk_cache
 from sot.testing import assert_same_as_python
 
@@ -14,8 +14,8 @@ from sot.testing import assert_same_as_python
 def written(monkeypatch, tmp_path):
     """A cache of the test's own, and the graphs for which IR has been written."""
     monkeypatch.setenv("SOT_CACHE_DIR", str(tmp_path))
-    seen, write = [], native._write
-    monkeypatch.setattr(native, "_write", lambda graph: seen.append(graph) or write(graph))
+    seen, write = [], compiler.write
+    monkeypatch.setattr(compiler, "write", lambda graph, cpu: seen.append(graph) or write(graph, cpu))
     return seen
 
 
@@ -76,7 +76,7 @@ def test_the_result_has_numpys_own_dtype(written):
 SCRIPT = """
 import sys, zlib, numpy as np, sot
 f = sot.check_no_breakgraph(lambda x, rng: np.exp(x).sum() + np.log(x) + rng.random(len(x)))
-print(zlib.crc32(f(np.arange(1e5), np.random.default_rng(0))), "sot.backends.native.kernels" in sys.modules)
+print(zlib.crc32(f(np.arange(1e5), np.random.default_rng(0))), "sot.loops.pipeline" in sys.modules)
 """
 
 

@@ -8,43 +8,55 @@ from typing import Any
 
 import numpy as np
 
-from sot.backends.native.contract import Registers
 from sot.backends.native.elements import complexes, floats, functions, integers, operators  # noqa: F401  (the rules)
 from sot.backends.native.elements.casts import HALF, SINGLE, cast, truncates_as_numpy
 from sot.backends.native.elements.rules import LOOP_COST, Use, by_numpy, find_rule
-from sot.backends.native.elements.values import Element, choose, constant, load, parts, splat, store, unwrap, wrap
-from sot.backends.native.llvm import engine
+from sot.backends.native.elements.values import (
+    Element,
+    Registers,
+    choose,
+    constant,
+    load,
+    parts,
+    store,
+    unwrap,
+    wrap,
+)
 from sot.backends.native.llvm.ir import Function
-from sot.backends.native.llvm.vectors import BOOL, Vec
+from sot.backends.native.llvm.targets import Cpu
+from sot.backends.native.llvm.vectors import BOOL
 from sot.backends.native.support import ufunc_loops
-from sot.graph import ArrayType, Node, NumberType, Op, Operand, ScalarType, Value
-from sot.graph.effects import may_raise
-from sot.graph.nodes import type_of
+from sot.graph import Node, NumberType, Op, ScalarType, Value
 from sot.graph.types import DTYPES
+from sot.loops.ir.operands import dtype_of, is_array
+from sot.loops.ir.terms import is_uniform
 
-__all__ = ["apply", "constant", "convert", "cost", "dtype_of", "emit", "fails", "load", "splat", "store", "supports"]
+__all__ = ["apply", "casts_misfits", "constant", "convert", "cost", "emit", "load", "store", "supports"]
 
 
-def supports(node: Node) -> bool:
+def supports(node: Node, cpu: Cpu) -> bool:
     """For scalars, that is any ufunc with a loop. For arrays, `ufunc_loops` serves better where there is no rule."""
     if node.op not in (Op.UFUNC, Op.CAST, Op.WHERE, Op.PART):
         return False
     dtypes = [dtype_of(x) for x in (*node.inputs, *node.outputs)]
-    if not DTYPES.issuperset(dtypes) or (HALF in dtypes and not engine.target().has_half):
+    if not DTYPES.issuperset(dtypes) or (HALF in dtypes and not cpu.has_half):
         return False
-    if node.op is Op.CAST and dtypes[0].kind in "fc" and dtypes[1].kind in "iu" and not may_raise(node):
-        return truncates_as_numpy(dtypes[0], dtypes[1], on_scalars=not isinstance(node.output.type, ArrayType))
     if node.op is not Op.UFUNC:
         return True
-    use = _use(node)
+    use = _use(node, cpu)
     return find_rule(use) is not None or (use.on_scalars and ufunc_loops.find(use.ufunc, use.dtypes) is not None)
 
 
-def cost(node: Node) -> float:
+def casts_misfits(node: Node, cpu: Cpu) -> bool:
+    """For a cast from floats to integers: whether one that does not fit becomes what NumPy makes of it."""
+    return truncates_as_numpy(dtype_of(node.inputs[0]), dtype_of(node.output), cpu, not is_array(node.output))
+
+
+def cost(node: Node, cpu: Cpu) -> float:
     """Rough cycles for an element."""
     if node.op is not Op.UFUNC:
         return 0.5
-    rule = find_rule(_use(node))
+    rule = find_rule(_use(node, cpu))
     return LOOP_COST if rule is None else rule.cost
 
 
@@ -59,15 +71,8 @@ def emit(f: Function, node: Node, operands: Sequence[Registers], lanes: int = 1)
         case Op.PART:
             results = [getattr(inputs[0], node.as_part.name)]
         case _:
-            results = _compute(_use(node), inputs)
+            results = _compute(_use(node, f.cpu), inputs)
     return [unwrap(result) for result in results]
-
-
-def fails(f: Function, node: Node, operands: Sequence[Registers], lanes: int = 1) -> str | None:
-    """For a ufunc that can fail, an `i1` for whether it does in any lane. `emit` is harmless either way."""
-    if node.ufunc is not np.power or dtype_of(node.output).kind != "i":
-        return None
-    return (Vec(f, dtype_of(node.output), lanes, str(operands[1])) < 0).any()
 
 
 def apply(
@@ -75,7 +80,7 @@ def apply(
 ) -> Registers:
     """A ufunc with one output, on operands of one dtype."""
     dtypes = ufunc.resolve_dtypes((dtype,) * ufunc.nin + (None,))
-    use = Use(ufunc, dtypes, (False,) * ufunc.nin, (None,) * ufunc.nin)
+    use = Use(ufunc, f.cpu, dtypes, (False,) * ufunc.nin, (None,) * ufunc.nin)
     inputs = [cast(wrap(f, dtype, x, lanes), wanted) for x, wanted in zip(operands, dtypes)]
     return unwrap(_compute(use, inputs)[0])
 
@@ -93,23 +98,14 @@ def _compute(use: Use, inputs: list[Element]) -> list[Element]:
     return [cast(result, dtype) for result, dtype in zip(results, use.dtypes[len(inputs) :])]
 
 
-def dtype_of(operand: Operand) -> np.dtype[Any]:
-    kind = type_of(operand)
-    return kind.dtype if isinstance(kind, ArrayType | ScalarType) else np.dtype(kind.cls)
-
-
-def _use(node: Node) -> Use:
+def _use(node: Node, cpu: Cpu) -> Use:
     is_operator = node.as_ufunc.operator is not None
     return Use(
         node.as_ufunc.ufunc,
+        cpu,
         tuple(dtype_of(x) for x in (*node.inputs, *node.outputs)),
-        uniform=tuple(not is_operator and _is_uniform(x) for x in node.inputs),
+        uniform=tuple(not is_operator and is_uniform(node, k) for k in range(len(node.inputs))),
         constants=tuple(None if isinstance(x, Value) else x for x in node.inputs),
         on_scalars=isinstance(node.outputs[0].type, ScalarType | NumberType),
         is_operator=is_operator,
     )
-
-
-def _is_uniform(operand: Operand) -> bool:
-    kind = type_of(operand)
-    return not isinstance(kind, ArrayType) or not kind.layout.order

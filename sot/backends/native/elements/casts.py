@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sot.backends.native.elements.values import Complex, Element, dtype_of, from_memory, part_dtype, to_memory, truth
-from sot.backends.native.llvm import engine
+from sot.backends.native.llvm.targets import Cpu
 from sot.backends.native.llvm.vectors import Vec, where
 
 HALF, SINGLE = np.dtype(np.float16), np.dtype(np.float32)
@@ -39,7 +39,7 @@ def _real(x: Vec, dtype: np.dtype[Any]) -> Vec:
         return (_single_rounded_to_odd(x) if x.dtype == np.float64 else x.to(SINGLE)).fenced().to(HALF)
     if x.dtype.kind == "b" and dtype.kind == "f":
         return where(x, x.like(1, dtype), 0)
-    if x.dtype == np.int64 and dtype == np.float64 and x.lanes > 1 and engine.vector_bytes() == 32:
+    if x.dtype == np.int64 and dtype == np.float64 and x.lanes > 1 and x.f.cpu.vector_bytes == 32:
         return _double_by_halves(x)
     return _truncate(x, dtype) if x.is_float and dtype.kind != "f" else x.to(dtype)
 
@@ -60,22 +60,22 @@ def _single_rounded_to_odd(x: Vec) -> Vec:
 
 def _truncate(x: Vec, dtype: np.dtype[Any]) -> Vec:
     """What does not fit gets the result and the flag that the CPU gives it, through the instructions that C uses."""
-    wide = converted_through(dtype)
-    if engine.target().is_x86 and dtype == np.uint64:
+    wide = converted_through(dtype, x.f.cpu)
+    if x.f.cpu.is_x86 and dtype == np.uint64:
         high = x >= 2.0**63
         return (_by_hardware(x - where(high, x.like(2.0**63), 0), wide) ^ high.to(dtype) << 63).to(dtype)
     return _by_hardware(x, wide).to(dtype)
 
 
-def converted_through(dtype: np.dtype[Any]) -> np.dtype[Any]:
+def converted_through(dtype: np.dtype[Any], cpu: Cpu) -> np.dtype[Any]:
     """The integer that the CPU makes of a float, from which this one is cut. Only that conversion raises a flag."""
-    if engine.target().is_x86:
+    if cpu.is_x86:
         return np.dtype(np.int32 if np.can_cast(dtype, np.int32) else np.int64)
     return np.dtype(f"{dtype.kind}{max(dtype.itemsize, 4)}")
 
 
 @cache
-def truncates_as_numpy(source: np.dtype[Any], target: np.dtype[Any], on_scalars: bool) -> bool:
+def truncates_as_numpy(source: np.dtype[Any], target: np.dtype[Any], cpu: Cpu, on_scalars: bool) -> bool:
     """Whether NumPy gives a float that does not fit the integer the result that `_truncate` does.
 
     C leaves that open. It depends on NumPy's compiler, and often on whether an element falls in the vectorised part
@@ -86,13 +86,13 @@ def truncates_as_numpy(source: np.dtype[Any], target: np.dtype[Any], on_scalars:
         results = [np.repeat(misfits, 2)[::2].astype(target), np.array([x.astype(target) for x in misfits])]
         if not on_scalars:
             results.append(np.repeat(misfits, 64).astype(target)[::64])
-    ours = np.array([_truncated(x, target) % 2**64 for x in misfits.tolist()], np.uint64).astype(target)
+    ours = np.array([_truncated(x, target, cpu) % 2**64 for x in misfits.tolist()], np.uint64).astype(target)
     return all(np.array_equal(ours, theirs) for theirs in results)
 
 
-def _truncated(x: float, dtype: np.dtype[Any]) -> int:
-    wide = np.iinfo(converted_through(dtype))
-    if not engine.target().is_x86:
+def _truncated(x: float, dtype: np.dtype[Any], cpu: Cpu) -> int:
+    wide = np.iinfo(converted_through(dtype, cpu))
+    if not cpu.is_x86:
         return 0 if math.isnan(x) else int(min(max(x, wide.min), wide.max))
     if dtype == np.uint64 and x >= 2**63:
         return int(x) if x < 2**64 else 0

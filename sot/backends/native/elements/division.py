@@ -4,7 +4,7 @@ import numpy as np
 
 from sot.backends.native.elements.rules import Use
 from sot.backends.native.llvm.ir import Function
-from sot.backends.native.llvm.vectors import BOOL, Variable, Vec, counting, i64, rarely, where
+from sot.backends.native.llvm.vectors import BOOL, Local, Vec, counting, i64, rarely, where
 from sot.backends.native.support import shared
 
 
@@ -72,8 +72,8 @@ def _high_product(a: Vec, b: Vec) -> Vec:
 def _write_factor(f: Function, *parameters: str) -> None:
     """2**width * (2**bits - divisor) // divisor + 1, by long division."""
     divisor, bits, width = (i64(f, x).to(np.uint64) for x in parameters)
-    rest = Variable(where(bits.eq(64), 0, bits.like(1) << (bits & 63)) - divisor)
-    quotient = Variable(bits.like(0))
+    rest = Local(where(bits.eq(64), 0, bits.like(1) << (bits & 63)) - divisor)
+    quotient = Local(bits.like(0))
     with counting(width.like(0), width):
         fits = rest.get() >= divisor - rest.get()
         rest.set(rest.get() * 2 - where(fits, divisor, 0))

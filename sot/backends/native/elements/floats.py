@@ -10,7 +10,6 @@ import numpy as np
 from sot.backends.native.elements.integers import COMPARISONS
 from sot.backends.native.elements.rules import Use, by_numpy, formulas, rule
 from sot.backends.native.elements.values import Element
-from sot.backends.native.llvm import engine
 from sot.backends.native.llvm.vectors import Vec, where
 
 formulas("f", add=operator.add, subtract=operator.sub, multiply=operator.mul, negative=operator.neg, absolute=abs)
@@ -24,7 +23,7 @@ formulas("f", 1, heaviside=lambda a, tie: where(a.isnan(), a, where(a.eq(0), tie
 
 
 def has_fma(use: Use) -> bool:
-    return engine.target().has_fma
+    return use.cpu.has_fma
 
 
 @rule("floor ceil trunc rint", "f")

@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sot.backends.native.contract import DIVIDE, OVERFLOW
 from sot.backends.native.elements.division import by_one_divisor, divided
 from sot.backends.native.elements.rules import Use, formulas, rule
 from sot.backends.native.elements.values import truth
-from sot.backends.native.llvm.vectors import BOOL, Variable, Vec, rarely, repeat, where
+from sot.backends.native.llvm.vectors import BOOL, Local, Vec, rarely, repeat, where
 from sot.backends.native.support import flags
+from sot.graph.effects import DIVIDE, OVERFLOW
 
 COMPARISONS: dict[str, Callable[[Vec, Vec], Vec]] = {
     "less": operator.lt,
@@ -145,8 +145,8 @@ def power(use: Use, base: Vec, exponent: Vec) -> Vec:
             result = result * result * base if bit == "1" else result * result
         return result
     exponent = exponent.shuffle([0]) if base.lanes > 1 and use.is_shared(1) else exponent
-    product, square = Variable(where((exponent & 1).ne(0), base, 1)), Variable(base)
-    rest = Variable(exponent.bits("u") >> 1)
+    product, square = Local(where((exponent & 1).ne(0), base, 1)), Local(base)
+    rest = Local(exponent.bits("u") >> 1)
     with repeat(base.f, lambda: rest.get().ne(0).any()):
         square.set(square.get() * square.get())
         product.set(where((rest.get() & 1).ne(0), product.get() * square.get(), product.get()))

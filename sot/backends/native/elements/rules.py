@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from sot.backends.native.elements.values import Element, dtype_of, join, load, parts, store, unwrap, wrap
+from sot.backends.native.llvm.targets import Cpu
 from sot.backends.native.llvm.vectors import Vec, amend, i64, offset
 from sot.backends.native.support import ufunc_loops
 from sot.graph.ufuncs import library_of
@@ -15,6 +16,7 @@ class Use(NamedTuple):
     """One use of a ufunc. NumPy's results depend on more than the operands' values."""
 
     ufunc: np.ufunc
+    cpu: Cpu
     #: Those of the inputs, then those of the outputs.
     dtypes: tuple[np.dtype[Any], ...]
     #: For each input, whether NumPy's loop would get it with a stride of 0.

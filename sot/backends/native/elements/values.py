@@ -5,7 +5,6 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from sot.backends.native.contract import Registers
 from sot.backends.native.llvm.ir import Function, register_type
 from sot.backends.native.llvm.vectors import Vec, literal, where
 
@@ -16,6 +15,8 @@ class Complex(NamedTuple):
 
 
 Element: TypeAlias = Vec | Complex
+#: The same without its dtype: one register, or two for a complex one.
+Registers: TypeAlias = str | tuple[str, str]
 
 
 def part_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -35,8 +36,9 @@ def join(pieces: Sequence[Vec]) -> Element:
 
 
 def wrap(f: Function, dtype: np.dtype[Any], registers: Registers, lanes: int) -> Element:
-    texts = [registers] if isinstance(registers, str) else registers
-    return join([Vec(f, part_dtype(dtype), lanes, text) for text in texts])
+    if isinstance(registers, str):
+        return Vec(f, dtype, lanes, registers)
+    return Complex(*(Vec(f, part_dtype(dtype), lanes, text) for text in registers))
 
 
 def unwrap(x: Element) -> Registers:
@@ -59,8 +61,8 @@ def constant(value: Any, lanes: int = 1) -> Registers:
     return literal(value, dtype, lanes)
 
 
-def splat(f: Function, dtype: np.dtype[Any], registers: Registers, lanes: int) -> Registers:
-    return unwrap(join([part.splat(lanes) for part in parts(wrap(f, dtype, registers, 1))]))
+def splat(x: Element, lanes: int) -> Element:
+    return x if parts(x)[0].lanes == lanes else join([part.splat(lanes) for part in parts(x)])
 
 
 def load(f: Function, dtype: np.dtype[Any], pointer: str, lanes: int = 1, metadata: str = "") -> Registers:

@@ -1,1 +1,1 @@
-"""The one native function that a graph becomes: its scalars, control flow, memory, exits and calls into Python."""
+"""What emitted code has to do with Python: its frame, arrays and objects, exits, warnings, and calls back."""

@@ -1,11 +1,22 @@
 """Where the elements of an array are: sizes and strides in registers, and views folded into them."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from sot.backends.native.contract import ArrayRef
 from sot.backends.native.llvm.ir import Function
 from sot.graph import ArrayType, Node, Op
 from sot.graph.layout import is_one
+
+
+class ArrayRef(NamedTuple):
+    """A `ptr` to the first element, and an `i64` for each size and each stride in bytes. Any may be a literal.
+
+    The stride of an axis whose size is the constant 1 means nothing.
+    """
+
+    data: str
+    shape: tuple[str, ...]
+    strides: tuple[str, ...]
 
 
 def times(f: Function, a: str, b: str) -> str:
@@ -18,10 +29,9 @@ def times(f: Function, a: str, b: str) -> str:
     return str((int(a) * int(b) + 2**63) % 2**64 - 2**63)
 
 
-def element(f: Function, array: ArrayRef, indices: Sequence[str]) -> str:
+def offset_by(f: Function, pointer: str, indices: Sequence[str], strides: Sequence[str]) -> str:
     """The address at these indices. The outermost come first, so that loops can hoist them."""
-    pointer = array.data
-    for index, stride in sorted(zip(indices, array.strides), key=lambda pair: "%" not in pair[1]):
+    for index, stride in sorted(zip(indices, strides), key=lambda pair: "%" not in pair[1]):
         if (distance := times(f, index, stride)) != "0":
             pointer = f.let(f"getelementptr i8, ptr {pointer}, i64 {distance}")
     return pointer
@@ -90,7 +100,7 @@ def _subscript(f: Function, base: ArrayRef, letters: str, ints: Sequence[str]) -
             stride, _ = times(f, stride, next(given)), next(given)
         if letter != "i":
             strides.append(stride)
-    return element(f, base, starts), strides
+    return offset_by(f, base.data, starts, base.strides), strides
 
 
 def _reshaped(f: Function, old: ArrayType, kind: ArrayType, base: ArrayRef, shape: Sequence[str]) -> list[str]:

@@ -1,17 +1,16 @@
 """Values to Python objects, through tables that the runtime reads, and objects back to values."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from sot.backends.native import elements
 from sot.backends.native.host import arrays
 from sot.backends.native.host.frame import NONE
-from sot.backends.native.host.lanes import dtype_of
-from sot.backends.native.host.lifetimes import is_array, is_object
 from sot.backends.native.host.runtime import Box
 from sot.backends.native.host.storage import STARVED, Storage
+from sot.backends.native.llvm.vectors import i64, offset
 from sot.graph import UNDEF, NumberType, Operand, Value
 from sot.graph.nodes import CALLS
+from sot.loops.ir.operands import dtype_of, is_array, is_object
 
 _NUMBERS: dict[type, Box] = {bool: Box.BOOL, int: Box.INT, float: Box.FLOAT, complex: Box.COMPLEX}
 
@@ -36,11 +35,12 @@ class Boxes:
     def copy_from_stack(self, operands: Sequence[Operand]) -> None:
         """Moves to the heap, for an exit, what the operands need of the stack. It must come before any row."""
         storage, frame = self.storage, self.frame
-        for value in sorted(storage.lifetimes.holders(operands) & storage.stacked.keys(), key=lambda value: value.id):
+        holders = {storage.owners.holder(x) for x in operands if is_array(x)}
+        for value in sorted(holders & storage.stacked.keys(), key=lambda value: value.id):
             slot, array, (size, on_heap) = storage.slot(value), storage.arrays[value], storage.stacked[value]
             with frame.f.when(frame.f.let(f"xor i1 {on_heap}, true")):
                 data, failed = storage.new(slot, value.array, array.shape)
-                frame.leave_if(failed, STARVED)
+                frame.f.leave_if(failed, STARVED)
                 frame.call("llvm.memmove.p0.p0.i64", data, array.data, size, "false")
             self._copies[value] = array.data, frame.read("ptr", frame.read("ptr", slot), "start")
 
@@ -63,19 +63,17 @@ class Boxes:
 
     def _has_object(self, value: Value) -> bool:
         if self.lasting:
-            return self.storage.lifetimes.holder(value) is value
+            return self.storage.owners.holder(value) is value
         return value in self.storage.given or (value.node is not None and value.node.op in CALLS)
 
     def _view(self, value: Value) -> None:
         storage, f = self.storage, self.frame.f
         array = storage.arrays[value]
-        if copy := self._copies.get(storage.lifetimes.holder(value)):
+        if copy := self._copies.get(storage.owners.holder(value)):
             own, first = (f.let(f"ptrtoint ptr {pointer} to i64") for pointer in (array.data, copy[0]))
-            array = replace(
-                array, data=f.let(f"getelementptr i8, ptr {copy[1]}, i64 {f.let(f'sub i64 {own}, {first}')}")
-            )
+            array = array._replace(data=offset(copy[1], i64(f, own) - i64(f, first)))
         end = storage.describe(self.position, storage.owner(value) if self.lasting else "null", array)
-        code = Box.READ_ONLY_VIEW if value in storage.lifetimes.frozen else Box.VIEW
+        code = Box.READ_ONLY_VIEW if value in storage.owners.frozen else Box.VIEW
         self._row(code, self.frame.statics.index(value.array.dtype), value.array.ndim, end)
 
     def _row(self, code: Box, constant: int, rank: int, end: int) -> None:

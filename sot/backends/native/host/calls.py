@@ -3,46 +3,43 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 from sot.backends.native.host import callbacks
 from sot.backends.native.host.boxing import Boxes, unbox
-from sot.backends.native.host.facts import drops_items
 from sot.backends.native.host.frame import Frame
-from sot.backends.native.host.lifetimes import is_array, is_object
+from sot.backends.native.host.function import Host, drops_items
 from sot.backends.native.host.runtime import FIELDS
+from sot.backends.native.llvm.vectors import rarely
 from sot.backends.numpy import support
-from sot.graph import ArrayType, Node, Op, Value
+from sot.graph import ArrayType, Exit, Node, Op, Value
 from sot.graph.layout import ALIGNED, WRITEABLE
 from sot.graph.mappings import OWNDATA
 from sot.graph.nodes import CALLS
-
-if TYPE_CHECKING:
-    from sot.backends.native.host.function import HostFunction
+from sot.loops.ir.operands import is_array, is_object
 
 #: Stand for a size: every size has the first, and none the second, which leaves an array to the full test.
 _ANY, _ASK = -1, -2
 
 
-def by_numpy(host: HostFunction, node: Node) -> None:
+def by_numpy(host: Host, node: Node, exit: Exit | None) -> None:
     """Has NumPy or Python run the node. An error takes its exit."""
     storage, frame, f = host.storage, host.frame, host.f
     boxes = Boxes(storage, lasting=node.op in (*CALLS, Op.RESHAPE))
     boxes.add(None)
-    boxes.integer(host.exits.stamp(node.exit))
+    boxes.integer(host.exits.stamp(exit))
     for value in callbacks.reads_of(node):
         boxes.add(value)
     index = callbacks.deferred(frame.statics.constants, node)
     returned = frame.call("sot.call", "%frame", boxes.table(index), "%words", int(not drops_items(node)))
-    if host.facts.drops_items:
+    if host.drops_items:
         frame.call("sot.stop_listening", "%frame")
-    host.fail_if(f.let(f"icmp eq ptr {returned}, null"), node)
+    host.fail_if(f.let(f"icmp eq ptr {returned}, null"), exit)
     places = {value: frame.at(returned, FIELDS["tuple_items"] + 8 * k) for k, value in enumerate(node.outputs)}
     for value, place in places.items():
         if node.op in CALLS and is_array(value):
-            with frame.rarely(f.let(f"xor i1 {_conforms(frame, place, value.array)}, true")):
+            with rarely(host.f, f.let(f"xor i1 {_conforms(frame, place, value.array)}, true")):
                 frame.call("Py_DecRef", returned)
-                host.fail_if("true", node)
+                host.fail_if("true", exit)
     made = "true"
     for value, place in places.items():
         item = frame.read("ptr", place)
@@ -54,11 +51,11 @@ def by_numpy(host: HostFunction, node: Node) -> None:
         storage.require(made)
 
 
-def unless_owned(host: HostFunction, node: Node) -> None:
+def unless_owned(host: Host, node: Node, exit: Exit | None) -> None:
     """For a check of an array that one which owns its memory is sure to pass."""
     flags = host.frame.read("i32", host.object(node.inputs[0]), "flags")
-    with host.frame.rarely(host.f.let(f"icmp eq i32 {host.f.let(f'and i32 {flags}, {OWNDATA}')}, 0")):
-        by_numpy(host, node)
+    with rarely(host.f, host.f.let(f"icmp eq i32 {host.f.let(f'and i32 {flags}, {OWNDATA}')}, 0")):
+        by_numpy(host, node, exit)
 
 
 def _conforms(frame: Frame, place: str, kind: ArrayType) -> str:

@@ -1,12 +1,14 @@
 """The ways out of a function: one cold block for each exit, and the stamps that tell commit points apart."""
 
+from collections.abc import Mapping
+
 from sot.backends.native.host.boxing import Boxes
 from sot.backends.native.host.callbacks import NO_STAMP
-from sot.backends.native.host.facts import Facts
 from sot.backends.native.host.reports import STAMP_BITS
 from sot.backends.native.host.storage import Storage
 from sot.backends.native.llvm.vectors import i64
 from sot.graph import Exit, ExitKind
+from sot.loops.ir.program import CommitPoint
 
 #: The label of the block that returns None, for inputs that the graph does not serve.
 MISS = "miss"
@@ -15,11 +17,11 @@ _MIXER = 0x1E3779B97F4A7C15
 
 
 class Exits:
-    def __init__(self, facts: Facts, storage: Storage) -> None:
+    def __init__(self, commit_points: Mapping[Exit, CommitPoint], storage: Storage) -> None:
         self.storage = storage
         self.frame = storage.frame
         self._labels: dict[Exit, str] = {}
-        self._facts = facts
+        self._commit_points = commit_points
 
     def stamp(self, exit: Exit | None) -> str:
         """An `i64` for the exit's commit point in this very iteration, and for those before the loops around it."""
@@ -28,11 +30,11 @@ class Exits:
             if exit is None:
                 break
             own = i64(self.frame.f, exit.index + 1) * _MIXER
-            for index in self.storage.integers(self._facts.loops[exit]):
+            for index in self.storage.integers(self._commit_points[exit].indices):
                 # With a sum, the optimiser would keep the stamp up to date in every iteration.
                 own = (own ^ i64(self.frame.f, index)) * _MIXER
             stamp |= own.binary("lshr", 64 - STAMP_BITS) << shift
-            exit = self._facts.earlier(exit)
+            exit = self._commit_points[exit].earlier
         return stamp.text
 
     def label(self, exit: Exit | None) -> str:
@@ -40,12 +42,11 @@ class Exits:
         if exit is None:
             return MISS
         if exit not in self._labels:
-            self._labels[exit] = self.write(exit)
+            self._labels[exit] = self._write(exit)
         return self._labels[exit]
 
-    def write(self, exit: Exit | None) -> str:
+    def _write(self, exit: Exit) -> str:
         """A new block that takes the exit with the registers that its values are in now."""
-        assert exit
         frame, boxes = self.frame, Boxes(self.storage)
         with frame.aside(label := frame.f.fresh("exit")):
             boxes.copy_from_stack(exit.values)

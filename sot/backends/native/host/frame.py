@@ -7,6 +7,7 @@ from typing import Any
 from sot.backends.native.host import runtime
 from sot.backends.native.host.reports import Reporter
 from sot.backends.native.llvm.ir import Function, Module
+from sot.backends.native.llvm.targets import Cpu
 
 #: The index of None among the constants.
 NONE = 1
@@ -19,14 +20,13 @@ _ATTRIBUTES["sot.poll"] = " cold"
 class Statics:
     """What lasts as long as the compiled graph. Objects are reached through a list, so that the code has no address."""
 
-    def __init__(self) -> None:
-        self.module = Module()
+    def __init__(self, cpu: Cpu) -> None:
+        self.module = Module(cpu)
         self.reporter = Reporter()
         self.constants: list[Any] = [self.reporter.finish, None]
         self._indices = {id(None): NONE}
         self._tables: dict[tuple[int, ...], str] = {}
-        self.unlikely = self.module.node('!{!"branch_weights", i32 1, i32 100000}')
-        self.likely = self.module.node('!{!"branch_weights", i32 50, i32 1}')
+        self._tags: dict[int, str] = {}
 
     def index(self, constant: object) -> int:
         if id(constant) not in self._indices:
@@ -42,6 +42,15 @@ class Statics:
             items = ", ".join(f"i32 {int(number)}" for number in key)
             self.module.definitions[name] = f"{name} = private constant [{len(key)} x i32] [{items}]"
         return self._tables[key]
+
+    def tag(self, group: int | None) -> str:
+        """Metadata for the end of a load or a store, which tells LLVM that those of other groups cannot meet it."""
+        if group is None:
+            return ""
+        if group not in self._tags:
+            kind = self.module.node(f'!{{!"group {group}", !{{!"arrays"}}}}')
+            self._tags[group] = ", !tbaa " + self.module.node(f"!{{{kind}, {kind}, i64 0}}")
+        return self._tags[group]
 
 
 class Frame:
@@ -98,23 +107,6 @@ class Frame:
         """The offset of a slot in the frame."""
         self.slots += 1
         return runtime.FIELDS["slots"] + 8 * (self.slots - 1)
-
-    def leave_if(self, condition: str, label: str) -> None:
-        """A branch that is seldom taken."""
-        if condition != "false":
-            after = self.f.fresh("ok")
-            self.f.do(f"br i1 {condition}, label %{label}, label %{after}, !prof {self.statics.unlikely}")
-            self.f.start(after)
-
-    @contextmanager
-    def rarely(self, condition: str) -> Iterator[None]:
-        f = self.f
-        rare, after = f.fresh("rare"), f.fresh("ok")
-        f.do(f"br i1 {condition}, label %{rare}, label %{after}, !prof {self.statics.unlikely}")
-        f.start(rare)
-        yield
-        f.do(f"br label %{after}")
-        f.start(after)
 
     @contextmanager
     def aside(self, label: str) -> Iterator[None]:

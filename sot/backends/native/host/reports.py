@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from sot.backends import repeats
-from sot.backends.native.contract import DIVIDE, INVALID, OVERFLOW
 from sot.backends.native.host import callbacks
 from sot.backends.native.host.callbacks import NO_STAMP, Complaint, Pending
 from sot.backends.native.host.strictness import ERROR_STATE
@@ -18,6 +17,7 @@ from sot.backends.numpy.modules import warning_globals
 from sot.backends.numpy.program import will_recur
 from sot.backends.signal_handlers import Section, section
 from sot.graph import Interrupted, Node, NumberType, Op, Pause, ScalarType, Value
+from sot.graph.effects import DIVIDE, INVALID, OVERFLOW
 
 _WORDING = {DIVIDE: "divide by zero", OVERFLOW: "overflow", INVALID: "invalid value"}
 _KINDS = {"divide by zero": "divide", "overflow": "over", "invalid value": "invalid"}

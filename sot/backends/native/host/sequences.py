@@ -7,18 +7,17 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sot.backends.native.host.boxing import Boxes, unbox
-from sot.backends.native.host.lifetimes import is_array, is_object
+from sot.backends.native.host.function import Host
 from sot.backends.native.host.runtime import FIELDS
-from sot.backends.native.llvm.vectors import BOOL, Variable, Vec, i64, where
+from sot.backends.native.llvm.vectors import BOOL, Local, Vec, i64, rarely, where
 from sot.backends.native.support.interpreter import FREE_THREADED
 from sot.graph import FLOAT, INT, Node, NumberType, ObjectType, Op, ScalarType, Slot, Type, Value
 from sot.graph.types import DTYPES
-
-if TYPE_CHECKING:
-    from sot.backends.native.host.function import HostFunction
+from sot.loops.ir.operands import is_array, is_object
+from sot.loops.ir.statements import Primitive
 
 _ON_SEQUENCES = (len, operator.getitem, operator.setitem, operator.delitem, list.append, list.insert)
 _ON_TEXT = (
@@ -33,35 +32,37 @@ _MAKERS: dict[Type, str] = {INT: "PyLong_FromLongLong", FLOAT: "PyFloat_FromDoub
 _HAS_PLAIN_COUNTS = FIELDS["type"] == 8 and not FREE_THREADED
 
 
-def emit(host: HostFunction, node: Node) -> bool:
-    """Writes the call if it is one of these, and returns whether it is."""
+def supports(node: Node) -> bool:
     fn, args = node.fn, node.as_call.args
     if not args or node.as_call.kwargs or not all(map(_is_plain, args)) or any(map(is_array, node.outputs)):
         return False
     is_readable = all(isinstance(x.type, ObjectType) for x in node.outputs if is_object(x))
     if not is_readable or node.as_call.unpack not in (None, tuple):
         return False
-    target, *rest = operands = node.arguments()[0]
+    operands = node.arguments()[0]
     classes = [_class_of(x) for x in operands]
     on_sequence = classes[0] in (list, tuple, str, bytes) and any(fn is each for each in _ON_SEQUENCES)
     on_text = classes[0] is str and {str, int}.issuperset(classes) and any(fn is each for each in _ON_TEXT)
     to_text = all(map(_is_text_or_number, operands)) and any(fn is each for each in _TO_TEXT)
-    if not (on_sequence or on_text or to_text):
-        return False
-    call = _Call(host, node)
+    return on_sequence or on_text or to_text
+
+
+def emit(host: Host, statement: Primitive) -> None:
+    node = statement.node
+    target, *rest = operands = node.arguments()[0]
+    call = _Call(host, statement)
     match node.op:
         case Op.LIST_LENGTH:
             host.define(node.output, call.length(host.object(target)).text)
         case Op.LIST_APPEND:
             call.append(host.object(target), *rest)
-        case Op.LIST_GET if classes[1] is int:
+        case Op.LIST_GET if _class_of(rest[0]) is int:
             call.take(call.item(host.object(target), *rest))
-        case Op.LIST_SET if classes[1] is int:
+        case Op.LIST_SET if _class_of(rest[0]) is int:
             call.set_item(host.object(target), *rest)
         case _:
-            call.apply(fn, operands)
+            call.apply(node.fn, operands)
     call.release()
-    return True
 
 
 def _is_plain(tree: Any) -> bool:
@@ -82,8 +83,9 @@ def _class_of(operand: Any) -> type | None:
 
 
 class _Call:
-    def __init__(self, host: HostFunction, node: Node) -> None:
-        self.host, self.node, self.frame, self.f = host, node, host.frame, host.f
+    def __init__(self, host: Host, statement: Primitive) -> None:
+        self.host, self.frame, self.f = host, host.frame, host.f
+        self.node, self.exit, self.lingers = statement.node, statement.exit, statement.lingers
         #: The references to give up on every way out.
         self.owned: list[str] = []
 
@@ -92,11 +94,11 @@ class _Call:
             self.frame.call("Py_DecRef", reference)
 
     def fail_if(self, comparison: str, *, raised: bool = False) -> None:
-        with self.frame.rarely(self.f.let(f"icmp {comparison}")):
+        with rarely(self.f, self.f.let(f"icmp {comparison}")):
             if raised:
                 self.frame.call("sot.note_failure", "%frame")
             self.release()
-            self.host.fail_if("true", self.node)
+            self.host.fail_if("true", self.exit)
 
     def own(self, reference: str) -> str:
         self.fail_if(f"eq ptr {reference}, null", raised=True)
@@ -127,7 +129,7 @@ class _Call:
     def index(self, target: str, position: Any) -> Vec:
         size, index = self.length(target), i64(self.f, str(self.host.scalar(position)))
         index += where(index < 0, size, 0)
-        self.host.fail(index.compare("uge", size), self.node)
+        self.host.fail_if(index.compare("uge", size).text, self.exit)
         return index
 
     def place(self, target: str, index: Vec) -> str:
@@ -196,7 +198,7 @@ class _Call:
         for value, item in zip(outputs, items):
             if is_object(value):
                 self.host.objects[value] = item
-                if self.host.depth and len(outputs) == 1:
+                if self.lingers:
                     self.keep_again(value, item)
                 else:
                     storage.require(frame.call("sot.adopt", storage.slot(value), item))
@@ -204,8 +206,7 @@ class _Call:
     def keep_again(self, value: Value, item: str) -> None:
         """Uses the owner from the iteration before, unless something else has it too. Often the object is the same."""
         f, frame, storage = self.f, self.frame, self.host.storage
-        storage.lingering.add(value)
-        cell, is_free = frame.read("ptr", slot := storage.slot(value)), Variable(Vec(f, BOOL, 1, "false"))
+        cell, is_free = frame.read("ptr", slot := storage.slot(value)), Local(Vec(f, BOOL, 1, "false"))
         with f.when(f.let(f"icmp ne ptr {cell}, null")):
             is_free.set(i64(f, frame.read("i64", cell, "references")).eq(1))
         with (
@@ -215,6 +216,6 @@ class _Call:
             frame.call("Py_IncRef", item)
             f.do(f"store ptr {item}, ptr {frame.at(cell, 'object')}")
             frame.call("Py_DecRef", old)
-        with frame.rarely((~is_free.get()).text):
+        with rarely(f, (~is_free.get()).text):
             frame.call("sot.drop", "%frame", slot)
             storage.require(frame.call("sot.adopt", slot, item))

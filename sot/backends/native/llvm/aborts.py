@@ -83,9 +83,9 @@ _set_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)
 
 class _Trap(ABC):
     def __init__(self, ir: str) -> None:
-        text = targets.header() + ir
+        text = targets.header(cpu := targets.host()) + ir
         with (
-            targets.machine(2) as machine,
+            targets.machine(cpu, 2) as machine,
             llvm.create_context() as context,
             llvm.parse_assembly(text, context) as module,
         ):

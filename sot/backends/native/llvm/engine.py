@@ -18,7 +18,7 @@ from sot import forks
 from sot.backends.native.llvm import aborts, availability, disk_cache, jobs, linking, symbols, targets
 from sot.backends.native.llvm.ir import Module
 from sot.backends.native.llvm.linking import elf
-from sot.backends.native.llvm.targets import target as target
+from sot.backends.native.llvm.targets import Cpu
 
 #: Changes whenever the same IR would be compiled differently.
 _PIPELINE = "4"
@@ -39,11 +39,6 @@ def _at_rest() -> Iterator[None]:
 
 
 forks.around.append(_at_rest)
-
-
-def vector_bytes() -> int:
-    features = target().features
-    return 64 if "+avx512f" in features else 32 if "+avx2" in features else 16
 
 
 class Effort(enum.Enum):
@@ -115,8 +110,8 @@ def start(module: Module, exports: Sequence[str], effort: Effort = Effort.TIDY, 
     efforts = [*((ir, Effort.TIDY) for ir in others), (rest, effort)]
     needs = {name: symbols.origins.get(name) for name in module.outside()}
     with lock:
-        keys = tuple(key_of(ir, effort.name) for ir, effort in efforts)
-        parts = [_stored(key) or _compile(*part) for key, part in zip(keys, efforts)]
+        keys = tuple(key_of(module.cpu, ir, effort.name) for ir, effort in efforts)
+        parts = [_stored(key) or _compile(module.cpu, *part) for key, part in zip(keys, efforts)]
     return Library(Image(keys, tuple(exports), needs), parts)
 
 
@@ -138,36 +133,35 @@ def restore(image: Image) -> Library:
     return Library(image, [part for part in parts if part])
 
 
-def key_of(*parts: str) -> str:
+def key_of(cpu: Cpu, *parts: str) -> str:
     """A name in the disk cache, for something that also depends on the CPU and on the versions of things."""
-    host = target()
     versions = (_PIPELINE, llvmlite.__version__, str(llvm.llvm_version_info), np.__version__, sys.version)
-    return disk_cache.key_of(*parts, host.triple, host.cpu, *sorted(host.features), *versions)
+    return disk_cache.key_of(*parts, cpu.triple, cpu.name, *sorted(cpu.features), *versions)
 
 
-def listing(ir: str, *, assembly: bool = False, effort: Effort = Effort.TIDY) -> str:
+def listing(cpu: Cpu, ir: str, *, assembly: bool = False, effort: Effort = Effort.TIDY) -> str:
     """The IR after optimisation, or the machine code, for people to read."""
-    with lock, llvm.create_context() as context, _parse(ir, context) as parsed:
-        _optimize(parsed, context, effort)
-        with targets.machine(2) as machine:
+    with lock, llvm.create_context() as context, _parse(cpu, ir, context) as parsed:
+        _optimize(cpu, parsed, context, effort)
+        with targets.machine(cpu, 2) as machine:
             return str(machine.emit_assembly(parsed) if assembly else parsed)
 
 
-def _compile(ir: str, effort: Effort) -> jobs.Job:
+def _compile(cpu: Cpu, ir: str, effort: Effort) -> jobs.Job:
     availability.require_room(targets.WORKING_BYTES + _BYTES_PER_CHARACTER * len(ir))
     # A context keeps every constant and type that it has seen, so each module has its own.
     context = llvm.create_context()
-    parsed = _parse(ir, context)
-    job = jobs.Job(parsed, context, 0 if effort is Effort.HASTY else 2)
+    parsed = _parse(cpu, ir, context)
+    job = jobs.Job(parsed, context, cpu, 0 if effort is Effort.HASTY else 2)
     if effort is not Effort.PLAIN:
-        _optimize(parsed, context, effort)
+        _optimize(cpu, parsed, context, effort)
     job.start()
     return job
 
 
-def _parse(ir: str, context: llvm.ContextRef) -> llvm.ModuleRef:
+def _parse(cpu: Cpu, ir: str, context: llvm.ContextRef) -> llvm.ModuleRef:
     with ffi.OutputString() as error:
-        text = (targets.header() + ir).encode()
+        text = (targets.header(cpu) + ir).encode()
         address = aborts.call(ffi.lib.LLVMPY_ParseAssembly, context, text, error, context=context)
         if not address:
             raise availability.CompilerError(f"LLVM cannot parse the module: {error}")
@@ -180,12 +174,12 @@ def _parse(ir: str, context: llvm.ContextRef) -> llvm.ModuleRef:
     return parsed
 
 
-def _optimize(parsed: llvm.ModuleRef, context: llvm.ContextRef, effort: Effort) -> None:
+def _optimize(cpu: Cpu, parsed: llvm.ModuleRef, context: llvm.ContextRef, effort: Effort) -> None:
     with llvm.create_pipeline_tuning_options(2) as options:
         # Kernels come with their vectors and their unrolling spelled out.
         options.loop_vectorization = options.slp_vectorization = False
         options.loop_unrolling = options.loop_interleaving = False
-        with targets.machine(2) as machine, llvm.create_pass_builder(machine, options) as builder:
+        with targets.machine(cpu, 2) as machine, llvm.create_pass_builder(machine, options) as builder:
             passes = builder.getModulePassManager() if effort is Effort.THOROUGH else _tidying(effort)
             try:
                 aborts.call(ffi.lib.LLVMPY_RunNewModulePassManager, passes, parsed, builder, context=context)

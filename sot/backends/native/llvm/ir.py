@@ -1,17 +1,24 @@
 """LLVM IR as text, which is far quicker to write than llvmlite's objects."""
 
+import hashlib
 import re
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from functools import cache
+from typing import Any, TypeAlias
 
 import numpy as np
+
+from sot.backends.native.llvm.targets import Cpu
 
 _FLOATS = {2: "half", 4: "float", 8: "double"}
 _REFERENCE = re.compile(r"@[\w.]+|!\d+")
 #: A module has a cost of its own, which is about that of a tenth of this many lines.
 _PART_LINES = 300
+Odds: TypeAlias = tuple[int, int] | None
+#: Of a branch: one that goes round a loop, one for unusual data, and one that leads out or to a warning.
+MOSTLY, SELDOM, RARELY = (50, 1), (1, 2000), (1, 100_000)
 
 
 def memory_type(dtype: np.dtype[Any]) -> str:
@@ -21,9 +28,10 @@ def memory_type(dtype: np.dtype[Any]) -> str:
     return f"i{8 * dtype.itemsize}"
 
 
+@cache
 def register_type(dtype: np.dtype[Any], lanes: int = 1) -> str:
-    """As `memory_type`, except that a bool is an `i1`."""
-    element = "i1" if dtype.kind == "b" else memory_type(dtype)
+    """As `memory_type`, except that a bool is an `i1`, and an object a `ptr`."""
+    element = "i1" if dtype.kind == "b" else "ptr" if dtype.kind == "O" else memory_type(dtype)
     return element if lanes == 1 else f"<{lanes} x {element}>"
 
 
@@ -34,7 +42,7 @@ def float_literal(value: float) -> str:
 
 class Function:
     def __init__(self, module: "Module", header: str) -> None:
-        self.module = module
+        self.module, self.cpu = module, module.cpu
         self.header = header
         self.allocas: list[str] = []
         self.lines: list[str] = []
@@ -73,23 +81,40 @@ class Function:
             return ""
         return self.let(text)
 
+    def branch(self, condition: str, yes: str, no: str, odds: Odds = None) -> None:
+        weights = f', !prof !{{!"branch_weights", i32 {odds[0]}, i32 {odds[1]}}}' if odds else ""
+        self.do(f"br i1 {condition}, label %{yes}, label %{no}{weights}")
+
+    def leave_if(self, condition: str, label: str, odds: Odds = RARELY) -> None:
+        """What is written next runs otherwise."""
+        if condition == "true":
+            self.do(f"br label %{label}")
+            self.start(self.fresh("never"))
+        elif condition != "false":
+            self.branch(condition, label, after := self.fresh("ok"), odds)
+            self.start(after)
+
+    def arrive(self, label: str) -> None:
+        """Goes on in the block with that label."""
+        self.do(f"br label %{label}")
+        self.start(label)
+
     @contextmanager
-    def when(self, condition: str, *, rare: bool = False) -> Iterator[None]:
+    def when(self, condition: str, odds: Odds = None) -> Iterator[None]:
         """What is written inside runs if the `i1` is true."""
         then, after = self.fresh("then"), self.fresh("after")
-        weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' * rare
-        self.do(f"br i1 {condition}, label %{then}, label %{after}{weights}")
+        self.branch(condition, then, after, odds)
         self.start(then)
         yield
-        self.do(f"br label %{after}")
-        self.start(after)
+        self.arrive(after)
 
     def __str__(self) -> str:
         return "\n".join([f"define {self.header} {{", "entry:", *self.allocas, *self.lines, "}"])
 
 
 class Module:
-    def __init__(self) -> None:
+    def __init__(self, cpu: Cpu) -> None:
+        self.cpu = cpu
         self.declarations: dict[str, str] = {}
         self.definitions: dict[str, Function | str] = {}
         self.metadata: list[str] = []
@@ -106,6 +131,12 @@ class Module:
         """Adds a metadata node, in which `SELF` stands for the node, and returns its name."""
         name = f"!{len(self.metadata)}"
         self.metadata.append(f"{name} = {text.replace('SELF', name)}")
+        return name
+
+    def define_once(self, stem: str, text: str) -> str:
+        """Adds a definition of `@NAME`, unless there is an equal one, and returns the name that it got."""
+        name = f"{stem}.{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+        self.definitions.setdefault(name, text.replace("@NAME", f"@{name}", 1))
         return name
 
     def outside(self) -> list[str]:

@@ -27,8 +27,8 @@ _helpers: list[threading.Thread] = []
 class Job:
     """A module, with a context of its own, on its way to object code. Whoever calls here holds the engine's lock."""
 
-    def __init__(self, module: llvm.ModuleRef, context: llvm.ContextRef, level: int) -> None:
-        self._module, self._context, self._level = module, context, level
+    def __init__(self, module: llvm.ModuleRef, context: llvm.ContextRef, cpu: targets.Cpu, level: int) -> None:
+        self._module, self._context, self._cpu, self._level = module, context, cpu, level
         self._error = ffi.OutputString()
         #: The address of LLVM's buffer with the code, or why there is none.
         self._outcome: int | str | None = None
@@ -54,7 +54,7 @@ class Job:
             if self._outcome is None:
                 self._is_taken = True
                 try:
-                    with targets.machine(self._level) as machine:
+                    with targets.machine(self._cpu, self._level) as machine:
                         buffer = aborts.call(_EMIT, machine, self._module, 1, self._error, context=self._context)
                         self._outcome = buffer or str(self._error)
                 except availability.CompilerError as error:

@@ -14,9 +14,9 @@ from sot.backends.native.llvm.availability import Unavailable, require_room
 WORKING_BYTES = 32 << 20
 
 
-class Target(NamedTuple):
+class Cpu(NamedTuple):
     triple: str
-    cpu: str
+    name: str
     features: frozenset[str]
 
     @property
@@ -36,16 +36,21 @@ class Target(NamedTuple):
         """Whether the CPU converts between float16 and float32."""
         return "+f16c" in self.features or self.is_arm
 
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if "+avx512f" in self.features else 32 if "+avx2" in self.features else 16
+
     def machine(self, level: int) -> llvm.TargetMachine:
         # On Windows, LLVM reaches nothing through a pointer in an ELF file, so each address must be spelled in full.
         relocation, model = ("static", "large") if "-windows-" in self.triple else ("pic", "small")
         return llvm.Target.from_triple(self.triple).create_target_machine(
-            self.cpu, ",".join(sorted(self.features)), opt=level, reloc=relocation, codemodel=model, jit=True
+            self.name, ",".join(sorted(self.features)), opt=level, reloc=relocation, codemodel=model, jit=True
         )
 
 
 @cache
-def target() -> Target:
+def host() -> Cpu:
+    """The one that this process runs on. Only what is about to load code asks for it."""
     require_room(WORKING_BYTES)
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
@@ -56,29 +61,30 @@ def target() -> Target:
         features = []
     # The calling conventions are the system's, and the files are ELF, which is all that our linker reads.
     triple = llvm.get_process_triple() + "-elf" * (sys.platform in ("win32", "darwin"))
-    host = Target(triple, llvm.get_host_cpu_name(), frozenset(features))
-    if not (host.is_x86 or (host.is_arm and sys.platform != "win32")):
+    cpu = Cpu(triple, llvm.get_host_cpu_name(), frozenset(features))
+    if not (cpu.is_x86 or (cpu.is_arm and sys.platform != "win32")):
         raise Unavailable(f"it makes no code for {llvm.get_process_triple()}")
-    return host
+    return cpu
 
 
-#: By the level of optimisation. They are kept, because the first use of one takes milliseconds.
-_idle: dict[int, list[llvm.TargetMachine]] = {0: [], 2: []}
+#: By the CPU and the level of optimisation. They are kept, because the first use of one takes milliseconds.
+_idle: dict[tuple[Cpu, int], list[llvm.TargetMachine]] = {}
 
 
 @contextmanager
-def machine(level: int) -> Iterator[llvm.TargetMachine]:
+def machine(cpu: Cpu, level: int) -> Iterator[llvm.TargetMachine]:
     """A machine that no other thread is using. It is not used again if the block raises."""
+    idle = _idle.setdefault((cpu, level), [])
     try:
-        taken = _idle[level].pop()
+        taken = idle.pop()
     except IndexError:
-        taken = target().machine(level)
+        taken = cpu.machine(level)
     yield taken
-    _idle[level].append(taken)
+    idle.append(taken)
 
 
 @cache
-def header() -> str:
+def header(cpu: Cpu) -> str:
     """What the text of a module starts with."""
-    with machine(2) as any_machine:
-        return f'target datalayout = "{any_machine.target_data}" target triple = "{target().triple}" '
+    with machine(cpu, 2) as any_machine:
+        return f'target datalayout = "{any_machine.target_data}" target triple = "{cpu.triple}" '

@@ -9,14 +9,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from sot.backends.native.llvm import engine
-from sot.backends.native.llvm.ir import Function, float_literal, register_type
+from sot.backends.native.llvm.ir import RARELY, SELDOM, Function, Odds, float_literal, register_type
 
 BOOL = np.dtype(bool)
 _AVX_QUIET = {"lt": 17, "le": 18, "ge": 29, "gt": 30}
 
 #: A Python number stands for a constant like the other operand.
-Term: TypeAlias = "Vec | float"
+VecLike: TypeAlias = "Vec | float"
 
 
 def literal(value: Any, dtype: np.dtype[Any], lanes: int = 1) -> str:
@@ -30,7 +29,7 @@ def literal(value: Any, dtype: np.dtype[Any], lanes: int = 1) -> str:
     return text if lanes == 1 else f"splat ({register_type(dtype)} {text})"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Vec:
     """Bools, integers that wrap, or floats that round after every operation. No comparison raises a flag for a NaN."""
 
@@ -63,7 +62,7 @@ class Vec:
     def __str__(self) -> str:
         return f"{self.type} {self.text}"
 
-    def like(self, value: Term, dtype: Any = None) -> Vec:
+    def like(self, value: VecLike, dtype: Any = None) -> Vec:
         if isinstance(value, Vec):
             return value
         dtype = self.dtype if dtype is None else np.dtype(dtype)
@@ -72,23 +71,23 @@ class Vec:
     def let(self, instruction: str, dtype: Any = None) -> Vec:
         return Vec(self.f, self.dtype if dtype is None else np.dtype(dtype), self.lanes, self.f.let(instruction))
 
-    def binary(self, opcode: str, other: Term) -> Vec:
+    def binary(self, opcode: str, other: VecLike) -> Vec:
         return self.let(f"{opcode} {self}, {self.like(other).text}")
 
-    def intrinsic(self, name: str, *others: Term) -> Vec:
+    def intrinsic(self, name: str, *others: VecLike) -> Vec:
         arguments = [self.argument, *(self.like(other).argument for other in others)]
-        return replace(self, text=self.f.call(self.type, f"llvm.{name}.{self.suffix}", arguments))
+        return Vec(self.f, self.dtype, self.lanes, self.f.call(self.type, f"llvm.{name}.{self.suffix}", arguments))
 
-    def __add__(self, other: Term) -> Vec:
+    def __add__(self, other: VecLike) -> Vec:
         return self.binary("fadd" if self.is_float else "add", other)
 
-    def __sub__(self, other: Term) -> Vec:
+    def __sub__(self, other: VecLike) -> Vec:
         return self.binary("fsub" if self.is_float else "sub", other)
 
-    def __mul__(self, other: Term) -> Vec:
+    def __mul__(self, other: VecLike) -> Vec:
         return self.binary("fmul" if self.is_float else "mul", other)
 
-    def __truediv__(self, other: Term) -> Vec:
+    def __truediv__(self, other: VecLike) -> Vec:
         return self.binary("fdiv", other)
 
     def __rsub__(self, other: float) -> Vec:
@@ -105,60 +104,60 @@ class Vec:
             return self.intrinsic("fabs")
         return self.intrinsic("abs", Vec(self.f, BOOL, 1, "false")) if self.dtype.kind == "i" else self
 
-    def __and__(self, other: Term) -> Vec:
+    def __and__(self, other: VecLike) -> Vec:
         return self.binary("and", other)
 
-    def __or__(self, other: Term) -> Vec:
+    def __or__(self, other: VecLike) -> Vec:
         return self.binary("or", other)
 
-    def __xor__(self, other: Term) -> Vec:
+    def __xor__(self, other: VecLike) -> Vec:
         return self.binary("xor", other)
 
     def __invert__(self) -> Vec:
         return self ^ -1
 
-    def __lshift__(self, other: Term) -> Vec:
+    def __lshift__(self, other: VecLike) -> Vec:
         return self.binary("shl", other)
 
-    def __rshift__(self, other: Term) -> Vec:
+    def __rshift__(self, other: VecLike) -> Vec:
         return self.binary("ashr" if self.dtype.kind == "i" else "lshr", other)
 
-    def __lt__(self, other: Term) -> Vec:
+    def __lt__(self, other: VecLike) -> Vec:
         return self._order("lt", other)
 
-    def __le__(self, other: Term) -> Vec:
+    def __le__(self, other: VecLike) -> Vec:
         return self._order("le", other)
 
-    def __gt__(self, other: Term) -> Vec:
+    def __gt__(self, other: VecLike) -> Vec:
         return self._order("gt", other)
 
-    def __ge__(self, other: Term) -> Vec:
+    def __ge__(self, other: VecLike) -> Vec:
         return self._order("ge", other)
 
-    def eq(self, other: Term) -> Vec:
+    def eq(self, other: VecLike) -> Vec:
         return self.compare("oeq" if self.is_float else "eq", self._unrelated(other))
 
-    def ne(self, other: Term) -> Vec:
+    def ne(self, other: VecLike) -> Vec:
         return self.compare("une" if self.is_float else "ne", self._unrelated(other))
 
     @property
     def _has_few_quiet_comparisons(self) -> bool:
         """Arm's vectors test quietly for equality alone, and LLVM would join two tests into one of another kind."""
-        return self.is_float and self.lanes > 1 and engine.target().is_arm
+        return self.is_float and self.lanes > 1 and self.f.cpu.is_arm
 
-    def _unrelated(self, other: Term) -> Term:
+    def _unrelated(self, other: VecLike) -> VecLike:
         return other.fenced() if self._has_few_quiet_comparisons and isinstance(other, Vec) else other
 
-    def compare(self, predicate: str, other: Term) -> Vec:
+    def compare(self, predicate: str, other: VecLike) -> Vec:
         """LLVM's plain comparison, in which an ordering of floats may raise a flag for a NaN."""
         return self.let(f"{'f' if self.is_float else 'i'}cmp {predicate} {self}, {self.like(other).text}", BOOL)
 
-    def _order(self, relation: str, other: Term) -> Vec:
+    def _order(self, relation: str, other: VecLike) -> Vec:
         if not self.is_float:
             return self.compare(("s" if self.dtype.kind == "i" else "u") + relation, other)
         if self.width == 16:
             return self.to(np.float32)._order(relation, self.like(other).to(np.float32))
-        if self.lanes > 1 and "+avx" in engine.target().features:
+        if self.lanes > 1 and "+avx" in self.f.cpu.features:
             return self._order_by_avx(relation, self.like(other))
         options = [("metadata", f'!"o{relation}"'), ("metadata", '!"fpexcept.ignore"')]
         name = f"llvm.experimental.constrained.fcmp.{self.suffix}"
@@ -188,14 +187,14 @@ class Vec:
     def signbit(self) -> Vec:
         return self.bits() < 0
 
-    def fma(self, factor: Term, addend: Term) -> Vec:
+    def fma(self, factor: VecLike, addend: VecLike) -> Vec:
         """`self * factor + addend`, rounded once."""
         return self.intrinsic("fma", factor, addend)
 
     def sqrt(self) -> Vec:
         return self.intrinsic("sqrt")
 
-    def copysign(self, sign: Term) -> Vec:
+    def copysign(self, sign: VecLike) -> Vec:
         return self.intrinsic("copysign", sign)
 
     def fenced(self) -> Vec:
@@ -223,7 +222,7 @@ class Vec:
             sign = "s" if "i" in (self.dtype.kind, dtype.kind) else "u"
             return self.convert(f"fpto{sign}i" if self.is_float else f"{sign}itofp", dtype)
         if not growth:
-            return replace(self, dtype=dtype)
+            return Vec(self.f, dtype, self.lanes, self.text)
         if self.is_float:
             return self.convert("fpext" if growth > 0 else "fptrunc", dtype)
         return self.convert("trunc" if growth < 0 else "sext" if self.dtype.kind == "i" else "zext", dtype)
@@ -255,10 +254,10 @@ class Vec:
         return self.text if self.lanes == 1 else self.f.let(f"bitcast {self} to i{self.lanes}")
 
     def any(self) -> str:
-        return self.f.let(f"icmp ne i{self.lanes} {self.packed()}, 0")
+        return self.text if self.lanes == 1 else self.f.let(f"icmp ne i{self.lanes} {self.packed()}, 0")
 
 
-def where(mask: Vec, yes: Term, no: Term) -> Vec:
+def where(mask: Vec, yes: VecLike, no: VecLike) -> Vec:
     model = yes if isinstance(yes, Vec) else no
     assert isinstance(model, Vec)
     return model.let(f"select {mask}, {model.like(yes)}, {model.like(no)}")
@@ -278,14 +277,14 @@ def i64(f: Function, value: str | int) -> Vec:
 
 def rarely(f: Function, condition: str) -> AbstractContextManager[None]:
     """As `Function.when`, with the code kept out of the way."""
-    return f.when(condition, rare=True)
+    return f.when(condition, RARELY)
 
 
-def amend(mask: Vec, values: Sequence[Vec], amended: Callable[[], Sequence[Vec]]) -> list[Vec]:
-    """`values`, except in the rare case that any lane of `mask` is set."""
+def amend(mask: Vec, values: Sequence[Vec], amended: Callable[[], Sequence[Vec]], odds: Odds = SELDOM) -> list[Vec]:
+    """`values`, except if any lane of `mask` is set."""
     f = mask.f
     condition, before = mask.any(), f.block
-    with rarely(f, condition):
+    with f.when(condition, odds):
         others, inside = amended(), f.block
     return [x.let(f"phi {x.type} [{x.text}, %{before}], [{y.text}, %{inside}]") for x, y in zip(values, others)]
 
@@ -303,7 +302,7 @@ def repeat(f: Function, condition: Callable[[], str]) -> Iterator[None]:
     f.start(after)
 
 
-class Variable:
+class Local:
     """A place on the stack for a `Vec`, which the optimiser turns into registers."""
 
     def __init__(self, initial: Vec) -> None:
@@ -319,9 +318,9 @@ class Variable:
 
 
 @contextmanager
-def counting(start: Vec, stop: Term, step: Term = 1) -> Iterator[Vec]:
+def counting(start: Vec, stop: VecLike, step: VecLike = 1) -> Iterator[Vec]:
     """`for i in range(start, stop, step)`, upwards."""
-    counter = Variable(start)
+    counter = Local(start)
     with repeat(start.f, lambda: (counter.get() < stop).text):
         index = counter.get()
         yield index

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sot.backends.native.contract import Host
 from sot.backends.native.elements.values import load, parts, store, wrap
-from sot.backends.native.llvm import engine
+from sot.backends.native.host import fp_events
+from sot.backends.native.host.function import Host
 from sot.backends.native.llvm.ir import Function
-from sot.backends.native.llvm.vectors import BOOL, Variable, Vec, counting, i64, offset, rarely, where
+from sot.backends.native.llvm.vectors import BOOL, Local, Vec, counting, i64, offset, rarely, where
 from sot.backends.native.support import flags, shared, ufunc_loops
-from sot.graph import ArrayType, Node, Value
+from sot.graph import ArrayType, Exit, Node, Value
 from sot.graph.layout import is_one
 
 #: Limits in multiplications: for writing each one out, for loops of scalars and of vectors, and for keeping the GIL.
@@ -81,12 +81,11 @@ def supports(node: Node) -> bool:
     return ufunc_loops.find(np.matmul, [node.inputs[0].array.dtype] * 3) is not None
 
 
-def emit(host: Host, node: Node) -> None:
+def emit(host: Host, node: Node, exit: Exit | None) -> None:
     f, (left, right), dtype = host.f, node.inputs, node.inputs[0].array.dtype
     has_rows, has_columns = left.array.ndim > 1, right.array.ndim > 1
     rank = max(left.array.ndim, right.array.ndim, 2) - 2
     if has_rows or has_columns:
-        host.allocate(node.output, node)
         c = _axes(host, node.output, rank, has_rows, has_columns)
     else:
         c = f.alloca(f"[{dtype.itemsize} x i8]"), [(1, 0)] * 2
@@ -94,9 +93,10 @@ def emit(host: Host, node: Node) -> None:
     *batch, m, n = (size for size, _ in c[1])
     k = operands[0][1][-1][0]
     work = reduce(operator.mul, [i64(f, size) for size in (*batch, m, k, n)])
-    raised = Variable(work.like(0, np.int32))
+    raised = Local(work.like(0, np.int32))
 
-    with host.without_gil((work > _BRIEF).text), ExitStack() as loops:
+    host.release_gil_if((work > _BRIEF).text)
+    with ExitStack() as loops:
         indices = [loops.enter_context(counting(i64(f, 0), i64(f, size))) for size in batch[:-1]]
         matrices = []
         for data, axes in operands:
@@ -115,10 +115,10 @@ def emit(host: Host, node: Node) -> None:
         else:
             raised.set(raised.get() | (_small_or_numpy(product) if has_rows or has_columns else _dot(product)))
 
-    host.fail_if((raised.get() >= _OUT_OF_MEMORY).text, node)
+    host.fail_if((raised.get() >= _OUT_OF_MEMORY).text, exit)
     if dtype.kind in "fc":
         with rarely(f, raised.get().ne(0).text):
-            host.warn(raised.get().text, node)
+            fp_events.warn(host, raised.get().text, node, exit)
     if not (has_rows or has_columns):
         host.define(node.output, load(f, dtype, c[0]))
 
@@ -148,10 +148,10 @@ def _read(product: _Product, pointer: str, lanes: int = 1) -> Vec:
 
 
 def _multiply_add(a: Vec, b: Vec, total: Vec) -> Vec:
-    return a.fma(b, total) if a.is_float and engine.target().has_fma else a * b + total
+    return a.fma(b, total) if a.is_float and a.f.cpu.has_fma else a * b + total
 
 
-def _write(value: Vec, pointer: str, suspect: Variable) -> None:
+def _write(value: Vec, pointer: str, suspect: Local) -> None:
     store(value.f, value.dtype, pointer, value.text, value.lanes)
     if value.is_float:
         suspect.set(suspect.get() | Vec(value.f, BOOL, 1, (~value.isfinite()).any()))
@@ -159,7 +159,7 @@ def _write(value: Vec, pointer: str, suspect: Variable) -> None:
 
 def _unrolled(product: _Product, m: int, k: int, n: int) -> Vec:
     """Returns whether any result is not finite."""
-    suspect = Variable(product.m.like(False, bool))
+    suspect = Local(product.m.like(False, bool))
     with counting(product.m.like(0), product.times) as index:
         a, b, c = (x.nth(index) for x in (product.a, product.b, product.c))
         rows = [[_read(product, a.at(i, p)) for p in range(k)] for i in range(m)]
@@ -196,7 +196,7 @@ def _write_by_numpy(product: _Product) -> Vec:
     flags.clear(f)
     steps = [x.step.text for x in (a, b, c)]
     loop.call(f, [x.data for x in (a, b, c)], [*steps, *core], [size.text for size in (times, m, k, n)])
-    raised = Variable(Vec(f, np.dtype(np.int32), 1, flags.read(f)))
+    raised = Local(Vec(f, np.dtype(np.int32), 1, flags.read(f)))
     # The loop copies operands that BLAS cannot take, and raises if there is no room.
     with f.when((m * k + k * n > _BRIEF).text):
         state = f.call("i32", "PyGILState_Ensure", [])
@@ -208,7 +208,8 @@ def _write_by_numpy(product: _Product) -> Vec:
 
 
 def _write_small_or_numpy(given: _Product) -> Vec:
-    f, size, lanes = given.m.f, given.dtype.itemsize, engine.vector_bytes() // given.dtype.itemsize
+    f, size = given.m.f, given.dtype.itemsize
+    lanes = f.cpu.vector_bytes // size
     is_dense, dots = given.a.along.eq(size) & given.b.down.eq(size), given.m * given.n
     is_short = (given.k >= lanes) & (given.k <= lanes * _LONGEST_CHAIN) & (dots * given.k <= _VECTOR)
     with f.when((is_dense & is_short & (dots <= _DOTS)).text):
@@ -227,12 +228,12 @@ def _write_small_or_numpy(given: _Product) -> Vec:
     _, _, _, _, times, m, k, n = product
     in_vectors = where(product.b.along.eq(size) & product.c.along.eq(size), n & -lanes, 0)
     small = (m * k * (n - in_vectors) <= _SCALAR) & (m * k * n <= _VECTOR) & (k <= _LONGEST_CHAIN)
-    suspect = Variable(~small if given.dtype.kind == "f" else small.like(False))
+    suspect = Local(~small if given.dtype.kind == "f" else small.like(False))
     with f.when((~suspect.get()).text), counting(m.like(0), times) as index, counting(m.like(0), m) as i:
         a, b, c = (x.nth(index) for x in (product.a, product.b, product.c))
         for width, start, stop in ((lanes, m.like(0), in_vectors), (1, in_vectors, n)):
             with counting(start, stop, width) as j:
-                total = Variable(product.zero(width))
+                total = Local(product.zero(width))
                 with counting(m.like(0), k) as p:
                     x, y = _read(product, a.at(i, p)).splat(width), _read(product, b.at(p, j), width)
                     total.set(_multiply_add(x, y, total.get()))
@@ -242,7 +243,7 @@ def _write_small_or_numpy(given: _Product) -> Vec:
 
 def _by_dots(product: _Product, lanes: int) -> Vec:
     """For operands that both run along `k`, as a matrix and a vector mostly do. Returns whether any is not finite."""
-    zero, k, suspect = product.m.like(0), product.k, Variable(product.m.like(False, bool))
+    zero, k, suspect = product.m.like(0), product.k, Local(product.m.like(False, bool))
     with counting(zero, product.times) as index, counting(zero, product.m) as i, counting(zero, product.n) as j:
         a, b, c = (x.nth(index) for x in (product.a, product.b, product.c))
         size = zero.like(product.dtype.itemsize)
@@ -257,7 +258,7 @@ _small_or_numpy = partial(_routine, "small_matmul", write=_write_small_or_numpy)
 
 
 def _again_if(suspect: Vec, product: _Product) -> Vec:
-    raised = Variable(suspect.like(0, np.int32))
+    raised = Local(suspect.like(0, np.int32))
     if product.dtype.kind == "f":
         with rarely(suspect.f, suspect.text):
             raised.set(_by_numpy(product))
@@ -273,7 +274,7 @@ def _dot(product: _Product) -> Vec:
         [("ptr", a.data), ("ptr", b.data), product.k.argument, *strides],
     )
     total = shared.call(f, product.zero().type, f"sot.{name}.{dtype.name}", arguments, partial(_write_dot, dtype))
-    suspect = Variable(product.k.like(False, bool))
+    suspect = Local(product.k.like(False, bool))
     _write(Vec(f, dtype, 1, total), product.c.data, suspect)
     return _again_if(suspect.get(), product)
 
@@ -283,13 +284,13 @@ def _write_dot(dtype: np.dtype[Any], f: Function, x: str, y: str, length: str, *
     along, down = strides or [str(dtype.itemsize)] * 2
     product = _Product.of_parameters(f, dtype, [x, y, "null", "1", "1", length, "1", *"00", along, "0", down, *"0000"])
     _, a, b, _, _, _, k, _ = product
-    lanes = engine.vector_bytes() // dtype.itemsize
+    lanes = f.cpu.vector_bytes // dtype.itemsize
     accumulate = partial(_accumulate, product)
     if dtype.kind == "f":
         with rarely(f, (k > _LONGEST_DOT).text):
             f.do(f"ret {product.zero().like(math.nan)}")
             f.start(f.fresh("unreached"))
-    done, total = Variable(k.like(0)), Variable(product.zero())
+    done, total = Local(k.like(0)), Local(product.zero())
     with f.when((a.along.eq(dtype.itemsize) & b.down.eq(dtype.itemsize) & (k >= lanes)).text):
         done.set(k & -lanes)
         most = k & -(4 * lanes)
@@ -304,7 +305,7 @@ def _write_dot(dtype: np.dtype[Any], f: Function, x: str, y: str, length: str, *
 
 def _accumulate(product: _Product, start: Vec, stop: Vec, total: Vec, chains: int = 1) -> Vec:
     """Adds products of the first row of `a` and the first column of `b`, as many at a time as `total` has lanes."""
-    totals = [Variable(total), *(Variable(total.like(0)) for _ in range(chains - 1))]
+    totals = [Local(total), *(Local(total.like(0)) for _ in range(chains - 1))]
     with counting(start, stop, total.lanes * chains) as p:
         for chain, running in enumerate(totals):
             at = p + chain * total.lanes

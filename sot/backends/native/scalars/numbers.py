@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -11,11 +11,12 @@ import numpy as np
 
 from sot.backends.native.elements.libm import libm
 from sot.backends.native.elements.values import Complex, Element, parts, truth
-from sot.backends.native.host.lanes import Lanes, dtype_of, not_finite, with_overflow
-from sot.backends.native.host.ranges import Interval
-from sot.backends.native.llvm.vectors import Variable, Vec, amend, rarely, repeat, where
+from sot.backends.native.llvm.vectors import Local, Vec, amend, rarely, repeat, where
+from sot.backends.native.scalars.lanes import Lanes, not_finite, with_overflow
 from sot.graph import Node, Value
+from sot.graph.integers import Interval
 from sot.graph.types import INT_MAX, INT_MIN
+from sot.loops.ir.operands import dtype_of
 
 #: Ints up to this size are floats exactly.
 _EXACT = 2**53
@@ -37,20 +38,20 @@ class Use:
 
     @property
     def is_safe(self) -> bool:
-        return self.node in self.code.ranges.safe
+        return self.code.facts.is_safe
 
     def interval(self, position: int) -> Interval:
-        return self.code.ranges.interval(self.node.inputs[position])
+        return self.code.facts.interval(position)
 
     def constant(self, position: int) -> Any:
         operand = self.node.inputs[position]
         return None if isinstance(operand, Value) else operand
 
     def fail(self, mask: Vec) -> None:
-        self.code.fail(mask, self.node)
+        self.code.fail(mask)
 
     def unless(self, mask: Vec, result: Element) -> Element:
-        return self.code.unless(mask, result, self.node)
+        return self.code.unless(mask, result)
 
 
 @dataclass(frozen=True)
@@ -109,10 +110,10 @@ def cost(node: Node) -> tuple[float, float]:
     return found[0].cost * (1 + (found[1] == "c")), 1.1 if found[0].cost == _LIBM else 0.35
 
 
-def emit(code: Lanes, node: Node) -> Element:
+def emit(code: Lanes, node: Node, operands: Sequence[Element]) -> Element:
     found = _find(node)
     assert found
-    return found[0].write(Use(code, node), *(_promote(code.element(x), found[1]) for x in node.inputs))
+    return found[0].write(Use(code, node), *(_promote(x, found[1]) for x in operands))
 
 
 def _promote(x: Element, kind: str) -> Element:
@@ -236,7 +237,7 @@ def integer_power(use: Use, base: Vec, exponent: Vec) -> Vec:
             result = times(times(result, result), base) if bit == "1" else times(result, result)
         return result
     use.fail(exponent < 0)
-    product, square, rest = Variable(base.like(1)), Variable(base), Variable(exponent)
+    product, square, rest = Local(base.like(1)), Local(base), Local(exponent)
     with repeat(base.f, lambda: rest.get().ne(0).text):
         product.set(times(product.get(), where((rest.get() & 1).ne(0), square.get(), 1)))
         rest.set(rest.get() >> 1)
@@ -249,8 +250,8 @@ def integer_power(use: Use, base: Vec, exponent: Vec) -> Vec:
 def modular_power(use: Use, base: Vec, exponent: Vec, modulus: Vec) -> Element:
     rare = (base < 0) | (exponent < 0) | (modulus <= 0) | (modulus > 2**32)
     modulus = where(rare, 1, modulus)
-    product, square = (Variable(x.binary("urem", modulus)) for x in (base.like(1), base))
-    rest = Variable(where(rare, 0, exponent))
+    product, square = (Local(x.binary("urem", modulus)) for x in (base.like(1), base))
+    rest = Local(where(rare, 0, exponent))
     with repeat(base.f, lambda: rest.get().ne(0).text):
         product.set((product.get() * where((rest.get() & 1).ne(0), square.get(), 1)).binary("urem", modulus))
         square.set((square.get() * square.get()).binary("urem", modulus))
@@ -260,7 +261,7 @@ def modular_power(use: Use, base: Vec, exponent: Vec, modulus: Vec) -> Element:
 
 @rule("ii>i", math.gcd, wide=False)
 def gcd(use: Use, a: Vec, b: Vec) -> Vec:
-    larger, smaller = Variable(abs(a)), Variable(abs(b))
+    larger, smaller = Local(abs(a)), Local(abs(b))
     with repeat(a.f, lambda: smaller.get().ne(0).text):
         rest = larger.get().binary("urem", smaller.get())
         larger.set(smaller.get())

@@ -6,11 +6,11 @@ stored to memory that others can see, or has been given to `pin`.
 
 import numpy as np
 
-from sot.backends.native.contract import DIVIDE, INVALID, OVERFLOW, UNDERFLOW
-from sot.backends.native.llvm import engine, symbols
+from sot.backends.native.llvm import symbols
 from sot.backends.native.llvm.ir import Function, float_literal
 from sot.backends.native.llvm.vectors import Vec, rarely
 from sot.backends.native.support import shared
+from sot.graph.effects import DIVIDE, INVALID, OVERFLOW, UNDERFLOW
 
 #: For each flag, a quotient that raises it and no other.
 _QUOTIENTS = {DIVIDE: (1.0, 0.0), OVERFLOW: (1e300, 1e-300), UNDERFLOW: (1e-300, 1e300), INVALID: (0.0, 0.0)}
@@ -20,7 +20,7 @@ _X86_BITS = 0b11101
 
 def read(f: Function) -> str:
     """An `i32`. The flags stay as they are."""
-    if not engine.target().is_x86:
+    if not f.cpu.is_x86:
         bits = _read_and_clear(f)
         set_bits(f, bits)
         return bits
@@ -29,7 +29,7 @@ def read(f: Function) -> str:
 
 
 def clear(f: Function) -> None:
-    if not engine.target().is_x86:
+    if not f.cpu.is_x86:
         _read_and_clear(f)
         return
     slot = f.alloca("i32")

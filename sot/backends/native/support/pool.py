@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from sot.backends.native.llvm import engine
 from sot.backends.native.llvm.ir import Function, Module
-from sot.backends.native.llvm.vectors import BOOL, Variable, Vec, counting, i64, offset, repeat, where
+from sot.backends.native.llvm.targets import Cpu
+from sot.backends.native.llvm.vectors import BOOL, Local, Vec, counting, i64, offset, repeat, where
 from sot.backends.native.support import flags
 from sot.backends.native.support.system_threads import system
 from sot.backends.thread_limits import MAX_THREADS
@@ -78,8 +78,8 @@ class _State:
             system(self.f).wake_all(self.pointer("wakeup"))
 
 
-def module() -> Module:
-    code = Module()
+def module(cpu: Cpu) -> Module:
+    code = Module(cpu)
     size = OFFSETS["seats"] + MAX_THREADS * _LINE
     code.definitions["sot.pool"] = f"@sot.pool = global [{size} x i8] zeroinitializer, align {_LINE}"
     _write_run(code.define("sot.pool.run", "void @sot.pool.run(ptr %task, ptr %context, i64 %chunks)"))
@@ -96,7 +96,7 @@ def is_ready(f: Function) -> Vec:
     Now and then one is handed over all the same, since a worker that is awake stays so while jobs keep coming.
     """
     state = _State(f)
-    ready = Variable(state["busy"].eq(0))
+    ready = Local(state["busy"].eq(0))
     with f.when((ready.get() & state["started"].eq(state["sleepers"])).text):
         state.set("missed", missed := state["missed"] + 1)
         ready.set((missed & (_MISSES - 1)).eq(0))
@@ -118,7 +118,7 @@ def _write_run(f: Function) -> None:
 def _start_workers(state: _State, wanted: Vec) -> Vec:
     """Returns how many threads there are for the job, the caller's included: fewer if the system refuses more."""
     f = state.f
-    team = Variable(wanted)
+    team = Local(wanted)
     with repeat(f, lambda: (state["started"] + 1 < team.get()).text):
         thread = state["started"] + 1
         refused = Vec(f, BOOL, 1, system(f).start(state.seat(thread, 1), "@worker", f.let(f"inttoptr {thread} to ptr")))
@@ -153,7 +153,7 @@ def _write_share(f: Function) -> None:
     # Each look at another's line is slow. With one chunk each, the caller alone sees to those that are left.
     with counting(me, me + where(me.eq(0) | (chunks > team), team, 1)) as turn:
         owner = turn.binary("urem", team)
-        end, chunk = ((owner + 1) * chunks).binary("udiv", team), Variable(i64(f, -1))
+        end, chunk = ((owner + 1) * chunks).binary("udiv", team), Local(i64(f, -1))
 
         with repeat(f, lambda: (chunk.get() + 1 < end).text):
             chunk.set(me.let(f"atomicrmw add ptr {state.seat(owner)}, i64 1 monotonic"))
@@ -164,7 +164,7 @@ def _write_share(f: Function) -> None:
 
 def _write_worker(f: Function) -> None:
     state, me = _State(f), i64(f, f.let("ptrtoint ptr %argument to i64"))
-    seen, patience = Variable(i64(f, 0)), Variable(i64(f, 0))
+    seen, patience = Local(i64(f, 0)), Local(i64(f, 0))
 
     def goes_on() -> str:
         seen.set(state["round"])
@@ -200,7 +200,7 @@ def _write_worker(f: Function) -> None:
 def _wait_briefly(state: _State, name: str, value: Vec) -> None:
     """Watches for a field to lose its value, and then offers the CPU to any thread that has more to do."""
     f = state.f
-    left, is_x86 = Variable(i64(f, _WATCH)), engine.target().is_x86
+    left, is_x86 = Local(i64(f, _WATCH)), f.cpu.is_x86
 
     def now() -> Vec:
         return i64(f, f.call("i64", "llvm.readcyclecounter", []))

@@ -1,9 +1,9 @@
-"""Functions that all graphs share. Each is compiled when the first graph needs it, and kept."""
+"""Functions that all graphs share. Each is compiled for this process when the first graph needs it, and kept."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from sot.backends.native.llvm import engine, symbols
+from sot.backends.native.llvm import engine, symbols, targets
 from sot.backends.native.llvm.ir import Function, Module
 
 _libraries: dict[str, engine.Library] = {}
@@ -19,7 +19,7 @@ def _start(
 ) -> engine.Library:
     with engine.lock:
         if name not in _libraries:
-            module = Module()
+            module = Module(targets.host())
             parameters = [f"%p{position}" for position in range(len(kinds))]
             signature = ", ".join(f"{kind} {parameter}" for kind, parameter in zip(kinds, parameters))
             write(module.define(name, f"{result} @{name}({signature}) nounwind"), *parameters)

@@ -5,7 +5,7 @@ import os
 from functools import cache
 
 from sot.backends import thread_limits
-from sot.backends.native.llvm import engine, symbols
+from sot.backends.native.llvm import engine, symbols, targets
 from sot.backends.native.llvm.ir import Function
 from sot.backends.native.llvm.vectors import Vec, i64, offset
 from sot.backends.native.support import pool
@@ -59,7 +59,7 @@ def _started() -> engine.Library:
 @cache
 def _start() -> engine.Library:
     symbols.promise(pool.EXPORTS, the_pool)
-    return engine.start(pool.module(), pool.EXPORTS)
+    return engine.start(pool.module(targets.host()), pool.EXPORTS)
 
 
 class Pool:

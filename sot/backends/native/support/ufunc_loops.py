@@ -10,10 +10,14 @@ import numpy as np
 
 from sot.backends.native.llvm import symbols
 from sot.backends.native.llvm.ir import Function
-from sot.backends.native.llvm.vectors import Variable, counting, i64, offset, repeat, stack_array
+from sot.backends.native.llvm.vectors import Local, counting, i64, offset, repeat, stack_array
 from sot.backends.native.support import flags, shared
+from sot.graph import Node, Op, type_of
 from sot.graph.types import DTYPES
 from sot.graph.ufuncs import library_of
+
+#: The loops of these modules need no GIL and may run on any thread. Of other ufuncs we know neither.
+_HOMES = {"numpy": "numpy._core.umath", "scipy": "scipy.special._ufuncs"}
 
 
 class _UfuncFields(ctypes.Structure):
@@ -83,6 +87,11 @@ def find(ufunc: np.ufunc, dtypes: Sequence[np.dtype[Any]]) -> Loop | None:
     return None
 
 
+def of_node(node: Node) -> Loop | None:
+    dtypes = [type_of(x).dtype for x in (*node.inputs, *node.outputs)] if node.op is Op.UFUNC else []  # type: ignore[union-attr]
+    return find(node.as_ufunc.ufunc, dtypes) if dtypes else None
+
+
 def _run(f: Function, *pointers: str) -> None:
     shared.call(f, "void", "sot.run_loop", [("ptr", pointer) for pointer in pointers], _write_run)
 
@@ -95,7 +104,7 @@ def _write_run(f: Function, *pointers: str) -> None:
 def _write_lanes(f: Function, loop: str, data: str, rows: str, row: str, sizes: str, strides: str, lanes: str) -> None:
     """`sizes` and `strides` hold a byte for each operand."""
     pointers, steps = f.alloca("[8 x ptr]"), f.alloca("[8 x i64]")
-    left = Variable(i64(f, lanes))
+    left = Local(i64(f, lanes))
     with repeat(f, lambda: left.get().ne(0).text):
         lane = left.get().intrinsic("cttz", left.get().like(True, bool))
         left.set(left.get() & (left.get() - 1))

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from sot.backends.native import elements
-from sot.backends.native.llvm import engine
+from sot.backends.native.llvm import engine, targets
 from sot.backends.native.llvm.ir import Module
 from sot.backends.native.llvm.vectors import counting, i64, offset
 from sot.backends.native.support import flags
@@ -24,7 +24,7 @@ class Compiled:
             return Value(ScalarType(np.dtype(x))) if isinstance(x, type) else x
 
         self.node = Node(op, [value(x) for x in operands], [value(x) for x in results], attrs)
-        self.supported = elements.supports(self.node)
+        self.supported = elements.supports(self.node, targets.host())
         self.libraries = {}
 
     @classmethod
@@ -36,7 +36,7 @@ class Compiled:
         return cls(Op.UFUNC, operands, results, UfuncAttrs(ufunc, operator))
 
     def compile(self, lanes, watch_flags):
-        module = Module()
+        module = Module(targets.host())
         values = [x for x in (*self.node.inputs, *self.node.outputs) if isinstance(x, Value)]
         pointers = {x: f"%p{x_index}" for x_index, x in enumerate(values)}
         f = module.define("run", f"void @run(i64 %n, ptr %flags, {', '.join(f'ptr {p}' for p in pointers.values())})")

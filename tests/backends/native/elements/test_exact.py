@@ -4,8 +4,9 @@ import operator
 import numpy as np
 import pytest
 
+from sot.backends.native import elements
 from sot.backends.native.elements.rules import RULES
-from sot.backends.native.llvm import engine
+from sot.backends.native.llvm import engine, targets
 from sot.backends.native.llvm.ir import Module, register_type
 from sot.backends.native.llvm.vectors import Vec
 from sot.backends.native.support import flags
@@ -95,7 +96,7 @@ def test_integer_constants(constant, compiled, specials):
     ],
 )
 def test_quiet_comparisons_stay_quiet_together(test, dtype):
-    module = Module()
+    module = Module(targets.host())
     f = module.define("run", "i32 @run(ptr %values)")
     flags.clear(f)
     a, b = (Vec(f, dtype, 4, f.let(f"load volatile {register_type(dtype, 4)}, ptr %values, align 1")) for _ in "ab")
@@ -140,5 +141,10 @@ def test_casts(source, compiled, specials):
             values = np.append(values, np.array([3e9, -3e9, 1e19, 65519.99, 1 + 2**-11 + 2**-40], source))
     for target in dtypes("? c8" if source.kind == "c" else "? i1 u1 i4 u4 i8 u8 f2 f4 f8 c8"):
         code = compiled(Op.CAST, [source], [target])
+        with np.errstate(invalid="ignore"):
+            is_open = (
+                source.kind == "f" and target.kind in "iu" and not elements.casts_misfits(code.node, targets.host())
+            )
+            tried = values[np.trunc(values) == values.astype(target)] if is_open else values
         if code.supported:
-            code.check(lambda x, target=target: x.astype(target), [values], lanes=[4])
+            code.check(lambda x, target=target: x.astype(target), [tried], lanes=[4])

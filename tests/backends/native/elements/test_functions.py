@@ -3,11 +3,11 @@ import sys
 import numpy as np
 import pytest
 
-from sot.backends.native.contract import OVERFLOW, UNDERFLOW
 from sot.backends.native.elements.rules import RULES
-from sot.backends.native.llvm import engine
+from sot.backends.native.llvm import targets
+from sot.graph.effects import OVERFLOW, UNDERFLOW
 
-pytestmark = pytest.mark.skipif(not engine.target().has_fma, reason="NumPy's loops serve where there is no FMA")
+pytestmark = pytest.mark.skipif(not targets.host().has_fma, reason="NumPy's loops serve where there is no FMA")
 
 NAMES = [
     name

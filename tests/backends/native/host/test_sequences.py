@@ -9,8 +9,9 @@ import pytest
 
 import sot
 from sot.backends import native
-from sot.graph import Op
 from sot.graph.nodes import PYTHON_CALLS
+from sot.loops.ir import rewriting
+from sot.loops.ir.statements import For, Interpreted, is_op
 from sot.testing import assert_same_as_python
 
 Pair = namedtuple("Pair", "x k")
@@ -79,10 +80,10 @@ def grid():
 def test_no_item_needs_a_callback(program, args):
     assert_same_as_python(program, *args, breaks=0)
     (graph,) = sot.explain(program, *copy.deepcopy(args)).graphs
-    described = native.describe(graph)
-    inside = [x for node in described.graph.walk() if node.op is Op.LOOP for x in node.blocks[0].walk()]
-    assert any(node.op in PYTHON_CALLS for node in inside)
-    assert described.by_numpy.isdisjoint(inside)
+    loops = (each for each in rewriting.walk(native.describe(graph).stages["lower"].body) if isinstance(each, For))
+    inside = [each for loop in loops for each in rewriting.walk(loop.body)]
+    assert any(is_op(each, *PYTHON_CALLS) for each in inside)
+    assert not any(isinstance(each, Interpreted) for each in inside)
 
 
 @pytest.mark.parametrize("odd", [[1.0, 2], Pair(1.0, 2), (1.0, 2, 3), (1.0,), (1, 2), (1.0, 2**70), None])

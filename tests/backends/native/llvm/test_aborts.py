@@ -7,7 +7,7 @@ import pytest
 
 import sot
 from sot.backends import thread_limits
-from sot.backends.native.llvm import engine
+from sot.backends.native.llvm import engine, targets
 from sot.backends.native.llvm.availability import CompilerError
 from sot.backends.native.llvm.ir import Module
 from sot.runtime import settings
@@ -18,7 +18,7 @@ GPU_ONLY = "llvm.nvvm.read.ptx.sreg.tid.x"
 
 
 def module_of(parts, fatal):
-    module = Module()
+    module = Module(targets.host())
     f = module.define("answer", "i32 @answer()")
     for k in range(parts):
         part = module.define(f"part.{k}", f"internal i32 @part.{k}() noinline")

@@ -11,12 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from sot.backends import thread_limits
-from sot.backends.native.llvm import aborts, disk_cache, engine, symbols
+from sot.backends.native.llvm import aborts, disk_cache, engine, symbols, targets
 from sot.backends.native.llvm.ir import Module
 
 
 def returning(number):
-    module = Module()
+    module = Module(targets.host())
     module.define("answer", "i64 @answer()").do(f"ret i64 {number}")
     return module
 
@@ -55,14 +55,14 @@ def test_another_version_or_cpu_does_not_share_code(compiles, monkeypatch):
     run(returning(1))
     monkeypatch.setattr(engine.llvmlite, "__version__", "0")
     run(returning(1))
-    host = engine.target()
-    monkeypatch.setattr(engine, "target", lambda: host._replace(features=frozenset()))
+    host = targets.host()
+    monkeypatch.setattr(targets, "host", lambda: host._replace(features=frozenset()))
     run(returning(1))
     assert len(compiles) == 3
 
 
 def test_cached_code_finds_symbols_where_they_are_now(compiles):
-    module = Module()
+    module = Module(targets.host())
     module.declare("sot.test.cell", "@sot.test.cell = external global i64")
     f = module.define("answer", "i64 @answer()")
     f.do(f"ret i64 {f.let('load i64, ptr @sot.test.cell')}")
@@ -73,7 +73,7 @@ def test_cached_code_finds_symbols_where_they_are_now(compiles):
 
 
 def test_an_unknown_symbol_raises():
-    module = Module()
+    module = Module(targets.host())
     f = module.define("answer", "i64 @answer()")
     f.do(f"ret i64 {f.call('i64', 'sot.test.nowhere', [])}")
     with pytest.raises(LookupError, match=r"sot\.test\.nowhere"):
@@ -196,7 +196,7 @@ def test_code_goes_with_its_library():
 
 
 def test_invalid_ir_raises_and_leaves_nothing_that_crashes_when_freed():
-    module = Module()
+    module = Module(targets.host())
     f = module.define("invalid", "i64 @invalid(i1 %taken)")
     with f.when("%taken"):
         inner = f.let("add i64 1, 2")
@@ -209,7 +209,7 @@ def test_invalid_ir_raises_and_leaves_nothing_that_crashes_when_freed():
 
 def in_parts(count):
     """Functions that are long enough for a module each, and share a helper and a constant."""
-    module = Module()
+    module = Module(targets.host())
     module.definitions["@one"] = "@one = private constant i64 1"
     step = module.define("step", "internal i64 @step(i64 %x)")
     step.do(f"ret i64 {step.let('add i64 %x, ' + step.let('load i64, ptr @one'))}")

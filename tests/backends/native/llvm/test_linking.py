@@ -5,7 +5,7 @@ from pathlib import Path
 import llvmlite.binding as llvm
 import pytest
 
-from sot.backends.native.llvm import engine, linking, symbols
+from sot.backends.native.llvm import engine, linking, symbols, targets
 from sot.backends.native.llvm.ir import Module
 from sot.backends.native.llvm.linking import elf
 from tests.backends.native.scripts import run_script
@@ -73,7 +73,7 @@ define i64 @second(i64 %k) {
 
 def systems():
     """On Arm, macOS passes these arguments as Linux does, so its code can be tried there too."""
-    host = engine.target()
+    host = targets.host()
     return [host, *[host._replace(triple="arm64-apple-darwin23.0.0-elf")] * (host.is_arm and sys.platform == "linux")]
 
 
@@ -90,7 +90,7 @@ def test_every_kind_of_reference(target, level):
 
 @pytest.mark.parametrize("address", [0x1000, 2**46 + 8, 2**63 + 8])
 def test_a_symbol_may_lie_at_any_distance(address):
-    module = Module()
+    module = Module(targets.host())
     module.declare("sot.test.distant", "@sot.test.distant = external global i8")
     module.define("answer", "ptr @answer()").do("ret ptr @sot.test.distant")
     symbols.register("sot.test.distant", address)
@@ -99,7 +99,7 @@ def test_a_symbol_may_lie_at_any_distance(address):
 
 
 def test_an_unknown_symbol_that_the_code_generator_brings_in_raises(monkeypatch):
-    module = Module()
+    module = Module(targets.host())
     f = module.define("answer", "double @answer(double %x)")
     f.do(f"ret double {f.call('double', 'llvm.tanh.f64', [('double', '%x')])}")
     monkeypatch.setattr(symbols, "_addresses", {})
@@ -110,7 +110,7 @@ def test_an_unknown_symbol_that_the_code_generator_brings_in_raises(monkeypatch)
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_no_page_is_writable_and_executable():
-    module = Module()
+    module = Module(targets.host())
     module.definitions["@cell"] = "@cell = global i64 1"
     module.define("answer", "ptr @answer()").do("ret ptr @cell")
     library, rights = engine.load(module, ["answer", "cell"]), {}

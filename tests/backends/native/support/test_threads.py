@@ -5,17 +5,17 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from sot.backends.native.contract import DIVIDE
-from sot.backends.native.llvm import engine
+from sot.backends.native.llvm import engine, targets
 from sot.backends.native.llvm.ir import Module
 from sot.backends.native.llvm.vectors import i64, offset
 from sot.backends.native.support import flags, threads
+from sot.graph.effects import DIVIDE
 from tests.backends.native.scripts import run_script
 
 
 def compile_job(microseconds=0, nested=False):
     """Each chunk counts its visit and notes its worker. Workers other than the caller divide by zero."""
-    module = Module()
+    module = Module(targets.host())
     module.define("nothing", "internal void @nothing(ptr %c, i64 %k, i64 %w)").do("ret void")
     f = module.define("task", "internal void @task(ptr %rows, i64 %chunk, i64 %worker)")
     row = offset("%rows", i64(f, "%chunk") * 16)

@@ -6,7 +6,6 @@ from functools import cache
 
 import numpy as np
 
-from sot.backends.native.contract import OVERFLOW, UNDERFLOW
 from sot.backends.native.elements.functions.precision import (
     LN2,
     Pair,
@@ -28,6 +27,7 @@ from sot.backends.native.elements.functions.routines import (
 )
 from sot.backends.native.elements.rules import Use
 from sot.backends.native.llvm.vectors import Vec, where
+from sot.graph.effects import OVERFLOW, UNDERFLOW
 
 _NUMERATOR = (
     1.0,

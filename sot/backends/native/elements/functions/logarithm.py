@@ -5,7 +5,6 @@ from fractions import Fraction
 
 import numpy as np
 
-from sot.backends.native.contract import DIVIDE, INVALID
 from sot.backends.native.elements.functions.precision import (
     LN2,
     LN10,
@@ -29,6 +28,7 @@ from sot.backends.native.elements.functions.routines import (
 )
 from sot.backends.native.elements.rules import Use
 from sot.backends.native.llvm.vectors import Vec, where
+from sot.graph.effects import DIVIDE, INVALID
 
 _NUMERATOR = (1.0, 2.112677543073053, 1.480000633576507, 3.808837741388408e-01, 2.589979117907923e-02)
 _DENOMINATOR = (

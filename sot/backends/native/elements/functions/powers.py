@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from sot.backends.native.contract import INVALID
 from sot.backends.native.elements.functions.exponential import beyond_range, exp_pair, limit, quick_exp
 from sot.backends.native.elements.functions.logarithm import log_pair, positive, precise_log, widened_log
 from sot.backends.native.elements.functions.precision import Pair, exact_product, pick, split
@@ -27,6 +26,7 @@ from sot.backends.native.elements.functions.routines import (
 from sot.backends.native.elements.rules import Use, by_numpy, rule
 from sot.backends.native.elements.values import Element
 from sot.backends.native.llvm.vectors import Vec, where
+from sot.graph.effects import INVALID
 
 #: The exponents for which some versions of NumPy have a shortcut, when all elements share one.
 _SHORTCUTS: dict[float, Callable[[Vec], Vec]] = {

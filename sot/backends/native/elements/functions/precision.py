@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sot.backends.native.llvm.vectors import Term, Vec, where
+from sot.backends.native.llvm.vectors import Vec, VecLike, where
 
 PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494")
 LN2 = Fraction("0.69314718055994530941723212145817656807550013436025525412068")
@@ -47,10 +47,10 @@ class Pair(NamedTuple):
         """With `low` below the last place of `high`."""
         return ordered_sum(self.high, self.low)
 
-    def scaled(self, power_of_two: Term) -> Pair:
+    def scaled(self, power_of_two: VecLike) -> Pair:
         return Pair(self.high * power_of_two, self.low * power_of_two)
 
-    def plus(self, other: Pair | Term) -> Pair:
+    def plus(self, other: Pair | VecLike) -> Pair:
         if not isinstance(other, Pair):
             high, low = exact_sum(self.high, self.high.like(other))
             return Pair(high, low + self.low)

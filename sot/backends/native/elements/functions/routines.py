@@ -9,9 +9,8 @@ from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[impor
 
 from sot.backends.native.elements.rules import Use, by_numpy, rule
 from sot.backends.native.elements.values import Element, choose, dtype_of, join, parts
-from sot.backends.native.llvm import engine
 from sot.backends.native.llvm.ir import Function
-from sot.backends.native.llvm.vectors import Term, Vec, amend, concatenate
+from sot.backends.native.llvm.vectors import Vec, VecLike, amend, concatenate
 from sot.backends.native.support import flags, shared
 
 
@@ -19,7 +18,7 @@ class Case(NamedTuple):
     """Rare lanes whose result is plain to see, and which are too common in real data to go to NumPy one by one."""
 
     mask: Vec
-    value: Term
+    value: VecLike
     flag: int = 0
 
 
@@ -41,7 +40,7 @@ def is_worthwhile(use: Use) -> bool:
     """
     single = use.dtypes[0] in (np.float32, np.complex64)
     unfit = use.on_scalars or use.dtypes[0] == np.float16 or (single and __cpu_features__.get("AVX512_SKX"))
-    return engine.target().has_fma and not unfit
+    return use.cpu.has_fma and not unfit
 
 
 def routine(
@@ -63,7 +62,7 @@ def call(use: Use, formula: Callable[..., Outcome], operands: Sequence[Element])
     """
     pieces = [piece for x in operands for piece in parts(x)]
     lanes = pieces[0].lanes
-    width = 1 if lanes == 1 else 2 * engine.vector_bytes() // pieces[0].dtype.itemsize
+    width = 1 if lanes == 1 else 2 * use.cpu.vector_bytes // pieces[0].dtype.itemsize
     uniform = "".join(str(int(same)) for same in use.uniform)
     name = f"sot.{use.name}.{formula.__name__}.{use.dtypes[0].name}.{uniform}.{width}"
     results = []
@@ -127,4 +126,4 @@ def has_rational_singles(use: Use) -> bool:
     These are up to 2.5 and 3.8 ulp off, so only the same functions with the same coefficients come within 2 ulp.
     """
     numpy_has_them = bool(__cpu_features__.get("AVX2") and __cpu_features__.get("FMA3"))
-    return numpy_has_them and engine.target().has_fma and use.dtypes[0] == np.float32 and not use.on_scalars
+    return numpy_has_them and use.cpu.has_fma and use.dtypes[0] == np.float32 and not use.on_scalars

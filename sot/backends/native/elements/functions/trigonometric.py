@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from sot.backends.native.contract import INVALID
 from sot.backends.native.elements.functions.exponential import exp_pair
 from sot.backends.native.elements.functions.powers import ordered
 from sot.backends.native.elements.functions.precision import (
@@ -23,6 +22,7 @@ from sot.backends.native.elements.functions.routines import Case, Outcome, routi
 from sot.backends.native.elements.rules import Use
 from sot.backends.native.elements.values import Complex
 from sot.backends.native.llvm.vectors import Vec, where
+from sot.graph.effects import INVALID
 
 
 def _sine_and_cosine(given: Vec) -> tuple[Pair, Pair, Vec, Vec]:

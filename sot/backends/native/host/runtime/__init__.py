@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sot.backends.native.host import callbacks, strictness
-from sot.backends.native.llvm import engine, symbols
+from sot.backends.native.llvm import engine, symbols, targets
 from sot.backends.native.llvm.ir import Module
 from sot.backends.native.support.interpreter import FREE_THREADED
 from sot.backends.numpy.program import FIRST_POLL, POLL
@@ -155,7 +155,7 @@ def _load() -> Runtime:
     _register_outside_names()
     folder = resources.files(__name__)
     text = _expand("\n".join((folder / f"{name}.ll").read_text() for name in ("memory", "objects", "frames", "checks")))
-    module, signatures = Module(), {}
+    module, signatures = Module(targets.host()), {}
     exports = re.findall(r"^@(sot\.\w+) = global", text, re.MULTILINE)
     for keyword, result, name, parameters in _HEADER.findall(text):
         signatures[name] = Signature(result, [each.split()[0] for each in parameters.split(",") if each])

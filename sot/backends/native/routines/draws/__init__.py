@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 
 from sot.backends.native import elements
-from sot.backends.native.contract import Host
+from sot.backends.native.host.function import Host
 from sot.backends.native.llvm import symbols
 from sot.backends.native.llvm.ir import Function, register_type
 from sot.backends.native.llvm.vectors import Vec, counting, i64, offset
 from sot.backends.native.routines.draws.distributions import DISTRIBUTIONS, INT, Distribution, NotExported, Stream
 from sot.backends.native.routines.draws.generators import anatomy
 from sot.backends.native.support import shared
-from sot.graph import ArrayType, Node, ObjectType, Operand, Value
-from sot.graph.attrs import Slot
+from sot.graph import ArrayType, Exit, Node, ObjectType, Operand, Slot, Value
 from sot.graph.nodes import type_of
 from sot.graph.types import is_number
+from sot.loops.ir.operands import dtype_of
 
 #: A larger array is left to NumPy, which lets other threads run meanwhile and whose overhead no longer shows.
 _MOST_VALUES = 256
@@ -56,15 +56,13 @@ def supports(node: Node) -> bool:
     return draw is not None and _agrees_with_numpy(draw.method)
 
 
-def emit(host: Host, node: Node) -> None:
+def emit(host: Host, node: Node, exit: Exit | None) -> None:
     f, draw = host.f, _parse(node)
     assert draw is not None
     distribution = draw.method.distribution
     is_array = isinstance(node.output.type, ArrayType)
-    out = host.allocate(node.output, node).data if is_array else f.alloca("i64")
-    values = [
-        elements.convert(f, elements.dtype_of(x), distribution.parameter_dtype, host.scalar(x)) for x in draw.parameters
-    ]
+    out = host.array(node.output).data if is_array else f.alloca("i64")
+    values = [elements.convert(f, dtype_of(x), distribution.parameter_dtype, host.scalar(x)) for x in draw.parameters]
     result, name, kinds, write = draw.method.routine
     if not is_array:
         # One draw is little more than the call would be, so it gets a copy that folds into its loop.
@@ -74,7 +72,7 @@ def emit(host: Host, node: Node) -> None:
             signature = ", ".join(f"{kind} {parameter}" for kind, parameter in zip(kinds, parameters))
             write(f.module.define(name, f"internal {result} @{name}({signature}) alwaysinline nounwind"), *parameters)
     arguments = [host.object(draw.generator), out, str(draw.count), *map(str, values)]
-    host.fail_if(f.let(f"icmp eq i8 {f.call(result, name, list(zip(kinds, arguments)))}, 0"), node)
+    host.fail_if(f.let(f"icmp eq i8 {f.call(result, name, list(zip(kinds, arguments)))}, 0"), exit)
     if not is_array:
         host.define(node.output, elements.load(f, distribution.dtype, out))
 
@@ -92,7 +90,7 @@ def _parse(node: Node) -> _Draw | None:
     distribution = method.distribution
     shape = kind.shape if isinstance(kind, ArrayType) else ()
     sizes = [size for size in shape if isinstance(size, int)]
-    if isinstance(kind, ObjectType) or elements.dtype_of(node.output) != distribution.dtype:
+    if isinstance(kind, ObjectType) or dtype_of(node.output) != distribution.dtype:
         return None
     if len(sizes) < len(shape) or not 0 < math.prod(sizes) <= _MOST_VALUES:
         return None
@@ -115,11 +113,7 @@ def _parse(node: Node) -> _Draw | None:
 def _is_scalar_for(x: Any, dtype: np.dtype[Any]) -> bool:
     if not (isinstance(x, Value | np.number) or is_number(x)) or isinstance(type_of(x), ArrayType | ObjectType):
         return False
-    return (
-        elements.dtype_of(x).kind in "iuf"
-        and elements.dtype_of(x) != np.float16
-        and np.can_cast(elements.dtype_of(x), dtype)
-    )
+    return dtype_of(x).kind in "iuf" and dtype_of(x) != np.float16 and np.can_cast(dtype_of(x), dtype)
 
 
 def _lock_type(cls: type) -> str:

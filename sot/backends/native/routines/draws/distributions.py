@@ -10,7 +10,7 @@ import numpy as np
 
 from sot.backends.native.llvm import symbols
 from sot.backends.native.llvm.ir import Function
-from sot.backends.native.llvm.vectors import Variable, Vec, i64, offset, repeat
+from sot.backends.native.llvm.vectors import Local, Vec, i64, offset, repeat
 from sot.backends.native.routines.draws.generators import WORD, Anatomy
 
 FLOAT, INT = np.dtype(np.float64), np.dtype(np.int64)
@@ -53,7 +53,7 @@ class Stream:
 
     def bounded(self, low: Vec, high: Vec, *, masked: bool) -> Vec:
         """Both ends are included."""
-        out = Variable(low)
+        out = Local(low)
         bitgen, flag = ("ptr", self.field(self.anatomy.bitgen)), ("i32", str(int(masked)))
         arguments = [bitgen, low.argument, (high - low).argument, ("i64", "1"), flag, ("ptr", out.pointer)]
         self.f.call("void", _exported("bounded_uint64_fill"), arguments)
@@ -64,12 +64,12 @@ class Stream:
         f = self.f
         assert self.anatomy.spare is not None
         has_spare, spare = self.field(self.anatomy.spare), self.field(self.anatomy.spare + WORD)
-        result = Variable(Vec(f, FLOAT, 1, f.let(f"load double, ptr {spare}")))
+        result = Local(Vec(f, FLOAT, 1, f.let(f"load double, ptr {spare}")))
         lacking = Vec(f, np.dtype(np.int32), 1, f.let(f"load i32, ptr {has_spare}")).eq(0)
         f.do(f"store {lacking.to(np.int32)}, ptr {has_spare}")
         f.do(f"store double 0.0, ptr {spare}")
         with f.when(lacking.text):
-            x, y, square = (Variable(result.model.like(0)) for _ in range(3))
+            x, y, square = (Local(result.model.like(0)) for _ in range(3))
             with repeat(f, lambda: ((square.get() >= 1) | square.get().eq(0)).text):
                 x.set(self.unit() * 2 - 1)
                 y.set(self.unit() * 2 - 1)

@@ -1,0 +1,1 @@
+"""Writes a program of the loop IR as LLVM text. It picks instructions, and decides nothing else."""

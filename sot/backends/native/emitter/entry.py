@@ -1,0 +1,150 @@
+"""The function that Python calls: it reads the arguments, checks what the graph assumes, and runs the body."""
+
+import math
+from typing import NamedTuple
+
+from sot.backends.native.emitter.statements import Emitter
+from sot.backends.native.host import callbacks, strictness
+from sot.backends.native.host.boxing import unbox
+from sot.backends.native.host.exits import MISS
+from sot.backends.native.host.frame import Frame, Statics
+from sot.backends.native.host.function import Host
+from sot.backends.native.host.runtime import FIELDS
+from sot.backends.native.host.storage import STARVED
+from sot.backends.native.llvm import engine
+from sot.backends.native.llvm.ir import Function
+from sot.backends.native.llvm.targets import Cpu
+from sot.backends.native.programs import ENTRY, Executable
+from sot.graph import Graph, NumberType, ObjectType, Op, Value, type_of
+from sot.graph.effects import may_warn
+from sot.graph.nodes import PYTHON_CALLS
+from sot.graph.ufuncs import library_of
+from sot.loops.analysis.costs import shapes
+from sot.loops.ir.kernel import Launch
+from sot.loops.ir.operands import is_array
+from sot.loops.ir.program import Program
+from sot.loops.ir.rewriting import walk
+from sot.loops.ir.statements import For, Interpreted
+
+#: Hasty code costs less than a nanosecond more for each line, which is lost in the time for this many elements.
+_ELEMENTS_PER_LINE = 100
+#: LLVM's time grows faster than a function does, so one with more lines than this is not optimised.
+_LONGEST, _LONGEST_WITH_LOOPS = 6000, 20_000
+
+
+class Written(NamedTuple):
+    statics: Statics
+    effort: engine.Effort
+
+    def load(self) -> Executable:
+        module = self.statics.module
+        kernels = [name for name in module.definitions if name.startswith("kernel.")]
+        return Executable(engine.load(module, [ENTRY], self.effort, kernels), self.statics.constants)
+
+
+def write(traced: Graph, program: Program, cpu: Cpu) -> Written:
+    """`program` has been made from the traced graph, which is what NumPy runs under a strict error state."""
+    statics, graph = Statics(cpu), program.graph
+    f = statics.module.define(ENTRY, f"ptr @{ENTRY}(ptr %self, ptr %arguments, i64 %count) nounwind")
+    frame = Frame(statics, f)
+    f.do(f"%constants = load ptr, ptr {frame.at('%self', 'list_items')}")
+    emitter = Emitter(host := Host(program, frame))
+    f.do("br label %open")
+    f.start("start")
+    if _depends_on_error_state(traced):
+        _unless_strict(frame, traced)
+    for position, value in enumerate(graph.inputs):
+        host.storage.given[value] = pointer = frame.read("ptr", "%arguments", 8 * position)
+        unbox(host.storage, value, pointer)
+    emitter.block(program.guards)
+    _check_overlap(frame, graph, program.aliases.written)
+    emitter.block(program.body)
+    f.do("unreachable")
+    _open_and_close(frame, has_context=graph.context is not None)
+    return Written(statics, _effort(program, f))
+
+
+def _effort(program: Program, f: Function) -> engine.Effort:
+    """Scalar loops need LLVM's loop passes. Kernels come with their invariants hoisted, in functions of their own."""
+    costs = [each.cost for each in walk(program.body) if isinstance(each, For) and each.cost]
+    if not costs and _work_in_kernels(program) >= _ELEMENTS_PER_LINE * len(f.lines):
+        return engine.Effort.HASTY
+    if len(f.lines) > (_LONGEST_WITH_LOOPS if costs else _LONGEST):
+        f.header += " noinline optnone"
+    return engine.Effort.THOROUGH if any(cost.is_even and not cost.is_brief for cost in costs) else engine.Effort.TIDY
+
+
+def _work_in_kernels(program: Program) -> int:
+    """How many elements they had when the graph was traced, or 0 if the function may have long loops itself."""
+    total = 0
+    for statement in walk(program.body):
+        ranges = [] if isinstance(statement, Interpreted) else shapes(statement)
+        if ranges and not isinstance(statement, Launch):
+            return 0
+        sizes = ([program.hints.get(x, 1) if isinstance(x, Value) else x for x in shape] for shape in ranges)
+        total += max(map(math.prod, sizes), default=0)
+    return total
+
+
+def _depends_on_error_state(graph: Graph) -> bool:
+    return any(
+        may_warn(node)
+        or node.op in (Op.SCATTER, Op.RANDOM)
+        or (node.op in PYTHON_CALLS and not all(map(_is_pythons, (*node.inputs, *node.outputs))))
+        for node in graph.body.walk()
+    )
+
+
+def _is_pythons(operand: object) -> bool:
+    return isinstance(type_of(operand), NumberType | ObjectType)
+
+
+def _unless_strict(frame: Frame, graph: Graph) -> None:
+    f = frame.f
+    verdict = frame.call("sot.is_strict")
+    f.leave_if(f.let(f"icmp sgt i32 {verdict}, 0"), "strict")
+    f.leave_if(f.let(f"icmp slt i32 {verdict}, 0"), "raised")
+    if any(node.op is Op.UFUNC and library_of(node.as_ufunc.ufunc) == "scipy" for node in graph.walk()):
+        answer = frame.call("PyObject_Vectorcall", frame.constant(strictness.is_scipy_strict), "null", 0, "null")
+        frame.call("Py_DecRef", answer)
+        f.leave_if(f.let(f"icmp eq ptr {answer}, null"), "raised")
+        f.leave_if(f.let(f"icmp eq ptr {answer}, {frame.constant(True)}"), "strict")
+    with frame.aside("strict"):
+        exact = frame.constant(callbacks.Exact(graph))
+        f.do(f"ret ptr {frame.call('PyObject_Vectorcall', exact, '%arguments', '%count', 'null')}")
+        f.start("raised")
+        f.do("ret ptr null")
+
+
+def _check_overlap(frame: Frame, graph: Graph, written: frozenset[Value]) -> None:
+    groups = {value: k for k, group in enumerate(graph.overlaps, len(graph.inputs)) for value in group}
+    rows = sorted(
+        (value not in written, position, value.array.dtype.itemsize, groups.get(value, position))
+        for position, value in enumerate(graph.inputs)
+        if is_array(value) and 0 not in value.array.shape
+    )
+    if len(rows) > 1 and (writes := sum(not row[0] for row in rows)):
+        frame.word(2 * len(rows))
+        table = frame.statics.table([len(rows), writes, *(number for row in rows for number in row[1:])])
+        frame.f.leave_if(frame.call("sot.overlap", "%arguments", table, "%words"), MISS)
+
+
+def _open_and_close(frame: Frame, *, has_context: bool) -> None:
+    """The blocks that depend on how many slots and sites there turned out to be. The sites' marks follow the slots."""
+    f, marks = frame.f, FIELDS["slots"] + 8 * frame.slots
+    size = marks + -(-len(frame.statics.reporter.sites) // 8) * 8
+    f.allocas += [f"  %frame = alloca [{size} x i8], align 16", f"  %seen = getelementptr i8, ptr %frame, i64 {marks}"]
+    f.allocas.append(f"  %sites = add i64 0, {len(frame.statics.reporter.sites)}")
+    f.start("open")
+    frame.call("llvm.memset.p0.i64", "%frame", 0, size, "false")
+    f.do(f"store ptr %constants, ptr {frame.at('%frame', 'constants')}")
+    f.do(f"store i64 {frame.slots}, ptr {frame.at('%frame', 'slot_count')}")
+    if has_context:
+        f.do(f"store ptr %arguments, ptr {frame.at('%frame', 'inputs')}")
+        f.do(f"store i64 %count, ptr {frame.at('%frame', 'input_count')}")
+    f.do("br label %start")
+    f.start(MISS)
+    f.do(f"ret ptr {frame.call('sot.miss', '%frame')}")
+    f.start(STARVED)
+    f.do(f"ret ptr {frame.call('sot.leave', '%frame', 'null', 0, 'null')}")
+    frame.close()

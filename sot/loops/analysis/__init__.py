@@ -1,0 +1,1 @@
+"""What the passes need to know of a program: costs, dependences, and which values differ between lanes."""

@@ -1,0 +1,1 @@
+"""Turns array work that NumPy would do into kernels."""

@@ -1,0 +1,122 @@
+"""Which arrays of a block are never stored, but computed inside each kernel that reads them."""
+
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
+
+from sot.graph import Node, Op, Operand, Value
+from sot.graph.aliasing import Aliases
+from sot.graph.effects import may_warn
+from sot.loops.fusion.abilities import is_map, long_axes
+from sot.loops.fusion.memory_pressure import MemoryPressure
+from sot.loops.fusion.sizes import Sizes
+from sot.loops.ir.operands import is_array
+from sot.loops.ir.rewriting import roots_written, walk
+from sot.loops.ir.statements import Block, Opaque, Statement, node_of
+from sot.loops.ir.target import Target
+from sot.loops.ir.terms import origin_of
+
+#: Work that costs no more than this, in cycles and with a read from memory at 1, is repeated rather than stored.
+_CHEAP = 3.0
+_MOST_REPEATS = 12
+#: Lowering recurses through what is inlined. A node that is placed still joins its reader's kernel, if it can.
+_DEEPEST = 40
+#: In a path: that each element is read more than once.
+_REPEATED = "repeated"
+
+
+class Reader(NamedTuple):
+    """A node that is placed, and the views through which it reads."""
+
+    position: int
+    path: tuple[Hashable, ...] = ()
+
+
+def find_inlined(
+    block: Block, fusable: set[Node], pressure: MemoryPressure, sizes: Sizes, aliases: Aliases, target: Target
+) -> set[Node]:
+    nodes = [node_of(statement) for statement in block]
+    weights = _weights(filter(None, nodes), fusable, sizes, target)
+    readable = {position: node for position, node in enumerate(nodes) if node and node in fusable}
+    pinned: set[Value] = set()
+    readers: dict[Value, set[Reader]] = {}
+    depths: dict[Value, int] = {}
+    next_write: dict[Value, int] = {}
+    next_effect = next_allocation = len(block)
+    inlined: set[Node] = set()
+
+    def can_sink(node: Node, found: set[Reader]) -> bool:
+        if node.output in pinned or not found or depths[node.output] > _DEEPEST:
+            return False
+        repeats = len(found) > 1 or any(_REPEATED in reader.path for reader in found)
+        if repeats and (weights[node.output] > _CHEAP or len(found) > _MOST_REPEATS):
+            return False
+        if may_warn(node) and any(readable[reader.position].errors != node.errors for reader in found):
+            return False
+        last = max(reader.position for reader in found)
+        if node in pressure.freeing and next_allocation < last:
+            return False
+        writes = (next_write.get(root, last + 1) for x in node.inputs for root in aliases.roots(x))
+        changed = min(writes, default=last + 1)
+        # A plain write sees to it that its source is read first.
+        return last < next_effect and (last < changed or (last == changed and readable[last].op is Op.WRITE))
+
+    def read(x: Operand, by: set[Reader], step: Hashable, depth: int) -> None:
+        if is_array(x):
+            readers.setdefault(x, set()).update(by if step is None else (Reader(p, (*path, step)) for p, path in by))
+            depths[x] = max(depths.get(x, 0), depth)
+
+    for position, statement in reversed(list(enumerate(block))):
+        node = nodes[position]
+        if node and sizes.is_transparent(node) and node.output not in pinned:
+            step = _REPEATED if node.op is Op.BROADCAST else (node.attrs, sizes.factors.get(node), *node.inputs[1:])
+            read(node.inputs[0], readers.get(node.output, set()), step, depths.get(node.output, 0))
+        elif node and node in fusable:
+            found, depth = {Reader(position)}, 1
+            if is_map(node, target) and can_sink(node, readers.get(node.output, set())):
+                inlined.add(node)
+                found, depth = readers[node.output], depths[node.output] + 1
+            elif node.exit:
+                pinned.update(x for x in node.exit.values if isinstance(x, Value))
+            pinned.update(_addressed(node))
+            for x in node.inputs:
+                read(x, found, _REPEATED if _repeats(node, x) else None, depth)
+        else:
+            pinned.update(statement.uses())
+        next_write.update(dict.fromkeys(roots_written([statement], aliases), position))
+        if is_seen_outside(statement):
+            next_effect = position
+        if statement in pressure.allocating:
+            next_allocation = position
+    return inlined
+
+
+def is_seen_outside(statement: Statement) -> bool:
+    return any(isinstance(each, Opaque) and each.node.has_effect for each in walk([statement]))
+
+
+def _addressed(node: Node) -> list[Value]:
+    """The inputs that must be in memory. So is the mask of a selection, which then reads only near what it takes."""
+    if node.op is Op.COMPRESS:
+        return node.inputs[1:]
+    return node.inputs[: {Op.WRITE: 1, Op.SCATTER: 1, Op.GATHER: 1, Op.PLACE: 2}.get(node.op, 0)]
+
+
+def _repeats(node: Node, x: Operand) -> bool:
+    if node.op in (Op.UFUNC, Op.WHERE, Op.FILL, Op.CAST, Op.WRITE, Op.GATHER):
+        return len(long_axes(x)) < len(long_axes((*node.outputs, *node.inputs)[0]))
+    return node.op is Op.SCATTER
+
+
+def _weights(nodes: Iterable[Node], fusable: set[Node], sizes: Sizes, target: Target) -> dict[Value, float]:
+    """What an element of each array would cost, were everything before it inlined."""
+    weights: dict[Value, float] = {}
+    for node in nodes:
+        if sizes.is_transparent(node) and node.inputs[0] in weights:
+            weights[node.output] = weights[node.inputs[0]]
+        elif node in fusable and is_map(node, target):
+            arrays = dict.fromkeys(filter(is_array, node.inputs))
+            weight = sum(0.1 if _repeats(node, x) else weights.get(x, 1.0) for x in arrays)
+            if node.op is Op.REDUCE:
+                weight = (weight + 0.5) * 3
+            weights[node.output] = weight + target.cycles(origin_of(node)) / (1 + (node.op is not Op.UFUNC))
+    return weights

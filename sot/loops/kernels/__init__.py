@@ -1,0 +1,1 @@
+"""The schedules of kernels, which end with each one as plain loops."""

@@ -1,0 +1,89 @@
+"""The passes from a graph to what a backend emits, in order. Each makes a new program, for a given target."""
+
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
+
+from sot.graph import Graph
+from sot.loops.analysis.costs import weigh_loops
+from sot.loops.fusion.grouping import fuse
+from sot.loops.ir.program import Program
+from sot.loops.ir.target import Target
+from sot.loops.kernels.collapse import collapse
+from sot.loops.kernels.expansion import expand
+from sot.loops.kernels.launches import launch
+from sot.loops.kernels.library_calls import call_libraries
+from sot.loops.kernels.overlap_buffers import buffer_overlaps
+from sot.loops.kernels.short import inline_short_kernels
+from sot.loops.kernels.streaming import stream_stores
+from sot.loops.kernels.sweeps import keep_rows
+from sot.loops.kernels.threads import set_paces, thread_kernels
+from sot.loops.lowering.statements import lower
+from sot.loops.safety.check_elimination import eliminate_checks
+from sot.loops.safety.fp_checks import check_floats
+from sot.loops.safety.memory import manage_memory
+from sot.loops.safety.polls import poll
+from sot.loops.schedules.if_conversion import convert_branches
+from sot.loops.schedules.memoize import memoize
+from sot.loops.schedules.parallelize import parallelize
+from sot.loops.schedules.prefetch import prefetch
+from sot.loops.schedules.scatter_reduce import scatter_reduce
+from sot.loops.schedules.skew import skew
+from sot.loops.schedules.speculate import speculate
+from sot.loops.schedules.store_forwarding import forward_stores
+from sot.loops.schedules.strip_mine import strip_mine
+from sot.loops.schedules.tile import tile
+from sot.loops.schedules.time_tiling import tile_time
+from sot.loops.schedules.vectorize import vectorize
+
+Pass: TypeAlias = Callable[[Program, Target], Program]
+
+PASSES: tuple[Pass, ...] = (
+    # Array work becomes kernels.
+    fuse,
+    tile_time,
+    set_paces,
+    weigh_loops,
+    eliminate_checks,
+    # Each kernel gets its memory, and a form that is safe to run in any order.
+    launch,
+    inline_short_kernels,
+    buffer_overlaps,
+    collapse,
+    keep_rows,
+    # Threads.
+    parallelize,
+    memoize,
+    thread_kernels,
+    # Kernels become loops.
+    stream_stores,
+    call_libraries,
+    expand,
+    # Iterations are chosen to run in lanes.
+    tile,
+    skew,
+    scatter_reduce,
+    speculate,
+    strip_mine,
+    check_floats,
+    vectorize,
+    # What is left of scalar code.
+    poll,
+    forward_stores,
+    prefetch,
+    convert_branches,
+    manage_memory,
+)
+
+
+def stages(graph: Graph, target: Target) -> Iterator[tuple[str, Program]]:
+    """The program as it is lowered and after each pass, with the name of that."""
+    program = lower(graph, target)
+    yield lower.__name__, program
+    for each in PASSES:
+        program = each(program, target)
+        yield each.__name__, program
+
+
+def schedule(graph: Graph, target: Target) -> Program:
+    *_, (_, program) = stages(graph, target)
+    return program

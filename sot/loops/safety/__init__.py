@@ -1,0 +1,1 @@
+"""What a program must do besides its work: check, warn, poll and release memory."""

@@ -1,0 +1,1 @@
+"""The schedules of loops, be they the user's or a kernel's."""

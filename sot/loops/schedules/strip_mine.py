@@ -1,0 +1,192 @@
+"""Cuts the innermost loop of a kernel into steps of so many lanes.
+
+There is one loop body. Its last step overlaps the one before, and a row shorter than a vector is copied to the stack.
+"""
+
+import operator
+
+import numpy as np
+
+from sot.graph import Operand, Value
+from sot.graph.polynomials import ZERO
+from sot.loops.ir.builder import Builder
+from sot.loops.ir.kernel import Kernel, Nest
+from sot.loops.ir.operands import (
+    Arithmetic,
+    Fn,
+    Ref,
+    Register,
+    bare,
+    expr,
+    poly,
+    same,
+    select,
+    spacing_of,
+    substitute,
+)
+from sot.loops.ir.program import Program
+from sot.loops.ir.rewriting import Around, bound_in, innermost, rewrite, walk, with_blocks
+from sot.loops.ir.statements import (
+    Accumulate,
+    Active,
+    Block,
+    Break,
+    Do,
+    Flag,
+    For,
+    If,
+    Let,
+    Load,
+    Pack,
+    Spmd,
+    Statement,
+    Store,
+    Unpack,
+    Wrap,
+)
+from sot.loops.ir.target import Target
+
+
+def strip_mine(program: Program, target: Target) -> Program:
+    def rule(loop: Statement, around: Around) -> Block | None:
+        nest = innermost(around, Nest) if isinstance(loop, For) and loop.lanes > 1 else None
+        return _Strips(loop, nest.kernel).block() if nest and isinstance(loop, For) else None
+
+    return rewrite(program, rule)
+
+
+class _Strips:
+    def __init__(self, loop: For, kernel: Kernel) -> None:
+        self.loop, self.lanes, self.in_place, self.b = loop, loop.lanes, kernel.in_place, Builder()
+        self.size = poly(loop.stop) - poly(loop.start)
+        self.length, self.at = self.b.let(self.size, "length"), Register(name="at")
+        inside = bound_in(loop.body)
+        accesses = [each for each in walk(loop.body) if isinstance(each, Load | Store)]
+        loaded = (x.element for x in accesses if isinstance(x, Load))
+        self.read = list(dict.fromkeys(x for x in loaded if inside.isdisjoint(x.atoms())))
+        written = [x.element for x in accesses if isinstance(x, Store)]
+        #: For each element that the loop walks along, the first of its row.
+        self.rows = {x: self.row_of(x) for x in dict.fromkeys((*self.read, *written))}
+        #: The stored ones in groups: one alone, or some that fill a stretch of memory, as `x[::2]` and `x[1::2]` do.
+        self.groups = self.interleaved(written)
+        #: The rows that the steps use, which for a short one are its stand-in.
+        self.used = dict(self.rows)
+
+    def row_of(self, element: Ref) -> Ref:
+        first = substitute(element, {self.loop.index: self.loop.start})
+        return Ref.at(self.b.buffer(element.dtype, first.address, "row"), 0, element.distance({self.loop.index: 1}))
+
+    def spacing(self, element: Ref) -> int | None:
+        return spacing_of(self.rows[element].strides[0].constant, element.dtype)
+
+    def interleaved(self, written: list[Ref]) -> list[list[Ref]]:
+        waiting = {(x.array, sum(map(operator.mul, x.indices, x.strides), ZERO)): x for x in written}
+        groups = []
+        for (array, address), first in list(waiting.items()):
+            keys = [(array, address + k * first.dtype.itemsize) for k in range(self.spacing(first) or 0)]
+            if len(keys) > 1 and all(key in waiting for key in keys):
+                groups.append([waiting.pop(key) for key in keys])
+        return groups + [[x] for x in written if not any(x in group for group in groups)]
+
+    def block(self) -> Block:
+        b, lanes, known = self.b, self.lanes, self.size.constant
+        if known is not None and known <= lanes:
+            b.add(Let(self.at, 0))
+            self.step(self.active(True, 0, known) if known < lanes else None, overlaps=False)
+        elif known is not None:
+            self.steps()
+        else:
+            is_short = b.let(self.length < lanes, "is_short")
+            stand_ins = self.stand_in(is_short)
+            self.steps()
+            with b.when(is_short, rare=True):
+                for group in self.groups:
+                    b.do(Fn.COPY_ROW, self.rows[group[0]], stand_ins[group[0]], self.length, len(group))
+        return b.block
+
+    def stand_in(self, is_short: Arithmetic) -> dict[Ref, Ref]:
+        """The spare lanes get elements of the row too, so that they meet no trouble which the others do not."""
+        b, lanes, stand_ins = self.b, self.lanes, {}
+        for x in self.rows:
+            spacing = self.spacing(x) or 1
+            memory = b.stack(x.dtype, abs(spacing) * lanes, "padded")
+            stand_ins[x] = Ref.at(memory, 0 if spacing > 0 else 1 - lanes, spacing * x.dtype.itemsize)
+        with b.when(is_short, rare=True):
+            b.add(*(Do(expr(Fn.PAD, stand_ins[x], self.rows[x], self.length, lanes)) for x in self.read))
+        for x, row in self.rows.items():
+            start = b.buffer(x.dtype, select(is_short, stand_ins[x].address, row.array), "row")
+            stride = row.strides[0]
+            if not self.spacing(x):
+                stride = poly(b.let(select(is_short, x.dtype.itemsize, stride), "stride"))
+            self.used[x] = Ref.at(start, 0, stride)
+        return stand_ins
+
+    def steps(self) -> None:
+        """Along a row that has elements. A search ends when it has found something, and a selection jumps gaps."""
+        b, lanes, length, known = self.b, self.lanes, self.length, self.size.constant
+        done, last = b.variable(0, "done"), self.loop.body[-1]
+        search = last.condition if isinstance(last, Break) else None
+        sums = next((each for each in walk(self.loop.body) if isinstance(each, Accumulate)), None)
+        if search and sums and (row := self.bools(sums.values[0])):
+            with b.when(~search):
+                b.set(done, expr(Fn.SKIP, row, done, length, lanes, bool(sums.reductions[0].neutral)))
+        selects = not sums and any(isinstance(each, Pack | Unpack) for each in walk(self.loop.body))
+        mask = self.bools(last.condition.operands[0]) if selects and isinstance(last, If) else None
+        spare = b.let(length - lanes, "spare")
+        final = b.let(spare.max(0), "final")
+        with b.repeating():
+            if mask and known is None:
+                b.set(done, expr(Fn.SEEK, mask, done, length, lanes))
+            before = b.register(done, "done")
+            if known is None or known % lanes:
+                first = b.register(before.min(final), "first")
+                b.add(Let(self.at, first))
+                # Only rare paths ask which lanes count, and LLVM must not prepare the answer on the common one.
+                low, at = expr(Fn.OPAQUE, before), expr(Fn.OPAQUE, first)
+                self.step(self.active(before > spare, low - at, (length - at).min(lanes)), overlaps=True)
+            else:
+                b.add(Let(self.at, before))
+                self.step(None, overlaps=False)
+            b.set(done, before + lanes)
+            b.add(Break(~((done < length) & (~search if search else True))))
+
+    def bools(self, name: Operand) -> Value | None:
+        """The dense row from which it is loaded, if it is."""
+        loads = (each.element for each in self.loop.body if isinstance(each, Load) and each.name is name)
+        return next((self.used[x].array for x in loads if x in self.rows and self.spacing(x) == 1), None)
+
+    def active(self, is_partial: Operand, low: Operand, high: Operand) -> Active:
+        first, stop = same(low).to(np.int8), same(high).to(np.int8)
+        numbers = expr(Fn.LANE_NUMBERS, dtype=first.dtype, lanes=self.lanes)
+        return Active(bare(is_partial), bare(low), bare(high), (numbers - first).is_in_range(stop - first))
+
+    def step(self, active: Active | None, *, overlaps: bool) -> None:
+        loop, known = self.loop, self.size.constant
+        here = {x: row._replace(indices=(poly(self.at),)) for x, row in self.used.items()}
+
+        def moved(block: Block) -> Block:
+            b, stores = Builder(), {each.element: each for each in block if isinstance(each, Store)}
+            for each in block:
+                if isinstance(each, Load):
+                    b.add(each.but(element=here.get(each.element, each.element)))
+                elif isinstance(each, Accumulate | Wrap | Flag | Pack | Unpack):
+                    b.add(each.but(active=active))
+                elif not isinstance(each, Store | Break):
+                    b.add(with_blocks(each, moved))
+            values = {x: store.values[0] for x, store in stores.items()}
+            if stores and active and overlaps and self.in_place:
+                # The lanes that the step before has done now hold its results, and must keep them.
+                values = {x: b.variable(value, "result", self.lanes) for x, value in values.items()}
+                with b.when(active.is_partial, rare=True):
+                    for x, result in values.items():
+                        b.add(Load(old := Register(x.dtype), here[x], splits=stores[x].splits))
+                        b.set(result, select(active.mask, result, old))
+            for group in self.groups if stores else ():
+                first, row = stores[group[0]], tuple(values[x] for x in group)
+                streams = known is None and self.spacing(group[0]) == 1 and first.streams
+                b.add(first.but(element=here[group[0]], values=row, streams=streams))
+            return b.block
+
+        self.b.add(Let(loop.index, bare(poly(loop.start) + poly(self.at))))
+        length = known if known is not None and known < self.lanes else None
+        self.b.add(Spmd(self.lanes, {loop.index: 1, self.at: 1}, moved(loop.body), active=active, length=length))
