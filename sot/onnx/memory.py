@@ -17,7 +17,7 @@ from sot.onnx.emitter import Emitter
 from sot.onnx.tensors import Tensor
 
 
-class Step(Protocol):
+class ViewStep(Protocol):
     def read(self, base: Tensor) -> Tensor: ...
 
     def write(self, base: Tensor, new: Tensor) -> Tensor:
@@ -114,7 +114,7 @@ class Pool:
 class Memory:
     def __init__(self, g: Emitter, aliasing: Aliasing) -> None:
         self.aliasing = aliasing
-        self.chains: dict[Value, Sequence[Step]] = {}
+        self.chains: dict[Value, Sequence[ViewStep]] = {}
         #: The current contents of the owners and the pools that are in sight.
         self.contents: dict[Value | Pool, Tensor] = {
             Pool(name): g.const(np.zeros(0, name.array.dtype)) for name in aliasing.pools.values()
@@ -131,7 +131,7 @@ class Memory:
             contents = shapes.reshape(shapes.arange(shapes.dim(flat, 0)) + used, shapes.dims(contents))
         self.receive(value, contents)
 
-    def view(self, value: Value, base: Value, steps: Sequence[Step]) -> None:
+    def view(self, value: Value, base: Value, steps: Sequence[ViewStep]) -> None:
         self.chains[value] = [*self.chains[base], *steps]
 
     def send(self, value: Value) -> Tensor:

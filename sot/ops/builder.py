@@ -32,7 +32,7 @@ from sot.graph.effects import may_raise, written
 from sot.graph.integers import Integers
 from sot.graph.nodes import CALLS, VIEWS, next_id
 from sot.graph.types import INT_MAX
-from sot.ops import foresight, freezing
+from sot.ops import constant_folding, freezing
 from sot.ops.examples import Examples
 from sot.ops.feedback import Guesses
 from sot.ops.scope import Scope
@@ -250,7 +250,7 @@ class Builder:
         if (hint := self.hint(x)) is not None:
             return hint
         self.examples.catch_up()
-        found = foresight.derive(self, x.value, guessing=True) if issubclass(x.cls, int | np.integer) else None
+        found = constant_folding.derive(self, x.value, guessing=True) if issubclass(x.cls, int | np.integer) else None
         worked_out = found.evaluate(found.given) if found else None
         return self.examples.of(x.value) if worked_out is None else worked_out
 
@@ -282,7 +282,7 @@ class Builder:
         if not isinstance(condition, Sym):
             return bool(condition)
         outcome = self.truth(condition.value)
-        if outcome is None and (outcome := foresight.foreseen_truth(self, condition.value)) is not None:
+        if outcome is None and (outcome := constant_folding.folded_truth(self, condition.value)) is not None:
             self.require(condition if outcome else condition.apply(operator.not_, condition))
             self.assume(condition.value, outcome)
         if outcome is None:
@@ -322,7 +322,7 @@ class Builder:
         if not isinstance(x, Sym):
             return x
         if (hint := self.hint(x)) is None and not isinstance(x.value.type, ArrayType | ObjectType):
-            hint = foresight.foreseen(self, x.value)
+            hint = constant_folding.folded(self, x.value)
         if hint is None or hint != hint or isinstance(hint, complex | np.complexfloating):
             raise NeedsValue
         self.fixed_at.setdefault(x.value, self.location)

@@ -187,7 +187,7 @@ def _guess(
         _refuse_own_container(function, trial.args, trial.kwargs, trial.result, trial.operands)
         guess = _Guess(_returned(trial, targets), _borne_out(g, function, behaviour, shapes, trial), varies)
     if written := [target for target in targets if issubclass(inputs[target.index].cls, np.ndarray)]:
-        # An array that is written cannot be rehearsed with. But NumPy returns its `out`.
+        # An array that is written cannot be given to a trial. But NumPy returns its `out`.
         is_out = behaviour.updates or by_name(function, *template).get("out") or isinstance(function, np.ufunc)
         if guess is None and (not is_out or len(written) > 1 or getattr(function, "nout", 1) > 1):
             raise WouldRaise
@@ -211,7 +211,7 @@ def _guess(
             Op.CALL,
             inputs,
             [],
-            CallAttrs(untyped, template[0], template[1], fresh=True, probe=g.guesses.rehearsal(place, function)),
+            CallAttrs(untyped, template[0], template[1], fresh=True, probe=g.guesses.trial(place, function)),
         )
         raise Untyped
     return guess._replace(place=place)

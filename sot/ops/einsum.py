@@ -9,9 +9,9 @@ import numpy as np
 
 from sot.graph.layout import shared_order
 from sot.ops import views
-from sot.ops.accidents import stretched_size
 from sot.ops.builder import Builder
 from sot.ops.creation import in_order, owned
+from sot.ops.degenerate_sizes import stretched_size
 from sot.ops.dispatch import lowers
 from sot.ops.elementwise import as_array, cast, promote, repeat_ones, same_size
 from sot.ops.formulas import unboxed

@@ -10,9 +10,9 @@ from sot.graph import ArrayType, ObjectType, Op, ScalarType
 from sot.graph.attrs import CastAttrs, PartAttrs, UfuncAttrs
 from sot.graph.layout import is_one, shared_order
 from sot.graph.types import DTYPES, is_number
-from sot.ops.accidents import may_be_one, may_stretch, must_stretch, stretched_size
 from sot.ops.builder import Builder, array_type, result_type
 from sot.ops.calls import Behaviour
+from sot.ops.degenerate_sizes import may_be_one, may_stretch, must_stretch, stretched_size
 from sot.ops.dispatch import lowers
 from sot.ops.freezing import refuse_if_frozen
 from sot.ops.numbers import python

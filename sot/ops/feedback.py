@@ -59,14 +59,14 @@ class Guesses:
 
         return Probe(_once(function, fits, self.feedback.kept) if is_costly else function, observe, is_costly=is_costly)
 
-    def rehearsal(self, place: Hashable, function: Any) -> Probe:
+    def trial(self, place: Hashable, function: Any) -> Probe:
         """Makes a call for which there is no guess, only to learn from it. A draw is made from a copied generator."""
 
-        def rehearse(*args: Any, **kwargs: Any) -> Any:
+        def attempt(*args: Any, **kwargs: Any) -> Any:
             with silence():
                 return function(*(copy.deepcopy(x) if type(x) in _GENERATORS else x for x in args), **kwargs)
 
-        return Probe(rehearse, partial(self._refute, place))
+        return Probe(attempt, partial(self._refute, place))
 
     def alarm(self, place: Hashable) -> Probe:
         """For a call that is made only where a guess is wrong."""
@@ -77,7 +77,7 @@ class Guesses:
 
 
 def untyped(*args: Any, **kwargs: Any) -> None:
-    """Stands in a graph for a call that is to be rehearsed."""
+    """Stands in a graph for a call that is made only as a trial."""
 
 
 def _once(function: Any, fits: Callable[[Any], bool], kept: dict[bytes, Any]) -> Callable[..., Any]:

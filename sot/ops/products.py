@@ -12,9 +12,9 @@ import numpy as np
 from sot.graph import Op
 from sot.graph.layout import is_one, shared_order
 from sot.ops import views
-from sot.ops.accidents import stretched_size
 from sot.ops.builder import Builder, result_type
 from sot.ops.creation import allocate, in_order, owned
+from sot.ops.degenerate_sizes import stretched_size
 from sot.ops.dispatch import lowers
 from sot.ops.elementwise import (
     FRESH,

@@ -10,10 +10,10 @@ from sot.graph import Op
 from sot.graph.attrs import ArgReduceAttrs, ReduceAttrs, ScanAttrs
 from sot.graph.layout import shared_order
 from sot.graph.ufuncs import neutral
-from sot.ops.accidents import is_accident
 from sot.ops.builder import Builder, array_type, result_type
 from sot.ops.calls import Behaviour, call
 from sot.ops.creation import axis_index
+from sot.ops.degenerate_sizes import may_be_degenerate
 from sot.ops.dispatch import lowers
 from sot.ops.elementwise import (
     FRESH,
@@ -177,7 +177,7 @@ def divide_by_count(g: Builder, summed: Any, n: Any) -> Any:
 
 def _divisor(g: Builder, n: Any, sizes: list[Any], method: str) -> Any:
     """A count of elements, or 0 if it is less. Then `method` runs on an array with none, for its warning."""
-    if not any(is_accident(g, size) for size in sizes) or not isinstance(lacking := n <= 0, Sym):
+    if not any(may_be_degenerate(g, size) for size in sizes) or not isinstance(lacking := n <= 0, Sym):
         g.require(n > 0)
         return n
     with g.when(lacking.value):

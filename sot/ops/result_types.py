@@ -57,9 +57,9 @@ def type_of_result(example: Any, shape: tuple[Size, ...], function: Any, *, fres
 
 def _layout(example: Sketch, shape: tuple[Size, ...]) -> Layout:
     """An axis that happens to have one element takes the place that its stride suggests."""
-    accidents = [axis for axis, size in enumerate(shape) if example.shape[axis] == 1 and isinstance(size, Value)]
-    order = tuple(axis for axis in example.by_stride if axis in accidents or axis in example.layout.order)
-    return Layout(order, 0) if accidents else example.layout
+    ones = [axis for axis, size in enumerate(shape) if example.shape[axis] == 1 and isinstance(size, Value)]
+    order = tuple(axis for axis in example.by_stride if axis in ones or axis in example.layout.order)
+    return Layout(order, 0) if ones else example.layout
 
 
 def all_conform(kinds: Sequence[Type], unpack: Any, result: Any) -> bool:

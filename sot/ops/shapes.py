@@ -12,10 +12,10 @@ from sot.graph import BOOL
 from sot.graph.layout import is_one, is_writable
 from sot.graph.trees import map_tree
 from sot.ops import views
-from sot.ops.accidents import may_stretch, stretched_size
 from sot.ops.builder import Builder
 from sot.ops.calls import Behaviour, call, has_happened
 from sot.ops.creation import allocate, axis_index, new_shape, sizes
+from sot.ops.degenerate_sizes import may_stretch, stretched_size
 from sot.ops.dispatch import lowers
 from sot.ops.elementwise import FRESH, as_array, copy, operand, same_size, write
 from sot.ops.numbers import flag, static

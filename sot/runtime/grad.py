@@ -31,7 +31,7 @@ class GradientError(BreakGraphError, TypeError):
 
 
 def left_its_graph(location: Location) -> NoReturn:
-    from sot.autodiff import take_refusal
+    from sot.transforms.autodiff import take_refusal
 
     if refusal := take_refusal():
         raise GradientError(*refusal)

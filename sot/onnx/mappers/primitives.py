@@ -11,7 +11,7 @@ from sot.graph.aliasing import is_view
 from sot.onnx import shapes
 from sot.onnx.errors import NoForm
 from sot.onnx.mappers.registry import maps
-from sot.onnx.memory import Broadcast, NewAxis, Pick, Reshape, Span, Step, Transpose
+from sot.onnx.memory import Broadcast, NewAxis, Pick, Reshape, Span, Transpose, ViewStep
 from sot.onnx.tensors import FLOAT64, UINT64, Tensor, where
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ def literal(c: Converter, node: Node) -> Tensor:
     return c.g.const(node.as_literal.array)
 
 
-def _view(c: Converter, node: Node, steps: list[Step]) -> Tensor | None:
+def _view(c: Converter, node: Node, steps: list[ViewStep]) -> Tensor | None:
     base = node.inputs[0]
     if is_view(node):
         c.memory.view(node.output, base, steps)
@@ -93,7 +93,7 @@ def _view(c: Converter, node: Node, steps: list[Step]) -> Tensor | None:
 @maps(Op.VIEW)
 def view(c: Converter, node: Node) -> Tensor | None:
     ints, axis = iter(c.all(node.inputs[1:])), 0
-    steps: list[Step] = []
+    steps: list[ViewStep] = []
     for letter in node.as_view.axes:
         if letter == "s":
             steps.append(Span(axis, next(ints), next(ints), next(ints)))

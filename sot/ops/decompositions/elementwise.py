@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from sot.graph.layout import is_one
-from sot.ops.accidents import may_be_one
 from sot.ops.builder import Builder
 from sot.ops.decompositions.table import decomposes, dtype_named, floats
+from sot.ops.degenerate_sizes import may_be_one
 from sot.ops.elementwise import COMPARISONS, as_array, call_ufunc, cast, operand, repeat_ones, strong
 from sot.ops.numbers import select, static
 from sot.ops.operators import IN_PLACE, UFUNCS

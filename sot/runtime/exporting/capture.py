@@ -10,7 +10,7 @@ from sot.graph.types import is_number
 from sot.graph.verifier import verify
 from sot.onnx import ExportError
 from sot.onnx.interface import Interface
-from sot.onnx.rehearsal import failing, require_dynamic, require_no_broadcast
+from sot.onnx.static_checks import failing, require_dynamic, require_no_broadcast
 from sot.opcodes.trace import Call, location_of, trace
 from sot.runtime import (
     inlining,  # noqa: F401 - it tells the tracer about `jit` and `grad`

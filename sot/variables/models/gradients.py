@@ -232,7 +232,7 @@ class Job(Var):
         self._hand_back_changes()
         leaves, abort = list(self.leaves), request.exit_to(Call(request.fail, (Constant(self.location),)))
         result = double.operand  # type: ignore[attr-defined]
-        from sot.autodiff import differentiate
+        from sot.transforms.autodiff import differentiate
 
         found = differentiate(tr.g, self.start, leaves, result, abort, self._keep_apart)
         tr.g.gradients[:] = [job for job in tr.g.gradients if job is not self]
@@ -359,6 +359,6 @@ def _trace_conclude(tr: Tracer, job: Var, boxed: Var, double: Var, /) -> Var:
 
 def _refusal(reason: str, hint: str, location: Location | None) -> BaseException:
     # The tracer imports this module, and only a gradient needs that package.
-    from sot.autodiff import NotDifferentiable
+    from sot.transforms.autodiff import NotDifferentiable
 
     return NotDifferentiable(reason, hint, location)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sot.autodiff.surrogates import attach, surrogate_of
+from sot.transforms.autodiff.surrogates import attach, surrogate_of
 from sot.variables.state.base import Var
 from sot.variables.state.tracer import Tracer
 

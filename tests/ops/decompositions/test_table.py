@@ -11,13 +11,13 @@ import numpy as np
 import pytest
 
 import sot
-from sot.autodiff.rules.calls import CALL_RULES
 from sot.graph.printer import name_of
 from sot.ops.decompositions import DECOMPOSITIONS
 from sot.ops.dispatch import BEHAVIOURS, LOWERINGS
-from tests.autodiff.differences import assert_right_where_smooth
-from tests.autodiff.expressions import weighed
+from sot.transforms.autodiff.rules.calls import CALL_RULES
 from tests.ops.test_against_numpy import function_of, programs_of
+from tests.transforms.autodiff.differences import assert_right_where_smooth
+from tests.transforms.autodiff.expressions import weighed
 
 LINES = [line for line in Path(__file__).with_name("programs.txt").read_text().splitlines() if line[:1] not in "#"]
 #: ONNX has no singular values and no complex numbers.

@@ -1,0 +1,16 @@
+"""The gradient rules: one table for the primitives, which leads to those for ufuncs and for calls."""
+
+from sot.transforms.autodiff.rules import (  # noqa: F401 - they fill the tables
+    contractions,
+    elementwise,
+    formulas,
+    linalg,
+    lists,
+    memory,
+    reductions,
+    signals,
+    spectral,
+)
+from sot.transforms.autodiff.rules.table import GRADIENTS, WITHOUT_RULE, apply_rule
+
+__all__ = ["GRADIENTS", "WITHOUT_RULE", "apply_rule"]
