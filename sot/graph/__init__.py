@@ -17,6 +17,7 @@ from sot.graph.nodes import (
     Value,
     type_of,
 )
+from sot.graph.printer import format_graph
 from sot.graph.types import BOOL, COMPLEX, FLOAT, INT, ArrayType, NumberType, ObjectType, ScalarType, Size, Type
 
 __all__ = [
@@ -44,5 +45,6 @@ __all__ = [
     "Slot",
     "Type",
     "Value",
+    "format_graph",
     "type_of",
 ]

@@ -10,6 +10,7 @@ import enum
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import singledispatch
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -404,6 +405,10 @@ def exit_to_poll(loop: Node) -> int:
     return header.index if header and loop.as_loop.commits else MIDWAY
 
 
+#: The printer registers here, since it lies above the nodes.
+as_text = singledispatch(repr)
+
+
 @dataclass(eq=False)
 class Graph:
     """A backend turns a graph into a callable that takes the inputs, and returns `(exit.index, *exit.values)`.
@@ -443,9 +448,7 @@ class Graph:
             exit.index = index
 
     def __str__(self) -> str:
-        from sot.graph.printer import format_graph
-
-        return format_graph(self)
+        return as_text(self)
 
 
 class Interrupted(BaseException):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sot.graph.attrs import PythonAttrs, UfuncAttrs
-from sot.graph.nodes import CALLS, LIST_OPS, Block, Graph, Location, Node, Op, Operand, Value, type_of
+from sot.graph.nodes import CALLS, LIST_OPS, Block, Graph, Location, Node, Op, Operand, Value, as_text, type_of
 from sot.graph.trees import map_tree
 from sot.graph.types import INT_MAX, ArrayType
 from sot.graph.ufuncs import library_of
@@ -119,6 +119,7 @@ def _brief(value: Any) -> str:
     return text if len(text) <= 80 else text[:77] + "..."
 
 
+@as_text.register(Graph)
 def format_graph(graph: Graph, *, source: bool = True) -> str:
     printer = Printer(source=False)
     printer.graph(graph, source)

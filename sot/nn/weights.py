@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -60,8 +61,6 @@ def assign(layer: Any, state: Mapping[str, Any], strict: bool, failure: str, for
             replace(places[name].holder, places[name].key, value[()] if places[name].role == "scalar" else value)
     _fill({name: vacancy for name, vacancy in spare.items() if vacancy}, state)
     if strict and absent and format == 1:
-        import logging
-
         message = "%s keeps its own values of %s, which a file of format 1 does not hold"
         logging.getLogger("sot").warning(message, type(layer).__name__, ", ".join(absent))
 

@@ -14,7 +14,7 @@ from sot.opcodes.evaluator import Evaluator, Exited, GaveUp
 from sot.opcodes.exits import finalization, snapshots
 from sot.opcodes.exits.plans import Break, Place
 from sot.opcodes.frames import Frame, Role
-from sot.ops import Builder, Fork, GraphBreak, Untyped, WouldRaise
+from sot.ops import Builder, Fork, GraphBreak, Untyped, WouldRaise, apply
 from sot.ops.feedback import Feedback, Guesses
 from sot.ops.overlap import keep_apart, leave_uneven_copies
 from sot.variables.concrete.iterators import Parked
@@ -82,7 +82,7 @@ def location_of(start: Call | Frames) -> Location:
 
 
 def _tracer(name: str, *details: Any) -> Tracer:
-    return PythonTracer(Builder(name), *details)
+    return PythonTracer(Builder(name, apply), *details)
 
 
 def trace(

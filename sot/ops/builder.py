@@ -59,7 +59,9 @@ class Commit:
 
 
 class Builder:
-    def __init__(self, name: str, *, is_exported: bool = False) -> None:
+    def __init__(self, name: str, dispatch: Callable[..., Any], *, is_exported: bool = False) -> None:
+        #: `dispatch.apply`, for the operators of a `Sym`. The tables that it consults lie above the builder.
+        self.dispatch = dispatch
         #: Whether the graph is to run elsewhere: without Python, and for all sizes.
         self.is_exported = is_exported
         self.graph = Graph(name)

@@ -13,9 +13,9 @@ from sot.graph.types import DTYPES, is_number
 from sot.ops.builder import Builder, array_type, result_type
 from sot.ops.calls import Behaviour
 from sot.ops.degenerate_sizes import may_be_one, may_stretch, must_stretch, stretched_size
-from sot.ops.dispatch import lowers
+from sot.ops.dispatch import apply, lowers
 from sot.ops.freezing import refuse_if_frozen
-from sot.ops.numbers import python
+from sot.ops.numbers import item, python
 from sot.ops.overlap import may_read_its_writes, read_late
 from sot.ops.signals import Mismatch, Unsupported
 from sot.ops.sym import Sym, class_of, dtype_of, is_array, is_python_number, shape_of, unwrap
@@ -63,8 +63,6 @@ def usual(g: Builder, x: Any) -> Any:
 def operand(g: Builder, x: Any) -> Any:
     """A number, scalar or array that primitives can take. A list or a tuple becomes an array."""
     if type(x) in (list, tuple, range):
-        from sot.ops.dispatch import apply
-
         x = apply(g, np.array, [x], {})
     if isinstance(x, Sym) and isinstance(x.value.type, ObjectType) and x.cls is list:
         x = x.apply(np.array, x)
@@ -490,8 +488,6 @@ def part(g: Builder, x: Any, name: Literal["real", "imag"]) -> Any:
     if not isinstance(x, Sym):
         return getattr(x, name)
     if is_python_number(x):
-        from sot.ops.numbers import item
-
         return item(g, part(g, strong(g, python(g, int, x) if x.cls is bool else x), name))
     if x.dtype.kind != "c":
         if name == "real":

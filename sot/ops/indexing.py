@@ -13,7 +13,7 @@ from sot.graph.types import INT_MAX
 from sot.ops import views
 from sot.ops.builder import Builder, array_type
 from sot.ops.calls import Behaviour
-from sot.ops.dispatch import lowers
+from sot.ops.dispatch import apply, lowers
 from sot.ops.elementwise import (
     as_array,
     broadcast,
@@ -202,8 +202,6 @@ def getitem(g: Builder, x: Any, key: Any, /) -> Any:
 def _source(g: Builder, value: Any, dtype: np.dtype[Any]) -> Any:
     """What an assignment stores. Scalars and lists must fit, while arrays are cast."""
     if type(value) in (list, tuple) or class_of(value) is list:
-        from sot.ops.dispatch import apply
-
         return apply(g, np.array, [value, dtype], {})
     return cast(g, operand(g, value), dtype, checked=True)
 

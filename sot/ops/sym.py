@@ -79,9 +79,7 @@ class Sym:
         return product(self.shape)
 
     def apply(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        from sot.ops.dispatch import apply
-
-        return apply(self.g, function, args, kwargs)
+        return self.g.dispatch(self.g, function, args, kwargs)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name.startswith("_"):

@@ -10,9 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-import sot
-
-_LIBRARIES = tuple(os.path.dirname(module.__file__ or "") + os.sep for module in (sot, np))
+_LIBRARIES = tuple(os.path.dirname(inside) + os.sep for inside in (os.path.dirname(__file__), np.__file__))
 
 
 class Listing(NamedTuple):

@@ -7,6 +7,7 @@ from pathlib import PurePath
 from typing import Any
 
 from sot.graph import Location
+from sot.ops import apply
 from sot.ops.builder import Builder
 from sot.ops.decompositions import call_with_equivalents
 from sot.variables.state.evaluator import Evaluator
@@ -29,7 +30,7 @@ class UsersLines(Builder):
         self._evaluator = evaluator
         #: For the file and number of a library's line, the user's line from which it was last reached.
         self.reached_from: dict[tuple[str, int], Location] = {}
-        super().__init__(name, is_exported=True)
+        super().__init__(name, apply, is_exported=True)
         self.leave_to_numpy = call_with_equivalents
 
     @property

@@ -7,6 +7,7 @@ tape holds what it carries and what it overwrites, and the function's own arrays
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -49,6 +50,8 @@ class Plan:
     twins: dict[Value, Value]
     #: The roots whose cotangents are summed in double precision, although they have less.
     much_used: set[Value]
+    #: `transform.pull_back`, for a rule that differentiates a formula or a sequel in turn.
+    pull_back: Callable[..., list[Any]]
     #: Where a mask hides a value's slope, and `curves` has found it.
     slopes: dict[Value, Slope] = field(default_factory=dict)
     #: For each root, the time from which its writes must be undone. The sweep is made again if this grows.

@@ -114,8 +114,6 @@ class Sequel:
 
     def close(self, cotangents: Cotangents) -> None:
         """Makes the graph, when the reverse sweep has come back to the end of the sequel."""
-        from sot.transforms.autodiff.transform import pull_back
-
         g = self.replay.g
         nodes = [node for node in self.span if self._is_part(node)]
         copier = _Excerpt({*self.node.outputs, *defined_by(_steps(nodes))})
@@ -130,7 +128,7 @@ class Sequel:
                 if old in g.integers.bounds:
                     g.integers.bounds[new] = g.integers.bounds[old]
             steep = any(map(cotangents.activity.is_below_steep, handed))
-            found = pull_back(g, 0, factors, list(zip(results, seeds)), copier.failure, steep=steep)
+            found = self.replay.plan.pull_back(g, 0, factors, list(zip(results, seeds)), copier.failure, steep=steep)
         self.rerun = Rerun(cursor.block.nodes, factors, [*map(unwrap, found), *results])
         began = self.replay.plan.began
         self.args = [

@@ -113,7 +113,7 @@ def _prepare(
     if shared := {root for root in ownership.shared if root in activity}:
         twins = Twins(region, shared, wide, abort).of
         region = Region(region.top.nodes)
-    return Plan(region, ownership, activity, abort, trips, twins, wide)
+    return Plan(region, ownership, activity, abort, trips, twins, wide, pull_back)
 
 
 def _take_sides(nodes: Iterable[Node]) -> None:

@@ -200,8 +200,6 @@ def _bound(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 def differentiate_as(c: Call, ct: Any, formula: Callable[..., Any], args: Any, kwargs: Mapping[str, Any]) -> None:
     """Differentiates a formula that gives what the call does, from operations that have rules."""
-    from sot.transforms.autodiff.transform import pull_back
-
     g, marked = c.g, {}
 
     def mark(x: Any) -> Any:
@@ -222,7 +220,7 @@ def differentiate_as(c: Call, ct: Any, formula: Callable[..., Any], args: Any, k
     # The formula may broadcast to the call's result, and have sizes that are only known to be equal when it runs.
     (result, ct), shape = broadcast(g, [strong(g, result), ct])
     seeds = [(unwrap(g.spread(result, shape) if shape else result), ct)]
-    for x, gradient in zip(marked, pull_back(g, start, roots, seeds, g.side_exit(), steep=c.is_below_steep)):
+    for x, gradient in zip(marked, c.plan.pull_back(g, start, roots, seeds, g.side_exit(), steep=c.is_below_steep)):
         c.give(x, gradient)
 
 
