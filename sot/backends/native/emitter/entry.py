@@ -60,6 +60,7 @@ def write(traced: Graph, program: Program, cpu: Cpu) -> Written:
     _check_overlap(frame, graph, program.aliases.written)
     emitter.block(program.body)
     f.do("unreachable")
+    host.exits.close()
     _open_and_close(frame, has_context=graph.context is not None)
     return Written(statics, _effort(program, f))
 

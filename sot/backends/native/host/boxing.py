@@ -1,10 +1,11 @@
 """Values to Python objects, through tables that the runtime reads, and objects back to values."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from sot.backends.native import elements
 from sot.backends.native.host import arrays
-from sot.backends.native.host.frame import NONE
+from sot.backends.native.host.frame import NONE, Frame
 from sot.backends.native.host.runtime import Box
 from sot.backends.native.host.storage import STARVED, Storage
 from sot.backends.native.llvm.vectors import i64, offset
@@ -13,6 +14,22 @@ from sot.graph.nodes import CALLS
 from sot.loops.ir.operands import dtype_of, is_array, is_object
 
 _NUMBERS: dict[type, Box] = {bool: Box.BOOL, int: Box.INT, float: Box.FLOAT, complex: Box.COMPLEX}
+
+
+class Row(NamedTuple):
+    """How the runtime makes one object from the words at `position`."""
+
+    code: Box
+    position: int
+    constant: int
+    rank: int
+
+
+def number_row(frame: Frame, value: Value, position: int) -> tuple[Row, int]:
+    """For a number or a scalar: its row, and the position after its words."""
+    dtype, kind = dtype_of(value), value.type
+    code = _NUMBERS[kind.cls] if isinstance(kind, NumberType) else Box.SCALAR
+    return Row(code, position, frame.statics.index(dtype), 0), position + -(-dtype.itemsize // 8)
 
 
 class Boxes:
@@ -56,10 +73,9 @@ class Boxes:
         elif is_array(operand):
             self._view(operand)
         else:
-            dtype, kind = dtype_of(operand), operand.type
-            elements.store(frame.f, dtype, frame.word(self.position), storage.scalar(operand))
-            code = _NUMBERS[kind.cls] if isinstance(kind, NumberType) else Box.SCALAR
-            self._row(code, index(dtype), 0, self.position + -(-dtype.itemsize // 8))
+            elements.store(frame.f, dtype_of(operand), frame.word(self.position), storage.scalar(operand))
+            row, self.position = number_row(frame, operand, self.position)
+            self.rows += row
 
     def _has_object(self, value: Value) -> bool:
         if self.lasting:
@@ -77,7 +93,7 @@ class Boxes:
         self._row(code, self.frame.statics.index(value.array.dtype), value.array.ndim, end)
 
     def _row(self, code: Box, constant: int, rank: int, end: int) -> None:
-        self.rows += [code, self.position, constant, rank]
+        self.rows += Row(code, self.position, constant, rank)
         self.position = end
 
 

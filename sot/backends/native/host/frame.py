@@ -39,7 +39,7 @@ class Statics:
         key = tuple(numbers)
         if key not in self._tables:
             self._tables[key] = name = f"@table.{len(self._tables)}"
-            items = ", ".join(f"i32 {int(number)}" for number in key)
+            items = ", ".join(["i32 %d"] * len(key)) % key
             self.module.definitions[name] = f"{name} = private constant [{len(key)} x i32] [{items}]"
         return self._tables[key]
 
