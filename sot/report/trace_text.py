@@ -10,7 +10,8 @@ from sot.graph.guards import safe_repr
 from sot.graph.printer import Printer, name_of
 from sot.graph.recipes import Call, Case, Computed, Constant, Definition, Display, Loaded, Made, Recipe, Steps
 from sot.opcodes.exits.plans import Place
-from sot.opcodes.trace import Trace
+from sot.opcodes.results import Trace
+from sot.variables.concrete.objects import Sentinel
 
 
 def _place(place: Place) -> str:
@@ -19,6 +20,8 @@ def _place(place: Place) -> str:
 
 
 def _constant(value: object) -> str:
+    if type(value) is Sentinel:
+        return value.name
     if type(value) is Place:
         return f"<{_place(value)}>"
     if type(value) is types.CodeType:
@@ -28,7 +31,8 @@ def _constant(value: object) -> str:
     if type(value) in (tuple, list, dict, set, frozenset):
         # Printing must not run the `__repr__` of an item.
         return f"<{type(value).__name__} of {len(value)}>"  # type: ignore[arg-type]
-    return name_of(value) if issubclass(type(value), type | types.BuiltinFunctionType) else safe_repr(value)
+    is_named = issubclass(type(value), type | types.FunctionType | types.BuiltinFunctionType)
+    return name_of(value) if is_named else safe_repr(value)
 
 
 class _Exits:

@@ -1,4 +1,9 @@
-"""Branches on run-time conditions: each arm is traced in a block of its own, and then their states merge."""
+"""Branches on run-time conditions: each arm is traced in a block of its own, and then their states merge.
+
+Code that needs the truth of a run-time value raises `Fork`. The evaluator winds the instruction back and traces it once
+for each outcome. Paths advance hindmost first and merge where they meet, so `return`, `break` and `continue` need no
+special treatment.
+"""
 
 from __future__ import annotations
 

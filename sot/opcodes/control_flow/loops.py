@@ -1,4 +1,8 @@
-"""Loops. One stays a loop if it can, is unrolled if it is short or must be, and otherwise is left to CPython."""
+"""Loops. One stays a loop if it can, is unrolled if it is short or must be, and otherwise is left to CPython.
+
+The body is traced with symbolic carried values, more general on each pass, until the next iteration's state fits. An
+iteration is peeled where that settles a type, as for `total = 0`. A loop whose index Python needs is unrolled.
+"""
 
 from __future__ import annotations
 

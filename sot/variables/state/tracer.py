@@ -1,4 +1,8 @@
-"""The state of one attempt to trace: the graph so far, the heap, the guards and the outside objects."""
+"""The state of one attempt to trace: the graph so far, the heap, the guards and the outside objects.
+
+Trackers are immutable, and the contents of lists, dicts, cells and instances lie in the heap, which can be copied and
+wound back. That is what lets a branch trace both arms from one state, and any instruction be abandoned.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
