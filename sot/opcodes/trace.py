@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sot.graph import ArrayType, Graph, Location, Value
-from sot.graph.guards import Argument, Guard, SizeOf, Source, Test, fixed
+from sot.graph import ArrayType, Location, Value
+from sot.graph.guards import Argument, SizeOf, Source, Test, fixed
 from sot.graph.passes import remove_dead_code
 from sot.nn.ties import neighbours
 from sot.opcodes.decoding.flow import Flow
@@ -14,6 +14,7 @@ from sot.opcodes.evaluator import Evaluator, Exited, GaveUp
 from sot.opcodes.exits import finalization, snapshots
 from sot.opcodes.exits.plans import Break, Place
 from sot.opcodes.frames import Frame, Role
+from sot.opcodes.results import Trace
 from sot.ops import Builder, Fork, GraphBreak, Untyped, WouldRaise, apply
 from sot.ops.feedback import Feedback, Guesses
 from sot.ops.overlap import keep_apart, leave_uneven_copies
@@ -44,28 +45,6 @@ class Frames:
     places: Sequence[tuple[Place, int]]
     #: The loops, by their headers, that are CPython's to run.
     interpreted: Sequence[tuple[Flow, int]] = ()
-
-
-@dataclass
-class Trace:
-    guards: list[Guard]
-    #: None if CPython must run the whole call, for the reason in `causes`.
-    graph: Graph | None
-    #: Where each input of the graph is found.
-    inputs: list[Source]
-    #: The causes of all breaks in the graph, whether or not a run takes them.
-    causes: list[Break]
-    #: How many instructions the trace followed.
-    steps: int = 0
-    #: Whether a loop has a way out that only a change from outside could open.
-    waits: bool = False
-    #: Where runs have refuted its guesses, after which its guards fail. None if it has made none.
-    wrong_guesses: list[Any] | None = None
-
-    @property
-    def deferred(self) -> list[Break]:
-        """The generators and the like that a call may leave behind. They are no breaks, but fail the checks."""
-        return [cause for exit in self.graph.exits for cause in exit.plan.deferred] if self.graph else []
 
 
 def _code_of(function: Any) -> types.CodeType | None:

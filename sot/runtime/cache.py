@@ -21,7 +21,8 @@ from sot.graph.costs import work_of
 from sot.graph.guards import Guard, SizeOf, Source, Test
 from sot.graph.verifier import verify
 from sot.opcodes.exits.plans import Break, only_value
-from sot.opcodes.trace import Call, Frames, Trace, location_of, trace
+from sot.opcodes.results import Trace
+from sot.opcodes.trace import Call, Frames, location_of, trace
 from sot.ops.feedback import Feedback
 from sot.runtime import collector, polling, settings, watching, worth
 from sot.runtime.guard_code import compile_attempt, compile_loader

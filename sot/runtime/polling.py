@@ -20,7 +20,7 @@ from sot.graph import Exit, ExitKind, Graph, Interrupted, ObjectType, Op, Pause,
 from sot.graph.guards import Argument, Bundle, fixed, root_of
 from sot.graph.nodes import MIDWAY, PYTHON_CALLS
 from sot.opcodes.exits.plans import sources_of
-from sot.opcodes.trace import Trace
+from sot.opcodes.results import Trace
 from sot.runtime.guard_code import equals
 
 #: Guards that take longer than `_BRIEF` seconds get one part in `_SHARE` of the time.

@@ -5,7 +5,7 @@ from typing import Any
 
 from sot.graph import Exit, ExitKind, Graph
 from sot.graph.aliasing import Aliases
-from sot.opcodes.trace import Trace
+from sot.opcodes.results import Trace
 from sot.runtime.taking import Left
 from sot.variables.models import gradients
 

@@ -20,7 +20,7 @@ from sot.graph.names import Directory, Name, Nameless
 from sot.graph.nodes import Value, next_id
 from sot.graph.probes import Probe
 from sot.opcodes.decoding.flow import Flow, flow_of
-from sot.opcodes.trace import Trace
+from sot.opcodes.results import Trace
 from sot.variables.concrete.output import CallFrom
 from sot.variables.concrete.questions import PureCall
 

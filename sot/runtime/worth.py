@@ -9,7 +9,7 @@ from sot.graph import ArrayType, ExitKind, Node, Op, Value
 from sot.graph.effects import kind_of
 from sot.graph.nodes import CALLS, VIEWS
 from sot.intrinsics import in_sot
-from sot.opcodes.trace import Trace
+from sot.opcodes.results import Trace
 
 #: On real floats, these round once or not at all.
 _EXACT_UFUNCS = frozenset(

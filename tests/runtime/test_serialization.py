@@ -229,7 +229,7 @@ positions = polling.Monitor(trace).positions
 attempt = guard_code.compile_attempt(trace.guards, trace.inputs, backends.resolve("numpy")(trace.graph))
 outcome = attempt([state := model.State(4.0), np.zeros(30)])
 made, (y,) = taking.taker(trace.graph.exits[outcome[0]].plan, positions)(outcome)
-print(state, made, y.sum())
+print(state, made, y.sum(), [name for name in ("sot.variables.state.base", "sot.ops") if name in sys.modules])
 """
 
 
@@ -242,6 +242,6 @@ def test_another_process_runs_a_trace_unless_its_source_has_changed(tmp_path):
         return (done.stdout + done.stderr).decode().strip().rpartition("\n")[2]
 
     assert run(SAVE, MODULE) == ""
-    assert run(LOAD, MODULE) == "State(level=5.0) State(level=5.0) 30.0"
+    assert run(LOAD, MODULE) == "State(level=5.0) State(level=5.0) 30.0 []"
     assert run(LOAD, MODULE.replace("-rate * x", "+rate * x")).endswith("Stale: model.decay.__code__ has changed")
     assert run(LOAD, MODULE.replace("level: float", "level: int; more: int = 0")).endswith("model.State has changed")

@@ -1,0 +1,30 @@
+"""What tracing gives. It is plain data, so whatever runs a trace need not import the tracer."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sot.graph import Graph
+from sot.graph.guards import Guard, Source
+from sot.opcodes.exits.plans import Break
+
+
+@dataclass
+class Trace:
+    guards: list[Guard]
+    #: None if CPython must run the whole call, for the reason in `causes`.
+    graph: Graph | None
+    #: Where each input of the graph is found.
+    inputs: list[Source]
+    #: The causes of all breaks in the graph, whether or not a run takes them.
+    causes: list[Break]
+    #: How many instructions the trace followed.
+    steps: int = 0
+    #: Whether a loop has a way out that only a change from outside could open.
+    waits: bool = False
+    #: Where runs have refuted its guesses, after which its guards fail. None if it has made none.
+    wrong_guesses: list[Any] | None = None
+
+    @property
+    def deferred(self) -> list[Break]:
+        """The generators and the like that a call may leave behind. They are no breaks, but fail the checks."""
+        return [cause for exit in self.graph.exits for cause in exit.plan.deferred] if self.graph else []
