@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sot.backends.native import elements
-from sot.backends.native.elements import Registers
+from sot.backends.native.elements.values import Registers
 from sot.backends.native.host.boxing import Boxes, Row, number_row
 from sot.backends.native.host.callbacks import NO_STAMP
 from sot.backends.native.host.reports import STAMP_BITS
@@ -78,14 +78,14 @@ class Exits:
             stamp = self.stamp(exit) if exit.kind is ExitKind.SIDE else NO_STAMP
             if shared:
                 frame.put(_TABLE, "ptr", boxes.table())
-                frame.put(_STAMP, "i64", stamp)
+                frame.put(_STAMP, "i64", str(stamp))
                 self._leaves.append((frame.f.fresh("shared"), {(x, self.storage.scalar(x)) for x in shared}))
                 frame.f.do(f"br label %{self._leaves[-1][0]}")
             else:
                 self._leave(boxes.table(), stamp)
         return label
 
-    def _leave(self, table: str, stamp: str) -> None:
+    def _leave(self, table: str, stamp: str | int) -> None:
         self.frame.f.do(f"ret ptr {self.frame.call('sot.leave', '%frame', table, stamp, '%words')}")
 
     def _share(self, operands: Sequence[Operand]) -> dict[Value, Row]:
@@ -109,8 +109,8 @@ class Exits:
     def _subtree(self, leaves: Sequence[tuple[str, set[Any]]], stored: set[Any], parent: str) -> None:
         frame, common = self.frame, set.intersection(*(numbers for _, numbers in leaves))
         with frame.aside(label := frame.f.fresh("shared") if leaves[1:] else leaves[0][0]):
-            for position, value, registers in sorted((self._rows[key].position, *key) for key in common - stored):
-                elements.store(frame.f, dtype_of(value), frame.word(position), registers)
+            for value, registers in sorted(common - stored, key=lambda key: self._rows[key].position):
+                elements.store(frame.f, dtype_of(value), frame.word(self._rows[value, registers].position), registers)
             frame.f.do(f"br label %{parent}")
         for half in (leaves[: len(leaves) // 2], leaves[len(leaves) // 2 :]) if leaves[1:] else ():
             self._subtree(half, common, label)
