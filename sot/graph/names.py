@@ -28,6 +28,9 @@ _WRAPPED: dict[type, tuple[str, ...]] = {
     **dict.fromkeys((classmethod, staticmethod), ("__func__",)),
     types.MethodType: ("__func__", "__self__"),
 }
+#: No copy will do for these: a copy of a set could have another order.
+_NAMED_CONSTANTS = (types.CodeType, frozenset)
+_PLAIN = (bool, int, float, complex, str, bytes)
 _CODE_FIELDS = """co_code co_names co_varnames co_cellvars co_freevars co_flags co_argcount co_posonlyargcount
     co_kwonlyargcount co_exceptiontable co_linetable co_firstlineno co_filename co_qualname""".split()
 
@@ -74,7 +77,7 @@ def _members(thing: Any) -> dict[str, Any]:
         names = type.__dict__["__dict__"].__get__(thing)
         return {**names, "vars()": names, "mro()": thing.__mro__}
     if cls is types.CodeType:
-        return {f"co_consts[{k}]": x for k, x in enumerate(thing.co_consts) if type(x) is types.CodeType}
+        return {f"co_consts[{k}]": x for k, x in enumerate(thing.co_consts) if type(x) in _NAMED_CONSTANTS}
     found = {name: getattr(thing, name) for name in _WRAPPED.get(cls, ())}
     if cls is types.FunctionType:
         cells = zip(thing.__code__.co_freevars, thing.__closure__ or ())
@@ -99,7 +102,9 @@ def _described(thing: Any) -> Any:
         methods = [(name, _described(x)) for name, x in vars(thing).items() if type(x) is types.FunctionType]
         members = [(x.name, _constant(x.value)) for x in thing] if cls is enum.EnumType else ()
         return list(map(_qualified, (cls, *thing.__mro__))), thing.__basicsize__, thing.__dictoffset__, methods, members
-    if cls is tuple:
+    if cls in _PLAIN:
+        return spelling(thing)
+    if cls in (tuple, set, frozenset):
         return list(map(_described, thing))
     if cls is dict:
         return thing.get("__name__")
@@ -115,11 +120,11 @@ def _qualified(thing: Any) -> tuple[str | None, str]:
 
 
 def _constant(value: Any) -> Any:
+    """The hash of a function's code must not vary with the order that this process gives a set."""
     if type(value) in (tuple, frozenset):
         items = list(map(_constant, value))
         return items if type(value) is tuple else sorted(map(repr, items))
-    is_plain = type(value) in (bool, int, float, complex, str, bytes, slice)
-    return spelling(value) if is_plain else _described(value)
+    return repr(value) if type(value) is slice else _described(value)
 
 
 def digest_of(thing: object) -> str:

@@ -27,6 +27,7 @@ def cached(x):
     return x in {"a", "b", "c"}
 
 alias = outer(1)
+sizes = frozenset({1, 2})
 """
 
 
@@ -66,10 +67,13 @@ def test_what_libraries_hold_has_a_name(thing):
         (lambda module: module.Box.size.fget.__code__, "return 1", "return 1.0"),
         (lambda module: module.Box.size.fget.__code__, "def size", "def width"),
         (lambda module: module.alias, "outer(1)", "outer"),
+        (lambda module: module.sizes, "{1, 2}", "{1, 3}"),
     ],
 )
 def test_an_edit_makes_a_name_stale(pick, old, new, monkeypatch):
-    name = Directory(None).name(pick(load(monkeypatch)))
+    module, directory = load(monkeypatch), Directory(None)
+    directory.name(module)
+    name = directory.name(pick(module))
     load(monkeypatch, SOURCE.replace(old, new))
     with pytest.raises(Stale, match="named"):
         Directory(None).find(name)
