@@ -29,3 +29,7 @@ def resolve(backend: str | Backend) -> Backend:
 def polls(backend: Backend) -> bool:
     """Whether the backend is known to poll, so that signal handlers may wait for it."""
     return getattr(backend, "__module__", None) == __name__
+
+
+def is_native(backend: Backend) -> bool:
+    return polls(backend) and backend.__name__ == "native"

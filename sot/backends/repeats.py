@@ -7,9 +7,9 @@ it shows them. That costs nothing until one is shown.
 import threading
 import warnings
 from collections import Counter, deque
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Generator, Hashable, Iterable
 from functools import cache, wraps
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 #: Its one item grows with every warning that is shown, in any thread.
 CLOCK = [0]
@@ -73,3 +73,19 @@ class Muted:
         _thread.depth -= 1
         if not _thread.depth:
             _thread.expected.clear()
+
+
+def muted(generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+    """The generator, with each of its steps in such a block."""
+    step: Callable[[Any], Any] = generator.send
+    given = None
+    while True:
+        try:
+            with Muted():
+                item = step(given)
+        except StopIteration as stop:
+            return stop.value
+        try:
+            step, given = generator.send, (yield item)
+        except BaseException as error:
+            step, given = generator.throw, error

@@ -14,6 +14,8 @@ from sot.graph.types import ArrayType, Size
 BREAK_COST = 20_000
 #: CPython spends as long on one operation as NumPy does on some dozens of elements.
 INTERPRETED = 50
+#: What NumPy spends on one operation besides its elements.
+_DISPATCH = 600
 #: What compiled code spends on a call of Python.
 CALLBACK = 500
 #: LLVM takes about a millisecond for each node, so a larger graph would keep its first call waiting too long.
@@ -46,11 +48,11 @@ def work_of(nodes: Iterable[Node], hints: Mapping[Value, Any]) -> int:
         if node.op is Op.LOOP:
             (body,) = node.blocks
             breaks = any(inner.exit and inner.exit.kind is ExitKind.BREAK for inner in body.walk())
-            total += work_of(body.nodes, hints) * (1 if breaks else size(node.inputs[0]))
+            total += work_of(body.nodes, hints) * (1 if breaks or body.exits else size(node.inputs[0]))
         elif node.op is Op.COND:
             total += max(work_of(block.nodes, hints) for block in node.blocks)
         elif node.op not in (*PYTHON_CALLS, Op.DIM, Op.EXIT):
-            total += max([INTERPRETED, *map(elements, extents(node))])
+            total += max([INTERPRETED, *(_DISPATCH + elements(shape) for shape in extents(node))])
     return total
 
 

@@ -13,19 +13,18 @@ from sot.graph import Block, Exit, ExitKind, Location, Node, Op
 from sot.graph.guards import SizeOf, Source
 from sot.graph.nodes import next_id
 from sot.graph.recipes import Recipe
+from sot.opcodes import libraries
 from sot.opcodes.control_flow import loops
 from sot.opcodes.control_flow.branches import branch
 from sot.opcodes.decoding import decode
-from sot.opcodes.decoding.flow import flow_of
+from sot.opcodes.decoding.flow import Flow, flow_of
 from sot.opcodes.decoding.instructions import Opcode, Undecodable
 from sot.opcodes.exits import commits, early_release, finalization, snapshots
-from sot.opcodes.exits.plans import Break, Place, Plan
+from sot.opcodes.exits.plans import Break, Place, Plan, Then
 from sot.opcodes.exits.real_frames import suspended_generator
-from sot.opcodes.exits.work import Pace
 from sot.opcodes.frames import Frame, Paths, Role, State
 from sot.opcodes.handlers import HANDLERS
 from sot.opcodes.handlers.errors import keeps_escaping
-from sot.opcodes.resume import Mode
 from sot.ops import Fork, GraphBreak, Untyped, WouldRaise
 from sot.ops.builder import Commit
 from sot.ops.scope import Scope
@@ -56,8 +55,8 @@ class Exited(Signal):
 class GaveUp(Signal):
     """The trace has passed a limit, and CPython is to run all that it would have."""
 
-    def __init__(self, cause: Break) -> None:
-        self.cause = cause
+    def __init__(self, cause: Break, is_too_large: bool = True) -> None:
+        self.cause, self.is_too_large = cause, is_too_large
 
 
 class Savepoint:
@@ -93,6 +92,13 @@ class Evaluator:
         self.tr.g.commit = Commit(lambda: self.entry_exit)
         self.started = False
         self.steps = self.recursions = 0
+        self.visited: dict[tuple[Flow, int], None] = {}
+        #: How many of those there were at each break and return.
+        self.visited_by: dict[Exit, int] = {}
+        #: See `limits.BUDGET`. None if the trace is to capture all that it can.
+        self.budget: int | None = None
+        #: The instructions and nodes of passes through loops that have been thrown away.
+        self.discarded = 0, 0
         #: Whether a loop has a way out that only a change from outside could open.
         self.waits = False
         self.refuses_nans = (Lesson.REFUSE_NANS, None) in lessons
@@ -100,17 +106,16 @@ class Evaluator:
         self.nesting = 0
         #: The causes of the break exits so far.
         self.breaks: list[GraphBreak] = []
-        #: By site: whether each loop that is being traced could be unrolled instead; where the latest iteration of
-        #: an unrolled loop began; the nesting at the first one; and how many iterations of a loop are peeled.
+        #: By site: whether each loop that is being traced could be unrolled instead; the nesting at the latest
+        #: iteration of an unrolled loop, and at the first; and how many iterations of a loop are peeled.
         self.rolling: dict[Hashable, bool] = {}
-        self.unrolled: dict[Hashable, tuple[int, Block, int]] = {}
-        self.paces: list[Pace] = []
+        self.unrolled: dict[Hashable, int] = {}
         #: The states at the heads of the loops that are being traced.
         self.headers: list[State] = []
         self.nesting_at_start: dict[Hashable, int] = {}
         self.peeled: dict[Hashable, int] = {}
-        #: By site: how many instructions had been followed when the latest iteration of an unrolled loop began.
-        self.steps_at_head: dict[Hashable, int] = {}
+        #: By site: how many instructions and nodes there were when the latest iteration of an unrolled loop began.
+        self.size_at_head: dict[Hashable, tuple[int, int]] = {}
 
     # States.
 
@@ -184,7 +189,7 @@ class Evaluator:
                     break
                 reason = "a generator that was made before a break is dropped inside `try` or `with`"
                 return self.leave_by_break(
-                    self.located(GraphBreak(reason, "mend the breaks in its loop")), Mode.NOTHING
+                    self.located(GraphBreak(reason, "mend the breaks in its loop")), Then.NOTHING
                 )
             self._prepare(answers)
             before = Savepoint(self)
@@ -264,6 +269,9 @@ class Evaluator:
         tr, g, frame = self.tr, self.tr.g, self.frame
         instruction = frame.instruction
         self.steps += 1
+        self.visited[frame.flow, frame.pc] = None
+        if not self.steps % 256 and self.is_over_budget():
+            raise GaveUp(self._cause("the trace is far longer than its source (the budget for compiling)"))
         if self.steps > limits.INSTRUCTIONS or g.size > limits.NODES:
             what = f"{limits.NODES} operations" if g.size > limits.NODES else f"{limits.INSTRUCTIONS} instructions"
             raise GaveUp(self._cause(f"the trace has over {what} (the limit on size)"))
@@ -323,6 +331,25 @@ class Evaluator:
 
     # Leaving.
 
+    def is_over_budget(self, steps: int = 0, nodes: int = 0) -> bool:
+        """Whether the trace, with that much more, would take too long to compile for the length of its source."""
+        if not self.is_thrifty:
+            return False
+        allowed, (kept_steps, kept_nodes) = (self.budget or 0) + len(self.visited), self.kept()
+        return kept_nodes + nodes > allowed or kept_steps + steps > 8 * allowed or self.steps > 24 * allowed
+
+    @property
+    def is_thrifty(self) -> bool:
+        """A gradient or an export cannot leave anything to CPython."""
+        return self.budget is not None and self.tr.has_objects
+
+    def kept(self) -> tuple[int, int]:
+        """How many instructions and nodes the trace has."""
+        return self.steps - self.discarded[0], self.tr.g.size - self.discarded[1]
+
+    def discard_since(self, kept: tuple[int, int]) -> None:
+        self.discarded = self.steps - kept[0], self.tr.g.size - kept[1]
+
     def _cause(self, reason: str) -> Break:
         return Break.at(self.frame.location, reason, "jit a smaller part of the program")
 
@@ -332,6 +359,7 @@ class Evaluator:
 
     def leave(self, exit: Exit) -> Paths:
         g = self.tr.g
+        self.visited_by[exit] = len(self.visited)
         g.block.nodes.append(Node(Op.EXIT, [], [], exit=exit, location=g.location))
         return Paths()
 
@@ -340,16 +368,16 @@ class Evaluator:
         if self.frame.pc in self.frame.flow.doomed and not self._holds_exception():
             return self._leave_by_raising()
         loops.reconsider(self, self.located(error))
-        return self.leave_by_break(error, Mode.STEP)
+        return self.leave_by_break(error, Then.STEP)
 
-    def leave_by_break(self, error: GraphBreak, mode: Mode) -> Paths:
+    def leave_by_break(self, error: GraphBreak, then: Then) -> Paths:
         frame = self.frame
         if frame.role is not Role.ORDINARY or frame.instruction.raw is None:
             raise error
         assert error.location
         self.breaks.append(error)
         cause = Break.at(error.location, error.reason, error.hint)
-        return self.leave(snapshots.resuming(self.tr, frame, self.tr.heap.entries, mode, cause, self.paces))
+        return self.leave(snapshots.resuming(self.tr, frame, self.tr.heap.entries, then, cause))
 
     def _leave_by_raising(self) -> Paths:
         """CPython raises the real exception: from here if it is certain, and else from the last commit point."""
@@ -406,25 +434,35 @@ class Evaluator:
         same = [each for each in callers if each.flow is flow and not each.hidden and _same_self(each, values)]
         recursive = bool(same)
         self.recursions += recursive
-        if same and self.nesting > same[0].nesting and self.steps - same[-1].steps > limits.RECURSION_ON_DATA:
-            what = f"{limits.RECURSION_ON_DATA} instructions (the limit on recursion that depends on data)"
-            raise GaveUp(self._cause(f"this recursion has taken over {what}"))
-        if self.recursions > limits.RECURSIONS:
-            raise GaveUp(
-                self._cause(f"the trace has over {limits.RECURSIONS} recursive calls (the limit on recursion)")
-            )
+        if recursive:
+            self._limit_recursion(same)
         if not resumable or flow.is_generator or (caller and caller.role is Role.OPAQUE):
             role = Role.OPAQUE
         elif call.whole or recursive or (caller and caller.role is Role.WHOLE):
             role = Role.WHOLE
         else:
-            role = Role.TRANSPARENT if hidden else Role.ORDINARY
+            is_opaque = caller is not None and self.is_thrifty and libraries.is_opaque(self.tr, caller, call)
+            role = Role.TRANSPARENT if hidden or is_opaque else Role.ORDINARY
         frame = Frame(
             flow, function.globals, slots, caller and caller.copy(), role, nesting=self.nesting, hidden=hidden
         )
         frame.steps = self.steps
         frame.function, frame.is_last = function, resumable and not (call.whole or flow.is_generator)
         return self.run_frame(frame)
+
+    def _limit_recursion(self, same: list[Frame]) -> None:
+        """Past a limit, the outermost of the recursive calls is a break."""
+        flow, steps = same[0].flow, self.steps - same[-1].steps
+        most = limits.RECURSION_ON_DATA // (8 if self.is_thrifty else 1)
+        if cause := self.tr.lessons.get((Lesson.INTERPRET, flow)):
+            raise GraphBreak(*cause)
+        if self.nesting > same[0].nesting and (steps > most or self.nesting + 8 > limits.NESTING):
+            reason = f"this recursion has taken over {most} instructions (the limit on recursion that depends on data)"
+        elif self.recursions > limits.RECURSIONS:
+            reason = f"the trace has over {limits.RECURSIONS} recursive calls (the limit on recursion)"
+        else:
+            return
+        self.tr.learn(Lesson.INTERPRET, flow, (reason, "write it as a loop"))
 
     def run_frame(self, frame: Frame) -> Var:
         """Runs a frame to its end, and returns its result."""
@@ -477,7 +515,7 @@ class Evaluator:
     def give_up(self, reason: str, hint: str) -> NoReturn:
         if not self.started:
             raise GraphBreak(reason, hint)
-        raise GaveUp(Break.at(self.frame.location, reason, hint))
+        raise GaveUp(Break.at(self.frame.location, reason, hint), is_too_large=False)
 
     def run_call(self, call: Invoke) -> Var:
         return self.inline(call, resumable=False)

@@ -1,10 +1,12 @@
 """What tracing gives. It is plain data, so whatever runs a trace need not import the tracer."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from sot.graph import Graph
+from sot.graph import Exit, Graph
 from sot.graph.guards import Guard, Source
+from sot.opcodes.decoding.flow import Flow
 from sot.opcodes.exits.plans import Break
 
 
@@ -23,6 +25,13 @@ class Trace:
     waits: bool = False
     #: Where runs have refuted its guesses, after which its guards fail. None if it has made none.
     wrong_guesses: list[Any] | None = None
+    #: The instructions that it followed, in order, and how many of them lead up to each exit that ends a path.
+    visited: Sequence[tuple[Flow, int]] = ()
+    visited_by: Mapping[Exit, int] = field(default_factory=dict)
+    #: See `Builder.reorders`.
+    reorders: bool = False
+    #: Without a graph: whether it only passed a limit, so that parts of the frames may still be compiled.
+    is_too_large: bool = False
 
     @property
     def deferred(self) -> list[Break]:

@@ -8,16 +8,19 @@ import dis
 import enum
 import inspect
 import types
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from bytecode import ConcreteBytecode, ConcreteInstr
 from bytecode.concrete import ExceptionTableEntry
 from bytecode.instr import UNSET, InstrLocation
 
-from sot.opcodes.decoding.decode import FOR_ITER_SKIPS, VERSION
+from sot.opcodes.decoding import routes
+from sot.opcodes.decoding.decode import VERSION
 from sot.opcodes.decoding.flow import Flow
-from sot.opcodes.decoding.instructions import Handler, Opcode, Raw
+from sot.opcodes.decoding.instructions import Handler, Instruction, Opcode, Raw
+from sot.opcodes.decoding.routes import Edge, Route
 from sot.variables.concrete.objects import EMPTY
 
 PAUSED = object()
@@ -29,26 +32,33 @@ _TAKING_NO_ARGUMENTS = ~(inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
 
 
 class Mode(enum.Enum):
-    #: Needs no resume function: tracing resumes at once.
-    NOTHING = enum.auto()
     #: Runs to the end.
     FINISH = enum.auto()
-    #: Runs one instruction.
+    #: Runs one instruction, and on through a `Region`.
     STEP = enum.auto()
-    #: Runs the loop that starts here.
-    LOOP = enum.auto()
     #: Calls the function on top of the stack in place of this instruction, so that its handlers apply.
     WAIT = enum.auto()
     #: For a generator: the first `next` leaves it stopped at this `yield`.
     SUSPEND = enum.auto()
 
 
-def resume_function(flow: Flow, namespace: dict[str, Any], pc: int, mode: Mode, values: Sequence[Any]) -> Any:
+@dataclass(eq=False)
+class Region:
+    """The instructions of one function that CPython runs without handing the frame back."""
+
+    inside: frozenset[int]
+    #: If given, each call outside the function's loops goes to `redirect(callee)` instead.
+    redirect: Callable[[Any], Any] | None = None
+    resumptions: dict[Any, types.CodeType] = field(default_factory=dict)
+
+
+def resume_function(
+    flow: Flow, namespace: dict[str, Any], pc: int, mode: Mode, values: Sequence[Any], region: Region | None = None
+) -> Any:
     """The function that takes these values. Only which of them are `EMPTY` matters here."""
-    key = pc, mode, tuple([value is EMPTY for value in values])
-    if key not in flow.resumptions:
-        flow.resumptions[key] = _Writer(flow, pc, mode, key[2]).code()
-    code = flow.resumptions[key]
+    key, known = (pc, mode, tuple([value is EMPTY for value in values])), (region or flow).resumptions
+    if (code := known.get(key)) is None:
+        code = known[key] = _Writer(flow, pc, mode, key[2], region or Region(frozenset())).code()
     return types.FunctionType(code, namespace, None, None, (_SPARE_CELL,) * len(code.co_freevars))
 
 
@@ -56,12 +66,9 @@ _SPARE_CELL = types.CellType()
 
 
 class _Writer:
-    """Lays out a prologue, the whole original, and then a copy of the part to run, whose ways out lead to stubs.
+    """Lays out a prologue, and then the whole original or the part of it to run, whose ways out lead to stubs."""
 
-    Handlers outside that part are the original's, so after an exception CPython runs the frame to its end.
-    """
-
-    def __init__(self, flow: Flow, pc: int, mode: Mode, empty: Sequence[bool]) -> None:
+    def __init__(self, flow: Flow, pc: int, mode: Mode, empty: Sequence[bool], region: Region) -> None:
         self.flow = flow
         self.start = flow.instructions[pc]
         self.unbound, self.nulls = empty[: len(flow.names)], list(empty[len(flow.names) :][::-1])
@@ -71,18 +78,17 @@ class _Writer:
         self.items: list[Raw] = []
         self.labels: dict[Any, int] = {}
         self.prologue()
-        assert self.start.raw is not None
-        self.emit("JUMP_FORWARD", target=self.start.raw if mode in (Mode.FINISH, Mode.SUSPEND) else "part")
-        for position, raw in enumerate(flow.raws):
-            self.label(position)
-            self.copy(raw)
-        self.label("part")
-        if mode is Mode.STEP:
-            self.step()
-        elif mode is Mode.LOOP:
-            self.loop(pc)
-        elif mode is Mode.WAIT:
+        if mode is Mode.WAIT:
             self.wait()
+        else:
+            self.emit("JUMP_FORWARD", target=self.start.raw)
+        if mode is Mode.STEP:
+            stack = tuple(routes.NULL if null else routes.OBJECT for null in self.nulls)
+            self.follow(Route(flow, pc, stack, region.inside), region.redirect)
+        elif mode is not Mode.WAIT or self.start.step[-1].handler:
+            for position, raw in enumerate(flow.raws):
+                self.label(position)
+                self.copy(raw)
 
     def label(self, name: Any) -> None:
         self.labels[name] = len(self.items)
@@ -127,84 +133,47 @@ class _Writer:
         self.emit("CALL", 0, handler=handler)
         self.stub(RETURNED, self.nulls, set())
 
-    def step(self) -> None:
-        *first, last = self.start.step
-        depth = len(self.nulls) + sum(_effect(raw, False) for raw in first)
-        for raw in first:
-            self.copy(raw)
-        target: Any = None if last.target is None else "jumped"
-        self.copy(last._replace(target=target))
-        if self.start.next is not None:
-            nulls = self.resized(depth + _effect(last, False))
-            if self.start.op in (Opcode.CALL, Opcode.CALL_FUNCTION_EX):
-                nulls[-1] = False
-            # The instruction after `FOR_ITER` is ours, and has nothing left to do.
-            following = (
-                self.flow.instructions[self.start.next].next if self.start.op is Opcode.FOR_ITER else self.start.next
-            )
-            self.stub(following, nulls, set(), self.start.null_at)
-        if last.target is not None:
-            self.label("jumped")
-            self.stub(self.start.target, self.resized(self.land(last, depth)), set())
-
-    def land(self, raw: Raw, depth: int) -> int:
-        """Adds what the jump skips at its target, and returns the depth of the stack after that."""
-        assert raw.target is not None
-        depth += _effect(raw, True)
-        for skipped in self.flow.raws[raw.target : raw.target + FOR_ITER_SKIPS * (raw.name == "FOR_ITER")]:
-            self.copy(skipped._replace(handler=None))
-            depth += _effect(skipped, False)
-        return depth
-
-    def resized(self, depth: int) -> list[bool]:
-        return (self.nulls + [False] * depth)[:depth]
-
-    def loop(self, header: int) -> None:
-        flow, loop = self.flow, self.flow.loops[header]
-        starts = {each.raw: pc for pc, each in enumerate(flow.instructions) if each.raw is not None}
-        # What `FOR_ITER` skips is in no loop, yet must be copied where it stands.
-        outside = flow.reachable - loop.body
-        depths, pending = {self.start.raw: len(self.nulls)}, [self.start.raw]
-        ways_out: list[tuple[Any, Raw | None, int, int]] = []
-        copies: dict[Any, list[Raw]] = {}
-
-        def follow(position: int, depth: int, jump: Raw | None = None) -> Any:
-            landing = position + FOR_ITER_SKIPS * bool(jump and jump.name == "FOR_ITER")
-            if landing in starts and starts[landing] in outside:
-                ways_out.append((("out", len(ways_out)), jump, landing, depth))
-                return ways_out[-1][0]
-            if position not in depths:
-                depths[position] = depth + (_effect(jump, True) if jump else 0)
-                pending.append(position)
-            return "in", position
-
-        while pending:
-            position = pending.pop()
-            assert position is not None
-            raw, depth = flow.raws[position], depths[position]
-            target = None if raw.target is None else follow(raw.target, depth, raw)
-            handler = raw.handler
-            if handler and starts[handler.target] in loop.body:
-                handler = handler._replace(target=follow(handler.target, handler.depth + 1 + handler.pushes_offset))
-            copies[position] = [raw._replace(target=target, handler=handler)]
-            if not raw.name.startswith(("JUMP_FORWARD", "JUMP_BACKWARD", "RAISE_", "RERAISE", "RETURN_")):
-                following = follow(position + 1, depth + _effect(raw, False))
-                copies[position] += [Raw("JUMP_FORWARD", target=following)] * (following[0] == "out")
-        self.emit("JUMP_FORWARD", target=("in", self.start.raw))
-        for position in sorted(copies):
-            self.label(("in", position))
-            for raw in copies[position]:
-                self.copy(raw)
-        for label, jump, landing, depth in ways_out:
-            self.label(label)
-            depth = self.land(jump, depth) if jump else depth
-            # What lies above the loop's own slots may be no object, so the frame cannot stop there.
-            if depth > len(self.nulls):
-                self.emit("JUMP_BACKWARD", target=landing)
+    def follow(self, route: Route, redirect: Callable[[Any], Any] | None) -> None:
+        flow, callees = self.flow, _callee_slots(route) if redirect else {}
+        stepped = route.stepped.union(*(slot for slots, _ in callees.values() for slot in slots))
+        for position in sorted(route.stacks):
+            self.label(position)
+            raw, pc = flow.raws[position], route.ends.get(position)
+            if position in callees:
+                (lower, _), above = callees[position]
+                self.redirect(redirect, above + (1 if lower else 2), raw)
+            if Edge(position, "jump") in route.stops:
+                forward = raw.name.replace("BACKWARD_NO_INTERRUPT", "FORWARD").replace("BACKWARD", "FORWARD")
+                raw = raw._replace(name=forward, target=Edge(position, "jump"))
+            if raw.handler and raw.handler.target not in route.stacks:
+                raw = raw._replace(handler=None)
+            if pc is not None and pc in stepped:
+                self.step(flow.instructions[pc])
             else:
-                self.stub(starts[landing], self.resized(depth), loop.assigned)
+                self.copy(raw)
+            if Edge(position, "next") in route.stops:
+                self.emit("JUMP_FORWARD", target=Edge(position, "next"))
+        for edge, (pc, stack) in route.stops.items():
+            self.label(edge)
+            for skipped in route.skipped(flow.raws[edge.source]) if edge.kind == "jump" else ():
+                self.copy(skipped._replace(handler=None))
+            self.stub(pc, [bool(slot) for slot in stack], route.assigned)
 
-    def stub(self, pc: int | None, nulls: list[bool], assigned: set[int], null_at: int | None = None) -> None:
+    def step(self, instruction: Instruction) -> None:
+        """Does what the instruction does, with a plain NULL for whatever it pushes beside its result."""
+        for raw in instruction.step:
+            self.copy(raw)
+        self.emit("PUSH_NULL")
+        if instruction.null_at:
+            self.emit("SWAP", 2)
+
+    def redirect(self, function: Any, depth: int, at: Raw) -> None:
+        call = [("CONSTANT", function), ("SWAP", 2), *[("PRECALL", 0)] * (VERSION < (3, 12)), ("CALL", 0)]
+        swap = [("SWAP", depth)] * (depth > 1)
+        for name, arg in (*swap, *call, *swap):
+            self.copy(at._replace(name=name, arg=arg))
+
+    def stub(self, pc: int, nulls: list[bool], assigned: set[int]) -> None:
         self.emit("CONSTANT", PAUSED)
         self.emit("CONSTANT", pc)
         for slot, unbound in enumerate(self.unbound):
@@ -219,9 +188,7 @@ class _Writer:
                 self.label(found)
             else:
                 self.emit(*(("CONSTANT", EMPTY) if unbound else ("LOAD_FAST", slot)))
-        stack: list[int | None] = [None if null else depth for depth, null in enumerate(reversed(nulls), 1)]
-        if null_at is not None:
-            stack.insert(null_at, None)
+        stack = [None if null else depth for depth, null in enumerate(reversed(nulls), 1)]
         for pushed, depth in enumerate(stack, 2 + len(self.unbound)):
             self.emit(*(("CONSTANT", EMPTY) if depth is None else ("COPY", depth + pushed)))
         self.emit("BUILD_TUPLE", 2 + len(self.unbound) + len(stack))
@@ -274,10 +241,15 @@ class _Writer:
         return [each for group in padded for each in group], offsets
 
 
-def _effect(raw: Raw, jump: bool) -> int:
-    if raw.name == "CONSTANT":
-        return 1
-    return dis.stack_effect(dis.opmap[raw.name], raw.arg, jump=jump)
+def _callee_slots(route: Route) -> dict[int, tuple[routes.Stack, int]]:
+    """For the start of each call outside the loops: the two slots below its arguments, and how many lie above those."""
+    found = {}
+    for position, pc in route.starts.items():
+        each = route.flow.instructions[pc]
+        if each.op is Opcode.CALL and position in route.stacks and not route.flow.around[pc]:
+            above = each.arg[0] + (each.arg[1] is None)
+            found[position] = route.stacks[position][-above - 2 :][:2], above
+    return found
 
 
 def _concrete(raw: Raw) -> ConcreteInstr:

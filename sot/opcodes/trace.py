@@ -1,7 +1,7 @@
 """Traces a call, or what remains of one after a break, restarting until nothing more is learned."""
 
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +27,7 @@ from sot.variables.tracer import PythonTracer, review
 from sot.variables.values import boxes
 
 _MOST_ATTEMPTS = 200
+_FALLBACK_GUARDS = 48
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,8 @@ class Frames:
 
     #: Outermost first, each with how many of the values are its own.
     places: Sequence[tuple[Place, int]]
-    #: The loops, by their headers, that are CPython's to run.
-    interpreted: Sequence[tuple[Flow, int]] = ()
+    #: The loops, by their headers, in which CPython goes from each iteration to the next.
+    interpreted: Mapping[tuple[Flow, int], Break]
 
 
 def _code_of(function: Any) -> types.CodeType | None:
@@ -71,12 +72,17 @@ def trace(
     varied: set[Source | SizeOf],
     tracer: Callable[..., Tracer] = _tracer,
     feedback: Feedback | None = None,
+    budget: int | None = None,
 ) -> Trace:
-    lessons: Lessons = {} if isinstance(start, Call) else {(Lesson.INTERPRET, loop): True for loop in start.interpreted}
+    """With a `budget`, it leaves to CPython what would take far longer to compile than its source is long."""
+    lessons: Lessons = {}
+    for loop, cause in () if isinstance(start, Call) else list(start.interpreted.items()):
+        error = lessons[Lesson.INTERPRET, loop] = GraphBreak(cause.reason, cause.hint)
+        error.location = Location(cause.filename, cause.lineno, "")
     location = location_of(start)
     for _ in range(_MOST_ATTEMPTS):
         ev = Evaluator(name, lessons, varied, tracer)
-        g = ev.tr.g
+        g, ev.budget = ev.tr.g, budget
         g.guesses, g.site, g.may_watch = Guesses(feedback) if feedback else None, ev.site, ev.is_outside_loops
         try:
             _run(ev, start, values)
@@ -85,9 +91,9 @@ def trace(
             continue
         except GraphBreak as error:
             cause = Break.at(error.location or location, error.reason, error.hint)
-            return Trace(ev.tr.finish_guards(), None, [], [cause])
+            return _fallback(ev, cause)
         except GaveUp as error:
-            return Trace(ev.tr.finish_guards(), None, [], [error.cause])
+            return _fallback(ev, error.cause, error.is_too_large)
         else:
             return _finish(ev)
         finally:
@@ -95,6 +101,13 @@ def trace(
             vars(ev).clear()
     reason = f"tracing restarted {_MOST_ATTEMPTS} times (the limit)"
     return Trace([], None, [], [Break.at(location, reason, "jit a smaller part of the program")])
+
+
+def _fallback(ev: Evaluator, cause: Break, is_too_large: bool = False) -> Trace:
+    """CPython is right for any call, so guards only keep others from coming here. None may be slow."""
+    guards = ev.tr.finish_guards()[:_FALLBACK_GUARDS]
+    cheap = [guard for guard in guards if guard.test not in (Test.SATISFIES, Test.KEYS, Test.DISJOINT)]
+    return Trace(cheap, None, [], [cause], ev.steps, is_too_large=is_too_large)
 
 
 def _run(ev: Evaluator, start: Call | Frames, values: Sequence[Any]) -> None:
@@ -170,7 +183,18 @@ def _finish(ev: Evaluator) -> Trace:
     if wrong is not None:
         tr.guard(fixed(wrong, "the list of its wrong guesses"), Test.LENGTH, 0)
     inputs = [tr.inputs[value] for value in graph.inputs]
-    return Trace(tr.finish_guards(), graph, inputs, causes, ev.steps, ev.waits, wrong)
+    return Trace(
+        tr.finish_guards(),
+        graph,
+        inputs,
+        causes,
+        ev.steps,
+        ev.waits,
+        wrong,
+        list(ev.visited),
+        ev.visited_by,
+        tr.g.reorders,
+    )
 
 
 def _overlaps(tr: Tracer) -> list[frozenset[Value]]:

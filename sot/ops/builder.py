@@ -83,6 +83,8 @@ class Builder:
         #: Grows whenever such an effect ends a commit.
         self.commits_ended = 0
         self.size = 0
+        #: Whether a lowering sums in another order than NumPy does, even where NumPy runs its nodes.
+        self.reorders = False
         #: The new array that each value is, or is a view of. Absent where that is unknown.
         self.roots: dict[Value, Value] = {}
         #: The writes to each of those, with when they were added. `known` has those that dominate the current point.

@@ -103,7 +103,7 @@ def einsum(g: Builder, subscripts: Any, /, *operands: Any, optimize: Any = False
     g.require(all(len(set(term)) == len(term) for term in terms))
     if len(arrays) == 1 and len(result) == arrays[0].ndim:
         return unboxed(views.transpose(g, arrays[0], [terms[0].index(label) for label in result]))
-    dtype = promote(arrays)
+    dtype, g.reorders = promote(arrays), True
     g.require(dtype.char not in "eFD")
     arrays = matched(g, arrays, terms)
     with g.ignoring("over", "under", "invalid"):

@@ -73,7 +73,7 @@ class Profile:
         def observe(entry: Entry, taken: Break | None) -> None:
             if self._current.get() is call:
                 with self._lock:
-                    for cause in (*entry.trace.causes, *entry.trace.deferred):
+                    for cause in () if entry.origin.recovers else (*entry.trace.causes, *entry.trace.deferred):
                         row.breaks[cause] = row.breaks.get(cause, 0) + (cause == taken)
             if outer:
                 outer(entry, taken)

@@ -24,10 +24,11 @@ from sot.opcodes.exits.plans import Break, only_value
 from sot.opcodes.results import Trace
 from sot.opcodes.trace import Call, Frames, location_of, trace
 from sot.ops.feedback import Feedback
-from sot.runtime import collector, polling, settings, watching, worth
+from sot.runtime import collector, metering, notice, polling, savings, settings, watching
 from sot.runtime.guard_code import compile_attempt, compile_loader
 from sot.runtime.origin import Origin, why_retraced
 from sot.runtime.retracing import or_from_the_start
+from sot.runtime.strictness import Strictness
 from sot.runtime.taking import taker
 from sot.variables.state import limits
 
@@ -43,35 +44,35 @@ class Entry:
     #: From the starting values to the graph's outcome. For a miss it gives None, or the index of the failing guard.
     attempt: Callable[[Sequence[Any]], Any]
     origin: Origin = field(default_factory=Origin)
-    #: For each exit, what takes it: from the outcome to the call's result, or to the frames that are `Left`.
+    #: For each exit, what takes it: from the outcome to the call's result, or to the frames that remain. There are none
+    #: if CPython starts from where the graph did.
     takers: Sequence[Callable[[Any], Any]] = ()
+    is_metered: bool = False
 
     def __post_init__(self) -> None:
         graph = self.trace.graph
         self.exits: Sequence[Exit] = graph.exits if graph else ()
-        self.work = work_of(graph.body.nodes, graph.hints) if graph and self.trace.causes else 0
         #: The takers of the exits that return.
         self.shortcuts = {exit.index: self.takers[exit.index] for exit in self.exits if exit.kind is ExitKind.RETURN}
 
     @cached_property
-    def is_exact(self) -> bool:
-        return worth.is_exact(self.trace)
+    def promise(self) -> savings.Saving:
+        """What a run saves that goes to the end, at the sizes of the trace."""
+        graph = self.trace.graph
+        work = work_of(graph.body.nodes, graph.hints) if graph else 0
+        return savings.Saving(work, savings.is_exact(self.trace), False)
+
+    @cached_property
+    def in_loops(self) -> set[Exit | None]:
+        loops = (node for node in self.trace.graph.body.walk() if node.op is Op.LOOP) if self.trace.graph else ()
+        return {node.exit for loop in loops for node in loop.blocks[0].walk()}
 
     @cached_property
     def gains_nothing(self) -> bool:
-        return worth.gains_nothing(self.trace)
+        return savings.gains_nothing(self.trace)
 
-    @cached_property
-    def _decline(self) -> Callable[[Sequence[Any]], Any]:
-        return compile_attempt(self.trace.guards, (), lambda: FALLBACK)
-
-    def run(self, values: Sequence[Any], exact: bool = False) -> tuple[Any, BaseException | None]:
-        """The outcome of an attempt, and what a signal handler raised meanwhile.
-
-        With `exact`, it falls back rather than give other bits than plain Python's.
-        """
-        if exact and not self.is_exact:
-            return self._decline(values), None
+    def run(self, values: Sequence[Any]) -> tuple[Any, BaseException | None]:
+        """The outcome of an attempt, and what a signal handler raised meanwhile."""
         try:
             return self.attempt(values), None
         except Interrupted as interrupted:
@@ -91,7 +92,8 @@ class Cache:
         start: Call | Frames,
         backend: backends.Backend,
         feedback: Feedback,
-        raises: bool,
+        strictness: Strictness,
+        budget: int | None,
         closed: bool = False,
     ) -> None:
         self.closed = closed
@@ -99,24 +101,28 @@ class Cache:
         self.start = start
         self.backend = backend
         self.feedback = feedback
-        self.raises = raises
+        self.strictness, self.budget = strictness, budget
+        #: The instructions at which its frames stand.
+        self.points = [] if isinstance(start, Call) else [(place.flow, place.pc) for place, _ in start.places]
         self.origin = Origin(name, location_of(start), not isinstance(start, Call), getattr(backend, "__name__", ""))
         self.entries: list[Entry] = []
+        #: Whether it has needed trace after trace within one call, and gets no more.
+        self.is_spent = False
         self.varied: set[Source | SizeOf] = set()
         #: By process, since the thread that held a lock at a fork does not exist in the child.
         self.locks: dict[int, threading.RLock] = {}
 
     @property
     def is_full(self) -> bool:
-        return len(self.entries) >= limits.TRACES
+        return self.is_spent or len(self.entries) >= limits.TRACES
 
-    def find(self, values: Sequence[Any], exact: bool) -> tuple[Entry, Any, BaseException | None]:
+    def find(self, values: Sequence[Any]) -> tuple[Entry, Any, BaseException | None]:
         """The entry that serves these values, and what `run` gave. A new entry has not run, and has no outcome."""
         failed: list[Guard] = []
         tried = 0
         while True:
             for entry in self.entries[tried:]:
-                (outcome, error), tried = entry.run(values, exact), tried + 1
+                (outcome, error), tried = entry.run(values), tried + 1
                 if type(outcome) is tuple:
                     return entry, outcome, error
                 failed += [] if outcome is None else [entry.trace.guards[outcome]]
@@ -129,7 +135,7 @@ class Cache:
             reason = f"{self.name}() has been resumed at {limits.RESUMPTIONS} places (the limit on resuming)"
             return self.fallback(reason, "mend some of its breaks")
         if self.is_full:
-            reason = f"{self.name}() has been traced {limits.TRACES} times (the limit on traces)"
+            reason = f"{self.name}() has been traced {len(self.entries)} times (the limit on traces)"
             hint = (
                 f"the last trace did not serve because it needs that {failed[-1]}"
                 if failed
@@ -140,20 +146,32 @@ class Cache:
         for guard in failed:
             self._note_variation(guard, values)
         try:
-            with collector.patience():
-                entry = self._compile(trace(self.name, self.start, values, self.varied, feedback=self.feedback))
+            with collector.patience(), notice.if_slow(self.name):
+                traced = trace(self.name, self.start, values, self.varied, feedback=self.feedback, budget=self.budget)
+                entry = self._compile(traced)
         except RecursionError:
             return self.fallback("the stack is too deep to trace here", "raise the recursion limit")
         except Exception as error:
-            if self.raises or settings.raise_faults or signal_handlers.has_raised(error):
-                raise
-            log.warning("sot could not compile %s(), which runs uncompiled", self.name, exc_info=True)
+            self._survive(error)
             entry = self.fallback(f"sot failed with {type(error).__name__}: {error}", "please report this")
         retraces = why_retraced([other.origin for other in self.entries], failed, entry.trace.guards)
         entry.origin = self.origin._replace(seconds=time.perf_counter() - began, retraces=retraces)
         log.debug("traced %s(): %s", self.name, entry.trace.graph or entry.trace.causes[0].reason)
         self.entries = [*(other for other in self.entries if not other.trace.wrong_guesses), entry]
         return entry
+
+    def _survive(self, fault: Exception) -> None:
+        if self.strictness is Strictness.NO_BREAK or settings.raise_faults or signal_handlers.has_raised(fault):
+            raise fault
+        log.warning("sot could not compile %s(), which runs uncompiled", self.name, exc_info=True)
+
+    def _compile_in_a_run(self, graph: Graph) -> backends.Compiled:
+        try:
+            with forks.postponed(), collector.patience(), notice.if_slow(self.name):
+                return self.backend(graph)
+        except Exception as error:
+            self._survive(error)
+            return backends.resolve("numpy")(graph)
 
     def fallback(self, reason: str, hint: str) -> Entry:
         cause = Break.at(self.origin.location, reason, hint)
@@ -162,18 +180,24 @@ class Cache:
     def _compile(self, traced: Trace) -> Entry:
         if (graph := traced.graph) is None:
             return Entry(traced, compile_attempt(traced.guards, traced.inputs, lambda: FALLBACK))
+        backend = self.backend if has_work(graph) else backends.resolve("numpy")
+        # A graph that may serve a whole call is no fragment.
+        is_fragment = bool(self.points or (traced.causes and not any(x.kind is ExitKind.RETURN for x in graph.exits)))
+        is_native = backend is self.backend and backends.is_native(backend)
+        meter = (
+            metering.Meter(traced, self._compile_in_a_run if is_native else backend, is_native) if is_fragment else None
+        )
         monitor = polling.Monitor(traced)
         if settings.raise_faults:
             verify(graph)
         graph.backend = self.backend
-        backend = self.backend if has_work(graph) else backends.resolve("numpy")
-        run = backend(graph)
+        run = meter.compiled() if meter else backend(graph)
         takers = [or_from_the_start(taker(exit.plan, monitor.positions), exit, traced) for exit in graph.exits]
         if backends.polls(backend) and polling.must_hold_signals(graph, run):
             run, takers = polling.holding_signals(run, takers, graph.exits), [only_value] * len(takers)
         attempt = compile_attempt(traced.guards, traced.inputs, run)
         monitor.attempt = weakref.proxy(attempt)
-        return Entry(traced, attempt, takers=takers)
+        return Entry(traced, attempt, takers=takers, is_metered=is_fragment)
 
     def _note_variation(self, guard: Guard, values: Sequence[Any]) -> None:
         """What has been seen to vary is not taken for a constant again."""

@@ -13,7 +13,6 @@ from sot import forks
 from sot.runtime import settings
 
 if TYPE_CHECKING:
-    from sot.runtime.bypass import Bypasses
     from sot.runtime.driver import Driver
 
 log = logging.getLogger("sot")
@@ -33,22 +32,22 @@ class Served(enum.IntEnum):
     #: By no trace of a full cache.
     OVERFLOWED = 2
     BYPASSED = 3
-    #: By a bypass, which counts them itself.
-    TIMED = 4
+    #: By the driver, which counts them itself.
+    DRIVEN = 4
 
 
 class Dispatched:
     """A callable whose `__call__` is reached only by the calls that its table does not serve."""
 
-    __slots__ = ("_bypasses", "_calls_left", "_served", "_table", "_tabled", "_wait")
+    __slots__ = ("_calls_left", "_served", "_table", "_tabled", "_wait")
     _driver: Driver
     _has_machine = False
 
     def _start_dispatch(self, *, native: bool) -> None:
         self._table: Any = None
         self._tabled: object = None
-        self._bypasses: Bypasses | None = None
         self._served = array("q", [0] * len(Served))
+        self._driver.served = self._served
         self._wait = _EAGERNESS if Dispatched._has_machine else PATIENCE
         self._calls_left = self._wait if native else float("inf")
         if native:
@@ -95,14 +94,12 @@ class Dispatched:
             native.require()
         from sot.backends.native import guard_machine
         from sot.runtime import guard_table
-        from sot.runtime.bypass import Bypasses
 
         served, driver = self._served, self._driver
-        bypasses = self._bypasses or Bypasses(driver, served, partial(_tabulate_again, weakref.ref(self)))
-        self._bypasses, calls = bypasses, guard_table.calls(driver)
-        if (contents := (calls, bypasses.open)) != self._tabled:
+        driver.on_bypass, calls = partial(_tabulate_again, weakref.ref(self)), guard_table.calls(driver)
+        if (contents := (calls, set(driver.bypassed))) != self._tabled:
             guard_machine.serve_calls(type(self), vars(Dispatched)["_table"])
-            self._table, self._tabled = guard_table.tabulate(calls, bypasses, served), contents
+            self._table, self._tabled = guard_table.tabulate(calls, driver, served), contents
             Dispatched._has_machine = True
 
 

@@ -2,33 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 from sot import backends
 from sot.backends import repeats, signal_handlers
-from sot.graph import ExitKind, Pause
-from sot.opcodes.decoding.decode import ITERATOR_DEPTH
+from sot.graph import Exit, ExitKind, Pause
+from sot.graph.costs import BREAK_COST
+from sot.opcodes.decoding.flow import Flow, Loop
 from sot.opcodes.decoding.instructions import Opcode
-from sot.opcodes.exits.plans import Place, Plan
+from sot.opcodes.exits.plans import Break, Place, Then
 from sot.opcodes.exits.real_frames import ITERATORS
-from sot.opcodes.resume import PAUSED, RETURNED, Mode, resume_function
+from sot.opcodes.resume import Mode, Region
 from sot.opcodes.trace import Call, Frames
 from sot.ops.feedback import Feedback
+from sot.runtime import callees, hosting, metering
 from sot.runtime.cache import FALLBACK, Cache, Entry
+from sot.runtime.dispatch import Served
 from sot.runtime.errors import BreakGraphError
-from sot.runtime.pacing import Pacing
+from sot.runtime.savings import Saving
+from sot.runtime.size_classes import SizeClass, size_class
 from sot.runtime.strictness import Strictness
-from sot.runtime.taking import Left, Stack
-from sot.runtime.watching import observer
-from sot.variables.concrete.iterators import Parked
+from sot.runtime.taking import Stack
+from sot.runtime.tiering import Pacing, Profile, Tiering
+from sot.runtime.watching import around_calls, observer
 from sot.variables.concrete.objects import EMPTY
 from sot.variables.state import limits
 
-#: Takes the place of a side exit's plan if a run has refuted the trace, since a new one can do better than CPython.
-_RETRACE = Plan(mode=Mode.NOTHING)
+#: What CPython runs next, or None once the call has its result.
+Next = Callable[[], Any] | None
+#: What is to be done after a graph, if anything; its entry; and what a signal handler has raised.
+_Turn = tuple[Then | None, Entry | None, BaseException | None]
+_MOST_BYPASSES = 16
 
 
 @dataclass
@@ -48,185 +56,317 @@ class Driver:
         self.name = name
         self.backend = backend
         self.strictness = strictness
+        #: Whether traces have a budget.
+        self.is_thrifty = strictness is Strictness.LENIENT
+        #: Whether verdicts may outlast a call. The checking decorators and other backends see every call in full.
+        self.remembers = strictness is Strictness.LENIENT and backends.is_native(backend)
+        inner = callees.function_of(function)
+        self.is_generator = bool(inner and inspect.isgeneratorfunction(inner)) and strictness is Strictness.LENIENT
+        #: The counts of the calls that native code has served, and what tells it of a new bypass.
+        self.served: Sequence[int] = [0] * len(Served)
+        self.on_bypass: Callable[[], None] | None = None
+        self.clear()
+
+    def clear(self) -> None:
         self.counts = Counts()
         self.feedback = Feedback()
         #: By the number of arguments and the keywords, or by the places of the frames and which values they have.
         self.caches: dict[Any, Cache] = {}
+        #: The keywords and sizes of the calls that go to the plain function.
+        self.bypassed: set[tuple[tuple[str, ...], SizeClass]] = set()
+        #: The loops, by their headers, in which CPython goes from each iteration to the next, and why.
+        self.interpreted: dict[tuple[Flow, int], Break] = {}
+        #: How many calls have left their first graph.
+        self.detours = 0
+        self.adopt(self.name, callees.Callees(self.function, self.backend))
 
-    def _add_cache(self, key: Any, start: Call | Frames) -> Cache:
-        if len(self.caches) >= limits.RESUMPTIONS and isinstance(start, Frames):
-            return Cache(self.name, start, self.backend, self.feedback, raises=False, closed=True)
-        return self.caches.setdefault(
-            key, Cache(self.name, start, self.backend, self.feedback, self.strictness is Strictness.NO_BREAK)
+    def adopt(self, name: str, shared: callees.Callees) -> None:
+        self.name, self.callees, self.tiering = name, shared, Tiering(shared.redirect)
+
+    def first_entries(self) -> Iterator[Entry]:
+        yield from (entry for cache in list(self.caches.values()) if not cache.points for entry in cache.entries)
+
+    def is_idle(self) -> bool:
+        """Whether the plain function has come to serve all calls."""
+        entries = list(self.first_entries())
+        is_plain = (
+            x.gains_nothing or not (x.trace.graph or x.trace.is_too_large) or (x.trace.causes and self.bypassed)
+            for x in entries
         )
+        return bool(entries) and all(is_plain) and all(x.is_exact for x in self.tiering.profiles.values())
 
-    def is_exact(self) -> bool:
-        return all(entry.is_exact for cache in list(self.caches.values()) for entry in cache.entries)
+    def cache(self, key: Any, start: Callable[[], Call | Frames], budget: int | None) -> Cache:
+        if known := self.caches.get(key):
+            return known
+        is_closed = isinstance(made := start(), Frames) and len(self.caches) >= limits.RESUMPTIONS
+        budget = budget if self.is_thrifty else None
+        cache = Cache(self.name, made, self.backend, self.feedback, self.strictness, budget, is_closed)
+        return cache if is_closed else self.caches.setdefault(key, cache)
 
-    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any], exact: bool = False) -> Any:
-        """With `exact`, CPython takes over where a graph might give other bits than it would."""
+    def bypasses(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        """Whether this call goes to the plain function, in which case it is counted."""
+        is_plain = (tuple(kwargs), size_class((*args, *kwargs.values()))) in self.bypassed
+        self.counts.fallbacks += is_plain
+        return is_plain
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self.bypassed and not _is_watched() and self.bypasses(args, kwargs):
+            return self.function(*args, **kwargs)
+        if self.is_generator and not _is_watched() and (generator := _Call(self, args, kwargs).as_generator()):
+            return generator
+        return self.carry_on(*self.start(args, kwargs), args, kwargs)
+
+    def start(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Cache, Entry, Any, BaseException | None]:
         key = (len(args), *kwargs) if kwargs else len(args)
-        cache = self.caches.get(key) or self._add_cache(key, Call(self.function, tuple(kwargs)))
-        values = (*args, *kwargs.values())
-        plain = partial(self.function, *args, **kwargs)
-        return self.carry_on(*self._run(cache, values, True, exact), plain, exact)
+        cache = self.cache(key, lambda: Call(self.function, tuple(kwargs)), limits.BUDGET)
+        return cache, *self.run(cache, (*args, *kwargs.values()), checks=True)
 
-    def _run(
-        self, cache: Cache, values: Sequence[Any], is_call: bool, exact: bool, checks: bool = True
-    ) -> tuple[Entry, Any, BaseException | None]:
+    def run(self, cache: Cache, values: Sequence[Any], checks: bool) -> tuple[Entry, Any, BaseException | None]:
         """The entry that serves the values, its outcome, and what a signal handler raised meanwhile."""
-        entry, outcome, error = cache.find(values, exact)
+        entry, outcome, error = cache.find(values)
         if outcome is None:
             self.counts.traces += entry in cache.entries
             if checks:
-                self._enforce(entry, cache, is_call)
-            outcome, error = entry.run(values, exact)
+                self._enforce(entry, cache)
+            outcome, error = entry.run(values)
         else:
-            self.counts.hits += is_call
+            self.counts.hits += not cache.points
         if type(outcome) is not tuple:
             # Another thread, or a fault of ours, has made a new entry miss the very values that it was traced for.
             return cache.fallback("its arguments changed while it was traced", "call it again"), FALLBACK, None
         return entry, outcome, error
 
-    def _enforce(self, entry: Entry, cache: Cache, is_call: bool) -> None:
+    def _enforce(self, entry: Entry, cache: Cache) -> None:
         if self.strictness is Strictness.LENIENT:
             return
-        refuses_causes = self.strictness is Strictness.NO_BREAK or (is_call and entry.trace.graph is None)
+        refuses_causes = self.strictness is Strictness.NO_BREAK or (not cache.points and entry.trace.graph is None)
         for cause in [*(entry.trace.causes if refuses_causes else ()), *entry.trace.deferred]:
             cache.entries = [other for other in cache.entries if other is not entry]
             raise BreakGraphError(cause.reason, cause.filename, cause.lineno, cause.hint)
 
     def carry_on(
-        self, entry: Entry, outcome: Any, error: BaseException | None, plain: partial[Any], exact: bool = False
+        self,
+        cache: Cache,
+        entry: Entry,
+        outcome: Any,
+        error: BaseException | None,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
     ) -> Any:
-        """Takes an entry's exit, and runs whatever remains of the call. `plain` makes the call without us."""
-        plan, taken = self._take(entry, outcome, error, is_call=True)
-        if plan.result:
-            return _throw(error) if error else taken
-        stack: Stack = []
-        pacing, checks = Pacing(), True
-        with repeats.Muted():
-            while not plan.result:
-                # Nothing else may hold the frames' values, so that a generator ends where the program drops it.
-                stack[:], taken.stack[:], outcome, mode = taken.stack or stack, [], None, plan.mode
-                if isinstance(error, Pause):
-                    # What a pause leaves for another trace says nothing about the function.
-                    mode, error, checks = Mode.NOTHING if error.resumes else mode, None, False
-                elif plan is _RETRACE:
-                    if not stack:
-                        return self.call(plain.args, plain.keywords, exact)
-                    checks = False
-                else:
-                    pacing.note(plan, entry.work + taken.work)
-                if not stack:
-                    return _throw(error) if error else plain()
-                finished, result = _interpret(stack, mode, error)
-                if finished:
-                    return result
-                try:
-                    entry, outcome, error = self._resume(stack, pacing, exact, checks)
-                except BaseException as raised:
-                    if not signal_handlers.has_raised(raised):
-                        raise
-                    plan, taken, error = Plan(), Left([], 0), raised
-                else:
-                    plan, taken = self._take(entry, outcome, error, is_call=False)
-        return _throw(error) if error else taken
+        """Takes the exit of a call's first graph, and runs whatever remains."""
+        if (take := entry.shortcuts.get(outcome[0])) and not error:
+            if watcher := observer.get():
+                watcher(entry, None)
+            return take(outcome)
+        call = _Call(self, args, kwargs)
+        try:
+            with repeats.Muted():
+                run = call.after_graph(cache, entry, outcome, error)
+                while run:
+                    run = call.after_cpython([run()])
+        finally:
+            call.end()
+        return call.result
 
-    def _resume(
-        self, stack: Stack, pacing: Pacing, exact: bool, checks: bool
-    ) -> tuple[Entry, Any, BaseException | None]:
+
+def _is_watched() -> bool:
+    return bool(around_calls or observer.get())
+
+
+class _Call:
+    """One call that has left its first graph. It goes back and forth between graphs and CPython."""
+
+    def __init__(self, driver: Driver, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.driver, self.args, self.kwargs = driver, args, kwargs
+        self.key = (
+            (tuple(kwargs), size_class((*args, *kwargs.values()))) if driver.remembers and not _is_watched() else None
+        )
+        self.pacing = Pacing(driver.tiering, driver.tiering.profile(self.key) if self.key else Profile())
+        self.stack: Stack = []
+        #: Those of the frames that CPython is running.
+        self.places: list[Place] = []
+        #: The loops in which there has been a break, but for unrolled ones.
+        self.loops: set[Loop] = set()
+        #: Whether the checking decorators see the traces. What a pause or a wrong guess leaves says nothing to them.
+        self.checks = True
+        #: Whether there has been a side exit or a pause. The breaks on the way from there are a part of that.
+        self.is_recovering = False
+        #: Whether the first graph took a side exit.
+        self.has_exited = False
+        self.is_repeating = False
+        self.result: Any = None
+
+    def end(self) -> None:
+        driver = self.driver
+        driver.detours += 1
+        served = max(driver.counts.hits + driver.served[Served.HIT] - driver.detours, 0)
+        whole = (entry for entry in driver.first_entries() if entry.shortcuts)
+        if (
+            self.key
+            and self.pacing.gains_nothing(served, self.has_exited, whole)
+            and len(driver.bypassed) < _MOST_BYPASSES
+        ):
+            driver.bypassed.add(self.key)
+            if driver.on_bypass:
+                driver.on_bypass()
+
+    def after_graph(self, cache: Cache, entry: Entry, outcome: Any, error: BaseException | None) -> Next:
+        return self._go_on(*self._take(cache, entry, outcome, error))
+
+    def _go_on(self, then: Then | None, entry: Entry | None, error: BaseException | None) -> Next:
+        """Runs graphs until CPython is needed."""
+        while then is Then.NOTHING and not error:
+            then, entry, error = (
+                self._resume() if self.stack else self._take(*self.driver.start(self.args, self.kwargs))
+            )
+        if then is None or (error and not self.stack):
+            return partial(hosting.throw, error) if error else None
+        hands_back = entry is not None and (entry.trace.graph is not None or entry.trace.is_too_large)
+        if not self.stack and not (hands_back and self._enter(needs_loops=True)):
+            return partial(self.driver.function, *self.args, **self.kwargs)
+        return self._hand_over(then, hands_back, error)
+
+    def after_cpython(self, returned: list[Any]) -> Next:
+        """It takes what CPython has returned out of the list, so that its caller keeps no value alive."""
+        places, self.places = self.places, []
+        has_returned, self.result = hosting.take_back(self.stack, places, returned.pop())
+        if not self.stack:
+            return None
+        self.result, place = None, self.stack[-1][0]
+        region = self.pacing.region(place.flow, unknown=False) if has_returned else None
+        if region and place.pc in region.inside:
+            return self._hand_over(Then.STEP, True, None)
+        return self._go_on(Then.NOTHING, None, None)
+
+    def _take(self, cache: Cache, entry: Entry, outcome: Any, error: BaseException | None) -> _Turn:
+        """Takes the exit of a graph, or notes that there is none."""
+        if outcome is FALLBACK:
+            self.driver.counts.fallbacks += not cache.points
+            self._tell(entry, entry.trace.causes[0])
+            self.pacing.note_fallback(cache, entry)
+            return Then.REPEAT, entry, None
+        exit = entry.exits[outcome[0]]
+        saving = metering.latest.saving if entry.is_metered else entry.promise
+        taken = entry.takers[exit.index](outcome)
+        if exit.kind is not ExitKind.RETURN and taken:
+            # The outcome may hold that list.
+            self.stack, taken[:] = taken[:], []
+        if exit.kind is ExitKind.SIDE:
+            return self._after_side_exit(cache, entry, exit, saving, error)
+        self._tell(entry, exit.plan.cause)
+        self.pacing.note(cache, entry, exit, saving)
+        if exit.kind is ExitKind.BREAK:
+            return self._after_break(cache, entry, exit, saving), entry, error
+        self.stack, self.result = [], taken
+        return None, entry, error
+
+    def _tell(self, entry: Entry, cause: Break | None) -> None:
+        if watcher := observer.get():
+            watcher(entry, None if self.is_recovering else cause)
+
+    def _after_side_exit(
+        self, cache: Cache, entry: Entry, exit: Exit, saving: Saving, error: BaseException | None
+    ) -> _Turn:
+        if entry.trace.wrong_guesses and not error:
+            self.checks = False
+            return Then.NOTHING, entry, None
+        self._tell(entry, None)
+        self.checks, self.is_recovering = False, True
+        if isinstance(error, Pause) and error.resumes:
+            self.pacing.note(cache, entry, exit, saving._replace(is_exact=False))
+            return Then.NOTHING, entry, None
+        self.driver.counts.exits += 1
+        self.has_exited |= not cache.points
+        if exit.plan.frames:
+            self.pacing.note(cache, entry, exit, saving if entry.is_metered else Saving(0, saving.is_exact, False))
+        else:
+            self.pacing.note_standstill(cache, entry, exit)
+        return Then.REPEAT, entry, None if isinstance(error, Pause) else error
+
+    def _after_break(self, cache: Cache, entry: Entry, exit: Exit, saving: Saving) -> Then:
+        place = self.stack[-1][0]
+        then: Then = exit.plan.then
+        opcode = place.flow.instructions[place.pc].op
+        # A loop that is on its way to CPython counts as one break.
+        is_small = saving.is_steady and saving.work < BREAK_COST
+        is_again = is_small and any(self.loops.intersection(flow.around[pc]) for flow, pc in cache.points)
+        if not (is_again or self.is_recovering or opcode in (Opcode.YIELD, Opcode.SEND)):
+            self.driver.counts.breaks += 1
+            if then is Then.ITERATE or exit in entry.in_loops:
+                self.loops.update(loop for each, _ in self.stack for loop in each.flow.around[each.pc][:1])
+        if then is not Then.ITERATE:
+            return then
+        self.driver.interpreted.setdefault((place.flow, place.pc), exit.plan.cause)
+        return Then.STEP if opcode is Opcode.FOR_ITER else self._iterate(place)
+
+    def _iterate(self, place: Place) -> Then:
+        """At the head of a `while` loop."""
+        region = self.pacing.region(place.flow, unknown=False)
+        return Then.STEP if region and place.pc in region.inside else Then.NOTHING
+
+    def _enter(self, *, needs_loops: bool) -> bool:
+        """Makes the call's first frame, if there is something in it to compile."""
+        function, args = hosting.unwrapped(self.driver.function, self.args)
+        if not needs_loops or self.driver.callees.has_loops(function, args):
+            self.stack = hosting.first_frame(function, args, self.kwargs)
+        return bool(self.stack)
+
+    def _hand_over(self, then: Then, hands_back: bool, error: BaseException | None) -> Callable[[], Any]:
+        place, values = self.stack[-1]
+        self.is_repeating = then is Then.REPEAT
+        hands_back = hands_back and (hosting.is_hosted(place) or not self.is_repeating)
+        region: Region | None = self.pacing.region(place.flow, unknown=self.is_repeating) if hands_back else None
+        instruction, operands = place.flow.instructions[place.pc], values[len(place.flow.names) :]
+        is_call = then is Then.STEP and instruction.op in (Opcode.CALL, Opcode.CALL_FUNCTION_EX) and not error
+        if callbacks := self.driver.callees.callbacks(instruction, operands) if is_call else None:
+            self.pacing.keep_handing_back((each.flow, each.pc) for each, _ in self.stack)
+            region = None
+        self.places = [each for each, _ in self.stack]
+        run = hosting.hand_over(self.stack, Mode.STEP if hands_back else Mode.FINISH, region, error)
+        return partial(callees.redirecting, callbacks, run, self.places[0].flow.is_generator) if callbacks else run
+
+    def _resume(self) -> _Turn:
+        stack, driver = self.stack, self.driver
+        for place, own in stack:
+            hosting.park(place, own, driver.interpreted)
         values = [value for _, own in stack for value in own]
         places = [(place.flow, place.pc, id(place.globals)) for place, _ in stack]
-        key = pacing.interpreted, *places, *[type(x) if type(x) in ITERATORS else x is EMPTY for x in values]
-        cache = self.caches.get(key) or self._add_cache(
-            key, Frames([(place, len(own)) for place, own in stack], pacing.interpreted)
+        key = *places, *[type(x) if type(x) in ITERATORS else x is EMPTY for x in values]
+        cache = driver.caches.get(key) or driver.cache(
+            key,
+            lambda: Frames([(place, len(own)) for place, own in stack], driver.interpreted),
+            self.pacing.budget(
+                is_iterating=any((f, x.header) in driver.interpreted for f, pc, _ in places for x in f.around[pc])
+            ),
         )
-        return self._run(cache, values, False, exact, checks)
+        if not (known := len(cache.entries)):
+            cache.origin = cache.origin._replace(recovers=self.is_recovering)
+        try:
+            ran = driver.run(cache, values, self.checks)
+        except BaseException as raised:
+            if not signal_handlers.has_raised(raised):
+                raise
+            return Then.STEP, None, raised
+        if 0 < known < len(cache.entries):
+            self.pacing.note_retrace(cache, ran[0])
+        return self._take(cache, *ran)
 
-    def _take(self, entry: Entry, outcome: Any, error: BaseException | None, is_call: bool) -> tuple[Plan, Any]:
-        """Counts the exit, and returns its plan and what its taker gives."""
-        watcher = observer.get()
-        if outcome is FALLBACK:
-            self.counts.fallbacks += is_call
-            if watcher:
-                watcher(entry, entry.trace.causes[0])
-            return Plan(), Left([], 0)
-        exit = entry.exits[outcome[0]]
-        if entry.trace.wrong_guesses and exit.kind is ExitKind.SIDE and not error:
-            return _RETRACE, entry.takers[exit.index](outcome)
-        self.counts.breaks += exit.kind is ExitKind.BREAK
-        self.counts.exits += exit.kind is ExitKind.SIDE and not (isinstance(error, Pause) and error.resumes)
-        if watcher:
-            watcher(entry, exit.plan.cause)
-        return exit.plan, entry.takers[exit.index](outcome)
+    def as_generator(self) -> Generator[Any, Any, Any] | None:
+        """For a generator function. Its frame is like any other, and each `yield` is a break."""
+        if not self._enter(needs_loops=False):
+            return None
+        function, _ = hosting.unwrapped(self.driver.function, self.args)
+        generator: Any = self._steps()
+        generator.__name__, generator.__qualname__ = function.__name__, function.__qualname__
+        self.args, self.kwargs = (), {}
+        return generator  # type: ignore[no-any-return]
 
-
-def _throw(error: BaseException) -> NoReturn:
-    raise error
-
-
-def _unparked(values: Sequence[Any], start: int, stop: int) -> list[Any]:
-    return [iter(v) if type(v) is Parked and start <= k < stop else v for k, v in enumerate(values)]
-
-
-def _resuming(place: Place, mode: Mode, values: Sequence[Any]) -> Callable[[], Any]:
-    """The frame unpacks the iterator, which then lets go of the values."""
-    return partial(resume_function(place.flow, place.globals, place.pc, mode, values), iter(values))
-
-
-def _waiting(place: Place, values: Sequence[Any], inner: Callable[[], Any]) -> Callable[[], Any]:
-    count = len(place.flow.names)
-    return _resuming(place, Mode.WAIT, [*values[:count], inner, *values[count:]])
-
-
-def _hand_over(stack: Stack, mode: Mode, error: BaseException | None) -> Callable[[], Any]:
-    """Empties the stack into real frames, each of which calls the next.
-
-    That way their handlers apply, and tracebacks show them.
-    """
-    place, values = stack.pop()
-    instruction, count = place.flow.instructions[place.pc], len(place.flow.names)
-    if instruction.op is Opcode.LATCH:
-        place = Place(place.flow, place.globals, instruction.arg, place.hidden)
-    if error:
-        # Iterators stay parked: to revive one may take as long as the loop did, and Ctrl-C must not wait for that.
-        run = _waiting(place, values, partial(_throw, error))
-    else:
-        if mode is Mode.FINISH:
-            values = _unparked(values, count, len(values))
-        elif mode is Mode.LOOP and instruction.op is Opcode.FOR_ITER:
-            values = _unparked(values, count, count + ITERATOR_DEPTH)
-        run = _resuming(place, mode, values)
-    while stack:
-        run = _waiting(*stack.pop(), run)
-    return run
-
-
-def _interpret(stack: Stack, mode: Mode, error: BaseException | None) -> tuple[bool, Any]:
-    """Lets CPython run the innermost frame, and updates the stack. Returns whether the call has ended, and how."""
-    if mode is Mode.NOTHING and not error:
-        return False, None
-    places = [place for place, _ in stack]
-    result = _hand_over(stack, mode, error)()
-    for place in places:
-        if type(result) is not tuple or not result or result[0] is not PAUSED:
-            break
-        if result[1] != RETURNED:
-            stack.append((Place(place.flow, place.globals, result[1], place.hidden), result[2:]))
-            return False, None
-        top = 2 + len(place.flow.names)
-        stack.append((place, result[2:top] + result[top + 1 :]))
-        result = result[top]
-    if stack:
-        stack[-1] = _after_call(*stack[-1], result)
-    return not stack, result
-
-
-def _after_call(place: Place, values: Sequence[Any], result: Any) -> tuple[Place, Sequence[Any]]:
-    instruction, count = place.flow.instructions[place.pc], len(place.flow.names)
-    top = [result] * instruction.keeps_result
-    if instruction.null_at is not None:
-        top.insert(instruction.null_at, EMPTY)
-    assert instruction.next is not None
-    return Place(place.flow, place.globals, instruction.next, place.hidden), [*values[:count], *top, *values[count:]]
+    def _steps(self) -> Generator[Any, Any, Any]:
+        try:
+            self.places = [self.stack[0][0]]
+            run = self.after_cpython([hosting.paused(*self.stack.pop())])
+            while run:
+                run = self.after_cpython([(yield from repeats.muted(run()) if self.is_repeating else run())])
+        finally:
+            self.end()
+        return self.result

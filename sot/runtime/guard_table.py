@@ -17,11 +17,11 @@ from sot.graph.effects import may_raise
 from sot.graph.guards import Applied, Argument, Attribute, Bundle, Field, Fixed, Guard, Item, Source, Test
 from sot.graph.mappings import is_unmapped
 from sot.opcodes.exits.plans import only_value
-from sot.runtime.bypass import Bypasses
-from sot.runtime.cache import Entry
+from sot.runtime.cache import Cache, Entry
 from sot.runtime.dispatch import Served
 from sot.runtime.driver import Driver
 from sot.runtime.guard_code import MISSING_SOURCE, equals, lies_as
+from sot.runtime.size_classes import guards_of
 from sot.runtime.strictness import Strictness
 from sot.runtime.watching import around_calls, observer
 from sot.variables.concrete.questions import holds_plain_data
@@ -30,6 +30,7 @@ from sot.variables.concrete.questions import holds_plain_data
 class Call(NamedTuple):
     positional: int
     keywords: tuple[str, ...]
+    cache: Cache
     #: None stands for all other calls of this form, once its cache is full.
     entry: Entry | None
 
@@ -39,26 +40,26 @@ def calls(driver: Driver) -> list[Call]:
     found = []
     for key, cache in list(driver.caches.items()):
         positional, *keywords = (key,) if type(key) is int else key
-        if type(positional) is int:
+        if not cache.points:
             # The first call that finds it full is left to the driver, which says why.
             overflows = cache.is_full and driver.counts.fallbacks and driver.strictness is Strictness.LENIENT
-            found += [Call(positional, tuple(keywords), x) for x in [*cache.entries, *[None] * bool(overflows)]]
+            found += [Call(positional, tuple(keywords), cache, x) for x in [*cache.entries, *[None] * bool(overflows)]]
     return found
 
 
-def tabulate(entries: Sequence[Call], bypasses: Bypasses, served: "array[int]") -> object:
-    table, driver = _Table(served), bypasses.driver
+def tabulate(entries: Sequence[Call], driver: Driver, served: "array[int]") -> object:
+    table = _Table(served)
     lenient = driver.strictness is Strictness.LENIENT
     table.add(GuardOp.UNWATCHED, 0, table.kept(around_calls), table.kept(observer))
-    for bypass in bypasses.open:
-        with table.attempt(bypass.positional, bypass.keywords, bypass.guards):
-            table.add(GuardOp.SPEND, 0, 0, bypass.untimed.buffer_info()[0])
+    for keywords, sizes in list(driver.bypassed):
+        with table.attempt(len(sizes) - len(keywords), keywords, list(guards_of(sizes))):
             table.end(GuardOp.CALL, driver.function, Served.BYPASSED)
-            table.end(GuardOp.CALL, bypass.call, Served.TIMED)
-    for positional, keywords, entry in entries:
+    for positional, keywords, cache, entry in entries:
         with table.attempt(positional, keywords, entry.trace.guards if entry else ()):
             if entry is None:
-                table.end(GuardOp.CALL, bypasses.overflow if driver.is_exact() else driver.function, Served.OVERFLOWED)
+                table.end(GuardOp.CALL, driver.function, Served.OVERFLOWED)
+            elif entry.trace.is_too_large:
+                table.end(GuardOp.CALL, partial(_drive, driver), Served.DRIVEN)
             elif entry.trace.graph is None:
                 table.end(GuardOp.CALL, driver.function, Served.FELL_BACK)
             elif lenient and entry.gains_nothing and _always_serves(entry):
@@ -68,7 +69,7 @@ def tabulate(entries: Sequence[Call], bypasses: Bypasses, served: "array[int]") 
                     table.add(GuardOp.PASS, table.register(source))
                 graph = vars(entry.attempt)["__wrapped__"]
                 usual = next((index for index, make in entry.shortcuts.items() if make is only_value), None)
-                finish = partial(_finish, driver, bypasses if lenient else None, entry)
+                finish = partial(_finish, driver, cache, entry)
                 table.end(GuardOp.RUN, (graph, usual, entry.shortcuts, Interrupted, finish), Served.HIT)
     table.add(GuardOp.GIVE_UP, 0)
     return guard_machine.program(table.words, table.room, table.objects)
@@ -80,16 +81,18 @@ def _always_serves(entry: Entry) -> bool:
     return not any(map(may_raise, entry.trace.graph.guards.nodes))
 
 
+def _drive(driver: Driver, /, *args: Any, **kwargs: Any) -> Any:
+    return driver.call(args, kwargs)
+
+
 def _finish(
-    driver: Driver, bypasses: Bypasses | None, entry: Entry, outcome: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    driver: Driver, cache: Cache, entry: Entry, outcome: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     error = None
     if type(outcome) is not tuple:
         outcome, error = outcome.outcome, outcome.error
     driver.counts.hits += 1
-    if bypasses:
-        bypasses.note_detour(args, kwargs)
-    return driver.carry_on(entry, outcome, error, partial(driver.function, *args, **kwargs))
+    return driver.carry_on(cache, entry, outcome, error, args, kwargs)
 
 
 class _Table:

@@ -72,6 +72,8 @@ class Jitted(Dispatched, Generic[P, R]):
         cache = None if kwargs else driver.caches.get(len(args))
         if cache is None or around_calls or observer.get():
             return self._call_in_full(args, kwargs)  # type: ignore[no-any-return]
+        if driver.bypassed and driver.bypasses(args, kwargs):
+            return driver.function(*args)  # type: ignore[no-any-return]
         error = None
         for entry in cache.entries:
             try:
@@ -82,7 +84,7 @@ class Jitted(Dispatched, Generic[P, R]):
                 driver.counts.hits += 1
                 if shortcut := entry.shortcuts.get(outcome[0]):
                     return shortcut(outcome)  # type: ignore[no-any-return]
-                return driver.carry_on(entry, outcome, error, functools.partial(driver.function, *args))  # type: ignore[no-any-return]
+                return driver.carry_on(cache, entry, outcome, error, args, kwargs)  # type: ignore[no-any-return]
         return driver.call(args, kwargs)  # type: ignore[no-any-return]
 
     def _call_in_full(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -136,8 +138,7 @@ class Jitted(Dispatched, Generic[P, R]):
         return CacheInfo(hits, counts.traces, counts.breaks, counts.exits, fallbacks)
 
     def cache_clear(self) -> None:
-        self._driver.caches, self._driver.counts = {}, type(self._driver.counts)()
-        self._driver.feedback = type(self._driver.feedback)()
+        self._driver.clear()
         self._start_dispatch(native=self._backend == "native" and not self._disabled)
 
 

@@ -22,6 +22,8 @@ class Origin(NamedTuple):
     seconds: float = 0.0
     #: Why each retrace from that place was made, up to and including this one. Empty for the first trace.
     retraces: tuple[str, ...] = ()
+    #: Whether it follows a side exit or a pause, so that its breaks are none of the function's own.
+    recovers: bool = False
 
 
 def why_retraced(earlier: Sequence[Origin], failed: Sequence[Guard], guards: Sequence[Guard]) -> tuple[str, ...]:

@@ -6,7 +6,6 @@ from typing import Any
 from sot.graph import Exit, ExitKind, Graph
 from sot.graph.aliasing import Aliases
 from sot.opcodes.results import Trace
-from sot.runtime.taking import Left
 from sot.variables.models import gradients
 
 
@@ -16,7 +15,7 @@ def or_from_the_start(take: Callable[[Any], Any], exit: Exit, trace: Trace) -> C
     is_inside = plan.result or plan.effects or any(place.globals is vars(gradients) for place, _ in plan.frames)
     if graph is None or wrong is None or exit.kind is not ExitKind.SIDE or not is_inside:
         return take
-    return lambda outcome: Left([], 0) if wrong and _has_no_effects(graph) else take(outcome)
+    return lambda outcome: [] if wrong and _has_no_effects(graph) else take(outcome)
 
 
 def _has_no_effects(graph: Graph) -> bool:

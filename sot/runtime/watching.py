@@ -25,7 +25,7 @@ _BREAKS_KEPT = 1000
 
 
 def announce(entry: Entry) -> Entry:
-    for cause in entry.trace.causes:
+    for cause in () if entry.origin.recovers else entry.trace.causes:
         if len(breaks) < _BREAKS_KEPT:
             breaks.setdefault(cause, entry.origin.name)
     for listener in tuple(after_traces):

@@ -99,7 +99,12 @@ def assert_same_as_python(
         unbound, args, names = _with_owner_first(inner), (owner, *args), ["self", *names]
         fn = decorate(unbound, fn._backend, fn._strictness) if isinstance(fn, Jitted) else unbound
     jitted = fn if isinstance(fn, Jitted) and backend is None else jit(fn, backend=backend)
+    if breaks is not None and jitted is not fn:
+        # As under the checking decorators, the count is of what cannot be captured, however long that takes.
+        jitted._driver.is_thrifty = jitted._driver.remembers = False
     want = observe(_with_keywords(_unwrapped(fn), list(kwargs)), args)
+    if breaks is not None and jitted._driver.is_generator:
+        raise AssertionError(f"cannot count breaks: the generator {jitted.__name__}() breaks at each yield")
     for call in ("first", "second"):
         before = jitted.cache_info()
         got = observe(_with_keywords(jitted, list(kwargs)), args)

@@ -153,7 +153,8 @@ def _input(tr: Tracer, kind: Any, value: Any, source: Source) -> Var:
 def _is_setting(source: Source) -> bool:
     """Whether a number is a default value, or belongs to a library: such as `np.pi`, it seldom changes."""
     if not isinstance(source, Item):
-        return False
+        # As for the `range` of a loop that is entered again.
+        return isinstance(source, Attribute) and source.name == "step"
     base = source.base
     if isinstance(base, Fixed):
         return type(base.value) is dict and str(base.value.get("__name__")).partition(".")[0] in (

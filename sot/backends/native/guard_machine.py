@@ -86,8 +86,6 @@ class GuardOp(enum.IntEnum):
     RUN = enum.auto()
     #: Leaves the call to `a`, and adds one to the count whose address is `b`.
     CALL = enum.auto()
-    #: Takes one from the count whose address is `b`, or skips the next instruction if there is none to take.
-    SPEND = enum.auto()
 
 
 #: The items of RUN's operand. `graph` gives a tuple that starts with the index of an exit. If that is `usual`, the
@@ -352,10 +350,6 @@ class _Machine:
                     self.store(bundle + _TUPLE_ITEMS + index * _WORD, item)
             case GuardOp.RUN:
                 self.run(b, *(self.read(a + _TUPLE_ITEMS + _WORD * k) for k in range(len(RUN_FIELDS))))
-            case GuardOp.SPEND:
-                left = self.read(b)
-                self.store(b, where(left > 0, left - 1, left))
-                self.next.set(where(left > 0, self.next.get(), self.next.get() + 4 * _WORD))
             case GuardOp.CALL:
                 self.release_registers()
                 self.count(b)

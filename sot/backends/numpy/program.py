@@ -29,8 +29,10 @@ class Program(Writer):
         self.namespace["Interrupted"] = Interrupted
         self.at: Exit | None = None
         self.location: Location | None = None
+        #: The exits whose times are known at this point.
+        self.timed = {exit for exit in graph.exits if exit.kind is ExitKind.SIDE and not exit.values}
         self.fallible: dict[Exit, None] = {}
-        #: Whether the locals `since` and `last` keep the time and the exit of the latest commit point.
+        #: Whether the local `since` keeps the time of each exit's commit point.
         self.listens = relays and any(may_warn(node) or node.op in CALLS for node in graph.body.walk())
         if self.listens:
             repeats.listen()
@@ -42,7 +44,9 @@ class Program(Writer):
                 self.namespace.update(now=time.perf_counter, Polls=_Polls, deferred=signal_handlers.deferred)
                 if any(node.op is Op.LOOP for node in graph.body.walk()):
                     self.line(f"polls = Polls({self.all(graph.inputs)})")
-            self.line("at = last = None" if self.listens else "at = None")
+            self.line("at = None")
+            if self.listens:
+                self.line(f"since = [clock[0]] * {len(graph.exits)}")
             with self.indented("try"):
                 for node in graph.guards.nodes:
                     statement(self, node)
@@ -54,7 +58,7 @@ class Program(Writer):
                 test = f"{self.named(will_recur)}(error)" if relays else "isinstance(error, Exception)"
                 with self.indented(f"if {test}"):
                     if self.listens:
-                        self.line("if outcome: repeat(since)")
+                        self.line("if outcome: repeat(since[at])")
                     self.line("return outcome")
                 self.line("raise Interrupted(outcome, error) if outcome else error")
 
@@ -63,10 +67,14 @@ class Program(Writer):
 
     def commit(self, exit: Exit | None) -> None:
         if exit is not self.at and exit is not None:
-            if self.listens:
-                self.line(f"if last != {exit.index}: last, since = {exit.index}, clock[0]")
+            self.time(exit)
             self.line(f"at = {exit.index}")
             self.at, self.fallible[exit] = exit, None
+
+    def time(self, exit: Exit | None) -> None:
+        if self.listens and exit and exit not in self.timed:
+            self.line(f"since[{exit.index}] = clock[0]")
+            self.timed = self.timed | {exit}
 
     def block(self, block: Block, loop: Node | None = None) -> None:
         last_use = {value: node for node in block.nodes for value in (*node.outputs, *node.uses())}
@@ -102,8 +110,8 @@ class Program(Writer):
                 self.line("# " + "".join(c if c.isprintable() else "?" for c in code))
         if node.op is Op.EXIT:
             assert node.exit
-            if self.listens and node.exit.kind is ExitKind.SIDE:
-                self.line(f"if last == {node.exit.index}: repeat(since)")
+            if self.listens and node.exit in self.timed:
+                self.line(f"repeat(since[{node.exit.index}])")
             self.line(f"return {self.outcome(node.exit)}")
         elif node.op is Op.COND:
             self.cond(node)
@@ -133,23 +141,24 @@ class Program(Writer):
             self.line(f"{self.all(targets)} = {self.all(given)}")
 
     def cond(self, node: Node) -> None:
-        before = self.at
+        before, timed = self.at, self.timed
         for header, block in zip((f"if {self(node.inputs[0])}", "else"), node.blocks):
             if block.nodes or block.results or header != "else":
                 self.at = before
                 with self.indented(header):
                     self.block(block)
                     self.assign(node.outputs, block.results)
+                self.timed = timed
         self.at = None
 
     def loop(self, node: Node) -> None:
         (body,) = node.blocks
         (index, *carried), (count, *initial) = body.params, node.inputs
         self.assign(carried, initial)
+        self.time(node.exit)
+        timed = self.timed
         with self.indented(f"for {self(index)} in range({'INT_MAX' if count == INT_MAX else self(count)})"):
             self.at = None
-            if self.listens and node.exit is None:
-                self.line("last = None")
             self.commit(body.header)
             self.block(body, node)
             if body.results:
@@ -159,7 +168,7 @@ class Program(Writer):
                 self.assign(carried, following)
                 if stops:
                     self.line("if not again: break")
-        self.at = None
+        self.at, self.timed = None, timed
         if carried:
             self.assign(node.outputs, carried)
             self.line(f"del {self.all(carried)}")

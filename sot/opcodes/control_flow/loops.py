@@ -10,11 +10,10 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from sot.graph import INT, UNDEF, Block, Node, Op, Value
 from sot.graph.attrs import LoopAttrs
-from sot.graph.costs import BREAK_COST, work_of
 from sot.graph.nodes import next_id
 from sot.graph.types import INT_MAX
 from sot.opcodes.control_flow.branches import branch, merge_states
@@ -23,9 +22,8 @@ from sot.opcodes.decoding.decode import ITERATOR_DEPTH
 from sot.opcodes.decoding.flow import Loop
 from sot.opcodes.decoding.instructions import Opcode
 from sot.opcodes.exits.commits import can_commit
-from sot.opcodes.exits.work import Pace
+from sot.opcodes.exits.plans import Then
 from sot.opcodes.frames import Frame, Paths, Role, State
-from sot.opcodes.resume import Mode
 from sot.ops import GraphBreak, NeedsValue
 from sot.ops.builder import Commit
 from sot.ops.sym import unwrap
@@ -39,7 +37,6 @@ from sot.variables.values.graph_values import GraphVar
 if TYPE_CHECKING:
     from sot.opcodes.evaluator import Evaluator
 
-_MEND_BREAKS = "mend the other breaks inside it"
 _MOST_PASSES = 8
 _MOST_PEELED = 2
 #: In how many passes objects of one class may join those that a loop carries, before it is taken not to settle.
@@ -63,12 +60,11 @@ def arrive(ev: Evaluator, loop: Loop) -> Paths | None:
     site, trips = frame.site(), frame.trips.get(loop.header, 0)
     if frame.instruction.op is Opcode.FOR_ITER:
         loop.iterator_slot = len(frame.stack) - ITERATOR_DEPTH
-    if (Lesson.INTERPRET, site[:2]) in tr.lessons:
-        return ev.leave_by_break(ev.located(GraphBreak("this loop breaks too often to gain", _MEND_BREAKS)), Mode.LOOP)
-    if cause := tr.lessons.get((Lesson.INTERPRET, site)):
-        return ev.leave_by_break(cause, Mode.LOOP)
-    if cause := tr.lessons.get((Lesson.ONE_AT_A_TIME, site)):
-        return ev.leave_by_break(cause, Mode.NOTHING) if trips else None
+    if cause := tr.lessons.get((Lesson.INTERPRET, site[:2])):
+        # A trace may begin at the head of a `while` loop, which has no iterator for CPython to step.
+        if ev.steps == 1 and frame.resumed and frame.instruction.op is not Opcode.FOR_ITER:
+            return None
+        return ev.leave_by_break(cause, Then.ITERATE)
     if not trips:
         ev.nesting_at_start[site] = ev.nesting
     stepped = frame.stack[-ITERATOR_DEPTH].resolve(tr) if frame.instruction.op is Opcode.FOR_ITER else None
@@ -81,10 +77,10 @@ def arrive(ev: Evaluator, loop: Loop) -> Paths | None:
         most = limits.SHORT_SEQUENCE if branched else limits.UNROLLED
         if trips + (tr.g.hint(count) or 0) > most:
             reason = f"this loop would be unrolled over {most} times (the limit on unrolling)"
-            tr.learn(Lesson.INTERPRET, site, ev.located(GraphBreak(reason, "loop over an array or a range")))
+            _leave_to_cpython(ev, site, GraphBreak(reason, "loop over an array or a range"))
         if not short:
             _foresee_size(ev, site, trips, tr.g.hint(count) or 0)
-            ev.unrolled[site] = ev.nesting, tr.g.block, len(tr.g.block.nodes)
+            ev.unrolled[site] = ev.nesting
         return None
     if trips < ev.peeled.get(site, 0) or (type(count) is int and count == 0):
         return None
@@ -104,20 +100,30 @@ def arrive(ev: Evaluator, loop: Loop) -> Paths | None:
             reconsider(ev, error)
         if frame.role is not Role.ORDINARY:
             raise
-        tr.learn(Lesson.ONE_AT_A_TIME if roller.work >= BREAK_COST else Lesson.INTERPRET, site, ev.located(error))
+        _leave_to_cpython(ev, site, error)
     finally:
         del ev.rolling[site]
         tr.carries_objects = carries_objects
 
 
+def _leave_to_cpython(ev: Evaluator, site: Any, cause: GraphBreak) -> NoReturn:
+    """Each iteration is then a fragment of its own, which is compiled if it has enough to do."""
+    ev.tr.learn(Lesson.INTERPRET, site[:2], ev.located(cause))
+
+
 def _foresee_size(ev: Evaluator, site: Hashable, trips: int, remaining: int) -> None:
-    """Leaves a loop to CPython now if, at the pace of its last iteration, unrolling would end far past the limit."""
-    pace = ev.steps - ev.steps_at_head.get(site, ev.steps)
-    ev.steps_at_head[site] = ev.steps
+    """Gives a loop up now if, at the pace of its last iteration, unrolling would end past the budget or a limit."""
+    now = ev.kept()
+    steps, nodes = ((a - b) * remaining for a, b in zip(now, ev.size_at_head.get(site, now)))
+    ev.size_at_head[site] = now
+    if trips > 1 and ev.is_over_budget(steps, nodes):
+        reason = "unrolling this loop would take far more than its source is long (the budget for compiling)"
     # A gradient or an export cannot leave a loop to CPython, so it must find out whether this one ends early.
-    if trips > 1 and ev.steps > _CHEAP_STEPS and pace * remaining > 2 * limits.INSTRUCTIONS and ev.tr.has_objects:
+    elif trips > 1 and ev.steps > _CHEAP_STEPS and steps > 2 * limits.INSTRUCTIONS and ev.tr.has_objects:
         reason = f"unrolling this loop would take over {limits.INSTRUCTIONS} instructions (the limit on size)"
-        ev.tr.learn(Lesson.INTERPRET, site, ev.located(GraphBreak(reason, "loop over an array or a range")))
+    else:
+        return
+    _leave_to_cpython(ev, site, GraphBreak(reason, "loop over an array or a range"))
 
 
 def _enclosing(frame: Frame) -> Iterator[Any]:
@@ -150,10 +156,9 @@ def reconsider(ev: Evaluator, error: GraphBreak) -> None:
     if in_vain := [site for site in sites if tr.lessons.get((Lesson.UNROLL, site))]:
         tr.lessons.update({(Lesson.UNROLL, site): False for site in in_vain})
         raise Restart
-    if sites and sites[0] in ev.unrolled and (Lesson.INTERPRET, sites[0]) not in tr.lessons:
-        nesting, block, start = ev.unrolled[sites[0]]
-        if nesting == ev.nesting and work_of(block.nodes[start:], ev.tr.g.hints) < BREAK_COST:
-            tr.learn(Lesson.INTERPRET, sites[0], ev.located(error))
+    if sites and ev.unrolled.get(sites[0]) == ev.nesting and (Lesson.INTERPRET, sites[0][:2]) not in tr.lessons:
+        # Otherwise each iteration would need a trace of its own.
+        _leave_to_cpython(ev, sites[0], error)
 
 
 class _Roller:
@@ -168,8 +173,6 @@ class _Roller:
         self.entry = ev.capture()
         self.location = self.g.location
         self.start = next_id()
-        #: What the latest pass made of one iteration.
-        self.work = 0
         # A polyfill's or a generator's loop commits only if it must, so that a failure goes back to the real thing.
         is_reluctant = ev.frame.hidden or ev.frame.role is Role.OPAQUE
         self.commits = can_commit(ev.frame) and (not is_reluctant or self.entry.commit is None)
@@ -178,15 +181,15 @@ class _Roller:
         ev, g = self.ev, self.g
         merge, forget_examples = Merge(self.tr, self.start), g.examples.savepoint()
         header, arrivals = self.generalised(merge), Counter[type]()
+        kept = ev.kept()
         for attempt in range(2 * _MOST_PASSES):
             if attempt == _MOST_PASSES and not self.tr.carries_objects:
                 break
             began = next_id()
+            ev.discard_since(kept)
             commits_ended, effects, breaks = g.commits_ended, len(g.effects), len(ev.breaks)
             block, ends, advanced = self.trace_body(header, merge)
-            latch, self.work = ends.at(self.loop.latch), work_of(block.nodes, g.hints)
-            if not latch and ev.breaks[breaks:] and self.work < BREAK_COST:
-                self.tr.learn(Lesson.INTERPRET, self.site, ev.breaks[breaks])
+            latch = ends.at(self.loop.latch)
             if latch and not self.commits and g.commits_ended > commits_ended:
                 if not can_commit(self.entry.frame):
                     raise GraphBreak("this loop writes, at a point from which CPython could not carry on")
@@ -248,7 +251,7 @@ class _Roller:
         g.integers.count_up(index, unwrap(self.count) if self.iterator else INT_MAX)
         g.counts = {}
         g.examples.record_merge(index, [0])
-        with ev.region(block), self.inside(header, block):
+        with ev.region(block), self.inside(header):
             merge.define()
             ev.enter(header)
             mark = tr.heap.mark()
@@ -270,17 +273,12 @@ class _Roller:
         return block, ends, advanced
 
     @contextmanager
-    def inside(self, header: State, body: Block) -> Iterator[None]:
+    def inside(self, header: State) -> Iterator[None]:
         self.ev.headers.append(header)
-        self.ev.paces.append(pace := Pace(body.params[0]))
-        breaks = len(self.ev.breaks)
         try:
             yield
         finally:
-            self.ev.paces.pop()
             self.ev.headers.pop()
-        if len(self.ev.breaks) > breaks:
-            pace.work = work_of(body.nodes, self.g.hints)
 
     def back_at_header(self, latch: State, header: State, advanced: dict[Any, Any]) -> State:
         frame = latch.frame.copy()

@@ -104,7 +104,8 @@ class Raw(NamedTuple):
 
     name: str
     arg: Any = None
-    target: int | None = None
+    #: In a resume function, any label.
+    target: Any = None
     handler: Handler | None = None
     positions: dis.Positions | None = None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import enum
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,8 +12,6 @@ from sot.graph import Location, Value
 from sot.graph.guards import Source
 from sot.graph.recipes import Computed, Constant, Definition, Display, Made, Recipe, loads_of, values_of
 from sot.opcodes.decoding.flow import Flow
-from sot.opcodes.exits.work import Pace
-from sot.opcodes.resume import Mode
 
 
 @dataclass(frozen=True)
@@ -39,6 +38,18 @@ class Place:
     hidden: bool = False
 
 
+class Then(enum.Enum):
+    """What CPython must do with the innermost frame before another trace may begin."""
+
+    NOTHING = enum.auto()
+    #: Run one instruction.
+    STEP = enum.auto()
+    #: Go from each iteration to the next, in the loop that starts here.
+    ITERATE = enum.auto()
+    #: Repeat the work since the commit point, and get past whatever failed.
+    REPEAT = enum.auto()
+
+
 @dataclass
 class Plan:
     """What to do at an exit. With neither a result nor frames, CPython starts from where the trace did."""
@@ -49,18 +60,14 @@ class Plan:
     result: Recipe | None = None
     #: Outermost first, each with the recipe for a list of its values in the order that `resume` takes.
     frames: Sequence[tuple[Place, Recipe]] = ()
-    #: How far CPython runs the innermost frame.
-    mode: Mode = Mode.FINISH
+    then: Then = Then.REPEAT
     cause: Break | None = None
-    #: For a break: how many iterations each loop around it had run.
-    progress: Sequence[tuple[Recipe, Pace]] = ()
     #: For a return: the lazy objects that outlive the call.
     deferred: Sequence[Break] = ()
 
     @property
     def roots(self) -> list[Recipe | Definition]:
-        frames, indices = (recipe for _, recipe in self.frames), (recipe for recipe, _ in self.progress)
-        return [*filter(None, [self.result]), *frames, *self.objects, *self.effects, *indices]
+        return [*filter(None, [self.result]), *(recipe for _, recipe in self.frames), *self.objects, *self.effects]
 
     @property
     def values(self) -> Sequence[Value]:

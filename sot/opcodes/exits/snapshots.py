@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from sot.graph import Exit, ExitKind, Location
 from sot.opcodes.exits.deferred import lazy_objects
-from sot.opcodes.exits.plans import Break, Place, Plan
-from sot.opcodes.exits.work import Pace
+from sot.opcodes.exits.plans import Break, Place, Plan, Then
 from sot.opcodes.frames import Frame
-from sot.opcodes.resume import Mode
 from sot.variables.iterators.parking import park
 from sot.variables.state.base import Handle, Var
 from sot.variables.state.rebuild import Rebuilder
@@ -32,9 +30,8 @@ def resuming(
     tr: Tracer,
     innermost: Frame,
     heap: Mapping[Handle, Var],
-    mode: Mode = Mode.FINISH,
+    then: Then = Then.REPEAT,
     cause: Break | None = None,
-    paces: Sequence[Pace] = (),
 ) -> Exit:
     out, frames = Rebuilder(tr, heap, is_side_exit=cause is None), list(innermost.outwards())[::-1]
     slots = [[out.of(var) for var in frame.needed_slots()] for frame in frames]
@@ -56,6 +53,5 @@ def resuming(
         )
         for frame, recipes in zip(frames, slots)
     ]
-    progress = [(out.operand(pace.index), pace) for pace in paces]
-    plan = Plan(out.objects, effects, frames=places, mode=mode, cause=cause, progress=progress)
+    plan = Plan(out.objects, effects, frames=places, then=then, cause=cause)
     return Exit(ExitKind.BREAK if cause else ExitKind.SIDE, list(plan.values), plan)

@@ -85,9 +85,14 @@ def return_generator(tr: Tracer, frame: Frame, _: Any) -> None:
     _end(frame, generator)
 
 
+def _own_generator(frame: Frame) -> GeneratorVar:
+    if frame.generator is None:
+        raise GraphBreak("a jitted generator yields", "loop over it in another jitted function")
+    return frame.generator
+
+
 def _yield(tr: Tracer, frame: Frame, item: Var, pc: int) -> None:
-    assert frame.generator
-    _suspend(tr, frame, frame.generator, pc)
+    _suspend(tr, frame, _own_generator(frame), pc)
     _end(frame, item)
 
 
@@ -104,6 +109,7 @@ def receive(tr: Tracer, frame: Frame, _: Any) -> None:
 
 def _delegate(tr: Tracer, frame: Frame) -> Var:
     """Passes on what has been sent. Returns the next item, or leaves the result on the stack and returns `DONE`."""
+    _own_generator(frame)
     sent, inner = pop(tr, frame), frame.stack[-ITERATOR_DEPTH].resolve(tr)
     is_generator = isinstance(inner, GeneratorVar)
     if isinstance(sent, Thrown) and (not is_generator or issubclass(sent.items[0].cls, GeneratorExit)):

@@ -19,10 +19,8 @@ class Lesson(enum.Enum):
     UNROLL = enum.auto()
     #: This loop hands each iteration new objects, which take the names of the old.
     CARRY_OBJECTS = enum.auto()
-    #: This loop is CPython's to run.
+    #: This is CPython's to do: for a loop, to go from each iteration to the next.
     INTERPRET = enum.auto()
-    #: This loop cannot stay one, but its body is worth a graph.
-    ONE_AT_A_TIME = enum.auto()
     #: An exit could make two objects of one NaN, which a search of a container would tell apart.
     REFUSE_NANS = enum.auto()
     #: This list of numbers in a layer is no log, since a function that is differentiated reads it.

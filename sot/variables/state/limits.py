@@ -16,6 +16,8 @@ NESTING = 48
 LOOP_NESTING = 16
 #: Instructions followed in one trace.
 INSTRUCTIONS = 200_000
+#: Nodes beyond one for each instruction of the source, past which `jit` would rather break than compile.
+BUDGET = 2500
 #: Nodes in one graph.
 NODES = 50_000
 #: Iterations of a loop over a constant range that are always unrolled.

@@ -65,14 +65,14 @@ def test_native_code_takes_just_the_arrays_that_conform(position):
         return total
 
     example = list(layouts())[position]
-    jitted = sot.jit(sizes)
+    jitted = sot.psdb.check_no_fallback(sizes)
     (graph,) = sot.explain(jitted, [example] * 40).graphs
     (kind,) = (x.type for node in graph.walk() for x in node.outputs if isinstance(x.type, ArrayType))
     for other in layouts():
         before = jitted.cache_info().exits
         assert jitted([example] * 40 + [other]) == 40 * example.size + other.size
         assert (jitted.cache_info().exits == before) == conforms(other, kind), (other.shape, other.strides)
-    assert jitted.cache_info().traces == 1
+    assert len(jitted._driver.caches[1].entries) == 1
 
 
 def test_a_read_only_result_is_not_written():

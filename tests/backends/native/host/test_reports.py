@@ -60,8 +60,9 @@ def test_a_side_exit_does_not_repeat_the_warning_of_a_loop_that_it_goes_back_pas
             s += 1 / a[i]
         return s + a[keys[0]]
 
-    for key in (1, 99):
-        assert heard(sot.jit(total), np.arange(20.0), np.array([key])) == heard(total, np.arange(20.0), np.array([key]))
+    for key, size in ((1, 20), (99, 20), (9999, 2000)):
+        args = np.arange(float(size)), np.array([key])
+        assert heard(sot.jit(total), *args) == heard(total, *args)
 
 
 def test_guarded_divisions_and_python_floats_never_warn():

@@ -113,7 +113,7 @@ def test_no_reference_is_lost_or_kept():
             rows.append((rows[0], i, text[i]))
             del rows[-1]
 
-    row, text, jitted = [1.5], "ab" * 40, sot.jit(shuffle)
+    row, text, jitted = [1.5], "ab" * 40, sot.psdb.check_no_fallback(shuffle)
     rows = [row] * 50
     counts = []
     for _ in range(100):

@@ -2,10 +2,13 @@
 
 import math
 import operator
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
 from sot.graph import ArrayType, ExitKind, Node, Op, Value
+from sot.graph.costs import BREAK_COST
 from sot.graph.effects import kind_of
 from sot.graph.nodes import CALLS, VIEWS
 from sot.intrinsics import in_sot
@@ -25,10 +28,28 @@ _EXACT_IN_MATH = frozenset({math.sqrt, math.floor, math.ceil, math.trunc, math.f
 _ENTERING, _CALLING, _REBUILDING, _SMALL_OPERATION = 24, 48, 80, 8
 
 
-def is_exact(trace: Trace) -> bool:
+class Saving(NamedTuple):
+    """Of one run of a graph."""
+
+    work: int
+    is_exact: bool
+    #: Whether the work follows from the sizes alone.
+    is_steady: bool
+
+    @property
+    def is_light(self) -> bool:
+        return self.is_exact and self.is_steady and self.work < BREAK_COST
+
+
+def is_exact(trace: Trace, nodes: Iterable[Node] | None = None, *, by_numpy: bool = False) -> bool:
     """Whether it uses none of the promise's freedom in the order of sums and the last bits of functions."""
-    asks = any(guard.expected is in_sot for guard in trace.guards)
-    return not asks and (trace.graph is None or all(map(_is_exact, trace.graph.walk())))
+    if any(guard.expected is in_sot for guard in trace.guards):
+        return False
+    return (
+        trace.graph is None
+        or (by_numpy and not trace.reorders)
+        or all(map(_is_exact, trace.graph.walk() if nodes is None else nodes))
+    )
 
 
 def _is_exact(node: Node) -> bool:

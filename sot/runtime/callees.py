@@ -1,0 +1,178 @@
+"""Compiles the Python functions that CPython calls on a jitted function's behalf: callbacks, and callees with loops.
+
+Each code object has one cache, which takes the function as its first argument. So closures share their traces.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import operator
+import types
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from sot import backends
+from sot.opcodes.decoding.flow import flow_of
+from sot.opcodes.decoding.instructions import Instruction, Opcode, Undecodable
+from sot.opcodes.libraries import package_of
+from sot.runtime.jit import Jitted
+from sot.runtime.strictness import Strictness
+from sot.variables.concrete.objects import EMPTY
+
+#: A function with no loop needs this many operations to repay a look at its guards.
+_OPERATIONS = 10
+_WORK = (Opcode.BINARY, Opcode.UNARY, Opcode.BINARY_SUBSCR, Opcode.BINARY_SLICE, Opcode.STORE_SUBSCR, Opcode.CALL)
+_ENDLESS = 1 << 20
+#: How far into its callees a function is looked at, and into containers and closures for callbacks.
+_DEPTH, _ITEMS = 3, 8
+_DATA = frozenset({int, float, str, bool, type(None), np.ndarray, np.float64})
+_NOT_PLAIN = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+def function_of(callable: Any) -> types.FunctionType | None:
+    function = callable.__func__ if type(callable) is types.MethodType else callable
+    return function if type(function) is types.FunctionType else None
+
+
+def _operations_in(code: types.CodeType) -> int:
+    try:
+        flow = flow_of(code)
+    except Undecodable:
+        return 0
+    own = _ENDLESS * bool(flow.loops) + sum(each.op in _WORK for each in flow.instructions)
+    return own + sum(_operations_in(inner) for inner in code.co_consts if type(inner) is types.CodeType)
+
+
+def operations(function: types.FunctionType, owner: Any = None, depth: int = _DEPTH) -> int:
+    """Roughly how many it has, with those of the functions that it names. A loop is worth any number."""
+    total = _operations_in(function.__code__)
+    if depth and total < _ENDLESS:
+        for named in _named(function, owner):
+            if type(named) is types.FunctionType and named is not function and not _is_foreign(named, function):
+                total += operations(named, owner, depth - 1)
+    return total
+
+
+def _named(function: types.FunctionType, owner: Any) -> Iterator[Any]:
+    for name in function.__code__.co_names:
+        yield function.__globals__.get(name)
+        yield from (vars(cls).get(name) for cls in type(owner).__mro__[:-1])
+    yield from _cells(function)
+
+
+def _cells(function: types.FunctionType) -> Iterator[Any]:
+    return (cell.cell_contents for cell in function.__closure__ or () if cell != types.CellType())
+
+
+def _package(function: types.FunctionType) -> str | None:
+    return package_of(function.__code__.co_filename, function.__globals__)
+
+
+def _is_foreign(function: types.FunctionType, home: types.FunctionType | None) -> bool:
+    is_ours = str(function.__globals__.get("__name__")).startswith("sot.")
+    return is_ours or _package(function) not in (None, home and _package(home))
+
+
+class Callees:
+    """Those of one jitted function, and of its callees in turn."""
+
+    def __init__(self, home: Callable[..., Any], backend: backends.Backend) -> None:
+        self.home, self.backend = function_of(home), backend
+        #: None for code that is not worth it.
+        self._jitted: dict[tuple[int, bool], tuple[types.CodeType, Jitted[..., Any] | None]] = {}
+        self._looping: dict[int, tuple[types.CodeType, bool]] = {}
+
+    def _for(self, function: types.FunctionType, owner: Any, needs_loops: bool) -> Jitted[..., Any] | None:
+        code = function.__code__
+        if (key := (id(code), needs_loops)) not in self._jitted:
+            is_plain = not (
+                code.co_flags & _NOT_PLAIN or code.co_name in code.co_names or _is_foreign(function, self.home)
+            )
+            jitted = None
+            if is_plain and operations(function, owner) >= (_ENDLESS if needs_loops else _OPERATIONS):
+                jitted = Jitted[..., Any](
+                    operator.call, "native" if backends.is_native(self.backend) else self.backend, Strictness.LENIENT
+                )
+                jitted._driver.adopt(function.__name__, self)
+            self._jitted[key] = code, jitted
+        jitted = self._jitted[key][1]
+        return None if jitted is None or jitted._driver.is_idle() else jitted
+
+    def has_loops(self, function: Any, args: Sequence[Any]) -> bool:
+        """Whether it has any, or names a function that has."""
+        if type(function) is not types.FunctionType:
+            return False
+        if (key := id(code := function.__code__)) not in self._looping:
+            self._looping[key] = code, operations(function, args[0] if args else None) >= _ENDLESS
+        return self._looping[key][1]
+
+    def redirect(self, callable: Any) -> Any:
+        """What a frame that CPython runs should call instead."""
+        function = function_of(callable)
+        jitted = function and self._for(function, getattr(callable, "__self__", None), needs_loops=True)
+        return types.MethodType(jitted, callable) if jitted else callable
+
+    def callbacks(self, call: Instruction, stack: Sequence[Any]) -> dict[types.FunctionType, Jitted[..., Any]]:
+        """The functions that a call is given, or that a library's wrapper holds, and that are worth compiling.
+
+        The stack has its top first.
+        """
+        count = call.arg[0] + (call.arg[1] is None) if call.op is Opcode.CALL else 1 + call.arg
+        *first, callee = (value for value in stack[count : count + 2] if value is not EMPTY)
+        arguments = [value for value in (*stack[:count], *first) if type(value) not in _DATA]
+        wrapper = function_of(callee)
+        held = _cells(wrapper) if wrapper and wrapper.__closure__ and _is_foreign(wrapper, self.home) else ()
+        found = (each for value in (*arguments, *held) for each in _functions_in(value, _DEPTH))
+        return {function: jitted for function, owner in found if (jitted := self._for(function, owner, False))}
+
+
+def _functions_in(value: Any, depth: int) -> Iterator[tuple[types.FunctionType, Any]]:
+    """Each with its `self`."""
+    cls = type(value)
+    if function := function_of(value):
+        yield function, getattr(value, "__self__", None)
+    elif cls is functools.partial:
+        yield from _functions_in(value.func, depth)
+    elif cls in (tuple, list, dict):
+        for item in islice(value.values() if cls is dict else value, _ITEMS if depth else 0):
+            yield from _functions_in(item, depth - 1)
+    elif callable(value) and not isinstance(value, type):
+        method = next((vars(base)["__call__"] for base in cls.__mro__ if "__call__" in vars(base)), None)
+        if type(method) is types.FunctionType:
+            yield method, value
+
+
+@contextmanager
+def _redirected(callbacks: dict[types.FunctionType, Jitted[..., Any]]) -> Iterator[None]:
+    from sot.backends import native
+    from sot.backends.native.llvm import availability
+
+    with ExitStack() as undo:
+        with availability.unless_unavailable():
+            native.require()
+            from sot.backends.native import vectorcall
+
+            for function, jitted in callbacks.items():
+                if vectorcall.redirect(function, types.MethodType(jitted, function)):
+                    undo.callback(vectorcall.restore, function)
+        yield
+
+
+def redirecting(
+    callbacks: dict[types.FunctionType, Jitted[..., Any]], run: Callable[[], Any], is_generator: bool
+) -> Any:
+    """Calls `run`, during which calls of these functions go to their caches. A generator runs when it is stepped."""
+
+    def steps() -> Generator[Any, Any, Any]:
+        with _redirected(callbacks):
+            return (yield from run())
+
+    if is_generator:
+        return steps()
+    with _redirected(callbacks):
+        return run()
