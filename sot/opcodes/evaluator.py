@@ -106,6 +106,8 @@ class Evaluator:
         self.nesting = 0
         #: The causes of the break exits so far.
         self.breaks: list[GraphBreak] = []
+        #: The exceptions that may have been stored or raised again. See `close`.
+        self.thrown: list[BaseException] = []
         #: By site: whether each loop that is being traced could be unrolled instead; the nesting at the latest
         #: iteration of an unrolled loop, and at the first; and how many iterations of a loop are peeled.
         self.rolling: dict[Hashable, bool] = {}
@@ -116,6 +118,13 @@ class Evaluator:
         self.peeled: dict[Hashable, int] = {}
         #: By site: how many instructions and nodes there were when the latest iteration of an unrolled loop began.
         self.size_at_head: dict[Hashable, tuple[int, int]] = {}
+
+    def close(self, *, keeps_tracer: bool) -> None:
+        """Cycles through the tracer or a traceback would hold the caller's values until a full collection."""
+        for error in self.thrown:
+            error.__traceback__ = error.__context__ = error.__cause__ = None
+        for part in (self,) if keeps_tracer else (self.tr.g, self.tr, self):
+            vars(part).clear()
 
     # States.
 
@@ -355,6 +364,7 @@ class Evaluator:
 
     def located(self, error: GraphBreak) -> GraphBreak:
         error.location = error.location or self.frame.location
+        self.thrown.append(error)
         return error
 
     def leave(self, exit: Exit) -> Paths:
@@ -393,6 +403,7 @@ class Evaluator:
 
     def _on_raise(self, raised: Raised, before: Savepoint) -> Paths | None:
         self.frame = frame = before.frame
+        self.thrown.append(raised)
         site = raised.site = raised.site or exceptions.site_of(raised.error) or frame.site()
         # The traceback of an exception that leaves a frame keeps its variables alive.
         retains = frame.retained and not frame.instruction.handler and finalization.retained_slots(self.tr, frame)

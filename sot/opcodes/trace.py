@@ -97,8 +97,7 @@ def trace(
         else:
             return _finish(ev)
         finally:
-            # It is in a cycle with the tracer, which would hold the caller's arrays until a full collection.
-            vars(ev).clear()
+            ev.close(keeps_tracer=tracer is not _tracer)
     reason = f"tracing restarted {_MOST_ATTEMPTS} times (the limit)"
     return Trace([], None, [], [Break.at(location, reason, "jit a smaller part of the program")])
 

@@ -43,14 +43,30 @@ def test_the_cache_keeps_no_argument_or_result_alive(backend):
     assert [reference() for reference in references] == [None] * 5
 
 
-def test_the_call_that_traces_frees_its_arrays_without_a_collection(backend):
-    def program(x, n):
-        y = x * 2
-        for i in range(n):
-            if y[i] > 2:
-                y[i] = x[0]
-        return y
+def with_a_loop(x, n):
+    y = x * 2
+    for i in range(n):
+        if y[i] > 2:
+            y[i] = x[0]
+    return y
 
+
+def with_a_closed_generator(x, n):
+    def rows():
+        try:
+            yield from x
+        finally:
+            x[0] = n
+
+    for row in rows():
+        if row > 2:
+            break
+    x[1:] += x[:-1]
+    return x.reshape(2, -1).sum(axis=1)
+
+
+@pytest.mark.parametrize("program", [with_a_loop, with_a_closed_generator])
+def test_the_call_that_traces_frees_its_arrays_without_a_collection(program, backend):
     x = np.arange(8.0)
     gc.disable()
     try:

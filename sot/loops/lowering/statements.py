@@ -142,4 +142,5 @@ def _commit_points(body: g.Block) -> dict[Exit, CommitPoint]:
                     survey(arm, around, latest)
 
     survey(body, (), None)
-    return {exit: CommitPoint(indices, before[indices[-1]] if indices else None) for exit, indices in loops.items()}
+    entry = next((exit for exit in loops if exit.kind is g.ExitKind.SIDE and not (exit.values or loops[exit])), None)
+    return {exit: CommitPoint(own, before[own[-1]] or entry if own else None) for exit, own in loops.items()}
