@@ -56,7 +56,7 @@ def compile_graph(graph: Graph) -> Callable[..., Any]:
             from sot.backends.native import programs
             from sot.backends.native.llvm.targets import host
 
-            return programs.cached(graph, cpu := host(), lambda graph: _compiler().write(graph, cpu).load()).function()
+            return programs.cached(graph, cpu := host(), lambda graph: _compiler().build(graph, cpu)).function()
     return reference.compile_graph(graph)
 
 

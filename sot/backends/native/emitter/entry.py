@@ -1,8 +1,5 @@
 """The function that Python calls: it reads the arguments, checks what the graph assumes, and runs the body."""
 
-import math
-from typing import NamedTuple
-
 from sot.backends.native.emitter.statements import Emitter
 from sot.backends.native.host import callbacks, strictness
 from sot.backends.native.host.boxing import unbox
@@ -11,38 +8,17 @@ from sot.backends.native.host.frame import Frame, Statics
 from sot.backends.native.host.function import Host
 from sot.backends.native.host.runtime import FIELDS
 from sot.backends.native.host.storage import STARVED
-from sot.backends.native.llvm import engine
-from sot.backends.native.llvm.ir import Function
 from sot.backends.native.llvm.targets import Cpu
-from sot.backends.native.programs import ENTRY, Executable
+from sot.backends.native.programs import ENTRY
 from sot.graph import Graph, NumberType, ObjectType, Op, Value, type_of
 from sot.graph.effects import may_warn
 from sot.graph.nodes import PYTHON_CALLS
 from sot.graph.ufuncs import library_of
-from sot.loops.analysis.costs import shapes
-from sot.loops.ir.kernel import Launch
 from sot.loops.ir.operands import is_array
 from sot.loops.ir.program import Program
-from sot.loops.ir.rewriting import walk
-from sot.loops.ir.statements import For, Interpreted
-
-#: Hasty code costs less than a nanosecond more for each line, which is lost in the time for this many elements.
-_ELEMENTS_PER_LINE = 100
-#: LLVM's time grows faster than a function does, so one with more lines than this is not optimised.
-_LONGEST, _LONGEST_WITH_LOOPS = 6000, 20_000
 
 
-class Written(NamedTuple):
-    statics: Statics
-    effort: engine.Effort
-
-    def load(self) -> Executable:
-        module = self.statics.module
-        kernels = [name for name in module.definitions if name.startswith("kernel.")]
-        return Executable(engine.load(module, [ENTRY], self.effort, kernels), self.statics.constants)
-
-
-def write(traced: Graph, program: Program, cpu: Cpu) -> Written:
+def write(traced: Graph, program: Program, cpu: Cpu) -> Frame:
     """`program` has been made from the traced graph, which is what NumPy runs under a strict error state."""
     statics, graph = Statics(cpu), program.graph
     f = statics.module.define(ENTRY, f"ptr @{ENTRY}(ptr %self, ptr %arguments, i64 %count) nounwind")
@@ -62,29 +38,7 @@ def write(traced: Graph, program: Program, cpu: Cpu) -> Written:
     f.do("unreachable")
     host.exits.close()
     _open_and_close(frame, has_context=graph.context is not None)
-    return Written(statics, _effort(program, f))
-
-
-def _effort(program: Program, f: Function) -> engine.Effort:
-    """Scalar loops need LLVM's loop passes. Kernels come with their invariants hoisted, in functions of their own."""
-    costs = [each.cost for each in walk(program.body) if isinstance(each, For) and each.cost]
-    if not costs and _work_in_kernels(program) >= _ELEMENTS_PER_LINE * len(f.lines):
-        return engine.Effort.HASTY
-    if len(f.lines) > (_LONGEST_WITH_LOOPS if costs else _LONGEST):
-        f.header += " noinline optnone"
-    return engine.Effort.THOROUGH if any(cost.is_even and not cost.is_brief for cost in costs) else engine.Effort.TIDY
-
-
-def _work_in_kernels(program: Program) -> int:
-    """How many elements they had when the graph was traced, or 0 if the function may have long loops itself."""
-    total = 0
-    for statement in walk(program.body):
-        ranges = [] if isinstance(statement, Interpreted) else shapes(statement)
-        if ranges and not isinstance(statement, Launch):
-            return 0
-        sizes = ([program.hints.get(x, 1) if isinstance(x, Value) else x for x in shape] for shape in ranges)
-        total += max(map(math.prod, sizes), default=0)
-    return total
+    return frame
 
 
 def _depends_on_error_state(graph: Graph) -> bool:
