@@ -10,11 +10,12 @@ from sot.graph import Node, Op, Operand, Value
 from sot.graph.attrs import ArgReduceAttrs, ReduceAttrs, UfuncAttrs
 from sot.graph.layout import is_one
 from sot.graph.polynomials import ZERO, Poly, product
+from sot.graph.ufuncs import neutral
 from sot.loops.fusion.abilities import InRange, is_masked, is_short_reduction, long_axes, may_fail, needs_fitting
 from sot.loops.fusion.sizes import Sizes, flat
 from sot.loops.ir.kernel import Kernel, Stored
 from sot.loops.ir.operands import INDEX, DType, axes_of, counter, dtype_of, is_array
-from sot.loops.ir.terms import Term, Terms, identity, origin_of
+from sot.loops.ir.terms import Term, Terms, origin_of
 
 Index: TypeAlias = tuple[Poly, ...]
 
@@ -94,7 +95,7 @@ class Rules:
         (x,), ufunc, axes, kept = node.inputs, node.as_reduce.ufunc, node.as_reduce.axes, iter(index)
         position = [ZERO if a in axes and not node.as_reduce.keepdims else next(kept) for a in range(x.array.ndim)]
         reduced, dtype = [a for a in long_axes(x) if a in axes], _accumulator(node)
-        total = self.terms.scalar(identity(ufunc, dtype)) if _is_rounded(ufunc, dtype) else None
+        total = self.terms.scalar(neutral(ufunc, dtype)) if _is_rounded(ufunc, dtype) else None
         for choice in itertools.product(*(range(x.array.shape[a]) for a in reduced)):
             for axis, i in zip(reduced, choice):
                 position[axis] = Poly.of(i)
@@ -159,7 +160,7 @@ class Rules:
     def _reduce_columns(self, x: Value, ufunc: np.ufunc, axes: Sequence[int]) -> list[Kernel]:
         out = self.node.output
         sizes, index = self.loops(out)
-        start = self.kernel(sizes, self.element(out, index), Stored(self.terms.scalar(identity(ufunc, dtype_of(x)))))
+        start = self.kernel(sizes, self.element(out, index), Stored(self.terms.scalar(neutral(ufunc, dtype_of(x)))))
         sizes, index = self.loops(x)
         total = self._result(index, axes)
         store = Stored(self.ufunc(self.node, ufunc, total, self.at(x, index)), recurrent=True)

@@ -189,16 +189,4 @@ def origin_of(node: Node) -> Node:
     return node
 
 
-def identity(ufunc: np.ufunc, dtype: DType) -> Any:
-    """The scalar that leaves any other as it is."""
-    if ufunc.identity is not None:
-        return np.array(ufunc.identity).astype(dtype)[()]
-    largest = ufunc in (np.maximum, np.fmax)
-    if dtype.kind == "f":
-        return dtype.type(np.nan if ufunc in (np.fmax, np.fmin) else -np.inf if largest else np.inf)
-    if dtype.kind == "b":
-        return np.bool_(not largest)
-    return dtype.type(np.iinfo(dtype).min if largest else np.iinfo(dtype).max)
-
-
 _VECTOR = Layout((0,), 1)

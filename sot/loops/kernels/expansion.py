@@ -8,6 +8,7 @@ from functools import reduce
 import numpy as np
 
 from sot.graph.polynomials import product
+from sot.graph.ufuncs import neutral
 from sot.loops.analysis.fp_errors import term_can_warn
 from sot.loops.analysis.vector_width import adapted, kernel_lanes
 from sot.loops.ir.builder import Builder
@@ -17,7 +18,7 @@ from sot.loops.ir.program import Program
 from sot.loops.ir.rewriting import Around, rewrite
 from sot.loops.ir.statements import SUM_BLOCK, Accumulate, Block, Break, Do, Load, Method, Reduction, Statement, Store
 from sot.loops.ir.target import Target
-from sot.loops.ir.terms import Term, TermKind, identity, in_order
+from sot.loops.ir.terms import Term, TermKind, in_order
 from sot.loops.kernels.steps import Steps
 from sot.loops.kernels.sweeps import Sweep, sweeps_of
 
@@ -107,7 +108,7 @@ class _Expansion:
             method = Method.COMPENSATED if is_long else Method.ROUNDED
         else:
             method = Method.PLAIN
-        return Reduction(term.node, term.dtype, ufunc, identity(ufunc, dtype), method, lanes)
+        return Reduction(term.node, term.dtype, ufunc, neutral(ufunc, dtype), method, lanes)
 
     def step(self, sweep: Sweep, steps: Steps, terms: list[Term], sums: dict[Term, Reduction]) -> None:
         # With a sparse mask, most steps have nothing to do.

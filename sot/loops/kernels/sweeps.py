@@ -4,12 +4,13 @@ import numpy as np
 
 from sot.graph import Op
 from sot.graph.constants import spelling
+from sot.graph.ufuncs import neutral
 from sot.loops.ir.kernel import Kernel, dense_strides
 from sot.loops.ir.operands import BOOL, Buffer, counter
 from sot.loops.ir.program import Program
 from sot.loops.ir.rewriting import rewrite
 from sot.loops.ir.target import Target
-from sot.loops.ir.terms import Term, TermKind, identity, in_order
+from sot.loops.ir.terms import Term, TermKind, in_order
 
 #: A term that costs this many cycles is kept for a later sweep, rather than computed again.
 _WORTH_KEEPING = 2
@@ -46,7 +47,7 @@ class Sweep:
 
 def _changes_nothing(x: Term, reduction: Term) -> bool:
     is_plain = len(reduction.operands) == 1 and x.dtype == reduction.dtype and x.kind is TermKind.SCALAR
-    return is_plain and spelling(x.source) == spelling(identity(reduction.source, x.dtype))
+    return is_plain and spelling(x.source) == spelling(neutral(reduction.source, x.dtype))
 
 
 def sweeps_of(kernel: Kernel) -> list[Sweep]:

@@ -11,10 +11,10 @@ from sot.graph import ArrayType, Block, Layout, Node, Op, Operand, Size, Value
 from sot.graph.aliasing import Aliases
 from sot.graph.attrs import NO_ATTRS, Attrs, ReduceAttrs, ViewAttrs
 from sot.graph.layout import is_one
+from sot.graph.ufuncs import neutral
 from sot.loops.fusion.abilities import InRange, is_fusable, is_map, is_masked, long_axes
 from sot.loops.ir.operands import INDEX, DType, dtype_of, is_array
 from sot.loops.ir.target import Target
-from sot.loops.ir.terms import identity
 
 
 def lift_masks(block: Block, aliases: Aliases, target: Target) -> None:
@@ -108,7 +108,7 @@ class _Lifting:
         if is_array(node.output) or (ufunc is np.multiply and dtype.kind in "fc"):
             return False
         whole = self.lifted[x]
-        padded = self.add(node, Op.WHERE, [self.mask_for(x), whole, identity(ufunc, dtype)], whole.array)
+        padded = self.add(node, Op.WHERE, [self.mask_for(x), whole, neutral(ufunc, dtype)], whole.array)
         self.add(node, Op.REDUCE, [padded], None, ReduceAttrs(ufunc, tuple(range(whole.array.ndim)), keepdims=False))
         replaced.append((self.nodes[-1], node))
         return True
