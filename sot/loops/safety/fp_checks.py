@@ -105,6 +105,7 @@ def _sticky(body: Block) -> dict[Value, Variable]:
     """The results that a loop's variables get, where those stay not finite once they are, as a running sum does."""
     assigned = Counter(x for each in walk(body) if isinstance(each, Assign) for x in each.variables)
     sources: dict[Value, set[Value]] = {}
+    computed = {x for each in body if isinstance(each, Compute) for x in each.results}
     found: dict[Value, Variable] = {}
     for each in body:
         if isinstance(each, Let) and isinstance(each.value, Variable) and each.value not in found.values():
@@ -113,5 +114,5 @@ def _sticky(body: Block) -> dict[Value, Variable]:
             sources[each.results[0]] = {y for x in names_in(tuple(passed_on(each))) for y in sources.get(x, ())}
         elif isinstance(each, Assign):
             given = ((x, y) for x, y in zip(each.variables, each.values) if isinstance(y, Value) and assigned[x] == 1)
-            found |= {y: x for x, y in given if x in sources.get(y, ())}
+            found |= {y: x for x, y in given if y in computed and x in sources.get(y, ())}
     return found
