@@ -15,7 +15,7 @@ BREAK_COST = 20_000
 #: CPython spends as long on one operation as NumPy does on some dozens of elements.
 INTERPRETED = 50
 #: What NumPy spends on one operation besides its elements.
-_DISPATCH = 600
+DISPATCH = 600
 #: What compiled code spends on a call of Python.
 CALLBACK = 500
 #: LLVM takes about a millisecond for each node, so a larger graph would keep its first call waiting too long.
@@ -52,7 +52,7 @@ def work_of(nodes: Iterable[Node], hints: Mapping[Value, Any]) -> int:
         elif node.op is Op.COND:
             total += max(work_of(block.nodes, hints) for block in node.blocks)
         elif node.op not in (*PYTHON_CALLS, Op.DIM, Op.EXIT):
-            total += max([INTERPRETED, *(_DISPATCH + elements(shape) for shape in extents(node))])
+            total += max([INTERPRETED, *(DISPATCH + elements(shape) for shape in extents(node))])
     return total
 
 

@@ -95,6 +95,7 @@ class Evaluator:
         self.visited: dict[tuple[Flow, int], None] = {}
         #: How many of those there were at each break and return.
         self.visited_by: dict[Exit, int] = {}
+        self.unrolled_heads: set[tuple[Flow, int]] = set()
         #: See `limits.BUDGET`. None if the trace is to capture all that it can.
         self.budget: int | None = None
         #: The instructions and nodes of passes through loops that have been thrown away.

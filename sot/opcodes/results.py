@@ -1,6 +1,6 @@
 """What tracing gives. It is plain data, so whatever runs a trace need not import the tracer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,6 +28,8 @@ class Trace:
     #: The instructions that it followed, in order, and how many of them lead up to each exit that ends a path.
     visited: Sequence[tuple[Flow, int]] = ()
     visited_by: Mapping[Exit, int] = field(default_factory=dict)
+    #: The headers of the loops that it unrolled.
+    unrolled: Collection[tuple[Flow, int]] = ()
     #: See `Builder.reorders`.
     reorders: bool = False
     #: Without a graph: whether it only passed a limit, so that parts of the frames may still be compiled.

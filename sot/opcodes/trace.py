@@ -192,6 +192,7 @@ def _finish(ev: Evaluator) -> Trace:
         wrong,
         list(ev.visited),
         ev.visited_by,
+        ev.unrolled_heads,
         tr.g.reorders,
     )
 

@@ -277,6 +277,7 @@ class _Call:
             return Then.NOTHING, entry, None
         self.driver.counts.exits += 1
         self.has_exited |= not cache.points
+        self.pacing.note_failure(entry)
         if exit.plan.frames:
             self.pacing.note(cache, entry, exit, saving if entry.is_metered else Saving(0, saving.is_exact, False))
         else:

@@ -138,6 +138,10 @@ class Pacing:
         self.has_given_up |= entry.trace.is_too_large
         self._leave_to_cpython(cache.points)
 
+    def note_failure(self, entry: Entry) -> None:
+        """For a side exit. From the head of an unrolled loop, another trace would meet the same failure."""
+        self._leave_to_cpython(entry.trace.unrolled)
+
     def note_standstill(self, cache: Cache, entry: Entry, exit: Exit) -> None:
         """For a side exit that goes back to the start of its graph, which at a loop's head it would do each time."""
         self.balance -= BREAK_COST

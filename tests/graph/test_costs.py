@@ -3,7 +3,7 @@
 import numpy as np
 
 import sot
-from sot.graph.costs import INTERPRETED, is_worth_compiling, work_of
+from sot.graph.costs import DISPATCH, INTERPRETED, is_worth_compiling, work_of
 
 
 def graph_of(fn, *args):
@@ -16,9 +16,10 @@ def work(fn, *args):
     return work_of(graph.body.nodes, graph.hints)
 
 
-def test_an_operation_costs_its_elements_but_no_less_than_an_instruction():
-    assert work(lambda x: -x, np.ones((30, 40))) == 1200
-    assert work(lambda x: -x, np.ones(3)) == INTERPRETED
+def test_an_operation_costs_its_elements_and_its_dispatch():
+    assert work(lambda x: -x, np.ones((30, 40))) == 1200 + DISPATCH
+    assert work(lambda x: -x, np.ones(3)) == 3 + DISPATCH
+    assert work(lambda x: -x, np.float64(3)) == INTERPRETED
 
 
 def test_a_loop_multiplies_its_body():
@@ -27,7 +28,7 @@ def test_a_loop_multiplies_its_body():
             x = -x
         return x
 
-    assert work(negate, np.ones(1000), 50) == 50_000
+    assert work(negate, np.ones(1000), 50) == 50 * (1000 + DISPATCH)
 
 
 def test_calls_alone_are_not_worth_compiling():

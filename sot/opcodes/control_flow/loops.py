@@ -81,6 +81,7 @@ def arrive(ev: Evaluator, loop: Loop) -> Paths | None:
         if not short:
             _foresee_size(ev, site, trips, tr.g.hint(count) or 0)
             ev.unrolled[site] = ev.nesting
+        ev.unrolled_heads.add((frame.flow, loop.header))
         return None
     if trips < ev.peeled.get(site, 0) or (type(count) is int and count == 0):
         return None
