@@ -3,6 +3,7 @@
 from sot import nn, psdb
 from sot.intrinsics import chunk, print_tensor, split
 from sot.report import explain
+from sot.runtime import registration  # noqa: F401 - it tells pickle and the tracer about the decorators
 from sot.runtime.errors import BreakGraphError
 from sot.runtime.export import ExportError, export_onnx
 from sot.runtime.grad import GradientError, grad, value_and_grad

@@ -20,13 +20,6 @@ HEAVY = (
     *("sot.transforms", "sot.variables.values.surrogates", "sot.onnx", "sot.report"),
     *("sot.loops", "sot.backends.native", "sot.runtime.guard_table", "platformdirs"),
 )
-#: Imports that close a circle still. Each is made inside a function.
-UPWARD = {
-    ("sot.runtime.jit", "sot.runtime.inlining"),
-    ("sot.runtime.jit", "sot.runtime.pickling"),
-    ("sot.runtime.dispatch", "sot.runtime.guard_table"),
-    ("sot.runtime.dispatch", "sot.runtime.bypass"),
-}
 
 
 def imports_in(node, indented=False):
@@ -57,7 +50,7 @@ def loaded_with(module, imports):
 
 
 def circle_in(imports):
-    needs = {name: {x for x, _ in found if x != name and (name, x) not in UPWARD} for name, found in imports.items()}
+    needs = {name: {x for x, _ in found if x != name} for name, found in imports.items()}
     try:
         graphlib.TopologicalSorter(needs).prepare()
     except graphlib.CycleError as error:
@@ -71,7 +64,7 @@ def needless_in(imports):
     return sorted(
         (name, x)
         for name, found in imports.items()
-        for x, indented in found - {(x, True) for own, x in UPWARD if own == name}
+        for x, indented in found
         if indented and (x in loaded_with(name, imports) or not (name in light or x.startswith((*OPTIONAL, *HEAVY))))
     )
 

@@ -312,7 +312,6 @@ class Node:
     as_view = _Narrowed(ViewAttrs)
     as_transpose = _Narrowed(TransposeAttrs)
     as_part = _Narrowed(PartAttrs)
-    as_scatter = _Narrowed(ScatterAttrs)
     as_call = _Narrowed(CallAttrs)
     as_loop = _Narrowed(LoopAttrs)
 

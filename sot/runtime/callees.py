@@ -12,7 +12,7 @@ import types
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -20,9 +20,13 @@ from sot import backends
 from sot.opcodes.decoding.flow import flow_of
 from sot.opcodes.decoding.instructions import Instruction, Opcode, Undecodable
 from sot.opcodes.libraries import package_of
-from sot.runtime.jit import Jitted
 from sot.runtime.strictness import Strictness
 from sot.variables.concrete.objects import EMPTY
+
+if TYPE_CHECKING:
+    from sot.runtime.jit import Jitted
+
+Decorator: TypeAlias = "Callable[[Callable[..., Any], str | backends.Backend, Strictness], Jitted[..., Any]]"
 
 #: A function with no loop needs this many operations to repay a look at its guards.
 _OPERATIONS = 10
@@ -81,8 +85,8 @@ def _is_foreign(function: types.FunctionType, home: types.FunctionType | None) -
 class Callees:
     """Those of one jitted function, and of its callees in turn."""
 
-    def __init__(self, home: Callable[..., Any], backend: backends.Backend) -> None:
-        self.home, self.backend = function_of(home), backend
+    def __init__(self, home: Callable[..., Any], backend: backends.Backend, jit: Decorator) -> None:
+        self.home, self.backend, self._jit = function_of(home), backend, jit
         #: None for code that is not worth it.
         self._jitted: dict[tuple[int, bool], tuple[types.CodeType, Jitted[..., Any] | None]] = {}
         self._looping: dict[int, tuple[types.CodeType, bool]] = {}
@@ -95,7 +99,7 @@ class Callees:
             )
             jitted = None
             if is_plain and operations(function, owner) >= (_ENDLESS if needs_loops else _OPERATIONS):
-                jitted = Jitted[..., Any](
+                jitted = self._jit(
                     operator.call, "native" if backends.is_native(self.backend) else self.backend, Strictness.LENIENT
                 )
                 jitted._driver.adopt(function.__name__, self)

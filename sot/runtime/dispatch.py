@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 import logging
 import weakref
 from array import array
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from sot import forks
 from sot.runtime import settings
+from sot.runtime.served import Served
 
 if TYPE_CHECKING:
     from sot.runtime.driver import Driver
@@ -21,19 +21,6 @@ log = logging.getLogger("sot")
 #: the first table comes after `_EAGERNESS` calls, and each later one waits twice as long, up to this.
 PATIENCE = 50
 _EAGERNESS = 3
-
-
-class Served(enum.IntEnum):
-    """The ways in which a table serves calls, each of which it counts."""
-
-    HIT = 0
-    #: By a trace that says to fall back.
-    FELL_BACK = 1
-    #: By no trace of a full cache.
-    OVERFLOWED = 2
-    BYPASSED = 3
-    #: By the driver, which counts them itself.
-    DRIVEN = 4
 
 
 class Dispatched:

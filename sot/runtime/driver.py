@@ -21,9 +21,9 @@ from sot.opcodes.trace import Call, Frames
 from sot.ops.feedback import Feedback
 from sot.runtime import callees, hosting, metering
 from sot.runtime.cache import FALLBACK, Cache, Entry
-from sot.runtime.dispatch import Served
 from sot.runtime.errors import BreakGraphError
 from sot.runtime.savings import Saving
+from sot.runtime.served import Served
 from sot.runtime.size_classes import SizeClass, size_class
 from sot.runtime.strictness import Strictness
 from sot.runtime.taking import Stack
@@ -50,9 +50,15 @@ class Counts:
 
 class Driver:
     def __init__(
-        self, function: Callable[..., Any], name: str, backend: backends.Backend, strictness: Strictness
+        self,
+        function: Callable[..., Any],
+        name: str,
+        backend: backends.Backend,
+        strictness: Strictness,
+        jit: callees.Decorator,
     ) -> None:
         self.function = function
+        self.jit = jit
         self.name = name
         self.backend = backend
         self.strictness = strictness
@@ -78,7 +84,7 @@ class Driver:
         self.interpreted: dict[tuple[Flow, int], Break] = {}
         #: How many calls have left their first graph.
         self.detours = 0
-        self.adopt(self.name, callees.Callees(self.function, self.backend))
+        self.adopt(self.name, callees.Callees(self.function, self.backend, self.jit))
 
     def adopt(self, name: str, shared: callees.Callees) -> None:
         self.name, self.callees, self.tiering = name, shared, Tiering(shared.redirect)

@@ -18,9 +18,9 @@ from sot.graph.guards import Applied, Argument, Attribute, Bundle, Field, Fixed,
 from sot.graph.mappings import is_unmapped
 from sot.opcodes.exits.plans import only_value
 from sot.runtime.cache import Cache, Entry
-from sot.runtime.dispatch import Served
 from sot.runtime.driver import Driver
 from sot.runtime.guard_code import MISSING_SOURCE, equals, lies_as
+from sot.runtime.served import Served
 from sot.runtime.size_classes import guards_of
 from sot.runtime.strictness import Strictness
 from sot.runtime.watching import around_calls, observer

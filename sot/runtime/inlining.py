@@ -1,23 +1,17 @@
-"""How a call of a jitted function is traced. This is imported, with the tracer, when a function is first decorated."""
+"""How a call of a jitted function is traced."""
 
 import dataclasses
 import inspect
 
-from sot.backends import resolve
-from sot.graph import Interrupted
 from sot.graph.guards import Attribute
 from sot.ops import GraphBreak
 from sot.runtime import grad_inlining  # noqa: F401 - it fills the table of calls
-from sot.runtime.driver import Driver
 from sot.runtime.jit import Jitted
 from sot.runtime.strictness import Strictness
 from sot.variables.objects.instances import ObjectVar
 from sot.variables.state.base import Invoke, Outcome, Var
 from sot.variables.state.tables import traces
 from sot.variables.state.tracer import Tracer
-
-#: What `jit.py` takes from here, since it may not import them itself.
-__all__ = ["Driver", "Interrupted", "resolve"]
 
 
 @traces(Jitted.__call__)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar, overload
 
 from sot import forks
-from sot.runtime import collector, settings
+from sot.runtime import collector, settings, twins
 from sot.runtime.dispatch import Dispatched
 from sot.runtime.strictness import Strictness
 from sot.runtime.watching import around_calls, observer
@@ -35,13 +35,19 @@ class CacheInfo(NamedTuple):
     fallbacks: int
 
 
+#: What is to be done as soon as the tracer is imported.
+after_loading: list[Callable[[], object]] = []
+
+
 @functools.cache
 def _machinery() -> Any:
     """The modules that tracing needs, imported through one of them so that threads take their locks in one order."""
     with forks.postponed(), collector.patience():
-        from sot.runtime import inlining
+        from sot.runtime import machinery
 
-    return inlining
+        for action in after_loading:
+            action()
+    return machinery
 
 
 class Jitted(Dispatched, Generic[P, R]):
@@ -63,7 +69,7 @@ class Jitted(Dispatched, Generic[P, R]):
         self._strictness = strictness
         self._binds = hasattr(type(function), "__get__") and not isinstance(function, _NEVER_BOUND)
         self._disabled = settings.disabled()
-        self._driver: Driver = machinery.Driver(function, self.__name__, machinery.resolve(backend), strictness)
+        self._driver: Driver = machinery.Driver(function, self.__name__, machinery.resolve(backend), strictness, Jitted)
         self._start_dispatch(native=backend == "native" and not self._disabled)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -107,21 +113,15 @@ class Jitted(Dispatched, Generic[P, R]):
     def __repr__(self) -> str:
         return f"<sot.jit of {self.__wrapped__!r}>"
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        from sot.runtime import pickling
-
-        return pickling.reduce(self)
-
     def __setstate__(self, state: dict[str, Any]) -> None:
-        from sot.runtime import pickling
-
-        pickling.restore(self, state)
+        """Gives a new wrapper its attributes. One that was found by name keeps those that it has."""
+        if twins.found_by_name(self.__wrapped__) is not self:
+            vars(self).pop("__annotations__", None)
+            vars(self).update(state)
 
     @property
     def _twin(self) -> Any:
-        from sot.runtime import pickling
-
-        twin = self._made_twin or pickling.make_twin(self.__wrapped__)
+        twin = self._made_twin or twins.make(self.__wrapped__)
         self._made_twin = self._made_twin or twin  # Another thread may have been first.
         return self._made_twin
 

@@ -1,52 +1,26 @@
-"""How a jitted function is pickled: as its function would be, with its options and without its traces.
-
-`@jit` puts the wrapper where pickle looks for the function, so the function itself cannot be pickled by name. A twin
-of it, named `f._twin`, can. The pickler then chooses as it would for any function: pickle by name, and cloudpickle
-by value if it comes from `__main__`.
-"""
+"""How a jitted function is pickled: as its function would be, with its options and without its traces."""
 
 from __future__ import annotations
 
 import functools
-import sys
 import types
 from typing import Any
 
+from sot.runtime import twins
 from sot.runtime.jit import Jitted
 from sot.runtime.strictness import Strictness
 
-_TWIN = "._twin"
 #: What a wrapper gets from its constructor, or makes when it is asked.
 _UNPICKLED = ("__wrapped__", "__annotate__", "__annotations__", "_disabled")
 
 
-def _found_by_name(function: Any) -> Any:
-    found: Any = sys.modules.get(getattr(function, "__module__", ""))
-    for name in getattr(function, "__qualname__", "").removesuffix(_TWIN).split("."):
-        found = getattr(found, name, None)
-    return found
-
-
-def _sync(twin: Any, function: Any) -> None:
-    for name in ("__code__", "__defaults__", "__kwdefaults__", *functools.WRAPPER_ASSIGNMENTS):
-        setattr(twin, name, getattr(function, name))
-    vars(twin).update(vars(function))
-    twin.__qualname__ += _TWIN
-
-
-def make_twin(function: Any) -> Any:
-    twin = types.FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
-    _sync(twin, function)
-    return twin
-
-
 def reduce(jitted: Jitted[..., Any]) -> str | tuple[Any, ...]:
     function: Any = jitted.__wrapped__
-    owner, options = _found_by_name(function), (jitted._backend, jitted._strictness)
+    owner, options = twins.found_by_name(function), (jitted._backend, jitted._strictness)
     if isinstance(owner, Jitted) and owner.__wrapped__ is function:
         if type(function) is not types.FunctionType:
             return str(function.__qualname__) if owner is jitted else (_redecorate, (owner, *options))
-        _sync(owner._twin, function)
+        twins.sync(owner._twin, function)
         function = owner._twin
     state = {name: value for name, value in vars(jitted).items() if name not in _UNPICKLED}
     return _revive, (function, *options), state
@@ -66,18 +40,11 @@ def _revive(function: Any, backend: Any, strictness: Strictness) -> Jitted[..., 
     """For a function that refers to its own wrapper this runs twice, and the first time it is only half built."""
     if type(function) is not types.FunctionType:
         return Jitted(function, backend, strictness)
-    owner = _found_by_name(function)
+    owner = twins.found_by_name(function)
     if isinstance(owner, Jitted) and owner._made_twin is function:
         if (owner._backend, owner._strictness) == (backend, strictness):
             return owner
         function = owner = owner.__wrapped__
-    function.__qualname__ = function.__qualname__.removesuffix(_TWIN)
+    function.__qualname__ = function.__qualname__.removesuffix(twins.SUFFIX)
     shares = owner is function and isinstance(backend, str)
     return _shared(function, backend, strictness) if shares else Jitted(function, backend, strictness)
-
-
-def restore(jitted: Jitted[..., Any], state: dict[str, Any]) -> None:
-    """Gives a new wrapper its attributes. One that was found by name keeps those that it has."""
-    if _found_by_name(jitted.__wrapped__) is not jitted:
-        vars(jitted).pop("__annotations__", None)
-        vars(jitted).update(state)

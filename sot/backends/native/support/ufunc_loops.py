@@ -16,9 +16,6 @@ from sot.graph import Node, Op, type_of
 from sot.graph.types import DTYPES
 from sot.graph.ufuncs import library_of
 
-#: The loops of these modules need no GIL and may run on any thread. Of other ufuncs we know neither.
-_HOMES = {"numpy": "numpy._core.umath", "scipy": "scipy.special._ufuncs"}
-
 
 class _UfuncFields(ctypes.Structure):
     """How `PyUFuncObject` goes on after the object's header."""

@@ -1,0 +1,7 @@
+"""What `jit.py` needs only once a function is decorated. To import this is to import the tracer."""
+
+from sot.backends import resolve
+from sot.graph import Interrupted
+from sot.runtime.driver import Driver
+
+__all__ = ["Driver", "Interrupted", "resolve"]

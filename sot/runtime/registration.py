@@ -1,0 +1,13 @@
+"""Tells pickle and the tracer about the decorators, which import neither."""
+
+import copyreg
+
+from sot.runtime import jit, pickling
+
+
+def _tell_tracer() -> None:
+    from sot.runtime import inlining  # noqa: F401 - it fills the table of calls
+
+
+copyreg.pickle(jit.Jitted, pickling.reduce)
+jit.after_loading.append(_tell_tracer)
