@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sot.graph.layout import shared_order
+from sot.graph.layout import is_one, shared_order
 from sot.ops import views
 from sot.ops.builder import Builder
 from sot.ops.creation import in_order, owned
@@ -106,9 +106,19 @@ def einsum(g: Builder, subscripts: Any, /, *operands: Any, optimize: Any = False
     dtype, g.reorders = promote(arrays), True
     g.require(dtype.char not in "eFD")
     arrays = matched(g, arrays, terms)
+    g.require(dtype.kind != "f" or g.is_exported or bool(g.gradients) or not _may_factor(arrays, terms, result))
     with g.ignoring("over", "under", "invalid"):
         total = sum_of_products(g, [cast(g, x, dtype) for x in arrays], terms, result)
     return owned(g, in_order(g, total, _result_order(arrays, terms, result))) if shape_of(total) else unboxed(total)
+
+
+def _may_factor(arrays: list[Sym], terms: list[str], result: str) -> bool:
+    """Whether one of two operands is constant along a sum. NumPy may take it out of that, which infinities show."""
+    if len(arrays) != 2:
+        return False
+    spans = [(x.value.array, term) for x, term in zip(arrays, terms)]
+    first, second = ({term[k] for k in kind.layout.order if not is_one(kind.shape[k])} for kind, term in spans)
+    return not (first ^ second) <= set(result)
 
 
 def _result_order(arrays: list[Sym], terms: list[str], result: str) -> list[int]:

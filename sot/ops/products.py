@@ -13,6 +13,7 @@ from sot.graph import Op
 from sot.graph.layout import is_one, shared_order
 from sot.ops import views
 from sot.ops.builder import Builder, result_type
+from sot.ops.calls import call
 from sot.ops.creation import allocate, in_order, owned
 from sot.ops.degenerate_sizes import stretched_size
 from sot.ops.dispatch import lowers
@@ -117,10 +118,20 @@ def _facing(g: Builder, a: Any, b: Any, left: Any, right: Any) -> tuple[Sym, Sym
     return a, b, len(left)
 
 
-def _over(g: Builder, a: Any, b: Any, left: Any, right: Any) -> Any:
-    """Sums over one axis of each."""
-    a, b, inner = _facing(g, a, b, left, right)
-    return _blas_dot(g, a, b) if max(a.ndim, b.ndim) <= 2 else contract(g, a, b, 0, inner)
+def _over(g: Builder, function: Any, a: Any, b: Any, left: Any, right: Any) -> Any:
+    """`np.dot` or `np.inner`, which sum over one axis of each."""
+    first, second, inner = _facing(g, a, b, left, right)
+    if max(first.ndim, second.ndim) <= 2:
+        with errors_of(g, function):
+            return owned(g, _blas_dot(g, first, second))
+    # NumPy takes one product of vectors for each element, which sums in another order and so raises other flags.
+    repeats = _reports_errors(function) and promote([first, second]).kind in "fc" and not (g.is_exported or g.gradients)
+    with g.ignoring("over", "invalid") if repeats else errors_of(g, function):
+        result = owned(g, contract(g, first, second, 0, inner))
+    if repeats:
+        with g.when(result.apply(operator.truth, np.isfinite(result).all()).value, False):
+            call(g, function, [a, b], {}, FRESH, [])
+    return result
 
 
 def _blas_dot(g: Builder, a: Sym, b: Sym) -> Any:
@@ -146,14 +157,12 @@ def dot(g: Builder, a: Any, b: Any) -> Any:
     a, b = as_array(g, a), as_array(g, b)
     # Newer versions of NumPy warn that this is deprecated.
     g.require(a.ndim < 2 or b.ndim <= 2)
-    with errors_of(g, np.dot):
-        return owned(g, _over(g, a, b, -1, -min(b.ndim, 2)))
+    return _over(g, np.dot, a, b, -1, -min(b.ndim, 2))
 
 
 @lowers(np.inner)
 def inner(g: Builder, a: Any, b: Any, /) -> Any:
-    with errors_of(g, np.inner):
-        return owned(g, _over(g, a, b, -1, -1))
+    return _over(g, np.inner, a, b, -1, -1)
 
 
 @lowers(np.tensordot, np.linalg.tensordot)

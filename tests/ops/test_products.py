@@ -29,3 +29,20 @@ def test_a_factor_of_zero_has_a_gradient():
 def test_an_infinite_complex_product_has_numpys_nans(function, backend):
     a, b = np.array([1j, -0.5 - 1j, 0.75 + 1j]), np.array([0.75, np.inf, -np.inf])
     assert_same_as_python(lambda a, b: function(a, b), a, b, breaks=0, backend=backend)
+
+
+@pytest.mark.parametrize("function", [np.dot, np.inner])
+@pytest.mark.parametrize("dtype", "fdD")
+def test_a_product_of_stacks_warns_as_numpys_does(function, dtype, backend):
+    jitted, rng = sot.jit(lambda a, b: function(a, b) is None, backend=backend), np.random.default_rng(0)
+    for _ in range(60):
+        a = rng.choice([1, -2, 0.5, np.nan, np.inf, -np.inf], (1, 2, 3)).astype(dtype)
+        assert_same_as_python(jitted, a, rng.choice([0, 1, -1], (3, 3)).astype(dtype)[::-1].T, breaks=0)
+
+
+@pytest.mark.parametrize("subscripts", ["ij,j->j", "ij,i->i", "ij,i->", "ij,jk->k", "ij,ik->i", "ij,ij->i", "ij,jk"])
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray, lambda x: np.broadcast_to(x[0], x.shape)])
+def test_einsum_has_numpys_infinities_where_that_takes_a_factor_out_of_a_sum(subscripts, layout, backend):
+    a, b = np.array([[2.0, -1.0], [-1.0, 2.0]]), np.full((2,) * len(subscripts[3:].partition("-")[0]), np.inf)
+    for second in (b, np.broadcast_to(np.inf, b.shape)):
+        assert_same_as_python(lambda a, b: np.einsum(subscripts, a, b), layout(a), second, breaks=0, backend=backend)
