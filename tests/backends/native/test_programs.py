@@ -14,8 +14,8 @@ from sot.testing import assert_same_as_python
 def written(monkeypatch, tmp_path):
     """A cache of the test's own, and the graphs for which IR has been written."""
     monkeypatch.setenv("SOT_CACHE_DIR", str(tmp_path))
-    seen, write = [], compiler.write
-    monkeypatch.setattr(compiler, "write", lambda graph, cpu: seen.append(graph) or write(graph, cpu))
+    seen, build = [], compiler.build
+    monkeypatch.setattr(compiler, "build", lambda graph, cpu: seen.append(graph) or build(graph, cpu))
     return seen
 
 
