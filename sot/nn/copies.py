@@ -7,6 +7,7 @@ for each old one, and there the arrays of different layers meet, even those of t
 from __future__ import annotations
 
 import copy
+import copyreg
 import functools
 import types
 import weakref
@@ -15,7 +16,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sot.nn.members import CONTAINERS, Member, attributes_of, captured, holds_any, is_ours, replace, role_of, search
+from sot.nn.members import (
+    CONTAINERS,
+    Member,
+    attributes_of,
+    captured,
+    contents,
+    holds_any,
+    is_barren,
+    is_ours,
+    replace,
+    role_of,
+    search,
+)
 from sot.nn.ties import Array, Placement, offset_of, root_of
 
 #: By the `id` of the root, for as long as a copier or a pickler has them.
@@ -183,15 +196,34 @@ def copy_of(layer: Any, memo: dict[int, Any] | None) -> Any:
 
 
 def copy_closures(layer: Any, memo: dict[int, Any]) -> None:
-    """`deepcopy` shares functions, which would leave a copy calling the layers of the original."""
+    """`deepcopy` shares functions, which would leave a copy using the layers and arrays of the original."""
     for _, value, _, holder, key in search(layer, ("function", "bound", "callable"), logs=False, deep=False):
         if holder and holder.role in ("layer", *CONTAINERS) and (made := _with_new_closures(value, memo)) is not value:
             replace(holder, key, made)
 
 
+def recipe_of(value: Any) -> Any:
+    """What pickle would store for it."""
+    reduce = copyreg.dispatch_table.get(type(value))
+    return reduce(value) if reduce else value.__reduce_ex__(4)
+
+
+def _holds_model(value: Any, memo: dict[int, Any]) -> bool:
+    """Whether it holds a layer, or captures arrays that have been copied with one."""
+    pending, seen = [value], {id(value)}
+    for each in pending:
+        role = role_of(type(each))
+        if role in ("array", *CONTAINERS) and memo.get(id(each), each) is not each and not is_barren(each):
+            return True
+        if role in ("function", "bound") or (role and is_ours(type(each))):
+            pending += [x for x in contents(each, role).values() if id(x) not in seen]
+            seen.update(map(id, pending))
+    return holds_any(value, ("layer",))
+
+
 def _with_new_closures(value: Any, memo: dict[int, Any]) -> Any:
     """For something that `deepcopy` has made, or has left as it is."""
-    if not holds_any(value, ("layer",)):
+    if not _holds_model(value, memo):
         return value
     if type(value) is types.FunctionType:
         return _copy_function(value, memo)
@@ -199,7 +231,7 @@ def _with_new_closures(value: Any, memo: dict[int, Any]) -> Any:
         function, *args = [_with_new_closures(x, memo) for x in (value.func, *value.args)]
         keywords = {name: _with_new_closures(x, memo) for name, x in value.keywords.items()}
         return functools.partial(function, *args, **keywords)
-    if is_ours(type(value)) and not isinstance(recipe := value.__reduce__(), str):
+    if is_ours(type(value)) and not isinstance(recipe := recipe_of(value), str):
         make, function, options = recipe[0], recipe[1][0], recipe[1][1:]
         return value if (made := _with_new_closures(function, memo)) is function else make(made, *options)
     if role_of(type(value)) == "callable" and id(value) not in memo:
@@ -215,9 +247,9 @@ def _copy_function(function: Any, memo: dict[int, Any]) -> Any:
         return memo[id(function)]
 
     def copied(value: Any) -> Any:
-        return _with_new_closures(copy.deepcopy(value, memo), memo) if holds_any(value, ("layer",)) else value
+        return _with_new_closures(copy.deepcopy(value, memo), memo) if _holds_model(value, memo) else value
 
-    wanted = {name for name, value in captured(function).items() if holds_any(value, ("layer",))}
+    wanted = {name for name, value in captured(function).items() if _holds_model(value, memo)}
     old = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
     cells = {name: types.CellType() if name in wanted else cell for name, cell in old.items()}
     made = types.FunctionType(function.__code__, function.__globals__, function.__name__, None, tuple(cells.values()))

@@ -117,6 +117,21 @@ def test_a_copy_of_a_closure_over_self_calls_the_copy():
     assert [name for name, _ in twin.named_parameters()] == ["inner.0.weight", "inner.0.bias"]
 
 
+def test_a_copy_of_a_closure_over_a_parameter_uses_the_copy():
+    class Model(nn.Layer):
+        def __init__(self):
+            weight, weights, constant = np.ones(3), [np.ones(3)], np.ones(3)
+            self.weight, self.weights, self.constant = weight, weights, lambda: constant
+            self.uses = [lambda: weight * 1, lambda w=weight: w * 1, sot.jit(lambda: weights[0] * 1)]
+
+    model = Model()
+    twin = copy.deepcopy(model)
+    for parameter in twin.parameters():
+        parameter += 1
+    assert [use()[0] for use in twin.uses + model.uses] == [2, 2, 2, 1, 1, 1]
+    assert twin.constant is model.constant
+
+
 def test_a_scalar_that_is_rebound_in_a_jitted_loop():
     def train(model, steps):
         before = np.exp(model.scale)
