@@ -56,10 +56,10 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     from sot import BreakGraphError
     from sot.report.profile import Profile
 
-    with Profile() as profile:
+    with Profile(in_full=True) as profile:
         yield
     causes = dict.fromkeys(cause for row in profile.rows.values() for cause in row.breaks)
-    if errors := [BreakGraphError(each.reason, each.filename, each.lineno, each.hint) for each in causes]:
+    if errors := [BreakGraphError(x.reason, x.filename, x.lineno, x.hint, x.library) for x in causes]:
         pytest.fail("\n\n".join(f"BreakGraphError: {error}" for error in errors), pytrace=False)
     return None
 

@@ -249,6 +249,25 @@ class Location(NamedTuple):
     function: str
 
 
+class Entrance(NamedTuple):
+    """Where the user's code has called into an installed package."""
+
+    location: Location
+    package: str
+    #: The qualified name of what it has called.
+    function: str
+
+
+class LibraryLocation(Location):
+    """A line of an installed package. Warnings name it like any other, and reports name its `entrance`."""
+
+    entrance: Entrance
+
+
+def users_line(location: Location) -> Location:
+    return location.entrance.location if isinstance(location, LibraryLocation) else location
+
+
 class ExitKind(enum.Enum):
     RETURN = "return"
     BREAK = "break"

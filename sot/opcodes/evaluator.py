@@ -455,11 +455,9 @@ class Evaluator:
         else:
             is_opaque = caller is not None and self.is_thrifty and libraries.is_opaque(self.tr, caller, call)
             role = Role.TRANSPARENT if hidden or is_opaque else Role.ORDINARY
-        frame = Frame(
-            flow, function.globals, slots, caller and caller.copy(), role, nesting=self.nesting, hidden=hidden
-        )
-        frame.steps = self.steps
-        frame.function, frame.is_last = function, resumable and not (call.whole or flow.is_generator)
+        frame = Frame(flow, function.globals, slots, caller and caller.copy(), role, function=function, hidden=hidden)
+        frame.steps, frame.nesting = self.steps, self.nesting
+        frame.is_last = resumable and not (call.whole or flow.is_generator)
         return self.run_frame(frame)
 
     def _limit_recursion(self, same: list[Frame]) -> None:

@@ -10,13 +10,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sot.graph import Location, Operand, Value
-from sot.graph.nodes import next_id
+from sot.graph.nodes import Entrance, LibraryLocation, next_id
 from sot.opcodes.decoding.flow import Flow
 from sot.opcodes.decoding.instructions import Instruction
+from sot.opcodes.packages import package_of
 from sot.ops.builder import Builder, Commit
 from sot.ops.numbers import python
 from sot.ops.sym import unwrap
-from sot.variables.objects.functions import FunctionVar
+from sot.variables.objects.functions import FunctionVar, OutsideFunction
 from sot.variables.objects.generators import GeneratorVar
 from sot.variables.state.base import NULL, Handle, Var
 
@@ -69,6 +70,23 @@ class Frame:
     retained: int = 0
     born: int = field(default_factory=next_id)
 
+    def __post_init__(self) -> None:
+        code, parent = self.flow.code, self.parent
+        package = package_of(code.co_filename, self.globals)
+        #: The package of the jitted function, which counts as the user's code.
+        self.home: str | None = parent.home if parent else package
+        #: None in the user's code.
+        self.entrance: Entrance | None = None
+        if parent and package and package not in (self.home, "sot"):
+            outer = parent.location
+            self.entrance = getattr(outer, "entrance", None) or Entrance(outer, package, self._name)
+
+    @property
+    def _name(self) -> str:
+        """A decorator's wrapper goes by the name that it has been given."""
+        function = self.function
+        return function.real.__qualname__ if isinstance(function, OutsideFunction) else self.flow.code.co_qualname
+
     def copy(self) -> Frame:
         twin = copy.copy(self)
         twin.slots, twin.stack = list(self.slots), list(self.stack)
@@ -86,7 +104,12 @@ class Frame:
 
     @property
     def line(self) -> Location:
-        return Location(self.flow.code.co_filename, self.instruction.lineno, self.flow.code.co_name)
+        parts = self.flow.code.co_filename, self.instruction.lineno, self.flow.code.co_name
+        if not self.entrance:
+            return Location(*parts)
+        line = LibraryLocation(*parts)
+        line.entrance = self.entrance
+        return line
 
     def outwards(self) -> Iterator[Frame]:
         frame: Frame | None = self

@@ -4,44 +4,18 @@ To resume inside one costs a trace for each of its breaks, and repays that only 
 """
 
 import math
-import site
-import sysconfig
-from functools import cache, lru_cache
-from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 
 from sot.opcodes.frames import Frame, Role
+from sot.opcodes.packages import package_of
 from sot.variables.objects.functions import FunctionVar, MethodVar
 from sot.variables.state.base import Invoke, Var
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.graph_values import TensorVar
 
 _LARGE = 20_000
-
-
-@cache
-def _homes() -> tuple[str, ...]:
-    paths = sysconfig.get_paths()
-    return (
-        paths["stdlib"],
-        paths["purelib"],
-        paths["platlib"],
-        *site.getsitepackages(),
-        site.getusersitepackages(),
-        "<frozen ",
-    )
-
-
-@lru_cache(maxsize=1024)
-def is_installed(filename: str) -> bool:
-    return filename.startswith(_homes()) or "site-packages" in PurePath(filename).parts
-
-
-def package_of(filename: str, namespace: dict[str, Any]) -> str | None:
-    """None for the user's own code."""
-    return str(namespace.get("__name__")).partition(".")[0] if is_installed(filename) else None
 
 
 def _package(frame: Frame) -> str | None:

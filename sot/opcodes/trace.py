@@ -36,6 +36,8 @@ class Call:
 
     function: Any
     keywords: tuple[str, ...]
+    #: Of the function that does the work, where `function` only passes the call on.
+    code: types.CodeType | None = None
 
 
 @dataclass(frozen=True)
@@ -53,11 +55,19 @@ def _code_of(function: Any) -> types.CodeType | None:
     return function.__code__ if type(function) is types.FunctionType else None
 
 
+def line_of(places: Sequence[Place]) -> Location:
+    """The one to show for real frames, outermost first."""
+    frame = None
+    for place in places:
+        frame = Frame(place.flow, place.globals, [], frame, Role.ORDINARY, pc=place.pc, hidden=place.hidden)
+    assert frame
+    return frame.location
+
+
 def location_of(start: Call | Frames) -> Location:
     if not isinstance(start, Call):
-        flow, pc = start.places[-1][0].flow, start.places[-1][0].pc
-        return Location(flow.code.co_filename, flow.instructions[pc].lineno, flow.code.co_name)
-    code = _code_of(start.function)
+        return line_of([place for place, _ in start.places])
+    code = start.code or _code_of(start.function)
     return Location(code.co_filename, code.co_firstlineno, code.co_name) if code else Location("<unknown>", 0, "")
 
 
@@ -78,7 +88,7 @@ def trace(
     lessons: Lessons = {}
     for loop, cause in () if isinstance(start, Call) else list(start.interpreted.items()):
         error = lessons[Lesson.INTERPRET, loop] = GraphBreak(cause.reason, cause.hint)
-        error.location = Location(cause.filename, cause.lineno, "")
+        error.location = cause.location
     location = location_of(start)
     for _ in range(_MOST_ATTEMPTS):
         ev = Evaluator(name, lessons, varied, tracer)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from sot.report.explain import Report, explain
+from sot.report.explain import explain
 from sot.runtime import watching
 
 if TYPE_CHECKING:
     from sot.runtime.cache import Entry
 
-__all__ = ["Report", "explain"]
+__all__ = ["explain"]
 
 
 def _dump_if_asked(entry: Entry) -> None:

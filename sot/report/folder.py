@@ -6,6 +6,7 @@ from pathlib import Path
 
 from sot.report import page
 from sot.report.record import Record, record_of
+from sot.report.summary import Summary
 from sot.runtime.cache import Entry
 
 #: Only a text that the page shows is kept once its file is written.
@@ -36,8 +37,8 @@ class Folder:
         self.records.append(replace(record, texts=texts))
         return True
 
-    def write_index(self) -> Path:
-        self._write(self.index.name, page.render(self.records, links=True))
+    def write_index(self, summary: Summary | None = None) -> Path:
+        self._write(self.index.name, page.render(self.records, summary, links=True))
         return self.index
 
     def _write(self, name: str, text: str) -> None:

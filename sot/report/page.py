@@ -8,11 +8,14 @@ import re
 from collections.abc import Iterator, Sequence
 from importlib import resources
 
+from sot.graph.nodes import users_line
 from sot.opcodes.exits.plans import Break
 from sot.report.diagram import Kind
 from sot.report.listings import Listing, distinct
 from sot.report.markup import Content, Markup, joined, line_key, tag
+from sot.report.notes import Note, counted, of_break, source
 from sot.report.record import Record
+from sot.report.summary import Summary
 
 #: By this a page of ours is told from one that must not be overwritten.
 SIGNATURE = '<meta name="generator" content="sot">'
@@ -24,6 +27,7 @@ _LEGEND = {
     Kind.NUMPY: "left to NumPy",
     Kind.BREAK: "graph break",
 }
+_CLASSES = {"native": "native", "NumPy": "numpy", "CPython": "break", "": "value"}
 _TEXTS = {"before.txt": "Graph as traced", "after.txt": "Graph after the passes", "py": "As plain NumPy"}
 _LONGEST_TEXT = 200_000
 _TOKENS = re.compile(
@@ -33,15 +37,11 @@ _TOKENS = re.compile(
 Marks = dict[tuple[str, int], dict[Kind, list[str]]]
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
-
-
 def _place(filename: str, lineno: int) -> str:
     return f"{os.path.basename(filename)}:{lineno}"
 
 
-def render(records: Sequence[Record], links: bool) -> str:
+def render(records: Sequence[Record], summary: Summary | None, links: bool) -> str:
     """With `links`, the page refers to the files beside it."""
     functions: dict[str, list[Record]] = {}
     for record in records:
@@ -53,10 +53,11 @@ def render(records: Sequence[Record], links: bool) -> str:
         f'<meta charset="utf-8">{SIGNATURE}<meta name="viewport" content="width=device-width, initial-scale=1">'
         f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
     )
-    title = f"sot report: {next(iter(functions)) if len(functions) == 1 else _counted(len(functions), 'function')}"
+    title = f"sot report: {next(iter(functions)) if len(functions) == 1 else counted(len(functions), 'function')}"
     legend = [tag(f"li.{kind.value}", tag("i"), text) for kind, text in _LEGEND.items()]
     body = [
         tag("header", tag("h1", "sot report"), tag("ul.legend", legend)),
+        _summary(summary) if summary else None,
         _overview(functions) if len(functions) > 1 else None,
         [_function(number, name, own, links) for number, (name, own) in enumerate(functions.items())],
         None if records else tag("p.note", "Nothing was traced."),
@@ -68,10 +69,11 @@ def render(records: Sequence[Record], links: bool) -> str:
     return f"<!doctype html>\n{page}\n"
 
 
-def framed(records: Sequence[Record]) -> str:
+def framed(records: Sequence[Record], summary: Summary) -> str:
     """The page for a notebook, in a frame that keeps its style and its script to itself."""
     style = "width: 100%; height: 720px; border: 0; resize: vertical"
-    return tag("iframe", srcdoc=render(records, links=False), sandbox="allow-scripts", style=style, title="sot report")
+    page = render(records, summary, links=False)
+    return tag("iframe", srcdoc=page, sandbox="allow-scripts", style=style, title="sot report")
 
 
 def _figures(records: Sequence[Record]) -> dict[str, int]:
@@ -85,6 +87,37 @@ def _figures(records: Sequence[Record]) -> dict[str, int]:
 
 def _duration(records: Sequence[Record]) -> str:
     return f"{1000 * sum(record.origin.seconds for record in records):,.0f} ms"
+
+
+def _summary(summary: Summary) -> Markup:
+    rows = [
+        tag(
+            f"tr.{_CLASSES[tier]}",
+            [tag("td", share), tag("td", time), tag("td.mark", tier), tag("td", lines), tag("td", _code(code))],
+        )
+        for share, time, tier, lines, code in summary.rows
+    ]
+    return tag(
+        "section.summary",
+        tag("p.verdict", summary.verdict),
+        [tag("p.note", remark) for remark in summary.remarks],
+        tag("table", rows) if rows else None,
+        tag("p.note", " ".join(summary.footnotes)) if rows else None,
+        map(_note, summary.notes),
+    )
+
+
+def _code(line: str) -> Markup:
+    return tag("code", _highlighted(line))
+
+
+def _note(note: Note) -> Markup:
+    heading = tag("strong", f"{_place(note.filename, note.lineno)}: {note.title}: {note.reason}")
+    return tag("div.cause", heading, tag("div", _code(source(note.filename, note.lineno))), _advice(note))
+
+
+def _advice(note: Note) -> list[Markup]:
+    return [tag("div", text) for text in (note.detail, note.hint and f"Hint: {note.hint}") if text]
 
 
 def _overview(functions: dict[str, list[Record]]) -> Markup:
@@ -104,7 +137,7 @@ def _function(number: int, name: str, records: Sequence[Record], links: bool) ->
     breaks = list(dict.fromkeys(each for record in records for each in record.breaks))
     listings = sorted(distinct(x for record in records for x in record.listings), key=lambda x: x.is_library)
     figures = [
-        tag("b.bad" if noun == "break" and n else "b", _counted(n, noun)) for noun, n in _figures(records).items()
+        tag("b.bad" if noun == "break" and n else "b", counted(n, noun)) for noun, n in _figures(records).items()
     ]
     return tag(
         "section.function",
@@ -152,12 +185,12 @@ def _listing(listing: Listing, marks: Marks, breaks: Sequence[Break], folded: bo
 
 
 def _cause(cause: Break) -> Markup:
-    return tag("div.cause", tag("strong", cause.reason), tag("span", f"Hint: {cause.hint}"))
+    return tag("div.cause", tag("strong", cause.reason), _advice(of_break(cause)))
 
 
 def _trace(record: Record, links: bool) -> Markup:
     origin = record.origin
-    start = f"resumes at {_place(*origin.location[:2])}" if origin.resumed else "from the call"
+    start = f"resumes at {_place(*users_line(origin.location)[:2])}" if origin.resumed else "from the call"
     facts = [start, f"{origin.backend or 'custom'} backend" if record.texts else "runs in CPython", _duration([record])]
     parts: list[Content] = [tag("h3", f"Trace {int(record.stem.partition('-')[0])}", tag("small", " · ".join(facts)))]
     if origin.retraces:

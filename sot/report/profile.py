@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import linecache
 import os
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -16,6 +16,7 @@ from sot.runtime import watching
 
 if TYPE_CHECKING:
     from sot.opcodes.exits.plans import Break
+    from sot.report.findings import Findings
     from sot.runtime.cache import Entry
     from sot.runtime.jit import Jitted
 
@@ -27,8 +28,18 @@ class Row:
     compile_seconds: float = 0.0
     #: Of all calls, without compiling, and with the jitted functions that they call.
     run_seconds: float = 0.0
-    #: How often each break or fallback was taken: 0 for one in an arm that no call took.
-    breaks: dict[Break, int] = field(default_factory=dict)
+    #: By thread.
+    findings: dict[int, Findings] = field(default_factory=dict)
+
+    @property
+    def breaks(self) -> Counter[Break]:
+        """How often each break or fallback was taken: 0 for one in an arm that no call took."""
+        found: Counter[Break] = Counter()
+        for each in list(self.findings.values()):
+            traces = [entry.trace for entry in list(each.entries) if not entry.origin.recovers]
+            found.update(dict.fromkeys((cause for x in traces for cause in (*x.causes, *x.deferred)), 0))
+            found.update(each.breaks)
+        return found
 
 
 @dataclass
@@ -40,14 +51,14 @@ class _Call:
     paused_at: float = 0.0
 
 
-def _duration(seconds: float) -> str:
-    return f"{seconds:.2f} s" if seconds >= 1 else f"{1000 * seconds:.1f} ms"
-
-
 class Profile:
-    """A context manager. Wrappers of one piece of code, such as the closures of a factory, share a row."""
+    """A context manager. Wrappers of one piece of code, such as the closures of a factory, share a row.
 
-    def __init__(self) -> None:
+    With `in_full`, every call goes through its traces, and no generator is compiled, so that a check misses no cause.
+    """
+
+    def __init__(self, *, in_full: bool = False) -> None:
+        self._in_full = in_full
         self.rows: dict[tuple[str, str], Row] = {}
         self._current: ContextVar[_Call | None] = ContextVar("sot profile", default=None)
         self._lock = threading.RLock()
@@ -65,20 +76,24 @@ class Profile:
 
     @contextlib.contextmanager
     def _around(self, jitted: Jitted[..., Any]) -> Iterator[None]:
-        code = getattr(jitted.__wrapped__, "__code__", None)
+        from sot.report.findings import Findings
+
+        driver, thread = jitted._driver, threading.get_ident()
+        code = driver.code or getattr(jitted.__wrapped__, "__code__", None)
         place = f"{code.co_filename}:{code.co_firstlineno}" if code else ""
-        row = self.rows.setdefault((jitted.__qualname__.rpartition("<locals>.")[2], place), Row())
+        name = driver.code.co_qualname if driver.code else jitted.__qualname__
+        row = self.rows.setdefault((name.rpartition("<locals>.")[2], place), Row())
+        findings = row.findings.get(thread) or row.findings.setdefault(thread, Findings(driver.callees.home))
         call, outer = _Call(row, self._current.get()), watching.observer.get()
 
-        def observe(entry: Entry, taken: Break | None) -> None:
-            if self._current.get() is call:
-                with self._lock:
-                    for cause in () if entry.origin.recovers else (*entry.trace.causes, *entry.trace.deferred):
-                        row.breaks[cause] = row.breaks.get(cause, 0) + (cause == taken)
+        def observe(event: watching.Event) -> None:
+            if self._current.get() is call and threading.get_ident() == thread:
+                findings(event)
             if outer:
-                outer(entry, taken)
+                outer(event)
 
         tokens = self._current.set(call), watching.observer.set(observe)
+        insisting = watching.in_full.set(driver if self._in_full else watching.in_full.get())
         began = time.perf_counter()
         try:
             yield
@@ -86,6 +101,7 @@ class Profile:
             seconds = time.perf_counter() - began
             self._current.reset(tokens[0])
             watching.observer.reset(tokens[1])
+            watching.in_full.reset(insisting)
             with self._lock:
                 row.calls += 1
                 row.run_seconds += seconds - call.overhead
@@ -110,19 +126,20 @@ class Profile:
         prefix = os.path.join(folder, "")
         if not self.rows:
             return "sot: no jitted function was called"
+        from sot.report import notes
+
         table = [["function", "where", "calls", "traces", "compile time", "run time", "breaks"]]
-        notes = []
+        remarks, found = [], []
         for (name, place), row in sorted(self.rows.items(), key=lambda item: -item[1].run_seconds):
-            times = map(_duration, (row.compile_seconds, row.run_seconds))
-            table.append(
-                [name, place.removeprefix(prefix), str(row.calls), str(row.traces), *times, str(len(row.breaks))]
-            )
-            for cause, count in row.breaks.items():
-                source = linecache.getline(cause.filename, cause.lineno).strip()
-                where = f"{cause.filename.removeprefix(prefix)}:{cause.lineno}"
-                notes += ["", f"{where}: break in {name}, taken {count} time{'s' * (count != 1)}: {cause.reason}"]
-                notes += [*[f"    {source}"] * bool(source), f"  hint: {cause.hint}"]
+            times, breaks = map(notes.duration, (row.compile_seconds, row.run_seconds)), row.breaks
+            table.append([name, place.removeprefix(prefix), str(row.calls), str(row.traces), *times, str(len(breaks))])
+            findings = list(row.findings.values())
+            exits = sum((each.exits(has_returned=False) for each in findings), Counter())
+            loops = {(x.filename, x.lineno): x for each in findings for x in each.loops(has_returned=False)}
+            found += notes.of_all(breaks, exits, loops.values(), f" in {name}")
+            if plain := sum(calls.bypassed for each in findings for calls in each.calls.values()):
+                remarks.append(f"{notes.counted(plain, 'call')} of {name} ran uncompiled, as compiling gained nothing.")
         widths = [max(map(len, column)) for column in zip(*table)]
         lines = ["  ".join(f"{x:{'<' if k < 2 else '>'}{widths[k]}}" for k, x in enumerate(line)) for line in table]
-        # A file name or a line of source must not send the terminal commands.
-        return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in (*lines, *notes))
+        paragraphs = [map(notes.printable, lines), map(notes.printable, remarks), *notes.as_text(found, folder)]
+        return "\n\n".join(filter(None, map("\n".join, paragraphs)))

@@ -10,7 +10,7 @@ from typing import Any
 
 from sot.graph import Block, Graph, Node, Op, Value
 from sot.graph.attrs import NO_ATTRS
-from sot.graph.nodes import CALLS, VIEWS
+from sot.graph.nodes import CALLS, VIEWS, users_line
 from sot.graph.printer import name_of
 from sot.loops.ir.kernel import Kernel
 from sot.loops.ir.printer import format_program
@@ -47,7 +47,7 @@ def record_of(entry: Entry, number: int) -> Record:
     origin, graph, breaks = entry.origin, entry.trace.graph, entry.trace.causes
     stem = f"{number:03}-{re.sub(r'[^A-Za-z0-9_]+', '_', origin.name)[:40].strip('_') or 'function'}"
     guards = [str(guard) for guard in entry.trace.guards]
-    places = [origin.location[:2], *((each.filename, each.lineno) for each in breaks)]
+    places = [users_line(origin.location)[:2], *((each.filename, each.lineno) for each in breaks)]
     if graph is None:
         return Record(stem, origin, guards, breaks, listings=listings_of(places))
 

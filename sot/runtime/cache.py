@@ -48,6 +48,8 @@ class Entry:
     #: if CPython starts from where the graph did.
     takers: Sequence[Callable[[Any], Any]] = ()
     is_metered: bool = False
+    #: What the backend has made of the graph, or the meter that chooses among several.
+    code: backends.Compiled | metering.Meter | None = None
 
     def __post_init__(self) -> None:
         graph = self.trace.graph
@@ -74,6 +76,9 @@ class Entry:
     def run(self, values: Sequence[Any]) -> tuple[Any, BaseException | None]:
         """The outcome of an attempt, and what a signal handler raised meanwhile."""
         try:
+            if watching.observer.get():
+                with watching.during(watching.Running(self)):
+                    return self.attempt(values), None
             return self.attempt(values), None
         except Interrupted as interrupted:
             return interrupted.outcome, interrupted.error
@@ -128,7 +133,8 @@ class Cache:
                 failed += [] if outcome is None else [entry.trace.guards[outcome]]
             with forks.postponed(), self.locks.setdefault(os.getpid(), threading.RLock()):
                 if tried >= len(self.entries):
-                    return watching.announce(self._add(values, failed)), None, None
+                    with watching.during(watching.Mark.COMPILING):
+                        return watching.announce(self._add(values, failed)), None, None
 
     def _add(self, values: Sequence[Any], failed: list[Guard]) -> Entry:
         if self.closed:
@@ -167,7 +173,8 @@ class Cache:
 
     def _compile_in_a_run(self, graph: Graph) -> backends.Compiled:
         try:
-            with forks.postponed(), collector.patience(), notice.if_slow(self.name):
+            compiling = watching.during(watching.Mark.COMPILING)
+            with compiling, forks.postponed(), collector.patience(), notice.if_slow(self.name):
                 return self.backend(graph)
         except Exception as error:
             self._survive(error)
@@ -191,13 +198,13 @@ class Cache:
         if settings.raise_faults:
             verify(graph)
         graph.backend = self.backend
-        run = meter.compiled() if meter else backend(graph)
+        run = code = meter.compiled() if meter else backend(graph)
         takers = [or_from_the_start(taker(exit.plan, monitor.positions), exit, traced) for exit in graph.exits]
         if backends.polls(backend) and polling.must_hold_signals(graph, run):
             run, takers = polling.holding_signals(run, takers, graph.exits), [only_value] * len(takers)
         attempt = compile_attempt(traced.guards, traced.inputs, run)
         monitor.attempt = weakref.proxy(attempt)
-        return Entry(traced, attempt, takers=takers, is_metered=is_fragment)
+        return Entry(traced, attempt, takers=takers, is_metered=is_fragment, code=meter or code)
 
     def _note_variation(self, guard: Guard, values: Sequence[Any]) -> None:
         """What has been seen to vary is not taken for a constant again."""

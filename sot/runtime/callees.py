@@ -19,7 +19,8 @@ import numpy as np
 from sot import backends
 from sot.opcodes.decoding.flow import flow_of
 from sot.opcodes.decoding.instructions import Instruction, Opcode, Undecodable
-from sot.opcodes.libraries import package_of
+from sot.opcodes.packages import package_of
+from sot.runtime import watching
 from sot.runtime.strictness import Strictness
 from sot.variables.concrete.objects import EMPTY
 
@@ -102,7 +103,7 @@ class Callees:
                 jitted = self._jit(
                     operator.call, "native" if backends.is_native(self.backend) else self.backend, Strictness.LENIENT
                 )
-                jitted._driver.adopt(function.__name__, self)
+                jitted._driver.adopt(function.__name__, self, code)
             self._jitted[key] = code, jitted
         jitted = self._jitted[key][1]
         return None if jitted is None or jitted._driver.is_idle() else jitted
@@ -157,7 +158,7 @@ def _redirected(callbacks: dict[types.FunctionType, Jitted[..., Any]]) -> Iterat
     from sot.backends.native.llvm import availability
 
     with ExitStack() as undo:
-        with availability.unless_unavailable():
+        with availability.unless_unavailable(), watching.during(watching.Mark.COMPILING):
             native.require()
             from sot.backends.native import vectorcall
 

@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from sot import forks
-from sot.runtime import settings
+from sot.runtime import settings, watching
 from sot.runtime.served import Served
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ class Dispatched:
         from sot.backends.native.llvm import availability
 
         try:
-            with availability.unless_unavailable():
+            with availability.unless_unavailable(), watching.during(watching.Mark.COMPILING):
                 self._make_table()
                 return
         except (availability.CompilerError, MemoryError):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import types
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -28,7 +29,7 @@ from sot.runtime.size_classes import SizeClass, size_class
 from sot.runtime.strictness import Strictness
 from sot.runtime.taking import Stack
 from sot.runtime.tiering import Pacing, Profile, Tiering
-from sot.runtime.watching import around_calls, observer
+from sot.runtime.watching import Calling, HandedOver, Mark, Ran, during, in_full, observer, tell
 from sot.variables.concrete.objects import EMPTY
 from sot.variables.state import limits
 
@@ -86,7 +87,9 @@ class Driver:
         self.detours = 0
         self.adopt(self.name, callees.Callees(self.function, self.backend, self.jit))
 
-    def adopt(self, name: str, shared: callees.Callees) -> None:
+    def adopt(self, name: str, shared: callees.Callees, code: types.CodeType | None = None) -> None:
+        #: That of a callee, which is the first argument of `function`.
+        self.code = code
         self.name, self.callees, self.tiering = name, shared, Tiering(shared.redirect)
 
     def first_entries(self) -> Iterator[Entry]:
@@ -116,15 +119,16 @@ class Driver:
         return is_plain
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self.bypassed and not _is_watched() and self.bypasses(args, kwargs):
+        if self.bypassed and in_full.get() is not self and self.bypasses(args, kwargs):
+            tell(Mark.BYPASSED)
             return self.function(*args, **kwargs)
-        if self.is_generator and not _is_watched() and (generator := _Call(self, args, kwargs).as_generator()):
+        if self.is_generator and in_full.get() is not self and (generator := _Call(self, args, kwargs).as_generator()):
             return generator
         return self.carry_on(*self.start(args, kwargs), args, kwargs)
 
     def start(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Cache, Entry, Any, BaseException | None]:
         key = (len(args), *kwargs) if kwargs else len(args)
-        cache = self.cache(key, lambda: Call(self.function, tuple(kwargs)), limits.BUDGET)
+        cache = self.cache(key, lambda: Call(self.function, tuple(kwargs), self.code), limits.BUDGET)
         return cache, *self.run(cache, (*args, *kwargs.values()), checks=True)
 
     def run(self, cache: Cache, values: Sequence[Any], checks: bool) -> tuple[Entry, Any, BaseException | None]:
@@ -148,7 +152,7 @@ class Driver:
         refuses_causes = self.strictness is Strictness.NO_BREAK or (not cache.points and entry.trace.graph is None)
         for cause in [*(entry.trace.causes if refuses_causes else ()), *entry.trace.deferred]:
             cache.entries = [other for other in cache.entries if other is not entry]
-            raise BreakGraphError(cause.reason, cause.filename, cause.lineno, cause.hint)
+            raise BreakGraphError(cause.reason, cause.filename, cause.lineno, cause.hint, cause.library)
 
     def carry_on(
         self,
@@ -162,7 +166,7 @@ class Driver:
         """Takes the exit of a call's first graph, and runs whatever remains."""
         if (take := entry.shortcuts.get(outcome[0])) and not error:
             if watcher := observer.get():
-                watcher(entry, None)
+                watcher(Ran(entry, None))
             return take(outcome)
         call = _Call(self, args, kwargs)
         try:
@@ -175,18 +179,14 @@ class Driver:
         return call.result
 
 
-def _is_watched() -> bool:
-    return bool(around_calls or observer.get())
-
-
 class _Call:
     """One call that has left its first graph. It goes back and forth between graphs and CPython."""
 
     def __init__(self, driver: Driver, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.driver, self.args, self.kwargs = driver, args, kwargs
-        self.key = (
-            (tuple(kwargs), size_class((*args, *kwargs.values()))) if driver.remembers and not _is_watched() else None
-        )
+        remembers = driver.remembers and in_full.get() is not driver
+        self.key = (tuple(kwargs), size_class((*args, *kwargs.values()))) if remembers else None
+        self.observer = observer.get()
         self.pacing = Pacing(driver.tiering, driver.tiering.profile(self.key) if self.key else Profile())
         self.stack: Stack = []
         #: Those of the frames that CPython is running.
@@ -229,11 +229,14 @@ class _Call:
             return partial(hosting.throw, error) if error else None
         hands_back = entry is not None and (entry.trace.graph is not None or entry.trace.is_too_large)
         if not self.stack and not (hands_back and self._enter(needs_loops=True)):
+            tell(HandedOver(()))
             return partial(self.driver.function, *self.args, **self.kwargs)
         return self._hand_over(then, hands_back, error)
 
     def after_cpython(self, returned: list[Any]) -> Next:
         """It takes what CPython has returned out of the list, so that its caller keeps no value alive."""
+        if self.observer:
+            self.observer(Mark.TAKEN_BACK)
         places, self.places = self.places, []
         has_returned, self.result = hosting.take_back(self.stack, places, returned.pop())
         if not self.stack:
@@ -266,9 +269,9 @@ class _Call:
         self.stack, self.result = [], taken
         return None, entry, error
 
-    def _tell(self, entry: Entry, cause: Break | None) -> None:
-        if watcher := observer.get():
-            watcher(entry, None if self.is_recovering else cause)
+    def _tell(self, entry: Entry, cause: Break | None, side_exit: Exit | None = None) -> None:
+        if self.observer:
+            self.observer(Ran(entry, cause, side_exit, self.is_recovering))
 
     def _after_side_exit(
         self, cache: Cache, entry: Entry, exit: Exit, saving: Saving, error: BaseException | None
@@ -276,7 +279,7 @@ class _Call:
         if entry.trace.wrong_guesses and not error:
             self.checks = False
             return Then.NOTHING, entry, None
-        self._tell(entry, None)
+        self._tell(entry, None, None if error else exit)
         self.checks, self.is_recovering = False, True
         if isinstance(error, Pause) and error.resumes:
             self.pacing.note(cache, entry, exit, saving._replace(is_exact=False))
@@ -330,6 +333,8 @@ class _Call:
             region = None
         self.places = [each for each, _ in self.stack]
         run = hosting.hand_over(self.stack, Mode.STEP if hands_back else Mode.FINISH, region, error)
+        if self.observer:
+            self.observer(HandedOver(self.places, hands_back, region))
         return partial(callees.redirecting, callbacks, run, self.places[0].flow.is_generator) if callbacks else run
 
     def _resume(self) -> _Turn:
@@ -371,9 +376,17 @@ class _Call:
     def _steps(self) -> Generator[Any, Any, Any]:
         try:
             self.places = [self.stack[0][0]]
-            run = self.after_cpython([hosting.paused(*self.stack.pop())])
+            run = self._step([hosting.paused(*self.stack.pop())])
             while run:
-                run = self.after_cpython([(yield from repeats.muted(run()) if self.is_repeating else run())])
+                run = self._step([(yield from repeats.muted(run()) if self.is_repeating else run())])
         finally:
             self.end()
         return self.result
+
+    def _step(self, returned: list[Any]) -> Next:
+        """Each step of a generator may have another observer."""
+        self.observer = observer.get()
+        if not self.observer:
+            return self.after_cpython(returned)
+        with during(Calling(self.driver, is_new=False)):
+            return self.after_cpython(returned)

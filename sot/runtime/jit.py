@@ -12,7 +12,7 @@ from sot import forks
 from sot.runtime import collector, settings, twins
 from sot.runtime.dispatch import Dispatched
 from sot.runtime.strictness import Strictness
-from sot.runtime.watching import around_calls, observer
+from sot.runtime.watching import Calling, around_calls, during, observer
 
 if TYPE_CHECKING:
     from sot.backends import Backend
@@ -96,12 +96,13 @@ class Jitted(Dispatched, Generic[P, R]):
     def _call_in_full(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._disabled:
             return self.__wrapped__(*args, **kwargs)
-        if not around_calls:
+        if not (around_calls or observer.get()):
             return self._driver.call(args, kwargs)
         with contextlib.ExitStack() as stack:
             for watch in tuple(around_calls):
                 stack.enter_context(watch(self))
-            return self._driver.call(args, kwargs)
+            with during(Calling(self._driver)):
+                return self._driver.call(args, kwargs)
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> Self: ...

@@ -115,7 +115,8 @@ class Meter:
     def compiled(self) -> Compiled:
         """The tier for the sizes of the trace is made now, and the other when it is first needed."""
         usual = self._estimate([self.graph.hints[size] for size in self.sizes])
-        _ = self._light if usual.is_light else self._heavy
+        #: The one that ran last.
+        self.tier = self._light if usual.is_light else self._heavy
 
         def run(*inputs: Any) -> Any:
             estimate = usual
@@ -124,7 +125,8 @@ class Meter:
                     return None
                 estimate = self._estimate(sizes[1:])
             latest.saving = _UNKNOWN
-            if outcome := (self._light if estimate.is_light else self._heavy)(*inputs):
+            self.tier = tier = self._light if estimate.is_light else self._heavy
+            if outcome := tier(*inputs):
                 index = outcome[0]
                 saving = estimate.savings.get(index) or estimate.savings.setdefault(
                     index, self._saving(estimate, index)

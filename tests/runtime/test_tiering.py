@@ -231,10 +231,10 @@ def test_a_light_loop_goes_to_cpython_and_what_follows_it_does_not():
         report = sot.explain(program, np.zeros(2000), seen := np.zeros(2, int), 100_000)
     assert seen.tolist() == [1, sum(range(100_000))] and len(report.breaks) == 1
     runs = []
-    token = sot.runtime.watching.observer.set(lambda *_: runs.append(None))
+    token = sot.runtime.watching.observer.set(runs.append)
     sot.jit(program)(np.zeros(2000), seen, 100_000)
     sot.runtime.watching.observer.reset(token)
-    assert len(runs) < 100
+    assert sum(isinstance(event, sot.runtime.watching.Ran) for event in runs) < 100
 
 
 def test_work_that_starts_small_and_grows_stays_compiled():

@@ -6,26 +6,55 @@ import builtins
 import enum
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from sot.graph import Location, Value
 from sot.graph.guards import Source
+from sot.graph.nodes import LibraryLocation
 from sot.graph.recipes import Computed, Constant, Definition, Display, Made, Recipe, loads_of, values_of
 from sot.opcodes.decoding.flow import Flow
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Break:
-    """Why CPython had to take over, and where."""
+    """Why CPython had to take over, and at which line of the user's.
+
+    All that goes wrong inside one package, below one line, is one cause: the user can only mend it as a whole.
+    """
 
     reason: str
     filename: str
     lineno: int
     hint: str
+    #: The frame of an installed package in which tracing stopped.
+    library: LibraryLocation | None = None
 
-    @staticmethod
-    def at(location: Location, reason: str, hint: str) -> Break:
-        return Break(reason, location.filename, location.lineno, hint)
+    @classmethod
+    def at(cls, location: Location, reason: str, hint: str) -> Self:
+        if not isinstance(location, LibraryLocation):
+            return cls(reason, location.filename, location.lineno, hint)
+        line, package, function = location.entrance
+        inside = f"{function.rpartition('<locals>.')[2]}() of {package} cannot be traced: "
+        hint = (
+            f"only this use of {package} runs in CPython; if that is slow, move it out of loops or write it with NumPy"
+            " arrays, and if it has no effects, put it in a function under @sot.pure"
+        )
+        return cls(inside + reason.removeprefix(inside), line.filename, line.lineno, hint, location)
+
+    @property
+    def location(self) -> Location:
+        """The one from which `at` makes this again."""
+        return self.library or Location(self.filename, self.lineno, "")
+
+    @property
+    def _key(self) -> tuple[str, int, str]:
+        return self.filename, self.lineno, self.library.entrance.package if self.library else self.reason
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, type(self)) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
 
 
 @dataclass(frozen=True, eq=False)

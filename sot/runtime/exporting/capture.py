@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from sot.graph import ExitKind, Graph, Location
+from sot.graph import ExitKind, Graph
+from sot.graph.nodes import users_line
 from sot.graph.types import is_number
 from sot.graph.verifier import verify
 from sot.onnx import ExportError
@@ -57,12 +58,12 @@ def _trace(fn: Callable[..., Any], arguments: Arguments, least_size: int) -> tup
     traced = trace(getattr(fn, "__name__", type(fn).__name__), Call(fn, ()), arguments.values, set(), start)
     for cause in traced.causes:
         numbers = any(type(each.example) is not np.ndarray for each in arguments.inputs)
-        hint = cause.hint.replace("jitted", "exported")
+        hint = "compute it outside the jitted function" if cause.library else cause.hint
+        hint = hint.replace("jitted", "exported")
         if "needs the value" in cause.reason:
             hint = "a model learns its inputs and dynamic sizes only when it runs" + _BIND * numbers
-        reason, line = f"a graph break: {cause.reason}", Location(cause.filename, cause.lineno, "")
-        users = attempts[0].lines.reached_from.get(line[:2], line)
-        raise ExportError(reason + f" (in {line.filename}:{line.lineno})" * (users[:2] != line[:2]), users, hint)
+        inside = f" (in {cause.library.filename}:{cause.library.lineno})" if cause.library else ""
+        raise ExportError(f"a graph break: {cause.reason}{inside}", users_line(cause.location), hint)
     assert traced.graph
     if settings.raise_faults:
         verify(traced.graph)

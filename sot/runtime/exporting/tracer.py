@@ -36,8 +36,7 @@ class ExportTracer(PythonTracer):
         lessons: Lessons,
         varied: set[Source | SizeOf],
     ) -> None:
-        self.lines = UsersLines(name, evaluator)
-        super().__init__(self.lines, evaluator, lessons, varied)
+        super().__init__(UsersLines(name), evaluator, lessons, varied)
         self.least_size = least_size
         self._sizes: dict[str, Value] = {}
         #: By `id`, the layers that the trace has met and their scalars.

@@ -7,9 +7,10 @@ Floating-point errors are not reported at once, since a side exit may have CPyth
 import ast
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -69,6 +70,39 @@ def collect(pending: Pending, stamp: int = NO_STAMP, node: Node | None = None) -
         pending.setdefault(found, stamp)
 
 
+#: What Python does for native code: NumPy runs a node or a whole graph, or a callback is made.
+Work: TypeAlias = Node | Graph | Literal["compiling"]
+#: Each is told when that begins, and with None when it has ended.
+_timers: list[Callable[[Work | None], None]] = []
+
+
+@contextmanager
+def timing(timer: Callable[[Work | None], None]) -> Iterator[None]:
+    """Callbacks look at `HEARD` anyway. An entry that is no thread's has them report, at no cost to other times."""
+    HEARD[-id(timer)] = []
+    _timers.append(timer)
+    try:
+        yield
+    finally:
+        _timers.remove(timer)
+        del HEARD[-id(timer)]
+
+
+def _tell(work: Work | None) -> None:
+    for timer in tuple(_timers):
+        timer(work)
+
+
+def _begin(pending: Pending, node: Node) -> None:
+    collect(pending)
+    _tell(node)
+
+
+def _end(pending: Pending, stamp: int, node: Node) -> None:
+    _tell(None)
+    collect(pending, stamp, node)
+
+
 def reads_of(node: Node) -> list[Value]:
     return list(dict.fromkeys(node.reads()))
 
@@ -82,7 +116,7 @@ class _Writer(Writer):
 def for_node(node: Node) -> Callback:
     """Its code claims to be the user's line, so that any other warning names that."""
     w = _Writer()
-    w.namespace.update(heard=HEARD, collect=collect, node=node)
+    w.namespace.update(heard=HEARD, begin=_begin, end=_end, node=node)
     w.namespace.update(clock=repeats.CLOCK, shown_since=repeats.shown_since)
     w.namespace.update(deferred=signal_handlers.deferred, leave_if_overdue=signal_handlers.leave_if_overdue)
     repeats.listen()
@@ -91,14 +125,14 @@ def for_node(node: Node) -> Callback:
         expression = w.checked(expression, node.output.type)
     targets = w.tuple(node.outputs) if node.op in CALLS and node.as_call.unpack else w.all(node.outputs)
     with w.indented(f"def run(pending, stamp, {w.all(reads_of(node))})"):
-        w.line("if heard: collect(pending)")
         if node.op in CALLS:
             w.line("if deferred: leave_if_overdue()")
+        w.line("if heard: begin(pending, node)")
         w.line("since = clock[0]")
         with w.indented("try"):
             w.line(f"{targets} = {expression}" if node.outputs else expression)
         with w.indented("finally"):
-            w.line("if heard: collect(pending, stamp, node)")
+            w.line("if heard: end(pending, stamp, node)")
             w.line("if clock[0] != since: pending.update(dict.fromkeys(shown_since(since), stamp))")
         w.line(f"return {w.tuple(node.outputs)}")
     filename, lineno, _ = node.location or ("<sot>", 1, "")
@@ -120,7 +154,11 @@ def deferred(constants: list[Any], node: Node) -> int:
 
 
 def _first(constants: list[Any], index: int, node: Node, made: list[Callback], *arguments: Any) -> tuple[Any, ...]:
-    made.append(for_node(node))
+    _tell("compiling")
+    try:
+        made.append(for_node(node))
+    finally:
+        _tell(None)
     constants[index] = made[0]
     return made[0](*arguments)
 
@@ -134,4 +172,8 @@ class Exact:
 
     def __call__(self, *inputs: Any) -> Any:
         self._compiled = self._compiled or compile_graph(self._graph)
-        return self._compiled(*inputs)
+        _tell(self._graph)
+        try:
+            return self._compiled(*inputs)
+        finally:
+            _tell(None)

@@ -1,0 +1,106 @@
+"""The clock here moves only when a test says so."""
+
+import contextlib
+import inspect
+import sys
+import threading
+import traceback
+import types
+
+import numpy as np
+import pytest
+
+import sot
+from sot.report import sampling, stopwatch
+from sot.runtime import watching
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(stopwatch, "time", types.SimpleNamespace(perf_counter=lambda: now[0]))
+    monkeypatch.setattr(stopwatch, "sampling", contextlib.nullcontext)
+    return now
+
+
+def by_line(function, report):
+    lines, first = inspect.getsourcelines(function)
+    return {(x.tier, lines[x.lineno - first].strip()): x.seconds for x in report.times if x.seconds}
+
+
+def test_compiling_is_kept_apart(clock, monkeypatch):
+    def compiled(entry):
+        clock[0] += 5
+
+    monkeypatch.setattr(watching, "after_traces", [compiled])
+    jitted = sot.jit(lambda x: x * 2 + 1)
+    first, second = (sot.explain(jitted, np.ones(1000)) for _ in range(2))
+    assert (first.compile_seconds, second.compile_seconds) == (5, 0) and not any(x.seconds for x in first.times)
+    assert "Compiling took 5.00 s more" in first.summary and "Compiling" not in second.summary
+
+
+def test_what_native_code_calls_back_has_its_own_line(clock, monkeypatch):
+    def program(x, n):
+        for _ in range(n):
+            x = np.tanh(x) + 1
+            print("step")
+        return np.linalg.eigvalsh(x)
+
+    def write(text):
+        clock[0] += text == "step"
+
+    jitted = sot.jit(program)
+    monkeypatch.setattr(sys, "stdout", types.SimpleNamespace(write=write, flush=int))
+    report = sot.explain(jitted, np.ones((50, 50)), 30)
+    assert by_line(program, report) == {("CPython", 'print("step")'): 30}
+    assert report.verdict == "program() is compiled whole. Its 30.00 s went 100% to CPython."
+    tiers = {(x.tier, len(x.lines) > 1) for x in report.times}
+    assert tiers == {("CPython", False), ("NumPy", False), ("native", True)}
+
+
+def test_a_graph_that_numpy_runs_is_not_called_native():
+    def program(x):
+        return np.tanh(x * 2 + 1).sum()
+
+    def tiers(jitted):
+        return {x.tier for x in sot.explain(jitted, np.ones(100_000)).times}
+
+    assert tiers(sot.jit(program, backend="numpy")) == {"NumPy"}
+    assert tiers(jitted := sot.jit(program)) == {"native"}
+    with np.errstate(all="raise"):
+        assert "NumPy" in tiers(jitted)
+
+
+def test_samples_divide_what_cpython_runs_among_its_lines(clock, monkeypatch):
+    takers = []
+
+    @contextlib.contextmanager
+    def by_hand(take):
+        takers.append(take)
+        yield
+
+    def spend(seconds):
+        clock[0] += seconds
+        takers[0](sys._getframe(1), seconds)
+
+    def program():
+        for _ in range(2):
+            spend(1)
+        spend(6)
+
+    monkeypatch.setattr(stopwatch, "sampling", by_hand)
+    monkeypatch.setattr("sot.variables.state.limits.TRACES", 0)
+    assert by_line(program, sot.explain(program)) == {("CPython", "spend(1)"): 2, ("CPython", "spend(6)"): 6}
+
+
+@pytest.mark.skipif(not getattr(sys, "_is_gil_enabled", lambda: True)(), reason="there are no samples without the GIL")
+def test_the_sampler_sees_this_thread():
+    seen, event = set(), threading.Event()
+
+    def take(frame, seconds):
+        seen.update(each.f_code.co_name for each, _ in traceback.walk_stack(frame))
+        event.set()
+
+    with sampling.sampling(take):
+        assert event.wait(60)
+    assert "test_the_sampler_sees_this_thread" in seen
