@@ -21,7 +21,7 @@ from sot.graph.nodes import MIDWAY, Pause
 from sot.runtime import polling, settings
 from sot.testing.differences import first_difference
 from sot.testing.same import difference, observe
-from tests.generated import arrays, language, programs
+from tests.generated import arrays, language, opaque, programs
 
 FILENAME = "<generated program>"
 library = sys.modules["generated_library"] = types.ModuleType("generated_library")
@@ -39,9 +39,9 @@ def _twice(source):
     return namespaces
 
 
-def check(random, backend, *, breaks=False, calls=2, depth=3):
+def check(random, backend, *, breaks=False, opaque_calls=False, calls=2, depth=3):
     """Asserts that one program of statements behaves the same both ways, and returns the counts of its jitted form."""
-    writer = random.choice([programs.Writer, language.Writer])(random, breaks)
+    writer = random.choice([opaque.Writer] if opaque_calls else [programs.Writer, language.Writer])(random, breaks)
     source, dtypes = programs.write_program(writer, depth), programs.pick_dtypes(random)
     plain, traced = _twice(source)
     jitted = sot.jit(traced["program"], backend=backend)
@@ -50,7 +50,7 @@ def check(random, backend, *, breaks=False, calls=2, depth=3):
         want, got = observe(plain["program"], args), observe(jitted, args)
         (want_exact, want_rough), (got_exact, got_rough) = (_split(seen) for seen in (want, got))
         found = difference(want_exact, got_exact, ulps=0) or first_difference(want_rough, got_rough, "rough")
-        found = found or first_difference(plain["COUNT"], traced["COUNT"], "COUNT")
+        found = found or first_difference(*((x["COUNT"], x["state"]()) for x in (plain, traced)), "the globals")
         if found:
             raise AssertionError(f"call {call}: {found}\n{source}\narguments: {args}") from got.error
     return jitted.cache_info()
@@ -98,6 +98,7 @@ def main():
     parser.add_argument("--calls", type=int, default=2, help="how many sets of arguments statements get")
     parser.add_argument("--depth", type=int, default=3, help="how deep statements nest")
     parser.add_argument("--breaks", action="store_true", help="force graph breaks at random places in statements")
+    parser.add_argument("--opaque", action="store_true", help="add opaque calls and callbacks that change things")
     parser.add_argument("--pauses", action="store_true", help="pause loops often, on the numpy backend")
     options = parser.parse_args()
     settings.raise_faults = True
@@ -114,7 +115,7 @@ def main():
             else:
                 shape = {"breaks": options.breaks, "calls": options.calls, "depth": options.depth}
                 with pausing() if options.pauses else nullcontext():
-                    info = check(Random(seed), options.backend, **shape)
+                    info = check(Random(seed), options.backend, opaque_calls=options.opaque, **shape)
         except AssertionError:
             totals["differ"] += 1
             print(f"seed {seed}: {traceback.format_exc(limit=-4)}", flush=True)

@@ -141,6 +141,8 @@ class Writer:
 
     integers, scalars, vectors, conditions = INTEGERS, SCALARS, VECTORS, CONDITIONS
     statements, for_loops, blocks = STATEMENTS, FOR_LOOPS, BLOCKS
+    #: What the module has before the program, whose `state` is compared after each call, and what the program rebinds.
+    header, own_globals = "def state():\n    return None\n", "COUNT"
 
     def __init__(self, random, breaks):
         self.random = random
@@ -232,9 +234,10 @@ def write_program(writer, depth=3):
     writer.block(1, depth, depth + 2 if depth > 2 else depth + 1)
     return "\n".join(
         [
+            writer.header,
             "def whole(values):\n    return np.floor(np.clip(values * 1.0, -8, 8)).astype(np.float64) + 0.0\n",
             "def program(a, b, m, z, p, q, flag, data, log, table, rng, text):",
-            "    global COUNT",
+            f"    global {writer.own_globals}",
             "    n, i, j, x, y, w, best, rough, big, total = len(a), 0, p, 0, 1.5, q, None, 0.0, 1, 0",
             "    u, v, grid, kept, box = a * 1.0, np.ones(n), np.zeros(m.shape), [], Box(q)",
             "    def add(amount):\n        nonlocal total\n        total = total + amount",

@@ -35,6 +35,11 @@ def test_programs_match_python_with_breaks_at_random_places():
     assert sum(bool(info.breaks) for info in infos) >= 5
 
 
+def test_programs_match_python_with_opaque_calls_that_change_things(backend):
+    infos = run(check, backend, 60 if backend == "numpy" else 15, depth=2, opaque_calls=True)
+    assert sum(not info.fallbacks for info in infos) >= 0.7 * len(infos)
+
+
 def test_programs_match_python_when_their_loops_pause():
     with pausing():
         infos = run(check, "numpy", 60, depth=2, calls=1)
