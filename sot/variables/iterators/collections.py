@@ -41,6 +41,8 @@ class CollectionIterator(Counted):
 
     revive = resumed
     parks = False
+    #: The contents when it was made, and their marks.
+    seen: Var
     marks: tuple[Any, ...]
     removals: int
     site: Hashable
@@ -50,11 +52,12 @@ class CollectionIterator(Counted):
         site = unless_real(tr, "a dict, a set or a deque changes while it is iterated")
         made = CollectionIterator(tr, collection, tr.lift(0))
         made.cls, made.site = type(iter(collection.specimen)), site
-        made.marks, made.removals = collection.marks(tr, collection.contents(tr)), collection.removals()
+        made.seen = collection.contents(tr)
+        made.marks, made.removals = collection.marks(tr, made.seen), collection.removals()
         return made
 
     def _check(self, tr: Tracer, collection: Collection, contents: Var) -> None:
-        if collection.marks(tr, contents) != self.marks:
+        if contents is not self.seen and collection.marks(tr, contents) != self.marks:
             made_real(tr, self.site)
 
     def recipe(self, out: Rebuilder) -> Recipe:
