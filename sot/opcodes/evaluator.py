@@ -98,6 +98,8 @@ class Evaluator:
         self.unrolled_heads: set[tuple[Flow, int]] = set()
         #: See `limits.BUDGET`. None if the trace is to capture all that it can.
         self.budget: int | None = None
+        #: The instructions that earlier attempts at this trace have followed.
+        self.spent = 0
         #: The instructions and nodes of passes through loops that have been thrown away.
         self.discarded = 0, 0
         #: Whether a loop has a way out that only a change from outside could open.
@@ -345,8 +347,9 @@ class Evaluator:
         """Whether the trace, with that much more, would take too long to compile for the length of its source."""
         if not self.is_thrifty:
             return False
-        allowed, (kept_steps, kept_nodes) = (self.budget or 0) + len(self.visited), self.kept()
-        return kept_nodes + nodes > allowed or kept_steps + steps > 8 * allowed or self.steps > 24 * allowed
+        budget, source, (kept_steps, kept_nodes) = self.budget or 0, len(self.visited), self.kept()
+        is_long = kept_steps + steps > 8 * budget + 2 * source or self.spent + self.steps > 20 * budget + 4 * source
+        return is_long or kept_nodes + nodes > budget + source
 
     @property
     def is_thrifty(self) -> bool:

@@ -89,16 +89,16 @@ def trace(
     for loop, cause in () if isinstance(start, Call) else list(start.interpreted.items()):
         error = lessons[Lesson.INTERPRET, loop] = GraphBreak(cause.reason, cause.hint)
         error.location = cause.location
-    location = location_of(start)
+    location, spent = location_of(start), 0
     for _ in range(_MOST_ATTEMPTS):
         ev = Evaluator(name, lessons, varied, tracer)
-        g, ev.budget = ev.tr.g, budget
+        g, ev.budget, ev.spent = ev.tr.g, budget, spent
         g.guesses, g.site, g.may_watch = Guesses(feedback) if feedback else None, ev.site, ev.is_outside_loops
         try:
             _run(ev, start, values)
             review(ev.tr, has_breaks=bool(ev.breaks))
         except Restart:
-            continue
+            spent += ev.steps
         except GraphBreak as error:
             cause = Break.at(error.location or location, error.reason, error.hint)
             return _fallback(ev, cause)

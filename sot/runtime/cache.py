@@ -191,9 +191,8 @@ class Cache:
         # A graph that may serve a whole call is no fragment.
         is_fragment = bool(self.points or (traced.causes and not any(x.kind is ExitKind.RETURN for x in graph.exits)))
         is_native = backend is self.backend and backends.is_native(backend)
-        meter = (
-            metering.Meter(traced, self._compile_in_a_run if is_native else backend, is_native) if is_fragment else None
-        )
+        later = self._compile_in_a_run if is_native else backend
+        meter = metering.Meter(traced, later, is_native, len(self.points)) if is_fragment else None
         monitor = polling.Monitor(traced)
         if settings.raise_faults:
             verify(graph)

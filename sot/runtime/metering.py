@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -55,7 +55,7 @@ class _Noting(dict[Value, Any]):
 class Meter:
     """Must be made before the graph gets its context. `compile` gives the heavy tier, and may be slow."""
 
-    def __init__(self, trace: Trace, compile: Backend, has_light_tier: bool) -> None:
+    def __init__(self, trace: Trace, compile: Backend, has_light_tier: bool, frames: int) -> None:
         assert trace.graph
         self.trace, self.graph, self._compile = trace, trace.graph, compile
         self.loops = loops = [node for node in self.graph.body.walk() if node.op is Op.LOOP]
@@ -70,6 +70,11 @@ class Meter:
         #: Those that the estimates need, and that follow from the inputs.
         self.sizes = [size for size in noting.read if all(x.node or x in inputs for x in _ancestors([size]))]
         self._estimates: dict[tuple[int, ...], _Estimate] = {}
+        #: A break costs more with each frame that it hands over, so all work counts for that much less.
+        self.toll = (1 + max(frames, *(len(exit.plan.frames) for exit in self.graph.exits), 1)) / 2
+
+    def _work(self, nodes: Iterable[Node], hints: Mapping[Value, Any]) -> int:
+        return int(work_of(nodes, hints) / self.toll)
 
     @cached_property
     def _measure(self) -> Compiled:
@@ -85,8 +90,8 @@ class Meter:
             if len(self._estimates) >= _MOST_ESTIMATES:
                 self._estimates.clear()
             hints = self.graph.hints | dict(zip(self.sizes, key))
-            is_light = self.has_light_tier and work_of(self.graph.body.nodes, hints) < BREAK_COST
-            iterations = {loop: work_of(loop.blocks[0].nodes, hints) for loop in self.loops}
+            is_light = self.has_light_tier and self._work(self.graph.body.nodes, hints) < BREAK_COST
+            iterations = {loop: self._work(loop.blocks[0].nodes, hints) for loop in self.loops}
             known = self._estimates[key] = _Estimate(hints, is_light, iterations, {})
         return known
 
@@ -102,7 +107,7 @@ class Meter:
             return Saving(_MUCH, exact, False)
         steady = (node for node in path if self.open.isdisjoint(Block([], [node]).walk()))
         is_steady = exit.kind is not ExitKind.SIDE and self.open.isdisjoint((*earlier, *around))
-        return Saving(work_of(steady, estimate.hints), exact, is_steady)
+        return Saving(self._work(steady, estimate.hints), exact, is_steady)
 
     @cached_property
     def _light(self) -> Compiled:

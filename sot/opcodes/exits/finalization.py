@@ -34,9 +34,9 @@ def _name(var: Var) -> Hashable:
     return var.source or var
 
 
-def _reached(roots: Iterable[Var], heap: Mapping[Handle, Var]) -> Iterator[Hashable]:
+def _reached(roots: Iterable[Var], heap: Mapping[Handle, Var], seen: set[Var] | None = None) -> Iterator[Hashable]:
     """Nearest first, so that a search for what a frame holds ends soon."""
-    pending, seen = list(roots), set()
+    pending, seen = list(roots), set() if seen is None else seen
     for var in pending:
         if var not in seen and not isinstance(var, GraphVar | ConstVar):
             seen.add(var)
@@ -77,15 +77,21 @@ def dropped(tr: Tracer, frame: Frame, *, is_final: bool) -> Var | None:
     """One that nothing has any more. `is_final` says that the trace will not be wound back beyond this point."""
     lost, heap = _unfinished(tr), tr.heap.entries
     if is_final and all(each.role is Role.ORDINARY and not each.generator for each in frame.outwards()):
-        tr.finalizable = dict.fromkeys(lost.values())
+        tr.finalizable = {var: tr.finalizable[var] for var in lost.values()}
     for each in frame.outwards():
         if each.parent and interrupts(each):
             # The instruction that waits for it may still need what it has made.
             lost = {name: var for name, var in lost.items() if not each.parent.began < var.born < each.born}
-    for roots in _roots(frame, heap):
-        for name in _reached(roots, heap) if lost else ():
-            if lost.pop(name, None) and not lost:
-                return None
+    roots = [root for each in _roots(frame, heap) for root in each] if lost else []
+    # What had a generator after the last instruction mostly still has it.
+    likely = [root for var in lost.values() if (root := tr.finalizable[var]) and root in roots]
+    seen = set[Var]()
+    for root in (*likely, *roots):
+        for name in _reached([root], heap, seen):
+            if var := lost.pop(name, None):
+                tr.finalizable[var] = root
+                if not lost:
+                    return None
     # A generator goes before those that it holds.
     held = {name for var in lost.values() for name in _reached([var], heap) if name != _name(var)}
     return next((var for name, var in lost.items() if name not in held), None)

@@ -48,7 +48,7 @@ class Tracer(ABC):
         #: Whether the trace compares the items of containers where two could be NaNs.
         self.compares_items = False
         #: The generators that may run code when they are dropped, and the real iterators that hold such.
-        self.finalizable: dict[Var, None] = {}
+        self.finalizable: dict[Var, Var | None] = {}
         #: The nodes that `boxes` drops if they turn out to be needless.
         self.spare: dict[Node, Value | None] = {}
         self._object_inputs: dict[tuple[Source, type], Value] = {}
