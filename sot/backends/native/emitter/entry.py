@@ -34,6 +34,7 @@ def write(traced: Graph, program: Program, cpu: Cpu) -> Frame:
         unbox(host.storage, value, pointer)
     emitter.block(program.guards)
     _check_overlap(frame, graph, program.aliases.written)
+    host.exits.is_guarding = False
     emitter.block(program.body)
     f.do("unreachable")
     host.exits.close()

@@ -17,7 +17,8 @@ from sot.loops.ir.terms import is_uniform
 
 
 def is_on_arrays(node: Node) -> bool:
-    return any(map(is_array, node.outputs))
+    """Such a node is a step of a kernel, also if its arrays have no axes and its result is a scalar."""
+    return any(map(is_array, (*node.inputs, *node.outputs)))
 
 
 def compute(get: Operands, statement: Compute) -> Sequence[Element]:

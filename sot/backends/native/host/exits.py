@@ -33,6 +33,7 @@ class Exits:
     def __init__(self, commit_points: Mapping[Exit, CommitPoint], storage: Storage) -> None:
         self.storage = storage
         self.frame = storage.frame
+        self.is_guarding = True
         self._labels: dict[Exit, str] = {}
         self._commit_points = commit_points
         #: For a number in certain registers: its row, which names the words that it has in every exit that shares.
@@ -58,6 +59,7 @@ class Exits:
     def label(self, exit: Exit | None) -> str:
         """Where to branch to take the exit. A guard has none."""
         if exit is None:
+            assert self.is_guarding, "a miss would have the call made again, after its effects"
             return MISS
         if exit not in self._labels:
             self._labels[exit] = self._write(exit)

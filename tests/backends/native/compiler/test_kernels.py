@@ -183,3 +183,14 @@ def test_an_empty_array_that_is_read_in_another_order():
         return np.einsum("ijk,ij->ik", a.clip(max=-3.0), m)
 
     assert_same_as_python(contract, np.ones((3, 5, 0)), np.ones((3, 5)), breaks=0)
+
+
+@pytest.mark.parametrize("exponent", [-1, 2])
+def test_a_kernel_on_arrays_with_no_axes_fails_after_the_effects_before_it(exponent):
+    def power(base, exponent, counts):
+        counts += 1
+        return base ** np.int64(exponent)
+
+    jitted = sot.jit(power)
+    assert_same_as_python(jitted, np.array(True), exponent, np.zeros(3), breaks=0)
+    assert jitted.cache_info().exits == 2 * (exponent < 0)
