@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from sot.opcodes.decoding.flow import flow_of
 from sot.opcodes.frames import Frame, Role
 from sot.opcodes.packages import package_of
 from sot.variables.objects.functions import FunctionVar, MethodVar
@@ -23,15 +24,19 @@ def _package(frame: Frame) -> str | None:
 
 
 def is_opaque(tr: Tracer, caller: Frame, call: Invoke) -> bool:
-    """The package of the jitted function itself is the user's as far as this goes."""
+    """The package of the jitted function itself is the user's, but for its helpers that do little with small arrays."""
     *_, root = caller.outwards()
     package = package_of(call.function.code.co_filename, call.function.globals)
-    if package in (None, _package(root)):
+    if package is None:
         return False
     if caller.role is Role.TRANSPARENT and _package(caller):
         return True
     given = [_peek(var) for var in (*call.args, *call.kwargs.values())]
-    return any(map(_is_function, given)) or not any(_is_large(tr, each) for each in given)
+    sizes = [size for each in given if (size := _size(tr, each)) is not None]
+    is_small = max(sizes, default=0) < _LARGE
+    if package == _package(root):
+        return bool(sizes) and is_small and not flow_of(call.function.code).loops
+    return is_small or any(map(_is_function, given))
 
 
 def _peek(var: Var) -> Any:
@@ -43,8 +48,8 @@ def _is_function(given: Any) -> bool:
     return isinstance(given, FunctionVar | MethodVar) or type(given) is type(_peek)
 
 
-def _is_large(tr: Tracer, given: Any) -> bool:
+def _size(tr: Tracer, given: Any) -> int | None:
+    """That of an array, as far as it is known."""
     if isinstance(given, TensorVar) and given.cls is np.ndarray:
-        sizes = [tr.g.hint(size) for size in given.sym(tr).shape]
-        return None in sizes or math.prod(sizes) >= _LARGE
-    return type(given) is np.ndarray and given.size >= _LARGE
+        return math.prod(tr.g.hint(size) or 1 for size in given.sym(tr).shape)
+    return given.size if type(given) is np.ndarray else None
