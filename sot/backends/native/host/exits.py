@@ -13,7 +13,7 @@ from sot.backends.native.elements.values import Registers
 from sot.backends.native.host.boxing import Boxes, Row, number_row
 from sot.backends.native.host.callbacks import NO_STAMP
 from sot.backends.native.host.reports import STAMP_BITS
-from sot.backends.native.host.storage import Storage
+from sot.backends.native.host.storage import STARVED, Storage
 from sot.backends.native.llvm.vectors import i64
 from sot.graph import Exit, ExitKind, NumberType, Operand, ScalarType, Value
 from sot.loops.ir.operands import dtype_of
@@ -57,10 +57,9 @@ class Exits:
         return stamp.text
 
     def label(self, exit: Exit | None) -> str:
-        """Where to branch to take the exit. A guard has none."""
+        """Where to branch to take the exit. A guard has none, and nor has a node that can only run out of memory."""
         if exit is None:
-            assert self.is_guarding, "a miss would have the call made again, after its effects"
-            return MISS
+            return MISS if self.is_guarding else STARVED
         if exit not in self._labels:
             self._labels[exit] = self._write(exit)
         return self._labels[exit]
