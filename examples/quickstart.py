@@ -17,6 +17,10 @@ def settle(plate, tolerance):
     return None
 
 
+def spread(plate):
+    return plate.max() - plate.min()
+
+
 def hot_edge():
     plate = np.zeros((200, 200))
     plate[0] = 100.0
@@ -37,4 +41,6 @@ if __name__ == "__main__":
     print(f"NumPy: {plain_time * 1e3:7.1f} ms for {steps} steps")
     print(f"sot:   {jit_time * 1e3:7.1f} ms, {plain_time / jit_time:.1f} times as fast, with the same bits")
     print(f"The first call, which compiles, took {first_time:.2f} s.\n")
-    print(sot.explain(fast, hot_edge(), 0.01))
+    print(sot.explain(fast, hot_edge(), 0.01).summary)
+    print("\nIn full, a report ends with the graph. This is that of a shorter function:\n")
+    print(*sot.explain(spread, plate).graphs)

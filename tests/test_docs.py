@@ -34,4 +34,5 @@ def test_links_lead_somewhere(page):
 def test_the_quickstart_prints_both_times_and_the_graph():
     done = subprocess.run([sys.executable, ROOT / "examples/quickstart.py"], capture_output=True, text=True, check=True)
     assert re.search(r"NumPy: .* ms.*\nsot: .* ms", done.stdout)
-    assert "1 graph, 0 breaks" in done.stdout
+    assert "settle() is compiled whole" in done.stdout and "graph spread:" in done.stdout
+    assert len(done.stdout.splitlines()) < 40

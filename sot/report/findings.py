@@ -88,6 +88,7 @@ class Findings:
         self._known: dict[Any, Handover] = {}
         #: The causes in the traces that follow no side exit.
         self._traced: set[Break] = set()
+        self._fallbacks: set[Break] = set()
         #: What has begun and not ended, with None for all but calls.
         self._open: list[_Call | None] = []
 
@@ -122,7 +123,8 @@ class Findings:
     def _note_run(self, call: _Call, event: Ran) -> None:
         entry, cause, exit, recovers = event
         # A full cache makes a new fallback for each call.
-        if entry not in self.entries and (entry.trace.graph or cause not in self.breaks):
+        if entry not in self.entries and (entry.trace.graph or cause not in self._fallbacks):
+            self._fallbacks.update(() if entry.trace.graph else entry.trace.causes)
             self.entries[entry] = None
             self._traced.update(() if recovers else entry.trace.causes)
         if exit:
@@ -182,7 +184,7 @@ class Findings:
         for key, counted in causes.items():
             filename, lineno = key[0].code.co_filename, hosted_loops.line_of(*key)
             reason = self._reason(counted.most_common(1)[0][0], filename, has_returned)
-            reason += ", and as the rest of an iteration is too little to repay compiling" * whole.get(key, False)
+            reason += "; the rest of an iteration is too little to repay compiling" * whole.get(key, False)
             found.append(HostedLoop(reason, filename, lineno, key in whole, switches[key]))
         return sorted(dict.fromkeys(found), key=lambda loop: (loop.filename, loop.lineno))
 

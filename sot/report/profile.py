@@ -9,16 +9,17 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Self
 
 from sot.runtime import watching
 
 if TYPE_CHECKING:
     from sot.opcodes.exits.plans import Break
     from sot.report.findings import Findings
+    from sot.report.hosted_loops import HostedLoop
+    from sot.report.side_exits import SideExit
     from sot.runtime.cache import Entry
-    from sot.runtime.jit import Jitted
 
 
 @dataclass
@@ -28,18 +29,29 @@ class Row:
     compile_seconds: float = 0.0
     #: Of all calls, without compiling, and with the jitted functions that they call.
     run_seconds: float = 0.0
-    #: By thread.
-    findings: dict[int, Findings] = field(default_factory=dict)
+    #: The calls that went straight to the plain function.
+    bypassed: int = 0
+    #: How often each break or fallback was taken: 0 for one in an arm that no call took.
+    breaks: Counter[Break] = field(default_factory=Counter)
+    exits: Counter[SideExit] = field(default_factory=Counter)
+    loops: dict[tuple[str, int], HostedLoop] = field(default_factory=dict)
+    #: Those of the latest calls, which the fields above lack. Findings keep their function alive, so only these stay.
+    latest: Findings | None = None
 
-    @property
-    def breaks(self) -> Counter[Break]:
-        """How often each break or fallback was taken: 0 for one in an arm that no call took."""
-        found: Counter[Break] = Counter()
-        for each in list(self.findings.values()):
-            traces = [entry.trace for entry in list(each.entries) if not entry.origin.recovers]
-            found.update(dict.fromkeys((cause for x in traces for cause in (*x.causes, *x.deferred)), 0))
-            found.update(each.breaks)
-        return found
+    def catch_up(self) -> None:
+        findings, self.latest = self.latest, None
+        if findings is None:
+            return
+        self.bypassed += sum(calls.bypassed for calls in findings.calls.values())
+        traces = [entry.trace for entry in findings.entries if not entry.origin.recovers]
+        self.breaks.update(dict.fromkeys((cause for x in traces for cause in (*x.causes, *x.deferred)), 0))
+        self.breaks.update(findings.breaks)
+        self.exits.update(findings.exits(has_returned=False))
+        for loop in findings.loops(has_returned=False):
+            known = self.loops.get(place := (loop.filename, loop.lineno))
+            if known:
+                loop = replace(loop if loop.is_whole else known, switches=known.switches + loop.switches)
+            self.loops[place] = loop
 
 
 @dataclass
@@ -73,17 +85,26 @@ class Profile:
         watching.around_calls.remove(self._around)
         watching.after_traces.remove(self._pause)
         watching.after_traces.remove(self._traced)
+        self._catch_up()
+
+    def _catch_up(self) -> None:
+        with self._lock:
+            for row in list(self.rows.values()):
+                row.catch_up()
 
     @contextlib.contextmanager
-    def _around(self, jitted: Jitted[..., Any]) -> Iterator[None]:
+    def _around(self, event: watching.Calling) -> Iterator[None]:
         from sot.report.findings import Findings
 
-        driver, thread = jitted._driver, threading.get_ident()
-        code = driver.code or getattr(jitted.__wrapped__, "__code__", None)
+        driver, thread = event.driver, threading.get_ident()
+        code = driver.code or getattr(driver.function, "__code__", None)
         place = f"{code.co_filename}:{code.co_firstlineno}" if code else ""
-        name = driver.code.co_qualname if driver.code else jitted.__qualname__
+        name = driver.code.co_qualname if driver.code else getattr(driver.function, "__qualname__", driver.name)
         row = self.rows.setdefault((name.rpartition("<locals>.")[2], place), Row())
-        findings = row.findings.get(thread) or row.findings.setdefault(thread, Findings(driver.callees.home))
+        with self._lock:
+            if row.latest and driver not in row.latest.calls:
+                row.catch_up()
+            findings, row.latest = row.latest or Findings(driver.callees.home), None
         call, outer = _Call(row, self._current.get()), watching.observer.get()
 
         def observe(event: watching.Event) -> None:
@@ -103,7 +124,9 @@ class Profile:
             watching.observer.reset(tokens[1])
             watching.in_full.reset(insisting)
             with self._lock:
-                row.calls += 1
+                row.catch_up()
+                row.latest = findings
+                row.calls += event.is_new
                 row.run_seconds += seconds - call.overhead
 
     def _pause(self, entry: Entry) -> None:
@@ -128,17 +151,17 @@ class Profile:
             return "sot: no jitted function was called"
         from sot.report import notes
 
+        self._catch_up()
         table = [["function", "where", "calls", "traces", "compile time", "run time", "breaks"]]
         remarks, found = [], []
         for (name, place), row in sorted(self.rows.items(), key=lambda item: -item[1].run_seconds):
-            times, breaks = map(notes.duration, (row.compile_seconds, row.run_seconds)), row.breaks
-            table.append([name, place.removeprefix(prefix), str(row.calls), str(row.traces), *times, str(len(breaks))])
-            findings = list(row.findings.values())
-            exits = sum((each.exits(has_returned=False) for each in findings), Counter())
-            loops = {(x.filename, x.lineno): x for each in findings for x in each.loops(has_returned=False)}
-            found += notes.of_all(breaks, exits, loops.values(), f" in {name}")
-            if plain := sum(calls.bypassed for each in findings for calls in each.calls.values()):
-                remarks.append(f"{notes.counted(plain, 'call')} of {name} ran uncompiled, as compiling gained nothing.")
+            times = map(notes.duration, (row.compile_seconds, row.run_seconds))
+            counts = map(str, (row.calls, row.traces))
+            table.append([name, place.removeprefix(prefix), *counts, *times, str(len(row.breaks))])
+            found += notes.of_all(row.breaks, row.exits, row.loops.values(), f" in {name}")
+            if row.bypassed:
+                calls = notes.counted(row.bypassed, "call")
+                remarks.append(f"{calls} of {name} ran uncompiled, as compiling gained nothing.")
         widths = [max(map(len, column)) for column in zip(*table)]
         lines = ["  ".join(f"{x:{'<' if k < 2 else '>'}{widths[k]}}" for k, x in enumerate(line)) for line in table]
         paragraphs = [map(notes.printable, lines), map(notes.printable, remarks), *notes.as_text(found, folder)]

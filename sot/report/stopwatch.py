@@ -1,28 +1,38 @@
 """Where the time of one call goes.
 
 The clock is read at each switch between native code, NumPy, CPython and the compiler. Samples only divide what
-CPython or NumPy runs in one go among its lines. Native code has no lines to tell apart, so a graph's are timed as one.
+CPython or NumPy runs in one go among its lines. Native code has no lines to tell apart, so a graph's are timed as one,
+unless it runs for so long that its polls serve as samples of its loops.
 """
 
 import threading
 import time
 import types
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 from sot.backends.native.host import callbacks
-from sot.graph import Graph, Location, Node, Op
+from sot.backends.numpy.program import POLL
+from sot.graph import Block, Exit, Graph, Location, Node, Op
 from sot.graph.nodes import PYTHON_CALLS, users_line
 from sot.report.findings import Findings, Handover
 from sot.report.sampling import sampling
 from sot.runtime.cache import Entry, has_work
 from sot.runtime.metering import Meter
-from sot.runtime.watching import Calling, Event, HandedOver, Mark, Running
+from sot.runtime.watching import Calling, Event, HandedOver, Mark, Polled, Running
 
 NATIVE, NUMPY, CPYTHON = "native", "NumPy", "CPython"
+#: It takes so many polls to divide a graph's time among its loops.
+_POLLS = 3
+
+
+#: The frames of the user's that a sample has seen, innermost first, with their lines.
+_Seen: TypeAlias = tuple[tuple[types.CodeType, int], ...]
+#: A tier, some lines, and their seconds.
+_Share: TypeAlias = tuple[str, tuple[Location, ...], float]
 
 
 @dataclass(frozen=True)
@@ -41,10 +51,27 @@ class Time:
 @dataclass(eq=False)
 class _Account:
     seconds: float = 0.0
-    #: By the frames of the user's that were seen, innermost first: the seconds that those samples stand for.
-    samples: defaultdict[tuple[tuple[types.CodeType, int], ...], float] = field(
-        default_factory=lambda: defaultdict(float)
-    )
+    #: The seconds that the samples stand for.
+    samples: defaultdict[_Seen, float] = field(default_factory=lambda: defaultdict(float))
+    #: For each poll, the exit at the head of its loop, and the seconds that it stands for.
+    polls: list[tuple[Exit, float]] = field(default_factory=list)
+
+
+@dataclass(eq=False, kw_only=True)
+class _Run(_Account):
+    entry: Entry
+    #: Its `seconds` at the latest poll.
+    polled: float = 0.0
+
+    def poll(self, exit: Exit) -> None:
+        """A poll that is overdue has waited for work outside all loops, unless its own loop's iterations are long."""
+        seconds, self.polled = self.seconds - self.polled, self.seconds
+        is_same = self.polls and self.polls[-1][0] is exit
+        self.polls.append((exit, seconds if is_same else min(seconds, POLL)))
+
+    def end(self) -> None:
+        if self.polls and self.seconds - self.polled < POLL:
+            self.polls[-1] = self.polls[-1][0], self.polls[-1][1] + self.seconds - self.polled
 
 
 def _is_native(entry: Entry) -> bool:
@@ -58,9 +85,15 @@ def _tier(node: Node) -> str:
 
 
 def _lines(nodes: Iterable[Node]) -> tuple[Location, ...]:
-    """The first loop's comes first."""
-    ordered = sorted((node for node in nodes if node.op is not Op.EXIT), key=lambda node: node.op is not Op.LOOP)
-    return tuple(dict.fromkeys(users_line(node.location) for node in ordered if node.location))
+    """The head of the first loop comes first."""
+    located = [node for node in nodes if node.op is not Op.EXIT]
+    lines = [node.location for node in located if node.location]
+    loop = next((node for node in located if node.op is Op.LOOP), None)
+    if loop and (head := loop.location):
+        # A `while` may have the line of its body's start, and its test comes later.
+        own = [line for node in loop.blocks[0].nodes if (line := node.location) and line[::2] == head[::2]]
+        lines.insert(0, min([head, *own]))
+    return tuple(dict.fromkeys(map(users_line, lines)))
 
 
 class Stopwatch:
@@ -91,6 +124,8 @@ class Stopwatch:
                 self._open.append(self._switching)
             case Running(entry):
                 self._open.append(_Run(entry=entry))
+            case Polled(exit) if isinstance(run := self._open[-1], _Run):
+                run.poll(exit)
             case Mark.COMPILING:
                 self._open.append(self._compiling)
             case Mark.END:
@@ -102,10 +137,12 @@ class Stopwatch:
                 self._open[-1] = self._switching
         self._since = time.perf_counter()
 
-    def _book(self, run: "_Run") -> None:
+    def _book(self, run: _Run) -> None:
         """Only after a run is it known which tier has served it."""
         account = self._accounts[run.entry, _is_native(run.entry)]
+        run.end()
         account.seconds += run.seconds
+        account.polls += run.polls
         for seen, seconds in run.samples.copy().items():
             account.samples[seen] += seconds
 
@@ -143,51 +180,56 @@ class Stopwatch:
 
     def times(self) -> list[Time]:
         """The longest first."""
-        totals: defaultdict[tuple[str, tuple[tuple[str, int], ...]], float] = defaultdict(float)
-        known: dict[tuple[str, int], Location] = {}
+        totals: defaultdict[tuple[str, frozenset[tuple[str, int]]], float] = defaultdict(float)
+        known: dict[frozenset[tuple[str, int]], tuple[Location, ...]] = {}
         for key, account in self._accounts.items():
             for tier, lines, seconds in self._shares(key, account):
-                known |= {line[:2]: line for line in lines}
-                totals[tier, tuple(line[:2] for line in lines)] += seconds
-        found = [
-            Time(tier, seconds, *lines[0], tuple(map(known.__getitem__, lines)))
-            for (tier, lines), seconds in totals.items()
-            if lines
-        ]
+                known.setdefault(places := frozenset(line[:2] for line in lines), lines)
+                totals[tier, places] += seconds
+        found = [Time(tier, x, *known[at][0][:2], known[at]) for (tier, at), x in totals.items() if at]
         return sorted(found, key=lambda each: -each.seconds)
 
-    def _shares(self, key: Any, account: _Account) -> Iterator[tuple[str, tuple[Location, ...], float]]:
-        nodes: list[Node] = []
+    def _shares(self, key: Any, account: _Account) -> Iterator[_Share]:
         match key:
             case Handover(line=line):
-                tier, lines = CPYTHON, (users_line(line),)
+                # A sample with none of the user's frames has found it on its way in or out.
+                samples = {seen: weight for seen, weight in account.samples.copy().items() if seen}
+                yield from _divided(account.seconds, samples, CPYTHON, (users_line(line),))
             case Node():
-                tier, lines = _tier(key), tuple(_lines([key]))  # type: ignore[assignment]
+                yield from _divided(account.seconds, account.samples.copy(), _tier(key), _lines([key]))
             case Graph():
-                tier, nodes = NUMPY, list(key.body.walk())
-            case (Entry() as entry, is_native):
-                graph = entry.trace.graph
-                if not (graph and has_work(graph) and entry in self._findings.entries):
-                    return
-                tier, nodes = NATIVE if is_native else NUMPY, list(graph.body.walk())
-        usual = _lines(nodes) if nodes else lines
-        samples = {} if tier is NATIVE else account.samples.copy()
-        if isinstance(key, Handover):
-            # The others found it on its way in or out.
-            samples = {seen: weight for seen, weight in samples.items() if seen}
-        by_numpy = {line[:2] for line in _lines(x for x in nodes if x.op not in PYTHON_CALLS or _tier(x) is NUMPY)}
-        by_python = {line[:2] for line in _lines(x for x in nodes if x.op is Op.CALL and _tier(x) is CPYTHON)}
-        for seen, weight in (samples or {(): 1.0}).items():
-            seconds = account.seconds * weight / (sum(samples.values()) or 1.0)
-            if not seen:
-                yield tier, usual, seconds
-                continue
-            code, lineno = seen[0]
-            line = Location(code.co_filename, lineno, code.co_name)
-            is_python = nodes and (line[:2] in by_python or line[:2] not in by_numpy)
-            yield CPYTHON if is_python else tier, (line,), seconds
+                yield from _by_numpy(key, account)
+            case (Entry(trace=trace) as entry, is_native) if entry in self._findings.entries:
+                if trace.graph and has_work(trace.graph):
+                    yield from (_natively if is_native else _by_numpy)(trace.graph, account)
 
 
-@dataclass(eq=False, kw_only=True)
-class _Run(_Account):
-    entry: Entry
+def _divided(
+    seconds: float, samples: Mapping[_Seen, float], tier: str, lines: tuple[Location, ...]
+) -> Iterator[_Share]:
+    """`lines` get what no sample has found in a frame of the user's."""
+    total = sum(samples.values())
+    for seen, weight in samples.items() if total else [((), 0.0)]:
+        own = tuple(Location(code.co_filename, lineno, code.co_name) for code, lineno in seen[:1])
+        yield tier, own or lines, seconds * weight / total if total else seconds
+
+
+def _by_numpy(graph: Graph, account: _Account) -> Iterator[_Share]:
+    nodes = list(graph.body.walk())
+    everything, calls = _lines(nodes), _lines(node for node in nodes if node.op is Op.CALL and _tier(node) is CPYTHON)
+    by_numpy = {line[:2] for line in everything} - {line[:2] for line in calls}
+    for _, lines, seconds in _divided(account.seconds, account.samples.copy(), NUMPY, everything):
+        yield NUMPY if lines is everything or lines[0][:2] in by_numpy else CPYTHON, lines, seconds
+
+
+def _natively(graph: Graph, account: _Account) -> Iterator[_Share]:
+    loops = {node.blocks[0].header: node for node in graph.body.walk() if node.op is Op.LOOP and node.as_loop.commits}
+    polled: defaultdict[Node, float] = defaultdict(float)
+    for exit, seconds in account.polls if len(account.polls) >= _POLLS else ():
+        polled[loops[exit]] += seconds
+    inside: set[Node] = set()
+    for loop, seconds in polled.items():
+        inside.update(nodes := list(Block([], [loop]).walk()))
+        yield NATIVE, _lines(nodes), seconds
+    rest = _lines(node for node in graph.body.walk() if node not in inside) or _lines(graph.body.walk())
+    yield NATIVE, rest, max(account.seconds - sum(polled.values()), 0.0)

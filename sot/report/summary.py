@@ -95,7 +95,7 @@ def rows(times: Sequence[Time]) -> Iterator[tuple[str, str, str, str, str]]:
 def footnotes(times: Sequence[Time]) -> list[str]:
     tiers = {each.tier for each in _shown(times)}
     words = {
-        "A range of lines is one graph, whose fused work cannot be told apart.": any(
+        "A range of lines is one graph or native loop, whose fused work cannot be told apart.": any(
             len(each.lines) > 1 for each in _shown(times)
         ),
         "NumPy: calls that have no native code, and graphs that are too small to repay it.": NUMPY in tiers,

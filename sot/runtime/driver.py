@@ -29,7 +29,7 @@ from sot.runtime.size_classes import SizeClass, size_class
 from sot.runtime.strictness import Strictness
 from sot.runtime.taking import Stack
 from sot.runtime.tiering import Pacing, Profile, Tiering
-from sot.runtime.watching import Calling, HandedOver, Mark, Ran, during, in_full, observer, tell
+from sot.runtime.watching import Calling, HandedOver, Mark, Ran, around_calls, calling, in_full, observer, tell
 from sot.variables.concrete.objects import EMPTY
 from sot.variables.state import limits
 
@@ -386,7 +386,8 @@ class _Call:
     def _step(self, returned: list[Any]) -> Next:
         """Each step of a generator may have another observer."""
         self.observer = observer.get()
-        if not self.observer:
+        if not (self.observer or around_calls):
             return self.after_cpython(returned)
-        with during(Calling(self.driver, is_new=False)):
+        with calling(Calling(self.driver, is_new=False)):
+            self.observer = observer.get()
             return self.after_cpython(returned)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import types
 from collections.abc import Callable
@@ -12,7 +11,7 @@ from sot import forks
 from sot.runtime import collector, settings, twins
 from sot.runtime.dispatch import Dispatched
 from sot.runtime.strictness import Strictness
-from sot.runtime.watching import Calling, around_calls, during, observer
+from sot.runtime.watching import Calling, around_calls, calling, observer
 
 if TYPE_CHECKING:
     from sot.backends import Backend
@@ -98,11 +97,8 @@ class Jitted(Dispatched, Generic[P, R]):
             return self.__wrapped__(*args, **kwargs)
         if not (around_calls or observer.get()):
             return self._driver.call(args, kwargs)
-        with contextlib.ExitStack() as stack:
-            for watch in tuple(around_calls):
-                stack.enter_context(watch(self))
-            with during(Calling(self._driver)):
-                return self._driver.call(args, kwargs)
+        with calling(Calling(self._driver)):
+            return self._driver.call(args, kwargs)
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> Self: ...

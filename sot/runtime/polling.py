@@ -22,6 +22,7 @@ from sot.graph.nodes import MIDWAY, PYTHON_CALLS
 from sot.opcodes.exits.plans import sources_of
 from sot.opcodes.results import Trace
 from sot.runtime.guard_code import equals
+from sot.runtime.watching import Polled, tell
 
 #: Guards that take longer than `_BRIEF` seconds get one part in `_SHARE` of the time.
 _BRIEF, _SHARE = 0.001, 50
@@ -86,6 +87,7 @@ class _Poller:
             if (since := self._check()) is not None and time.monotonic() - since > signal_handlers.PATIENCE:
                 raise Pause(resumes=False)
             return
+        tell(Polled(self.monitor.exits[exit]))
         if self.monitor.exits[exit].plan.effects:
             if signal_handlers.are_waiting() or (self.monitor.is_waited_for and threading.active_count() > 1):
                 raise Pause(resumes=True)

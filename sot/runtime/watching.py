@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 if TYPE_CHECKING:
     from sot.graph import Exit
@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from sot.opcodes.resume import Region
     from sot.runtime.cache import Entry
     from sot.runtime.driver import Driver
-    from sot.runtime.jit import Jitted
 
 
 class Calling(NamedTuple):
@@ -50,6 +49,12 @@ class HandedOver(NamedTuple):
     region: Region | None = None
 
 
+class Polled(NamedTuple):
+    """The running graph is at the head of the loop that has this exit."""
+
+    exit: Exit
+
+
 class Mark(enum.Enum):
     #: It lasts until `END`.
     COMPILING = enum.auto()
@@ -60,14 +65,14 @@ class Mark(enum.Enum):
     TAKEN_BACK = enum.auto()
 
 
-Event: TypeAlias = Calling | Running | Ran | HandedOver | Mark
+Event: TypeAlias = Calling | Running | Ran | HandedOver | Polled | Mark
 
 #: Told of all that the calls in this context do. They do the same as without it, but are not dispatched natively.
 observer: ContextVar[Callable[[Event], None] | None] = ContextVar("sot observer", default=None)
 #: The function whose calls in this context go through their traces, whatever has been found about earlier ones.
 in_full: ContextVar[Driver | None] = ContextVar("sot in full", default=None)
-#: Each is entered around every call of a jitted function, in any thread. Calls are slower while there is one.
-around_calls: list[Callable[[Jitted[..., Any]], AbstractContextManager[object]]] = []
+#: Each is entered around every call of a jitted function and every step of its generator, in any thread.
+around_calls: list[Callable[[Calling], AbstractContextManager[object]]] = []
 #: Each is told of every new entry, before it first runs.
 after_traces: list[Callable[[Entry], None]] = []
 
@@ -92,6 +97,15 @@ def _during(watcher: Callable[[Event], None], event: Event) -> Iterator[None]:
         yield
     finally:
         watcher(Mark.END)
+
+
+@contextmanager
+def calling(event: Calling) -> Iterator[None]:
+    with ExitStack() as stack:
+        for watch in tuple(around_calls):
+            stack.enter_context(watch(event))
+        with during(event):
+            yield
 
 
 def announce(entry: Entry) -> Entry:

@@ -11,7 +11,10 @@ import numpy as np
 import pytest
 
 import sot
+from sot.backends.numpy.program import POLL
+from sot.graph import Op
 from sot.report import sampling, stopwatch
+from sot.report.findings import Findings
 from sot.runtime import watching
 
 
@@ -104,3 +107,30 @@ def test_the_sampler_sees_this_thread():
     with sampling.sampling(take):
         assert event.wait(60)
     assert "test_the_sampler_sees_this_thread" in seen
+
+
+def test_polls_divide_a_long_graph_among_its_loops(clock):
+    def program(x, n):
+        for _ in range(n):
+            x[1:] += x[:-1]
+        while x[0] < n:
+            x[0] += 1
+        return np.sin(x)
+
+    report = sot.explain(program, np.zeros(100), 20)
+    (entry,), (graph,) = report.entries, report.graphs
+    first, second = (node.blocks[0].header for node in graph.walk() if node.op is Op.LOOP)
+    watch = stopwatch.Stopwatch(Findings(program))
+    watch(watching.Calling(sot.jit(program)._driver))
+    watch(watching.Running(entry))
+    # In ticks of the time between polls. The second loop's first poll is 5 late, and the end is far from its last.
+    for ticks, event in [(1, first), (3, first), (6, second), (1, second), (2, None)]:
+        clock[0] += ticks * POLL
+        watch(watching.Polled(event) if event else watching.Mark.END)
+    watch(watching.Ran(entry, None))
+    rest, *loops = watch.times()
+    assert by_line(program, types.SimpleNamespace(times=loops)) == {
+        ("native", "for _ in range(n):"): pytest.approx(4 * POLL),
+        ("native", "while x[0] < n:"): pytest.approx(2 * POLL),
+    }
+    assert rest.seconds == pytest.approx(7 * POLL) and max(rest.lines).lineno > max(loops[1].lines).lineno
