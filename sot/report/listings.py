@@ -8,9 +8,9 @@ import textwrap
 from collections.abc import Iterable
 from typing import NamedTuple
 
-import numpy as np
+from sot.opcodes.packages import is_installed
 
-_LIBRARIES = tuple(os.path.dirname(inside) + os.sep for inside in (os.path.dirname(__file__), np.__file__))
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class Listing(NamedTuple):
@@ -22,7 +22,7 @@ class Listing(NamedTuple):
 
     @property
     def is_library(self) -> bool:
-        return self.filename.startswith(_LIBRARIES)
+        return self.filename.startswith(_OURS) or is_installed(self.filename)
 
     def covers(self, filename: str, lineno: int) -> bool:
         return filename == self.filename and self.start <= lineno < self.start + max(len(self.lines), 1)

@@ -44,7 +44,8 @@ class Record:
 
 
 def record_of(entry: Entry, number: int) -> Record:
-    origin, graph, breaks = entry.origin, entry.trace.graph, entry.trace.causes
+    origin, graph = entry.origin, entry.trace.graph
+    breaks = [] if graph and origin.recovers else entry.trace.causes
     stem = f"{number:03}-{re.sub(r'[^A-Za-z0-9_]+', '_', origin.name)[:40].strip('_') or 'function'}"
     guards = [str(guard) for guard in entry.trace.guards]
     places = [users_line(origin.location)[:2], *((each.filename, each.lineno) for each in breaks)]
@@ -55,8 +56,8 @@ def record_of(entry: Entry, number: int) -> Record:
     fused, by_numpy = _with_kernels(stages["fuse"]) if stages else (graph, set(graph.walk()))
     marks: dict[tuple[str, int], dict[Kind, list[str]]] = {}
     for node, kind in _operations(fused.body, by_numpy):
-        if node.location:
-            names = marks.setdefault(node.location[:2], {}).setdefault(kind, [])
+        for line in dict.fromkeys([users_line(node.location), node.location]) if node.location else ():
+            names = marks.setdefault(line[:2], {}).setdefault(kind, [])
             names += [name_of(node.fn)] if node.op in CALLS else []
     diagram = diagram_of(fused, by_numpy)
     texts = {"before.txt": f"{graph}\n", "after.txt": f"{fused}\n", "py": script_of(graph), "dot": dot.render(diagram)}

@@ -92,7 +92,8 @@ def test_a_callback_has_its_own_line(library):
 
 
 def test_a_librarys_function_that_is_jitted_keeps_its_lines(library):
-    assert [(each.lineno, each.library) for each in explained(library.outer, X).breaks] == [(12, None), (14, None)]
+    first = explained(library.outer, X).breaks[0]
+    assert (first.filename, first.lineno, first.library) == (library.apply.__code__.co_filename, 12, None)
 
 
 def test_the_error_names_the_users_line(library):
@@ -270,3 +271,12 @@ def test_the_page_starts_with_the_summary(tmp_path):
     report = sot.explain(counting, 500)
     for page in (report.save(tmp_path).read_text("utf-8"), report._repr_html_()):
         assert page.index(report.verdict) < page.index("loop: ran in CPython") < page.index("Trace 1")
+
+
+def test_the_page_marks_the_line_that_calls_a_library(library, tmp_path):
+    def program(x):
+        return library.apply(np.tanh, x)
+
+    page = sot.explain(program, np.ones(50_000)).save(tmp_path).read_text("utf-8")
+    assert f'<span class="lineno">{line(program, "return")}</span><span class="mark" title="fused' in page
+    assert '<details class="listing"><summary title="' + library.apply.__code__.co_filename in page
