@@ -38,6 +38,7 @@ class Dispatched:
         self._wait = _EAGERNESS if Dispatched._has_machine else PATIENCE
         self._calls_left = self._wait if native else float("inf")
         if native:
+            self._driver.on_verdict = partial(_tabulate_again, weakref.ref(self))
             with forks.postponed():
                 from sot.backends import thread_limits
 
@@ -83,13 +84,13 @@ class Dispatched:
         from sot.runtime import guard_table
 
         served, driver = self._served, self._driver
-        driver.on_bypass, calls = partial(_tabulate_again, weakref.ref(self)), guard_table.calls(driver)
+        calls = guard_table.calls(driver)
         if (contents := (calls, set(driver.bypassed))) != self._tabled:
             guard_machine.serve_calls(type(self), vars(Dispatched)["_table"])
             self._table, self._tabled = guard_table.tabulate(calls, driver, served), contents
             Dispatched._has_machine = True
 
 
-def _tabulate_again(reference: weakref.ref[Dispatched]) -> None:
-    if (dispatched := reference()) is not None:
+def _tabulate_again(reference: weakref.ref[Dispatched], needs_table: bool) -> None:
+    if (dispatched := reference()) is not None and (needs_table or dispatched._table):
         dispatched._tabulate()

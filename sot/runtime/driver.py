@@ -69,9 +69,10 @@ class Driver:
         self.remembers = strictness is Strictness.LENIENT and backends.is_native(backend)
         inner = callees.function_of(function)
         self.is_generator = bool(inner and inspect.isgeneratorfunction(inner)) and strictness is Strictness.LENIENT
-        #: The counts of the calls that native code has served, and what tells it of a new bypass.
+        #: The counts of the calls that native code has served.
         self.served: Sequence[int] = [0] * len(Served)
-        self.on_bypass: Callable[[], None] | None = None
+        #: Tells that code of more calls for the plain function, and whether nothing else would send them there.
+        self.on_verdict: Callable[[bool], None] = lambda needs_table: None
         self.clear()
 
     def clear(self) -> None:
@@ -138,6 +139,8 @@ class Driver:
             self.counts.traces += entry in cache.entries
             if checks:
                 self._enforce(entry, cache)
+            if self.remembers and not cache.points and entry.in_loops and entry.gains_nothing:
+                self.on_verdict(True)
             outcome, error = entry.run(values)
         else:
             self.counts.hits += not cache.points
@@ -213,8 +216,7 @@ class _Call:
             and len(driver.bypassed) < _MOST_BYPASSES
         ):
             driver.bypassed.add(self.key)
-            if driver.on_bypass:
-                driver.on_bypass()
+            driver.on_verdict(False)
 
     def after_graph(self, cache: Cache, entry: Entry, outcome: Any, error: BaseException | None) -> Next:
         return self._go_on(*self._take(cache, entry, outcome, error))

@@ -10,13 +10,15 @@ from typing import Any, NamedTuple, assert_never
 
 import numpy as np
 
+from sot.backends import numpy as reference
 from sot.backends.native import guard_machine
 from sot.backends.native.guard_machine import GuardOp
-from sot.graph import ArrayType, Interrupted
+from sot.graph import ArrayType, Block, Exit, ExitKind, Graph, Interrupted, Node, Op
 from sot.graph.effects import may_raise
 from sot.graph.guards import Applied, Argument, Attribute, Bundle, Field, Fixed, Guard, Item, Source, Test
 from sot.graph.mappings import is_unmapped
 from sot.opcodes.exits.plans import only_value
+from sot.opcodes.results import Trace
 from sot.runtime.cache import Cache, Entry
 from sot.runtime.driver import Driver
 from sot.runtime.guard_code import MISSING_SOURCE, equals, lies_as
@@ -62,7 +64,9 @@ def tabulate(entries: Sequence[Call], driver: Driver, served: "array[int]") -> o
                 table.end(GuardOp.CALL, partial(_drive, driver), Served.DRIVEN)
             elif entry.trace.graph is None:
                 table.end(GuardOp.CALL, driver.function, Served.FELL_BACK)
-            elif lenient and entry.gains_nothing and _always_serves(entry):
+            elif lenient and entry.gains_nothing and (entry.in_loops or _always_serves(entry)):
+                if not _always_serves(entry):
+                    table.guard(_conditions_of(entry.trace))
                 table.end(GuardOp.CALL, driver.function, Served.HIT)
             else:
                 for source in entry.trace.inputs:
@@ -79,6 +83,14 @@ def _always_serves(entry: Entry) -> bool:
     """Whether the graph has no conditions of its own, which could send a call on to a trace with more to do."""
     assert entry.trace.graph
     return not any(map(may_raise, entry.trace.graph.guards.nodes))
+
+
+def _conditions_of(trace: Trace) -> Guard:
+    graph = trace.graph
+    assert graph
+    leave = Node(Op.EXIT, [], [], exit=Exit(ExitKind.RETURN, [], index=0))
+    run = reference.compile_graph(Graph(graph.name, graph.inputs, graph.guards, Block([], [leave])))
+    return Guard(Bundle(tuple(trace.inputs)), Test.SATISFIES, lambda inputs: run(*inputs) is not None)
 
 
 def _drive(driver: Driver, /, *args: Any, **kwargs: Any) -> Any:

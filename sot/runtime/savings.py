@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sot.graph import ArrayType, ExitKind, Node, Op, Value
+from sot.graph import ArrayType, Block, ExitKind, Node, Op, Value
 from sot.graph.costs import BREAK_COST
 from sot.graph.effects import kind_of
 from sot.graph.nodes import CALLS, VIEWS
@@ -26,6 +26,8 @@ _EXACT_IN_MATH = frozenset({math.sqrt, math.floor, math.ceil, math.trunc, math.f
 #: What a compiled call spends, in instructions of CPython: to start, on a call that NumPy runs, on a result that has to
 #: be put together or on effects. And what it saves by an operation on a NumPy scalar or a view.
 _ENTERING, _CALLING, _REBUILDING, _SMALL_OPERATION = 24, 48, 80, 8
+#: These are no quicker on arrays in a graph.
+_NO_GAIN = CALLS | {Op.EMPTY, Op.FILL, Op.LOOP, Op.EXIT}
 
 
 class Saving(NamedTuple):
@@ -70,6 +72,9 @@ def gains_nothing(trace: Trace) -> bool:
     """Whether the trace is of a whole call that leaves all work on arrays to NumPy, and spares CPython little."""
     if trace.graph is None or trace.causes:
         return False
+    if loops := [node for node in trace.graph.body.walk() if node.op is Op.LOOP]:
+        is_idle = not any(_goes_through_elements(x) for x in trace.graph.body.walk() if x.op not in _NO_GAIN)
+        return is_idle and all(_saved(loop.blocks[0]) < 0 for loop in loops) and is_exact(trace)
     saved, plans = trace.steps - _ENTERING, []
     for node in trace.graph.walk():
         if node.op in CALLS:
@@ -77,12 +82,25 @@ def gains_nothing(trace: Trace) -> bool:
         elif node.op is Op.EXIT:
             assert node.exit
             plans += [node.exit.plan] * (node.exit.kind is ExitKind.RETURN)
-        elif node.op is Op.LOOP or _goes_through_elements(node):
+        elif _goes_through_elements(node):
             return False
         elif node.op not in (Op.PYTHON, Op.DIM, Op.CHECK, Op.COND, Op.SELECT):
             saved += _SMALL_OPERATION
     saved -= _REBUILDING * any(not plan.shortcut for plan in plans)
     return bool(plans) and saved <= 0 and is_exact(trace)
+
+
+def _saved(block: Block) -> int:
+    """The most that one run of it spares CPython, besides its loops."""
+    total = 0
+    for node in block.nodes:
+        if node.op is Op.COND:
+            total += max(map(_saved, node.blocks))
+        elif node.op is Op.CALL:
+            total -= _CALLING
+        elif node.op is not Op.LOOP:
+            total += _SMALL_OPERATION
+    return total
 
 
 def _goes_through_elements(node: Node) -> bool:

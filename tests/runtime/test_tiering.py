@@ -3,6 +3,7 @@
 import functools
 import io
 import itertools
+import sys
 import time
 
 import numpy as np
@@ -365,3 +366,29 @@ def test_a_slow_compile_says_so_on_a_terminal_alone(monkeypatch):
         monkeypatch.setattr("sys.stderr", stream)
         sot.jit(work, backend=slow)(np.zeros(9), np.zeros(1))
         assert stream.getvalue().count("compiling work()") == count
+
+
+def test_a_loop_of_calls_goes_to_the_function_after_one_run():
+    def gaps(stamps):
+        count = 0
+        for k in range(1, len(stamps) if len(stamps) < 100 else 1):
+            count += stamps[k] - stamps[k - 1] > np.timedelta64(2, "s")
+        return count
+
+    def windows(x):
+        return [np.sort(x[k : k + 3])[1] for k in range(20)]
+
+    stamps = np.cumsum(np.arange(50) % 5).astype("M8[s]")
+    for function, given in (gaps, stamps), (windows, np.cos(np.arange(30))):
+        jitted, callers = sot.jit(function), []
+        jitted(given)
+        sys.setprofile(lambda frame, event, _, callers=callers: callers.append(frame.f_code))
+        try:
+            result = jitted(given)
+        finally:
+            sys.setprofile(None)
+        assert function.__code__ in callers
+        assert result == function(given)
+        assert jitted.cache_info() == (1, 1, 0, 0, 0)
+    assert jitted(given[:21]) == windows(given[:21])
+    assert jitted.cache_info().traces == 2

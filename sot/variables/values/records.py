@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from sot.graph import ObjectType
+from sot.graph.guards import Item
 from sot.graph.recipes import Recipe
+from sot.graph.types import DTYPES
 from sot.ops import GraphBreak, views
 from sot.ops.calls import Behaviour, call
 from sot.ops.signals import Unsupported
@@ -73,9 +75,22 @@ class RecordVar(Structure):
     def truth(self, tr: Tracer) -> Any:
         return call(tr.g, bool, [self.lower(tr)], {}, Behaviour())
 
+    def _column(self, tr: Tracer, name: str) -> Var | None:
+        """A field of numbers of an outside array is another input, whose elements native code can reach."""
+        array = self._place(tr)[0]
+        if not tr.has_objects or array.value not in tr.inputs or array.dtype[name] not in DTYPES:
+            return None
+        column = tr.g.examples.inputs[array.value][name]
+        return tr.wrap(column, Item(tr.inputs[array.value], name)) if column.flags.aligned else None
+
     def get_item(self, tr: Tracer, key: Var) -> Outcome:
-        return tr.lift(call(tr.g, record_field, [*self._place(tr), self._name(tr, key)], {}, Behaviour()))
+        if column := self._column(tr, name := self._name(tr, key)):
+            return column.get_item(tr, self.items[1])
+        return tr.lift(call(tr.g, record_field, [*self._place(tr), name], {}, Behaviour()))
 
     def set_item(self, tr: Tracer, key: Var, value: Var) -> None:
-        arguments = [*self._place(tr), self._name(tr, key), value.resolve(tr).lower(tr)]
-        call(tr.g, set_record_field, arguments, {}, Behaviour(writes=(0,)), [])
+        name, value = self._name(tr, key), value.resolve(tr)
+        if issubclass(value.cls, int | float | np.number) and (column := self._column(tr, name)):
+            column.set_item(tr, self.items[1], value)
+        else:
+            call(tr.g, set_record_field, [*self._place(tr), name, value.lower(tr)], {}, Behaviour(writes=(0,)), [])
