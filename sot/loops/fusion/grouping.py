@@ -18,6 +18,7 @@ from sot.loops.fusion.memory_pressure import MemoryPressure
 from sot.loops.fusion.merging import absorb, find_collisions, with_views
 from sot.loops.fusion.placement import find_inlined, is_seen_outside
 from sot.loops.fusion.rules import Rules
+from sot.loops.fusion.set_up import set_up_of
 from sot.loops.fusion.sizes import Sizes
 from sot.loops.ir.kernel import Kernel
 from sot.loops.ir.operands import is_array
@@ -32,7 +33,8 @@ _MOST_OPEN = 4
 
 
 def fuse(program: Program, target: Target) -> Program:
-    return program.but(body=_Grouping(Sizes(program), program.aliases, Terms(target)).run(program.body))
+    grouping = _Grouping(Sizes(program), program.aliases, Terms(target), set_up_of(program.graph))
+    return program.but(body=grouping.run(program.body))
 
 
 class _Open:
@@ -54,8 +56,8 @@ class _Open:
 class _Grouping:
     """For one block."""
 
-    def __init__(self, sizes: Sizes, aliases: Aliases, terms: Terms) -> None:
-        self.sizes, self.aliases, self.terms = sizes, aliases, terms
+    def __init__(self, sizes: Sizes, aliases: Aliases, terms: Terms, set_up: set[Node]) -> None:
+        self.sizes, self.aliases, self.terms, self.set_up = sizes, aliases, terms, set_up
         self.done: list[Statement] = []
         #: None of these depends on another, and at most one commits.
         self.open: list[_Open] = []
@@ -65,7 +67,7 @@ class _Grouping:
         sizes, aliases, target = self.sizes, self.aliases, self.terms.target
         left = [each.node for each in block if isinstance(each, Interpreted)]
         self.masks = {node.inputs[1] for node in left if node.op is Op.COMPRESS}
-        fusable = {node for node in left if is_fusable(node, aliases, target)}
+        fusable = {node for node in left if node not in self.set_up and is_fusable(node, aliases, target)}
         pressure = MemoryPressure(block, fusable, aliases, target)
         inlined = find_inlined(block, fusable, pressure, sizes, aliases, target) if fusable else set()
         end = next((k for k in range(len(block), 0, -1) if not isinstance(block[k - 1], Assign | Break)), 0)
@@ -86,7 +88,7 @@ class _Grouping:
 
     def nested(self, block: Block) -> Block:
         with self.sizes.scope():
-            return _Grouping(self.sizes, self.aliases, self.terms).run(block)
+            return _Grouping(self.sizes, self.aliases, self.terms, self.set_up).run(block)
 
     def add_view(self, view: Statement, node: Node) -> None:
         self.close(each for each in self.open if each.gives(set(node.reads()) - {node.inputs[0]}))
