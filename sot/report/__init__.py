@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from sot.report.explain import explain
-from sot.runtime import watching
+from sot.runtime import jit, watching
 
 if TYPE_CHECKING:
     from sot.runtime.cache import Entry
@@ -21,4 +21,14 @@ def _dump_if_asked(entry: Entry) -> None:
         dump(entry, folder)
 
 
+def _tell_tracer() -> None:
+    from sot.ops import GraphBreak
+    from sot.variables.state.tables import traces
+
+    @traces(explain)
+    def refuse(*args: object, **kwargs: object) -> NoReturn:
+        raise GraphBreak("sot.explain() makes a call of its own", "call it outside the jitted function")
+
+
 watching.after_traces.append(_dump_if_asked)
+jit.after_loading.append(_tell_tracer)

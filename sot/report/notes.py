@@ -67,14 +67,22 @@ def of_all(
     ]
 
 
-def as_text(notes: Iterable[Note], folder: str) -> Iterator[list[str]]:
-    """The lines of each. Files in `folder` are named relative to it, and a hint is spelled out once."""
-    hints: dict[str, str] = {}
+def by_line(notes: Iterable[Note]) -> dict[tuple[str, int], list[Note]]:
+    found: dict[tuple[str, int], list[Note]] = {}
     for note in notes:
-        place = f"{note.filename.removeprefix(os.path.join(folder, ''))}:{note.lineno}"
-        hint = f"as for {hints[note.hint]}" if note.hint in hints else note.hint
-        hints.setdefault(note.hint, os.path.basename(place))
-        lines = [f"{place}: {note.title}: {note.reason}"]
-        lines += [f"    {code}"] if (code := source(note.filename, note.lineno)) else []
-        lines += [f"  {note.detail}"] * bool(note.detail) + [f"  hint: {hint}"] * bool(note.hint)
-        yield list(map(printable, lines))
+        found.setdefault(note[:2], []).append(note)
+    return found
+
+
+def as_text(notes: Iterable[Note], folder: str) -> Iterator[list[str]]:
+    """A paragraph for each line. Files in `folder` are named relative to it, and a hint is spelled out once."""
+    spelled: dict[str, str] = {}
+    for (filename, lineno), own in by_line(notes).items():
+        place = f"{filename.removeprefix(os.path.join(folder, ''))}:{lineno}"
+        hints = [note.hint for note in own if note.hint]
+        lines = [f"{place}: {note.title}: {note.reason}" for note in own]
+        lines += [f"    {code}"] if (code := source(filename, lineno)) else []
+        lines += [f"  {note.detail}" for note in own if note.detail]
+        lines += [f"  hint: as for {spelled[hint]}" if hint in spelled else f"  hint: {hint}" for hint in hints]
+        spelled = dict.fromkeys(hints, os.path.basename(place)) | spelled
+        yield list(dict.fromkeys(map(printable, lines)))

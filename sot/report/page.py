@@ -15,7 +15,7 @@ from sot.report.listings import Listing, distinct
 from sot.report.markup import Content, Markup, joined, line_key, tag
 from sot.report.notes import Note, counted, of_break, source
 from sot.report.record import Record
-from sot.report.summary import Summary
+from sot.report.summary import Summary, footnotes, rows_of
 
 #: By this a page of ours is told from one that must not be overwritten.
 SIGNATURE = '<meta name="generator" content="sot">'
@@ -95,14 +95,14 @@ def _summary(summary: Summary) -> Markup:
             f"tr.{_CLASSES[tier]}",
             [tag("td", share), tag("td", time), tag("td.mark", tier), tag("td", lines), tag("td", _code(code))],
         )
-        for share, time, tier, lines, code in summary.rows
+        for share, time, tier, lines, code in rows_of(summary.times)
     ]
     return tag(
         "section.summary",
         tag("p.verdict", summary.verdict),
         [tag("p.note", remark) for remark in summary.remarks],
         tag("table", rows) if rows else None,
-        tag("p.note", " ".join(summary.footnotes)) if rows else None,
+        tag("p.note", " ".join(footnotes(summary.times))) if rows else None,
         map(_note, summary.notes),
     )
 

@@ -48,13 +48,8 @@ class Report:
         self.verdict = f"{driver.name}() {outcome}. {summary.shares(self.times)}".rstrip()
         remarks = [*self._remarks(stopwatch, is_plain)]
         remarks += summary.about(calls for each, calls in findings.calls.items() if each is not driver)
-        self._summary = summary.Summary(
-            self.verdict,
-            remarks,
-            list(summary.rows(self.times)),
-            summary.footnotes(self.times),
-            notes.of_all(findings.breaks, exits, self.loops),
-        )
+        found = notes.of_all(findings.breaks, exits, self.loops)
+        self._summary = summary.Summary(self.verdict, remarks, self.times, found)
 
     def _remarks(self, stopwatch: Stopwatch, is_plain: bool) -> Iterator[str]:
         lines = sum(each.seconds for each in self.times)

@@ -6,7 +6,7 @@ import math
 import operator
 
 from sot.graph import INT, Exit, Location, Node, Op
-from sot.graph.nodes import CALLS, users_line
+from sot.graph.nodes import users_line
 from sot.opcodes.exits.plans import Break
 from sot.runtime.cache import Entry
 
@@ -22,6 +22,7 @@ class _Suspect(enum.Enum):
     OVERFLOW = "an int outgrew 64 bits", "use a float, or keep the int small with % or &"
     INDEX = "an index was out of range", "test the index with `if` before it is used"
     ARITHMETIC = "arithmetic on Python's numbers raised or left their type", "test the operands with `if` first"
+    ITEM = "an item of a list had another type than the first", "give all items one type, or use an array"
     CHECK = "sizes or values were not as the graph needs", "test for that case with `if`, or handle it before the call"
     CALL = "a call raised, or gave another type or shape", "test for that case with `if`, or convert the result"
 
@@ -37,12 +38,15 @@ def _suspect(node: Node, may_raise: bool) -> tuple[int, _Suspect] | None:
     if node.op is Op.PYTHON and node.output.type == INT and node.fn in (*_GROWING, *_CREEPING):
         return 1 if node.fn in _GROWING else 3, _Suspect.OVERFLOW
     if node.op is Op.PYTHON:
-        return (2, _Suspect.ARITHMETIC) if may_raise or node.fn in (operator.pow, pow) else None
+        is_power = node.fn in (operator.pow, pow)
+        return (2 - is_power, _Suspect.ARITHMETIC) if may_raise or is_power else None
     if node.op in (Op.INDEX, Op.GATHER, Op.SCATTER):
         return (2, _Suspect.INDEX) if may_raise else None
-    if node.op is Op.CHECK or node.op in CALLS:
-        return 2, _Suspect.CHECK if node.op is Op.CHECK else _Suspect.CALL
-    return None
+    if node.op is Op.LIST_GET:
+        return 2, _Suspect.ITEM
+    if node.op is Op.CHECK:
+        return 2, _Suspect.CHECK
+    return (2, _Suspect.CALL) if node.op in (Op.CALL, Op.RANDOM) else None
 
 
 def side_exit_of(entry: Entry, exit: Exit, may_raise: bool) -> SideExit:

@@ -27,6 +27,8 @@ from sot.runtime.watching import Calling, Event, HandedOver, Mark, Polled, Runni
 NATIVE, NUMPY, CPYTHON = "native", "NumPy", "CPython"
 #: It takes so many polls to divide a graph's time among its loops.
 _POLLS = 3
+#: For the work of a jitted function that is written in C.
+_UNKNOWN = Location("<unknown>", 0, "")
 
 
 #: The frames of the user's that a sample has seen, innermost first, with their lines.
@@ -184,9 +186,10 @@ class Stopwatch:
         known: dict[frozenset[tuple[str, int]], tuple[Location, ...]] = {}
         for key, account in self._accounts.items():
             for tier, lines, seconds in self._shares(key, account):
+                lines = lines or (_UNKNOWN,)
                 known.setdefault(places := frozenset(line[:2] for line in lines), lines)
                 totals[tier, places] += seconds
-        found = [Time(tier, x, *known[at][0][:2], known[at]) for (tier, at), x in totals.items() if at]
+        found = [Time(tier, x, *known[at][0][:2], known[at]) for (tier, at), x in totals.items()]
         return sorted(found, key=lambda each: -each.seconds)
 
     def _shares(self, key: Any, account: _Account) -> Iterator[_Share]:

@@ -12,6 +12,8 @@ from sot.report.stopwatch import CPYTHON, NATIVE, NUMPY, Time
 
 #: The rows that the table has at most, and the least share of the time that is worth one.
 _ROWS, _LEAST = 12, 0.005
+#: How many lines of source the text has notes on.
+_PLACES = 15
 _IN_WORDS = {NATIVE: "native code", NUMPY: "NumPy", CPYTHON: "CPython"}
 
 
@@ -20,10 +22,7 @@ class Summary:
     verdict: str
     #: What else there is to say of the call as a whole.
     remarks: Sequence[str]
-    #: The share, the time, the tier, the lines and their source.
-    rows: Sequence[tuple[str, str, str, str, str]]
-    #: How to read the rows.
-    footnotes: Sequence[str]
+    times: Sequence[Time]
     notes: Sequence[Note]
 
 
@@ -83,7 +82,8 @@ def _shown(times: Sequence[Time]) -> list[Time]:
     return [each for each in times[:_ROWS] if each.seconds > _LEAST * total]
 
 
-def rows(times: Sequence[Time]) -> Iterator[tuple[str, str, str, str, str]]:
+def rows_of(times: Sequence[Time]) -> Iterator[tuple[str, str, str, str, str]]:
+    """The share, the time, the tier, the lines and their source."""
     total, shown = sum(each.seconds for each in times), _shown(times)
     for each in shown:
         source = notes.source(each.filename, each.lineno) + " ..." * (len(each.lines) > 1)
@@ -107,9 +107,14 @@ def footnotes(times: Sequence[Time]) -> list[str]:
 def as_text(summary: Summary) -> Iterator[list[str]]:
     """The lines of each paragraph."""
     yield list(map(notes.printable, [summary.verdict, *summary.remarks]))
-    if summary.rows:
-        widths = [max(map(len, column)) for column in zip(*summary.rows)]
-        cells = ([f"{x:{'><'[k > 1]}{widths[k]}}" for k, x in enumerate(row)] for row in summary.rows)
+    if found := list(rows_of(summary.times)):
+        widths = [max(map(len, column)) for column in zip(*found)]
+        cells = ([f"{x:{'><'[k > 1]}{widths[k]}}" for k, x in enumerate(row)] for row in found)
         table = [notes.printable("  " + "  ".join(row).rstrip()) for row in cells]
-        yield ["time by line:", *table, *(f"  ({each})" for each in summary.footnotes)]
-    yield from notes.as_text(summary.notes, "")
+        yield ["time by line:", *table, *(f"  ({each})" for each in footnotes(summary.times))]
+    places = list(notes.by_line(summary.notes))
+    seconds = {line[:2]: each.seconds for each in summary.times[::-1] if each.tier == CPYTHON for line in each.lines}
+    shown = sorted(places, key=lambda place: -seconds.get(place, 0))[:_PLACES]
+    yield from notes.as_text((note for note in summary.notes if note[:2] in shown), "")
+    if more := len(places) - len(shown):
+        yield [f"... and {counted(more, 'line')} where CPython spent less: see `breaks`, `exits` and `loops`"]

@@ -280,3 +280,22 @@ def test_the_page_marks_the_line_that_calls_a_library(library, tmp_path):
     page = sot.explain(program, np.ones(50_000)).save(tmp_path).read_text("utf-8")
     assert f'<span class="lineno">{line(program, "return")}</span><span class="mark" title="fused' in page
     assert '<details class="listing"><summary title="' + library.apply.__code__.co_filename in page
+
+
+def test_explaining_inside_a_jitted_function_is_one_break():
+    def program(x):
+        return sot.explain(lambda y: np.tanh(y).sum(), x)
+
+    outer = explained(program, X)
+    assert outer.result.verdict.startswith("<lambda>() is compiled whole")
+    assert (outer.breaks[0].lineno, outer.breaks[0].filename) == (line(program, "return"), __file__)
+
+
+def test_the_text_has_one_paragraph_for_a_line_and_a_limit_on_those(monkeypatch):
+    monkeypatch.setattr("sot.report.summary._PLACES", 3)
+    namespace = {"breakgraph": breakgraph}
+    exec("def program(x):\n" + "    breakgraph(); eval('0')\n" * 5, namespace)
+    report = explained(namespace["program"], X)
+    paragraphs = [each for each in report.summary.split("\n\n") if each.startswith("<string>:")]
+    assert [each.count(": break, taken 1 time") for each in paragraphs] == [2, 2, 2] and len(report.breaks) == 10
+    assert "and 2 lines where CPython spent less" in report.summary
