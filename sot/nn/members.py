@@ -167,6 +167,9 @@ def contents(value: Any, role: Role) -> Any:
         return {"__self__": value.__self__} if type(value) is types.MethodType else captured(value)
     if type(value) in (list, tuple, collections.deque):
         return value
+    if isinstance(value, collections.UserList):
+        # Its iterator ends by an IndexError, at which a gradient would leave its graph.
+        return list(value.data)
     return tuple(value) if role == "tuple" else list(value.flat if isinstance(value, np.ndarray) else value)
 
 

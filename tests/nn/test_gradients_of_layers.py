@@ -1,3 +1,5 @@
+import collections
+
 import numpy as np
 import pytest
 
@@ -120,3 +122,9 @@ def test_a_layer_may_hold_a_vocabulary():
     assert list(gradient(layer)) == ["weight", "bias"]
     layer.vocabulary = {**dict.fromkeys(map(str, range(40)), 0), "late": np.ones(2)}
     assert list(gradient(layer)) == ["weight", "bias", "vocabulary.late"]
+
+
+def test_parameters_in_a_user_list_have_gradients():
+    layer = nn.Layer()
+    layer.weights = collections.UserList([np.full(2, 3.0)])
+    assert sot.grad(lambda layer: np.sum(layer.weights[0] ** 2))(layer)["weights.0"].tolist() == [6, 6]
