@@ -73,6 +73,7 @@ class _Comparison:
             yield from self.differences(*part)
         if want.error and got.error:
             yield from self.differences(want.error.args, got.error.args, "the exception's args")
+            yield from self.differences(want.error.__cause__, got.error.__cause__, "the exception's cause")
         yield from self.differences(want.random_state, got.random_state, "the state of np.random")
         if len(self.arrays) > _MOST_PAIRS:
             groups = [sorted(neighbours([each[side] for each in self.arrays])) for side in (0, 1)]
@@ -111,7 +112,7 @@ class _Comparison:
             wanted, found = (getattr(x, "__qualname__", x.__name__) for x in (want, got))
             if wanted != found:
                 yield f"{at} is {found} instead of {wanted}"
-        elif isinstance(want, _VALUES) and want != got:
+        elif isinstance(want, _VALUES) and (want != got or (type(want) is range and repr(want) != repr(got))):
             yield f"{at} is {got!r:.120} instead of {want!r:.120}"
         elif _is_iterator(want):
             yield from self.iterators(want, got, at)
@@ -153,7 +154,7 @@ class _Comparison:
             yield from self.differences(*pair, f"{at}[{k}]")
 
     def named(self, want: dict[Any, Any], got: dict[Any, Any], at: str, spelling: str) -> Iterator[str]:
-        if list(want) != list(got):
+        if list(want) != list(got) or list(map(type, want)) != list(map(type, got)):
             yield f"{at} has the keys {list(got)!r:.120} instead of {list(want)!r:.120}"
         for key in want:
             yield from self.differences(want[key], got[key], spelling.format(at, key))
@@ -162,10 +163,10 @@ class _Comparison:
         # An array from outside may be the result on both sides.
         wanted, found = (side.snapshots.get(id(x), x) for side, x in zip(self.sides, (want, got)))
         yield from self.elements(np.asarray(wanted), np.asarray(found), at)
-        for flag in ("c_contiguous", "f_contiguous"):
+        for flag in ("c_contiguous", "f_contiguous", "writeable"):
             if getattr(want.flags, flag) != getattr(got.flags, flag):
-                strides = f"with strides {got.strides} instead of {want.strides}"
-                yield f"{at} has {flag}={getattr(got.flags, flag)}, {strides}"
+                strides = f", with strides {got.strides} instead of {want.strides}" * (flag != "writeable")
+                yield f"{at} has {flag}={getattr(got.flags, flag)}{strides}"
         for other_want, other_got, other in self.arrays[:_MOST_PAIRS]:
             if np.may_share_memory(want, other_want) != (shares := np.may_share_memory(got, other_got)):
                 yield f"{at} {'shares' if shares else 'does not share'} memory with {other}"

@@ -1,7 +1,6 @@
 """Takes an object apart for a comparison, so that none of its state is passed over."""
 
 import collections
-import copyreg
 import io
 import pickle
 import re
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sot.nn import Layer
+from sot.nn.copies import recipe_of
 from sot.nn.members import attributes_of, captured, is_ours
 from sot.variables.objects.instances import native_base
 
@@ -29,6 +29,10 @@ class Opaque(Exception):
     """An object has state that cannot be read."""
 
 
+def _types_in(items: Any) -> list[str]:
+    return sorted(type(item).__name__ for item in items)
+
+
 def _stream(stream: Any) -> Any:
     return None if stream.closed else stream.getvalue()
 
@@ -36,6 +40,8 @@ def _stream(stream: Any) -> Any:
 #: What instances of these classes hold besides their items and attributes.
 _HIDDEN: list[tuple[Any, str, Callable[[Any], Any]]] = [
     (BaseException, "{}.args", lambda error: error.args),
+    (BaseException, "{}.__cause__", lambda error: error.__cause__),
+    (set | frozenset, "the types in {}", _types_in),
     (io.StringIO | io.BytesIO, "{}.getvalue()", _stream),
     (io.StringIO | io.BytesIO, "{}.tell()", lambda stream: stream.closed or stream.tell()),
     (np.random.Generator, "the state of {}", lambda generator: generator.bit_generator.state),
@@ -96,8 +102,7 @@ class Attributes(dict[str, Any]):
 def _recipe(value: Any) -> list[Any] | None:
     """What pickle would store: the arguments, the state and the items."""
     try:
-        reduce = copyreg.dispatch_table.get(type(value))
-        recipe: Any = reduce(value) if reduce else value.__reduce_ex__(4)
+        recipe = recipe_of(value)
     except (TypeError, NotImplementedError, pickle.PicklingError):
         return None
     if isinstance(recipe, str):
