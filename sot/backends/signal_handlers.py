@@ -49,6 +49,8 @@ class _Deferred(NamedTuple):
 deferred: dict[int, _Deferred] = {}
 #: The file of generated functions that are `Section.LEAVING`, whose code no table may keep alive.
 LEAVING_FILE = "<sot exit>"
+#: Likewise, among the names of generated code that is `Section.SETTLED`.
+SETTLED_MARK = "<sot settled>"
 _sections: dict[CodeType, Section] = {}
 _set_handler, _get_handler = _signal.signal, _signal.getsignal
 
@@ -63,6 +65,8 @@ def section(kind: Section) -> Callable[[F], F]:
 
 def _must_wait(frame: FrameType | None, only_raises: bool) -> bool:
     for each, _ in traceback.walk_stack(frame) if frame else ():
+        if SETTLED_MARK in each.f_code.co_names:
+            return False
         if kind := Section.LEAVING if each.f_code.co_filename == LEAVING_FILE else _sections.get(each.f_code):
             return kind is Section.LEAVING or (kind is Section.GRAPH and (each is frame or not only_raises))
     return False

@@ -5,9 +5,11 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from sot.graph.nodes import PYTHON_CALLS, VIEWS, ExitKind, Graph, Node, Op, Value
+from sot.graph.opaque import fits, opaque_call, part
 from sot.graph.types import ArrayType, Size
 
 #: What it costs to leave a graph and enter the next.
@@ -18,6 +20,8 @@ INTERPRETED = 50
 DISPATCH = 600
 #: What compiled code spends on a call of Python.
 CALLBACK = 500
+#: And on an opaque call, with its checks.
+_OPAQUE = 150
 #: LLVM takes about a millisecond for each node, so a larger graph would keep its first call waiting too long.
 _MOST_NODES = 20_000
 _UNKNOWN_SIZE = 1000
@@ -32,11 +36,14 @@ def extents(node: Node) -> list[tuple[Size, ...]]:
     return list(dict.fromkeys(x.type.shape for x in operands if isinstance(x, Value) and isinstance(x.type, ArrayType)))
 
 
+def _size(extent: Size, hints: Mapping[Value, Any]) -> int:
+    return int(hints.get(extent, _UNKNOWN_SIZE) if isinstance(extent, Value) else min(extent, 1 << 20))
+
+
 def work_of(nodes: Iterable[Node], hints: Mapping[Value, Any]) -> int:
     """What it saves to run the nodes compiled. A loop that has a break counts as one iteration: its exit has more."""
 
-    def size(extent: Size) -> int:
-        return int(hints.get(extent, _UNKNOWN_SIZE) if isinstance(extent, Value) else min(extent, 1 << 20))
+    size = partial(_size, hints=hints)
 
     def elements(shape: Sequence[Size]) -> int:
         """An array whose sizes only the run knows is not taken to be larger for having more axes."""
@@ -54,6 +61,23 @@ def work_of(nodes: Iterable[Node], hints: Mapping[Value, Any]) -> int:
         elif node.op not in (*PYTHON_CALLS, Op.DIM, Op.EXIT):
             total += max([INTERPRETED, *(DISPATCH + elements(shape) for shape in extents(node))])
     return total
+
+
+def excess_of_opaque_calls(nodes: Sequence[Node], hints: Mapping[Value, Any]) -> float:
+    """How much more the nodes spend on going to Python and back than they save. An arm is taken to be seldom run."""
+
+    def spent(nodes: Iterable[Node]) -> float:
+        total = 0.0
+        for node in nodes:
+            if node.op is Op.LOOP:
+                total += spent(node.blocks[0].nodes) * _size(node.inputs[0], hints)
+            elif node.op is Op.COND:
+                total += sum(spent(block.nodes) for block in node.blocks if not block.exits) / 4
+            elif node.op is Op.CALL and node.fn is not fits and node.fn is not part:
+                total += _OPAQUE if node.fn is opaque_call else CALLBACK
+        return total
+
+    return spent(nodes) - work_of(nodes, hints)
 
 
 def is_worth_compiling(graph: Graph) -> bool:

@@ -99,6 +99,13 @@ def root_of(source: Source) -> Source:
     return source
 
 
+def is_derived(source: Source) -> bool:
+    """Whether a function lies on the way to it, which may make a new object each time."""
+    while isinstance(source, Attribute | Item | Field):
+        source = source.base
+    return isinstance(source, Applied)
+
+
 @dataclass(frozen=True, slots=True)
 class SizeOf:
     """One axis of an outside array."""

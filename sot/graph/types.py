@@ -83,7 +83,7 @@ class ArrayType:
 
 @dataclass(frozen=True, slots=True)
 class ObjectType:
-    """A Python object of exactly this class, which only `call` and `random` nodes can look into."""
+    """A Python object of exactly this class, which only `call` and `random` nodes can look into. `object` is any."""
 
     cls: type
 
@@ -114,7 +114,7 @@ def conforms(value: Any, expected: Type) -> bool:
         case ScalarType(dtype):
             return isinstance(value, np.generic) and value.dtype == dtype
         case ObjectType(cls):
-            return type(value) is cls
+            return type(value) is cls or cls is object
         case ArrayType(dtype, shape, layout, writable):
             return (
                 type(value) is np.ndarray

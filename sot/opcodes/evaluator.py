@@ -14,7 +14,7 @@ from sot.graph.guards import SizeOf, Source
 from sot.graph.nodes import next_id
 from sot.graph.recipes import Recipe
 from sot.opcodes import libraries
-from sot.opcodes.control_flow import loops
+from sot.opcodes.control_flow import loops, opaque_calls
 from sot.opcodes.control_flow.branches import branch
 from sot.opcodes.decoding import decode
 from sot.opcodes.decoding.flow import Flow, flow_of
@@ -299,7 +299,8 @@ class Evaluator:
                 forced, g.answers, g.answered = True, (), 0
                 answers = ()
             frame.following, frame.operands, frame.began = instruction.next or 0, before.stack, before.time
-            result = HANDLERS[instruction.op](tr, frame, instruction.arg)
+            is_opaque = tr.lessons and tr.lessons.get((Lesson.OPAQUE, frame.site()))
+            result = (is_opaque and opaque_calls.step(self)) or HANDLERS[instruction.op](tr, frame, instruction.arg)
             if not isinstance(result, Invoke):
                 early_release.release_early(self, before)
                 if result and self.refuses_nans:
@@ -381,7 +382,9 @@ class Evaluator:
         before.restore(self)
         if self.frame.pc in self.frame.flow.doomed and not self._holds_exception():
             return self._leave_by_raising()
-        loops.reconsider(self, self.located(error))
+        opaque_calls.reconsider(self, self.located(error))
+        if not opaque_calls.makes_iterator_real(self, error):
+            loops.reconsider(self, error)
         return self.leave_by_break(error, Then.STEP)
 
     def leave_by_break(self, error: GraphBreak, then: Then) -> Paths:
@@ -512,6 +515,19 @@ class Evaluator:
     def still_needed(self) -> list[Var]:
         frames = self.frame.outwards() if self.started else ()
         return [var for frame in frames for var in (*frame.needed_after(), *frame.stack)]
+
+    def operands(self) -> Sequence[Var]:
+        return self.frame.operands if self.started else ()
+
+    def call_pure(self, declared: Var, function: Var, args: Sequence[Var], kwargs: dict[str, Var]) -> Var:
+        return opaque_calls.call_pure(self, declared, function, args, kwargs)
+
+    def where(self) -> Location:
+        return self.frame.line if self.started else Location("<sot.jit>", 1, self.tr.g.graph.name)
+
+    def never_taken(self) -> Commit:
+        """For nodes that are known not to fail."""
+        return Commit(lambda: self.entry_exit)
 
     def is_outside_loops(self) -> bool:
         return not self.headers

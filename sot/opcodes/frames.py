@@ -20,6 +20,7 @@ from sot.ops.sym import unwrap
 from sot.variables.objects.functions import FunctionVar, OutsideFunction
 from sot.variables.objects.generators import GeneratorVar
 from sot.variables.state.base import NULL, Handle, Var
+from sot.variables.values.unknown import UnknownVar
 
 
 class Role(enum.Enum):
@@ -33,6 +34,10 @@ class Role(enum.Enum):
     WHOLE = enum.auto()
     #: Like `WHOLE`, and there can be no commit point, since the caller is in the middle of an instruction.
     OPAQUE = enum.auto()
+
+
+def is_foreign(var: Var) -> bool:
+    return var.source is not None or type(var) is UnknownVar
 
 
 @dataclass(eq=False)
@@ -152,9 +157,9 @@ class Frame:
         return [*self.needed_slots(), *self.stack, self.handling]
 
     def needed_slots(self) -> list[Var]:
-        """The variables that may still be read, and the outside objects, which dropping could finalise."""
+        """The variables that may still be read, and the objects of CPython's, which dropping could finalise."""
         live = self.flow.live[self.pc] | self.retained
-        return [var if live >> k & 1 or var.source else NULL for k, var in enumerate(self.slots)]
+        return [var if live >> k & 1 or is_foreign(var) else NULL for k, var in enumerate(self.slots)]
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,6 +4,7 @@ To resume inside one costs a trace for each of its breaks, and repays that only 
 """
 
 import math
+import types
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,11 @@ _LARGE = 20_000
 
 def _package(frame: Frame) -> str | None:
     return package_of(frame.flow.code.co_filename, frame.globals)
+
+
+def is_users(frame: Frame, function: types.FunctionType) -> bool:
+    *_, root = frame.outwards()
+    return package_of(function.__code__.co_filename, function.__globals__) in (None, _package(root), "sot")
 
 
 def is_opaque(tr: Tracer, caller: Frame, call: Invoke) -> bool:

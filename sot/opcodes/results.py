@@ -7,7 +7,7 @@ from typing import Any
 from sot.graph import Exit, Graph
 from sot.graph.guards import Guard, Source
 from sot.opcodes.decoding.flow import Flow
-from sot.opcodes.exits.plans import Break
+from sot.opcodes.exits.plans import Break, OpaqueCall
 
 
 @dataclass
@@ -34,6 +34,8 @@ class Trace:
     reorders: bool = False
     #: Without a graph: whether it only passed a limit, so that parts of the frames may still be compiled.
     is_too_large: bool = False
+    #: Its opaque calls, by the index that their nodes have.
+    calls: Sequence[OpaqueCall] = ()
 
     @property
     def deferred(self) -> list[Break]:

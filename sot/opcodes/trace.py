@@ -9,6 +9,7 @@ from sot.graph import ArrayType, Location, Value
 from sot.graph.guards import Argument, SizeOf, Source, Test, fixed
 from sot.graph.passes import remove_dead_code
 from sot.nn.ties import neighbours
+from sot.opcodes.control_flow import opaque_calls
 from sot.opcodes.decoding.flow import Flow
 from sot.opcodes.evaluator import Evaluator, Exited, GaveUp
 from sot.opcodes.exits import finalization, snapshots
@@ -96,6 +97,7 @@ def trace(
         g.guesses, g.site, g.may_watch = Guesses(feedback) if feedback else None, ev.site, ev.is_outside_loops
         try:
             _run(ev, start, values)
+            opaque_calls.review(ev.tr)
             review(ev.tr, has_breaks=bool(ev.breaks))
         except Restart:
             spent += ev.steps
@@ -204,6 +206,7 @@ def _finish(ev: Evaluator) -> Trace:
         ev.visited_by,
         ev.unrolled_heads,
         tr.g.reorders,
+        calls=opaque_calls.calls_of(tr),
     )
 
 

@@ -13,7 +13,7 @@ from sot.ops import (  # noqa: F401 - they fill the tables
 )
 from sot.ops.builder import Builder
 from sot.ops.dispatch import apply, knows
-from sot.ops.signals import Fork, GraphBreak, NeedsValue, Untyped, WouldRaise
+from sot.ops.signals import Fork, GraphBreak, NeedsValue, Opaque, Untyped, WouldRaise
 from sot.ops.sym import Sym
 
-__all__ = ["Builder", "Fork", "GraphBreak", "NeedsValue", "Sym", "Untyped", "WouldRaise", "apply", "knows"]
+__all__ = ["Builder", "Fork", "GraphBreak", "NeedsValue", "Opaque", "Sym", "Untyped", "WouldRaise", "apply", "knows"]

@@ -10,7 +10,10 @@ class Signal(BaseException):
 
 
 class GraphBreak(Signal):
-    """CPython must run this instruction."""
+    """CPython must run this instruction: after an exit, or in a loop perhaps as an opaque call."""
+
+    #: Whether a break would not let the functions that it is given be compiled either.
+    is_final = False
 
     def __init__(self, reason: str, hint: str = "move it out of the jitted function") -> None:
         super().__init__(reason)
@@ -18,6 +21,12 @@ class GraphBreak(Signal):
         self.hint = hint
         #: The innermost line of the user's, filled in by the evaluator.
         self.location: Location | None = None
+
+
+class Opaque(GraphBreak):
+    """In a loop this instruction should be an opaque call, even if it is given functions of the user's."""
+
+    is_final = True
 
 
 class NeedsValue(GraphBreak):

@@ -278,7 +278,7 @@ class _Call:
     def _after_side_exit(
         self, cache: Cache, entry: Entry, exit: Exit, saving: Saving, error: BaseException | None
     ) -> _Turn:
-        if entry.trace.wrong_guesses and not error:
+        if entry.trace.wrong_guesses and not error and exit.plan.then is Then.REPEAT:
             self.checks = False
             return Then.NOTHING, entry, None
         self._tell(entry, None, None if error else exit)
@@ -288,12 +288,13 @@ class _Call:
             return Then.NOTHING, entry, None
         self.driver.counts.exits += 1
         self.has_exited |= not cache.points
-        self.pacing.note_failure(entry)
+        if exit.plan.then is Then.REPEAT:
+            self.pacing.note_failure(entry)
         if exit.plan.frames:
             self.pacing.note(cache, entry, exit, saving if entry.is_metered else Saving(0, saving.is_exact, False))
         else:
             self.pacing.note_standstill(cache, entry, exit)
-        return Then.REPEAT, entry, None if isinstance(error, Pause) else error
+        return exit.plan.then, entry, None if isinstance(error, Pause) else error
 
     def _after_break(self, cache: Cache, entry: Entry, exit: Exit, saving: Saving) -> Then:
         place = self.stack[-1][0]

@@ -68,7 +68,7 @@ class Gradient(Differentiation):
         traced = Differentiation(function, argnums, with_value)
         self._jitted = Jitted(traced, "numpy" if settings.disabled() else self._backend, Strictness.NO_BREAK)
         # There is no gradient without a trace, so `SOT_DISABLE` only keeps it from native code.
-        self._jitted._disabled = False
+        self._jitted._disabled, self._jitted._needs_trace = False, True
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:

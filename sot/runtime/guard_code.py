@@ -30,11 +30,16 @@ def equals(a: Any, b: Any) -> bool:
     return spelling(a) == spelling(b) if isinstance(a, complex | np.inexact | frozenset) else bool(a == b)
 
 
+def is_unchanged(now: object, before: object) -> bool:
+    """A descriptor may make its number or its string anew each time."""
+    return now is before or (issubclass(type(now), int | float | complex | str | np.generic) and equals(now, before))
+
+
 def lies_as(array: np.ndarray[Any, Any], kind: ArrayType) -> bool:
     return array.flags.aligned and Layout.of(array) == kind.layout and is_writable(array) == kind.writable
 
 
-class _Writer(SourceCode):
+class GuardWriter(SourceCode):
     def __init__(self) -> None:
         super().__init__()
         self.namespace.update(equals=equals, lies_as=lies_as, ndarray=np.ndarray, missing=MISSING_SOURCE)
@@ -110,7 +115,7 @@ class _Writer(SourceCode):
 
 def compile_attempt(guards: Sequence[Guard], inputs: Sequence[Source], run: Callable[..., Any]) -> Callable[..., Any]:
     """A function of the values that returns what `run` does for the inputs, or the index of the guard that fails."""
-    writer = _Writer()
+    writer = GuardWriter()
     with writer.indented(f"def attempt(values, run={writer.constant(run)})"):
         with writer.indented("try"):
             for index, guard in enumerate(guards):
@@ -126,7 +131,7 @@ def compile_attempt(guards: Sequence[Guard], inputs: Sequence[Source], run: Call
 
 
 def compile_loader(sources: Sequence[Source]) -> Callable[[Sequence[Any]], Sequence[Any]]:
-    writer = _Writer()
+    writer = GuardWriter()
     with writer.indented("def load(values)"):
         writer.line(f"return [{', '.join([writer.load(source) for source in sources])}]")
     return writer.function("load", "<sot sources>")

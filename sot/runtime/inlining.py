@@ -1,13 +1,15 @@
-"""How a call of a jitted function is traced."""
+"""How a call of a decorated function is traced."""
 
 import dataclasses
 import inspect
 
 from sot.graph.guards import Attribute
-from sot.ops import GraphBreak
+from sot.ops import GraphBreak, Opaque
 from sot.runtime import grad_inlining  # noqa: F401 - it fills the table of calls
+from sot.runtime.declarations import Disable, Pure
 from sot.runtime.jit import Jitted
 from sot.runtime.strictness import Strictness
+from sot.variables.objects.attributes import get_attr
 from sot.variables.objects.instances import ObjectVar
 from sot.variables.state.base import Invoke, Outcome, Var
 from sot.variables.state.tables import traces
@@ -27,3 +29,18 @@ def inline(tr: Tracer, jitted: Var, /, *args: Var, **kwargs: Var) -> Outcome:
     if outcome.function.code.co_flags & inspect.CO_GENERATOR:
         raise GraphBreak("a generator function cannot be checked", "check the function that uses it up")
     return dataclasses.replace(outcome, whole=True) if level is Strictness.NO_BREAK else outcome
+
+
+@traces(Pure.__call__, forwarding=True)
+def call_pure(tr: Tracer, declared: Var, /, *args: Var, **kwargs: Var) -> Outcome:
+    """A gradient or an export needs to see inside."""
+    function = tr.settle(get_attr(tr, declared.resolve(tr), "__wrapped__"))
+    if not tr.has_objects:
+        return function.resolve(tr).call(tr, args, kwargs)
+    return tr.evaluator.call_pure(declared, function, args, kwargs)
+
+
+@traces(Disable.__call__, forwarding=True)
+def call_disabled(tr: Tracer, declared: Var, /, *args: Var, **kwargs: Var) -> Outcome:
+    name = tr.settle(get_attr(tr, declared.resolve(tr), "__name__")).resolve(tr).constant(tr)
+    raise Opaque(f"{name}() is marked with sot.disable", "use sot.pure instead, if it has no effects")

@@ -11,7 +11,7 @@ from sot import forks
 from sot.runtime import collector, settings, twins
 from sot.runtime.dispatch import Dispatched
 from sot.runtime.strictness import Strictness
-from sot.runtime.watching import Calling, around_calls, calling, observer
+from sot.runtime.watching import Calling, around_calls, calling, observer, untraced
 
 if TYPE_CHECKING:
     from sot.backends import Backend
@@ -54,6 +54,8 @@ class Jitted(Dispatched, Generic[P, R]):
 
     # `functools.wraps` copies `__dict__` to another function, which must not come to hold these.
     __slots__ = ("__dict__", "__weakref__", "_backend", "_driver", "_made_twin")
+    #: Whether it has no result without a trace, so that `disable` cannot apply to it.
+    _needs_trace = False
 
     def __init__(self, function: Callable[P, R], backend: str | Backend, strictness: Strictness) -> None:
         machinery = _machinery()
@@ -66,7 +68,7 @@ class Jitted(Dispatched, Generic[P, R]):
         self._backend = backend
         self._made_twin: Any = None
         self._strictness = strictness
-        self._binds = hasattr(type(function), "__get__") and not isinstance(function, _NEVER_BOUND)
+        self._binds = hasattr(type(function), "__get__") and not isinstance(function, twins.NEVER_BOUND)
         self._disabled = settings.disabled()
         self._driver: Driver = machinery.Driver(function, self.__name__, machinery.resolve(backend), strictness, Jitted)
         self._start_dispatch(native=backend == "native" and not self._disabled)
@@ -93,7 +95,7 @@ class Jitted(Dispatched, Generic[P, R]):
         return driver.call(args, kwargs)  # type: ignore[no-any-return]
 
     def _call_in_full(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self._disabled:
+        if self._disabled or (observer.get() is untraced and not self._needs_trace):
             return self.__wrapped__(*args, **kwargs)
         if not (around_calls or observer.get()):
             return self._driver.call(args, kwargs)
@@ -137,9 +139,6 @@ class Jitted(Dispatched, Generic[P, R]):
     def cache_clear(self) -> None:
         self._driver.clear()
         self._start_dispatch(native=self._backend == "native" and not self._disabled)
-
-
-_NEVER_BOUND = (types.MethodType, functools.partial)
 
 
 def decorate(function: Any, backend: str | Backend | None, strictness: Strictness) -> Any:

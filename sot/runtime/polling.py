@@ -12,16 +12,16 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from sot.backends import Compiled, signal_handlers
 from sot.backends.signal_handlers import Section, deferred, section
 from sot.graph import Exit, ExitKind, Graph, Interrupted, ObjectType, Op, Pause, Value
 from sot.graph.guards import Argument, Bundle, fixed, root_of
 from sot.graph.nodes import MIDWAY, PYTHON_CALLS
+from sot.graph.opaque import Header, Watch
 from sot.opcodes.exits.plans import sources_of
 from sot.opcodes.results import Trace
-from sot.runtime.guard_code import equals
+from sot.runtime.guard_code import is_unchanged
+from sot.runtime.opaque_sites import Watcher
 from sot.runtime.watching import Polled, tell
 
 #: Guards that take longer than `_BRIEF` seconds get one part in `_SHARE` of the time.
@@ -45,8 +45,16 @@ class Monitor:
         graph = trace.graph
         assert graph
         self.exits, self.is_waited_for = graph.exits, trace.waits
+        watcher = Watcher(trace, graph) if fixed(Watch, "") in trace.inputs else None
+        #: Where the watch is among the inputs, if the graph may flush its writes, which its guards know nothing of.
+        self.watch = watcher.position if watcher and watcher.has_effects else None
         sources, polls = sources_of(exit.plan for exit in graph.exits), has_loops(graph)
-        needed = (*sources, *trace.inputs, *(source for guard in trace.guards for source in guard.sources()))
+        needed = (
+            *sources,
+            *(watcher.layout.sources if watcher else ()),
+            *trace.inputs,
+            *(source for guard in trace.guards for source in guard.sources()),
+        )
         arguments = (root for root in map(root_of, needed if polls else ()) if isinstance(root, Argument))
         #: Where the context holds each source.
         self.positions = {source: k for k, source in enumerate(dict.fromkeys([*arguments, *sources]), 1)}
@@ -59,18 +67,15 @@ class Monitor:
 
     def still_holds(self, inputs: Sequence[Any]) -> bool:
         """Whether a call that began now would run this graph on these inputs."""
+        if self.watch is not None:
+            return bool(inputs[self.watch][Header.HOLDS](inputs[self.watch]))
         *before, context = inputs
         values = {source.index: context[k] for source, k in self.positions.items() if isinstance(source, Argument)}
         now = self.attempt(values, lambda *inputs: inputs)
-        return type(now) is tuple and all(map(_is_unchanged, now, before))
+        return type(now) is tuple and all(type(a) is Watch or is_unchanged(a, b) for a, b in zip(now, before))
 
     def __call__(self, *inputs: Any) -> Callable[[int], None]:
         return _Poller(self, inputs).poll
-
-
-def _is_unchanged(now: object, before: object) -> bool:
-    """A descriptor may make its number or its string anew each time."""
-    return now is before or (isinstance(now, int | float | complex | str | np.generic) and equals(now, before))
 
 
 class _Poller:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, assert_never
 
 from sot.backends.signal_handlers import LEAVING_FILE
+from sot.graph import Value
 from sot.graph.guards import Source
 from sot.graph.recipes import Call, Case, Computed, Constant, Definition, Display, Loaded, Made, Recipe, Steps
 from sot.graph.source_code import SourceCode
@@ -14,15 +15,16 @@ from sot.opcodes.exits.plans import Plan
 _UNMADE = object()
 
 
-class _Writer(SourceCode):
+class RecipeWriter(SourceCode):
     """Objects are made in line, where they are first named.
 
     One that an arm of a `Case` names may or may not have been made by then, so it gets a function that makes it once.
     """
 
-    def __init__(self, plan: Plan, positions: Mapping[Source, int]) -> None:
+    def __init__(self, plan: Plan, values: Mapping[Value, str], positions: Mapping[Source, int]) -> None:
         super().__init__()
-        self.indices = {value: index for index, value in enumerate(plan.values, 1)}
+        #: The expression for each.
+        self.values = values
         self.positions = positions
         self.definitions = {each.made: each for each in plan.objects}
         self.on_demand: dict[Made, None] = {}
@@ -51,6 +53,11 @@ class _Writer(SourceCode):
                         self.define(made, created)
                 self.line(f"return o{made.name}")
 
+    def drop_makers(self) -> None:
+        """They refer to each other, and such a cycle would keep alive what they have made."""
+        if self.on_demand:
+            self.line(f"del {', '.join([f'make{made.name}' for made in self.on_demand])}")
+
     def define(self, made: Made, created: str) -> None:
         self.line(f"o{made.name} = {created}")
         self.made.add(made)
@@ -64,7 +71,7 @@ class _Writer(SourceCode):
                 # Not even a number is spelled out, since the caller may know the very object.
                 return repr(value) if value is None else self.named(value)
             case Computed(value):
-                return f"outcome[{self.indices[value]}]"
+                return self.values[value]
             case Loaded(source):
                 return f"context[{self.positions[source]}]"
             case Made(name) if recipe in self.on_demand:
@@ -132,7 +139,7 @@ def compile_recipe(
 
     If the plan has sources, the outcome ends in a context, which holds them at `positions`.
     """
-    writer = _Writer(plan, positions)
+    writer = RecipeWriter(plan, {value: f"outcome[{k}]" for k, value in enumerate(plan.values, 1)}, positions)
     writer.find_on_demand([*plan.objects, *effects, result])
     with writer.indented("def take(outcome)"):
         if plan.reads_sources:
@@ -140,11 +147,10 @@ def compile_recipe(
         writer.write_makers()
         for effect in effects:
             writer.statement(effect)
-        # The makers refer to each other, and such a cycle would keep alive what they have made.
         returned = writer.operand(result)
         if writer.on_demand:
             writer.line(f"result = {returned}")
-            writer.line(f"del {', '.join([f'make{made.name}' for made in writer.on_demand])}")
+            writer.drop_makers()
             returned = "result"
         writer.line(f"return {returned}")
     return writer.function("take", LEAVING_FILE)

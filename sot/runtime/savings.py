@@ -11,6 +11,7 @@ from sot.graph import ArrayType, Block, ExitKind, Node, Op, Value
 from sot.graph.costs import BREAK_COST
 from sot.graph.effects import kind_of
 from sot.graph.nodes import CALLS, VIEWS
+from sot.graph.opaque import fits, opaque_call, part
 from sot.intrinsics import in_sot
 from sot.opcodes.results import Trace
 
@@ -97,7 +98,7 @@ def _saved(block: Block) -> int:
         if node.op is Op.COND:
             total += max(map(_saved, node.blocks))
         elif node.op is Op.CALL:
-            total -= _CALLING
+            total -= 0 if node.fn in (fits, part) else 2 * _SMALL_OPERATION if node.fn is opaque_call else _CALLING
         elif node.op is not Op.LOOP:
             total += _SMALL_OPERATION
     return total

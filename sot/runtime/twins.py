@@ -11,6 +11,8 @@ import types
 from typing import Any
 
 SUFFIX = "._twin"
+#: A class that holds one of these does not bind it to its instances, in any version of Python.
+NEVER_BOUND = (types.MethodType, functools.partial)
 
 
 def found_by_name(function: Any) -> Any:

@@ -108,6 +108,10 @@ def calling(event: Calling) -> Iterator[None]:
             yield
 
 
+def untraced(event: Event) -> None:
+    """The observer inside `sot.disable`, by which jitted functions know to run plain."""
+
+
 def announce(entry: Entry) -> Entry:
     for cause in () if entry.origin.recovers else entry.trace.causes:
         if len(breaks) < _BREAKS_KEPT:

@@ -4,7 +4,7 @@ import numpy as np
 
 from sot.backends.native import elements, routines
 from sot.backends.native.elements.values import Element, constant, wrap
-from sot.backends.native.host import sequences
+from sot.backends.native.host import opaque, sequences
 from sot.backends.native.llvm.ir import Function, Module
 from sot.backends.native.llvm.targets import Cpu
 from sot.backends.native.llvm.vectors import Vec
@@ -35,7 +35,7 @@ class CpuTarget:
 
     def has_primitive(self, node: Node) -> bool:
         if node.op in PYTHON_CALLS:
-            return node.fn is refuse_mapped or sequences.supports(node)
+            return node.fn is refuse_mapped or opaque.supports(node) or sequences.supports(node)
         return bool((module := routines.for_op(node.op)) and module.supports(node))
 
     def has_library_loop(self, node: Node) -> bool:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from sot.graph import INT, Block, Node, Op, Value
 from sot.graph.nodes import next_id
 from sot.opcodes.control_flow.loop_carried_objects import named_alike
-from sot.opcodes.frames import Paths, State
+from sot.opcodes.frames import Paths, State, is_foreign
 from sot.variables.merging import Merge
 from sot.variables.state.base import NULL, Var
 
@@ -76,7 +76,7 @@ def merge_states(merge: Merge, states: Sequence[State | None], commit: Commit | 
     for k in range(len(frame.slots) + len(frame.stack) + 1):
         row = [column[k] if column else None for column in columns]
         dead = k < len(frame.slots) and not live >> k & 1
-        if dead and not (frame.slots[k].source and all(var in (None, frame.slots[k]) for var in row)):
+        if dead and not (is_foreign(frame.slots[k]) and all(var in (None, frame.slots[k]) for var in row)):
             row = [var and NULL for var in row]
         rows.append(row)
     merged, heap = merge.state(rows, [state.heap if state else None for state in states])

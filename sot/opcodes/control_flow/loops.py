@@ -25,7 +25,6 @@ from sot.opcodes.exits.commits import can_commit
 from sot.opcodes.exits.plans import Then
 from sot.opcodes.frames import Frame, Paths, Role, State
 from sot.ops import GraphBreak, NeedsValue
-from sot.ops.builder import Commit
 from sot.ops.sym import unwrap
 from sot.variables.iterators.base import Counted
 from sot.variables.merging import Merge
@@ -33,6 +32,7 @@ from sot.variables.state import limits
 from sot.variables.state.base import Var
 from sot.variables.state.lessons import Lesson, Restart
 from sot.variables.values.graph_values import GraphVar
+from sot.variables.values.unknown import UnknownVar
 
 if TYPE_CHECKING:
     from sot.opcodes.evaluator import Evaluator
@@ -67,7 +67,8 @@ def arrive(ev: Evaluator, loop: Loop) -> Paths | None:
         return ev.leave_by_break(cause, Then.ITERATE)
     if not trips:
         ev.nesting_at_start[site] = ev.nesting
-    stepped = frame.stack[-ITERATOR_DEPTH].resolve(tr) if frame.instruction.op is Opcode.FOR_ITER else None
+    stepped = frame.stack[-ITERATOR_DEPTH] if frame.instruction.op is Opcode.FOR_ITER else None
+    stepped = stepped.resolve(tr) if stepped and not isinstance(stepped, UnknownVar) else None
     iterator = stepped if isinstance(stepped, Counted) else None
     count = iterator.remaining(tr) if iterator else None
     short = type(count) is int and count + trips <= limits.SHORT_RANGE
@@ -258,7 +259,7 @@ class _Roller:
             mark = tr.heap.mark()
             if self.iterator:
                 # These sums lie between the iterator's first and last positions, so their exit is never taken.
-                g.commit = Commit(lambda: ev.entry_exit)
+                g.commit = ev.never_taken()
                 self.iterator.skip(tr, g.wrap(index))
             g.commit = ev.commit() if self.commits else self.entry.commit
             block.header = g.side_exit()

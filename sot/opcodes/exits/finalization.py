@@ -55,6 +55,14 @@ def _roots(innermost: Frame, heap: Mapping[Handle, Var]) -> Iterator[Iterable[Va
     yield (handle for handle in heap if handle.source)
 
 
+def reaches(tr: Tracer, frame: Frame, variables: Iterable[Var], handles: Iterable[Handle]) -> bool:
+    """Whether the frame's stack, these of its variables, or its callers lead to any of the handles."""
+    callers = (var for each in frame.outwards() if each is not frame for var in each.kept())
+    return bool(handles) and not set(handles).isdisjoint(
+        _reached([*frame.stack, *variables, *callers], tr.heap.entries)
+    )
+
+
 def _unfinished(tr: Tracer) -> dict[Hashable, Var]:
     def is_over(var: Var) -> bool:
         state = tr.heap.get(var) if isinstance(var, GeneratorVar) else None

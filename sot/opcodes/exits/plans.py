@@ -125,6 +125,30 @@ class Plan:
         return None
 
 
+@dataclass(frozen=True)
+class OpaqueCall:
+    """How CPython makes a call while the graph runs."""
+
+    #: The objects that the operands name, and the writes that come first.
+    plan: Plan
+    #: The function and its arguments.
+    operands: Sequence[Recipe]
+    #: The names of the last arguments. With None, the last two are `*args` and `**kwargs`.
+    keywords: tuple[str, ...] | None
+    location: Location
+    #: The places that the plan's effects store to.
+    written: Sequence[Source] = ()
+    has_effects: bool = False
+
+    @property
+    def values(self) -> Sequence[Value]:
+        return values_of([*self.operands, *self.plan.roots])
+
+    @property
+    def sources(self) -> list[Source]:
+        return [each.source for each in loads_of([*self.operands, *self.plan.roots])]
+
+
 def sources_of(plans: Iterable[Plan]) -> list[Source]:
     roots = dict.fromkeys(root for plan in plans for root in plan.roots)
     return [each.source for each in loads_of(roots)]

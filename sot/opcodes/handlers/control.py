@@ -12,6 +12,7 @@ from sot.variables.objects.instances import ObjectVar
 from sot.variables.state.base import DONE, NULL, Raised, Var
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.constants import NONE
+from sot.variables.values.unknown import UnknownVar
 
 
 @handles(Opcode.JUMP)
@@ -22,7 +23,10 @@ def jump(tr: Tracer, frame: Frame, _: Any) -> None:
 @handles(Opcode.JUMP_IF)
 def jump_if(tr: Tracer, frame: Frame, arg: tuple[str, bool]) -> None:
     (test, keeps), value = arg, frame.stack.pop()
-    outcome = tr.decide(value) if test in ("TRUE", "FALSE") else value.resolve(tr).cls is type(None)
+    if test in ("TRUE", "FALSE"):
+        outcome = tr.decide(value)
+    else:
+        outcome = value.is_none(tr) if isinstance(value, UnknownVar) else value.resolve(tr).cls is type(None)
     if outcome == (test in ("TRUE", "NONE")):
         frame.jump()
         frame.push(*[value] * keeps)

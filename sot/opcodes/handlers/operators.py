@@ -13,6 +13,7 @@ from sot.variables.objects import operators
 from sot.variables.state.base import Outcome, Var
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.constants import NONE, ConstVar
+from sot.variables.values.unknown import UnknownVar
 
 
 @handles(Opcode.UNARY)
@@ -36,7 +37,10 @@ def _negated_if(tr: Tracer, negate: int, outcome: Any) -> Outcome:
 
 @handles(Opcode.IS)
 def identity(tr: Tracer, frame: Frame, negate: int) -> Outcome:
-    return _negated_if(tr, negate, is_same(tr, *pop_many(tr, frame, 2)))
+    first, second = frame.pop_many(2)
+    if isinstance(first, UnknownVar) and second.cls is type(None):
+        return tr.lift(first.is_none(tr) != bool(negate))
+    return _negated_if(tr, negate, is_same(tr, first.resolve(tr), second.resolve(tr)))
 
 
 @handles(Opcode.CONTAINS)

@@ -78,6 +78,36 @@ for _name in "__len__ __iter__ __reversed__ __getitem__ __setitem__ __delitem__ 
     setattr(ListStorage, _name, _forwarding(vars(list)[_name]))
 
 
+#: Among the names of the code through which a graph makes an opaque call.
+RELAY_MARK = "<sot relay>"
+
+
+class Failure:
+    """Takes the place of an operand of an instruction that has raised, so that CPython raises the same from there."""
+
+    __slots__ = ("errors",)
+
+    def __init__(self, error: BaseException) -> None:
+        link = error.__traceback__
+        while link and RELAY_MARK not in link.tb_frame.f_code.co_names:
+            link = link.tb_next
+        object.__setattr__(self, "errors", [error.with_traceback(link and link.tb_next)])
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Unlike `raise`, `throw` leaves the context alone, and a bare `raise` adds no frame to the traceback."""
+        try:
+            spent_generator().throw(object.__getattribute__(self, "errors").pop())
+        except BaseException as error:
+            assert error.__traceback__
+            error.__traceback__ = error.__traceback__.tb_next
+            raise
+
+
+for _name in """getattribute setattr getitem setitem contains iter next bool format neg pos invert lt le eq ne gt ge
+        add sub mul matmul truediv floordiv mod pow lshift rshift and or xor""".split():
+    setattr(Failure, f"__{_name}__", Failure.__call__)
+
+
 def namespace_of(instance: object) -> Any:
     return object.__getattribute__(instance, "__dict__")
 

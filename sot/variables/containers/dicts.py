@@ -172,6 +172,11 @@ class DictVar(Handle):
             *(out.call(store, target, key_recipe(out, key), out.of(x)) for key, x in contents.stored.items()),
         ]
 
+    def stores(self, contents: Var) -> list[Source] | None:
+        assert isinstance(contents, Entries) and self.source
+        is_plain = not contents.removed and all(type(key) in (str, int) for key in contents.stored)
+        return [Item(self.source, key) for key in contents.stored] if is_plain and self._has_plain_keys else None
+
     def _lowered(self, tr: Tracer, convert: Callable[[Var], Any]) -> Any:
         items = self.read(tr)
         if not all(map(is_constant_key, items)):

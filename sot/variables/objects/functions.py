@@ -58,6 +58,10 @@ class CellVar(Handle):
     def effects(self, out: Rebuilder, target: Recipe, contents: Var) -> list[Recipe]:
         return [out.call(set_cell, target, out.of(contents))]
 
+    def stores(self, contents: Var) -> list[Source] | None:
+        assert self.source
+        return [Attribute(self.source, "cell_contents")]
+
 
 def new_cell(tr: Tracer, contents: Var) -> CellVar:
     cell = CellVar()

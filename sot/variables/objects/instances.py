@@ -176,6 +176,10 @@ class ObjectVar(Handle):
             if slot not in made_with
         ]
 
+    def stores(self, contents: Var) -> list[Source] | None:
+        assert isinstance(contents, Entries) and self.source
+        return [Field(self.source, slot) for slot in contents.stored]
+
 
 def new_object(tr: Tracer, cls: type) -> ObjectVar:
     return ObjectVar(cls, None).start(tr, {DEFAULT_FACTORY: NONE} if issubclass(cls, collections.defaultdict) else {})

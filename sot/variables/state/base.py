@@ -252,6 +252,10 @@ class Handle(Var):
         """How an exit gives these contents to the real object: an outside one, or one that it has just made."""
         return []
 
+    def stores(self, contents: Var) -> list[Source] | None:
+        """For an outside object, the places that its `effects` store to, if they do nothing else."""
+        return None
+
     def fills(self, out: Rebuilder, made: Recipe) -> list[Recipe]:
         """One that is a part of an instance is filled by that."""
         return [] if out.changes(self.holder) else [out.filling(self, made, out.contents(self))]

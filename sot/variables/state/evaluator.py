@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from sot.graph import Location
@@ -29,6 +29,12 @@ class Evaluator(Protocol):
 
     def still_needed(self) -> list[Var]:
         """What the frames may read after the current instruction."""
+
+    def operands(self) -> Sequence[Var]:
+        """The stack as it was before the current instruction."""
+
+    def call_pure(self, declared: Var, function: Var, args: Sequence[Var], kwargs: dict[str, Var]) -> Var:
+        """Has CPython call a function that has no effects, as the graph runs. The program has called `declared`."""
 
     def is_differentiating(self) -> bool:
         """Whether the current instruction is part of a function whose gradient is being taken."""

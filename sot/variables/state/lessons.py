@@ -21,6 +21,8 @@ class Lesson(enum.Enum):
     CARRY_OBJECTS = enum.auto()
     #: This is CPython's to do: for a loop, to go from each iteration to the next.
     INTERPRET = enum.auto()
+    #: This instruction is an opaque call. False if that has turned out not to pay.
+    OPAQUE = enum.auto()
     #: An exit could make two objects of one NaN, which a search of a container would tell apart.
     REFUSE_NANS = enum.auto()
     #: This list of numbers in a layer is no log, since a function that is differentiated reads it.

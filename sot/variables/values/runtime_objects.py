@@ -11,6 +11,7 @@ import numpy as np
 
 from sot.graph import BOOL, INT, NumberType, ObjectType, Value
 from sot.graph.guards import Source, Test
+from sot.graph.opaque import ANY
 from sot.ops import GraphBreak, NeedsValue, WouldRaise
 from sot.ops.calls import Behaviour, call
 from sot.ops.sketches import class_of_sketch
@@ -22,6 +23,7 @@ from sot.variables.state.base import Outcome, Raised, Var
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.boxes import as_item, item_of, storable
 from sot.variables.values.graph_values import GraphVar, NumberVar, TensorVar
+from sot.variables.values.unknown import UnknownVar
 
 _SEQUENCES = (str, bytes, list, np.str_, np.bytes_)
 
@@ -139,6 +141,8 @@ class OpaqueVar(RuntimeVar):
 
 def graph_var(value: Value, source: Source | None = None) -> GraphVar:
     kind = value.type
+    if kind == ANY:
+        return UnknownVar(value, source)
     if isinstance(kind, ObjectType) and kind.cls in OPAQUE:
         return OpaqueVar(value, source)
     cls = NumberVar if isinstance(kind, NumberType) else RuntimeVar if isinstance(kind, ObjectType) else TensorVar

@@ -9,7 +9,7 @@ from sot.backends.native.emitter import accesses, operations
 from sot.backends.native.emitter.expressions import Operands
 from sot.backends.native.emitter.replay import replay
 from sot.backends.native.emitter.streams import move
-from sot.backends.native.host import calls, fp_events, sequences
+from sot.backends.native.host import calls, fp_events, opaque, sequences
 from sot.backends.native.host.function import Host
 from sot.backends.native.host.workers import Worker
 from sot.backends.native.llvm.ir import MOSTLY, RARELY
@@ -95,6 +95,8 @@ class Emitter:
                 routines.for_op(node.op).emit(host, node, statement.exit)
             case Op.CALL if node.fn is refuse_mapped:
                 calls.unless_owned(host, node, statement.exit)
+            case Op.CALL if opaque.supports(node):
+                opaque.emit(host, statement)
             case op if op in PYTHON_CALLS:
                 sequences.emit(host, statement)
             case _:

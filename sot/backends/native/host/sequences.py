@@ -50,7 +50,7 @@ def supports(node: Node) -> bool:
 def emit(host: Host, statement: Primitive) -> None:
     node = statement.node
     target, *rest = operands = node.arguments()[0]
-    call = _Call(host, statement)
+    call = DirectCall(host, statement)
     match node.op:
         case Op.LIST_LENGTH:
             host.define(node.output, call.length(host.object(target)).text)
@@ -82,7 +82,9 @@ def _class_of(operand: Any) -> type | None:
     return operand.type.cls if isinstance(operand.type, NumberType | ObjectType) else None
 
 
-class _Call:
+class DirectCall:
+    """The references that one statement holds on its way to a function of CPython's and back."""
+
     def __init__(self, host: Host, statement: Primitive) -> None:
         self.host, self.frame, self.f = host, host.frame, host.f
         self.node, self.exit, self.lingers = statement.node, statement.exit, statement.lingers
@@ -197,11 +199,14 @@ class _Call:
                 unbox(storage, value, item)
         for value, item in zip(outputs, items):
             if is_object(value):
-                self.host.objects[value] = item
-                if self.lingers:
-                    self.keep_again(value, item)
-                else:
-                    storage.require(frame.call("sot.adopt", storage.slot(value), item))
+                self.keep(value, item)
+
+    def keep(self, value: Value, item: str) -> None:
+        self.host.objects[value] = item
+        if self.lingers:
+            self.keep_again(value, item)
+        else:
+            self.host.storage.require(self.frame.call("sot.adopt", self.host.storage.slot(value), item))
 
     def keep_again(self, value: Value, item: str) -> None:
         """Uses the owner from the iteration before, unless something else has it too. Often the object is the same."""

@@ -23,6 +23,7 @@ from sot.backends.native.support.interpreter import FREE_THREADED
 from sot.backends.numpy.program import FIRST_POLL, POLL
 from sot.graph.layout import WRITE_FLAGS, WRITEABLE
 from sot.graph.nodes import MIDWAY
+from sot.graph.opaque import Header, Row
 
 #: Blocks of this many bytes or more are kept for reuse, up to a number of blocks and of bytes in all. A request that
 #: the pool cannot serve shrinks it to its slack.
@@ -48,6 +49,7 @@ FIELDS = {
     "shared_references": 16,
     "value": _HEAD,
     "tuple_items": tuple.__basicsize__,
+    "bytes": bytes.__basicsize__ - 1,
     **_struct(_HEAD, "data nd shape strides base descr flags weak_references buffer_info handler"),
     **_struct(-8, "back references object parent capacity start dtype rank mask sizes"),
     **_struct(0, _FRAME),
@@ -74,6 +76,8 @@ class Box(enum.IntEnum):
 _HAS_HUGE_PAGES = hasattr(mmap, "MADV_HUGEPAGE")
 _NUMBERS = {
     **{code.name: code.value for code in Box},
+    **{f"ROW_{row.name}": row.value for row in Row},
+    **{f"WATCH_{item.name}": item.value for item in Header},
     "LARGE": LARGE,
     "POOL_BLOCKS": POOL_BLOCKS,
     "POOL_BYTES": POOL_BYTES,
@@ -94,6 +98,8 @@ _NUMBERS = {
     "TRACKED": 1 << 10,
     "TRACE_DOMAIN": np.lib.tracemalloc_domain,
     "PY_EQ": 2,
+    # Without the GIL, another thread could move the items of a list while they are read.
+    "READS_LISTS": int(not FREE_THREADED),
     "POLL_NANOSECONDS": int(POLL * 1e9),
     "HEAD_START": int((POLL - FIRST_POLL) * 1e9),
     "MIDWAY": MIDWAY,
@@ -154,7 +160,9 @@ def _load() -> Runtime:
     _check_fields()
     _register_outside_names()
     folder = resources.files(__name__)
-    text = _expand("\n".join((folder / f"{name}.ll").read_text() for name in ("memory", "objects", "frames", "checks")))
+    text = _expand(
+        "\n".join((folder / f"{name}.ll").read_text() for name in ("memory", "objects", "frames", "checks", "opaque"))
+    )
     module, signatures = Module(targets.host()), {}
     exports = re.findall(r"^@(sot\.\w+) = global", text, re.MULTILINE)
     for keyword, result, name, parameters in _HEADER.findall(text):

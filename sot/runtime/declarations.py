@@ -1,0 +1,92 @@
+"""`pure` and `disable`: what the user declares about a function that CPython is to run."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from sot.runtime import twins
+from sot.runtime.watching import observer, untraced
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Declared:
+    """Behaves as the function that it wraps. The tracer knows it by its class."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        # The attributes of a callable object are its state, which a copy would not follow.
+        is_function = isinstance(function, types.FunctionType | types.MethodType)
+        functools.update_wrapper(self, function, updated=functools.WRAPPER_UPDATES if is_function else ())
+        self.__wrapped__ = function
+        self.__name__: str = getattr(function, "__name__", type(function).__name__)
+        self.__qualname__: str = getattr(function, "__qualname__", type(function).__qualname__)
+        self._binds = hasattr(type(function), "__get__") and not isinstance(function, twins.NEVER_BOUND)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None or not self._binds else types.MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<sot.{type(self).__name__.lower()} of {self.__wrapped__!r}>"
+
+    @functools.cached_property
+    def _twin(self) -> Any:
+        return twins.make(self.__wrapped__)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        function = self.__wrapped__
+        if twins.found_by_name(self) is not self:
+            return type(self), (function,)
+        if type(function) is not types.FunctionType:
+            return self.__qualname__
+        twins.sync(self._twin, function)
+        return _revive, (type(self), self._twin)
+
+
+def _revive(cls: type[Declared], twin: Any) -> Declared:
+    owner = twins.found_by_name(twin)
+    if type(owner) is cls and vars(owner).get("_twin") is twin:
+        return owner
+    twin.__qualname__ = twin.__qualname__.removesuffix(twins.SUFFIX)
+    return cls(twin)
+
+
+class Pure(Declared):
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.__wrapped__(*args, **kwargs)
+
+
+class Disable(Declared):
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        token = observer.set(untraced)
+        try:
+            return self.__wrapped__(*args, **kwargs)
+        finally:
+            observer.reset(token)
+
+
+def _declare(cls: type[Declared], function: Any) -> Any:
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(_declare(cls, function.__func__))
+    if not callable(function):
+        name = cls.__name__.lower()
+        raise TypeError(f"sot.{name} takes a function or another callable, but was given a {type(function).__name__}")
+    return function if type(function) is cls else cls(function)
+
+
+def pure(fn: F) -> F:
+    """Declares that `fn` has no effects, and returns new values that depend on its arguments alone.
+
+    CPython runs it. Inside a jitted function a call is a node of the graph, and no break.
+    """
+    return _declare(Pure, fn)  # type: ignore[no-any-return]
+
+
+def disable(fn: F) -> F:
+    """`fn` and all that it calls run in CPython, untraced, even where they are jitted."""
+    return _declare(Disable, fn)  # type: ignore[no-any-return]

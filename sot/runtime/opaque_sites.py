@@ -1,0 +1,105 @@
+"""Writes the functions through which a graph makes its opaque calls, and sets up the `Watch` of each run."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from sot.backends import signal_handlers
+from sot.backends.numpy.modules import warning_globals
+from sot.graph import Graph, Op, Value
+from sot.graph.guards import Applied, Bundle, Source, fixed
+from sot.graph.opaque import Site, Watch, opaque_call, pure_call
+from sot.opcodes.exits.plans import OpaqueCall, sources_of
+from sot.opcodes.results import Trace
+from sot.runtime import recheck
+from sot.runtime.recipe_code import RecipeWriter
+from sot.variables.concrete.objects import RELAY_MARK, Sentinel
+
+
+class Watcher:
+    """For one trace. It takes the place of the trace's stand-in for the watch among the inputs."""
+
+    def __init__(self, trace: Trace, graph: Graph) -> None:
+        used = {node.as_call.args[1] for node in graph.body.walk() if node.op is Op.CALL and node.fn in _FUNCTIONS}
+        self.calls = [call if k in used else None for k, call in enumerate(trace.calls)]
+        calls = [call for call in self.calls if call]
+        self.has_effects = any(call.has_effects for call in calls)
+        #: Where the watch is among the inputs.
+        self.position = trace.inputs.index(fixed(Watch, ""))
+        needed = [source for call in calls for source in call.sources]
+        held = [*trace.inputs[: self.position], *trace.inputs[self.position + 1 :]]
+        held += sources_of(exit.plan for exit in graph.exits)
+        written = [source for call in calls for source in call.written]
+        self.layout = recheck.Layout(
+            *((trace.guards, [*needed, *held], written) if self.has_effects else ((), needed, ()))
+        )
+        self._start: list[Any] | None = None
+        trace.inputs[self.position] = Applied(Bundle(tuple(self.layout.sources)), self.watch, "the watch")
+
+    def watch(self, objects: Sequence[Any]) -> Watch:
+        """The classes of the objects are the same in every run, so the first one tells how to look at them."""
+        if self._start is None:
+            checks = self.layout.checks(objects)
+            sites = tuple(call and self._site(call) for call in self.calls)
+            marks = recheck.ABSENT, recheck.ANYTHING, Sentinel.DONE
+            self._finish = checks.finish
+            self._start = [sites, checks.holds, checks.rows, checks.rest, *marks, checks.arrays]
+        watch = Watch(self._start)
+        watch += objects
+        self._finish(watch)
+        return watch
+
+    def _site(self, call: OpaqueCall) -> Site:
+        flush = self._flush(call) if call.written else None
+        return Site(_relay(call, self.layout.positions), flush, call.has_effects)
+
+    def _flush(self, call: OpaqueCall) -> Callable[..., None]:
+        writer, parameters = _writer(call, self.layout.positions)
+        writer.find_on_demand([*call.plan.objects, *call.plan.effects])
+        with writer.indented(f"def flush({parameters})"):
+            writer.write_makers()
+            for effect in call.plan.effects:
+                writer.statement(effect)
+            self.layout.note_writes(writer, call.written)
+            writer.drop_makers()
+        return writer.function("flush", signal_handlers.LEAVING_FILE)
+
+
+_FUNCTIONS = (opaque_call, pure_call)
+
+
+def _writer(call: OpaqueCall, positions: Mapping[Source, int]) -> tuple[RecipeWriter, str]:
+    names: dict[Value, str] = {value: f"v{k}" for k, value in enumerate(call.values)}
+    return RecipeWriter(call.plan, names, positions), ", ".join(["context", *names.values()])
+
+
+def _relay(call: OpaqueCall, positions: Mapping[Source, int]) -> Callable[..., Any]:
+    """Its frame has the user's file, line and name, for warnings and logs. Signal handlers may run in it."""
+    writer, parameters = _writer(call, positions)
+    writer.find_on_demand([*call.plan.objects, *call.operands])
+    with writer.indented(f"def relay({parameters})"):
+        if call.has_effects:
+            writer.line(f"if {writer.named(signal_handlers.deferred)}: {writer.named(signal_handlers.deliver)}()")
+        writer.write_makers()
+        function, *args = map(writer.operand, call.operands)
+        if call.keywords is None:
+            args[-2:] = f"*{args[-2]}", f"**({args[-1]} or {{}})"
+        elif count := len(call.keywords):
+            pairs = (f"{writer.named(name)}: {x}" for name, x in zip(call.keywords, args[-count:]))
+            args[-count:] = [f"**{{{', '.join(pairs)}}}"]
+        writer.line(f"result = {function}({', '.join(args)})")
+        writer.drop_makers()
+        writer.line("return result")
+    filename, lineno, name = call.location
+    tree = ast.parse(writer.text)
+    for part in ast.walk(tree):
+        vars(part).update(lineno=lineno, end_lineno=lineno, col_offset=-1, end_col_offset=-1)
+    writer.namespace.update(warning_globals(filename))
+    exec(compile(tree, filename, "exec"), writer.namespace)
+    relay: Any = writer.namespace.pop("relay")
+    marks = (RELAY_MARK, *[signal_handlers.SETTLED_MARK] * call.has_effects)
+    code = relay.__code__
+    relay.__code__ = code.replace(co_name=name, co_qualname=name, co_names=(*code.co_names, *marks))
+    return relay  # type: ignore[no-any-return]
