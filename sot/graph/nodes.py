@@ -124,7 +124,7 @@ class Op(enum.Enum):
 
     # Python and NumPy at run time.
     #: call(*values; fn, args, kwargs, ...): calls `fn`, with each `Slot` in `args` and `kwargs` replaced by that
-    #: input. Fails if `fn` raises or a result does not `conform`.
+    #: input. Fails if `fn` raises or a result does not fit its type.
     CALL = enum.auto()
     #: random(generator, *values; ...): a `call` of a method of `np.random.Generator` or `RandomState`.
     RANDOM = enum.auto()

@@ -75,7 +75,7 @@ def draw_arguments(random):
 
 
 @contextlib.contextmanager
-def rehearsal():
+def dry_run():
     state = np.random.get_state()
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
         yield
@@ -86,7 +86,7 @@ def write_program(random, length):
     """The source of a module with a function `program`, and its arguments."""
     given = draw_arguments(random)
     values, lines, used, results, latest = copied(given) | {"np": np}, [], set(), [], None
-    with rehearsal():
+    with dry_run():
         for step in range(length):
             pool = JOINTS if step < length - 1 and random.random() < 0.3 else CALLS
             call = next((call for call in random.choices(pool, k=20) if latest in call.roles), random.choice(pool))

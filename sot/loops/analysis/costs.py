@@ -74,7 +74,7 @@ def shapes(statement: Statement) -> list[tuple[Size, ...]]:
     """Of the ranges that an array statement goes through."""
     if isinstance(statement, Kernel | Launch):
         kernel = statement.kernel if isinstance(statement, Launch) else statement
-        rounds = (kernel.repetition.rounds,) if kernel.repetition else ()
+        rounds = (kernel.time_tile.rounds,) if kernel.time_tile else ()
         return list(dict.fromkeys((*shape, *rounds) for node in kernel.nodes for shape in extents(node)))
     if not isinstance(statement, Opaque):
         return []

@@ -24,7 +24,7 @@ class Stored(NamedTuple):
     recurrent: bool = False
 
 
-class Repetition(NamedTuple):
+class TimeTile(NamedTuple):
     rounds: Value
     #: For each number or scalar that differs between the rounds, the array that holds its values.
     tables: dict[Value, Value]
@@ -100,7 +100,7 @@ class Kernel(Statement):
 
     # What schedules add.
     #: Set if it stands for many iterations of a loop around it.
-    repetition: Repetition | None = None
+    time_tile: TimeTile | None = None
     #: In a loop whose work can all be shared out, the rough cycles for an iteration of its costliest kernel.
     pace: float = 0
     #: Whether what it `defines` has its memory by now.
@@ -143,7 +143,7 @@ class Kernel(Statement):
 
     @property
     def rounds(self) -> Poly:
-        return Poly.of(self.repetition.rounds) if self.repetition else ONE
+        return Poly.of(self.time_tile.rounds) if self.time_tile else ONE
 
     def range_of(self, number: int) -> tuple[Poly, Poly]:
         """Where a loop starts, and how many iterations it has."""

@@ -214,7 +214,7 @@ class LoopPrinter(Printer):
             loops.append(" ".join([f"i{number} in range({ends})", *traits, *["in order"] * (number in kernel.serial)]))
         options = ["may overlap"] * bool(kernel.collisions)
         options += [f"if {self.text(kernel.extent)}"] if kernel.extent != ONE else []
-        options += [f"{self.name(kernel.repetition.rounds)} times"] if kernel.repetition else []
+        options += [f"{self.name(kernel.time_tile.rounds)} times"] if kernel.time_tile else []
         options += [f"{self.name(new)} in {self.name(old)}" for new, old in kernel.donors.items()]
         options += [f"pace={kernel.pace:g}"] if kernel.pace else []
         options += [f"streams if {self.text(kernel.streams)}"] if kernel.streams is not False else []

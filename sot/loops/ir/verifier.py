@@ -64,7 +64,7 @@ def _statement(statement: Statement, visible: set[Value], around: tuple[type, ..
     if statement.exit and Try not in around and Parallel not in around:
         needed += [x for x in statement.exit.values if isinstance(x, Value)]
     if isinstance(statement, Kernel):
-        tabled = statement.repetition.tables if statement.repetition else ()
+        tabled = statement.time_tile.tables if statement.time_tile else ()
         needed += [x for x in statement.mentions() if x not in statement.defines and x not in tabled]
     _require(all(x in visible or isinstance(x, Variable) for x in needed), statement, "uses a name that is not bound")
     match statement:

@@ -63,10 +63,10 @@ class _Expansion:
 
     @contextmanager
     def repeating(self) -> Iterator[None]:
-        if self.kernel.repetition is None:
+        if self.kernel.time_tile is None:
             yield
             return
-        rounds, tables = self.kernel.repetition
+        rounds, tables = self.kernel.time_tile
         with self.b.counting(0, rounds, "round") as turn:
             self.b.add(*(Load(value, Ref.at(table, turn)) for value, table in tables.items()))
             yield

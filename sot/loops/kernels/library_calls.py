@@ -41,7 +41,7 @@ def call_libraries(program: Program, target: Target) -> Program:
 
 
 def _only_value(kernel: Kernel) -> Term | None:
-    if not kernel.part or len(kernel.stores) != 1 or kernel.outer is not None or kernel.repetition:
+    if not kernel.part or len(kernel.stores) != 1 or kernel.outer is not None or kernel.time_tile:
         return None
     ((target, store),), is_checked = kernel.stores.items(), kernel.checks or kernel.casts
     is_plain = kernel.loops and kernel.loops[-1] not in kernel.serial and not is_checked

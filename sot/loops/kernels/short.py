@@ -43,7 +43,7 @@ def inline_short_kernels(program: Program, target: Target) -> Program:
 def _limit(kernel: Kernel, program: Program, target: Target) -> int:
     """The length from which the launch is the better way. 0 if it always is, or is expected to be."""
     terms, size = [*kernel.all_terms(), *kernel.stores], kernel.iterations
-    if len(kernel.loops) != 1 or kernel.outer is not None or kernel.serial or kernel.repetition or kernel.extent != ONE:
+    if len(kernel.loops) != 1 or kernel.outer is not None or kernel.serial or kernel.time_tile or kernel.extent != ONE:
         return 0
     if len(terms) > _MOST_TERMS or any(x.operands for x in kernel.stores) or not all(map(_is_plain, terms)):
         return 0

@@ -16,7 +16,7 @@ _MOST_STREAMS = 4
 
 def stream_stores(program: Program, target: Target) -> Program:
     def rule(kernel: Statement, around: Around) -> Block | None:
-        if not isinstance(kernel, Kernel) or not kernel.part or kernel.in_place or kernel.repetition:
+        if not isinstance(kernel, Kernel) or not kernel.part or kernel.in_place or kernel.time_tile:
             return None
         stored = [x for x, store in kernel.stores.items() if not store.per_row]
         size, b = kernel.iterations * sum(x.dtype.itemsize for x in stored), Builder()

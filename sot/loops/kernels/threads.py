@@ -112,7 +112,7 @@ class _Sharing:
 
     def parallel(self, body: Block, spare: int, brief: Arithmetic) -> Parallel:
         b, kernel, is_large, tiles = self.b, self.kernel, self.worth > 1, same(0)
-        if kernel.repetition:
+        if kernel.time_tile:
             footprint = sum(x.dtype.itemsize for x in {*kernel.loads(), *kernel.stores} if x.axes)
             tiles = same(b.let(same(kernel.iterations * footprint) // _TILE, "tiles"))
         grain = _GRAIN if kernel.split in kernel.inner_loops[-1:] else 1

@@ -20,10 +20,10 @@ _WORTH_SHARING = 2
 
 
 def eliminate_common_work(graph: Graph, aliases: Aliases, target: Target) -> None:
-    _Numbering(graph, aliases, target).block(graph.body, ChainMap(), {})
+    _Eliminator(graph, aliases, target).block(graph.body, ChainMap(), {})
 
 
-class _Numbering:
+class _Eliminator:
     def __init__(self, graph: Graph, aliases: Aliases, target: Target) -> None:
         self.aliases, self.target = aliases, target
         #: The roots of arrays that leave the reach of the primitives, where `is` could tell two equal ones apart.

@@ -197,7 +197,7 @@ def _suits_a_worker(statement: Statement) -> bool:
         case Assign(variables):
             return not any(map(is_counted, variables))
         case Launch(kernel):
-            return not kernel.repetition
+            return not kernel.time_tile
     return not is_op(statement, *CALLS)
 
 

@@ -15,7 +15,7 @@ from sot.graph.polynomials import Poly
 from sot.loops.analysis.costs import kernel_cycles
 from sot.loops.analysis.dependences import runs_to_its_end
 from sot.loops.ir.builder import Builder
-from sot.loops.ir.kernel import Kernel, Repetition
+from sot.loops.ir.kernel import Kernel, TimeTile
 from sot.loops.ir.operands import Buffer, Ref, dtype_of, is_array, names_in, same
 from sot.loops.ir.program import CommitPoint, Program
 from sot.loops.ir.rewriting import Around, backward_slice, bound_in, rewrite
@@ -70,7 +70,7 @@ class _Exchange:
         self.results = dict(zip(last.variables, last.values)) if isinstance(last := loop.body[-1], Assign) else {}
         self.arrays = {x: let.name for x, let in self.params.items() if is_array(x)}
         #: The carried array that each result of the kernel takes the place of.
-        self.renewed = {self.results[x]: array for x, array in self.arrays.items() if self.results[x] is not array}
+        self.replaced = {self.results[x]: array for x, array in self.arrays.items() if self.results[x] is not array}
         self.inside = {loop.index, *bound_in(loop.body)}
         self.varying = self.inside.difference(self.arrays.values())
         body = loop.body[len(loop.carried) : -1 if loop.carried else None]
@@ -82,33 +82,33 @@ class _Exchange:
             return False
         if kernel.iterations.constant is not None or kernel.is_lengthy() or self.before_safepoint() is None:
             return False
-        renewals = sum(self.results[x] is not array for x, array in self.arrays.items())
-        if renewals != len(kernel.defines) or set(self.renewed) != set(kernel.defines):
+        replacements = sum(self.results[x] is not array for x, array in self.arrays.items())
+        if replacements != len(kernel.defines) or set(self.replaced) != set(kernel.defines):
             return False
         fixed = (kernel.extent, *kernel.sizes, *(i for target in kernel.stores for i in target.index))
         if not self.varying.isdisjoint((*names_in(fixed), *filter(is_array, kernel.inputs))):
             return False
         overwritten = {self.in_place(target) for target in kernel.stores}
-        is_in_place = all(x in overwritten for x in kernel.loads() if x.source in self.renewed.values())
+        is_in_place = all(x in overwritten for x in kernel.loads() if x.source in self.replaced.values())
         return is_in_place and all(map(self.runs_ahead, self.others))
 
     def owns_arrays(self, block: Block, uses: Counter[Value]) -> bool:
         """Whether nothing else has the arrays with which the loop starts, and which it is to overwrite."""
         initial = {x: y for each in block if isinstance(each, Assign) for x, y in zip(each.variables, each.values)}
         made = {x for each in block if not is_op(each, *CALLS) for x in each.outputs if self.aliases.is_new(x)}
-        renewals = ((initial[x], array, self.results[x]) for x, array in self.arrays.items())
-        return all(x in made and uses[x] == 1 and x.type == y.type == z.type for x, y, z in renewals if z is not y)
+        replacements = ((initial[x], array, self.results[x]) for x, array in self.arrays.items())
+        return all(x in made and uses[x] == 1 and x.type == y.type == z.type for x, y, z in replacements if z is not y)
 
     def runs_ahead(self, statement: Statement) -> bool:
         if not set(statement.reads()).isdisjoint(self.kernel.defines):
             return False
         if isinstance(statement, Load):
-            changed = [*self.kernel.writes(), *self.renewed.values()]
+            changed = [*self.kernel.writes(), *self.replaced.values()]
             return not any(self.aliases.may_share(statement.element.array, x) for x in changed)
         return isinstance(statement, Compute) or (isinstance(statement, Primitive) and is_view(statement.node))
 
     def in_place(self, target: Term) -> Term:
-        return self.kernel.terms.element(self.renewed.get(target.source, target.source), target.index)
+        return self.kernel.terms.element(self.replaced.get(target.source, target.source), target.index)
 
     def before_safepoint(self) -> list[Node] | None:
         """The nodes that its exit needs, if they can be run once more."""
@@ -141,7 +141,7 @@ class _Exchange:
             end = b.register(length + start, "end")
             tables = {x: b.stack(dtype_of(x), _BATCH, "table") for x in kernel.inputs if x in self.varying}
             self.run_ahead(b, start, end, tables, exit)
-            b.add(self.repeated(Repetition(length, dict(tables)), exit))
+            b.add(self.repeated(TimeTile(length, dict(tables)), exit))
             b.add(Assign((position, *self.arrays), (end, *self.arrays.values())), Break(end >= loop.stop))
         return b.block
 
@@ -153,17 +153,17 @@ class _Exchange:
             b.add(*(Store(Ref.at(table, turn), (x,)) for x, table in tables.items()))
             b.add(*([Assign(numbers, tuple(self.results[x] for x in numbers))] if numbers else ()))
 
-    def repeated(self, repetition: Repetition, exit: Exit) -> Kernel:
+    def repeated(self, time_tile: TimeTile, exit: Exit) -> Kernel:
         kernel = self.kernel
-        inputs = (*(repetition.tables.get(x, x) for x in kernel.inputs), *self.renewed.values(), repetition.rounds)
+        inputs = (*(time_tile.tables.get(x, x) for x in kernel.inputs), *self.replaced.values(), time_tile.rounds)
         return kernel.but(
             stores={self.in_place(target): store for target, store in kernel.stores.items()},
-            strides=kernel.strides | {array: kernel.strides[result] for result, array in self.renewed.items()},
+            strides=kernel.strides | {array: kernel.strides[result] for result, array in self.replaced.items()},
             inputs=tuple(dict.fromkeys(inputs)),
             defines=[],
             donors={},
             can_stop=False,
             in_place=True,
-            repetition=repetition,
+            time_tile=time_tile,
             exit=exit,
         )

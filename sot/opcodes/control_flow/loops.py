@@ -80,7 +80,7 @@ def arrive(ev: Evaluator, loop: Loop) -> Paths | None:
             reason = f"this loop would be unrolled over {most} times (the limit on unrolling)"
             _leave_to_cpython(ev, site, GraphBreak(reason, "loop over an array or a range"))
         if not short:
-            _foresee_size(ev, site, trips, tr.g.hint(count) or 0)
+            _project_size(ev, site, trips, tr.g.hint(count) or 0)
             ev.unrolled[site] = ev.nesting
         ev.unrolled_heads.add((frame.flow, loop.header))
         return None
@@ -113,7 +113,7 @@ def _leave_to_cpython(ev: Evaluator, site: Any, cause: GraphBreak) -> NoReturn:
     ev.tr.learn(Lesson.INTERPRET, site[:2], ev.located(cause))
 
 
-def _foresee_size(ev: Evaluator, site: Hashable, trips: int, remaining: int) -> None:
+def _project_size(ev: Evaluator, site: Hashable, trips: int, remaining: int) -> None:
     """Gives a loop up now if, at the pace of its last iteration, unrolling would end past the budget or a limit."""
     now = ev.kept()
     steps, nodes = ((a - b) * remaining for a, b in zip(now, ev.size_at_head.get(site, now)))
