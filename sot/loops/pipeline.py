@@ -3,7 +3,10 @@
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
-from sot.graph import Graph
+from sot.graph import Graph, Op
+from sot.graph.aliasing import Aliases
+from sot.graph.copying import Copier
+from sot.graph.passes import remove_dead_code
 from sot.loops.analysis.costs import weigh_loops
 from sot.loops.fusion.grouping import fuse
 from sot.loops.ir.program import Program
@@ -17,6 +20,8 @@ from sot.loops.kernels.short import inline_short_kernels
 from sot.loops.kernels.streaming import stream_stores
 from sot.loops.kernels.sweeps import keep_rows
 from sot.loops.kernels.threads import set_paces, thread_kernels
+from sot.loops.lowering.cse import eliminate_common_work
+from sot.loops.lowering.masks import gather_rows, lift_masks
 from sot.loops.lowering.statements import lower
 from sot.loops.safety.check_elimination import eliminate_checks
 from sot.loops.safety.fp_checks import check_floats
@@ -75,9 +80,24 @@ PASSES: tuple[Pass, ...] = (
 )
 
 
+def simplify(traced: Graph, target: Target) -> Graph:
+    """The passes that come first, on a copy of the graph."""
+    graph = Copier().graph(traced)
+    indices = {exit: exit.index for exit in graph.exits}
+    remove_dead_code(graph, keep_warnings=False)
+    eliminate_common_work(graph, Aliases(graph), target)
+    if any(node.op is Op.COUNT for node in graph.body.walk()):
+        lift_masks(graph.body, Aliases(graph), target)
+    remove_dead_code(graph, keep_warnings=False)
+    gather_rows(graph.body)
+    for exit in graph.exits:
+        exit.index = indices[exit]
+    return graph
+
+
 def stages(graph: Graph, target: Target) -> Iterator[tuple[str, Program]]:
     """The program as it is lowered and after each pass, with the name of that."""
-    program = lower(graph, target)
+    program = lower(simplify(graph, target), target)
     yield lower.__name__, program
     for each in PASSES:
         program = each(program, target)

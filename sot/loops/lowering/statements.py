@@ -5,9 +5,7 @@ from collections.abc import Iterable, Sequence
 from sot import graph as g
 from sot.graph import Exit, Graph, Node, Op, Operand, Value
 from sot.graph.aliasing import Aliases, is_view
-from sot.graph.copying import Copier
 from sot.graph.nodes import CALLS, exit_to_poll
-from sot.graph.passes import remove_dead_code
 from sot.graph.ranges import Ranges
 from sot.graph.types import DTYPES
 from sot.loops.ir.operands import Ref, Variable, bare, is_counted, poly, same
@@ -29,32 +27,15 @@ from sot.loops.ir.statements import (
     Store,
 )
 from sot.loops.ir.target import Target
-from sot.loops.lowering.cse import eliminate_common_work
-from sot.loops.lowering.masks import gather_rows, lift_masks
 
 
-def lower(traced: Graph, target: Target) -> Program:
-    graph = _simplified(traced, target)
+def lower(graph: Graph, target: Target) -> Program:
     aliases = Aliases(graph)
     lowering = _Lowering(graph, aliases, target)
     guards, body = lowering.block(graph.guards), lowering.block(graph.body)
     made = (x for node in graph.walk() for x in (*node.outputs, *(p for block in node.blocks for p in block.params)))
     defined = frozenset((*graph.inputs, *made))
     return Program(graph, guards, body, aliases, Ranges(graph), defined, _commit_points(graph.body))
-
-
-def _simplified(traced: Graph, target: Target) -> Graph:
-    graph = Copier().graph(traced)
-    indices = {exit: exit.index for exit in graph.exits}
-    remove_dead_code(graph, keep_warnings=False)
-    eliminate_common_work(graph, Aliases(graph), target)
-    if any(node.op is Op.COUNT for node in graph.body.walk()):
-        lift_masks(graph.body, Aliases(graph), target)
-    remove_dead_code(graph, keep_warnings=False)
-    gather_rows(graph.body)
-    for exit in graph.exits:
-        exit.index = indices[exit]
-    return graph
 
 
 class _Lowering:
