@@ -435,6 +435,8 @@ class Evaluator:
 
     def inline(self, call: Invoke, *, resumable: bool) -> Var:
         function, caller = call.function, self.frame if self.started else None
+        if caller:
+            libraries.refuse_if_sealed(function)
         try:
             flow = flow_of(function.code)
         except Undecodable as error:

@@ -12,12 +12,17 @@ import numpy as np
 from sot.opcodes.decoding.flow import flow_of
 from sot.opcodes.frames import Frame, Role
 from sot.opcodes.packages import package_of
+from sot.ops import GraphBreak
 from sot.variables.objects.functions import FunctionVar, MethodVar
 from sot.variables.state.base import Invoke, Var
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.graph_values import TensorVar
 
 _LARGE = 20_000
+#: The libraries that have models. Their own code would break at nearly every step.
+_SEALED = ("pandas.", "xarray.", "numpy.ma.")
+#: Other libraries ask these of any array, and they look no further than its attributes.
+_QUESTIONS = frozenset({"isMaskedArray", "is_masked", "getmask", "getdata", "filled"})
 
 
 def _package(frame: Frame) -> str | None:
@@ -27,6 +32,14 @@ def _package(frame: Frame) -> str | None:
 def is_users(frame: Frame, function: types.FunctionType) -> bool:
     *_, root = frame.outwards()
     return package_of(function.__code__.co_filename, function.__globals__) in (None, _package(root), "sot")
+
+
+def refuse_if_sealed(function: FunctionVar) -> None:
+    module, name = f"{function.globals.get('__name__')}.", function.code.co_qualname
+    if module.startswith(_SEALED) and not (module == "numpy.ma.core." and name in _QUESTIONS):
+        library = next(each for each in _SEALED if module.startswith(each)).rstrip(".")
+        name = getattr(getattr(function, "real", None), "__qualname__", name)
+        raise GraphBreak(f"{name}() is left to {library}", "the work around it is compiled; call it outside hot loops")
 
 
 def is_opaque(tr: Tracer, caller: Frame, call: Invoke) -> bool:

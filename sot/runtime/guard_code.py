@@ -30,8 +30,10 @@ def equals(a: Any, b: Any) -> bool:
     return spelling(a) == spelling(b) if isinstance(a, complex | np.inexact | frozenset) else bool(a == b)
 
 
-def is_unchanged(now: object, before: object) -> bool:
-    """A descriptor may make its number or its string anew each time."""
+def is_unchanged(now: Any, before: Any) -> bool:
+    """A descriptor may make its number or its string anew each time, and a wrapper the view of its array."""
+    if now is not before and type(now) is type(before) is np.ndarray and now.base is not None:
+        return now.base is before.base and now.__array_interface__ == before.__array_interface__
     return now is before or (issubclass(type(now), int | float | complex | str | np.generic) and equals(now, before))
 
 

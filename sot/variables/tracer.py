@@ -11,6 +11,7 @@ from sot.variables.models.builtins import classes, dict_methods, functions, iter
 from sot.variables.models.numpy import array_state, dtype_objects, errstate, joint_iterators, mapped_files  # noqa: F401
 from sot.variables.models.numpy import functions as numpy_functions  # noqa: F401
 from sot.variables.models.stdlib import copying, introspection, itertools, lru_cache, output, partials  # noqa: F401
+from sot.variables.models.wrappers.libraries import register_imported
 from sot.variables.objects import attributes
 from sot.variables.objects.functions import OutsideFunction
 from sot.variables.state.base import IMMUTABLE_TYPE, Raised, Var
@@ -19,6 +20,10 @@ from sot.variables.values import boxes
 
 
 class PythonTracer(Tracer):
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        register_imported()
+
     def wrap(self, value: Any, source: Source | None) -> Var:
         if source is None:
             return wrapping.lift(self, value)

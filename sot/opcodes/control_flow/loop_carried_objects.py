@@ -23,7 +23,7 @@ from sot.variables.models.stdlib.partials import Holder
 from sot.variables.objects.functions import CellVar, MethodVar, NewFunction
 from sot.variables.objects.generators import Finished, GeneratorVar, Suspended
 from sot.variables.objects.instances import ObjectVar
-from sot.variables.state.base import Handle, Var
+from sot.variables.state.base import Handle, Modelled, Var
 from sot.variables.state.tracer import Tracer
 from sot.variables.state.unions import UnionVar, options_of
 
@@ -107,6 +107,8 @@ def _shape(handle: Handle, contents: Var) -> Hashable:
         return None
     if type(handle) in (ObjectVar, CellVar):
         return type(handle), handle.cls
+    if isinstance(handle, Modelled):
+        return handle.likeness(contents)
     if isinstance(handle, DictVar):
         return DictVar, handle.cls, handle.holder and handle.access
     if isinstance(handle, GeneratorVar):

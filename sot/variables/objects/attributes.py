@@ -15,7 +15,7 @@ from sot.variables.containers.dicts import DictVar, class_namespace
 from sot.variables.containers.sequences import TupleVar
 from sot.variables.objects.functions import FunctionVar, MethodVar
 from sot.variables.objects.instances import NATIVE_FIELDS, ObjectVar, SuperVar, plain_sequence
-from sot.variables.state.base import IMMUTABLE_TYPE, NULL, Outcome, Raised, Structure, Var, expect
+from sot.variables.state.base import IMMUTABLE_TYPE, NULL, Modelled, Outcome, Raised, Structure, Var, expect
 from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.tables import traces
 from sot.variables.state.tracer import Tracer
@@ -175,6 +175,8 @@ def _refuse_volatile(owner: Var, name: str) -> None:
 
 
 def get_attr(tr: Tracer, owner: Var, name: str) -> Outcome:
+    if isinstance(owner, Modelled):
+        return owner.attribute(tr, name)
     if isinstance(owner, SuperVar):
         return _get_inherited(tr, owner, name)
     if isinstance(owner, ConstVar) and is_annotation(owner.value):

@@ -33,7 +33,7 @@ from sot.variables.containers.sequences import (
 from sot.variables.objects.functions import MethodVar
 from sot.variables.objects.instances import ObjectVar, plain_sequence
 from sot.variables.state import limits
-from sot.variables.state.base import Outcome, Var
+from sot.variables.state.base import Modelled, Outcome, Var
 from sot.variables.state.tables import HANDLERS
 from sot.variables.state.tracer import Tracer
 from sot.variables.values import boxes
@@ -87,6 +87,10 @@ def _is_numpy(var: Var) -> bool:
     return is_numeric(var) and issubclass(var.cls, np.generic)
 
 
+def _is_operand(var: Var) -> bool:
+    return isinstance(var, Modelled) or is_numeric(var)
+
+
 def _is_scalar(var: Var) -> bool:
     return isinstance(var, ConstVar) and is_value(var.value)
 
@@ -110,12 +114,15 @@ def unary(tr: Tracer, fn: Operator, x: Var) -> Outcome:
     x = plain_number(tr, x, f"__{fn.__name__}__")
     if fn is operator.invert and x.cls is bool:
         raise GraphBreak("~ is applied to a bool, which is deprecated", "use `not`")
-    if is_numeric(x):
+    if is_numeric(x) or isinstance(x, Modelled):
         return apply(tr, fn, [x])
     return pure_call(tr, fn, [x]) if _is_data(x) else tr.special(x, f"__{fn.__name__}__").call(tr, [], {})
 
 
 def binary(tr: Tracer, fn: Operator, a: Var, b: Var) -> Outcome:
+    for each in (a, b):
+        if isinstance(each, Modelled) and _is_operand(a) and _is_operand(b):
+            return each.override(tr, fn, [a, b], {})
     plain = IN_PLACE.get(fn, fn)
     names = (f"__{_name(plain)}__", f"__{_MIRRORED.get(_name(plain), 'r' + _name(plain))}__")
     if not _is_numpy(a) and not _is_numpy(b) and not (plain is operator.mod and a.cls is str):

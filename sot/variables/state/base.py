@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -94,6 +94,10 @@ class Var:
     def lower(self, tr: Tracer) -> Any:
         """The value as `sot.ops` takes it: constants and `Sym`s, in Python's containers."""
         raise GraphBreak(f"an object of type {self.cls.__name__} is passed to compiled code that could call it")
+
+    def as_array(self, tr: Tracer) -> Any:
+        """Like `lower`, for a key or a value that an array is indexed with, and that NumPy would make an array of."""
+        return self.lower(tr)
 
     def passed(self, tr: Tracer) -> Any:
         """Like `lower`, for a call that runs with the graph and has no use for knowing the text of a string."""
@@ -259,6 +263,21 @@ class Handle(Var):
     def fills(self, out: Rebuilder, made: Recipe) -> list[Recipe]:
         """One that is a part of an instance is filled by that."""
         return [] if out.changes(self.holder) else [out.filling(self, made, out.contents(self))]
+
+
+class Modelled(Handle):
+    """An object that takes over whatever it is a part of, as one of a library that overrides NumPy's functions does."""
+
+    def attribute(self, tr: Tracer, name: str) -> Outcome:
+        raise NotImplementedError
+
+    def override(self, tr: Tracer, function: Any, args: Sequence[Var], kwargs: Mapping[str, Var]) -> Outcome:
+        """Calls an operator or a function of NumPy's, with this object among the arguments."""
+        raise NotImplementedError
+
+    def likeness(self, contents: Var) -> Hashable:
+        """Equal for two new ones that differ in nothing but the values in their contents. None if there are no such."""
+        return None
 
 
 def expect(var: Var, tracker: type[V]) -> V:

@@ -64,7 +64,7 @@ class GraphVar(OperandVar):
         return tr.g.specialise(self.lower(tr))
 
     def apply(self, tr: Tracer, function: Callable[..., Any], *args: Var) -> Any:
-        return ops.apply(tr.g, function, [self.lower(tr), *(x.resolve(tr).lower(tr) for x in args)], {})
+        return ops.apply(tr.g, function, [self.lower(tr), *(x.resolve(tr).as_array(tr) for x in args)], {})
 
     def truth(self, tr: Tracer) -> Any:
         return self.apply(tr, operator.truth)

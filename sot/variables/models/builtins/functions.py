@@ -33,7 +33,7 @@ from sot.variables.objects.attributes import discarded
 from sot.variables.objects.functions import FunctionVar
 from sot.variables.objects.instances import ObjectVar
 from sot.variables.state import limits
-from sot.variables.state.base import Outcome, Raised, Var
+from sot.variables.state.base import Modelled, Outcome, Raised, Var
 from sot.variables.state.tables import traces
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.calls import apply, by_polyfill, pure_call
@@ -201,7 +201,7 @@ def _convert(cls: Any, tr: Tracer, /, *args: Var, **kwargs: Var) -> Outcome:
         if isinstance(cls, type) and result.cls is not cls:
             raise GraphBreak(f"__{cls.__name__}__ returns a {result.cls.__name__}")
         return result
-    if any(isinstance(x, NumberVar | TensorVar) for x in args) or cls.__module__ == "math":
+    if any(isinstance(x, NumberVar | TensorVar | Modelled) for x in args) or cls.__module__ == "math":
         return apply(tr, cls, args, kwargs)
     return pure_call(tr, cls, args, kwargs)
 

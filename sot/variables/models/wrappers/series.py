@@ -1,0 +1,206 @@
+"""The tracker of a pandas `Series`."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from sot.graph.guards import Applied, Attribute, Source, fixed
+from sot.graph.recipes import Recipe
+from sot.graph.trees import leaves
+from sot.ops.elementwise import same_size
+from sot.ops.signals import Unsupported
+from sot.ops.sym import is_array
+from sot.variables.concrete.wrappers import pandas as concrete
+from sot.variables.concrete.wrappers.labels import same_index
+from sot.variables.models.wrappers import series_rules
+from sot.variables.models.wrappers.labelled import LabelledVar
+from sot.variables.models.wrappers.labels import NO_LABEL, Attrs, Label, Tokens, Untracked, attrs_at, attrs_recipe
+from sot.variables.models.wrappers.operations import SIZE, Operation, is_int
+from sot.variables.models.wrappers.trackers import Contents, LibraryVar, Wrapped, or_opaque, signature
+from sot.variables.objects.functions import MethodVar
+from sot.variables.state.base import Structure, Var, expect
+from sot.variables.state.rebuild import Rebuilder
+from sot.variables.state.tracer import Tracer
+from sot.variables.values.constants import ConstVar
+
+INDEXERS = {"iloc": "_iLocIndexer", "iat": "_iAtIndexer", "loc": "_LocIndexer", "at": "_AtIndexer"}
+
+
+@dataclass(frozen=True)
+class SeriesLabels:
+    index: Label
+    name: Label
+    attrs: Attrs
+    dims: ClassVar[tuple[str]] = ("index",)
+
+
+def options(tr: Tracer) -> concrete.Options:
+    source = fixed(concrete.options, "the options of pandas")
+    found = concrete.Options(*tr.ask(source, concrete.options, operator.call, name=str(source)))
+    tr.g.require(not found.inf_is_na and found.copy_on_write != "warn")
+    return found
+
+
+def agrees(a: Any, b: Any) -> bool | None:
+    return same_index(a, b) or None
+
+
+def position_of(tr: Tracer, index: Label, key: Any, indexer: str) -> Any:
+    """For an int. One that is a label must be a position too."""
+    tr.g.require(is_int(key))
+    if not indexer.startswith("i"):
+        tr.g.require(index.ask(tr, concrete.counts_from_zero))
+        tr.g.require(tr.lift(key >= 0).truth(tr))
+    return key
+
+
+def element(tr: Tracer, data: Any, position: Any) -> Var:
+    tr.g.require(not options(tr).python_scalars)
+    return tr.lift(data[position])
+
+
+class SeriesVar(LabelledVar):
+    methods = series_rules.METHODS
+    operator_rule, in_place_rule, ufunc_rule = series_rules.arithmetic, series_rules.in_place, series_rules.ufunc
+    stretches = False
+    #: Whether the trace has changed it anywhere, which in a loop may be after any other instruction.
+    is_changed = False
+
+    def unpack(self, tr: Tracer, source: Source) -> Contents:
+        real, (_, is_nameless) = self.real, signature(tr, source, self.real, concrete.series_signature)
+        name = NO_LABEL if is_nameless else Label(real.name, Attribute(source, "_name"))
+        attrs = attrs_at(Attribute(source, "_attrs"), real.attrs)
+        values = tr.wrap(concrete.values_of(real), Applied(source, concrete.values_of, f"{source}.values"))
+        return Contents([values], SeriesLabels(Label(real.index, Attribute(source, "index")), name, attrs))
+
+    def build(self, out: Rebuilder, contents: Contents) -> Recipe:
+        labels: Any = contents.labels
+        parts = map(out.of, (contents.items[0], labels.index.tracker, labels.name.tracker))
+        return out.call(concrete.new_series, out.constant(self.cls), *parts, attrs_recipe(out, labels.attrs))
+
+    def effects(self, out: Rebuilder, target: Recipe, contents: Any) -> list[Recipe]:
+        return [out.call(setattr, target, out.constant("index"), out.of(contents.labels.index.tracker))]
+
+    def specimen(self, x: Wrapped, values: np.ndarray[Any, Any], tokens: Tokens) -> Any:
+        tokens.number(x.labels.index, "index", agrees)
+        index = tokens.remember(sys.modules["pandas"].RangeIndex(SIZE), x.labels.index)
+        return concrete.new_series(self.cls, values, index, tokens.name(x.labels.name), tokens.attrs(x.labels.attrs))
+
+    def read_labels(self, specimen: Any, operation: Operation) -> SeriesLabels:
+        tokens, first = operation.tokens, next(iter(operation.operands.values()))
+        operation.g.require(len(specimen) == SIZE and type(concrete.values_of(specimen)) is np.ndarray)
+        index = tokens.recall(specimen.index) or first.labels.index.copied(concrete.view_of)
+        return SeriesLabels(index, tokens.read_name(specimen.name), tokens.read_attrs(specimen.attrs))
+
+    def check_options(self, operation: Operation) -> None:
+        """numexpr and bottleneck compute with narrow floats and ints in their own ways."""
+        found = options(operation.tr)
+        is_wide = all(x.data.dtype in (float, np.int64, bool) for x in operation.operands.values())
+        operation.g.require(is_wide or not (found.uses_numexpr or found.uses_bottleneck))
+
+    def update(self, tr: Tracer, x: Wrapped) -> None:
+        tr.g.require(not (self.source or self.member_of or self.is_lent))
+        self.is_changed = True
+        self.keep(tr, x)
+
+    def lend(self, tr: Tracer) -> None:
+        """Another object of pandas is to share the array until either is written to. So neither may be, from now on."""
+        tr.g.require(not self.is_changed or tr.evaluator.is_unconditional())
+        self.is_lent = True
+
+    def modelled_attribute(self, tr: Tracer, name: str) -> Var | None:
+        if name in INDEXERS:
+            return Indexer(self, name)
+        if name == "values":
+            return self.export(tr, operator.attrgetter(name))
+        if name == "name":
+            return self.wrapped(tr).labels.name.resolve(tr)  # type: ignore[no-any-return]
+        return super().modelled_attribute(tr, name)
+
+    def select(self, tr: Tracer, key: Var, indexer: str = "") -> Var:
+        x = self.wrapped(tr)
+        if key.cls is slice and indexer in ("", "iloc"):
+            bounds = key.lower(tr)
+            tr.g.require(all(each is None or is_int(each) for each in leaves(bounds)))
+            # Before pandas 3, a slice of an index of floats goes by the labels.
+            tr.g.require(indexer == "iloc" or not x.labels.index.ask(tr, concrete.has_floats))
+            self.lend(tr)
+            return self._selection(tr, x, x.data[bounds])
+        if (chosen := self._condition(tr, key, indexer)) is not None:
+            return self._selection(tr, x, x.data[chosen])
+        return element(tr, x.data, position_of(tr, x.labels.index, self._plain(tr, key), indexer))
+
+    def _plain(self, tr: Tracer, key: Var) -> Any:
+        tr.g.require(not isinstance(key, LibraryVar))
+        return key.lower(tr)
+
+    def _condition(self, tr: Tracer, key: Var, indexer: str) -> Any:
+        """The array of a key that has a bool for each row."""
+        x = self.wrapped(tr)
+        if isinstance(key, SeriesVar) and indexer in ("", "loc"):
+            tr.g.require(bool(x.labels.index.compare(tr, key.wrapped(tr).labels.index, agrees)))
+        elif key.cls is not np.ndarray or indexer in ("at", "iat"):
+            return None
+        chosen = key.as_array(tr)
+        tr.g.require(is_array(chosen) and (chosen.dtype, chosen.ndim) == (bool, 1))
+        same_size(tr.g, chosen.size, x.data.size)
+        return chosen
+
+    def _selection(self, tr: Tracer, x: Wrapped, data: Any) -> Var:
+        made = self.holding(tr, Wrapped(data, replace(x.labels, index=Untracked(tr))))
+        made.is_lent = True
+        return made
+
+    def assign(self, tr: Tracer, key: Var, value: Var, indexer: str = "") -> None:
+        x, number = self.wrapped(tr), self._plain(tr, value)
+        is_lazy = options(tr).copy_on_write
+        tr.g.require(not (self.member_of or self.is_lent or is_array(number)))
+        tr.g.require(self.source is None or tr.ask(self.source, self.real, concrete.owns_values))
+        series_rules.require_holds(tr.g, x.data.dtype, number)
+        if (chosen := self._condition(tr, key, indexer)) is None:
+            chosen = position_of(tr, x.labels.index, self._plain(tr, key), indexer)
+        if is_lazy and (is_array(chosen) or indexer.endswith("loc")) and not x.labels.index.copier:
+            # The series gets a new manager, which has a view of the index.
+            self.keep(tr, replace(x, labels=replace(x.labels, index=x.labels.index.copied(concrete.view_of))))
+        self.is_changed = True
+        x.data[chosen] = number
+
+    def iterate(self, tr: Tracer) -> Var:
+        """As pandas does it."""
+        with or_opaque("iterating", self.cls):
+            tr.g.require(self.is_unpatched(tr, "__iter__"))
+        data = self.data(tr)
+        item = MethodVar(ConstVar(np.ndarray.item), tr.lift(data))
+        return tr.call(ConstVar(map), [item, tr.call(ConstVar(range), [tr.lift(data.size)])]).resolve(tr)
+
+
+class Indexer(Structure):
+    """`iloc` and its kin. Its one part is a series or a frame."""
+
+    def __init__(self, owner: Var, name: str) -> None:
+        super().__init__([owner])
+        self.name = name
+        self.cls = getattr(sys.modules["pandas.core.indexing"], INDEXERS[name])
+
+    def recipe(self, out: Rebuilder) -> Recipe:
+        return out.call(getattr, out.of(self.items[0]), out.constant(self.name))
+
+    def instance_dict(self, tr: Tracer) -> Var | None:
+        with or_opaque(f"an attribute of .{self.name}", self.items[0].cls):
+            raise Unsupported
+
+    def get_item(self, tr: Tracer, key: Var) -> Var:
+        owner: Any = self.items[0].resolve(tr)
+        with or_opaque(f".{self.name}[]", owner.cls):
+            return owner.select(tr, key, self.name)  # type: ignore[no-any-return]
+
+    def set_item(self, tr: Tracer, key: Var, value: Var) -> None:
+        owner = self.items[0].resolve(tr)
+        with or_opaque(f"assigning to .{self.name}[]", owner.cls):
+            tr.g.require(isinstance(owner, SeriesVar))
+            expect(owner, SeriesVar).assign(tr, key, value.resolve(tr), self.name)
