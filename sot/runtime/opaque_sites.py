@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import operator
+import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,8 +12,9 @@ from sot.backends import signal_handlers
 from sot.backends.numpy.modules import warning_globals
 from sot.graph import Graph, Op, Value
 from sot.graph.guards import Applied, Bundle, Source, fixed
-from sot.graph.opaque import Site, Watch, opaque_call, pure_call
+from sot.graph.opaque import Header, Site, Watch, opaque_call, pure_call
 from sot.opcodes.exits.plans import OpaqueCall, sources_of
+from sot.opcodes.exits.real_frames import runs_code_when_dropped
 from sot.opcodes.results import Trace
 from sot.runtime import recheck
 from sot.runtime.recipe_code import RecipeWriter
@@ -75,6 +78,12 @@ def _writer(call: OpaqueCall, positions: Mapping[Source, int]) -> tuple[RecipeWr
     return RecipeWriter(call.plan, names, positions), ", ".join(["context", *names.values()])
 
 
+def _leave_if_finalizable(watch: Watch, generator: Any) -> None:
+    """A graph lets go of a result at no fixed point. The trace after its exit knows where the program does."""
+    if runs_code_when_dropped(generator):
+        watch[Header.HOLDS] = watch[Header.REST] = operator.not_
+
+
 def _relay(call: OpaqueCall, positions: Mapping[Source, int]) -> Callable[..., Any]:
     """Its frame has the user's file, line and name, for warnings and logs. Signal handlers may run in it."""
     writer, parameters = _writer(call, positions)
@@ -91,6 +100,10 @@ def _relay(call: OpaqueCall, positions: Mapping[Source, int]) -> Callable[..., A
             args[-count:] = [f"**{{{', '.join(pairs)}}}"]
         writer.line(f"result = {function}({', '.join(args)})")
         writer.drop_makers()
+        # A loop asks for an iterator through an opaque call only if it will run that to its end.
+        if call.has_effects and getattr(call.operands[0], "value", None) is not iter:
+            generator, leave = writer.named(types.GeneratorType), writer.named(_leave_if_finalizable)
+            writer.line(f"if {writer.named(type)}(result) is {generator}: {leave}(context, result)")
         writer.line("return result")
     filename, lineno, name = call.location
     tree = ast.parse(writer.text)

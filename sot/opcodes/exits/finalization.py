@@ -56,7 +56,12 @@ def _roots(innermost: Frame, heap: Mapping[Handle, Var]) -> Iterator[Iterable[Va
 
 
 def reaches(tr: Tracer, frame: Frame, variables: Iterable[Var], handles: Iterable[Handle]) -> bool:
-    """Whether the frame's stack, these of its variables, or its callers lead to any of the handles."""
+    """Whether the frame's stack, these of its variables, or its callers lead to any of the handles.
+
+    A variable that is never read again still keeps a generator from being closed.
+    """
+    if not tr.finalizable.keys().isdisjoint(handles):
+        variables = [var for each in frame.outwards() for var in each.slots]
     callers = (var for each in frame.outwards() if each is not frame for var in each.kept())
     return bool(handles) and not set(handles).isdisjoint(
         _reached([*frame.stack, *variables, *callers], tr.heap.entries)

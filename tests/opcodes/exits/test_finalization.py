@@ -309,6 +309,76 @@ def test_where_cpython_takes_part(program):
     assert_same_as_python(program, X)
 
 
+def logging(log):
+    try:
+        for k in range(5):
+            yield 2 * k
+    finally:
+        log.append("closed")
+
+
+@sot.disable
+def started(log):
+    next(made := logging(log))
+    return made
+
+
+note = sot.disable(list.append)
+
+
+def work(x):
+    for _ in range(50):
+        x[1:] = 0.5 * (x[1:] + x[:-1])
+
+
+def never_read_again(log, x):
+    for k in range(40):
+        held = logging(log)
+        next(held)
+        log.append(k)
+        work(x)
+    held = None
+
+
+def deleted(log, x):
+    for k in range(40):
+        held = started(log)
+        work(x)
+        del held
+        note(log, k)
+
+
+def left_in_a_callee(log, x):
+    def step(k):
+        held = started(log)
+        work(x)
+        note(log, k)
+
+    for k in range(40):
+        step(k)
+        started(log)
+        note(log, -k)
+
+
+@pytest.mark.parametrize("program", [never_read_again, deleted, left_in_a_callee])
+def test_where_an_opaque_call_takes_or_makes_the_generator(program, backend):
+    assert_same_as_python(program, [], np.ones(3000), backend=backend)
+
+
+def test_a_loop_that_runs_such_a_generator_to_its_end_takes_no_exit(backend):
+    class Logged(list):
+        __iter__ = sot.disable(logging)
+
+    def program(items, x):
+        for _ in range(40):
+            for _ in items:
+                work(x)
+
+    jitted, items = sot.jit(program, backend=backend), Logged()
+    jitted(items, np.ones(3000))
+    assert items.count("closed") == 40 and not jitted.cache_info().exits
+
+
 def test_an_exception_in_the_finally_is_unraisable(monkeypatch):
     def failing():
         try:
