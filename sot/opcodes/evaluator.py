@@ -365,7 +365,9 @@ class Evaluator:
         self.discarded = self.steps - kept[0], self.tr.g.size - kept[1]
 
     def _cause(self, reason: str) -> Break:
-        return Break.at(self.frame.location, reason, "jit a smaller part of the program")
+        return Break.at(
+            self.frame.location, reason, "jit a smaller part of the program, or mark a part with @sot.disable"
+        )
 
     def located(self, error: GraphBreak) -> GraphBreak:
         error.location = error.location or self.frame.location

@@ -111,7 +111,12 @@ def trace(
         finally:
             ev.close(keeps_tracer=tracer is not _tracer)
     reason = f"tracing restarted {_MOST_ATTEMPTS} times (the limit)"
-    return Trace([], None, [], [Break.at(location, reason, "jit a smaller part of the program")])
+    return Trace(
+        [],
+        None,
+        [],
+        [Break.at(location, reason, "jit a smaller part of the program, or mark a part with @sot.disable")],
+    )
 
 
 def _fallback(ev: Evaluator, cause: Break, is_too_large: bool = False) -> Trace:

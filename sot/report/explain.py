@@ -23,16 +23,11 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
     is_jitted = isinstance(fn.__func__ if isinstance(fn, types.MethodType) else fn, Jitted)
     jitted: Any = fn if is_jitted else jit(fn)
     driver, outer = jitted._driver, watching.observer.get()
-    stopwatch = Stopwatch(findings := Findings(driver.function))
+    stopwatch = Stopwatch(findings := Findings(driver.function), outer)
     given = (jitted.__self__, *args) if isinstance(jitted, types.MethodType) else args
     is_plain = (tuple(kwargs), size_class((*given, *kwargs.values()))) in driver.bypassed
 
-    def watch(event: watching.Event) -> None:
-        stopwatch(event)
-        if outer:
-            outer(event)
-
-    tokens = watching.observer.set(watch), watching.in_full.set(None if driver.is_generator else driver)
+    tokens = watching.observer.set(stopwatch.hear), watching.in_full.set(None if driver.is_generator else driver)
     try:
         with stopwatch.running():
             result = jitted(*args, **kwargs)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from sot.graph import Exit, Location
+from sot.graph.nodes import users_line
 from sot.opcodes.decoding.flow import Flow, Loop, flow_of
 from sot.opcodes.decoding.instructions import Undecodable
 from sot.opcodes.exits.plans import Break, Place
@@ -20,7 +21,7 @@ from sot.report.side_exits import SideExit, side_exit_of
 from sot.runtime.cache import Entry
 from sot.runtime.callees import function_of
 from sot.runtime.driver import Driver
-from sot.runtime.watching import Calling, Event, HandedOver, Mark, Ran, Running
+from sot.runtime.watching import Calling, CallingOut, Event, HandedOver, Mark, Ran, Running
 
 #: A break, or a side exit of an entry.
 Cause = Break | tuple[Entry, Exit] | None
@@ -50,6 +51,13 @@ class Calls:
     count: int = 0
     #: Those that went straight to the plain function.
     bypassed: int = 0
+
+
+class OpaqueLine(NamedTuple):
+    """A line at which a graph has CPython make a call, and then goes on."""
+
+    filename: str
+    lineno: int
 
 
 @dataclass
@@ -84,6 +92,7 @@ class Findings:
         #: The latest.
         self.handover: Handover | None = None
         self._exits = Counter[tuple[Entry, Exit]]()
+        self._calls_out = Counter[Location]()
         self._handovers = Counter[Handover]()
         self._known: dict[Any, Handover] = {}
         #: The causes in the traces that follow no side exit.
@@ -101,6 +110,9 @@ class Findings:
         match event:
             case Mark.END:
                 self._open.pop()
+            case CallingOut(location):
+                self._open.append(None)
+                self._calls_out[users_line(location)] += 1
             case Running() | Mark.COMPILING:
                 self._open.append(None)
             case Calling(driver, is_new):
@@ -149,6 +161,12 @@ class Findings:
 
     def _shows(self, place: Place) -> bool:
         return not place.hidden and self.is_users(place.flow.code, place.globals)
+
+    def opaque_calls(self) -> Counter[OpaqueLine]:
+        found = Counter[OpaqueLine]()
+        for line, count in self._calls_out.items():
+            found[OpaqueLine(line.filename, line.lineno)] += count
+        return found
 
     def exits(self, *, has_returned: bool) -> Counter[SideExit]:
         """If the call `has_returned`, it raised nothing that it had no handler for."""

@@ -1,4 +1,4 @@
-"""The words for breaks, side exits and loops that CPython ran, which the text, the page and the command share."""
+"""The words for all that CPython ran, which the text, the page and the command share."""
 
 import linecache
 import os
@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from sot.opcodes.exits.plans import Break
+from sot.report.findings import OpaqueLine
 from sot.report.hosted_loops import HostedLoop
 from sot.report.side_exits import SideExit
 
@@ -58,12 +59,22 @@ def of_loop(loop: HostedLoop, where: str = "") -> Note:
     return Note(loop.filename, loop.lineno, f"loop{where}", f"{title}, {loop.reason}")
 
 
+def of_opaque(line: OpaqueLine, count: int, where: str = "") -> Note:
+    title = f"opaque call{where}, made {counted(count, 'time')}"
+    return Note(line.filename, line.lineno, title, "CPython runs it, and the graph goes on")
+
+
 def of_all(
-    breaks: Mapping[Break, int], exits: Mapping[SideExit, int], loops: Iterable[HostedLoop], where: str = ""
+    breaks: Mapping[Break, int],
+    exits: Mapping[SideExit, int],
+    loops: Iterable[HostedLoop],
+    calls: Mapping[OpaqueLine, int],
+    where: str = "",
 ) -> list[Note]:
     return [
         *(of_break(cause, count, where) for cause, count in (*breaks.items(), *exits.items())),
         *(of_loop(loop, where) for loop in loops),
+        *(of_opaque(line, count, where) for line, count in calls.items()),
     ]
 
 

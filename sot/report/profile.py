@@ -16,7 +16,7 @@ from sot.runtime import watching
 
 if TYPE_CHECKING:
     from sot.opcodes.exits.plans import Break
-    from sot.report.findings import Findings
+    from sot.report.findings import Findings, OpaqueLine
     from sot.report.hosted_loops import HostedLoop
     from sot.report.side_exits import SideExit
     from sot.runtime.cache import Entry
@@ -34,6 +34,7 @@ class Row:
     #: How often each break or fallback was taken: 0 for one in an arm that no call took.
     breaks: Counter[Break] = field(default_factory=Counter)
     exits: Counter[SideExit] = field(default_factory=Counter)
+    opaque_calls: Counter[OpaqueLine] = field(default_factory=Counter)
     loops: dict[tuple[str, int], HostedLoop] = field(default_factory=dict)
     #: Those of the latest calls, which the fields above lack. Findings keep their function alive, so only these stay.
     latest: Findings | None = None
@@ -47,6 +48,7 @@ class Row:
         self.breaks.update(dict.fromkeys((cause for x in traces for cause in (*x.causes, *x.deferred)), 0))
         self.breaks.update(findings.breaks)
         self.exits.update(findings.exits(has_returned=False))
+        self.opaque_calls.update(findings.opaque_calls())
         for loop in findings.loops(has_returned=False):
             known = self.loops.get(place := (loop.filename, loop.lineno))
             if known:
@@ -158,7 +160,7 @@ class Profile:
             times = map(notes.duration, (row.compile_seconds, row.run_seconds))
             counts = map(str, (row.calls, row.traces))
             table.append([name, place.removeprefix(prefix), *counts, *times, str(len(row.breaks))])
-            found += notes.of_all(row.breaks, row.exits, row.loops.values(), f" in {name}")
+            found += notes.of_all(row.breaks, row.exits, row.loops.values(), row.opaque_calls, f" in {name}")
             if row.bypassed:
                 calls = notes.counted(row.bypassed, "call")
                 remarks.append(f"{calls} of {name} ran uncompiled, as compiling gained nothing.")

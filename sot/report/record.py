@@ -22,6 +22,7 @@ from sot.report import dot, svg
 from sot.report.diagram import Kind, diagram_of, kind_of
 from sot.report.listings import Listing, listings_of
 from sot.report.script import script_of
+from sot.report.tiers import is_opaque_call, is_plumbing
 from sot.report.trace_text import format_trace
 from sot.runtime.cache import Entry, has_work
 from sot.runtime.origin import Origin
@@ -58,7 +59,8 @@ def record_of(entry: Entry, number: int) -> Record:
     for node, kind in _operations(fused.body, by_numpy):
         for line in dict.fromkeys([users_line(node.location), node.location]) if node.location else ():
             names = marks.setdefault(line[:2], {}).setdefault(kind, [])
-            names += [name_of(node.fn)] if node.op in CALLS else []
+            names += ["opaque call"] * is_opaque_call(node)
+            names += [name_of(node.fn)] if node.op in CALLS and not is_plumbing(node) else []
     diagram = diagram_of(fused, by_numpy)
     texts = {"before.txt": f"{graph}\n", "after.txt": f"{fused}\n", "py": script_of(graph), "dot": dot.render(diagram)}
     texts["trace.txt"] = f"{format_trace(entry.trace)}\n"
@@ -104,6 +106,7 @@ def _with_kernels(program: "Program") -> tuple[Graph, set[Node]]:
         return replace(block, nodes=nodes)
 
     by_numpy = {each.node for each in statements if isinstance(each, Interpreted)}
+    by_numpy.update(filter(is_opaque_call, program.graph.body.walk()))
     return replace(program.graph, body=opened(program.graph.body)), by_numpy
 
 

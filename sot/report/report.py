@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sot.graph import Graph
+from sot.graph import Graph, Node
 from sot.graph.guards import Guard
 from sot.graph.nodes import CALLS
 from sot.graph.printer import name_of
@@ -15,11 +15,14 @@ from sot.report import notes, summary
 from sot.report.findings import Findings
 from sot.report.notes import counted, duration
 from sot.report.stopwatch import Stopwatch
+from sot.report.tiers import NUMPY, is_plumbing, tier_of
 from sot.runtime.cache import has_work
 from sot.runtime.driver import Driver
 
 #: How many lines of graphs the text has at most.
 _GRAPH_LINES = 60
+#: Roughly what reading the clock at one switch adds to the rows, in seconds.
+_SWITCH = 0.5e-6
 
 
 class Report:
@@ -35,6 +38,9 @@ class Report:
         self.exits = list(exits)
         #: The loops that CPython ran, wholly or in part.
         self.loops = findings.loops(stopwatch.sampled(), has_returned=True)
+        calls = findings.opaque_calls()
+        #: The lines at which its graphs had CPython make a call.
+        self.opaque_calls = list(calls)
         #: Where the time went, the longest first.
         self.times = stopwatch.times()
         self.compile_seconds = stopwatch.compile_seconds
@@ -48,7 +54,7 @@ class Report:
         self.verdict = f"{driver.name}() {outcome}. {summary.shares(self.times)}".rstrip()
         remarks = [*self._remarks(stopwatch, is_plain)]
         remarks += summary.about(calls for each, calls in findings.calls.items() if each is not driver)
-        found = notes.of_all(findings.breaks, exits, self.loops)
+        found = notes.of_all(findings.breaks, exits, self.loops, calls)
         self._summary = summary.Summary(self.verdict, remarks, self.times, found)
 
     def _remarks(self, stopwatch: Stopwatch, is_plain: bool) -> Iterator[str]:
@@ -60,6 +66,8 @@ class Report:
             )
         if self.times and (overhead := stopwatch.seconds - lines) > max(lines / 10, 0.001):
             yield f"Entering and leaving graphs took {duration(overhead)} more, which measuring inflates."
+        if stopwatch.switches * _SWITCH > lines / 10 > 0.0005:
+            yield f"It switched tiers {stopwatch.switches:,} times, so measuring has inflated the rows too."
         if is_plain:
             yield "Compiling gains nothing for arguments of these sizes, so ordinary calls go to the plain function."
         for cause in dict.fromkeys(cause for entry in self.entries[:1] for cause in entry.trace.deferred):
@@ -78,8 +86,10 @@ class Report:
     @property
     def numpy_calls(self) -> list[str]:
         """The names of the calls that the graphs leave to NumPy."""
-        names = (name_of(node.fn) for graph in self.graphs for node in graph.walk() if node.op in CALLS)
-        return list(dict.fromkeys(names))
+        return list(dict.fromkeys(name_of(node.fn) for node in self._calls()))
+
+    def _calls(self) -> Iterator[Node]:
+        return (node for graph in self.graphs for node in graph.walk() if node.op in CALLS and not is_plumbing(node))
 
     @property
     def summary(self) -> str:
@@ -89,7 +99,7 @@ class Report:
             entry.origin.retraces[-1] for entry in self.entries if entry.origin.retraces and not entry.origin.resumed
         )
         paragraphs += [f"retraced: {why}" for why in itertools.islice(dict.fromkeys(retraces), 3)]
-        if names := self.numpy_calls:
+        if names := dict.fromkeys(name_of(node.fn) for node in self._calls() if tier_of(node) is NUMPY):
             paragraphs.append(textwrap.fill("left to NumPy: " + ", ".join(names), 120))
         return "\n\n".join(paragraphs)
 

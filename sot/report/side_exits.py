@@ -7,7 +7,8 @@ import operator
 
 from sot.graph import INT, Exit, Location, Node, Op
 from sot.graph.nodes import users_line
-from sot.opcodes.exits.plans import Break
+from sot.opcodes.exits.plans import Break, Then
+from sot.report.tiers import is_plumbing
 from sot.runtime.cache import Entry
 
 _SUSPECTS_SHOWN = 3
@@ -19,6 +20,11 @@ class _Suspect(enum.Enum):
     """What happened, and what to do."""
 
     RAISE = "this raises an exception, or only a run can tell its type", "test for that case with `if` first"
+    FAILED = "an opaque call raised an exception", "test for that case with `if` before the call"
+    CHANGED = (
+        "an opaque call changed a global, an attribute or an item that the graph uses",
+        "have it return the new value, or keep that in an array, whose elements may change",
+    )
     OVERFLOW = "an int outgrew 64 bits", "use a float, or keep the int small with % or &"
     INDEX = "an index was out of range", "test the index with `if` before it is used"
     ARITHMETIC = "arithmetic on Python's numbers raised or left their type", "test the operands with `if` first"
@@ -33,6 +39,10 @@ class SideExit(Break):
 
 def _suspect(node: Node, may_raise: bool) -> tuple[int, _Suspect] | None:
     """With its rank."""
+    if node.op is Op.EXIT and node.exit and node.exit.plan.then is not Then.REPEAT:
+        return 0, _Suspect.FAILED if node.exit.plan.then is Then.STEP else _Suspect.CHANGED
+    if is_plumbing(node):
+        return None
     if node.op is Op.EXIT:
         return 0 if may_raise else 4, _Suspect.RAISE
     if node.op is Op.PYTHON and node.output.type == INT and node.fn in (*_GROWING, *_CREEPING):

@@ -9,7 +9,7 @@ import threading
 import time
 import types
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -17,14 +17,14 @@ from typing import Any, TypeAlias
 from sot.backends.native.host import callbacks
 from sot.backends.numpy.program import POLL
 from sot.graph import Block, Exit, Graph, Location, Node, Op
-from sot.graph.nodes import PYTHON_CALLS, users_line
+from sot.graph.nodes import users_line
 from sot.report.findings import Findings, Handover
 from sot.report.sampling import sampling
+from sot.report.tiers import CPYTHON, NATIVE, NUMPY, is_plumbing, tier_of
 from sot.runtime.cache import Entry, has_work
 from sot.runtime.metering import Meter
-from sot.runtime.watching import Calling, Event, HandedOver, Mark, Polled, Running
+from sot.runtime.watching import Calling, CallingOut, Event, HandedOver, Mark, Polled, Running
 
-NATIVE, NUMPY, CPYTHON = "native", "NumPy", "CPython"
 #: It takes so many polls to divide a graph's time among its loops.
 _POLLS = 3
 #: For the work of a jitted function that is written in C.
@@ -80,12 +80,6 @@ def _is_native(entry: Entry) -> bool:
     return type(entry.code.tier if isinstance(entry.code, Meter) else entry.code) is types.BuiltinFunctionType
 
 
-def _tier(node: Node) -> str:
-    """For one that native code does not run itself."""
-    is_python = node.op is Op.PYTHON or node.has_effect or node.op in PYTHON_CALLS - {Op.CALL}
-    return CPYTHON if is_python and node.op is not Op.RANDOM else NUMPY
-
-
 def _lines(nodes: Iterable[Node]) -> tuple[Location, ...]:
     """The head of the first loop comes first."""
     located = [node for node in nodes if node.op is not Op.EXIT]
@@ -99,16 +93,18 @@ def _lines(nodes: Iterable[Node]) -> tuple[Location, ...]:
 
 
 class Stopwatch:
-    """It hears the events of the thread that made it, and passes them on to `findings` with the clock stopped."""
+    """It hears the events of the thread that made it, and with the clock stopped tells `findings` and `outer`."""
 
-    def __init__(self, findings: Findings) -> None:
+    def __init__(self, findings: Findings, outer: Callable[[Event], None] | None = None) -> None:
+        self._outer = outer
         self._findings, self._thread = findings, threading.get_ident()
         self._compiling, self._switching = _Account(), _Account()
-        #: By handover, by node that native code calls back for, and by entry and whether it ran natively.
+        #: By handover, by opaque call, by the node of a callback, and by entry and whether it ran natively.
         self._accounts: defaultdict[Any, _Account] = defaultdict(_Account)
         #: The last is being charged.
         self._open = [self._switching]
         self._since = 0.0
+        self.switches = 0
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -116,12 +112,22 @@ class Stopwatch:
             self._since = time.perf_counter()
             yield
 
-    def __call__(self, event: Event) -> None:
+    def hear(self, event: Event) -> None:
+        now = time.perf_counter()
+        if self._outer:
+            self._outer(event)
         if threading.get_ident() != self._thread:
             return
-        self._open[-1].seconds += time.perf_counter() - self._since
+        self._open[-1].seconds += now - self._since
         self._findings(event)
+        self.switches += 1
         match event:
+            case Mark.END:
+                if isinstance(ended := self._open.pop(), _Run):
+                    self._book(ended)
+            case CallingOut():
+                # Calls that reach one line of a library from different lines of the user's compare equal.
+                self._open.append(self._accounts[CallingOut(users_line(event.location))])
             case Calling():
                 self._open.append(self._switching)
             case Running(entry):
@@ -130,9 +136,6 @@ class Stopwatch:
                 run.poll(exit)
             case Mark.COMPILING:
                 self._open.append(self._compiling)
-            case Mark.END:
-                if isinstance(ended := self._open.pop(), _Run):
-                    self._book(ended)
             case HandedOver() | Mark.BYPASSED:
                 self._open[-1] = self._accounts[self._findings.handover]
             case Mark.TAKEN_BACK:
@@ -149,8 +152,10 @@ class Stopwatch:
             account.samples[seen] += seconds
 
     def _on_callback(self, work: callbacks.Work | None) -> None:
+        now = time.perf_counter()
         if threading.get_ident() == self._thread:
-            self._open[-1].seconds += time.perf_counter() - self._since
+            self._open[-1].seconds += now - self._since
+            self.switches += 1
             if work is None:
                 self._open.pop()
             else:
@@ -194,15 +199,15 @@ class Stopwatch:
 
     def _shares(self, key: Any, account: _Account) -> Iterator[_Share]:
         match key:
-            case Handover(line=line):
+            case Handover(line=line) | CallingOut(location=line):
                 # A sample with none of the user's frames has found it on its way in or out.
                 samples = {seen: weight for seen, weight in account.samples.copy().items() if seen}
                 yield from _divided(account.seconds, samples, CPYTHON, (users_line(line),))
             case Node():
-                yield from _divided(account.seconds, account.samples.copy(), _tier(key), _lines([key]))
+                yield from _divided(account.seconds, account.samples.copy(), tier_of(key), _lines([key]))
             case Graph():
                 yield from _by_numpy(key, account)
-            case (Entry(trace=trace) as entry, is_native) if entry in self._findings.entries:
+            case (Entry(trace=trace) as entry, is_native) if entry in self._findings.entries or trace.wrong_guesses:
                 if trace.graph and has_work(trace.graph):
                     yield from (_natively if is_native else _by_numpy)(trace.graph, account)
 
@@ -219,7 +224,10 @@ def _divided(
 
 def _by_numpy(graph: Graph, account: _Account) -> Iterator[_Share]:
     nodes = list(graph.body.walk())
-    everything, calls = _lines(nodes), _lines(node for node in nodes if node.op is Op.CALL and _tier(node) is CPYTHON)
+    everything, calls = (
+        _lines(nodes),
+        _lines(node for node in nodes if node.op is Op.CALL and tier_of(node) is CPYTHON and not is_plumbing(node)),
+    )
     by_numpy = {line[:2] for line in everything} - {line[:2] for line in calls}
     for _, lines, seconds in _divided(account.seconds, account.samples.copy(), NUMPY, everything):
         yield NUMPY if lines is everything or lines[0][:2] in by_numpy else CPYTHON, lines, seconds

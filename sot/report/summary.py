@@ -8,7 +8,8 @@ from sot.graph import Location
 from sot.report import notes
 from sot.report.findings import Calls, Findings
 from sot.report.notes import Note, counted, duration
-from sot.report.stopwatch import CPYTHON, NATIVE, NUMPY, Time
+from sot.report.stopwatch import Time
+from sot.report.tiers import CPYTHON, NATIVE, NUMPY
 
 #: The rows that the table has at most, and the least share of the time that is worth one.
 _ROWS, _LEAST = 12, 0.005
@@ -35,7 +36,8 @@ def outcome(findings: Findings, exits: int, has_graphs: bool) -> str:
     counts = {"break": len(findings.breaks), "side exit": exits}
     obstacles = _listed([counted(count, noun) for noun, count in counts.items() if count])
     if not obstacles:
-        return "is compiled whole"
+        lines = len(findings.opaque_calls())
+        return "is compiled whole" + f", and has CPython make calls at {counted(lines, 'line')}" * bool(lines)
     return f"is compiled in parts, with {obstacles}" if has_graphs else f"ran in CPython, because of {obstacles}"
 
 

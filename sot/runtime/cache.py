@@ -161,6 +161,9 @@ class Cache:
             self._survive(error)
             entry = self.fallback(f"sot failed with {type(error).__name__}: {error}", "please report this")
         retraces = why_retraced([other.origin for other in self.entries], failed, entry.trace.guards)
+        if self.entries and self.entries[-1].trace.wrong_guesses:
+            # To learn the type of a result is part of one trace, as far as the user is concerned.
+            retraces = self.entries[-1].origin.retraces
         entry.origin = self.origin._replace(seconds=time.perf_counter() - began, retraces=retraces)
         log.debug("traced %s(): %s", self.name, entry.trace.graph or entry.trace.causes[0].reason)
         self.entries = [*(other for other in self.entries if not other.trace.wrong_guesses), entry]

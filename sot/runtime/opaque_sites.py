@@ -18,6 +18,7 @@ from sot.opcodes.exits.real_frames import runs_code_when_dropped
 from sot.opcodes.results import Trace
 from sot.runtime import recheck
 from sot.runtime.recipe_code import RecipeWriter
+from sot.runtime.watching import CallingOut, Event, Mark, observer
 from sot.variables.concrete.objects import RELAY_MARK, Sentinel
 
 
@@ -52,6 +53,9 @@ class Watcher:
         watch = Watch(self._start)
         watch += objects
         self._finish(watch)
+        if watcher := observer.get():
+            pairs = zip(watch[Header.SITES], self.calls)
+            watch[Header.SITES] = tuple(call and _observed(site, call, watcher) for site, call in pairs)
         return watch
 
     def _site(self, call: OpaqueCall) -> Site:
@@ -71,6 +75,19 @@ class Watcher:
 
 
 _FUNCTIONS = (opaque_call, pure_call)
+
+
+def _observed(site: Site, call: OpaqueCall, watcher: Callable[[Event], None]) -> Site:
+    event = CallingOut(call.location)
+
+    def relay(*values: Any) -> Any:
+        watcher(event)
+        try:
+            return site.call(*values)
+        finally:
+            watcher(Mark.END)
+
+    return site._replace(call=relay)
 
 
 def _writer(call: OpaqueCall, positions: Mapping[Source, int]) -> tuple[RecipeWriter, str]:

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 if TYPE_CHECKING:
-    from sot.graph import Exit
+    from sot.graph import Exit, Location
     from sot.opcodes.exits.plans import Break, Place
     from sot.opcodes.resume import Region
     from sot.runtime.cache import Entry
@@ -49,6 +49,12 @@ class HandedOver(NamedTuple):
     region: Region | None = None
 
 
+class CallingOut(NamedTuple):
+    """The running graph makes an opaque call. It lasts until `Mark.END`."""
+
+    location: Location
+
+
 class Polled(NamedTuple):
     """The running graph is at the head of the loop that has this exit."""
 
@@ -65,7 +71,7 @@ class Mark(enum.Enum):
     TAKEN_BACK = enum.auto()
 
 
-Event: TypeAlias = Calling | Running | Ran | HandedOver | Polled | Mark
+Event: TypeAlias = Calling | Running | Ran | HandedOver | CallingOut | Polled | Mark
 
 #: Told of all that the calls in this context do. They do the same as without it, but are not dispatched natively.
 observer: ContextVar[Callable[[Event], None] | None] = ContextVar("sot observer", default=None)

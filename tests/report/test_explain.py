@@ -299,3 +299,30 @@ def test_the_text_has_one_paragraph_for_a_line_and_a_limit_on_those(monkeypatch)
     paragraphs = [each for each in report.summary.split("\n\n") if each.startswith("<string>:")]
     assert [each.count(": break, taken 1 time") for each in paragraphs] == [2, 2, 2] and len(report.breaks) == 10
     assert "and 2 lines where CPython spent less" in report.summary
+
+
+def test_the_hints_for_a_library_can_be_followed(library):
+    def program(x, call):
+        return np.tanh(call(x * 2)).sum()
+
+    (found,) = explained(program, X, library.outer).breaks
+    assert "sot.pure" in found.hint and "sot.disable" in found.hint
+    pure, disabled = (explained(program, X, declare(library.outer)) for declare in (sot.pure, sot.disable))
+    assert pure.result == disabled.result == program(X, library.outer) and not (pure.breaks or pure.exits)
+    assert [each.library for each in disabled.breaks] == [None]
+
+
+def test_an_opaque_call_that_changes_what_the_graph_uses_is_a_side_exit():
+    def program(x, rate):
+        for _ in range(20):
+            x = np.tanh(x * rate[0])
+            halve(rate)
+        return x
+
+    @sot.disable
+    def halve(rate):
+        rate[0] /= 2
+
+    (found,) = explained(program, np.ones(20_000), [1.0]).exits
+    assert found.lineno == line(program, "halve(rate)") and "opaque call changed" in found.reason
+    assert "in an array" in found.hint and not explained(program, np.ones(20_000), np.ones(1)).exits

@@ -121,16 +121,40 @@ def test_polls_divide_a_long_graph_among_its_loops(clock):
     (entry,), (graph,) = report.entries, report.graphs
     first, second = (node.blocks[0].header for node in graph.walk() if node.op is Op.LOOP)
     watch = stopwatch.Stopwatch(Findings(program))
-    watch(watching.Calling(sot.jit(program)._driver))
-    watch(watching.Running(entry))
+    watch.hear(watching.Calling(sot.jit(program)._driver))
+    watch.hear(watching.Running(entry))
     # In ticks of the time between polls. The second loop's first poll is 5 late, and the end is far from its last.
     for ticks, event in [(1, first), (3, first), (6, second), (1, second), (2, None)]:
         clock[0] += ticks * POLL
-        watch(watching.Polled(event) if event else watching.Mark.END)
-    watch(watching.Ran(entry, None))
+        watch.hear(watching.Polled(event) if event else watching.Mark.END)
+    watch.hear(watching.Ran(entry, None))
     rest, *loops = watch.times()
     assert by_line(program, types.SimpleNamespace(times=loops)) == {
         ("native", "for _ in range(n):"): pytest.approx(4 * POLL),
         ("native", "while x[0] < n:"): pytest.approx(2 * POLL),
     }
     assert rest.seconds == pytest.approx(7 * POLL) and max(rest.lines).lineno > max(loops[1].lines).lineno
+
+
+@pytest.mark.parametrize("backend", ["native", "numpy"])
+@pytest.mark.parametrize("declare", [sot.pure, sot.disable])
+def test_an_opaque_call_is_cpythons_time(clock, declare, backend):
+    @declare
+    def slow(k):
+        clock[0] += 1
+        return 2.0
+
+    def program(x, n):
+        for k in range(n):
+            x = np.tanh(x) + 1
+            x *= slow(k)
+        return x
+
+    jitted, x = sot.jit(program, backend=backend), np.ones(20_000)
+    jitted(x, 50)
+    report = sot.explain(jitted, x, 50)
+    assert by_line(program, report) == {("CPython", "x *= slow(k)"): 50}
+    assert "compiled whole, and has CPython make calls at 1 line" in report.verdict and not report.numpy_calls
+    assert [each.lineno for each in report.opaque_calls] == [report.times[0].lineno]
+    assert "opaque call, made 50 times" in report.summary and "retraced" not in report.summary
+    assert "opaque call" in report._repr_html_().partition("Trace 1")[0].rpartition("listing")[2]

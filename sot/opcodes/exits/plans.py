@@ -14,6 +14,11 @@ from sot.graph.nodes import LibraryLocation
 from sot.graph.recipes import Computed, Constant, Definition, Display, Made, Recipe, loads_of, values_of
 from sot.opcodes.decoding.flow import Flow
 
+_IN_LIBRARY = (
+    "if the call has no effects and depends on its arguments alone, wrap it in sot.pure, which keeps the graph whole;"
+    " otherwise sot.disable spares the time of tracing it"
+)
+
 
 @dataclass(frozen=True, eq=False)
 class Break:
@@ -35,11 +40,7 @@ class Break:
             return cls(reason, location.filename, location.lineno, hint)
         line, package, function = location.entrance
         inside = f"{function.rpartition('<locals>.')[2]}() of {package} cannot be traced: "
-        hint = (
-            f"only this use of {package} runs in CPython; if that is slow, move it out of loops or write it with NumPy"
-            " arrays, and if it has no effects, put it in a function under @sot.pure"
-        )
-        return cls(inside + reason.removeprefix(inside), line.filename, line.lineno, hint, location)
+        return cls(inside + reason.removeprefix(inside), line.filename, line.lineno, _IN_LIBRARY, location)
 
     @property
     def location(self) -> Location:

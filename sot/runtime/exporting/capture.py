@@ -58,7 +58,8 @@ def _trace(fn: Callable[..., Any], arguments: Arguments, least_size: int) -> tup
     traced = trace(getattr(fn, "__name__", type(fn).__name__), Call(fn, ()), arguments.values, set(), start)
     for cause in traced.causes:
         numbers = any(type(each.example) is not np.ndarray for each in arguments.inputs)
-        hint = "compute it outside the jitted function" if cause.library else cause.hint
+        # No declaration makes a model of it.
+        hint = "compute it outside the jitted function" if "sot." in cause.hint else cause.hint
         hint = hint.replace("jitted", "exported")
         if "needs the value" in cause.reason:
             hint = "a model learns its inputs and dynamic sizes only when it runs" + _BIND * numbers

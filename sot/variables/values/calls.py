@@ -31,7 +31,7 @@ PURE: set[Any] = {ascii, chr, ord, bin, oct, hex, bytes, str.maketrans, bytes.ma
 #: So are the methods of these classes, but for those in `_CHANGING`.
 _PURE_CLASSES = (*VALUES, slice, range, np.generic, np.dtype)
 _CHANGING = ("__setattr__", "__delattr__", "__setstate__", "__setitem__", "setflags", "setfield", "dump", "tofile")
-_HINT = "call it outside the jitted function"
+_HINT = "call it outside the jitted function, or if it only computes from its arguments, wrap it in sot.pure"
 
 
 def by_polyfill(name: str, tr: Tracer, /, *args: Var, **kwargs: Var) -> Outcome:
