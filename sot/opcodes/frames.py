@@ -77,9 +77,10 @@ class Frame:
 
     def __post_init__(self) -> None:
         code, parent = self.flow.code, self.parent
-        package = package_of(code.co_filename, self.globals)
-        #: The package of the jitted function, which counts as the user's code.
-        self.home: str | None = parent.home if parent else package
+        is_ours = str(self.globals.get("__name__")).startswith("sot.")
+        package = "sot" if is_ours else package_of(code.co_filename, self.globals)
+        #: The package of the outermost frame that is not ours, which counts as the user's code.
+        self.home: str | None = parent.home if parent and parent.home != "sot" else package
         #: None in the user's code.
         self.entrance: Entrance | None = None
         if parent and package and package not in (self.home, "sot"):

@@ -43,7 +43,7 @@ class Declared:
         if twins.found_by_name(self) is not self:
             return type(self), (function,)
         if type(function) is not types.FunctionType:
-            return self.__qualname__
+            return str(self.__qualname__)
         twins.sync(self._twin, function)
         return _revive, (type(self), self._twin)
 

@@ -9,6 +9,12 @@ if TYPE_CHECKING:
     from sot.graph import Location
 
 
+def hint_for_transform(hint: str, function: str) -> str:
+    """A gradient or an export needs the operations of a call, so to declare something about it is no help."""
+    advice = f"compute it outside the {function} function, or write it with NumPy's functions"
+    return advice if "sot.pure" in hint or "sot.disable" in hint else hint
+
+
 class BreakGraphError(RuntimeError):
     """A function that was to be captured whole has a graph break, or would run in CPython."""
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from sot.runtime import settings
-from sot.runtime.errors import BreakGraphError
+from sot.runtime.errors import BreakGraphError, hint_for_transform
 from sot.runtime.jit import CacheInfo, Jitted
 from sot.runtime.strictness import Strictness
 
@@ -89,7 +89,8 @@ class Gradient(Differentiation):
         """The cause may lie deep in a library, so the message also says which of the user's functions it is about."""
         from sot.variables.models.gradients import definition_of
 
-        explained, place = GradientError(*error.args), definition_of(self.__wrapped__)
+        hint, place = hint_for_transform(error.hint, "differentiated"), definition_of(self.__wrapped__)
+        explained = GradientError(error.reason, error.filename, error.lineno, hint, error.library)
         if place and place.filename != error.filename:
             explained.context = f'while differentiating {self.__name__}(), File "{place.filename}", line {place.lineno}'
         return explained

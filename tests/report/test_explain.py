@@ -326,3 +326,15 @@ def test_an_opaque_call_that_changes_what_the_graph_uses_is_a_side_exit():
     (found,) = explained(program, np.ones(20_000), [1.0]).exits
     assert found.lineno == line(program, "halve(rate)") and "opaque call changed" in found.reason
     assert "in an array" in found.hint and not explained(program, np.ones(20_000), np.ones(1)).exits
+
+
+def test_a_gradient_names_the_users_line_or_else_the_librarys_and_no_declaration(library):
+    def loss(x):
+        return library.outer(x).sum()
+
+    for function, place in ((loss, (__file__, line(loss, "return"))), (library.outer, (None, 12))):
+        with pytest.raises(sot.GradientError) as caught:
+            sot.grad(function)(1.0 * X)
+        error = caught.value
+        assert (error.filename, error.lineno) == (place[0] or library.apply.__code__.co_filename, place[1])
+        assert "sot.pure" not in error.hint

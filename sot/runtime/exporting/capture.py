@@ -17,6 +17,7 @@ from sot.runtime import (
     inlining,  # noqa: F401 - it tells the tracer about `jit` and `grad`
     settings,
 )
+from sot.runtime.errors import hint_for_transform
 from sot.runtime.exporting.arguments import Arguments, innermost
 from sot.runtime.exporting.initializers import fixed_inputs, spelling
 from sot.runtime.exporting.results import Results
@@ -58,9 +59,7 @@ def _trace(fn: Callable[..., Any], arguments: Arguments, least_size: int) -> tup
     traced = trace(getattr(fn, "__name__", type(fn).__name__), Call(fn, ()), arguments.values, set(), start)
     for cause in traced.causes:
         numbers = any(type(each.example) is not np.ndarray for each in arguments.inputs)
-        # No declaration makes a model of it.
-        hint = "compute it outside the jitted function" if "sot." in cause.hint else cause.hint
-        hint = hint.replace("jitted", "exported")
+        hint = hint_for_transform(cause.hint, "exported").replace("jitted", "exported")
         if "needs the value" in cause.reason:
             hint = "a model learns its inputs and dynamic sizes only when it runs" + _BIND * numbers
         inside = f" (in {cause.library.filename}:{cause.library.lineno})" if cause.library else ""
