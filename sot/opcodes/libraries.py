@@ -55,7 +55,9 @@ def is_opaque(tr: Tracer, caller: Frame, call: Invoke) -> bool:
     is_small = max(sizes, default=0) < _LARGE
     if package == _package(root):
         return bool(sizes) and is_small and not flow_of(call.function.code).loops
-    return is_small or any(map(_is_function, given))
+    # Little of what SciPy does around its compiled code would gain.
+    is_repeated = package == "scipy" and not tr.evaluator.is_outside_loops()
+    return is_small or is_repeated or any(map(_is_function, given))
 
 
 def _peek(var: Var) -> Any:

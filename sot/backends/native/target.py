@@ -8,6 +8,7 @@ from sot.backends.native.host import opaque, sequences
 from sot.backends.native.llvm.ir import Function, Module
 from sot.backends.native.llvm.targets import Cpu
 from sot.backends.native.llvm.vectors import Vec
+from sot.backends.native.routines import sparse
 from sot.backends.native.scalars import nodes
 from sot.backends.native.support import ufunc_loops
 from sot.graph import Node
@@ -35,7 +36,7 @@ class CpuTarget:
 
     def has_primitive(self, node: Node) -> bool:
         if node.op in PYTHON_CALLS:
-            return node.fn is refuse_mapped or opaque.supports(node) or sequences.supports(node)
+            return node.fn is refuse_mapped or any(each.supports(node) for each in (opaque, sparse, sequences))
         return bool((module := routines.for_op(node.op)) and module.supports(node))
 
     def has_library_loop(self, node: Node) -> bool:

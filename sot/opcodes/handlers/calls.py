@@ -5,6 +5,7 @@ from sot.opcodes.frames import Frame
 from sot.opcodes.handlers.registry import handles, pop
 from sot.ops import GraphBreak
 from sot.variables.models.builtins.dict_methods import as_mapping
+from sot.variables.models.scipy import call_routine
 from sot.variables.objects.functions import NewFunction
 from sot.variables.state.base import NULL, Outcome, Var
 from sot.variables.state.tracer import Tracer
@@ -13,7 +14,8 @@ from sot.variables.state.tracer import Tracer
 def _call(tr: Tracer, frame: Frame, args: list[Var], kwargs: dict[str, Var]) -> Outcome:
     """Below the arguments lie the callable and a NULL, in either order, or the callable and its first argument."""
     function, *first = (var for var in frame.pop_many(2) if var is not NULL)
-    return function.resolve(tr).call(tr, [*first, *args], kwargs)
+    function, args = function.resolve(tr), [*first, *args]
+    return call_routine(tr, function, args, kwargs) or function.call(tr, args, kwargs)
 
 
 @handles(Opcode.CALL)

@@ -174,7 +174,7 @@ class DictVar(Handle):
 
     def stores(self, contents: Var) -> list[Source] | None:
         assert isinstance(contents, Entries) and self.source
-        is_plain = not contents.removed and all(type(key) in (str, int) for key in contents.stored)
+        is_plain = not contents.removed and all(map(is_constant_key, contents.stored))
         return [Item(self.source, key) for key in contents.stored] if is_plain and self._has_plain_keys else None
 
     def _lowered(self, tr: Tracer, convert: Callable[[Var], Any]) -> Any:

@@ -6,7 +6,7 @@ import collections
 import enum
 import operator
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -301,11 +301,27 @@ def _method(tr: Tracer, owner: Var, name: str, other: Var) -> Var | None:
         return None
     if isinstance(owner, TensorVar) and not name.startswith("__i"):
         opt_out = tr.lookup(other.cls, "__array_ufunc__")
-        if opt_out and opt_out.cls is type(None):
+        if opt_out.cls is type(None) if opt_out else _outranks_arrays(tr, other, name):
             return None
     if name in ("__eq__", "__ne__") and defined_by in _CALLABLES and other.cls is not owner.cls:
         return None
-    raise GraphBreak(
-        f"an operator is applied to a {owner.cls.__name__} and a {other.cls.__name__}",
-        hint="convert the operands to plain arrays or numbers first",
-    )
+    return _Untraced(found, owner)
+
+
+def _outranks_arrays(tr: Tracer, other: Var, name: str) -> bool:
+    """Whether an array's operator yields to the reflected one of an object that knows nothing of ufuncs."""
+    priority = tr.lookup(other.cls, "__array_priority__")
+    if not (isinstance(other, ObjectVar) and priority and tr.lookup(other.cls, f"__r{name[2:]}")):
+        return False
+    own = tr.call(ConstVar(getattr), [other, ConstVar("__array_priority__")]).resolve(tr)
+    return own.cls in (int, float) and tr.g.decide(own.lower(tr) > 0)
+
+
+class _Untraced(MethodVar):
+    """An operator that is written in C. It is a break only if the other operand's has declined."""
+
+    def call(self, tr: Tracer, args: Sequence[Var], kwargs: dict[str, Var]) -> Outcome:
+        raise GraphBreak(
+            f"an operator is applied to a {self.items[1].cls.__name__} and a {args[0].cls.__name__}",
+            hint="convert the operands to plain arrays or numbers first",
+        )

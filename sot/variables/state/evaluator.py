@@ -36,6 +36,9 @@ class Evaluator(Protocol):
     def call_pure(self, declared: Var, function: Var, args: Sequence[Var], kwargs: dict[str, Var]) -> Var:
         """Has CPython call a function that has no effects, as the graph runs. The program has called `declared`."""
 
+    def is_outside_loops(self) -> bool:
+        """Whether the current instruction lies in no loop of the graph."""
+
     def is_differentiating(self) -> bool:
         """Whether the current instruction is part of a function whose gradient is being taken."""
 

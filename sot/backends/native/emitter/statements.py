@@ -14,6 +14,7 @@ from sot.backends.native.host.function import Host
 from sot.backends.native.host.workers import Worker
 from sot.backends.native.llvm.ir import MOSTLY, RARELY
 from sot.backends.native.llvm.vectors import Local, i64
+from sot.backends.native.routines import sparse
 from sot.backends.native.support import ufunc_loops
 from sot.backends.native.support.sharing import share_out
 from sot.graph import Op, Value
@@ -97,6 +98,8 @@ class Emitter:
                 calls.unless_owned(host, node, statement.exit)
             case Op.CALL if opaque.supports(node):
                 opaque.emit(host, statement)
+            case Op.CALL if sparse.supports(node):
+                sparse.emit(host, node)
             case op if op in PYTHON_CALLS:
                 sequences.emit(host, statement)
             case _:

@@ -1,4 +1,4 @@
-"""Our own code for what NumPy has routines for: products of matrices, and random draws."""
+"""Our own code for what NumPy and SciPy have routines for: products of dense and sparse matrices, and random draws."""
 
 from importlib import import_module
 from typing import Any

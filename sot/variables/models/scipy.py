@@ -1,0 +1,124 @@
+"""SciPy's compiled routines, as calls that the graph makes. Nothing here imports SciPy.
+
+Its other functions are traced like any library's. That is how a sparse product comes down to one of these.
+"""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+
+from sot.graph import sparse
+from sot.graph.guards import Test
+from sot.graph.trees import leaves
+from sot.ops import GraphBreak, Opaque, Sym, result_shapes
+from sot.ops.calls import Behaviour, call
+from sot.variables.state.base import Var
+from sot.variables.state.tracer import Tracer
+from sot.variables.values.constants import ConstVar
+
+_FILTERS = """
+    binary_closing binary_dilation binary_erosion binary_fill_holes binary_hit_or_miss binary_opening binary_propagation
+    black_tophat convolve convolve1d correlate correlate1d gaussian_filter gaussian_filter1d gaussian_gradient_magnitude
+    gaussian_laplace grey_closing grey_dilation grey_erosion grey_opening laplace maximum_filter maximum_filter1d
+    median_filter minimum_filter minimum_filter1d morphological_gradient morphological_laplace percentile_filter prewitt
+    rank_filter shift sobel spline_filter spline_filter1d uniform_filter uniform_filter1d white_tophat
+"""
+#: By module, those that change nothing unless they are given an output, or leave to overwrite an argument.
+_ROUTINES = {
+    "scipy.linalg": """
+        cho_factor cho_solve cho_solve_banded cholesky cholesky_banded coshm cosm det eig eig_banded eigh
+        eigh_tridiagonal eigvals eigvals_banded eigvalsh eigvalsh_tridiagonal expm expm_frechet hessenberg inv ldl lstsq
+        lu lu_factor lu_solve matmul_toeplitz norm null_space orth orthogonal_procrustes pinv pinvh polar qr qz rq schur
+        sinhm sinm solve solve_banded solve_circulant solve_continuous_are solve_continuous_lyapunov solve_discrete_are
+        solve_discrete_lyapunov solve_sylvester solve_toeplitz solve_triangular solveh_banded sqrtm svd svdvals
+    """,
+    "scipy.fft": """
+        dct dctn dst dstn fft fft2 fftn hfft hfft2 hfftn idct idctn idst idstn ifft ifft2 ifftn ihfft ihfft2 ihfftn irfft
+        irfft2 irfftn rfft rfft2 rfftn next_fast_len
+    """,
+    "scipy.ndimage": _FILTERS
+    + """
+        affine_transform center_of_mass distance_transform_cdt distance_transform_edt fourier_gaussian fourier_shift
+        fourier_uniform label map_coordinates rotate zoom
+    """,
+    "scipy.signal": """
+        convolve convolve2d correlate correlate2d decimate detrend fftconvolve filtfilt hilbert lfilter lfilter_zi medfilt
+        medfilt2d oaconvolve order_filter periodogram resample resample_poly savgol_filter sosfilt sosfilt_zi sosfiltfilt
+        spectrogram upfirdn welch wiener
+    """,
+    "scipy.special": "jn_zeros jnp_zeros spherical_in spherical_jn spherical_kn spherical_yn yn_zeros ynp_zeros",
+    "scipy.interpolate": "griddata interpn pchip_interpolate splev splint splrep",
+    # Every transpose of a compressed matrix calls it, and it asks for the `base` of a view, which a graph may not know.
+    "scipy._lib._util": "_prune_array",
+    sparse.MODULE: " ".join(sparse.KERNELS),
+}
+#: The parameters that take an array to write to. `indices` and `distances` are the distance transforms'.
+_OUTPUTS = ("output", "out", "distances", "indices")
+_PLAIN = (int, float, complex, str, np.number, np.bool_, np.dtype, type, type(None), np.ndarray)
+
+
+@lru_cache(maxsize=1)
+def _table(loaded: tuple[str, ...]) -> dict[int, tuple[Any, str, str]]:
+    """By `id`. A function that has been put in the place of SciPy's own is not among them."""
+    found = ((vars(sys.modules[home]).get(name), home, name) for home in loaded for name in _ROUTINES[home].split())
+    return {id(each[0]): each for each in found if _is_scipys(each[0])}
+
+
+def _is_scipys(function: Any) -> bool:
+    """`functools.wraps` copies the name of a module, but not the globals."""
+    home = getattr(function, "__globals__", {}).get("__name__") or getattr(function, "__module__", "")
+    return str(home).startswith("scipy.")
+
+
+def call_routine(tr: Tracer, function: Var, args: Sequence[Var], kwargs: dict[str, Var]) -> Var | None:
+    """None unless it is one, and is given nothing but arrays and plain values."""
+    if "scipy" not in sys.modules or not tr.has_objects:
+        return None
+    real = function.value if isinstance(function, ConstVar) else function.source and tr.real.get(function.source)
+    if not (found := _table(tuple(filter(sys.modules.__contains__, _ROUTINES))).get(id(real))):
+        return None
+    _, home, name = found
+    try:
+        values = [x.resolve(tr).lower(tr) for x in args]
+        named = {key: x.resolve(tr).lower(tr) for key, x in kwargs.items()}
+    except GraphBreak:
+        return None
+    if not all(issubclass(x.cls if isinstance(x, Sym) else type(x), (*_PLAIN, list)) for x in leaves((values, named))):
+        return None
+    tr.guard(function.source, Test.IS, real)
+    if home == sparse.MODULE:
+        return tr.lift(call(tr.g, real, values, named, Behaviour(writes=(len(values) - 1,), void=True)))
+    given = dict(zip(_parameters(real), values)) | named
+    if any(_is_written(key, x) for key, x in given.items()):
+        raise Opaque(f"{home}.{name}() is given an array to write to", "let it return a new one")
+    is_filter = home == "scipy.ndimage" and name in _FILTERS.split() and "axis" not in named
+    behaviour = Behaviour(foldable=False, shapes=result_shapes.like(0) if is_filter and values else None)
+    # LAPACK trusts its pivots, so it must see none that are made up.
+    example = tr.g.examples.sketch(_right_side(given)) if name == "lu_solve" else None
+    return tr.lift(call(tr.g, real, values, named, behaviour, example=example))
+
+
+def _right_side(given: dict[str, Any]) -> Any:
+    if not (isinstance(b := given.get("b"), Sym) and b.is_array):
+        raise GraphBreak("lu_solve() is given no array to solve for", "pass an array")
+    return b.value
+
+
+@cache
+def _parameters(function: Any) -> list[str]:
+    try:
+        return list(inspect.signature(function).parameters)
+    except ValueError:
+        return []
+
+
+def _is_written(parameter: str, value: Any) -> bool:
+    if parameter.startswith("overwrite"):
+        return isinstance(value, Sym) or bool(value)
+    return parameter in _OUTPUTS and isinstance(value, Sym)
