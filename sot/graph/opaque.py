@@ -22,7 +22,7 @@ class Header(enum.IntEnum):
     SITES = 0
     #: From the watch to whether the graph may go on.
     HOLDS = 1
-    #: The `Row`s, as bytes of four int32 each. If they hold and so does `REST`, then so does `HOLDS`.
+    #: The `Row`s, as bytes of four int64 each, which are the run's own. If they hold and so does `REST`, then so does `HOLDS`.
     ROWS = 2
     #: Like `HOLDS`, for what no row can say. None if there is nothing.
     REST = 3
@@ -31,7 +31,7 @@ class Header(enum.IntEnum):
     ANYTHING = 5
     #: What an iterator gives at its end.
     END = 6
-    #: The positions of the arrays, as bytes of an int32 each. A call must change nothing of them but their elements.
+    #: The positions of the arrays, as bytes of an int64 each. A call must change nothing of them but their elements.
     ARRAYS = 7
 
 
@@ -40,6 +40,11 @@ class Row(enum.IntEnum):
 
     #: `x[key] is expected`, for a dict.
     ENTRY = enum.auto()
+    #: The `key` rows that follow are entries of the dict `x`. They hold as long as it has not changed since they last
+    #: did, which a backend may note in `expected`.
+    NAMESPACE = enum.auto()
+    #: `vars(x) is expected`, for an instance.
+    VARS = enum.auto()
     #: `getattr(x, key) is expected`
     ATTRIBUTE = enum.auto()
     #: The pointer that lies `key` bytes into `x` is `expected`. Here `key` is that number itself.
@@ -81,7 +86,7 @@ def opaque_call(watch: Watch, index: int, *values: Any) -> tuple[Any, bool, bool
 
 
 def _outline(watch: Watch, values: tuple[Any, ...]) -> list[Any]:
-    held = map(watch.__getitem__, memoryview(watch[Header.ARRAYS]).cast("i"))
+    held = map(watch.__getitem__, memoryview(watch[Header.ARRAYS]).cast("q"))
     return [(x.shape, x.strides, x.dtype, x.flags.num) for x in (*held, *values) if type(x) is np.ndarray]
 
 

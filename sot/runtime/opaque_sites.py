@@ -52,6 +52,7 @@ class Watcher:
             self._start = [sites, checks.holds, checks.rows, checks.rest, *marks, checks.arrays]
         watch = Watch(self._start)
         watch += objects
+        watch[Header.ROWS] = watch[Header.ROWS].tobytes()
         self._finish(watch)
         if watcher := observer.get():
             pairs = zip(watch[Header.SITES], self.calls)

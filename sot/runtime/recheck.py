@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sot.graph.guards import Applied, Attribute, Bundle, Field, Guard, Item, Source, Test
+from sot.graph.guards import Applied, Attribute, Bundle, Field, Fixed, Guard, Item, Source, Test
 from sot.graph.opaque import Header, Row, Watch
 from sot.graph.source_code import SourceCode
 from sot.opcodes.exits.real_frames import ITERATORS
@@ -42,7 +42,7 @@ class Checks(NamedTuple):
     """All but the last are items of a watch's `Header`."""
 
     holds: Callable[[Watch], bool]
-    rows: bytes
+    rows: array[int]
     rest: Callable[[Watch], bool] | None
     arrays: bytes
     #: Appends what follows the objects of the sources.
@@ -129,7 +129,10 @@ class _Checker:
     def __init__(self, layout: Layout, real: dict[Source, Any]) -> None:
         self.layout, self.real, self.at = layout, real, layout.positions
         self.rows: list[tuple[int, int, int, int]] = []
+        #: By the position of the dict of a module or a class, the rows of its entries.
+        self.namespaces: dict[int, list[tuple[int, int, int, int]]] = {}
         self.constants: list[Any] = []
+        self._dicts: dict[Source, int] = {}
         #: The sources that are made by a function of something that may change, and those that are read from such.
         self.derived: set[Source] = set()
         self.whole, self.rest = GuardWriter(), GuardWriter()
@@ -159,9 +162,11 @@ class _Checker:
         def finish(watch: Watch) -> None:
             watch += [*map(watch.__getitem__, starts), *constants]
 
-        table = array("i", [number for row in self.rows for number in row]).tobytes()
+        for subject, entries in self.namespaces.items():
+            self.rows += [(Row.NAMESPACE, subject, len(entries), -1), *entries]
+        table = array("q", [number for row in self.rows for number in row])
         rest = self.rest.function("holds", "<sot guards>") if self.has_rest else None
-        return Checks(self.whole.function("holds", "<sot guards>"), table, rest, array("i", arrays).tobytes(), finish)
+        return Checks(self.whole.function("holds", "<sot guards>"), table, rest, array("q", arrays).tobytes(), finish)
 
     def constant(self, value: Any) -> int:
         self.constants.append(value)
@@ -213,6 +218,7 @@ class _Checker:
             if type(base) is not types.FunctionType or source.name not in _READ_ONLY:
                 offset = _OFFSETS.get((type if isinstance(base, type) else type(base), source.name))
                 kind, key = (Row.POINTER, offset) if offset else (Row.ATTRIBUTE, self.constant(source.name))
+                kind = Row.VARS if source.name == "__dict__" and not isinstance(base, type) else kind
                 self.row(kind, subject, key, expected, f"{w.named(is_unchanged)}({x}.{source.name}, {wanted})")
         else:
             self.in_python(lambda w: f"{w.named(is_unchanged)}({w.named(_load)}({x}, {w.named(source)}), {wanted})")
@@ -220,11 +226,14 @@ class _Checker:
     def entry(self, holder: Source, key: Any, expected: int) -> None:
         """The namespace of a class is the same in every run, so a row may name the dict behind its proxy."""
         w, real, wanted = self.whole, self.real[holder], f"values[{expected}]"
-        subject = self.at[holder] if type(real) is dict else self.constant(*gc.get_referents(real))
+        if type(real) is not dict and holder not in self._dicts:
+            self._dicts[holder] = self.constant(*gc.get_referents(real))
+        subject = self._dicts.get(holder) or self.at[holder]
         found = f"values[{subject}].get({w.named(key)}, {w.named(ABSENT)})"
-        self.row(
-            Row.ENTRY, subject, self.constant(key), expected, f"{found} is {wanted} or {wanted} is {w.named(ANYTHING)}"
-        )
+        condition = f"{found} is {wanted} or {wanted} is {w.named(ANYTHING)}"
+        self.row(Row.ENTRY, subject, self.constant(key), expected, condition)
+        if isinstance(holder, Fixed):
+            self.namespaces.setdefault(subject, []).append(self.rows.pop())
 
     def guard(self, guard: Guard) -> None:
         """Most follow from the identity of their objects."""

@@ -77,7 +77,7 @@ class _Allocations:
                 return (self.placed(statement, around),)
             case Primitive(Node(op=op, outputs=[value])) if op in PYTHON_CALLS and is_object(value):
                 return (statement.but(lingers=is_in_loop(around)),)
-            case Primitive(Node(op=op, outputs=[value]), exit) if is_array(value) and op not in VIEWS:
+            case Primitive(Node(op=op, outputs=[value]), exit) if is_array(value) and op not in (*VIEWS, Op.CALL):
                 return self.placed(Allocate(value, exit), around), *[statement] * (op is not Op.EMPTY)
         return None
 

@@ -10,11 +10,11 @@ from sot.backends.native.host.frame import Frame
 from sot.backends.native.host.function import Host, drops_items
 from sot.backends.native.host.runtime import FIELDS
 from sot.backends.native.llvm.vectors import rarely
-from sot.backends.numpy import support
-from sot.graph import ArrayType, Exit, Node, Op, Value
+from sot.graph import ArrayType, Exit, Node, Op
 from sot.graph.layout import ALIGNED, WRITEABLE
 from sot.graph.mappings import OWNDATA
 from sot.graph.nodes import CALLS
+from sot.graph.types import conforms
 from sot.loops.ir.operands import is_array, is_object
 
 #: Stand for a size: every size has the first, and none the second, which leaves an array to the full test.
@@ -37,7 +37,7 @@ def by_numpy(host: Host, node: Node, exit: Exit | None) -> None:
     places = {value: frame.at(returned, FIELDS["tuple_items"] + 8 * k) for k, value in enumerate(node.outputs)}
     for value, place in places.items():
         if node.op in CALLS and is_array(value):
-            with rarely(host.f, f.let(f"xor i1 {_conforms(frame, place, value.array)}, true")):
+            with rarely(host.f, f.let(f"xor i1 {array_conforms(frame, place, value.array)}, true")):
                 frame.call("Py_DecRef", returned)
                 host.fail_if("true", exit)
     made = "true"
@@ -58,15 +58,15 @@ def unless_owned(host: Host, node: Node, exit: Exit | None) -> None:
         by_numpy(host, node, exit)
 
 
-def _conforms(frame: Frame, place: str, kind: ArrayType) -> str:
+def array_conforms(frame: Frame, place: str, kind: ArrayType) -> str:
     """An `i1` for whether the object at this address has the type."""
     order, packed = kind.layout.order[::-1], kind.layout.packed
     table = [kind.ndim, ALIGNED | WRITEABLE * kind.writable]
     for depth, axis in enumerate([*order, *(axis for axis in range(kind.ndim) if axis not in order)]):
         size = kind.shape[axis]
-        expected = _ANY if isinstance(size, Value) else size
+        expected = size if type(size) is int else _ANY
         is_tabled = expected < 2**31 and (axis in order or expected == 1)
         table += [axis, expected if is_tabled else _ASK, depth < packed]
-    in_full = frame.constant(partial(support.typed, expected=kind.constant_part))
+    in_full = frame.constant(partial(conforms, expected=kind.constant_part))
     dtype = frame.constant(kind.dtype)
     return frame.call("sot.conforms", "%frame", place, dtype, kind.dtype.itemsize, frame.statics.table(table), in_full)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from sot.backends.native.host.boxing import unbox
+from sot.backends.native.host.calls import array_conforms
 from sot.backends.native.host.function import Host
 from sot.backends.native.host.runtime import FIELDS
 from sot.backends.native.host.sequences import DirectCall
 from sot.backends.native.llvm.vectors import BOOL, Local, Vec, i64
-from sot.graph import INT, Node, NumberType, ObjectType, ScalarType
+from sot.graph import INT, ArrayType, Node, ScalarType
 from sot.graph.effects import may_warn
 from sot.graph.opaque import ANY, Header, fits, opaque_call, part
 from sot.loops.ir.operands import is_array
@@ -16,15 +18,7 @@ from sot.loops.ir.statements import Primitive
 
 
 def supports(node: Node) -> bool:
-    if node.fn is fits:
-        return _is_told_by_classes(node.as_call.args[1])
-    return node.fn is opaque_call or (node.fn is part and not is_array(node.output))
-
-
-def _is_told_by_classes(expected: Any) -> bool:
-    if isinstance(expected, tuple):
-        return all(map(_is_told_by_classes, expected[1:]))
-    return isinstance(expected, NumberType | ScalarType | ObjectType)
+    return node.fn is opaque_call or node.fn is fits or node.fn is part
 
 
 def emit(host: Host, statement: Primitive) -> None:
@@ -39,7 +33,13 @@ def emit(host: Host, statement: Primitive) -> None:
         item = host.object(node.inputs[0])
         for index in node.as_call.args[1:]:
             item = host.frame.read("ptr", item, FIELDS["tuple_items"] + 8 * index)
-        call.keep(node.output, item) if node.output.type == ANY else call.take(item)
+        if is_array(node.output):
+            unbox(host.storage, node.output, item)
+            host.storage.require(host.frame.call("sot.adopt", host.storage.slot(node.output), item))
+        elif node.output.type == ANY:
+            call.keep(node.output, item)
+        else:
+            call.take(item)
     call.release()
 
 
@@ -73,6 +73,11 @@ def _test(host: Host, pointer: str, expected: Any, verdict: Local) -> None:
         verdict.set(verdict.get() & Vec(f, BOOL, 1, f.let(f"icmp eq {comparison}")))
 
     if expected == ANY:
+        return
+    if isinstance(expected, ArrayType):
+        f.do(f"store ptr {pointer}, ptr {(place := f.alloca('ptr'))}")
+        with f.when(verdict.get().text):
+            require(f"i1 {array_conforms(frame, place, expected)}, true")
         return
     is_tuple = isinstance(expected, tuple)
     cls = expected[0] if is_tuple else expected.dtype.type if isinstance(expected, ScalarType) else expected.cls

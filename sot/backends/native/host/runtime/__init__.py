@@ -9,6 +9,7 @@ import enum
 import itertools
 import mmap
 import re
+from contextlib import suppress
 from functools import cache
 from importlib import resources
 from string import Template
@@ -48,6 +49,7 @@ FIELDS = {
     "local_references": 12 * FREE_THREADED,
     "shared_references": 16,
     "value": _HEAD,
+    "version": _HEAD + 8,
     "tuple_items": tuple.__basicsize__,
     "bytes": bytes.__basicsize__ - 1,
     **_struct(_HEAD, "data nd shape strides base descr flags weak_references buffer_info handler"),
@@ -74,7 +76,10 @@ class Box(enum.IntEnum):
 
 
 _HAS_HUGE_PAGES = hasattr(mmap, "MADV_HUGEPAGE")
+#: A dict has a number that each change raises, until CPython has watchers for that.
+_HAS_WATCHERS = hasattr(ctypes.pythonapi, "PyDict_AddWatcher")
 _NUMBERS = {
+    "HAS_VERSIONS": int(not _HAS_WATCHERS),
     **{code.name: code.value for code in Box},
     **{f"ROW_{row.name}": row.value for row in Row},
     **{f"WATCH_{item.name}": item.value for item in Header},
@@ -143,9 +148,11 @@ def _register_outside_names() -> None:
         symbols.numpy_api(name)
     for name, value in _SHARED.items():
         symbols.register(f"sot.{name}", id(value))
-    # Where there are no huge pages it is never called, and any address will do.
+    # Where there is no such function it is never called, and any address will do.
     advise = ctypes.CDLL(None).madvise if _HAS_HUGE_PAGES else ctypes.pythonapi.Py_IncRef
-    symbols.register("sot.madvise", ctypes.cast(advise, ctypes.c_void_p).value or 0)
+    watch = ctypes.pythonapi.PyDict_Watch if _HAS_WATCHERS else ctypes.pythonapi.Py_IncRef
+    for name, function in (("madvise", advise), ("PyDict_Watch", watch)):
+        symbols.register(f"sot.{name}", ctypes.cast(function, ctypes.c_void_p).value or 0)
 
 
 def _check_fields() -> None:
@@ -183,6 +190,13 @@ def _link() -> None:
     new_capsule = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
     capsule = new_capsule(("PyCapsule_New", ctypes.pythonapi))(library.address("sot.handler"), _CAPSULE_NAME, None)
     ctypes.c_void_p.from_address(library.address("sot.capsule")).value = capsule
+    # Without the GIL, a change could come between a watcher's count and another thread's look.
+    if _HAS_WATCHERS and not FREE_THREADED:
+        add_watcher = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(("PyDict_AddWatcher", ctypes.pythonapi))
+        # There are only a few, and others may have taken them.
+        with suppress(RuntimeError):
+            watcher = add_watcher(library.address("sot.count_change"))
+            ctypes.c_int.from_address(library.address("sot.dict_watcher")).value = watcher
     # Arrays are freed through this code until the very end of the process.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, _CAPSULE_NAME, _SHARED)))
     for name in library.image.exports:

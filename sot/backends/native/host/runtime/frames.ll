@@ -409,7 +409,7 @@ fail:
 
 ; Whether the result of a call is the array that the graph expects. The table has its rank, the flags that it needs,
 ; and for each axis from the innermost: its number, its size or -1 for any, and whether it is packed. Each must step past
-; all that those before it span. Where that does not hold, `in_full` decides, by raising or not.
+; all that those before it span. Where that does not hold, `in_full` decides.
 define i1 @sot.conforms(ptr %frame, ptr %place, ptr %dtype, i64 %itemsize, ptr %table, ptr %in_full) {
 entry:
   %object = load ptr, ptr %place
@@ -470,7 +470,10 @@ ask:
   %answer = call ptr @PyObject_Vectorcall(ptr %in_full, ptr %place, i64 1, ptr null)
   call void @Py_DecRef(ptr %answer)
   %raised = icmp eq ptr %answer, null
-  br i1 %raised, label %fail, label %done
+  br i1 %raised, label %fail, label %told
+told:
+  %agrees = icmp ne ptr %answer, @_Py_FalseStruct
+  ret i1 %agrees
 done:
   ret i1 true
 fail:

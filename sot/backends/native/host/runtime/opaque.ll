@@ -1,11 +1,60 @@
 ; Opaque calls. `graph/opaque.py` says what a watch and its rows are, and `opaque_call` there what all this does.
 
 declare ptr @PyObject_GetAttr(ptr, ptr)
+declare ptr @PyObject_GenericGetDict(ptr, ptr)
 declare i64 @PyObject_Size(ptr)
+declare i32 @sot.PyDict_Watch(i32, ptr)
 
-define internal ptr @watched(ptr %watch, i32 %position) alwaysinline {
+; Which of CPython's watchers of dicts is ours, or -1. It counts their changes, by a hash of their addresses.
+@sot.dict_watcher = global i32 -1
+@changes = internal global [1024 x i64] zeroinitializer
+
+define internal ptr @counter(ptr %dict) alwaysinline {
+  %address = ptrtoint ptr %dict to i64
+  %block = lshr i64 %address, 6
+  %index = and i64 %block, 1023
+  %place = getelementptr i64, ptr @changes, i64 %index
+  ret ptr %place
+}
+
+define i32 @sot.count_change(i32 %event, ptr %dict, ptr %key, ptr %value) {
+  %place = call ptr @counter(ptr %dict)
+  %before = load i64, ptr %place
+  %after = add i64 %before, 1
+  store i64 %after, ptr %place
+  ret i32 0
+}
+
+; Whether the dict is known not to have changed since its version was put in `known`, which starts as -1.
+define internal i1 @is_unchanged(ptr %dict, ptr %known) alwaysinline {
+entry:
+  %old = load i64, ptr %known
+  br i1 $HAS_VERSIONS, label %compare, label %count
+count:
+  %watcher = load i32, ptr @sot.dict_watcher
+  %is_blind = icmp slt i32 %watcher, 0
+  %is_first = icmp eq i64 %old, -1
+  %counted = call ptr @counter(ptr %dict)
+  br i1 %is_blind, label %no, label %ready
+no:
+  ret i1 false
+ready:
+  br i1 %is_first, label %watch, label %compare
+watch:
+  call i32 @sot.PyDict_Watch(i32 %watcher, ptr %dict)
+  br label %compare
+compare:
+  %changes = phi ptr [null, %entry], [%counted, %ready], [%counted, %watch]
+  %place = select i1 $HAS_VERSIONS, ptr %dict->version, ptr %changes
+  %version = load i64, ptr %place
+  store i64 %version, ptr %known
+  %same = icmp eq i64 %version, %old
+  ret i1 %same
+}
+
+define internal ptr @watched(ptr %watch, i64 %position) alwaysinline {
   %items = load ptr, ptr %watch->list_items
-  %place = getelementptr ptr, ptr %items, i32 %position
+  %place = getelementptr ptr, ptr %items, i64 %position
   %item = load ptr, ptr %place
   ret ptr %item
 }
@@ -60,9 +109,9 @@ done:
 define internal i64 @outline_all(ptr %arguments, i64 %count) {
 entry:
   %watch = load ptr, ptr %arguments
-  %table = call ptr @watched(ptr %watch, i32 $WATCH_ARRAYS)
+  %table = call ptr @watched(ptr %watch, i64 $WATCH_ARRAYS)
   %bytes = load i64, ptr %table->size
-  %named = lshr i64 %bytes, 2
+  %named = lshr i64 %bytes, 3
   br label %test_given
 test_given:
   %k = phi i64 [1, %entry], [%next, %given]
@@ -81,9 +130,9 @@ test_held:
   %further = icmp ult i64 %j, %named
   br i1 %further, label %held, label %done
 held:
-  %position_at = getelementptr i32, ptr %table->bytes, i64 %j
-  %position = load i32, ptr %position_at
-  %array = call ptr @watched(ptr %watch, i32 %position)
+  %position_at = getelementptr i64, ptr %table->bytes, i64 %j
+  %position = load i64, ptr %position_at
+  %array = call ptr @watched(ptr %watch, i64 %position)
   %with_held = call i64 @outline(i64 %digest, ptr %array)
   %following = add i64 %j, 1
   br label %test_held
@@ -94,56 +143,67 @@ done:
 ; Whether every row of the watch holds. If not, an error may be set.
 define internal i1 @rows_hold(ptr %watch) {
 entry:
-  %table = call ptr @watched(ptr %watch, i32 $WATCH_ROWS)
-  %absent = call ptr @watched(ptr %watch, i32 $WATCH_ABSENT)
-  %anything = call ptr @watched(ptr %watch, i32 $WATCH_ANYTHING)
+  %table = call ptr @watched(ptr %watch, i64 $WATCH_ROWS)
+  %absent = call ptr @watched(ptr %watch, i64 $WATCH_ABSENT)
+  %anything = call ptr @watched(ptr %watch, i64 $WATCH_ANYTHING)
   %bytes = load i64, ptr %table->size
   br label %test
 test:
-  %offset = phi i64 [0, %entry], [%next, %advance]
+  %offset = phi i64 [0, %entry], [%next, %advance], [%beyond, %namespace]
   %more = icmp ult i64 %offset, %bytes
   br i1 %more, label %each, label %yes
 each:
   %row_at = getelementptr i8, ptr %table->bytes, i64 %offset
-  %row = load [4 x i32], ptr %row_at
-  %kind = extractvalue [4 x i32] %row, 0
-  %subject = extractvalue [4 x i32] %row, 1
-  %key = extractvalue [4 x i32] %row, 2
-  %position = extractvalue [4 x i32] %row, 3
-  %number = zext i32 %key to i64
-  %x = call ptr @watched(ptr %watch, i32 %subject)
-  %expected = call ptr @watched(ptr %watch, i32 %position)
-  switch i32 %kind, label %dict [
-    i32 $ROW_ATTRIBUTE, label %attribute  i32 $ROW_POINTER, label %pointer
-    i32 $ROW_ITEM, label %list  i32 $ROW_LENGTH, label %length
+  %row = load [4 x i64], ptr %row_at
+  %kind = extractvalue [4 x i64] %row, 0
+  %subject = extractvalue [4 x i64] %row, 1
+  %key = extractvalue [4 x i64] %row, 2
+  %position = extractvalue [4 x i64] %row, 3
+  %next = add i64 %offset, 32
+  %x = call ptr @watched(ptr %watch, i64 %subject)
+  switch i64 %kind, label %dict [
+    i64 $ROW_NAMESPACE, label %namespace  i64 $ROW_VARS, label %vars  i64 $ROW_ATTRIBUTE, label %attribute
+    i64 $ROW_POINTER, label %pointer  i64 $ROW_ITEM, label %list  i64 $ROW_LENGTH, label %length
   ]
+namespace:
+  %known = getelementptr i64, ptr %row_at, i64 3
+  %is_unchanged = call i1 @is_unchanged(ptr %x, ptr %known)
+  %entries = shl i64 %key, 5
+  %skipped = select i1 %is_unchanged, i64 %entries, i64 0
+  %beyond = add i64 %next, %skipped
+  br label %test
+vars:
+  %names = call ptr @PyObject_GenericGetDict(ptr %x, ptr null)
+  call void @Py_DecRef(ptr %names)
+  br label %compare
 dict:
-  %name = call ptr @watched(ptr %watch, i32 %key)
+  %name = call ptr @watched(ptr %watch, i64 %key)
   %stored = call ptr @PyDict_GetItemWithError(ptr %x, ptr %name)
   br label %compare
 attribute:
-  %attribute_name = call ptr @watched(ptr %watch, i32 %key)
+  %attribute_name = call ptr @watched(ptr %watch, i64 %key)
   %got = call ptr @PyObject_GetAttr(ptr %x, ptr %attribute_name)
   call void @Py_DecRef(ptr %got)
   br label %compare
 pointer:
-  %field = getelementptr i8, ptr %x, i64 %number
+  %field = getelementptr i8, ptr %x, i64 %key
   %pointed = load ptr, ptr %field
   br label %compare
 list:
   %size = load i64, ptr %x->size
-  %inside = icmp ult i64 %number, %size
+  %inside = icmp ult i64 %key, %size
   %readable = and i1 %inside, $READS_LISTS
   br i1 %readable, label %item, label %no
 item:
-  %listed = call ptr @watched(ptr %x, i32 %key)
+  %listed = call ptr @watched(ptr %x, i64 %key)
   br label %compare
 length:
   %actual = call i64 @PyObject_Size(ptr %x)
-  %as_long = icmp eq i64 %actual, %number
+  %as_long = icmp eq i64 %actual, %key
   br i1 %as_long, label %advance, label %no
 compare:
-  %found = phi ptr [%stored, %dict], [%got, %attribute], [%pointed, %pointer], [%listed, %item]
+  %found = phi ptr [%stored, %dict], [%names, %vars], [%got, %attribute], [%pointed, %pointer], [%listed, %item]
+  %expected = call ptr @watched(ptr %watch, i64 %position)
   %lacks = icmp eq ptr %found, null
   %seen = select i1 %lacks, ptr %absent, ptr %found
   %is_same = icmp eq ptr %seen, %expected
@@ -151,7 +211,6 @@ compare:
   %holds = or i1 %is_same, %is_free
   br i1 %holds, label %advance, label %no
 advance:
-  %next = add i64 %offset, 16
   br label %test
 yes:
   ret i1 true
@@ -163,7 +222,7 @@ no:
 define internal i32 @may_go_on(ptr %arguments) {
 entry:
   %watch = load ptr, ptr %arguments
-  %rest = call ptr @watched(ptr %watch, i32 $WATCH_REST)
+  %rest = call ptr @watched(ptr %watch, i64 $WATCH_REST)
   %held = call i1 @rows_hold(ptr %watch)
   br i1 %held, label %quick, label %slow
 quick:
@@ -173,7 +232,7 @@ yes:
   ret i32 1
 slow:
   call void @PyErr_Clear()
-  %whole = call ptr @watched(ptr %watch, i32 $WATCH_HOLDS)
+  %whole = call ptr @watched(ptr %watch, i64 $WATCH_HOLDS)
   br label %ask
 ask:
   %test = phi ptr [%rest, %quick], [%whole, %slow]
@@ -193,7 +252,7 @@ entry:
   %error = alloca ptr
   store i64 0, ptr %status
   %watch = load ptr, ptr %arguments
-  %sites = call ptr @watched(ptr %watch, i32 $WATCH_SITES)
+  %sites = call ptr @watched(ptr %watch, i64 $WATCH_SITES)
   %site_at = getelementptr ptr, ptr %sites->tuple_items, i64 %index
   %site = load ptr, ptr %site_at
   %functions = load [2 x ptr], ptr %site->tuple_items
