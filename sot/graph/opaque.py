@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sot.graph.nodes import Graph
 from sot.graph.types import ObjectType, Type, conforms
 
 #: The type of an object of any class.
@@ -22,7 +23,7 @@ class Header(enum.IntEnum):
     SITES = 0
     #: From the watch to whether the graph may go on.
     HOLDS = 1
-    #: The `Row`s, as bytes of four int64 each, which are the run's own. If they hold and so does `REST`, then so does `HOLDS`.
+    #: The `Row`s, as bytes of four int64 each, new in each run. If they and `REST` hold, so does `HOLDS`.
     ROWS = 2
     #: Like `HOLDS`, for what no row can say. None if there is nothing.
     REST = 3
@@ -107,3 +108,8 @@ def part(value: Any, *path: int) -> Any:
     for index in path:
         value = tuple.__getitem__(value, index)
     return value
+
+
+def sites_in(graph: Graph) -> list[int]:
+    calls = (node for node in graph.body.walk() if node.fn is opaque_call or node.fn is pure_call)
+    return [node.as_call.args[1] for node in calls]

@@ -4,6 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 
+def untyped(*args: Any, **kwargs: Any) -> None:
+    """Stands in a graph for a call that is made only as a trial."""
+
+
 class Probe:
     """While it `is_new`, a backend should have the node call `function` in place of its own, and `see` the result.
 

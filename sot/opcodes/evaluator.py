@@ -447,6 +447,8 @@ class Evaluator:
             raise GraphBreak(str(error)) from None
         if caller and sum(1 for _ in caller.outwards()) >= limits.DEPTH:
             raise GraphBreak(f"calls are nested over {limits.DEPTH} deep (the limit on inlining)")
+        if caller and self.is_thrifty:
+            libraries.refuse_sparse_set_up(caller, function)
         values, cells = function.bind(self.tr, call.args, call.kwargs), function.closure(self.tr)
         slots = [*values, *[NULL] * (len(flow.names) - len(values) - len(cells)), *cells]
         hidden = polyfills.owns(function.globals) or (function.source is None and _is_numpy(function.globals))

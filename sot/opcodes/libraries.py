@@ -23,6 +23,10 @@ _LARGE = 20_000
 _SEALED = ("pandas.", "xarray.", "numpy.ma.")
 #: Other libraries ask these of any array, and they look no further than its attributes.
 _QUESTIONS = frozenset({"isMaskedArray", "is_masked", "getmask", "getdata", "filled"})
+_SPARSE_PRODUCTS = frozenset(
+    """__matmul__ __rmatmul__ __mul__ __rmul__ dot T transpose issparse isspmatrix is_pydata_spmatrix shape get_shape
+    ndim dtype nnz size format row col""".split()
+)
 
 
 def _package(frame: Frame) -> str | None:
@@ -40,6 +44,18 @@ def refuse_if_sealed(function: FunctionVar) -> None:
         library = next(each for each in _SEALED if module.startswith(each)).rstrip(".")
         name = getattr(getattr(function, "real", None), "__qualname__", name)
         raise GraphBreak(f"{name}() is left to {library}", "the work around it is compiled; call it outside hot loops")
+
+
+def refuse_sparse_set_up(caller: Frame, function: FunctionVar) -> None:
+    """All but the products of sparse matrices ends in compiled code, after thousands of instructions of checks."""
+    is_entrance = _is_sparse(function.globals) and not any(_is_sparse(each.globals) for each in caller.outwards())
+    if is_entrance and function.code.co_name not in _SPARSE_PRODUCTS:
+        name = function.code.co_qualname
+        raise GraphBreak(f"{name}() is left to scipy.sparse", "make sparse matrices outside the jitted function")
+
+
+def _is_sparse(namespace: dict[str, Any]) -> bool:
+    return str(namespace.get("__name__")).startswith("scipy.sparse._")
 
 
 def is_opaque(tr: Tracer, caller: Frame, call: Invoke) -> bool:

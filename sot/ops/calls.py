@@ -13,10 +13,10 @@ from sot.graph.attrs import CallAttrs, LiteralAttrs
 from sot.graph.constants import spelling
 from sot.graph.lists import primitive_for
 from sot.graph.printer import name_of
+from sot.graph.probes import untyped
 from sot.graph.trees import leaves, map_tree
 from sot.ops.builder import Builder, array_type
 from sot.ops.costs import is_cheap
-from sot.ops.feedback import untyped
 from sot.ops.parameters import by_name, positional_names
 from sot.ops.result_shapes import Rule, Shapes
 from sot.ops.result_types import all_conform, sizes_of, type_of_result

@@ -76,10 +76,6 @@ class Guesses:
         return any(place[:2] == (site, question) for place in list(self.feedback.seen))
 
 
-def untyped(*args: Any, **kwargs: Any) -> None:
-    """Stands in a graph for a call that is made only as a trial."""
-
-
 def _once(function: Any, fits: Callable[[Any], bool], kept: dict[bytes, Any]) -> Callable[..., Any]:
     """A pure function whose result, if it does not fit, waits for the next trace rather than be worked out again."""
 

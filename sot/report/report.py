@@ -11,6 +11,7 @@ from sot.graph import Graph, Node
 from sot.graph.guards import Guard
 from sot.graph.nodes import CALLS
 from sot.graph.printer import name_of
+from sot.graph.sparse import product_of
 from sot.report import notes, summary
 from sot.report.findings import Findings
 from sot.report.notes import counted, duration
@@ -89,7 +90,12 @@ class Report:
         return list(dict.fromkeys(name_of(node.fn) for node in self._calls()))
 
     def _calls(self) -> Iterator[Node]:
-        return (node for graph in self.graphs for node in graph.walk() if node.op in CALLS and not is_plumbing(node))
+        return (
+            node
+            for graph in self.graphs
+            for node in graph.walk()
+            if node.op in CALLS and not (is_plumbing(node) or product_of(node))
+        )
 
     @property
     def summary(self) -> str:

@@ -2,7 +2,7 @@
 
 from sot.graph import Node, Op, opaque
 from sot.graph.nodes import LIST_OPS
-from sot.ops.feedback import untyped
+from sot.graph.probes import untyped
 
 NATIVE, NUMPY, CPYTHON = "native", "NumPy", "CPython"
 

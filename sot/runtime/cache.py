@@ -19,6 +19,8 @@ from sot.backends import signal_handlers
 from sot.graph import Exit, ExitKind, Graph, Interrupted, Op
 from sot.graph.costs import work_of
 from sot.graph.guards import Guard, SizeOf, Source, Test
+from sot.graph.opaque import fits
+from sot.graph.probes import untyped
 from sot.graph.verifier import verify
 from sot.opcodes.exits.plans import Break, only_value
 from sot.opcodes.results import Trace
@@ -113,6 +115,8 @@ class Cache:
         self.entries: list[Entry] = []
         #: Whether it has needed trace after trace within one call, and gets no more.
         self.is_spent = False
+        #: Whether it takes over from native code whose guess a run has refuted.
+        self.follows_guess = False
         self.varied: set[Source | SizeOf] = set()
         #: By process, since the thread that held a lock at a fork does not exist in the child.
         self.locks: dict[int, threading.RLock] = {}
@@ -195,7 +199,10 @@ class Cache:
         is_fragment = bool(self.points or (traced.causes and not any(x.kind is ExitKind.RETURN for x in graph.exits)))
         is_native = backend is self.backend and backends.is_native(backend)
         later = self._compile_in_a_run if is_native else backend
-        meter = metering.Meter(traced, later, is_native, len(self.points)) if is_fragment else None
+        # What learns a type must round as the graph will that takes its place.
+        learns = self.follows_guess or any(node.fn is fits or node.fn is untyped for node in graph.body.walk())
+        has_light_tier = is_native and (not learns or savings.is_exact(traced))
+        meter = metering.Meter(traced, later, has_light_tier, len(self.points)) if is_fragment else None
         monitor = polling.Monitor(traced)
         if settings.raise_faults:
             verify(graph)

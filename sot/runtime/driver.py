@@ -202,7 +202,7 @@ class _Call:
         self.is_recovering = False
         #: Whether the first graph took a side exit.
         self.has_exited = False
-        self.is_repeating = False
+        self.is_repeating = self.follows_guess = False
         self.result: Any = None
 
     def end(self) -> None:
@@ -280,6 +280,7 @@ class _Call:
     ) -> _Turn:
         if entry.trace.wrong_guesses and not error and exit.plan.then is Then.REPEAT:
             self.checks = False
+            self.follows_guess = not (isinstance(entry.code, metering.Meter) and entry.code.has_light_tier)
             return Then.NOTHING, entry, None
         self._tell(entry, None, None if error else exit)
         self.checks, self.is_recovering = False, True
@@ -356,6 +357,8 @@ class _Call:
         )
         if not (known := len(cache.entries)):
             cache.origin = cache.origin._replace(recovers=self.is_recovering)
+            cache.follows_guess = self.follows_guess
+        self.follows_guess = False
         try:
             ran = driver.run(cache, values, self.checks)
         except BaseException as raised:

@@ -10,9 +10,9 @@ from typing import Any
 
 from sot.backends import signal_handlers
 from sot.backends.numpy.modules import warning_globals
-from sot.graph import Graph, Op, Value
+from sot.graph import Graph, Value
 from sot.graph.guards import Applied, Bundle, Source, fixed
-from sot.graph.opaque import Header, Site, Watch, opaque_call, pure_call
+from sot.graph.opaque import Header, Site, Watch, sites_in
 from sot.opcodes.exits.plans import OpaqueCall, sources_of
 from sot.opcodes.exits.real_frames import runs_code_when_dropped
 from sot.opcodes.results import Trace
@@ -26,7 +26,7 @@ class Watcher:
     """For one trace. It takes the place of the trace's stand-in for the watch among the inputs."""
 
     def __init__(self, trace: Trace, graph: Graph) -> None:
-        used = {node.as_call.args[1] for node in graph.body.walk() if node.op is Op.CALL and node.fn in _FUNCTIONS}
+        used = set(sites_in(graph))
         self.calls = [call if k in used else None for k, call in enumerate(trace.calls)]
         calls = [call for call in self.calls if call]
         self.has_effects = any(call.has_effects for call in calls)
@@ -73,9 +73,6 @@ class Watcher:
             self.layout.note_writes(writer, call.written)
             writer.drop_makers()
         return writer.function("flush", signal_handlers.LEAVING_FILE)
-
-
-_FUNCTIONS = (opaque_call, pure_call)
 
 
 def _observed(site: Site, call: OpaqueCall, watcher: Callable[[Event], None]) -> Site:

@@ -39,8 +39,8 @@ _ROUTINES = {
         solve_discrete_lyapunov solve_sylvester solve_toeplitz solve_triangular solveh_banded sqrtm svd svdvals
     """,
     "scipy.fft": """
-        dct dctn dst dstn fft fft2 fftn hfft hfft2 hfftn idct idctn idst idstn ifft ifft2 ifftn ihfft ihfft2 ihfftn irfft
-        irfft2 irfftn rfft rfft2 rfftn next_fast_len
+        dct dctn dst dstn fft fft2 fftn hfft hfft2 hfftn idct idctn idst idstn ifft ifft2 ifftn ihfft ihfft2 ihfftn
+        irfft irfft2 irfftn rfft rfft2 rfftn next_fast_len
     """,
     "scipy.ndimage": _FILTERS
     + """
@@ -48,9 +48,9 @@ _ROUTINES = {
         fourier_uniform label map_coordinates rotate zoom
     """,
     "scipy.signal": """
-        convolve convolve2d correlate correlate2d decimate detrend fftconvolve filtfilt hilbert lfilter lfilter_zi medfilt
-        medfilt2d oaconvolve order_filter periodogram resample resample_poly savgol_filter sosfilt sosfilt_zi sosfiltfilt
-        spectrogram upfirdn welch wiener
+        convolve convolve2d correlate correlate2d decimate detrend fftconvolve filtfilt hilbert lfilter lfilter_zi
+        medfilt medfilt2d oaconvolve order_filter periodogram resample resample_poly savgol_filter sosfilt sosfilt_zi
+        sosfiltfilt spectrogram upfirdn welch wiener
     """,
     "scipy.special": "jn_zeros jnp_zeros spherical_in spherical_jn spherical_kn spherical_yn yn_zeros ynp_zeros",
     "scipy.interpolate": "griddata interpn pchip_interpolate splev splint splrep",
@@ -83,7 +83,7 @@ def call_routine(tr: Tracer, function: Var, args: Sequence[Var], kwargs: dict[st
     real = function.value if isinstance(function, ConstVar) else function.source and tr.real.get(function.source)
     if not (found := _table(tuple(filter(sys.modules.__contains__, _ROUTINES))).get(id(real))):
         return None
-    _, home, name = found
+    routine, home, name = found
     try:
         values = [x.resolve(tr).lower(tr) for x in args]
         named = {key: x.resolve(tr).lower(tr) for key, x in kwargs.items()}
@@ -91,17 +91,17 @@ def call_routine(tr: Tracer, function: Var, args: Sequence[Var], kwargs: dict[st
         return None
     if not all(issubclass(x.cls if isinstance(x, Sym) else type(x), (*_PLAIN, list)) for x in leaves((values, named))):
         return None
-    tr.guard(function.source, Test.IS, real)
+    tr.guard(function.source, Test.IS, routine)
     if home == sparse.MODULE:
-        return tr.lift(call(tr.g, real, values, named, Behaviour(writes=(len(values) - 1,), void=True)))
-    given = dict(zip(_parameters(real), values)) | named
+        return tr.lift(call(tr.g, routine, values, named, Behaviour(writes=(len(values) - 1,), void=True)))
+    given = dict(zip(_parameters(routine), values)) | named
     if any(_is_written(key, x) for key, x in given.items()):
         raise Opaque(f"{home}.{name}() is given an array to write to", "let it return a new one")
     is_filter = home == "scipy.ndimage" and name in _FILTERS.split() and "axis" not in named
     behaviour = Behaviour(foldable=False, shapes=result_shapes.like(0) if is_filter and values else None)
     # LAPACK trusts its pivots, so it must see none that are made up.
     example = tr.g.examples.sketch(_right_side(given)) if name == "lu_solve" else None
-    return tr.lift(call(tr.g, real, values, named, behaviour, example=example))
+    return tr.lift(call(tr.g, routine, values, named, behaviour, example=example))
 
 
 def _right_side(given: dict[str, Any]) -> Any:

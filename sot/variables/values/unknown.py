@@ -11,10 +11,10 @@ import numpy as np
 from sot.graph import BOOL, ArrayType, ObjectType, Op, Slot, Type, Value
 from sot.graph.attrs import CallAttrs
 from sot.graph.opaque import ANY, fits, part
+from sot.graph.probes import untyped
 from sot.graph.types import DTYPES, is_number
 from sot.ops import Opaque, Sym, Untyped
 from sot.ops.calls import Behaviour, call
-from sot.ops.feedback import untyped
 from sot.ops.result_types import sizes_of, type_of_result
 from sot.ops.sketches import Sketch, is_tuple, sketched
 from sot.variables.concrete.questions import holds_plain_data

@@ -180,6 +180,37 @@ def test_a_progress_bar(backend):
     agrees(run, start(), backend=backend)
 
 
+def test_the_call_that_learns_the_types_has_the_same_bits():
+    def run(x):
+        for k in range(N):
+            x = np.exp(-x) * opaquely(float, k + 1)
+            x = np.sin(x) + opaquely(abs, 2)
+            x = np.log(x) ** 1.7
+        return x
+
+    jitted = sot.jit(run)
+    first, *later = (jitted(np.linspace(0, 1, 500)).tobytes() for _ in range(3))
+    assert later == [first] * 2
+
+
+def test_a_numba_function_that_writes(backend):
+    numba = pytest.importorskip("numba")
+
+    @numba.njit
+    def smooth(u):
+        for i in range(1, len(u)):
+            u[i] = 0.5 * (u[i] + u[i - 1])
+        return u[-1]
+
+    def run(x):
+        for _ in range(N):
+            y = x * 0.5 + 1
+            x = y * smooth(y) * 0.25 + y
+        return x
+
+    agrees(run, start(), backend=backend)
+
+
 # What the call sees.
 
 

@@ -4,14 +4,14 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from typing import Any
 
 import numpy as np
 
 from sot.backends.native.host.function import Host
 from sot.backends.native.llvm.vectors import Local, Vec, counting, i64, offset
-from sot.graph import Node, Operand, Value, type_of
+from sot.graph import Node, Value
 from sot.graph.sparse import MODULE, Product, product_of
-from sot.graph.types import INT, ArrayType, ScalarType
 
 #: So many entries take long enough to release the GIL.
 _BRIEF = 2**16
@@ -26,35 +26,20 @@ def _rounds_products() -> bool:
 
 
 def supports(node: Node) -> bool:
-    """SciPy converts operands of other dtypes, and copies those that are not contiguous."""
-    if (product := product_of(node)) is None:
-        return False
-    kinds = [type_of(x) for x in product[3:]]
-    arrays = [kind for kind in kinds if isinstance(kind, ArrayType)]
-    if len(arrays) < len(kinds) or not all(map(_is_int, (product.count, product.width))):
-        return False
-    major, minor, *numbers = (kind.dtype for kind in arrays)
-    is_flat = all(kind.ndim == 1 or kind.is_c_contiguous for kind in arrays)
-    is_uniform = major == minor and major in (np.int32, np.int64) and len(set(numbers)) == 1
-    return is_flat and is_uniform and numbers[0] in (np.float32, np.float64) and _rounds_products()
-
-
-def _is_int(x: Operand) -> bool:
-    return (kind := type_of(x)) == INT or (isinstance(kind, ScalarType) and kind.dtype == np.int64)
+    return product_of(node) is not None and _rounds_products()
 
 
 class _Vector:
-    """An array, taken as flat."""
+    """An array, taken as flat, whose items are read as another dtype."""
 
-    def __init__(self, host: Host, value: Value) -> None:
+    def __init__(self, host: Host, value: Value, target: Any) -> None:
         array, kind = host.array(value), value.array
-        self.data, self.dtype = array.data, kind.dtype
+        self.data, self.dtype, self.target = array.data, kind.dtype, target
         self.stride = i64(host.f, kind.dtype.itemsize if kind.is_c_contiguous else array.strides[0])
 
     def __getitem__(self, index: Vec) -> Vec:
         place = offset(self.data, index * self.stride)
-        item = index.let(f"load {index.like(0, self.dtype).type}, ptr {place}", self.dtype)
-        return item if item.is_float else item.to(np.int64)
+        return index.let(f"load {index.like(0, self.dtype).type}, ptr {place}", self.dtype).to(self.target)
 
     def __setitem__(self, index: Vec, value: Vec) -> None:
         index.f.do(f"store {value}, ptr {offset(self.data, index * self.stride)}")
@@ -63,8 +48,9 @@ class _Vector:
 def emit(host: Host, node: Node) -> None:
     product = product_of(node)
     assert product
-    major, minor, data, x, y = (_Vector(host, value) for value in product[3:])
-    zero, count, width = (i64(host.f, n) for n in (0, *host.storage.integers([product.count, product.width])))
+    major, minor = (_Vector(host, value, np.int64) for value in product[3:5])
+    data, x, y = (_Vector(host, value, product.y.array.dtype) for value in product[5:])
+    zero, count, width = (i64(host.f, n) for n in host.storage.integers([0, product.count, product.width]))
     host.release_gil_if((i64(host.f, host.array(product.data).shape[0]) * width > _BRIEF).text)
     if product.format == "csr" and product.width == 1:
         with counting(zero, count) as row:
