@@ -132,7 +132,9 @@ class Driver:
         cache = self.cache(key, lambda: Call(self.function, tuple(kwargs), self.code), limits.BUDGET)
         return cache, *self.run(cache, (*args, *kwargs.values()), checks=True)
 
-    def run(self, cache: Cache, values: Sequence[Any], checks: bool) -> tuple[Entry, Any, BaseException | None]:
+    def run(
+        self, cache: Cache, values: Sequence[Any], checks: bool, retries: int = 1
+    ) -> tuple[Entry, Any, BaseException | None]:
         """The entry that serves the values, its outcome, and what a signal handler raised meanwhile."""
         entry, outcome, error = cache.find(values)
         if outcome is None:
@@ -144,6 +146,9 @@ class Driver:
             outcome, error = entry.run(values)
         else:
             self.counts.hits += not cache.points
+        if type(outcome) is not tuple and retries:
+            # Compiling may have imported a module that changes what a guard asks, such as the registry of ABCs.
+            return self.run(cache, values, checks, retries - 1)
         if type(outcome) is not tuple:
             # Another thread, or a fault of ours, has made a new entry miss the very values that it was traced for.
             return cache.fallback("its arguments changed while it was traced", "call it again"), FALLBACK, None
