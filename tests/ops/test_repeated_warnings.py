@@ -47,7 +47,7 @@ def test_as_often_as_in_python(function, backend):
     def arguments():
         return np.arange(12.0), np.arange(12) + 1j, np.array([0, 1, 2, 99, *range(8)])
 
-    jitted, want = sot.jit(function, backend=backend), shown(function, *arguments())
+    jitted, want = sot.psdb.check_no_fallback(sot.jit(function, backend=backend)), shown(function, *arguments())
     for _ in range(2):
         assert sorted(shown(jitted, *arguments()), key=str) == sorted(want, key=str) != []
     assert jitted.cache_info().exits >= 2 and not jitted.cache_info().breaks
