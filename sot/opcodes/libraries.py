@@ -77,16 +77,16 @@ def is_opaque(tr: Tracer, caller: Frame, call: Invoke) -> bool:
 
 
 def _peek(var: Var) -> Any:
-    """What an outside value is now, with no guard: this steers only speed."""
+    """What an outside value is now, with no guard: this steers only speed. `isinstance` would call a proxy."""
     return getattr(var, "value", var) if var.source else var
 
 
 def _is_function(given: Any) -> bool:
-    return isinstance(given, FunctionVar | MethodVar) or type(given) is type(_peek)
+    return issubclass(type(given), FunctionVar | MethodVar | types.FunctionType)
 
 
 def _size(tr: Tracer, given: Any) -> int | None:
     """That of an array, as far as it is known."""
-    if isinstance(given, TensorVar) and given.cls is np.ndarray:
+    if issubclass(type(given), TensorVar) and given.cls is np.ndarray:
         return math.prod(tr.g.hint(size) or 1 for size in given.sym(tr).shape)
     return given.size if type(given) is np.ndarray else None

@@ -122,6 +122,13 @@ class _Writer:
                 self.emit("PUSH_NULL")
                 self.emit("SWAP", depth)
                 self.emit("POP_TOP")
+        if VERSION < (3, 13) and self.flow.code.co_cellvars:
+            # `locals()` looks inside a variable's cell only if its `MAKE_CELL` stands earlier in the code.
+            self.emit("JUMP_FORWARD", target=(made := object()))
+            for raw in self.flow.raws:
+                if raw.name == "MAKE_CELL":
+                    self.emit(raw.name, raw.arg)
+            self.label(made)
 
     def wait(self) -> None:
         handler = self.start.step[-1].handler

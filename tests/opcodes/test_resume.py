@@ -264,3 +264,19 @@ def test_a_closure_that_resumes_at_its_first_instruction_keeps_its_cells(backend
         return attempt(fails)
 
     assert assert_same_as_python(outer, "wrong", backend=backend) == ("wrong", False)
+
+
+def test_a_resumed_frame_shows_the_contents_of_its_cells():
+    def program(x):
+        y = x + 1
+        return (lambda: x + y)(), eval("x + y"), locals()["y"]
+
+    assert_same_as_python(program, X)
+
+
+def test_a_dead_proxy_is_passed_to_a_library_unasked():
+    def program(proxy):
+        with contextlib.nullcontext(proxy):
+            return 1
+
+    assert sot.jit(program)(weakref.proxy(set())) == 1
