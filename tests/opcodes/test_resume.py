@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import textwrap
 import traceback
 import weakref
 
@@ -276,7 +277,6 @@ def test_a_resumed_frame_shows_the_contents_of_its_cells():
 
 def test_a_dead_proxy_is_passed_to_a_library_unasked():
     def program(proxy):
-        with contextlib.nullcontext(proxy):
-            return 1
+        return X + 1, textwrap.indent("", "", proxy)
 
-    assert sot.jit(program)(weakref.proxy(set())) == 1
+    assert sot.jit(program)(weakref.proxy(set()))[1] == ""
