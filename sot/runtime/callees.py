@@ -90,6 +90,8 @@ class Callees:
         self.home, self.backend, self._jit = function_of(home), backend, jit
         #: None for code that is not worth it.
         self._jitted: dict[tuple[int, bool], tuple[types.CodeType, Jitted[..., Any] | None]] = {}
+        #: How many calls have gone to a cache.
+        self.redirections = 0
         self._looping: dict[int, tuple[types.CodeType, bool]] = {}
 
     def _for(self, function: types.FunctionType, owner: Any, needs_loops: bool) -> Jitted[..., Any] | None:
@@ -120,6 +122,7 @@ class Callees:
         """What a frame that CPython runs should call instead."""
         function = function_of(callable)
         jitted = function and self._for(function, getattr(callable, "__self__", None), needs_loops=True)
+        self.redirections += bool(jitted)
         return types.MethodType(jitted, callable) if jitted else callable
 
     def callbacks(self, call: Instruction, stack: Sequence[Any]) -> dict[types.FunctionType, Jitted[..., Any]]:
@@ -165,6 +168,8 @@ def _redirected(callbacks: dict[types.FunctionType, Jitted[..., Any]]) -> Iterat
             for function, jitted in callbacks.items():
                 if vectorcall.redirect(function, types.MethodType(jitted, function)):
                     undo.callback(vectorcall.restore, function)
+            if any(operations(function) >= _ENDLESS for function in callbacks):
+                undo.enter_context(vectorcall.plain_calls_too())
         yield
 
 

@@ -208,6 +208,7 @@ class _Call:
         #: Whether the first graph took a side exit.
         self.has_exited = False
         self.is_repeating = self.follows_guess = False
+        self.redirections = driver.callees.redirections
         self.result: Any = None
 
     def end(self) -> None:
@@ -217,7 +218,9 @@ class _Call:
         whole = (entry for entry in driver.first_entries() if entry.shortcuts)
         if (
             self.key
-            and self.pacing.gains_nothing(served, self.has_exited, whole)
+            and self.pacing.gains_nothing(
+                served, self.has_exited, whole, self.redirections != driver.callees.redirections
+            )
             and len(driver.bypassed) < _MOST_BYPASSES
         ):
             driver.bypassed.add(self.key)
@@ -234,7 +237,7 @@ class _Call:
             )
         if then is None or (error and not self.stack):
             return partial(hosting.throw, error) if error else None
-        hands_back = entry is not None and (entry.trace.graph is not None or entry.trace.is_too_large)
+        hands_back = entry is not None and bool(self.stack or entry.trace.graph or entry.trace.is_too_large)
         if not self.stack and not (hands_back and self._enter(needs_loops=True)):
             tell(HandedOver(()))
             return partial(self.driver.function, *self.args, **self.kwargs)

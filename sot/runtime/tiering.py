@@ -30,6 +30,8 @@ RUNS = 4
 EXITS, _LITTLE = 16, 10 * BREAK_COST
 #: Other fragments are judged in batches of this many runs. Work that grows by this factor within one may get heavy.
 _BATCH, _GROWTH = 32, 1.03
+#: What it costs to leave a graph and to enter the next.
+_ROUND_TRIP = 2 * BREAK_COST
 #: After this many new light fragments in a row, or fewer with this many instructions, the rest of the calls that they
 #: lie in is taken to be light too, but for its loops. So is that of the jitted function, if they lie in no call.
 _FRAGMENTS, _INSTRUCTIONS = 24, 20_000
@@ -74,18 +76,16 @@ class Tiering:
         self.redirect = redirect
         self.profiles: dict[Hashable, Profile] = {}
         #: Equal regions are one object, which keeps its resume functions.
-        self._regions: dict[tuple[Flow, frozenset[int], bool], Region] = {}
+        self._regions: dict[tuple[Flow, frozenset[int], frozenset[int]], Region] = {}
 
     def profile(self, sizes: Hashable) -> Profile:
         if sizes not in self.profiles and len(self.profiles) >= _MOST_PROFILES:
             return Profile()
         return self.profiles.get(sizes) or self.profiles.setdefault(sizes, Profile())
 
-    def region(self, flow: Flow, inside: frozenset[int], redirects: bool) -> Region:
-        key = flow, inside, redirects
-        return self._regions.get(key) or self._regions.setdefault(
-            key, Region(inside, self.redirect if redirects else None)
-        )
+    def region(self, flow: Flow, inside: frozenset[int], redirected: frozenset[int]) -> Region:
+        key = flow, inside, redirected
+        return self._regions.get(key) or self._regions.setdefault(key, Region(inside, redirected, self.redirect))
 
 
 def _covered(cache: Cache, entry: Entry, exit: Exit) -> Iterable[Point]:
@@ -129,7 +129,7 @@ class Pacing:
         batch.append(saving.work)
         if len(batch) == _BATCH:
             earlier, later = sum(batch[: _BATCH // 2]), sum(batch[_BATCH // 2 :])
-            if earlier + later < _BATCH * BREAK_COST and later <= _GROWTH * earlier:
+            if earlier + later < _BATCH * _ROUND_TRIP and later <= _GROWTH * earlier:
                 self._leave_to_cpython([*_covered(cache, entry, exit), *cache.points])
             batch.clear()
 
@@ -192,16 +192,18 @@ class Pacing:
         return known[key]
 
     def _region(self, flow: Flow, unknown: bool, own: set[int]) -> Region | None:
-        inside = self.profile.light[flow] | (flow.reachable - flow.loops.keys() if unknown else set())
+        """The callees of what is light stay plain, since they must go on giving plain Python's bits."""
+        light = self.profile.light[flow]
+        inside = light | (flow.reachable - flow.loops.keys() if unknown else set())
         inside = inside - self.profile.pinned[flow] | own
-        return self.tiering.region(flow, frozenset(inside), unknown) if inside else None
+        return self.tiering.region(flow, frozenset(inside), frozenset(inside - light)) if inside else None
 
-    def gains_nothing(self, served: int, has_exited: bool, whole: Iterable[Entry]) -> bool:
+    def gains_nothing(self, served: int, has_exited: bool, whole: Iterable[Entry], has_callees: bool) -> bool:
         """At the end of the call: whether those like it should go to the plain function.
 
         `served` counts the calls that graphs have ended, and those would lose the entries that can serve them `whole`.
         """
-        profile, is_loss = self.profile, self.profile.is_exact and self.balance < 0
+        profile, is_loss = self.profile, self.profile.is_exact and self.balance < 0 and not has_callees
         profile.streak = 0 if not is_loss else profile.streak + 1 if served == profile.served else 1
         profile.served = served
         is_due = profile.streak >= (EXITS if has_exited else RUNS)

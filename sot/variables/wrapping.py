@@ -22,7 +22,7 @@ from sot.ops.random import GENERATORS
 from sot.variables.concrete.iterators import Parked
 from sot.variables.concrete.objects import EMPTY, ListStorage
 from sot.variables.concrete.output import is_record
-from sot.variables.concrete.questions import is_foreign_array
+from sot.variables.concrete.questions import is_big_int, is_foreign_array
 from sot.variables.containers.deques import DequeVar
 from sot.variables.containers.dicts import DictVar, new_dict
 from sot.variables.containers.keys import is_plain_key
@@ -109,6 +109,10 @@ def wrap(tr: Tracer, value: Any, source: Source) -> Var:
         return _input(tr, ScalarType(value.dtype), value, source)
     if is_number(value) or (issubclass(cls, np.number | np.bool_) and cls.__module__ == "numpy"):
         return _number(tr, value, source)
+    if cls is int and source in tr.varied and tr.evaluator.is_thrifty:
+        # Such an int seldom comes again, so a break at each use is better than a trace for each value.
+        tr.guard(source, Test.SATISFIES, is_big_int)
+        raise GraphBreak("this uses an int beyond 64 bits that varies", "use floats, or wrap around as np.uint64 does")
     if cls in (str, bytes, int) or issubclass(cls, np.dtype) or (cls is frozenset and all(map(is_plain_key, value))):
         tr.guard(source, Test.EQUALS, value)
         return ConstVar(value, source)

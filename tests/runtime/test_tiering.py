@@ -189,6 +189,23 @@ def with_an_exception_in_each_iteration(x, seen, steps):
             seen[1] += 1
 
 
+def with_an_overflow_before_each_step(x, seen, steps):
+    state = 1
+    for _ in range(steps):
+        state = (state * 6364136223846793005 + 1) % 2**64
+        seen[1] += state % 7
+        work(x, seen)
+
+
+def with_an_exception_before_each_step(x, seen, steps):
+    for step in range(steps):
+        try:
+            seen[step + 5] = 1
+        except IndexError as error:
+            seen[1] += len(str(error))
+        work(x, seen)
+
+
 def over_many_objects(x, seen, steps):
     for each in [functools.partial(work, x) for _ in range(steps)] + [eval("len")] * 2000:
         each(seen)
@@ -211,6 +228,7 @@ def inside_with(x, seen, steps):
         *(over_an_outside_iterator, with_a_break_at_the_top, among_light_fragments, with_a_break_among_the_arguments),
         *(in_a_rare_arm, after_an_overflow, called_after_an_overflow, with_a_side_exit_in_one_iteration),
         *(with_an_exception_in_each_iteration, over_many_objects, in_a_comprehension, inside_with),
+        *(with_an_overflow_before_each_step, with_an_exception_before_each_step),
     ],
 )
 def test_a_heavy_step_is_compiled_whatever_is_around_it(program):
@@ -330,6 +348,27 @@ def test_a_callback_from_c_is_compiled_and_keeps_its_identity():
 
     assert sot.jit(program)(np.zeros(2000), seen := np.zeros(1, int)) == (1, True, [1])
     assert seen[0] == 3
+
+
+def test_a_callback_that_python_code_calls_plainly_is_compiled():
+    integrate = pytest.importorskip("scipy.integrate")
+
+    def program(x, seen):
+        return integrate.solve_ivp(lambda t, y: work(x, seen) or -y, (0, 1), [1.0], method="LSODA").nfev
+
+    assert sot.jit(program)(np.zeros(2000), seen := np.zeros(1, int)) == seen[0] > 10
+
+
+def test_big_ints_that_vary_share_a_trace():
+    def program(x, seen, seed):
+        seen[1] = seed % 1000
+        work(x, seen)
+
+    jitted, seen = sot.jit(program), np.zeros(2, int)
+    for seed in range(2**70, 2**70 + 20):
+        jitted(np.zeros(2000), seen, seed)
+        assert seen[1] == seed % 1000
+    assert seen[0] == 20 and jitted.cache_info().traces <= 3
 
 
 def test_a_callback_may_raise_and_is_plain_again_afterwards():

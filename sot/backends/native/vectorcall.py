@@ -1,12 +1,14 @@
 """Sends the calls of a Python function elsewhere for a while, without anything about the function changing that shows.
 
 A function has a slot for the C function that calls it. Callers in C go through that, and so does `f(*args)`. A plain
-call in Python 3.11 does not, and simply runs the function.
+call in Python 3.11 does so only while the interpreter has a frame evaluator.
 """
 
 import ctypes
+import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -71,3 +73,47 @@ def restore(function: types.FunctionType) -> None:
     """A call that is under way on another thread puts the stub back, which then removes itself."""
     del _targets[function]
     _slot(function).value = _USUAL
+
+
+_API = ctypes.pythonapi
+#: With an evaluator each call takes room on the C stack, which holds this many frames with ease.
+_DEEPEST = 4000
+#: An item for each `plain_calls_too` that is under way.
+_users: list[None] = []
+
+
+def _address(name: str) -> int:
+    return ctypes.cast(_API[name], ctypes.c_void_p).value or 0
+
+
+@cache
+def _evaluator() -> int:
+    """One that only calls the usual one."""
+
+    def write(f: Function, thread: str, frame: str, throws: str) -> None:
+        f.do(f"ret ptr {f.call('ptr', 'sot.evaluate.usual', [('ptr', thread), ('ptr', frame), ('i32', throws)])}")
+
+    symbols.register("sot.evaluate.usual", _address("_PyEval_EvalFrameDefault"))
+    return shared.load("ptr", "sot.evaluate", ["ptr", "ptr", "i32"], write)
+
+
+@contextmanager
+def plain_calls_too() -> Iterator[None]:
+    """Every call of a Python function is some 30 ns slower meanwhile. A debugger's evaluator is left in place."""
+    if hasattr(_API, "PyFunction_SetVectorcall") or sys.getrecursionlimit() > _DEEPEST:
+        yield
+        return
+    pointer = ctypes.c_void_p
+    interpreter = ctypes.PYFUNCTYPE(pointer)(("PyInterpreterState_Get", _API))()
+    current = ctypes.PYFUNCTYPE(pointer, pointer)(("_PyInterpreterState_GetEvalFrameFunc", _API))
+    install = ctypes.PYFUNCTYPE(None, pointer, pointer)(("_PyInterpreterState_SetEvalFrameFunc", _API))
+    usual, ours = _address("_PyEval_EvalFrameDefault"), _evaluator()
+    _users.append(None)
+    try:
+        if current(interpreter) == usual:
+            install(interpreter, ours)
+        yield
+    finally:
+        _users.pop()
+        if not _users and current(interpreter) == ours:
+            install(interpreter, usual)

@@ -43,6 +43,8 @@ _MOST_PEELED = 2
 _MOST_ARRIVALS = 5
 #: So many instructions are followed in the hope that a long unrolled loop ends early.
 _CHEAP_STEPS = 10_000
+#: A loop takes as long to compile as this many operations do.
+_LOOP_WEIGHT = 20
 
 
 class Unsettled(NeedsValue):
@@ -291,6 +293,7 @@ class _Roller:
         """Adds the node. What the ways out of the loop need is carried too, and undefined at first."""
         ev, tr, g = self.ev, self.tr, self.g
         ev.enter(self.entry)
+        g.size += _LOOP_WEIGHT
         mark = tr.heap.mark()
         if self.iterator:
             self.iterator.skip(tr, self.count)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sot.graph.trees import leaves
+from sot.graph.types import is_number
 
 #: What a run-time list may hold if compiled code is to look at its items, since these run no user code.
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), np.ndarray)
@@ -36,6 +37,10 @@ def _is_scalar_type(kind: type) -> bool:
 
 def is_foreign_array(array: np.ndarray[Any, Any]) -> bool:
     return array.dtype.hasobject or not array.flags.aligned
+
+
+def is_big_int(value: Any) -> bool:
+    return type(value) is int and not is_number(value)
 
 
 def is_nan(number: Any) -> bool:

@@ -18,6 +18,10 @@ class Evaluator(Protocol):
     #: The current frame, for the few calls that rebind its variables.
     frame: Any
 
+    @property
+    def is_thrifty(self) -> bool:
+        """Whether it would rather break than take long to compile."""
+
     def callers(self) -> list[tuple[Location, dict[str, Any]]]:
         """The line and the globals of each frame that Python would have, innermost first."""
 
