@@ -7,6 +7,7 @@ import os
 import threading
 import time
 import weakref
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -90,6 +91,12 @@ def has_work(graph: Graph) -> bool:
     return any(node.op is not Op.EXIT for node in graph.body.nodes)
 
 
+def _has_new_classes(failed: Sequence[Guard]) -> bool:
+    """Whether several traces were for classes of one name, as where each call defines its own. None would be reused."""
+    classes = {id(x): x for guard in failed if isinstance(x := guard.expected, type) and "<locals>" in x.__qualname__}
+    return max(Counter(x.__qualname__ for x in classes.values()).values(), default=0) > 2
+
+
 class Cache:
     """A full cache keeps serving its entries, and leaves other calls to CPython."""
 
@@ -113,7 +120,7 @@ class Cache:
         self.points = [] if isinstance(start, Call) else [(place.flow, place.pc) for place, _ in start.places]
         self.origin = Origin(name, location_of(start), not isinstance(start, Call), getattr(backend, "__name__", ""))
         self.entries: list[Entry] = []
-        #: Whether it has needed trace after trace within one call, and gets no more.
+        #: Whether it has needed trace after trace to no avail, and gets no more.
         self.is_spent = False
         #: Whether it takes over from native code whose guess a run has refuted.
         self.follows_guess = False
@@ -144,6 +151,7 @@ class Cache:
         if self.closed:
             reason = f"{self.name}() has been resumed at {limits.RESUMPTIONS} places (the limit on resuming)"
             return self.fallback(reason, "mend some of its breaks")
+        self.is_spent |= self.budget is not None and _has_new_classes(failed)
         if self.is_full:
             reason = f"{self.name}() has been traced {len(self.entries)} times (the limit on traces)"
             hint = (

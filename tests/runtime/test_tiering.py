@@ -359,6 +359,16 @@ def test_a_callback_that_python_code_calls_plainly_is_compiled():
     assert sot.jit(program)(np.zeros(2000), seen := np.zeros(1, int)) == seen[0] > 10
 
 
+def test_a_class_that_each_call_defines_is_not_traced_for_ever():
+    jitted = sot.jit(with_a_break_among_the_arguments)
+    traces = []
+    for _ in range(12):
+        jitted(x := np.zeros(2000), np.zeros(2, int), 3)
+        traces.append(jitted.cache_info().traces)
+        assert x[0] == 1.75
+    assert traces[-1] == traces[5]
+
+
 def test_big_ints_that_vary_share_a_trace():
     def program(x, seen, seed):
         seen[1] = seed % 1000
