@@ -7,7 +7,7 @@ import os
 import threading
 import time
 import weakref
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -91,10 +91,18 @@ def has_work(graph: Graph) -> bool:
     return any(node.op is not Op.EXIT for node in graph.body.nodes)
 
 
-def _has_new_classes(failed: Sequence[Guard]) -> bool:
-    """Whether several traces were for classes of one name, as where each call defines its own. None would be reused."""
-    classes = {id(x): x for guard in failed if isinstance(x := guard.expected, type) and "<locals>" in x.__qualname__}
-    return max(Counter(x.__qualname__ for x in classes.values()).values(), default=0) > 2
+class Renewals:
+    """The local classes that a function's traces have outlived. A call that defines its own would reuse no trace."""
+
+    def __init__(self) -> None:
+        self._ids = defaultdict[str, set[int]](set)
+
+    def include(self, failed: Sequence[Guard]) -> bool:
+        """Notes the classes of these guards, and says whether there have been several with the name of one."""
+        classes = [x for guard in failed if isinstance(x := guard.expected, type) and "<locals>" in x.__qualname__]
+        for cls in classes:
+            self._ids[cls.__qualname__].add(id(cls))
+        return any(len(self._ids[cls.__qualname__]) > 1 for cls in classes)
 
 
 class Cache:
@@ -108,6 +116,7 @@ class Cache:
         feedback: Feedback,
         strictness: Strictness,
         budget: int | None,
+        renewals: Renewals,
         closed: bool = False,
     ) -> None:
         self.closed = closed
@@ -115,7 +124,7 @@ class Cache:
         self.start = start
         self.backend = backend
         self.feedback = feedback
-        self.strictness, self.budget = strictness, budget
+        self.strictness, self.budget, self.renewals = strictness, budget, renewals
         #: The instructions at which its frames stand.
         self.points = [] if isinstance(start, Call) else [(place.flow, place.pc) for place, _ in start.places]
         self.origin = Origin(name, location_of(start), not isinstance(start, Call), getattr(backend, "__name__", ""))
@@ -151,7 +160,7 @@ class Cache:
         if self.closed:
             reason = f"{self.name}() has been resumed at {limits.RESUMPTIONS} places (the limit on resuming)"
             return self.fallback(reason, "mend some of its breaks")
-        self.is_spent |= self.budget is not None and _has_new_classes(failed)
+        self.is_spent |= self.budget is not None and bool(self.points) and self.renewals.include(failed)
         if self.is_full:
             reason = f"{self.name}() has been traced {len(self.entries)} times (the limit on traces)"
             hint = (

@@ -21,7 +21,7 @@ from sot.opcodes.resume import Mode, Region
 from sot.opcodes.trace import Call, Frames
 from sot.ops.feedback import Feedback
 from sot.runtime import callees, hosting, metering
-from sot.runtime.cache import FALLBACK, Cache, Entry
+from sot.runtime.cache import FALLBACK, Cache, Entry, Renewals
 from sot.runtime.errors import BreakGraphError
 from sot.runtime.savings import Saving
 from sot.runtime.served import Served
@@ -77,7 +77,7 @@ class Driver:
 
     def clear(self) -> None:
         self.counts = Counts()
-        self.feedback = Feedback()
+        self.feedback, self.renewals = Feedback(), Renewals()
         #: By the number of arguments and the keywords, or by the places of the frames and which values they have.
         self.caches: dict[Any, Cache] = {}
         #: The keywords and sizes of the calls that go to the plain function.
@@ -110,7 +110,7 @@ class Driver:
             return known
         is_closed = isinstance(made := start(), Frames) and len(self.caches) >= limits.RESUMPTIONS
         budget = budget if self.is_thrifty else None
-        cache = Cache(self.name, made, self.backend, self.feedback, self.strictness, budget, is_closed)
+        cache = Cache(self.name, made, self.backend, self.feedback, self.strictness, budget, self.renewals, is_closed)
         return cache if is_closed else self.caches.setdefault(key, cache)
 
     def bypasses(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
