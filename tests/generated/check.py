@@ -62,10 +62,12 @@ def pausing():
     usual = polling._Poller.poll
 
     def poll(poller, exit):
-        usual(poller, exit)
+        # A real poll follows some work. One that paused before any would keep the loop from ever ending.
         poller.polls = getattr(poller, "polls", 0) + 1
-        if poller.polls > 2 and exit != MIDWAY:
-            raise Pause(resumes=True)
+        if poller.polls > 2:
+            usual(poller, exit)
+            if exit != MIDWAY:
+                raise Pause(resumes=True)
 
     with mock.patch.object(polling._Poller, "poll", poll), mock.patch.multiple(program, FIRST_POLL=-1, POLL=-1):
         yield
