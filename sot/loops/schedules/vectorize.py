@@ -268,6 +268,7 @@ class _Vectorizer:
             else:
                 self.statements(body, inner)
                 sides.append([self.spread(x) for x in results])
+        sides = sides or [[_defined(x, UNDEF) for _, x in own]]
         for (_, variable), yes, no in zip(own, sides[0], sides[-1]):
             b.set(self.variable(variable), yes if yes is no else select(taken, yes, no))
 
@@ -314,6 +315,7 @@ class _Vectorizer:
                 sides.append([self.serial[x] for x in own])
             elif self.spreads.of(statement.condition) is Spread.SERIAL:
                 self.b.fail_if(condition)
+        sides = sides or [[_defined(x, UNDEF) for x in own]]
         for x, yes, no in zip(own, sides[0], sides[-1]):
             self.serial[x] = yes if yes is no else self.b.register(select(taken, yes, no), x.name)
 
