@@ -1,5 +1,3 @@
-from random import Random
-
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -47,8 +45,3 @@ def test_programs_match_python_when_their_loops_pause():
         infos = run(check, "numpy", 60, depth=2, calls=1)
     # Each pause at another loop needs a trace of its own.
     assert sum(info.traces > 1 and not info.breaks for info in infos) >= 5
-
-
-def test_a_vector_loop_with_a_branch_whose_arms_both_fail():
-    info = check(Random(9_220_044), "native")
-    assert not (info.breaks or info.fallbacks)

@@ -5,9 +5,11 @@ import math
 import numpy as np
 import pytest
 
-from sot.loops.ir.statements import Spmd, Vector
+from sot.backends.native.target import CpuTarget
+from sot.loops.ir.rewriting import rewrite
+from sot.loops.ir.statements import Fail, If, Spmd, Vector
 from sot.loops.schedules.vectorize import vectorize
-from tests.loops.stages import AVX2, lines, texts
+from tests.loops.stages import AVX2, lines, stages_of, text_of, texts
 
 X = np.ones(100)
 
@@ -132,3 +134,17 @@ def test_an_inner_loop_goes_on_while_any_lane_is_in_it():
 def test_the_width_comes_from_the_target(features, lanes):
     _, after = texts(vectorize, lambda x: -x, X, only=Vector, cpu=AVX2._replace(features=frozenset(features)))
     assert after.startswith(f"vector<{lanes}>:")
+
+
+def test_a_branch_whose_arms_both_fail_fails_for_any_lane():
+    def clip(x, out):
+        for i in range(len(x)):
+            out[i] = x[i] * 3 if x[i] > 2 else x[i] - 1
+
+    def failing(statement, around):
+        is_choice = isinstance(statement, If) and statement.merges
+        return (statement.but(then=(Fail(True),), otherwise=(Fail(True),)),) if is_choice else None
+
+    program = rewrite(stages_of(clip, X, X.copy())["check_floats"], failing)
+    text = text_of(vectorize(program, CpuTarget(AVX2)), Vector)
+    assert text.count("fail if any(") == 2
