@@ -13,6 +13,8 @@ from sot.opcodes.decoding.flow import flow_of
 from sot.opcodes.frames import Frame, Role
 from sot.opcodes.packages import package_of
 from sot.ops import GraphBreak
+from sot.variables.models.wrappers.libraries import tracker_for
+from sot.variables.models.wrappers.trackers import LibraryVar, WrapperVar
 from sot.variables.objects.functions import FunctionVar, MethodVar
 from sot.variables.state.base import Invoke, Var
 from sot.variables.state.tracer import Tracer
@@ -78,7 +80,7 @@ def is_opaque(tr: Tracer, caller: Frame, call: Invoke) -> bool:
 
 def _peek(var: Var) -> Any:
     """What an outside value is now, with no guard: this steers only speed. `isinstance` would call a proxy."""
-    return getattr(var, "value", var) if var.source else var
+    return getattr(var, "real" if isinstance(var, LibraryVar) else "value", var) if var.source else var
 
 
 def _is_function(given: Any) -> bool:
@@ -87,6 +89,10 @@ def _is_function(given: Any) -> bool:
 
 def _size(tr: Tracer, given: Any) -> int | None:
     """That of an array, as far as it is known."""
+    if issubclass(type(given), WrapperVar) and (contents := tr.heap.get(given)) and contents.parts():
+        given = contents.parts()[0]
+    elif tracker_for(type(given)):
+        return math.prod(given.sizes.values() if hasattr(type(given), "sizes") else given.shape)
     if issubclass(type(given), TensorVar) and given.cls is np.ndarray:
         return math.prod(tr.g.hint(size) or 1 for size in given.sym(tr).shape)
     return given.size if type(given) is np.ndarray else None

@@ -14,6 +14,7 @@ import numpy as np
 from sot.nn import Layer
 from sot.nn.copies import recipe_of
 from sot.nn.members import attributes_of, captured, is_ours
+from sot.testing.wrappers import public_parts
 from sot.variables.objects.instances import native_base
 
 
@@ -78,8 +79,13 @@ def parts_of(value: Any) -> Iterator[Part]:
     if isinstance(value, type):
         yield Part("{}", Attributes({k: x for k, x in vars(value).items() if not k.startswith("__")}), True)
         return
+    if (public := public_parts(value)) is not None:
+        yield Part("{}", Attributes(public))
+        return
     # To look may make an empty `__dict__`, which pickling then has.
     attributes = Attributes(attributes_of(value))
+    if cls.__module__.startswith("pandas"):
+        attributes.pop("_cache", None)
     hidden = [Part(spelling, read(value)) for base, spelling, read in _HIDDEN if isinstance(value, base)]
     yield from hidden
     is_read = bool(hidden) or native_base(cls) in _KNOWN or isinstance(value, np.generic)

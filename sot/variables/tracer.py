@@ -11,6 +11,7 @@ from sot.variables.models.builtins import classes, dict_methods, functions, iter
 from sot.variables.models.numpy import array_state, dtype_objects, errstate, joint_iterators, mapped_files  # noqa: F401
 from sot.variables.models.numpy import functions as numpy_functions  # noqa: F401
 from sot.variables.models.stdlib import copying, introspection, itertools, lru_cache, output, partials  # noqa: F401
+from sot.variables.models.wrappers import masked_rules, rows
 from sot.variables.models.wrappers.libraries import register_imported
 from sot.variables.objects import attributes
 from sot.variables.objects.functions import OutsideFunction
@@ -61,3 +62,5 @@ def review(tr: Tracer, *, has_breaks: bool) -> None:
     joint_iterators.review(tr)
     dtype_objects.review(tr, has_breaks=has_breaks)
     mapped_files.review(tr)
+    rows.review(tr)
+    masked_rules.review(tr)

@@ -30,7 +30,7 @@ from sot.variables.containers.sequences import ListVar, RangeVar, SliceVar, Tupl
 from sot.variables.containers.sets import SetVar
 from sot.variables.iterators.parking import unpark
 from sot.variables.models.stdlib import output
-from sot.variables.models.wrappers.libraries import TRACKERS
+from sot.variables.models.wrappers.libraries import tracker_for
 from sot.variables.objects.attributes import TUPLE_FIELD
 from sot.variables.objects.functions import CellVar, MethodVar, OutsideFunction
 from sot.variables.objects.instances import ObjectVar, plain_sequence
@@ -242,8 +242,8 @@ def _object(tr: Tracer, value: Any, source: Source) -> Var:
         return OutsideFunction(value, source)
     if cls is types.CellType:
         return CellVar(source, value)
-    if cls in TRACKERS and not tr.g.is_exported:
-        return TRACKERS[cls](cls, source, value)
+    if (tracker := tracker_for(cls)) and not tr.g.is_exported:
+        return tracker(cls, source, value)
     if cls is np.ndarray:
         tr.guard(source, Test.SATISFIES, is_foreign_array)
     return ObjectVar(cls, source, value)

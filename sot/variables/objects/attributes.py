@@ -265,6 +265,9 @@ def _get_inherited(tr: Tracer, proxy: SuperVar, name: str) -> Outcome:
 
 def set_attr(tr: Tracer, owner: Var, name: str, value: Var) -> Outcome | None:
     """With `NULL` for the value, deletes the attribute."""
+    if isinstance(owner, Modelled):
+        owner.set_attribute(tr, name, value)
+        return None
     hook, args = ("__delattr__", []) if value is NULL else ("__setattr__", [value])
     if not _is_ordinary(tr, owner.cls, hook):
         return tr.special(owner, hook).call(tr, [ConstVar(name), *args], {})

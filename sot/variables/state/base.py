@@ -275,9 +275,23 @@ class Modelled(Handle):
         """Calls an operator or a function of NumPy's, with this object among the arguments."""
         raise NotImplementedError
 
+    def set_attribute(self, tr: Tracer, name: str, value: Var) -> None:
+        raise NotImplementedError
+
+    def lower(self, tr: Tracer) -> Any:
+        raise Overridden(self)
+
     def likeness(self, contents: Var) -> Hashable:
         """Equal for two new ones that differ in nothing but the values in their contents. None if there are no such."""
         return None
+
+
+class Overridden(GraphBreak):
+    """A `Modelled` object is among the arguments of a call. That is no break if the caller then asks it."""
+
+    def __init__(self, by: Modelled) -> None:
+        super().__init__(f"a {by.cls.__name__} is passed to compiled code that could call it")
+        self.by = by
 
 
 def expect(var: Var, tracker: type[V]) -> V:

@@ -19,7 +19,7 @@ from sot.ops import GraphBreak, NeedsValue, Sym, WouldRaise, dtype_identity
 from sot.ops.calls import Behaviour, call
 from sot.ops.costs import is_cheap
 from sot.ops.settings import makes_text
-from sot.variables.state.base import Modelled, Outcome, Var
+from sot.variables.state.base import Modelled, Outcome, Overridden, Var
 from sot.variables.state.tables import FORWARDING, HANDLERS
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.folding import VALUES, fold
@@ -96,11 +96,12 @@ def call_constant(tr: Tracer, var: OperandVar, args: Sequence[Var], kwargs: dict
 
 def apply(tr: Tracer, function: Any, args: Sequence[Var], kwargs: Mapping[str, Var] | None = None) -> Var:
     """Hands a call to `sot.ops`."""
-    for var in (*args, *(kwargs or {}).values()):
-        if isinstance(var := var.resolve(tr), Modelled):
-            return tr.settle(var.override(tr, function, [x.resolve(tr) for x in args], kwargs or {}))
-    named = {key: x.resolve(tr).lower(tr) for key, x in (kwargs or {}).items()}
-    given, began = [x.resolve(tr).lower(tr) for x in args], next_id()
+    try:
+        named = {key: x.resolve(tr).lower(tr) for key, x in (kwargs or {}).items()}
+        given, began = [x.resolve(tr).lower(tr) for x in args], next_id()
+    except Overridden as found:
+        first = next((x for var in args if isinstance(x := var.resolve(tr), Modelled)), found.by)
+        return tr.settle(first.override(tr, function, [x.resolve(tr) for x in args], kwargs or {}))
     result = ops.apply(tr.g, function, given, named)
     dtype_identity.follow_numpy(tr.g, function, given, named, result, began)
     return tr.lift(result)

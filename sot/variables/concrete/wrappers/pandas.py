@@ -1,9 +1,10 @@
 """Series and frames."""
 
 import sys
+from collections import namedtuple
 from typing import Any, NamedTuple
 
-from sot.variables.concrete.wrappers.labels import is_plain, is_plain_array
+from sot.variables.concrete.wrappers.labels import is_plain, is_plain_array, is_plain_dtype
 
 #: pandas warns at a hundred.
 _MANY_BLOCKS = 50
@@ -57,6 +58,10 @@ def counts_from_zero(index: Any) -> bool:
     return type(index) is sys.modules["pandas"].RangeIndex and index.start == 0 and index.step == 1
 
 
+def is_default(index: Any) -> bool:
+    return counts_from_zero(index) and index.name is None
+
+
 def has_floats(index: Any) -> bool:
     return bool(index.dtype.kind == "f")
 
@@ -67,6 +72,7 @@ def view_of(index: Any) -> Any:
 
 def new_series(cls: Any, values: Any, index: Any, name: Any, attrs: dict[Any, Any] | None) -> Any:
     """The constructor takes three times as long, to check what is known here."""
+    index = sys.modules["pandas"].RangeIndex(len(values)) if index is None else index
     manager = sys.modules["pandas.core.internals.managers"].SingleBlockManager.from_array(values, index)
     series = cls._from_mgr(manager, [index])
     series.__dict__["_name"] = name
@@ -111,3 +117,36 @@ def takes_columns(frame: Any) -> bool:
 def with_column(frame: Any, name: str, value: Any, *made_before: Any) -> Any:
     frame[name] = value
     return frame
+
+
+# Rows.
+
+#: What a trace takes for the class of the rows from `itertuples`, which pandas makes anew in each call.
+Pandas = namedtuple("Pandas", ())
+
+
+def column_dtypes(frame: Any) -> tuple[tuple[str, str], ...] | None:
+    """With "O" for those that make a row one of objects. None if it takes pandas to tell."""
+    if not takes_columns(frame) or not all(type(name) is str for name in frame.columns):
+        return None
+    dtypes = frame._mgr.get_dtypes()
+    codes = [
+        x.char if is_plain_dtype(x) else "O" if x.kind == "M" or x.name in ("object", "str", "string") else ""
+        for x in dtypes
+    ]
+    return tuple(zip(frame.columns, codes)) if all(codes) else None
+
+
+def rows_from(frame: Any, method: str, position: int) -> Any:
+    return getattr(frame.iloc[position:], method)()
+
+
+def row_at(frame: Any, method: str, position: int) -> Any:
+    if method == "iloc":
+        return frame.iloc[position]
+    row = next(rows_from(frame.iloc[: position + 1], method, position))
+    return row[1] if method == "iterrows" else row
+
+
+def label_at(frame: Any, _: str, position: int) -> Any:
+    return next(iter(frame.index[position : position + 1]))

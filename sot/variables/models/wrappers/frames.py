@@ -3,27 +3,29 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Hashable
+import operator
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from sot.graph.guards import Applied, Argument, Attribute
+from sot import ops
+from sot.graph.guards import Applied, Argument, Attribute, Source
 from sot.graph.recipes import Recipe
 from sot.ops.elementwise import same_size
-from sot.ops.signals import Unsupported
-from sot.ops.sym import is_array
+from sot.ops.sym import is_array, shape_of
 from sot.variables.concrete.wrappers import pandas as concrete
-from sot.variables.containers.sequences import TupleVar
+from sot.variables.containers.sequences import TupleVar, is_numeric
 from sot.variables.models.wrappers.labels import Label, attrs_at
 from sot.variables.models.wrappers.operations import is_real
-from sot.variables.models.wrappers.series import Indexer, SeriesLabels, SeriesVar, agrees, options
-from sot.variables.models.wrappers.trackers import LibraryVar, Wrapped, or_opaque, signature
+from sot.variables.models.wrappers.rows import RowIterator, Rows, RowVar, is_free
+from sot.variables.models.wrappers.series import Indexer, IndexVar, SeriesLabels, SeriesVar, agrees, options
+from sot.variables.models.wrappers.trackers import BoundMethod, LibraryVar, Wrapped, or_opaque, signature
 from sot.variables.state.base import Structure, Var
 from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.tracer import Tracer
+from sot.variables.values.constants import ConstVar
 
 #: How many columns one trace may assign. See `concrete.takes_columns`.
 _MOST_ASSIGNMENTS = 48
@@ -35,7 +37,7 @@ class Assignments(Var):
     `readers` are the series that have been taken from the column that this replaces, which an exit must make first.
     """
 
-    def __init__(self, before: Var, name: str, value: Var, data: Var, readers: list[Var]) -> None:
+    def __init__(self, before: Var, name: str, value: Var, data: Var, readers: Sequence[Var]) -> None:
         super().__init__()
         self.given = [before, value, *readers]
         self.name = name
@@ -60,21 +62,15 @@ class FrameVar(LibraryVar):
 
     source: Any
 
-    @cached_property
-    def _index(self) -> Label:
-        return Label(self.real.index, Attribute(self.source, "index"))
-
-    @cached_property
-    def _readers(self) -> dict[tuple[Var, Hashable], list[Var]]:
-        """The columns that have been read, by the state of the frame and the name."""
-        return {}
+    def __init__(self, cls: type, source: Source, real: Any) -> None:
+        super().__init__(cls, source, real)
+        self.index = Label(real.index, Attribute(source, "index"))
+        self._untouched, self._is_frozen = Structure(()), False
+        #: The series that have been taken from each column.
+        self._readers: dict[Hashable, list[SeriesVar]] = {}
 
     def initial(self, tr: Tracer) -> Var:
         return self._untouched
-
-    @cached_property
-    def _untouched(self) -> Var:
-        return Structure(())
 
     def _state(self, tr: Tracer) -> Var:
         found = tr.read(self).resolve(tr)
@@ -86,85 +82,109 @@ class FrameVar(LibraryVar):
     def length(self, tr: Tracer) -> Any:
         with or_opaque("len()", self.cls):
             tr.g.require(self.is_unpatched(tr, "__len__"))
-        return tr.wrap(len(self.real), Applied(self._index.source, len, f"len({self.source})")).lower(tr)  # type: ignore[arg-type]
-
-    def truth(self, tr: Tracer) -> Any:
-        with or_opaque("the truth value", self.cls):
-            raise Unsupported
+        source = Applied(Attribute(self.source, "index"), len, f"len({self.source})")
+        return tr.wrap(len(self.real), source).lower(tr)
 
     def modelled_attribute(self, tr: Tracer, name: str) -> Var | None:
-        if name in ("loc", "at"):
+        if name in ("loc", "at", "iloc"):
             return Indexer(self, name)
-        if (
-            name.startswith("_")
-            or tr.lookup(self.cls, name)
-            or name in (*self.cls._internal_names_set, *self.cls._accessors)
-        ):
-            return None
-        return self._column(tr, name)
+        if name in ("itertuples", "iterrows"):
+            return BoundMethod([self, ConstVar(name)])
+        if name == "index":
+            return IndexVar(tr, self.index, self.length(tr))
+        if name == "shape":
+            return tr.lift((self.length(tr), self._width(tr)))
+        return self._column(tr, name) if is_free(tr, self.cls, name) else None
+
+    def _width(self, tr: Tracer) -> Any:
+        source = Applied(Attribute(self.source, "columns"), len, f"the number of columns of {self.source}")
+        added = [x for x in self._assigned(tr) if not tr.ask(self.source, self.real, operator.contains, x)]
+        return tr.wrap(len(self.real.columns), source).lower(tr) + len(added)
+
+    def call_method(self, tr: Tracer, name: str, args: Sequence[Var], kwargs: Mapping[str, Var]) -> Var:
+        tr.g.require(len(args) == 1 and not kwargs)
+        return RowIterator(tr, Rows(tr, self, name))
 
     def select(self, tr: Tracer, key: Var, indexer: str = "") -> Var:
+        """A name that varies is left to pandas, or each would need a trace."""
         if not indexer:
-            tr.g.require(key.cls in (str, int))
+            tr.g.require(isinstance(key, ConstVar) and key.cls in (str, int))
             return self._column(tr, key.constant(tr))
-        tr.g.require(isinstance(key, TupleVar) and len(key.items) == 2 and key.items[1].resolve(tr).cls is str)
+        if indexer == "iloc":
+            tr.g.require(key.cls is int)
+            tr.g.require((-self.length(tr) <= key.lower(tr)) & (key.lower(tr) < self.length(tr)))
+            return RowVar(tr, Rows(tr, self, indexer), key)
+        tr.g.require(isinstance(key, TupleVar) and len(key.items) == 2)
         row, name = (part.resolve(tr) for part in key.parts())
-        return self._column(tr, name.constant(tr), is_seen=False).select(tr, row, indexer)
+        tr.g.require(isinstance(name, ConstVar) and name.cls is str)
+        return self._column(tr, name.constant(tr)).select(tr, row, indexer)
 
-    def _column(self, tr: Tracer, name: str | int, *, is_seen: bool = True) -> SeriesVar:
+    def _assigned(self, tr: Tracer) -> Mapping[Hashable, Var]:
+        return state.columns if isinstance(state := self._state(tr), Assignments) else {}
+
+    def values_of(self, tr: Tracer, name: str | int) -> Any:
+        """The array of a column."""
         signature(tr, self.source, self.real, concrete.frame_signature)
-        state, is_lazy = self._state(tr), options(tr).copy_on_write
-        if isinstance(state, Assignments) and name in state.columns:
-            data, label = state.columns[name], Label(name)
-        else:
-            title = f"{self.source}[{name!r}]"
-            tr.g.require(
-                tr.ask(self.source, self.real, concrete.has_plain_column, name, name=f"that {title} has numbers")
-            )
-            data = tr.wrap(
-                concrete.column_values(self.real, name), Applied(self.source, concrete.column_values, title, (name,))
-            )
-            label = (
-                Label(name)
-                if type(name) is str
-                else Label(
-                    concrete.column_name(self.real, name), Applied(self.source, concrete.column_name, arguments=(name,))
-                )
-            )
-        attrs = tuple(
-            (key, x.copied(copy.deepcopy)) for key, x in attrs_at(Attribute(self.source, "_attrs"), self.real.attrs)
-        )
-        index = self._index.copied(concrete.view_of) if is_lazy else self._index
+        if found := self._assigned(tr).get(name):
+            return found.lower(tr)
+        title = f"{self.source}[{name!r}]"
+        tr.g.require(tr.ask(self.source, self.real, concrete.has_plain_column, name, name=f"that {title} has numbers"))
+        source = Applied(self.source, concrete.column_values, title, (name,))
+        return tr.wrap(concrete.column_values(self.real, name), source).lower(tr)
+
+    def _column(self, tr: Tracer, name: str | int) -> SeriesVar:
+        data, state, is_lazy = self.values_of(tr, name), self._state(tr), options(tr).copy_on_write
+        label = Label(name)
+        if type(name) is int:
+            source = Applied(self.source, concrete.column_name, arguments=(name,))
+            label = Label(concrete.column_name(self.real, name), source)
+        own = attrs_at(Attribute(self.source, "_attrs"), self.real.attrs)
+        attrs = tuple((key, x.copied(copy.deepcopy)) for key, x in own)
+        index = self.index.copied(concrete.view_of) if is_lazy else self.index
         column = SeriesVar(self.cls._constructor_sliced)
-        column.keep(tr, Wrapped(data.lower(tr), SeriesLabels(index, label, attrs)))
-        column.member_of, column.is_copy = (state, name), not is_lazy and name in getattr(state, "columns", ())
-        if is_seen:
-            self._readers.setdefault((state, name), []).append(column)
+        column.keep(tr, Wrapped(data, SeriesLabels(index, label, attrs)))
+        column.member_of, column.is_copy = (state, name), not is_lazy and name in self._assigned(tr)
+        self._readers.setdefault(name, []).append(column)
         return column
+
+    def common_dtype(self, tr: Tracer) -> np.dtype[Any]:
+        """That of a row."""
+        found = tr.ask(self.source, self.real, concrete.column_dtypes, name=f"the dtypes of {self.source}")
+        tr.g.require(bool(found))
+        columns = dict(found) | {name: x.lower(tr).dtype for name, x in self._assigned(tr).items()}
+        dtypes = {*map(np.dtype, columns.values())}
+        return np.dtype(object) if len(dtypes) > 1 and np.dtype(bool) in dtypes else np.result_type(*dtypes)
+
+    def freeze(self, tr: Tracer) -> Var:
+        """The frame as it is now. The trace assigns no more columns."""
+        self._is_frozen = True
+        return self._state(tr)
+
+    def _may_assign(self, tr: Tracer) -> bool:
+        """pandas warns of an assignment to a frame that only the stack has, and of too many."""
+        slots = (var for frame in tr.evaluator.frame.outwards() for var in frame.slots)
+        is_held = not isinstance(self.source, Argument) or any(var.source == self.source for var in slots)
+        has_room = getattr(self._state(tr), "count", 0) < _MOST_ASSIGNMENTS
+        is_open = is_held and has_room and not self._is_frozen and tr.evaluator.is_unconditional()
+        return is_open and tr.ask(self.source, self.real, concrete.takes_columns)
 
     def assign(self, tr: Tracer, key: Var, value: Var) -> None:
         signature(tr, self.source, self.real, concrete.frame_signature)
-        state, is_lazy = self._state(tr), options(tr).copy_on_write
-        # pandas warns of an assignment to a frame that only the stack has.
-        is_temporary = isinstance(self.source, Argument) and self.source.name == "<stack>"
-        tr.g.require(key.cls is str and tr.evaluator.is_unconditional() and not is_temporary)
-        tr.g.require(
-            getattr(state, "count", 0) < _MOST_ASSIGNMENTS and tr.ask(self.source, self.real, concrete.takes_columns)
-        )
+        tr.g.require(isinstance(key, ConstVar) and key.cls is str and self._may_assign(tr))
         tr.g.require(self.length(tr) > 0)
-        name = key.constant(tr)
         if isinstance(value, SeriesVar):
             x = value.wrapped(tr)
-            tr.g.require(bool(self._index.compare(tr, x.labels.index, agrees)))
+            tr.g.require(bool(self.index.compare(tr, x.labels.index, agrees)))
             value.lend(tr)
-            data = x.data
+            # Without copy-on-write pandas takes its copy now, and the exit may come after a write.
+            data = x.data if options(tr).copy_on_write else np.copy(x.data)
+            value = value if data is x.data else value.holding(tr, replace(x, data=data))
         else:
-            tr.g.require(not isinstance(value, LibraryVar) and is_real(data := value.lower(tr)))
-            tr.g.require(is_array(data) and data.ndim == 1)
+            tr.g.require(is_numeric(value) and is_real(given := value.lower(tr)))
+            tr.g.require(len(shape_of(given)) == is_array(given))
+            data = np.copy(given) if is_array(given) else ops.apply(tr.g, np.full, [self.length(tr), given], {})
+            value = tr.lift(data) if is_array(given) else value
         same_size(tr.g, data.size, self.length(tr))
-        if not (is_lazy and isinstance(value, SeriesVar)):
-            # pandas takes its copy now, and the exit may come after a write.
-            data = np.copy(data)
-            value = value.holding(tr, replace(x, data=data)) if isinstance(value, SeriesVar) else tr.lift(data)
-        readers = [each for (_, read), columns in self._readers.items() if read == name for each in columns]
-        tr.write(self, Assignments(state, name, value, tr.lift(data), [x for x in readers if x in tr.heap.entries]))
+        name = key.constant(tr)
+        readers = [x for x in self._readers.get(name, ()) if tr.heap.get(x)]
+        tr.write(self, Assignments(self._state(tr), name, value, tr.lift(data), readers))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -15,8 +16,11 @@ from sot.ops.elementwise import cast, same_size
 from sot.ops.signals import Unsupported
 from sot.ops.sym import dtype_of, is_array, shape_of, unwrap
 from sot.variables.models.wrappers import missing
+from sot.variables.models.wrappers.labels import name_from
 from sot.variables.models.wrappers.operations import Operation, ProbedVar, Rule, is_real
 from sot.variables.models.wrappers.trackers import Wrapped
+from sot.variables.state.base import Var
+from sot.variables.state.tracer import Tracer
 
 FP_ERRORS = ("divide", "over", "under", "invalid")
 
@@ -26,6 +30,11 @@ class LabelledVar(ProbedVar):
 
     #: Whether an axis of a plain array may have one element for all.
     stretches: ClassVar[bool]
+
+    def rename(self, tr: Tracer, name: Var) -> None:
+        tr.g.require(not (self.source or self.member_of))
+        x = self.wrapped(tr)
+        self.keep(tr, replace(x, labels=replace(x.labels, name=name_from(tr, name))))
 
 
 def aligned(operation: Operation, *operands: Any) -> list[Any]:

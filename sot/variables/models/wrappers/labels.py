@@ -15,6 +15,7 @@ from sot.variables.state.base import LazyVar, Var
 from sot.variables.state.lessons import Lesson
 from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.tracer import Tracer
+from sot.variables.values.constants import ConstVar
 
 #: Whether two labels are equal, or None if the library must decide what becomes of them.
 Question: TypeAlias = Callable[[Any, Any], bool | None]
@@ -64,8 +65,8 @@ class Label:
     def compare(self, tr: Tracer, other: Label, question: Question) -> bool | None:
         if self.origin == other.origin:
             return True
-        if isinstance(other, Untracked):
-            return None
+        if type(other) is not Label:
+            return other.compare(tr, self, question)
         if self.source and other.source:
             pair, name = Bundle((self.source, other.source)), f"whether {self.source} agrees with {other.source}"
             answer = tr.ask(pair, (self.value, other.value), of_pair, question, name=name)
@@ -99,6 +100,14 @@ class Untracked(Label):
 
 
 NO_LABEL = Label(None)
+
+
+def name_from(tr: Tracer, name: Var) -> Label:
+    """One that the program gives."""
+    tr.g.require(isinstance(name, ConstVar) and name.cls in (str, type(None)))
+    return Label(name.constant(tr))
+
+
 Attrs: TypeAlias = tuple[tuple[Hashable, Label], ...]
 
 
@@ -156,11 +165,17 @@ class Tokens:
             raise Unsupported
         return self._labels[int(token[1:])] if token.startswith("\0") else Label(token)
 
+    def box(self, label: Label, role: Hashable) -> Any:
+        """The token is a list, which shows whether the library copies it."""
+        return self.remember([self.number(label, role)], label)
+
+    def read_box(self, token: Any) -> Label:
+        if type(token) is not list:
+            raise Unsupported
+        return self.recall(token) or self._labels[token[0]].copied(copy.deepcopy)
+
     def attrs(self, attrs: Attrs, owner: Hashable = None) -> dict[Any, Any]:
-        """Each token is a list, which shows whether the library copies it."""
-        return {key: self.remember([self.number(label, ("attrs", owner, key))], label) for key, label in attrs}
+        return {key: self.box(label, ("attrs", owner, key)) for key, label in attrs}
 
     def read_attrs(self, tokens: Mapping[Any, Any]) -> Attrs:
-        if not all(type(token) is list for token in tokens.values()):
-            raise Unsupported
-        return tuple((key, self.recall(x) or self._labels[x[0]].copied(copy.deepcopy)) for key, x in tokens.items())
+        return tuple((key, self.read_box(token)) for key, token in tokens.items())

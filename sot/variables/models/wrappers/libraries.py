@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import threading
+from abc import ABCMeta
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -14,7 +15,7 @@ from sot.ops.signals import Unsupported
 from sot.variables.models.wrappers import labelled, masked_rules, xarray_rules
 from sot.variables.models.wrappers.frames import FrameVar
 from sot.variables.models.wrappers.operations import Operation, ProbedVar, Rule, is_real, lowered
-from sot.variables.models.wrappers.series import SeriesVar, options
+from sot.variables.models.wrappers.series import SeriesVar, construct, options
 from sot.variables.models.wrappers.subclasses import MappedVar, MaskedVar
 from sot.variables.models.wrappers.trackers import LibraryVar, or_opaque
 from sot.variables.models.wrappers.xarray import DataArrayVar, DatasetVar
@@ -23,7 +24,12 @@ from sot.variables.state.tables import HANDLERS
 from sot.variables.state.tracer import Tracer
 
 #: By exact class, since a subclass may override anything.
-TRACKERS: dict[type, type[LibraryVar]] = {np.memmap: MappedVar}
+_trackers: dict[type, type[LibraryVar]] = {np.memmap: MappedVar}
+
+
+def tracker_for(cls: type) -> type[LibraryVar] | None:
+    """A metaclass of the user's could hash in its own way."""
+    return _trackers.get(cls) if type(cls) in (type, ABCMeta) else None
 
 
 def _call(
@@ -31,7 +37,9 @@ def _call(
 ) -> Var:
     kind = next((x for x in args if isinstance(x, tracker)), None) or tracker(cls)
     with or_opaque(f"{function.__name__}()", cls):
-        return Operation(tr, kind, function, args, kwargs).result(rule)
+        operation = Operation(tr, kind, function, args, kwargs)
+        tr.g.require(bool(operation.operands) or tracker is MaskedVar)
+        return operation.result(rule)
 
 
 def _is_missing(cls: type, function: Any, rule: Rule, tr: Tracer, obj: Var) -> Var:
@@ -46,14 +54,16 @@ def _is_missing(cls: type, function: Any, rule: Rule, tr: Tracer, obj: Var) -> V
 
 
 def _pandas(pandas: Any) -> None:
-    TRACKERS.update({pandas.Series: SeriesVar, pandas.DataFrame: FrameVar})
+    _trackers.update({pandas.Series: SeriesVar, pandas.DataFrame: FrameVar})
+    HANDLERS[pandas.Series] = partial(construct, pandas.Series)
     for function, rule in ((pandas.isna, labelled.is_missing), (pandas.notna, labelled.is_present)):
         HANDLERS[function] = partial(_is_missing, pandas.Series, function, rule)
 
 
 def _xarray(xarray: Any) -> None:
-    TRACKERS.update({xarray.DataArray: DataArrayVar, xarray.Dataset: DatasetVar})
-    HANDLERS[xarray.where] = partial(_call, DataArrayVar, xarray.DataArray, xarray.where, xarray_rules.select)
+    _trackers.update({xarray.DataArray: DataArrayVar, xarray.Dataset: DatasetVar})
+    for name, rule in xarray_rules.FUNCTIONS.items():
+        HANDLERS[getattr(xarray, name)] = partial(_call, DataArrayVar, xarray.DataArray, getattr(xarray, name), rule)
 
 
 def _by_ufunc(ufunc: np.ufunc, operation: Operation, *operands: Any) -> Any:
@@ -79,7 +89,7 @@ def _mask_of(tr: Tracer, arr: Var) -> Outcome:
 
 
 def _masked_arrays(ma: Any) -> None:
-    TRACKERS[ma.MaskedArray] = MaskedVar
+    _trackers[ma.MaskedArray] = MaskedVar
     rules = {getattr(ma, name): rule for name, rule in masked_rules.FUNCTIONS.items()}
     operations = (ma.core._MaskedUnaryOperation, ma.core._MaskedBinaryOperation, ma.core._DomainedBinaryOperation)
     for each in vars(ma).values():

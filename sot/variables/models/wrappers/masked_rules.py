@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from sot import ops
+from sot.graph import Value
 from sot.ops import Builder, Sym
 from sot.ops.creation import in_order
 from sot.ops.elementwise import cast, order_of, same_size, strong
@@ -22,6 +23,7 @@ from sot.variables.models.wrappers.labelled import FP_ERRORS, require_all
 from sot.variables.models.wrappers.operations import Operation, Rule, is_real, sample
 from sot.variables.models.wrappers.trackers import Wrapped
 from sot.variables.state.base import Handle
+from sot.variables.state.lessons import Lesson
 from sot.variables.state.tracer import Tracer
 from sot.variables.state.unions import options_of
 from sot.variables.values.graph_values import GraphVar
@@ -115,13 +117,30 @@ def ufunc(operation: Operation, function: Any, *operands: Any) -> Wrapped:
     result, function = ops.apply(g, function, values, {}), UFUNCS.get(function, function)
     mask = reduce(np.logical_or, [full_mask(g, x) for x in given])
     if len(given) == 1 and isinstance(given[0].has_mask, Sym):
-        # It must be a new one if the operand turns out to have none.
-        mask = np.copy(mask)
+        _share(operation, given[0])
     if (outside := _outside_domain(g, function, *values)) is not None:
         fill = sys.modules["numpy.ma.core"].ufunc_fills[function]
         outside, fill = (outside, fill[-1]) if function in _DIVISIONS else (outside | mask, fill)
         result, mask = _keeping(g, result, outside, fill), mask | outside
     return masked(result, mask) if len(given) == 1 else shrunk(result, mask)
+
+
+class _Shared(list[Value]):
+    """The masks that a result shares with an operand, though it would have a new one if that had `nomask`."""
+
+
+def _share(operation: Operation, x: Wrapped) -> None:
+    if (Lesson.INTERPRET, _Shared) in operation.tr.lessons:
+        require_all(operation, x.has_mask)
+    else:
+        operation.tr.notes(_Shared).append(x.mask.value)
+
+
+def review(tr: Tracer) -> None:
+    """Only a write to such a mask could show that it is shared."""
+    g = tr.g
+    if any(-1 in g.effects or g.roots.get(mask) in g.writes for mask in tr.notes(_Shared)):
+        tr.learn(Lesson.INTERPRET, _Shared)
 
 
 def power(operation: Operation, a: Any, b: Any) -> Wrapped:
@@ -280,6 +299,19 @@ def astype(operation: Operation, x: Wrapped, dtype: Any) -> Wrapped:
     return masked(x.data.astype(operation.dtype), None if x.mask is None else x.mask.copy(), x.has_mask)
 
 
+def compressed(operation: Operation, x: Wrapped) -> Any:
+    """With `nomask` it is a view."""
+    if x.mask is None:
+        return x.data.ravel()
+    require_all(operation, x.has_mask)
+    return x.data[~x.mask]
+
+
+def cumsum(operation: Operation, x: Wrapped, axis: Any = None) -> Wrapped:
+    data = missing.filled(operation.g, x.data, x.mask, x.data.dtype.type(0)).cumsum(operation.constant(axis))
+    return masked(data, None if x.mask is None else x.mask.copy().reshape(data.shape), x.has_mask)
+
+
 def _reduced(operation: Operation, x: Wrapped, data: Any, axis: Any, keepdims: Any) -> Wrapped:
     """A single result would be `np.ma.masked` if all are."""
     operation.g.reorders = True
@@ -372,7 +404,7 @@ def _statistic(
 
 
 METHODS: dict[str, Rule] = {
-    **{rule.__name__: rule for rule in (filled, clip, count, astype)},
+    **{rule.__name__: rule for rule in (filled, clip, count, astype, compressed, cumsum)},
     **{name: partial(_folded, name) for name in ("sum", "prod", "min", "max", "any", "all")},
     **{name: partial(_statistic, name) for name in ("mean", "var", "std")},
     **{name: partial(_rearranged, name) for name in ("copy", "transpose", "flatten")},

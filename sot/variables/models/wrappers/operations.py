@@ -14,6 +14,7 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from sot import ops
+from sot.graph.nodes import next_id
 from sot.graph.trees import leaves, map_tree
 from sot.ops import Sym
 from sot.ops.dispatch import lower
@@ -44,7 +45,13 @@ DELEGATING = {
 }
 DELEGATING |= {np.amin: "min", np.amax: "max", np.around: "round"}
 #: Those that take the array out of any wrapper, and give plain results.
-CONVERTING = frozenset(named("where select interp count_nonzero searchsorted digitize bincount"))
+CONVERTING = frozenset(
+    named(
+        """where select interp count_nonzero digitize bincount column_stack stack concatenate vstack hstack
+        zeros_like ones_like full_like empty_like dot corrcoef cov polyfit median percentile quantile
+        histogram linalg.norm"""
+    )
+)
 
 
 def sample(dtype: np.dtype[Any], ndim: int) -> Any:
@@ -75,10 +82,18 @@ def lowered(tr: Tracer, var: Var, of_wrapper: Callable[[WrapperVar], Any]) -> An
     return var.lower(tr)
 
 
-def on_arrays(tr: Tracer, function: Any, args: Sequence[Var], kwargs: Mapping[str, Var]) -> Any:
-    """Calls NumPy with the arrays in the place of their wrappers."""
-    given = [lowered(tr, x, lambda each: each.data(tr)) for x in args]
-    return ops.apply(tr.g, function, given, {k: lowered(tr, x, lambda each: each.data(tr)) for k, x in kwargs.items()})
+def on_arrays(tr: Tracer, cls: type, function: Any, args: Sequence[Var], kwargs: Mapping[str, Var]) -> Any:
+    """Calls NumPy with the arrays in the place of their wrappers, which must all be of that class."""
+
+    def array_of(wrapper: WrapperVar) -> Sym:
+        tr.g.require(wrapper.cls is cls)
+        return wrapper.data(tr)
+
+    given, writes, began = [lowered(tr, x, array_of) for x in args], len(tr.g.effects), next_id()
+    result = ops.apply(tr.g, function, given, {name: lowered(tr, x, array_of) for name, x in kwargs.items()})
+    # An `out` would be handed back without its wrapper.
+    tr.g.require(function in IN_PLACE or all(root >= began for root in tr.g.effects[writes:]))
+    return result
 
 
 class ProbedVar(WrapperVar):
@@ -127,7 +142,9 @@ class ProbedVar(WrapperVar):
         if function in (np.asarray, np.array) and args and args[0] is self:
             return Operation(tr, self, function, args, kwargs).result(exported)
         if function in (np.shape, np.ndim, np.size) or function in CONVERTING:
-            return tr.lift(on_arrays(tr, function, args, kwargs))
+            # NumPy does not look at the memory order inside a wrapper.
+            tr.g.require(not function.__name__.endswith("_like") or self.data(tr).ndim < 2)
+            return tr.lift(on_arrays(tr, self.cls, function, args, kwargs))
         raise Unsupported
 
     def update_array(self, tr: Tracer, function: Any, args: Sequence[Var]) -> Outcome:

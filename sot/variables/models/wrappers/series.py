@@ -9,24 +9,37 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from sot.graph.guards import Applied, Attribute, Source, fixed
+from sot import ops
+from sot.graph.guards import Applied, Attribute, Source, Test, fixed
 from sot.graph.recipes import Recipe
 from sot.graph.trees import leaves
-from sot.ops.elementwise import same_size
+from sot.ops.elementwise import cast, same_size
 from sot.ops.signals import Unsupported
-from sot.ops.sym import is_array
+from sot.ops.sym import dtype_of, is_array, shape_of
 from sot.variables.concrete.wrappers import pandas as concrete
 from sot.variables.concrete.wrappers.labels import same_index
+from sot.variables.containers.sequences import is_numeric
 from sot.variables.models.wrappers import series_rules
 from sot.variables.models.wrappers.labelled import LabelledVar
-from sot.variables.models.wrappers.labels import NO_LABEL, Attrs, Label, Tokens, Untracked, attrs_at, attrs_recipe
-from sot.variables.models.wrappers.operations import SIZE, Operation, is_int
-from sot.variables.models.wrappers.trackers import Contents, LibraryVar, Wrapped, or_opaque, signature
+from sot.variables.models.wrappers.labels import (
+    NO_LABEL,
+    Attrs,
+    Label,
+    Tokens,
+    Untracked,
+    attrs_at,
+    attrs_recipe,
+    name_from,
+)
+from sot.variables.models.wrappers.operations import SIZE, Operation, is_int, is_real
+from sot.variables.models.wrappers.trackers import Contents, LibraryVar, Wrapped, WrapperVar, or_opaque, signature
 from sot.variables.objects.functions import MethodVar
+from sot.variables.objects.instances import ObjectVar
 from sot.variables.state.base import Structure, Var, expect
+from sot.variables.state.lessons import Lesson
 from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.tracer import Tracer
-from sot.variables.values.constants import ConstVar
+from sot.variables.values.constants import NONE, ConstVar
 
 INDEXERS = {"iloc": "_iLocIndexer", "iat": "_iAtIndexer", "loc": "_LocIndexer", "at": "_AtIndexer"}
 
@@ -44,6 +57,23 @@ def options(tr: Tracer) -> concrete.Options:
     found = concrete.Options(*tr.ask(source, concrete.options, operator.call, name=str(source)))
     tr.g.require(not found.inf_is_na and found.copy_on_write != "warn")
     return found
+
+
+class Positions(Label):
+    """The index that a series gets if it is given none. An exit makes it from the length."""
+
+    def __init__(self) -> None:
+        super().__init__(None)
+        self.origin = Positions
+
+    def copied(self, copier: Any) -> Label:
+        return self
+
+    def ask(self, tr: Tracer, question: Any, *arguments: Any) -> Any:
+        return question(sys.modules["pandas"].RangeIndex(0), *arguments)
+
+    def compare(self, tr: Tracer, other: Label, question: Any) -> bool | None:
+        return other.ask(tr, concrete.is_default) or None
 
 
 def agrees(a: Any, b: Any) -> bool | None:
@@ -70,6 +100,7 @@ class SeriesVar(LabelledVar):
     stretches = False
     #: Whether the trace has changed it anywhere, which in a loop may be after any other instruction.
     is_changed = False
+    is_sliced = False
 
     def unpack(self, tr: Tracer, source: Source) -> Contents:
         real, (_, is_nameless) = self.real, signature(tr, source, self.real, concrete.series_signature)
@@ -116,6 +147,8 @@ class SeriesVar(LabelledVar):
     def modelled_attribute(self, tr: Tracer, name: str) -> Var | None:
         if name in INDEXERS:
             return Indexer(self, name)
+        if name == "index":
+            return IndexVar(tr, self.wrapped(tr).labels.index, self.length(tr))
         if name == "values":
             return self.export(tr, operator.attrgetter(name))
         if name == "name":
@@ -129,11 +162,23 @@ class SeriesVar(LabelledVar):
             tr.g.require(all(each is None or is_int(each) for each in leaves(bounds)))
             # Before pandas 3, a slice of an index of floats goes by the labels.
             tr.g.require(indexer == "iloc" or not x.labels.index.ask(tr, concrete.has_floats))
-            self.lend(tr)
-            return self._selection(tr, x, x.data[bounds])
+            return self._slice(tr, x, bounds)
         if (chosen := self._condition(tr, key, indexer)) is not None:
             return self._selection(tr, x, x.data[chosen])
         return element(tr, x.data, position_of(tr, x.labels.index, self._plain(tr, key), indexer))
+
+    def _slice(self, tr: Tracer, x: Wrapped, bounds: slice) -> Var:
+        """With copy-on-write it keeps its values when the series is written to, as a copy would."""
+        is_copy = options(tr).copy_on_write and (Lesson.INTERPRET, SeriesVar._slice) in tr.lessons
+        made = self._selection(tr, x, np.copy(x.data[bounds]) if is_copy else x.data[bounds])
+        made.is_copy, self.is_sliced = bool(is_copy) or self.is_copy, True
+        self._keep_slices_apart(tr)
+        return made
+
+    def _keep_slices_apart(self, tr: Tracer) -> None:
+        lesson = Lesson.INTERPRET, SeriesVar._slice
+        if self.is_sliced and self.is_changed and options(tr).copy_on_write and lesson not in tr.lessons:
+            tr.learn(*lesson)
 
     def _plain(self, tr: Tracer, key: Var) -> Any:
         tr.g.require(not isinstance(key, LibraryVar))
@@ -151,7 +196,7 @@ class SeriesVar(LabelledVar):
         same_size(tr.g, chosen.size, x.data.size)
         return chosen
 
-    def _selection(self, tr: Tracer, x: Wrapped, data: Any) -> Var:
+    def _selection(self, tr: Tracer, x: Wrapped, data: Any) -> WrapperVar:
         made = self.holding(tr, Wrapped(data, replace(x.labels, index=Untracked(tr))))
         made.is_lent = True
         return made
@@ -168,6 +213,7 @@ class SeriesVar(LabelledVar):
             # The series gets a new manager, which has a view of the index.
             self.keep(tr, replace(x, labels=replace(x.labels, index=x.labels.index.copied(concrete.view_of))))
         self.is_changed = True
+        self._keep_slices_apart(tr)
         x.data[chosen] = number
 
     def iterate(self, tr: Tracer) -> Var:
@@ -177,6 +223,70 @@ class SeriesVar(LabelledVar):
         data = self.data(tr)
         item = MethodVar(ConstVar(np.ndarray.item), tr.lift(data))
         return tr.call(ConstVar(map), [item, tr.call(ConstVar(range), [tr.lift(data.size)])]).resolve(tr)
+
+
+class IndexVar(LibraryVar):
+    """That of a series or a frame. Its contents are its length."""
+
+    def __init__(self, tr: Tracer, label: Label, size: Any) -> None:
+        tr.g.require(label.source is not None)
+        tr.guard(label.source, Test.TYPE, type(label.value))
+        super().__init__(type(label.value))
+        self.label = label
+        tr.write(self, tr.lift(size))
+
+    def recipe(self, out: Rebuilder) -> Recipe:
+        return out.of(self.label.tracker)
+
+    def allocation(self, tr: Tracer) -> object:
+        return None
+
+    def length(self, tr: Tracer) -> Any:
+        return tr.read(self).resolve(tr).lower(tr)
+
+    def _positions(self, tr: Tracer) -> Var:
+        tr.g.require(self.label.ask(tr, concrete.counts_from_zero))
+        return tr.call(ConstVar(range), [tr.read(self)]).resolve(tr)
+
+    def select(self, tr: Tracer, key: Var) -> Var:
+        tr.g.require(key.cls is int)
+        tr.g.require((-self.length(tr) <= key.lower(tr)) & (key.lower(tr) < self.length(tr)))
+        return tr.settle(self._positions(tr).get_item(tr, key))
+
+    def iterate(self, tr: Tracer) -> Var:
+        with or_opaque("iterating", self.cls):
+            return self._positions(tr).iterate(tr)
+
+
+def _index_from(tr: Tracer, index: Var) -> tuple[Label, Any]:
+    """Its label and its length."""
+    if isinstance(index, IndexVar):
+        return index.label, index.length(tr)
+    if not (isinstance(index, ObjectVar) and index.source and index.cls.__module__.startswith("pandas.core.indexes")):
+        raise Unsupported
+    real: Any = index.real
+    tr.g.require(isinstance(real, sys.modules["pandas"].Index))
+    return Label(real, index.source), tr.wrap(len(real), Applied(index.source, len)).lower(tr)
+
+
+def construct(cls: type, tr: Tracer, data: Var = NONE, index: Var = NONE, dtype: Var = NONE, name: Var = NONE) -> Var:
+    """`pd.Series` of a vector, or of a number for each label."""
+    with or_opaque("Series()", cls):
+        tr.g.require(data.cls is np.ndarray or is_numeric(data) or (data.cls is type(None) is not dtype.cls))
+        values: Any = np.nan if data.cls is type(None) else data.lower(tr)
+        tr.g.require(is_real(values) and len(shape_of(values)) == is_array(values))
+        tr.g.require(dtype.cls is type(None) or any(dtype.constant(tr) is x for x in (float, np.float64)))
+        kind = dtype_of(values) if dtype.cls is type(None) else np.dtype(float)
+        if index.cls is type(None):
+            tr.g.require(is_array(values))
+            label: Label = Positions()
+        else:
+            label, size = _index_from(tr, index)
+            tr.g.require(size > 0)
+            values = values if is_array(values) else ops.apply(tr.g, np.full, [size, values, kind], {})
+            same_size(tr.g, values.size, size)
+        values = values.astype(kind) if options(tr).copy_on_write else cast(tr.g, values, kind)
+        return SeriesVar(cls).holding(tr, Wrapped(values, SeriesLabels(label, name_from(tr, name), ())))
 
 
 class Indexer(Structure):

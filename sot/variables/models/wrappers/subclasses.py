@@ -24,11 +24,14 @@ from sot.variables.models.wrappers import masked_rules
 from sot.variables.models.wrappers.labels import NO_LABEL, Label, Tokens
 from sot.variables.models.wrappers.masked_rules import full_mask, masked
 from sot.variables.models.wrappers.operations import CONVERTING, DELEGATING, Operation, ProbedVar, lowered, on_arrays
-from sot.variables.models.wrappers.trackers import Contents, Wrapped, WrapperVar, polyfill, signature
+from sot.variables.models.wrappers.trackers import BoundMethod, Contents, Wrapped, WrapperVar, polyfill, signature
 from sot.variables.state.base import Invoke, Outcome, Var
 from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.tracer import Tracer
 from sot.variables.state.unions import UnionVar
+from sot.variables.values.constants import ConstVar
+
+_RESHAPING = ("reshape", "ravel")
 
 
 class SubclassVar(WrapperVar):
@@ -112,7 +115,17 @@ class MaskedVar(SubclassVar, ProbedVar):
             return tr.lift(np.False_ if x.mask is None or not x.has_mask else x.mask[...] if name == "mask" else x.mask)
         if name == "T":
             return self.call_method(tr, "transpose", [self], {})
-        return super().modelled_attribute(tr, name)
+        return BoundMethod([self, ConstVar(name)]) if name in _RESHAPING else super().modelled_attribute(tr, name)
+
+    def call_method(self, tr: Tracer, name: str, args: Sequence[Var], kwargs: Mapping[str, Var]) -> Var:
+        """A specimen has other sizes, and these keep the labels."""
+        if name not in _RESHAPING:
+            return super().call_method(tr, name, args, kwargs)
+        x, shape = self.wrapped(tr), [each.lower(tr) for each in args[1:]]
+        tr.g.require(not kwargs and bool(shape) == (name == "reshape"))
+        data, mask = (each if each is None else getattr(each, name)(*shape) for each in (x.data, x.mask))
+        tr.g.require(data is not None and data.ndim > 0)
+        return self.holding(tr, replace(x, data=data, mask=mask))
 
     def modelled_call(self, tr: Tracer, function: Any, args: Sequence[Var], kwargs: Mapping[str, Var]) -> Outcome:
         if function in masked_rules.UPDATES and args[0] is self and isinstance(args[1], MaskedVar):
@@ -139,13 +152,10 @@ class MaskedVar(SubclassVar, ProbedVar):
         g, x, index = tr.g, self.wrapped(tr), _key(tr, key)
         g.require(not x.labels.is_hard and not (key.cls is self.cls is value.cls))
         is_constant = value.cls is masked_constant(tr).cls
-        given = (
-            Wrapped(None, None, np.True_, np.True_)
-            if is_constant
-            else value.wrapped(tr)
-            if isinstance(value, MaskedVar)
-            else Wrapped(value.as_array(tr))
-        )
+        if is_constant:
+            given = Wrapped(None, None, np.True_, np.True_)
+        else:
+            given = value.wrapped(tr) if isinstance(value, MaskedVar) else Wrapped(value.as_array(tr))
         for each in (x, given):
             if isinstance(each.has_mask, Sym) and given.mask is not None:
                 g.require(tr.lift(each.has_mask).truth(tr))
@@ -197,26 +207,25 @@ class MappedVar(SubclassVar):
         return self.holding(tr, Wrapped(data, self.wrapped(tr).labels))
 
     def modelled_call(self, tr: Tracer, function: Any, args: Sequence[Var], kwargs: Mapping[str, Var]) -> Var:
-        others = [x for x in (*args, *kwargs.values()) if isinstance(x.resolve(tr), WrapperVar)]
         is_ufunc = isinstance(function, np.ufunc) and len(args) == function.nin
-        tr.g.require(all(x.resolve(tr).cls is self.cls for x in others) and not {"out", "subok", "copy"} & {*kwargs})
+        tr.g.require(not {"subok", "copy"} & {*kwargs})
         if function is np.asarray:
-            result = on_arrays(tr, function, args, kwargs)
+            result = on_arrays(tr, self.cls, function, args, kwargs)
             return tr.lift(result[...] if result.value is self.data(tr).value else result)
         is_reduction = DELEGATING.get(function) in self.methods and len(args) < 3
         tr.g.require(
             is_ufunc
             or is_reduction
-            or function in (*UFUNCS, *IN_PLACE, *CONVERTING, np.array, operator.matmul, np.shape)
+            or function in (*UFUNCS, *IN_PLACE, np.where, np.count_nonzero, np.array, operator.matmul, np.shape)
         )
         if function in IN_PLACE and not issubclass(args[0].cls, np.ndarray):
             function = IN_PLACE[function]
-        result = on_arrays(tr, function, args, kwargs)
+        result = on_arrays(tr, self.cls, function, args, kwargs)
         return args[0] if function in IN_PLACE else tr.lift(result)
 
     def call_method(self, tr: Tracer, name: str, args: Sequence[Var], kwargs: Mapping[str, Var]) -> Var:
-        tr.g.require("out" not in kwargs and len(args) < 3)
-        result = on_arrays(tr, getattr(np.ndarray, name), args, kwargs)
+        tr.g.require(len(args) < 3)
+        result = on_arrays(tr, self.cls, getattr(np.ndarray, name), args, kwargs)
         tr.g.require(not (name.startswith("arg") and is_array(result)))
         return tr.lift(result)
 

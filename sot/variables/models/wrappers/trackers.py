@@ -119,6 +119,22 @@ class LibraryVar(Modelled):
     def modelled_attribute(self, tr: Tracer, name: str) -> Var | None:
         return None
 
+    def set_attribute(self, tr: Tracer, name: str, value: Var) -> None:
+        with or_opaque(f"setting the attribute {name!r}", self.cls):
+            tr.g.require(name == "name" and self.is_unpatched(tr, name) and self.is_unpatched(tr, "__setattr__"))
+            self.rename(tr, value.resolve(tr))
+
+    def rename(self, tr: Tracer, name: Var) -> None:
+        raise Unsupported
+
+    def call_method(self, tr: Tracer, name: str, args: Sequence[Var], kwargs: Mapping[str, Var]) -> Var:
+        """For a `BoundMethod`."""
+        raise Unsupported
+
+    def truth(self, tr: Tracer) -> Any:
+        with or_opaque("the truth value", self.cls):
+            raise Unsupported
+
     def override(self, tr: Tracer, function: Any, args: Sequence[Var], kwargs: Mapping[str, Var]) -> Outcome:
         with or_opaque(f"{name_of(function)}()", self.cls):
             return self.modelled_call(tr, function, args, kwargs)
@@ -197,6 +213,10 @@ class WrapperVar(LibraryVar, ABC):
     def fills(self, out: Rebuilder, made: Recipe) -> list[Recipe]:
         return []
 
+    def allocation(self, tr: Tracer) -> object:
+        """A library may hand out the same member each time."""
+        return None if self.member_of else super().allocation(tr)
+
     def likeness(self, contents: Var) -> Hashable:
         return None if self.member_of or self.is_lent or self.is_copy else (self.cls, contents.kind())
 
@@ -205,22 +225,15 @@ class WrapperVar(LibraryVar, ABC):
             return tr.lift(getattr(self.data(tr), name))
         return BoundMethod([self, ConstVar(name)]) if name in self.methods else None
 
-    def call_method(self, tr: Tracer, name: str, args: Sequence[Var], kwargs: Mapping[str, Var]) -> Var:
-        raise Unsupported
-
     def as_array(self, tr: Tracer) -> Any:
         return self.data(tr)
 
     def length(self, tr: Tracer) -> Any:
         return tr.lift(self.data(tr)).length(tr)
 
-    def truth(self, tr: Tracer) -> Any:
-        with or_opaque("the truth value", self.cls):
-            raise Unsupported
-
 
 class BoundMethod(Structure):
-    """Parts: a wrapper, and the name of one of its methods that has a model."""
+    """Parts: a `LibraryVar`, and the name of one of its methods that has a model."""
 
     cls = types.MethodType
 
@@ -229,6 +242,6 @@ class BoundMethod(Structure):
 
     def call(self, tr: Tracer, args: Sequence[Var], kwargs: dict[str, Var]) -> Outcome:
         owner, name = self.items[0].resolve(tr), self.items[1].resolve(tr).constant(tr)
-        assert isinstance(owner, WrapperVar)
+        assert isinstance(owner, LibraryVar)
         with or_opaque(f"{name}()", owner.cls):
             return owner.call_method(tr, name, [owner, *(x.resolve(tr) for x in args)], kwargs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 import sys
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -13,10 +14,11 @@ import numpy as np
 from sot.graph.guards import Applied, Attribute, Item, Source, fixed
 from sot.graph.recipes import Recipe
 from sot.graph.trees import leaves
-from sot.ops.elementwise import as_array
 from sot.ops.signals import Unsupported
+from sot.ops.sym import shape_of
 from sot.variables.concrete.wrappers import xarray as concrete
 from sot.variables.containers.dicts import DictVar
+from sot.variables.containers.sequences import TupleVar
 from sot.variables.models.wrappers import labelled, xarray_rules
 from sot.variables.models.wrappers.labelled import LabelledVar
 from sot.variables.models.wrappers.labels import (
@@ -35,15 +37,16 @@ from sot.variables.models.wrappers.trackers import (
     Contents,
     LibraryVar,
     Wrapped,
+    WrapperVar,
     or_opaque,
     polyfill,
     signature,
 )
-from sot.variables.state.base import Outcome, Var
+from sot.variables.state.base import Outcome, Var, expect
 from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.calls import apply
-from sot.variables.values.constants import ConstVar
+from sot.variables.values.constants import FALSE, ConstVar
 
 
 @dataclass(frozen=True)
@@ -108,7 +111,8 @@ def _member(tr: Tracer, owner: LibraryVar, own: Coordinate, coords: Iterable[Coo
     along = tuple(each for each in coords if {*each.dims} <= {*own.dims})
     member = DataArrayVar(sys.modules["xarray"].DataArray)
     member.keep(tr, Wrapped(data, ArrayLabels(own.dims, own.attrs, own.encoding, Label(own.name), along)))
-    member.member_of, member.is_copy = (owner, own.name), not own.original.ask(tr, concrete.holds_array)
+    member.member_of = owner, own.name
+    member.is_copy = bool(own.original.copier) or not own.original.ask(tr, concrete.holds_array)
     return member
 
 
@@ -147,7 +151,7 @@ class DataArrayVar(LabelledVar):
         xarray = sys.modules["xarray"]
 
         def variable(labels: Variable, values: Any, owner: Hashable, cls: Any = xarray.Variable) -> Any:
-            encoding = {"token": tokens.remember([], labels.encoding)}
+            encoding = {"token": tokens.box(labels.encoding, ("encoding", labels.encoding.origin))}
             return cls(labels.dims, values, tokens.attrs(labels.attrs, owner), encoding)
 
         coords, indexes = {}, {}
@@ -170,8 +174,7 @@ class DataArrayVar(LabelledVar):
 
         def variable(real: Any) -> tuple[tuple[Hashable, ...], Attrs, Label]:
             operation.g.require(real.shape == (SIZE,) * real.ndim and real.encoding.keys() <= {"token"})
-            encoding = tokens.recall(real.encoding["token"]) if real.encoding else NO_LABEL
-            operation.g.require(encoding is not None)
+            encoding = tokens.read_box(real.encoding["token"]) if real.encoding else NO_LABEL
             return real.dims, tokens.read_attrs(real.attrs), encoding
 
         def coordinate(name: Hashable, real: Any) -> Coordinate:
@@ -183,7 +186,12 @@ class DataArrayVar(LabelledVar):
             if same and (same.attrs, same.encoding) == (attrs, encoding):
                 return same
             first: Coordinate = like[0]
-            return replace(first, attrs=attrs, encoding=encoding, is_copy=True)
+            givers = [each._coords[name]._data for each in operation.specimens.values() if name in each._coords]
+            is_shared = first.index or any(
+                np.shares_memory(real._data, each) for each in givers if type(each) is np.ndarray
+            )
+            original = first.original if is_shared else first.original.copied(copy.deepcopy)
+            return replace(first, attrs=attrs, encoding=encoding, original=original, is_copy=True)
 
         coords = tuple(coordinate(*each) for each in specimen._coords.items())
         return ArrayLabels(*variable(specimen._variable), tokens.read_name(specimen.name), coords)
@@ -210,6 +218,8 @@ class DataArrayVar(LabelledVar):
             return self.export(tr, operator.attrgetter(name))
         if name == "isel":
             return BoundMethod([self, ConstVar(name)])
+        if name == "sizes":
+            return Sizes(self, dict(zip(self.wrapped(tr).labels.dims, self.data(tr).shape)), tr)
         if name in ("dims", "name"):
             labels = self.wrapped(tr).labels
             return tr.lift(labels.dims) if name == "dims" else labels.name.resolve(tr)
@@ -231,10 +241,12 @@ class DataArrayVar(LabelledVar):
     def call_method(self, tr: Tracer, name: str, args: Sequence[Var], kwargs: Mapping[str, Var]) -> Var:
         if name != "isel":
             return super().call_method(tr, name, args, kwargs)
-        given = args[1].read(tr) if len(args) == 2 and isinstance(args[1], DictVar) and not kwargs else kwargs
-        dims = self.wrapped(tr).labels.dims
-        tr.g.require((len(args) == 1 or given is not kwargs) and given.keys() <= {*dims} - {"drop", "missing_dims"})
-        return self._part(tr, tuple(given[dim].resolve(tr).lower(tr) if dim in given else slice(None) for dim in dims))
+        named, dims = dict(kwargs), self.wrapped(tr).labels.dims
+        drop = named.pop("drop", FALSE).resolve(tr).constant(tr)
+        given = args[1].read(tr) if len(args) == 2 and isinstance(args[1], DictVar) and not named else named
+        tr.g.require((len(args) == 1 or given is not named) and given.keys() <= {*dims} - {"missing_dims"})
+        key = TupleVar([given.get(dim) or tr.lift(slice(None)) for dim in dims])
+        return self._part(tr, _basic_key(tr, key), drop=bool(drop))
 
     def truth(self, tr: Tracer) -> Any:
         return tr.lift(self.data(tr)).truth(tr)
@@ -242,7 +254,7 @@ class DataArrayVar(LabelledVar):
     def select(self, tr: Tracer, key: Var) -> Var:
         return self._coordinate(tr, key.constant(tr)) if key.cls is str else self._part(tr, _basic_key(tr, key))
 
-    def _part(self, tr: Tracer, key: tuple[Any, ...]) -> Var:
+    def _part(self, tr: Tracer, key: tuple[Any, ...], *, drop: bool = False) -> WrapperVar:
         """Its coordinates along the dimensions that the key touches are not tracked."""
         x = self.wrapped(tr)
         tr.g.require(len(key) <= x.data.ndim and all(each is None or is_int(each) for each in leaves(key)))
@@ -258,17 +270,31 @@ class DataArrayVar(LabelledVar):
             dims, unknown = tuple(dim for dim in of.dims if dim not in dropped), Untracked(tr)
             return replace(of, dims=dims, original=unknown, index=unknown if of.index and dims else None, is_copy=True)
 
+        kept = [each for each in x.labels.coords if not (drop and each.dims and {*each.dims} <= dropped)]
         dims = tuple(dim for dim in x.labels.dims if dim not in dropped)
-        labels = replace(x.labels, dims=dims, coords=tuple(map(part, x.labels.coords)))
-        # xarray hands out a single element as a copy.
-        made = self.holding(tr, Wrapped(as_array(tr.g, x.data[key]), labels))
+        labels = replace(x.labels, dims=dims, coords=tuple(map(part, kept)))
+        made = self.holding(tr, Wrapped(x.data[(*key, ...)], labels))
         made.is_copy = self.is_copy
         return made
 
     def assign(self, tr: Tracer, key: Var, value: Var) -> None:
-        data, number = self.data(tr), lowered(tr, value, lambda _: None)
-        tr.g.require(not self.is_copy and is_real(number) and not getattr(number, "ndim", 0))
-        data[_basic_key(tr, key)] = number
+        index, given = _basic_key(tr, key), lowered(tr, value, lambda each: each.wrapped(tr))
+        tr.g.require(not self.is_copy and len(index) <= self.data(tr).ndim)
+        if isinstance(value, DataArrayVar):
+            given = self._along_part(tr, index, given)
+        tr.g.require(is_real(given) and len(shape_of(given)) <= self.data(tr)[(*index, ...)].ndim)
+        self.data(tr)[index] = given
+
+    def _along_part(self, tr: Tracer, index: tuple[Any, ...], given: Wrapped) -> Any:
+        """The data of an array that has the dimensions of the part, and no other labels along them."""
+        part = self._part(tr, index).wrapped(tr).labels
+        tr.g.require(given.labels.dims in ((), part.dims))
+        own = {each.name: each for each in part.coords}
+        for each in given.labels.coords:
+            if each.name in part.dims and each.name in own:
+                mine = own[each.name].index
+                tr.g.require(bool(each.index and mine and mine.compare(tr, each.index, concrete.same_labels)))
+        return given.data
 
     def iterate(self, tr: Tracer) -> Var:
         with or_opaque("iterating", self.cls):
@@ -284,10 +310,31 @@ def _basic_key(tr: Tracer, key: Var) -> tuple[Any, ...]:
     return parts
 
 
+class Sizes(LibraryVar):
+    """The `sizes` of an array or a dataset. Its contents are a tuple of the owner and the sizes."""
+
+    def __init__(self, owner: Var, sizes: Mapping[Hashable, Any], tr: Tracer) -> None:
+        super().__init__(sys.modules["xarray.core.utils"].Frozen)
+        self.dims = list(sizes)
+        tr.write(self, TupleVar([owner, *map(tr.lift, sizes.values())]))
+
+    def recipe(self, out: Rebuilder) -> Recipe:
+        return out.call(getattr, out.of(out.contents(self).parts()[0]), out.constant("sizes"))
+
+    def select(self, tr: Tracer, key: Var) -> Var:
+        tr.g.require(key.cls is str and key.constant(tr) in self.dims)
+        return tr.read(self).parts()[1 + self.dims.index(key.constant(tr))]
+
+
 class DatasetVar(LibraryVar):
     """It comes from outside."""
 
+    source: Any
+
     def modelled_attribute(self, tr: Tracer, name: str) -> Var | None:
+        if name == "sizes":
+            sizes = expect(tr.wrap(self.real._dims, Attribute(self.source, "_dims")), DictVar).read(tr)
+            return Sizes(self, {dim: size.resolve(tr).lower(tr) for dim, size in sizes.items()}, tr)
         return self._variable(tr, name) if _is_free(tr, self, name) else None
 
     def select(self, tr: Tracer, key: Var) -> Var:

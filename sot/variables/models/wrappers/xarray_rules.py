@@ -9,9 +9,10 @@ import numpy as np
 
 from sot.ops.operators import IN_PLACE
 from sot.ops.signals import Unsupported
+from sot.ops.sym import is_array
 from sot.variables.models.wrappers import labelled, missing
 from sot.variables.models.wrappers.labelled import FP_ERRORS, aligned, chosen, quietly, require_all
-from sot.variables.models.wrappers.operations import Operation, Rule, exported
+from sot.variables.models.wrappers.operations import Operation, Rule, exported, is_real
 from sot.variables.models.wrappers.trackers import Wrapped
 
 
@@ -49,6 +50,11 @@ def transpose(operation: Operation, x: Wrapped, *dims: Any) -> Any:
     """With no change of order it is a shallow copy."""
     operation.constant(dims)
     return aligned(operation, x)[0]
+
+
+def full_like(operation: Operation, other: Wrapped, fill_value: Any, dtype: Any = None) -> Any:
+    operation.g.require(isinstance(other, Wrapped) and is_real(fill_value) and not is_array(fill_value))
+    return np.full_like(other.data, fill_value, operation.dtype)
 
 
 def _axes(operation: Operation, x: Wrapped, *given: Any) -> tuple[int, ...]:
@@ -119,5 +125,9 @@ METHODS: dict[str, Rule] = {
     "to_numpy": exported,
     "item": lambda operation, x: x.data.reshape(())[()],
 }
-# A deep copy copies the coordinates too.
-del METHODS["copy"]
+FUNCTIONS: dict[str, Rule] = {
+    "where": select,
+    "full_like": full_like,
+    "zeros_like": lambda operation, other, dtype=None: full_like(operation, other, 0, dtype),
+    "ones_like": lambda operation, other, dtype=None: full_like(operation, other, 1, dtype),
+}

@@ -128,7 +128,7 @@ def programs(library):
 
 
 def function_of(line, names):
-    *statements, result = line.removeprefix("opaque: ").split("; ")
+    *statements, result = line.removeprefix("opaque: ").removeprefix("copy-on-write: ").split("; ")
     body = "\n".join([*statements, f"return {result}"]).replace("\\n", "\n")
     namespace = {"np": np, "ma": np.ma, "pd": sys.modules.get("pandas"), "xr": sys.modules.get("xarray")}
     exec(f"def program({', '.join(names)}):\n{textwrap.indent(body, '    ')}", namespace)
@@ -204,6 +204,7 @@ def outcome(function, library, seed, tame):
     with warnings.catch_warnings(action="ignore"):
         given = [*OPERANDS[library](rng, tame).values(), 2.0 if tame else scalar(rng)]
     with warnings.catch_warnings(record=True, action="always") as caught:
+        warnings.filterwarnings("ignore", "__array__ implementation")  # NumPy's complaint of old versions.
         try:
             result = function(*given)
         except Exception as error:
@@ -237,7 +238,8 @@ def check(library, line, seed, *, tame=False, backend="numpy"):
     )
     info = jitted.cache_info()
     is_whole = not (info.breaks or info.fallbacks or info.exits)
-    assert not tame or is_whole != line.startswith("opaque: "), (
+    is_eager = line.startswith("copy-on-write: ") and sys.modules["pandas"].__version__ < "3"
+    assert not tame or is_whole != (is_eager or line.startswith("opaque: ")), (
         info,
         outcome(partial(explained, plain), library, seed, tame)[0],
     )
