@@ -64,6 +64,8 @@ class Profile(_Verdicts):
         super().__init__()
         self.light_runs = Counter[Cache]()
         self.judged: set[Exit] = set()
+        #: The calls that are given callbacks, which only the driver redirects.
+        self.with_callbacks = defaultdict[Flow, set[int]](set)
         self.is_exact = True
         #: How many calls in a row have gained nothing, and how many a graph had served whole before the last of them.
         self.streak = self.served = 0
@@ -104,6 +106,8 @@ class Pacing:
         #: A light fragment whose work has grown since may go on growing.
         self.first_work: dict[Cache, int] = {}
         self.batches: dict[Cache, list[int]] = {}
+        #: Of the fragments that have been judged light, and are handed back all the same.
+        self.light_runs: dict[Cache, int] = {}
         #: What the graphs have saved, less what leaving them has cost.
         self.balance = 0
         self.fragments = self.instructions = self.effort = 0
@@ -120,6 +124,11 @@ class Pacing:
         ):
             if exit not in profile.judged:
                 self._note_light(cache, entry, exit)
+            elif (runs := self.light_runs.get(cache, 0)) < _BATCH:
+                self.light_runs[cache] = runs + 1
+            else:
+                # Another fragment that starts here has been heavy, but this call has not met it lately.
+                self._leave_to_cpython([*_covered(cache, entry, exit), *cache.points])
             return
         self.fragments = self.instructions = 0
         if (batch := self.batches.get(cache)) is None:
@@ -178,7 +187,7 @@ class Pacing:
     def keep_handing_back(self, points: Iterable[Point]) -> None:
         """For a call that CPython would make without compiling its callbacks."""
         self.profile.is_exact = False
-        self.profile.add(self.profile.pinned, points)
+        self.profile.add(self.profile.with_callbacks, points)
 
     def region(self, flow: Flow, *, unknown: bool) -> Region | None:
         """What CPython runs through. With `unknown`, that is all but the loops that have no verdict yet."""
@@ -195,7 +204,7 @@ class Pacing:
         """The callees of what is light stay plain, since they must go on giving plain Python's bits."""
         light = self.profile.light[flow]
         inside = light | (flow.reachable - flow.loops.keys() if unknown else set())
-        inside = inside - self.profile.pinned[flow] | own
+        inside = (inside - self.profile.pinned[flow] | own) - self.profile.with_callbacks[flow]
         return self.tiering.region(flow, frozenset(inside), frozenset(inside - light)) if inside else None
 
     def gains_nothing(self, served: int, has_exited: bool, whole: Iterable[Entry], has_callees: bool) -> bool:
