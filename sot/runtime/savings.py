@@ -22,7 +22,12 @@ _EXACT_UFUNCS = frozenset(
     absolute fabs sign copysign signbit floor ceil trunc rint minimum maximum fmin fmax isnan isinf isfinite equal
     not_equal less less_equal greater greater_equal logical_and logical_or logical_xor logical_not""".split()
 )
-_EXACT_IN_MATH = frozenset({math.sqrt, math.floor, math.ceil, math.trunc, math.fabs, math.isnan, math.isinf})
+#: Native code calls the C functions that `math` does.
+_EXACT_IN_MATH = frozenset(
+    getattr(math, name)
+    for name in """sqrt floor ceil trunc fabs fmod copysign isnan isinf isfinite exp expm1 log log2 log10 sin cos tan
+    asin acos atan atan2 sinh cosh tanh""".split()
+)
 
 #: What a compiled call spends, in instructions of CPython: to start, on a call that NumPy runs, on a result that has to
 #: be put together or on effects. And what it saves by an operation on a NumPy scalar or a view.

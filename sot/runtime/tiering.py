@@ -124,7 +124,7 @@ class Pacing:
         ):
             if exit not in profile.judged:
                 self._note_light(cache, entry, exit)
-            elif (runs := self.light_runs.get(cache, 0)) < _BATCH:
+            elif (runs := self.light_runs.get(cache, 0)) < RUNS:
                 self.light_runs[cache] = runs + 1
             else:
                 # Another fragment that starts here has been heavy, but this call has not met it lately.

@@ -3,15 +3,17 @@
 import functools
 import io
 import itertools
+import math
 import sys
 import time
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import sot
 from sot.psdb import breakgraph, check_no_fallback, in_sot
-from sot.runtime import dispatch, notice, tiering
+from sot.runtime import dispatch, hosting, notice, savings, tiering
 from sot.testing import assert_same_as_python
 from sot.variables.state import limits
 
@@ -367,6 +369,31 @@ def test_a_class_that_each_call_defines_is_not_traced_for_ever():
         traces.append(jitted.cache_info().traces)
         assert x[0] == 1.75
     assert traces[-1] == traces[5]
+
+
+@pytest.mark.parametrize("function", sorted(savings._EXACT_IN_MATH, key=str), ids=lambda function: function.__name__)
+def test_the_functions_of_math_that_count_as_exact_are(function):
+    arity = 2 if function in (math.fmod, math.copysign, math.atan2) else 1
+
+    def apply(x, out):
+        for i in range(len(x)):
+            out[i] = function(*(float(x[i]), 0.37)[:arity])
+
+    assert_same_as_python(apply, np.random.default_rng(0).random(3000), np.zeros(3000), breaks=0, ulps=0)
+
+
+def test_a_light_fragment_is_not_handed_back_for_ever_where_a_heavy_one_started(monkeypatch):
+    def program(x, seen, is_heavy, steps):
+        for _ in range(steps):
+            breakgraph()
+            if is_heavy[0]:
+                work(x, seen)
+
+    jitted, seen = sot.jit(program), np.zeros(1, int)
+    jitted(np.zeros(2000), seen, [True], 5000)
+    monkeypatch.setattr(hosting, "hand_over", spy := mock.Mock(wraps=hosting.hand_over))
+    jitted(np.zeros(2000), seen, [False], 5000)
+    assert spy.call_count < 100 and seen[0] == 5000
 
 
 def test_big_ints_that_vary_share_a_trace():
