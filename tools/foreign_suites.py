@@ -52,13 +52,16 @@ EXEMPT = {
     "test_exceptions::ExceptionTests::test_memory_error_cleanup": _FINALISED,
     "test_dict::DictTest::test_oob_indexing_dictiter_iternextitem": _FINALISED,
     "test_iter::TestCase::test_ref_counting_behavior": _FINALISED,
+    "test_deque::TestBasic::test_container_iterator": _FINALISED,
     "test_dict::DictTest::test_splittable_popitem": "measures the memory of a dict",
     "test_patma::TestTracing::*": _FRAMES,
 }
 #: So may a test that calls this, since reference counts are left open too.
 _COUNTS_REFERENCES = "getrefcount"
-#: This one takes time that doubles with each frame that is left below the recursion limit, so it is not run.
-_ENDLESS = "test_recursion_in_except_handler"
+_NOT_RUN = {
+    "test_recursion_in_except_handler": "takes time that doubles with each frame that is left below the limit",
+    "test_reduce_mutating_builtins_iter": "deletes the builtin `iter`, which `sot` and its dependencies need too",
+}
 
 LEAST_TRACED = 0.8
 _SECONDS_PER_PROCESS = 1800
@@ -89,7 +92,9 @@ class Recorder(logging.Handler):
         for item in items:
             groups[_name(item).partition("[")[0]].append(item)
         sample = [item for group in groups.values() for item in group[:: -(-len(group) // self.most)]]
-        items[:] = [item for item in sample[:: self.every] if _name(item) not in self.done and item.name != _ENDLESS]
+        items[:] = [
+            item for item in sample[:: self.every] if _name(item) not in self.done and item.name not in _NOT_RUN
+        ]
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Iterator[None]:

@@ -193,8 +193,10 @@ def count(sequence: Any, wanted: Any, /) -> int:
 
 
 def remove(items: Any, wanted: Any, /) -> None:
-    for position, item in enumerate(items):
+    for position, item in (rest := enumerate(items)):
         if matches(item, wanted):
+            if isinstance(items, collections.deque):
+                next(rest, None)  # It raises if the comparison has changed the deque.
             if position < len(items):
                 del items[position]
             return

@@ -155,3 +155,26 @@ def test_popping_with_threads_about(another_thread, backend):
         return x * first + second
 
     assert_same_as_python(sot.jit(work, backend=backend), deque([2, 2, 3, 4]), [], np.ones(20), breaks=0)
+
+
+@pytest.mark.parametrize("cls", [list, deque])
+@pytest.mark.parametrize("is_equal", [True, False])
+def test_a_comparison_may_empty_what_is_searched_for_removal(cls, is_equal, same):
+    class Emptying:
+        def __init__(self, items):
+            self.items = items
+
+        def __eq__(self, other):
+            self.items.clear()
+            return is_equal
+
+    def program():
+        items = cls("a")
+        items.extend([Emptying(items), "c"])
+        items.remove("c")
+
+    same(program)
+
+
+def test_a_removal_from_a_deque_is_captured(captured):
+    captured(lambda items: [items.remove("b"), items.remove("c")], deque("abc"))
