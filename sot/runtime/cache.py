@@ -7,7 +7,6 @@ import os
 import threading
 import time
 import weakref
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -28,6 +27,7 @@ from sot.opcodes.results import Trace
 from sot.opcodes.trace import Call, Frames, location_of, trace
 from sot.ops.feedback import Feedback
 from sot.runtime import collector, metering, notice, polling, savings, settings, watching
+from sot.runtime.allowance import Allowance
 from sot.runtime.guard_code import compile_attempt, compile_loader
 from sot.runtime.origin import Origin, why_retraced
 from sot.runtime.retracing import or_from_the_start
@@ -91,20 +91,6 @@ def has_work(graph: Graph) -> bool:
     return any(node.op is not Op.EXIT for node in graph.body.nodes)
 
 
-class Renewals:
-    """The local classes that a function's traces have outlived. A call that defines its own would reuse no trace."""
-
-    def __init__(self) -> None:
-        self._ids = defaultdict[str, set[int]](set)
-
-    def include(self, failed: Sequence[Guard]) -> bool:
-        """Notes the classes of these guards, and says whether there have been several with the name of one."""
-        classes = [x for guard in failed if isinstance(x := guard.expected, type) and "<locals>" in x.__qualname__]
-        for cls in classes:
-            self._ids[cls.__qualname__].add(id(cls))
-        return any(len(self._ids[cls.__qualname__]) > 1 for cls in classes)
-
-
 class Cache:
     """A full cache keeps serving its entries, and leaves other calls to CPython."""
 
@@ -116,7 +102,7 @@ class Cache:
         feedback: Feedback,
         strictness: Strictness,
         budget: int | None,
-        renewals: Renewals,
+        allowance: Allowance,
         closed: bool = False,
     ) -> None:
         self.closed = closed
@@ -124,7 +110,7 @@ class Cache:
         self.start = start
         self.backend = backend
         self.feedback = feedback
-        self.strictness, self.budget, self.renewals = strictness, budget, renewals
+        self.strictness, self.budget, self.allowance = strictness, budget, allowance
         #: The instructions at which its frames stand.
         self.points = [] if isinstance(start, Call) else [(place.flow, place.pc) for place, _ in start.places]
         self.origin = Origin(name, location_of(start), not isinstance(start, Call), getattr(backend, "__name__", ""))
@@ -160,7 +146,11 @@ class Cache:
         if self.closed:
             reason = f"{self.name}() has been resumed at {limits.RESUMPTIONS} places (the limit on resuming)"
             return self.fallback(reason, "mend some of its breaks")
-        self.is_spent |= self.budget is not None and bool(self.points) and self.renewals.include(failed)
+        if self.points and self.budget is not None:
+            self.is_spent |= not self.allowance.permits(self.points[-1], failed)
+        if self.is_spent:
+            reason = f"this part of {self.name}() has needed trace after trace (the budget for compiling)"
+            return self.fallback(reason, f"a trace needs that {failed[-1]}" if failed else "mend some of its breaks")
         if self.is_full:
             reason = f"{self.name}() has been traced {len(self.entries)} times (the limit on traces)"
             hint = (
@@ -181,6 +171,7 @@ class Cache:
         except Exception as error:
             self._survive(error)
             entry = self.fallback(f"sot failed with {type(error).__name__}: {error}", "please report this")
+        self.allowance.charge(entry.trace, starts_call=not self.points)
         retraces = why_retraced([other.origin for other in self.entries], failed, entry.trace.guards)
         if self.entries and self.entries[-1].trace.wrong_guesses:
             # To learn the type of a result is part of one trace, as far as the user is concerned.

@@ -21,7 +21,8 @@ from sot.opcodes.resume import Mode, Region
 from sot.opcodes.trace import Call, Frames
 from sot.ops.feedback import Feedback
 from sot.runtime import callees, hosting, metering
-from sot.runtime.cache import FALLBACK, Cache, Entry, Renewals
+from sot.runtime.allowance import Allowance
+from sot.runtime.cache import FALLBACK, Cache, Entry
 from sot.runtime.errors import BreakGraphError
 from sot.runtime.savings import Saving
 from sot.runtime.served import Served
@@ -77,7 +78,7 @@ class Driver:
 
     def clear(self) -> None:
         self.counts = Counts()
-        self.feedback, self.renewals = Feedback(), Renewals()
+        self.feedback, self.allowance = Feedback(), Allowance()
         #: By the number of arguments and the keywords, or by the places of the frames and which values they have.
         self.caches: dict[Any, Cache] = {}
         #: The keywords and sizes of the calls that go to the plain function.
@@ -110,7 +111,7 @@ class Driver:
             return known
         is_closed = isinstance(made := start(), Frames) and len(self.caches) >= limits.RESUMPTIONS
         budget = budget if self.is_thrifty else None
-        cache = Cache(self.name, made, self.backend, self.feedback, self.strictness, budget, self.renewals, is_closed)
+        cache = Cache(self.name, made, self.backend, self.feedback, self.strictness, budget, self.allowance, is_closed)
         return cache if is_closed else self.caches.setdefault(key, cache)
 
     def bypasses(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
@@ -363,7 +364,7 @@ class _Call:
                 is_iterating=any((f, x.header) in driver.interpreted for f, pc, _ in places for x in f.around[pc])
             ),
         )
-        if not (known := len(cache.entries)):
+        if not cache.entries:
             cache.origin = cache.origin._replace(recovers=self.is_recovering)
             cache.follows_guess = self.follows_guess
         self.follows_guess = False
@@ -373,8 +374,6 @@ class _Call:
             if not signal_handlers.has_raised(raised):
                 raise
             return Then.STEP, None, raised
-        if 0 < known < len(cache.entries):
-            self.pacing.note_retrace(cache, ran[0])
         return self._take(cache, *ran)
 
     def as_generator(self) -> Generator[Any, Any, Any] | None:

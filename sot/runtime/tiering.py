@@ -35,8 +35,6 @@ _ROUND_TRIP = 2 * BREAK_COST
 #: After this many new light fragments in a row, or fewer with this many instructions, the rest of the calls that they
 #: lie in is taken to be light too, but for its loops. So is that of the jitted function, if they lie in no call.
 _FRAGMENTS, _INSTRUCTIONS = 24, 20_000
-#: In instructions followed: what any trace takes besides those, and what a call may spend on tracing fragments again.
-_TRACE, _RETRACING = 600, 8000
 _MOST_PROFILES = 64
 
 Point = tuple[Flow, int]
@@ -110,7 +108,7 @@ class Pacing:
         self.light_runs: dict[Cache, int] = {}
         #: What the graphs have saved, less what leaving them has cost.
         self.balance = 0
-        self.fragments = self.instructions = self.effort = 0
+        self.fragments = self.instructions = 0
         self.has_given_up = False
 
     def note(self, cache: Cache, entry: Entry, exit: Exit, saving: Saving) -> None:
@@ -160,11 +158,6 @@ class Pacing:
     def budget(self, *, is_iterating: bool) -> int:
         """For a new fragment. A part of what has been too large gets less, as there may be many such parts."""
         return limits.BUDGET // (6 if is_iterating or self.has_given_up else 1)
-
-    def note_retrace(self, cache: Cache, entry: Entry) -> None:
-        """A fragment that meets new things all the time would never repay its traces."""
-        self.effort += entry.trace.steps + 2 * len(entry.trace.guards) + _TRACE
-        cache.is_spent |= self.effort > _RETRACING and len(cache.entries) > 2
 
     def _note_light(self, cache: Cache, entry: Entry, exit: Exit) -> None:
         profile = self.profile

@@ -468,3 +468,17 @@ def test_a_loop_of_calls_goes_to_the_function_after_one_run():
         assert jitted.cache_info() == (1, 1, 0, 0, 0)
     assert jitted(given[:21]) == windows(given[:21])
     assert jitted.cache_info().traces == 2
+
+
+def test_fragments_that_keep_meeting_new_keys_are_soon_left_to_cpython():
+    def totals(rows):
+        sums, counts = {}, {}
+        for name, amount in rows:
+            sums[name] = sums.get(name, 0.0) + amount
+            counts[name, amount > 5] = counts.get((name, amount > 5), 0) + 1
+        return {name: [total, sum(n for (key, _), n in counts.items() if key == name)] for name, total in sums.items()}
+
+    rows, jitted = [(f"S{k * 7 % 150}", float(k % 11)) for k in range(3000)], sot.jit(totals)
+    for _ in range(tiering.RUNS + 2):
+        assert jitted(rows) == totals(rows)
+    assert jitted.cache_info().traces < 20
