@@ -126,14 +126,20 @@ class _Exchange:
         loop, kernel, b, copier = self.loop, self.kernel, Builder(), Copier(only=self.varying)
         safepoint, position, start = safepoint_of(loop), b.variable(0, "position"), copier.value(loop.index)
         assert safepoint and safepoint.exit
-        exit, (indices, earlier) = copier.exit(safepoint.exit), points[safepoint.exit]
-        assert exit
-        points[exit] = CommitPoint(tuple(map(copier.value, indices)), earlier)
+
+        def for_batch(given: Exit) -> Exit:
+            exit, (indices, earlier) = copier.exit(given), points[given]
+            assert exit
+            points[exit] = CommitPoint(tuple(map(copier.value, indices)), earlier)
+            return exit
+
+        exit = for_batch(safepoint.exit)
         with b.counting(0, loop.stop, "batch", carried=(position, *loop.carried)):
             b.add(Let(start, position), *(Let(copier.value(let.name), x) for x, let in self.params.items()))
             for given in self.before_safepoint() or ():
                 node = copier.node(given)
-                b.add(Compute.of(node).but(exit=given.exit) if node.op is Op.PYTHON else Primitive(node))
+                own = given.exit and for_batch(given.exit)
+                b.add(Compute.of(node).but(exit=own) if node.op is Op.PYTHON else Primitive(node))
             b.add(safepoint.but(exit=exit))
             most = same(_LONGEST // max(1, int(kernel_cycles(collapsed(kernel), target))))
             longest = (most // same(kernel.iterations).max(1)).min(_BATCH).max(1)

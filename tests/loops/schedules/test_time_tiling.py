@@ -4,6 +4,7 @@ import numpy as np
 
 from sot.loops.ir.statements import For
 from sot.loops.schedules.time_tiling import tile_time
+from sot.testing import assert_same_as_python
 from tests.loops.stages import changes, lines, texts
 
 
@@ -60,3 +61,16 @@ def test_the_callers_array_is_not_overwritten():
         return y
 
     assert not changes(tile_time, powers, np.ones(100), np.ones(100), 50)
+
+
+def test_a_loop_that_is_taken_up_half_way():
+    """Stepping its iterator has an exit that only the loop uses."""
+
+    def scale(u, v, count):
+        number = count**30 % 7
+        for _ in range(count):
+            np.multiply(u, 2.0, out=v)
+            number = number * 5 + 3
+        return number
+
+    assert_same_as_python(scale, np.ones(19), np.zeros(19), 19)
