@@ -225,6 +225,9 @@ class Cache:
 
     def _note_variation(self, guard: Guard, values: Sequence[Any]) -> None:
         """What has been seen to vary is not taken for a constant again."""
+        if guard.test is Test.INT:
+            # It was no constant. The first int beyond 64 bits may still be one.
+            return
         if guard.test is not Test.ARRAY:
             self.varied.add(guard.source)
             return
