@@ -19,3 +19,9 @@ def assign_masked(data: Any, mask: Any, key: Any, value: Any, is_masked: Any) ->
 def update_masked(target: Any, update: Any, mask: Any, other_mask: Any, other_data: Any) -> Any:
     mask |= other_mask
     return update(target, other_data)
+
+
+def divide_masked(target: Any, data: Any, mask: Any, divisor: Any, is_refused: Any) -> Any:
+    mask |= is_refused
+    data /= np.where(mask, divisor.dtype.type(1), divisor)
+    return target

@@ -20,7 +20,7 @@ class Options(NamedTuple):
     uses_bottleneck: bool
 
 
-def options() -> tuple[Any, ...]:
+def options(_: object = None) -> tuple[Any, ...]:
     """`get_option` would take longer than a short formula, and warn of the options that are deprecated."""
     modules = sys.modules
     config = modules["pandas._config.config"]._global_config
@@ -112,6 +112,12 @@ def takes_columns(frame: Any) -> bool:
     columns = frame.columns
     is_named = type(columns) is sys.modules["pandas"].Index and columns.dtype.kind in "OU"
     return is_named and len(frame._mgr.blocks) < _MANY_BLOCKS and not vars(frame).get("_is_copy")
+
+
+def owns_column(frame: Any, name: str) -> bool:
+    """Like `owns_values`."""
+    manager = frame._mgr
+    return not manager.blocks[manager.blknos[_position(frame, name)]].refs.has_reference() or not options()[0]
 
 
 def with_column(frame: Any, name: str, value: Any, *made_before: Any) -> Any:

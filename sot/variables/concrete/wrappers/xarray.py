@@ -10,7 +10,7 @@ from sot.variables.concrete.wrappers.labels import is_plain_array, same_index
 _OPTIONS = "keep_attrs arithmetic_join arithmetic_broadcast arithmetic_compat use_bottleneck use_numbagg".split()
 
 
-def options() -> tuple[Any, ...]:
+def options(_: object = None) -> tuple[Any, ...]:
     return tuple(map(sys.modules["xarray.core.options"].OPTIONS.get, _OPTIONS))
 
 

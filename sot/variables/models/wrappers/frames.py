@@ -57,6 +57,13 @@ class Assignments(Var):
         return out.call(concrete.with_column, before, out.constant(self.name), *others)
 
 
+def _row_and_name(tr: Tracer, key: Var) -> tuple[Var, str]:
+    tr.g.require(isinstance(key, TupleVar) and len(key.items) == 2)
+    row, name = (part.resolve(tr) for part in key.parts())
+    tr.g.require(isinstance(name, ConstVar) and name.cls is str)
+    return row, name.constant(tr)
+
+
 class FrameVar(LibraryVar):
     """It comes from outside. Its contents are `Assignments`, if there have been any."""
 
@@ -68,6 +75,9 @@ class FrameVar(LibraryVar):
         self._untouched, self._is_frozen = Structure(()), False
         #: The series that have been taken from each column.
         self._readers: dict[Hashable, list[SeriesVar]] = {}
+        #: The columns to whose items the trace has written, and those that share their arrays with a series.
+        self._written: set[Hashable] = set()
+        self._borrowed: set[Hashable] = set()
 
     def initial(self, tr: Tracer) -> Var:
         return self._untouched
@@ -114,10 +124,8 @@ class FrameVar(LibraryVar):
             tr.g.require(key.cls is int)
             tr.g.require((-self.length(tr) <= key.lower(tr)) & (key.lower(tr) < self.length(tr)))
             return RowVar(tr, Rows(tr, self, indexer), key)
-        tr.g.require(isinstance(key, TupleVar) and len(key.items) == 2)
-        row, name = (part.resolve(tr) for part in key.parts())
-        tr.g.require(isinstance(name, ConstVar) and name.cls is str)
-        return self._column(tr, name.constant(tr)).select(tr, row, indexer)
+        row, name = _row_and_name(tr, key)
+        return self._series(tr, name).select(tr, row, indexer)
 
     def _assigned(self, tr: Tracer) -> Mapping[Hashable, Var]:
         return state.columns if isinstance(state := self._state(tr), Assignments) else {}
@@ -133,7 +141,17 @@ class FrameVar(LibraryVar):
         return tr.wrap(concrete.column_values(self.real, name), source).lower(tr)
 
     def _column(self, tr: Tracer, name: str | int) -> SeriesVar:
-        data, state, is_lazy = self.values_of(tr, name), self._state(tr), options(tr).copy_on_write
+        """It would keep its values if the frame were written to, so in a loop that must not have happened."""
+        tr.g.require(name not in self._written or tr.evaluator.is_unconditional())
+        column = self._series(tr, name)
+        column.member_of = self._state(tr), name
+        column.is_copy = not options(tr).copy_on_write and name in self._assigned(tr)
+        self._readers.setdefault(name, []).append(column)
+        return column
+
+    def _series(self, tr: Tracer, name: str | int) -> SeriesVar:
+        """One around the very array of a column, which the program must not get."""
+        data, is_lazy = self.values_of(tr, name), options(tr).copy_on_write
         label = Label(name)
         if type(name) is int:
             source = Applied(self.source, concrete.column_name, arguments=(name,))
@@ -143,8 +161,6 @@ class FrameVar(LibraryVar):
         index = self.index.copied(concrete.view_of) if is_lazy else self.index
         column = SeriesVar(self.cls._constructor_sliced)
         column.keep(tr, Wrapped(data, SeriesLabels(index, label, attrs)))
-        column.member_of, column.is_copy = (state, name), not is_lazy and name in self._assigned(tr)
-        self._readers.setdefault(name, []).append(column)
         return column
 
     def common_dtype(self, tr: Tracer) -> np.dtype[Any]:
@@ -156,7 +172,8 @@ class FrameVar(LibraryVar):
         return np.dtype(object) if len(dtypes) > 1 and np.dtype(bool) in dtypes else np.result_type(*dtypes)
 
     def freeze(self, tr: Tracer) -> Var:
-        """The frame as it is now. The trace assigns no more columns."""
+        """The frame as it is now. The trace changes it no more."""
+        tr.g.require(not self._written or tr.evaluator.is_unconditional())
         self._is_frozen = True
         return self._state(tr)
 
@@ -165,17 +182,28 @@ class FrameVar(LibraryVar):
         slots = (var for frame in tr.evaluator.frame.outwards() for var in frame.slots)
         is_held = not isinstance(self.source, Argument) or any(var.source == self.source for var in slots)
         has_room = getattr(self._state(tr), "count", 0) < _MOST_ASSIGNMENTS
-        is_open = is_held and has_room and not self._is_frozen and tr.evaluator.is_unconditional()
-        return is_open and tr.ask(self.source, self.real, concrete.takes_columns)
+        return is_held and has_room and not self._is_frozen and tr.ask(self.source, self.real, concrete.takes_columns)
 
-    def assign(self, tr: Tracer, key: Var, value: Var) -> None:
+    def _assign_items(self, tr: Tracer, key: Var, value: Var, indexer: str) -> None:
+        row, name = _row_and_name(tr, key)
+        column = self._series(tr, name)
+        tr.g.require(indexer != "iloc" and name not in self._readers and name not in self._borrowed)
+        tr.g.require(name in self._assigned(tr) or tr.ask(self.source, self.real, concrete.owns_column, name))
+        self._written.add(name)
+        column.assign(tr, row, value, indexer)
+
+    def assign(self, tr: Tracer, key: Var, value: Var, indexer: str = "") -> None:
         signature(tr, self.source, self.real, concrete.frame_signature)
-        tr.g.require(isinstance(key, ConstVar) and key.cls is str and self._may_assign(tr))
+        tr.g.require(self._may_assign(tr))
+        if indexer:
+            return self._assign_items(tr, key, value, indexer)
+        tr.g.require(isinstance(key, ConstVar) and key.cls is str and tr.evaluator.is_unconditional())
         tr.g.require(self.length(tr) > 0)
         if isinstance(value, SeriesVar):
             x = value.wrapped(tr)
             tr.g.require(bool(self.index.compare(tr, x.labels.index, agrees)))
             value.lend(tr)
+            self._borrowed.add(key.constant(tr))
             # Without copy-on-write pandas takes its copy now, and the exit may come after a write.
             data = x.data if options(tr).copy_on_write else np.copy(x.data)
             value = value if data is x.data else value.holding(tr, replace(x, data=data))
@@ -183,7 +211,7 @@ class FrameVar(LibraryVar):
             tr.g.require(is_numeric(value) and is_real(given := value.lower(tr)))
             tr.g.require(len(shape_of(given)) == is_array(given))
             data = np.copy(given) if is_array(given) else ops.apply(tr.g, np.full, [self.length(tr), given], {})
-            value = tr.lift(data) if is_array(given) else value
+            value = tr.lift(data)
         same_size(tr.g, data.size, self.length(tr))
         name = key.constant(tr)
         readers = [x for x in self._readers.get(name, ()) if tr.heap.get(x)]

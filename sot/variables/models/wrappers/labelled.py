@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,6 +13,8 @@ import numpy as np
 
 from sot import ops
 from sot.graph.layout import is_one
+from sot.ops import Sym
+from sot.ops.calls import has_happened
 from sot.ops.elementwise import cast, same_size
 from sot.ops.signals import Unsupported
 from sot.ops.sym import dtype_of, is_array, shape_of, unwrap
@@ -22,6 +25,7 @@ from sot.variables.models.wrappers.trackers import Wrapped
 from sot.variables.state.base import Var
 from sot.variables.state.tracer import Tracer
 
+_ACCELERATORS = ("bottleneck", "numbagg")
 FP_ERRORS = ("divide", "over", "under", "invalid")
 
 
@@ -100,7 +104,8 @@ def copied(operation: Operation, x: Wrapped) -> Any:
 
 def skipped(operation: Operation, x: Wrapped, skipna: Any) -> Any:
     """Which elements a reduction leaves out."""
-    operation.g.reorders = True
+    # Otherwise the rules have the libraries' very bits, where NumPy runs their nodes.
+    operation.g.reorders |= x.data.dtype == np.float32 or not sys.modules.keys().isdisjoint(_ACCELERATORS)
     operation.g.require(type(skipna := operation.constant(skipna)) in (bool, type(None)))
     return None if skipna is False else missing.nans(x.data)
 
@@ -134,10 +139,12 @@ def count(operation: Operation, x: Wrapped, axis: Any) -> Any:
 
 
 def require_all(operation: Operation, condition: Any) -> None:
-    """Where the run finds it false, the library takes over."""
-    operation.g.require(
-        ops.apply(operation.g, operator.truth, [condition.all() if is_array(condition) else condition], {})
-    )
+    """Where a run finds it false, the library takes over. Outside loops it then gets this one operation for good."""
+    g = operation.g
+    holds = ops.apply(g, operator.truth, [condition.all() if is_array(condition) else condition], {})
+    if isinstance(holds, Sym) and g.hint(holds) is None and g.may_watch():
+        g.require(not has_happened(g, ops.apply(g, operator.not_, [holds], {}), g.place("a wrapper's usual case")))
+    g.require(holds)
 
 
 def kind_of(x: Any) -> str:

@@ -81,7 +81,7 @@ def _keeping(g: Builder, result: Any, mask: Any, under: Any) -> Any:
         return missing.filled(g, result, mask, cast(g, under, result.dtype))
 
 
-def _outside_domain(g: Builder, ufunc: np.ufunc, *values: Any) -> Any:
+def outside_domain(g: Builder, ufunc: np.ufunc, *values: Any) -> Any:
     with g.ignoring(*FP_ERRORS):
         if ufunc in _DIVISIONS:
             with np.errstate(all="ignore"):
@@ -97,7 +97,7 @@ def function(operation: Operation, ufunc: np.ufunc, *operands: Any) -> Wrapped:
     values = [x.data for x in given]
     with g.ignoring("divide", "invalid"):
         result = ufunc(*values)
-    outside = _outside_domain(g, ufunc, *values)
+    outside = outside_domain(g, ufunc, *values)
     if outside is None:
         mask, has_mask = _union(g, *given), reduce(_either, [x.has_mask for x in given])
     else:
@@ -118,7 +118,7 @@ def ufunc(operation: Operation, function: Any, *operands: Any) -> Wrapped:
     mask = reduce(np.logical_or, [full_mask(g, x) for x in given])
     if len(given) == 1 and isinstance(given[0].has_mask, Sym):
         _share(operation, given[0])
-    if (outside := _outside_domain(g, function, *values)) is not None:
+    if (outside := outside_domain(g, function, *values)) is not None:
         fill = sys.modules["numpy.ma.core"].ufunc_fills[function]
         outside, fill = (outside, fill[-1]) if function in _DIVISIONS else (outside | mask, fill)
         result, mask = _keeping(g, result, outside, fill), mask | outside
@@ -314,7 +314,6 @@ def cumsum(operation: Operation, x: Wrapped, axis: Any = None) -> Wrapped:
 
 def _reduced(operation: Operation, x: Wrapped, data: Any, axis: Any, keepdims: Any) -> Wrapped:
     """A single result would be `np.ma.masked` if all are."""
-    operation.g.reorders = True
     if x.mask is None:
         return Wrapped(data)
     mask = x.mask.all(axis, keepdims=keepdims)
@@ -377,7 +376,7 @@ def _statistic(
     """`mean`, `var` or `std`. For an array with `nomask` they are NumPy's own, which differ for what is not finite."""
     g, (axis, keepdims, ddof) = operation.g, operation.constant((axis, keepdims, ddof))
     g.require(ddof.keys() <= ({"ddof"} if name != "mean" else set()) and type(ddof.get("ddof", 0)) is int)
-    g.reorders = True
+    g.reorders |= x.data.dtype != float
     bare = operation.variant(replace(x, mask=None), sample(x.data.dtype, x.data.ndim))
     bare_has_mask = np.bool_(np.ma.getmask(bare) is not np.False_)
     if x.mask is None:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from sot import ops
-from sot.graph.guards import Applied, Attribute, Source, Test, fixed
+from sot.graph.guards import Applied, Attribute, Source, Test
 from sot.graph.recipes import Recipe
 from sot.graph.trees import leaves
 from sot.ops.elementwise import cast, same_size
@@ -32,10 +32,18 @@ from sot.variables.models.wrappers.labels import (
     name_from,
 )
 from sot.variables.models.wrappers.operations import SIZE, Operation, is_int, is_real
-from sot.variables.models.wrappers.trackers import Contents, LibraryVar, Wrapped, WrapperVar, or_opaque, signature
+from sot.variables.models.wrappers.trackers import (
+    Contents,
+    LibraryVar,
+    Wrapped,
+    WrapperVar,
+    guarded_options,
+    or_opaque,
+    signature,
+)
 from sot.variables.objects.functions import MethodVar
 from sot.variables.objects.instances import ObjectVar
-from sot.variables.state.base import Structure, Var, expect
+from sot.variables.state.base import Structure, Var
 from sot.variables.state.lessons import Lesson
 from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.tracer import Tracer
@@ -53,8 +61,7 @@ class SeriesLabels:
 
 
 def options(tr: Tracer) -> concrete.Options:
-    source = fixed(concrete.options, "the options of pandas")
-    found = concrete.Options(*tr.ask(source, concrete.options, operator.call, name=str(source)))
+    found = concrete.Options(*guarded_options(tr, "pandas", concrete.options))
     tr.g.require(not found.inf_is_na and found.copy_on_write != "warn")
     return found
 
@@ -310,7 +317,6 @@ class Indexer(Structure):
             return owner.select(tr, key, self.name)  # type: ignore[no-any-return]
 
     def set_item(self, tr: Tracer, key: Var, value: Var) -> None:
-        owner = self.items[0].resolve(tr)
+        owner: Any = self.items[0].resolve(tr)
         with or_opaque(f"assigning to .{self.name}[]", owner.cls):
-            tr.g.require(isinstance(owner, SeriesVar))
-            expect(owner, SeriesVar).assign(tr, key, value.resolve(tr), self.name)
+            owner.assign(tr, key, value.resolve(tr), self.name)

@@ -21,6 +21,7 @@ from sot.ops.sym import is_array
 from sot.variables.concrete.wrappers import subclasses as concrete
 from sot.variables.iterators.sequences import SequenceIterator
 from sot.variables.models.wrappers import masked_rules
+from sot.variables.models.wrappers.labelled import require_all
 from sot.variables.models.wrappers.labels import NO_LABEL, Label, Tokens
 from sot.variables.models.wrappers.masked_rules import full_mask, masked
 from sot.variables.models.wrappers.operations import CONVERTING, DELEGATING, Operation, ProbedVar, lowered, on_arrays
@@ -100,6 +101,9 @@ class MaskedVar(SubclassVar, ProbedVar):
         """It keeps the default fill value once that has been asked for."""
         x = operation.operands[self]
         if (labels := self.read_labels(operation.specimens[x], operation)) != x.labels:
+            if x.data.dtype.kind != "f":
+                # With `nomask` it would not have been, and a quotient would then have another default.
+                require_all(operation, x.has_mask)
             self.keep(operation.tr, replace(x, labels=labels))
 
     def update(self, tr: Tracer, x: Wrapped) -> None:
@@ -128,6 +132,8 @@ class MaskedVar(SubclassVar, ProbedVar):
         return self.holding(tr, replace(x, data=data, mask=mask))
 
     def modelled_call(self, tr: Tracer, function: Any, args: Sequence[Var], kwargs: Mapping[str, Var]) -> Outcome:
+        if function is operator.itruediv and args[0] is self:
+            return self._divide_in_place(tr, args[1])
         if function in masked_rules.UPDATES and args[0] is self and isinstance(args[1], MaskedVar):
             x, other = self.wrapped(tr), args[1].wrapped(tr)
             if x.mask is not None and other.mask is not None:
@@ -138,6 +144,15 @@ class MaskedVar(SubclassVar, ProbedVar):
         # Other functions that convert their arguments may keep a subclass.
         tr.g.require(function not in CONVERTING or function is np.where)
         return super().modelled_call(tr, function, args, kwargs)
+
+    def _divide_in_place(self, tr: Tracer, other: Var) -> Outcome:
+        x, given = self.wrapped(tr), masked_rules.split(tr.g, lowered(tr, other, lambda each: each.wrapped(tr)))
+        tr.g.require(self.is_unpatched(tr, "__itruediv__") and x.mask is not None and x.data.dtype.kind == "f")
+        tr.g.require(other.cls is self.cls or not isinstance(other, WrapperVar))
+        tr.g.require(tr.lift(x.has_mask).truth(tr))
+        outside = masked_rules.outside_domain(tr.g, np.divide, x.data, given.data)
+        parts = (x.data, x.mask, given.data, outside if given.mask is None else outside | given.mask)
+        return Invoke(polyfill("divide_masked"), [self, *map(tr.lift, parts)])
 
     def select(self, tr: Tracer, key: Var) -> Var:
         x, index = self.wrapped(tr), _key(tr, key)

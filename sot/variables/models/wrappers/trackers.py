@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from sot.graph.guards import Applied, Source, Test
+from sot.graph.guards import Applied, Source, Test, fixed
 from sot.graph.printer import name_of
 from sot.graph.recipes import Recipe
 from sot.ops import GraphBreak, Sym
@@ -73,13 +73,17 @@ def or_opaque(what: str, cls: type) -> Iterator[None]:
         ) from None
 
 
-def signature(tr: Tracer, source: Source, real: Any, signature_of: Callable[[Any], Any]) -> Any:
+def signature(tr: Tracer, source: Source, real: Any, signature_of: Callable[[Any], Any], name: str = "") -> Any:
     found = signature_of(real)
-    name = f"that {source} has labels of the same kinds" if found is not None else f"that {source} has no model"
+    name = name or f"that {source} has {'no model' if found is None else 'labels of the same kinds'}"
     tr.guard(Applied(source, has_signature, name, (signature_of, found)), Test.IS, True)
     if found is None:
         raise Unsupported
     return found
+
+
+def guarded_options(tr: Tracer, library: str, read: Callable[[Any], Any]) -> Any:
+    return signature(tr, fixed(read, library), None, read, f"that {library} has the same options")
 
 
 class LibraryVar(Modelled):

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from sot.graph.guards import Applied, Attribute, Item, Source, fixed
+from sot.graph.guards import Applied, Attribute, Item, Source
 from sot.graph.recipes import Recipe
 from sot.graph.trees import leaves
 from sot.ops.signals import Unsupported
@@ -38,6 +38,7 @@ from sot.variables.models.wrappers.trackers import (
     LibraryVar,
     Wrapped,
     WrapperVar,
+    guarded_options,
     or_opaque,
     polyfill,
     signature,
@@ -197,8 +198,7 @@ class DataArrayVar(LabelledVar):
         return ArrayLabels(*variable(specimen._variable), tokens.read_name(specimen.name), coords)
 
     def check_options(self, operation: Operation) -> None:
-        source = fixed(concrete.options, "the options of xarray")
-        operation.tr.ask(source, concrete.options, operator.call, name=str(source))
+        guarded_options(operation.tr, "xarray", concrete.options)
 
     def note_use(self, operation: Operation) -> None:
         """`xarray.where` may change the attributes of coordinates that its result shares with an operand."""

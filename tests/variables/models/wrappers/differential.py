@@ -239,7 +239,9 @@ def check(library, line, seed, *, tame=False, backend="numpy"):
     info = jitted.cache_info()
     is_whole = not (info.breaks or info.fallbacks or info.exits)
     is_eager = line.startswith("copy-on-write: ") and sys.modules["pandas"].__version__ < "3"
-    assert not tame or is_whole != (is_eager or line.startswith("opaque: ")), (
+    is_opaque = is_eager or line.startswith("opaque: ")
+    # In a loop, an opaque call need not be a break.
+    assert not tame or (is_opaque and "for " in line) or is_whole != is_opaque, (
         info,
         outcome(partial(explained, plain), library, seed, tame)[0],
     )

@@ -138,6 +138,26 @@ def test_a_side_exit_in_a_loop_over_rows_goes_on_with_real_ones(pd, backend):
     assert_same_as_python(grow, pd.DataFrame({"a": np.full(40, 1000), "b": X}), np.zeros(40), backend=backend)
 
 
+def test_an_unusual_case_takes_one_side_exit_and_is_then_left_to_the_library(pd):
+    quotient, a = sot.jit(lambda a, b: (a // b) * 2.0, backend="numpy"), pd.Series(np.arange(40))
+    for _ in range(3):
+        pd.testing.assert_series_equal(quotient(a, a), (a // a) * 2.0)
+    assert quotient.cache_info().exits <= 1 < quotient.cache_info().breaks
+
+
+@pytest.mark.parametrize("library", ["pandas", "xarray", "numpy.ma"])
+def test_reductions_that_numpy_runs_have_the_librarys_bits(library):
+    """So a small call may go to either."""
+
+    def summary(a):
+        return [float(x) for x in (a.sum(), a.mean(), a.var(), a.std(ddof=1), a.prod())]
+
+    for seed in range(8):
+        x = np.random.default_rng(seed).normal(1, 0.7, 300)
+        x[::7] = np.nan if library != "numpy.ma" else 9
+        assert_same_as_python(summary, wrapped(library, x), breaks=0, backend="numpy", ulps=0)
+
+
 def test_an_overflow_warns_where_the_library_does(pd):
     big = pd.Series([1e308, 1e3])
     assert_same_as_python(lambda a: a * a / 0, big, breaks=0)
