@@ -47,7 +47,7 @@ from sot.variables.values.strings import OutsideText
 
 Operator: TypeAlias = Callable[..., Any]
 
-_MIRRORED = {"lt": "gt", "le": "ge", "eq": "eq", "ne": "ne", "gt": "lt", "ge": "le"}
+MIRRORED = {"lt": "gt", "le": "ge", "eq": "eq", "ne": "ne", "gt": "lt", "ge": "le"}
 _SYMBOLS = dict(
     zip(
         "add sub mul matmul truediv floordiv mod lshift rshift and or xor lt le gt ge pow divmod".split(),
@@ -124,7 +124,7 @@ def binary(tr: Tracer, fn: Operator, a: Var, b: Var) -> Outcome:
         if isinstance(each, Modelled) and _is_operand(a) and _is_operand(b):
             return each.override(tr, fn, [a, b], {})
     plain = IN_PLACE.get(fn, fn)
-    names = (f"__{_name(plain)}__", f"__{_MIRRORED.get(_name(plain), 'r' + _name(plain))}__")
+    names = (f"__{_name(plain)}__", f"__{MIRRORED.get(_name(plain), 'r' + _name(plain))}__")
     if not _is_numpy(a) and not _is_numpy(b) and not (plain is operator.mod and a.cls is str):
         a, b = plain_number(tr, a, *names), plain_number(tr, b, *names)
     for rule in (_on_subclasses, _on_sequences, _on_numbers, _on_text, _on_containers, _on_data):
@@ -147,7 +147,7 @@ def _on_subclasses(tr: Tracer, fn: Operator, plain: Operator, a: Var, b: Var) ->
     if fn is operator.iadd and base is list and not tr.lookup(b.cls, "__radd__"):
         tr.call(ConstVar(list.extend), [a, b])
         return a
-    if _acts_as(tr, b, base, f"__{_MIRRORED.get(name, 'r' + name)}__"):
+    if _acts_as(tr, b, base, f"__{MIRRORED.get(name, 'r' + name)}__"):
         return binary(tr, plain, plain_sequence(tr, a, base), plain_sequence(tr, b, base))
     return None
 
@@ -246,7 +246,7 @@ def _on_containers(tr: Tracer, fn: Operator, plain: Operator, a: Var, b: Var) ->
     if isinstance(a, SliceVar) and isinstance(b, SliceVar):
         a, b = TupleVar(a.items), TupleVar(b.items)
     if isinstance(a, TupleVar) and isinstance(b, TupleVar):
-        names = (f"__{fn.__name__}__", f"__{_MIRRORED[fn.__name__]}__")
+        names = (f"__{fn.__name__}__", f"__{MIRRORED[fn.__name__]}__")
         if all(inherits(tr, x.cls, name, tuple) for x, name in zip((a, b), names)):
             return by_polyfill("compare_sequences", tr, ConstVar(fn), TupleVar(a.items), TupleVar(b.items))
     if all(isinstance(x, ListVar | RuntimeVar) and x.cls is list for x in (a, b)):
@@ -258,11 +258,11 @@ def _on_containers(tr: Tracer, fn: Operator, plain: Operator, a: Var, b: Var) ->
 
 def _by_special_methods(tr: Tracer, fn: Operator, plain: Operator, a: Var, b: Var) -> Outcome:
     name = _name(plain)
-    mirrored = f"__{_MIRRORED.get(name, 'r' + name)}__"
+    mirrored = f"__{MIRRORED.get(name, 'r' + name)}__"
     attempts = [(a, f"__{name}__", b)]
-    if a.cls is not b.cls or name in _MIRRORED:
+    if a.cls is not b.cls or name in MIRRORED:
         first = a.cls is not b.cls and any(base is a.cls for base in tr.mro(b.cls))
-        if first and name not in _MIRRORED:
+        if first and name not in MIRRORED:
             first = getattr(a.cls, mirrored, None) is not getattr(b.cls, mirrored, None)
         attempts.insert(0 if first else 1, (b, mirrored, a))
     if fn is not plain:
@@ -273,7 +273,7 @@ def _by_special_methods(tr: Tracer, fn: Operator, plain: Operator, a: Var, b: Va
     if name in ("add", "mul") and any(issubclass(x.cls, str | bytes | tuple | list) for x in (a, b)) and not calls:
         raise GraphBreak(f"{_SYMBOLS[name]} is applied to a {a.cls.__name__} and a {b.cls.__name__}")
     operands = f"'{a.cls.__name__}' and '{b.cls.__name__}'"
-    if name in _MIRRORED:
+    if name in MIRRORED:
         message = f"'{_SYMBOLS[name]}' not supported between instances of {operands}"
     else:
         symbol = _SYMBOLS[name] if fn is plain else _SYMBOLS[name].split()[0] + "="

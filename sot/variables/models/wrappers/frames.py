@@ -57,6 +57,10 @@ class Assignments(Var):
         return out.call(concrete.with_column, before, out.constant(self.name), *others)
 
 
+class _Readers(dict[tuple[Var, Hashable], list[SeriesVar]]):
+    """The series that have been taken from each column of each frame."""
+
+
 def _row_and_name(tr: Tracer, key: Var) -> tuple[Var, str]:
     tr.g.require(isinstance(key, TupleVar) and len(key.items) == 2)
     row, name = (part.resolve(tr) for part in key.parts())
@@ -73,8 +77,6 @@ class FrameVar(LibraryVar):
         super().__init__(cls, source, real)
         self.index = Label(real.index, Attribute(source, "index"))
         self._untouched, self._is_frozen = Structure(()), False
-        #: The series that have been taken from each column.
-        self._readers: dict[Hashable, list[SeriesVar]] = {}
         #: The columns to whose items the trace has written, and those that share their arrays with a series.
         self._written: set[Hashable] = set()
         self._borrowed: set[Hashable] = set()
@@ -101,7 +103,7 @@ class FrameVar(LibraryVar):
         if name in ("itertuples", "iterrows"):
             return BoundMethod([self, ConstVar(name)])
         if name == "index":
-            return IndexVar(tr, self.index, self.length(tr))
+            return IndexVar(tr, self, self.index)
         if name == "shape":
             return tr.lift((self.length(tr), self._width(tr)))
         return self._column(tr, name) if is_free(tr, self.cls, name) else None
@@ -146,7 +148,7 @@ class FrameVar(LibraryVar):
         column = self._series(tr, name)
         column.member_of = self._state(tr), name
         column.is_copy = not options(tr).copy_on_write and name in self._assigned(tr)
-        self._readers.setdefault(name, []).append(column)
+        tr.notes(_Readers).setdefault((self, name), []).append(column)
         return column
 
     def _series(self, tr: Tracer, name: str | int) -> SeriesVar:
@@ -187,7 +189,7 @@ class FrameVar(LibraryVar):
     def _assign_items(self, tr: Tracer, key: Var, value: Var, indexer: str) -> None:
         row, name = _row_and_name(tr, key)
         column = self._series(tr, name)
-        tr.g.require(indexer != "iloc" and name not in self._readers and name not in self._borrowed)
+        tr.g.require(indexer != "iloc" and (self, name) not in tr.notes(_Readers) and name not in self._borrowed)
         tr.g.require(name in self._assigned(tr) or tr.ask(self.source, self.real, concrete.owns_column, name))
         self._written.add(name)
         column.assign(tr, row, value, indexer)
@@ -214,5 +216,5 @@ class FrameVar(LibraryVar):
             value = tr.lift(data)
         same_size(tr.g, data.size, self.length(tr))
         name = key.constant(tr)
-        readers = [x for x in self._readers.get(name, ()) if tr.heap.get(x)]
+        readers = [x for x in tr.notes(_Readers).get((self, name), ()) if tr.heap.get(x)]
         tr.write(self, Assignments(self._state(tr), name, value, tr.lift(data), readers))

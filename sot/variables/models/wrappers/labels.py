@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import partial
 from typing import Any, TypeAlias
 
 from sot.graph.constants import spelling
@@ -32,23 +33,24 @@ class _Maker(Var):
         return self.make(out)
 
 
+def _recipe(value: Any, source: Source | None, copier: Callable[[Any], Any] | None, out: Rebuilder) -> Recipe:
+    original = out.of(LazyVar(value, source)) if source else out.constant(value)
+    return out.call(copier, original) if copier else original
+
+
 class Label:
     """An outside object or a constant, or what `copier` makes of one. Those of one origin are equal."""
 
     def __init__(self, value: Any, source: Source | None = None, copier: Callable[[Any], Any] | None = None) -> None:
         self.value, self.source, self.copier = value, source, copier
         self.origin: Hashable = source or spelling(value)
-        self.tracker: Var = _Maker(self._recipe)
+        self.tracker: Var = _Maker(partial(_recipe, value, source, copier))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Label) and (self.origin, self.copier) == (other.origin, other.copier)
 
     def __hash__(self) -> int:
         return hash(self.origin)
-
-    def _recipe(self, out: Rebuilder) -> Recipe:
-        original = out.of(LazyVar(self.value, self.source)) if self.source else out.constant(self.value)
-        return out.call(self.copier, original) if self.copier else original
 
     def copied(self, copier: Callable[[Any], Any]) -> Label:
         return Label(self.value, self.source, copier)
@@ -81,13 +83,10 @@ class Untracked(Label):
 
     def __init__(self, tr: Tracer) -> None:
         super().__init__(None)
-        self.site = Untracked, tr.evaluator.site()
-        self.origin = object()
-        if (Lesson.INTERPRET, self.site) in tr.lessons or not tr.has_objects:
+        site = Untracked, tr.evaluator.site()
+        self.origin, self.tracker = object(), _Maker(lambda out: out.tr.learn(Lesson.INTERPRET, site))
+        if (Lesson.INTERPRET, site) in tr.lessons or not tr.has_objects:
             raise Unsupported
-
-    def _recipe(self, out: Rebuilder) -> Recipe:
-        out.tr.learn(Lesson.INTERPRET, self.site)
 
     def copied(self, copier: Callable[[Any], Any]) -> Label:
         return self

@@ -29,6 +29,7 @@ from sot.variables.concrete.wrappers.labels import is_plain_dtype
 from sot.variables.containers.sequences import ListVar, TupleVar
 from sot.variables.models.wrappers.labels import Tokens
 from sot.variables.models.wrappers.trackers import LibraryVar, Wrapped, WrapperVar
+from sot.variables.objects.operators import MIRRORED
 from sot.variables.state.base import Outcome, Var
 from sot.variables.state.tracer import Tracer
 
@@ -38,7 +39,6 @@ Rule: TypeAlias = Callable[..., Any]
 #: Of each axis of a specimen.
 SIZE = 3
 _MOST_AXES = 8
-_MIRRORED = {"lt": "gt", "le": "ge", "eq": "eq", "ne": "ne", "gt": "lt", "ge": "le"}
 #: NumPy's functions that call the method of the same name, or of the one given.
 DELEGATING = {
     function: function.__name__ for function in named("sum prod mean var std min max any all clip round cumsum")
@@ -124,7 +124,7 @@ class ProbedVar(WrapperVar):
         kind = type(self)
         if function in UFUNCS or function in IN_PLACE:
             name = function.__name__.rstrip("_")
-            for each in (name, _MIRRORED.get(name, f"r{name}")):
+            for each in (name, MIRRORED.get(name, f"r{name}")):
                 tr.g.require(self.is_unpatched(tr, f"__{each}__"))
             if function in IN_PLACE and args[0] is not self:
                 return self.update_array(tr, function, args)

@@ -18,7 +18,7 @@ from sot.ops.signals import Unsupported
 from sot.ops.sym import dtype_of, is_array, shape_of
 from sot.variables.concrete.wrappers import pandas as concrete
 from sot.variables.concrete.wrappers.labels import same_index
-from sot.variables.containers.sequences import is_numeric
+from sot.variables.containers.sequences import TupleVar, is_numeric
 from sot.variables.models.wrappers import series_rules
 from sot.variables.models.wrappers.labelled import LabelledVar
 from sot.variables.models.wrappers.labels import (
@@ -155,7 +155,7 @@ class SeriesVar(LabelledVar):
         if name in INDEXERS:
             return Indexer(self, name)
         if name == "index":
-            return IndexVar(tr, self.wrapped(tr).labels.index, self.length(tr))
+            return IndexVar(tr, self, self.wrapped(tr).labels.index)
         if name == "values":
             return self.export(tr, operator.attrgetter(name))
         if name == "name":
@@ -233,27 +233,27 @@ class SeriesVar(LabelledVar):
 
 
 class IndexVar(LibraryVar):
-    """That of a series or a frame. Its contents are its length."""
+    """That of a series or a frame. Its contents are a tuple of its length and that owner."""
 
-    def __init__(self, tr: Tracer, label: Label, size: Any) -> None:
+    def __init__(self, tr: Tracer, owner: Var, label: Label) -> None:
         tr.g.require(label.source is not None)
         tr.guard(label.source, Test.TYPE, type(label.value))
         super().__init__(type(label.value))
         self.label = label
-        tr.write(self, tr.lift(size))
+        tr.write(self, TupleVar([tr.lift(owner.length(tr)), owner]))
 
     def recipe(self, out: Rebuilder) -> Recipe:
-        return out.of(self.label.tracker)
+        return out.call(getattr, out.of(out.contents(self).parts()[1]), out.constant("index"))
 
     def allocation(self, tr: Tracer) -> object:
         return None
 
     def length(self, tr: Tracer) -> Any:
-        return tr.read(self).resolve(tr).lower(tr)
+        return tr.read(self).parts()[0].resolve(tr).lower(tr)
 
     def _positions(self, tr: Tracer) -> Var:
         tr.g.require(self.label.ask(tr, concrete.counts_from_zero))
-        return tr.call(ConstVar(range), [tr.read(self)]).resolve(tr)
+        return tr.call(ConstVar(range), [tr.lift(self.length(tr))]).resolve(tr)
 
     def select(self, tr: Tracer, key: Var) -> Var:
         tr.g.require(key.cls is int)

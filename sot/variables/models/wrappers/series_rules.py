@@ -136,18 +136,26 @@ def _require_more_than(operation: Operation, x: Wrapped, least: Any, skipna: Any
     require_all(operation, missing.count(x.data, labelled.skipped(operation, x, skipna), None) > least)
 
 
+def _finite_if_unboxed(operation: Operation, result: Any) -> Any:
+    """bottleneck gives Python's floats, but pandas does not ask it for infinite ones."""
+    if type(operation.specimen) is float:
+        require_all(operation, ~np.isinf(result))
+    return result
+
+
 def _reduction(name: str, operation: Operation, x: Wrapped, axis: Any = 0, skipna: Any = True) -> Any:
     operation.constant(axis)
     if name == "mean" or type(operation.specimen) is float:
         _require_more_than(operation, x, 0, skipna)
-    return labelled.REDUCTIONS[name](operation, x, None, skipna)
+    return _finite_if_unboxed(operation, labelled.REDUCTIONS[name](operation, x, None, skipna))
 
 
 def _spread(name: str, operation: Operation, x: Wrapped, *, skipna: Any = True, ddof: Any = None) -> Any:
     if ddof is None:
         ddof = int(operation.function not in (np.var, np.std))
     _require_more_than(operation, x, operation.constant(ddof), skipna)
-    return labelled.spread(name, operation, Wrapped(cast(operation.g, x.data, np.dtype(float))), None, skipna, ddof)
+    wide = Wrapped(cast(operation.g, x.data, np.dtype(float)))
+    return _finite_if_unboxed(operation, labelled.spread(name, operation, wide, None, skipna, ddof))
 
 
 def _truth(name: str, operation: Operation, x: Wrapped) -> Any:

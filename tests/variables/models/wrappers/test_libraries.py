@@ -1,8 +1,11 @@
 """What the differential programs cannot show: options, later calls, native code, and what stays the library's."""
 
+import gc
+import importlib.util
 import subprocess
 import sys
 import warnings
+import weakref
 
 import numpy as np
 import pytest
@@ -45,6 +48,21 @@ def test_one_native_trace_serves_other_sizes_and_labels(library):
         a, b = wrapped(library, X[k:], k), wrapped(library, X[k:] ** 2, k)
         assert not differential.differences(*(differential.described(f(a, b), ()) for f in (jitted, anomaly)))
     assert jitted.cache_info() == (3, 1, 0, 0, 0)
+
+
+def test_a_trace_keeps_no_frame_alive(pd):
+    def widen(df):
+        df["b"] = df.a[df.a > 0].sum() + df.a
+
+    df, jitted = pd.DataFrame({"a": X}, np.arange(40)), sot.jit(widen, backend="numpy")
+    references = [weakref.ref(df), weakref.ref(df.index)]
+    gc.disable()
+    try:
+        jitted(df)
+        del df
+        assert [each() for each in references] == [None, None]
+    finally:
+        gc.enable()
 
 
 def test_sot_imports_none_of_them():
@@ -148,6 +166,8 @@ def test_an_unusual_case_takes_one_side_exit_and_is_then_left_to_the_library(pd)
 @pytest.mark.parametrize("library", ["pandas", "xarray", "numpy.ma"])
 def test_reductions_that_numpy_runs_have_the_librarys_bits(library):
     """So a small call may go to either."""
+    if importlib.util.find_spec("bottleneck"):
+        pytest.skip("bottleneck adds in its own order")
 
     def summary(a):
         return [float(x) for x in (a.sum(), a.mean(), a.var(), a.std(ddof=1), a.prod())]
