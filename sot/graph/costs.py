@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from sot.graph.nodes import PYTHON_CALLS, VIEWS, ExitKind, Graph, Node, Op, Value
-from sot.graph.opaque import fits, opaque_call, part
+from sot.graph.opaque import overhead
 from sot.graph.types import ArrayType, Size
 
 #: What it costs to leave a graph and enter the next.
@@ -20,8 +20,7 @@ INTERPRETED = 50
 DISPATCH = 600
 #: What compiled code spends on a call of Python.
 CALLBACK = 500
-#: And on an opaque call, with its checks.
-_OPAQUE = 150
+_PER_NANOSECOND = 3
 #: LLVM takes about a millisecond for each node, so a larger graph would keep its first call waiting too long.
 _MOST_NODES = 20_000
 _UNKNOWN_SIZE = 1000
@@ -73,8 +72,8 @@ def excess_of_opaque_calls(nodes: Sequence[Node], hints: Mapping[Value, Any]) ->
                 total += spent(node.blocks[0].nodes) * _size(node.inputs[0], hints)
             elif node.op is Op.COND:
                 total += sum(spent(block.nodes) for block in node.blocks if not block.exits) / 4
-            elif node.op is Op.CALL and node.fn is not fits and node.fn is not part:
-                total += _OPAQUE if node.fn is opaque_call else CALLBACK
+            elif node.op is Op.CALL:
+                total += CALLBACK if (time := overhead(node)) is None else _PER_NANOSECOND * time
         return total
 
     return spent(nodes) - work_of(nodes, hints)

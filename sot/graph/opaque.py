@@ -4,16 +4,30 @@ The first argument of one is the run's `Watch`, which stands for everything outs
 index of its *site*, the code that the runtime has written for it. The result has no type until `fits` has tested one.
 """
 
+import _random
 import enum
+import time
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sot.graph.nodes import Graph
+from sot.graph.nodes import Graph, Node
 from sot.graph.types import ObjectType, Type, conforms
 
 #: The type of an object of any class.
 ANY = ObjectType(object)
+#: C functions that need no watch and no site, each with the class of its result. They warn of nothing, and change
+#: nothing that Python can see.
+HARMLESS: dict[Any, type] = {
+    **{
+        getattr(time, name + suffix): cls
+        for name in ("time", "monotonic", "perf_counter", "process_time", "thread_time")
+        for suffix, cls in (("", float), ("_ns", int))
+        if hasattr(time, name + suffix)
+    },
+    _random.Random.random: float,
+    _random.Random.getrandbits: int,
+}
 
 
 class Header(enum.IntEnum):
@@ -108,6 +122,17 @@ def part(value: Any, *path: int) -> Any:
     for index in path:
         value = tuple.__getitem__(value, index)
     return value
+
+
+def is_harmless(node: Node) -> bool:
+    return node.has_effect and any(node.fn is each for each in HARMLESS)
+
+
+def overhead(node: Node) -> int | None:
+    """What native code spends on a call besides the callee's own time, in nanoseconds. None if it needs a callback."""
+    if node.fn is opaque_call:
+        return 110 if node.as_call.writes else 50
+    return 0 if node.fn is fits or node.fn is part or is_harmless(node) else None
 
 
 def sites_in(graph: Graph) -> list[int]:

@@ -528,6 +528,9 @@ class Evaluator:
     def call_pure(self, declared: Var, function: Var, args: Sequence[Var], kwargs: dict[str, Var]) -> Var:
         return opaque_calls.call_pure(self, declared, function, args, kwargs)
 
+    def keeps_calls(self) -> bool:
+        return self.started and opaque_calls.keeps_calls(self)
+
     def where(self) -> Location:
         return self.frame.line if self.started else Location("<sot.jit>", 1, self.tr.g.graph.name)
 

@@ -11,7 +11,7 @@ from sot.graph import ArrayType, Block, ExitKind, Node, Op, Value
 from sot.graph.costs import BREAK_COST
 from sot.graph.effects import kind_of
 from sot.graph.nodes import CALLS, VIEWS
-from sot.graph.opaque import fits, opaque_call, part
+from sot.graph.opaque import overhead
 from sot.intrinsics import in_sot
 from sot.opcodes.results import Trace
 
@@ -34,6 +34,8 @@ _EXACT_IN_MATH = frozenset(
 _ENTERING, _CALLING, _REBUILDING, _SMALL_OPERATION = 24, 48, 80, 8
 #: These are no quicker on arrays in a graph.
 _NO_GAIN = CALLS | {Op.EMPTY, Op.FILL, Op.LOOP, Op.EXIT}
+#: Those of one such instruction.
+_NANOSECONDS = 4
 
 
 class Saving(NamedTuple):
@@ -103,7 +105,7 @@ def _saved(block: Block) -> int:
         if node.op is Op.COND:
             total += max(map(_saved, node.blocks))
         elif node.op is Op.CALL:
-            total -= 0 if node.fn in (fits, part) else 2 * _SMALL_OPERATION if node.fn is opaque_call else _CALLING
+            total -= _CALLING if (time := overhead(node)) is None else time // _NANOSECONDS
         elif node.op is not Op.LOOP:
             total += _SMALL_OPERATION
     return total

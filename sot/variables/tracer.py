@@ -10,7 +10,7 @@ from sot.variables.models import gradients, intrinsics  # noqa: F401 - models re
 from sot.variables.models.builtins import classes, dict_methods, functions, iterators, list_methods, text  # noqa: F401
 from sot.variables.models.numpy import array_state, dtype_objects, errstate, joint_iterators, mapped_files  # noqa: F401
 from sot.variables.models.numpy import functions as numpy_functions  # noqa: F401
-from sot.variables.models.stdlib import copying, introspection, itertools, lru_cache, output, partials  # noqa: F401
+from sot.variables.models.stdlib import clocks, copying, introspection, itertools, lru_cache, output, partials  # noqa: F401
 from sot.variables.models.wrappers import masked_rules, rows
 from sot.variables.models.wrappers.libraries import register_imported
 from sot.variables.objects import attributes

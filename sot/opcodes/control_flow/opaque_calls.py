@@ -11,7 +11,6 @@ import inspect
 import itertools
 import operator
 import sys
-import time
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -23,6 +22,7 @@ from sot.graph import BOOL, INT, Block, Node, Op, Slot, Value
 from sot.graph.attrs import CallAttrs
 from sot.graph.costs import excess_of_opaque_calls
 from sot.graph.guards import Source, fixed, is_derived
+from sot.graph.nodes import LibraryLocation
 from sot.graph.opaque import ANY, Watch, opaque_call, pure_call
 from sot.graph.recipes import Recipe
 from sot.opcodes import libraries
@@ -41,25 +41,26 @@ from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.tracer import Tracer
 from sot.variables.state.unions import UnionVar, options_of
 from sot.variables.values.constants import NONE, ConstVar
-from sot.variables.values.unknown import Origins, UnknownVar
+from sot.variables.values.unknown import ContextMethod, Origins, UnknownVar
 
 if TYPE_CHECKING:
     from sot.opcodes.evaluator import Evaluator
 
-#: These change nothing, and return a number of this class.
-_CLOCKS = {
-    getattr(time, name + suffix): cls
-    for name in ("time", "monotonic", "perf_counter", "process_time", "thread_time")
-    for suffix, cls in (("", float), ("_ns", int))
-    if hasattr(time, name + suffix)
-}
 #: These need the user's real frame, or an array that nothing else refers to.
 _BREAKING = (intrinsics.breakgraph, locals, globals, vars, dir, super, np.ndarray.resize, sys._getframe, sys.settrace)
-#: So do functions with these names, as a rule.
-_BREAKING_NAMES = frozenset(
-    "eval exec evaluate query breakpoint set_trace interact embed currentframe stack extract_stack format_stack "
-    "print_stack setprofile".split()
-)
+#: So do these, by package. They read their caller's variables, or its stack.
+_BREAKING_NAMES = {
+    "builtins": "eval exec breakpoint",
+    "sys": "setprofile",
+    "inspect": "currentframe stack",
+    "traceback": "extract_stack format_stack print_stack",
+    "pandas": "eval query",
+    "xarray": "eval query",
+    "numexpr": "evaluate re_evaluate",
+    "pdb": "set_trace",
+    "code": "interact",
+    "IPython": "embed",
+}
 _CALLS = (Opcode.CALL, Opcode.CALL_FUNCTION_EX)
 #: No write to an object shows in a value of these classes.
 _SELF_CONTAINED = (int, float, complex, str, bytes, np.ndarray, np.generic, types.NoneType)
@@ -132,6 +133,8 @@ def _as_call(tr: Tracer, frame: Frame, stack: Sequence[Var]) -> _Call | None:
             return applied(format, stack[-1 - arg[1] :], 1 + arg[1], 1 + arg[1])
         case Opcode.GET_ITER if _runs_out(frame):
             return applied(iter, stack[-1:], 1, 1)
+        case Opcode.BEFORE_WITH:
+            return _Call(ContextMethod(stack[-1], "__enter__"), (), (), 1, 1)
         case Opcode.FOR_ITER:
             return applied(next, [stack[-ITERATOR_DEPTH], DONE], 0, ITERATOR_DEPTH)
     return None
@@ -200,8 +203,10 @@ def _gains_from_break(ev: Evaluator, call: _Call) -> bool:
 def _needs_break(tr: Tracer, call: _Call) -> bool:
     function = _real(tr, call.function)
     function = function.__func__ if type(function) is types.MethodType else function
-    is_named = type(function) in (types.FunctionType, types.BuiltinFunctionType)
-    return any(function is each for each in _BREAKING) or (is_named and function.__name__ in _BREAKING_NAMES)
+    if type(function) not in (types.FunctionType, types.BuiltinFunctionType):
+        return any(function is each for each in _BREAKING)
+    names = _BREAKING_NAMES.get(str(function.__module__).partition(".")[0], "")
+    return function in _BREAKING or function.__name__ in names.split()
 
 
 def _can_leave(ev: Evaluator) -> bool:
@@ -234,9 +239,17 @@ def reconsider(ev: Evaluator, error: GraphBreak) -> None:
     tr, frame = ev.tr, ev.frame
     if (Lesson.OPAQUE, frame.site()) in tr.lessons or not (ev.is_thrifty and _is_in_loop(ev) and _can_leave(ev)):
         return
-    call = None if isinstance(error, NeedsValue) else _as_call(tr, frame, frame.stack)
+    # Where the user's own code needs a value, such as a key, it would go on to need many more.
+    is_apt = not isinstance(error, NeedsValue) or isinstance(error.location, LibraryLocation)
+    call = _as_call(tr, frame, frame.stack) if is_apt else None
     if call and not _needs_break(tr, call) and (error.is_final or not _gains_from_break(ev, call)):
         tr.learn(Lesson.OPAQUE, frame.site())
+
+
+def keeps_calls(ev: Evaluator) -> bool:
+    """Whether a call that would be a break is to stay in the graph. A function that is checked must see its breaks."""
+    is_checked = any(frame.role is Role.WHOLE for frame in ev.frame.outwards())
+    return ev.is_thrifty and _is_in_loop(ev) and not is_checked
 
 
 def makes_iterator_real(ev: Evaluator, error: GraphBreak) -> bool:
@@ -252,11 +265,7 @@ def step(ev: Evaluator) -> Var | None:
     call = _as_call(tr, frame, frame.stack)
     if not (call and _is_in_loop(ev) and _can_leave(ev)) or _needs_break(tr, call):
         return None
-    function = _real(tr, call.function)
-    returns = _CLOCKS.get(function) if type(function) is types.BuiltinFunctionType else None
-    if returns:
-        call = call._replace(function=call.function.resolve(tr), returns=returns)
-    count, result = len(tr.g.block.nodes), _emit(ev, call, has_effects=not returns)
+    count, result = len(tr.g.block.nodes), _emit(ev, call, has_effects=True)
     tr.notes(_Sites).optional.update(dict.fromkeys(tr.g.block.nodes[count : count + 1], frame.site()))
     return result
 
@@ -291,7 +300,9 @@ def review(tr: Tracer) -> None:
     for loop in _outermost_loops(tr.g.graph.body) if optional else ():
         (body,) = loop.blocks
         sites = {optional[node] for node in body.walk() if node in optional}
-        if sites and not body.exits and excess_of_opaque_calls(body.nodes, tr.g.hints) > 0:
+        # One whose trace ends at a result of unknown type has not shown its work yet.
+        repeats = bool(body.results) and body.results[0] is not False
+        if sites and repeats and excess_of_opaque_calls(body.nodes, tr.g.hints) > 0:
             first, *others = sites
             tr.lessons.update({(Lesson.OPAQUE, site): False for site in others})
             del tr.lessons[Lesson.OPAQUE, first]
@@ -336,7 +347,9 @@ def _emit(ev: Evaluator, call: _Call, *, has_effects: bool, copies: bool = False
     """With `copies`, the call may be given a copy of an object that the trace has made and still holds."""
     tr, g, frame = ev.tr, ev.tr.g, ev.frame
     after = frame.copy()
-    after.pop_many(call.taken)
+    taken = after.pop_many(call.taken)
+    if frame.instruction.op is Opcode.BEFORE_WITH:
+        after.push(ContextMethod(taken[0], "__exit__"))
     if (written := _written(tr) if has_effects else []) is None:
         return None
     roll_back = g.savepoint()

@@ -13,6 +13,7 @@ from sot.variables.state.base import NULL, Outcome, Raised, Var
 from sot.variables.state.lessons import Lesson
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.constants import ConstVar
+from sot.variables.values.unknown import ContextMethod, UnknownVar
 
 
 def _instance(tr: Tracer, error: Var) -> ExceptionVar:
@@ -69,7 +70,10 @@ def check_exc_match(tr: Tracer, frame: Frame, _: Any) -> Var:
 
 @handles(Opcode.LOAD_SPECIAL)
 def load_special(tr: Tracer, frame: Frame, name: str) -> Var:
-    return tr.special(pop(tr, frame), name)
+    owner = frame.stack.pop()
+    if isinstance(owner, UnknownVar) and name in ("__enter__", "__exit__"):
+        return ContextMethod(owner, name)
+    return tr.special(owner.resolve(tr), name)
 
 
 @handles(Opcode.BEFORE_WITH)

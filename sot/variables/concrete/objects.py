@@ -7,6 +7,7 @@ import enum
 import types
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -103,7 +104,9 @@ class Failure:
             raise
 
 
-for _name in """getattribute setattr getitem setitem contains iter next bool format neg pos invert lt le eq ne gt ge
+for (
+    _name
+) in """getattribute setattr getitem setitem contains enter exit iter next bool format neg pos invert lt le eq ne gt ge
         add sub mul matmul truediv floordiv mod pow lshift rshift and or xor""".split():
     setattr(Failure, f"__{_name}__", Failure.__call__)
 
@@ -135,6 +138,23 @@ def bind_method(function: Any, owner: Any) -> Any:
         return getattr(None, function.__name__)
     # Without the class, CPython crashes on methods that are told which class defines them.
     return function.__get__(owner, type(owner)) if native else types.MethodType(function, owner)
+
+
+def context_method(manager: Any, name: str) -> Any:
+    """As a `with` statement finds it. If it is missing, calling the result raises what that would."""
+    cls = type(manager)
+    if not (hasattr(cls, "__enter__") and hasattr(cls, "__exit__")):
+        return partial(_refuse, manager)
+    for base in cls.__mro__:
+        if name in (names := vars(base)):
+            bind = getattr(type(names[name]), "__get__", None)
+            return bind(names[name], manager, cls) if bind else names[name]
+    return partial(_refuse, manager)
+
+
+def _refuse(manager: Any) -> None:
+    with manager:
+        pass
 
 
 def spent_generator() -> Any:

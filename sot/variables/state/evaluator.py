@@ -37,6 +37,9 @@ class Evaluator(Protocol):
     def operands(self) -> Sequence[Var]:
         """The stack as it was before the current instruction."""
 
+    def keeps_calls(self) -> bool:
+        """Whether the current instruction lies in a loop whose graph should make a call that would be a break."""
+
     def call_pure(self, declared: Var, function: Var, args: Sequence[Var], kwargs: dict[str, Var]) -> Var:
         """Has CPython call a function that has no effects, as the graph runs. The program has called `declared`."""
 

@@ -90,8 +90,12 @@ def call_constant(tr: Tracer, var: OperandVar, args: Sequence[Var], kwargs: dict
             "pass what it iterates over, or remove the break",
         )
     if not issubclass(var.cls, type):
-        raise GraphBreak(f"{name_of(function)}() is a C function with unknown effects", _HINT)
+        raise unknown_effects(function)
     return Var.call(var, tr, args, kwargs)
+
+
+def unknown_effects(function: Any) -> GraphBreak:
+    return GraphBreak(f"{name_of(function)}() is a C function with unknown effects", _HINT)
 
 
 def apply(tr: Tracer, function: Any, args: Sequence[Var], kwargs: Mapping[str, Var] | None = None) -> Var:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -12,14 +12,17 @@ from sot.graph import BOOL, ArrayType, ObjectType, Op, Slot, Type, Value
 from sot.graph.attrs import CallAttrs
 from sot.graph.opaque import ANY, fits, part
 from sot.graph.probes import untyped
+from sot.graph.recipes import Recipe
 from sot.graph.types import DTYPES, is_number
 from sot.ops import Opaque, Sym, Untyped
 from sot.ops.calls import Behaviour, call
 from sot.ops.result_types import sizes_of, type_of_result
 from sot.ops.sketches import Sketch, is_tuple, sketched
+from sot.variables.concrete.objects import context_method
 from sot.variables.concrete.questions import holds_plain_data
 from sot.variables.state import limits
-from sot.variables.state.base import Var
+from sot.variables.state.base import Structure, Var
+from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.graph_values import GraphVar
 
@@ -126,3 +129,20 @@ class UnknownVar(GraphVar):
         if isinstance(kind.example, Sketch):
             g.measure(value, new)
         return Sym(g, value)
+
+
+class ContextMethod(Structure):
+    """`__enter__` or `__exit__` of its one part, whose class the trace has not looked at."""
+
+    def __init__(self, manager: Var, name: str) -> None:
+        super().__init__([manager])
+        self.name = name
+
+    def kind(self) -> Hashable:
+        return ContextMethod, self.name
+
+    def recipe(self, out: Rebuilder) -> Recipe:
+        return out.call(context_method, out.of(self.items[0]), out.constant(self.name))
+
+    def call(self, tr: Tracer, args: Sequence[Var], kwargs: dict[str, Var]) -> NoReturn:
+        raise Opaque(f"{self.name}() of this context manager cannot be traced")

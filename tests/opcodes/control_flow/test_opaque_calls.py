@@ -9,6 +9,7 @@ import random
 import re
 import signal
 import sys
+import threading
 import time
 import traceback
 import types
@@ -40,12 +41,8 @@ def agrees(fn, *args, backend, stays=True):
         assert breaks + exits <= 10 and not (fallbacks or traces), jitted.cache_info()
         graphs = (entry.trace.graph for cache in jitted._driver.caches.values() for entry in cache.entries)
         loops = (node for graph in graphs if graph for node in graph.walk() if node.op.name == "LOOP")
-        assert any(not loop.blocks[0].exits and "opaque_call" in map(name_of, loop.blocks[0].walk()) for loop in loops)
+        assert any(not loop.blocks[0].exits and any(x.has_effect for x in loop.blocks[0].walk()) for loop in loops)
     return jitted
-
-
-def name_of(node):
-    return getattr(node.fn, "__name__", None)
 
 
 class Box:
@@ -106,6 +103,15 @@ def heaped(x, heap):
     return x
 
 
+def locked(x):
+    lock = threading.Lock()
+    for k in range(N):
+        with lock, opaquely(io.BytesIO) as buffer:
+            x = x * 0.5 + buffer.write(b"a" * 3) + lock.locked()
+        x = x + k + lock.locked() + buffer.closed
+    return x
+
+
 def stepped(x):
     for k, (a, b) in enumerate(itertools.pairwise(opaquely(iter, range(N)))):
         x = x * 0.5 + a * b - k
@@ -148,7 +154,7 @@ def opaquely(fn, /, *args, **kwargs):
 @pytest.mark.parametrize(
     ("fn", "args"),
     [
-        *((fn, ()) for fn in (clocked, tabled, drawn, stepped, nested, spread, foreign_operators)),
+        *((fn, ()) for fn in (clocked, tabled, drawn, locked, stepped, nested, spread, foreign_operators)),
         (matched, ([f"a{k}" if k % 3 else "b" for k in range(N)],)),
         (heaped, ([],)),
     ],
@@ -458,6 +464,26 @@ def test_handlers_catch_it_and_the_loop_goes_on(backend):
         return x
 
     agrees(run, start(), Box(t=0, calls=0), backend=backend)
+
+
+@pytest.mark.parametrize("manager", [contextlib.suppress(KeyError), threading.Lock(), None])
+def test_a_context_manager_sees_the_exception(manager, backend):
+    def run(x, box):
+        for k in range(N):
+            x[:] = x * 0.5 + k
+            with opaquely(lambda: manager):
+                fail_at(k, box, KeyError)
+
+    agrees(run, start(), Box(t=0, calls=0), backend=backend, stays=False)
+
+
+def test_draws_that_do_not_fit_64_bits(backend):
+    def run(x, generator):
+        for k in range(N):
+            x = x * 0.5 + generator.getrandbits(40 + k) % 1000
+        return x, generator.random()
+
+    agrees(run, start(), random.Random(1), backend=backend, stays=False)
 
 
 def test_an_iterator_that_raises(backend):

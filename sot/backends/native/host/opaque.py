@@ -12,19 +12,21 @@ from sot.backends.native.host.sequences import DirectCall
 from sot.backends.native.llvm.vectors import BOOL, Local, Vec, i64
 from sot.graph import INT, ArrayType, Node, ScalarType
 from sot.graph.effects import may_warn
-from sot.graph.opaque import ANY, Header, fits, opaque_call, part
+from sot.graph.opaque import ANY, Header, fits, is_harmless, opaque_call, overhead
 from sot.loops.ir.operands import is_array
 from sot.loops.ir.statements import Primitive
 
 
 def supports(node: Node) -> bool:
-    return node.fn is opaque_call or node.fn is fits or node.fn is part
+    return overhead(node) is not None
 
 
 def emit(host: Host, statement: Primitive) -> None:
     node, call = statement.node, DirectCall(host, statement)
     if node.fn is opaque_call:
         _call(host, node, call)
+    elif is_harmless(node):
+        call.apply(node.fn, node.arguments()[0])
     elif node.fn is fits:
         verdict = Local(Vec(host.f, BOOL, 1, "true"))
         _test(host, host.object(node.inputs[0]), node.as_call.args[1], verdict)

@@ -174,7 +174,7 @@ class DirectCall:
         f.start(after)
 
     def apply(self, fn: Any, operands: Sequence[Any]) -> None:
-        frame, vector = self.frame, self.f.alloca(f"[{len(operands)} x ptr]")
+        frame, vector = self.frame, self.f.alloca(f"[{max(len(operands), 1)} x ptr]")
         frame.call("sot.hold_gil", "%frame")
         for position, operand in enumerate(operands):
             self.f.do(f"store ptr {self.box(operand)}, ptr {frame.at(vector, 8 * position)}")

@@ -1,0 +1,46 @@
+"""The clocks of `time`, and the generator behind `random`. They change nothing that a trace reads.
+
+In a loop the graph calls them directly. Elsewhere they are breaks, like other C functions.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from sot.graph.opaque import HARMLESS
+from sot.graph.types import NumberType
+from sot.ops.calls import Behaviour, call
+from sot.ops.signals import Unsupported
+from sot.variables.objects.instances import ObjectVar
+from sot.variables.state.base import Var
+from sot.variables.state.tables import traces
+from sot.variables.state.tracer import Tracer
+from sot.variables.values.calls import unknown_effects
+
+
+def _operands(tr: Tracer, function: Any, args: tuple[Var, ...]) -> list[Any]:
+    """A result must fit its type, since a draw cannot be made again."""
+    match function.__name__, *args:
+        case (_,) if not hasattr(function, "__objclass__"):
+            return []
+        case "random", ObjectVar(source=source) as generator if source:
+            return [tr.object_input(source, generator.cls, generator.real)]
+        case "getrandbits", ObjectVar(source=source) as generator, bits if source and bits.cls is int:
+            tr.g.require(bits.lower(tr) < 64)
+            return [tr.object_input(source, generator.cls, generator.real), bits.lower(tr)]
+    raise Unsupported
+
+
+def _call_directly(function: Any, tr: Tracer, /, *args: Var) -> Var:
+    try:
+        if tr.evaluator.keeps_calls():
+            operands, kind = _operands(tr, function, args), NumberType(HARMLESS[function])
+            return tr.lift(call(tr.g, function, operands, {}, Behaviour(effect=True), [kind]))
+    except Unsupported:
+        pass
+    raise unknown_effects(function)
+
+
+for _function in HARMLESS:
+    traces(_function)(partial(_call_directly, _function))
