@@ -14,7 +14,7 @@ from sot.graph.guards import SizeOf, Source
 from sot.graph.nodes import next_id
 from sot.graph.recipes import Recipe
 from sot.opcodes import libraries
-from sot.opcodes.control_flow import loops, opaque_calls
+from sot.opcodes.control_flow import loops
 from sot.opcodes.control_flow.branches import branch
 from sot.opcodes.decoding import decode
 from sot.opcodes.decoding.flow import Flow, flow_of
@@ -25,6 +25,7 @@ from sot.opcodes.exits.real_frames import suspended_generator
 from sot.opcodes.frames import Frame, Paths, Role, State
 from sot.opcodes.handlers import HANDLERS
 from sot.opcodes.handlers.errors import keeps_escaping
+from sot.opcodes.opaque import policy
 from sot.ops import Fork, GraphBreak, Untyped, WouldRaise
 from sot.ops.builder import Commit
 from sot.ops.scope import Scope
@@ -300,7 +301,7 @@ class Evaluator:
                 answers = ()
             frame.following, frame.operands, frame.began = instruction.next or 0, before.stack, before.time
             is_opaque = tr.lessons and tr.lessons.get((Lesson.OPAQUE, frame.site()))
-            result = (is_opaque and opaque_calls.step(self)) or HANDLERS[instruction.op](tr, frame, instruction.arg)
+            result = (is_opaque and policy.step(self)) or HANDLERS[instruction.op](tr, frame, instruction.arg)
             if not isinstance(result, Invoke):
                 early_release.release_early(self, before)
                 if result and self.refuses_nans:
@@ -384,8 +385,8 @@ class Evaluator:
         before.restore(self)
         if self.frame.pc in self.frame.flow.doomed and not self._holds_exception():
             return self._leave_by_raising()
-        opaque_calls.reconsider(self, self.located(error))
-        if not opaque_calls.makes_iterator_real(self, error):
+        policy.reconsider(self, self.located(error))
+        if not policy.makes_iterator_real(self, error):
             loops.reconsider(self, error)
         return self.leave_by_break(error, Then.STEP)
 
@@ -526,10 +527,13 @@ class Evaluator:
         return self.frame.operands if self.started else ()
 
     def call_pure(self, declared: Var, function: Var, args: Sequence[Var], kwargs: dict[str, Var]) -> Var:
-        return opaque_calls.call_pure(self, declared, function, args, kwargs)
+        return policy.call_pure(self, declared, function, args, kwargs)
+
+    def refuse_if_volatile(self, name: str) -> None:
+        policy.refuse_if_volatile(self, name)
 
     def keeps_calls(self) -> bool:
-        return self.started and opaque_calls.keeps_calls(self)
+        return self.started and policy.keeps_calls(self)
 
     def where(self) -> Location:
         return self.frame.line if self.started else Location("<sot.jit>", 1, self.tr.g.graph.name)

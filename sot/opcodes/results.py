@@ -6,6 +6,7 @@ from typing import Any
 
 from sot.graph import Exit, Graph
 from sot.graph.guards import Guard, Source
+from sot.graph.probes import Probe
 from sot.opcodes.decoding.flow import Flow
 from sot.opcodes.exits.plans import Break, OpaqueCall
 
@@ -36,6 +37,8 @@ class Trace:
     is_too_large: bool = False
     #: Its opaque calls, by the index that their nodes have.
     calls: Sequence[OpaqueCall] = ()
+    #: Wants to `see` the name of each attribute or global that one of them has changed under the graph.
+    changes: Probe | None = None
 
     @property
     def deferred(self) -> list[Break]:

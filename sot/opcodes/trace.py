@@ -7,14 +7,16 @@ from typing import Any
 
 from sot.graph import ArrayType, Location, Value
 from sot.graph.guards import Argument, SizeOf, Source, Test, fixed
+from sot.graph.opaque import sites_in
 from sot.graph.passes import remove_dead_code
 from sot.nn.ties import neighbours
-from sot.opcodes.control_flow import opaque_calls
 from sot.opcodes.decoding.flow import Flow
 from sot.opcodes.evaluator import Evaluator, Exited, GaveUp
 from sot.opcodes.exits import finalization, snapshots
 from sot.opcodes.exits.plans import Break, Place
 from sot.opcodes.frames import Frame, Role
+from sot.opcodes.opaque import policy
+from sot.opcodes.opaque.nodes import Sites
 from sot.opcodes.results import Trace
 from sot.ops import Builder, Fork, GraphBreak, Untyped, WouldRaise, apply
 from sot.ops.feedback import Feedback, Guesses
@@ -97,7 +99,7 @@ def trace(
         g.guesses, g.site, g.may_watch = Guesses(feedback) if feedback else None, ev.site, ev.is_outside_loops
         try:
             _run(ev, start, values)
-            opaque_calls.review(ev.tr)
+            policy.review(ev.tr)
             review(ev.tr, has_breaks=bool(ev.breaks))
         except Restart:
             spent += ev.steps
@@ -195,7 +197,9 @@ def _finish(ev: Evaluator) -> Trace:
     graph.inputs = [value for value in graph.inputs if value in used]
     graph.overlaps = _overlaps(tr)
     causes = list(dict.fromkeys(exit.plan.cause for exit in graph.exits if exit.plan.cause))
-    wrong = tr.g.guesses.wrong if tr.g.guesses and any(node.probe for node in graph.body.walk()) else None
+    calls, guesses = tr.notes(Sites).calls, tr.g.guesses
+    changes = guesses.changes() if guesses and any(calls[k].has_effects for k in sites_in(graph)) else None
+    wrong = guesses.wrong if guesses and (changes or any(node.probe for node in graph.body.walk())) else None
     if wrong is not None:
         tr.guard(fixed(wrong, "the list of its wrong guesses"), Test.LENGTH, 0)
     inputs = [tr.inputs[value] for value in graph.inputs]
@@ -211,7 +215,8 @@ def _finish(ev: Evaluator) -> Trace:
         ev.visited_by,
         ev.unrolled_heads,
         tr.g.reorders,
-        calls=opaque_calls.calls_of(tr),
+        calls=calls,
+        changes=changes,
     )
 
 

@@ -22,6 +22,8 @@ from sot.ops.sketches import sketched
 
 #: After this many lessons about one place, a wrong guess there is an ordinary side exit.
 _MOST_LESSONS = 16
+#: After so many exits for one name, the graph reads it afresh each time.
+_MANY_CHANGES = 8
 _GENERATORS = (np.random.Generator, np.random.RandomState)
 
 
@@ -32,6 +34,8 @@ class Feedback:
     #: By place, the sketch of what a call returned.
     seen: dict[Any, Any] = field(default_factory=dict)
     lessons: Counter[Hashable] = field(default_factory=Counter)
+    #: The attributes and globals that opaque calls keep changing.
+    volatile: set[str] = field(default_factory=set)
     #: A result that refuted a trace, by a digest of its call, until the next trace makes that call.
     kept: dict[bytes, Any] = field(default_factory=dict)
 
@@ -71,6 +75,17 @@ class Guesses:
     def alarm(self, place: Hashable) -> Probe:
         """For a call that is made only where a guess is wrong."""
         return Probe(bool, partial(self._refute, place))
+
+    def changes(self) -> Probe:
+        """For the guess that opaque calls leave alone what the trace reads. It is told the name of what they change."""
+
+        def observe(name: str) -> None:
+            self.feedback.lessons[place := (Guesses.changes, name)] += 1
+            if self.feedback.lessons[place] == _MANY_CHANGES:
+                self.feedback.volatile.add(name)
+                self.wrong.append(place)
+
+        return Probe(bool, observe)
 
     def has_lesson(self, site: Hashable, question: Hashable) -> bool:
         return any(place[:2] == (site, question) for place in list(self.feedback.seen))

@@ -39,13 +39,14 @@ class Watcher:
         self.layout = recheck.Layout(
             *((trace.guards, [*needed, *held], written) if self.has_effects else ((), needed, ()))
         )
+        self.changes = trace.changes
         self._start: list[Any] | None = None
         trace.inputs[self.position] = Applied(Bundle(tuple(self.layout.sources)), self.watch, "the watch")
 
     def watch(self, objects: Sequence[Any]) -> Watch:
         """The classes of the objects are the same in every run, so the first one tells how to look at them."""
         if self._start is None:
-            checks = self.layout.checks(objects)
+            checks = self.layout.checks(objects, self.changes)
             sites = tuple(call and self._site(call) for call in self.calls)
             marks = recheck.ABSENT, recheck.ANYTHING, Sentinel.DONE
             self._finish = checks.finish

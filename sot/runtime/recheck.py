@@ -18,6 +18,7 @@ import numpy as np
 
 from sot.graph.guards import Applied, Attribute, Bundle, Field, Fixed, Guard, Item, Source, Test
 from sot.graph.opaque import Header, Row, Watch
+from sot.graph.probes import Probe
 from sot.graph.source_code import SourceCode
 from sot.opcodes.exits.real_frames import ITERATORS
 from sot.runtime.guard_code import MISSING_SOURCE, GuardWriter, equals, is_unchanged
@@ -91,8 +92,8 @@ class Layout:
                 found = f"{writer.named(_load)}({base}, {writer.named(place)})"
             writer.line(f"context[{self.written[place]}] = {found}")
 
-    def checks(self, objects: Sequence[Any]) -> Checks:
-        return _Checker(self, dict(zip(self.sources, objects))).checks()
+    def checks(self, objects: Sequence[Any], changes: Probe | None) -> Checks:
+        return _Checker(self, dict(zip(self.sources, objects)), changes).checks()
 
 
 def _base(source: Source) -> Source:
@@ -126,7 +127,8 @@ _OFFSETS = {
 class _Checker:
     """Each test is written twice: as a line of Python, and as a row for native code unless it belongs to the rest."""
 
-    def __init__(self, layout: Layout, real: dict[Source, Any]) -> None:
+    def __init__(self, layout: Layout, real: dict[Source, Any], changes: Probe | None) -> None:
+        self.changes = changes
         self.layout, self.real, self.at = layout, real, layout.positions
         self.rows: list[tuple[int, int, int, int]] = []
         #: By the position of the dict of a module or a class, the rows of its entries.
@@ -231,6 +233,8 @@ class _Checker:
         subject = self._dicts.get(holder) or self.at[holder]
         found = f"values[{subject}].get({w.named(key)}, {w.named(ABSENT)})"
         condition = f"{found} is {wanted} or {wanted} is {w.named(ANYTHING)}"
+        if self.changes and type(key) is str:
+            condition += f" or {w.named(self.changes.observer)}({w.named(key)})"
         self.row(Row.ENTRY, subject, self.constant(key), expected, condition)
         if isinstance(holder, Fixed):
             self.namespaces.setdefault(subject, []).append(self.rows.pop())

@@ -140,10 +140,12 @@ class OpaqueCall:
     #: The places that the plan's effects store to.
     written: Sequence[Source] = ()
     has_effects: bool = False
+    #: Arrays that it is not given, but may know from earlier. Their sizes are checked too.
+    exposed: Sequence[Value] = ()
 
     @property
     def values(self) -> Sequence[Value]:
-        return values_of([*self.operands, *self.plan.roots])
+        return [*dict.fromkeys([*values_of([*self.operands, *self.plan.roots]), *self.exposed])]
 
     @property
     def sources(self) -> list[Source]:

@@ -18,6 +18,7 @@ from sot.variables.state.base import NULL, Outcome, Raised, Var
 from sot.variables.state.tracer import Tracer
 from sot.variables.state.unions import UnionVar
 from sot.variables.values.constants import ConstVar
+from sot.variables.values.graph_values import GraphVar
 
 
 @handles(Opcode.NOP)
@@ -124,6 +125,7 @@ def _builtins(frame: Frame) -> Any:
 def load_global(tr: Tracer, frame: Frame, name: str) -> Var:
     if polyfills.owns(frame.globals):
         return tr.lift(frame.globals[name] if name in frame.globals else _builtins(frame)[name])
+    tr.evaluator.refuse_if_volatile(name)
     found = _dict(tr, frame.globals, "globals").find(tr, name) or _dict(tr, _builtins(frame), "builtins").find(tr, name)
     return _bound(tr, found or NULL, NameError)
 
@@ -172,9 +174,16 @@ def import_from(tr: Tracer, frame: Frame, name: str) -> Outcome:
     raise GraphBreak(f"{name} has not been imported yet", hint="import it at the top of the file")
 
 
+def _owner(tr: Tracer, frame: Frame, name: str) -> Var:
+    owner = pop(tr, frame)
+    if owner.source and not isinstance(owner, GraphVar):
+        tr.evaluator.refuse_if_volatile(name)
+    return owner
+
+
 @handles(Opcode.LOAD_ATTR)
 def load_attr(tr: Tracer, frame: Frame, name: str) -> Outcome:
-    return attributes.get_attr(tr, pop(tr, frame), name)
+    return attributes.get_attr(tr, _owner(tr, frame, name), name)
 
 
 @handles(Opcode.LOAD_SUPER_ATTR)
@@ -186,7 +195,7 @@ def load_super_attr(tr: Tracer, frame: Frame, arg: tuple[str, bool]) -> Outcome:
 
 @handles(Opcode.STORE_ATTR)
 def store_attr(tr: Tracer, frame: Frame, name: str) -> Outcome | None:
-    owner = pop(tr, frame)
+    owner = _owner(tr, frame, name)
     return attributes.set_attr(tr, owner, name, frame.stack.pop())
 
 

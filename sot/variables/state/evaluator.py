@@ -37,6 +37,9 @@ class Evaluator(Protocol):
     def operands(self) -> Sequence[Var]:
         """The stack as it was before the current instruction."""
 
+    def refuse_if_volatile(self, name: str) -> None:
+        """Raises `Opaque` if the trace should not hold an attribute or a global of this name."""
+
     def keeps_calls(self) -> bool:
         """Whether the current instruction lies in a loop whose graph should make a call that would be a break."""
 

@@ -389,14 +389,70 @@ def test_a_result_may_be_an_argument(backend):
     agrees(run, start(), backend=backend)
 
 
-def test_a_change_in_every_iteration(backend):
+@sot.disable
+def count(box):
+    box.n += 1
+    globals()["COUNT"] = box.n
+
+
+def reads_it(x, box):
+    for _ in range(N):
+        count(box)
+        x = x * 0.5 + box.n
+    return x
+
+
+def writes_it(x, box):
+    for _ in range(N):
+        box.n *= -1
+        count(box)
+        x = np.sqrt(x * x + 1) * 0.5 + box.n
+    return x
+
+
+def returns_it(x, box):
+    for _ in range(N):
+        count(box)
+        x = x * 0.5 + 1
+    return x, box.n, COUNT
+
+
+COUNT = 0
+
+
+@pytest.mark.parametrize("fn", [reads_it, writes_it, returns_it])
+def test_a_change_in_every_iteration(fn, backend):
+    agrees(fn, start(), Box(n=0), backend=backend)
+
+
+@pytest.mark.parametrize("is_result", [False, True])
+def test_it_reshapes_an_array_that_it_knows(is_result, backend):
     def run(x, box):
-        for _ in range(N):
-            opaquely(setattr, box, "n", box.n + 1)
-            x = x * 0.5 + box.n
+        for k in range(N):
+            y = x * 0.5 + 1
+            opaquely(setattr, box, "kept", y)
+            y = opaquely(np.asarray, y) if is_result else y
+            x = x * 0.5 + len(y)
+            meddle(box, k)
+            x = x + len(y)
         return x
 
-    agrees(run, start(), Box(n=0), backend=backend, stays=False)
+    meddle = sot.disable(lambda box, k: reshape(box.kept) if k == 17 else None)
+    agrees(run, start(), Box(), backend=backend, stays=False)
+
+
+def test_a_call_keeps_nothing_alive(backend):
+    def run(x, box):
+        for k in range(N):
+            box.t += 1
+            x = x * 0.5 + opaquely(Box, v=k, held=box).v
+        return x
+
+    jitted, x, box = sot.jit(run, backend=backend), start(), Box(t=0)
+    jitted(x, box)
+    links = weakref.ref(x), weakref.ref(box)
+    del x, box
+    assert [link() for link in links] == [None, None]
 
 
 def test_a_result_lives_as_long_as_its_variable(backend):
