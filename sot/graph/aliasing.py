@@ -11,7 +11,7 @@ from sot.graph.layout import is_one
 from sot.graph.lists import is_list
 from sot.graph.merges import closure, merges_of
 from sot.graph.nodes import CALLS, VIEWS, Block, Graph, Node, Op, Operand, Value
-from sot.graph.opaque import Watch
+from sot.graph.opaque import Outside
 from sot.graph.types import ArrayType, ObjectType, Size
 
 
@@ -94,7 +94,7 @@ class Aliases:
             group = [other for group in graph.overlaps if value in group for other in group]
             self._define(value, inputs if isinstance(value.type, ObjectType) else [value, *group])
         objects = [value for value in inputs if _is_object(value)]
-        for watch in (value for value in objects if value.type == ObjectType(Watch)):
+        for watch in (value for value in objects if value.type == ObjectType(Outside)):
             # An opaque call can reach whatever is put into an outside object.
             self._flow(objects, watch)
         self._survey(graph.body)

@@ -7,7 +7,7 @@ index of its *site*, the code that the runtime has written for it. The result ha
 import _random
 import enum
 import time
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -70,10 +70,12 @@ class Row(enum.IntEnum):
     LENGTH = enum.auto()
 
 
-class Watch(list[Any]):
-    """The outside objects that one run of a graph depends on, as it takes them to be. A `Header` comes first."""
+#: The outside objects that one run of a graph depends on, as it takes them to be. A `Header` comes first.
+Watch: TypeAlias = list[Any]
 
-    __slots__ = ()
+
+class Outside:
+    """The type that a graph gives its watch, since no list primitive applies to it."""
 
 
 class Site(NamedTuple):

@@ -12,7 +12,7 @@ from sot.backends import signal_handlers
 from sot.backends.numpy.modules import warning_globals
 from sot.graph import Graph, Value
 from sot.graph.guards import Applied, Bundle, Source, fixed
-from sot.graph.opaque import Header, Site, Watch, sites_in
+from sot.graph.opaque import Header, Outside, Site, Watch, sites_in
 from sot.opcodes.exits.plans import OpaqueCall, sources_of
 from sot.opcodes.exits.real_frames import runs_code_when_dropped
 from sot.opcodes.results import Trace
@@ -31,7 +31,7 @@ class Watcher:
         calls = [call for call in self.calls if call]
         self.has_effects = any(call.has_effects for call in calls)
         #: Where the watch is among the inputs.
-        self.position = trace.inputs.index(fixed(Watch, ""))
+        self.position = trace.inputs.index(fixed(Outside, ""))
         needed = [source for call in calls for source in call.sources]
         held = [*trace.inputs[: self.position], *trace.inputs[self.position + 1 :]]
         held += sources_of(exit.plan for exit in graph.exits)
@@ -51,8 +51,7 @@ class Watcher:
             marks = recheck.ABSENT, recheck.ANYTHING, Sentinel.DONE
             self._finish = checks.finish
             self._start = [sites, checks.holds, checks.rows, checks.rest, *marks, checks.arrays]
-        watch = Watch(self._start)
-        watch += objects
+        watch = [*self._start, *objects]
         watch[Header.ROWS] = watch[Header.ROWS].tobytes()
         self._finish(watch)
         if watcher := observer.get():

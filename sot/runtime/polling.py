@@ -17,7 +17,7 @@ from sot.backends.signal_handlers import Section, deferred, section
 from sot.graph import Exit, ExitKind, Graph, Interrupted, ObjectType, Op, Pause, Value
 from sot.graph.guards import Argument, Bundle, fixed, root_of
 from sot.graph.nodes import MIDWAY, PYTHON_CALLS
-from sot.graph.opaque import Header, Watch
+from sot.graph.opaque import Header, Outside
 from sot.opcodes.exits.plans import sources_of
 from sot.opcodes.results import Trace
 from sot.runtime.guard_code import is_unchanged
@@ -45,9 +45,9 @@ class Monitor:
         graph = trace.graph
         assert graph
         self.exits, self.is_waited_for = graph.exits, trace.waits
-        watcher = Watcher(trace, graph) if fixed(Watch, "") in trace.inputs else None
-        #: Where the watch is among the inputs, if the graph may flush its writes, which its guards know nothing of.
-        self.watch = watcher.position if watcher and watcher.has_effects else None
+        watcher = Watcher(trace, graph) if fixed(Outside, "") in trace.inputs else None
+        #: Where the watch is among the inputs, and whether the graph may flush writes that its guards know nothing of.
+        self.watch, self.flushes = (watcher.position, watcher.has_effects) if watcher else (-1, False)
         sources, polls = sources_of(exit.plan for exit in graph.exits), has_loops(graph)
         needed = (
             *sources,
@@ -67,12 +67,13 @@ class Monitor:
 
     def still_holds(self, inputs: Sequence[Any]) -> bool:
         """Whether a call that began now would run this graph on these inputs."""
-        if self.watch is not None:
+        if self.flushes:
             return bool(inputs[self.watch][Header.HOLDS](inputs[self.watch]))
         *before, context = inputs
         values = {source.index: context[k] for source, k in self.positions.items() if isinstance(source, Argument)}
         now = self.attempt(values, lambda *inputs: inputs)
-        return type(now) is tuple and all(type(a) is Watch or is_unchanged(a, b) for a, b in zip(now, before))
+        pairs = enumerate(zip(now, before)) if type(now) is tuple else None
+        return pairs is not None and all(k == self.watch or is_unchanged(*pair) for k, pair in pairs)
 
     def __call__(self, *inputs: Any) -> Callable[[int], None]:
         return _Poller(self, inputs).poll

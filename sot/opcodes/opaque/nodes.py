@@ -11,7 +11,7 @@ from sot.graph import BOOL, INT, Node, Op, Slot, Value
 from sot.graph.aliasing import is_array
 from sot.graph.attrs import CallAttrs
 from sot.graph.guards import Source, fixed, is_derived
-from sot.graph.opaque import ANY, Watch, opaque_call, part
+from sot.graph.opaque import ANY, Outside, opaque_call, part
 from sot.graph.recipes import Recipe, values_of
 from sot.opcodes.decoding.instructions import Opcode
 from sot.opcodes.exits import finalization, snapshots
@@ -70,7 +70,7 @@ def add_site(ev: Evaluator, call: OpaqueCall) -> tuple[list[Value], tuple[Any, .
     """The inputs and the arguments of its node."""
     calls = ev.tr.notes(Sites).calls
     calls.append(call)
-    watch = ev.tr.object_input(fixed(Watch, "what opaque calls must not change"), Watch, None).value
+    watch = ev.tr.object_input(fixed(Outside, "what opaque calls must not change"), Outside, None).value
     return [watch, *call.values], (Slot(0), len(calls) - 1, *(Slot(k + 1) for k in range(len(call.values))))
 
 

@@ -1,10 +1,11 @@
 """Operations on lists, tuples and strings, which read the object's fields or call CPython's C function directly.
 
-None of them runs Python code or warns, so they need no callback, which would cost far more than the operation.
+None of them warns, nor does writing text, so they need no callback, which would cost far more than the operation.
 """
 
 from __future__ import annotations
 
+import io
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -26,6 +27,7 @@ _ON_TEXT = (
     *(ord, *(method for name, method in vars(str).items() if name[0] != "_" and name != "encode")),
 )
 _TO_TEXT = (format, str, repr)
+_OUTPUT = (print, io.StringIO.write, io.TextIOWrapper.write)
 _CONSTANTS = (bool, int, float, complex, str, bytes, type(None))
 _MAKERS: dict[Type, str] = {INT: "PyLong_FromLongLong", FLOAT: "PyFloat_FromDouble"}
 #: With the GIL, an object starts with its whole count of references.
@@ -34,6 +36,10 @@ _HAS_PLAIN_COUNTS = FIELDS["type"] == 8 and not FREE_THREADED
 
 def supports(node: Node) -> bool:
     fn, args = node.fn, node.as_call.args
+    if any(fn is each for each in _OUTPUT):
+        positional, named = node.arguments()
+        texts = [*positional[fn is not print :], *(x for name, x in named.items() if name != "file")]
+        return all(map(_is_plain, (*args, *node.as_call.kwargs.values()))) and all(map(_is_text_or_number, texts))
     if not args or node.as_call.kwargs or not all(map(_is_plain, args)) or any(map(is_array, node.outputs)):
         return False
     is_readable = all(isinstance(x.type, ObjectType) for x in node.outputs if is_object(x))
@@ -49,7 +55,8 @@ def supports(node: Node) -> bool:
 
 def emit(host: Host, statement: Primitive) -> None:
     node = statement.node
-    target, *rest = operands = node.arguments()[0]
+    operands, named = node.arguments()
+    target, *rest = operands or [None]
     call = DirectCall(host, statement)
     match node.op:
         case Op.LIST_LENGTH:
@@ -61,7 +68,7 @@ def emit(host: Host, statement: Primitive) -> None:
         case Op.LIST_SET if _class_of(rest[0]) is int:
             call.set_item(host.object(target), *rest)
         case _:
-            call.apply(node.fn, operands)
+            call.apply(node.fn, [*operands, *named.values()], tuple(named))
     call.release()
 
 
@@ -173,12 +180,13 @@ class DirectCall:
         f.do(f"br label %{after}")
         f.start(after)
 
-    def apply(self, fn: Any, operands: Sequence[Any]) -> None:
+    def apply(self, fn: Any, operands: Sequence[Any], keywords: tuple[str, ...] = ()) -> None:
         frame, vector = self.frame, self.f.alloca(f"[{max(len(operands), 1)} x ptr]")
         frame.call("sot.hold_gil", "%frame")
         for position, operand in enumerate(operands):
             self.f.do(f"store ptr {self.box(operand)}, ptr {frame.at(vector, 8 * position)}")
-        self.take(self.own(frame.call("PyObject_Vectorcall", frame.constant(fn), vector, len(operands), "null")))
+        count, names = len(operands) - len(keywords), frame.constant(keywords) if keywords else "null"
+        self.take(self.own(frame.call("PyObject_Vectorcall", frame.constant(fn), vector, count, names)))
 
     def require_class(self, pointer: str, cls: type) -> None:
         self.fail_if(f"ne ptr {self.frame.read('ptr', pointer, 'type')}, {self.frame.constant(cls)}")
