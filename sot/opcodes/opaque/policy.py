@@ -87,9 +87,10 @@ def keeps_calls(ev: Evaluator) -> bool:
 
 def makes_iterator_real(ev: Evaluator, error: GraphBreak) -> bool:
     """Whether one break will do for the loop: from then on its iterator is CPython's, and each step an opaque call."""
-    frame = ev.frame
-    is_new = frame.instruction.op is Opcode.FOR_ITER and frame.stack[-ITERATOR_DEPTH].source is None
-    return is_new and ev.is_thrifty and frame.role is Role.ORDINARY and not isinstance(error, NeedsValue)
+    frame = next((each for each in ev.frame.outwards() if each.role is Role.ORDINARY), None)
+    if not (frame and frame.instruction.op is Opcode.FOR_ITER and len(frame.operands) >= ITERATOR_DEPTH):
+        return False
+    return frame.operands[-ITERATOR_DEPTH].source is None and ev.is_thrifty and not isinstance(error, NeedsValue)
 
 
 def step(ev: Evaluator) -> Var | None:

@@ -186,6 +186,19 @@ def test_a_progress_bar(backend):
     agrees(run, start(), backend=backend)
 
 
+def test_a_progress_bar_inside_enumerate(backend):
+    tqdm = pytest.importorskip("tqdm").tqdm
+
+    def run(x, rows):
+        for k, row in enumerate(tqdm(rows, file=io.StringIO())):
+            x = x * 0.5 + row * k
+            if k > 30:
+                break
+        return x
+
+    agrees(run, start(), np.ones((N, 50)), backend=backend)
+
+
 def test_the_call_that_learns_the_types_has_the_same_bits():
     def run(x):
         for k in range(N):
