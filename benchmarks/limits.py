@@ -35,6 +35,7 @@ def breaking_loop(x: np.ndarray, steps: int) -> float:
     total = 0.0
     for step in range(steps):
         total += x[step % 8] * os.getpid()
+        sot.psdb.breakgraph()
     return total
 
 

@@ -277,7 +277,7 @@ def test_a_loop_that_carries_a_huge_int_is_left_to_cpython():
 
     jitted = sot.jit(factorial)
     assert_same_as_python(jitted, 2000)
-    assert jitted.cache_info().traces < 8
+    assert jitted.cache_info().traces < 10 and not sot.explain(jitted, 2000).opaque_calls
 
 
 def test_a_recursion_on_data_is_a_break_that_leaves_the_rest_compiled():

@@ -7,10 +7,10 @@ import numpy as np
 from sot.opcodes.decoding.instructions import Opcode
 from sot.opcodes.frames import Frame
 from sot.opcodes.handlers.registry import call, handles, pop, pop_many
-from sot.ops import GraphBreak, WouldRaise
+from sot.ops import GraphBreak, Opaque, WouldRaise
 from sot.variables.containers.dicts import DictVar, new_dict
 from sot.variables.containers.keys import key_of
-from sot.variables.containers.sequences import TupleVar, new_list
+from sot.variables.containers.sequences import ListVar, TupleVar, new_list
 from sot.variables.models.builtins.dict_methods import as_mapping
 from sot.variables.objects import attributes
 from sot.variables.state.base import Outcome, Raised, Var, expect
@@ -18,6 +18,7 @@ from sot.variables.state.tracer import Tracer
 from sot.variables.values.constants import NONE, ConstVar
 from sot.variables.values.graph_values import TensorVar
 from sot.variables.values.runtime_objects import RuntimeVar
+from sot.variables.values.unknown import UnknownVar
 
 #: `_Py_TPFLAGS_MATCH_SELF`: the one positional sub-pattern of this class matches the subject itself.
 _MATCHES_ITSELF = 1 << 22
@@ -72,9 +73,20 @@ def dict_merge(tr: Tracer, frame: Frame, depth: int) -> None:
     target.store(tr, added)
 
 
+def _unpacked(tr: Tracer, var: Var) -> Var:
+    """A list from an opaque call is read at once, unless it may be one whose changes the trace still holds back."""
+    try:
+        return var.resolve(tr)
+    except Opaque:
+        is_held_back = any(handle.source and isinstance(handle, ListVar) for handle in tr.heap.entries)
+        if not isinstance(var, UnknownVar) or is_held_back:
+            raise
+        return var.frozen(tr).resolve(tr)
+
+
 @handles(Opcode.UNPACK)
 def unpack(tr: Tracer, frame: Frame, arg: tuple[int, int | None]) -> None:
-    (before, after), iterable = arg, pop(tr, frame)
+    (before, after), iterable = arg, _unpacked(tr, frame.stack.pop())
     if after is not None and isinstance(iterable, RuntimeVar) and iterable.cls is list:
         if iterable.length(tr) < before + after:
             raise Raised(ValueError)

@@ -15,6 +15,10 @@ def has_dtype(x: Any, dtype: Any) -> bool:
     return bool(x.dtype == dtype and x.dtype.type is dtype.type)
 
 
+def tuple_if_list(x: Any) -> Any:
+    return tuple(x) if type(x) is list else x
+
+
 def record_field(array: Any, index: Any, name: str) -> Any:
     return array[index][name]
 

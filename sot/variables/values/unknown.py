@@ -18,6 +18,7 @@ from sot.ops import Opaque, Sym, Untyped
 from sot.ops.calls import Behaviour, call
 from sot.ops.result_types import sizes_of, type_of_result
 from sot.ops.sketches import Sketch, is_tuple, sketched
+from sot.variables.concrete.calls import tuple_if_list
 from sot.variables.concrete.objects import context_method
 from sot.variables.concrete.questions import holds_plain_data
 from sot.variables.state import limits
@@ -83,6 +84,13 @@ class UnknownVar(GraphVar):
 
     def is_none(self, tr: Tracer) -> bool:
         return tr.g.decide(self._fits(tr, ObjectType(type(None))), (UnknownVar, None))
+
+    def frozen(self, tr: Tracer) -> UnknownVar:
+        """A tuple of its items if it is a list, and else itself. It is made once, like the answer of `_fits`."""
+        if (value := tr.g.known.get(key := (tuple_if_list, self.operand, tr.evaluator.site()))) is None:
+            value = tr.g.known[key] = call(tr.g, tuple_if_list, [self.sym(tr)], {}, Behaviour(), [ANY]).value
+            tr.notes(Origins)[value] = tr.evaluator.site()
+        return UnknownVar(value)
 
     def as_type(self, tr: Tracer, cls: type) -> Var:
         """For one that is known to be a number of this class."""

@@ -112,6 +112,12 @@ def locked(x):
     return x
 
 
+def read(x):
+    for a, b in csv.reader(opaquely(io.StringIO, "1,2.5\n" * N)):
+        x = np.sqrt(x * x + int(a)) * 0.5 + float(b)
+    return x
+
+
 def stepped(x):
     for k, (a, b) in enumerate(itertools.pairwise(opaquely(iter, range(N)))):
         x = x * 0.5 + a * b - k
@@ -154,7 +160,7 @@ def opaquely(fn, /, *args, **kwargs):
 @pytest.mark.parametrize(
     ("fn", "args"),
     [
-        *((fn, ()) for fn in (clocked, tabled, drawn, locked, stepped, nested, spread, foreign_operators)),
+        *((fn, ()) for fn in (clocked, tabled, drawn, locked, read, stepped, nested, spread, foreign_operators)),
         (matched, ([f"a{k}" if k % 3 else "b" for k in range(N)],)),
         (heaped, ([],)),
     ],

@@ -56,17 +56,16 @@ def supports(node: Node) -> bool:
 def emit(host: Host, statement: Primitive) -> None:
     node = statement.node
     operands, named = node.arguments()
-    target, *rest = operands or [None]
-    call = DirectCall(host, statement)
+    call, rest = DirectCall(host, statement), operands[1:]
     match node.op:
         case Op.LIST_LENGTH:
-            host.define(node.output, call.length(host.object(target)).text)
+            host.define(node.output, call.length(host.object(operands[0])).text)
         case Op.LIST_APPEND:
-            call.append(host.object(target), *rest)
+            call.append(host.object(operands[0]), *rest)
         case Op.LIST_GET if _class_of(rest[0]) is int:
-            call.take(call.item(host.object(target), *rest))
+            call.take(call.item(host.object(operands[0]), *rest))
         case Op.LIST_SET if _class_of(rest[0]) is int:
-            call.set_item(host.object(target), *rest)
+            call.set_item(host.object(operands[0]), *rest)
         case _:
             call.apply(node.fn, [*operands, *named.values()], tuple(named))
     call.release()
