@@ -130,6 +130,12 @@ def overflows(n):
     return total
 
 
+def opaque(holder, x):
+    for k in range(20):
+        holder.x = x = np.sqrt(x * x + k) + os.getpid() % 1
+    return x
+
+
 PROGRAMS = [
     (relax, X, 20),
     (Body.move, Body(X)),
@@ -142,6 +148,7 @@ PROGRAMS = [
     (output, X),
     (lazily, X),
     (overflows, 30),
+    (opaque, Body(X), X),
 ]
 
 
@@ -164,7 +171,7 @@ def stored(monkeypatch):
 @pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program[0].__name__)
 def test_a_trace_does_the_same_after_a_round_trip(program, stored, backend):
     weight(2)
-    assert_same_as_python(*program, backend=backend, breaks=None if program[0] in (lazily, overflows) else 0)
+    assert_same_as_python(*program, backend=backend, breaks=None if program[0] in (lazily, overflows, opaque) else 0)
     named = set(re.findall(rb"sot\.variables\.(\w+)", b"".join(stored)))
     assert stored and named <= {b"concrete", b"polyfills"}
 

@@ -38,6 +38,9 @@ def supports(node: Node) -> bool:
     fn, args = node.fn, node.as_call.args
     if any(fn is each for each in _OUTPUT):
         positional, named = node.arguments()
+        # Another stream may run Python code, whose time a report must see.
+        if fn is print and _class_of(named.get("file")) not in (io.StringIO, io.TextIOWrapper):
+            return False
         texts = [*positional[fn is not print :], *(x for name, x in named.items() if name != "file")]
         return all(map(_is_plain, (*args, *node.as_call.kwargs.values()))) and all(map(_is_text_or_number, texts))
     if not args or node.as_call.kwargs or not all(map(_is_plain, args)) or any(map(is_array, node.outputs)):
