@@ -14,11 +14,11 @@ PATHS = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
     for path in (ROOT / "sot").rglob("*.py")
 }
-OPTIONAL = ("onnx", "onnxruntime", "safetensors", "ml_dtypes", "threadpoolctl")
+OPTIONAL = ("onnx", "onnxruntime", "safetensors", "ml_dtypes", "threadpoolctl", "dask")
 #: What most programs never need, or only need once the disk has no code for them.
 HEAVY = (
     *("sot.transforms", "sot.variables.values.surrogates", "sot.onnx", "sot.report"),
-    *("sot.loops", "sot.backends.native", "sot.runtime.guard_table", "platformdirs"),
+    *("sot.loops", "sot.backends.native", "sot.backends.cuda", "sot.runtime.guard_table", "platformdirs"),
 )
 
 
@@ -75,6 +75,11 @@ def test_no_modules_import_each_other_in_a_circle(imports):
 
 def test_no_function_imports_without_need(imports):
     assert needless_in(imports) == []
+
+
+def test_only_a_device_imports_the_cuda_backend(imports):
+    for module in ("sot.runtime.machinery", "sot.backends.native.compiler", "sot.report.folder"):
+        assert "sot.backends.cuda" not in loaded_with(module, imports)
 
 
 def test_both_checks_see_an_import_inside_a_function(imports):

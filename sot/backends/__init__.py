@@ -1,5 +1,6 @@
 """Backends turn a graph into a callable; `Graph` describes what that takes and returns."""
 
+import os
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any, TypeAlias
@@ -9,7 +10,9 @@ from sot.graph import Graph
 Compiled: TypeAlias = Callable[..., tuple[Any, ...] | None]
 Backend: TypeAlias = Callable[[Graph], Compiled]
 
-NAMES = ("native", "numpy")
+NAMES = ("native", "numpy", "cuda")
+#: The backend of each device.
+DEVICES = {"cpu": "native", "cuda": "cuda"}
 
 
 def resolve(backend: str | Backend) -> Backend:
@@ -24,6 +27,25 @@ def resolve(backend: str | Backend) -> Backend:
 
     compile_graph.__name__ = backend
     return compile_graph
+
+
+def for_device(device: object, setting: str = "device") -> str:
+    if not isinstance(device, str) or device not in DEVICES:
+        raise ValueError(
+            f"unknown {setting} {device!r}: use 'cpu' or 'cuda'. CuPy's current device chooses among GPUs."
+        )
+    return DEVICES[device]
+
+
+def default() -> str:
+    """By `SOT_DEVICE`, which is read whenever a function is decorated."""
+    return for_device(os.environ.get("SOT_DEVICE", "").strip().lower() or "cpu", "SOT_DEVICE")
+
+
+def require(backend: str | Backend) -> None:
+    """A device that is missing is an error, where a compiler that fails would be a fallback."""
+    if backend == "cuda":
+        import_module("sot.backends.cuda").require()
 
 
 def polls(backend: Backend) -> bool:

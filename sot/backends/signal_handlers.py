@@ -17,6 +17,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import wraps
 from types import CodeType, FrameType
 from typing import Any, NamedTuple, TypeVar
@@ -47,6 +48,8 @@ class _Deferred(NamedTuple):
 
 #: By signal, in order of arrival.
 deferred: dict[int, _Deferred] = {}
+#: Puts in place the writes to arrays that the running graph keeps elsewhere, such as on a device.
+settle: ContextVar[Callable[[], None]] = ContextVar("sot settle", default=lambda: None)
 #: The file of generated functions that are `Section.LEAVING`, whose code no table may keep alive.
 LEAVING_FILE = "<sot exit>"
 #: Likewise, among the names of generated code that is `Section.SETTLED`.
@@ -136,6 +139,7 @@ def leave_if_overdue() -> None:
 def deliver() -> None:
     """Runs the handlers that wait."""
     if are_waiting():
+        settle.get()()
         number = next(iter(deferred))
         try:
             deferred.pop(number).handler(number, sys._getframe(1))

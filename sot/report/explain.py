@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
     """Calls `fn` once through the JIT, and reports where its time went, and where and why it left compiled code."""
+    from sot.backends.devices import Placement, placements
     from sot.report.findings import Findings
     from sot.report.report import Report
     from sot.report.stopwatch import Stopwatch
@@ -27,11 +28,14 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
     given = (jitted.__self__, *args) if isinstance(jitted, types.MethodType) else args
     is_plain = (tuple(kwargs), size_class((*given, *kwargs.values()))) in driver.bypassed
 
+    placed: dict[object, Placement] = {}
+    listening = placements.set(placed)
     tokens = watching.observer.set(stopwatch.hear), watching.in_full.set(None if driver.is_generator else driver)
     try:
         with stopwatch.running():
             result = jitted(*args, **kwargs)
     finally:
+        placements.reset(listening)
         watching.observer.reset(tokens[0])
         watching.in_full.reset(tokens[1])
-    return Report(result, driver, findings, stopwatch, is_plain)
+    return Report(result, driver, findings, stopwatch, is_plain, list(placed.values()))

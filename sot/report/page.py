@@ -15,7 +15,7 @@ from sot.report.listings import Listing, distinct
 from sot.report.markup import Content, Markup, joined, line_key, tag
 from sot.report.notes import Note, counted, of_break, source
 from sot.report.record import Record
-from sot.report.summary import Summary, footnotes, rows_of
+from sot.report.summary import Summary, footnotes, placement_lines, rows_of
 
 #: By this a page of ours is told from one that must not be overwritten.
 SIGNATURE = '<meta name="generator" content="sot">'
@@ -27,7 +27,7 @@ _LEGEND = {
     Kind.NUMPY: "left to NumPy",
     Kind.BREAK: "graph break",
 }
-_CLASSES = {"native": "native", "NumPy": "numpy", "CPython": "break", "": "value"}
+_CLASSES = {"device": "fused", "native": "native", "NumPy": "numpy", "CPython": "break", "": "value"}
 _TEXTS = {"before.txt": "Graph as traced", "after.txt": "Graph after the passes", "py": "As plain NumPy"}
 _LONGEST_TEXT = 200_000
 _TOKENS = re.compile(
@@ -103,6 +103,7 @@ def _summary(summary: Summary) -> Markup:
         [tag("p.note", remark) for remark in summary.remarks],
         tag("table", rows) if rows else None,
         tag("p.note", " ".join(footnotes(summary.times))) if rows else None,
+        tag("pre", "\n".join(placement_lines(summary.placements))) if summary.placements else None,
         map(_note, summary.notes),
     )
 

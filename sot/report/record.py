@@ -53,7 +53,7 @@ def record_of(entry: Entry, number: int) -> Record:
     if graph is None:
         return Record(stem, origin, guards, breaks, listings=listings_of(places))
 
-    stages, llvm = _described(graph, origin.backend)
+    stages, llvm, ptx = _described(graph, origin.backend)
     fused, by_numpy = _with_kernels(stages["fuse"]) if stages else (graph, set(graph.walk()))
     marks: dict[tuple[str, int], dict[Kind, list[str]]] = {}
     for node, kind in _operations(fused.body, by_numpy):
@@ -65,18 +65,24 @@ def record_of(entry: Entry, number: int) -> Record:
     texts = {"before.txt": f"{graph}\n", "after.txt": f"{fused}\n", "py": script_of(graph), "dot": dot.render(diagram)}
     texts["trace.txt"] = f"{format_trace(entry.trace)}\n"
     texts |= {"loops.txt": _history(stages), "ll": llvm} if llvm else {}
+    texts |= {"ptx": ptx} if ptx else {}
     kernels = sum(node.op is Op.KERNEL for node in fused.walk())
     picture = svg.render(diagram) if has_work(graph) else ""
     return Record(stem, origin, guards, breaks, marks, listings_of([*places, *marks]), kernels, picture, texts)
 
 
-def _described(graph: Graph, backend: str) -> "tuple[dict[str, Program], str]":
-    """The loop IR after each pass, and the LLVM text."""
-    if backend != "native":
-        return {}, ""
+def _described(graph: Graph, backend: str) -> "tuple[dict[str, Program], str, str]":
+    """The loop IR after each pass, the LLVM text, and the PTX."""
+    if backend == "cuda":
+        from sot.backends import cuda
+
+        if on_device := cuda.describe(graph):
+            return on_device
+    elif backend != "native":
+        return {}, "", ""
     from sot.backends.native import describe
 
-    return describe(graph)
+    return *describe(graph), ""
 
 
 def _history(stages: "Mapping[str, Program]") -> str:

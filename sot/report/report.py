@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from sot.backends.devices import Placement
 from sot.graph import Graph, Node
 from sot.graph.guards import Guard
 from sot.graph.nodes import CALLS
@@ -27,7 +28,15 @@ _SWITCH = 0.5e-6
 
 
 class Report:
-    def __init__(self, result: Any, driver: Driver, findings: Findings, stopwatch: Stopwatch, is_plain: bool) -> None:
+    def __init__(
+        self,
+        result: Any,
+        driver: Driver,
+        findings: Findings,
+        stopwatch: Stopwatch,
+        is_plain: bool,
+        placed: list[Placement],
+    ) -> None:
         """With `is_plain`, calls like this one have come to skip their traces."""
         self.result = result
         #: Every cached trace that the call ran, in order.
@@ -42,6 +51,8 @@ class Report:
         calls = findings.opaque_calls()
         #: The lines at which its graphs had CPython make a call.
         self.opaque_calls = list(calls)
+        #: With a device: each kernel, each transfer, and what ran on the CPU.
+        self.placements = placed
         #: Where the time went, the longest first.
         self.times = stopwatch.times()
         self.compile_seconds = stopwatch.compile_seconds
@@ -56,7 +67,7 @@ class Report:
         remarks = [*self._remarks(stopwatch, is_plain)]
         remarks += summary.about(calls for each, calls in findings.calls.items() if each is not driver)
         found = notes.of_all(findings.breaks, exits, self.loops, calls)
-        self._summary = summary.Summary(self.verdict, remarks, self.times, found)
+        self._summary = summary.Summary(self.verdict, remarks, self.times, found, placed)
 
     def _remarks(self, stopwatch: Stopwatch, is_plain: bool) -> Iterator[str]:
         lines = sum(each.seconds for each in self.times)

@@ -20,7 +20,7 @@ from sot.graph import Block, Exit, Graph, Location, Node, Op
 from sot.graph.nodes import users_line
 from sot.report.findings import Findings, Handover
 from sot.report.sampling import sampling
-from sot.report.tiers import CPYTHON, NATIVE, NUMPY, is_plumbing, tier_of
+from sot.report.tiers import CPYTHON, DEVICE, NATIVE, NUMPY, is_plumbing, tier_of
 from sot.runtime.cache import Entry, has_work
 from sot.runtime.metering import Meter
 from sot.runtime.watching import Calling, CallingOut, Event, HandedOver, Mark, Polled, Running
@@ -41,7 +41,7 @@ _Share: TypeAlias = tuple[str, tuple[Location, ...], float]
 class Time:
     """That of one line in one tier, or of several that are timed together."""
 
-    #: "native", "NumPy" or "CPython".
+    #: "device", "native", "NumPy" or "CPython".
     tier: str
     seconds: float
     #: Of several lines, this is their first loop, or else the first of them.
@@ -76,8 +76,11 @@ class _Run(_Account):
             self.polls[-1] = self.polls[-1][0], self.polls[-1][1] + self.seconds - self.polled
 
 
-def _is_native(entry: Entry) -> bool:
-    return type(entry.code.tier if isinstance(entry.code, Meter) else entry.code) is types.BuiltinFunctionType
+def _tier(entry: Entry) -> str:
+    code = entry.code.tier if isinstance(entry.code, Meter) else entry.code
+    if (placed := getattr(code, "placed", None)) and (code := placed.tier) is None:
+        return DEVICE
+    return NATIVE if type(code) is types.BuiltinFunctionType else NUMPY
 
 
 def _lines(nodes: Iterable[Node]) -> tuple[Location, ...]:
@@ -144,7 +147,7 @@ class Stopwatch:
 
     def _book(self, run: _Run) -> None:
         """Only after a run is it known which tier has served it."""
-        account = self._accounts[run.entry, _is_native(run.entry)]
+        account = self._accounts[run.entry, _tier(run.entry)]
         run.end()
         account.seconds += run.seconds
         account.polls += run.polls
@@ -207,9 +210,9 @@ class Stopwatch:
                 yield from _divided(account.seconds, account.samples.copy(), tier_of(key), _lines([key]))
             case Graph():
                 yield from _by_numpy(key, account)
-            case (Entry(trace=trace) as entry, is_native) if entry in self._findings.entries or trace.wrong_guesses:
+            case (Entry(trace=trace) as entry, tier) if entry in self._findings.entries or trace.wrong_guesses:
                 if trace.graph and has_work(trace.graph):
-                    yield from (_natively if is_native else _by_numpy)(trace.graph, account)
+                    yield from _by_numpy(trace.graph, account) if tier == NUMPY else _whole(trace.graph, account, tier)
 
 
 def _divided(
@@ -233,7 +236,7 @@ def _by_numpy(graph: Graph, account: _Account) -> Iterator[_Share]:
         yield NUMPY if lines is everything or lines[0][:2] in by_numpy else CPYTHON, lines, seconds
 
 
-def _natively(graph: Graph, account: _Account) -> Iterator[_Share]:
+def _whole(graph: Graph, account: _Account, tier: str) -> Iterator[_Share]:
     loops = {node.blocks[0].header: node for node in graph.body.walk() if node.op is Op.LOOP and node.as_loop.commits}
     polled: defaultdict[Node, float] = defaultdict(float)
     for exit, seconds in account.polls if len(account.polls) >= _POLLS else ():
@@ -241,6 +244,6 @@ def _natively(graph: Graph, account: _Account) -> Iterator[_Share]:
     inside: set[Node] = set()
     for loop, seconds in polled.items():
         inside.update(nodes := list(Block([], [loop]).walk()))
-        yield NATIVE, _lines(nodes), seconds
+        yield tier, _lines(nodes), seconds
     rest = _lines(node for node in graph.body.walk() if node not in inside) or _lines(graph.body.walk())
-    yield NATIVE, rest, max(account.seconds - sum(polled.values()), 0.0)
+    yield tier, rest, max(account.seconds - sum(polled.values()), 0.0)

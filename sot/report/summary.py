@@ -4,18 +4,27 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from sot.backends.devices import Placement
 from sot.graph import Location
 from sot.report import notes
 from sot.report.findings import Calls, Findings
 from sot.report.notes import Note, counted, duration
 from sot.report.stopwatch import Time
-from sot.report.tiers import CPYTHON, NATIVE, NUMPY
+from sot.report.tiers import CPYTHON, DEVICE, NATIVE, NUMPY
 
 #: The rows that the table has at most, and the least share of the time that is worth one.
 _ROWS, _LEAST = 12, 0.005
 #: How many lines of source the text has notes on.
 _PLACES = 15
-_IN_WORDS = {NATIVE: "native code", NUMPY: "NumPy", CPYTHON: "CPython"}
+_PLACEMENTS = 40
+_PLACED = {
+    "kernel": "kernel on {1}: {0}",
+    "upload": "{0} to {1}",
+    "download": "{0} from {1}",
+    "wait": "wait for the {0} of {1}",
+    "cpu": "on the CPU: {0}",
+}
+_IN_WORDS = {DEVICE: "the device", NATIVE: "native code", NUMPY: "NumPy", CPYTHON: "CPython"}
 
 
 @dataclass(frozen=True)
@@ -25,6 +34,7 @@ class Summary:
     remarks: Sequence[str]
     times: Sequence[Time]
     notes: Sequence[Note]
+    placements: Sequence[Placement] = ()
 
 
 def _listed(words: Sequence[str]) -> str:
@@ -100,10 +110,23 @@ def footnotes(times: Sequence[Time]) -> list[str]:
         "A range of lines is one graph or native loop, whose fused work cannot be told apart.": any(
             len(each.lines) > 1 for each in _shown(times)
         ),
+        "device: a graph whose kernels ran there, with its transfers and its work on the host.": DEVICE in tiers,
         "NumPy: calls that have no native code, and graphs that are too small to repay it.": NUMPY in tiers,
         "CPython: as without sot, with all that the line calls, NumPy included.": CPYTHON in tiers,
     }
     return [sentence for sentence, applies in words.items() if applies]
+
+
+def placement_lines(placements: Sequence[Placement]) -> list[str]:
+    """Each kernel and each transfer, in the order in which they first happened."""
+
+    def described(each: Placement) -> str:
+        where = f"{os.path.basename(each.location.filename)}:{each.location.lineno}" if each.location else "at the end"
+        what = _PLACED[each.kind].format(each.what, each.place) + f", {each.bytes:,} bytes" * bool(each.bytes)
+        return notes.printable(f"  {where}  {what}  ({counted(each.count, 'time')})")
+
+    more = len(placements) - _PLACEMENTS
+    return [*map(described, placements[:_PLACEMENTS]), *[f"  ... and {more:,} more: see `placements`"] * (more > 0)]
 
 
 def as_text(summary: Summary) -> Iterator[list[str]]:
@@ -114,6 +137,8 @@ def as_text(summary: Summary) -> Iterator[list[str]]:
         cells = ([f"{x:{'><'[k > 1]}{widths[k]}}" for k, x in enumerate(row)] for row in found)
         table = [notes.printable("  " + "  ".join(row).rstrip()) for row in cells]
         yield ["time by line:", *table, *(f"  ({each})" for each in footnotes(summary.times))]
+    if summary.placements:
+        yield ["placement:", *placement_lines(summary.placements)]
     places = list(notes.by_line(summary.notes))
     seconds = {line[:2]: each.seconds for each in summary.times[::-1] if each.tier == CPYTHON for line in each.lines}
     shown = sorted(places, key=lambda place: -seconds.get(place, 0))[:_PLACES]

@@ -5,6 +5,8 @@ from sot.graph.nodes import LIST_OPS
 from sot.graph.probes import untyped
 
 NATIVE, NUMPY, CPYTHON = "native", "NumPy", "CPython"
+#: A graph whose kernels a device runs, with its transfers and its work on the host.
+DEVICE = "device"
 
 
 def is_opaque_call(node: Node) -> bool:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from sot.runtime import settings
 from sot.runtime.errors import BreakGraphError, hint_for_transform
-from sot.runtime.jit import CacheInfo, Jitted
+from sot.runtime.jit import CacheInfo, Jitted, default_backend
 from sot.runtime.strictness import Strictness
 
 if TYPE_CHECKING:
@@ -64,7 +64,8 @@ class Gradient(Differentiation):
     def __init__(self, function: Callable[..., Any], argnums: int | tuple[int, ...], with_value: bool) -> None:
         functools.update_wrapper(self, function, updated=())
         super().__init__(function, argnums, with_value)
-        self._backend: str | Backend = getattr(function, "_backend", "native") if _is_ours(function) else "native"
+        own = getattr(function, "_backend", None) if _is_ours(function) else None
+        self._backend: str | Backend = own or default_backend()
         traced = Differentiation(function, argnums, with_value)
         self._jitted = Jitted(traced, "numpy" if settings.disabled() else self._backend, Strictness.NO_BREAK)
         # There is no gradient without a trace, so `SOT_DISABLE` only keeps it from native code.

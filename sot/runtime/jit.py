@@ -70,6 +70,8 @@ class Jitted(Dispatched, Generic[P, R]):
         self._strictness = strictness
         self._binds = hasattr(type(function), "__get__") and not isinstance(function, twins.NEVER_BOUND)
         self._disabled = settings.disabled()
+        if not self._disabled:
+            machinery.backends.require(backend)
         self._driver: Driver = machinery.Driver(function, self.__name__, machinery.resolve(backend), strictness, Jitted)
         self._start_dispatch(native=backend == "native" and not self._disabled)
 
@@ -141,6 +143,10 @@ class Jitted(Dispatched, Generic[P, R]):
         self._start_dispatch(native=self._backend == "native" and not self._disabled)
 
 
+def default_backend() -> str:
+    return _machinery().backends.default()  # type: ignore[no-any-return]
+
+
 def decorate(function: Any, backend: str | Backend | None, strictness: Strictness) -> Any:
     """Decorators stack by merging their options, so that one cache serves them all."""
     if isinstance(function, staticmethod | classmethod):
@@ -153,21 +159,29 @@ def decorate(function: Any, backend: str | Backend | None, strictness: Strictnes
         )
     if isinstance(function, Jitted):
         return Jitted(function.__wrapped__, backend or function._backend, max(strictness, function._strictness))
-    return Jitted(function, backend or "native", strictness)
+    return Jitted(function, backend or default_backend(), strictness)
 
 
 _MISSING: Any = object()
 
 
 @overload
-def jit(fn: Callable[P, R], *, backend: str | Backend | None = None) -> Jitted[P, R]: ...
+def jit(fn: Callable[P, R], *, backend: str | Backend | None = None, device: str | None = None) -> Jitted[P, R]: ...
 @overload
-def jit(*, backend: str | Backend | None = None) -> Callable[[Callable[P, R]], Jitted[P, R]]: ...
-def jit(fn: Any = _MISSING, *, backend: str | Backend | None = None) -> Any:
+def jit(
+    *, backend: str | Backend | None = None, device: str | None = None
+) -> Callable[[Callable[P, R]], Jitted[P, R]]: ...
+def jit(fn: Any = _MISSING, *, backend: str | Backend | None = None, device: str | None = None) -> Any:
     """Compiles `fn` when it is called. The result behaves as `fn` does, only faster.
 
-    `backend` is "native" (the default), "numpy", or a callable from a graph to a callable.
+    `backend` is "native" (the default), "numpy", or a callable from a graph to a callable. `device` is "cpu" or
+    "cuda", and by default what `SOT_DEVICE` says.
     """
+    if device is not None:
+        own = _machinery().backends.for_device(device)
+        if device != "cpu" and backend not in (None, "native", own):
+            raise ValueError(f"device={device!r} needs the native backend, not {backend!r}")
+        backend = own if backend in (None, "native", "cuda") else backend
     if backend is not None:
         _machinery().resolve(backend)
     if fn is _MISSING:

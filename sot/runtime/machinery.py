@@ -1,7 +1,8 @@
 """What `jit.py` needs only once a function is decorated. To import this is to import the tracer."""
 
+from sot import backends
 from sot.backends import resolve
 from sot.graph import Interrupted
 from sot.runtime.driver import Driver
 
-__all__ = ["Driver", "Interrupted", "resolve"]
+__all__ = ["Driver", "Interrupted", "backends", "resolve"]

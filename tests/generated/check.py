@@ -16,6 +16,7 @@ from random import Random
 from unittest import mock
 
 import sot
+from sot.backends.devices import placements
 from sot.backends.numpy import program
 from sot.graph.nodes import MIDWAY, Pause
 from sot.runtime import polling, settings
@@ -111,6 +112,7 @@ def main():
         print(f"seed {seed}", end="\r", file=sys.stderr, flush=True)
         faulthandler.dump_traceback_later(_SECONDS_PER_PROGRAM, exit=True)
         totals["programs"] += 1
+        placements.set(placed := {})
         try:
             if options.chains:
                 info = check_chain(Random(seed), options.backend)
@@ -123,6 +125,9 @@ def main():
             print(f"seed {seed}: {traceback.format_exc(limit=-4)}", flush=True)
         else:
             totals["whole"] += not (info.breaks or info.fallbacks)
+            totals["on device"] += any(each.kind == "kernel" for each in placed.values())
+    if options.backend == "cuda":
+        print(f"{totals['on device']} ran kernels on the device")
     print("{programs} programs: {differ} differ, {whole} ran with no break or fallback".format(**totals))
     sys.exit(bool(totals["differ"]))
 

@@ -15,7 +15,7 @@ from sot.graph import Graph, costs
 if TYPE_CHECKING:
     from sot.loops.ir.program import Program
 
-__all__ = ["Description", "compile_graph", "describe", "require"]
+__all__ = ["Description", "compile_graph", "describe", "require", "takes"]
 
 
 class Description(NamedTuple):
@@ -26,7 +26,8 @@ class Description(NamedTuple):
     llvm: str
 
 
-def _is_native(graph: Graph) -> bool:
+def takes(graph: Graph) -> bool:
+    """Whether the graph gets code of its own, instead of being left to NumPy."""
     is_lenient = all(strictness.is_lenient(node.errors) for node in graph.walk())
     return costs.is_worth_compiling(graph) and is_lenient and not strictness.may_turn_strict(graph)
 
@@ -50,7 +51,7 @@ def require() -> None:
 
 
 def compile_graph(graph: Graph) -> Callable[..., Any]:
-    if _is_native(graph):
+    if takes(graph):
         with availability.unless_unavailable():
             require()
             from sot.backends.native import programs
@@ -62,7 +63,7 @@ def compile_graph(graph: Graph) -> Callable[..., Any]:
 
 def describe(graph: Graph) -> Description:
     """What `compile_graph` makes of a graph, before LLVM optimises it."""
-    if _is_native(graph):
+    if takes(graph):
         with availability.unless_unavailable():
             require()
             from sot.backends.native.llvm.targets import host

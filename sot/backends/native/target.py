@@ -34,6 +34,9 @@ class CpuTarget:
             self._computed[node, lanes] = nodes.supports(node, self.cpu, lanes)
         return self._computed[node, lanes]
 
+    def has_kernel(self, node: Node) -> bool:
+        return True
+
     def has_primitive(self, node: Node) -> bool:
         if node.op in PYTHON_CALLS:
             return node.fn is refuse_mapped or any(each.supports(node) for each in (opaque, sparse, sequences))

@@ -46,7 +46,7 @@ class Program(Writer):
                     self.line(f"polls = Polls({self.all(graph.inputs)})")
             self.line("at = None")
             if self.listens:
-                self.line(f"since = [clock[0]] * {len(graph.exits)}")
+                self.line(f"since = [clock[0]] * {max((exit.index for exit in graph.exits), default=0) + 1}")
             with self.indented("try"):
                 for node in graph.guards.nodes:
                     statement(self, node)

@@ -75,6 +75,8 @@ def is_fusable(node: Node, aliases: Aliases, target: Target) -> bool:
         return False
     if is_masked(node):
         return True
+    if not target.has_kernel(node):
+        return False
     if not target.dtypes.issuperset(map(dtype_of, values)) or (may_warn(node) and not _is_lenient(node)):
         return False
     dtype = dtype_of(values[0])

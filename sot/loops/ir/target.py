@@ -23,6 +23,9 @@ class Target(Protocol):
     def computes(self, node: Node, lanes: int = 1) -> bool:
         """Whether it has code of its own for a `Compute` of the node."""
 
+    def has_kernel(self, node: Node) -> bool:
+        """Whether it can run a kernel of the shape that the node's work has."""
+
     def has_primitive(self, node: Node) -> bool:
         """Whether it has code for a product, a draw or a call, which is otherwise `Interpreted`."""
 

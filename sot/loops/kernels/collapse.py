@@ -28,10 +28,10 @@ def collapse(program: Program, target: Target) -> Program:
 
 
 def collapsed(kernel: Kernel) -> Kernel:
-    return _unrolled(_merged(kernel))
+    return _unrolled(merged(kernel))
 
 
-def _merged(kernel: Kernel) -> Kernel:
+def merged(kernel: Kernel) -> Kernel:
     """Two loops are one where every address runs on from the end of the inner into the next round of the outer.
 
     An index then runs past the end of its axis.

@@ -31,7 +31,19 @@ from sot.graph.types import DTYPES
 from sot.loops.ir.operands import dtype_of, is_array
 from sot.loops.ir.terms import is_uniform
 
-__all__ = ["apply", "casts_misfits", "constant", "convert", "cost", "emit", "load", "store", "supports"]
+__all__ = [
+    "apply",
+    "casts_misfits",
+    "constant",
+    "convert",
+    "cost",
+    "emit",
+    "has_rule",
+    "load",
+    "store",
+    "supports",
+    "takes_root",
+]
 
 
 def supports(node: Node, cpu: Cpu) -> bool:
@@ -45,6 +57,17 @@ def supports(node: Node, cpu: Cpu) -> bool:
         return True
     use = _use(node, cpu)
     return find_rule(use) is not None or (use.on_scalars and ufunc_loops.find(use.ufunc, use.dtypes) is not None)
+
+
+def has_rule(node: Node, cpu: Cpu) -> bool:
+    """For a ufunc: whether it is computed otherwise than by NumPy's loop."""
+    return find_rule(_use(node, cpu)) is not None
+
+
+def takes_root(node: Node, cpu: Cpu) -> bool:
+    """For a power of floats: whether NumPy takes the square root where the exponent is 0.5."""
+    use = _use(node, cpu)
+    return use.uniform[1] and 0.5 in functions.powers.shortcuts(use.ufunc, use.dtypes[0])
 
 
 def casts_misfits(node: Node, cpu: Cpu) -> bool:

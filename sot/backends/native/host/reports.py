@@ -44,15 +44,25 @@ class Site:
         _, bits, stamp = _RECORD.unpack_from(record)
         node = self.node
         if self.words is None:
-            name = _OPERATIONS.get(node.op) or (node.ufunc or node.as_call.fn).__name__
-            name = "scalar " * bool(node.op is Op.UFUNC and node.as_ufunc.operator) + name
-            for wording in (wording for bit, wording in _WORDING.items() if bits & bit):
-                into.setdefault(callbacks.complaint(f"{wording} encountered in {name}", node), stamp)
+            for complaint in _complaints(node, bits):
+                into.setdefault(complaint, stamp)
         else:
             operands = [_decode(x, record[_RECORD.size + 8 * self.words[x] :]) for x in callbacks.reads_of(node)]
             context = contextvars.copy_context()
             context.run(ERROR_STATE.set, callbacks.LISTENING)
             context.run(self._repeat, into, stamp, *operands)
+
+
+def _complaints(node: Node, bits: int) -> list[Complaint]:
+    name = _OPERATIONS.get(node.op) or (node.ufunc or node.as_call.fn).__name__
+    name = "scalar " * bool(node.op is Op.UFUNC and node.as_ufunc.operator) + name
+    return [callbacks.complaint(f"{text} encountered in {name}", node) for bit, text in _WORDING.items() if bits & bit]
+
+
+def warn(node: Node, bits: int) -> None:
+    """At once, for errors that the node is known to have met."""
+    for complaint in _complaints(node, bits):
+        _warn(complaint, {**np.geterr(), **dict(complaint.errors)})
 
 
 def _decode(value: Value, words: bytes) -> Any:

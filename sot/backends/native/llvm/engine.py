@@ -175,11 +175,16 @@ def _parse(cpu: Cpu, ir: str, context: llvm.ContextRef) -> llvm.ModuleRef:
 
 
 def _optimize(cpu: Cpu, parsed: llvm.ModuleRef, context: llvm.ContextRef, effort: Effort) -> None:
+    with targets.machine(cpu, 2) as machine:
+        optimize(machine, parsed, context, effort)
+
+
+def optimize(machine: llvm.TargetMachine, parsed: llvm.ModuleRef, context: llvm.ContextRef, effort: Effort) -> None:
     with llvm.create_pipeline_tuning_options(2) as options:
         # Kernels come with their vectors and their unrolling spelled out.
         options.loop_vectorization = options.slp_vectorization = False
         options.loop_unrolling = options.loop_interleaving = False
-        with targets.machine(cpu, 2) as machine, llvm.create_pass_builder(machine, options) as builder:
+        with llvm.create_pass_builder(machine, options) as builder:
             passes = builder.getModulePassManager() if effort is Effort.THOROUGH else _tidying(effort)
             try:
                 aborts.call(ffi.lib.LLVMPY_RunNewModulePassManager, passes, parsed, builder, context=context)

@@ -28,6 +28,11 @@ class Cpu(NamedTuple):
         return self.triple.startswith(("aarch64-", "arm64-"))
 
     @property
+    def is_gpu(self) -> bool:
+        """Whether it stands for a GPU's thread, which has no floating-point flags."""
+        return self.triple.startswith("nvptx")
+
+    @property
     def has_fma(self) -> bool:
         return "+fma" in self.features or self.is_arm
 

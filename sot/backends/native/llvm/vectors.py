@@ -155,6 +155,8 @@ class Vec:
     def _order(self, relation: str, other: VecLike) -> Vec:
         if not self.is_float:
             return self.compare(("s" if self.dtype.kind == "i" else "u") + relation, other)
+        if self.f.cpu.is_gpu:
+            return self.compare("o" + relation, other)
         if self.width == 16:
             return self.to(np.float32)._order(relation, self.like(other).to(np.float32))
         if self.lanes > 1 and "+avx" in self.f.cpu.features:

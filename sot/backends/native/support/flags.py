@@ -46,6 +46,8 @@ def pin(f: Function, kind: str, register: str) -> None:
 
 def set_if(mask: Vec, flag: int) -> None:
     """Raises one flag if any lane of the mask is true."""
+    if mask.f.cpu.is_gpu:
+        return
     with rarely(mask.f, mask.any()):
         _divide(mask.f, *map(float_literal, _QUOTIENTS[flag]))
 

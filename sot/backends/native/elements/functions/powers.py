@@ -40,7 +40,7 @@ _LARGEST_MULTIPLIED = 16
 
 
 @cache
-def _shortcuts(ufunc: np.ufunc, dtype: np.dtype[Any]) -> list[float]:
+def shortcuts(ufunc: np.ufunc, dtype: np.dtype[Any]) -> list[float]:
     """All but the root give what `pow` does. That differs for -0.0 and -inf, so NumPy is asked which it takes."""
     takes_root = np.signbit(ufunc(np.full(4, -0.0, dtype), dtype.type(0.5))[0])
     return [exponent for exponent in _SHORTCUTS if exponent != 0.5 or takes_root]
@@ -48,7 +48,7 @@ def _shortcuts(ufunc: np.ufunc, dtype: np.dtype[Any]) -> list[float]:
 
 def _has_shortcut(use: Use) -> bool:
     exponent = use.constants[1]
-    return exponent in _shortcuts(use.ufunc, use.dtypes[0]) and (exponent != 0.5 or use.uniform[1])
+    return exponent in shortcuts(use.ufunc, use.dtypes[0]) and (exponent != 0.5 or use.uniform[1])
 
 
 @rule("power float_power", "f", 1, applies=_has_shortcut)
@@ -113,7 +113,7 @@ def mild_power(use: Use, base: Vec, exponent: Vec) -> Outcome:
 def power(use: Use, base: Vec, exponent: Vec) -> Outcome:
     if use.uniform[1]:
         # An argument of the jitted function is no constant, and is often 2.
-        for special in _shortcuts(use.ufunc, use.dtypes[0])[:3]:
+        for special in shortcuts(use.ufunc, use.dtypes[0])[:3]:
             with base.f.when(base.f.let(f"xor i1 {exponent.ne(special).any()}, true")):
                 leave([_SHORTCUTS[special](base.fenced())])
     return _power(base, exponent, precise_log)

@@ -1,0 +1,61 @@
+"""The state of one call of a graph on a device: its memory, and what its kernels have to report."""
+
+from functools import cached_property
+
+import numpy as np
+
+from sot.backends import devices
+from sot.backends.cuda.interface import Allocation, Device, Function
+from sot.backends.cuda.memory import Array, Memory, address_of
+from sot.backends.cuda.status import FAILURE, Sites
+from sot.backends.native.host import reports
+
+_WORD = np.dtype(np.int64)
+
+
+class Fault(BaseException):
+    """Carries the device's exception past the side exit, after which CPython would quietly do the work itself."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
+class Call:
+    def __init__(self, device: Device, functions: dict[str, Function], sites: Sites) -> None:
+        self.device, self.functions, self.sites, self.memory = device, functions, sites, Memory(device)
+        #: How many kernels have run, and how many had at the latest commit point of each exit.
+        self.stamp = 0
+        self.commits: dict[int, int] = {}
+        #: Whether a kernel that can warn has run since the last look.
+        self.may_warn = False
+
+    @cached_property
+    def status(self) -> Allocation:
+        allocation = self.device.allocate(self._status_bytes)
+        self.device.zero(allocation.ptr, self._status_bytes)
+        return allocation
+
+    @property
+    def _status_bytes(self) -> int:
+        return _WORD.itemsize * (1 + len(self.sites.listed))
+
+    def _read_status(self, count: int, what: str) -> Array:
+        words = np.empty(count, _WORD)
+        self.device.download(address_of(words), self.status.ptr, words.nbytes)
+        devices.note("wait", self.memory.place, what, self.memory.location)
+        return words
+
+    def has_failed(self) -> bool:
+        return bool(self._read_status(FAILURE + 1, "checks")[FAILURE])
+
+    def give_warnings(self, taken: int | None = None) -> None:
+        """But for those of the work that CPython repeats after the side exit with this index."""
+        if not self.may_warn:
+            return
+        self.may_warn, stamps = False, self._read_status(1 + len(self.sites.listed), "warnings")[1:]
+        if stamps.any():
+            self.device.zero(self.status.ptr, self._status_bytes)
+        for position in sorted(np.flatnonzero(stamps).tolist(), key=stamps.__getitem__):
+            node, bit, exit = self.sites.listed[position]
+            if not (exit and exit.index == taken and stamps[position] > self.commits.get(taken, 0)):
+                reports.warn(node, bit)

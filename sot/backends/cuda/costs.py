@@ -1,0 +1,60 @@
+"""Whether a call gains from the device. The figures are estimates, which no GPU has checked yet."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from sot.graph import Operand, Value
+from sot.graph.aliasing import is_view
+from sot.graph.costs import extents
+from sot.graph.polynomials import ZERO, Poly, product
+from sot.graph.types import INT_MAX
+from sot.loops.ir import statements as s
+from sot.loops.ir.kernel import Kernel
+from sot.loops.ir.operands import Measure
+
+#: In operations on elements, as the CPU's native code does them: to start a kernel from Python, one step of a thread
+#: that has too few others beside it, a statement of the host's, and one that goes to the device for an element.
+_LAUNCH, _STEP, _STATEMENT, _ELEMENT = 500_000, 500, 500, 100_000
+#: For each element that NumPy works on between kernels, with its transfers.
+_ON_HOST = 4
+#: What a size or a count is taken to be that the arguments do not settle.
+_UNKNOWN = 1000
+
+
+def gain(block: s.Block) -> Poly:
+    """The work that kernels take off the CPU, less what it costs to have the rest in Python."""
+    return sum(map(_gain, block), ZERO)
+
+
+def _gain(statement: s.Statement) -> Poly:
+    match statement:
+        case Kernel(sizes=sizes, serial=serial):
+            operations = len(statement.stores) + sum(bool(term.axes) for term in statement.all_terms())
+            return (
+                statement.iterations * operations
+                - product(sizes[k] for k in serial if k < len(sizes)) * _STEP
+                - _LAUNCH
+            )
+        case s.For(stop=stop, body=body):
+            return _count(stop) * gain(body)
+        case s.If(then=then, otherwise=otherwise):
+            return gain(then) + gain(otherwise)
+        case s.Load() | s.Store():
+            return Poly.of(-_ELEMENT)
+        case s.Interpreted(node=node) if not is_view(node):
+            return -sum((product(map(Poly.of, shape)) for shape in extents(node)), ZERO) * _ON_HOST - _STATEMENT
+    return Poly.of(-_STATEMENT)
+
+
+def _count(stop: Operand) -> Poly:
+    return Poly.of(_UNKNOWN if stop == INT_MAX else stop)
+
+
+def estimate(form: Poly, known: Mapping[Value, Any]) -> int:
+    def size(atom: Any) -> int:
+        if type(atom) is Measure:
+            atom = atom.array.array.shape[atom.axis]
+        return max(int(known.get(atom, _UNKNOWN) if isinstance(atom, Value) else atom), 0)
+
+    return form.offset + sum(weight * math.prod(map(size, atoms)) for atoms, weight in form.terms.items())

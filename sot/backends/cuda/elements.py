@@ -1,0 +1,148 @@
+"""Element-wise nodes on a GPU: the CPU's scalar code where that calls nothing outside, and else libdevice.
+
+A GPU has no floating-point flags, so NumPy's errors are told from operands and results.
+"""
+
+import operator
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+
+from sot.backends.cuda.ptx import GPU, LIBDEVICE
+from sot.backends.native import elements as shared
+from sot.backends.native.elements.casts import converted_through
+from sot.backends.native.elements.values import Complex, Element, constant, parts, unwrap, wrap
+from sot.backends.native.llvm.ir import Function, Module
+from sot.backends.native.llvm.targets import host
+from sot.backends.native.llvm.vectors import BOOL, Vec, where
+from sot.graph import Node, Op
+from sot.graph.effects import DIVIDE, INVALID, OVERFLOW
+from sot.graph.types import DTYPES as ALL_DTYPES
+from sot.loops.analysis.fp_errors import numpy_name
+from sot.loops.ir.operands import DType, dtype_of
+
+DTYPES = frozenset(dtype for dtype in ALL_DTYPES if dtype != np.float16)
+#: By NumPy's names, libdevice's, which are also C's.
+FUNCTIONS = {
+    **{name: name for name in "exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh cbrt hypot fmod".split()},
+    **{f"arc{name}": f"a{name}" for name in "sin cos tan tan2 sinh cosh tanh".split()},
+    **dict.fromkeys(("power", "float_power"), "pow"),
+}
+_FLOORED = ("floor_divide", "remainder")
+#: Where these give an infinity, they have met a pole.
+_POLES = frozenset("log log2 log10 log1p arctanh".split())
+#: These have a pole where this operand is 0.
+_DIVISORS = {"divide": 1, "floor_divide": 1, "reciprocal": 0, "power": 0, "float_power": 0}
+_FUNCTION_COST = 10.0
+
+
+def _is_truncation(node: Node) -> bool:
+    return node.op is Op.CAST and dtype_of(node.inputs[0]).kind in "fc" and dtype_of(node.output).kind in "iu"
+
+
+def _needs_libdevice(node: Node) -> bool:
+    if node.op is not Op.UFUNC or shared.has_rule(node, GPU):
+        return False
+    name, kind = numpy_name(node), dtype_of(node.inputs[0]).kind
+    return (kind == "f" and (name in FUNCTIONS or name in _FLOORED)) or (kind == "c" and name == "absolute")
+
+
+def supports(node: Node) -> bool:
+    if node.op not in (Op.UFUNC, Op.CAST, Op.WHERE):
+        return False
+    dtypes = [dtype_of(x) for x in (*node.inputs, *node.outputs)]
+    if not DTYPES.issuperset(dtypes):
+        return False
+    if _is_truncation(node):
+        # A float that does not fit must become what this host's NumPy makes of it.
+        is_plain = dtypes[0].kind == "f" and dtypes[1] != np.uint64
+        return is_plain and host().is_x86 and shared.casts_misfits(node, host())
+    if node.op is not Op.UFUNC or _needs_libdevice(node):
+        return True
+    if not shared.has_rule(node, GPU):
+        return False
+    trial = Function(Module(GPU), "")
+    shared.emit(trial, node, [constant(dtype.type(1)) for dtype in dtypes[: len(node.inputs)]])
+    return not (trial.module.outside() or trial.module.definitions)
+
+
+def cost(node: Node) -> float:
+    return _FUNCTION_COST if _needs_libdevice(node) else shared.cost(node, GPU)
+
+
+def emit(f: Function, node: Node, operands: Sequence[Element]) -> list[Element]:
+    if _is_truncation(node):
+        (x,), dtype = parts(operands[0]), dtype_of(node.output)
+        wide = converted_through(dtype, host())
+        return [where(_fits(x, dtype), x.to(wide), np.iinfo(wide).min).to(dtype)]
+    if not _needs_libdevice(node):
+        results = shared.emit(f, node, [unwrap(x) for x in operands])
+        return [wrap(f, dtype_of(x), result, 1) for x, result in zip(node.outputs, results)]
+    name, given = numpy_name(node), [part for x in operands for part in parts(x)]
+    if isinstance(operands[0], Complex):
+        return [_call("hypot", *given)]
+    if name in _FLOORED:
+        return [_divmod(*given)[_FLOORED.index(name)]]
+    result = _call(FUNCTIONS[name], *given)
+    if name == "power" and shared.takes_root(node, GPU):
+        result = where(given[1].eq(0.5), given[0].sqrt(), result)
+    return [result]
+
+
+def _call(name: str, *operands: Vec) -> Vec:
+    """Singles go through the function for doubles, so that they are all but correctly rounded."""
+    f, doubles = operands[0].f, [x.to(np.float64) for x in operands]
+    result = f.call("double", LIBDEVICE + name, [x.argument for x in doubles])
+    return Vec(f, doubles[0].dtype, 1, result).to(operands[0].dtype)
+
+
+def _divmod(a: Vec, b: Vec) -> tuple[Vec, Vec]:
+    rest = _call("fmod", a, b)
+    is_past = rest.ne(0) & ((b < 0) ^ (rest < 0))
+    quotient = (a - rest) / b - where(is_past, a.like(1), 0)
+    floor = quotient.intrinsic("floor")
+    floor = where(quotient.eq(0), a.like(0).copysign(a / b), where(quotient - floor > 0.5, floor + 1, floor))
+    return where(b.eq(0), a / b, floor), where(rest.eq(0), a.like(0).copysign(b), where(is_past, rest + b, rest))
+
+
+def _fits(x: Vec, dtype: DType) -> Vec:
+    lowest = float(np.iinfo(converted_through(dtype, host())).min)
+    return (x.intrinsic("trunc") >= lowest) & (x < -lowest)
+
+
+def _any(tests: Sequence[Vec]) -> Vec:
+    return reduce(operator.or_, tests)
+
+
+def is_suspect(result: Element) -> Vec:
+    """False where `errors` is sure to find none."""
+    first = parts(result)[0]
+    return _any([~x.isfinite() for x in parts(result)]) if first.is_float else first.like(True, BOOL)
+
+
+def errors(name: str, operands: Sequence[Element], result: Element) -> dict[int, Vec]:
+    """By NumPy's bit, whether an operation that can warn does. `name` is as `numpy_name` gives it."""
+    given, made = [part for x in operands for part in parts(x)], parts(result)
+    if not made[0].is_float:
+        if given[0].is_float:
+            return {INVALID: ~_fits(given[0], made[0].dtype)}
+        a, b = given
+        can_overflow = a.dtype.kind == "i" and name in ("floor_divide", "divmod")
+        return {DIVIDE: b.eq(0)} | ({OVERFLOW: a.eq(np.iinfo(a.dtype).min) & b.eq(-1)} if can_overflow else {})
+    if len(made) == 2 and name in ("add", "subtract", "CAST") and all(isinstance(x, Complex) for x in operands):
+        real, imag = (errors(name, [parts(x)[k] for x in operands], made[k]) for k in range(2))
+        return {bit: real[bit] | imag[bit] for bit in real}
+    if name == "CAST":
+        given, made = given[:1], made[:1]
+    invalid = _any([x.isnan() for x in made]) & ~_any([x.isnan() for x in given])
+    infinite = _any([x.isinf() for x in made]) & ~_any([~x.isfinite() for x in given])
+    if name in _POLES:
+        return {DIVIDE: infinite, INVALID: invalid}
+    if name not in _DIVISORS:
+        return {OVERFLOW: infinite, INVALID: invalid}
+    is_pole = given[_DIVISORS[name]].eq(0)
+    overflow = infinite & ~is_pole
+    # NumPy's floored division subtracts an infinite quotient from itself.
+    invalid = invalid | overflow if name == "floor_divide" else invalid
+    return {DIVIDE: infinite & is_pole, OVERFLOW: overflow, INVALID: invalid}

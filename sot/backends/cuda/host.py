@@ -1,0 +1,272 @@
+"""The host's side of a program, as Python. All but its kernels is as in the `numpy` backend."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from sot.backends import devices, signal_handlers
+from sot.backends.cuda.calls import Call, Fault
+from sot.backends.cuda.interface import Code, Device, Function
+from sot.backends.cuda.launches import Launch
+from sot.backends.cuda.memory import Array
+from sot.backends.cuda.ptx import GPU
+from sot.backends.cuda.status import Sites
+from sot.backends.native.llvm.ir import Module
+from sot.backends.numpy import program as reference
+from sot.graph import Block as GraphBlock
+from sot.graph import Interrupted, Location, Node, NumberType, ObjectType, Op, Operand, ScalarType, Value, type_of
+from sot.graph.aliasing import is_view
+from sot.graph.effects import written
+from sot.graph.nodes import LIST_OPS, MIDWAY
+from sot.graph.printer import label
+from sot.graph.types import INT_MAX
+from sot.loops.ir import statements as s
+from sot.loops.ir.kernel import Kernel
+from sot.loops.ir.operands import Expr, Fn, Ref, Variable, bare, dtype_of, is_array
+from sot.loops.ir.program import Program
+from sot.loops.ir.rewriting import walk
+
+_call: ContextVar[Call] = ContextVar("sot device call")
+
+
+class Executable:
+    """A program after `fuse`, ready to run on a device."""
+
+    def __init__(self, program: Program) -> None:
+        self.code, self._sites = Code(Module(GPU), {}), Sites()
+        self._run = _Host(program, self.code, self._sites).function("run", f"<sot graph {program.graph.name}>")
+        self._loaded: dict[str, dict[str, Function]] = {}
+
+    def load(self, device: Device) -> dict[str, Function]:
+        if (name := device.name()) not in self._loaded:
+            self._loaded[name] = device.load(self.code)
+        return self._loaded[name]
+
+    def run(self, device: Device, inputs: Sequence[Any]) -> Any:
+        call = Call(device, self.load(device), self._sites)
+        tokens = _call.set(call), signal_handlers.settle.set(call.memory.before_writing_all)
+        outcome = error = None
+        try:
+            outcome = self._run(*inputs)
+        except Interrupted as interrupted:
+            outcome, error = interrupted.outcome, interrupted.error
+        except BaseException as raised:
+            error = raised
+        finally:
+            _call.reset(tokens[0])
+            signal_handlers.settle.reset(tokens[1])
+        error = error.error if isinstance(error, Fault) else error
+        # Its frames hold temporaries, which need not come back.
+        error = error and error.with_traceback(None)
+        call.memory.location = None
+        try:
+            call.memory.before_writing_all()
+        except BaseException as raised:
+            # Such as Ctrl-C, which must lose no write.
+            call.memory.before_writing_all()
+            error = raised
+        call.give_warnings(outcome and outcome[0])
+        if error is None:
+            return outcome
+        try:
+            raise Interrupted(outcome, error) if outcome else error
+        finally:
+            del error, outcome
+
+
+def _guarded(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For what goes to the device on behalf of a line."""
+
+    def guarded(call: Call, location: Location | None, *arguments: Any) -> Any:
+        call.memory.location = location
+        try:
+            return function(call, *arguments)
+        except Exception as error:
+            raise Fault(error) from None
+
+    return guarded
+
+
+@_guarded
+def _blank(call: Call, array: Array, name: str) -> None:
+    if array.size:
+        call.memory.mirror(array, name, is_blank=True)
+
+
+@_guarded
+def _for_numpy(call: Call, what: str, read: Sequence[Array], changed: Sequence[Array]) -> None:
+    call.memory.before_writing(*changed)
+    call.memory.before_reading(*read)
+    if what:
+        devices.note("cpu", "cpu", what, call.memory.location)
+
+
+@_guarded
+def _for_python(call: Call, may_write_any: bool) -> None:
+    (call.memory.before_writing_all if may_write_any else call.memory.before_reading_all)()
+
+
+@_guarded
+def _load(call: Call, element: Array) -> Any:
+    return call.memory.load(element)
+
+
+@_guarded
+def _store(call: Call, element: Array, value: Any) -> None:
+    call.memory.store(element, value)
+
+
+def _resident_scalars(body: s.Block) -> set[Value]:
+    """The totals that only kernels read. An integer may be a size, which the host must know."""
+    statements = list(walk(body))
+    made = {x for each in statements if isinstance(each, Kernel) for x in each.defines}
+    needed = {x for each in statements if not isinstance(each, Kernel) for x in each.reads()}
+    needed.update(x for each in statements if each.exit for x in each.exit.values if isinstance(x, Value))
+    return {x for x in made - needed if isinstance(x.type, ScalarType) and x.type.dtype.kind in "fcb"}
+
+
+class _Host(reference.Program):
+    def __init__(self, program: Program, code: Code, sites: Sites) -> None:
+        self.program, self.code, self.sites = program, code, sites
+        self.resident = _resident_scalars(program.body)
+        kernels = [each for each in walk(program.body) if isinstance(each, Kernel)]
+        self.stored = {program.aliases.base(x) for kernel in kernels for x in kernel.writes()}
+        super().__init__(program.graph, relays=True)
+
+    def block(self, block: GraphBlock, loop: Node | None = None) -> None:
+        """In the place of the graph's body."""
+        self.line(f"device_call = {self.named(_call)}.get()")
+        self.statements(self.program.body)
+
+    def time(self, exit: Any) -> None:
+        is_new = exit and exit not in self.timed
+        super().time(exit)
+        if is_new:
+            self.line(f"device_call.commits[{exit.index}] = device_call.stamp")
+            self.timed = self.timed | {exit}
+
+    def runtime(self, function: Callable[..., Any], location: Location | None, *arguments: str) -> str:
+        return f"{self.named(function)}(device_call, {', '.join([self.constant(location), *arguments])})"
+
+    def statements(self, block: s.Block) -> None:
+        last_use = {value: each for each in block for value in (*each.outputs, *each.uses())}
+        dying: dict[s.Statement, list[Value]] = {}
+        for value in (x for each in block for x in each.outputs if is_array(x)):
+            dying.setdefault(last_use[value], []).append(value)
+        for statement in block:
+            self.statement(statement)
+            if statement in dying and not s.always_fails((statement,)):
+                if self.at and any(x in dying[statement] for x in self.at.values if isinstance(x, Value)):
+                    self.forget_exit()
+                self.line(f"del {self.all(dying[statement])}")
+
+    def forget_exit(self) -> None:
+        self.line("at = -1")
+        self.at = None
+
+    def statement(self, statement: s.Statement) -> None:
+        match statement:
+            case Kernel():
+                self.kernel(statement)
+            case s.Compute(node=node) | s.Opaque(node=node):
+                self.operation(node, statement)
+            case s.Load(name, element):
+                location = name.node.location if name.node else None
+                self.line(f"{self(name)} = {self.runtime(_load, location, self.element(element))}")
+            case s.Store(element, (value,)):
+                self.line(self.runtime(_store, self.location, self.element(element), self(value)))
+            case s.Let(name, value):
+                self.line(f"{self(name)} = {self(value)}")
+                if isinstance(value, Variable) and is_array(value):
+                    self.line(f"del {self(value)}")
+            case s.Assign(variables, values):
+                self.forget_exit()
+                self.assign(list(variables), list(values))
+            case s.If():
+                self.branches(statement)
+            case s.For():
+                self.repetition(statement)
+            case s.Break(condition):
+                self.line(f"if {self.condition(condition)}: break")
+            case s.Fail(True, exit):
+                self.node(Node(Op.EXIT, [], [], exit=exit))
+            case s.Safepoint(reported, exit):
+                self.commit(exit)
+                if self.polls:
+                    kind = "midway" if reported == MIDWAY else "at_head"
+                    self.line(f"if now() > polls.{kind}: polls.{kind} = polls.poll({reported})")
+            case _:
+                raise NotImplementedError(f"the host has no code for a {type(statement).__name__}")
+
+    def condition(self, operand: Operand) -> str:
+        if type(operand := bare(operand)) is Expr:
+            assert operand.fn is Fn.NOT
+            return f"not {self.condition(operand.operands[0])}"
+        return self(operand)
+
+    def element(self, element: Ref) -> str:
+        return f"{self(element.array)}[{''.join(f'{index.spelled(self)}, ' for index in element.indices)}...]"
+
+    def branches(self, statement: s.If) -> None:
+        before, timed = self.at, self.timed
+        for header, arm in (
+            (f"if {self.condition(statement.condition)}", statement.then),
+            ("else", statement.otherwise),
+        ):
+            self.at = before
+            with self.indented(header):
+                self.statements(arm)
+            self.timed = timed
+        if not s.always_fails((statement,)):
+            self.forget_exit()
+
+    def repetition(self, loop: s.For) -> None:
+        for each in walk(loop.body):
+            if each.exit and loop.index not in self.program.commit_points[each.exit].indices:
+                self.time(each.exit)
+        timed = self.timed
+        with self.indented(f"for {self(loop.index)} in range({INT_MAX if loop.stop == INT_MAX else self(loop.stop)})"):
+            self.at = None
+            self.statements(loop.body)
+            self.forget_exit()
+        self.at, self.timed = None, timed
+
+    def operation(self, node: Node, statement: s.Statement) -> None:
+        self.commit(statement.exit)
+        arrays: Iterable[Value] = dict.fromkeys(filter(is_array, node.inputs))
+        if node.op in LIST_OPS or node.op is Op.DIM or is_view(node):
+            arrays = ()
+        if node.op is Op.CALL and (node.has_effect or any(isinstance(type_of(x), ObjectType) for x in node.inputs)):
+            # Through an object it may reach any array.
+            self.line(self.runtime(_for_python, node.location, str(not all(map(is_array, written(node))))))
+            if node.has_effect:
+                self.line("device_call.give_warnings()")
+        if arrays:
+            changed = self.tuple([x for x in written(node) if is_array(x)])
+            self.line(self.runtime(_for_numpy, node.location, self.named(label(node)), self.tuple(arrays), changed))
+        # Fusion may have given it an earlier exit than its own.
+        own, node.exit = node.exit, statement.exit
+        self.node(node)
+        node.exit = own
+        if node.op is Op.EMPTY and node.output in self.stored:
+            name = self.named(node.output.name or "a result")
+            self.line(self.runtime(_blank, node.location, self(node.output), name))
+
+    def kernel(self, kernel: Kernel) -> None:
+        launch = Launch(kernel, self.code, self.sites, self.resident)
+        self.location = launch.location
+        if kernel.exit:
+            self.commit(kernel.exit)
+        else:
+            self.forget_exit()
+        for value in kernel.defines:
+            made = (
+                self.empty(value.array) if is_array(value) else f"{self(np.empty)}((), {self.named(dtype_of(value))})"
+            )
+            self.line(f"{self(value)} = {made}")
+        self.line(f"{self.named(launch)}(device_call, {self.all(launch.names)})")
+        for value in (x for x in kernel.defines if not is_array(x) and x not in self.resident):
+            scalar = self.runtime(_load, launch.location, self(value))
+            self.line(f"{self(value)} = {scalar}{'.item()' * isinstance(value.type, NumberType)}")

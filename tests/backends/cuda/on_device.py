@@ -1,0 +1,24 @@
+import os
+
+import sot
+from sot.backends.devices import placements
+from sot.testing import assert_same_as_python
+
+#: Whether to run all the cases and programs, as `tools/gpu` does, or the part that the suite has time for.
+IN_FULL = os.environ.get("SOT_TEST_IN_FULL") == "1"
+
+
+def count(placed, kind):
+    return sum(each.count for each in placed if each.kind == kind)
+
+
+def assert_on_device(fn, *args, on_cpu=(), **options):
+    """It agrees with NumPy, with no break, and kernels do all but the operations `on_cpu`."""
+    token = placements.set(found := {})
+    try:
+        result = assert_same_as_python(sot.jit(fn, device="cuda"), *args, breaks=0, **options)
+    finally:
+        placements.reset(token)
+    assert count(found.values(), "kernel")
+    assert {each.what for each in found.values() if each.kind == "cpu"} == set(on_cpu)
+    return result
