@@ -2,11 +2,16 @@
 
 A random one takes a `seed`: an int or a `np.random.Generator`. Without one it is seeded, when it is made, from
 NumPy's global state, so that `np.random.seed` makes a whole model repeatable.
+
+A Dask array is filled lazily. Each block has a random stream of its own, so no worker needs another's values.
 """
 
 from __future__ import annotations
 
+import copy
+import functools
 import math
+import sys
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -50,6 +55,8 @@ class Initializer:
 
     def __call__(self, array: Array) -> Array:
         if not isinstance(array, np.ndarray):
+            if isinstance(array, getattr(sys.modules.get("dask.array"), "Array", ())):
+                return _fill_shards(self, array)
             raise TypeError(f"{type(self).__name__} fills an array in place, but was given a {type(array).__name__}")
         array[...] = self.values(array.shape)
         return array
@@ -69,27 +76,66 @@ class Constant(Initializer):
         return self.value
 
 
-class Normal(Initializer):
+class _Random(Initializer):
+    rng: np.random.Generator
+
+    def values(self, shape: tuple[int, ...]) -> Array:
+        return self._draw(self.rng, shape, shape)
+
+    def _draw(self, rng: np.random.Generator, shape: tuple[int, ...], part: tuple[int, ...]) -> Array:
+        """A part of an array that has this shape."""
+        raise NotImplementedError
+
+
+def _fill_shards(initializer: Initializer, array: Any) -> Any:
+    import dask.array
+
+    name = type(initializer).__name__
+    if type(initializer).values not in (Constant.values, _Random.values):
+        raise TypeError(f"{name} cannot fill a Dask array, since its values() makes a whole array at once")
+    if any(map(math.isnan, array.shape)):
+        raise ValueError(f"{name} needs the sizes of the Dask array's blocks: call compute_chunk_sizes() first")
+    seed = initializer.rng.integers(2**63, size=2).tolist() if isinstance(initializer, _Random) else None
+    make = functools.partial(_block, copy.copy(initializer), seed)
+    meta = np.empty((0,) * array.ndim, array.dtype)
+    blocks = dask.array.map_blocks(make, chunks=array.chunks, dtype=array.dtype, meta=meta)  # type: ignore[no-untyped-call]
+    # Unlike an assignment, `out` drops the old blocks, which are then never computed.
+    np.maximum(blocks, blocks, out=array)
+    return array
+
+
+def _block(initializer: Initializer, seed: list[int] | None, block_info: Any = None) -> Array:
+    info = block_info[None]
+    block = np.empty(info["chunk-shape"], info["dtype"])
+    if isinstance(initializer, _Random):
+        rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=info["chunk-location"]))
+        block[...] = initializer._draw(rng, info["shape"], block.shape)
+    else:
+        block[...] = initializer.values(block.shape)
+    return block
+
+
+class Normal(_Random):
     def __init__(self, mean: float = 0.0, std: float = 1.0, *, seed: Seed = None) -> None:
         if not std >= 0:
             raise ValueError(f"std must be 0 or more, not {std}")
         self.mean, self.std, self.rng = mean, std, generator(seed)
 
-    def values(self, shape: tuple[int, ...]) -> Array:
-        return self.rng.normal(self.mean, self.std, shape)
+    def _draw(self, rng: np.random.Generator, shape: tuple[int, ...], part: tuple[int, ...]) -> Array:
+        return rng.normal(self.mean, self.std, part)
 
 
-class Uniform(Initializer):
+class Uniform(_Random):
     def __init__(self, low: float = -1.0, high: float = 1.0, *, seed: Seed = None) -> None:
         if not low <= high:
             raise ValueError(f"low must not exceed high, but they are {low} and {high}")
         self.low, self.high, self.rng = low, high, generator(seed)
 
-    def values(self, shape: tuple[int, ...]) -> Array:
-        return self.rng.uniform(self.low, self.high, shape)
+    def _draw(self, rng: np.random.Generator, shape: tuple[int, ...], part: tuple[int, ...]) -> Array:
+        return rng.uniform(self.low, self.high, part)
 
 
-class _Scaled(Initializer):
+class _Scaled(_Random):
     """Draws around 0, with a standard deviation of `gain / sqrt(fan)`."""
 
     uniform = False
@@ -102,11 +148,11 @@ class _Scaled(Initializer):
     def fan(self, shape: tuple[int, ...]) -> float:
         raise NotImplementedError
 
-    def values(self, shape: tuple[int, ...]) -> Array:
+    def _draw(self, rng: np.random.Generator, shape: tuple[int, ...], part: tuple[int, ...]) -> Array:
         std = self.gain / math.sqrt(self.fan(shape))
         if self.uniform:
-            return self.rng.uniform(-math.sqrt(3) * std, math.sqrt(3) * std, shape)
-        return self.rng.normal(0.0, std, shape)
+            return rng.uniform(-math.sqrt(3) * std, math.sqrt(3) * std, part)
+        return rng.normal(0.0, std, part)
 
 
 class XavierNormal(_Scaled):
