@@ -14,7 +14,7 @@ from sot.ops.dispatch import apply, lowers
 from sot.ops.elementwise import FRESH, cast, elementwise, operand, primitive, promote
 from sot.ops.numbers import MATH, item, python, to_index
 from sot.ops.signals import Unsupported
-from sot.ops.sym import Sym, class_of, dtype_of, is_array, is_python_number
+from sot.ops.sym import Sym, class_of, dtype_of, is_array, is_python_number, shape_of
 
 UFUNCS: dict[Callable[..., Any], np.ufunc] = {
     operator.add: np.add,
@@ -69,9 +69,15 @@ def _scalar_operator(fn: Callable[..., Any], args: Sequence[Any]) -> Callable[..
     return fn if scalars[0].dtype.kind != "b" and promote(args) in [x.dtype for x in scalars] else None
 
 
+#: An older NumPy takes shortcuts for its own scalars too, so that the dtype depends on the exponent's value.
+_SHORTCUTS_FOR_SCALARS = (np.ones(1, np.float32) ** np.float64(2)).dtype == np.float32
+
+
 def _power_shortcut(g: Builder, base: Sym, exponent: Any) -> np.ufunc | None:
     """The ufunc that `array ** number` uses in place of `power`."""
     inexact = base.dtype.kind in "fc"
+    if _SHORTCUTS_FOR_SCALARS and not (is_python_number(exponent) or shape_of(exponent)):
+        g.require(g.is_exported or bool(g.gradients) or promote([base, exponent]) == base.dtype)
     if class_of(exponent) not in (int, float) or g.hint(exponent) is None:
         if class_of(exponent) is int and base.dtype.kind == "b":
             raise Unsupported
