@@ -177,15 +177,24 @@ class Driver:
             if watcher := observer.get():
                 watcher(Ran(entry, None))
             return take(outcome)
-        call = _Call(self, args, kwargs)
+        call = None
         try:
+            made = _Call(self, args, kwargs)
             with repeats.Muted():
+                call = made
                 run = call.after_graph(cache, entry, outcome, error)
                 while run:
                     run = call.after_cpython([run()])
+            return call.result
+        except BaseException as raised:
+            if call or not signal_handlers.has_raised(raised):
+                raise
+            # The exit is still to be taken, and its frames may catch what a signal handler has raised meanwhile.
+            error = raised
         finally:
-            call.end()
-        return call.result
+            if call:
+                call.end()
+        return self.carry_on(cache, entry, outcome, error, args, kwargs)
 
 
 class _Call:

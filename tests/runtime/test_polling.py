@@ -184,6 +184,29 @@ def test_what_a_handler_raises_reaches_the_functions_own_handlers(backend):
         assert sot.jit(guarded, backend=backend)(simulation) == simulation.total[0]
 
 
+def test_what_a_handler_raises_between_a_graph_and_its_exit_reaches_them_too(monkeypatch):
+    def guarded(x):
+        try:
+            x += 1
+            sot.psdb.breakgraph()
+        except Stop:
+            return x[0]
+
+    def give_up(*_):
+        raise Stop
+
+    def signalling(self):
+        monkeypatch.undo()
+        signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr("sot.backends.repeats.Muted.__enter__", signalling)
+    previous = signal.signal(signal.SIGINT, give_up)
+    try:
+        assert sot.jit(guarded)(np.zeros(3)) == 1
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
 def test_what_a_handler_raises_during_a_compile_is_no_fault_of_ours(monkeypatch):
     def signalling(graph):
         signal.raise_signal(signal.SIGINT)
