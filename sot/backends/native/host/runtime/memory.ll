@@ -491,6 +491,28 @@ done:
   ret ptr %data
 }
 
+; The array has no more use for its block. A running graph that still holds it is left with a bare cell, to free.
+define internal void @give_up(ptr %cell) noinline {
+  %references = load i64, ptr %cell->references
+  %object = load ptr, ptr %cell->object
+  %counted = icmp ne i64 %references, 0
+  %boxed = icmp ne ptr %object, null
+  %held = and i1 %counted, %boxed
+  br i1 %held, label %strip, label %discard
+strip:
+  %data = load ptr, ptr %cell->start
+  call i32 @PyTraceMalloc_Untrack(i32 $TRACE_DOMAIN, ptr %data)
+  %capacity = load i64, ptr %cell->capacity
+  %small = icmp ult i64 %capacity, $LARGE
+  %used = select i1 %small, i64 0, i64 %capacity
+  atomicrmw sub ptr @sot.used, i64 %used monotonic
+  store i64 0, ptr %cell->capacity
+  ret void
+discard:
+  call void @discard(ptr %cell)
+  ret void
+}
+
 define internal ptr @handler_malloc(ptr %context, i64 %size) {
   %data = call ptr @raw(i64 %size, i1 false)
   ret ptr %data
@@ -517,7 +539,7 @@ move:
   %held = sub i64 %end, %first
   %kept = call i64 @llvm.umin.i64(i64 %held, i64 %size)
   call void @llvm.memmove.p0.p0.i64(ptr %data, ptr %old, i64 %kept, i1 false)
-  call void @discard(ptr %cell)
+  call void @give_up(ptr %cell)
   br label %done
 done:
   ret ptr %data
@@ -528,7 +550,7 @@ define internal void @handler_free(ptr %context, ptr %data, i64 %size) {
   br i1 %had, label %free, label %done
 free:
   %cell = load ptr, ptr %data->back
-  call void @discard(ptr %cell)
+  call void @give_up(ptr %cell)
   br label %done
 done:
   ret void
