@@ -200,10 +200,8 @@ class Evaluator:
             if not isinstance(dropped, GeneratorVar):
                 if self.frame.role is not Role.ORDINARY:
                     break
-                reason = "a generator that was made before a break is dropped inside `try` or `with`"
-                return self.leave_by_break(
-                    self.located(GraphBreak(reason, "mend the breaks in its loop")), Then.NOTHING
-                )
+                reason = "a file, an unfinished generator or another object with a finaliser is dropped"
+                return self.leave_by_break(self.located(GraphBreak(reason, "make it outside the loop")), Then.NOTHING)
             self._prepare(answers)
             before = Savepoint(self)
             self.frame.operands, self.frame.began = (), before.time

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import ast
 import operator
+import sys
 import types
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from sot.backends import signal_handlers
 from sot.backends.numpy.modules import warning_globals
@@ -14,12 +18,15 @@ from sot.graph import Graph, Value
 from sot.graph.guards import Applied, Bundle, Source, fixed
 from sot.graph.opaque import Header, Outside, Site, Watch, sites_in
 from sot.opcodes.exits.plans import OpaqueCall, sources_of
-from sot.opcodes.exits.real_frames import runs_code_when_dropped
+from sot.opcodes.exits.real_frames import has_finalizer, may_finalize
 from sot.opcodes.results import Trace
 from sot.runtime import recheck
 from sot.runtime.recipe_code import RecipeWriter
 from sot.runtime.watching import CallingOut, Event, Mark, observer
 from sot.variables.concrete.objects import RELAY_MARK, Sentinel
+
+#: The usual results, which need no closer look.
+_DATA = frozenset({types.NoneType, bool, int, float, str, tuple, list, np.ndarray, np.float64})
 
 
 class Watcher:
@@ -93,9 +100,17 @@ def _writer(call: OpaqueCall, positions: Mapping[Source, int]) -> tuple[RecipeWr
     return RecipeWriter(call.plan, names, positions), ", ".join(["context", *names.values()])
 
 
-def _leave_if_finalizable(watch: Watch, generator: Any) -> None:
+def _references_to_new() -> int:
+    result = object()
+    return sys.getrefcount(result)
+
+
+_ALONE = _references_to_new()
+
+
+def _leave_if_finalizable(watch: Watch, references: int, result: Any) -> None:
     """A graph lets go of a result at no fixed point. The trace after its exit knows where the program does."""
-    if runs_code_when_dropped(generator):
+    if (references == _ALONE or type(result) is types.GeneratorType) and has_finalizer(result):
         watch[Header.HOLDS] = watch[Header.REST] = operator.not_
 
 
@@ -117,8 +132,10 @@ def _relay(call: OpaqueCall, positions: Mapping[Source, int]) -> Callable[..., A
         writer.drop_makers()
         # A loop asks for an iterator through an opaque call only if it will run that to its end.
         if call.has_effects and getattr(call.operands[0], "value", None) is not iter:
-            generator, leave = writer.named(types.GeneratorType), writer.named(_leave_if_finalizable)
-            writer.line(f"if {writer.named(type)}(result) is {generator}: {leave}(context, result)")
+            cls, count = f"{writer.named(type)}(result)", f"{writer.named(sys.getrefcount)}(result)"
+            is_suspect = f"{writer.named(may_finalize)}({cls}) or {writer.named(weakref.getweakrefcount)}(result)"
+            with writer.indented(f"if {cls} not in {writer.named(_DATA)} and ({is_suspect})"):
+                writer.line(f"{writer.named(_leave_if_finalizable)}(context, {count}, result)")
         writer.line("return result")
     filename, lineno, name = call.location
     tree = ast.parse(writer.text)

@@ -1,6 +1,7 @@
 """Finds the generators that the program has dropped, whose `finally` blocks CPython would run there and then.
 
-A trace counts no references. While there is such a generator, it looks between instructions for what still reaches it.
+The same goes for the files and other objects with finalisers that CPython has handed to a trace. A trace counts no
+references. While there is such an object, it looks between instructions for what still reaches it.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from typing import Any
 
 from sot.graph.guards import Source, Test
 from sot.opcodes.exits.commits import interrupts, is_called
-from sot.opcodes.exits.real_frames import ITERATORS, runs_code_when_dropped, runs_no_code
+from sot.opcodes.exits.real_frames import ITERATORS, has_finalizer, runs_code_when_dropped, runs_no_code
 from sot.opcodes.frames import Frame, Role
 from sot.variables.objects.generators import GeneratorVar, Suspended
 from sot.variables.state.base import Handle, Var
@@ -27,6 +28,8 @@ def take_over(tr: Tracer, var: Var, value: Any, source: Source) -> None:
         tr.guard(source, Test.SATISFIES, runs_code_when_dropped if runs_code else runs_no_code)
         if runs_code:
             tr.finalizable[var] = None
+    elif has_finalizer(value):
+        tr.finalizable[var] = None
 
 
 def _name(var: Var) -> Hashable:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import gc
+import io
 import itertools
 import types
+import weakref
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from sot.opcodes.decoding.flow import flow_of
@@ -45,6 +48,21 @@ def runs_code_when_dropped(value: Any, depth: int = _DEPTH) -> bool:
             return True
     inner = (each for each in gc.get_referents(value) if type(each) in ITERATORS or type(each) is tuple)
     return depth > 0 and any(runs_code_when_dropped(each, depth - 1) for each in inner)
+
+
+@lru_cache(maxsize=256)
+def may_finalize(cls: type) -> bool:
+    """Whether it has a `__del__` that the program could notice."""
+    return cls not in (io.StringIO, io.BytesIO) and any("__del__" in vars(base) for base in cls.__mro__)
+
+
+def has_finalizer(value: Any) -> bool:
+    """Whether it has `__del__`, as a file does, or a `weakref.finalize`, or is a method of something that has."""
+    owner = value.__self__ if type(value) in (types.MethodType, types.BuiltinMethodType) else value
+    if type(owner) is types.GeneratorType:
+        return runs_code_when_dropped(owner)
+    links = (link for link in weakref.getweakrefs(owner) if type(link) is weakref.ref)
+    return may_finalize(type(owner)) or any(type(link.__callback__) is weakref.finalize for link in links)
 
 
 def runs_no_code(value: Any) -> bool:

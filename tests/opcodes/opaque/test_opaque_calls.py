@@ -5,6 +5,7 @@ import csv
 import heapq
 import io
 import itertools
+import os
 import random
 import re
 import signal
@@ -483,6 +484,65 @@ def test_a_result_lives_as_long_as_its_variable(backend):
         return x
 
     agrees(run, start(), backend=backend)
+
+
+class Mortal:
+    def __init__(self, log, name):
+        self.log, self.name = log, name
+
+    def __del__(self):
+        self.log.write(f"[{self.name} ends]")
+
+
+def with_finalize(log, name):
+    weakref.finalize(made := Box(), log.write, f"[{name} ends]")
+    return made
+
+
+@pytest.mark.parametrize("make", [Mortal, with_finalize])
+def test_a_result_is_finalized_where_it_is_dropped(make, backend):
+    def run(x):
+        log = io.StringIO()
+        for k in range(N):
+            opaquely(make, log, k)
+            log.write("a")
+            _made = opaquely(make, log, -k)
+            x = np.sqrt(x * 0.5 + 1)
+            log.write("b")
+            _made = None
+            log.write("c")
+        return x, log.getvalue()
+
+    agrees(run, np.ones(20_000), backend=backend, stays=False)
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
+def test_a_file_that_is_dropped_unclosed_is_written_at_once(tmp_path, backend):
+    def run(x, path):
+        total = 0
+        for k in range(N):
+            open(path, "w").write("a" * k)  # noqa: SIM115
+            x = np.sqrt(x * 0.5 + 1)
+            total += os.path.getsize(path)
+        return x, total
+
+    jitted = sot.jit(run, backend=backend)
+    assert [jitted(np.ones(20_000), str(tmp_path / "out"))[1] for _ in range(3)] == [sum(range(N))] * 3
+
+
+@pytest.mark.parametrize("size", [3, 10_000])
+def test_it_resizes_an_array_that_the_graph_has_made(size, backend):
+    grow = sot.disable(lambda a: a.resize(len(a) + 100, refcheck=False))
+
+    def run(x):
+        a = np.ones(size)
+        for _ in range(N):
+            x = np.sqrt(x * 0.5 + len(a))
+            grow(a)
+            a[-1] = x[0]
+        return x, a
+
+    agrees(run, np.ones(20_000), backend=backend, stays=False)
 
 
 # What it raises.
