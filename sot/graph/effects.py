@@ -4,8 +4,9 @@ import operator
 
 import numpy as np
 
-from sot.graph.nodes import CALLS, WRITES, Node, Op, Operand, Value, type_of
+from sot.graph.nodes import CALLS, WRITES, Graph, Node, Op, Operand, Value, type_of
 from sot.graph.types import ArrayType, NumberType, ScalarType
+from sot.graph.ufuncs import library_of
 
 #: NumPy's bits for floating-point errors.
 DIVIDE, OVERFLOW, UNDERFLOW, INVALID = 1, 2, 4, 8
@@ -62,6 +63,11 @@ def may_warn(node: Node) -> bool:
         dtype = getattr(source, "dtype", None) or _exact(node.inputs[0])
         return not np.can_cast(dtype, getattr(target, "dtype", None))  # type: ignore[arg-type]
     return node.op in (Op.UFUNC, Op.REDUCE, Op.SCAN, Op.MATMUL)
+
+
+def uses_scipy(graph: Graph) -> bool:
+    """Whether it has a ufunc that follows the error state of `scipy.special`."""
+    return any(node.op is Op.UFUNC and library_of(node.as_ufunc.ufunc) == "scipy" for node in graph.walk())
 
 
 def written(node: Node) -> list[Value]:

@@ -29,3 +29,10 @@ def neutral(ufunc: np.ufunc, dtype: np.dtype[Any]) -> Any:
     if dtype.kind == "b":
         return np.bool_(not largest)
     return dtype.type(np.iinfo(dtype).min if largest else np.iinfo(dtype).max)
+
+
+def is_scipy_strict() -> bool:
+    """`scipy.special` has an error state of its own, under which its loops raise and warn through Python."""
+    actions = sys.modules[MODULES["scipy"]].geterr()
+    actions["memory"] = "ignore"  # It is "raise" from the start.
+    return {*actions.values()} != {"ignore"}

@@ -15,6 +15,7 @@ import numpy as np
 from sot.backends import signal_handlers
 from sot.backends.numpy.modules import warning_globals
 from sot.graph import Graph, Value
+from sot.graph.effects import uses_scipy
 from sot.graph.guards import Applied, Bundle, Source, fixed
 from sot.graph.opaque import Header, Outside, Site, Watch, sites_in
 from sot.opcodes.exits.plans import OpaqueCall, sources_of
@@ -46,14 +47,14 @@ class Watcher:
         self.layout = recheck.Layout(
             *((trace.guards, [*needed, *held], written) if self.has_effects else ((), needed, ()))
         )
-        self.changes = trace.changes
+        self.changes, self.minds_scipy = trace.changes, uses_scipy(graph)
         self._start: list[Any] | None = None
         trace.inputs[self.position] = Applied(Bundle(tuple(self.layout.sources)), self.watch, "the watch")
 
     def watch(self, objects: Sequence[Any]) -> Watch:
         """The classes of the objects are the same in every run, so the first one tells how to look at them."""
         if self._start is None:
-            checks = self.layout.checks(objects, self.changes)
+            checks = self.layout.checks(objects, self.changes, self.minds_scipy)
             sites = tuple(call and self._site(call) for call in self.calls)
             marks = recheck.ABSENT, recheck.ANYTHING, Sentinel.DONE
             self._finish = checks.finish

@@ -20,6 +20,7 @@ from sot.graph.guards import Applied, Attribute, Bundle, Field, Fixed, Guard, It
 from sot.graph.opaque import Header, Row, Watch
 from sot.graph.probes import Probe
 from sot.graph.source_code import SourceCode
+from sot.graph.ufuncs import is_scipy_strict
 from sot.opcodes.exits.real_frames import ITERATORS
 from sot.runtime.guard_code import MISSING_SOURCE, GuardWriter, equals, is_unchanged
 from sot.variables.concrete.iterators import Parked
@@ -92,8 +93,8 @@ class Layout:
                 found = f"{writer.named(_load)}({base}, {writer.named(place)})"
             writer.line(f"context[{self.written[place]}] = {found}")
 
-    def checks(self, objects: Sequence[Any], changes: Probe | None) -> Checks:
-        return _Checker(self, dict(zip(self.sources, objects)), changes).checks()
+    def checks(self, objects: Sequence[Any], changes: Probe | None, minds_scipy: bool) -> Checks:
+        return _Checker(self, dict(zip(self.sources, objects)), changes).checks(minds_scipy)
 
 
 def _base(source: Source) -> Source:
@@ -142,7 +143,7 @@ class _Checker:
         #: The written places that are known not to be among their dict's keys at entry.
         self.added: list[Item] = []
 
-    def checks(self) -> Checks:
+    def checks(self, minds_scipy: bool) -> Checks:
         layout = self.layout
         with self.whole.indented("def holds(values)"), self.rest.indented("def holds(values)"):
             with self.whole.indented("try"), self.rest.indented("try"):
@@ -152,6 +153,8 @@ class _Checker:
                     self.row_for(place)
                 for guard in layout.guards:
                     self.guard(guard)
+                if minds_scipy:
+                    self.in_python(lambda w: f"not {w.named(is_scipy_strict)}()")
             for writer in (self.whole, self.rest):
                 writer.line("except missing: return False")
                 writer.line("return True")

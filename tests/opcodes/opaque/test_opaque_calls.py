@@ -521,7 +521,7 @@ def test_a_file_that_is_dropped_unclosed_is_written_at_once(tmp_path, backend):
     def run(x, path):
         total = 0
         for k in range(N):
-            open(path, "w").write("a" * k)  # noqa: SIM115
+            open(path, "w").write("a" * k)
             x = np.sqrt(x * 0.5 + 1)
             total += os.path.getsize(path)
         return x, total
@@ -543,6 +543,21 @@ def test_it_resizes_an_array_that_the_graph_has_made(size, backend):
         return x, a
 
     agrees(run, np.ones(20_000), backend=backend, stays=False)
+
+
+def test_it_changes_the_error_state_of_scipy(backend):
+    special = pytest.importorskip("scipy.special")
+
+    def run(x):
+        for k in range(N):
+            x = np.sqrt(x * 0.5 + 1)
+            with special.errstate(singular="raise"):
+                special.gammaln(np.array([20.0 - k]))
+
+    jitted = sot.jit(run, backend=backend)
+    for _ in range(3):
+        with pytest.raises(special.SpecialFunctionError):
+            jitted(np.ones(20_000))
 
 
 # What it raises.

@@ -1,7 +1,7 @@
 """The function that Python calls: it reads the arguments, checks what the graph assumes, and runs the body."""
 
 from sot.backends.native.emitter.statements import Emitter
-from sot.backends.native.host import callbacks, strictness
+from sot.backends.native.host import callbacks
 from sot.backends.native.host.boxing import unbox
 from sot.backends.native.host.exits import MISS
 from sot.backends.native.host.frame import Frame, Statics
@@ -11,9 +11,9 @@ from sot.backends.native.host.storage import STARVED
 from sot.backends.native.llvm.targets import Cpu
 from sot.backends.native.programs import ENTRY
 from sot.graph import Graph, NumberType, ObjectType, Op, Value, type_of
-from sot.graph.effects import may_warn
+from sot.graph.effects import may_warn, uses_scipy
 from sot.graph.nodes import PYTHON_CALLS
-from sot.graph.ufuncs import library_of
+from sot.graph.ufuncs import is_scipy_strict
 from sot.loops.ir.operands import is_array
 from sot.loops.ir.program import Program
 
@@ -60,8 +60,8 @@ def _unless_strict(frame: Frame, graph: Graph) -> None:
     verdict = frame.call("sot.is_strict")
     f.leave_if(f.let(f"icmp sgt i32 {verdict}, 0"), "strict")
     f.leave_if(f.let(f"icmp slt i32 {verdict}, 0"), "raised")
-    if any(node.op is Op.UFUNC and library_of(node.as_ufunc.ufunc) == "scipy" for node in graph.walk()):
-        answer = frame.call("PyObject_Vectorcall", frame.constant(strictness.is_scipy_strict), "null", 0, "null")
+    if uses_scipy(graph):
+        answer = frame.call("PyObject_Vectorcall", frame.constant(is_scipy_strict), "null", 0, "null")
         frame.call("Py_DecRef", answer)
         f.leave_if(f.let(f"icmp eq ptr {answer}, null"), "raised")
         f.leave_if(f.let(f"icmp eq ptr {answer}, {frame.constant(True)}"), "strict")

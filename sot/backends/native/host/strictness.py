@@ -11,7 +11,6 @@ import numpy as np
 from sot.backends.native.support.interpreter import FREE_THREADED
 from sot.graph import Block, Graph, Node, Op, Slot
 from sot.graph.effects import may_warn
-from sot.graph.ufuncs import MODULES
 
 #: Holds NumPy's error state, as an object that never changes.
 ERROR_STATE: ContextVar[object] = np._core.umath._extobj_contextvar  # type: ignore[attr-defined]
@@ -60,13 +59,6 @@ def judge() -> bool:
     if not (_BY_CONTEXT or FREE_THREADED):
         _verdict[0] = state, filters, verdict[2]
     return verdict[2]
-
-
-def is_scipy_strict() -> bool:
-    """`scipy.special` has an error state of its own, under which its loops raise and warn through Python."""
-    actions = sys.modules[MODULES["scipy"]].geterr()
-    actions["memory"] = "ignore"  # It is "raise" from the start.
-    return {*actions.values()} != {"ignore"}
 
 
 #: What `checks.ll` refers to.
