@@ -49,6 +49,7 @@ OVERHEADS: dict[str, Callable[..., Any]] = {
     "[np.median(x[i : i + 21]) for i in range(300)]": lambda x: [np.median(x[i : i + 21]) for i in range(300)],
     '[f"{v:.2f}" for v in x]': lambda x: [f"{v:.2f}" for v in x],
     "{int(v * 1e6): v for v in x}": lambda x: {int(v * 1e6): v for v in x},
+    "np.ma.masked_greater(x, 0.9).std()": lambda x: np.ma.masked_greater(x, 0.9).std(),
 }
 SIZES = (1, 1000, 100_000, 10_000_000)
 
