@@ -9,7 +9,7 @@ import sys
 import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from sot.backends.native.llvm import symbols
@@ -97,23 +97,30 @@ def _evaluator() -> int:
     return shared.load("ptr", "sot.evaluate", ["ptr", "ptr", "i32"], write)
 
 
+@cache
+def _evaluator_slot() -> tuple[Callable[[], int], Callable[[int], None], int]:
+    """Its getter, its setter and its usual value. Each prototype is a class, which takes long to make."""
+    pointer = ctypes.c_void_p
+    interpreter = ctypes.PYFUNCTYPE(pointer)(("PyInterpreterState_Get", _API))()
+    current = ctypes.PYFUNCTYPE(pointer, pointer)(("_PyInterpreterState_GetEvalFrameFunc", _API))
+    install = ctypes.PYFUNCTYPE(None, pointer, pointer)(("_PyInterpreterState_SetEvalFrameFunc", _API))
+    return partial(current, interpreter), partial(install, interpreter), _address("_PyEval_EvalFrameDefault")
+
+
 @contextmanager
 def plain_calls_too() -> Iterator[None]:
     """Every call of a Python function is some 30 ns slower meanwhile. A debugger's evaluator is left in place."""
     if hasattr(_API, "PyFunction_SetVectorcall") or sys.getrecursionlimit() > _DEEPEST:
         yield
         return
-    pointer = ctypes.c_void_p
-    interpreter = ctypes.PYFUNCTYPE(pointer)(("PyInterpreterState_Get", _API))()
-    current = ctypes.PYFUNCTYPE(pointer, pointer)(("_PyInterpreterState_GetEvalFrameFunc", _API))
-    install = ctypes.PYFUNCTYPE(None, pointer, pointer)(("_PyInterpreterState_SetEvalFrameFunc", _API))
-    usual, ours = _address("_PyEval_EvalFrameDefault"), _evaluator()
+    current, install, usual = _evaluator_slot()
+    ours = _evaluator()
     _users.append(None)
     try:
-        if current(interpreter) == usual:
-            install(interpreter, ours)
+        if current() == usual:
+            install(ours)
         yield
     finally:
         _users.pop()
-        if not _users and current(interpreter) == ours:
-            install(interpreter, usual)
+        if not _users and current() == ours:
+            install(usual)
