@@ -159,7 +159,7 @@ def _resume(ev: Evaluator, frames: Frames, values: Sequence[Any]) -> Var:
     for place, count in frames.places:
         names = place.flow.names
         own = [
-            _taken_over(ev.tr, value, Argument(position + k, names[k] if k < len(names) else "<stack>"))
+            _taken_over(ev.tr, value, Argument(position + k, names[k] if k < len(names) else "<stack>"), values)
             for k, value in enumerate(values[position : position + count])
         ]
         frame = Frame(
@@ -176,12 +176,12 @@ def _resume(ev: Evaluator, frames: Frames, values: Sequence[Any]) -> Var:
         frame.complete(result)
 
 
-def _taken_over(tr: Tracer, value: Any, source: Source) -> Var:
+def _taken_over(tr: Tracer, value: Any, source: Source, held: Sequence[Any]) -> Var:
     """A parked iterator is replaced by a new one of the trace's, so nothing may go on referring to the old one."""
     if value is EMPTY:
         return NULL
     var = tr.wrap(value, source) if type(value) is Parked else tr.lazy(value, source)
-    finalization.take_over(tr, var, value, source)
+    finalization.take_over(tr, var, value, source, held)
     return var
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import io
 import operator
 import sys
 import types
@@ -109,8 +110,10 @@ def _references_to_new() -> int:
 _ALONE = _references_to_new()
 
 
-def _leave_if_finalizable(watch: Watch, references: int, result: Any) -> None:
+def _leave_if_finalizable(watch: Watch, references: int, result: Any, is_entered: bool) -> None:
     """A graph lets go of a result at no fixed point. The trace after its exit knows where the program does."""
+    if is_entered and issubclass(type(result), io.IOBase):
+        return
     if (references == _ALONE or type(result) is types.GeneratorType) and has_finalizer(result):
         watch[Header.HOLDS] = watch[Header.REST] = operator.not_
 
@@ -136,7 +139,7 @@ def _relay(call: OpaqueCall, positions: Mapping[Source, int]) -> Callable[..., A
             cls, count = f"{writer.named(type)}(result)", f"{writer.named(sys.getrefcount)}(result)"
             is_suspect = f"{writer.named(may_finalize)}({cls}) or {writer.named(weakref.getweakrefcount)}(result)"
             with writer.indented(f"if {cls} not in {writer.named(_DATA)} and ({is_suspect})"):
-                writer.line(f"{writer.named(_leave_if_finalizable)}(context, {count}, result)")
+                writer.line(f"{writer.named(_leave_if_finalizable)}(context, {count}, result, {call.is_entered})")
         writer.line("return result")
     filename, lineno, name = call.location
     tree = ast.parse(writer.text)

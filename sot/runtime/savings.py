@@ -12,6 +12,7 @@ from sot.graph.costs import BREAK_COST
 from sot.graph.effects import kind_of
 from sot.graph.nodes import CALLS, VIEWS
 from sot.graph.opaque import overhead
+from sot.graph.probes import untyped
 from sot.intrinsics import in_sot
 from sot.opcodes.results import Trace
 
@@ -78,7 +79,8 @@ def _is_exact(node: Node) -> bool:
 
 def gains_nothing(trace: Trace) -> bool:
     """Whether the trace is of a whole call that leaves all work on arrays to NumPy, and spares CPython little."""
-    if trace.graph is None or trace.causes:
+    # One that ends at a result of unknown type has not shown its work yet.
+    if trace.graph is None or trace.causes or any(node.fn is untyped for node in trace.graph.walk()):
         return False
     if loops := [node for node in trace.graph.body.walk() if node.op is Op.LOOP]:
         is_idle = not any(_goes_through_elements(x) for x in trace.graph.body.walk() if x.op not in _NO_GAIN)

@@ -1,6 +1,7 @@
 """What CPython runs of a call that leaves its graph, and what is compiled all the same."""
 
 import functools
+import gc
 import io
 import itertools
 import math
@@ -482,3 +483,33 @@ def test_fragments_that_keep_meeting_new_keys_are_soon_left_to_cpython():
     for _ in range(tiering.RUNS + 2):
         assert jitted(rows) == totals(rows)
     assert jitted.cache_info().traces < 20
+
+
+def test_callbacks_leave_no_cycles_for_the_collector():
+    def weigh(x):
+        for i in range(1, len(u)):
+            u[i] = 0.5 * (u[i] + u[i - 1])
+        return x + (time.time() < 0)
+
+    u, jitted = np.ones(1000), sot.jit(lambda: sorted([6, 5, 4, 3, 1, 2], key=weigh))
+    for _ in range(3):
+        jitted()
+    gc.collect()
+    assert jitted() == [1, 2, 3, 4, 5, 6]
+    assert gc.collect() == 0
+
+
+def test_a_side_exit_before_the_work_of_a_loop_does_not_hide_that_work():
+    made = sot.disable(lambda: type("Mortal", (), {"__del__": lambda self: None, "gain": 0.5})())
+
+    def run(u):
+        for _ in range(10):
+            gain = made().gain
+            for i in range(1, len(u)):
+                u[i] = gain * (u[i] + u[i - 1])
+
+    jitted = sot.jit(run)
+    jitted(np.ones(5000))
+    exits = jitted.cache_info().exits
+    jitted(np.ones(5000))
+    assert jitted.cache_info().exits > exits

@@ -6,12 +6,18 @@ references. While there is such an object, it looks between instructions for wha
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from sot.graph.guards import Source, Test
 from sot.opcodes.exits.commits import interrupts, is_called
-from sot.opcodes.exits.real_frames import ITERATORS, has_finalizer, runs_code_when_dropped, runs_no_code
+from sot.opcodes.exits.real_frames import (
+    ITERATORS,
+    has_finalizer,
+    is_closed_by_with,
+    runs_code_when_dropped,
+    runs_no_code,
+)
 from sot.opcodes.frames import Frame, Role
 from sot.variables.objects.generators import GeneratorVar, Suspended
 from sot.variables.state.base import Handle, Var
@@ -21,14 +27,14 @@ from sot.variables.values.constants import ConstVar
 from sot.variables.values.graph_values import GraphVar
 
 
-def take_over(tr: Tracer, var: Var, value: Any, source: Source) -> None:
-    """For a value that the frames had at a break."""
+def take_over(tr: Tracer, var: Var, value: Any, source: Source, held: Sequence[Any]) -> None:
+    """For one of the values that the frames held at a break."""
     if type(value) in ITERATORS:
         runs_code = runs_code_when_dropped(value)
         tr.guard(source, Test.SATISFIES, runs_code_when_dropped if runs_code else runs_no_code)
         if runs_code:
             tr.finalizable[var] = None
-    elif has_finalizer(value):
+    elif has_finalizer(value) and not is_closed_by_with(value, held):
         tr.finalizable[var] = None
 
 

@@ -142,6 +142,8 @@ class OpaqueCall:
     has_effects: bool = False
     #: Arrays that it is not given, but may know from earlier. Their sizes are checked too.
     exposed: Sequence[Value] = ()
+    #: Whether a `with` statement takes the result.
+    is_entered: bool = False
 
     @property
     def values(self) -> Sequence[Value]:

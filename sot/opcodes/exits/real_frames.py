@@ -56,9 +56,19 @@ def may_finalize(cls: type) -> bool:
     return cls not in (io.StringIO, io.BytesIO) and any("__del__" in vars(base) for base in cls.__mro__)
 
 
+def _owner(value: Any) -> Any:
+    return value.__self__ if type(value) in (types.MethodType, types.BuiltinMethodType) else value
+
+
+def is_closed_by_with(value: Any, held: Sequence[Any]) -> bool:
+    """Whether it is a file, or a method of one, whose `__exit__` is among what the frames hold."""
+    exits = (x for x in held if type(x) is types.BuiltinMethodType and x.__name__ == "__exit__")
+    return any(x.__self__ is _owner(value) and issubclass(type(x.__self__), io.IOBase) for x in exits)
+
+
 def has_finalizer(value: Any) -> bool:
     """Whether it has `__del__`, as a file does, or a `weakref.finalize`, or is a method of something that has."""
-    owner = value.__self__ if type(value) in (types.MethodType, types.BuiltinMethodType) else value
+    owner = _owner(value)
     if type(owner) is types.GeneratorType:
         return runs_code_when_dropped(owner)
     links = (link for link in weakref.getweakrefs(owner) if type(link) is weakref.ref)

@@ -11,7 +11,8 @@ from sot.graph import BOOL, INT, Node, Op, Slot, Value
 from sot.graph.aliasing import is_array
 from sot.graph.attrs import CallAttrs
 from sot.graph.guards import Source, fixed, is_derived
-from sot.graph.opaque import ANY, Outside, opaque_call, part
+from sot.graph.nodes import CALLS
+from sot.graph.opaque import ANY, Outside, opaque_call
 from sot.graph.recipes import Recipe, values_of
 from sot.opcodes.decoding.instructions import Opcode
 from sot.opcodes.exits import finalization, snapshots
@@ -44,7 +45,7 @@ class Sites:
         self.calls: list[OpaqueCall] = []
         #: The instruction of each node that might have been a break instead.
         self.optional: dict[Node, Any] = {}
-        #: The arrays that calls have been given.
+        #: The arrays that calls have been given, and those that have come from outside: results, and items of lists.
         self.escaped: set[Value] = set()
 
 
@@ -93,7 +94,9 @@ def emit(ev: Evaluator, call: Call, *, has_effects: bool, copies: bool = False) 
         if not copies and finalization.reaches(tr, after, frame.needed_after(), [*_new_objects(out.recipes)]):
             return None
         site = OpaqueCall(Plan(out.objects, effects), operands, call.keywords, ev.where(), written, has_effects)
-        site = replace(site, exposed=_exposed(tr, after, site)) if has_effects else site
+        if has_effects:
+            is_entered = frame.flow.instructions[frame.following].op is Opcode.BEFORE_WITH
+            site = replace(site, exposed=_exposed(tr, after, site), is_entered=is_entered)
         inputs, args = add_site(ev, site)
         attrs = CallAttrs(opaque_call, args, unpack=tuple, effect=True, writes=(0,) * has_effects)
         node = g.add(Op.CALL, inputs, [ANY, BOOL, BOOL, BOOL], attrs)
@@ -114,9 +117,9 @@ def _exposed(tr: Tracer, after: Frame, site: OpaqueCall) -> list[Value]:
         if not is_array(value):
             return value.type == ANY and tr.g.known.get((UnknownVar, value)) is not None
         is_merged = value.node is None or bool(value.node.blocks)
-        return (
-            value in sites.escaped or bool(value.node and value.node.fn is part) or (is_merged and bool(sites.escaped))
-        )
+        if value.node and value.node.op in CALLS and not value.node.as_call.fresh:
+            sites.escaped.add(value)
+        return value in sites.escaped or (is_merged and bool(sites.escaped))
 
     out = Rebuilder(tr, tr.heap.entries, is_side_exit=True)
     held = [out.of(var) for frame in after.outwards() for var in frame.needed_slots()]

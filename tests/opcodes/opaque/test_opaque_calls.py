@@ -461,6 +461,18 @@ def test_it_reshapes_an_array_that_it_knows(is_result, backend):
     agrees(run, start(), Box(), backend=backend, stays=False)
 
 
+def test_it_reshapes_an_item_of_a_long_list(backend):
+    def run(x, rows):
+        for k in range(N):
+            row = rows[k]
+            meddle(rows, k)
+            x = x * 0.5 + len(row)
+        return x
+
+    meddle = sot.disable(lambda rows, k: reshape(rows[k]) if k == N - 2 else None)
+    agrees(run, start(), [start() for _ in range(3 * N)], backend=backend, stays=False)
+
+
 def test_a_call_keeps_nothing_alive(backend):
     def run(x, box):
         for k in range(N):
@@ -528,6 +540,17 @@ def test_a_file_that_is_dropped_unclosed_is_written_at_once(tmp_path, backend):
 
     jitted = sot.jit(run, backend=backend)
     assert [jitted(np.ones(20_000), str(tmp_path / "out"))[1] for _ in range(3)] == [sum(range(N))] * 3
+
+
+def test_a_file_in_a_with_statement_costs_no_exit(tmp_path, backend):
+    def run(x, path):
+        for _ in range(N):
+            x = np.sqrt(x * 0.5 + 1)
+            with open(path, "w") as file:
+                file.write("a")
+        return x
+
+    agrees(run, np.ones(20_000), str(tmp_path / "out"), backend=backend)
 
 
 @pytest.mark.parametrize("size", [3, 10_000])
