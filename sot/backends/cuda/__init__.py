@@ -72,8 +72,8 @@ def describe(graph: Graph) -> Description | None:
     from sot.backends.cuda import placement, ptx
     from sot.backends.cuda.host import Executable
 
-    stages = placement.stages(graph)
-    if placement.obstacle(graph, stages):
+    plan = placement.plan(graph)
+    if plan.obstacle:
         return None
-    code = Executable(stages["fuse"]).code
-    return Description(stages, str(ptx.module_of(code)), ptx.assemble(code))
+    code = Executable(plan.program, plan.spreads).code
+    return Description(plan.stages, str(ptx.module_of(code)), ptx.assemble(code))

@@ -48,6 +48,12 @@ class Call:
     def has_failed(self) -> bool:
         return bool(self._read_status(FAILURE + 1, "checks")[FAILURE])
 
+    def undo_latest(self) -> None:
+        """Forgets the failure and the warnings of the latest kernel, whose work the host is about to do."""
+        words = self._read_status(1 + len(self.sites.listed), "checks")
+        words[words == self.stamp] = 0
+        self.device.upload(self.status.ptr, address_of(words), words.nbytes)
+
     def give_warnings(self, taken: int | None = None) -> None:
         """But for those of the work that CPython repeats after the side exit with this index."""
         if not self.may_warn:

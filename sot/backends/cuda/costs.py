@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from sot.backends.cuda import products
 from sot.graph import Operand, Value
 from sot.graph.aliasing import is_view
 from sot.graph.costs import extents
@@ -11,7 +12,8 @@ from sot.graph.polynomials import ZERO, Poly, product
 from sot.graph.types import INT_MAX
 from sot.loops.ir import statements as s
 from sot.loops.ir.kernel import Kernel
-from sot.loops.ir.operands import Measure
+from sot.loops.ir.operands import Measure, is_array
+from sot.loops.schedules.spread import Spread
 
 #: In operations on elements, as the CPU's native code does them: to start a kernel from Python, one step of a thread
 #: that has too few others beside it, a statement of the host's, and one that goes to the device for an element.
@@ -22,29 +24,44 @@ _ON_HOST = 4
 _UNKNOWN = 1000
 
 
-def gain(block: s.Block) -> Poly:
+def gain(block: s.Block, spreads: Mapping[s.For, Spread]) -> Poly:
     """The work that kernels take off the CPU, less what it costs to have the rest in Python."""
-    return sum(map(_gain, block), ZERO)
+    return sum((_gain(each, spreads) for each in block), ZERO)
 
 
-def _gain(statement: s.Statement) -> Poly:
+def _gain(statement: s.Statement, spreads: Mapping[s.For, Spread]) -> Poly:
     match statement:
         case Kernel(sizes=sizes, serial=serial):
+            if any(x.is_selected for x in (*statement.stores, *statement.loads())):
+                return statement.iterations * 4 - 3 * _LAUNCH
             operations = len(statement.stores) + sum(bool(term.axes) for term in statement.all_terms())
             return (
                 statement.iterations * operations
                 - product(sizes[k] for k in serial if k < len(sizes)) * _STEP
                 - _LAUNCH
             )
+        case s.For() if statement in spreads:
+            loops = [level.loop for level in spreads[statement]]
+            threads = product(_count(loop.stop) for loop in loops)
+            return (threads - _STEP) * _steps(loops[-1].body) - 2 * _LAUNCH
+        case s.Interpreted(node=node) if products.supports(node):
+            shape = node.output.array.shape if is_array(node.output) else ()
+            return product(map(Poly.of, (*shape, node.inputs[0].array.shape[-1]))) - 2 * _LAUNCH
         case s.For(stop=stop, body=body):
-            return _count(stop) * gain(body)
+            return _count(stop) * gain(body, spreads)
         case s.If(then=then, otherwise=otherwise):
-            return gain(then) + gain(otherwise)
+            return gain(then, spreads) + gain(otherwise, spreads)
         case s.Load() | s.Store():
             return Poly.of(-_ELEMENT)
         case s.Interpreted(node=node) if not is_view(node):
             return -sum((product(map(Poly.of, shape)) for shape in extents(node)), ZERO) * _ON_HOST - _STATEMENT
     return Poly.of(-_STATEMENT)
+
+
+def _steps(block: s.Block) -> Poly:
+    """Of one thread."""
+    inner = (_steps(x) * (_count(each.stop) if isinstance(each, s.For) else 1) for each in block for x in each.blocks)
+    return sum(inner, Poly.of(len(block)))
 
 
 def _count(stop: Operand) -> Poly:

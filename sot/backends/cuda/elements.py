@@ -4,23 +4,26 @@ A GPU has no floating-point flags, so NumPy's errors are told from operands and 
 """
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 
 import numpy as np
 
-from sot.backends.cuda.ptx import GPU, LIBDEVICE
+from sot.backends.cuda.ptx import GPU
 from sot.backends.native import elements as shared
 from sot.backends.native.elements.casts import converted_through
+from sot.backends.native.elements.libm import LIBDEVICE, libm
 from sot.backends.native.elements.values import Complex, Element, constant, parts, unwrap, wrap
 from sot.backends.native.llvm.ir import Function, Module
 from sot.backends.native.llvm.targets import host
 from sot.backends.native.llvm.vectors import BOOL, Vec, where
-from sot.graph import Node, Op
+from sot.backends.native.scalars import nodes
+from sot.graph import Node, NumberType, Op, type_of
 from sot.graph.effects import DIVIDE, INVALID, OVERFLOW
 from sot.graph.types import DTYPES as ALL_DTYPES
 from sot.loops.analysis.fp_errors import numpy_name
 from sot.loops.ir.operands import DType, dtype_of
+from sot.loops.ir.statements import Facts
 
 DTYPES = frozenset(dtype for dtype in ALL_DTYPES if dtype != np.float16)
 #: By NumPy's names, libdevice's, which are also C's.
@@ -29,6 +32,7 @@ FUNCTIONS = {
     **{f"arc{name}": f"a{name}" for name in "sin cos tan tan2 sinh cosh tanh".split()},
     **dict.fromkeys(("power", "float_power"), "pow"),
 }
+_IN_LIBDEVICE = frozenset(LIBDEVICE + name for name in (*FUNCTIONS.values(), "erf", "erfc"))
 _FLOORED = ("floor_divide", "remainder")
 #: Where these give an infinity, they have met a pole.
 _POLES = frozenset("log log2 log10 log1p arctanh".split())
@@ -64,7 +68,57 @@ def supports(node: Node) -> bool:
         return False
     trial = Function(Module(GPU), "")
     shared.emit(trial, node, [constant(dtype.type(1)) for dtype in dtypes[: len(node.inputs)]])
-    return not (trial.module.outside() or trial.module.definitions)
+    return _needs_no_host(trial.module)
+
+
+def _needs_no_host(module: Module) -> bool:
+    return not module.definitions and all(x in _IN_LIBDEVICE for x in module.outside())
+
+
+def _is_elementwise(node: Node) -> bool:
+    """For a node on scalars: whether its code is that for an array's element, which has no checks."""
+    if node.op is Op.CAST:
+        is_pythons = any(isinstance(type_of(x), NumberType) for x in (node.inputs[0], node.output))
+        return not (is_pythons or node.as_cast.checked)
+    return node.op is Op.UFUNC and dtype_of(node.inputs[0]).kind in "fc"
+
+
+def is_watched(node: Node) -> bool:
+    """For a node on scalars that can warn: whether `errors` must tell. Any other fails instead."""
+    return _is_elementwise(node) or dtype_of(node.outputs[0]).kind in "fc"
+
+
+def supports_scalar(node: Node) -> bool:
+    if _is_elementwise(node):
+        return supports(node)
+    dtypes = [dtype_of(x) for x in (*node.inputs, *node.outputs)]
+    if not (DTYPES.issuperset(dtypes) and nodes.supports(node, GPU)) or (node.op is Op.UFUNC and not supports(node)):
+        return False
+    f = Function(Module(GPU), "")
+    emit_scalar(f, node, [wrap(f, x, constant(x.type(1)), 1) for x in dtypes[: len(node.inputs)]], lambda mask: None)
+    return _needs_no_host(f.module)
+
+
+class _Lane:
+    """`Lanes` for a thread, which fails wherever the CPU's code would ask Python."""
+
+    lanes = 1
+
+    def __init__(self, f: Function, node: Node, fail: Callable[[Vec], None]) -> None:
+        self.f, self.facts, self._fail = f, Facts.of_types(node), fail
+
+    def fail(self, mask: Vec) -> None:
+        self._fail(mask)
+
+    doubt = fail
+
+    def unless(self, mask: Vec, result: Element) -> Element:
+        self._fail(mask)
+        return result
+
+
+def emit_scalar(f: Function, node: Node, operands: Sequence[Element], fail: Callable[[Vec], None]) -> list[Element]:
+    return emit(f, node, operands) if _is_elementwise(node) else nodes.emit(_Lane(f, node, fail), node, operands)
 
 
 def cost(node: Node) -> float:
@@ -81,24 +135,17 @@ def emit(f: Function, node: Node, operands: Sequence[Element]) -> list[Element]:
         return [wrap(f, dtype_of(x), result, 1) for x, result in zip(node.outputs, results)]
     name, given = numpy_name(node), [part for x in operands for part in parts(x)]
     if isinstance(operands[0], Complex):
-        return [_call("hypot", *given)]
+        return [libm("hypot", *given)]
     if name in _FLOORED:
         return [_divmod(*given)[_FLOORED.index(name)]]
-    result = _call(FUNCTIONS[name], *given)
+    result = libm(FUNCTIONS[name], *given)
     if name == "power" and shared.takes_root(node, GPU):
         result = where(given[1].eq(0.5), given[0].sqrt(), result)
     return [result]
 
 
-def _call(name: str, *operands: Vec) -> Vec:
-    """Singles go through the function for doubles, so that they are all but correctly rounded."""
-    f, doubles = operands[0].f, [x.to(np.float64) for x in operands]
-    result = f.call("double", LIBDEVICE + name, [x.argument for x in doubles])
-    return Vec(f, doubles[0].dtype, 1, result).to(operands[0].dtype)
-
-
 def _divmod(a: Vec, b: Vec) -> tuple[Vec, Vec]:
-    rest = _call("fmod", a, b)
+    rest = libm("fmod", a, b)
     is_past = rest.ne(0) & ((b < 0) ^ (rest < 0))
     quotient = (a - rest) / b - where(is_past, a.like(1), 0)
     floor = quotient.intrinsic("floor")

@@ -23,20 +23,22 @@ from sot.backends.native.elements.values import (
     unwrap,
     wrap,
 )
-from sot.backends.native.llvm.vectors import Local, Vec, counting, i64, offset, rarely, where
-from sot.graph import Node, Value
+from sot.backends.native.llvm.vectors import Local, Vec, amend, counting, i64, offset, rarely, where
+from sot.graph import Exit, Node, Value
 from sot.graph.polynomials import Poly
 from sot.graph.types import INT_MAX
 from sot.graph.ufuncs import neutral
 from sot.loops.analysis.fp_errors import numpy_name, term_can_warn
 from sot.loops.ir.operands import INDEX, Axis, Buffer, DType, Measure, Register
 from sot.loops.ir.terms import Term, TermKind, in_order
-from sot.loops.kernels.grid import Grid, Partials, Phase
+from sot.loops.kernels.grid import GROUP, Grid, Partials, Phase
 
 #: How many threads have work, how many share a row, how many did in the launch before, and the number of the kernel's
 #: run within the call, from 1.
 THREADS, WIDTH, EARLIER_WIDTH, STAMP = (Register(name=name) for name in ("threads", "width", "earlier", "stamp"))
 STATUS = Buffer(INDEX, "status")
+#: How many elements each stretch of a selection has, and each group of those.
+COUNTS, GROUP_COUNTS = Buffer(INDEX, "counts"), Buffer(INDEX, "groups")
 
 
 class Address(NamedTuple):
@@ -63,10 +65,12 @@ class Entry(NamedTuple):
 
 def write_phase(code: Code, grid: Grid, phase: Phase, sites: Sites, resident: Container[Value]) -> Entry:
     """`resident` has the scalars that stay on the device."""
-    thread = _Thread(code, grid, sites, resident)
+    thread = _KernelThread(code, grid, sites, resident)
     with thread.writing():
         if phase.reductions:
             thread.reduce(phase)
+        elif phase.selection:
+            thread.select(phase, phase.selection)
         else:
             thread.enter(phase.spread, thread.number)
             with counting(i64(thread.f, 0), thread.poly(grid.iterations(phase.within))) as turn:
@@ -77,20 +81,33 @@ def write_phase(code: Code, grid: Grid, phase: Phase, sites: Sites, resident: Co
 
 def write_combining(code: Code, grid: Grid, phase: Phase, sites: Sites) -> Entry:
     """For the launches that follow a phase with reductions."""
-    thread = _Thread(code, grid, sites, ())
+    thread = _KernelThread(code, grid, sites, ())
     with thread.writing():
         thread.combine(phase.reductions)
     return thread.entry
 
 
-class _Thread:
-    def __init__(self, code: Code, grid: Grid, sites: Sites, resident: Container[Value]) -> None:
-        self.code, self.grid, self.kernel, self.sites, self.resident = code, grid, grid.kernel, sites, resident
+def write_counting(code: Code, grid: Grid, phase: Phase, sites: Sites, resident: Container[Value]) -> list[Entry]:
+    """For the two launches that come before a phase with a selection. `WIDTH` is the number of its stretches."""
+    thread = _KernelThread(code, grid, sites, resident)
+    with thread.writing():
+        thread.count(phase)
+    grouping = _KernelThread(code, grid, sites, resident)
+    with grouping.writing():
+        first = grouping.number * GROUP
+        total = grouping.sum(COUNTS, first, (first + GROUP).intrinsic("smin", grouping.atom(WIDTH)))
+        store(grouping.f, INDEX, grouping.item(GROUP_COUNTS, grouping.number), total.text)
+    return [thread.entry, grouping.entry]
+
+
+class Thread:
+    """A function that is being written, which gets a parameter for whatever it needs of the host's."""
+
+    def __init__(self, code: Code, sites: Sites, resident: Container[Value], exit: Exit | None) -> None:
+        self.code, self.sites, self.resident, self.exit = code, sites, resident, exit
         self.entry = Entry(f"kernel{len(code.entries)}", [])
         self.f = code.module.define(f"{self.entry.name}.thread", "")
         self.number = i64(self.f, "%thread")
-        self.counters: dict[int, Vec] = {}
-        self.values: dict[Term, Element] = {}
         self._names: dict[Parameter, str] = {}
 
     @contextmanager
@@ -109,8 +126,6 @@ class _Thread:
         return self._names.setdefault(which, f"%p{len(self._names)}")
 
     def atom(self, atom: Value | Measure) -> Vec:
-        if type(atom) is Axis:
-            return self.counters.get(atom.number, i64(self.f, 0))
         return i64(self.f, self.parameter(atom))
 
     def poly(self, form: Poly) -> Vec:
@@ -131,23 +146,10 @@ class _Thread:
         words = (i64(self.f, self.parameter(Number(source, k))) for k in range(dtype.itemsize // part.itemsize))
         return join([x.to(f"i{part.itemsize}").view(part) if part.kind == "f" else x.to(part) for x in words])
 
-    def enter(self, loops: Sequence[int], position: Vec) -> None:
-        """Sets the counters of these loops to their iteration with that number."""
-        for number in reversed(loops[1:]):
-            size = self.poly(self.kernel.sizes[number])
-            self.counters[number], position = position.binary("urem", size), position.binary("udiv", size)
-        self.counters.update(dict.fromkeys(loops[:1], position))
-
     # Memory.
 
     def load(self, dtype: DType, pointer: str) -> Element:
         return wrap(self.f, dtype, load(self.f, dtype, pointer), 1)
-
-    def pointer(self, element: Term) -> str:
-        distance = self.poly(self.kernel.address(element))
-        for operand, stride in zip(element.operands, self.kernel.strides[element.source]):
-            distance += parts(self.values[operand])[0] * self.poly(stride)
-        return offset(self.parameter(Address(element.source)), distance)
 
     def item(self, buffer: Buffer, position: Vec) -> str:
         return offset(self.parameter(Address(buffer)), position * buffer.item.itemsize)
@@ -159,14 +161,45 @@ class _Thread:
             with self.f.when(parts(self.load(INDEX, pointer))[0].eq(0).text):
                 store(self.f, INDEX, pointer, self.atom(STAMP).text)
 
-    def watch(self, node: Node, name: str, operands: Sequence[Element], result: Element, mask: Term | None) -> None:
+    def watch(self, node: Node, name: str, operands: Sequence[Element], result: Element, mask: Vec | None) -> None:
         suspect = elements.is_suspect(result)
-        with rarely(self.f, (suspect & parts(self.values[mask])[0] if mask else suspect).text):
+        with rarely(self.f, (suspect & mask if mask else suspect).text):
             for bit, condition in elements.errors(name, operands, result).items():
-                if word := self.sites.word(node, bit, self.kernel.exit):
+                if word := self.sites.word(node, bit, self.exit):
                     self.flag(word, condition)
 
+
+class _KernelThread(Thread):
+    def __init__(self, code: Code, grid: Grid, sites: Sites, resident: Container[Value]) -> None:
+        super().__init__(code, sites, resident, grid.kernel.exit)
+        self.grid, self.kernel = grid, grid.kernel
+        self.counters: dict[int, Vec] = {}
+        self.values: dict[Term, Element] = {}
+        #: The position of a selection's next element.
+        self.cursor = i64(self.f, 0)
+
+    def atom(self, atom: Value | Measure) -> Vec:
+        return self.counters.get(atom.number, i64(self.f, 0)) if type(atom) is Axis else super().atom(atom)
+
+    def enter(self, loops: Sequence[int], position: Vec) -> None:
+        """Sets the counters of these loops to their iteration with that number."""
+        for number in reversed(loops[1:]):
+            size = self.poly(self.kernel.sizes[number])
+            self.counters[number], position = position.binary("urem", size), position.binary("udiv", size)
+        self.counters.update(dict.fromkeys(loops[:1], position))
+
+    def pointer(self, element: Term) -> str:
+        distance = self.poly(self.kernel.address(element))
+        if element.is_selected:
+            distance += self.cursor * self.poly(self.kernel.strides[element.source][0])
+        for operand, stride in zip(element.operands, self.kernel.strides[element.source]):
+            distance += parts(self.values[operand])[0] * self.poly(stride)
+        return offset(self.parameter(Address(element.source)), distance)
+
     # Terms.
+
+    def truth(self, mask: Term) -> Vec:
+        return parts(self.values[mask])[0]
 
     def step(self, phase: Phase, more: Iterable[Term] = ()) -> None:
         places = (x for target in phase.stores for x in target.needs)
@@ -175,7 +208,8 @@ class _Thread:
             self.values[term] = self.value(term)
         self.values |= {x: self.value(self.grid.totals[x]) for x in phase.stores.values() if x not in self.values}
         for target, value in phase.stores.items():
-            store(self.f, target.dtype, self.pointer(target), unwrap(self.values[value]))
+            with self.f.when(self.truth(target.mask).text if target.mask else "true"):
+                store(self.f, target.dtype, self.pointer(target), unwrap(self.values[value]))
 
     def value(self, term: Term) -> Element:
         operands = [self.values[x] for x in term.operands]
@@ -184,6 +218,11 @@ class _Thread:
                 return self.scalar(term.source, term.dtype)
             case TermKind.COUNTER:
                 return self.poly(term.index[0])
+            case TermKind.ELEMENT if term.mask:
+                idle = parts(wrap(self.f, term.dtype, constant(term.dtype.type(0)), 1))
+                return join(
+                    amend(self.truth(term.mask), idle, lambda: parts(self.load(term.dtype, self.pointer(term))))
+                )
             case TermKind.ELEMENT:
                 return self.load(term.dtype, self.pointer(term))
             case TermKind.WRAP:
@@ -197,8 +236,42 @@ class _Thread:
             self.flag(FAILURE, parts(operands[1])[0] < 0)
         result = elements.emit(self.f, term.node, operands)[term.output]
         if term_can_warn(term):
-            self.watch(term.node, numpy_name(term.node), operands, result, term.mask)
+            self.watch(term.node, numpy_name(term.node), operands, result, self.truth(term.mask) if term.mask else None)
         return result
+
+    # Selections.
+
+    @contextmanager
+    def stretch(self, phase: Phase) -> Iterator[None]:
+        total, width = self.poly(self.grid.iterations(phase.within)), self.atom(WIDTH)
+        length = (total + width - 1).binary("udiv", width)
+        first = self.number * length
+        with counting(first, (first + length).intrinsic("smin", total)) as turn:
+            self.enter(phase.within, turn)
+            yield
+
+    def sum(self, buffer: Buffer, start: Vec, stop: Vec) -> Vec:
+        total = Local(i64(self.f, 0))
+        with counting(start, stop) as position:
+            total.set(total.get() + parts(self.load(INDEX, self.item(buffer, position)))[0])
+        return total.get()
+
+    def count(self, phase: Phase) -> None:
+        assert phase.selection and phase.selection.mask
+        mask, total = phase.selection.mask, Local(i64(self.f, 0))
+        with self.stretch(phase):
+            self.step(Phase((), (), {}), [mask])
+            total.set(total.get() + self.truth(mask).to(INDEX))
+        store(self.f, INDEX, self.item(COUNTS, self.number), total.get().text)
+
+    def select(self, phase: Phase, selection: Term) -> None:
+        assert selection.mask
+        group = self.number.binary("udiv", GROUP)
+        cursor = Local(self.sum(GROUP_COUNTS, i64(self.f, 0), group) + self.sum(COUNTS, group * GROUP, self.number))
+        with self.stretch(phase):
+            self.cursor = cursor.get()
+            self.step(phase)
+            cursor.set(self.cursor + self.truth(selection.mask).to(INDEX))
 
     # Reductions.
 
@@ -232,7 +305,7 @@ class _Thread:
 class _Total:
     """One thread's part of a reduction. A sum of floats carries its rounding error along."""
 
-    def __init__(self, thread: _Thread, partials: Partials) -> None:
+    def __init__(self, thread: _KernelThread, partials: Partials) -> None:
         self.thread, self.term, self.buffers = thread, partials.term, partials.buffers
         self.ufunc, self.dtype = self.term.source, self.buffers[0].item
         start = parts(wrap(thread.f, self.dtype, constant(neutral(self.ufunc, self.dtype)), 1))

@@ -8,7 +8,7 @@ import cupy
 import numpy as np
 
 from sot.backends.cuda import ptx
-from sot.backends.cuda.interface import BLOCK, Allocation, Code, Function
+from sot.backends.cuda.interface import BLOCK, Allocation, Code, Function, Strided
 
 _runtime = cupy.cuda.runtime
 #: `cudaErrorNoDevice`.
@@ -42,7 +42,7 @@ def zero(address: int, size: int) -> None:
     _runtime.memsetAsync(address, 0, size, cupy.cuda.get_current_stream().ptr)
 
 
-def _copy(target: int, source: int, size: int, direction: int) -> None:
+def _transfer(target: int, source: int, size: int, direction: int) -> None:
     # The host's side may be pinned memory, for which not even an upload would wait.
     stream = cupy.cuda.get_current_stream()
     _runtime.memcpyAsync(target, source, size, direction, stream.ptr)
@@ -50,11 +50,25 @@ def _copy(target: int, source: int, size: int, direction: int) -> None:
 
 
 def upload(address: int, host: int, size: int) -> None:
-    _copy(address, host, size, _runtime.memcpyHostToDevice)
+    _transfer(address, host, size, _runtime.memcpyHostToDevice)
 
 
 def download(host: int, address: int, size: int) -> None:
-    _copy(host, address, size, _runtime.memcpyDeviceToHost)
+    _transfer(host, address, size, _runtime.memcpyDeviceToHost)
+
+
+def copy(target: int, source: int, size: int) -> None:
+    _runtime.memcpyAsync(target, source, size, _runtime.memcpyDeviceToDevice, cupy.cuda.get_current_stream().ptr)
+
+
+def _array(x: Strided) -> Any:
+    memory = cupy.cuda.UnownedMemory(x.start, x.size, None, _runtime.getDevice())
+    return cupy.ndarray(x.shape, x.dtype, cupy.cuda.MemoryPointer(memory, x.offset), x.strides)
+
+
+def matmul(a: Strided, b: Strided, result: Strided) -> bool:
+    _array(result)[...] = product = cupy.matmul(_array(a), _array(b))
+    return bool(cupy.isfinite(product).all())
 
 
 def load(code: Code) -> dict[str, Function]:

@@ -1,15 +1,18 @@
 """The host's side of a program, as Python. All but its kernels is as in the `numpy` backend."""
 
-from collections.abc import Callable, Iterable, Sequence
+import copy
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from sot.backends import devices, signal_handlers
+from sot.backends.cuda import products
 from sot.backends.cuda.calls import Call, Fault
 from sot.backends.cuda.interface import Code, Device, Function
 from sot.backends.cuda.launches import Launch
+from sot.backends.cuda.loops import LoopLaunch
 from sot.backends.cuda.memory import Array
 from sot.backends.cuda.ptx import GPU
 from sot.backends.cuda.status import Sites
@@ -27,6 +30,7 @@ from sot.loops.ir.kernel import Kernel
 from sot.loops.ir.operands import Expr, Fn, Ref, Variable, bare, dtype_of, is_array
 from sot.loops.ir.program import Program
 from sot.loops.ir.rewriting import walk
+from sot.loops.schedules.spread import Spread
 
 _call: ContextVar[Call] = ContextVar("sot device call")
 
@@ -34,14 +38,14 @@ _call: ContextVar[Call] = ContextVar("sot device call")
 class Executable:
     """A program after `fuse`, ready to run on a device."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, spreads: Mapping[s.For, Spread]) -> None:
         self.code, self._sites = Code(Module(GPU), {}), Sites()
-        self._run = _Host(program, self.code, self._sites).function("run", f"<sot graph {program.graph.name}>")
+        self._run = _Host(program, spreads, self.code, self._sites).function("run", f"<sot graph {program.graph.name}>")
         self._loaded: dict[str, dict[str, Function]] = {}
 
     def load(self, device: Device) -> dict[str, Function]:
         if (name := device.name()) not in self._loaded:
-            self._loaded[name] = device.load(self.code)
+            self._loaded[name] = device.load(self.code) if self.code.entries else {}
         return self._loaded[name]
 
     def run(self, device: Device, inputs: Sequence[Any]) -> Any:
@@ -89,6 +93,9 @@ def _guarded(function: Callable[..., Any]) -> Callable[..., Any]:
     return guarded
 
 
+_multiply = _guarded(products.multiply)
+
+
 @_guarded
 def _blank(call: Call, array: Array, name: str) -> None:
     if array.size:
@@ -128,8 +135,10 @@ def _resident_scalars(body: s.Block) -> set[Value]:
 
 
 class _Host(reference.Program):
-    def __init__(self, program: Program, code: Code, sites: Sites) -> None:
+    def __init__(self, program: Program, spreads: Mapping[s.For, Spread], code: Code, sites: Sites) -> None:
         self.program, self.code, self.sites = program, code, sites
+        places = {x.blocks[0].params[0]: x.location for x in program.graph.body.walk() if x.op is Op.LOOP}
+        self.loops = {loop: LoopLaunch(spread, places[loop.index], code, sites) for loop, spread in spreads.items()}
         self.resident = _resident_scalars(program.body)
         kernels = [each for each in walk(program.body) if isinstance(each, Kernel)]
         self.stored = {program.aliases.base(x) for kernel in kernels for x in kernel.writes()}
@@ -150,12 +159,17 @@ class _Host(reference.Program):
     def runtime(self, function: Callable[..., Any], location: Location | None, *arguments: str) -> str:
         return f"{self.named(function)}(device_call, {', '.join([self.constant(location), *arguments])})"
 
-    def statements(self, block: s.Block) -> None:
+    def statements(self, block: s.Block, loop: s.For | None = None) -> None:
         last_use = {value: each for each in block for value in (*each.outputs, *each.uses())}
         dying: dict[s.Statement, list[Value]] = {}
         for value in (x for each in block for x in each.outputs if is_array(x)):
             dying.setdefault(last_use[value], []).append(value)
+        # The first iteration tries the grid, at a point that has an exit.
+        head = next((each for each in block if isinstance(each, s.Safepoint)), block[0]) if loop in self.loops else None
         for statement in block:
+            if loop and statement is head:
+                self.commit(head.exit)
+                self.try_the_grid(loop)
             self.statement(statement)
             if statement in dying and not s.always_fails((statement,)):
                 if self.at and any(x in dying[statement] for x in self.at.values if isinstance(x, Value)):
@@ -170,6 +184,8 @@ class _Host(reference.Program):
         match statement:
             case Kernel():
                 self.kernel(statement)
+            case s.Interpreted(node) if products.supports(node):
+                self.product(node, statement)
             case s.Compute(node=node) | s.Opaque(node=node):
                 self.operation(node, statement)
             case s.Load(name, element):
@@ -229,9 +245,39 @@ class _Host(reference.Program):
         timed = self.timed
         with self.indented(f"for {self(loop.index)} in range({INT_MAX if loop.stop == INT_MAX else self(loop.stop)})"):
             self.at = None
-            self.statements(loop.body)
+            self.statements(loop.body, loop)
             self.forget_exit()
         self.at, self.timed = None, timed
+
+    def try_the_grid(self, loop: s.For) -> None:
+        launch, results = self.loops[loop], [Value(x.type) for x in loop.carried]
+        with self.indented(f"if not {self(loop.index)}"):
+            for result in results:
+                self.make(result)
+            with self.indented(f"if {self.named(launch)}(device_call, {self.all([*launch.inputs, *results])})"):
+                for variable, result in zip(loop.carried, results):
+                    self.fetch(result, launch.location)
+                    self.line(f"{self(variable)} = {self(result)}")
+                self.line("at = -1")
+                self.line("break")
+
+    def make(self, value: Value) -> None:
+        """For the device to fill. A scalar is an array without axes until it is fetched."""
+        made = self.empty(value.array) if is_array(value) else f"{self(np.empty)}((), {self.named(dtype_of(value))})"
+        self.line(f"{self(value)} = {made}")
+
+    def fetch(self, value: Value, location: Location | None) -> None:
+        scalar = self.runtime(_load, location, self(value))
+        self.line(f"{self(value)} = {scalar}{'.item()' * isinstance(value.type, NumberType)}")
+
+    def product(self, node: Node, statement: s.Statement) -> None:
+        self.commit(statement.exit)
+        self.make(node.output)
+        with self.indented(f"if {self.runtime(_multiply, node.location, self.all([*node.inputs, node.output]))}"):
+            if not is_array(node.output):
+                self.fetch(node.output, node.location)
+        with self.indented("else"):
+            self.operation(node, statement)
 
     def operation(self, node: Node, statement: s.Statement) -> None:
         self.commit(statement.exit)
@@ -247,9 +293,9 @@ class _Host(reference.Program):
             changed = self.tuple([x for x in written(node) if is_array(x)])
             self.line(self.runtime(_for_numpy, node.location, self.named(label(node)), self.tuple(arrays), changed))
         # Fusion may have given it an earlier exit than its own.
-        own, node.exit = node.exit, statement.exit
-        self.node(node)
-        node.exit = own
+        twin = copy.copy(node)
+        twin.exit = statement.exit
+        self.node(twin)
         if node.op is Op.EMPTY and node.output in self.stored:
             name = self.named(node.output.name or "a result")
             self.line(self.runtime(_blank, node.location, self(node.output), name))
@@ -262,11 +308,7 @@ class _Host(reference.Program):
         else:
             self.forget_exit()
         for value in kernel.defines:
-            made = (
-                self.empty(value.array) if is_array(value) else f"{self(np.empty)}((), {self.named(dtype_of(value))})"
-            )
-            self.line(f"{self(value)} = {made}")
+            self.make(value)
         self.line(f"{self.named(launch)}(device_call, {self.all(launch.names)})")
         for value in (x for x in kernel.defines if not is_array(x) and x not in self.resident):
-            scalar = self.runtime(_load, launch.location, self(value))
-            self.line(f"{self(value)} = {scalar}{'.item()' * isinstance(value.type, NumberType)}")
+            self.fetch(value, launch.location)

@@ -1,7 +1,9 @@
 """All that the backend needs of a device. `gpu` answers through CuPy, and `simulator` on the CPU."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
 
 from sot.backends.native.llvm.ir import Module
 
@@ -27,6 +29,17 @@ class Allocation(Protocol):
     def ptr(self) -> int: ...
 
 
+class Strided(NamedTuple):
+    """An array on the device, which lies in `size` bytes from `start`, and begins `offset` bytes into those."""
+
+    start: int
+    size: int
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+
 class Device(Protocol):
     """Everything happens in the order in which it is asked for."""
 
@@ -43,5 +56,10 @@ class Device(Protocol):
 
     def download(self, host: int, address: int, size: int) -> None:
         """Waits for the device."""
+
+    def copy(self, target: int, source: int, size: int) -> None: ...
+
+    def matmul(self, a: Strided, b: Strided, result: Strided) -> bool:
+        """Waits to say whether all of the result is finite."""
 
     def load(self, code: Code) -> dict[str, Function]: ...

@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Container, Iterator
-from typing import Any, TypeAlias
-
-import numpy as np
+from typing import Any
 
 from sot.backends import devices
 from sot.backends.cuda import emitter
+from sot.backends.cuda.arguments import Names, evaluate, words
 from sot.backends.cuda.calls import Call, Fault
-from sot.backends.cuda.emitter import EARLIER_WIDTH, STAMP, STATUS, THREADS, WIDTH, Address, Entry, Number, Parameter
+from sot.backends.cuda.emitter import COUNTS, EARLIER_WIDTH, GROUP_COUNTS, STAMP, STATUS, THREADS, WIDTH, Address, Entry
 from sot.backends.cuda.interface import BLOCK, Allocation, Code
 from sot.backends.cuda.memory import Region, address_of, region_of
 from sot.backends.cuda.status import Sites
@@ -19,23 +18,9 @@ from sot.graph.polynomials import Poly
 from sot.graph.printer import label
 from sot.loops.analysis.fp_errors import term_can_warn
 from sot.loops.ir.kernel import Kernel
-from sot.loops.ir.operands import Buffer, Measure, axis, dtype_of
+from sot.loops.ir.operands import Buffer, axis
 from sot.loops.ir.terms import Term, origin_of
-from sot.loops.kernels.grid import Phase, map_to_grid, widths
-
-#: For each name, the host's object. A buffer has its address on the device.
-Names: TypeAlias = dict[Any, Any]
-
-
-def _int(atom: Value | Measure, names: Names) -> int:
-    if type(atom) is Measure:
-        array = names[atom.array]
-        return int((array.strides if atom.is_stride else array.shape)[atom.axis])
-    return int(names[atom])
-
-
-def _evaluate(form: Poly, names: Names) -> int:
-    return form.offset + sum(weight * math.prod(_int(x, names) for x in atoms) for atoms, weight in form.terms.items())
+from sot.loops.kernels.grid import GROUP, Phase, map_to_grid, stretches, widths
 
 
 class Launch:
@@ -54,6 +39,12 @@ class Launch:
             )
             for phase in grid.phases
         ]
+        self._counting = [
+            entry
+            for phase in grid.phases
+            if phase.selection
+            for entry in emitter.write_counting(code, grid, phase, sites, resident)
+        ]
         addressed = (x.of for entry, _ in self._entries for x in entry.parameters if type(x) is Address)
         self._arrays = [x for x in dict.fromkeys(addressed) if not isinstance(x, Buffer) and x not in kernel.defines]
         self._can_warn = any(map(term_can_warn, kernel.all_terms()))
@@ -69,7 +60,7 @@ class Launch:
     def __call__(self, call: Call, *values: Any) -> None:
         names: Names = dict(zip(self.names, values))
         for elements, indices in self.kernel.lookups:
-            check(bool(_evaluate(elements, names)) or not _evaluate(indices, names))
+            check(bool(evaluate(elements, names)) or not evaluate(indices, names))
         try:
             has_failed = self._run(call, names)
         except Exception as error:
@@ -82,23 +73,23 @@ class Launch:
         for value in (x for x in kernel.defines if names[x].size):
             memory.mirror(names[value], value.name or "a result", is_blank=True)
             memory.will_write(region_of(names[value]))
-        if _evaluate(kernel.extent, names) <= 0:
+        if evaluate(kernel.extent, names) <= 0:
             return False
         for value in (x for x in self._arrays if names[x].size):
             memory.mirror(names[value], value.name or "an array")
-        sizes = [max(_evaluate(size, names), 0) for size in kernel.sizes]
+        sizes = [max(evaluate(size, names), 0) for size in kernel.sizes]
         call.stamp += 1
         names |= {STAMP: call.stamp, STATUS: call.status.ptr}
         # All memory is had before anything is written.
         held: list[Allocation] = []
         launches = [
-            (entry, names[THREADS], self._words(call, entry, names)) for entry in self._plan(call, names, sizes, held)
+            (entry, names[THREADS], words(call, entry, names)) for entry in self._plan(call, names, sizes, held)
         ]
         for region in self._regions(names):
             memory.will_write(region)
         call.may_warn |= self._can_warn
-        for entry, threads, words in launches:
-            call.functions[entry.name](-(-threads // BLOCK), words)
+        for entry, threads, arguments in launches:
+            call.functions[entry.name](-(-threads // BLOCK), arguments)
         if launches:
             devices.note("kernel", memory.place, self.what, self.location)
         return bool(kernel.checks) and call.has_failed()
@@ -114,6 +105,13 @@ class Launch:
             allocate(buffer, max(math.prod(sizes), 1))
         for phase, (entry, combining) in zip(self.grid.phases, self._entries):
             rows, length = (math.prod(sizes[k] for k in loops) for loops in (phase.spread, phase.within))
+            if phase.selection and length:
+                names[WIDTH] = width = stretches(length)
+                allocate(COUNTS, width)
+                allocate(GROUP_COUNTS, groups := -(-width // GROUP))
+                for names[THREADS], step in zip((width, groups, width), (*self._counting, entry)):
+                    yield step
+                continue
             for turn, width in enumerate(self._widths(phase, rows, length)):
                 names |= {THREADS: rows * width, WIDTH: width, EARLIER_WIDTH: names.get(WIDTH)}
                 for each in phase.reductions:
@@ -127,25 +125,11 @@ class Launch:
             return widths(rows, length, in_order=bool(self.kernel.serial))
         return [1] if rows and length else []
 
-    def _words(self, call: Call, entry: Entry, names: Names) -> list[int]:
-        def word(parameter: Parameter) -> int:
-            match parameter:
-                case Address(Buffer() as buffer):
-                    return int(names[buffer])
-                case Address(array):
-                    return call.memory.on_device(address_of(names[array])) if names[array].size else 0
-                case Number(value, part):
-                    number = np.array([names[value]], dtype_of(value))
-                    return int(number.view(f"i{number.real.itemsize}")[part])
-            return _int(parameter, names)
-
-        return list(map(word, entry.parameters))
-
     def _regions(self, names: Names) -> Iterator[Region]:
         for target, first, loops in self._written:
-            array, axes = names[target.source], [(_evaluate(x, names), _evaluate(n, names)) for x, n in loops]
+            array, axes = names[target.source], [(evaluate(x, names), evaluate(n, names)) for x, n in loops]
             if all(count > 0 for _, count in axes):
-                start = address_of(array) + _evaluate(first, names)
+                start = address_of(array) + evaluate(first, names)
                 yield region_of(array) if target.operands else Region.of(start, array.itemsize, axes)
 
 

@@ -1,14 +1,15 @@
 """Chooses, for each call of a graph, between the device and the CPU. The choice follows from sizes, never the clock."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sot.backends import Compiled, devices, native
 from sot.backends import numpy as reference
-from sot.backends.cuda import costs
+from sot.backends.cuda import costs, products
 from sot.backends.cuda.host import Executable
 from sot.backends.cuda.interface import Device
 from sot.backends.cuda.target import GpuTarget
@@ -21,29 +22,39 @@ from sot.loops.fusion.grouping import fuse
 from sot.loops.ir.kernel import Kernel
 from sot.loops.ir.program import Program
 from sot.loops.ir.rewriting import walk
+from sot.loops.ir.statements import For
 from sot.loops.lowering.statements import lower
+from sot.loops.schedules.spread import Spread, find_spreads
 
 #: A kernel's arguments have room for so many words.
 _MOST_WORDS = 512
+_NO_WORK = "it has no work that the device can do"
 _STRICT = "an error state or a warning filter needs NumPy's exact errors"
 
 
-def stages(graph: Graph) -> dict[str, Program]:
-    """Empty for a graph that is left to NumPy."""
+class Plan(NamedTuple):
+    stages: dict[str, Program]
+    spreads: dict[For, Spread]
+    #: Why no call can run on the device.
+    obstacle: str | None = None
+
+    @property
+    def program(self) -> Program:
+        return self.stages["fuse"]
+
+
+def plan(graph: Graph) -> Plan:
+    if not all(strictness.is_lenient(node.errors) for node in graph.walk()):
+        return Plan({}, {}, _STRICT)
     if not native.takes(graph):
-        return {}
+        return Plan({}, {}, _NO_WORK)
     target = GpuTarget()
     lowered = lower(pipeline.simplify(graph, target), target)
-    return {"lower": lowered, "fuse": fuse(lowered, target)}
-
-
-def obstacle(graph: Graph, found: dict[str, Program]) -> str | None:
-    """Why no call can run on the device, given the graph's stages."""
-    if not all(strictness.is_lenient(node.errors) for node in graph.walk()):
-        return _STRICT
-    if not (found and any(isinstance(each, Kernel) for each in walk(found["fuse"].body))):
-        return "it has no work that the device can do"
-    return None
+    program = fuse(lowered, target)
+    spreads = find_spreads(program, target)
+    has_work = spreads or any(isinstance(each, Kernel) for each in walk(program.body))
+    has_work = has_work or any(map(products.supports, program.graph.body.walk()))
+    return Plan({"lower": lowered, "fuse": program}, spreads, None if has_work else _NO_WORK)
 
 
 class Placed:
@@ -52,18 +63,20 @@ class Placed:
     def __init__(self, graph: Graph, device: Device, *, offloads_all: bool) -> None:
         self.graph, self.device, self.offloads_all = graph, device, offloads_all
         self.location = next((node.location for node in graph.body.walk() if node.location), None)
-        self.stages = stages(graph)
-        self.obstacle = obstacle(graph, self.stages)
+        self.plan = plan(graph)
         #: What served the latest call, or None for the device.
         self.tier: Compiled | None = None
-        if self.obstacle or not self._gains(self.stages["fuse"].hints):
+        if self.plan.obstacle or not self._gains(self.plan.program.hints):
             self.tier = self._on_cpu
         else:
-            self.executable.load(device)
+            executable = self.executable
+            # The call meets the device's error again, and raises it. From here it would be a fallback to CPython.
+            with suppress(RuntimeError, MemoryError):
+                executable.load(device)
 
     @cached_property
     def executable(self) -> Executable:
-        return Executable(self.stages["fuse"])
+        return Executable(self.plan.program, self.plan.spreads)
 
     @cached_property
     def _on_cpu(self) -> Compiled:
@@ -71,24 +84,24 @@ class Placed:
 
     @cached_property
     def _gain(self) -> Poly:
-        return costs.gain(self.stages["fuse"].body)
+        return costs.gain(self.plan.program.body, self.plan.spreads)
 
     @cached_property
     def _ints(self) -> list[Value]:
         """Those that follow from the inputs."""
-        graph = self.stages["fuse"].graph
+        graph = self.plan.program.graph
         return [x for x in (*graph.inputs, *(x for node in graph.guards.nodes for x in node.outputs)) if x.type == INT]
 
     @cached_property
     def _measure(self) -> Compiled:
-        graph = self.stages["fuse"].graph
+        graph = self.plan.program.graph
         leave = Node(Op.EXIT, [], [], exit=Exit(ExitKind.RETURN, list(self._ints), index=0))
         return reference.compile_graph(Graph(graph.name, graph.inputs, graph.guards, Block([], [leave])))
 
     @cached_property
     def _apart(self) -> list[tuple[int, int]]:
         """The positions of inputs that the kernels take not to overlap."""
-        program = self.stages["fuse"]
+        program = self.plan.program
         arrays = [(k, x) for k, x in enumerate(program.graph.inputs) if is_array(x)]
         written = [(k, x) for k, x in arrays if x in program.aliases.written]
         return [(j, k) for j, x in written for k, y in arrays if not program.aliases.may_share(x, y)]
@@ -98,8 +111,8 @@ class Placed:
 
     def _reason_to_stay(self, inputs: Sequence[Any]) -> str | None:
         """It is empty if the graph does not serve these inputs."""
-        if self.obstacle:
-            return self.obstacle
+        if self.plan.obstacle:
+            return self.plan.obstacle
         if (ints := self._measure(*inputs)) is None:
             return ""
         if not self._gains(dict(zip(self._ints, ints[1:]))):
@@ -114,10 +127,10 @@ class Placed:
 
     def run(self, *inputs: Any) -> Any:
         reason = self._reason_to_stay(inputs)
-        self.tier = self._on_cpu if reason else None
+        self.tier = tier = self._on_cpu if reason else None
         if reason is None:
             return self.executable.run(self.device, inputs)
-        outcome = self.tier(*inputs) if self.tier else None
+        outcome = tier(*inputs) if tier else None
         if outcome:
             devices.note("cpu", "cpu", f"all of {self.graph.name}(), because {reason}", self.location)
         return outcome

@@ -14,8 +14,6 @@ from sot.backends.native.llvm.vectors import i64
 
 #: The compute capabilities that PTX is made for. The driver compiles it for any later GPU.
 OLDEST, NEWEST = 80, 90
-#: What the names of libdevice's functions start with.
-LIBDEVICE = "__nv_"
 GPU = Cpu("nvptx64-nvidia-cuda", f"sm_{OLDEST}", frozenset())
 
 

@@ -7,11 +7,13 @@ a wrong result. C's mathematical functions stand in for libdevice's.
 import ctypes
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from sot.backends.cuda import ptx
-from sot.backends.cuda.interface import BLOCK, Code, Function
+from sot.backends.cuda.interface import BLOCK, Code, Function, Strided
+from sot.backends.native.elements.libm import LIBDEVICE
 from sot.backends.native.llvm import engine
 from sot.backends.native.llvm.ir import Module
 from sot.backends.native.llvm.targets import host
@@ -53,12 +55,26 @@ def download(host: int, address: int, size: int) -> None:
     ctypes.memmove(host, address, size)
 
 
+def copy(target: int, source: int, size: int) -> None:
+    ctypes.memmove(target, source, size)
+
+
+def _array(x: Strided) -> Any:
+    return np.ndarray(x.shape, x.dtype, memoryview((ctypes.c_char * x.size).from_address(x.start)), x.offset, x.strides)
+
+
+def matmul(a: Strided, b: Strided, result: Strided) -> bool:
+    with np.errstate(all="ignore"):
+        _array(result)[...] = product = np.matmul(_array(a), _array(b))
+    return bool(np.isfinite(product).all())
+
+
 def load(code: Code) -> dict[str, Function]:
     ptx.assemble(code)
     module = Module(host())
     module.definitions |= code.module.definitions
     for symbol, declaration in code.module.declarations.items():
-        if symbol.startswith(ptx.LIBDEVICE):
+        if symbol.startswith(LIBDEVICE):
             _stand_in(module, symbol, declaration.count("double") - 1)
         else:
             module.declare(symbol, declaration)
@@ -69,7 +85,7 @@ def load(code: Code) -> dict[str, Function]:
 
 
 def _stand_in(module: Module, symbol: str, count: int) -> None:
-    function, operands = symbol.removeprefix(ptx.LIBDEVICE), [("double", f"%x{k}") for k in range(count)]
+    function, operands = symbol.removeprefix(LIBDEVICE), [("double", f"%x{k}") for k in range(count)]
     module.declare(function, f"declare double @{function}({', '.join(['double'] * count)}) nobuiltin")
     f = module.define(symbol, f"internal double @{symbol}({', '.join(map(' '.join, operands))})")
     f.do(f"ret double {f.call('double', function, operands)}")

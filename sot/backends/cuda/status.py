@@ -30,7 +30,7 @@ class Sites:
         node = origin_of(node)
         if not bit & heeded(node.errors):
             return None
-        key = node.op, node.ufunc, node.location, node.errors, bit, exit
+        key = node.op, node.attrs, node.location, node.errors, bit, exit
         if key not in self._words:
             self.listed.append(Site(node, bit, exit))
             self._words[key] = len(self.listed)

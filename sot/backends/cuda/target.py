@@ -18,7 +18,7 @@ class GpuTarget:
     def computes(self, node: Node, lanes: int = 1) -> bool:
         if node not in self._computed:
             is_on_arrays = any(map(is_array, (*node.inputs, *node.outputs)))
-            self._computed[node] = elements.supports(node) if is_on_arrays else node.op in (Op.PYTHON, Op.CHECK)
+            self._computed[node] = elements.supports(node) if is_on_arrays else elements.supports_scalar(node)
         return self._computed[node]
 
     def has_kernel(self, node: Node) -> bool:
@@ -28,9 +28,7 @@ class GpuTarget:
                 return any(axis != node.as_scan.axis for axis in long_axes(node.output))
             case Op.SCATTER:
                 return any(axis >= len(node.inputs) - 2 for axis in long_axes(node.inputs[0]))
-            case Op.PLACE:
-                return not long_axes(node.inputs[1])
-        return node.op is not Op.COMPRESS
+        return True
 
     def has_primitive(self, node: Node) -> bool:
         return False

@@ -16,6 +16,8 @@ from sot.loops.kernels.collapse import merged
 _ELEMENTS, _FAN_IN = 8, 64
 #: Enough threads to fill a large GPU, and those that read memory together.
 _THREADS, _WARP = 1 << 18, 32
+#: The counts of a selection's stretches are added up in groups of so many.
+GROUP = 256
 
 
 class Partials(NamedTuple):
@@ -37,6 +39,8 @@ class Phase(NamedTuple):
     checks: tuple[Term, ...] = ()
     #: With any, several threads share the loops `within`, and take their iterations in turn.
     reductions: tuple[Partials, ...] = ()
+    #: With one, each thread has a stretch of the loops `within`, and first learns how much those before it select.
+    selection: Term | None = None
 
 
 class Grid(NamedTuple):
@@ -59,11 +63,18 @@ def widths(rows: int, length: int, *, in_order: bool) -> list[int]:
     return found
 
 
+def stretches(length: int) -> int:
+    """Into how many a selection is cut."""
+    return min(-(-length // _ELEMENTS), GROUP * GROUP)
+
+
 def map_to_grid(given: Kernel) -> Grid:
     kernel = merged(given)
     grid = Grid(kernel.but(strides=dict(kernel.strides)), [], {}, [])
     stores = {target: store.value for target, store in kernel.stores.items() if not store.per_row}
-    if kernel.outer is None:
+    if selection := next((x for x in (*stores, *kernel.loads()) if x.is_selected), None):
+        grid.phases.append(Phase((), tuple(kernel.loops), stores, selection=selection))
+    elif kernel.outer is None:
         _elements(grid, stores)
     else:
         _rows(grid, stores)

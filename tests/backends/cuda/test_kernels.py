@@ -102,6 +102,17 @@ def test_gathers_masks_and_scatters_of_rows():
     assert_on_device(index, rng.random(30), rng.random((30, 300)), rng.integers(-30, 30, 100), ulps=0)
 
 
+@pytest.mark.parametrize("shape", [(3, 5), (70, 90)])
+def test_selections_keep_their_order(shape):
+    def select(x, mask, values):
+        chosen = (x * 2).T[mask.T]
+        x[mask] = values[::-1]
+        return chosen, x[x > 9]
+
+    mask = rng.random(shape) > 0.6
+    assert_on_device(select, rng.random(shape), mask, rng.random(mask.sum()), ulps=0)
+
+
 def test_what_has_no_kernel_runs_on_the_cpu_between_kernels():
     def steps(x):
         y = x * 2
@@ -152,3 +163,18 @@ def test_a_strict_error_state_gets_numpys_exception(placed):
     with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
         invert(np.zeros(20))
     assert not count(placed, "kernel") and "error state" in next(iter(placed)).what
+
+
+def test_products_stay_on_the_device(placed):
+    def network(x, w, v):
+        hidden = np.maximum(x[::-1] @ w.T, 0) @ v
+        return hidden @ hidden
+
+    args = rng.random((30, 20)), rng.random((10, 20)), rng.random(10)
+    assert_on_device(network, *args)
+    sot.jit(network, device="cuda")(*args)
+    assert (count(placed, "upload"), count(placed, "download")) == (3, 1)
+
+
+def test_numpy_repeats_a_product_that_is_not_finite():
+    assert_on_device(lambda a: a @ a, np.full((20, 20), 1e200), on_cpu=["matmul"])

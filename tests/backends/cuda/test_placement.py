@@ -8,6 +8,7 @@ import pytest
 import sot
 from sot.backends import cuda
 from sot.backends.cuda import ptx
+from sot.runtime import settings
 from tests.backends.cuda.on_device import count
 
 
@@ -70,6 +71,16 @@ def test_bad_settings_are_named(monkeypatch):
     monkeypatch.setenv("SOT_DEVICE", "gpu")
     with pytest.raises(ValueError, match="unknown SOT_DEVICE 'gpu'"):
         sot.jit(scale)
+
+
+def test_a_driver_that_refuses_the_code_is_an_error(monkeypatch):
+    def refuse(code):
+        raise RuntimeError("CUDA_ERROR_INVALID_PTX")
+
+    monkeypatch.setattr(settings, "raise_faults", False)
+    monkeypatch.setattr(cuda.require(), "load", refuse)
+    with pytest.raises(RuntimeError, match="INVALID_PTX"):
+        sot.jit(scale, device="cuda")(np.ones(100))
 
 
 def test_a_missing_cupy_is_an_error(monkeypatch):

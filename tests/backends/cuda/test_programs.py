@@ -1,5 +1,6 @@
 """The project's programs on the device, and their PTX before NVIDIA's assembler."""
 
+import math
 import runpy
 import subprocess
 from random import Random
@@ -45,7 +46,9 @@ def assembled_in_full(request):
 def test_ptxas_accepts_each_kind_of_kernel(assembled):
     def kinds(m, k):
         m[1:] = np.exp(m[:-1]) % 3
-        return m.argmax(axis=1), m.sum(), m.cumsum(axis=0)[k // k], abs(m * 1j).astype(np.int32)
+        for i in range(len(k)):
+            m[0, i] = math.sin(i) ** k[i]
+        return m[m > 1], m.argmax(axis=1), m.sum(), m.cumsum(axis=0)[k // k], abs(m * 1j).astype(np.int32)
 
     sot.jit(kinds, device="cuda")(np.ones((20, 20), np.float32), np.ones(20, np.int8))
     assert len(assembled) == 2 and ".extern" not in assembled[0] and ".target sm_80" in assembled[0]

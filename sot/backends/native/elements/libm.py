@@ -2,12 +2,22 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from sot.backends.native.llvm.vectors import Vec
+
+#: What the names of the same functions start with in NVIDIA's libdevice.
+LIBDEVICE = "__nv_"
 
 
 def libm(name: str, *operands: Vec) -> Vec:
     """`name` is that of the function for doubles. It is called once for each lane."""
     result = operands[0]
+    if result.f.cpu.is_gpu:
+        # Singles go through the function for doubles, so that they are all but correctly rounded.
+        doubles = [x.to(np.float64) for x in operands]
+        called = result.f.call("double", LIBDEVICE + name, [x.argument for x in doubles])
+        return replace(doubles[0], text=called).to(result.dtype)
     if result.lanes > 1:
         for lane in range(result.lanes):
             element = libm(name, *(x.shuffle([lane]) for x in operands))
