@@ -13,6 +13,8 @@ from sot.opcodes.results import Trace
 _TRACE, _NODE, _LOOP, _EARNED = 200, 8, 1200, 12
 #: The most that may be spent beyond that, and how many times as much while runs are showing the types of results.
 _MOST, _LEARNING = 10_000, 3
+#: How many times as much for the first two traces from the head of a loop, which CPython would otherwise have to run.
+_FOR_LOOPS = 2
 
 
 class Allowance:
@@ -31,7 +33,9 @@ class Allowance:
         if any(len(self._classes[cls.__qualname__]) > 1 for cls in classes):
             # Each call defines its own, and would reuse no trace.
             return False
-        return start not in self._visited or self._spent <= _MOST * (_LEARNING if self._wrong_guesses else 1)
+        flow, pc = start
+        factor = _LEARNING if self._wrong_guesses else _FOR_LOOPS if pc in flow.loops and len(failed) < 2 else 1
+        return start not in self._visited or self._spent <= _MOST * factor
 
     def charge(self, trace: Trace, *, starts_call: bool) -> None:
         if starts_call and not self._wrong_guesses:

@@ -513,3 +513,16 @@ def test_a_side_exit_before_the_work_of_a_loop_does_not_hide_that_work():
     exits = jitted.cache_info().exits
     jitted(np.ones(5000))
     assert jitted.cache_info().exits > exits
+
+
+def test_a_fragment_that_needs_trace_after_trace_leaves_the_loop_in_it_compiled():
+    def run(u):
+        seen, compiled = set(), 0
+        for k in range(100):
+            seen.add(k)
+            for i in range(1, len(u)):
+                u[i] = 0.5 * (u[i] + u[i - 1])
+                compiled += in_sot()
+        return compiled
+
+    assert sot.jit(run)(np.ones(2001)) == 100 * 2000
