@@ -543,6 +543,12 @@ class Evaluator:
     def is_outside_loops(self) -> bool:
         return not self.headers
 
+    def is_in_resumed_loop(self) -> bool:
+        """In a loop inside which the trace began, and in none that the graph keeps."""
+        frames = self.frame.outwards() if self.started and self.is_thrifty and not self.headers else ()
+        around = (frame.site(loop.header) for frame in frames if frame.resumed for loop in frame.flow.around[frame.pc])
+        return any(site not in self.nesting_at_start for site in around)
+
     def is_differentiating(self) -> bool:
         return self.started and any(frame.globals is vars(gradients) for frame in self.frame.outwards())
 

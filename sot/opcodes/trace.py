@@ -97,6 +97,7 @@ def trace(
         ev = Evaluator(name, lessons, varied, tracer)
         g, ev.budget, ev.spent = ev.tr.g, budget, spent
         g.guesses, g.site, g.may_watch = Guesses(feedback) if feedback else None, ev.site, ev.is_outside_loops
+        g.is_entered_often = ev.is_in_resumed_loop
         try:
             _run(ev, start, values)
             policy.review(ev.tr)

@@ -109,6 +109,8 @@ class Builder:
         self.site: Callable[[], Hashable] = lambda: None
         #: Whether a rare case may be watched for here. In a loop that would cost too much.
         self.may_watch: Callable[[], bool] = lambda: True
+        #: Whether each iteration of a loop comes here through the guards of this graph.
+        self.is_entered_often: Callable[[], bool] = lambda: False
 
     def wrap(self, operand: Operand) -> Any:
         """A `Sym` for a value, unless it is known to be a constant."""
@@ -328,6 +330,9 @@ class Builder:
         if (hint := self.hint(x)) is None and not isinstance(x.value.type, ArrayType | ObjectType):
             hint = constant_folding.folded(self, x.value)
         if hint is None or hint != hint or isinstance(hint, complex | np.complexfloating):
+            raise NeedsValue
+        may_vary = self.hint(x) is not None and self.is_entered_often()
+        if may_vary and self.guesses and not self.guesses.admits(self.site(), hint):
             raise NeedsValue
         self.fixed_at.setdefault(x.value, self.location)
         number = x.apply(float if isinstance(hint, float | np.floating) else int, x)

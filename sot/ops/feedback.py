@@ -7,7 +7,7 @@ finds otherwise says so here and takes its side exit. That refutes the trace, an
 import copy
 import hashlib
 import pickle
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import partial
@@ -24,6 +24,8 @@ from sot.ops.sketches import sketched
 _MOST_LESSONS = 16
 #: After so many exits for one name, the graph reads it afresh each time.
 _MANY_CHANGES = 8
+#: How many values of a number get a trace each, where Python needs it in every iteration of a loop.
+_MOST_VALUES = 2
 _GENERATORS = (np.random.Generator, np.random.RandomState)
 
 
@@ -38,6 +40,8 @@ class Feedback:
     volatile: set[str] = field(default_factory=set)
     #: A result that refuted a trace, by a digest of its call, until the next trace makes that call.
     kept: dict[bytes, Any] = field(default_factory=dict)
+    #: By place, the values for which fragments of a loop have been specialised.
+    values: defaultdict[Hashable, set[Any]] = field(default_factory=lambda: defaultdict(set))
 
 
 class Guesses:
@@ -47,6 +51,15 @@ class Guesses:
         self.feedback = feedback
         #: The places at which a run has found otherwise.
         self.wrong: list[Hashable] = []
+        self._specialised = Counter[Hashable]()
+
+    def admits(self, site: Hashable, value: Any) -> bool:
+        """Whether to specialise for it. A number that keeps changing, such as a loop's counter, had better break."""
+        self._specialised[site] += 1
+        values = self.feedback.values[site, self._specialised[site]]
+        if len(values) < _MOST_VALUES:
+            values.add(value)
+        return value in values
 
     def _refute(self, place: Hashable, result: Any) -> None:
         self.feedback.lessons[place] += 1

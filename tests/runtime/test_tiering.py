@@ -526,3 +526,19 @@ def test_a_fragment_that_needs_trace_after_trace_leaves_the_loop_in_it_compiled(
         return compiled
 
     assert sot.jit(run)(np.ones(2001)) == 100 * 2000
+
+
+def test_a_key_made_of_the_counter_leaves_the_loops_around_it_compiled():
+    def run(u):
+        history, compiled = {}, 0
+        for k in range(60):
+            for i in range(1, len(u)):
+                u[i] = 0.5 * (u[i] + u[i - 1])
+                compiled += in_sot()
+            history[k] = u[3]
+            for i in range(1, len(u)):
+                u[i] = 0.25 * (u[i] + u[i - 1])
+                compiled += in_sot()
+        return compiled, list(history)
+
+    assert sot.jit(run)(np.ones(2001)) == (2 * 60 * 2000, list(range(60)))
