@@ -136,10 +136,10 @@ def _relay(call: OpaqueCall, positions: Mapping[Source, int]) -> Callable[..., A
         writer.drop_makers()
         # A loop asks for an iterator through an opaque call only if it will run that to its end.
         if call.has_effects and getattr(call.operands[0], "value", None) is not iter:
-            cls, count = f"{writer.named(type)}(result)", f"{writer.named(sys.getrefcount)}(result)"
+            cls, references = f"{writer.named(type)}(result)", f"{writer.named(sys.getrefcount)}(result)"
             is_suspect = f"{writer.named(may_finalize)}({cls}) or {writer.named(weakref.getweakrefcount)}(result)"
             with writer.indented(f"if {cls} not in {writer.named(_DATA)} and ({is_suspect})"):
-                writer.line(f"{writer.named(_leave_if_finalizable)}(context, {count}, result, {call.is_entered})")
+                writer.line(f"{writer.named(_leave_if_finalizable)}(context, {references}, result, {call.is_entered})")
         writer.line("return result")
     filename, lineno, name = call.location
     tree = ast.parse(writer.text)

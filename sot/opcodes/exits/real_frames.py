@@ -69,10 +69,11 @@ def is_closed_by_with(value: Any, held: Sequence[Any]) -> bool:
 def has_finalizer(value: Any) -> bool:
     """Whether it has `__del__`, as a file does, or a `weakref.finalize`, or is a method of something that has."""
     owner = _owner(value)
-    if type(owner) is types.GeneratorType:
+    cls: Any = type(owner)
+    if cls is types.GeneratorType:
         return runs_code_when_dropped(owner)
     links = (link for link in weakref.getweakrefs(owner) if type(link) is weakref.ref)
-    return may_finalize(type(owner)) or any(type(link.__callback__) is weakref.finalize for link in links)
+    return may_finalize(cls) or any(type(link.__callback__) is weakref.finalize for link in links)
 
 
 def runs_no_code(value: Any) -> bool:

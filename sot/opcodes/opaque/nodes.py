@@ -95,8 +95,7 @@ def emit(ev: Evaluator, call: Call, *, has_effects: bool, copies: bool = False) 
             return None
         site = OpaqueCall(Plan(out.objects, effects), operands, call.keywords, ev.where(), written, has_effects)
         if has_effects:
-            is_entered = frame.flow.instructions[frame.following].op is Opcode.BEFORE_WITH
-            site = replace(site, exposed=_exposed(tr, after, site), is_entered=is_entered)
+            site = replace(site, exposed=_exposed(tr, after, site), is_entered=_is_entered(frame))
         inputs, args = add_site(ev, site)
         attrs = CallAttrs(opaque_call, args, unpack=tuple, effect=True, writes=(0,) * has_effects)
         node = g.add(Op.CALL, inputs, [ANY, BOOL, BOOL, BOOL], attrs)
@@ -106,6 +105,14 @@ def emit(ev: Evaluator, call: Call, *, has_effects: bool, copies: bool = False) 
         return None
     frame.stack, frame.following = after.stack, after.following
     return result
+
+
+def _is_entered(frame: Frame) -> bool:
+    """Whether a `with` statement takes what the current instruction pushes."""
+    match [each.op for each in frame.flow.instructions[frame.following : frame.following + 2]]:
+        case [Opcode.BEFORE_WITH, _] | [Opcode.COPY, Opcode.LOAD_SPECIAL]:
+            return True
+    return False
 
 
 def _exposed(tr: Tracer, after: Frame, site: OpaqueCall) -> list[Value]:
