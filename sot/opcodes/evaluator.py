@@ -26,7 +26,7 @@ from sot.opcodes.frames import Frame, Paths, Role, State
 from sot.opcodes.handlers import HANDLERS
 from sot.opcodes.handlers.errors import keeps_escaping
 from sot.opcodes.opaque import policy
-from sot.ops import Fork, GraphBreak, Untyped, WouldRaise
+from sot.ops import Fork, GraphBreak, NeedsValue, Untyped, WouldRaise
 from sot.ops.builder import Commit
 from sot.ops.scope import Scope
 from sot.ops.signals import Signal
@@ -386,6 +386,8 @@ class Evaluator:
         policy.reconsider(self, self.located(error))
         if not policy.makes_iterator_real(self, error):
             loops.reconsider(self, error)
+        if isinstance(error, NeedsValue) and self.tr.g.guesses and self.headers and self.is_in_resumed_loop():
+            self.tr.g.guesses.feedback.wanting.add(self.site())
         return self.leave_by_break(error, Then.STEP)
 
     def leave_by_break(self, error: GraphBreak, then: Then) -> Paths:
@@ -544,8 +546,8 @@ class Evaluator:
         return not self.headers
 
     def is_in_resumed_loop(self) -> bool:
-        """In a loop inside which the trace began, and in none that the graph keeps."""
-        frames = self.frame.outwards() if self.started and self.is_thrifty and not self.headers else ()
+        """In a loop inside which the trace began."""
+        frames = self.frame.outwards() if self.started and self.is_thrifty else ()
         around = (frame.site(loop.header) for frame in frames if frame.resumed for loop in frame.flow.around[frame.pc])
         return any(site not in self.nesting_at_start for site in around)
 

@@ -332,7 +332,7 @@ class Builder:
         if hint is None or hint != hint or isinstance(hint, complex | np.complexfloating):
             raise NeedsValue
         may_vary = self.hint(x) is not None and self.is_entered_often()
-        if may_vary and self.guesses and not self.guesses.admits(self.site(), hint):
+        if may_vary and self.guesses and not self.guesses.admits(self.site(), hint, is_in_loop=not self.may_watch()):
             raise NeedsValue
         self.fixed_at.setdefault(x.value, self.location)
         number = x.apply(float if isinstance(hint, float | np.floating) else int, x)

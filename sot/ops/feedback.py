@@ -42,6 +42,8 @@ class Feedback:
     kept: dict[bytes, Any] = field(default_factory=dict)
     #: By place, the values for which fragments of a loop have been specialised.
     values: defaultdict[Hashable, set[Any]] = field(default_factory=lambda: defaultdict(set))
+    #: The places in such fragments that have broken for want of a value, so that no guard on one can repay there.
+    wanting: set[Hashable] = field(default_factory=set)
 
 
 class Guesses:
@@ -53,8 +55,13 @@ class Guesses:
         self.wrong: list[Hashable] = []
         self._specialised = Counter[Hashable]()
 
-    def admits(self, site: Hashable, value: Any) -> bool:
-        """Whether to specialise for it. A number that keeps changing, such as a loop's counter, had better break."""
+    def admits(self, site: Hashable, value: Any, *, is_in_loop: bool) -> bool:
+        """Whether to specialise for it. A number that keeps changing, such as a loop's counter, had better break.
+
+        In a loop that the graph keeps, a break would cost more than many traces, unless there is one anyway.
+        """
+        if is_in_loop:
+            return site not in self.feedback.wanting
         self._specialised[site] += 1
         values = self.feedback.values[site, self._specialised[site]]
         if len(values) < _MOST_VALUES:

@@ -544,3 +544,17 @@ def test_a_key_made_of_the_counter_leaves_the_loops_around_it_compiled():
         return compiled, list(history)
 
     assert sot.jit(run)(np.ones(2001)) == (2 * 60 * 2000, list(range(60)))
+
+
+def test_a_key_made_of_two_counters_leaves_the_loop_after_it_compiled():
+    def run(u):
+        history, compiled = {}, 0
+        for k in range(60):
+            for j in range(2):
+                history[k, j] = u[3]
+                for i in range(1, len(u)):
+                    u[i] = 0.5 * (u[i] + u[i - 1])
+                    compiled += in_sot()
+        return compiled, len(history)
+
+    assert sot.jit(run)(np.ones(2001)) == (2 * 60 * 2000, 120)
