@@ -8,7 +8,7 @@ import dis
 import enum
 import inspect
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,7 +27,6 @@ PAUSED = object()
 #: In place of a `pc`: the call that the frame was waiting for has returned, and its result tops the stack.
 RETURNED = -1
 
-_PATIENCE = 16
 _ON_VARIABLES = frozenset(dis.opname[code] for code in (*dis.haslocal, *dis.hasfree) if code < 256)
 _TAKING_NO_ARGUMENTS = ~(inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
 
@@ -48,28 +47,9 @@ class Region:
     """The instructions of one function that CPython runs without handing the frame back."""
 
     inside: frozenset[int]
-    #: The calls among these instructions go to `redirect(callee)` instead.
-    redirected: frozenset[int] = frozenset()
-    redirect: Callable[[Any], Any] = lambda callee: callee
+    #: For some calls: while the function is true, the call goes to what it gives for the callee. It must be hashable.
+    redirections: Mapping[int, Callable[[Any], Any]] = field(default_factory=dict)
     resumptions: dict[Any, types.CodeType] = field(default_factory=dict)
-
-
-class _Redirection(list[None]):
-    """That of one call in the code. It turns false once it has only ever had nothing to redirect, many times."""
-
-    __hash__ = object.__hash__  # type: ignore[assignment]
-    __eq__ = object.__eq__
-
-    def __init__(self, redirect: Callable[[Any], Any]) -> None:
-        super().__init__([None] * _PATIENCE)
-        self.redirect, self.has_served = redirect, False
-
-    def __call__(self, callee: Any) -> Any:
-        target = self.redirect(callee)
-        self.has_served |= target is not callee
-        if not self.has_served:
-            del self[-1:]
-        return target
 
 
 def resume_function(
@@ -161,14 +141,14 @@ class _Writer:
         self.stub(RETURNED, self.nulls, set())
 
     def follow(self, route: Route, region: Region) -> None:
-        flow, callees = self.flow, _callee_slots(route, region.redirected)
+        flow, callees = self.flow, _callee_slots(route, region.redirections)
         stepped = route.stepped.union(*(slot for slots, _ in callees.values() for slot in slots))
         for position in sorted(route.stacks):
             self.label(position)
             raw, pc = flow.raws[position], route.ends.get(position)
             if position in callees:
                 (lower, _), above = callees[position]
-                self.redirect(_Redirection(region.redirect), above + (1 if lower else 2), raw)
+                self.redirect(region.redirections[route.starts[position]], above + (1 if lower else 2), raw)
             if Edge(position, "jump") in route.stops:
                 forward = raw.name.replace("BACKWARD_NO_INTERRUPT", "FORWARD").replace("BACKWARD", "FORWARD")
                 raw = raw._replace(name=forward, target=Edge(position, "jump"))
@@ -197,12 +177,13 @@ class _Writer:
     def redirect(self, function: Any, depth: int, at: Raw) -> None:
         call = [("CONSTANT", function), ("SWAP", 2), *[("PRECALL", 0)] * (VERSION < (3, 12)), ("CALL", 0)]
         swap = [("SWAP", depth)] * (depth > 1)
+        over = object()
         skip = "POP_JUMP_IF_FALSE" if VERSION >= (3, 12) else "POP_JUMP_FORWARD_IF_FALSE"
         for name, arg in (("CONSTANT", function), *[("TO_BOOL", None)] * (VERSION >= (3, 13)), (skip, None)):
-            self.copy(at._replace(name=name, arg=arg, target=function if name == skip else None))
+            self.copy(at._replace(name=name, arg=arg, target=over if name == skip else None))
         for name, arg in (*swap, *call, *swap):
             self.copy(at._replace(name=name, arg=arg))
-        self.label(function)
+        self.label(over)
 
     def stub(self, pc: int, nulls: list[bool], assigned: set[int]) -> None:
         self.emit("CONSTANT", PAUSED)
@@ -272,7 +253,7 @@ class _Writer:
         return [each for group in padded for each in group], offsets
 
 
-def _callee_slots(route: Route, among: frozenset[int]) -> dict[int, tuple[routes.Stack, int]]:
+def _callee_slots(route: Route, among: Container[int]) -> dict[int, tuple[routes.Stack, int]]:
     """For the start of each call: the two slots below its arguments, and how many lie above those."""
     found = {}
     for position, pc in route.starts.items():

@@ -19,6 +19,7 @@ from typing import Any
 from sot.graph import Exit, ExitKind
 from sot.graph.costs import BREAK_COST
 from sot.opcodes.decoding.flow import Flow
+from sot.opcodes.decoding.instructions import Opcode
 from sot.opcodes.resume import Region
 from sot.runtime.cache import Cache, Entry
 from sot.runtime.savings import Saving
@@ -36,6 +37,8 @@ _ROUND_TRIP = 2 * BREAK_COST
 #: lie in is taken to be light too, but for its loops. So is that of the jitted function, if they lie in no call.
 _FRAGMENTS, _INSTRUCTIONS = 24, 20_000
 _MOST_PROFILES = 64
+#: How often a call must have had nothing to redirect to become an ordinary one.
+_PATIENCE = 16
 
 Point = tuple[Flow, int]
 
@@ -69,11 +72,29 @@ class Profile(_Verdicts):
         self.streak = self.served = 0
 
 
+class _Redirection(list[None]):
+    """That of one call in the code. It turns false once it has only ever had nothing to redirect, many times."""
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
+    __eq__ = object.__eq__
+
+    def __init__(self, redirect: Callable[[Any], Any]) -> None:
+        super().__init__([None] * _PATIENCE)
+        self.redirect, self.has_served = redirect, False
+
+    def __call__(self, callee: Any) -> Any:
+        target = self.redirect(callee)
+        self.has_served |= target is not callee
+        if not self.has_served:
+            del self[-1:]
+        return target
+
+
 class Tiering:
     """That of one function. `redirect` gives what CPython should call in the place of a function."""
 
     def __init__(self, redirect: Callable[[Any], Any]) -> None:
-        self.redirect = redirect
+        self._redirections = defaultdict[Point, _Redirection](lambda: _Redirection(redirect))
         self.profiles: dict[Hashable, Profile] = {}
         #: Equal regions are one object, which keeps its resume functions.
         self._regions: dict[tuple[Flow, frozenset[int], frozenset[int]], Region] = {}
@@ -84,8 +105,10 @@ class Tiering:
         return self.profiles.get(sizes) or self.profiles.setdefault(sizes, Profile())
 
     def region(self, flow: Flow, inside: frozenset[int], redirected: frozenset[int]) -> Region:
-        key = flow, inside, redirected
-        return self._regions.get(key) or self._regions.setdefault(key, Region(inside, redirected, self.redirect))
+        calls = {pc: self._redirections[flow, pc] for pc in redirected if flow.instructions[pc].op is Opcode.CALL}
+        calls = {pc: redirection for pc, redirection in calls.items() if redirection}
+        key = flow, inside, frozenset(calls)
+        return self._regions.get(key) or self._regions.setdefault(key, Region(inside, calls))
 
 
 def _covered(cache: Cache, entry: Entry, exit: Exit) -> Iterable[Point]:
