@@ -107,7 +107,7 @@ def best(function, make, runs=7):
 def row(function, make):
     (_, plain), (first, warm) = best(function, make, 2), best(sot.jit(function), make, 12)
     print(
-        f"| {function.__name__} | {plain * 1e3:.1f} | {warm * 1e3:.2f} | {plain / warm:.2f} | {first - plain:.2f} |",
+        f"| {function.__name__} | {plain * 1e3:.1f} | {warm * 1e3:.2f} | {plain / warm:.2f} | {first:.2f} |",
         flush=True,
     )
 
@@ -173,7 +173,7 @@ def main():
         growing_filter: lambda: (values[:600],),
         long_list: lambda: (rows,),
     }
-    print("| | CPython, ms | sot, ms | times as fast | first call adds, s |\n| --- | ---: | ---: | ---: | ---: |")
+    print("| | CPython, ms | sot, ms | times as fast | first call, s |\n| --- | ---: | ---: | ---: | ---: |")
     for function, make in cases.items():
         if word in function.__name__:
             row(function, make)
