@@ -61,3 +61,14 @@ def test_a_child_compiles_though_another_thread_was_at_its_first_call(importing,
         assert os.waitpid(child, 0)[1] == 0
     """
     assert run_script(script, SOT_CACHE_DIR=str(tmp_path)).stderr == ""
+
+
+def test_threads_may_make_their_first_decoration_at_once():
+    script = """
+        from concurrent.futures import ThreadPoolExecutor
+        import sot
+
+        with ThreadPoolExecutor(4) as pool:
+            assert list(pool.map(lambda k: sot.jit(abs, backend="numpy")(-k), range(4))) == [0, 1, 2, 3]
+    """
+    assert run_script(script).stderr == ""

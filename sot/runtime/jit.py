@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import threading
 import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar, overload
@@ -36,6 +37,7 @@ class CacheInfo(NamedTuple):
 
 #: What is to be done as soon as the tracer is imported.
 after_loading: list[Callable[[], object]] = []
+_loading = threading.RLock()
 
 
 @functools.cache
@@ -44,8 +46,10 @@ def _machinery() -> Any:
     with forks.postponed(), collector.patience():
         from sot.runtime import machinery
 
-        for action in after_loading:
-            action()
+        # Several threads may get here, and so may a child that was forked just before the result was cached.
+        with _loading:
+            while after_loading:
+                after_loading.pop()()
     return machinery
 
 
