@@ -96,7 +96,10 @@ class Simulation:
 
 @needs_timer
 @pytest.mark.parametrize("run", [Simulation.run, Simulation.run_with_calls, Simulation.run_nested])
-def test_a_handler_sees_one_iteration_and_ends_the_loop_there(run, backend):
+def test_a_handler_sees_one_iteration_and_ends_the_loop_there(run, backend, monkeypatch):
+    # Or a machine that stalls for a second would have CPython take over.
+    monkeypatch.setattr("sot.backends.signal_handlers.PATIENCE", 100)
+
     def look():
         if simulation.total[0] and not simulation.stop:
             seen.append((simulation.steps, simulation.is_consistent()))
