@@ -15,6 +15,7 @@ from sot.loops.ir.program import Program
 from sot.loops.ir.rewriting import Around, innermost, is_in_loop, rewrite, rewrite_inside, walk
 from sot.loops.ir.statements import Block, Chunks, For, Let, Parallel, Part, Statement, is_op
 from sot.loops.ir.target import Target
+from sot.loops.ir.terms import TermKind
 from sot.loops.kernels.collapse import collapsed
 from sot.loops.kernels.sweeps import sweeps_of
 
@@ -31,12 +32,13 @@ _TILE = 12_000
 def set_paces(program: Program, target: Target) -> Program:
     """A loop of kernels keeps the threads awake, so that even brief ones are worth sharing out.
 
-    Not so if it has work for one thread alone, which would have to fetch what the others have written.
+    Not so if it has work for one thread alone or a gather, which would have to fetch what the others have written.
     """
 
     def is_alone(statement: Statement) -> bool:
         if isinstance(statement, Kernel):
-            return statement.outer == 0 or bool(statement.serial)
+            gathers = any(x.kind is TermKind.WRAP for x in statement.all_terms())
+            return statement.outer == 0 or bool(statement.serial) or gathers
         return is_op(statement, *CALLS, Op.MATMUL)
 
     def rule(loop: Statement, around: Around) -> Block | None:
