@@ -82,6 +82,8 @@ class _Gate(NamedTuple):
         if _must_wait(frame, self.handler is signal.default_int_handler):
             deferred.setdefault(number, _Deferred(self.handler, time.monotonic()))
         else:
+            # As in CPython, one run serves the same signal that is still pending. If it raises, none is left behind.
+            deferred.pop(number, None)
             self.handler(number, frame)
 
 

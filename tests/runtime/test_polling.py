@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import sot
+from sot.backends import signal_handlers
 
 needs_timer = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer that sends a signal")
 stop = False
@@ -418,3 +419,15 @@ def test_a_kernel_gives_the_same_in_batches():
     expected = np.concatenate([into_a_new_array(part, y, None) for part in np.split(x, 10)])
     np.testing.assert_allclose(sot.check_no_breakgraph(into_a_new_array)(x, y, None), expected, rtol=1e-13)
     np.testing.assert_allclose(sot.check_no_breakgraph(into_a_total)(x, y, None), expected.sum(), rtol=1e-13)
+
+
+@needs_timer
+def test_a_handler_that_raises_leaves_its_signal_pending_for_no_later_call():
+    def give_up():
+        raise Stop
+
+    signal_handlers.interpose()
+    with every(1000, give_up), pytest.raises(Stop):
+        signal_handlers.deferred[signal.SIGVTALRM] = signal_handlers._Deferred(give_up, time.monotonic())
+        signal.raise_signal(signal.SIGVTALRM)
+    assert not signal_handlers.deferred
