@@ -67,11 +67,15 @@ def section(kind: Section) -> Callable[[F], F]:
 
 
 def _must_wait(frame: FrameType | None, only_raises: bool) -> bool:
+    """Only inside a `Section.GRAPH`, since nothing else would deliver it afterwards."""
+    is_leaving = False
     for each, _ in traceback.walk_stack(frame) if frame else ():
-        if SETTLED_MARK in each.f_code.co_names:
+        kind = Section.LEAVING if each.f_code.co_filename == LEAVING_FILE else _sections.get(each.f_code)
+        if kind is Section.SETTLED or SETTLED_MARK in each.f_code.co_names:
             return False
-        if kind := Section.LEAVING if each.f_code.co_filename == LEAVING_FILE else _sections.get(each.f_code):
-            return kind is Section.LEAVING or (kind is Section.GRAPH and (each is frame or not only_raises))
+        if kind is Section.GRAPH:
+            return is_leaving or each is frame or not only_raises
+        is_leaving |= kind is Section.LEAVING
     return False
 
 

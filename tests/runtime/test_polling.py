@@ -12,6 +12,7 @@ import pytest
 
 import sot
 from sot.backends import signal_handlers
+from sot.runtime import taking
 
 needs_timer = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer that sends a signal")
 stop = False
@@ -431,3 +432,21 @@ def test_a_handler_that_raises_leaves_its_signal_pending_for_no_later_call():
         signal_handlers.deferred[signal.SIGVTALRM] = signal_handlers._Deferred(give_up, time.monotonic())
         signal.raise_signal(signal.SIGVTALRM)
     assert not signal_handlers.deferred
+
+
+@needs_timer
+def test_a_signal_during_an_exit_that_holds_none_back_is_not_lost(monkeypatch):
+    def fail(x, k):
+        x[0] = 2
+        return x[k[0]]
+
+    def signalling(*args):
+        signal.raise_signal(signal.SIGVTALRM)
+        return usual(*args)
+
+    usual, seen = taking._compile, []
+    monkeypatch.setattr(taking, "_compile", signalling)
+    signal_handlers.interpose()
+    with every(1000, lambda: seen.append(1)), pytest.raises(IndexError):
+        sot.jit(fail)(np.ones(3), np.array([7]))
+    assert seen and not signal_handlers.deferred
