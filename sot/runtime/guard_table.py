@@ -10,10 +10,9 @@ from typing import Any, NamedTuple, assert_never
 
 import numpy as np
 
-from sot.backends import numpy as reference
 from sot.backends.native import guard_machine
 from sot.backends.native.guard_machine import GuardOp
-from sot.graph import ArrayType, Block, Exit, ExitKind, Graph, Interrupted, Node, Op
+from sot.graph import ArrayType, Interrupted
 from sot.graph.effects import may_raise
 from sot.graph.guards import Applied, Argument, Attribute, Bundle, Field, Fixed, Guard, Item, Source, Test
 from sot.graph.mappings import is_unmapped
@@ -22,6 +21,7 @@ from sot.opcodes.results import Trace
 from sot.runtime.cache import Cache, Entry
 from sot.runtime.driver import Driver
 from sot.runtime.guard_code import MISSING_SOURCE, equals, lies_as
+from sot.runtime.metering import guards_alone
 from sot.runtime.served import Served
 from sot.runtime.size_classes import guards_of
 from sot.runtime.strictness import Strictness
@@ -86,10 +86,8 @@ def _always_serves(entry: Entry) -> bool:
 
 
 def _conditions_of(trace: Trace) -> Guard:
-    graph = trace.graph
-    assert graph
-    leave = Node(Op.EXIT, [], [], exit=Exit(ExitKind.RETURN, [], index=0))
-    run = reference.compile_graph(Graph(graph.name, graph.inputs, graph.guards, Block([], [leave])))
+    assert trace.graph
+    run = guards_alone(trace.graph, trace.graph.guards)
     return Guard(Bundle(tuple(trace.inputs)), Test.SATISFIES, lambda inputs: run(*inputs) is not None)
 
 

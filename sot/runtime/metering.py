@@ -80,8 +80,7 @@ class Meter:
     def _measure(self) -> Compiled:
         """From the inputs to the `sizes`, or to None if the graph does not serve them."""
         nodes = [value.node for value in sorted(_ancestors(self.sizes), key=lambda value: value.id) if value.node]
-        leave = Node(Op.EXIT, [], [], exit=Exit(ExitKind.RETURN, list(self.sizes), index=0))
-        return reference.compile_graph(Graph(self.graph.name, self.graph.inputs, Block([], nodes), Block([], [leave])))
+        return guards_alone(self.graph, Block([], nodes), self.sizes)
 
     def _estimate(self, sizes: Sequence[Any]) -> _Estimate:
         """Only the leading bits of the sizes count."""
@@ -143,6 +142,12 @@ class Meter:
             return outcome
 
         return run
+
+
+def guards_alone(graph: Graph, guards: Block, results: Sequence[Value] = ()) -> Compiled:
+    """From the graph's inputs to an outcome with these results of the guards, or to None if they fail."""
+    leave = Node(Op.EXIT, [], [], exit=Exit(ExitKind.RETURN, list(results), index=0))
+    return reference.compile_graph(Graph(graph.name, graph.inputs, guards, Block([], [leave])))
 
 
 def _path_to(block: Block, exit: Exit) -> list[Node] | None:
