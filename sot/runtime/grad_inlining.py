@@ -2,58 +2,33 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
-from sot.graph import Exit, ExitKind
-from sot.graph.guards import Attribute, Test
-from sot.graph.recipes import Recipe
-from sot.opcodes.exits.plans import Plan
 from sot.ops import GraphBreak
-from sot.runtime.grad import Differentiation, Gradient, checked_argnums, grad, left_its_graph, value_and_grad
+from sot.runtime.grad import Gradient, ValueAndGradient, checked_argnums, grad, left_its_graph, value_and_grad
+from sot.runtime.transformed_inlining import TRACERS, TransformedVar, exit_to
 from sot.variables.models.gradients import Request, trace_gradient
-from sot.variables.objects.instances import ObjectVar
-from sot.variables.state.base import Outcome, Structure, Var
-from sot.variables.state.rebuild import Rebuilder
+from sot.variables.state.base import Outcome, Var
 from sot.variables.state.tables import HANDLERS
 from sot.variables.state.tracer import Tracer
-from sot.variables.values.constants import ConstVar
 
 
-def _exit_to(result: Recipe) -> Exit:
-    return Exit(ExitKind.SIDE, [], Plan(result=result))
+def _trace_call(
+    with_value: bool, tr: Tracer, options: Any, function: Var, args: Sequence[Var], kwargs: dict[str, Var]
+) -> Outcome:
+    return trace_gradient(tr, Request(options[0], with_value, left_its_graph, exit_to), function, args, kwargs)
 
 
-class _GradientVar(Structure):
-    """A gradient function that traced code has made. Parts: the function, `argnums`, and whether it gives the value."""
-
-    cls = Gradient
-
-    def recipe(self, out: Rebuilder) -> Recipe:
-        return out.applied(Gradient, self.items)
-
-    def call(self, tr: Tracer, args: Sequence[Var], kwargs: dict[str, Var]) -> Outcome:
-        function, argnums, with_value = (item.resolve(tr) for item in self.items)
-        request = Request(argnums.constant(tr), with_value.constant(tr), left_its_graph, _exit_to)
-        return trace_gradient(tr, request, function, args, kwargs)
-
-
-def _trace_call(tr: Tracer, gradient: Var, /, *args: Var, **kwargs: Var) -> Outcome:
-    if isinstance(gradient, ObjectVar) and (source := gradient.source):
-        function, options = (getattr(gradient.real, name) for name in ("__wrapped__", "_options"))
-        tr.guard(Attribute(source, "_options"), Test.EQUALS, options)
-        gradient = _GradientVar([tr.wrap(function, Attribute(source, "__wrapped__")), *map(tr.lift, options)])
-    return gradient.call(tr, args, kwargs)
-
-
-def _trace_decorator(with_value: bool, tr: Tracer, fn: Var, argnums: Var | None = None) -> Var:
+def _trace_decorator(cls: type[Gradient], tr: Tracer, fn: Var, argnums: Var | None = None) -> Var:
     several = argnums is not None and argnums.cls in (tuple, list, range)
     given = [x.resolve(tr).constant(tr) for x in tr.items(argnums)] if argnums and several else None
     try:
         positions = checked_argnums(given if several else 0 if argnums is None else argnums.constant(tr))
     except TypeError as error:
         raise GraphBreak(str(error), "name positional arguments by their indices") from None
-    return _GradientVar([fn, tr.lift(positions), ConstVar(with_value)])
+    return TransformedVar(tr, cls, fn, positions)
 
 
-HANDLERS[Gradient.__call__] = HANDLERS[Differentiation.__call__] = _trace_call
-HANDLERS[grad] = functools.partial(_trace_decorator, False)
-HANDLERS[value_and_grad] = functools.partial(_trace_decorator, True)
+for _decorator, _cls in ((grad, Gradient), (value_and_grad, ValueAndGradient)):
+    TRACERS[_cls] = functools.partial(_trace_call, _cls is ValueAndGradient)
+    HANDLERS[_decorator] = functools.partial(_trace_decorator, _cls)
