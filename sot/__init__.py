@@ -9,6 +9,7 @@ from sot.runtime.errors import BreakGraphError
 from sot.runtime.export import ExportError, export_onnx
 from sot.runtime.grad import GradientError, grad, value_and_grad
 from sot.runtime.jit import check_no_breakgraph, jit
+from sot.runtime.vmap import vmap
 
 __version__ = "0.1.0"
 
@@ -29,4 +30,5 @@ __all__ = [
     "pure",
     "split",
     "value_and_grad",
+    "vmap",
 ]

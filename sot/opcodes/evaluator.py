@@ -29,7 +29,7 @@ from sot.opcodes.opaque import policy
 from sot.ops import Fork, GraphBreak, NeedsValue, Untyped, WouldRaise
 from sot.ops.builder import Commit
 from sot.ops.scope import Scope
-from sot.ops.signals import Signal
+from sot.ops.signals import Exited, Signal
 from sot.variables import polyfills
 from sot.variables.models import gradients
 from sot.variables.models.numpy import errstate
@@ -47,10 +47,6 @@ from sot.variables.values.constants import NONE, ConstVar
 _warn_once = cache(logging.getLogger("sot").warning)
 
 Answers = Sequence[tuple[Hashable, bool]]
-
-
-class Exited(Signal):
-    """Every path through a call has ended in an exit."""
 
 
 class GaveUp(Signal):

@@ -11,7 +11,7 @@ from sot.graph.opaque import sites_in
 from sot.graph.passes import remove_dead_code
 from sot.nn.ties import neighbours
 from sot.opcodes.decoding.flow import Flow
-from sot.opcodes.evaluator import Evaluator, Exited, GaveUp
+from sot.opcodes.evaluator import Evaluator, GaveUp
 from sot.opcodes.exits import finalization, snapshots
 from sot.opcodes.exits.plans import Break, Place
 from sot.opcodes.frames import Frame, Role
@@ -21,6 +21,7 @@ from sot.opcodes.results import Trace
 from sot.ops import Builder, Fork, GraphBreak, Untyped, WouldRaise, apply
 from sot.ops.feedback import Feedback, Guesses
 from sot.ops.overlap import keep_apart, leave_uneven_copies
+from sot.ops.signals import Exited
 from sot.variables.concrete.iterators import Parked
 from sot.variables.concrete.objects import EMPTY
 from sot.variables.state.base import NULL, Invoke, Raised, Var

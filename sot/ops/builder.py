@@ -82,6 +82,8 @@ class Builder:
         self.effects: list[int] = []
         #: Grows whenever such an effect ends a commit.
         self.commits_ended = 0
+        #: Whether writes end no commit, because the caller will show that they go only to arrays that are newer.
+        self.defers_writes = False
         self.size = 0
         #: Whether a lowering sums in another order than NumPy does, even where NumPy runs its nodes.
         self.reorders = False
@@ -156,7 +158,7 @@ class Builder:
         for target in written(node):
             if root := self.roots.get(target):
                 self.writes.setdefault(root, {})[node], self.known[node] = next_id(), True
-            self._wrote(root)
+            self._wrote(root, keeps_commit=self.defers_writes)
         if node.has_effect:
             self._wrote(None)
         return node
@@ -211,9 +213,9 @@ class Builder:
             )
         return self.commit.exit
 
-    def _wrote(self, root: Value | None) -> None:
+    def _wrote(self, root: Value | None, *, keeps_commit: bool = False) -> None:
         self.effects.append(root.id if root else -1)
-        if root is None or (self.commit and root.id < self.commit.time):
+        if not keeps_commit and (root is None or (self.commit and root.id < self.commit.time)):
             self.commit = None
             self.commits_ended += 1
         self.counts = {mask: n for mask, n in self.counts.items() if root and self.roots.get(mask) not in (root, None)}

@@ -56,6 +56,10 @@ class Fork(Signal):
         self.question = question
 
 
+class Exited(Signal):
+    """Every path through a call has ended in an exit."""
+
+
 class Unsupported(Signal):
     """A lowering does not cover these arguments, so the call is left to NumPy. It has written nothing."""
 

@@ -9,6 +9,7 @@ from sot.runtime import grad_inlining  # noqa: F401 - it fills the table of call
 from sot.runtime.declarations import Disable, Pure
 from sot.runtime.jit import Jitted
 from sot.runtime.strictness import Strictness
+from sot.runtime.vmap import vmap
 from sot.variables.objects.attributes import get_attr
 from sot.variables.objects.instances import ObjectVar
 from sot.variables.state.base import Invoke, Outcome, Var
@@ -44,3 +45,11 @@ def call_pure(tr: Tracer, declared: Var, /, *args: Var, **kwargs: Var) -> Outcom
 def call_disabled(tr: Tracer, declared: Var, /, *args: Var, **kwargs: Var) -> Outcome:
     name = tr.settle(get_attr(tr, declared.resolve(tr), "__name__")).resolve(tr).constant(tr)
     raise Opaque(f"{name}() is marked with sot.disable", "use sot.pure instead, if it has no effects")
+
+
+@traces(vmap, forwarding=True)
+def make_mapped(tr: Tracer, /, *args: Var, **kwargs: Var) -> Outcome:
+    """Inside a trace there is nothing to compile apart."""
+    from sot.variables.models.batching.mapping import Mapped
+
+    return tr.lift(Mapped).call(tr, args, kwargs)

@@ -14,6 +14,7 @@ from sot.graph.aliasing import long_sizes
 from sot.graph.attrs import NO_ATTRS, ChoiceAttrs
 from sot.graph.layout import is_one
 from sot.graph.types import INT_MAX
+from sot.intrinsics import printing
 from sot.ops import Builder, Sym, views
 from sot.ops.builder import array_type
 from sot.ops.calls import Behaviour, call
@@ -50,6 +51,11 @@ def axis_order(kind: ArrayType) -> tuple[int, ...]:
 def is_emitted(node: Node) -> bool:
     """Whether a gradient has added the node."""
     return node.errors is _SILENT
+
+
+def is_late(node: Node) -> bool:
+    """Whether it is one of `Emitter.run_late`'s calls, which may be repeated although they count as effects."""
+    return is_emitted(node) and node.fn is not printing.tap_gradient
 
 
 class Emitter(Builder):

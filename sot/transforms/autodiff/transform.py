@@ -21,7 +21,7 @@ from sot.ops.silencing import silence
 from sot.ops.sym import unwrap
 from sot.transforms.autodiff.activity import Activity
 from sot.transforms.autodiff.curves import settle_curves
-from sot.transforms.autodiff.emitter import Cursor, Emitter, axis_order
+from sot.transforms.autodiff.emitter import Cursor, Emitter, axis_order, is_late
 from sot.transforms.autodiff.masks import Masks
 from sot.transforms.autodiff.ownership import Ownership
 from sot.transforms.autodiff.precision import dtype_for, much_used
@@ -62,7 +62,7 @@ def differentiate(
     nodes = list(Block(nodes=g.block.nodes[start:]).walk())
     if emitter.is_nested:
         _take_sides(nodes)
-    if any(node.has_effect for node in nodes):
+    if any(node.has_effect and not is_late(node) for node in nodes):
         g.effects.append(-1)
         g.commit, g.commits_ended = None, g.commits_ended + 1
     return results

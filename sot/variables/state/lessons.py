@@ -31,6 +31,8 @@ class Lesson(enum.Enum):
     DTYPE_OBJECTS = enum.auto()
     #: An element of an `np.nditer` leaves the graph, so it must come from a real one, which is its `base`.
     REAL_NDITER = enum.auto()
+    #: The function of this `vmap` cannot be batched, so its examples are computed one after another.
+    MAP_IN_LOOP = enum.auto()
 
 
 Lessons = dict[tuple[Lesson, Hashable], Any]

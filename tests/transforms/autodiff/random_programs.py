@@ -72,9 +72,9 @@ class Writer:
         return [f"    {line}" for line in self.block(depth + 1, in_loop)]
 
 
-def random_program(seed):
+def random_program(seed, writer=Writer):
     """Its source, the function and its arguments."""
-    writer, rng = Writer(seed), np.random.default_rng(seed)
+    writer, rng = writer(seed), np.random.default_rng(seed)
     lines = ["c, t = np.sin(a * b), np.cos(s)", *writer.block(0, False), *writer.block(0, False)]
     lines.append(writer.pick("return (a * b).sum() + (c * m).sum() + s * t", "return ({V} * {V}).sum() * {S}"))
     source = "\n    ".join(["def function(a, b, m, s, order, n):", *lines])
