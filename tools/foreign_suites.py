@@ -34,7 +34,7 @@ import pytest
 CPYTHON = """grammar exceptions exception_variations raise with contextlib generators yield_from genexps scope patma
     slice list tuple dict set range class super property augassign binop bool compare contains decorators dictcomps
     dictviews enumerate extcall funcattrs index isinstance iter iterlen keywordonlyarg positional_only_arg listcomps
-    named_expressions fstring richcmp sort defaultdict deque operator pow"""
+    named_expressions fstring richcmp sort defaultdict deque operator pow heapq bisect random array"""
 NUMPY_CORE = "indexing indexerrors item_selection ufunc numeric shape_base function_base"
 NUMPY_LIB = """function_base shape_base index_tricks twodim_base arraysetops arraypad stride_tricks type_check
     ufunclike histograms nanfunctions polynomial"""
