@@ -1,0 +1,1 @@
+"""Programs that use nothing but Python and its standard library."""
