@@ -1,7 +1,7 @@
 """A bytecode-level JIT that runs unmodified NumPy code as fused native code."""
 
 from sot import nn, psdb
-from sot.intrinsics import chunk, print_tensor, split
+from sot.intrinsics import Ragged, chunk, print_tensor, split
 from sot.report import explain
 from sot.runtime import registration  # noqa: F401 - it tells pickle and the tracer about the decorators
 from sot.runtime.declarations import disable, pure
@@ -17,6 +17,7 @@ __all__ = [
     "BreakGraphError",
     "ExportError",
     "GradientError",
+    "Ragged",
     "check_no_breakgraph",
     "chunk",
     "disable",

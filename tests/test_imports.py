@@ -14,7 +14,7 @@ PATHS = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
     for path in (ROOT / "sot").rglob("*.py")
 }
-OPTIONAL = ("onnx", "onnxruntime", "safetensors", "ml_dtypes", "threadpoolctl", "dask")
+OPTIONAL = ("onnx", "onnxruntime", "safetensors", "ml_dtypes", "threadpoolctl", "dask", "pyarrow")
 #: What most programs never need, or only need once the disk has no code for them.
 HEAVY = (
     *("sot.transforms", "sot.variables.models.batching", "sot.variables.values.surrogates", "sot.onnx", "sot.report"),

@@ -10,6 +10,7 @@ from typing import Any
 
 from sot.graph.nodes import PYTHON_CALLS, VIEWS, ExitKind, Graph, Node, Op, Value
 from sot.graph.opaque import overhead
+from sot.graph.segments import segmented
 from sot.graph.types import ArrayType, Size
 
 #: What it costs to leave a graph and enter the next.
@@ -57,7 +58,7 @@ def work_of(nodes: Iterable[Node], hints: Mapping[Value, Any]) -> int:
             total += work_of(body.nodes, hints) * (1 if breaks or body.exits else size(node.inputs[0]))
         elif node.op is Op.COND:
             total += max(work_of(block.nodes, hints) for block in node.blocks)
-        elif node.op not in (*PYTHON_CALLS, Op.DIM, Op.EXIT):
+        elif node.op not in (*PYTHON_CALLS, Op.DIM, Op.EXIT) or segmented(node):
             total += max([INTERPRETED, *(DISPATCH + elements(shape) for shape in extents(node))])
     return total
 
@@ -83,4 +84,6 @@ def is_worth_compiling(graph: Graph) -> bool:
     """Native code cannot win where all the work is left to NumPy anyway, outside any loop."""
     nodes = list(graph.body.walk())
     work = [node for node in nodes if node.op not in _BOOKKEEPING]
-    return len(nodes) <= _MOST_NODES and not (work and all(node.op in PYTHON_CALLS for node in work))
+    return len(nodes) <= _MOST_NODES and not (
+        work and all(node.op in PYTHON_CALLS and not segmented(node) for node in work)
+    )

@@ -1,14 +1,21 @@
 """What a ufunc does not say itself: whose it is, since SciPy has some of NumPy's names, and its neutral element."""
 
 import sys
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
+
+from sot.intrinsics.segments import neutral as neutral
 
 Library: TypeAlias = Literal["numpy", "scipy"]
 
 #: The module that has all of a library's ufuncs under their own names.
 MODULES: dict[Library, str] = {"numpy": "numpy._core.umath", "scipy": "scipy.special._ufuncs"}
+#: The ufuncs whose reductions are primitives. All are associative and commutative, rounding aside.
+REDUCIBLE = (
+    *(np.add, np.multiply, np.maximum, np.minimum, np.fmax, np.fmin),
+    *(np.logical_and, np.logical_or, np.bitwise_and, np.bitwise_or, np.bitwise_xor),
+)
 
 
 def library_of(ufunc: np.ufunc) -> Library | None:
@@ -17,18 +24,6 @@ def library_of(ufunc: np.ufunc) -> Library | None:
         if getattr(sys.modules.get(module), ufunc.__name__, None) is ufunc:
             return library
     return None
-
-
-def neutral(ufunc: np.ufunc, dtype: np.dtype[Any]) -> Any:
-    """The scalar that leaves any other as it is, for a ufunc that `reduce` takes."""
-    if ufunc.identity is not None:
-        return np.array(ufunc.identity).astype(dtype)[()]
-    largest = ufunc in (np.maximum, np.fmax)
-    if dtype.kind in "fc":
-        return dtype.type(np.nan if ufunc in (np.fmax, np.fmin) else -np.inf if largest else np.inf)
-    if dtype.kind == "b":
-        return np.bool_(not largest)
-    return dtype.type(np.iinfo(dtype).min if largest else np.iinfo(dtype).max)
 
 
 def is_scipy_strict() -> bool:

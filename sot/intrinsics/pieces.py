@@ -1,11 +1,13 @@
-"""`split` and `chunk`, which cut an array into views."""
+"""`split` and `chunk`, which cut an array, or the rows of a `Ragged`, into views."""
 
 import operator
-from typing import Any, TypeAlias
+from typing import Any, TypeVar
 
 import numpy as np
 
-Array: TypeAlias = np.ndarray[Any, Any]
+from sot.intrinsics.ragged import Ragged
+
+Array = TypeVar("Array", np.ndarray[Any, Any], Ragged)
 
 #: Up to this many pieces are each a view in the graph, and their number is guarded. More are cut by a loop.
 _FEW = 32
@@ -25,13 +27,15 @@ def chunk(x: Array, chunks: int, axis: int = 0) -> list[Array]:
 
 
 def _checked_axis(function: str, x: Array, axis: int) -> int:
-    if not isinstance(x, (np.ndarray, np.generic)):
+    if not isinstance(x, (np.ndarray, np.generic, Ragged)):
         raise TypeError(f"{function}() returns views of an array, but was given a {type(x).__name__}")
     if x.ndim == 0:
         raise ValueError(f"{function}() needs an array with at least one axis, but was given a 0-d one")
     axis = _integer(function, "axis", axis)
     if not -x.ndim <= axis < x.ndim:
         raise np.exceptions.AxisError(axis, x.ndim, f"{function}()")
+    if x.shape[axis] is None:
+        raise ValueError(f"{function}() cannot cut axis {axis}, which is ragged; axis 0 cuts by rows")
     return axis % x.ndim
 
 
@@ -52,6 +56,6 @@ def _cut(x: Array, size: int, axis: int) -> list[Array]:
     if x.shape[axis] == 0:
         return [x[...]]
     count = (x.shape[axis] - 1) // size + 1
-    before = (slice(None),) * axis
+    before: Any = (slice(None),) * axis
     numbers = tuple(range(count)) if count <= _FEW else range(count)
     return [x[(*before, slice(k * size, (k + 1) * size))] for k in numbers]

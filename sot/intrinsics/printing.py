@@ -10,6 +10,8 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
+from sot.intrinsics.ragged import Ragged
+
 T = TypeVar("T")
 
 PHASES = ("forward", "backward", "both")
@@ -57,18 +59,21 @@ def print_tensor(
     shape: bool = True,
     layout: bool = True,
     dtype: bool = True,
+    lod: bool = True,
 ) -> T:
     """Prints `x` and returns a copy of it. Under the JIT it prints when the graph runs, and is no break.
 
     `summarize` is how many elements are shown, or -1 for all. A positive `first_n` limits how often this call site
     prints. `phase` chooses between `x` ("forward"), the gradient that flows through the result ("backward"), and both.
-    `shape`, `layout` and `dtype` switch their lines.
+    `shape`, `layout` and `dtype` switch their lines, and `lod` that with the offsets of a `Ragged`.
     """
     caller = sys._getframe().f_back or sys._getframe()
     site = Site.at(caller.f_code, caller.f_lasti)
-    lines = {"shape": shape, "layout": layout, "dtype": dtype}
-    copy: T = tap(x, site, name=name, message=message, first_n=first_n, summarize=summarize, phase=phase, **lines)
-    return copy
+    lines: dict[str, Any] = {"shape": shape, "layout": layout, "dtype": dtype}
+    options = {"name": name, "message": message, "first_n": first_n, "summarize": summarize, "phase": phase, **lines}
+    if isinstance(x, Ragged):
+        return x.with_values(tap(x.values, site, lod=x.lod if lod else (), **options))  # type: ignore[return-value]
+    return tap(x, site, **options)  # type: ignore[no-any-return]
 
 
 def tap(x: Any, site: Site, *, phase: str, first_n: int, summarize: int, **options: Any) -> Any:
@@ -101,12 +106,15 @@ def _print(x: Any, counter: tuple[Site, bool], first_n: int, **options: Any) -> 
             _printed[counter] = _printed.get(counter, 0) + 1
 
 
-def _describe(x: Any, *, name: str, message: str, summarize: int, shape: bool, layout: bool, dtype: bool) -> str:
+def _describe(
+    x: Any, *, name: str, message: str, summarize: int, shape: bool, layout: bool, dtype: bool, lod: Any = ()
+) -> str:
     shown = range(x.size if summarize == -1 else min(operator.index(summarize), x.size))
     elements = x.flat
     lines = [
         (name, f"Variable: {name}"),
         (message, f"  - message: {message}"),
+        (lod, "  - lod: {" + "".join("{" + ", ".join(map(str, level.tolist())) + "}" for level in lod) + "}"),
         (True, "  - place: cpu"),
         (shape, f"  - shape: {list(x.shape)}"),
         (layout, f"  - layout: {'C' if x.flags.c_contiguous else 'F' if x.flags.f_contiguous else 'strided'}"),

@@ -22,6 +22,7 @@ from sot.loops.kernels.sweeps import keep_rows
 from sot.loops.kernels.threads import set_paces, thread_kernels
 from sot.loops.lowering.cse import eliminate_common_work
 from sot.loops.lowering.masks import gather_rows, lift_masks
+from sot.loops.lowering.segments import compensate_segments
 from sot.loops.lowering.statements import lower
 from sot.loops.safety.check_elimination import eliminate_checks
 from sot.loops.safety.fp_checks import check_floats
@@ -90,6 +91,7 @@ def simplify(traced: Graph, target: Target) -> Graph:
         lift_masks(graph.body, Aliases(graph), target)
     remove_dead_code(graph, keep_warnings=False)
     gather_rows(graph.body)
+    compensate_segments(graph.body, target)
     for exit in graph.exits:
         exit.index = indices[exit]
     return graph

@@ -37,7 +37,7 @@ def _safetensors() -> ModuleType:
     try:
         import safetensors.numpy
     except ModuleNotFoundError as error:
-        raise ImportError("saving and loading weights needs safetensors: pip install 'sot-jit[safetensors]'") from error
+        raise ImportError("saving and loading weights needs safetensors: pip install safetensors") from error
     return safetensors
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from sot.intrinsics.ragged import Ragged
 from sot.nn.activations import softmax
 from sot.nn.initializer import Constant, KaimingUniform, Normal, Seed, XavierUniform, generator
 from sot.nn.layer import Layer
@@ -36,6 +37,11 @@ def _pair(name: str, value: Any, least: int = 1) -> tuple[int, int]:
     for each in pair:
         _check_counts(least, **{name: each})
     return int(pair[0]), int(pair[1])
+
+
+def _refuse_ragged(layer: str, x: Any) -> None:
+    if isinstance(x, Ragged):
+        raise TypeError(f"{layer} works across a ragged axis, so it takes no Ragged: give it .to_padded()")
 
 
 def _parameter(shape: tuple[int, ...], dtype: DTypeLike, init: Init) -> Array:
@@ -67,11 +73,13 @@ class Linear(Layer):
         self.weight = _parameter((in_features, out_features), dtype, weight_init)
         self.bias = _parameter((out_features,), dtype, bias_init) if bias else None
 
-    def forward(self, x: Array) -> Any:
-        x = np.asanyarray(x)
+    def forward(self, x: Array | Ragged) -> Any:
+        x = x if isinstance(x, Ragged) else np.asanyarray(x)
         inputs, outputs = self.weight.shape
         if x.shape[-1:] != (inputs,):
             raise ValueError(f"Linear takes {inputs} features along the last axis, but the input has shape {x.shape}")
+        if isinstance(x, Ragged):
+            return x.with_values(Linear.forward(self, x.values))
         if x.ndim > 2:
             # One large product is much faster than the stack of small ones that `@` would make.
             y = (x.reshape(math.prod(x.shape[:-1]), inputs) @ self.weight).reshape(*x.shape[:-1], outputs)
@@ -90,7 +98,9 @@ class Embedding(Layer):
         weight_init = Normal() if weight_init is None else weight_init
         self.weight = _parameter((num_embeddings, embedding_dim), dtype, weight_init)
 
-    def forward(self, ids: Array) -> Any:
+    def forward(self, ids: Array | Ragged) -> Any:
+        if isinstance(ids, Ragged):
+            return ids.with_values(Embedding.forward(self, ids.values))
         ids = np.asarray(ids)
         if ids.dtype.kind not in "iu":
             raise TypeError(f"Embedding takes integers, not {ids.dtype}")
@@ -116,7 +126,7 @@ class LayerNorm(Layer):
         self.weight = _parameter(shape, dtype, Constant(1.0) if weight_init is None else weight_init)
         self.bias = _parameter(shape, dtype, bias_init)
 
-    def forward(self, x: Array) -> Any:
+    def forward(self, x: Array | Ragged) -> Any:
         if x.shape[-self.weight.ndim :] != self.weight.shape:
             raise ValueError(f"LayerNorm takes a shape that ends in {self.weight.shape}, not {x.shape}")
         axes = tuple(range(-self.weight.ndim, 0))
@@ -153,6 +163,7 @@ class Conv2D(Layer):
         self.bias = _parameter((out_channels,), dtype, bias_init) if bias else None
 
     def forward(self, x: Array) -> Any:
+        _refuse_ragged("Conv2D", x)
         outputs, inputs, kernel_h, kernel_w = self.weight.shape
         if x.ndim != 4 or x.shape[1] != inputs * self.groups:
             raise ValueError(f"Conv2D takes the shape (batch, {inputs * self.groups}, height, width), not {x.shape}")
@@ -191,6 +202,7 @@ class Flatten(Layer):
     """Joins all axes but the first."""
 
     def forward(self, x: Array) -> Any:
+        _refuse_ragged("Flatten", x)
         return x.reshape(x.shape[0], math.prod(x.shape[1:]))
 
 
@@ -202,9 +214,11 @@ class Dropout(Layer):
             raise ValueError(f"p must be from 0 to 1, not {p}")
         self.p, self.rng = float(p), generator(seed)
 
-    def forward(self, x: Array) -> Any:
+    def forward(self, x: Array | Ragged) -> Any:
         if not self.training or self.p == 0:
             return x
+        if isinstance(x, Ragged):
+            return x.with_values(Dropout.forward(self, x.values))
         scale = 1 / (1 - self.p) if self.p < 1 else 0.0
         return np.where(self.rng.random(x.shape) < self.p, 0, x * scale)
 
@@ -273,6 +287,7 @@ class MultiHeadAttention(Layer):
 
     def _heads(self, x: Array) -> Array:
         """From `(..., length, embed_dim)` to `(..., heads, length, embed_dim / heads)`."""
+        _refuse_ragged("MultiHeadAttention", x)
         if x.ndim < 2:
             raise ValueError(f"MultiHeadAttention takes the shape (..., length, {x.shape[0]}), not {x.shape}")
         return x.reshape(*x.shape[:-1], self.num_heads, x.shape[-1] // self.num_heads).swapaxes(-2, -3)

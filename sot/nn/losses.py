@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from sot.intrinsics.offsets import require_same
+from sot.intrinsics.ragged import Ragged
 from sot.nn.activations import log_softmax, softplus
 from sot.nn.layer import Layer
 from sot.nn.ties import Array
@@ -52,8 +55,20 @@ def binary_cross_entropy_with_logits(logits: Array, target: Array, reduction: Re
     return _reduce(softplus(logits) - logits * target, reduction)
 
 
-def nll_loss(log_probabilities: Array, labels: Array, reduction: Reduction = "mean") -> Any:
+def _by_token(loss: Callable[..., Any], scores: Ragged, labels: Any, reduction: Reduction) -> Any:
+    if scores.values.ndim < 2:
+        raise ValueError("the classes cannot lie along a ragged axis: index the log_softmax of each row instead")
+    if isinstance(labels, Ragged):
+        require_same(scores.lod, labels.lod)
+        labels = labels.values
+    losses = loss(scores.values, labels, reduction)
+    return scores.with_values(losses) if reduction == "none" else losses
+
+
+def nll_loss(log_probabilities: Array | Ragged, labels: Any, reduction: Reduction = "mean") -> Any:
     """Minus the log-probability of each label. Classes lie along the last axis, which `labels` lacks."""
+    if isinstance(log_probabilities, Ragged):
+        return _by_token(nll_loss, log_probabilities, labels, reduction)
     labels, shape = np.asarray(labels), log_probabilities.shape
     if labels.dtype.kind not in "iu":
         raise TypeError(f"labels must be integers, not {labels.dtype}")
@@ -64,8 +79,10 @@ def nll_loss(log_probabilities: Array, labels: Array, reduction: Reduction = "me
     return _reduce(-np.take_along_axis(log_probabilities, labels[..., None], -1)[..., 0], reduction)
 
 
-def cross_entropy(logits: Array, labels: Array, reduction: Reduction = "mean") -> Any:
+def cross_entropy(logits: Array | Ragged, labels: Any, reduction: Reduction = "mean") -> Any:
     """Classes lie along the last axis. `labels` are integers, or probabilities in the shape of `logits`."""
+    if isinstance(logits, Ragged):
+        return _by_token(cross_entropy, logits, labels, reduction)
     labels = np.asarray(labels)
     if labels.dtype.kind == "f" and labels.shape == logits.shape:
         return _reduce(-(labels * log_softmax(logits)).sum(axis=-1), reduction)

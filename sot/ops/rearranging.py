@@ -13,6 +13,7 @@ from sot.ops.creation import allocate, array, axis_index, concatenate, is_fortra
 from sot.ops.dispatch import lowers
 from sot.ops.elementwise import as_array, broadcast, operand, order_of, promote, strong, write
 from sot.ops.numbers import flag, python, select, static, to_index
+from sot.ops.segments import repeat_by_counts
 from sot.ops.shapes import axis_indices, expand_dims
 from sot.ops.signals import NeedsValue, Unsupported
 from sot.ops.sym import MOST_PIECES, Sym, class_of, is_array, is_sequence, product, shape_of, unwrap
@@ -160,7 +161,7 @@ def tile(g: Builder, A: Any, reps: Any) -> Sym:
 def repeat(g: Builder, a: Any, repeats: Any, axis: Any = None) -> Sym:
     a = as_array(g, a)
     if is_sequence(repeats) or shape_of(repeats):
-        raise Unsupported
+        return repeat_by_counts(g, a, repeats, axis)  # type: ignore[no-any-return]
     (count,) = new_shape(g, repeats)
     a, k = (a.reshape(-1), 0) if axis is None else (a, axis_index(g, axis, a.ndim))
     before, size, after = a.shape[:k], a.shape[k], a.shape[k + 1 :]

@@ -9,7 +9,7 @@ import numpy as np
 from sot.graph import Op
 from sot.graph.attrs import ArgReduceAttrs, ReduceAttrs, ScanAttrs
 from sot.graph.layout import shared_order
-from sot.graph.ufuncs import neutral
+from sot.graph.ufuncs import REDUCIBLE, neutral
 from sot.ops.builder import Builder, array_type, result_type
 from sot.ops.calls import Behaviour, call
 from sot.ops.creation import axis_index
@@ -33,11 +33,6 @@ from sot.ops.shapes import axis_indices, reshape
 from sot.ops.signals import Unsupported
 from sot.ops.sym import Sym, class_of, is_array, is_python_number, product, shape_of
 
-#: The ufuncs whose reductions are primitives. All are associative and commutative, rounding aside.
-REDUCIBLE = (
-    *(np.add, np.multiply, np.maximum, np.minimum, np.fmax, np.fmin),
-    *(np.logical_and, np.logical_or, np.bitwise_and, np.bitwise_or, np.bitwise_xor),
-)
 EMPTY = "the array is empty"
 _NOT_GIVEN = object()
 

@@ -12,6 +12,7 @@ from sot.graph import Graph, Node
 from sot.graph.guards import Guard
 from sot.graph.nodes import CALLS
 from sot.graph.printer import name_of
+from sot.graph.segments import segmented
 from sot.graph.sparse import product_of
 from sot.report import notes, summary
 from sot.report.findings import Findings
@@ -105,7 +106,7 @@ class Report:
             node
             for graph in self.graphs
             for node in graph.walk()
-            if node.op in CALLS and not (is_plumbing(node) or product_of(node))
+            if node.op in CALLS and not (is_plumbing(node) or product_of(node) or segmented(node))
         )
 
     @property

@@ -30,7 +30,7 @@ def export_onnx(
     _validate(fn, args, opset, dynamic_axes, seed)
     target = os.fspath(path)
     if importlib.util.find_spec("onnx") is None:
-        raise ImportError("sot.export_onnx needs the onnx package: pip install 'sot-jit[onnx]'", name="onnx")
+        raise ImportError("sot.export_onnx needs the onnx package: pip install onnx onnxruntime", name="onnx")
     from sot.onnx import model
     from sot.runtime.exporting.arguments import Arguments
     from sot.runtime.exporting.capture import capture

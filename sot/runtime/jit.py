@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar, overload
 
 from sot import forks
-from sot.runtime import collector, settings, twins
+from sot.runtime import collector, foreign_options, settings, twins
 from sot.runtime.dispatch import Dispatched
 from sot.runtime.strictness import Strictness
 from sot.runtime.watching import Calling, around_calls, calling, observer, untraced
@@ -166,21 +166,37 @@ def decorate(function: Any, backend: str | Backend | None, strictness: Strictnes
     return Jitted(function, backend or default_backend(), strictness)
 
 
+def _decorate_any(given: Any, backend: str | Backend | None, strictness: Strictness) -> Any:
+    """A class stays itself, for `isinstance`, subclasses and pickle, and gets its own methods compiled."""
+    if not isinstance(given, type) or given.__flags__ & _IMMUTABLE_TYPE:
+        return decorate(given, backend, strictness)
+    for name, member in list(vars(given).items()):
+        function = member.__func__ if isinstance(member, staticmethod | classmethod) else member
+        is_called = name in ("__init__", "__call__") or not name.startswith("_")
+        if is_called and isinstance(function, types.FunctionType | Jitted):
+            setattr(given, name, decorate(member, backend, strictness))
+    return given
+
+
+_IMMUTABLE_TYPE = 1 << 8
 _MISSING: Any = object()
 
 
+@overload
+def jit(fn: type[R], *, backend: str | Backend | None = None, device: str | None = None) -> type[R]: ...  # type: ignore[overload-overlap]
 @overload
 def jit(fn: Callable[P, R], *, backend: str | Backend | None = None, device: str | None = None) -> Jitted[P, R]: ...
 @overload
 def jit(
     *, backend: str | Backend | None = None, device: str | None = None
 ) -> Callable[[Callable[P, R]], Jitted[P, R]]: ...
-def jit(fn: Any = _MISSING, *, backend: str | Backend | None = None, device: str | None = None) -> Any:
+def jit(fn: Any = _MISSING, *, backend: str | Backend | None = None, device: str | None = None, **options: Any) -> Any:
     """Compiles `fn` when it is called. The result behaves as `fn` does, only faster.
 
     `backend` is "native" (the default), "numpy", or a callable from a graph to a callable. `device` is "cpu" or
     "cuda", and by default what `SOT_DEVICE` says.
     """
+    foreign_options.refuse(fn, options)
     if device is not None:
         own = _machinery().backends.for_device(device)
         if device != "cpu" and backend not in (None, "native", own):
@@ -190,7 +206,7 @@ def jit(fn: Any = _MISSING, *, backend: str | Backend | None = None, device: str
         _machinery().resolve(backend)
     if fn is _MISSING:
         return functools.partial(jit, backend=backend)
-    return decorate(fn, backend, Strictness.LENIENT)
+    return _decorate_any(fn, backend, Strictness.LENIENT)
 
 
 def check_no_breakgraph(fn: Callable[P, R]) -> Jitted[P, R]:
@@ -198,7 +214,7 @@ def check_no_breakgraph(fn: Callable[P, R]) -> Jitted[P, R]:
 
     It does so too if it would leave a generator or another lazy object behind, whose work it cannot check.
     """
-    return decorate(fn, None, Strictness.NO_BREAK)  # type: ignore[no-any-return]
+    return _decorate_any(fn, None, Strictness.NO_BREAK)  # type: ignore[no-any-return]
 
 
 def check_no_fallback(fn: Callable[P, R]) -> Jitted[P, R]:
@@ -206,4 +222,4 @@ def check_no_fallback(fn: Callable[P, R]) -> Jitted[P, R]:
 
     It refuses lazy objects as `check_no_breakgraph` does.
     """
-    return decorate(fn, None, Strictness.NO_FALLBACK)  # type: ignore[no-any-return]
+    return _decorate_any(fn, None, Strictness.NO_FALLBACK)  # type: ignore[no-any-return]

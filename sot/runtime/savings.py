@@ -13,6 +13,7 @@ from sot.graph.effects import kind_of
 from sot.graph.nodes import CALLS, VIEWS
 from sot.graph.opaque import overhead
 from sot.graph.probes import untyped
+from sot.graph.segments import segmented
 from sot.intrinsics import in_sot
 from sot.opcodes.results import Trace
 
@@ -64,6 +65,8 @@ def is_exact(trace: Trace, nodes: Iterable[Node] | None = None, *, by_numpy: boo
 
 
 def _is_exact(node: Node) -> bool:
+    if work := segmented(node):
+        return work.ufunc in (None, np.minimum, np.maximum) or kind_of(work.values) not in "fc"
     if node.op not in (Op.PYTHON, Op.UFUNC, Op.REDUCE, Op.SCAN, Op.SCATTER, Op.MATMUL):
         return True
     kinds = {kind_of(x) for x in (*node.inputs, *node.outputs)}
@@ -79,6 +82,8 @@ def _is_exact(node: Node) -> bool:
 
 def gains_nothing(trace: Trace) -> bool:
     """Whether the trace is of a whole call that leaves all work on arrays to NumPy, and spares CPython little."""
+    if trace.graph is not None and any(map(segmented, trace.graph.walk())):
+        return False
     # One that ends at a result of unknown type has not shown its work yet.
     if trace.graph is None or trace.causes or any(node.fn is untyped for node in trace.graph.walk()):
         return False

@@ -353,7 +353,7 @@ def test_bad_arguments(change, error, words, tmp_path, monkeypatch):
 
 def test_a_missing_package_is_named_with_its_install_command(monkeypatch, tmp_path):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(ImportError, match=r"pip install 'sot-jit\[onnx\]'"):
+    with pytest.raises(ImportError, match=r"pip install onnx onnxruntime"):
         export_onnx(np.tanh, (X,), tmp_path / "model.onnx")
 
 

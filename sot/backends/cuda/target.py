@@ -24,6 +24,8 @@ class GpuTarget:
     def has_kernel(self, node: Node) -> bool:
         """Not for work that must be done in order from end to end, which would have a single thread."""
         match node.op:
+            case Op.CALL:
+                return False
             case Op.SCAN:
                 return any(axis != node.as_scan.axis for axis in long_axes(node.output))
             case Op.SCATTER:

@@ -78,7 +78,7 @@ def _waits(applied: list[Term]) -> bool:
 def adapted(lanes: int, kernel: Kernel, reductions: Sequence[Term], hints: Mapping[Value, Any]) -> int:
     """If the result cannot tell: fewer for many short rows, and more where each step does little but test."""
     *others, last = (estimate(size, hints) for size in (ONE, *(kernel.sizes[k] for k in kernel.loops)))
-    if lanes == 1 or last is None or None in others or any(map(term_can_warn, reductions)):
+    if lanes == 1 or kernel.segments or last is None or None in others or any(map(term_can_warn, reductions)):
         return lanes
     terms = kernel.all_terms()
     is_tested = kernel.in_place and not reductions and len(terms) <= _FEW_TERMS and any(map(term_can_warn, terms))

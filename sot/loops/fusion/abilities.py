@@ -10,6 +10,8 @@ from sot.graph.aliasing import Aliases
 from sot.graph.attrs import Attrs, UfuncAttrs
 from sot.graph.effects import may_raise, may_warn
 from sot.graph.layout import is_one, shared_order
+from sot.graph.segments import Segmented, segmented
+from sot.graph.ufuncs import REDUCIBLE
 from sot.loops.ir.operands import DType, dtype_of, is_array
 from sot.loops.ir.statements import MOST_OPERANDS
 from sot.loops.ir.target import Target
@@ -71,6 +73,8 @@ def needs_fitting(node: Node, target: Target) -> bool:
 
 def is_fusable(node: Node, aliases: Aliases, target: Target) -> bool:
     values = [*node.inputs, *node.outputs]
+    if work := segmented(node):
+        return fuses_segments(node, work, target)
     if node.op not in (*_MAPS, *_OTHERS) or not any(map(is_array, values)):
         return False
     if is_masked(node):
@@ -97,6 +101,26 @@ def is_fusable(node: Node, aliases: Aliases, target: Target) -> bool:
                 return bool(written.array.ndim == others[1].array.ndim)
             return node.ufunc is None or _combines(node, node.ufunc, dtype, target)
     return True
+
+
+def is_compensated(work: Segmented) -> bool:
+    """Whether it sums floats, and has further axes for its vectors to run along."""
+    kind = work.values.array
+    return work.ufunc is np.add and kind.dtype.kind in "fc" and not all(map(is_one, kind.shape[1:]))
+
+
+def fuses_segments(node: Node, work: Segmented, target: Target) -> bool:
+    """An index into an axis whose size is the constant 1 would be lost."""
+    dtype = dtype_of(work.values)
+    if dtype not in target.dtypes or any(is_one(x.array.shape[0]) for x in (work.values, node.output)):
+        return False
+    if work.ufunc is None or not target.has_kernel(node):
+        return target.has_kernel(node)
+    # The order of a product shows in its overflows, and that of a sum of halves in all its digits.
+    is_rounded = dtype.kind in "fc" and (work.ufunc is np.multiply or (work.ufunc is np.add and dtype == np.float16))
+    return (
+        work.ufunc in REDUCIBLE and not is_rounded and _is_lenient(node) and _combines(node, work.ufunc, dtype, target)
+    )
 
 
 def _combines(node: Node, ufunc: np.ufunc, dtype: DType, target: Target) -> bool:

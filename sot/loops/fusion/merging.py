@@ -29,9 +29,32 @@ def find_collisions(kernel: Kernel, aliases: Aliases) -> None:
 def absorb(kernel: Kernel, later: Kernel, sizes: Sizes, aliases: Aliases) -> bool:
     """Has the kernel take on the work of one that would run next, if that is sound."""
     kernel.sizes = tuple(map(sizes.settled, kernel.sizes))
+    if kernel.segments or later.segments:
+        later.sizes = tuple(map(sizes.settled, later.sizes))
+        # Steps along short segments leave lanes idle, which only pays if it saves a trip through memory.
+        if any(x.source is target.source for x in later.loads() for target in kernel.stores):
+            first, second = _in_segments(kernel, later), _in_segments(later, kernel)
+        else:
+            first, second = kernel.but(), later
+        if is_merged := _merge(first, second, aliases):
+            vars(kernel).update(vars(first))
+        return is_merged
     _refine(kernel, later.sizes)
     _refine(later, kernel.sizes)
     _refine(later, kernel.sizes[: kernel.outer or 0])
+    return _merge(kernel, later, aliases)
+
+
+def _in_segments(kernel: Kernel, model: Kernel) -> Kernel:
+    """A copy. If it is element-wise work on all that the model's segments cut up, it goes segment by segment."""
+    is_plain = kernel.outer is None and not (kernel.serial or kernel.collisions or kernel.casts)
+    if not (is_plain and model.segments and model.segments.covers and kernel.sizes == model.sizes[1:]):
+        return kernel.but()
+    moved = kernel.rewritten({}, {axis(k): counter(k + 1) for k in range(len(kernel.sizes))})
+    return moved.but(sizes=model.sizes, outer=1, segments=model.segments)
+
+
+def _merge(kernel: Kernel, later: Kernel, aliases: Aliases) -> bool:
     per_row = later.sizes != kernel.sizes
     if not _fits(kernel, later, per_row):
         return False
@@ -90,6 +113,8 @@ def _fits(kernel: Kernel, later: Kernel, per_row: bool) -> bool:
         return False
     if (kernel.checks or later.checks) and (kernel.commits or later.commits):
         return False
+    if later.segments != (None if per_row else kernel.segments):
+        return False
     if per_row:
         is_plain = later.outer is None and not (later.serial or later.checks or later.casts)
         return bool(kernel.outer) and is_plain and later.sizes == kernel.sizes[: kernel.outer]
@@ -99,10 +124,13 @@ def _fits(kernel: Kernel, later: Kernel, per_row: bool) -> bool:
         return False
     serial = kernel.serial | later.serial
     # Running in order must cost neither side its vectors.
-    return not serial or (not outers and len(kernel.sizes) - 1 not in serial and serial == (kernel.serial or serial))
+    has_rows = outers and not kernel.segments
+    return not serial or (not has_rows and len(kernel.sizes) - 1 not in serial and serial == (kernel.serial or serial))
 
 
 def _can_buffer(kernel: Kernel, later: Kernel, collisions: list[Term]) -> bool:
+    if len(later.stores) != 1:
+        return False
     ((target, store),) = later.stores.items()
     is_plain = kernel.outer is None and not kernel.serial and not store.recurrent and not target.needs
     is_only_write = not kernel.writes() and target.source not in kernel.defines

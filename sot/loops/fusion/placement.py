@@ -6,7 +6,8 @@ from typing import NamedTuple
 from sot.graph import Node, Op, Operand, Value
 from sot.graph.aliasing import Aliases
 from sot.graph.effects import may_warn
-from sot.loops.fusion.abilities import is_map, long_axes
+from sot.graph.segments import segmented
+from sot.loops.fusion.abilities import is_compensated, is_map, long_axes
 from sot.loops.fusion.memory_pressure import MemoryPressure
 from sot.loops.fusion.sizes import Sizes
 from sot.loops.ir.operands import is_array
@@ -98,6 +99,8 @@ def _addressed(node: Node) -> list[Value]:
     """The inputs that must be in memory. So is the mask of a selection, which then reads only near what it takes."""
     if node.op is Op.COMPRESS:
         return node.inputs[1:]
+    if work := segmented(node):
+        return [work.bounds, *(node.inputs[-1:] if is_compensated(work) else ())]
     return node.inputs[: {Op.WRITE: 1, Op.SCATTER: 1, Op.GATHER: 1, Op.PLACE: 2}.get(node.op, 0)]
 
 

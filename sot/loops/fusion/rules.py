@@ -10,12 +10,21 @@ from sot.graph import Node, Op, Operand, Value
 from sot.graph.attrs import ArgReduceAttrs, ReduceAttrs, UfuncAttrs
 from sot.graph.layout import is_one
 from sot.graph.polynomials import ZERO, Poly, product
+from sot.graph.segments import Segmented, initial_of, segmented
 from sot.graph.ufuncs import neutral
-from sot.loops.fusion.abilities import InRange, is_masked, is_short_reduction, long_axes, may_fail, needs_fitting
+from sot.loops.fusion.abilities import (
+    InRange,
+    is_compensated,
+    is_masked,
+    is_short_reduction,
+    long_axes,
+    may_fail,
+    needs_fitting,
+)
 from sot.loops.fusion.sizes import Sizes, flat
-from sot.loops.ir.kernel import Kernel, Stored
-from sot.loops.ir.operands import INDEX, DType, axes_of, counter, dtype_of, is_array
-from sot.loops.ir.terms import Term, Terms, origin_of
+from sot.loops.ir.kernel import Kernel, Segments, Stored
+from sot.loops.ir.operands import BOOL, INDEX, DType, axes_of, counter, dtype_of, is_array
+from sot.loops.ir.terms import Term, Terms, origin_of, step_of
 
 Index: TypeAlias = tuple[Poly, ...]
 
@@ -248,6 +257,56 @@ class Rules:
         target = self.element(x, index)
         return [self.kernel(sizes, target, Stored(self.where(chosen, value, target)), serial=serial)]
 
+    def segments(self, *inputs: Operand) -> list[Kernel]:
+        """Loop 0 picks the segment, loop 1 runs along it, and any others through the axes after the first."""
+        node, out, work = self.node, self.node.output, segmented(self.node)
+        assert work
+        flat, rows = (work.values, out) if work.ufunc else (out, work.values)
+        shape, count = self.sizes.shape(flat), self.sizes.shape(rows)[0]
+        rest = [axis for axis in range(1, len(shape)) if not is_one(flat.array.shape[axis])]
+        within = tuple(counter(2 + rest.index(axis)) if axis in rest else ZERO for axis in range(1, len(shape)))
+        row, place, sizes = (counter(0), *within), (counter(1), *within), (count, shape[0], *(shape[a] for a in rest))
+        fields = {"outer": 1, **self._bounds(work, count, shape[0])}
+        if work.ufunc is None:
+            return [self.kernel(sizes, self.element(out, place), Stored(self.at(rows, row)), **fields)]
+        total, x = self.element(out, row), self.at(flat, place)
+        if not rest:
+            return [self.kernel(sizes, total, Stored(self.terms.reduce(work.ufunc, x, node), per_row=True), **fields)]
+        if is_compensated(work):
+            stores = self._compensated(total, self.element(node.inputs[-1], row), x)
+        else:
+            stores = {total: self.ufunc(node, work.ufunc, total, x)}
+        (whole, index), initial = self.loops(out), Stored(self.terms.scalar(initial_of(node, work.ufunc, x.dtype)))
+        steps = {target: Stored(value, recurrent=True) for target, value in stores.items()}
+        return [
+            Kernel(self.terms, whole, {self.element(target.source, index): initial for target in stores}),
+            Kernel(self.terms, sizes, steps, serial=frozenset({1}), **fields),
+        ]
+
+    def _compensated(self, total: Term, error: Term, x: Term) -> dict[Term, Term]:
+        """A step of Kahan's sum. Once that is not finite it has no error, and to look for one must not warn."""
+        node, dtype = self.node, x.dtype
+        addend = self.ufunc(node, np.add, x, error)
+        after = self.ufunc(node, np.add, total, addend)
+        is_finite = self.ufunc(node, np.isfinite, after, dtype=BOOL)
+        minus = step_of(node, Op.UFUNC, [dtype, dtype], dtype, UfuncAttrs(np.subtract))
+        lost = self.terms.apply(minus, [addend, self.terms.apply(minus, [after, total], is_finite)], is_finite)
+        return {total: after, error: self.where(is_finite, lost, self.terms.scalar(dtype.type(0)))}
+
+    def _bounds(self, work: Segmented, count: Poly, total: Poly) -> dict[str, Any]:
+        terms, node, row = self.terms, self.node, counter(0)
+        start = self.element(work.bounds, (row,))
+        if work.covers:
+            return {"segments": Segments(start, self.element(work.bounds, (row + 1,)), covers=True)}
+        # `reduceat` takes at least one element, goes from its last index to the end, and wraps no negative index.
+        after, last, end, one = (terms.counter(x) for x in (row + 1, count - 1, total, Poly.of(1)))
+        following = terms.element(work.bounds, (ZERO,), [self.ufunc(node, np.minimum, after, last)])
+        stop = self.ufunc(node, np.maximum, following, self.ufunc(node, np.add, start, one))
+        stop = self.where(self.ufunc(node, np.greater, after, last, dtype=BOOL), end, stop)
+        is_negative = self.ufunc(node, np.less, start, terms.counter(ZERO), dtype=BOOL)
+        start = terms.wrap(self.where(is_negative, end, start), total)
+        return {"segments": Segments(start, stop, covers=False), "checks": [start], "lookups": [(total, count)]}
+
 
 _RULES: dict[Op, Callable[..., list[Kernel]]] = {
     Op.WRITE: Rules.write,
@@ -259,6 +318,7 @@ _RULES: dict[Op, Callable[..., list[Kernel]]] = {
     Op.SCATTER: Rules.scatter,
     Op.COMPRESS: Rules.compress,
     Op.PLACE: Rules.place,
+    Op.CALL: Rules.segments,
 }
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 from sot.graph import Exit, Node, Operand, Value
 from sot.graph.polynomials import ONE, ZERO, Poly, product
-from sot.loops.ir.operands import BITS, Axis, Buffer, DType, axis, names_in
+from sot.loops.ir.operands import BITS, Axis, Buffer, DType, Register, axis, names_in
 from sot.loops.ir.statements import Block, Part, Statement, statement
 from sot.loops.ir.terms import Term, TermKind, Terms, in_order, origin_of
 
@@ -28,6 +29,19 @@ class TimeTile(NamedTuple):
     rounds: Value
     #: For each number or scalar that differs between the rounds, the array that holds its values.
     tables: dict[Value, Value]
+
+
+@dataclass(frozen=True)
+class Segments:
+    """In each iteration of loop 0, loop 1 runs from `start` up to `stop`, as far as those lie within its size."""
+
+    start: Term
+    stop: Term
+    #: Whether loop 1 thus takes each of its values once.
+    covers: bool
+    #: From `expand` on, the names of where a segment begins and how long it is.
+    first: Register = field(default_factory=partial(Register, name="first"), compare=False)
+    length: Register = field(default_factory=partial(Register, name="length"), compare=False)
 
 
 class Status:
@@ -61,7 +75,7 @@ class Kernel(Statement):
     """
 
     terms: Terms
-    #: One for each loop, outermost first. A loop of size 1 is none.
+    #: One for each loop, outermost first. A loop of size 1 is none, unless it is one of the two that `segments` need.
     sizes: tuple[Poly, ...]
     #: By the element that they go to.
     stores: dict[Term, Stored]
@@ -69,6 +83,8 @@ class Kernel(Statement):
     outer: int | None = None
     #: Loops that must run in order, on one thread. Except for a selection, that means one element at a time.
     serial: frozenset[int] = frozenset()
+    #: Set if the rows differ in length. Then `outer` is 1.
+    segments: Segments | None = None
     #: If this is 0 there is nothing to do, whatever the sizes say.
     extent: Poly = ONE
     #: Terms that can fail, and so are computed even if nothing uses them.
@@ -127,7 +143,7 @@ class Kernel(Statement):
 
     @property
     def loops(self) -> list[int]:
-        return [number for number, size in enumerate(self.sizes) if size != ONE]
+        return [number for number, size in enumerate(self.sizes) if size != ONE or (self.segments and number < 2)]
 
     @property
     def outer_loops(self) -> list[int]:
@@ -139,7 +155,7 @@ class Kernel(Statement):
 
     @property
     def iterations(self) -> Poly:
-        return product(self.sizes)
+        return product(self.sizes[1:]) + self.sizes[0] if self.segments else product(self.sizes)
 
     @property
     def rounds(self) -> Poly:
@@ -149,11 +165,17 @@ class Kernel(Statement):
         """Where a loop starts, and how many iterations it has."""
         if self.part and number == self.split:
             return Poly.of(self.part.start), Poly.of(self.part.length)
+        if self.segments and number == 1:
+            return Poly.of(self.segments.first), Poly.of(self.segments.length)
         return ZERO, self.sizes[number]
+
+    @property
+    def bounds(self) -> list[Term]:
+        return [self.segments.start, self.segments.stop] if self.segments else []
 
     def roots(self) -> list[Term]:
         needs = (x for target, store in self.stores.items() for x in (*target.needs, store.value))
-        return [*needs, *self.checks, *self.casts]
+        return [*self.bounds, *needs, *self.checks, *self.casts]
 
     def all_terms(self) -> Sequence[Term]:
         return self.terms.needed_by(tuple(self.roots()))
@@ -185,7 +207,7 @@ class Kernel(Statement):
 
     def is_outer_product(self, *absorbed: Kernel) -> bool:
         """Whether it may have far more iterations than any of its arrays has elements."""
-        varying = {k for k, size in enumerate(self.sizes) if size.constant is None}
+        varying = {k for k, size in enumerate(self.sizes) if size.constant is None and (k or not self.segments)}
         elements = (x for each in (self, *absorbed) for x in (*each.loads(), *each.stores))
         return len(varying) > 1 and not any(varying <= x.axes for x in elements)
 

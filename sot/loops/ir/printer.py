@@ -11,7 +11,7 @@ import numpy as np
 
 from sot.graph import UNDEF, Exit, Node, Op, Operand, Value
 from sot.graph.nodes import CALLS
-from sot.graph.polynomials import ONE, Poly
+from sot.graph.polynomials import ONE, ZERO, Poly
 from sot.graph.printer import Printer, Text, label
 from sot.graph.types import INT_MAX
 from sot.loops.ir import statements as s
@@ -208,7 +208,7 @@ class LoopPrinter(Printer):
     def kernel(self, kernel: Kernel) -> Iterator[str]:
         loops = []
         for number in kernel.loops:
-            start, length = kernel.range_of(number)
+            start, length = (ZERO, kernel.sizes[1]) if kernel.segments and number == 1 else kernel.range_of(number)
             ends = self.operands([start, start + length] if start.terms else [length])
             traits = ["reduced"] * (kernel.outer is not None and number >= kernel.outer)
             loops.append(" ".join([f"i{number} in range({ends})", *traits, *["in order"] * (number in kernel.serial)]))
@@ -229,6 +229,8 @@ class LoopPrinter(Printer):
                 texts[term] = f"t{sum(x[0] == 't' and x[1:].isdigit() for x in texts.values())}"
                 place = f"  [kept in {self.term(kernel.kept[term], {})}]" if term in kernel.kept else ""
                 yield f"  {texts[term]} = {text}{place}"
+        if kernel.segments:
+            yield f"  only i1 from {texts[kernel.segments.start]} to {texts[kernel.segments.stop]}"
         yield from (f"  check {texts[term]}" for term in (*kernel.checks, *kernel.casts))
         yield from (f"  {self.term(target, texts)} = {texts[store.value]}" for target, store in kernel.stores.items())
 

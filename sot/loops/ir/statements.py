@@ -210,7 +210,7 @@ class Recall(NamedTuple):
 
 @statement
 class Load(Statement):
-    READS, BINDS = ("element", "row", "recall"), ("name",)
+    READS, BINDS = ("element", "row", "recall", "active"), ("name",)
     name: Value
     element: Ref
     row: Row | None = None
@@ -219,13 +219,15 @@ class Load(Statement):
     splits: bool = False
     #: Until `vectorize`: whether it fails unless its indices are in range.
     is_checked: bool = False
+    #: If given, only these lanes exist, and they start at the first. The others get its element.
+    active: Active | None = None
 
 
 @statement
 class Store(Statement):
     """Several values go side by side. Where `mask` is false, memory is not touched at all."""
 
-    READS = ("element", "values", "row", "mask", "streams")
+    READS = ("element", "values", "row", "mask", "streams", "active")
     element: Ref
     values: tuple[Operand, ...]
     row: Row | None = None
@@ -233,6 +235,8 @@ class Store(Statement):
     #: Whether it bypasses the cache.
     streams: Operand = False
     splits: bool = False
+    #: If given, only these lanes exist.
+    active: Active | None = None
 
     def writes(self) -> list[Value]:
         return [self.element.array]

@@ -167,7 +167,7 @@ class Terms:
 def _signature(node: Node) -> Hashable:
     # NumPy takes other paths for a scalar operand than for an array of equal elements.
     scalars = tuple(is_uniform(node, k) for k in range(len(node.inputs)))
-    return node.op, origin_of(node).op, node.ufunc, node.errors, node.location, scalars
+    return node.op, origin_of(node).op, node.ufunc or node.fn, node.errors, node.location, scalars
 
 
 def is_uniform(node: Node, position: int) -> bool:

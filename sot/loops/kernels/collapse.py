@@ -39,9 +39,14 @@ def merged(kernel: Kernel) -> Kernel:
     sizes, positions = list(kernel.sizes), _positions(kernel) if len(kernel.loops) > 1 else set()
     for a, b in itertools.pairwise(kernel.loops):
         alike = (a in kernel.serial) == (b in kernel.serial) and not a < (kernel.outer or 0) <= b
-        if alike and all(x.slope(axis(a)) == x.slope(axis(b)) * kernel.sizes[b] for x in positions):
+        if (
+            alike
+            and not (kernel.segments and a == 1)
+            and all(x.slope(axis(a)) == x.slope(axis(b)) * kernel.sizes[b] for x in positions)
+        ):
             sizes[a], sizes[b] = ONE, sizes[a] * sizes[b]
-    gone = {axis(number): ZERO for number, size in enumerate(sizes) if size == ONE}
+    left = kernel.but(sizes=tuple(sizes)).loops
+    gone = {axis(number): ZERO for number in range(len(sizes)) if number not in left}
     return kernel.rewritten({}, gone).but(sizes=tuple(sizes)) if gone else kernel
 
 

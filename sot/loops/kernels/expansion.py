@@ -8,7 +8,7 @@ from functools import reduce
 import numpy as np
 
 from sot.graph.polynomials import product
-from sot.graph.ufuncs import neutral
+from sot.graph.segments import initial_of
 from sot.loops.analysis.fp_errors import term_can_warn
 from sot.loops.analysis.vector_width import adapted, kernel_lanes
 from sot.loops.ir.builder import Builder
@@ -16,7 +16,19 @@ from sot.loops.ir.kernel import Kernel, Nest
 from sot.loops.ir.operands import BOOL, Expr, Fn, Ref, axis, bare, expr, same
 from sot.loops.ir.program import Program
 from sot.loops.ir.rewriting import Around, rewrite
-from sot.loops.ir.statements import SUM_BLOCK, Accumulate, Block, Break, Do, Load, Method, Reduction, Statement, Store
+from sot.loops.ir.statements import (
+    SUM_BLOCK,
+    Accumulate,
+    Block,
+    Break,
+    Do,
+    Let,
+    Load,
+    Method,
+    Reduction,
+    Statement,
+    Store,
+)
 from sot.loops.ir.target import Target
 from sot.loops.ir.terms import Term, TermKind, in_order
 from sot.loops.kernels.steps import Steps
@@ -54,12 +66,19 @@ class _Expansion:
         waiting = in_order(totals.values(), {term for term in kernel.all_terms() if term.kind is TermKind.REDUCE})
         with self.repeating(), looping(b, kernel, kernel.outer_loops):
             kept: dict[Term, Term] = {}
+            self.find_segment(row)
             for stage, sweep in enumerate(sweeps_of(kernel)):
                 row.compute(term for term in waiting if term.stage == stage)
                 kept = self.sweep(sweep, row, kept)
             row.compute(waiting)
             row.store(totals)
         return Nest(kernel, b.block)
+
+    def find_segment(self, row: Steps) -> None:
+        if segments := self.kernel.segments:
+            row.compute(in_order(self.kernel.bounds))
+            start, stop = (expr(Fn.UMIN, row[x], self.kernel.sizes[1]) for x in self.kernel.bounds)
+            self.b.add(Let(segments.first, bare(start)), Let(segments.length, bare((stop - segments.first).max(0))))
 
     @contextmanager
     def repeating(self) -> Iterator[None]:
@@ -108,7 +127,7 @@ class _Expansion:
             method = Method.COMPENSATED if is_long else Method.ROUNDED
         else:
             method = Method.PLAIN
-        return Reduction(term.node, term.dtype, ufunc, neutral(ufunc, dtype), method, lanes)
+        return Reduction(term.node, term.dtype, ufunc, initial_of(term.node, ufunc, dtype), method, lanes)
 
     def step(self, sweep: Sweep, steps: Steps, terms: list[Term], sums: dict[Term, Reduction]) -> None:
         # With a sparse mask, most steps have nothing to do.

@@ -18,6 +18,8 @@ def stream_stores(program: Program, target: Target) -> Program:
     def rule(kernel: Statement, around: Around) -> Block | None:
         if not isinstance(kernel, Kernel) or not kernel.part or kernel.in_place or kernel.time_tile:
             return None
+        if kernel.segments:
+            return None
         stored = [x for x, store in kernel.stores.items() if not store.per_row]
         size, b = kernel.iterations * sum(x.dtype.itemsize for x in stored), Builder()
         if len(stored) > _MOST_STREAMS or (estimate(size, program.hints) or 0) < _UNCACHED:

@@ -79,7 +79,7 @@ def _with_buffers(kernel: Kernel) -> list[Kernel] | None:
             if term in costly and term not in kept:
                 buffer = Buffer(term.dtype, "row")
                 strides[buffer] = dense_strides([kernel.sizes[k] for k in inner], term.dtype)
-                kept[term] = kernel.terms.element(buffer, map(counter, inner))
+                kept[term] = kernel.terms.element(buffer, (counter(k) - kernel.range_of(k)[0] for k in inner))
         for term in terms:
             inherits = any(costly.get(x) is sweep for x in term.needs)
             if inner[-1] in term.axes and (term.cost >= _WORTH_KEEPING or inherits):

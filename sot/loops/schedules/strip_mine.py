@@ -1,6 +1,7 @@
 """Cuts the innermost loop of a kernel into steps of so many lanes.
 
 There is one loop body. Its last step overlaps the one before, and a row shorter than a vector is copied to the stack.
+The steps along a segment have masks instead.
 """
 
 import operator
@@ -50,9 +51,37 @@ from sot.loops.ir.target import Target
 def strip_mine(program: Program, target: Target) -> Program:
     def rule(loop: Statement, around: Around) -> Block | None:
         nest = innermost(around, Nest) if isinstance(loop, For) and loop.lanes > 1 else None
-        return _Strips(loop, nest.kernel).block() if nest and isinstance(loop, For) else None
+        if not nest or not isinstance(loop, For):
+            return None
+        is_segment = nest.kernel.segments and nest.kernel.loops[-1] == 1
+        return _masked_steps(loop) if is_segment else _Strips(loop, nest.kernel).block()
 
     return rewrite(program, rule)
+
+
+def _active(lanes: int, is_partial: Operand, low: Operand, high: Operand) -> Active:
+    first, stop = same(low).to(np.int8), same(high).to(np.int8)
+    numbers = expr(Fn.LANE_NUMBERS, dtype=first.dtype, lanes=lanes)
+    return Active(bare(is_partial), bare(low), bare(high), (numbers - first).is_in_range(stop - first))
+
+
+def _masked_steps(loop: For) -> Block:
+    """Along a segment that has elements. No branch could predict its length, so every step has a mask."""
+    b, lanes = Builder(), loop.lanes
+    done = b.variable(loop.start, "done")
+    with b.repeating():
+        b.add(Let(loop.index, done))
+        active = _active(lanes, True, 0, b.register((same(loop.stop) - loop.index).min(lanes), "left"))
+
+        def masked(block: Block) -> Block:
+            kinds = Load | Store | Accumulate | Wrap | Flag
+            kept = (each for each in block if not isinstance(each, Break))
+            return tuple(x.but(active=active) if isinstance(x, kinds) else with_blocks(x, masked) for x in kept)
+
+        b.add(Spmd(lanes, {loop.index: 1}, masked(loop.body), active=active))
+        b.set(done, done + lanes)
+        b.add(Break(done >= loop.stop))
+    return b.block
 
 
 class _Strips:
@@ -92,7 +121,7 @@ class _Strips:
         b, lanes, known = self.b, self.lanes, self.size.constant
         if known is not None and known <= lanes:
             b.add(Let(self.at, 0))
-            self.step(self.active(True, 0, known) if known < lanes else None, overlaps=False)
+            self.step(_active(lanes, True, 0, known) if known < lanes else None, overlaps=False)
         elif known is not None:
             self.steps()
         else:
@@ -143,7 +172,7 @@ class _Strips:
                 b.add(Let(self.at, first))
                 # Only rare paths ask which lanes count, and LLVM must not prepare the answer on the common one.
                 low, at = expr(Fn.OPAQUE, before), expr(Fn.OPAQUE, first)
-                self.step(self.active(before > spare, low - at, (length - at).min(lanes)), overlaps=True)
+                self.step(_active(lanes, before > spare, low - at, (length - at).min(lanes)), overlaps=True)
             else:
                 b.add(Let(self.at, before))
                 self.step(None, overlaps=False)
@@ -154,11 +183,6 @@ class _Strips:
         """The dense row from which it is loaded, if it is."""
         loads = (each.element for each in self.loop.body if isinstance(each, Load) and each.name is name)
         return next((self.used[x].array for x in loads if x in self.rows and self.spacing(x) == 1), None)
-
-    def active(self, is_partial: Operand, low: Operand, high: Operand) -> Active:
-        first, stop = same(low).to(np.int8), same(high).to(np.int8)
-        numbers = expr(Fn.LANE_NUMBERS, dtype=first.dtype, lanes=self.lanes)
-        return Active(bare(is_partial), bare(low), bare(high), (numbers - first).is_in_range(stop - first))
 
     def step(self, active: Active | None, *, overlaps: bool) -> None:
         loop, known = self.loop, self.size.constant

@@ -222,7 +222,9 @@ class _Vectorizer:
                 self.check(index, size)
         name = self.define(load.name)
         row = self.row(element.distance(self.spreads.steps)) if name is not load.name else None
-        b.add(Load(name, substitute(element, self.wide), row, self.spread(load.recall), load.splits))
+        b.add(
+            Load(name, substitute(element, self.wide), row, self.spread(load.recall), load.splits, active=load.active)
+        )
 
     def watch(self, floats: Sequence[Operand], mask: Operand) -> None:
         if uniform := [x for x in floats if self.spreads.of(x) is Spread.UNIFORM]:

@@ -7,7 +7,7 @@ graph, to say what type the result has and what it may be a view of.
 Only a gradient or an export imports this package.
 """
 
-from sot.ops.decompositions import arranging, creation, elementwise, norms, products, statistics  # noqa: F401
+from sot.ops.decompositions import arranging, creation, elementwise, norms, products, segments, statistics  # noqa: F401
 from sot.ops.decompositions.table import DECOMPOSITIONS, call_with_equivalents, decompose, is_decomposed
 
 __all__ = ["DECOMPOSITIONS", "call_with_equivalents", "decompose", "is_decomposed"]

@@ -13,7 +13,9 @@ import numpy as np
 from sot.graph import Layout
 from sot.graph.guards import Argument, Item, Source
 from sot.graph.types import is_number
+from sot.intrinsics import Ragged
 from sot.nn import Layer
+from sot.onnx import ExportError
 from sot.ops.sketches import Sketch
 
 DynamicAxes = Mapping[str, Mapping[int, str]]
@@ -85,6 +87,9 @@ class Arguments:
             return given.example
         if isinstance(value, np.ndarray):
             raise TypeError(f"{name} is a {type(value).__name__}, but a model takes plain arrays: use np.asarray")
+        if isinstance(value, Ragged):
+            hint = "pass its values and offsets, and make the Ragged inside the function"
+            raise ExportError(f"{name} is a Ragged, but a model takes plain arrays", None, hint)
         items = named_items(value) if id(value) not in outer else None
         copies = [self._copy(f"{name}.{n}", Item(source, key), x, (*outer, id(value))) for n, key, x in items or ()]
         if not items or all(copy is item for copy, (_, _, item) in zip(copies, items)):

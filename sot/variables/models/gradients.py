@@ -20,6 +20,7 @@ from sot.graph.attrs import PythonAttrs, UfuncAttrs, ViewAttrs
 from sot.graph.effects import written
 from sot.graph.guards import Item, Source, Test
 from sot.graph.recipes import Call, Constant, Recipe
+from sot.intrinsics import Ragged
 from sot.nn import Layer
 from sot.ops import Sym, WouldRaise
 from sot.ops.calls import Behaviour, call
@@ -143,6 +144,9 @@ class Job(Var):
             return Marked(var)
         if issubclass(var.cls, Layer):
             return Marked(var, parts=self._parameters(var, name))
+        if issubclass(var.cls, Ragged):
+            values = tr.call(ConstVar(getattr), [var, ConstVar("values")])
+            return Marked(var, parts={"values": self._mark(values, f"{name}.values", within)})
         if isinstance(var, DictVar | TupleVar) or var.cls is list:
             items = var.read(tr) if isinstance(var, DictVar) else dict(enumerate(self._items(var)))
             return Marked(
@@ -158,7 +162,7 @@ class Job(Var):
             return graph_var(marked.leaf) if marked.leaf else marked.var
         twin = _container_like(self.tr, marked.var, {key: self._twin(part) for key, part in marked.parts.items()})
         self.originals[twin] = marked.var
-        if not isinstance(twin, TupleVar):
+        if not issubclass(twin.cls, tuple | Ragged):
             self.contents[twin] = self.tr.read(twin) if isinstance(twin, Handle) else None
         return twin
 
@@ -313,6 +317,8 @@ def _base(array: Value) -> Value:
 
 
 def _container_like(tr: Tracer, model: Var, items: dict[Any, Var]) -> Var:
+    if issubclass(model.cls, Ragged):
+        return tr.call(tr.special(model, "with_values"), [items["values"]]).resolve(tr)
     if isinstance(model, DictVar):
         made = DictVar(model.cls, None)
         made.store(tr, items)

@@ -10,6 +10,7 @@ import numpy as np
 
 from sot.graph import Type
 from sot.intrinsics.printing import PHASES, Site, print_tensor, tap
+from sot.intrinsics.ragged import Ragged
 from sot.ops import GraphBreak, Sym
 from sot.ops.builder import array_type
 from sot.ops.calls import Behaviour, call
@@ -43,8 +44,16 @@ def print_when_run(tr: Tracer, /, *args: Var, **kwargs: Var) -> Var:
     if any(getattr(var, "real", None) is vars(sys) for var in tr.changed):
         raise GraphBreak("print_tensor() follows a change to the module sys")
     options = {**(print_tensor.__kwdefaults__ or {}), "phase": phase}
+    x, shows_lod = given.pop("x"), given.pop("lod", tr.lift(options.pop("lod")))
     options |= {name: var.lower(tr) for name, var in given.items()}
-    x = options.pop("x")
+    if not issubclass(x.cls, Ragged):
+        return _tapped(tr, x.lower(tr), options)
+    values, lod, with_values = (tr.call(tr.lift(getattr), [x, tr.lift(n)]) for n in ("values", "lod", "with_values"))
+    options["lod"] = lod.resolve(tr).lower(tr) if tr.decide(shows_lod) else ()
+    return tr.call(with_values, [_tapped(tr, values.resolve(tr).lower(tr), options)])
+
+
+def _tapped(tr: Tracer, x: Any, options: dict[str, Any]) -> Var:
     cls = x.cls if isinstance(x, Sym) else type(x)
     if not issubclass(cls, np.ndarray | np.generic | int | float | complex):
         raise GraphBreak(f"print_tensor() is given a {cls.__name__}", "make it an array first, or use print()")

@@ -42,6 +42,7 @@ from sot.variables.values.calls import apply, by_polyfill, pure_call
 from sot.variables.values.constants import ConstVar, inherits
 from sot.variables.values.folding import fold, is_value
 from sot.variables.values.graph_values import GraphVar, TensorVar
+from sot.variables.values.overrides import overrides
 from sot.variables.values.runtime_objects import RuntimeVar
 from sot.variables.values.strings import OutsideText
 
@@ -54,6 +55,15 @@ _SYMBOLS = dict(
         [*"+ - * @ / // % << >> & | ^ < <= > >=".split(), "** or pow()", "divmod()"],
     )
 )
+#: What the operators of arrays call.
+_UFUNCS = {
+    f"__{name}__": getattr(np, ufunc)
+    for name, ufunc in zip(
+        "add sub mul matmul truediv floordiv mod lshift rshift and or xor lt le gt ge eq ne pow divmod".split(),
+        """add subtract multiply matmul divide floor_divide remainder left_shift right_shift bitwise_and bitwise_or
+        bitwise_xor less less_equal greater greater_equal equal not_equal power divmod""".split(),
+    )
+}
 #: For each built-in class, the classes of the operands that its operators take.
 _TAKES: dict[type, tuple[type, ...]] = {
     **dict.fromkeys((bool, int, float, complex), (int, float, complex)),
@@ -299,6 +309,8 @@ def _method(tr: Tracer, owner: Var, name: str, other: Var) -> Var | None:
     declines = not converts or is_numeric(owner) or (name == "__mul__" and tr.lookup(other.cls, "__rmul__"))
     if declines and defined_by in _TAKES and not issubclass(other.cls, _TAKES[defined_by]):
         return None
+    if _is_numpy(owner) and name in _UFUNCS and overrides(tr, other):
+        return MethodVar(ConstVar(_UFUNCS[name]), owner)
     if isinstance(owner, TensorVar) and not name.startswith("__i"):
         opt_out = tr.lookup(other.cls, "__array_ufunc__")
         if opt_out.cls is type(None) if opt_out else _outranks_arrays(tr, other, name):

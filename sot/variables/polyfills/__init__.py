@@ -9,8 +9,11 @@ the original does. Where it would raise an error of its own, the original runs i
 import collections
 import math
 import operator
+from importlib import import_module
 from typing import Any
 
+#: Where NumPy words its errors.
+_NUMPY = import_module("numpy._core._internal")
 #: Since 3.12, `sum` compensates for rounding where it adds floats.
 _COMPENSATED = sum([0.1] * 10) == 1.0
 _COMPENSATES_INTS = sum([0.5, 2**53, 1, 1]) != 0.5 + 2**53 + 1 + 1
@@ -42,6 +45,22 @@ def first_implemented(calls: Any, complaint: str) -> Any:
         if result is not NotImplemented:
             return result
     raise TypeError(complaint)
+
+
+def array_ufunc(method: Any, ufunc: Any, /, *inputs: Any, **options: Any) -> Any:
+    if "out" in options and type(options["out"]) is not tuple:
+        options["out"] = (options["out"],)
+    result = method(ufunc, "__call__", *inputs, **options)
+    if result is NotImplemented:
+        raise TypeError(_NUMPY.array_ufunc_errmsg_formatter(None, ufunc, "__call__", *inputs, **options))
+    return result
+
+
+def array_function(method: Any, function: Any, classes: Any, /, *args: Any, **kwargs: Any) -> Any:
+    result = method(function, classes, args, kwargs)
+    if result is NotImplemented:
+        raise TypeError(_NUMPY.array_function_errmsg_formatter(function, classes))
+    return result
 
 
 def equality(calls: Any, a: Any, b: Any, equal: bool) -> Any:

@@ -93,7 +93,7 @@ class Var:
 
     def lower(self, tr: Tracer) -> Any:
         """The value as `sot.ops` takes it: constants and `Sym`s, in Python's containers."""
-        raise GraphBreak(f"an object of type {self.cls.__name__} is passed to compiled code that could call it")
+        raise NoOperand(f"an object of type {self.cls.__name__} is passed to compiled code that could call it")
 
     def as_array(self, tr: Tracer) -> Any:
         """Like `lower`, for a key or a value that an array is indexed with, and that NumPy would make an array of."""
@@ -284,6 +284,10 @@ class Modelled(Handle):
     def likeness(self, contents: Var) -> Hashable:
         """Equal for two new ones that differ in nothing but the values in their contents. None if there are no such."""
         return None
+
+
+class NoOperand(GraphBreak):
+    """An object that a graph cannot hold is among the arguments of a call. NumPy may hand the call to it."""
 
 
 class Overridden(GraphBreak):

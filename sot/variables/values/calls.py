@@ -19,11 +19,12 @@ from sot.ops import GraphBreak, NeedsValue, Sym, WouldRaise, dtype_identity
 from sot.ops.calls import Behaviour, call
 from sot.ops.costs import is_cheap
 from sot.ops.settings import makes_text
-from sot.variables.state.base import Modelled, Outcome, Overridden, Var
+from sot.variables.state.base import Modelled, NoOperand, Outcome, Overridden, Var
 from sot.variables.state.tables import FORWARDING, HANDLERS
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.folding import VALUES, fold
 from sot.variables.values.graph_values import OperandVar
+from sot.variables.values.overrides import call_override
 from sot.variables.values.runtime_objects import RuntimeVar
 
 #: Functions that depend on their arguments alone, and run no user code when those are plain data.
@@ -76,7 +77,12 @@ def call_constant(tr: Tracer, var: OperandVar, args: Sequence[Var], kwargs: dict
             return handler(tr, *args, **kwargs)
         return handler(tr, *(x.resolve(tr) for x in args), **{key: x.resolve(tr) for key, x in kwargs.items()})
     if ops.knows(function):
-        result = apply(tr, function, args, kwargs)
+        try:
+            result = apply(tr, function, args, kwargs)
+        except NoOperand:
+            if (outcome := call_override(tr, function, args, kwargs)) is None:
+                raise
+            return outcome
         if tr.g.gradients:
             from sot.variables.values.surrogates import differentiable
 

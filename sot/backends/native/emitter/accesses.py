@@ -20,9 +20,10 @@ def load(get: Operands, statement: Load) -> Element:
     stream = get.stream(element, row, splits=statement.splits)
     if statement.recall:
         return _recalled(stream, get(statement.recall.known), statement.recall.shift)
+    existing = statement.active and get.vec(statement.active.mask)
     if not (own := [(i, stride) for i, stride in zip(element.indices, element.strides) if lanes_of(i) > 1]):
-        return stream.load()
-    pointers = [stream.start if stream.stride.text == "0" else stream.place(lane) for lane in range(row.lanes)]
+        return stream.load() if existing is None else stream.load_only(existing)
+    pointers = [stream.start] * row.lanes if stream.stride.text == "0" else stream.places(existing)
     for index, stride in ((get.vec(i), get.vec(stride)) for i, stride in own):
         pointers = [offset(pointer, index.shuffle([lane]) * stride) for lane, pointer in enumerate(pointers)]
     return load_each(element.dtype, pointers, f, tag)
@@ -44,7 +45,9 @@ def store(get: Operands, statement: Store) -> None:
         elements.store(get.f, element.dtype, get.address(element), unwrap(value), 1, tag)
         return
     stream, values = get.stream(element, row, splits=statement.splits), [get(x, row.lanes) for x in statement.values]
-    if statement.mask is not None:
+    if statement.active:
+        stream.store_only(get.vec(statement.active.mask), values[0])
+    elif statement.mask is not None:
         stream.store_where(get.vec(statement.mask), values[0])
     else:
         stream.store(values, None if statement.streams is False else get.vec(statement.streams))

@@ -32,6 +32,30 @@ class Stream:
     def place(self, lane: int) -> str:
         return offset(self.start, self.stride * lane) if lane else self.start
 
+    def places(self, existing: Vec | None) -> list[str]:
+        """Of each lane. One that does not exist gets that of the first."""
+        places = list(map(self.place, range(self.lanes)))
+        if existing is None:
+            return places
+        return [self.f.let(f"select {existing.shuffle([k])}, ptr {x}, ptr {self.start}") for k, x in enumerate(places)]
+
+    def load_only(self, existing: Vec) -> Element:
+        """The other lanes get the first element, so that they meet no trouble of their own."""
+        f, dtype = self.f, self.dtype
+        if self.spacing != 1 or dtype.kind not in "iuf" or dtype == np.float16:
+            return load_each(dtype, self.places(existing), f, self.tag)
+        first = parts(load_each(dtype, [self.start], f, self.tag))[0].splat(self.lanes)
+        arguments = [("ptr", self.start), ("i32", "1"), existing.argument, first.argument]
+        return Vec(f, dtype, self.lanes, f.call(first.type, f"llvm.masked.load.{first.suffix}.p0", arguments))
+
+    def store_only(self, existing: Vec, x: Element) -> None:
+        if self.spacing != 1 or self.dtype.kind == "c":
+            self.store_where(existing, x)
+            return
+        whole = to_memory(x)
+        arguments = [whole.argument, ("ptr", self.start), ("i32", "1"), existing.argument]
+        self.f.call("void", f"llvm.masked.store.{whole.suffix}.p0", arguments)
+
     def load(self) -> Element:
         f, dtype, spacing = self.f, self.dtype, self.spacing
         places = [min(k, self.count - 1) for k in range(self.lanes)]

@@ -18,6 +18,7 @@ from sot.backends.numpy.program import will_recur
 from sot.backends.signal_handlers import Section, section
 from sot.graph import Interrupted, Node, NumberType, Op, Pause, ScalarType, Value
 from sot.graph.effects import DIVIDE, INVALID, OVERFLOW
+from sot.graph.segments import segmented
 
 _WORDING = {DIVIDE: "divide by zero", OVERFLOW: "overflow", INVALID: "invalid value"}
 _KINDS = {"divide by zero": "divide", "overflow": "over", "invalid value": "invalid"}
@@ -54,7 +55,7 @@ class Site:
 
 
 def _complaints(node: Node, bits: int) -> list[Complaint]:
-    name = _OPERATIONS.get(node.op) or (node.ufunc or node.as_call.fn).__name__
+    name = "reduceat" if segmented(node) else _OPERATIONS.get(node.op) or (node.ufunc or node.as_call.fn).__name__
     name = "scalar " * bool(node.op is Op.UFUNC and node.as_ufunc.operator) + name
     return [callbacks.complaint(f"{text} encountered in {name}", node) for bit, text in _WORDING.items() if bits & bit]
 

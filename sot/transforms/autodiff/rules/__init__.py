@@ -8,6 +8,7 @@ from sot.transforms.autodiff.rules import (  # noqa: F401 - they fill the tables
     lists,
     memory,
     reductions,
+    segments,
     signals,
     spectral,
 )

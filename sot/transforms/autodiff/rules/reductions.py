@@ -74,10 +74,13 @@ def reduce(s: RuleContext, ct: Any) -> None:
     else:
         best = with_axes(s.g, s.primal(s.node.output), axes, rank, bool(keepdims))
         hits = (s.primal(x) == best).astype(ct.dtype)
-        ties = np.sum(hits, axis=tuple(axes), keepdims=True)
-        # Nothing equals a result that is NaN, so its gradient is NaN too.
-        share = zero_where(ct == 0, ct / ties)
-        s.add(x, times(share, hits) if s.is_below_steep else share * hits)
+        s.add(x, among_ties(s, ct, hits, np.sum(hits, axis=tuple(axes), keepdims=True)))
+
+
+def among_ties(s: RuleContext, ct: Any, hits: Any, ties: Any) -> Any:
+    """Shares out the cotangent of an extreme. Nothing equals one that is NaN, so its gradient is NaN too."""
+    share = zero_where(ct == 0, ct / ties)
+    return times(share, hits) if s.is_below_steep else share * hits
 
 
 @gradient_of(Op.SCAN)
