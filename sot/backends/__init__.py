@@ -1,10 +1,10 @@
 """Backends turn a graph into a callable; `Graph` describes what that takes and returns."""
 
-import os
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any, TypeAlias
 
+from sot import places
 from sot.graph import Graph
 
 Compiled: TypeAlias = Callable[..., tuple[Any, ...] | None]
@@ -29,17 +29,13 @@ def resolve(backend: str | Backend) -> Backend:
     return compile_graph
 
 
-def for_device(device: object, setting: str = "device") -> str:
-    if not isinstance(device, str) or device not in DEVICES:
-        raise ValueError(
-            f"unknown {setting} {device!r}: use 'cpu' or 'cuda'. CuPy's current device chooses among GPUs."
-        )
-    return DEVICES[device]
+def for_device(device: object) -> str:
+    return DEVICES[places.checked(device)]
 
 
 def default() -> str:
     """By `SOT_DEVICE`, which is read whenever a function is decorated."""
-    return for_device(os.environ.get("SOT_DEVICE", "").strip().lower() or "cpu", "SOT_DEVICE")
+    return DEVICES[places.default()]
 
 
 def require(backend: str | Backend) -> None:

@@ -451,6 +451,8 @@ class Graph:
     hints: dict[Value, Any] = field(default_factory=dict)
     #: The last input, if the graph has loops or its exits need outside objects: a tuple that the runtime makes.
     context: Value | None = None
+    #: The positions of the inputs that are twins of arrays on a device. Only that device's backend has their values.
+    resident: tuple[int, ...] = ()
     #: What compiles this graph, for the graphs that its calls run.
     backend: Callable[[Graph], Callable[..., Any]] | None = None
 

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from sot import places
 from sot.intrinsics.ragged import Ragged
 
 Array = TypeVar("Array", np.ndarray[Any, Any], Ragged)
@@ -27,7 +28,7 @@ def chunk(x: Array, chunks: int, axis: int = 0) -> list[Array]:
 
 
 def _checked_axis(function: str, x: Array, axis: int) -> int:
-    if not isinstance(x, (np.ndarray, np.generic, Ragged)):
+    if not (isinstance(x, (np.ndarray, np.generic, Ragged)) or places.is_on_device(x)):
         raise TypeError(f"{function}() returns views of an array, but was given a {type(x).__name__}")
     if x.ndim == 0:
         raise ValueError(f"{function}() needs an array with at least one axis, but was given a 0-d one")

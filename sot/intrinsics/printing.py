@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
+from sot import places
 from sot.intrinsics.ragged import Ragged
 
 T = TypeVar("T")
@@ -84,7 +85,10 @@ def tap(x: Any, site: Site, *, phase: str, first_n: int, summarize: int, **optio
             raise TypeError(f"print_tensor() needs {name} to be an integer, not a {type(count).__name__}")
     if summarize < -1:
         raise ValueError(f"print_tensor() needs summarize to be -1, for all elements, or more, not {summarize}")
-    copy = x if isinstance(x, np.generic | int | float | complex) else np.array(x, subok=True)
+    if places.is_on_device(x):
+        copy = x.copy("K")
+    else:
+        copy = x if isinstance(x, np.generic | int | float | complex) else np.array(x, subok=True)
     if phase != "backward":
         _print(x, (site, False), first_n, summarize=summarize, **options)
     return copy
@@ -101,7 +105,7 @@ def _print(x: Any, counter: tuple[Site, bool], first_n: int, **options: Any) -> 
         if 0 < first_n <= _printed.get(counter, 0):
             return
         # One write, so that no other thread's `print` can come between the lines.
-        print(_describe(np.asanyarray(x), **options), end="")
+        print(_describe(places.as_array(x, np.asanyarray), **options), end="")
         if first_n > 0:
             _printed[counter] = _printed.get(counter, 0) + 1
 
@@ -110,12 +114,12 @@ def _describe(
     x: Any, *, name: str, message: str, summarize: int, shape: bool, layout: bool, dtype: bool, lod: Any = ()
 ) -> str:
     shown = range(x.size if summarize == -1 else min(operator.index(summarize), x.size))
-    elements = x.flat
+    elements = places.to_host(x).flat
     lines = [
         (name, f"Variable: {name}"),
         (message, f"  - message: {message}"),
         (lod, "  - lod: {" + "".join("{" + ", ".join(map(str, level.tolist())) + "}" for level in lod) + "}"),
-        (True, "  - place: cpu"),
+        (True, f"  - place: {places.place_of(x)}"),
         (shape, f"  - shape: {list(x.shape)}"),
         (layout, f"  - layout: {'C' if x.flags.c_contiguous else 'F' if x.flags.f_contiguous else 'strided'}"),
         (dtype, f"  - dtype: {x.dtype}"),

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sot import places
 from sot.nn.members import (
     CONTAINERS,
     Member,
@@ -126,7 +127,8 @@ class Note(NamedTuple):
 def notes_on(layer: Any) -> list[Note]:
     own, notes = _own_arrays(layer), []
     for name, array, _, _, _ in search(layer, ("array",), logs=False):
-        if array.size:
+        # Views on a device keep their ties by themselves.
+        if array.size and not places.is_on_device(array):
             root, placement = root_of(array), Placement(offset_of(array), array.shape, array.strides, array.itemsize)
             memory = _MEMORIES.get(id(root)) or _MEMORIES.setdefault(id(root), Memory(root))
             rank = memory.ranks.setdefault(placement, len(memory.ranks))
@@ -144,12 +146,16 @@ def reduced(layer: Any, usual: str | tuple[Any, ...]) -> str | tuple[Any, ...]:
     if isinstance(usual, str) or len(usual) > 5 or not (notes := notes_on(layer)):
         return usual
     make, args, state, items, pairs = (*usual, None, None, None)[:5]
-    return make, args, (state, notes), items, pairs, restore
+    return make, args, (state, notes, *_pinned(layer)), items, pairs, restore
 
 
-def restore(layer: Any, saved: tuple[Any, list[Note]]) -> None:
+def _pinned(layer: Any) -> list[str]:
+    return [name for name, member in _own_arrays(layer).items() if id(member.value) in places.pinned]
+
+
+def restore(layer: Any, saved: tuple[Any, ...]) -> None:
     """Pickles name this function, and `Memory`."""
-    state, notes = saved
+    state, notes, *pinned = saved
     _set_state(layer, state)
     own = _own_arrays(layer) if notes else {}
     for name, memory, rank, at in notes:
@@ -157,6 +163,9 @@ def restore(layer: Any, saved: tuple[Any, list[Note]]) -> None:
         # A `__setstate__` may have put something else there.
         if member and (member.value.shape, member.value.itemsize) == (placement.shape, placement.itemsize):
             memory.add(Copied(rank, placement, member))
+    for name, member in _own_arrays(layer).items() if pinned else ():
+        if name in pinned:
+            places.pinned[id(member.value)] = member.value
 
 
 def _set_state(layer: Any, state: Any) -> None:

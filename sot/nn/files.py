@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from sot import places
 from sot.nn.ties import Array
 
 #: The format has no checksum of its own, so a flipped bit in the data would load unnoticed.
@@ -54,6 +55,7 @@ def _checksum(tensors: Mapping[str, tuple[str, Array]]) -> str:
 
 def write(parameters: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
     safetensors = _safetensors()
+    parameters = {name: places.to_host(x) for name, x in parameters.items()}
     # safetensors reads an array's memory as it lies, whatever the strides.
     arrays = {name: np.asarray(x, x.dtype.newbyteorder("<"), order="C") for name, x in parameters.items()}
     for name, array in arrays.items():

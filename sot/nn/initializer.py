@@ -16,6 +16,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from sot import places
+
 if TYPE_CHECKING:
     from sot.nn.ties import Array
 
@@ -55,6 +57,9 @@ class Initializer:
 
     def __call__(self, array: Array) -> Array:
         if not isinstance(array, np.ndarray):
+            if places.is_on_device(array):
+                places.adopted(array)[...] = self.values(array.shape)
+                return array
             if isinstance(array, getattr(sys.modules.get("dask.array"), "Array", ())):
                 return _fill_shards(self, array)
             raise TypeError(f"{type(self).__name__} fills an array in place, but was given a {type(array).__name__}")
@@ -67,10 +72,20 @@ class Initializer:
 
 
 class Constant(Initializer):
-    def __init__(self, value: complex = 0.0) -> None:
+    """With `force_cpu`, a NumPy array that it fills stays on the host, wherever its layer is made or moved."""
+
+    force_cpu = False
+
+    def __init__(self, value: complex = 0.0, force_cpu: bool = False) -> None:
         if not isinstance(value, (int, float, complex, np.number, np.bool_)):
             raise ValueError(f"the value of Constant must be a number, not {value!r}")
-        self.value = value
+        self.value, self.force_cpu = value, force_cpu
+
+    def __call__(self, array: Array) -> Array:
+        super().__call__(array)
+        if self.force_cpu:
+            places.pin(array)
+        return array
 
     def values(self, shape: tuple[int, ...]) -> complex:
         return self.value

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, SupportsIndex
 
 import numpy as np
 
-from sot.nn import copies, files, weights
+from sot.nn import copies, files, moves, weights
 from sot.nn.members import STATE, Member, replace, search, sublayers
 from sot.nn.ties import Array, owners_of
 
@@ -69,6 +69,14 @@ class Layer:
 
     def eval(self) -> Self:
         return self.train(False)
+
+    def to(self, device: str) -> Self:
+        """Moves its arrays to "cpu" or "cuda". Those that are one array, or views of one, stay so.
+
+        The arrays are replaced, so an optimizer must ask for `parameters()` afterwards.
+        """
+        moves.move(self, device)
+        return self
 
     def load_state_dict(self, state: Mapping[str, ArrayLike], *, strict: bool = True) -> None:
         """Copies values into the arrays, which keep their identity and dtype, and replaces the scalars.

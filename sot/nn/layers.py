@@ -1,4 +1,7 @@
-"""The layers that models are made of. Parameters are float32 unless `dtype` says otherwise."""
+"""The layers that models are made of. Parameters are float32 unless `dtype` says otherwise.
+
+They are on `device`, which is "cpu" or "cuda", and by default what `SOT_DEVICE` says.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from sot import places
 from sot.intrinsics.ragged import Ragged
+from sot.nn import moves
 from sot.nn.activations import softmax
 from sot.nn.initializer import Constant, KaimingUniform, Normal, Seed, XavierUniform, generator
 from sot.nn.layer import Layer
@@ -44,7 +49,9 @@ def _refuse_ragged(layer: str, x: Any) -> None:
         raise TypeError(f"{layer} works across a ragged axis, so it takes no Ragged: give it .to_padded()")
 
 
-def _parameter(shape: tuple[int, ...], dtype: DTypeLike, init: Init) -> Array:
+def _parameter(shape: tuple[int, ...], dtype: DTypeLike, init: Init, device: str | None) -> Array:
+    """It is filled on the host, so that a seed gives the same values in either place."""
+    device = places.default() if device is None else places.checked(device)
     array = np.zeros(shape, dtype)
     if init is not None:
         if isinstance(init, type) or not callable(init):
@@ -52,7 +59,11 @@ def _parameter(shape: tuple[int, ...], dtype: DTypeLike, init: Init) -> Array:
         filled = init(array)
         if isinstance(filled, np.ndarray) and filled is not array:
             array[...] = filled
-    return array
+    return array if device == "cpu" else moves.moved([array], device)[0]
+
+
+def _zeros_beside(x: Array, shape: tuple[int, ...]) -> Array:
+    return np.zeros_like(x, order="C", shape=shape) if places.is_on_device(x) else np.zeros(shape, x.dtype)
 
 
 class Linear(Layer):
@@ -67,14 +78,15 @@ class Linear(Layer):
         weight_init: Init = None,
         bias_init: Init = None,
         dtype: DTypeLike = np.float32,
+        device: str | None = None,
     ) -> None:
         _check_counts(in_features=in_features, out_features=out_features)
         weight_init = XavierUniform() if weight_init is None else weight_init
-        self.weight = _parameter((in_features, out_features), dtype, weight_init)
-        self.bias = _parameter((out_features,), dtype, bias_init) if bias else None
+        self.weight = _parameter((in_features, out_features), dtype, weight_init, device)
+        self.bias = _parameter((out_features,), dtype, bias_init, device) if bias else None
 
     def forward(self, x: Array | Ragged) -> Any:
-        x = x if isinstance(x, Ragged) else np.asanyarray(x)
+        x = x if isinstance(x, Ragged) else places.as_array(x, np.asanyarray)
         inputs, outputs = self.weight.shape
         if x.shape[-1:] != (inputs,):
             raise ValueError(f"Linear takes {inputs} features along the last axis, but the input has shape {x.shape}")
@@ -92,16 +104,22 @@ class Embedding(Layer):
     """Looks up rows of `weight`, by NumPy's rules for an integer index."""
 
     def __init__(
-        self, num_embeddings: int, embedding_dim: int, *, weight_init: Init = None, dtype: DTypeLike = np.float32
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        *,
+        weight_init: Init = None,
+        dtype: DTypeLike = np.float32,
+        device: str | None = None,
     ) -> None:
         _check_counts(num_embeddings=num_embeddings, embedding_dim=embedding_dim)
         weight_init = Normal() if weight_init is None else weight_init
-        self.weight = _parameter((num_embeddings, embedding_dim), dtype, weight_init)
+        self.weight = _parameter((num_embeddings, embedding_dim), dtype, weight_init, device)
 
     def forward(self, ids: Array | Ragged) -> Any:
         if isinstance(ids, Ragged):
             return ids.with_values(Embedding.forward(self, ids.values))
-        ids = np.asarray(ids)
+        ids = places.as_array(ids)
         if ids.dtype.kind not in "iu":
             raise TypeError(f"Embedding takes integers, not {ids.dtype}")
         return self.weight[ids]
@@ -118,13 +136,14 @@ class LayerNorm(Layer):
         weight_init: Init = None,
         bias_init: Init = None,
         dtype: DTypeLike = np.float32,
+        device: str | None = None,
     ) -> None:
         shape = tuple(normalized_shape) if isinstance(normalized_shape, (tuple, list)) else (normalized_shape,)
         for size in shape:
             _check_counts(normalized_shape=size)
         self.eps = float(eps)
-        self.weight = _parameter(shape, dtype, Constant(1.0) if weight_init is None else weight_init)
-        self.bias = _parameter(shape, dtype, bias_init)
+        self.weight = _parameter(shape, dtype, Constant(1.0) if weight_init is None else weight_init, device)
+        self.bias = _parameter(shape, dtype, bias_init, device)
 
     def forward(self, x: Array | Ragged) -> Any:
         if x.shape[-self.weight.ndim :] != self.weight.shape:
@@ -152,6 +171,7 @@ class Conv2D(Layer):
         weight_init: Init = None,
         bias_init: Init = None,
         dtype: DTypeLike = np.float32,
+        device: str | None = None,
     ) -> None:
         _check_counts(in_channels=in_channels, out_channels=out_channels, groups=groups)
         if in_channels % groups or out_channels % groups:
@@ -159,8 +179,8 @@ class Conv2D(Layer):
         self.stride, self.dilation = _pair("stride", stride), _pair("dilation", dilation)
         self.padding, self.groups = _pair("padding", padding, 0), int(groups)
         shape = (out_channels, in_channels // groups, *_pair("kernel_size", kernel_size))
-        self.weight = _parameter(shape, dtype, KaimingUniform() if weight_init is None else weight_init)
-        self.bias = _parameter((out_channels,), dtype, bias_init) if bias else None
+        self.weight = _parameter(shape, dtype, KaimingUniform() if weight_init is None else weight_init, device)
+        self.bias = _parameter((out_channels,), dtype, bias_init, device) if bias else None
 
     def forward(self, x: Array) -> Any:
         _refuse_ragged("Conv2D", x)
@@ -179,7 +199,7 @@ class Conv2D(Layer):
         (top, left), (batch, channels, height, width) = self.padding, x.shape
         if top == 0 and left == 0:
             return x
-        padded = np.zeros((batch, channels, height + 2 * top, width + 2 * left), x.dtype)
+        padded = _zeros_beside(x, (batch, channels, height + 2 * top, width + 2 * left))
         padded[:, :, top : top + height, left : left + width] = x
         return padded
 
@@ -190,7 +210,7 @@ class Conv2D(Layer):
         if room_h < 1 or room_w < 1:
             raise ValueError(f"the kernel of Conv2D does not fit in a padded image of {x.shape[2]} by {x.shape[3]}")
         height, width = (room_h - 1) // step_h + 1, (room_w - 1) // step_w + 1
-        windows = np.zeros((*x.shape[:2], kernel_h, kernel_w, height, width), x.dtype)
+        windows = _zeros_beside(x, (*x.shape[:2], kernel_h, kernel_w, height, width))
         for i in range(kernel_h):
             for j in range(kernel_w):
                 top, left = i * gap_h, j * gap_w
@@ -220,7 +240,7 @@ class Dropout(Layer):
         if isinstance(x, Ragged):
             return x.with_values(Dropout.forward(self, x.values))
         scale = 1 / (1 - self.p) if self.p < 1 else 0.0
-        return np.where(self.rng.random(x.shape) < self.p, 0, x * scale)
+        return np.where(self.rng.random(x.shape) < self.p, 0, places.adopted(x) * scale)
 
 
 class MultiHeadAttention(Layer):
@@ -236,6 +256,7 @@ class MultiHeadAttention(Layer):
         weight_init: Init = None,
         bias_init: Init = None,
         dtype: DTypeLike = np.float32,
+        device: str | None = None,
         seed: Seed = None,
     ) -> None:
         """`seed` is for the dropout."""
@@ -244,7 +265,15 @@ class MultiHeadAttention(Layer):
             raise ValueError(f"{num_heads} heads do not divide an embed_dim of {embed_dim}")
         self.num_heads = int(num_heads)
         self.q_proj, self.k_proj, self.v_proj, self.out_proj = [
-            Linear(embed_dim, embed_dim, bias=bias, weight_init=weight_init, bias_init=bias_init, dtype=dtype)
+            Linear(
+                embed_dim,
+                embed_dim,
+                bias=bias,
+                weight_init=weight_init,
+                bias_init=bias_init,
+                dtype=dtype,
+                device=device,
+            )
             for _ in range(4)
         ]
         self.dropout = Dropout(dropout, seed=seed)

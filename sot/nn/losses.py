@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from sot import places
 from sot.intrinsics.offsets import require_same
 from sot.intrinsics.ragged import Ragged
 from sot.nn.activations import log_softmax, softplus
@@ -69,7 +70,7 @@ def nll_loss(log_probabilities: Array | Ragged, labels: Any, reduction: Reductio
     """Minus the log-probability of each label. Classes lie along the last axis, which `labels` lacks."""
     if isinstance(log_probabilities, Ragged):
         return _by_token(nll_loss, log_probabilities, labels, reduction)
-    labels, shape = np.asarray(labels), log_probabilities.shape
+    labels, shape = places.as_array(labels), log_probabilities.shape
     if labels.dtype.kind not in "iu":
         raise TypeError(f"labels must be integers, not {labels.dtype}")
     if labels.shape != shape[:-1]:
@@ -83,7 +84,7 @@ def cross_entropy(logits: Array | Ragged, labels: Any, reduction: Reduction = "m
     """Classes lie along the last axis. `labels` are integers, or probabilities in the shape of `logits`."""
     if isinstance(logits, Ragged):
         return _by_token(cross_entropy, logits, labels, reduction)
-    labels = np.asarray(labels)
+    labels = places.as_array(labels)
     if labels.dtype.kind == "f" and labels.shape == logits.shape:
         return _reduce(-(labels * log_softmax(logits)).sum(axis=-1), reduction)
     return nll_loss(log_softmax(logits), labels, reduction)

@@ -16,6 +16,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
+from sot import places
+
 T = TypeVar("T")
 #: The first row is what is looked for. Arrays count in the second. The third is searched for layers alone.
 Role: TypeAlias = Literal[
@@ -73,6 +75,8 @@ def role_of(cls: type) -> Role | None:
     """None for a class whose instances hold nothing of a model."""
     if any(base.__module__ == "sot.nn.layer" for base in cls.__mro__):
         return "layer"
+    if places.is_device_class(cls):
+        return "array"
     if role := next((role for base, role in _ROLES if issubclass(cls, base)), None):
         return role
     if issubclass(cls, (type, enum.Enum, types.ModuleType)) or not (cls.__dictoffset__ or slots_of(cls)):
@@ -238,7 +242,7 @@ class Search:
         return array.dtype.hasobject  # type: ignore[no-any-return]
 
     def is_updatable(self, array: Any) -> bool:
-        return array.dtype.kind in "fc" and array.flags.writeable
+        return array.dtype.kind in "fc" and places.twin_of(array).flags.writeable
 
     # The walk.
 

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from sot import places
+
 Array: TypeAlias = np.ndarray[Any, Any]
 
 if TYPE_CHECKING:
@@ -100,6 +102,7 @@ def neighbours(arrays: Sequence[Array]) -> list[list[int]]:
 
 def owners_of(arrays: Sequence[Array]) -> tuple[int, ...]:
     """For each array, the position of the one that an update should go through: the first that has most of them."""
+    arrays = list(map(places.twin_of, arrays))
     firsts: dict[int, int] = {}
     same = [firsts.setdefault(id(array), k) for k, array in enumerate(arrays)]
     if all(array.base is None for array in arrays):

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from sot.nn import files
+from sot.nn import files, moves
 from sot.nn.members import CONTAINERS, STATE, Member, contents, is_log, replace, role_of, search
 from sot.nn.ties import Array, neighbours, owners_of
+from sot.places import is_on_device, on_device, to_host, twin_of
 
 _PROBLEMS_SHOWN = 10
 #: What a layer may have where the one that was saved had a NumPy scalar.
@@ -30,6 +31,25 @@ def assign(layer: Any, state: Mapping[str, Any], strict: bool, failure: str, for
     members = _members(layer, state)
     parameters = layer.state_dict()
     places = _places(members, parameters)
+    state = {name: to_host(value) for name, value in state.items()}
+    if not (there := [x for x in parameters.values() if is_on_device(x)]):
+        _assign(layer, members, parameters, places, state, strict, failure, format)
+        return
+    with on_device().on_host(there):
+        twins = {name: twin_of(x) for name, x in parameters.items()}
+        _assign(layer, members, twins, places, state, strict, failure, format)
+
+
+def _assign(
+    layer: Any,
+    members: list[Member],
+    parameters: Mapping[str, Any],
+    places: Mapping[str, Member],
+    state: Mapping[str, Any],
+    strict: bool,
+    failure: str,
+    format: int | None,
+) -> None:
     # A scalar cannot be written, so a new array stands in until all is well.
     targets = {name: x if isinstance(x, np.ndarray) else np.array(x) for name, x in parameters.items()}
     owners = dict(zip(targets, (list(targets)[k] for k in owners_of(list(targets.values())))))
@@ -58,6 +78,8 @@ def assign(layer: Any, state: Mapping[str, Any], strict: bool, failure: str, for
         raise ValueError(f"{failure}: {'; '.join(problems[:_PROBLEMS_SHOWN] + more)}")
     for name in given:
         if (value := targets[name]) is not parameters[name]:
+            if is_on_device(places[name].value):
+                (value,) = moves.moved([value], "cuda")
             replace(places[name].holder, places[name].key, value[()] if places[name].role == "scalar" else value)
     _fill({name: vacancy for name, vacancy in spare.items() if vacancy}, state)
     if strict and absent and format == 1:

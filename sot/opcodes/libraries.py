@@ -21,8 +21,8 @@ from sot.variables.state.tracer import Tracer
 from sot.variables.values.graph_values import TensorVar
 
 _LARGE = 20_000
-#: The libraries that have models. Their own code would break at nearly every step.
-_SEALED = ("pandas.", "xarray.", "numpy.ma.")
+#: The libraries that have models, and what works with devices. Their own code would break at nearly every step.
+_SEALED = ("pandas.", "xarray.", "numpy.ma.", "cupy.", "cupyx.", "sot.backends.", "sot.nn.moves.")
 #: Other libraries ask these of any array, and they look no further than its attributes.
 _QUESTIONS = frozenset({"isMaskedArray", "is_masked", "getmask", "getdata", "filled"})
 _SPARSE_PRODUCTS = frozenset(

@@ -205,6 +205,7 @@ def _finish(ev: Evaluator) -> Trace:
     if wrong is not None:
         tr.guard(fixed(wrong, "the list of its wrong guesses"), Test.LENGTH, 0)
     inputs = [tr.inputs[value] for value in graph.inputs]
+    graph.resident = tuple(k for k, value in enumerate(graph.inputs) if value in tr.twins)
     return Trace(
         tr.finish_guards(),
         graph,

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from sot import places
 from sot.backends.numpy import compile_node
 from sot.backends.numpy.support import Failed
 from sot.graph import UNDEF, ArrayType, Node, NumberType, ObjectType, Op, Operand, ScalarType, Slot, Value
@@ -87,6 +88,7 @@ class Examples:
         if node.op is Op.LOAD:
             # One int of an argument may be a size or a position.
             is_followed = node.inputs[0] in self.inputs and kind_of(node.output) in "iu"
+            is_followed = is_followed and not places.is_twin(self.inputs[node.inputs[0]])
         elif node.op is Op.PYTHON:
             is_followed = is_cheap(node.fn, list(map(self.of, node.inputs)), {})
         else:

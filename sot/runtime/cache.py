@@ -177,6 +177,8 @@ class Cache:
             # To learn the type of a result is part of one trace, as far as the user is concerned.
             retraces = self.entries[-1].origin.retraces
         entry.origin = self.origin._replace(seconds=time.perf_counter() - began, retraces=retraces)
+        if entry.trace.graph and entry.trace.graph.resident:
+            entry.origin = entry.origin._replace(backend="cuda")
         log.debug("traced %s(): %s", self.name, entry.trace.graph or entry.trace.causes[0].reason)
         self.entries = [*(other for other in self.entries if not other.trace.wrong_guesses), entry]
         return entry
@@ -203,8 +205,11 @@ class Cache:
         if (graph := traced.graph) is None:
             return Entry(traced, compile_attempt(traced.guards, traced.inputs, lambda: FALLBACK))
         backend = self.backend if has_work(graph) else backends.resolve("numpy")
+        if graph.resident:
+            backend = backends.resolve("cuda")
         # A graph that may serve a whole call is no fragment.
         is_fragment = bool(self.points or (traced.causes and not any(x.kind is ExitKind.RETURN for x in graph.exits)))
+        is_fragment = is_fragment and not graph.resident
         is_native = backend is self.backend and backends.is_native(backend)
         later = self._compile_in_a_run if is_native else backend
         # What learns a type must round as the graph will that takes its place.

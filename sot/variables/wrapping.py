@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from sot import places
 from sot.graph import ArrayType, Layout, NumberType, ObjectType, ScalarType, Value
-from sot.graph.guards import Attribute, Fixed, Item, SizeOf, Source, Test, fixed
+from sot.graph.guards import Applied, Attribute, Fixed, Item, SizeOf, Source, Test, fixed
 from sot.graph.layout import is_writable
 from sot.graph.types import is_number
 from sot.ops import GraphBreak, Sym
@@ -35,12 +36,13 @@ from sot.variables.objects.attributes import TUPLE_FIELD
 from sot.variables.objects.functions import CellVar, MethodVar, OutsideFunction
 from sot.variables.objects.instances import ObjectVar, plain_sequence
 from sot.variables.state import limits
-from sot.variables.state.base import DONE, NULL, Var
+from sot.variables.state.base import DONE, NULL, Var, expect
 from sot.variables.state.lessons import Lesson
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.calls import is_known_callable
 from sot.variables.values.constants import ConstVar, is_annotation
 from sot.variables.values.folding import is_value
+from sot.variables.values.graph_values import TensorVar
 from sot.variables.values.runtime_objects import graph_var
 from sot.variables.values.strings import OutsideText
 
@@ -120,6 +122,8 @@ def wrap(tr: Tracer, value: Any, source: Source) -> Var:
         return _known_by_identity(tr, value, source) or _remember(tr, value, _array(tr, value, source))
     if not isinstance(source, Fixed):
         tr.guard(source, Test.TYPE, cls)
+    if places.is_device_class(cls) and places.twin_of(value).flags.aligned:
+        return _known_by_identity(tr, value, source) or _remember(tr, value, _device_array(tr, value, source))
     if immutable := _structure(tr, value, source):
         return immutable
     return _known_by_identity(tr, value, source) or _remember(tr, value, _object(tr, value, source))
@@ -193,6 +197,18 @@ def _array(tr: Tracer, array: np.ndarray[Any, Any], source: Source) -> Var:
     known: Any = tuple(size if type(size) is int else None for size in shape)
     tr.guard(source, Test.ARRAY, replace(kind, shape=known))
     return _input(tr, kind, array, source)
+
+
+def _device_array(tr: Tracer, array: Any, source: Source) -> Var:
+    """The graph takes its twin, and exits give the array itself."""
+    if tr.g.is_exported:
+        raise GraphBreak(f"{source} is on a device", "move it to the host first, as `layer.to('cpu')` does")
+    twin, at = places.twin_of(array), Applied(source, places.twin_of, str(source))
+    tr.real[at] = twin
+    tr.by_source[at] = var = expect(_array(tr, twin, at), TensorVar)
+    var.source = source
+    tr.twins.add(var.operand)
+    return var
 
 
 def _structure(tr: Tracer, value: Any, source: Source) -> Var | None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from sot.backends.cuda.calls import Call
 from sot.backends.cuda.emitter import Address, Entry, Number, Parameter
-from sot.backends.cuda.memory import address_of
+from sot.backends.cuda.regions import address_of
 from sot.graph import Value
 from sot.graph.polynomials import Poly
 from sot.loops.ir.operands import Buffer, Measure, dtype_of

@@ -6,11 +6,20 @@ import numpy as np
 
 from sot.backends import devices
 from sot.backends.cuda.interface import Allocation, Device, Function
-from sot.backends.cuda.memory import Array, Memory, address_of
+from sot.backends.cuda.memory import Memory
+from sot.backends.cuda.regions import Array, address_of
+from sot.backends.cuda.residents import Residents
 from sot.backends.cuda.status import FAILURE, Sites
 from sot.backends.native.host import reports
+from sot.graph import Node, Op
+from sot.graph.nodes import users_line
+from sot.graph.printer import label
 
 _WORD = np.dtype(np.int64)
+
+
+def described(node: Node) -> str:
+    return getattr(node.fn, "__name__", "call") if node.op is Op.CALL else label(node)
 
 
 class Fault(BaseException):
@@ -23,6 +32,8 @@ class Fault(BaseException):
 class Call:
     def __init__(self, device: Device, functions: dict[str, Function], sites: Sites) -> None:
         self.device, self.functions, self.sites, self.memory = device, functions, sites, Memory(device)
+        #: None unless an input lives on the device.
+        self.residents: Residents | None = None
         #: How many kernels have run, and how many had at the latest commit point of each exit.
         self.stamp = 0
         self.commits: dict[int, int] = {}
@@ -47,6 +58,12 @@ class Call:
 
     def has_failed(self) -> bool:
         return bool(self._read_status(FAILURE + 1, "checks")[FAILURE])
+
+    def index_is_out_of_range(self) -> None:
+        """After the side exit CPython raises that, unless it has CuPy's own arrays, which wrap around."""
+        if self.residents and self.residents.are_native:
+            filename, lineno, _ = users_line(self.memory.location) if self.memory.location else ("?", 0, "")
+            raise Fault(IndexError(f'an index is out of bounds: File "{filename}", line {lineno}'))
 
     def undo_latest(self) -> None:
         """Forgets the failure and the warnings of the latest kernel, whose work the host is about to do."""

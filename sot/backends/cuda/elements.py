@@ -11,7 +11,7 @@ import numpy as np
 
 from sot.backends.cuda.ptx import GPU
 from sot.backends.native import elements as shared
-from sot.backends.native.elements.casts import converted_through
+from sot.backends.native.elements.casts import HALF, SINGLE, cast, converted_through
 from sot.backends.native.elements.libm import LIBDEVICE, libm
 from sot.backends.native.elements.values import Complex, Element, constant, parts, unwrap, wrap
 from sot.backends.native.llvm.ir import Function, Module
@@ -25,7 +25,8 @@ from sot.loops.analysis.fp_errors import numpy_name
 from sot.loops.ir.operands import DType, dtype_of
 from sot.loops.ir.statements import Facts
 
-DTYPES = frozenset(dtype for dtype in ALL_DTYPES if dtype != np.float16)
+#: The simulator, too, must have code for them.
+DTYPES = frozenset(dtype for dtype in ALL_DTYPES if dtype != HALF or host().has_half)
 #: By NumPy's names, libdevice's, which are also C's.
 FUNCTIONS = {
     **{name: name for name in "exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh cbrt hypot fmod".split()},
@@ -60,7 +61,7 @@ def supports(node: Node) -> bool:
         return False
     if _is_truncation(node):
         # A float that does not fit must become what this host's NumPy makes of it.
-        is_plain = dtypes[0].kind == "f" and dtypes[1] != np.uint64
+        is_plain = dtypes[0].kind == "f" and dtypes[0] != HALF and dtypes[1] != np.uint64
         return is_plain and host().is_x86 and shared.casts_misfits(node, host())
     if node.op is not Op.UFUNC or _needs_libdevice(node):
         return True
@@ -133,15 +134,22 @@ def emit(f: Function, node: Node, operands: Sequence[Element]) -> list[Element]:
     if not _needs_libdevice(node):
         results = shared.emit(f, node, [unwrap(x) for x in operands])
         return [wrap(f, dtype_of(x), result, 1) for x, result in zip(node.outputs, results)]
+    if dtype_of(node.output) == HALF:
+        # NumPy computes in single precision, and then rounds.
+        return [cast(_from_libdevice(node, [cast(x, SINGLE) for x in operands]), HALF)]
+    return [_from_libdevice(node, operands)]
+
+
+def _from_libdevice(node: Node, operands: Sequence[Element]) -> Vec:
     name, given = numpy_name(node), [part for x in operands for part in parts(x)]
     if isinstance(operands[0], Complex):
-        return [libm("hypot", *given)]
+        return libm("hypot", *given)
     if name in _FLOORED:
-        return [_divmod(*given)[_FLOORED.index(name)]]
+        return _divmod(*given)[_FLOORED.index(name)]
     result = libm(FUNCTIONS[name], *given)
     if name == "power" and shared.takes_root(node, GPU):
         result = where(given[1].eq(0.5), given[0].sqrt(), result)
-    return [result]
+    return result
 
 
 def _divmod(a: Vec, b: Vec) -> tuple[Vec, Vec]:

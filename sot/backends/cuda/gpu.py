@@ -5,10 +5,12 @@ from functools import partial
 from typing import Any
 
 import cupy
+import cupyx
 import numpy as np
 
 from sot.backends.cuda import ptx
 from sot.backends.cuda.interface import BLOCK, Allocation, Code, Function, Strided
+from sot.backends.cuda.regions import Region
 
 _runtime = cupy.cuda.runtime
 #: `cudaErrorNoDevice`.
@@ -31,7 +33,11 @@ def problem() -> str | None:
 
 
 def name() -> str:
-    return f"gpu:{_runtime.getDevice()}"
+    return f"gpu:{current()}"
+
+
+def current() -> int:
+    return int(_runtime.getDevice())
 
 
 def allocate(size: int) -> Allocation:
@@ -61,14 +67,27 @@ def copy(target: int, source: int, size: int) -> None:
     _runtime.memcpyAsync(target, source, size, _runtime.memcpyDeviceToDevice, cupy.cuda.get_current_stream().ptr)
 
 
-def _array(x: Strided) -> Any:
-    memory = cupy.cuda.UnownedMemory(x.start, x.size, None, _runtime.getDevice())
+def array(x: Strided, owner: object) -> Any:
+    memory = cupy.cuda.UnownedMemory(x.start, x.size, owner, current())
     return cupy.ndarray(x.shape, x.dtype, cupy.cuda.MemoryPointer(memory, x.offset), x.strides)
 
 
-def matmul(a: Strided, b: Strided, result: Strided) -> bool:
-    _array(result)[...] = product = cupy.matmul(_array(a), _array(b))
-    return bool(cupy.isfinite(product).all())
+def locate(array: Any) -> tuple[int, Strided, object]:
+    data, memory = array.data, array.data.mem
+    # The size of another library's memory may be unknown, and a negative stride may reach below its start.
+    own = (
+        Region.of(data.ptr, array.itemsize, zip(array.strides, array.shape)) if array.size else Region(data.ptr, 0, ())
+    )
+    start, stop = min(memory.ptr, own.start), max(memory.ptr + memory.size, own.stop)
+    return (
+        data.device_id,
+        Strided(start, stop - start, data.ptr - start, array.shape, array.strides, array.dtype),
+        memory,
+    )
+
+
+def raising() -> Any:
+    return cupyx.errstate(linalg="raise")
 
 
 def load(code: Code) -> dict[str, Function]:

@@ -1,29 +1,24 @@
 """The host's side of a program, as Python. All but its kernels is as in the `numpy` backend."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextvars import ContextVar
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from sot.backends import devices, signal_handlers
-from sot.backends.cuda import products
-from sot.backends.cuda.calls import Call, Fault
+from sot.backends.cuda import coherence, routines, scatters
+from sot.backends.cuda.calls import Call
+from sot.backends.cuda.coherence import guarded
 from sot.backends.cuda.interface import Code, Device, Function
 from sot.backends.cuda.launches import Launch
 from sot.backends.cuda.loops import LoopLaunch
-from sot.backends.cuda.memory import Array
 from sot.backends.cuda.ptx import GPU
+from sot.backends.cuda.regions import Array
 from sot.backends.cuda.status import Sites
 from sot.backends.native.llvm.ir import Module
-from sot.backends.numpy import program as reference
 from sot.graph import Block as GraphBlock
-from sot.graph import Interrupted, Location, Node, NumberType, ObjectType, Op, Operand, ScalarType, Value, type_of
-from sot.graph.aliasing import is_view
-from sot.graph.effects import written
-from sot.graph.nodes import LIST_OPS, MIDWAY
-from sot.graph.printer import label
+from sot.graph import Graph, Location, Node, NumberType, Op, Operand, ScalarType, Value
+from sot.graph.nodes import MIDWAY
 from sot.graph.types import INT_MAX
 from sot.loops.ir import statements as s
 from sot.loops.ir.kernel import Kernel
@@ -32,15 +27,14 @@ from sot.loops.ir.program import Program
 from sot.loops.ir.rewriting import walk
 from sot.loops.schedules.spread import Spread
 
-_call: ContextVar[Call] = ContextVar("sot device call")
-
 
 class Executable:
     """A program after `fuse`, ready to run on a device."""
 
-    def __init__(self, program: Program, spreads: Mapping[s.For, Spread]) -> None:
+    def __init__(self, program: Program, spreads: Mapping[s.For, Spread], *, has_residents: bool) -> None:
         self.code, self._sites = Code(Module(GPU), {}), Sites()
-        self._run = _Host(program, spreads, self.code, self._sites).function("run", f"<sot graph {program.graph.name}>")
+        host = _Host(program, spreads, self.code, self._sites, has_residents)
+        self._run = host.function("run", f"<sot graph {program.graph.name}>")
         self._loaded: dict[str, dict[str, Function]] = {}
 
     def load(self, device: Device) -> dict[str, Function]:
@@ -48,79 +42,25 @@ class Executable:
             self._loaded[name] = device.load(self.code) if self.code.entries else {}
         return self._loaded[name]
 
-    def run(self, device: Device, inputs: Sequence[Any]) -> Any:
-        call = Call(device, self.load(device), self._sites)
-        tokens = _call.set(call), signal_handlers.settle.set(call.memory.before_writing_all)
-        outcome = error = None
-        try:
-            outcome = self._run(*inputs)
-        except Interrupted as interrupted:
-            outcome, error = interrupted.outcome, interrupted.error
-        except BaseException as raised:
-            error = raised
-        finally:
-            _call.reset(tokens[0])
-            signal_handlers.settle.reset(tokens[1])
-        error = error.error if isinstance(error, Fault) else error
-        # Its frames hold temporaries, which need not come back.
-        error = error and error.with_traceback(None)
-        call.memory.location = None
-        try:
-            call.memory.before_writing_all()
-        except BaseException as raised:
-            # Such as Ctrl-C, which must lose no write.
-            call.memory.before_writing_all()
-            error = raised
-        call.give_warnings(outcome and outcome[0])
-        if error is None:
-            return outcome
-        try:
-            raise Interrupted(outcome, error) if outcome else error
-        finally:
-            del error, outcome
+    def run(self, device: Device, graph: Graph, inputs: Sequence[Any]) -> Any:
+        return coherence.run(Call(device, self.load(device), self._sites), graph, self._run, inputs)
 
 
-def _guarded(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For what goes to the device on behalf of a line."""
-
-    def guarded(call: Call, location: Location | None, *arguments: Any) -> Any:
-        call.memory.location = location
-        try:
-            return function(call, *arguments)
-        except Exception as error:
-            raise Fault(error) from None
-
-    return guarded
+_routine = guarded(routines.run)
 
 
-_multiply = _guarded(products.multiply)
-
-
-@_guarded
+@guarded
 def _blank(call: Call, array: Array, name: str) -> None:
     if array.size:
         call.memory.mirror(array, name, is_blank=True)
 
 
-@_guarded
-def _for_numpy(call: Call, what: str, read: Sequence[Array], changed: Sequence[Array]) -> None:
-    call.memory.before_writing(*changed)
-    call.memory.before_reading(*read)
-    if what:
-        devices.note("cpu", "cpu", what, call.memory.location)
-
-
-@_guarded
-def _for_python(call: Call, may_write_any: bool) -> None:
-    (call.memory.before_writing_all if may_write_any else call.memory.before_reading_all)()
-
-
-@_guarded
+@guarded
 def _load(call: Call, element: Array) -> Any:
     return call.memory.load(element)
 
 
-@_guarded
+@guarded
 def _store(call: Call, element: Array, value: Any) -> None:
     call.memory.store(element, value)
 
@@ -134,19 +74,21 @@ def _resident_scalars(body: s.Block) -> set[Value]:
     return {x for x in made - needed if isinstance(x.type, ScalarType) and x.type.dtype.kind in "fcb"}
 
 
-class _Host(reference.Program):
-    def __init__(self, program: Program, spreads: Mapping[s.For, Spread], code: Code, sites: Sites) -> None:
+class _Host(coherence.Coherent):
+    def __init__(
+        self, program: Program, spreads: Mapping[s.For, Spread], code: Code, sites: Sites, has_residents: bool
+    ) -> None:
         self.program, self.code, self.sites = program, code, sites
         places = {x.blocks[0].params[0]: x.location for x in program.graph.body.walk() if x.op is Op.LOOP}
         self.loops = {loop: LoopLaunch(spread, places[loop.index], code, sites) for loop, spread in spreads.items()}
         self.resident = _resident_scalars(program.body)
         kernels = [each for each in walk(program.body) if isinstance(each, Kernel)]
         self.stored = {program.aliases.base(x) for kernel in kernels for x in kernel.writes()}
-        super().__init__(program.graph, relays=True)
+        super().__init__(program.graph, has_residents=has_residents)
 
     def block(self, block: GraphBlock, loop: Node | None = None) -> None:
         """In the place of the graph's body."""
-        self.line(f"device_call = {self.named(_call)}.get()")
+        self.begin()
         self.statements(self.program.body)
 
     def time(self, exit: Any) -> None:
@@ -155,9 +97,6 @@ class _Host(reference.Program):
         if is_new:
             self.line(f"device_call.commits[{exit.index}] = device_call.stamp")
             self.timed = self.timed | {exit}
-
-    def runtime(self, function: Callable[..., Any], location: Location | None, *arguments: str) -> str:
-        return f"{self.named(function)}(device_call, {', '.join([self.constant(location), *arguments])})"
 
     def statements(self, block: s.Block, loop: s.For | None = None) -> None:
         last_use = {value: each for each in block for value in (*each.outputs, *each.uses())}
@@ -184,8 +123,13 @@ class _Host(reference.Program):
         match statement:
             case Kernel():
                 self.kernel(statement)
-            case s.Interpreted(node) if products.supports(node):
-                self.product(node, statement)
+            case s.Opaque(node=node) if routines.supports(node):
+                self.offer(
+                    node, statement, self.runtime(_routine, node.location, self.named(node), self.all(node.inputs))
+                )
+            case s.Opaque(node=node) if scatters.supports(node):
+                scatter = guarded(scatters.Scatter(node, statement.exit, self.code, self.sites))
+                self.offer(node, statement, self.runtime(scatter, node.location, self.all(node.inputs)))
             case s.Compute(node=node) | s.Opaque(node=node):
                 self.operation(node, statement)
             case s.Load(name, element):
@@ -270,32 +214,19 @@ class _Host(reference.Program):
         scalar = self.runtime(_load, location, self(value))
         self.line(f"{self(value)} = {scalar}{'.item()' * isinstance(value.type, NumberType)}")
 
-    def product(self, node: Node, statement: s.Statement) -> None:
+    def offer(self, node: Node, statement: s.Statement, attempt: str) -> None:
+        """The attempt gives the node's outputs, or None if NumPy must run it."""
         self.commit(statement.exit)
-        self.make(node.output)
-        with self.indented(f"if {self.runtime(_multiply, node.location, self.all([*node.inputs, node.output]))}"):
-            if not is_array(node.output):
-                self.fetch(node.output, node.location)
+        with self.indented(f"if (made := {attempt}) is not None"):
+            self.line(f"{self.tuple(node.outputs)}, made = made, None")
         with self.indented("else"):
             self.operation(node, statement)
 
     def operation(self, node: Node, statement: s.Statement) -> None:
-        self.commit(statement.exit)
-        arrays: Iterable[Value] = dict.fromkeys(filter(is_array, node.inputs))
-        if node.op in LIST_OPS or node.op is Op.DIM or is_view(node):
-            arrays = ()
-        if node.op is Op.CALL and (node.has_effect or any(isinstance(type_of(x), ObjectType) for x in node.inputs)):
-            # Through an object it may reach any array.
-            self.line(self.runtime(_for_python, node.location, str(not all(map(is_array, written(node))))))
-            if node.has_effect:
-                self.line("device_call.give_warnings()")
-        if arrays:
-            changed = self.tuple([x for x in written(node) if is_array(x)])
-            self.line(self.runtime(_for_numpy, node.location, self.named(label(node)), self.tuple(arrays), changed))
         # Fusion may have given it an earlier exit than its own.
-        twin = copy.copy(node)
-        twin.exit = statement.exit
-        self.node(twin)
+        same = copy.copy(node)
+        same.exit = statement.exit
+        self.node(same)
         if node.op is Op.EMPTY and node.output in self.stored:
             name = self.named(node.output.name or "a result")
             self.line(self.runtime(_blank, node.location, self(node.output), name))

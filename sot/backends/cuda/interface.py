@@ -1,6 +1,7 @@
 """All that the backend needs of a device. `gpu` answers through CuPy, and `simulator` on the CPU."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -46,6 +47,9 @@ class Device(Protocol):
     def name(self) -> str:
         """Of the one that this thread uses, such as "gpu:0"."""
 
+    def current(self) -> int:
+        """The number of that one."""
+
     def allocate(self, size: int) -> Allocation:
         """Raises MemoryError if there is no room."""
 
@@ -59,7 +63,13 @@ class Device(Protocol):
 
     def copy(self, target: int, source: int, size: int) -> None: ...
 
-    def matmul(self, a: Strided, b: Strided, result: Strided) -> bool:
-        """Waits to say whether all of the result is finite."""
+    def array(self, x: Strided, owner: object) -> Any:
+        """One of the device's own class, which keeps the owner alive. NumPy's functions hand it to the library."""
+
+    def locate(self, array: Any) -> tuple[int, Strided, object]:
+        """Its device's number, where it lies in the memory that it shares with its views, and the owner of that."""
+
+    def raising(self) -> AbstractContextManager[object]:
+        """In it, the library's linear algebra raises where NumPy's does."""
 
     def load(self, code: Code) -> dict[str, Function]: ...

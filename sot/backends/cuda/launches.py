@@ -10,7 +10,7 @@ from sot.backends.cuda.arguments import Names, evaluate, words
 from sot.backends.cuda.calls import Call, Fault
 from sot.backends.cuda.emitter import COUNTS, EARLIER_WIDTH, GROUP_COUNTS, STAMP, STATUS, THREADS, WIDTH, Address, Entry
 from sot.backends.cuda.interface import BLOCK, Allocation, Code
-from sot.backends.cuda.memory import Region, address_of, region_of
+from sot.backends.cuda.regions import Region, address_of, region_of
 from sot.backends.cuda.status import Sites
 from sot.backends.numpy.support import check
 from sot.graph import Value
@@ -65,6 +65,8 @@ class Launch:
             has_failed = self._run(call, names)
         except Exception as error:
             raise Fault(error) from None
+        if has_failed and self.kernel.lookups:
+            call.index_is_out_of_range()
         check(not has_failed)
 
     def _run(self, call: Call, names: Names) -> bool:

@@ -15,7 +15,7 @@ from sot.backends.cuda.calls import Call, Fault
 from sot.backends.cuda.emitter import STAMP, STATUS, THREADS, Address
 from sot.backends.cuda.interface import BLOCK, Code
 from sot.backends.cuda.iterations import write_iteration
-from sot.backends.cuda.memory import Region, region_of
+from sot.backends.cuda.regions import Region, region_of
 from sot.backends.cuda.status import Sites
 from sot.graph import Location, Value
 from sot.loops.ir.operands import Variable, is_array, poly

@@ -4,6 +4,9 @@ Every array is a NumPy array, even one whose memory on the host is never touched
 A stretch of the host's addresses that kernels use has a *mirror* on the device, which is always up to date. The host is
 up to date but for the *regions* that kernels have written. Only those are copied back, so whatever another thread
 writes beside them stays.
+
+The mirror of a twin is its array's own storage. Such a *resident* mirror is never dropped, and the host gets its
+elements only if it asks for them.
 """
 
 import bisect
@@ -11,15 +14,16 @@ import ctypes
 import weakref
 from collections.abc import Iterable
 from operator import attrgetter
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from sot.backends import devices
-from sot.backends.cuda.interface import Allocation, Device
+from sot.backends.cuda import storage
+from sot.backends.cuda.interface import Device
+from sot.backends.cuda.regions import Array, Region, address_of, owner_of, region_of, span_of
+from sot.backends.cuda.storage import Storage
 from sot.graph import Location
-
-Array: TypeAlias = np.ndarray[Any, Any]
 
 #: A mirror's addresses equal the host's modulo this, so every element is aligned.
 ALIGNMENT = 16
@@ -28,56 +32,26 @@ _MOST_ELEMENTS = 8
 _START, _STOP = attrgetter("start"), attrgetter("stop")
 
 
-class Region(NamedTuple):
-    """Runs of `length` bytes, which repeat as the pairs of a stride and a count say."""
-
-    start: int
-    length: int
-    repeats: tuple[tuple[int, int], ...]
-
-    @staticmethod
-    def of(first: int, length: int, axes: Iterable[tuple[int, int]]) -> "Region":
-        """For elements of that length along axes, each a stride and a count above 0."""
-        repeats: list[tuple[int, int]] = []
-        for stride, count in sorted(axes, key=lambda axis: abs(axis[0])):
-            first += min(stride, 0) * (count - 1)
-            if abs(stride) <= length and not repeats:
-                length += abs(stride) * (count - 1)
-            elif count > 1:
-                repeats.append((abs(stride), count))
-        return Region(first, length, tuple(repeats))
-
-    @property
-    def stop(self) -> int:
-        return self.start + self.length + sum(stride * (count - 1) for stride, count in self.repeats)
-
-    def view(self, buffer: Any, start: int) -> Array:
-        """Its bytes, in a buffer that stands for the memory from `start` on."""
-        strides, shape = zip(*self.repeats[::-1], (1, self.length))
-        return np.ndarray(shape, np.uint8, buffer, self.start - start, strides)
-
-
-def address_of(array: Array) -> int:
-    return int(array.ctypes.data)
-
-
-def region_of(array: Array) -> Region:
-    return Region.of(address_of(array), array.itemsize, zip(array.strides, array.shape))
-
-
 class _Mirror(weakref.ref[Array]):
     """It lasts as long as the array that owns the host's memory."""
 
     start: int
     stop: int
-    allocation: Allocation
+    storage: Storage
     #: From an address on the host to that on the device.
     shift: int
     written: set[Region]
     #: The owner, if the memory is not its own and so may outlast it.
     kept: Array | None
     name: str
-    elements: int
+    elements: int = 0
+    is_resident = False
+    #: Of a resident one: what code outside the graph can write on the device, and what the host has written since it
+    #: was last brought up to date.
+    shared: set[Region]
+    dirty: set[Region]
+    #: Whether an object on the host may hold a view of its twin.
+    is_exposed = False
 
 
 class Memory:
@@ -97,27 +71,83 @@ class Memory:
         start, stop, found = region.start, region.stop, self._overlapping(region)
         if found and found[0].start <= start and stop <= found[0].stop:
             found[0].elements = 0
+            self._flush(found[0])
             return
         for each in found:
             start, stop = min(start, each.start), max(stop, each.stop)
             self._release(each)
-        owner = array
-        while isinstance(owner.base, np.ndarray):
-            owner = owner.base
-        new = _Mirror(owner, self._dead.append)
-        new.start, new.stop, new.name, new.written, new.elements = start, stop, name, set(), 0
-        new.kept = None if owner.flags.owndata else owner
-        new.allocation = self.device.allocate(stop - start + ALIGNMENT)
-        new.shift = new.allocation.ptr + start % ALIGNMENT - start
+        memory = storage.allocate(self.device, stop - start + ALIGNMENT)
+        new = self._new(owner_of(array), name, Region(start, stop - start, ()), memory, start % ALIGNMENT)
         if not is_blank:
             self._upload(new, start, stop - start)
         bisect.insort(self._mirrors, new, key=_START)
+
+    def _new(self, owner: Array, name: str, span: Region, memory: Storage, offset: int) -> _Mirror:
+        new = _Mirror(owner, self._dead.append)
+        new.start, new.stop, new.name = span.start, span.stop, name
+        new.storage, new.shift = memory, memory.start + offset - span.start
+        new.written, new.shared, new.dirty = set(), set(), set()
+        new.kept = None if owner.flags.owndata else owner
+        return new
+
+    def view(self, array: Array) -> Any:
+        """As an array of the device's own class, for its library. It has a mirror."""
+        mirror = self._holding(span_of(array).start)
+        offset = address_of(array) + mirror.shift - mirror.storage.start
+        return mirror.storage.view(offset, array.shape, array.strides, array.dtype)
+
+    def take(self, array: Array, result: Any) -> None:
+        """Gives a new array the values of one that the library has made, with no copy if they lie alike."""
+        if (array.dtype, array.strides) == (result.dtype, result.strides) and not self._of([array]):
+            bisect.insort(
+                self._mirrors,
+                self._new(owner_of(array), "a result", span_of(array), *storage.locate(result)),
+                key=_START,
+            )
+        else:
+            self.mirror(array, "a result", is_blank=True)
+            self.view(array)[...] = result
+        self.will_write(region_of(array))
 
     def on_device(self, address: int) -> int:
         return address + self._holding(address).shift
 
     def will_write(self, region: Region) -> None:
         self._holding(region.start).written.add(region)
+
+    # For arrays that live on the device.
+
+    def reside(self, twin: Array, memory: Storage, name: str) -> None:
+        if not (found := self._of([twin])):
+            found = [self._new(memory.root, name, span_of(memory.root), memory, 0)]
+            found[0].is_resident = True
+            bisect.insort(self._mirrors, found[0], key=_START)
+        found[0].shared.add(span_of(twin))
+        found[0].written.add(span_of(twin))
+
+    def make_resident(self, array: Array) -> tuple[Storage, int]:
+        """Gives its mirror a life beyond the call. Returns that, and the offset of the array's first element there."""
+        owner = owner_of(array)
+        self.mirror(owner, "a result")
+        (mirror,) = self._of([owner])
+        if not mirror.is_resident:
+            mirror.is_resident = True
+            mirror.shared.add(span_of(owner))
+        return mirror.storage, address_of(array) + mirror.shift - mirror.storage.start
+
+    def is_resident(self, array: Array) -> bool:
+        return any(mirror.is_resident for mirror in self._of([array]))
+
+    def expose(self, *arrays: Any) -> None:
+        for mirror in self._of(arrays):
+            mirror.is_exposed = True
+
+    def stop_exposing(self) -> None:
+        for mirror in self._mirrors:
+            mirror.is_exposed = False
+
+    def place_of(self, array: Array) -> str:
+        return f"gpu:{self.device.current()}" if self._of([array]) else "cpu"
 
     # For the host.
 
@@ -126,17 +156,23 @@ class Memory:
             self._copy_back(mirror)
 
     def before_writing(self, *arrays: Any) -> None:
-        for mirror in self._of(arrays):
-            self._release(mirror)
+        for array in arrays:
+            for mirror in self._of([array]):
+                self._release(mirror)
+                mirror.dirty.add(span_of(array))
 
     def before_reading_all(self) -> None:
         for mirror in list(self._mirrors):
-            self._copy_back(mirror)
+            if mirror.is_exposed or not mirror.is_resident:
+                self._copy_back(mirror)
 
     def before_writing_all(self) -> None:
+        """What lives on the device may be written there."""
         self.before_reading_all()
-        self._mirrors.clear()
-        self._dead.clear()
+        self._mirrors = [mirror for mirror in self._mirrors if mirror.is_resident]
+        for mirror in self._mirrors:
+            self._flush(mirror)
+            mirror.written |= mirror.shared
 
     def load(self, element: Array) -> Any:
         """The scalar in a view without axes."""
@@ -155,9 +191,11 @@ class Memory:
             mirror.elements += 1
             if mirror.elements > _MOST_ELEMENTS:
                 self._release(mirror)
+                mirror.dirty |= mirror.shared
         element[()] = value
         for mirror in self._of([element]):
-            self._upload(mirror, address_of(element), element.itemsize)
+            if mirror.elements <= _MOST_ELEMENTS:
+                self._upload(mirror, address_of(element), element.itemsize)
 
     # Mirrors.
 
@@ -178,11 +216,17 @@ class Memory:
     def _forget(self, mirror: _Mirror) -> None:
         position = bisect.bisect_left(self._mirrors, mirror.start, key=_START)
         if position < len(self._mirrors) and self._mirrors[position] is mirror:
-            del self._mirrors[position], mirror.allocation
+            del self._mirrors[position], mirror.storage
 
     def _release(self, mirror: _Mirror) -> None:
         self._copy_back(mirror)
-        self._forget(mirror)
+        if not mirror.is_resident:
+            self._forget(mirror)
+
+    def _flush(self, mirror: _Mirror) -> None:
+        for region in mirror.dirty if mirror() is not None else ():
+            self._upload(mirror, region.start, region.length)
+        mirror.dirty.clear()
 
     def _copy_back(self, mirror: _Mirror) -> None:
         owner = mirror()

@@ -9,13 +9,16 @@ import numpy as np
 
 from sot.backends import Compiled, devices, native
 from sot.backends import numpy as reference
-from sot.backends.cuda import costs, products
+from sot.backends.cuda import coherence, costs, routines, scatters
+from sot.backends.cuda.calls import Call
 from sot.backends.cuda.host import Executable
 from sot.backends.cuda.interface import Device
+from sot.backends.cuda.status import Sites
 from sot.backends.cuda.target import GpuTarget
 from sot.backends.native.host import strictness
 from sot.graph import INT, Block, Exit, ExitKind, Graph, Node, Op, Value
-from sot.graph.aliasing import is_array
+from sot.graph.aliasing import Aliases, is_array
+from sot.graph.nodes import PYTHON_CALLS
 from sot.graph.polynomials import Poly
 from sot.loops import pipeline
 from sot.loops.fusion.grouping import fuse
@@ -43,18 +46,22 @@ class Plan(NamedTuple):
         return self.stages["fuse"]
 
 
-def plan(graph: Graph) -> Plan:
-    if not all(strictness.is_lenient(node.errors) for node in graph.walk()):
+def plan(graph: Graph, *, offloads_all: bool) -> Plan:
+    if strictness.may_turn_strict(graph) or not all(strictness.is_lenient(node.errors) for node in graph.walk()):
         return Plan({}, {}, _STRICT)
-    if not native.takes(graph):
+    if not (graph.resident or native.takes(graph) or any(map(_is_offered, graph.body.walk()))):
         return Plan({}, {}, _NO_WORK)
-    target = GpuTarget()
+    target = GpuTarget(offloads_all=offloads_all)
     lowered = lower(pipeline.simplify(graph, target), target)
     program = fuse(lowered, target)
     spreads = find_spreads(program, target)
     has_work = spreads or any(isinstance(each, Kernel) for each in walk(program.body))
-    has_work = has_work or any(map(products.supports, program.graph.body.walk()))
+    has_work = has_work or bool(graph.resident) or any(map(_is_offered, program.graph.body.walk()))
     return Plan({"lower": lowered, "fuse": program}, spreads, None if has_work else _NO_WORK)
+
+
+def _is_offered(node: Node) -> bool:
+    return routines.supports(node) or scatters.supports(node)
 
 
 class Placed:
@@ -63,7 +70,7 @@ class Placed:
     def __init__(self, graph: Graph, device: Device, *, offloads_all: bool) -> None:
         self.graph, self.device, self.offloads_all = graph, device, offloads_all
         self.location = next((node.location for node in graph.body.walk() if node.location), None)
-        self.plan = plan(graph)
+        self.plan = plan(graph, offloads_all=offloads_all)
         #: What served the latest call, or None for the device.
         self.tier: Compiled | None = None
         if self.plan.obstacle or not self._gains(self.plan.program.hints):
@@ -76,11 +83,22 @@ class Placed:
 
     @cached_property
     def executable(self) -> Executable:
-        return Executable(self.plan.program, self.plan.spreads)
+        return Executable(self.plan.program, self.plan.spreads, has_residents=bool(self.graph.resident))
 
     @cached_property
     def _on_cpu(self) -> Compiled:
-        return native.compile_graph(self.graph)
+        graph = self.graph
+        if not graph.resident:
+            return native.compile_graph(graph)
+        if any(node.op in PYTHON_CALLS for node in graph.body.walk()):
+            # Its calls may meet the arrays on the device, so each operation must get what it needs when it runs.
+            run = coherence.Coherent(graph, has_residents=True).function("run", f"<sot graph {graph.name}>")
+        else:
+            written = Aliases(graph).written
+            run = coherence.staged(
+                native.compile_graph(graph), [k for k in graph.resident if graph.inputs[k] in written], graph.resident
+            )
+        return lambda *inputs: coherence.run(Call(self.device, {}, Sites()), graph, run, inputs)
 
     @cached_property
     def _gain(self) -> Poly:
@@ -106,8 +124,13 @@ class Placed:
         written = [(k, x) for k, x in arrays if x in program.aliases.written]
         return [(j, k) for j, x in written for k, y in arrays if not program.aliases.may_share(x, y)]
 
+    @cached_property
+    def _follows_its_data(self) -> bool:
+        """Small work on arrays that live on the device would wait for their transfers anyway."""
+        return bool(self.graph.resident) and not costs.is_sequential(self.plan.program.body, self.plan.spreads)
+
     def _gains(self, known: Mapping[Value, Any]) -> bool:
-        return self.offloads_all or costs.estimate(self._gain, known) > 0
+        return self.offloads_all or self._follows_its_data or costs.estimate(self._gain, known) > 0
 
     def _reason_to_stay(self, inputs: Sequence[Any]) -> str | None:
         """It is empty if the graph does not serve these inputs."""
@@ -129,7 +152,7 @@ class Placed:
         reason = self._reason_to_stay(inputs)
         self.tier = tier = self._on_cpu if reason else None
         if reason is None:
-            return self.executable.run(self.device, inputs)
+            return self.executable.run(self.device, self.graph, inputs)
         outcome = tier(*inputs) if tier else None
         if outcome:
             devices.note("cpu", "cpu", f"all of {self.graph.name}(), because {reason}", self.location)

@@ -5,7 +5,8 @@ a wrong result. C's mathematical functions stand in for libdevice's.
 """
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -13,11 +14,14 @@ import numpy as np
 
 from sot.backends.cuda import ptx
 from sot.backends.cuda.interface import BLOCK, Code, Function, Strided
+from sot.backends.cuda.proxies import Proxy, map_results
+from sot.backends.cuda.regions import address_of
 from sot.backends.native.elements.libm import LIBDEVICE
 from sot.backends.native.llvm import engine
 from sot.backends.native.llvm.ir import Module
 from sot.backends.native.llvm.targets import host
 from sot.backends.native.llvm.vectors import counting, i64, offset
+from sot.graph.trees import leaves, map_tree
 
 #: Floats of these bytes are huge, and so are indices.
 _POISON = 0x7B
@@ -33,6 +37,66 @@ class _Allocation:
     def __del__(self) -> None:
         if hasattr(self, "ptr"):
             ctypes.memset(self.ptr, _POISON, self.bytes.size)
+
+
+class Array(Proxy):
+    """Stands in for CuPy's array, and is as strict: it does not mix with NumPy's, and its totals are arrays."""
+
+    __slots__ = ("at", "owner")
+
+    def __init__(self, at: Strided, owner: object) -> None:
+        self.at, self.owner = at, owner
+        memory = memoryview((ctypes.c_char * at.size).from_address(at.start))
+        self.inner = np.ndarray(at.shape, at.dtype, memory, *((at.offset, at.strides) if all(at.shape) else ()))
+
+    def get(self) -> Any:
+        return self.inner.copy("K")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        raise TypeError("an array on the device does not become a NumPy array by itself: use .get()")
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return self.copy("K")
+
+    def __repr__(self) -> str:
+        return repr(self.inner)
+
+    def apply(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        given = leaves((args, kwargs))
+        if any(isinstance(x, Proxy) and type(x) is not Array for x in given):
+            return next(x for x in given if isinstance(x, Proxy) and type(x) is not Array).apply(
+                function, *args, **kwargs
+            )
+        if any(isinstance(x, np.ndarray) for x in given):
+            raise TypeError(f"{function.__name__} is given a NumPy array beside one on the device")
+        arrays = [x for x in given if type(x) is Array]
+        operands, options = map_tree((args, kwargs), lambda x: x.inner if type(x) is Array else x)
+        with np.errstate(all="ignore"):
+            return map_results(function(*operands, **options), partial(_result, arrays))
+
+
+def _result(operands: Sequence[Array], x: Any) -> Any:
+    if not isinstance(x, np.ndarray | np.generic):
+        return x
+    for each in operands:
+        if x is each.inner:
+            return each
+    for each in operands:
+        if isinstance(x, np.ndarray) and 0 <= (first := address_of(x) - each.at.start) < each.at.size:
+            return Array(each.at._replace(offset=first, shape=x.shape, strides=x.strides, dtype=x.dtype), each.owner)
+    return asarray(x)
+
+
+def asarray(x: Any) -> Array:
+    """A copy on the device, as `cupy.asarray` gives."""
+    dense, memory = np.array(x, order="K"), allocate(max(np.asarray(x).nbytes, 1))
+    made = Array(Strided(memory.ptr, dense.nbytes, 0, dense.shape, dense.strides, dense.dtype), memory)
+    made.inner[...] = dense
+    return made
+
+
+def current() -> int:
+    return 0
 
 
 def name() -> str:
@@ -59,14 +123,16 @@ def copy(target: int, source: int, size: int) -> None:
     ctypes.memmove(target, source, size)
 
 
-def _array(x: Strided) -> Any:
-    return np.ndarray(x.shape, x.dtype, memoryview((ctypes.c_char * x.size).from_address(x.start)), x.offset, x.strides)
+def array(x: Strided, owner: object) -> Array:
+    return Array(x, owner)
 
 
-def matmul(a: Strided, b: Strided, result: Strided) -> bool:
-    with np.errstate(all="ignore"):
-        _array(result)[...] = product = np.matmul(_array(a), _array(b))
-    return bool(np.isfinite(product).all())
+def locate(array: Array) -> tuple[int, Strided, object]:
+    return 0, array.at, array.owner
+
+
+def raising() -> nullcontext[None]:
+    return nullcontext()
 
 
 def load(code: Code) -> dict[str, Function]:

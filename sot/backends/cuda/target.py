@@ -1,6 +1,6 @@
 """What the passes of the loop IR are told about the code that this backend can write for a GPU."""
 
-from sot.backends.cuda import elements
+from sot.backends.cuda import elements, routines
 from sot.graph import Node, Op
 from sot.loops.fusion.abilities import long_axes
 from sot.loops.ir.operands import is_array
@@ -12,7 +12,8 @@ class GpuTarget:
 
     vector_bytes, can_stream, dtypes = 8, False, elements.DTYPES
 
-    def __init__(self) -> None:
+    def __init__(self, *, offloads_all: bool) -> None:
+        self._offloads_all = offloads_all
         self._computed: dict[Node, bool] = {}
 
     def computes(self, node: Node, lanes: int = 1) -> bool:
@@ -22,12 +23,13 @@ class GpuTarget:
         return self._computed[node]
 
     def has_kernel(self, node: Node) -> bool:
-        """Not for work that must be done in order from end to end, which would have a single thread."""
+        """Not for work that must be done in order from end to end, which has a single thread, unless it is to."""
         match node.op:
             case Op.CALL:
                 return False
             case Op.SCAN:
-                return any(axis != node.as_scan.axis for axis in long_axes(node.output))
+                is_wide = any(axis != node.as_scan.axis for axis in long_axes(node.output))
+                return is_wide or (self._offloads_all and not routines.supports(node))
             case Op.SCATTER:
                 return any(axis >= len(node.inputs) - 2 for axis in long_axes(node.inputs[0]))
         return True

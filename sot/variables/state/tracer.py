@@ -36,6 +36,8 @@ class Tracer(ABC):
         self.heap: Scope[Handle, Var] = Scope()
         self.guards: dict[Hashable, Guard] = {}
         self.inputs: dict[Value, Source] = {}
+        #: The inputs that stand for arrays on a device.
+        self.twins: set[Value] = set()
         self.by_source: dict[Source, Var] = {}
         #: What each source that has a tracker holds in this call.
         self.real: dict[Source, Any] = {}

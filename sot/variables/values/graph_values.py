@@ -106,6 +106,8 @@ class TensorVar(GraphVar):
             return tr.lift(np.transpose(x)) if x.is_array else self
         if name == "mT" and x.ndim >= 2:
             return tr.lift(np.swapaxes(x, -1, -2))
+        if name in ("device", "base", "get", "inner") and tr.twins:
+            raise GraphBreak(f"this asks for .{name} of an array that may be on a device")
         if name == "device":
             return tr.lift("cpu")
         if name == "strides" and x.is_array:

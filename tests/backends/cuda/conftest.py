@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from sot.backends.devices import placements
+from tests.backends.cuda.on_device import watching
 
 ON_GPU = os.environ.get("SOT_TEST_GPU") == "1"
 
@@ -19,6 +19,5 @@ def offloading(monkeypatch):
 @pytest.fixture
 def placed():
     """All that the test's calls do on the device."""
-    token = placements.set(found := {})
-    yield found.values()
-    placements.reset(token)
+    with watching() as found:
+        yield found

@@ -1,6 +1,10 @@
 import os
+from contextlib import contextmanager
+
+import numpy as np
 
 import sot
+from sot.backends.cuda import arrays
 from sot.backends.devices import placements
 from sot.testing import assert_same_as_python
 
@@ -14,11 +18,26 @@ def count(placed, kind):
 
 def assert_on_device(fn, *args, on_cpu=(), **options):
     """It agrees with NumPy, with no break, and kernels do all but the operations `on_cpu`."""
+    with watching() as placed:
+        result = assert_same_as_python(sot.jit(fn, device="cuda"), *args, breaks=0, **options)
+    assert count(placed, "kernel")
+    assert {each.what for each in placed if each.kind == "cpu"} == set(on_cpu)
+    return result
+
+
+def to_device(array):
+    """As CuPy's own array, or as the simulator's stand-in for that."""
+    return arrays.upload(np.asarray(array)).inner
+
+
+def transfers(placed):
+    return count(placed, "upload"), count(placed, "download")
+
+
+@contextmanager
+def watching():
     token = placements.set(found := {})
     try:
-        result = assert_same_as_python(sot.jit(fn, device="cuda"), *args, breaks=0, **options)
+        yield found.values()
     finally:
         placements.reset(token)
-    assert count(found.values(), "kernel")
-    assert {each.what for each in found.values() if each.kind == "cpu"} == set(on_cpu)
-    return result

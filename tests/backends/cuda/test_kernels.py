@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import sot
-from sot.backends.cuda.elements import FUNCTIONS
+from sot.backends.cuda.elements import DTYPES, FUNCTIONS
 from sot.loops.kernels.grid import widths
 from tests.backends.cuda.on_device import assert_on_device, count
 
@@ -178,3 +178,17 @@ def test_products_stay_on_the_device(placed):
 
 def test_numpy_repeats_a_product_that_is_not_finite():
     assert_on_device(lambda a: a @ a, np.full((20, 20), 1e200), on_cpu=["matmul"])
+
+
+@pytest.mark.skipif(np.dtype(np.float16) not in DTYPES, reason="the simulator needs a CPU that converts float16")
+def test_float16():
+    def arithmetic(a, b, k):
+        a[0] += 1
+        return a * b + k, a / b, a // b, a % b, np.sqrt(a), np.maximum(a, b), a < b, (a * np.float64(1.1)).astype("e")
+
+    def totals(m):
+        return m.sum(axis=0), m.cumsum(axis=0), m.max(), m.argmin(axis=1), m.sum(axis=1), np.exp(m), m.mean()
+
+    values = np.array([0.0, -0.0, 65504, 6e-8, np.inf, np.nan, *rng.normal(size=30)], np.float16)
+    assert_on_device(arithmetic, values[:, None].copy(), values, 0.1, ulps=0)
+    assert_on_device(totals, rng.random((50, 300)).astype(np.float16), ulps=1)

@@ -123,7 +123,7 @@ def test_running_out_of_memory_raises_and_loses_nothing(monkeypatch):
 def test_a_loop_frees_its_temporaries(monkeypatch):
     def iterate(x, steps):
         for _ in range(steps):
-            x = np.sort(x * 0.5) + 1
+            x = np.partition(x * 0.5, 3) + 1
         return x
 
     device, live, most = cuda.require(), set(), []

@@ -104,6 +104,7 @@ def test_a_missing_driver_gpu_or_libdevice_is_an_error(monkeypatch, status, capa
     own = types.SimpleNamespace(runtime=runtime, Device=lambda: types.SimpleNamespace(compute_capability=capability))
     monkeypatch.delenv("SOT_CUDA_SIMULATOR")
     monkeypatch.setitem(sys.modules, "cupy", types.SimpleNamespace(cuda=own))
+    monkeypatch.setitem(sys.modules, "cupyx", types.SimpleNamespace())
     monkeypatch.setattr(ptx, "libdevice", lambda: None)
     # The module is imported anew, and what there was before comes back afterwards.
     for table, name in ((sys.modules, "sot.backends.cuda.gpu"), (vars(cuda), "gpu")):

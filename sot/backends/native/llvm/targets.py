@@ -39,7 +39,7 @@ class Cpu(NamedTuple):
     @property
     def has_half(self) -> bool:
         """Whether the CPU converts between float16 and float32."""
-        return "+f16c" in self.features or self.is_arm
+        return "+f16c" in self.features or self.is_arm or self.is_gpu
 
     @property
     def vector_bytes(self) -> int:

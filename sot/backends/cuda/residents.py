@@ -1,0 +1,83 @@
+"""A call that is given arrays on the device gives such arrays back, with no copy either way."""
+
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sot.backends.cuda import arrays, storage
+from sot.backends.cuda.memory import Memory
+from sot.backends.cuda.regions import Array, owner_of
+from sot.graph import Graph
+from sot.graph.types import DTYPES
+
+#: Owners of memory, by their `id`.
+_Owners = weakref.WeakValueDictionary[int, Array]
+
+
+class Residents:
+    def __init__(self, memory: Memory, graph: Graph, inputs: Sequence[Any]) -> None:
+        self.memory = memory
+        #: The NumPy arrays from outside, which stay what they are, and the graph's own that it has put in lists.
+        self._outside: _Owners = weakref.WeakValueDictionary()
+        self._listed: _Owners = weakref.WeakValueDictionary()
+        #: Whether results are of the device's own class, as they are if an input is.
+        self.are_native = False
+        self._lists = [x for x in inputs if type(x) is list]
+        for position, (value, x) in enumerate(zip(graph.inputs, inputs)):
+            if position in graph.resident:
+                self._admit(x, value.name or "an array")
+            elif type(x) is np.ndarray:
+                self.came_from_outside(x)
+
+    def _admit(self, twin: Array, name: str) -> None:
+        original, device = storage.original_of(twin), self.memory.device
+        assert original
+        if original.storage.device is not device:
+            raise ValueError(f"{name} is CuPy's or the simulator's, and SOT_CUDA_SIMULATOR chooses the other")
+        if original.storage.place != (current := f"gpu:{device.current()}"):
+            raise ValueError(f"{name} is on {original.storage.place}, and CuPy's current device is {current}")
+        self.are_native |= type(original.array) is not arrays.DeviceArray
+        if twin.size:
+            self.memory.reside(twin, original.storage, name)
+
+    def came_from_outside(self, array: Array) -> None:
+        if id(owner := owner_of(array)) not in self._listed and not self.memory.is_resident(array):
+            self._outside[id(owner)] = owner
+
+    def is_listed(self, array: Array) -> None:
+        owner = owner_of(array)
+        self._listed[id(owner)] = owner
+
+    def export(self, values: Sequence[Any]) -> list[Any]:
+        """What code outside the graph is to see of these. Lists are changed in place, those among the inputs too."""
+        made: dict[int, tuple[Any, Any]] = {}
+
+        def exported(x: Any, is_item: bool) -> Any:
+            if id(x) in made:
+                return made[id(x)][1]
+            if type(x) is list:
+                made[id(x)] = x, x
+                x[:] = [exported(item, True) for item in x]
+            elif type(x) is tuple and is_item:
+                items = tuple(exported(item, True) for item in x)
+                return x if all(a is b for a, b in zip(x, items)) else items
+            elif type(x) is np.ndarray and (not is_item or id(owner_of(x)) in self._listed):
+                return made.setdefault(id(x), (x, self._array(x)))[1]
+            return x
+
+        if not self._listed:
+            return [x if type(x) is list else exported(x, False) for x in values]
+        return [exported(x, False) for x in (*values, *self._lists)][: len(values)]
+
+    def _array(self, array: Array) -> Any:
+        if original := storage.original_of(array):
+            return original.array
+        if id(owner := owner_of(array)) in self._outside or array.dtype not in DTYPES or not owner.flags.owndata:
+            return array
+        memory, offset = (
+            self.memory.make_resident(array) if array.size else (storage.allocate(self.memory.device, 0), 0)
+        )
+        made = memory.view(offset, array.shape, array.strides, array.dtype)
+        return made if self.are_native else arrays.DeviceArray(made)

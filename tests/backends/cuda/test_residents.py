@@ -1,0 +1,263 @@
+"""Arrays that live on the device go in and come out with no copy."""
+
+import gc
+import types
+import warnings
+import weakref
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import sot
+from sot.backends.cuda import storage
+from sot.backends.cuda.arrays import DeviceArray, upload
+from tests.backends.cuda.on_device import count, to_device, transfers, watching
+
+rng = np.random.default_rng(0)
+either_kind = pytest.mark.parametrize("put", [to_device, upload])
+
+
+def whole(fn):
+    return sot.check_no_breakgraph(sot.jit(fn, device="cuda"))
+
+
+def diffuse(u, steps):
+    for _ in range(steps):
+        u[1:-1] += 0.25 * (u[2:] - 2 * u[1:-1] + u[:-2])
+    return u, u[::-2], np.zeros(len(u)) + u
+
+
+@either_kind
+def test_nothing_is_moved(put):
+    u = rng.random(300)
+    there, jitted = put(u), whole(diffuse)
+    for _ in range(2):
+        with watching() as placed:
+            got = jitted(there, 10)
+        assert transfers(placed) == (0, 0) and count(placed, "kernel") == 11
+        for a, b in zip(diffuse(u, 10), got):
+            assert type(b) is type(there)
+            assert_array_equal(b.get(), a)
+    assert got[0] is there and jitted.cache_info().traces == 1
+    got[1][...] = 7
+    assert there.get()[-1] == 7
+
+
+@either_kind
+def test_the_work_follows_its_data(put, monkeypatch):
+    monkeypatch.setenv("SOT_CUDA_OFFLOAD", "auto")
+    x = put(np.arange(5.0))
+    for jitted in (sot.jit(lambda x: x * 2 + 1), sot.jit(lambda x: x * 2 + 1, backend="numpy")):
+        with watching() as placed:
+            got = jitted(x)
+        assert transfers(placed) == (0, 0) and count(placed, "kernel") == 1
+        assert [jitted(x).get().tolist() for _ in range(60)] == [got.get().tolist()] * 60 == [[1, 3, 5, 7, 9]] * 60
+        assert jitted(np.arange(5.0)).tolist() == [1, 3, 5, 7, 9]
+
+
+def test_guards_tell_dtypes_layouts_and_sizes():
+    jitted = whole(lambda x: (x + 1).sum(axis=0))
+    m = rng.integers(9, size=(6, 8))
+    there = to_device(m)
+    views = [lambda x: x, lambda x: x.T, lambda x: x[::-1, 1::2], lambda x: x[:0], lambda x: x.astype("f"), lambda x: x]
+    for view in views:
+        assert_array_equal(jitted(view(there)).get(), jitted(view(m)))
+
+
+@either_kind
+def test_arguments_that_overlap(put):
+    def shift(a, b):
+        a += b
+        return b * 2
+
+    jitted, x = whole(shift), np.arange(40.0)
+    there = put(x)
+    for parts in (lambda x: (x[:20], x[20:]), lambda x: (x[1:], x[:-1]), lambda x: (x, x), lambda x: (x[:9], x[8:17])):
+        assert_array_equal(jitted(*parts(there)).get(), shift(*parts(x)))
+        assert_array_equal(there.get(), x)
+
+
+def test_numpys_arrays_beside_them_stay_numpys():
+    def mix(there, here):
+        here += there
+        return here[1:], there * here, there.sum()
+
+    here = np.ones(30)
+    view, product, total = whole(mix)(to_device(np.arange(30.0)), here)
+    assert view.base is here and here[-1] == 30 and product.get()[-1] == 29 * 30 and total == np.float64(435)
+
+
+@either_kind
+def test_attributes_and_closures(put):
+    state, scale = types.SimpleNamespace(x=put(np.arange(8.0))), put(np.full(8, 2.0))
+
+    @whole
+    def step():
+        state.x, state.before = state.x * scale, state.x
+
+    first = state.x
+    step()
+    assert state.before is first
+    step()
+    assert type(state.x) is type(scale) and state.x.get().tolist() == list(range(0, 32, 4))
+
+
+def test_numpy_reads_and_writes_them_on_the_host():
+    def mixed(x):
+        x += 1
+        x.partition(3)
+        x[0] = x[5]
+        x *= 2
+        return np.unique(x) + 1
+
+    x = rng.random(20)
+    there = to_device(x)
+    assert_array_equal(whole(mixed)(there).get(), mixed(x))
+    assert_array_equal(there.get(), x)
+
+
+@pytest.mark.parametrize("offload", ["auto", "all"])
+def test_a_sequential_loop(offload, monkeypatch):
+    def smooth(x):
+        x *= 2
+        for i in range(1, len(x)):
+            x[i] += 0.5 * x[i - 1]
+        return x + 1
+
+    monkeypatch.setenv("SOT_CUDA_OFFLOAD", offload)
+    x = rng.random(100)
+    there = to_device(x)
+    assert_array_equal(whole(smooth)(there).get(), smooth(x))
+    assert_array_equal(there.get(), x)
+
+
+@either_kind
+def test_a_break_moves_nothing(put):
+    def halves(x):
+        y = np.ones(len(x)) + x
+        sot.psdb.breakgraph()
+        return y * x
+
+    x = put(np.arange(9.0))
+    with watching() as placed:
+        got = sot.jit(halves, device="cuda")(x)
+    assert transfers(placed) == (0, 0) and got.get()[-1] == 72
+
+
+@either_kind
+def test_an_opaque_call_sees_them_and_may_write_them(put):
+    seen = []
+
+    @sot.disable
+    def outside(y):
+        seen.append(y)
+        y += 1
+        x[0] = 100
+
+    def loop(x):
+        total = np.zeros(len(x))
+        for _ in range(20):
+            x += 1
+            y = x * 2
+            outside(y)
+            total += y + x
+        return total
+
+    x = np.arange(9.0)
+    want, x, seen[:] = loop(x), put(np.arange(9.0)), []
+    jitted = sot.jit(loop, device="cuda")
+    assert_array_equal(jitted(x).get(), want)
+    assert {type(y) for y in seen} == {type(x)} and seen[-1].get()[-1] == 57 and jitted.cache_info().breaks < 3
+
+
+@either_kind
+def test_lists_that_grow_in_a_loop(put):
+    def rows(m, log):
+        made = []
+        for i in range(len(m)):
+            m[i] *= 2
+            made.append(m[i])
+            log.append(m[i] + 1)
+        return made, np.stack(made)
+
+    m, log, jitted = rng.random((30, 5)), [], sot.jit(rows, device="cuda")
+    there = put(m)
+    for _ in range(2):
+        (made, stacked), m = jitted(there, log), m * 2
+        assert {type(x) for x in (*made, *log)} == {type(there)}
+        assert_array_equal([x.get() for x in made], m)
+        assert_array_equal([x.get() for x in log[-30:]], m + 1)
+        assert_array_equal(stacked.get(), m)
+
+
+@either_kind
+def test_an_index_out_of_range_raises(put):
+    def look_up(x, k):
+        x += 1
+        return x[k]
+
+    x = put(np.zeros(10))
+    with pytest.raises(IndexError):
+        sot.jit(look_up, device="cuda")(x, put(np.array([1, 10, 2])))
+    assert x.get().tolist() == [1] * 10
+
+
+def test_a_size_that_is_read_from_one():
+    jitted = whole(lambda x, k: np.ones(k[0]) + x[: k[0]].sum())
+    for n in (3, 5):
+        assert jitted(to_device(np.ones(9)), to_device([n, 1])).get().tolist() == [n + 1] * n
+
+
+def test_a_strict_error_state_and_warnings():
+    jitted, x = sot.jit(lambda x: 1 / x, device="cuda"), upload(np.array([1.0, 0.0, 4.0]))
+    with pytest.warns(RuntimeWarning, match="divide by zero"):
+        jitted(x)
+    with warnings.catch_warnings(action="error"), np.errstate(all="raise"):
+        assert jitted(x + 1).get().tolist() == [0.5, 1, 0.2]
+        with pytest.raises(FloatingPointError):
+            jitted(x)
+
+
+@either_kind
+def test_gradients(put):
+    def loss(w, v):
+        return (np.tanh(w) * v).sum()
+
+    w, v, gradient = rng.random(12), rng.random(12), sot.grad(loss)
+    there, other = put(w), put(v)
+    with watching() as placed:
+        got = gradient(there, other)
+    assert count(placed, "upload") == 0 and type(got) is type(there)
+    np.testing.assert_allclose(got.get(), gradient(w, v))
+    np.testing.assert_allclose(gradient(there, there).get(), gradient(w, w))
+
+
+def test_no_memory_is_held():
+    jitted, x = whole(lambda x: x + 1), to_device(np.ones(9))
+    jitted(x)
+    gc.collect()
+    y = upload(np.ones(9))
+    held = [weakref.ref(each) for each in (y, jitted(y), storage.locate(y)[0])]
+    del y
+    gc.collect()
+    assert [each() for each in held] == [None] * 3
+
+
+def test_export_says_where_the_array_is(tmp_path):
+    pytest.importorskip("onnx")
+    layer = sot.nn.Linear(2, 2, device="cuda")
+    with pytest.raises(sot.ExportError, match="on a device"):
+        sot.export_onnx(layer, (np.ones((3, 2), "f"),), tmp_path / "model.onnx")
+
+
+def test_print_tensor_names_the_place(capsys):
+    def shown(x):
+        return sot.print_tensor(x * 2, name="y").sum()
+
+    x = np.arange(3.0)
+    shown(x), shown(upload(x)), shown(to_device(x)), whole(shown)(x), sot.grad(shown)(upload(x))
+    out = capsys.readouterr().out
+    assert [line.split()[-1] for line in out.splitlines() if "place" in line] == ["cpu"] + ["gpu:0"] * 5
+    assert out.count("[0.0 2.0 4.0]") == 5
+    assert type(sot.print_tensor(upload(x))) is DeviceArray
