@@ -7,6 +7,7 @@ import argparse
 import collections
 import dataclasses
 import faulthandler
+import functools
 import linecache
 import sys
 import traceback
@@ -23,6 +24,8 @@ from sot.runtime import polling, settings
 from sot.testing.differences import first_difference
 from sot.testing.same import difference, observe
 from tests.generated import arrays, language, opaque, programs
+from tests.generated.data.check import check_data
+from tests.generated.data.writer import THEMES
 
 FILENAME = "<generated program>"
 library = sys.modules["generated_library"] = types.ModuleType("generated_library")
@@ -98,6 +101,9 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the seed of the first program")
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--chains", action="store_true", help="chains of NumPy calls, instead of nested statements")
+    parser.add_argument("--data", action="store_true", help="containers, objects and recursion, in pure Python")
+    parser.add_argument("--themes", nargs="+", choices=THEMES, help="with --data, what every program is about")
+    parser.add_argument("--shrink", action="store_true", help="with --data, cut a failing program down")
     parser.add_argument("--calls", type=int, default=2, help="how many sets of arguments statements get")
     parser.add_argument("--depth", type=int, default=3, help="how deep statements nest")
     parser.add_argument("--breaks", action="store_true", help="force graph breaks at random places in statements")
@@ -116,6 +122,9 @@ def main():
         try:
             if options.chains:
                 info = check_chain(Random(seed), options.backend)
+            elif options.data:
+                jit = functools.partial(sot.jit, backend=options.backend)
+                info = check_data(Random(seed), jit, themes=options.themes, shrink=options.shrink).cache_info()
             else:
                 shape = {"breaks": options.breaks, "calls": options.calls, "depth": options.depth}
                 with pausing() if options.pauses else nullcontext():
@@ -125,9 +134,12 @@ def main():
             print(f"seed {seed}: {traceback.format_exc(limit=-4)}", flush=True)
         else:
             totals["whole"] += not (info.breaks or info.fallbacks)
+            totals.update(info._asdict())
             totals["on device"] += any(each.kind == "kernel" for each in placed.values())
     if options.backend == "cuda":
         print(f"{totals['on device']} ran kernels on the device")
+    if options.data:
+        print(", ".join(f"{totals[name]} {name}" for name in ("hits", "traces", "breaks", "exits", "fallbacks")))
     print("{programs} programs: {differ} differ, {whole} ran with no break or fallback".format(**totals))
     sys.exit(bool(totals["differ"]))
 
