@@ -58,14 +58,14 @@ def resume_function(
     """The function that takes these values. Only which of them are `EMPTY` matters here."""
     key, known = (pc, mode, tuple([value is EMPTY for value in values])), (region or flow).resumptions
     if (code := known.get(key)) is None:
-        code = known[key] = _Writer(flow, pc, mode, key[2], region or Region(frozenset())).code()
-    return types.FunctionType(code, namespace, None, None, (_SPARE_CELL,) * len(code.co_freevars))
+        code = known[key] = Writer(flow, pc, mode, key[2], region or Region(frozenset())).code()
+    return types.FunctionType(code, namespace, None, None, (SPARE_CELL,) * len(code.co_freevars))
 
 
-_SPARE_CELL = types.CellType()
+SPARE_CELL = types.CellType()
 
 
-class _Writer:
+class Writer:
     """Lays out a prologue, and then the whole original or the part of it to run, whose ways out lead to stubs."""
 
     def __init__(self, flow: Flow, pc: int, mode: Mode, empty: Sequence[bool], region: Region) -> None:
@@ -77,6 +77,10 @@ class _Writer:
         self.shift = int(not flow.code.co_varnames)
         self.items: list[Raw] = []
         self.labels: dict[Any, int] = {}
+        self.lay_out(pc, mode, region)
+
+    def lay_out(self, pc: int, mode: Mode, region: Region) -> None:
+        flow = self.flow
         self.prologue()
         if mode is Mode.WAIT:
             self.wait()
@@ -141,7 +145,7 @@ class _Writer:
         self.stub(RETURNED, self.nulls, set())
 
     def follow(self, route: Route, region: Region) -> None:
-        flow, callees = self.flow, _callee_slots(route, region.redirections)
+        flow, callees = self.flow, callee_slots(route, region.redirections)
         stepped = route.stepped.union(*(slot for slots, _ in callees.values() for slot in slots))
         for position in sorted(route.stacks):
             self.label(position)
@@ -185,7 +189,7 @@ class _Writer:
             self.copy(at._replace(name=name, arg=arg))
         self.label(over)
 
-    def stub(self, pc: int, nulls: list[bool], assigned: set[int]) -> None:
+    def stub(self, pc: Any, nulls: list[bool], assigned: set[int]) -> None:
         self.emit("CONSTANT", PAUSED)
         self.emit("CONSTANT", pc)
         for slot, unbound in enumerate(self.unbound):
@@ -253,7 +257,7 @@ class _Writer:
         return [each for group in padded for each in group], offsets
 
 
-def _callee_slots(route: Route, among: Container[int]) -> dict[int, tuple[routes.Stack, int]]:
+def callee_slots(route: Route, among: Container[int]) -> dict[int, tuple[routes.Stack, int]]:
     """For the start of each call: the two slots below its arguments, and how many lie above those."""
     found = {}
     for position, pc in route.starts.items():

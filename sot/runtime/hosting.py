@@ -30,12 +30,16 @@ def is_hosted(place: Place) -> bool:
     return not place.hidden and not str(place.globals.get("__name__")).startswith("sot.")
 
 
+def parameter_count(code: types.CodeType) -> int:
+    variadic = bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
+    return code.co_argcount + code.co_kwonlyargcount + variadic
+
+
 @lru_cache(maxsize=256)
 def _binder(flow: Flow) -> types.CodeType:
     """Code with the same parameters, which returns their values."""
     code = flow.code
-    count = code.co_argcount + code.co_kwonlyargcount
-    count += bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
+    count = parameter_count(code)
     names = ", ".join(f"v{k}" for k in range(count))
     model: types.CodeType = eval(f"lambda {names}: [{names}]").__code__
     return model.replace(
@@ -54,18 +58,21 @@ def unwrapped(callable: Any, args: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
     return (callable.__func__, (callable.__self__, *args)) if type(callable) is types.MethodType else (callable, args)
 
 
+def bound(function: types.FunctionType, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any] | None:
+    """The values of its parameters. None if only CPython can make that call, or refuse it."""
+    try:
+        bind = types.FunctionType(_binder(flow_of(function.__code__)), {}, None, function.__defaults__)
+        bind.__kwdefaults__ = function.__kwdefaults__
+        return bind(*args, **kwargs)  # type: ignore[no-any-return]
+    except (Undecodable, TypeError):
+        return None
+
+
 def first_frame(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Stack:
     """The frame of a call that has yet to do anything. Empty if only CPython can make that call, or refuse it."""
-    if type(function) is not types.FunctionType:
+    if type(function) is not types.FunctionType or (given := bound(function, args, kwargs)) is None:
         return []
-    try:
-        flow = flow_of(function.__code__)
-        bind = types.FunctionType(_binder(flow), {}, None, function.__defaults__)
-        bind.__kwdefaults__ = function.__kwdefaults__
-        given = bind(*args, **kwargs)
-    except (Undecodable, TypeError):
-        return []
-    free = function.__closure__ or ()
+    flow, free = flow_of(function.__code__), function.__closure__ or ()
     values = [*given, *[EMPTY] * (len(flow.names) - len(given) - len(free)), *free]
     start = next(pc for pc, each in enumerate(flow.instructions) if flow.raws[each.raw or 0].name == "RESUME")
     for each in flow.instructions[:start]:

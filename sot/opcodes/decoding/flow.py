@@ -12,7 +12,7 @@ from sot.opcodes.decoding.decode import decode
 from sot.opcodes.decoding.instructions import Instruction, Opcode, Undecodable
 
 #: Code that names one of these may read any of its variables.
-_INTROSPECTIVE = frozenset({"locals", "vars", "dir", "eval", "exec", "_getframe", "currentframe", "breakpoint"})
+INTROSPECTIVE = frozenset({"locals", "vars", "dir", "eval", "exec", "_getframe", "currentframe", "breakpoint"})
 _READS = (Opcode.LOAD_FAST, Opcode.LOAD_FAST_AND_CLEAR, Opcode.DELETE_FAST, Opcode.MAKE_CELL)
 _WRITES = (Opcode.STORE_FAST, Opcode.DELETE_FAST, Opcode.LOAD_FAST_AND_CLEAR, Opcode.MAKE_CELL)
 
@@ -122,7 +122,7 @@ class Flow:
         always = sum(
             1 << k for k, name in enumerate(self.names) if name in code.co_cellvars or name in code.co_freevars
         )
-        always |= everything if _INTROSPECTIVE.intersection(code.co_names) else int("__class__" in code.co_freevars)
+        always |= everything if INTROSPECTIVE.intersection(code.co_names) else int("__class__" in code.co_freevars)
         live, changed = [always] * len(self.instructions), True
         order = sorted(self.reachable, key=self.rank.__getitem__, reverse=True)
         while changed:

@@ -86,7 +86,7 @@ class Route:
     def _arrive(self, edge: Edge, position: int, stack: Stack, skipped: list[Raw] | None = None) -> list[int]:
         landed = _resized(stack, sum(stack_effect(raw, False) for raw in skipped or ()))
         pc = self.starts.get(position + len(skipped or ()))
-        if pc is not None and pc not in self.inside and self._can_stop(pc, landed):
+        if pc is not None and pc not in self.inside and self.can_stop(pc, landed):
             self.stops[edge] = Stop(pc, landed)
             return []
         self.stops.pop(edge, None)
@@ -99,7 +99,7 @@ class Route:
             position, stack = position + 1, _resized(stack, stack_effect(raw, False) if raw else 0)
         return changed
 
-    def _can_stop(self, pc: int, stack: Stack) -> bool:
+    def can_stop(self, pc: int, stack: Stack) -> bool:
         """A `yield` and what surrounds it are CPython's in one piece."""
         each, previous = self.flow.instructions[pc], self.flow.instructions[pc - 1]
         is_yielding = each.op is Opcode.SEND_AGAIN or previous.op in (Opcode.SEND, Opcode.YIELD, Opcode.SEND_AGAIN)

@@ -1,0 +1,1 @@
+"""The small language in which the routines of native code are written."""

@@ -1,0 +1,39 @@
+"""Attributes of modules, and methods of built-in classes."""
+
+from __future__ import annotations
+
+import types
+
+from sot.methods.translation import kinds, names
+from sot.methods.translation.builder import Builder
+from sot.methods.translation.registry import Where, model
+from sot.methods.translation.values import Number, Value
+
+_IMMUTABLE = 1 << 8
+
+
+@model(getattr, types.ModuleType, str)
+def of_module(b: Builder, module: Value, name: Value) -> Value | None:
+    if not (module.is_const and name.is_const) or hasattr(types.ModuleType, name.const):
+        return None
+    return names.read(b, vars(module.const), name.const)
+
+
+def _is_plain(cls: type) -> bool:
+    is_fixed = all(base.__flags__ & _IMMUTABLE for base in cls.__mro__)
+    return is_fixed and cls not in (Number, object, type(None)) and not cls.__dictoffset__ and cls.__module__ in _HOMES
+
+
+#: Their classes look up attributes in the ordinary way.
+_HOMES = ("builtins", "collections", "array")
+
+
+@model(getattr, Where(_is_plain), str)
+def built_in_method(b: Builder, owner: Value, name: Value) -> Value | None:
+    assert owner.cls
+    found = (
+        b.watch.attribute(owner.cls, name.const)
+        if name.is_const and owner.cls not in (super, types.MethodType)
+        else None
+    )
+    return b.virtual(kinds.Method(found), owner) if type(found) is types.MethodDescriptorType else None

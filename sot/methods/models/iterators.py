@@ -1,0 +1,123 @@
+"""Ranges, and the iterators that stay virtual."""
+
+from __future__ import annotations
+
+import operator
+import types
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from sot.methods.lowlevel import primitives as p
+from sot.methods.support import ranges
+from sot.methods.translation import iteration, kinds, operations
+from sot.methods.translation.builder import Builder
+from sot.methods.translation.registry import INTS, model
+from sot.methods.translation.values import Iterating, Kind, Value
+from sot.variables.concrete.iterators import forward
+
+Stop = Callable[[Builder], None]
+
+
+@dataclass(frozen=True)
+class Range(Kind):
+    cls = range
+    has_identity: ClassVar[bool] = False
+    rebuild: ClassVar[Any] = range
+
+
+@model(range, INTS, INTS, INTS)
+def make_range(b: Builder, first: Value, second: Value | None = None, step: Value | None = None, /) -> Value:
+    parts = [first, second, step or b.const(1)] if second else [b.const(0), first, b.const(1)]
+    start, stop, step = (b.converted(each, int) for each in parts)
+    if step.const not in (1, -1):
+        b.guard(b.call(ranges.is_modest, start, stop, step))
+    return b.virtual(Range(), start, stop, step)
+
+
+@dataclass(frozen=True)
+class Counting(Iterating):
+    """Its fields are those of the range that is left."""
+
+    cls = type(iter(range(0)))
+
+    def rebuild(self, *fields: Any) -> Any:
+        return iter(range(*fields))
+
+    def next(self, b: Builder, iterator: Value, stop: Stop) -> Value:
+        start, end, step = b.heap[iterator].fields
+        stop(b.fork(b.call(ranges.is_empty, start, end, step)))
+        b.update(iterator, self, b.call(p.add, start, step), end, step)
+        return start
+
+
+@model(iter, range)
+def over_range(b: Builder, numbers: Value) -> Value:
+    kind, fields = b.contents(numbers)
+    if not kind:
+        fields = b.contents(make_range(b, *(b.call(ranges.part, numbers, k) for k in range(3))))[1]
+    return b.virtual(Counting(), *fields)
+
+
+@dataclass(frozen=True)
+class Forward(Iterating):
+    """Over a sequence that has models for its length and its items. Its fields are that and a position."""
+
+    cls: type
+
+    def rebuild(self, *fields: Any) -> Any:
+        return forward(*fields)
+
+    def next(self, b: Builder, iterator: Value, stop: Stop) -> Value:
+        sequence, index = b.heap[iterator].fields
+        ended = b.fork(b.call(p.negation, b.call(p.unsigned_less, index, operations.apply(b, len, sequence))))
+        ended.update(iterator, Exhausted(self.cls))
+        stop(ended)
+        item = operations.apply(b, operator.getitem, sequence, index)
+        b.update(iterator, self, sequence, b.call(p.add, index, 1))
+        return item
+
+
+@dataclass(frozen=True)
+class Exhausted(Iterating):
+    cls: type
+
+    def rebuild(self, *fields: Any) -> Any:
+        return iter(())
+
+    def next(self, b: Builder, iterator: Value, stop: Stop) -> Value:
+        stop(b.fork(b.const(True)))
+        return b.const(None)
+
+
+@model(iter, (list, tuple))
+def over_sequence(b: Builder, sequence: Value) -> Value:
+    assert sequence.cls
+    return b.virtual(Forward(type(iter(sequence.cls()))), b.boxed(sequence), b.const(0))
+
+
+@model(iter)
+def over_iterator(b: Builder, value: Value) -> Value | None:
+    return value if value.cls is types.GeneratorType or isinstance(b.contents(value)[0], Iterating) else None
+
+
+@dataclass(frozen=True)
+class Enumerating(Iterating):
+    cls = enumerate
+    rebuild: ClassVar[Any] = enumerate
+
+    def next(self, b: Builder, iterator: Value, stop: Stop) -> Value:
+        inner, count = b.heap[iterator].fields
+        item = iteration.next_of(b, inner, stop)
+        b.update(iterator, self, inner, b.call(p.add, count, 1))
+        return b.virtual(kinds.Tuple(), count, item)
+
+
+@model(enumerate, object, int)
+def make_enumerate(b: Builder, iterable: Value, start: Value | None = None) -> Value | None:
+    if start and start.cls is not int:
+        return None
+    start = b.unboxed(start or b.const(0))
+    b.guard(b.call(ranges.is_modest, start, 0, 1))
+    inner = operations.modelled(b, iter, [iterable])
+    return b.virtual(Enumerating(), inner, start) if isinstance(inner, Value) else None

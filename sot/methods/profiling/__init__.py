@@ -1,0 +1,1 @@
+"""Copies of functions that note what they meet."""

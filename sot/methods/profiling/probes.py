@@ -1,0 +1,111 @@
+"""What a profiled function calls as it runs. A probe is a list, so that CPython skips an empty one at little cost."""
+
+from __future__ import annotations
+
+import itertools
+import types
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+#: How many values a probe looks at when it is new, and after an exit.
+FIRST_LOOKS = 24
+#: Past this many classes or callees, a site is taken to have any.
+MOST_KINDS = 8
+
+
+class Big:
+    """Stands for the class of an int that needs more than 64 bits."""
+
+
+def class_of(value: Any) -> type:
+    cls = type(value)
+    return Big if cls is int and not -(1 << 63) < value < 1 << 63 else cls
+
+
+class Probe(list[None]):
+    """Notes the classes of one value."""
+
+    __slots__ = ("classes",)
+    __hash__ = object.__hash__  # type: ignore[assignment]
+    __eq__ = object.__eq__
+
+    def __init__(self) -> None:
+        self.classes: set[type] = set()
+        self.arm(FIRST_LOOKS)
+
+    def arm(self, looks: int) -> None:
+        self[:looks] = [None] * looks
+
+    def __call__(self, value: Any) -> Any:
+        del self[-1:]
+        if len(self.classes) <= MOST_KINDS:
+            self.classes.add(class_of(value))
+
+
+class Target(NamedTuple):
+    """What a call has been made of: the code and globals of a function, or else any callable."""
+
+    callee: Any
+    globals: dict[str, Any] | None = None
+    #: The class of what it was bound to, or None if it was not a method.
+    owner: type | None = None
+
+    @staticmethod
+    def of(callee: Any) -> Target:
+        """For what is no Python function. It keeps no instance alive, and so may have no callee."""
+        if type(callee) is types.BuiltinMethodType and not isinstance(callee.__self__, types.ModuleType | type | None):
+            owner = type(callee.__self__)
+            found = (vars(cls).get(callee.__name__) for cls in owner.__mro__)
+            methods = (each for each in found if type(each) is types.MethodDescriptorType)
+            return Target(
+                next((each for each in methods if each.__get__(callee.__self__) == callee), None), None, owner
+            )
+        is_lasting = type(callee) is types.BuiltinFunctionType and not isinstance(callee.__self__, type)
+        return Target(callee if is_lasting or issubclass(type(callee), type | types.MethodDescriptorType) else None)
+
+
+class CallProbe(Probe):
+    """Notes the callees of one call, and gives what is to be called instead. It stays armed if that is another."""
+
+    __slots__ = ("calls", "redirect", "targets")
+
+    def __init__(self, redirect: Callable[[types.FunctionType, int], Any]) -> None:
+        super().__init__()
+        self.redirect, self.calls = redirect, 0
+        self.targets: dict[tuple[int, bool], Target] = {}
+
+    def __call__(self, callee: Any) -> Any:
+        is_bound = type(callee) is types.MethodType
+        function = callee.__func__ if is_bound else callee
+        if type(function) is not types.FunctionType:
+            del self[-1:]
+            self._note(Target.of(callee))
+            return callee
+        self.calls += 1
+        if (id(function.__code__), is_bound) not in self.targets:
+            self._note(Target(function.__code__, function.__globals__, type(callee.__self__) if is_bound else None))
+        twin = self.redirect(function, self.calls)
+        if twin is None:
+            del self[-1:]
+            return callee
+        return types.MethodType(twin, callee.__self__) if is_bound else twin
+
+    def _note(self, target: Target) -> None:
+        if len(self.targets) <= MOST_KINDS:
+            self.targets.setdefault((id(target.callee), target.owner is not None), target)
+
+
+class Ticker:
+    """`tick` is a C function that gives False a number of times, and True from then on."""
+
+    def __init__(self) -> None:
+        self.tick = partial(next, iter(()), True)
+        self._wound, self._left = 0, itertools.repeat(False, 0)
+
+    def wind(self, ticks: int) -> int:
+        """Returns how many ticks have passed since the last time."""
+        passed = self._wound - self._left.__length_hint__()
+        self._wound, self._left = ticks, itertools.repeat(False, ticks)
+        self.tick.__setstate__((next, (self._left, True), None, None))  # type: ignore[attr-defined]
+        return passed

@@ -1,0 +1,139 @@
+"""What is known of one function's code from running it."""
+
+from __future__ import annotations
+
+import enum
+import types
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
+
+from sot.methods.profiling.probes import CallProbe, Probe, Ticker
+from sot.opcodes.decoding import routes
+from sot.opcodes.decoding.flow import Flow
+from sot.opcodes.decoding.instructions import Opcode
+
+#: The instructions whose result the translator cannot work out from their operands.
+_PROBED = frozenset(
+    Opcode[name]
+    for name in """LOAD_GLOBAL LOAD_ATTR LOAD_DEREF BINARY COMPARE_TO_BOOL CONTAINS BINARY_SUBSCR BINARY_SLICE CALL
+    CALL_FUNCTION_EX FOR_ITER""".split()
+)
+
+
+class Host(Protocol):
+    """What profiled code calls."""
+
+    def twin_of(self, function: types.FunctionType, calls: int) -> Any: ...
+    def wants(self, point: Point) -> bool: ...
+    def carry_on(self, outcome: Any) -> Any: ...
+
+
+class Guess(enum.Enum):
+    """What an exit can show to be wrong."""
+
+    #: That a model serves the instruction.
+    MODEL = enum.auto()
+    #: The class of an operand, or of a result.
+    OPERAND = enum.auto()
+    RESULT = enum.auto()
+    #: That of what a function returns.
+    RETURN = enum.auto()
+    #: That a float which gains or loses its box is no NaN, or that an int among floats is small.
+    NUMBER = enum.auto()
+    #: That the instruction never runs.
+    UNREACHED = enum.auto()
+    #: That there is room for another call.
+    DEPTH = enum.auto()
+    #: That no global, class or function has changed, and that nothing is raised.
+    NOTHING = enum.auto()
+
+
+class Blame(NamedTuple):
+    profile: Profile
+    pc: int
+    guess: Guess
+
+
+@dataclass(eq=False)
+class Point(Ticker):
+    """The start of a function or the head of a loop, where native code may take over."""
+
+    profile: Profile
+    pc: int
+    #: Which slots of the stack hold a NULL, from the bottom. None if the frame cannot be handed over.
+    nulls: list[bool] | None
+    #: For each of the frame's values.
+    probes: list[Probe] = field(default_factory=list)
+    #: Its native code, by which values are missing.
+    units: dict[tuple[bool, ...], Any] = field(default_factory=dict)
+    #: When it was first reached. An outer loop is reached before those in it.
+    order: int = 0
+    interval: int = 16
+
+    def __post_init__(self) -> None:
+        Ticker.__init__(self)
+
+    def sample(self, values: Sequence[Any]) -> None:
+        self.probes = self.probes or [Probe() for _ in values]
+        for probe, value in zip(self.probes, values, strict=True):
+            probe(value)
+
+
+class Profile:
+    def __init__(self, flow: Flow, namespace: dict[str, Any], host: Host) -> None:
+        self.flow, self.globals, self.host = flow, namespace, host
+        #: Whether it is a polyfill, which stands for C code. One is always inlined, and never profiled.
+        self.is_ours = str(namespace.get("__name__")).startswith("sot.")
+        #: For each instruction, a probe for each of its results from the top down.
+        self.results: dict[int, list[Probe]] = {}
+        self.calls: dict[int, CallProbe] = {}
+        self.returned = Probe()
+        for pc, each in enumerate(flow.instructions):
+            if each.op in _PROBED:
+                self.results[pc] = [Probe()]
+            elif each.op is Opcode.UNPACK:
+                self.results[pc] = [
+                    Probe() for _ in range(each.arg[0] + (0 if each.arg[1] is None else 1 + each.arg[1]))
+                ]
+            elif each.op is Opcode.RETURN and each.arg:
+                self.returned(*each.arg)
+            if each.op is Opcode.CALL:
+                self.calls[pc] = CallProbe(host.twin_of)
+        #: Whether it has been run from its start, so that what no probe has seen is rare.
+        self.has_run = False
+        #: The guesses that are not made again.
+        self.refuted: set[tuple[int, Guess]] = set()
+        self.failures = Counter[tuple[int, Guess]]()
+        #: Its profiled copies.
+        self.codes: dict[Any, types.CodeType] = {}
+
+    @cached_property
+    def route(self) -> routes.Route:
+        return routes.Route(self.flow, 0, (), range(len(self.flow.instructions)))
+
+    @cached_property
+    def points(self) -> dict[int, Point]:
+        found = {}
+        for pc in {0, *self.flow.loops}:
+            stack = self.route.stacks[self.flow.instructions[pc].raw or 0]
+            can_stop = not self.flow.is_generator and self.route.can_stop(pc, stack)
+            found[pc] = Point(self, pc, [bool(slot) for slot in stack] if can_stop else None)
+        return found
+
+    def probes(self) -> Iterator[Probe]:
+        yield from (probe for probes in self.results.values() for probe in probes)
+        yield from self.calls.values()
+        yield self.returned
+
+    def is_unreached(self, pc: int) -> bool:
+        if not self.has_run or (pc, Guess.UNREACHED) in self.refuted:
+            return False
+        if pc in self.calls:
+            return not self.calls[pc].targets
+        return any(not probe.classes for probe in self.results.get(pc, ()))
+
+    def hook(self, point: Point) -> Callable[[], bool]:
+        return types.MethodType(self.host.wants, point)

@@ -1,0 +1,150 @@
+"""Writes the profiled copies of a function: its *twin*, which is called as it is, and those that resume it.
+
+At a point, a copy may stop with `(PAUSED, point, *values)`. One that resumes returns that. A twin has nobody to return
+it to, so it calls the host, and returns the result.
+"""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Sequence
+from typing import Any
+
+from sot.methods.profiling.probes import Probe
+from sot.methods.profiling.profiles import Point, Profile
+from sot.opcodes.decoding.decode import VERSION
+from sot.opcodes.decoding.instructions import Handler, Opcode, Raw
+from sot.opcodes.resume import SPARE_CELL, Mode, Region, Writer, callee_slots
+from sot.variables.concrete.objects import EMPTY
+
+_JUMP_IF_FALSE = "POP_JUMP_IF_FALSE" if VERSION >= (3, 12) else "POP_JUMP_FORWARD_IF_FALSE"
+
+
+def twin(profile: Profile, function: types.FunctionType) -> types.FunctionType:
+    if (code := profile.codes.get(None)) is None:
+        original = profile.flow.code
+        code = profile.codes[None] = (
+            _Twin(profile, 0, Mode.FINISH, [True] * len(profile.flow.names))
+            .code()
+            .replace(
+                co_argcount=original.co_argcount,
+                co_posonlyargcount=original.co_posonlyargcount,
+                co_kwonlyargcount=original.co_kwonlyargcount,
+                co_flags=original.co_flags,
+            )
+        )
+        profile.has_run = True
+    made = types.FunctionType(code, profile.globals, function.__name__, function.__defaults__, function.__closure__)
+    made.__kwdefaults__, made.__qualname__ = function.__kwdefaults__, function.__qualname__
+    return made
+
+
+def resumption(profile: Profile, pc: int, mode: Mode, values: Sequence[Any]) -> Any:
+    """As `resume_function`."""
+    key = pc, mode, tuple([value is EMPTY for value in values])
+    if (code := profile.codes.get(key)) is None:
+        code = profile.codes[key] = _Profiled(profile, *key).code()
+    return types.FunctionType(code, profile.globals, None, None, (SPARE_CELL,) * len(code.co_freevars))
+
+
+class _Profiled(Writer):
+    def __init__(self, profile: Profile, pc: int, mode: Mode, empty: Sequence[bool]) -> None:
+        self.profile = profile
+        super().__init__(profile.flow, pc, mode, empty, Region(frozenset()))
+
+    def lay_out(self, pc: int, mode: Mode, region: Region) -> None:
+        self.prologue()
+        if mode is Mode.WAIT:
+            self.wait()
+        else:
+            self.emit("JUMP_FORWARD", target=self.start.raw)
+        self.body()
+
+    def body(self) -> None:
+        profile, flow, route = self.profile, self.flow, self.profile.route
+        callees = callee_slots(route, profile.calls)
+        for position, raw in enumerate(flow.raws):
+            self.label(position)
+            if (first := route.starts.get(position)) is not None:
+                self.start = flow.instructions[first]
+                if first in flow.loops:
+                    self.tick(profile.points[first], raw)
+                if self.start.op is Opcode.RETURN and not self.start.arg:
+                    self.probe(profile.returned, 1, raw)
+                if position in callees:
+                    (lower, _), above = callees[position]
+                    self.redirect(profile.calls[first], above + (1 if lower else 2), raw)
+            last = route.ends.get(position)
+            is_stepped = last is not None and self.start.null_at is not None
+            for each in self.start.step if is_stepped else (raw,):
+                self.copy(each)
+            for depth, probe in enumerate(profile.results.get(-1 if last is None else last, ()), 1):
+                self.probe(probe, depth, raw)
+            if is_stepped:
+                self.inserted(raw, ("PUSH_NULL", None), *[("SWAP", 2)] * bool(self.start.null_at))
+
+    def inserted(self, at: Raw, *instructions: tuple[str, Any]) -> None:
+        for name, arg in instructions:
+            self.copy(at._replace(name=name, arg=arg, target=None))
+
+    def calling(self, at: Raw) -> None:
+        """Calls the second item of the stack with the first."""
+        self.inserted(at, *[("PRECALL", 0)] * (VERSION < (3, 12)), ("CALL", 0))
+
+    def skip_unless(self, at: Raw, label: Any) -> None:
+        self.inserted(at, *[("TO_BOOL", None)] * (VERSION >= (3, 13)))
+        self.copy(at._replace(name=_JUMP_IF_FALSE, arg=None, target=label))
+
+    def probe(self, probe: Probe, depth: int, at: Raw) -> None:
+        self.inserted(at, ("CONSTANT", probe))
+        self.skip_unless(at, over := object())
+        self.inserted(at, ("CONSTANT", probe), ("COPY", depth + 1))
+        self.calling(at)
+        self.inserted(at, ("POP_TOP", None))
+        self.label(over)
+
+    def tick(self, point: Point, at: Raw) -> None:
+        over = object()
+        for test in (point.tick, self.profile.hook(point)):
+            pair = [("PUSH_NULL", None), ("CONSTANT", test)]
+            self.inserted(at, *(pair if VERSION < (3, 13) else pair[::-1]))
+            self.calling(at)
+            self.skip_unless(at, over)
+        if point.nulls is not None:
+            live, before = self.flow.live[point.pc], self.unbound
+            self.unbound = [True] * len(before)
+            self.stub(point, point.nulls, {slot for slot in range(len(before)) if live >> slot & 1})
+            self.unbound = before
+        self.label(over)
+
+
+class _Twin(_Profiled):
+    def lay_out(self, pc: int, mode: Mode, region: Region) -> None:
+        self.has_begun = False
+        if count := len(self.flow.code.co_freevars):
+            self.items.append(Raw("COPY_FREE_VARS", count))
+        if not self.flow.is_generator:
+            self.start = next(each for each in self.flow.instructions if each.step[-1].name == "RESUME")
+            self.emit("RESUME", 0)
+            self.has_begun = True
+            self.tick(self.profile.points[0], self.start.step[-1])
+        self.body()
+
+    def copy(self, raw: Raw) -> None:
+        super().copy(raw._replace(name="NOP", arg=None) if raw.name == "RESUME" and self.has_begun else raw)
+
+    def leave(self, depth: int) -> None:
+        at = self.start.step[-1]._replace(handler=None)
+        raised = object()
+        self.inserted(at, ("CONSTANT", self.profile.host.carry_on), ("SWAP", 2))
+        self.calling(at._replace(handler=Handler(raised, 0, False)))  # type: ignore[arg-type]
+        super().leave(depth)
+        # The frame that took over is in the traceback already, with the right line.
+        self.label(raised)
+        self.inserted(at, ("CONSTANT", _without_first_entry), ("SWAP", 2))
+        self.calling(at)
+        self.inserted(at, ("RERAISE", 0))
+
+
+def _without_first_entry(error: BaseException) -> BaseException:
+    return error.with_traceback(error.__traceback__ and error.__traceback__.tb_next)

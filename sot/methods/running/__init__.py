@@ -1,0 +1,1 @@
+"""Loads native code, enters it and takes its exits."""

@@ -1,0 +1,101 @@
+"""Takes an exit: CPython runs the rest of each frame in turn, from the innermost out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from sot.methods.emitter import Way
+from sot.methods.profiling import twins
+from sot.methods.profiling.profiles import Profile
+from sot.methods.translation import control, generic, kinds
+from sot.methods.translation.plans import Fixed, FramePlan, Handed, Recipe
+from sot.opcodes.resume import Mode, resume_function
+from sot.variables.concrete.objects import EMPTY
+
+#: It raises what it is given, and adds no frame to the traceback.
+_throw = kinds.Finished().rebuild().throw
+
+
+class Left(NamedTuple):
+    """What an entry returns that has taken an exit."""
+
+    way: Way
+    handed: list[Any]
+    error: BaseException | None
+
+
+def without_own_frames(error: BaseException) -> BaseException:
+    """The frame that goes on in CPython takes the place of these in the traceback."""
+    entry = error.__traceback__
+    while entry and (
+        str(entry.tb_frame.f_globals.get("__name__")).startswith("sot.methods.")
+        or any(each is generic.SITE for each in entry.tb_frame.f_code.co_consts[-1:])
+    ):
+        entry = entry.tb_next
+    return error.with_traceback(entry)
+
+
+class Frames:
+    """Those that an exit has left. `is_profiled` says whether they may hand themselves back."""
+
+    def __init__(self, left: Left, *, is_profiled: bool) -> None:
+        self.plans: list[FramePlan] = list(left.way.plan)
+        self.handed, self.is_profiled = left.handed, is_profiled
+        self.made: dict[int, Any] = {}
+
+    def value(self, recipe: Recipe) -> Any:
+        if type(recipe) is Fixed:
+            return recipe.value
+        if type(recipe) is Handed:
+            return self.handed[recipe.index]
+        if id(recipe) not in self.made:
+            self.made[id(recipe)] = recipe.make(*map(self.value, recipe.parts))  # type: ignore[union-attr, misc]
+        return self.made[id(recipe)]
+
+    def values(self, plan: FramePlan) -> list[Any]:
+        """As a resume function takes them."""
+        return list(map(self.value, (*plan.slots, *plan.stack[::-1])))
+
+    def run(self, error: BaseException | None, finish: Callable[[Any], Any]) -> Any:
+        """Gives what the outermost frame returns. `finish` makes the result of an inner frame of what that returns."""
+        returned: list[Any] = []
+        while True:
+            plan = self.plans.pop()
+            if plan.awaits and error:
+                continue
+            run = self._resuming(plan, returned, error)
+            returned, error = [], None
+            if plan.generator:
+                self.made[id(plan.generator)] = run()
+            elif not self.plans:
+                self.handed.clear()
+                self.made.clear()
+                return run()
+            else:
+                try:
+                    returned = [finish(run())]
+                except BaseException as raised:
+                    error = without_own_frames(raised)
+
+    def _resuming(self, plan: FramePlan, returned: list[Any], error: BaseException | None) -> Callable[[], Any]:
+        profile, pc, values, mode = plan.profile, plan.pc, self.values(plan), Mode.FINISH
+        instruction, count = profile.flow.instructions[pc], len(plan.slots)
+        if error:
+            mode = Mode.WAIT
+            values.insert(count, partial(_throw, error))
+        elif plan.awaits:
+            values[0] = returned.pop()
+        elif returned:
+            top = returned[: instruction.keeps_result]
+            if instruction.null_at is not None:
+                top.insert(instruction.null_at, EMPTY)
+            pc, values[count:count] = control.after(profile, pc), top
+        return partial(self._function(profile, pc, mode, values), iter(values))
+
+    def _function(self, profile: Profile, pc: int, mode: Mode, values: list[Any]) -> Any:
+        is_lost = mode is Mode.WAIT and not profile.flow.instructions[pc].step[-1].handler
+        if self.is_profiled and not profile.is_ours and not is_lost:
+            return twins.resumption(profile, pc, mode, values)
+        return resume_function(profile.flow, profile.globals, pc, mode, values)

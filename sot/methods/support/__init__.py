@@ -1,0 +1,1 @@
+"""The routines that native code calls, written in the language of `lowlevel`."""

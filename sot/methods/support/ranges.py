@@ -1,0 +1,27 @@
+"""Ranges."""
+
+from __future__ import annotations
+
+from sot.methods.lowlevel.primitives import unsigned_less, word
+from sot.methods.lowlevel.routines import Fails, Obj, routine
+from sot.methods.support.layout import SIZE
+from sot.methods.support.objects import unbox_int
+
+_MODEST = 1 << 61
+
+
+@routine(inline=True)
+def is_modest(start: int, stop: int, step: int) -> bool:
+    """Whether counting along it cannot overflow."""
+    return step != 0 and unsigned_less((start + _MODEST) | (stop + _MODEST) | (step + _MODEST), 2 * _MODEST)
+
+
+@routine(inline=True)
+def is_empty(start: int, stop: int, step: int) -> bool:
+    return start >= stop if step > 0 else start <= stop
+
+
+@routine(fails=Fails.DECLINES)
+def part(numbers: Obj, index: int) -> int:
+    """Its start, stop or step."""
+    return unbox_int(word(numbers, SIZE + 8 * index))

@@ -1,0 +1,95 @@
+# mypy: disable-error-code="empty-body"
+"""Lists and tuples."""
+
+from __future__ import annotations
+
+from functools import cache
+
+from sot.methods.lowlevel.primitives import likely, set_word, unsigned_less, word
+from sot.methods.lowlevel.routines import (
+    FAILED,
+    Address,
+    CInt,
+    Effect,
+    Fails,
+    New,
+    Obj,
+    Routine,
+    external,
+    routine,
+    spread,
+)
+from sot.methods.support.control import PyList_New
+from sot.methods.support.layout import LIST_CAPACITY, LIST_ITEMS, SIZE, TUPLE_ITEMS
+from sot.methods.support.objects import held
+
+
+@external(Effect.ALLOCATES, Fails.DECLINES)
+def PyTuple_New(size: int) -> New: ...
+@external(Effect.GROWS, Fails.DECLINES)
+def PyList_Append(items: Obj, item: Obj) -> CInt: ...
+
+
+@routine(inline=True)
+def size(sequence: Obj) -> int:
+    return word(sequence, SIZE)
+
+
+@routine(inline=True)
+def tuple_item(items: Obj, index: int) -> Obj:
+    """For an index that is known to be in range."""
+    return word(items, TUPLE_ITEMS + 8 * index)
+
+
+@routine(fails=Fails.DECLINES, inline=True)
+def position(index: int, length: int) -> int:
+    if likely(unsigned_less(index, length)):
+        return index
+    return index + length if unsigned_less(index + length, length) else FAILED
+
+
+@routine(inline=True)
+def list_slot(items: Obj, index: int) -> Address:
+    """For an index that is known to be in range."""
+    return word(items, LIST_ITEMS) + 8 * index
+
+
+@routine(inline=True)
+def list_item(items: Obj, index: int) -> Obj:
+    return word(list_slot(items, index))
+
+
+@routine(Effect.GROWS, Fails.DECLINES)
+def append(items: Obj, item: Obj) -> bool:
+    count = size(items)
+    if count >= word(items, LIST_CAPACITY):
+        return PyList_Append(items, item) == 0
+    set_word(list_slot(items, count), 0, held(item))
+    set_word(items, SIZE, count + 1)
+    return True
+
+
+@routine(Effect.ALLOCATES, Fails.DECLINES)
+def _new_tuple(items: int, count: int) -> New:
+    made = PyTuple_New(count)
+    for k in range(count if made else 0):
+        set_word(made, TUPLE_ITEMS + 8 * k, held(word(items, 8 * k)))
+    return made
+
+
+@routine(Effect.ALLOCATES, Fails.DECLINES)
+def _new_list(items: int, count: int) -> New:
+    made = PyList_New(count)
+    for k in range(count if made else 0):
+        set_word(list_slot(made, k), 0, held(word(items, 8 * k)))
+    return made
+
+
+@cache
+def tuple_of(count: int) -> Routine:
+    return spread(_new_tuple, ["Obj"] * count)
+
+
+@cache
+def list_of(count: int) -> Routine:
+    return spread(_new_list, ["Obj"] * count)

@@ -1,0 +1,1 @@
+"""From bytecode to blocks of calls of routines."""

@@ -1,0 +1,282 @@
+"""Calls: finds the callee, and for a Python function binds the arguments and inlines it or calls its procedure."""
+
+from __future__ import annotations
+
+import inspect
+import types
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from sot.methods.ir import Procedure, Role
+from sot.methods.lowlevel import primitives as p
+from sot.methods.lowlevel.routines import Effect, Fails
+from sot.methods.profiling.probes import Target
+from sot.methods.profiling.profiles import Guess, Profile
+from sot.methods.support import control as support
+from sot.methods.support import layout
+from sot.methods.translation import control, generic, kinds, merging, operations
+from sot.methods.translation.attempt import Attempt
+from sot.methods.translation.builder import Builder
+from sot.methods.translation.registry import MODELS
+from sot.methods.translation.values import NULL, Frame, Inline, Value
+from sot.methods.watch import MISSING
+
+#: A function is inlined at every call if it has this few instructions, and otherwise until its copies have this many.
+_SMALL, _COPIES = 48, 360
+_MOST_FRAMES, _MOST_TARGETS = 12, 4
+
+
+class Callee(NamedTuple):
+    function: Value
+    profile: Profile
+    #: Each gives None where it cannot be known.
+    default: Callable[[int], Value | None]
+    keyword_default: Callable[[str], Value | None]
+    cells: Callable[[], Sequence[Value]]
+
+
+def perform(
+    b: Builder, callee: Any, *args: Value, then: Callable[[Builder, Any], Value | Inline] | None = None
+) -> None:
+    """Ends an instruction that is a call of this callable. `then` makes its result of the call's outcome."""
+    for arm, outcome in operations.outcomes(b, callee, args, {}):
+        deliver(arm, then(arm, outcome) if then else outcome)
+
+
+def deliver(b: Builder, outcome: Value | Inline) -> None:
+    if isinstance(outcome, Value):
+        control.proceed(b, outcome)
+        return
+    if outcome.then:
+        # Frames that wait for the result are ordinary ones to the callee.
+        continuations = [_awaiting(b, polyfill, args) for polyfill, args in outcome.then[::-1]]
+        callee = _known(b, b.current(outcome.function))
+        given = callee and _bind(b, callee, outcome.args, outcome.kwargs)
+        if callee and given is not None and _inlines(b, callee.profile, given):
+            control.push_frame(b, control.first_frame(callee.profile, given), continuations)
+            return
+        result = generic.call(b, outcome.function, outcome.args, outcome.kwargs)
+        *waiting, first = continuations
+        control.push_frame(b, first._replace(slots=(result, *first.slots[1:]), awaits=False), waiting)
+        return
+    call(b, outcome.function, outcome.args, outcome.kwargs)
+
+
+def _awaiting(b: Builder, polyfill: Callable[..., Any], args: Sequence[Value]) -> Frame:
+    profile = b.attempt.program.followed(polyfill.__code__, polyfill.__globals__)
+    assert profile
+    return control.first_frame(profile, [NULL, *args])._replace(awaits=True)
+
+
+def call(b: Builder, function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -> None:
+    """Ends an instruction with a call of any value."""
+    function = b.current(function)
+    if function.is_const and (other := b.attempt.program.substitute(function.const)) is not function.const:
+        function = b.const(other)
+    kind, fields = b.contents(function)
+    real = function.const
+    if isinstance(kind, kinds.Method):
+        call(b, b.const(kind.function), [*fields, *args], kwargs)
+    elif type(real) is types.MethodType:
+        call(b, b.const(real.__func__), [b.const(real.__self__), *args], kwargs)
+    elif function.is_const and (target := Target.of(real)).owner and target.callee and id(real) not in MODELS:
+        call(b, b.const(target.callee), [b.const(real.__self__), *args], kwargs)
+    elif type(real) is types.FunctionType or isinstance(kind, kinds.Function):
+        if function.is_const and (outcome := operations.modelled(b, real, args, kwargs)):
+            deliver(b, outcome)
+        else:
+            _call_python(b, function, _known(b, function), args, kwargs)
+    elif function.is_const:
+        for arm, outcome in operations.outcomes(b, real, args, kwargs):
+            deliver(arm, outcome)
+    else:
+        _call_unknown(b, function, args, kwargs)
+
+
+def _known(b: Builder, function: Value) -> Callee | None:
+    kind, fields = b.contents(function)
+    if isinstance(kind, kinds.Function):
+        profile = b.attempt.program.followed(kind.code, kind.namespace)
+        defaults = items_of(b, fields[0]) or ()
+        cells = () if fields[3].const is None else items_of(b, fields[3])
+        if profile is None or cells is None:
+            return None
+        return Callee(
+            function, profile, lambda k: defaults[-k] if k <= len(defaults) else None, lambda name: None, lambda: cells
+        )
+    real = function.const
+    if type(real) is not types.FunctionType or not (
+        profile := b.attempt.program.followed(real.__code__, real.__globals__)
+    ):
+        return None
+    if not profile.is_ours:
+        b.watch.code_of(real)
+
+    def default(k: int) -> Value | None:
+        values = b.watch.field(real, layout.FUNCTION_DEFAULTS) or ()
+        return b.const(values[-k]) if k <= len(values) else None
+
+    def keyword_default(name: str) -> Value | None:
+        values = b.watch.field(real, layout.FUNCTION_DEFAULTS + 8)
+        return None if not values or (value := b.watch.item(values, name)) is MISSING else b.const(value)
+
+    return Callee(function, profile, default, keyword_default, lambda: [b.const(x) for x in real.__closure__ or ()])
+
+
+def items_of(b: Builder, value: Value) -> Sequence[Value] | None:
+    """Those of a tuple that is virtual or constant."""
+    kind, fields = b.contents(value)
+    if isinstance(kind, kinds.Tuple):
+        return fields
+    return [b.const(each) for each in value.const] if type(value.const) is tuple else None
+
+
+def _call_unknown(b: Builder, function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -> None:
+    """Tests for each callee that the call has had."""
+    probe = b.profile.calls.get(b.pc)
+    targets = list(probe.targets.values()) if probe and b.may_guess(Guess.OPERAND) and not function.is_virtual else []
+    if not 0 < len(targets) <= _MOST_TARGETS or not all(each.callee for each in targets):
+        if outcome := operations.modelled(b, generic.CALL, [function, *args], kwargs):
+            deliver(b, outcome)
+        else:
+            control.proceed(b, generic.call(b, function, args, kwargs))
+        return
+    for target in targets:
+        test = _is_target(b, function, target)
+        if target is targets[-1]:
+            b.guard(test, Guess.OPERAND)
+        _call_target(b if target is targets[-1] else b.fork(test), function, target, args, kwargs)
+
+
+def _is_target(b: Builder, function: Value, target: Target) -> Value:
+    if target.globals is not None:
+        return b.call(
+            support.is_function, function, b.const(target.callee), b.const(target.globals), bool(target.owner)
+        )
+    if target.owner:
+        return b.call(support.is_built_in_method, function, b.const(target.callee))
+    return b.call(p.is_same, function, b.const(target.callee))
+
+
+def _call_target(
+    b: Builder, function: Value, target: Target, args: Sequence[Value], kwargs: Mapping[str, Value]
+) -> None:
+    if target.owner:
+        is_built_in = target.globals is None
+        owner = b.call(support.field, function, layout.RECEIVER if is_built_in else layout.METHOD_SELF)
+        args = [Value(owner.register, hint=frozenset({target.owner})), *args]
+        function = b.const(target.callee) if is_built_in else b.call(support.field, function, layout.METHOD_FUNCTION)
+    if target.globals is None:
+        call(b, b.const(target.callee), args, kwargs)
+        return
+    profile = b.attempt.program.followed(target.callee, target.globals)
+
+    def default(k: int) -> Value:
+        return b.call(support.default_of, function, k)
+
+    def cells() -> list[Value]:
+        closure = b.call(support.field, function, layout.FUNCTION_CLOSURE)
+        places = range(layout.TUPLE_ITEMS, layout.TUPLE_ITEMS + 8 * len(target.callee.co_freevars), 8)
+        return [b.call(support.field, closure, offset, cls=types.CellType) for offset in places]
+
+    _call_python(b, function, profile and Callee(function, profile, default, lambda name: None, cells), args, kwargs)
+
+
+def _bind(b: Builder, callee: Callee, args: Sequence[Value], kwargs: Mapping[str, Value]) -> list[Value] | None:
+    """The values of the parameters and then the cells. None if CPython must bind them, or refuse to."""
+    code = callee.profile.flow.code
+    count, is_variadic = code.co_argcount, bool(code.co_flags & inspect.CO_VARARGS)
+    names = code.co_varnames[: count + code.co_kwonlyargcount]
+    open_names = names[max(min(len(args), count), code.co_posonlyargcount) :]
+    if (
+        code.co_flags & inspect.CO_VARKEYWORDS
+        or (len(args) > count and not is_variadic)
+        or kwargs.keys() - set(open_names)
+    ):
+        return None
+    given = list(args[:count])
+    for k in range(len(given), len(names)):
+        value = kwargs.get(names[k]) or (callee.default(count - k) if k < count else callee.keyword_default(names[k]))
+        if value is None:
+            return None
+        given.append(value)
+    return [*given, *([b.virtual(kinds.Tuple(), *args[count:])] if is_variadic else []), *callee.cells()]
+
+
+def _call_python(
+    b: Builder, function: Value, callee: Callee | None, args: Sequence[Value], kwargs: Mapping[str, Value]
+) -> None:
+    given = _bind(b, callee, args, kwargs) if callee and b.may_guess(Guess.MODEL) else None
+    if callee is None or given is None:
+        control.proceed(b, generic.call(b, function, args, kwargs))
+    elif (profile := callee.profile).flow.is_generator:
+        code = profile.flow.code
+        is_plain = len(given) == code.co_argcount + len(code.co_freevars)
+        if is_plain and kinds.can_be_virtual(profile) and profile not in _active(b):
+            control.proceed(b, b.virtual(kinds.Unstarted(profile), function, *given))
+        else:
+            control.proceed(b, generic.call(b, function, args, kwargs))
+    elif _inlines(b, profile, given):
+        control.push_frame(b, control.first_frame(profile, given))
+    else:
+        _call_procedure(b, profile, given)
+
+
+def _active(b: Builder) -> list[Profile]:
+    return [*(frame.profile for frame in b.outer), b.profile]
+
+
+def _inlines(b: Builder, profile: Profile, given: Sequence[Value]) -> bool:
+    attempt, size = b.attempt, len(profile.flow.instructions)
+    if profile.flow.is_generator:
+        return False
+    if profile.is_ours:
+        return True
+    if profile in _active(b):
+        attempt.learn(attempt.lessons.apart, profile)
+    if profile in attempt.lessons.apart or len(b.outer) >= _MOST_FRAMES:
+        return False
+    saves_objects = any(value.is_virtual and b.heap[value].kind.has_identity for value in map(b.current, given))
+    if size > _SMALL and attempt.inlined[profile] and attempt.inlined[profile] + size > _COPIES * (1 + saves_objects):
+        return False
+    attempt.inlined[profile] += size
+    return True
+
+
+def _call_procedure(b: Builder, profile: Profile, given: Sequence[Value]) -> None:
+    attempt = b.attempt
+    given = [b.boxed(each) if b.current(each).is_virtual else each for each in given]
+    forms = [merging.form_of(b.current(each)) for each in given]
+    mixes = (0, Guess.NUMBER) not in profile.refuted and b.may_guess(Guess.NUMBER)
+    known = attempt.lessons.signatures.get(profile, forms)
+    forms = attempt.lessons.signatures[profile] = [
+        merging.joined(*pair, mixes_numbers=mixes) for pair in zip(known, forms)
+    ]
+    attempt.has_learned |= profile in attempt.procedures and forms != known
+    procedure = attempt.procedures.get(profile) or _begin(attempt, profile)
+    values = [merging.passed(b, each, form) for each, form in zip(given, forms)]
+    registers = [each for value in values for each in merging.registers_of(value)]
+    outcome = Value(b.emit(procedure, registers, "Pair", Effect.MUTATES, Fails.NEVER, Guess.NOTHING))
+    status = b.call(p.status_of, outcome)
+    left = b.fork(b.call(p.unequal, status, support.Status.RETURNED.value))
+    left.call(support.has_not_raised, left.call(p.unequal, status, support.Status.RAISED.value))
+    control.leave_after(left, left.call(p.object_in, outcome))
+    if procedure.returns is None:
+        control.proceed(b, b.call(p.object_in, outcome))
+    else:
+        bits = b.call(p.bits_in, outcome)
+        control.proceed(b, b.call(p.from_bits, bits) if procedure.returns is float else bits)
+
+
+def _begin(attempt: Attempt, profile: Profile) -> Procedure:
+    classes = profile.returned.classes
+    is_sure = classes in ({int}, {float}) and not any(guess is Guess.RETURN for _, guess in profile.refuted)
+    procedure = Procedure(f"function{len(attempt.procedures)}", next(iter(classes)) if is_sure else None)
+    attempt.procedures[profile], block = procedure, attempt.block(procedure)
+    given = [merging.parameter(attempt, form, Role.PLAIN) for form in attempt.lessons.signatures[profile]]
+    block.parameters = [each for value in given for each in merging.registers_of(value)]
+    b = Builder(attempt, procedure, block, control.first_frame(profile, given))
+    b.guard(b.call(support.has_room), Guess.DEPTH)
+    control.poll(b, b.call(support.count_call))
+    control.go_to(b, 0)
+    return procedure

@@ -1,0 +1,102 @@
+"""Moves a builder from one instruction to the next, and into and out of frames."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Sequence
+
+from sot.methods.lowlevel import primitives as p
+from sot.methods.profiling.profiles import Guess, Profile
+from sot.methods.support import control
+from sot.methods.translation.builder import Builder, hint_of
+from sot.methods.translation.values import NULL, Frame, Value
+from sot.opcodes.decoding.instructions import Instruction, Opcode
+
+
+def instruction_of(b: Builder) -> Instruction:
+    return b.profile.flow.instructions[b.pc]
+
+
+def go_to(b: Builder, pc: int | None, results: Sequence[Value] = ()) -> None:
+    """Ends the instruction, whose `results` are on the stack, and leaves the builder to wait at `pc`."""
+    assert pc is not None
+    site, target = (b.profile, b.pc), b.profile.flow.instructions[pc]
+    b.pc = target.arg if target.op is Opcode.LATCH else pc
+    b.stack, results = list(map(b.current, b.stack)), list(map(b.current, results))
+    b.begin(site)
+    if b.has_called:
+        b.has_called = False
+        b.call(control.is_unchanged, b.const(b.watch.rows), guess=Guess.NOTHING)
+    probes = site[0].results.get(site[1], ())
+    for k, value in enumerate(results):
+        b.speculate(value, hint_of(probes[k].classes) if probes else frozenset())
+    if target.op is Opcode.LATCH:
+        b.trips = b.call(p.add, b.trips, 1)
+        poll(b, b.trips)
+    b.attempt.ready.append(b)
+
+
+def poll(b: Builder, count: Value) -> None:
+    b.begin()
+    b.call(control.poll, count, b.const(b.watch.rows))
+    b.has_called = False
+
+
+def _push(b: Builder, results: Sequence[Value]) -> Sequence[Value]:
+    instruction = instruction_of(b)
+    results = results if instruction.keeps_result else ()
+    b.stack += results[::-1]
+    if instruction.null_at is not None:
+        b.stack.insert(len(b.stack) - instruction.null_at, NULL)
+    return results
+
+
+def proceed(b: Builder, *results: Value) -> None:
+    """Pushes the results, of which the first is the top, and goes on."""
+    go_to(b, instruction_of(b).next, _push(b, results))
+
+
+def leave_after(b: Builder, result: Value) -> None:
+    """CPython goes on from the next instruction."""
+    _push(b, [result])
+    b.pc = after(b.profile, b.pc)
+    b.begin()
+    b.leave(Guess.NOTHING)
+
+
+def after(profile: Profile, pc: int) -> int:
+    following = profile.flow.instructions[pc].next
+    assert following is not None
+    target = profile.flow.instructions[following]
+    return int(target.arg) if target.op is Opcode.LATCH else following
+
+
+def push_frame(b: Builder, frame: Frame, between: Sequence[Frame] = ()) -> None:
+    live = b.profile.flow.live[b.pc]
+    b.slots = [value if live >> slot & 1 else NULL for slot, value in enumerate(b.slots)]
+    b.outer = (*b.outer, b.frame, *between)
+    b.switch_to(frame._replace(slots=tuple(map(b.current, frame.slots))))
+    go_to(b, frame.pc)
+
+
+def pop_frame(b: Builder) -> Frame:
+    *outer, caller = b.outer
+    b.outer = tuple(outer)
+    b.switch_to(caller)
+    return caller
+
+
+def give_back(b: Builder, result: Value) -> None:
+    """Returns from an inlined frame."""
+    if pop_frame(b).awaits:
+        b.slots[0] = b.current(result)
+        go_to(b, b.pc)
+    else:
+        proceed(b, result)
+
+
+def first_frame(profile: Profile, given: Sequence[Value]) -> Frame:
+    """From the values of its parameters, and then the cells of its closure."""
+    code: types.CodeType = profile.flow.code
+    count = len(given) - len(code.co_freevars)
+    return Frame(profile, 0, (*given[:count], *[NULL] * (len(profile.flow.names) - len(given)), *given[count:]))

@@ -1,0 +1,90 @@
+"""Has CPython do an operation that no model serves.
+
+Unless it is one of Python's own data, the call is made from a *site*: a tiny function with the user's file, line and
+globals, which is what warnings and logging then see.
+"""
+
+from __future__ import annotations
+
+import array
+import collections
+import operator
+import types
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+from sot.methods.profiling.probes import Big
+from sot.methods.translation.attempt import Opaque
+from sot.methods.translation.builder import Builder
+from sot.methods.translation.values import Value
+
+#: The callable of which a call of an unknown object is a call, for models.
+CALL = operator.call
+#: Among the constants of a site's code.
+SITE = "a site of native code"
+DATA = frozenset(
+    {int, Big, float, complex, bool, str, bytes, bytearray, type(None), tuple, list, dict, set, frozenset, range, slice}
+    | {collections.deque, collections.defaultdict, collections.Counter, collections.OrderedDict, array.array}
+)
+#: The modules whose functions and methods only work on data.
+_DATA_MODULES = frozenset(
+    "builtins math cmath operator _operator itertools _functools collections _collections _heapq _bisect random "
+    "_random array copy numpy".split()
+)
+_NOT_FOR_DATA = frozenset("open input eval exec compile breakpoint __import__".split())
+
+
+def _module_of(callee: Any) -> str:
+    owner = getattr(callee, "__objclass__", callee)
+    return str(getattr(owner, "__module__", None) or type(getattr(owner, "__self__", owner)).__module__).partition(".")[
+        0
+    ]
+
+
+def _is_for_data(callee: Any) -> bool:
+    return _module_of(callee) in _DATA_MODULES and getattr(callee, "__name__", "") not in _NOT_FOR_DATA
+
+
+def note_opaque(b: Builder, reason: str) -> None:
+    frames = [(x.profile, x.pc) for x in (*b.outer, b.frame) if not x.profile.is_ours]
+    b.attempt.opaque.append(Opaque(*frames[-1], reason))
+
+
+def call(b: Builder, callee: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
+    is_built_in = type(callee.const) in (types.BuiltinFunctionType, types.MethodDescriptorType, type)
+    is_for_data = callee.is_const and _is_for_data(callee.const)
+    if not is_for_data and not (
+        isinstance(callee.const, type) and callee.const.__flags__ & 1 << 9 and callee.const.__module__ != "_io"
+    ):
+        name = getattr(callee.const, "__qualname__", "a function")
+        note_opaque(b, f"CPython runs {name}()")
+    operands = args[:1] if callee.const in _ON_CONTAINERS or type(callee.const) is types.MethodDescriptorType else args
+    if is_built_in and is_for_data and all(each.classes and each.classes <= DATA for each in operands):
+        return b.invoke(callee, args, kwargs)
+    names = [f"v{k}" for k in range(len(args) + len(kwargs))]
+    listed = [*names[: len(args)], *(f"**{{{key!r}: {name}}}" for key, name in zip(kwargs, names[len(args) :]))]
+    return run(b, f"def site(f, {', '.join(names)}): return f({', '.join(listed)})", callee, *args, *kwargs.values())
+
+
+_ON_CONTAINERS: list[Callable[..., Any]] = [operator.getitem, operator.setitem, operator.delitem, operator.contains]
+
+
+def run(b: Builder, source: str, *args: Value) -> Value:
+    """Calls the one-line function `site` that the source defines."""
+    profile, pc = next((x.profile, x.pc) for x in (b.frame, *b.outer[::-1]) if not x.profile.is_ours)
+    home, template = profile.flow.code, _compiled(source)
+    code = template.replace(
+        co_filename=home.co_filename,
+        co_name=home.co_name,
+        co_qualname=home.co_qualname,
+        co_firstlineno=profile.flow.instructions[pc].lineno,
+        co_consts=(*template.co_consts, SITE),
+    )
+    return b.invoke(types.FunctionType(code, profile.globals), args)
+
+
+@cache
+def _compiled(source: str) -> types.CodeType:
+    exec(source, names := {})  # type: ignore[var-annotated]
+    return names["site"].__code__  # type: ignore[no-any-return]

@@ -1,0 +1,104 @@
+"""The step of a `for` loop. A virtual generator runs inlined, as a frame above its consumer's."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from sot.methods.lowlevel import primitives as p
+from sot.methods.profiling.profiles import Guess
+from sot.methods.support import objects, sequences
+from sot.methods.translation import calls, control, kinds, operations
+from sot.methods.translation.builder import Builder
+from sot.methods.translation.control import go_to, instruction_of
+from sot.methods.translation.values import NULL, Frame, Iterating, Value
+from sot.opcodes.decoding.decode import ITERATOR_DEPTH
+from sot.opcodes.decoding.instructions import Opcode
+
+
+def step(b: Builder, _: Any) -> None:
+    iterator = b.stack[-ITERATOR_DEPTH]
+    kind, fields = b.contents(iterator)
+    if isinstance(kind, kinds.Finished):
+        _stop(b)
+    elif isinstance(kind, kinds.Unstarted | kinds.Suspended):
+        frame = _started(b, kind, fields) if isinstance(kind, kinds.Unstarted) else _woken(b, kind, fields)
+        b.update(iterator, kinds.Running())
+        control.push_frame(b, frame._replace(generator=iterator))
+    else:
+        _give(b, next_of(b, iterator, _stop))
+
+
+def next_of(b: Builder, iterator: Value, stop: Any) -> Value:
+    """As `Iterating.next`, for any iterator."""
+    kind, _ = b.contents(iterator)
+    if isinstance(kind, Iterating) and b.may_guess(Guess.MODEL):
+        return kind.next(b, b.current(iterator), stop)
+    item = operations.modelled(b, objects.next_item, [iterator])
+    item = item if isinstance(item, Value) else b.call(objects.next_item, iterator)
+    stop(b.fork(b.call(p.is_same, item, b.const(objects.DONE))))
+    return item
+
+
+def _stop(b: Builder) -> None:
+    instruction = instruction_of(b)
+    b.pop(instruction.arg)
+    b.checkpoint = None
+    go_to(b, instruction.target)
+
+
+def _give(b: Builder, item: Value) -> None:
+    following = b.profile.flow.instructions[b.pc + 1]
+    assert following.op is Opcode.JUMP_IF_DONE
+    b.stack.append(item)
+    go_to(b, following.next, [item])
+
+
+def _started(b: Builder, kind: kinds.Unstarted, fields: tuple[Value, ...]) -> Frame:
+    instructions, frame = kind.profile.flow.instructions, control.first_frame(kind.profile, fields[1:])
+    slots, start = list(frame.slots), next(pc for pc, x in enumerate(instructions) if x.op is Opcode.RETURN_GENERATOR)
+    for each in instructions[:start]:
+        if each.op is Opcode.MAKE_CELL:
+            slots[each.arg] = b.virtual(kinds.Cell(), slots[each.arg])
+    return Frame(kind.profile, start + 1, tuple(slots), (b.const(None),))
+
+
+def _woken(b: Builder, kind: kinds.Suspended, fields: tuple[Value, ...]) -> Frame:
+    count = len(kind.profile.flow.names)
+    return Frame(kind.profile, kind.pc + 1, fields[:count], (*fields[count:], b.const(None)))
+
+
+def give_item(b: Builder, _: Any) -> None:
+    item, generator, live = b.stack.pop(), b.generator, b.profile.flow.live[b.pc]
+    assert generator
+    slots = [value if live >> slot & 1 else NULL for slot, value in enumerate(b.slots)]
+    b.update(generator, kinds.Suspended(b.profile, b.pc), *slots, *b.stack)
+    control.pop_frame(b)
+    _give(b, item)
+
+
+def finish_generator(b: Builder) -> None:
+    assert b.generator
+    b.update(b.generator, kinds.Finished())
+    control.pop_frame(b)
+    _stop(b)
+
+
+def unpacked(b: Builder, value: Value, count: int) -> list[Value] | None:
+    """The items, if it is a sequence that must have that many."""
+    if (items := calls.items_of(b, value)) is not None:
+        return list(items) if len(items) == count else None
+    classes = b.current(value).classes - {type(None)}
+    if len(classes) != 1 or not (b.may_guess(Guess.MODEL) and b.may_guess(Guess.OPERAND)):
+        return None
+    (cls,) = classes
+    if issubclass(cls, tuple) and b.watch.attribute(cls, "__iter__") is tuple.__iter__:
+        kind, fields = b.contents(value)
+        if kind:
+            return list(fields) if len(fields) == count else None
+        b.guard(b.call(p.equal, b.call(sequences.size, b.expect(value, cls)), count))
+        return [b.call(sequences.tuple_item, value, k) for k in range(count)]
+    if cls not in (list, str, bytes):
+        return None
+    b.guard(b.call(p.equal, b.expect(operations.apply(b, len, b.expect(value, cls)), int), count))
+    return [operations.apply(b, operator.getitem, value, b.const(k)) for k in range(count)]

@@ -1,0 +1,123 @@
+"""Chooses the code for a call of a known callable: a model's for each class that has one, or else CPython's."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from sot.methods.lowlevel import primitives as p
+from sot.methods.profiling.probes import Big
+from sot.methods.profiling.profiles import Guess
+from sot.methods.support import objects
+from sot.methods.translation import generic
+from sot.methods.translation.builder import Builder
+from sot.methods.translation.registry import CONSTRUCT, MODELS, Model, Outcome, matches
+from sot.methods.translation.values import Inline, Number, Value
+
+#: With more classes than this, an operand is left to CPython.
+_MOST_CASES = 6
+_NONE = type(None)
+
+
+def _models(b: Builder, callee: Any, args: Sequence[Value], kwargs: Mapping[str, Value]) -> list[Model]:
+    return [each for each in MODELS.get(id(callee), ()) if each.takes(args, kwargs)] if b.may_guess(Guess.MODEL) else []
+
+
+def likely(b: Builder, value: Value) -> type | None:
+    """Its class, or the one to `expect`."""
+    value = b.current(value)
+    if value.cls or not b.may_guess(Guess.OPERAND):
+        return value.cls
+    if value.hint == {int, float}:
+        return Number
+    return next(iter(value.hint)) if len(value.hint) == 1 and Big not in value.hint else None
+
+
+def modelled(b: Builder, callee: Any, args: Sequence[Value], kwargs: Mapping[str, Value] | None = None) -> Outcome:
+    """What the first model gives that serves these arguments, if any does."""
+    kwargs = kwargs or {}
+    for each in _models(b, callee, args, kwargs):
+        classes = {k: cls for k, pattern in each.demands(args) if (cls := likely(b, args[k])) and matches(pattern, cls)}
+        if len(classes) == len(list(each.demands(args))):
+            for k, cls in classes.items():
+                b.expect(args[k], cls)
+            named = {name: b.current(value) for name, value in kwargs.items()}
+            if (outcome := each.write(b, *map(b.current, args), **named)) is not None:
+                return outcome
+    return None
+
+
+def apply(b: Builder, callee: Any, *args: Value) -> Value:
+    """For a model that needs the result of another call."""
+    outcome = modelled(b, callee, args)
+    return outcome if isinstance(outcome, Value) else generic.call(b, b.const(callee), args, {})
+
+
+def truth(b: Builder, value: Value) -> Value:
+    if isinstance(outcome := modelled(b, operator.truth, [value]), Value):
+        return outcome
+    if b.current(value).classes <= generic.DATA:
+        return b.call(p.low_bit, b.call(objects.truth, value))
+    return b.call(objects.unbox_bool, generic.call(b, b.const(operator.truth), [value], {}))
+
+
+def cases(b: Builder, callee: Any, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Iterator[Builder]:
+    """Forks for each class that an argument may have and a model may serve. The last builder has all other classes."""
+    models = _models(b, callee, args, kwargs) if b.may_guess(Guess.OPERAND) else []
+    for k, value in enumerate(map(b.current, args)):
+        if value.cls or likely(b, value) or not 1 < len(value.hint) <= _MOST_CASES:
+            continue
+        served = [
+            cls for cls in _in_order(value.hint) if cls is not Big and any(_needs(b, x, args, k, cls) for x in models)
+        ]
+        if not served:
+            continue
+        # A None that no model serves is about to raise an error, as a rule.
+        is_closed = value.hint - {*served, _NONE} == set() and (_NONE in served or callee in _REFUSING_NONE)
+        is_closed |= value.hint == set(served)
+        for cls in served[: -1 if is_closed else None]:
+            arm = b.fork(b.has_class(value, cls))
+            arm.assume(value, cls)
+            yield from cases(arm, callee, args, kwargs)
+        if is_closed:
+            b.expect(value, served[-1])
+            yield from cases(b, callee, args, kwargs)
+        else:
+            b.replace(value, Value(value.register, hint=value.hint - set(served) | {object}))
+            yield b
+        return
+    yield b
+
+
+_REFUSING_NONE: set[Callable[..., Any]] = (
+    {getattr, setattr, iter, len, abs, min, max}
+    | {
+        getattr(operator, name)
+        for stem in "add sub mul truediv floordiv mod pow and or xor lshift rshift".split()
+        for name in (f"__{stem}__", f"__i{stem}__")
+    }
+    | {getattr(operator, name) for name in "lt le gt ge neg getitem setitem".split()}
+)
+
+
+def _needs(b: Builder, model: Model, args: Sequence[Value], position: int, cls: type) -> bool:
+    """Whether the model wants that class there, and may take the other arguments."""
+    demands = dict(model.demands(args))
+    possible = {k: {cls} if k == position else {*b.current(args[k]).classes, b.current(args[k]).cls} for k in demands}
+    return position in demands and all(any(x and matches(demands[k], x) for x in possible[k]) for k in demands)
+
+
+def _in_order(classes: frozenset[type]) -> list[type]:
+    """The same order in every process, so that the code is the same too."""
+    return sorted(classes, key=lambda cls: (cls is not _NONE, cls.__qualname__))
+
+
+def outcomes(
+    b: Builder, callee: Any, args: Sequence[Value], kwargs: Mapping[str, Value]
+) -> Iterator[tuple[Builder, Value | Inline]]:
+    for arm in cases(b, callee, args, kwargs):
+        outcome = modelled(arm, callee, args, kwargs)
+        if outcome is None and isinstance(callee, type):
+            outcome = modelled(arm, CONSTRUCT, [arm.const(callee), *args], kwargs)
+        yield arm, outcome or generic.call(arm, arm.const(callee), args, kwargs)
