@@ -62,6 +62,17 @@ def test_long_sums_are_as_exact_as_pairwise_ones(rest):
     np.testing.assert_allclose(found[1:3].T, np.broadcast_to([14_999, 4_999], (*rest, 2)), rtol=3e-7)
 
 
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+def test_a_nan_anywhere_in_a_row_is_its_extreme(dtype):
+    def extremes(x, starts):
+        rows = np.maximum.reduceat(x.ravel(), starts), np.minimum.reduceat(x.ravel(), starts)
+        return rows, x.max(axis=1), (1 / x).min(axis=1), x.max()
+
+    x = RNG.normal(size=(80, 70)).astype(dtype)
+    x[np.arange(70), np.arange(70)], x[70:73] = np.nan, [[np.inf], [-np.inf], [0]]
+    assert_same_as_python(extremes, x, np.arange(80) * 70, breaks=0)
+
+
 def test_counts_from_data_loops_and_writes():
     def ranks(keys):
         unique, counts = np.unique(keys, return_counts=True)

@@ -106,21 +106,25 @@ def is_fusable(node: Node, aliases: Aliases, target: Target) -> bool:
 def is_compensated(work: Segmented) -> bool:
     """Whether it sums floats, and has further axes for its vectors to run along."""
     kind = work.values.array
-    return work.ufunc is np.add and kind.dtype.kind in "fc" and not all(map(is_one, kind.shape[1:]))
+    return work.ufunc is np.add and kind.dtype.kind == "f" and not all(map(is_one, kind.shape[1:]))
 
 
 def fuses_segments(node: Node, work: Segmented, target: Target) -> bool:
-    """An index into an axis whose size is the constant 1 would be lost."""
     dtype = dtype_of(work.values)
-    if dtype not in target.dtypes or any(is_one(x.array.shape[0]) for x in (work.values, node.output)):
+    # Pairs of floats have no masked loads, and an index into an axis whose size is the constant 1 would be lost.
+    if dtype.kind == "c" or any(is_one(x.array.shape[0]) for x in (work.values, node.output)):
         return False
-    if work.ufunc is None or not target.has_kernel(node):
-        return target.has_kernel(node)
+    if dtype not in target.dtypes or not target.has_kernel(node):
+        return False
+    if work.ufunc is None:
+        return True
     # The order of a product shows in its overflows, and that of a sum of halves in all its digits.
-    is_rounded = dtype.kind in "fc" and (work.ufunc is np.multiply or (work.ufunc is np.add and dtype == np.float16))
-    return (
-        work.ufunc in REDUCIBLE and not is_rounded and _is_lenient(node) and _combines(node, work.ufunc, dtype, target)
-    )
+    is_rounded = dtype.kind == "f" and (work.ufunc is np.multiply or (work.ufunc is np.add and dtype == np.float16))
+    # NumPy leaves a row of bools at the first that settles it.
+    is_search = dtype.kind == "b"
+    if is_rounded or is_search or work.ufunc not in REDUCIBLE:
+        return False
+    return _is_lenient(node) and _combines(node, work.ufunc, dtype, target)
 
 
 def _combines(node: Node, ufunc: np.ufunc, dtype: DType, target: Target) -> bool:

@@ -94,6 +94,29 @@ class Rounded(Accumulator):
         return bits
 
 
+class Extreme(Accumulator):
+    """The largest or the smallest float. NaNs are set aside, so that a step is one instruction and raises no flag."""
+
+    def __init__(self, f: Function, reduction: Reduction) -> None:
+        super().__init__(f, reduction)
+        #: A NaN in each lane that has had one.
+        self.nans = Local(parts(self.neutral)[0])
+        self.variables = [*self.partial, self.nans]
+
+    def add(self, x: Element, position: Vec | None) -> None:
+        (new,) = parts(x)
+        self.nans.set(where(is_nan := new.isnan(), new, self.nans.get()))
+        super().add(where(is_nan, parts(self.neutral)[0], new), position)
+
+    def combine(self, a: Element, b: Element) -> Element:
+        (first,), (second,) = parts(a), parts(b)
+        return where(first.compare("ogt" if self.ufunc is np.maximum else "olt", second), first, second)
+
+    def result(self) -> Element:
+        (best,) = parts(super().result())
+        return where(Vec(self.f, BOOL, 1, self.nans.get().isnan().any()), best.like(np.nan), best)
+
+
 class Count(Accumulator):
     """How many bools are true."""
 
@@ -183,6 +206,10 @@ _METHODS |= {Method.ROUNDED: Rounded, Method.COMPENSATED: Rounded}
 
 
 def accumulator(f: Function, reduction: Reduction) -> Accumulator:
+    is_extreme = reduction.method is Method.PLAIN and reduction.ufunc in (np.maximum, np.minimum)
+    # Elsewhere NumPy prefers one of two zeros whatever their order.
+    if is_extreme and reduction.dtype.char in "fd" and reduction.partials > 1 and f.cpu.is_x86:
+        return Extreme(f, reduction)
     return _METHODS[reduction.method](f, reduction)
 
 

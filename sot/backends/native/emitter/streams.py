@@ -41,12 +41,13 @@ class Stream:
 
     def load_only(self, existing: Vec) -> Element:
         """The other lanes get the first element, so that they meet no trouble of their own."""
-        f, dtype = self.f, self.dtype
-        if self.spacing != 1 or dtype.kind not in "iuf" or dtype == np.float16:
-            return load_each(dtype, self.places(existing), f, self.tag)
+        f, dtype = self.f, np.dtype(np.uint8) if self.dtype == BOOL else self.dtype
+        if self.spacing != 1 or dtype.kind == "c" or dtype == np.float16:
+            return load_each(self.dtype, self.places(existing), f, self.tag)
         first = parts(load_each(dtype, [self.start], f, self.tag))[0].splat(self.lanes)
         arguments = [("ptr", self.start), ("i32", "1"), existing.argument, first.argument]
-        return Vec(f, dtype, self.lanes, f.call(first.type, f"llvm.masked.load.{first.suffix}.p0", arguments))
+        whole = Vec(f, dtype, self.lanes, f.call(first.type, f"llvm.masked.load.{first.suffix}.p0", arguments))
+        return whole.ne(0) if self.dtype == BOOL else whole
 
     def store_only(self, existing: Vec, x: Element) -> None:
         if self.spacing != 1 or self.dtype.kind == "c":
