@@ -138,6 +138,13 @@ class PartAttrs(Attrs):
 
 
 @dataclass(frozen=True, slots=True)
+class FieldAttrs(Attrs):
+    """Where in each element a field starts, in bytes."""
+
+    offset: int
+
+
+@dataclass(frozen=True, slots=True)
 class ScatterAttrs(Attrs):
     """With a ufunc the node is `ufunc.at`, and without one an assignment."""
 

@@ -58,7 +58,7 @@ def may_warn(node: Node) -> bool:
     """Whether NumPy could report a floating-point error here."""
     if node.op is Op.CAST:
         source, target = type_of(node.inputs[0]), node.output.type
-        if isinstance(target, NumberType):
+        if isinstance(target, NumberType) or not {"M", "m"}.isdisjoint(map(kind_of, (*node.inputs, node.output))):
             return False
         dtype = getattr(source, "dtype", None) or _exact(node.inputs[0])
         return not np.can_cast(dtype, getattr(target, "dtype", None))  # type: ignore[arg-type]

@@ -25,6 +25,7 @@ from sot.graph.attrs import (
     ChoiceAttrs,
     CondAttrs,
     DimAttrs,
+    FieldAttrs,
     LiteralAttrs,
     LoopAttrs,
     PartAttrs,
@@ -71,7 +72,8 @@ class Op(enum.Enum):
     #: where(condition, a, b; straight_through): operands broadcast.
     WHERE = enum.auto()
     #: cast(x; checked): a copy, converted as `astype` does, between arrays, scalars and numbers. Fails if an integer
-    #: that comes from or goes to a Python number does not fit. With `checked`, a scalar must fit likewise.
+    #: that comes from or goes to a Python number does not fit. With `checked`, a scalar must fit likewise. A
+    #: scalar of `datetime64` or `timedelta64` is cast only to and from `int64`, which keeps its bits.
     CAST = enum.auto()
     #: empty(): uninitialised.
     EMPTY = enum.auto()
@@ -109,6 +111,9 @@ class Op(enum.Enum):
     BROADCAST = enum.auto()
     #: part(x; name): the "real" or "imag" part of a complex array or scalar.
     PART = enum.auto()
+    #: field(x; offset): some bytes of each element, as the result's dtype and with any further axes that it has. It may
+    #: be unaligned if only `load` and `store` use it.
+    FIELD = enum.auto()
 
     # Memory. What is written has the target's dtype, and is read in full before any of it is stored.
     #: load(x, *indices): one element, at indices in range.
@@ -161,7 +166,7 @@ class Op(enum.Enum):
     KERNEL = enum.auto()
 
 
-VIEWS = frozenset({Op.VIEW, Op.TRANSPOSE, Op.RESHAPE, Op.BROADCAST, Op.PART})
+VIEWS = frozenset({Op.VIEW, Op.TRANSPOSE, Op.RESHAPE, Op.BROADCAST, Op.PART, Op.FIELD})
 WRITES = frozenset({Op.STORE, Op.WRITE, Op.SCATTER, Op.PLACE})
 LIST_OPS = frozenset(op for op in Op if op.name.startswith("LIST_"))
 #: These work on Python's objects, whatever the backend. A draw need not.
@@ -183,6 +188,7 @@ ATTRS: dict[Op, type[Attrs]] = dict.fromkeys(Op, Attrs) | {
     Op.VIEW: ViewAttrs,
     Op.TRANSPOSE: TransposeAttrs,
     Op.PART: PartAttrs,
+    Op.FIELD: FieldAttrs,
     Op.SCATTER: ScatterAttrs,
     Op.COND: CondAttrs,
     Op.LOOP: LoopAttrs,
@@ -331,6 +337,7 @@ class Node:
     as_view = _Narrowed(ViewAttrs)
     as_transpose = _Narrowed(TransposeAttrs)
     as_part = _Narrowed(PartAttrs)
+    as_field = _Narrowed(FieldAttrs)
     as_call = _Narrowed(CallAttrs)
     as_loop = _Narrowed(LoopAttrs)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from sot.graph.effects import may_raise, may_warn, written
 from sot.graph.merges import merges_of
-from sot.graph.nodes import Block, Graph, Node, Op, Operand, Value
+from sot.graph.nodes import CALLS, Block, Graph, Node, Op, Operand, Value
 from sot.graph.types import INT_MAX
 
 
@@ -20,6 +20,32 @@ def remove_dead_code(graph: Graph, *, keep_warnings: bool = True) -> None:
     for block in (graph.guards, graph.body):
         liveness.sweep(block)
     graph.number_exits()
+
+
+def hoist_fields(block: Block) -> None:
+    """Moves each `field` out of the branches and loops that do not define its array, so that loops see plain arrays."""
+    nodes = []
+    for node in block.nodes:
+        for inner in node.blocks:
+            hoist_fields(inner)
+            own, kept = set(inner.params), []
+            held = _held(inner) if any(each.op is Op.FIELD for each in inner.nodes) else set()
+            for each in inner.nodes:
+                if each.op is Op.FIELD and own.isdisjoint(each.reads()) and each.output not in held:
+                    nodes.append(each)
+                else:
+                    own.update(each.outputs)
+                    kept.append(each)
+            inner.nodes = kept
+        nodes.append(node)
+    block.nodes = nodes
+
+
+def _held(block: Block) -> set[Value]:
+    """The values that may outlast an iteration, and so must be a new object in each."""
+    given = [block.results, *(x.inputs for x in block.walk() if x.op in CALLS or x.blocks)]
+    given += [inner.results for node in block.walk() for inner in node.blocks]
+    return {x for operands in given for x in operands if isinstance(x, Value)}
 
 
 class _Liveness:

@@ -16,7 +16,7 @@ Size: TypeAlias = "int | Value"
 
 INT_MIN, INT_MAX = -(2**63), 2**63 - 1
 
-#: The dtypes that primitives compute with. Arrays of any other dtype only pass through `call` nodes.
+#: The dtypes that primitives compute with. Arrays of any other dtype only pass through views and `call` nodes.
 DTYPES = frozenset(np.dtype(code) for code in "?bBhHiIlLqQefdFD")
 
 
@@ -94,6 +94,11 @@ class ObjectType:
 Type: TypeAlias = NumberType | ScalarType | ArrayType | ObjectType
 
 BOOL, INT, FLOAT, COMPLEX = map(NumberType, (bool, int, float, complex))
+
+
+def is_time(dtype: np.dtype[Any]) -> bool:
+    """Whether it is a `datetime64` or a `timedelta64` whose bytes are those of an `int64`."""
+    return dtype.kind in "Mm" and dtype.isnative and not dtype.metadata
 
 
 def is_twin(dtype: np.dtype[Any]) -> bool:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, NoReturn
 
-from sot.graph import Block, Exit, ExitKind, Location, Node, Op
+from sot.graph import Block, Exit, ExitKind, Location, Node, Op, Operand, Value
 from sot.graph.guards import SizeOf, Source
 from sot.graph.nodes import next_id
 from sot.graph.recipes import Recipe
@@ -112,6 +112,9 @@ class Evaluator:
         #: iteration of an unrolled loop, and at the first; and how many iterations of a loop are peeled.
         self.rolling: dict[Hashable, bool] = {}
         self.unrolled: dict[Hashable, int] = {}
+        #: The site of each loop that has become a node, and by its index, the count of each that has been begun.
+        self.finished: dict[Node, Hashable] = {}
+        self.counts: dict[Value, Operand] = {}
         #: The states at the heads of the loops that are being traced.
         self.headers: list[State] = []
         self.nesting_at_start: dict[Hashable, int] = {}

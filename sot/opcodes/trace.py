@@ -8,7 +8,7 @@ from typing import Any
 from sot.graph import ArrayType, Location, Value
 from sot.graph.guards import Argument, SizeOf, Source, Test, fixed
 from sot.graph.opaque import sites_in
-from sot.graph.passes import remove_dead_code
+from sot.graph.passes import hoist_fields, remove_dead_code
 from sot.nn.ties import neighbours
 from sot.opcodes.decoding.flow import Flow
 from sot.opcodes.evaluator import Evaluator, GaveUp
@@ -98,7 +98,7 @@ def trace(
         ev = Evaluator(name, lessons, varied, tracer)
         g, ev.budget, ev.spent = ev.tr.g, budget, spent
         g.guesses, g.site, g.may_watch = Guesses(feedback) if feedback else None, ev.site, ev.is_outside_loops
-        g.is_entered_often = ev.is_in_resumed_loop
+        g.is_entered_often, g.may_unroll = ev.is_in_resumed_loop, ev.may_unroll
         try:
             _run(ev, start, values)
             policy.review(ev.tr)
@@ -195,6 +195,7 @@ def _finish(ev: Evaluator) -> Trace:
     leave_uneven_copies(graph)
     remove_dead_code(graph)
     boxes.drop_unused(tr)
+    hoist_fields(graph.body)
     used = {value for block in (graph.guards, graph.body) for node in block.nodes for value in node.uses()}
     graph.inputs = [value for value in graph.inputs if value in used]
     graph.overlaps = _overlaps(tr)

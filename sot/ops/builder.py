@@ -39,7 +39,7 @@ from sot.ops.scope import Scope
 from sot.ops.signals import Fork, GraphBreak, NeedsValue, Unsupported
 from sot.ops.sym import OPAQUE, Sym, unwrap
 
-_NEVER_FAIL = frozenset({Op.DIM, Op.SELECT, Op.VIEW, Op.TRANSPOSE, Op.BROADCAST, Op.PART, Op.LOAD, Op.STORE})
+_NEVER_FAIL = frozenset({Op.DIM, Op.SELECT, Op.VIEW, Op.TRANSPOSE, Op.BROADCAST, Op.PART, Op.FIELD, Op.LOAD, Op.STORE})
 
 
 def _cannot_fail(node: Node) -> bool:
@@ -113,6 +113,15 @@ class Builder:
         self.may_watch: Callable[[], bool] = lambda: True
         #: Whether each iteration of a loop comes here through the guards of this graph.
         self.is_entered_often: Callable[[], bool] = lambda: False
+        #: Whether a loop around the current instruction could yet be unrolled.
+        self.may_unroll: Callable[[], bool] = lambda: False
+        #: Whether NumPy is to make the items of arrays of strings whose characters have so many bits.
+        self.needs_whole_text: Callable[[int], bool] = lambda bits: False
+
+    @property
+    def runs_as_traced(self) -> bool:
+        """Whether the nodes will run as they are, and go into no gradient, `vmap` or export."""
+        return not (self.is_exported or self.gradients or self.defers_writes)
 
     def wrap(self, operand: Operand) -> Any:
         """A `Sym` for a value, unless it is known to be a constant."""
@@ -332,7 +341,7 @@ class Builder:
         if (hint := self.hint(x)) is None and not isinstance(x.value.type, ArrayType | ObjectType):
             hint = constant_folding.folded(self, x.value)
         if hint is None or hint != hint or isinstance(hint, complex | np.complexfloating):
-            raise NeedsValue
+            raise NeedsValue(value=x.value)
         may_vary = self.hint(x) is not None and self.is_entered_often()
         if may_vary and self.guesses and not self.guesses.admits(self.site(), hint, is_in_loop=not self.may_watch()):
             raise NeedsValue

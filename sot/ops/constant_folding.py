@@ -94,7 +94,7 @@ def derive(g: Builder, number: Value, *, guessing: bool = False) -> Derivation |
         seen |= reads
         pending += sorted(reads, key=lambda x: -x.id)
     from_arrays = any(isinstance(x.type, ArrayType) or g.known.get((folded, x)) is not None for x in seen)
-    return found if from_arrays else None
+    return found if from_arrays or any(node.op is Op.UFUNC for node in found.nodes) else None
 
 
 def _is_pure(node: Node) -> bool:
@@ -103,6 +103,12 @@ def _is_pure(node: Node) -> bool:
         # One with no inputs would have been folded, if it gave the same each time.
         return bool(node.inputs) and not objects and not node.as_call.effect
     return not node.blocks and node.op is not Op.RANDOM
+
+
+def foreseen(g: Builder, number: Value) -> Any:
+    """What `folded` would give. This fixes nothing."""
+    found = derive(g, number)
+    return found and found.evaluate(found.given)
 
 
 def folded_truth(g: Builder, condition: Value) -> bool | None:

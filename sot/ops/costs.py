@@ -120,7 +120,7 @@ def _is_narrow(texts: Sequence[Any], values: Sequence[Any]) -> bool:
 
 def _count(x: Any) -> int:
     """The most that it could ask for, as a count or as a shape."""
-    if isinstance(x, int | np.integer):
+    if isinstance(x, int | np.integer) and not isinstance(x, np.timedelta64):
         return max(abs(int(x)), 1)
     if type(x) is np.ndarray:
         x = x.ravel().tolist() if x.dtype.kind in "iu" else ()

@@ -10,6 +10,7 @@ from sot.graph import Layout, Op
 from sot.graph.layout import shared_order
 from sot.graph.trees import leaves
 from sot.ops.builder import Builder, array_type
+from sot.ops.cases import position_in
 from sot.ops.dispatch import lowers
 from sot.ops.elementwise import (
     FRESH,
@@ -24,7 +25,7 @@ from sot.ops.elementwise import (
     strong,
     write,
 )
-from sot.ops.numbers import static, to_index
+from sot.ops.numbers import static, strict_index, to_index
 from sot.ops.signals import Unsupported
 from sot.ops.sym import Sym, class_of, dtype_of, is_array, shape_of
 from sot.ops.views import Span, is_contiguous, range_length, view
@@ -49,7 +50,7 @@ def new_shape(g: Builder, shape: Any) -> list[Any]:
 
 
 def axis_index(g: Builder, axis: Any, rank: int) -> int:
-    axis = static(g, axis)
+    axis = position_in(g, strict_index(g, axis), rank)
     if not -rank <= axis < rank:
         raise Unsupported
     return int(axis % rank)

@@ -10,12 +10,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from sot.graph.printer import name_of
-from sot.graph.trees import leaves
+from sot.graph.trees import leaves, map_tree
 from sot.ops.builder import Builder
 from sot.ops.calls import Behaviour, call
+from sot.ops.cases import learned
+from sot.ops.numbers import to_index
 from sot.ops.parameters import by_name, positional_names
 from sot.ops.result_shapes import of_ufunc
-from sot.ops.signals import GraphBreak, NeedsValue, Unsupported
+from sot.ops.signals import GraphBreak, NeedsValue, Unsupported, WouldRaise
 from sot.ops.sym import Sym, class_of, dtype_of, is_array, is_opaque, shape_of
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -29,6 +31,8 @@ class Break:
 
 #: Functions from the builder and the call's own arguments to its result.
 LOWERINGS: dict[Any, Callable[..., Any]] = {}
+#: Likewise for single times, strings and records. They are tried where those of `LOWERINGS` do not cover a call.
+ITEM_LOWERINGS: dict[Any, Callable[..., Any]] = {}
 #: What a call does when NumPy runs it, which it does wherever no lowering covers the arguments.
 BEHAVIOURS: dict[Any, Behaviour | Break] = {}
 #: Functions for which an `out` with the result's own dtype and shape merely receives the result.
@@ -43,6 +47,15 @@ def lowers(*functions: Any, behaviour: Behaviour | None = None) -> Callable[[F],
             assert function not in LOWERINGS, f"{function} is lowered twice"
             LOWERINGS[function] = lowering
             BEHAVIOURS.setdefault(function, behaviour or Behaviour())
+        return lowering
+
+    return register
+
+
+def lowers_items(*functions: Any) -> Callable[[F], F]:
+    def register(lowering: F) -> F:
+        assert ITEM_LOWERINGS.keys().isdisjoint(functions)
+        ITEM_LOWERINGS.update(dict.fromkeys(functions, lowering))
         return lowering
 
     return register
@@ -91,21 +104,38 @@ def apply(g: Builder, function: Any, args: Sequence[Any], kwargs: Mapping[str, A
             return lower(g, lowering, (*bound, *args), kwargs)
         except Unsupported:
             pass
-        except NeedsValue:
+        except NeedsValue as error:
             # NumPy can take at run time what the lowering needed now, unless the type of the result hangs on it.
-            if not behaviour.sized_by_data and any(
-                isinstance(x, Sym) for x in _deciding(function, args, kwargs, behaviour)
-            ):
-                raise
+            deciding = [x for x in _deciding(function, args, kwargs, behaviour) if isinstance(x, Sym)]
+            if deciding and not behaviour.sized_by_data:
+                roll_back()
+                return _apply_by_cases(g, function, args, kwargs, deciding, error)
             behaviour = replace(behaviour, sized_by_data=True)
         # What the lowering began is not NumPy's work, so it must neither warn nor fail.
         roll_back()
+    if not opaque and g.runs_as_traced and (lowering := ITEM_LOWERINGS.get(function)):
+        roll_back = g.savepoint()
+        try:
+            return lower(g, lowering, args, kwargs)
+        except (Unsupported, WouldRaise):
+            roll_back()
     if isinstance(function, np.ufunc) and not opaque:
         behaviour = replace(behaviour, shapes=of_ufunc(function))
     for number in _deciding(function, args, kwargs, behaviour):
         if class_of(number) is int and g.hint(number) is not None:
             g.specialise(number)
     return (g.leave_to_numpy or call)(g, function, args, kwargs, behaviour)
+
+
+def _apply_by_cases(
+    g: Builder, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], numbers: list[Sym], error: NeedsValue
+) -> Any:
+    """With a constant in the place of each of these integers, such as the order of a difference."""
+    if not all(x.cls is int or (issubclass(x.cls, np.integer) and x.dtype.kind in "iu") for x in numbers):
+        raise error
+    values = {x.value: x.cls(learned(g, to_index(g, x))) for x in numbers}
+    given = map_tree((tuple(args), dict(kwargs)), lambda x: values.get(x.value, x) if isinstance(x, Sym) else x)
+    return apply(g, function, *given)
 
 
 def lower(g: Builder, lowering: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

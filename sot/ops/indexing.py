@@ -13,6 +13,7 @@ from sot.graph.types import INT_MAX
 from sot.ops import views
 from sot.ops.builder import Builder, array_type
 from sot.ops.calls import Behaviour
+from sot.ops.cases import position_in
 from sot.ops.dispatch import apply, lowers
 from sot.ops.elementwise import (
     as_array,
@@ -28,7 +29,7 @@ from sot.ops.elementwise import (
     writable,
     write,
 )
-from sot.ops.numbers import item, static
+from sot.ops.numbers import item, strict_index
 from sot.ops.overlap import read_late
 from sot.ops.signals import Unsupported
 from sot.ops.sym import Sym, class_of, dtype_of, is_array, shape_of
@@ -182,6 +183,19 @@ def _element(g: Builder, x: Sym, entries: Sequence[Any]) -> list[Any]:
     return [checked_index(g, entry, size) for entry, size in zip(entries, x.shape)]
 
 
+def indices_of(g: Builder, x: Sym, key: Any) -> list[Any] | None:
+    """Those of one element, in range. None if the key is for more than that."""
+    entries, integers = _entries(g, x, key)
+    return _element(g, x, entries) if integers else None
+
+
+def basic_view(g: Builder, x: Sym, key: Any) -> Sym:
+    """`x[key]`, for a key that has no array."""
+    entries, _ = _entries(g, x, key)
+    g.require(not any(map(is_array, entries)))
+    return _basic(g, x, entries)
+
+
 @lowers(operator.getitem, behaviour=Behaviour(sized_by_data=True))
 def getitem(g: Builder, x: Any, key: Any, /) -> Any:
     if not is_array(x):
@@ -258,7 +272,7 @@ def take(g: Builder, a: Any, indices: Any, axis: Any = None) -> Any:
     a, indices = as_array(g, a), strong(g, indices)
     if indices.dtype.kind != "i" or not a.ndim:
         raise Unsupported
-    a, axis = (a.reshape(-1), 0) if axis is None else (a, static(g, axis))
+    a, axis = (a.reshape(-1), 0) if axis is None else (a, position_in(g, strict_index(g, axis), a.ndim))
     if not -a.ndim <= axis < a.ndim:
         raise Unsupported
     result = a[(slice(None),) * (axis % a.ndim) + (indices,)]

@@ -140,7 +140,7 @@ def item(g: Builder, x: Any) -> Any:
     """The Python number for a number, a NumPy scalar or a 0-d array."""
     if is_python_number(x):
         return x
-    if isinstance(x, np.number | np.bool_):
+    if isinstance(x, np.number | np.bool_) and not isinstance(x, np.timedelta64):
         return x.item()
     if not isinstance(x, Sym) or x.ndim or x.dtype.char not in "?bBhHiIlLqQefdFD":
         raise Unsupported
@@ -165,11 +165,16 @@ def to_index(g: Builder, x: Any) -> Any:
 
 
 def static(g: Builder, x: Any) -> int:
-    """An integer that the trace must know, such as an axis."""
+    """An integer that the trace must know."""
+    result: int = g.specialise(strict_index(g, x))
+    return result
+
+
+def strict_index(g: Builder, x: Any) -> Any:
+    """Like `to_index`, where NumPy takes no bool."""
     if class_of(x) is bool:
         raise Unsupported
-    result: int = g.specialise(to_index(g, x))
-    return result
+    return to_index(g, x)
 
 
 def flag(x: Any) -> bool:

@@ -64,7 +64,7 @@ def arithmetic(fn: Callable[..., Any], g: Builder, *args: Any, out: Any = None) 
 def _scalar_operator(fn: Callable[..., Any], args: Sequence[Any]) -> Callable[..., Any] | None:
     """NumPy's scalars have operators of their own, but call the ufunc for bools and where neither dtype holds both."""
     scalars = [x for x in args if not is_python_number(x)]
-    if not scalars or not all(issubclass(class_of(x), np.number | np.bool_) for x in scalars):
+    if not scalars or not all(issubclass(class_of(x), np.number | np.bool_) and x.dtype.kind != "m" for x in scalars):
         return None
     return fn if scalars[0].dtype.kind != "b" and promote(args) in [x.dtype for x in scalars] else None
 

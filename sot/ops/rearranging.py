@@ -9,6 +9,7 @@ import numpy as np
 
 from sot.ops import views
 from sot.ops.builder import Builder
+from sot.ops.cases import position_in
 from sot.ops.creation import allocate, array, axis_index, concatenate, is_fortran, new_shape
 from sot.ops.dispatch import lowers
 from sot.ops.elementwise import as_array, broadcast, operand, order_of, promote, strong, write
@@ -36,7 +37,7 @@ def rot90(g: Builder, m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
     m = as_array(g, m)
     if not is_sequence(axes) or len(axes) != 2:
         raise Unsupported
-    (first, second), turns = axis_indices(g, axes, m.ndim), static(g, to_index(g, k) % 4)
+    (first, second), turns = axis_indices(g, axes, m.ndim), position_in(g, to_index(g, k) % 4, 4)
     flipped = flip(g, m, [(), (second,), (first, second), (first,)][turns])
     return flipped.swapaxes(first, second) if turns % 2 else flipped
 

@@ -32,11 +32,19 @@ class Opaque(GraphBreak):
 class NeedsValue(GraphBreak):
     """Python needs a value that is only known at run time. Unrolling a loop may give it."""
 
-    def __init__(self, what: str = "a number") -> None:
+    def __init__(self, what: str = "a number", value: Value | None = None) -> None:
+        self.value = value
         super().__init__(
             f"Python needs the value of {what} that depends on array data or on a loop",
             hint="pass it as an argument, or keep the choice in array operations",
         )
+
+
+class Unlistable(NeedsValue):
+    """An object cannot go into a list whose length only the run knows."""
+
+    def __init__(self, cls: type) -> None:
+        super().__init__(f"a list of {cls.__name__} objects with a length")
 
 
 class WouldRaise(Signal):

@@ -113,6 +113,7 @@ class Sym:
 
     __getitem__, __setitem__ = _forward(operator.getitem), _forward(operator.setitem)
     __neg__, __abs__, __invert__ = _forward(operator.neg), _forward(abs), _forward(operator.invert)
+    __rshift__ = _forward(operator.rshift)
     __lt__, __le__, __eq__ = _forward(operator.lt), _forward(operator.le), _forward(operator.eq)
     __gt__, __ge__, __ne__ = _forward(operator.gt), _forward(operator.ge), _forward(operator.ne)
     __add__, __radd__ = _forward(operator.add), _reflected(operator.add)

@@ -17,14 +17,17 @@ from sot.variables.models.wrappers.libraries import register_imported
 from sot.variables.objects import attributes
 from sot.variables.objects.functions import OutsideFunction
 from sot.variables.state.base import IMMUTABLE_TYPE, Raised, Var
+from sot.variables.state.lessons import Lesson
 from sot.variables.state.tracer import Tracer
-from sot.variables.values import boxes
+from sot.variables.values import boxes, text_items
 
 
 class PythonTracer(Tracer):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         register_imported()
+        lessons = self.lessons
+        self.g.needs_whole_text = lambda bits: (Lesson.WHOLE_TEXT, bits) in lessons
 
     def wrap(self, value: Any, source: Source | None) -> Var:
         if source is None:
@@ -60,6 +63,7 @@ def review(tr: Tracer, *, has_breaks: bool) -> None:
     """Checks what only the whole graph shows. Each check may add guards, restart the trace or raise a break."""
     inner_lists.review(tr)
     boxes.review(tr)
+    text_items.review(tr)
     joint_iterators.review(tr)
     dtype_objects.review(tr, has_breaks=has_breaks)
     mapped_files.review(tr)

@@ -45,6 +45,7 @@ from sot.variables.values.folding import is_value
 from sot.variables.values.graph_values import TensorVar
 from sot.variables.values.runtime_objects import graph_var
 from sot.variables.values.strings import OutsideText
+from sot.variables.values.text_items import packed
 
 #: These live as long as the program, so the cache may hold them and compare their identity.
 _PERMANENT = (
@@ -64,7 +65,9 @@ def lift(tr: Tracer, value: Any) -> Var:
         operand = tr.g.integers.canonical(value.value)
         if not isinstance(operand, type(value.value)):
             return ConstVar(operand)
-        return tr.by_source[tr.inputs[operand]] if operand in tr.inputs else graph_var(operand)
+        if operand in tr.inputs:
+            return tr.by_source[tr.inputs[operand]]
+        return packed(tr, value) or graph_var(operand)
     if issubclass(cls, tuple):
         return TupleVar([lift(tr, item) for item in value], cls=cls)
     if cls is list:

@@ -116,7 +116,9 @@ class Audited(Program):
 
     def audited_value(self, node, kind):
         def audit(value, sizes):
-            right = conforms(value, kind) and all(
+            # A field need not be aligned, so its copy is held to the type.
+            is_loose = node.op is Op.FIELD and not value.flags.aligned
+            right = conforms(value.copy("K") if is_loose else value, kind) and all(
                 size in (None, actual) for size, actual in zip(sizes, np.shape(value) if sizes else ())
             )
             if not right:

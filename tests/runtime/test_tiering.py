@@ -450,13 +450,13 @@ def test_a_loop_of_calls_goes_to_the_function_after_one_run():
     def gaps(stamps):
         count = 0
         for k in range(1, len(stamps) if len(stamps) < 100 else 1):
-            count += stamps[k] - stamps[k - 1] > np.timedelta64(2, "s")
+            count += stamps[k] - stamps[k - 1] > 2
         return count
 
     def windows(x):
         return [np.sort(x[k : k + 3])[1] for k in range(20)]
 
-    stamps = np.cumsum(np.arange(50) % 5).astype("M8[s]")
+    stamps = np.cumsum(np.arange(50) % 5).astype(np.clongdouble)
     for function, given in (gaps, stamps), (windows, np.cos(np.arange(30))):
         jitted, callers = sot.jit(function), []
         jitted(given)

@@ -278,6 +278,14 @@ def part(w: Writer, node: Node) -> str:
     return f"{w(node.inputs[0])}.{node.as_part.name}"
 
 
+@means(Op.FIELD)
+def field(w: Writer, node: Node) -> str:
+    kind = node.output.array
+    inner: Any = kind.shape[node.inputs[0].array.ndim :]
+    dtype = np.dtype((kind.dtype, inner)) if inner else kind.dtype
+    return f"{w(node.inputs[0])}.getfield({w.constant(dtype)}, {node.as_field.offset})"
+
+
 @means(Op.LOAD)
 def load(w: Writer, node: Node) -> str:
     return f"{w(node.inputs[0])}[{w.all(node.inputs[1:]) or '()'}]"

@@ -350,8 +350,17 @@ def is_array(operand: Operand) -> bool:
     return isinstance(operand, Value) and isinstance(operand.type, ArrayType)
 
 
+def is_time_scalar(operand: Operand) -> bool:
+    """Whether it is a `datetime64` or a `timedelta64`, which a register holds as an `int64`."""
+    if isinstance(operand, Value):
+        return type(kind := operand.type) is ScalarType and kind.dtype.kind in "Mm"
+    return isinstance(operand, np.datetime64 | np.timedelta64)
+
+
 def is_object(operand: Operand) -> bool:
     """Whether only Python can look into it."""
+    if is_time_scalar(operand):
+        return False
     if isinstance(operand, np.generic):
         return operand.dtype not in DTYPES
     kind = operand.type if isinstance(operand, Value) and not isinstance(operand, Register) else None
@@ -365,6 +374,8 @@ def is_counted(operand: Operand) -> bool:
 
 def dtype_of(operand: Operand) -> DType:
     """Of an array, that of its elements."""
+    if is_time_scalar(operand):
+        return INDEX
     if isinstance(operand, Value):
         kind: Any = operand.type
         return np.dtype(kind.cls) if type(kind) is NumberType else kind.dtype
@@ -477,4 +488,6 @@ def mapped(operands: tuple[Any, ...], change: Callable[[Operand], Operand]) -> A
 
 def spacing_of(stride: int | None, dtype: DType) -> int | None:
     """A stride in elements, if it is so small a constant that it pays to load all that lies between, and to shuffle."""
-    return stride // dtype.itemsize if stride and abs(stride) <= 4 * dtype.itemsize else None
+    if not stride or stride % dtype.itemsize or abs(stride) > 4 * dtype.itemsize:
+        return None
+    return stride // dtype.itemsize

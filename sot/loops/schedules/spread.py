@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sot.graph import Op, Value
 from sot.loops.analysis.dependences import Independence, prove_independent, runs_to_its_end
 from sot.loops.ir import statements as s
-from sot.loops.ir.operands import is_counted
+from sot.loops.ir.operands import is_counted, is_time_scalar
 from sot.loops.ir.program import Program
 from sot.loops.ir.rewriting import bound_in, walk
 from sot.loops.ir.target import Target
@@ -59,10 +59,21 @@ def _level(loop: s.For, program: Program) -> Level | None:
     return proof and Level(loop, proof)
 
 
+def _needs_host(x: Value) -> bool:
+    """A time, which a device would hand back as an integer, or a field that may be unaligned."""
+    node = x.node if isinstance(x, Value) else None
+    is_field = node is not None and node.op is Op.FIELD
+    return is_time_scalar(x) or bool(
+        node and is_field and node.inputs[0].array.dtype.alignment < x.array.dtype.alignment
+    )
+
+
 def _is_scalar(loop: s.For) -> bool:
     plain = (s.Compute, s.Load, s.Store, s.Let, s.Assign, s.If, s.For, s.Break, s.Fail, s.Safepoint)
     statements = list(walk(loop.body))
     named = (x for each in statements for x in (each.variables if isinstance(each, s.Assign) else each.outputs))
+    if any(_needs_host(x) for each in statements for x in (*each.reads(), *each.outputs)):
+        return False
     return all(isinstance(x, plain) or s.is_op(x, Op.DIM) for x in statements) and not any(map(is_counted, named))
 
 

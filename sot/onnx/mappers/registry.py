@@ -36,6 +36,7 @@ WITHOUT_MAPPER = {
     Op.COND: "the converter makes it an If",
     Op.LOOP: "the converter makes it a Loop",
     Op.EXIT: "it gives the outputs, or fails the run",
+    Op.FIELD: "a function that is exported leaves records to NumPy",
     Op.KERNEL: "only a backend makes one",
 }
 #: By list primitive, or by the function that a `call` or `random` node calls. Each takes a `Call`, and then that

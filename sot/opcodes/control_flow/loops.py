@@ -7,13 +7,14 @@ iteration is peeled where that settles a type, as for `total = 0`. A loop whose 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from sot.graph import INT, UNDEF, Block, Node, Op, Value
 from sot.graph.attrs import LoopAttrs
+from sot.graph.merges import closure
 from sot.graph.nodes import next_id
 from sot.graph.types import INT_MAX
 from sot.opcodes.control_flow.branches import branch, merge_states
@@ -24,7 +25,8 @@ from sot.opcodes.decoding.instructions import Opcode
 from sot.opcodes.exits.commits import can_commit
 from sot.opcodes.exits.plans import Then
 from sot.opcodes.frames import Frame, Paths, Role, State
-from sot.ops import GraphBreak, NeedsValue
+from sot.ops import GraphBreak, NeedsValue, Sym, constant_folding
+from sot.ops.signals import Unlistable
 from sot.ops.sym import unwrap
 from sot.variables.iterators.base import Counted
 from sot.variables.merging import Merge
@@ -45,10 +47,14 @@ _MOST_ARRIVALS = 5
 _CHEAP_STEPS = 10_000
 #: A loop takes as long to compile as this many operations do.
 _LOOP_WEIGHT = 20
+#: The lesson for a loop that is unrolled because Python needs a number that it computes, and how far that goes.
+_FOR_ITS_RESULT, _MOST_FOR_A_RESULT = "for its result", limits.SHORT_SEQUENCE - 1
+_ARITHMETIC = (Op.PYTHON, Op.SELECT, Op.INDEX, Op.CHECK, Op.COND, Op.LOOP, Op.EXIT)
 
 
 class Unsettled(NeedsValue):
     def __init__(self) -> None:
+        self.value = None
         GraphBreak.__init__(
             self,
             "each iteration of this loop hands the next a new Python object, or a new kind of value",
@@ -74,7 +80,15 @@ def arrive(ev: Evaluator, loop: Loop) -> Paths | None:
     iterator = stepped if isinstance(stepped, Counted) else None
     count = iterator.remaining(tr) if iterator else None
     short = type(count) is int and count + trips <= limits.SHORT_RANGE
-    if short or tr.lessons.get((Lesson.UNROLL, site)) or (stepped and stepped.unrolls(tr)):
+    unrolls = tr.lessons.get((Lesson.UNROLL, site))
+    is_foreseen = _is_foreseen(ev, count)
+    if unrolls and is_foreseen:
+        count = tr.g.specialise(count)
+    is_endless = trips + (tr.g.hint(count) or 0) > _MOST_FOR_A_RESULT or ev.nesting > ev.nesting_at_start.get(site, 0)
+    if unrolls is _FOR_ITS_RESULT and is_endless:
+        tr.lessons[Lesson.UNROLL, site] = False
+        raise Restart
+    if short or unrolls or (stepped and stepped.unrolls(tr)):
         # A loop that has branched on data may have no end that the trace could reach.
         branched = ev.nesting > ev.nesting_at_start.get(site, 0) if count is None else tr.g.hint(count) is None
         most = limits.SHORT_SEQUENCE if branched else limits.UNROLLED
@@ -89,7 +103,7 @@ def arrive(ev: Evaluator, loop: Loop) -> Paths | None:
     if trips < ev.peeled.get(site, 0) or (type(count) is int and count == 0):
         return None
     hint = tr.g.hint(count)
-    ev.rolling[site] = count is None or (hint is not None and hint <= limits.UNROLLED)
+    ev.rolling[site] = count is None or is_foreseen or (hint is not None and hint <= limits.UNROLLED)
     roller = _Roller(ev, loop, iterator if count is not None else None, count)
     carries_objects = tr.carries_objects
     tr.carries_objects |= tr.lessons.get((Lesson.CARRY_OBJECTS, site), False)
@@ -108,6 +122,31 @@ def arrive(ev: Evaluator, loop: Loop) -> Paths | None:
     finally:
         del ev.rolling[site]
         tr.carries_objects = carries_objects
+
+
+def _is_foreseen(ev: Evaluator, count: Any) -> bool:
+    """Whether it is small, and has no hint only because NumPy works it out from sizes."""
+    if not (isinstance(count, Sym) and ev.tr.g.hint(count) is None and ev.tr.has_objects):
+        return False
+    number = constant_folding.foreseen(ev.tr.g, count.value)
+    return number is not None and number <= limits.SHORT_SEQUENCE
+
+
+def _counting_loops(ev: Evaluator, needed: Value) -> list[Hashable]:
+    """The sites of the finished loops on numbers from the entry, if an int comes from those and from nothing else."""
+
+    def origins(value: Value) -> Iterable[Any]:
+        if (node := value.node) is None:
+            return [ev.counts.get(value)]
+        inner = [each for block in node.blocks for each in block.walk()]
+        made = {x for each in (node, *inner) for x in (*each.outputs, *(p for b in each.blocks for p in b.params))}
+        return [x for each in (node, *inner) for x in each.inputs if isinstance(x, Value) and x not in made]
+
+    g = ev.tr.g
+    values = closure([needed], lambda value: () if value in g.hints else origins(value))
+    nodes = [value.node for value in values if value.node and value not in g.hints]
+    is_arithmetic = all(each.op in _ARITHMETIC for each in Block(nodes=nodes).walk())
+    return [ev.finished[node] for node in nodes if node in ev.finished] if is_arithmetic else []
 
 
 def _leave_to_cpython(ev: Evaluator, site: Any, cause: GraphBreak) -> NoReturn:
@@ -156,7 +195,17 @@ def reconsider(ev: Evaluator, error: GraphBreak) -> None:
     if isinstance(error, NeedsValue):
         for site in sites:
             if ev.rolling.get(site) and (Lesson.UNROLL, site) not in tr.lessons:
+                if isinstance(error, Unlistable):
+                    # The list may have become a real one only because this loop added to it.
+                    for key in [key for key in tr.lessons if key[0] is Lesson.RUN_TIME_LIST]:
+                        del tr.lessons[key]
                 tr.learn(Lesson.UNROLL, site)
+        for site in _counting_loops(ev, error.value) if error.value and tr.has_objects else ():
+            if (Lesson.UNROLL, site) not in tr.lessons:
+                # The loops that have been unrolled in vain may have wanted just this.
+                for each in sites:
+                    tr.lessons.pop((Lesson.UNROLL, each), None)
+                tr.learn(Lesson.UNROLL, site, _FOR_ITS_RESULT)
     if in_vain := [site for site in sites if tr.lessons.get((Lesson.UNROLL, site))]:
         tr.lessons.update({(Lesson.UNROLL, site): False for site in in_vain})
         raise Restart
@@ -253,7 +302,7 @@ class _Roller:
         index = Value(INT)
         block, advanced = Block([index]), {}
         g.integers.count_up(index, unwrap(self.count) if self.iterator else INT_MAX)
-        g.counts = {}
+        g.counts, ev.counts[index] = {}, unwrap(self.count)
         g.examples.record_merge(index, [0])
         with ev.region(block), self.inside(header):
             merge.define()
@@ -319,6 +368,7 @@ class _Roller:
         entry_exit = self.entry.commit.exit if self.entry.commit and not self.commits else None
         attrs = LoopAttrs(bool(self.commits))
         g.block.nodes.append(Node(Op.LOOP, inputs, results, attrs, [block], entry_exit, self.location))
+        ev.finished[g.block.nodes[-1]] = self.site
         for value, (param,) in spent.feeds.items():
             spent.feeds[value] = [rows[param][1], rows[param][0]]
         after.define()

@@ -17,6 +17,7 @@ from sot.variables.state.base import Outcome, Raised, Var, expect
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.constants import NONE, ConstVar
 from sot.variables.values.graph_values import TensorVar
+from sot.variables.values.runtime_collections import made_at_run_time
 from sot.variables.values.runtime_objects import RuntimeVar
 from sot.variables.values.unknown import UnknownVar
 
@@ -87,13 +88,18 @@ def _unpacked(tr: Tracer, var: Var) -> Var:
 @handles(Opcode.UNPACK)
 def unpack(tr: Tracer, frame: Frame, arg: tuple[int, int | None]) -> None:
     (before, after), iterable = arg, _unpacked(tr, frame.stack.pop())
-    if after is not None and isinstance(iterable, RuntimeVar) and iterable.cls is list:
+    is_sized = isinstance(iterable, TensorVar | RuntimeVar) and iterable.cls in (np.ndarray, list, tuple)
+    is_open = is_sized and after is not None and tr.has_objects and tr.g.hint(iterable.length(tr)) is None
+    if after is not None and (is_open or (is_sized and iterable.cls is list)):
         if iterable.length(tr) < before + after:
             raise Raised(ValueError)
         keys = [*range(before), slice(before, -after or None), *range(-after, 0)]
-        frame.push(*[tr.settle(iterable.get_item(tr, tr.lift(key))) for key in keys][::-1])
+        items = [tr.settle(iterable.get_item(tr, tr.lift(key))) for key in keys]
+        if iterable.cls is not list:
+            items[before] = made_at_run_time(tr, list, list, items[before].lower(tr))
+        frame.push(*reversed(items))
         return
-    if after is None and isinstance(iterable, TensorVar | RuntimeVar) and iterable.cls in (np.ndarray, list):
+    if after is None and is_sized:
         if iterable.length(tr) != before:
             raise Raised(ValueError)
         items = [iterable.item_at(tr, k) for k in range(before)]

@@ -38,6 +38,7 @@ WITHOUT_RULE: dict[Op, str] = {
     **dict.fromkeys((Op.EMPTY, Op.IOTA, Op.LITERAL, Op.EXIT), "it has no inputs"),
     **dict.fromkeys((Op.RANDOM, *LIST_OPS), "it works on Python's objects"),
     **dict.fromkeys((Op.COND, Op.LOOP), "the transform batches its blocks"),
+    Op.FIELD: "a function that is mapped leaves records to NumPy",
     Op.KERNEL: "only a backend makes one",
 }
 

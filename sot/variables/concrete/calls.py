@@ -19,6 +19,14 @@ def tuple_if_list(x: Any) -> Any:
     return tuple(x) if type(x) is list else x
 
 
+def dict_of_keys(keys: Any, value: Any) -> dict[Any, Any]:
+    return dict.fromkeys(keys, value)
+
+
+def starred(function: Any, args: Any) -> Any:
+    return function(*args)
+
+
 def record_field(array: Any, index: Any, name: str) -> Any:
     return array[index][name]
 

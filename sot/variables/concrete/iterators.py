@@ -32,6 +32,15 @@ def forward_in(items: Any, position: int, instance: Any) -> Any:
     return iterator
 
 
+def keys_from(keys: Any, position: int, owner: dict[Any, Any]) -> Any:
+    """Over a dict that had these keys. If its size has changed since, this raises as its own iterator would."""
+    if keys is None or len(keys) == len(owner):
+        return iter(()) if keys is None else advanced(owner, position)
+    iterator = iter(changed := {0: 0})
+    changed.clear()
+    return iterator
+
+
 def backward(sequence: Any, left: int) -> Any:
     if type(sequence) is range:
         return reversed(sequence[:left])

@@ -126,3 +126,11 @@ def spelled_setting(read: Callable[[], Any]) -> str | None:
     setting = read()
     plain = all(type(x) in (bool, int, float, str, type(None)) for x in leaves(setting))
     return repr(setting) if plain and (type(setting) is not dict or setting["formatter"] is None) else None
+
+
+def is_aligned_to(array: Any, unit: int) -> bool:
+    """Whether each element starts at a multiple of so many bytes."""
+    return bool(array.getfield(_ALIGNED_TO[unit]).flags.aligned)
+
+
+_ALIGNED_TO = {dtype.alignment: dtype for dtype in map(np.dtype, "gQIHB")}

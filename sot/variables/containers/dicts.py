@@ -211,7 +211,7 @@ class DictVar(Handle):
             return [key_of(tr, var)]
         except NeedsValue:
             var, limit = var.resolve(tr), limits.SMALL_SIZE
-            cls = str if var.cls is str else int if issubclass(var.cls, int | np.integer) else None
+            cls = str if var.cls in (str, np.str_) else int if issubclass(var.cls, int | np.integer) else None
             if cls is None or len(self.real) > limit or tr.evaluator.may_unroll():
                 raise
             keys = self.keys(tr)

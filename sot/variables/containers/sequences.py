@@ -14,6 +14,7 @@ from sot.graph.recipes import Recipe
 from sot.graph.types import is_number
 from sot.ops import GraphBreak, NeedsValue, Sym
 from sot.ops.calls import Behaviour, call
+from sot.ops.cases import position_in
 from sot.ops.numbers import to_index
 from sot.ops.signals import Unsupported
 from sot.ops.views import checked_index, range_length
@@ -66,8 +67,8 @@ def python_errors(function: Callable[..., Any], *args: Any) -> Any:
         raise Raised(type(error)) from None
 
 
-def choose(tr: Tracer, items: Sequence[Var], key: Var, too_long: Callable[[], NoReturn]) -> Var:
-    """`items[key]`. An index that only the run knows is a branch for each item."""
+def choose(tr: Tracer, items: Sequence[Var], key: Var, spill: Callable[[], None] = lambda: None) -> Var:
+    """`items[key]`. An index that only the run knows is a branch for each item, unless `spill` has a better way."""
     index = index_of(tr, key)
     if tr.g.hint(index) is not None:
         found: Var = python_errors(operator.getitem, items, tr.g.specialise(index))
@@ -76,13 +77,18 @@ def choose(tr: Tracer, items: Sequence[Var], key: Var, too_long: Callable[[], No
         raise Raised(IndexError)
     plain = all(isinstance(item.resolve(tr), GraphVar | ConstVar) for item in items[: limits.SMALL_SIZE + 1])
     if len(items) > limits.SMALL_SIZE or not plain:
-        too_long()
+        spill()
+        chosen: Var = python_errors(operator.getitem, items, _position(tr, index, len(items)))
+        return chosen
     index = checked_index(tr.g, index, len(items))
     return next((item for k, item in enumerate(items[:-1]) if index == k), items[-1])
 
 
-def _needs_index() -> NoReturn:
-    raise NeedsValue("an index")
+def _position(tr: Tracer, index: Any, size: int) -> int:
+    """Among a few objects. What merges again after the branches is one variable, which can be only so many things."""
+    if size > limits.UNION - 2:
+        raise NeedsValue("an index", index.value)
+    return position_in(tr.g, index, size)
 
 
 def _classes(item: Any) -> tuple[type | None, ...]:
@@ -144,7 +150,7 @@ class TupleVar(Structure):
             return TupleVar(python_errors(operator.getitem, self.items, key.fixed(tr)))
         if self.is_table(tr) and is_numeric(key := key.resolve(tr)) and tr.g.hint(index := index_of(tr, key)) is None:
             return boxes.item_of(tr, boxes.outside_box(tr, self), index)
-        return choose(tr, self.items, key, _needs_index)
+        return choose(tr, self.items, key)
 
     def is_table(self, tr: Tracer) -> bool:
         """Whether it is a long outside tuple of plain items that are all alike, which the graph can read as it runs."""
@@ -257,24 +263,27 @@ class ListVar(Handle):
     def length(self, tr: Tracer) -> Any:
         return len(self.read(tr))
 
-    def key(self, tr: Tracer, key: Var) -> Any:
+    def key(self, tr: Tracer, key: Var, *, of_item: bool = False) -> Any:
+        """With `of_item`, an index out of range is an error."""
         try:
             return key.fixed(tr) if isinstance(key, SliceVar) else tr.g.specialise(index_of(tr, key))
-        except NeedsValue:
-            self._too_long(tr)
+        except NeedsValue as error:
+            self._spill_if_plain(tr)
+            if not of_item or isinstance(key, SliceVar):
+                raise NeedsValue("an index", error.value) from None
+        return _position(tr, index_of(tr, key), self.length(tr))
 
-    def _too_long(self, tr: Tracer) -> NoReturn:
+    def _spill_if_plain(self, tr: Tracer) -> None:
         if not self.pinned and all(_is_plain(item.resolve(tr)) for item in self.read(tr)):
             self.spill(tr)
-        _needs_index()
 
     def get_item(self, tr: Tracer, key: Var) -> Outcome:
         if isinstance(key, SliceVar):
             return new_list(tr, python_errors(operator.getitem, self.read(tr), self.key(tr, key)))
-        return choose(tr, self.read(tr), key, lambda: self._too_long(tr))
+        return choose(tr, self.read(tr), key, lambda: self._spill_if_plain(tr))
 
     def set_item(self, tr: Tracer, key: Var, value: Var) -> None:
-        index, stored = self.key(tr, key), tr.items(value) if isinstance(key, SliceVar) else value
+        index, stored = self.key(tr, key, of_item=True), tr.items(value) if isinstance(key, SliceVar) else value
         python_errors(operator.setitem, items := self.read(tr), index, stored)
         self.replace(tr, items)
 

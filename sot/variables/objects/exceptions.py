@@ -73,7 +73,7 @@ class ExceptionVar(ObjectVar):
 
     def native_set_attr(self, tr: Tracer, name: str, value: Var) -> Outcome | None:
         value = value.resolve(tr)
-        if name == "args" and value.cls is tuple:
+        if name == "args" and value.cls is tuple and isinstance(value, TupleVar):
             self.set_slot(tr, ARGS, value)
         elif name == "__cause__" and issubclass(value.cls, BaseException | None):
             self.set_cause(tr, value)

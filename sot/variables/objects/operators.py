@@ -36,13 +36,14 @@ from sot.variables.state import limits
 from sot.variables.state.base import Modelled, Outcome, Var
 from sot.variables.state.tables import HANDLERS
 from sot.variables.state.tracer import Tracer
-from sot.variables.values import boxes
+from sot.variables.values import boxes, text_items
 from sot.variables.values.boxes import storable
 from sot.variables.values.calls import apply, by_polyfill, pure_call
 from sot.variables.values.constants import ConstVar, inherits
 from sot.variables.values.folding import fold, is_value
 from sot.variables.values.graph_values import GraphVar, TensorVar
 from sot.variables.values.overrides import overrides
+from sot.variables.values.runtime_collections import made_at_run_time
 from sot.variables.values.runtime_objects import RuntimeVar
 from sot.variables.values.strings import OutsideText
 
@@ -109,7 +110,7 @@ def _is_data(var: Var) -> bool:
     """Whether it is of a built-in class whose operators run no user code."""
     if isinstance(var, ConstVar):
         return is_plain_key(var.value) and not issubclass(var.cls, enum.Enum)
-    return isinstance(var, GraphVar | RangeVar)
+    return isinstance(var, GraphVar | RangeVar) and var.cls is not dict
 
 
 def _is_sequence(var: Var) -> bool:
@@ -178,6 +179,8 @@ def _on_numbers(tr: Tracer, fn: Operator, plain: Operator, a: Var, b: Var) -> Ou
 
 
 def _on_text(tr: Tracer, fn: Operator, plain: Operator, a: Var, b: Var) -> Outcome | None:
+    if fn in COMPARISONS and (outcome := text_items.compared(tr, fn, a, b)):
+        return outcome
     for text, other in ((a, b), (b, a)):
         if isinstance(text, OutsideText) and fn in (operator.eq, operator.ne) and _is_scalar(other):
             return text.ask(tr, fn, other.constant(tr)) if other.cls is str else None
@@ -213,6 +216,8 @@ def _on_sequences(tr: Tracer, fn: Operator, plain: Operator, a: Var, b: Var) -> 
     if a.cls is b.cls is list and RuntimeVar in (type(a), type(b)):
         sides = [x.lower(tr) if isinstance(x, RuntimeVar) else [storable(tr, y) for y in tr.items(x)] for x in (a, b)]
         return tr.lift(call(tr.g, operator.add, sides, {}, Behaviour(sized_by_data=True)))
+    if a.cls is b.cls is tuple and RuntimeVar in (type(a), type(b)):
+        return made_at_run_time(tr, tuple, operator.add, storable(tr, a), storable(tr, b))
     if isinstance(a, ListVar) and isinstance(b, ListVar):
         return new_list(tr, a.read(tr) + b.read(tr))
     if isinstance(a, TupleVar) and isinstance(b, TupleVar) and inherits(tr, a.cls, "__add__", tuple):
@@ -259,9 +264,9 @@ def _on_containers(tr: Tracer, fn: Operator, plain: Operator, a: Var, b: Var) ->
         names = (f"__{fn.__name__}__", f"__{MIRRORED[fn.__name__]}__")
         if all(inherits(tr, x.cls, name, tuple) for x, name in zip((a, b), names)):
             return by_polyfill("compare_sequences", tr, ConstVar(fn), TupleVar(a.items), TupleVar(b.items))
-    if all(isinstance(x, ListVar | RuntimeVar) and x.cls is list for x in (a, b)):
-        if isinstance(a, RuntimeVar) or isinstance(b, RuntimeVar):
-            return tr.lift(call(tr.g, fn, [boxes.as_item(tr, x) for x in (a, b)], {}, Behaviour()))
+    if a.cls is b.cls and a.cls in (list, tuple) and RuntimeVar in (type(a), type(b)):
+        return tr.lift(call(tr.g, fn, [boxes.as_item(tr, x) for x in (a, b)], {}, Behaviour()))
+    if isinstance(a, ListVar) and isinstance(b, ListVar):
         return by_polyfill("compare_sequences", tr, ConstVar(fn), a, b)
     return None
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 from sot.graph.guards import Fixed, Source
 from sot.graph.nodes import Value, next_id
 from sot.graph.recipes import Recipe
-from sot.ops import GraphBreak, NeedsValue
-from sot.ops.signals import Signal
+from sot.ops import GraphBreak
+from sot.ops.signals import Signal, Unlistable
 from sot.variables.concrete.objects import EMPTY, Sentinel
 from sot.variables.polyfills.iterators import ByIndex
 
@@ -109,7 +109,7 @@ class Var:
 
     def listed(self, tr: Tracer) -> Any:
         """Like `passed`, where it has no box and goes into a run-time list. See `boxes.storable`."""
-        raise NeedsValue(f"a list of {self.cls.__name__} objects with a length")
+        raise Unlistable(self.cls)
 
     def constant(self, tr: Tracer) -> Any:
         """The immutable value itself, with whatever guards make it a constant."""

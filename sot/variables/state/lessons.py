@@ -33,6 +33,8 @@ class Lesson(enum.Enum):
     REAL_NDITER = enum.auto()
     #: The function of this `vmap` cannot be batched, so its examples are computed one after another.
     MAP_IN_LOOP = enum.auto()
+    #: A loop needs objects for the items of arrays of strings whose characters have so many bits.
+    WHOLE_TEXT = enum.auto()
 
 
 Lessons = dict[tuple[Lesson, Hashable], Any]

@@ -24,6 +24,10 @@ N = TypeVar("N")
 _MOST_PAIRED = 32
 
 
+class UnknownCount(GraphBreak):
+    """Raised before any item has been taken."""
+
+
 class Tracer(ABC):
     """It lies below the trackers, which all use it. The few methods that choose among them are abstract here."""
 
@@ -184,7 +188,7 @@ class Tracer(ABC):
         found: list[Var] = []
         site, answered = (Tracer.items, self.evaluator.site()), self.g.answered
         if (Lesson.INTERPRET, site) in self.lessons:
-            raise GraphBreak("this unpacks a number of items that only the run knows", "collect them in a list")
+            raise UnknownCount("this unpacks a number of items that only the run knows", "collect them in a list")
         while len(found) <= limits.UNROLLED:
             # Each answer is a branch, whose arms trace this instruction again.
             if most is None and self.g.answered - answered > limits.SMALL_SIZE:

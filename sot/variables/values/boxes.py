@@ -43,7 +43,7 @@ def _is_inexact(var: Var) -> bool:
 
 def is_immutable(tr: Tracer, var: Var) -> bool:
     """Whether it is a number, a string or a tuple of such, so that no array can hide in its box."""
-    if var.cls is tuple:
+    if var.cls is tuple and not isinstance(var, GraphVar):
         return all(is_immutable(tr, item.resolve(tr)) for item in var.parts())
     return isinstance(var, OperandVar) and issubclass(var.cls, int | float | complex | str | bytes | np.number | None)
 

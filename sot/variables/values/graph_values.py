@@ -24,7 +24,7 @@ from sot.variables.state.base import NULL, Outcome, Raised, Var
 from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.tables import GETTERS, SETTERS
 from sot.variables.state.tracer import Tracer
-from sot.variables.values.records import record_at
+from sot.variables.values.records import RecordVar, column_of, copy_record, record_at
 
 
 class OperandVar(Var):
@@ -125,7 +125,8 @@ class TensorVar(GraphVar):
             raise GraphBreak(f"this sets the attribute {name!r} of an array")
 
     def get_item(self, tr: Tracer, key: Var) -> Outcome:
-        return record_at(tr, self, key) or tr.lift(self.apply(tr, operator.getitem, key))
+        found = record_at(tr, self, key) or column_of(tr, self, key)
+        return found or tr.lift(self.apply(tr, operator.getitem, key))
 
     def item_at(self, tr: Tracer, position: Any) -> Var:
         x = self.sym(tr)
@@ -140,7 +141,9 @@ class TensorVar(GraphVar):
     def set_item(self, tr: Tracer, key: Var, value: Var) -> None:
         if self.cls is not np.ndarray:
             raise Raised(TypeError)
-        self.apply(tr, operator.setitem, key, value)
+        value = value.resolve(tr)
+        if not (isinstance(value, RecordVar) and copy_record(tr, self, key, value)):
+            self.apply(tr, operator.setitem, key, value)
 
     def length(self, tr: Tracer) -> Any:
         if not self.sym(tr).ndim:

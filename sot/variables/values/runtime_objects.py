@@ -23,13 +23,14 @@ from sot.variables.state.base import Outcome, Raised, Var
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.boxes import as_item, item_of, storable
 from sot.variables.values.graph_values import GraphVar, NumberVar, TensorVar
+from sot.variables.values.runtime_collections import RuntimeDict, made_at_run_time
 from sot.variables.values.unknown import UnknownVar
 
-_SEQUENCES = (str, bytes, list, np.str_, np.bytes_)
+_SEQUENCES = (str, bytes, list, tuple, np.str_, np.bytes_)
 
 
 class RuntimeVar(GraphVar):
-    """A real Python object that the graph passes to calls: a string, a list, a stream or a random generator."""
+    """A real Python object that the graph passes to calls: a string, a sequence, a stream or a random generator."""
 
     def __init__(self, value: Value, source: Source | None = None) -> None:
         super().__init__(value, source)
@@ -74,6 +75,8 @@ class RuntimeVar(GraphVar):
         return self.length(tr) != 0 if self.cls in _SEQUENCES else Var.truth(self, tr)
 
     def get_item(self, tr: Tracer, key: Var) -> Outcome:
+        if self.cls is tuple and key.cls is slice:
+            return made_at_run_time(tr, tuple, operator.getitem, self.sym(tr), key.lower(tr))
         return item_of(tr, self.lower(tr) if key.cls is slice and self.source else self.sym(tr), key.lower(tr))
 
     def set_item(self, tr: Tracer, key: Var, value: Var) -> None:
@@ -91,7 +94,7 @@ class RuntimeVar(GraphVar):
         return SequenceIterator(tr, self) if self.cls in _SEQUENCES else super().iterate(tr)
 
     def contains(self, tr: Tracer, item: Var) -> Any:
-        if self.cls is list:
+        if self.cls in (list, tuple):
             return call(tr.g, operator.contains, [self.lower(tr), as_item(tr, item)], {}, Behaviour())
         return self.apply(tr, operator.contains, item)
 
@@ -143,6 +146,8 @@ def graph_var(value: Value, source: Source | None = None) -> GraphVar:
     kind = value.type
     if kind == ANY:
         return UnknownVar(value, source)
+    if kind == ObjectType(dict):
+        return RuntimeDict(value, source)
     if isinstance(kind, ObjectType) and kind.cls in OPAQUE:
         return OpaqueVar(value, source)
     cls = NumberVar if isinstance(kind, NumberType) else RuntimeVar if isinstance(kind, ObjectType) else TensorVar

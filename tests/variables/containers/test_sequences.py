@@ -187,11 +187,11 @@ def test_tracing_leaves_arrays_inside_tuples_alone(backend):
     assert [x[0] for x, _ in pairs] == list(range(1, 51))
 
 
-def test_unpacking_an_unknown_number_of_items_is_one_break(same):
+def test_a_tuple_of_an_unknown_number_of_items(same):
     def pairs(a, b):
         return tuple(zip(a, b))[-1]
 
-    same(pairs, list(range(50)), list(range(60)), breaks=1)
+    same(pairs, list(range(50)), list(range(60)), breaks=0)
 
 
 def test_starred_unpacking_of_a_long_list(captured):

@@ -55,6 +55,7 @@ def truth(x: Element) -> Vec:
 
 def constant(value: Any, lanes: int = 1) -> Registers:
     """A NumPy scalar or a Python number, in every lane."""
+    value = value.view(np.int64) if isinstance(value, np.datetime64 | np.timedelta64) else value
     dtype = value.dtype if isinstance(value, np.generic) else np.dtype(type(value))
     if dtype.kind == "c":
         return literal(value.real, part_dtype(dtype), lanes), literal(value.imag, part_dtype(dtype), lanes)
@@ -65,11 +66,16 @@ def splat(x: Element, lanes: int) -> Element:
     return x if parts(x)[0].lanes == lanes else join([part.splat(lanes) for part in parts(x)])
 
 
+def alignment(f: Function, dtype: np.dtype[Any]) -> int:
+    """A field of packed records may lie anywhere. That costs a CPU nothing, and a GPU is given none."""
+    return dtype.itemsize if f.cpu.is_gpu else 1
+
+
 def load(f: Function, dtype: np.dtype[Any], pointer: str, lanes: int = 1, metadata: str = "") -> Registers:
     """Elements that lie side by side. `metadata`, such as `, !noalias !1`, ends the instruction."""
     stored = np.dtype(np.uint8) if dtype.kind == "b" else part_dtype(dtype)
     count = lanes * (dtype.itemsize // stored.itemsize)
-    instruction = f"load {register_type(stored, count)}, ptr {pointer}, align {stored.itemsize}{metadata}"
+    instruction = f"load {register_type(stored, count)}, ptr {pointer}, align {alignment(f, stored)}{metadata}"
     loaded = Vec(f, stored, count, f.let(instruction))
     if dtype.kind == "c":
         return unwrap(from_memory(loaded))
@@ -80,7 +86,7 @@ def store(
     f: Function, dtype: np.dtype[Any], pointer: str, registers: Registers, lanes: int = 1, metadata: str = ""
 ) -> None:
     x = to_memory(wrap(f, dtype, registers, lanes))
-    f.do(f"store {x}, ptr {pointer}, align {x.dtype.itemsize}{metadata}")
+    f.do(f"store {x}, ptr {pointer}, align {alignment(f, x.dtype)}{metadata}")
 
 
 def from_memory(pairs: Vec) -> Complex:

@@ -8,7 +8,17 @@ from typing import TypeAlias
 import numpy as np
 
 from sot.backends.native import elements
-from sot.backends.native.elements.values import Element, from_memory, join, part_dtype, parts, to_memory, unwrap, wrap
+from sot.backends.native.elements.values import (
+    Element,
+    alignment,
+    from_memory,
+    join,
+    part_dtype,
+    parts,
+    to_memory,
+    unwrap,
+    wrap,
+)
 from sot.backends.native.llvm.ir import Function
 from sot.backends.native.llvm.vectors import BOOL, Local, Vec, concatenate, counting, i64, offset, repeat
 from sot.backends.native.support import shared
@@ -119,10 +129,10 @@ class Stream:
         pointers, floats = self._halves(pointer)
         for place, half in zip(pointers, x.shuffle(floats).fenced().pieces(len(floats) // len(pointers))):
             # Volatile, or LLVM would shuffle the halves together again.
-            self.f.do(f"store volatile {half}, ptr {place}, align {x.dtype.itemsize}")
+            self.f.do(f"store volatile {half}, ptr {place}, align {alignment(self.f, x.dtype)}")
 
     def _store_whole(self, x: Vec, streams: Vec | None) -> None:
-        f, plain = self.f, f"store {x}, ptr {self.start}, align {x.dtype.itemsize}{self.tag}"
+        f, plain = self.f, f"store {x}, ptr {self.start}, align {alignment(self.f, x.dtype)}{self.tag}"
         if streams is None:
             f.do(plain)
             return

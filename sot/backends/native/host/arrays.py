@@ -84,6 +84,10 @@ def view(f: Function, node: Node, base: ArrayRef, ints: Sequence[str], shape: Se
         case Op.PART:
             data = f.let(f"getelementptr i8, ptr {data}, i64 {kind.dtype.itemsize * (node.as_part.name == 'imag')}")
             strides = list(base.strides)
+        case Op.FIELD:
+            data = f.let(f"getelementptr i8, ptr {data}, i64 {node.as_field.offset}")
+            inner = dense_strides(f, shape, range(old.ndim, kind.ndim)[::-1], str(kind.dtype.itemsize))
+            strides = [*base.strides, *reversed(inner.values())]
         case _:
             strides = _reshaped(f, old, kind, base, shape)
     return ArrayRef(data, tuple(shape), tuple(strides))

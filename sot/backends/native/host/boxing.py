@@ -9,7 +9,7 @@ from sot.backends.native.host.frame import NONE, Frame
 from sot.backends.native.host.runtime import Box
 from sot.backends.native.host.storage import STARVED, Storage
 from sot.backends.native.llvm.vectors import i64, offset
-from sot.graph import UNDEF, NumberType, Operand, Value
+from sot.graph import UNDEF, NumberType, Operand, ScalarType, Value
 from sot.graph.nodes import CALLS
 from sot.loops.ir.operands import dtype_of, is_array, is_object
 
@@ -28,6 +28,7 @@ class Row(NamedTuple):
 def number_row(frame: Frame, value: Value, position: int) -> tuple[Row, int]:
     """For a number or a scalar: its row, and the position after its words."""
     dtype, kind = dtype_of(value), value.type
+    dtype = kind.dtype if isinstance(kind, ScalarType) else dtype
     code = _NUMBERS[kind.cls] if isinstance(kind, NumberType) else Box.SCALAR
     return Row(code, position, frame.statics.index(dtype), 0), position + -(-dtype.itemsize // 8)
 

@@ -17,7 +17,7 @@ from sot.backends.native.llvm.vectors import BOOL, Local, Vec, i64, rarely, wher
 from sot.backends.native.support.interpreter import FREE_THREADED
 from sot.graph import FLOAT, INT, Node, NumberType, ObjectType, Op, ScalarType, Slot, Type, Value
 from sot.graph.types import DTYPES
-from sot.loops.ir.operands import is_array, is_object
+from sot.loops.ir.operands import is_array, is_object, is_time_scalar
 from sot.loops.ir.statements import Primitive
 
 _ON_SEQUENCES = (len, operator.getitem, operator.setitem, operator.delitem, list.append, list.insert)
@@ -45,7 +45,7 @@ def supports(node: Node) -> bool:
         return all(map(_is_plain, (*args, *node.as_call.kwargs.values()))) and all(map(_is_text_or_number, texts))
     if not args or node.as_call.kwargs or not all(map(_is_plain, args)) or any(map(is_array, node.outputs)):
         return False
-    is_readable = all(isinstance(x.type, ObjectType) for x in node.outputs if is_object(x))
+    is_readable = all(isinstance(x.type, ObjectType) for x in node.outputs if is_object(x) or is_time_scalar(x))
     if not is_readable or node.as_call.unpack not in (None, tuple):
         return False
     operands = node.arguments()[0]

@@ -90,6 +90,7 @@ WITHOUT_RULE: dict[Op, str] = {
     **dict.fromkeys((Op.EMPTY, Op.LITERAL), "it has no inputs"),
     **dict.fromkeys((Op.VIEW, Op.TRANSPOSE, Op.BROADCAST), "its cotangent is the same view of its input's"),
     **dict.fromkeys((Op.COND, Op.LOOP), "the sweep reverses its blocks"),
+    Op.FIELD: "a function that is differentiated leaves records to NumPy",
     Op.KERNEL: "only a backend makes one",
 }
 

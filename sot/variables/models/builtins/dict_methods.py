@@ -9,7 +9,10 @@ from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any
 
-from sot.ops import GraphBreak
+import numpy as np
+
+from sot.ops import GraphBreak, constant_folding
+from sot.variables.concrete.calls import dict_of_keys
 from sot.variables.containers.dicts import DictVar, DictView, missing, new_dict, reversed_view
 from sot.variables.containers.keys import key_of, var_of
 from sot.variables.containers.sequences import EMPTY_TUPLE, TupleVar
@@ -18,8 +21,12 @@ from sot.variables.objects.instances import DEFAULT_FACTORY, ObjectVar, native_b
 from sot.variables.state.base import Outcome, Raised, Var, expect
 from sot.variables.state.tables import traces
 from sot.variables.state.tracer import Tracer
+from sot.variables.values.boxes import is_immutable, storable
 from sot.variables.values.calls import by_polyfill
 from sot.variables.values.constants import NONE, TRUE, ConstVar, inherits
+from sot.variables.values.graph_values import TensorVar
+from sot.variables.values.runtime_collections import made_at_run_time
+from sot.variables.values.runtime_objects import RuntimeVar
 
 Handler = Callable[..., Outcome]
 #: `OrderedDict`'s methods call these, where a subclass overrides them.
@@ -215,8 +222,17 @@ for _function in (operator.eq, operator.ne):
     _method(f"__{_function.__name__}__")(partial(_compare, _function))
 
 
+def _depends_on_data(tr: Tracer, keys: Var) -> bool:
+    if isinstance(keys, TensorVar) and keys.cls is np.ndarray:
+        return constant_folding.derive(tr.g, keys.operand) is None
+    return isinstance(keys, RuntimeVar) and keys.cls in (list, tuple)
+
+
 @traces(vars(dict)["fromkeys"], vars(OrderedDict)["fromkeys"])
 def from_keys(tr: Tracer, cls: Var, keys: Var, value: Var = NONE, /) -> Outcome:
+    is_plain = isinstance(cls, ConstVar) and cls.value is dict and tr.has_objects and is_immutable(tr, value)
+    if is_plain and _depends_on_data(tr, keys):
+        return made_at_run_time(tr, dict, dict_of_keys, keys.lower(tr), storable(tr, value))
     return by_polyfill("from_keys", tr, cls, keys, value)
 
 

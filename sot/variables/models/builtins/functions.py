@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from sot import intrinsics
-from sot.ops import GraphBreak, WouldRaise
+from sot.ops import GraphBreak, NeedsValue, WouldRaise
 from sot.ops.numbers import python
 from sot.ops.operators import IN_PLACE, UFUNCS
 from sot.variables import polyfills
@@ -35,11 +35,12 @@ from sot.variables.objects.instances import ObjectVar
 from sot.variables.state import limits
 from sot.variables.state.base import Modelled, Outcome, Raised, Var
 from sot.variables.state.tables import traces
-from sot.variables.state.tracer import Tracer
+from sot.variables.state.tracer import Tracer, UnknownCount
 from sot.variables.values.calls import apply, by_polyfill, pure_call
 from sot.variables.values.constants import FALSE, NONE, TRUE, ZERO, ConstVar
 from sot.variables.values.folding import fold
 from sot.variables.values.graph_values import GraphVar, NumberVar, TensorVar
+from sot.variables.values.runtime_collections import RuntimeDict, made_at_run_time
 from sot.variables.values.runtime_objects import RuntimeVar
 
 _function: Any
@@ -261,12 +262,26 @@ def ask_length(tr: Tracer, items: Var) -> None:
 @traces(tuple)
 def make_tuple(tr: Tracer, items: Var = EMPTY_TUPLE, /) -> Var:
     ask_length(tr, items)
-    return items if items.cls is tuple else TupleVar(tr.items(items))
+    if items.cls is tuple:
+        return items
+    items = items.keys(tr) if isinstance(items, RuntimeDict) else items
+    try:
+        return TupleVar(tr.items(items))
+    except (NeedsValue, UnknownCount) as error:
+        is_sized = isinstance(items, TensorVar | RuntimeVar)
+        if not tr.has_objects or tr.evaluator.may_unroll() or not (is_sized or isinstance(error, UnknownCount)):
+            raise
+    collected = items if is_sized else tr.settle(make_list(tr, items)).resolve(tr)
+    if isinstance(collected, ListVar):
+        return TupleVar(collected.read(tr))
+    return made_at_run_time(tr, tuple, tuple, collected.lower(tr))
 
 
 @traces(list)
 def make_list(tr: Tracer, items: Var = EMPTY_TUPLE, /) -> Outcome:
     ask_length(tr, items)
+    if isinstance(items, RuntimeDict):
+        return items.keys(tr)
     if isinstance(items, RuntimeVar):
         return pure_call(tr, list, [items])
     short = isinstance(items, RangeVar) and type(size := items.length(tr)) is int and size <= limits.SHORT_SEQUENCE

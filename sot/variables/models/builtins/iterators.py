@@ -164,7 +164,8 @@ def make_zip(tr: Tracer, *iterables: Var, strict: Var = FALSE) -> Var:
 
 @traces(reversed)
 def make_reversed(tr: Tracer, sequence: Var, /) -> Outcome:
-    if isinstance(sequence, GraphVar | RangeVar | ListVar) or sequence.cls in (tuple, str, bytes):
+    is_indexed = isinstance(sequence, GraphVar | RangeVar | ListVar) and sequence.cls is not dict
+    if is_indexed or sequence.cls in (tuple, str, bytes):
         return ReversedIterator(tr, sequence)
     if tr.lookup(sequence.cls, "__reversed__"):
         return tr.special(sequence, "__reversed__").call(tr, [], {})

@@ -31,6 +31,7 @@ from sot.variables.values.boxes import storable
 from sot.variables.values.calls import by_polyfill, pure_call
 from sot.variables.values.constants import FALSE, NONE, ConstVar, inherits
 from sot.variables.values.graph_values import GraphVar
+from sot.variables.values.runtime_collections import RuntimeDict
 from sot.variables.values.runtime_objects import RuntimeVar
 
 #: Up to this many items are sorted by a branch for each order that they could have.
@@ -179,6 +180,7 @@ def _sort(tr: Tracer, items: list[Var], key: Var, reverse: Var) -> list[Var] | R
 def make_sorted(tr: Tracer, iterable: Var, /, *, key: Var = NONE, reverse: Var = FALSE) -> Outcome:
     if isinstance(iterable, IteratorVar | GeneratorVar) and not is_short(tr, iterable):
         iterable = tr.settle(by_polyfill("to_list", tr, iterable)).resolve(tr)
+    iterable = iterable.keys(tr) if isinstance(iterable, RuntimeDict) else iterable
     if isinstance(iterable, GraphVar):
         if key.cls is type(None):
             return pure_call(tr, sorted, [iterable], {"reverse": reverse})

@@ -16,15 +16,19 @@ from sot.variables.values.calls import by_polyfill, pure_call
 from sot.variables.values.constants import ConstVar, inherits, is_annotation
 from sot.variables.values.folding import fold
 from sot.variables.values.strings import OutsideText
+from sot.variables.values.text_items import TextItem
 
 
 def _test_end(method: Any, tr: Tracer, text: Var, /, *args: Var) -> Var:
     if isinstance(text, OutsideText) and len(args) == 1 and isinstance(args[0], ConstVar) and args[0].cls is str:
         return text.ask(tr, method, args[0].value)
+    is_plain = len(args) == 1 and issubclass(text.cls, method.__objclass__)
+    if is_plain and isinstance(text, TextItem) and (outcome := text.has_end(tr, method.__name__, args[0])) is not None:
+        return tr.lift(outcome)
     return pure_call(tr, method, [text, *args])
 
 
-for _method in (str.startswith, str.endswith):
+for _method in (str.startswith, str.endswith, bytes.startswith, bytes.endswith):
     traces(_method)(partial(_test_end, _method))
 
 

@@ -151,7 +151,7 @@ class NdindexIterator(Counted):
 
 @traces(np.ndindex)
 def make_ndindex(tr: Tracer, *shape: Var) -> Var:
-    given = shape[0].parts() if len(shape) == 1 and shape[0].cls is tuple else shape
+    given = tr.items(shape[0]) if len(shape) == 1 and shape[0].cls is tuple else shape
     sizes = [index_of(tr, size) for size in given]
     if any(size < 0 for size in sizes):
         raise Raised(ValueError)

@@ -12,7 +12,7 @@ from sot.variables.containers.dicts import DictVar, new_dict
 from sot.variables.containers.sequences import TupleVar
 from sot.variables.objects.functions import OutsideFunction
 from sot.variables.objects.instances import ObjectVar, native_base
-from sot.variables.state.base import Outcome, Var
+from sot.variables.state.base import Outcome, Structure, Var
 from sot.variables.state.tables import traces
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.calls import apply
@@ -29,7 +29,7 @@ def deep_copy(tr: Tracer, x: Var, /, *args: Var, **kwargs: Var) -> Outcome:
     """The original looks up each object by its address, which numbers do not have in a trace."""
     if _is_atomic(x) or (isinstance(x, GraphVar | ConstVar) and issubclass(x.cls, np.number | np.bool_)):
         return x
-    if x.cls is tuple and all(_is_atomic(item.resolve(tr)) for item in x.parts()):
+    if isinstance(x, Structure) and x.cls is tuple and all(_is_atomic(item.resolve(tr)) for item in x.parts()):
         return x
     return OutsideFunction(copy.deepcopy, None).call(tr, [x, *args], kwargs)  # type: ignore[arg-type]
 
