@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -83,8 +84,6 @@ def _assign(
     _fill({name: vacancy for name, vacancy in spare.items() if vacancy}, state)
     if strict and absent and format == 1:
         message = "%s keeps its own values of %s, which a file of format 1 does not hold"
-        import logging  # It would be a fifth of `import sot`.
-
         logging.getLogger("sot").warning(message, type(layer).__name__, ", ".join(absent))
 
 
