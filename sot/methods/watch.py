@@ -33,6 +33,9 @@ class Watch:
         #: For `is_unchanged`. They may fail though all holds, as when a dict has grown. Then `renew` mends them.
         self.rows = array("q", _FALSE)
 
+    def retire(self) -> None:
+        self.rows[:] = array("q", _FALSE)
+
     def has_read(self, namespace: dict[str, Any], name: str) -> bool:
         return id(namespace) in self._names and name in self._names[id(namespace)][1]
 

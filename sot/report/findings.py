@@ -5,7 +5,7 @@ import types
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sot.graph import Exit, Location
 from sot.graph.nodes import users_line
@@ -21,7 +21,10 @@ from sot.report.side_exits import SideExit, side_exit_of
 from sot.runtime.cache import Entry
 from sot.runtime.callees import function_of
 from sot.runtime.driver import Driver
-from sot.runtime.watching import Calling, CallingOut, Event, HandedOver, Mark, Ran, Running
+from sot.runtime.watching import Calling, CallingOut, Event, HandedOver, InMethods, Mark, Ran, Running
+
+if TYPE_CHECKING:
+    from sot.runtime.method_calls import MethodCalls
 
 #: A break, or a side exit of an entry.
 Cause = Break | tuple[Entry, Exit] | None
@@ -87,6 +90,8 @@ class Findings:
         self._home = inner and package_of(inner.__code__.co_filename, inner.__globals__)
         #: In the order in which they first ran.
         self.entries: dict[Entry, None] = {}
+        #: The method compiler's code that has run.
+        self.methods: dict[MethodCalls, None] = {}
         self.breaks = Counter[Break]()
         self.calls: dict[Driver, Calls] = {}
         #: The latest.
@@ -113,6 +118,9 @@ class Findings:
             case CallingOut(location):
                 self._open.append(None)
                 self._calls_out[users_line(location)] += 1
+            case InMethods(calls):
+                self._open.append(None)
+                self.methods[calls] = None
             case Running() | Mark.COMPILING:
                 self._open.append(None)
             case Calling(driver, is_new):

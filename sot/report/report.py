@@ -63,9 +63,10 @@ class Report:
         elif driver.is_generator and not self.entries:
             outcome = "is a generator function, and has yet to run: explain a function that uses it up"
         else:
-            outcome = summary.outcome(findings, len(exits), any(map(has_work, self.graphs)))
+            outcome = summary.outcome(findings, len(exits), any(map(has_work, self.graphs)) or bool(findings.methods))
         self.verdict = f"{driver.name}() {outcome}. {summary.shares(self.times)}".rstrip()
         remarks = [*self._remarks(stopwatch, is_plain)]
+        remarks += (line for each in findings.methods for line in summary.about_methods(each))
         remarks += summary.about(calls for each, calls in findings.calls.items() if each is not driver)
         found = notes.of_all(findings.breaks, exits, self.loops, calls)
         self._summary = summary.Summary(self.verdict, remarks, self.times, found, placed)

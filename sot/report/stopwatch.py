@@ -23,7 +23,7 @@ from sot.report.sampling import sampling
 from sot.report.tiers import CPYTHON, DEVICE, NATIVE, NUMPY, is_plumbing, tier_of
 from sot.runtime.cache import Entry, has_work
 from sot.runtime.metering import Meter
-from sot.runtime.watching import Calling, CallingOut, Event, HandedOver, Mark, Polled, Running
+from sot.runtime.watching import Calling, CallingOut, Event, HandedOver, InMethods, Mark, Polled, Running
 
 #: It takes so many polls to divide a graph's time among its loops.
 _POLLS = 3
@@ -131,6 +131,8 @@ class Stopwatch:
             case CallingOut():
                 # Calls that reach one line of a library from different lines of the user's compare equal.
                 self._open.append(self._accounts[CallingOut(users_line(event.location))])
+            case InMethods():
+                self._open.append(self._accounts[event])
             case Calling():
                 self._open.append(self._switching)
             case Running(entry):
@@ -206,6 +208,9 @@ class Stopwatch:
                 # A sample with none of the user's frames has found it on its way in or out.
                 samples = {seen: weight for seen, weight in account.samples.copy().items() if seen}
                 yield from _divided(account.seconds, samples, CPYTHON, (users_line(line),))
+            case InMethods(location=line, is_native=is_native):
+                samples = {} if is_native else account.samples.copy()
+                yield from _divided(account.seconds, samples, NATIVE if is_native else CPYTHON, (line,))
             case Node():
                 yield from _divided(account.seconds, account.samples.copy(), tier_of(key), _lines([key]))
             case Graph():

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from sot.backends.devices import Placement
 from sot.graph import Location
@@ -11,6 +12,9 @@ from sot.report.findings import Calls, Findings
 from sot.report.notes import Note, counted, duration
 from sot.report.stopwatch import Time
 from sot.report.tiers import CPYTHON, DEVICE, NATIVE, NUMPY
+
+if TYPE_CHECKING:
+    from sot.runtime.method_calls import MethodCalls
 
 #: The rows that the table has at most, and the least share of the time that is worth one.
 _ROWS, _LEAST = 12, 0.005
@@ -67,6 +71,15 @@ def about(calls: Iterable[Calls]) -> Iterator[str]:
         how = "through sot, although it has no decorator" if each.is_callee else "as a jitted function of its own"
         plain = f" Of those, {each.bypassed:,} ran uncompiled, as compiling gained nothing." * bool(each.bypassed)
         yield f"CPython called {each.name}() at {place} {counted(each.count, 'time')} {how}.{plain}"
+
+
+def about_methods(calls: "MethodCalls") -> Iterator[str]:
+    if calls.tier.has_given_up:
+        yield f"Its loops over Python's objects run in CPython, because {calls.tier.reason}."
+        return
+    yield "Its work on Python's objects has no graph: the method compiler profiles one call, and later ones are native."
+    for each in calls.opaque()[:_PLACES]:
+        yield f"At {os.path.basename(each.filename)}:{each.lineno}, {each.reason}."
 
 
 def _spans(lines: Sequence[Location]) -> str:

@@ -26,7 +26,7 @@ from sot.opcodes.exits.plans import Break, only_value
 from sot.opcodes.results import Trace
 from sot.opcodes.trace import Call, Frames, location_of, trace
 from sot.ops.feedback import Feedback
-from sot.runtime import collector, metering, notice, polling, savings, settings, watching
+from sot.runtime import collector, metering, notice, polling, routing, savings, settings, watching
 from sot.runtime.allowance import Allowance
 from sot.runtime.guard_code import compile_attempt, compile_loader
 from sot.runtime.origin import Origin, why_retraced
@@ -39,6 +39,8 @@ log = logging.getLogger("sot")
 
 #: What the entry of a fallback returns in place of an outcome.
 FALLBACK = (-1,)
+#: Likewise for an entry whose calls go to the method compiler.
+ROUTED = (-2,)
 
 
 @dataclass(eq=False)
@@ -51,6 +53,7 @@ class Entry:
     #: if CPython starts from where the graph did.
     takers: Sequence[Callable[[Any], Any]] = ()
     is_metered: bool = False
+    is_routed: bool = False
     #: What the backend has made of the graph, or the meter that chooses among several.
     code: backends.Compiled | metering.Meter | None = None
 
@@ -119,6 +122,8 @@ class Cache:
         self.is_spent = False
         #: Whether it takes over from native code whose guess a run has refuted.
         self.follows_guess = False
+        #: For the start of a call that the method compiler could serve.
+        self.route: Callable[[Sequence[Any]], routing.Route] | None = None
         self.varied: set[Source | SizeOf] = set()
         #: By process, since the thread that held a lock at a fork does not exist in the child.
         self.locks: dict[int, threading.RLock] = {}
@@ -164,8 +169,7 @@ class Cache:
             self._note_variation(guard, values)
         try:
             with collector.patience(), notice.if_slow(self.name):
-                traced = trace(self.name, self.start, values, self.varied, feedback=self.feedback, budget=self.budget)
-                entry = self._compile(traced)
+                entry = self._entry_for(values)
         except RecursionError:
             return self.fallback("the stack is too deep to trace here", "raise the recursion limit")
         except Exception as error:
@@ -179,9 +183,18 @@ class Cache:
         entry.origin = self.origin._replace(seconds=time.perf_counter() - began, retraces=retraces)
         if entry.trace.graph and entry.trace.graph.resident:
             entry.origin = entry.origin._replace(backend="cuda")
-        log.debug("traced %s(): %s", self.name, entry.trace.graph or entry.trace.causes[0].reason)
+        log.debug("traced %s(): %s", self.name, entry.trace.graph or entry.trace.causes[:1])
         self.entries = [*(other for other in self.entries if not other.trace.wrong_guesses), entry]
         return entry
+
+    def _entry_for(self, values: Sequence[Any]) -> Entry:
+        route = self.route and self.route(values)
+        if not (route and route.is_plain_to_see()):
+            traced = trace(self.name, self.start, values, self.varied, feedback=self.feedback, budget=self.budget)
+            if not (route and route.mends(traced, is_strict=self.budget is None)):
+                return self._compile(traced)
+        guards = routing.guards(values)
+        return Entry(Trace(guards, None, [], []), compile_attempt(guards, [], lambda: ROUTED), is_routed=True)
 
     def _survive(self, fault: Exception) -> None:
         if self.strictness is Strictness.NO_BREAK or settings.raise_faults or signal_handlers.has_raised(fault):

@@ -6,7 +6,6 @@ Each code object has one cache, which takes the function as its first argument. 
 from __future__ import annotations
 
 import functools
-import inspect
 import operator
 import types
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -21,6 +20,7 @@ from sot.opcodes.decoding.flow import flow_of
 from sot.opcodes.decoding.instructions import Instruction, Opcode, Undecodable
 from sot.opcodes.packages import package_of
 from sot.runtime import watching
+from sot.runtime.routing import NOT_PLAIN
 from sot.runtime.strictness import Strictness
 from sot.variables.concrete.objects import EMPTY
 
@@ -36,7 +36,6 @@ _ENDLESS = 1 << 20
 #: How far into its callees a function is looked at, and into containers and closures for callbacks.
 _DEPTH, _ITEMS = 3, 8
 _DATA = frozenset({int, float, str, bool, type(None), np.ndarray, np.float64})
-_NOT_PLAIN = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 def function_of(callable: Any) -> types.FunctionType | None:
@@ -98,7 +97,7 @@ class Callees:
         code = function.__code__
         if (key := (id(code), needs_loops)) not in self._jitted:
             is_plain = not (
-                code.co_flags & _NOT_PLAIN or code.co_name in code.co_names or _is_foreign(function, self.home)
+                code.co_flags & NOT_PLAIN or code.co_name in code.co_names or _is_foreign(function, self.home)
             )
             jitted = None
             if is_plain and operations(function, owner) >= (_ENDLESS if needs_loops else _OPERATIONS):

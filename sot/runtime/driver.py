@@ -5,11 +5,10 @@ from __future__ import annotations
 import inspect
 import types
 from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from sot import backends
+from sot import backends, forks
 from sot.backends import repeats, signal_handlers
 from sot.graph import Exit, ExitKind, Pause
 from sot.graph.costs import BREAK_COST
@@ -17,15 +16,16 @@ from sot.opcodes.decoding.flow import Flow, Loop
 from sot.opcodes.decoding.instructions import Opcode
 from sot.opcodes.exits.plans import Break, Place, Then
 from sot.opcodes.exits.real_frames import ITERATORS
+from sot.opcodes.packages import package_of
 from sot.opcodes.resume import Mode, Region
-from sot.opcodes.trace import Call, Frames
+from sot.opcodes.trace import Call, Frames, trace
 from sot.ops.feedback import Feedback
-from sot.runtime import callees, hosting, metering
+from sot.runtime import callees, hosting, metering, routing, watching
 from sot.runtime.allowance import Allowance
-from sot.runtime.cache import FALLBACK, Cache, Entry
+from sot.runtime.cache import FALLBACK, ROUTED, Cache, Entry
 from sot.runtime.errors import BreakGraphError
 from sot.runtime.savings import Saving
-from sot.runtime.served import Served
+from sot.runtime.served import Counts, Served
 from sot.runtime.size_classes import SizeClass, size_class
 from sot.runtime.strictness import Strictness
 from sot.runtime.taking import Stack
@@ -34,20 +34,14 @@ from sot.runtime.watching import Calling, HandedOver, Mark, Ran, around_calls, c
 from sot.variables.concrete.objects import EMPTY
 from sot.variables.state import limits
 
+if TYPE_CHECKING:
+    from sot.runtime.method_calls import MethodCalls
+
 #: What CPython runs next, or None once the call has its result.
 Next = Callable[[], Any] | None
 #: What is to be done after a graph, if anything; its entry; and what a signal handler has raised.
 _Turn = tuple[Then | None, Entry | None, BaseException | None]
 _MOST_BYPASSES = 16
-
-
-@dataclass
-class Counts:
-    hits: int = 0
-    traces: int = 0
-    breaks: int = 0
-    exits: int = 0
-    fallbacks: int = 0
 
 
 class Driver:
@@ -87,6 +81,11 @@ class Driver:
         self.interpreted: dict[tuple[Flow, int], Break] = {}
         #: How many calls have left their first graph.
         self.detours = 0
+        #: What the method compiler has made for it, and whether that may be used.
+        self.methods: MethodCalls | None = None
+        #: For the places at which frames have left their graphs: whether it runs the rest of those.
+        self.frames_routed: dict[tuple[Flow, int], bool] = {}
+        self.routes = backends.is_native(self.backend)
         self.adopt(self.name, callees.Callees(self.function, self.backend, self.jit))
 
     def adopt(self, name: str, shared: callees.Callees, code: types.CodeType | None = None) -> None:
@@ -103,8 +102,15 @@ class Driver:
         is_plain = (
             x.gains_nothing or not (x.trace.graph or x.trace.is_too_large) or (x.trace.causes and self.bypassed)
             for x in entries
+            if not x.is_routed
         )
-        return bool(entries) and all(is_plain) and all(x.is_exact for x in self.tiering.profiles.values())
+        has_methods = self.methods and not self.methods.tier.has_given_up
+        return (
+            bool(entries)
+            and not has_methods
+            and all(is_plain)
+            and all(x.is_exact for x in self.tiering.profiles.values())
+        )
 
     def cache(self, key: Any, start: Callable[[], Call | Frames], budget: int | None) -> Cache:
         if known := self.caches.get(key):
@@ -112,6 +118,8 @@ class Driver:
         is_closed = isinstance(made := start(), Frames) and len(self.caches) >= limits.RESUMPTIONS
         budget = budget if self.is_thrifty else None
         cache = Cache(self.name, made, self.backend, self.feedback, self.strictness, budget, self.allowance, is_closed)
+        if isinstance(made, Call) and self.routes:
+            cache.route = lambda values: routing.Route(*hosting.unwrapped(self.function, values))
         return cache if is_closed else self.caches.setdefault(key, cache)
 
     def bypasses(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
@@ -163,6 +171,36 @@ class Driver:
             cache.entries = [other for other in cache.entries if other is not entry]
             raise BreakGraphError(cause.reason, cause.filename, cause.lineno, cause.hint, cause.library)
 
+    def method_calls(self, package: str | None) -> MethodCalls:
+        if self.methods is None:
+            with watching.during(Mark.COMPILING), forks.postponed():
+                from sot.runtime.method_calls import MethodCalls
+
+            self.methods = MethodCalls(self.name, package, self.counts)
+        return self.methods
+
+    def call_methods(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        function, given = hosting.unwrapped(self.function, args)
+        methods = self.methods or self.method_calls(package_of(function.__code__.co_filename, function.__globals__))
+        return methods.call(function, given, kwargs)
+
+    def _check_methods(self, cache: Cache, entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """What native code leaves to CPython is known only once it is compiled, after the call.
+
+        A graph may capture some of that, and then takes over.
+        """
+        result = self.call_methods(args, kwargs)
+        assert self.methods
+        if cause := self.methods.cause(is_fallback=self.strictness is Strictness.NO_FALLBACK):
+            values = (*args, *kwargs.values())
+            if not trace(self.name, cache.start, values, set(), feedback=Feedback()).causes:
+                cache.entries, cache.route = [each for each in cache.entries if each is not entry], None
+            elif self.strictness is Strictness.LENIENT:
+                self.counts.breaks += 1
+            else:
+                raise BreakGraphError(cause.reason, cause.filename, cause.lineno, cause.hint)
+        return result
+
     def carry_on(
         self,
         cache: Cache,
@@ -173,6 +211,10 @@ class Driver:
         kwargs: dict[str, Any],
     ) -> Any:
         """Takes the exit of a call's first graph, and runs whatever remains."""
+        if outcome is ROUTED:
+            return (
+                self.call_methods(args, kwargs) if self.is_thrifty else self._check_methods(cache, entry, args, kwargs)
+            )
         if (take := entry.shortcuts.get(outcome[0])) and not error:
             if watcher := observer.get():
                 watcher(Ran(entry, None))
@@ -251,7 +293,30 @@ class _Call:
         if not self.stack and not (hands_back and self._enter(needs_loops=True)):
             tell(HandedOver(()))
             return partial(self.driver.function, *self.args, **self.kwargs)
+        if (
+            self.driver.is_thrifty
+            and self.driver.routes
+            and hands_back
+            and not (error or self.is_recovering)
+            and (run := self._to_methods())
+        ):
+            return run
         return self._hand_over(then, hands_back, error)
+
+    def _to_methods(self) -> Next:
+        """Has the method compiler run the rest of the innermost frame, if it is for that."""
+        driver, (place, values) = self.driver, self.stack[-1]
+        if (key := (place.flow, place.pc)) not in driver.frames_routed:
+            driver.frames_routed[key] = hosting.is_hosted(place) and routing.takes_frame(place, values)
+        if not driver.frames_routed[key]:
+            return None
+        methods = driver.method_calls(package_of(place.flow.code.co_filename, place.globals))
+        if methods.tier.has_given_up:
+            return None
+        self.pacing.keep_handing_back((each.flow, each.pc) for each, _ in self.stack)
+        self.stack.pop()
+        self.places = [each for each, _ in self.stack]
+        return hosting.waiting_for(self.stack, partial(methods.resume, place, hosting.revived(values)))
 
     def after_cpython(self, returned: list[Any]) -> Next:
         """It takes what CPython has returned out of the list, so that its caller keeps no value alive."""

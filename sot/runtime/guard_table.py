@@ -60,6 +60,8 @@ def tabulate(entries: Sequence[Call], driver: Driver, served: "array[int]") -> o
         with table.attempt(positional, keywords, entry.trace.guards if entry else ()):
             if entry is None:
                 table.end(GuardOp.CALL, driver.function, Served.OVERFLOWED)
+            elif entry.is_routed:
+                table.end(GuardOp.CALL, partial(_route, driver), Served.HIT)
             elif entry.trace.is_too_large:
                 table.end(GuardOp.CALL, partial(_drive, driver), Served.DRIVEN)
             elif entry.trace.graph is None:
@@ -93,6 +95,10 @@ def _conditions_of(trace: Trace) -> Guard:
 
 def _drive(driver: Driver, /, *args: Any, **kwargs: Any) -> Any:
     return driver.call(args, kwargs)
+
+
+def _route(driver: Driver, /, *args: Any, **kwargs: Any) -> Any:
+    return driver.call_methods(args, kwargs)
 
 
 def _finish(

@@ -111,6 +111,15 @@ def hand_over(stack: Stack, mode: Mode, region: Region | None, error: BaseExcept
                 values = list(values)
                 values[k] = iter(values[k])
         run = _resuming(place, mode, values, region)
+    return waiting_for(stack, run)
+
+
+def revived(values: Sequence[Any]) -> list[Any]:
+    return [iter(value) if type(value) is Parked else value for value in values]
+
+
+def waiting_for(stack: Stack, run: Callable[[], Any]) -> Callable[[], Any]:
+    """Empties the stack into real frames, of which the innermost calls `run`."""
     while stack:
         run = _waiting(*stack.pop(), run)
     return run

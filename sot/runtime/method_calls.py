@@ -1,70 +1,161 @@
-"""The calls of a function that the method compiler serves."""
+"""The calls, and the rests of frames, that the method compiler runs for one jitted function."""
 
 from __future__ import annotations
 
 import inspect
 import logging
 import types
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 from sot import forks
 from sot.backends import native, signal_handlers
 from sot.backends.native.llvm import availability
-from sot.methods.running.tier import STALE, Tier
+from sot.graph import Location
+from sot.methods.profiling import twins
+from sot.methods.profiling.profiles import Point
+from sot.methods.running import tier as tiers
 from sot.methods.running.units import Unit
 from sot.methods.translation.translator import TooLarge
-from sot.runtime import collector, hosting, notice, settings, watching
+from sot.opcodes.exits.plans import Break, Place
+from sot.runtime import collector, hosting, notice, settings, survey, watching
+from sot.runtime.served import Counts
+from sot.runtime.strictness import Strictness
 from sot.variables.concrete.objects import EMPTY
 
 log = logging.getLogger("sot")
 
+_HINT = "call it outside the jitted function, or mark it with sot.pure if it has no effects"
+
+
+class _Start(NamedTuple):
+    code: types.CodeType
+    point: Point
+    #: How many positional arguments need no binding, and the values of the variables that are no parameters.
+    arity: int
+    unbound: tuple[Any, ...]
+    missing: tuple[bool, ...]
+
 
 class MethodCalls:
-    def __init__(self, name: str, function: types.FunctionType, substitute: Callable[[Any], Any]) -> None:
-        self.name, self.code = name, function.__code__
-        self.tier = Tier(function, self._compiling, substitute)
-        profile = self.tier.profile(self.code, function.__globals__)
-        assert profile
-        self.start, code = profile.points[0], self.code
-        is_plain = not code.co_kwonlyargcount and not code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
-        #: How many positional arguments need no binding.
-        self.arity = code.co_argcount if is_plain else -1
-        self.unbound = (EMPTY,) * (len(profile.flow.names) - hosting.parameter_count(code) - len(code.co_freevars))
-        self.unit: Unit | None = None
-        #: Counts of the calls that native code has begun, and of the units compiled.
-        self.hits = self.traces = 0
+    def __init__(self, name: str, package: str | None, counts: Counts) -> None:
+        self.name, self.counts = name, counts
+        self.tier = tiers.Tier(package, self._compiling, self._substitute)
+        self._start: _Start | None = None
+        self._has_arrays = False
+        self._substitutes: dict[int, tuple[Any, Any]] = {}
 
-    def _compiling(self, make: Callable[[], Unit]) -> Unit | None:
+    def _compiling(self, make: Callable[[], Unit]) -> Unit | str:
         compiling, noticed = watching.during(watching.Mark.COMPILING), notice.if_slow(self.name)
         try:
             with availability.unless_unavailable(), compiling, forks.postponed(), collector.patience(), noticed:
                 native.require()
                 unit = make()
-                self.traces += 1
+                self.counts.traces += self.tier.compiled > 1
                 return unit
-        except (TooLarge, RecursionError) as error:
-            log.debug("%s() runs uncompiled: %s", self.name, error)
+        except TooLarge as error:
+            return str(error)
+        except RecursionError:
+            return "the stack was too deep to compile them"
         except Exception as error:
             if settings.raise_faults or signal_handlers.has_raised(error):
                 raise
             log.warning("sot could not compile %s(), which runs uncompiled", self.name, exc_info=True)
-        return None
+            return f"sot failed with {type(error).__name__}: {error}"
+        return "this process cannot have native code"
 
-    def __call__(self, function: types.FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        tier = self.tier
-        given = args if len(args) == self.arity and not kwargs else hosting.bound(function, args, kwargs)
-        if given is None or tier.has_given_up:
+    def _substitute(self, callee: Any) -> Any:
+        """A jitted function keeps its own graphs if it may be given arrays, unless it is recursive."""
+        if type(callee).__name__ != "Jitted" or type(function := survey.unwrapped(callee)) is not types.FunctionType:
+            return callee
+        if id(callee) not in self._substitutes:
+            found = survey.of_call(function, ())
+            has_graphs = found.needs_tracer or found.has_array_work or self._has_arrays or found.has_arrays
+            is_plain = callee.__wrapped__ is function and (
+                callee._driver.methods is self or callee._strictness is Strictness.LENIENT
+            )
+            is_inlined = is_plain and (callee._driver.methods is self or not has_graphs)
+            self._substitutes[id(callee)] = callee, function if is_inlined else callee
+        return self._substitutes[id(callee)][1]
+
+    def _start_of(self, function: types.FunctionType, args: Sequence[Any]) -> _Start | None:
+        code = function.__code__
+        if (profile := self.tier.program.profile(code, function.__globals__)) is None:
+            return None
+        self._has_arrays = survey.of_call(function, args).has_arrays
+        is_plain = not code.co_kwonlyargcount and not code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
+        count, free = hosting.parameter_count(code), len(code.co_freevars)
+        others = len(profile.flow.names) - count - free
+        missing = (False,) * count + (True,) * others + (False,) * free
+        self._start = _Start(code, profile.points[0], count if is_plain else -1, (EMPTY,) * others, missing)
+        return self._start
+
+    def call(self, function: types.FunctionType, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        tier, start = self.tier, self._start
+        if not start or start.code is not function.__code__ or start.point.profile.globals is not function.__globals__:
+            start = self._start_of(function, args)
+        given = args if start and len(args) == start.arity and not kwargs else hosting.bound(function, args, kwargs)
+        if given is None or start is None or tier.reason:
+            self.counts.fallbacks += given is not None
             return function(*args, **kwargs)
-        values = (*given, *self.unbound, *(function.__closure__ or ()))
-        if unit := self.unit:
-            self.hits += 1
-            result = tier.carry_on(tier.run(unit, values))
-            if not tier.can_improve or tier.ticks < STALE << max(tier.units - 3, 0):
+        values = (*given, *start.unbound, *(function.__closure__ or ()))
+        unit = start.point.units.get(start.missing)
+        if unit and not watching.observer.get():
+            result = tier.run(unit, values)
+            if type(result) is not tiers.Left and not tier.ticks:
                 return result
-        else:
-            self.start.sample(values)
-            result = tier.twin_of(function, 0)(*args, **kwargs)
-        tier.twins.clear()
-        self.unit = tier.unit_at(self.start, values)
+            return self._after(start.point, values, tier.carry_on(result), is_new=False)
+        return self._run(start.point, values, unit, partial(twins.twin(start.point.profile, function), *args, **kwargs))
+
+    def resume(self, place: Place, values: Sequence[Any]) -> Any:
+        profile = self.tier.program.profile(place.flow.code, place.globals)
+        assert profile
+        self._has_arrays = profile.has_run = True
+        values, point = tuple(values), profile.point_at(place.pc)
+        unit = point.units.get(tuple([value is EMPTY for value in values]))
+        return self._run(point, values, unit, partial(self.tier.resume, point, values))
+
+    def _run(self, point: Point, values: tuple[Any, ...], unit: Unit | None, profiled: Callable[[], Any]) -> Any:
+        tier, flow = self.tier, point.profile.flow
+        line = flow.instructions[point.pc].lineno if point.pc else flow.code.co_firstlineno
+        if not unit:
+            point.sample(values)
+        with watching.during(
+            watching.InMethods(self, Location(flow.code.co_filename, line, flow.code.co_name), bool(unit))
+        ):
+            result = tier.carry_on(tier.run(unit, values) if unit else profiled())
+        return self._after(point, values, result, is_new=not unit)
+
+    def _after(self, point: Point, values: tuple[Any, ...], result: Any, *, is_new: bool) -> Any:
+        tier = self.tier
+        self.counts.exits, tier.exits = self.counts.exits + tier.exits, 0
+        is_due = tier.ticks >= tiers.STALE * tier.patience
+        is_missing = is_new and (tier.can_improve or tuple([value is EMPTY for value in values]) not in point.units)
+        if tier.reason:
+            return result
+        if is_missing or (is_due and tier.can_improve):
+            tier.unit_at(point, values)
+        elif is_due and tier.ticks < tiers.HOT * tier.patience:
+            # Native code has left before some loop, which is to have a unit of its own.
+            tier.search()
         return result
+
+    def opaque(self) -> list[Break]:
+        """What native code has CPython do, other than work on Python's own data."""
+        found = (each for _, unit in self.tier.units for each in unit.opaque)
+        places = ((profile.flow, pc, reason) for profile, pc, reason in found)
+        return [
+            *{
+                Break(reason, flow.code.co_filename, flow.instructions[pc].lineno, _HINT): 0
+                for flow, pc, reason in places
+            }
+        ]
+
+    def cause(self, *, is_fallback: bool) -> Break | None:
+        """For a checking decorator."""
+        if self.tier.reason and self._start:
+            code = self._start.code
+            reason = f"the loops of {self.name}() run in CPython, because {self.tier.reason}"
+            return Break(reason, code.co_filename, code.co_firstlineno, "jit a smaller part of it")
+        return None if is_fallback else next(iter(self.opaque()), None)

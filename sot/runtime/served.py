@@ -1,6 +1,7 @@
 """How a guard table tells the driver what became of the calls that it served."""
 
 import enum
+from dataclasses import dataclass
 
 
 class Served(enum.IntEnum):
@@ -14,3 +15,12 @@ class Served(enum.IntEnum):
     BYPASSED = 3
     #: By the driver, which counts them itself.
     DRIVEN = 4
+
+
+@dataclass
+class Counts:
+    hits: int = 0
+    traces: int = 0
+    breaks: int = 0
+    exits: int = 0
+    fallbacks: int = 0

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from sot.opcodes.resume import Region
     from sot.runtime.cache import Entry
     from sot.runtime.driver import Driver
+    from sot.runtime.method_calls import MethodCalls
 
 
 class Calling(NamedTuple):
@@ -55,6 +56,15 @@ class CallingOut(NamedTuple):
     location: Location
 
 
+class InMethods(NamedTuple):
+    """The method compiler runs a call, or the rest of a frame. It lasts until `Mark.END`."""
+
+    calls: MethodCalls
+    location: Location
+    #: False while the code is profiled, or once it has been given up.
+    is_native: bool
+
+
 class Polled(NamedTuple):
     """The running graph is at the head of the loop that has this exit."""
 
@@ -71,7 +81,7 @@ class Mark(enum.Enum):
     TAKEN_BACK = enum.auto()
 
 
-Event: TypeAlias = Calling | Running | Ran | HandedOver | CallingOut | Polled | Mark
+Event: TypeAlias = Calling | Running | Ran | HandedOver | CallingOut | InMethods | Polled | Mark
 
 #: Told of all that the calls in this context do. They do the same as without it, but are not dispatched natively.
 observer: ContextVar[Callable[[Event], None] | None] = ContextVar("sot observer", default=None)

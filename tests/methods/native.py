@@ -8,6 +8,7 @@ import pytest
 from sot.methods.support import layout
 from sot.methods.translation import generic
 from sot.runtime.method_calls import MethodCalls
+from sot.runtime.served import Counts
 
 needs_known_layout = pytest.mark.skipif(not layout.IS_KNOWN, reason="this build of CPython has no method compiler")
 
@@ -47,7 +48,7 @@ def assert_native(function, args, *others, slow=()):
     `slow` has the names of the callables that may go to CPython's own routines for want of a model.
     """
     calls, generic_calls, plain_call = (
-        MethodCalls(function.__name__, function, lambda callee: callee),
+        MethodCalls(function.__name__, None, Counts()),
         set(),
         generic.call,
     )
@@ -57,15 +58,16 @@ def assert_native(function, args, *others, slow=()):
         return plain_call(b, callee, *rest)
 
     def check(given):
-        got, wanted = outcome(lambda *values: calls(function, values, {}), given), outcome(function, given)
+        got, wanted = outcome(lambda *values: calls.call(function, values, {}), given), outcome(function, given)
         assert got == wanted, f"for {given}:\n{got}\ninstead of\n{wanted}"
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(generic, "call", noting)
         check(args)
-    ticks, hits = calls.tier.ticks, calls.hits
+    assert calls.tier.units, calls.tier.reason
+    ticks = calls.tier.ticks
     check(args)
-    assert (calls.hits, calls.tier.ticks, calls.tier.has_given_up) == (hits + 1, ticks, False)
+    assert (calls.tier.ticks, calls.tier.reason) == (ticks, "")
     assert generic_calls <= set(slow)
     for given in others:
         check(given)

@@ -10,16 +10,17 @@ import pytest
 
 from sot.methods.running import tier
 from sot.runtime.method_calls import MethodCalls
+from sot.runtime.served import Counts
 from tests.methods.native import assert_native, needs_known_layout
 
 pytestmark = needs_known_layout
 
 
 def compiled(function):
-    calls = MethodCalls(function.__name__, function, lambda callee: callee)
+    calls = MethodCalls(function.__name__, None, Counts())
 
     def call(*args, **kwargs):
-        return calls(function, args, kwargs)
+        return calls.call(function, args, kwargs)
 
     call.calls = calls
     return call
@@ -190,7 +191,7 @@ def test_a_long_first_call_goes_native_half_way(monkeypatch):
     monkeypatch.setattr(tier, "_SEARCH", 200)
     run = compiled(total)
     assert run(400) == total(400)
-    assert run.calls.traces == 2
+    assert run.calls.tier.compiled == 2
     with pytest.raises(IndexError) as caught:
         compiled(total)(401)
     assert [x.line for x in traceback.extract_tb(caught.tb) if x.name == "total"] == [
@@ -234,4 +235,4 @@ def test_a_loop_sees_another_thread():
         flags = [0]
         threading.Timer(0.01, flags.__setitem__, (0, 5)).start()
         assert run(flags) == 5
-    assert run.calls.hits == 1
+    assert run.calls.tier.units and not run.calls.tier.ticks

@@ -68,23 +68,26 @@ class Target(NamedTuple):
 class CallProbe(Probe):
     """Notes the callees of one call, and gives what is to be called instead. It stays armed if that is another."""
 
-    __slots__ = ("calls", "redirect", "targets")
+    __slots__ = ("calls", "redirect", "substitute", "targets")
 
-    def __init__(self, redirect: Callable[[types.FunctionType, int], Any]) -> None:
+    def __init__(self, redirect: Callable[[types.FunctionType, int], Any], substitute: Callable[[Any], Any]) -> None:
         super().__init__()
-        self.redirect, self.calls = redirect, 0
+        self.redirect, self.substitute, self.calls = redirect, substitute, 0
         self.targets: dict[tuple[int, bool], Target] = {}
 
     def __call__(self, callee: Any) -> Any:
         is_bound = type(callee) is types.MethodType
         function = callee.__func__ if is_bound else callee
-        if type(function) is not types.FunctionType:
+        if type(function) is types.FunctionType:
+            if (id(function.__code__), is_bound) not in self.targets:
+                self._note(Target(function.__code__, function.__globals__, type(callee.__self__) if is_bound else None))
+        elif type(function := self.substitute(function)) is types.FunctionType:
+            self._note(Target(None if is_bound else callee))
+        else:
             del self[-1:]
             self._note(Target.of(callee))
             return callee
         self.calls += 1
-        if (id(function.__code__), is_bound) not in self.targets:
-            self._note(Target(function.__code__, function.__globals__, type(callee.__self__) if is_bound else None))
         twin = self.redirect(function, self.calls)
         if twin is None:
             del self[-1:]

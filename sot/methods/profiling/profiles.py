@@ -27,6 +27,8 @@ class Host(Protocol):
     """What profiled code calls."""
 
     def twin_of(self, function: types.FunctionType, calls: int) -> Any: ...
+    @property
+    def substitute(self) -> Callable[[Any], Any]: ...
     def wants(self, point: Point) -> bool: ...
     def carry_on(self, outcome: Any) -> Any: ...
 
@@ -45,8 +47,9 @@ class Guess(enum.Enum):
     NUMBER = enum.auto()
     #: That the instruction never runs.
     UNREACHED = enum.auto()
-    #: That there is room for another call.
+    #: That there is room for another call, below the recursion limit and on the thread's stack.
     DEPTH = enum.auto()
+    STACK = enum.auto()
     #: That no global, class or function has changed, and that nothing is raised.
     NOTHING = enum.auto()
 
@@ -101,12 +104,16 @@ class Profile:
             elif each.op is Opcode.RETURN and each.arg:
                 self.returned(*each.arg)
             if each.op is Opcode.CALL:
-                self.calls[pc] = CallProbe(host.twin_of)
+                self.calls[pc] = CallProbe(host.twin_of, host.substitute)
         #: Whether it has been run from its start, so that what no probe has seen is rare.
         self.has_run = False
         #: The guesses that are not made again.
         self.refuted: set[tuple[int, Guess]] = set()
         self.failures = Counter[tuple[int, Guess]]()
+        #: Those that had failed before the latest unit.
+        self.forgiven: set[tuple[int, Guess]] = set()
+        #: The latest, unless that has a closure.
+        self.twin: types.FunctionType | None = None
         #: Its profiled copies.
         self.codes: dict[Any, types.CodeType] = {}
 
@@ -122,6 +129,10 @@ class Profile:
             can_stop = not self.flow.is_generator and self.route.can_stop(pc, stack)
             found[pc] = Point(self, pc, [bool(slot) for slot in stack] if can_stop else None)
         return found
+
+    def point_at(self, pc: int) -> Point:
+        """For a frame that comes from a graph, which may be at any instruction."""
+        return self.points.get(pc) or self.points.setdefault(pc, Point(self, pc, None))
 
     def probes(self) -> Iterator[Probe]:
         yield from (probe for probes in self.results.values() for probe in probes)

@@ -21,6 +21,9 @@ _JUMP_IF_FALSE = "POP_JUMP_IF_FALSE" if VERSION >= (3, 12) else "POP_JUMP_FORWAR
 
 
 def twin(profile: Profile, function: types.FunctionType) -> types.FunctionType:
+    known = profile.twin
+    if known and known.__defaults__ is function.__defaults__ and known.__kwdefaults__ is function.__kwdefaults__:
+        return known
     if (code := profile.codes.get(None)) is None:
         original = profile.flow.code
         code = profile.codes[None] = (
@@ -36,6 +39,7 @@ def twin(profile: Profile, function: types.FunctionType) -> types.FunctionType:
         profile.has_run = True
     made = types.FunctionType(code, profile.globals, function.__name__, function.__defaults__, function.__closure__)
     made.__kwdefaults__, made.__qualname__ = function.__kwdefaults__, function.__qualname__
+    profile.twin = None if function.__closure__ else made
     return made
 
 

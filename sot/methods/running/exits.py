@@ -38,11 +38,11 @@ def without_own_frames(error: BaseException) -> BaseException:
 
 
 class Frames:
-    """Those that an exit has left. `is_profiled` says whether they may hand themselves back."""
+    """Those that an exit has left."""
 
-    def __init__(self, left: Left, *, is_profiled: bool) -> None:
+    def __init__(self, left: Left) -> None:
         self.plans: list[FramePlan] = list(left.way.plan)
-        self.handed, self.is_profiled = left.handed, is_profiled
+        self.handed, self.is_profiled = left.handed, True
         self.made: dict[int, Any] = {}
 
     def value(self, recipe: Recipe) -> Any:
@@ -58,8 +58,9 @@ class Frames:
         """As a resume function takes them."""
         return list(map(self.value, (*plan.slots, *plan.stack[::-1])))
 
-    def run(self, error: BaseException | None, finish: Callable[[Any], Any]) -> Any:
+    def run(self, error: BaseException | None, finish: Callable[[Any], Any], *, is_profiled: bool) -> Any:
         """Gives what the outermost frame returns. `finish` makes the result of an inner frame of what that returns."""
+        self.is_profiled = is_profiled
         returned: list[Any] = []
         while True:
             plan = self.plans.pop()

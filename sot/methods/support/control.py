@@ -55,12 +55,10 @@ def holds(condition: bool) -> bool: ...
 def has_not_raised(condition: bool) -> bool: ...
 @instruction("{t}a = load i64, ptr @calls\n{r} = add i64 {t}a, 1\nstore i64 {r}, ptr @calls", Effect.GROWS)
 def count_call() -> int: ...
-@instruction(
-    "{t}a = alloca i8\n{t}b = ptrtoint ptr {t}a to i64\n{t}c = icmp ugt i64 {t}b, %floor\n"
-    "{t}d = icmp sgt i64 %room, 0\n{r} = and i1 {t}c, {t}d"
-)
-def has_room() -> bool:
-    """Both on the stack and below the recursion limit."""
+@instruction("{t}a = alloca i8\n{t}b = ptrtoint ptr {t}a to i64\n{r} = icmp ugt i64 {t}b, %floor")
+def has_stack() -> bool: ...
+@instruction("{r} = icmp sgt i64 %room, 0")
+def is_below_limit() -> bool: ...
 
 
 @routine(fails=Fails.DECLINES)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import types
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -28,7 +28,8 @@ class Program(Protocol):
     def followed(self, code: types.CodeType, namespace: dict[str, Any]) -> Profile | None:
         """None if CPython is to run calls of it."""
 
-    def substitute(self, callee: Any) -> Any:
+    @property
+    def substitute(self) -> Callable[[Any], Any]:
         """What native code should call in the place of a constant."""
 
 

@@ -276,7 +276,8 @@ def _begin(attempt: Attempt, profile: Profile) -> Procedure:
     given = [merging.parameter(attempt, form, Role.PLAIN) for form in attempt.lessons.signatures[profile]]
     block.parameters = [each for value in given for each in merging.registers_of(value)]
     b = Builder(attempt, procedure, block, control.first_frame(profile, given))
-    b.guard(b.call(support.has_room), Guess.DEPTH)
+    b.guard(b.call(support.is_below_limit), Guess.DEPTH)
+    b.guard(b.call(support.has_stack), Guess.STACK)
     control.poll(b, b.call(support.count_call))
     control.go_to(b, 0)
     return procedure

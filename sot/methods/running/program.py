@@ -1,0 +1,79 @@
+"""The functions that one jitted function comes to call: which of them are followed, and their profiles."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from sot.methods.profiling import twins
+from sot.methods.profiling.profiles import Host, Point, Profile
+from sot.opcodes.decoding.flow import INTROSPECTIVE, flow_of
+from sot.opcodes.decoding.instructions import Undecodable
+from sot.opcodes.packages import package_of
+
+#: A library's function with no loop is profiled once one place has called it this often.
+_CALLS = 24
+#: One that has not been profiled is followed if it has fewer bytes of code than this.
+_SMALL = 200
+#: Their Python code is a shell around compiled routines, or looks at frames.
+_NEVER_FOLLOWED = frozenset(
+    """sot numpy scipy pandas xarray matplotlib numba torch jax dask tqdm logging warnings inspect traceback threading
+    importlib re typing abc contextlib""".split()
+)
+
+
+def _can_run(code: types.CodeType, namespace: dict[str, Any]) -> bool:
+    try:
+        flow_of(code)
+    except Undecodable:
+        return False
+    return type(namespace) is dict and not (INTROSPECTIVE | {"globals"}) & set(code.co_names)
+
+
+def _root_of(namespace: dict[str, Any]) -> str:
+    return str(namespace.get("__name__")).partition(".")[0]
+
+
+class Program:
+    """`package` is that of the jitted function. `substitute` gives what to call for a decorated function."""
+
+    def __init__(self, host: Host, package: str | None, substitute: Callable[[Any], Any]) -> None:
+        self.host, self.package, self.substitute = host, package, substitute
+        #: The names that have been seen to change, each after the `id` of its namespace.
+        self.varying: set[tuple[int, str]] = set()
+        self._known: dict[tuple[int, int], tuple[types.CodeType, Profile | None]] = {}
+
+    def profiles(self) -> list[Profile]:
+        return [profile for _, profile in list(self._known.values()) if profile]
+
+    def points(self) -> Iterator[Point]:
+        return (point for profile in self.profiles() if profile.codes for point in list(profile.points.values()))
+
+    def profile(self, code: types.CodeType, namespace: dict[str, Any]) -> Profile | None:
+        if (key := (id(code), id(namespace))) not in self._known:
+            self._known[key] = code, Profile(flow_of(code), namespace, self.host) if _can_run(code, namespace) else None
+        return self._known[key][1]
+
+    def _is_foreign(self, code: types.CodeType, namespace: dict[str, Any]) -> bool:
+        return _root_of(namespace) == "sot" or package_of(code.co_filename, namespace) not in (None, self.package)
+
+    def followed(self, code: types.CodeType, namespace: dict[str, Any]) -> Profile | None:
+        """None if CPython is to run the calls of it that native code makes."""
+        _, known = self._known.get((id(code), id(namespace)), (None, None))
+        if (known and known.has_run) or str(namespace.get("__name__")).startswith("sot.methods."):
+            return known or self.profile(code, namespace)
+        is_left = _root_of(namespace) in _NEVER_FOLLOWED or len(code.co_code) >= _SMALL
+        return None if is_left and self._is_foreign(code, namespace) else self.profile(code, namespace)
+
+    def twin_of(self, function: types.FunctionType, calls: int) -> Any:
+        """What profiled code is to call: its twin, the function itself for the time being, or None for good."""
+        code, namespace = function.__code__, function.__globals__
+        _, profile = self._known.get((id(code), id(namespace)), (None, None))
+        if not (profile and profile.has_run) and self._is_foreign(code, namespace):
+            if _root_of(namespace) in _NEVER_FOLLOWED or not _can_run(code, namespace):
+                return None
+            if calls < _CALLS and not flow_of(code).loops:
+                return function
+        profile = profile or self.profile(code, namespace)
+        return profile and twins.twin(profile, function)

@@ -1,0 +1,113 @@
+"""Chooses between graphs and the method compiler, from code and classes alone.
+
+Graphs are for work on arrays and for loops of numbers, which they fuse, vectorise and thread. Loops and recursion over
+Python's own objects go to the method compiler: at once where that is plain to see, and else where a trace has a flaw.
+"""
+
+from __future__ import annotations
+
+import inspect
+import types
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sot.graph import ArrayType, ExitKind, Node, Op
+from sot.graph.guards import Applied, Argument, Guard, Test
+from sot.graph.nodes import LIST_OPS
+from sot.graph.opaque import opaque_call, pure_call
+from sot.opcodes.exits.plans import Place
+from sot.opcodes.results import Trace
+from sot.runtime import survey
+from sot.runtime.survey import Survey
+
+#: A trace that follows this many instructions has unrolled a loop over many objects.
+_UNROLLED = 4000
+NOT_PLAIN = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+def _is_possible() -> bool:
+    from sot.methods.support import layout
+
+    return layout.IS_KNOWN
+
+
+class Route:
+    """For one call. It surveys the function only once that could change anything."""
+
+    def __init__(self, function: Any, args: Sequence[Any]) -> None:
+        self.function, self.args = function, args
+        self._survey: Survey | None = None
+
+    @property
+    def survey(self) -> Survey:
+        self._survey = self._survey or survey.of_call(self.function, self.args)
+        return self._survey
+
+    def _is_open(self) -> bool:
+        if type(self.function) is not types.FunctionType or self.function.__code__.co_flags & NOT_PLAIN:
+            return False
+        return self.survey.repeats and not (self.survey.needs_tracer or self.survey.has_array_work)
+
+    def is_plain_to_see(self) -> bool:
+        if any(type(each) is np.ndarray for each in self.args) or not self._is_open():
+            return False
+        return not self.survey.has_arrays and (self.survey.has_bulk or self.survey.is_recursive) and _is_possible()
+
+    def mends(self, trace: Trace, *, is_strict: bool) -> bool:
+        """A checking decorator keeps a graph that has no break."""
+        loops = [node for node in trace.graph.body.walk() if node.op is Op.LOOP] if trace.graph else []
+        is_slow = not is_strict and (any(map(_calls_back, loops)) or (trace.steps > _UNROLLED and bool(trace.unrolled)))
+        if not (trace.causes or is_slow or trace.calls) or not self._is_open():
+            return False
+        found = self.survey
+        if found.has_arrays or is_strict:
+            has_data = (
+                found.uses_tables
+                or found.is_recursive
+                or found.has_bulk
+                or (trace.is_too_large and not found.has_arrays)
+            )
+            if not has_data or (found.has_arrays and any(_is_array_loop(each, is_strict) for each in loops)):
+                return False
+        return _is_possible()
+
+
+def _calls_back(loop: Node) -> bool:
+    return any(node.op is Op.PYTHON or node.op in LIST_OPS for node in loop.blocks[0].walk())
+
+
+def _is_array_loop(loop: Node, is_strict: bool) -> bool:
+    """Whether it computes whole arrays, or runs over their elements with no help from CPython."""
+    nodes = list(loop.blocks[0].walk())
+    arrays = [
+        each.type for node in nodes for each in node.outputs if isinstance(each.type, ArrayType) and node.op is Op.UFUNC
+    ]
+    if any(each.ndim for each in arrays):
+        return True
+    is_broken = any(x.fn in (opaque_call, pure_call) or (x.exit and x.exit.kind is ExitKind.BREAK) for x in nodes)
+    return not is_broken and not _calls_back(loop) and bool(arrays) and not is_strict
+
+
+def takes_frame(place: Place, values: Sequence[Any]) -> bool:
+    """For a frame that has left its graph: whether the method compiler should run all the rest of it."""
+    if place.flow.is_generator:
+        return False
+    found = survey.of_frame(place.flow, place.globals, place.pc, values)
+    has_data = found.uses_tables or found.is_recursive or found.has_bulk
+    return found.repeats and has_data and not (found.needs_tracer or found.has_array_work) and _is_possible()
+
+
+def guards(values: Sequence[Any]) -> list[Guard]:
+    """Those of the calls that go the same way."""
+    found = []
+    for k, value in enumerate(values):
+        found.append(Guard(source := Argument(k, f"argument {k}"), Test.TYPE, type(value)))
+        if type(value) in (list, tuple):
+            found.append(Guard(Applied(source, _holds_arrays), Test.IS, _holds_arrays(value)))
+    return found
+
+
+def _holds_arrays(items: Sequence[Any]) -> bool:
+    return bool(items) and type(items[0]) is np.ndarray

@@ -1,0 +1,223 @@
+"""What a function's code, and that of the functions which it names, shows of its work before anything runs."""
+
+from __future__ import annotations
+
+import collections
+import gc
+import operator
+import types
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+from sot.opcodes.decoding.flow import INTROSPECTIVE, Flow, flow_of
+from sot.opcodes.decoding.instructions import Instruction, Opcode, Undecodable
+from sot.opcodes.packages import package_of
+
+_ARRAY_PACKAGES = frozenset("numpy scipy pandas xarray cupy dask".split())
+#: Attributes that stand for no work on arrays.
+_ARRAY_CONSTANTS = frozenset("inf nan pi e newaxis".split())
+_ARRAY_METHODS = frozenset(
+    "sum mean std var dot T reshape ravel astype any all argmax argmin argsort cumsum fill prod nonzero".split()
+)
+_DATA_NAMES = frozenset(
+    """pop popleft appendleft add get setdefault insert remove discard items keys values sort sorted index split join
+    heappush heappop heapreplace heappushpop bisect bisect_left bisect_right insort deque defaultdict Counter set
+    dict""".split()
+)
+_DATA_OPCODES = (Opcode.CONTAINS, Opcode.BUILD_MAP, Opcode.BUILD_SET, Opcode.MAP_ADD, Opcode.BUILD_CONST_KEY_MAP)
+_SLICING = (Opcode.BUILD_SLICE, Opcode.BINARY_SLICE, Opcode.STORE_SLICE)
+_NAMING = (Opcode.LOAD_GLOBAL, Opcode.LOAD_ATTR)
+_TABLES = (dict, set, frozenset, collections.deque)
+#: How far into containers it looks, at how many items of each, and at how many functions.
+_DEPTH, _ITEMS, _FUNCTIONS = 3, 3, 60
+#: With more items than this, a container would not be traced item by item.
+_BULK = 32
+_SIMPLE = frozenset({int, float, bool, complex, type(None)})
+
+
+def _package_of(value: Any) -> str:
+    cls = type(value)
+    has_own = cls in (types.FunctionType, types.BuiltinFunctionType, type)
+    module = vars(value).get("__name__") if cls is types.ModuleType else value.__module__ if has_own else cls.__module__
+    return str(module).partition(".")[0]
+
+
+def unwrapped(value: Any) -> Any:
+    """The function inside a method, a cache or one of our decorators."""
+    while True:
+        cls = type(value)
+        if cls in (types.MethodType, staticmethod, classmethod):
+            value = value.__func__
+        elif cls.__name__ in ("Jitted", "_lru_cache_wrapper") and cls.__module__ in ("sot.runtime.jit", "functools"):
+            value = value.__wrapped__
+        else:
+            return value.fget if cls is property else value
+
+
+@dataclass
+class Survey:
+    package: str | None
+    #: Whether it has a loop or calls itself, and whether it does the latter.
+    repeats: bool = False
+    is_recursive: bool = False
+    #: Whether what repeats uses dicts, sets, heaps and the like.
+    uses_tables: bool = False
+    #: Whether it is given many objects, or a long text.
+    has_bulk: bool = False
+    #: Whether it is given an array, or can make one before its last loop.
+    has_arrays: bool = False
+    #: Whether what repeats names one of NumPy's functions, and whether it does what might be work on whole arrays.
+    calls_numpy: bool = False
+    may_slice: bool = False
+    #: Whether it names what only the tracer knows, such as `sot.in_sot`, or looks at its own frame.
+    needs_tracer: bool = False
+    _classes: dict[int, type] = field(default_factory=dict)
+    _seen: set[tuple[int, bool]] = field(default_factory=set)
+    _active: list[types.CodeType] = field(default_factory=list)
+
+    @property
+    def has_array_work(self) -> bool:
+        return self.calls_numpy or (self.has_arrays and self.may_slice)
+
+    def look_at(self, value: Any, depth: int = _DEPTH) -> None:
+        """It runs no code of the user's."""
+        cls = type(value)
+        if cls in _SIMPLE:
+            return
+        package = _package_of(value)
+        self.has_arrays |= package in _ARRAY_PACKAGES
+        self.needs_tracer |= package == "sot" and cls.__name__ not in ("Jitted", "Pure", "Disable")
+        items: Iterable[Any] = ()
+        if cls in (str, bytes, bytearray):
+            self.has_bulk |= len(value) > 8 * _BULK
+        elif base := next((each for each in (list, tuple, *_TABLES) if issubclass(cls, each)), None):
+            items = list(islice(dict.values(value) if base is dict else base.__iter__(value), _ITEMS))  # type: ignore[attr-defined]
+            is_long = base.__len__(value) > _BULK  # type: ignore[attr-defined]
+            self.has_bulk |= is_long and (base in _TABLES or type(next(iter(items))) not in _SIMPLE)
+            self.uses_tables |= is_long and base in _TABLES
+        owner = value if issubclass(cls, type) else cls
+        if type.__getattribute__(owner, "__flags__") & 1 << 9 and package not in _ARRAY_PACKAGES:
+            self._classes[id(owner)] = owner
+            if owner is cls and not items:
+                items = islice(_fields(value), 4 * _ITEMS)
+        for each in items if depth else ():
+            self.look_at(each, depth - 1)
+
+    def read(self, flow: Flow, namespace: dict[str, Any], start: int = 0, *, repeats: bool = False) -> None:
+        """The code from that instruction on. It `repeats` if it is called in a loop."""
+        self._active.append(flow.code)
+        self.needs_tracer |= bool((INTROSPECTIVE | {"globals"}) & set(flow.code.co_names))
+        reachable = _reachable(flow, start)
+        last = max(
+            (flow.rank[pc] for pc in reachable if flow.around[pc] and flow.rank[pc] < len(flow.rank)), default=-1
+        )
+        is_top = len(self._active) == 1 and not repeats
+        for pc in sorted(reachable):
+            each, in_loop = flow.instructions[pc], repeats or bool(flow.around[pc])
+            self.repeats |= in_loop
+            if in_loop:
+                self._note_repeated(each)
+            if each.op is Opcode.LOAD_CONST and type(each.arg) is types.CodeType:
+                self._read_code(each.arg, namespace, in_loop)
+                self.is_recursive |= each.arg.co_name in each.arg.co_freevars
+            elif each.op is Opcode.LOAD_GLOBAL and each.arg in namespace:
+                value, following = namespace[each.arg], flow.instructions[pc + 1]
+                if type(value) is types.ModuleType and following.op is Opcode.LOAD_ATTR:
+                    if following.arg in _ARRAY_CONSTANTS:
+                        continue
+                    value = value if _package_of(value) in _ARRAY_PACKAGES else vars(value).get(following.arg)
+                if _package_of(value) not in _ARRAY_PACKAGES or not is_top or flow.rank[pc] <= last or last < 0:
+                    self.name(value, in_loop)
+            elif each.op is Opcode.LOAD_ATTR:
+                for method in self._methods(each.arg):
+                    self.name(method, in_loop)
+        self._active.pop()
+
+    def _note_repeated(self, each: Instruction) -> None:
+        name = each.arg if each.op in _NAMING else None
+        self.uses_tables |= each.op in _DATA_OPCODES or name in _DATA_NAMES
+        is_product = each.op is Opcode.BINARY and each.arg in (operator.matmul, operator.imatmul)
+        self.may_slice |= is_product or each.op in _SLICING or (each.op is Opcode.LOAD_ATTR and name in _ARRAY_METHODS)
+
+    def _methods(self, name: str) -> Iterator[Any]:
+        for cls in list(self._classes.values()):
+            yield from (found for base in cls.__mro__[:-1] if (found := vars(base).get(name)) is not None)
+
+    def name(self, value: Any, repeats: bool) -> None:
+        function = unwrapped(value)
+        self.look_at(function)
+        if _package_of(function) in _ARRAY_PACKAGES:
+            self.calls_numpy |= repeats and (callable(function) or type(function) is types.ModuleType)
+        elif issubclass(type(function), type):
+            for method in list(vars(function).items()):
+                if method[0].startswith("__") and type(method[1]) is types.FunctionType:
+                    self.name(method[1], repeats)
+        elif type(function) is types.FunctionType:
+            code, namespace = function.__code__, function.__globals__
+            if package_of(code.co_filename, namespace) in (None, self.package) and self._read_code(
+                code, namespace, repeats
+            ):
+                self._active.append(code)
+                for cell in function.__closure__ or ():
+                    if cell != types.CellType():
+                        self.name(cell.cell_contents, repeats or bool(flow_of(code).loops))
+                self._active.pop()
+
+    def _read_code(self, code: types.CodeType, namespace: dict[str, Any], repeats: bool) -> bool:
+        """Whether it was new."""
+        if any(code is each for each in self._active) and code.co_name not in ("__init__", "forward", "__call__"):
+            self.is_recursive = self.repeats = repeats = True
+        if (id(code), repeats) in self._seen or (id(code), True) in self._seen:
+            return False
+        self._seen.add((id(code), repeats))
+        self.needs_tracer |= len(self._seen) > 2 * _FUNCTIONS and self.has_arrays
+        try:
+            if len(self._seen) <= 2 * _FUNCTIONS:
+                self.read(flow_of(code), namespace, repeats=repeats)
+                return True
+        except Undecodable:
+            self.needs_tracer |= not self._active
+        return False
+
+
+def _fields(instance: Any) -> Iterator[Any]:
+    """Asking for `__dict__` would make one, and so slow the instance down."""
+    for each in gc.get_referents(instance):
+        yield from each.values() if type(each) is dict else () if issubclass(type(each), type) else (each,)
+
+
+def _reachable(flow: Flow, start: int) -> set[int]:
+    if not start:
+        return flow.reachable - {flow.end}
+    found, pending = set[int](), [start]
+    while pending:
+        if (pc := pending.pop()) not in found and pc != flow.end:
+            found.add(pc)
+            each = flow.instructions[pc]
+            pending += [each.arg] if each.op is Opcode.LATCH else flow.successors(pc)
+    return found
+
+
+def of_call(function: types.FunctionType, values: Iterable[Any]) -> Survey:
+    survey = Survey(package_of(function.__code__.co_filename, function.__globals__))
+    functions = []
+    for value in (*values, *(function.__defaults__ or ())):
+        survey.look_at(value)
+        functions += [value] * callable(value)
+    survey.name(function, False)
+    for each in functions:
+        survey.name(each, survey.repeats)
+    return survey
+
+
+def of_frame(flow: Flow, namespace: dict[str, Any], pc: int, values: Iterable[Any]) -> Survey:
+    survey = Survey(package_of(flow.code.co_filename, namespace))
+    contents = [x.cell_contents if type(x) is types.CellType and x != types.CellType() else x for x in values]
+    for value in contents:
+        survey.look_at(value)
+    survey.read(flow, namespace, pc)
+    for each in filter(callable, contents):
+        survey.name(each, survey.repeats)
+    return survey
