@@ -17,7 +17,16 @@ PATHS = {
 OPTIONAL = ("onnx", "onnxruntime", "safetensors", "ml_dtypes", "threadpoolctl", "dask", "pyarrow")
 #: What most programs never need, or only need once the disk has no code for them.
 HEAVY = (
-    *("sot.transforms", "sot.variables.models.batching", "sot.variables.values.surrogates", "sot.onnx", "sot.report"),
+    *(
+        "sot.transforms",
+        "sot.variables.models.batching",
+        "sot.variables.models.progress",
+        "sot.ops.routines",
+        "sot.ops.eigenvalues",
+        "sot.variables.values.surrogates",
+        "sot.onnx",
+        "sot.report",
+    ),
     *("sot.loops", "sot.backends.native", "sot.backends.cuda", "sot.runtime.guard_table", "platformdirs"),
 )
 

@@ -147,6 +147,12 @@ def windows(g: Builder, given: Given) -> Shapes:
     return [[*shape, *lengths]]
 
 
+def fitted(g: Builder, given: Given) -> Shapes:
+    if given.keys() & {"full", "cov"}:
+        raise Unsupported
+    return [[to_index(g, given.get("deg")) + 1, *extents(given.get("y"))[1:]]]
+
+
 def binned(g: Builder, given: Given) -> Shapes:
     bins = given.get("bins", 10)
     count = shape[0] - 1 if (shape := extents(bins)) else to_index(g, bins)

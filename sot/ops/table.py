@@ -113,6 +113,7 @@ _SHAPES = {
     "fft.irfftn": shapes.spectrum(None, -1),
     "convolve": shapes.sliding("full"),
     "correlate": shapes.sliding("valid"),
+    "polyfit": shapes.fitted,
     "histogram": shapes.binned,
     "lib.stride_tricks.sliding_window_view": shapes.windows,
 }

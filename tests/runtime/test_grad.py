@@ -207,7 +207,7 @@ def test_a_full_cache_starts_afresh(monkeypatch):
 
 def breaks(x):
     y = x * 2
-    time.time()  # here
+    time.localtime()  # here
     return y.sum()
 
 

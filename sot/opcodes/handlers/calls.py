@@ -1,6 +1,7 @@
 """Defining and calling functions."""
 
 import math
+import sys
 
 from sot.opcodes.decoding.instructions import Opcode
 from sot.opcodes.frames import Frame
@@ -27,6 +28,11 @@ def _call(tr: Tracer, frame: Frame, args: list[Var], kwargs: dict[str, Var]) -> 
     """Below the arguments lie the callable and a NULL, in either order, or the callable and its first argument."""
     function, *first = (var for var in frame.pop_many(2) if var is not NULL)
     function, args = function.resolve(tr), [*first, *args]
+    if tr.g.gradients and "tqdm.std" in sys.modules and not tr.g.is_exported:
+        from sot.variables.models.progress import call_bar
+
+        if outcome := call_bar(tr, function, args, kwargs):
+            return outcome
     return call_routine(tr, function, args, kwargs) or function.call(tr, args, kwargs)
 
 

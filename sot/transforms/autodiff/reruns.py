@@ -18,6 +18,7 @@ from sot.graph import ArrayType, Block, Exit, ExitKind, Graph, Node, NumberType,
 from sot.graph.copying import Copier
 from sot.graph.effects import written
 from sot.graph.nodes import CALLS
+from sot.graph.opaque import is_harmless
 from sot.graph.passes import remove_dead_code
 from sot.graph.trees import map_tree
 from sot.intrinsics import printing
@@ -47,6 +48,10 @@ class Excerpt(Copier):
         copy = super().node(node)
         if node.fn is printing.tap:
             copy.attrs = replace(node.as_call, fn=_untapped)
+        elif quietly := getattr(node.fn, "quietly", None):
+            copy.attrs = replace(node.as_call, fn=quietly)
+        elif is_harmless(node):
+            return copy
         elif node.op is Op.CALL and node.as_call.effect and node.outputs and type(node.output.type) is NumberType:
             # The number of characters that were written.
             copy.attrs = replace(node.as_call, fn=node.output.type.cls, args=(), kwargs={})

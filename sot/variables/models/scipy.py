@@ -13,11 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from sot.graph import sparse
+from sot.graph import Layout, sparse
 from sot.graph.guards import Test
 from sot.graph.trees import leaves
 from sot.ops import GraphBreak, Opaque, Sym, result_shapes
 from sot.ops.calls import Behaviour, call
+from sot.ops.sketches import Sketch
 from sot.variables.state.base import Var
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.constants import ConstVar
@@ -78,7 +79,7 @@ def _is_scipys(function: Any) -> bool:
 
 def call_routine(tr: Tracer, function: Var, args: Sequence[Var], kwargs: dict[str, Var]) -> Var | None:
     """None unless it is one, and is given nothing but arrays and plain values."""
-    if "scipy" not in sys.modules or not tr.has_objects:
+    if "scipy" not in sys.modules or tr.g.is_exported:
         return None
     real = function.value if isinstance(function, ConstVar) else function.source and tr.real.get(function.source)
     if not (found := _table(tuple(filter(sys.modules.__contains__, _ROUTINES))).get(id(real))):
@@ -95,13 +96,32 @@ def call_routine(tr: Tracer, function: Var, args: Sequence[Var], kwargs: dict[st
     if home == sparse.MODULE:
         return tr.lift(call(tr.g, routine, values, named, Behaviour(writes=(len(values) - 1,), void=True)))
     given = dict(zip(_parameters(routine), values)) | named
+    if not tr.has_objects:
+        # Leave to overwrite an argument need not be taken.
+        given = {key: x for key, x in given.items() if not key.startswith("overwrite")}
     if any(_is_written(key, x) for key, x in given.items()):
         raise Opaque(f"{home}.{name}() is given an array to write to", "let it return a new one")
     is_filter = home == "scipy.ndimage" and name in _FILTERS.split() and "axis" not in named
     behaviour = Behaviour(foldable=False, shapes=result_shapes.like(0) if is_filter and values else None)
     # LAPACK trusts its pivots, so it must see none that are made up.
     example = tr.g.examples.sketch(_right_side(given)) if name == "lu_solve" else None
-    return tr.lift(call(tr.g, routine, values, named, behaviour, example=example))
+    if name == "_prune_array" and not tr.has_objects:
+        return args[0]
+    if tr.has_objects or len(values) > len(_parameters(routine)):
+        return tr.lift(call(tr.g, routine, values, named, behaviour, example=example))
+    return tr.lift(_call_for_gradient(tr, home.removeprefix("scipy.") + "." + name, routine, given, example))
+
+
+def _call_for_gradient(tr: Tracer, name: str, function: Any, given: dict[str, Any], example: Any) -> Any:
+    from sot.ops.routines import Routine
+
+    routine = Routine(name, function)
+    if name == "linalg.lu_solve":
+        dtypes = (x.dtype for x in leaves((given["lu_and_piv"][:1], given["b"])))
+        example = Sketch(np.result_type(*dtypes, np.float32), example.shape, Layout.dense(example.shape), True)
+    result = call(tr.g, routine, [], given, routine.behaviour, example=example)
+    # A rule must know which triangle holds the factor.
+    return (result[0], given.get("lower", False)) if name == "linalg.cho_factor" else result
 
 
 def _right_side(given: dict[str, Any]) -> Any:

@@ -76,6 +76,11 @@ def call_constant(tr: Tracer, var: OperandVar, args: Sequence[Var], kwargs: dict
         if function in FORWARDING:
             return handler(tr, *args, **kwargs)
         return handler(tr, *(x.resolve(tr) for x in args), **{key: x.resolve(tr) for key, x in kwargs.items()})
+    if tr.g.gradients and function in (np.linalg.eig, np.linalg.eigvals) and len(args) == 1 and not kwargs:
+        from sot.ops.eigenvalues import eigenvalues
+
+        if isinstance(matrix := args[0].resolve(tr).lower(tr), Sym) and matrix.ndim > 1 and not tr.g.is_exported:
+            return tr.lift(eigenvalues(tr.g, function, matrix))
     if ops.knows(function):
         try:
             result = apply(tr, function, args, kwargs)

@@ -20,7 +20,7 @@ def _moved(args, k, shift):
     return moved
 
 
-def assert_gradient(function, *args, backend="numpy", rtol=2e-5):
+def assert_gradient(function, *args, backend="numpy", rtol=2e-5, may_retrace=False):
     """Also checks the value, what the call leaves in its arguments, and that it ran as one graph."""
     argnums, ours, theirs = floats_among(args), copy.deepcopy(args), copy.deepcopy(args)
     differentiated = value_and_grad(sot.jit(function, backend=backend), argnums)
@@ -28,7 +28,7 @@ def assert_gradient(function, *args, backend="numpy", rtol=2e-5):
     np.testing.assert_allclose(value, function(*theirs), rtol=1e-11, atol=1e-13)
     for after, expected in zip(ours, theirs):
         np.testing.assert_allclose(after, expected, rtol=1e-11)
-    assert differentiated.cache_info()[1:] == (1, 0, 0, 0)
+    assert may_retrace or differentiated.cache_info()[1:] == (1, 0, 0, 0)
     rng = np.random.default_rng(0)
     for k, gradient in zip(argnums, gradients):
         assert (type(gradient), np.shape(gradient)) == (type(args[k]), np.shape(args[k]))
@@ -39,10 +39,10 @@ def assert_gradient(function, *args, backend="numpy", rtol=2e-5):
             assert abs(np.sum(gradient * direction) - (ahead - behind) / (2 * STEP)) <= slack, f"argument {k}"
 
 
-def assert_second_derivative(function, *args):
+def assert_second_derivative(function, *args, **options):
     """Differentiates a function of the gradient. Its differences rest on first derivatives, which are tested apart."""
     first = grad(sot.jit(function, backend="numpy"), floats_among(args)[0])
-    assert_gradient(lambda *values: np.sum(np.arctan(first(*values))), *args, rtol=1e-4)
+    assert_gradient(lambda *values: np.sum(np.arctan(first(*values))), *args, rtol=1e-4, **options)
 
 
 def _slope(function, args, direction):

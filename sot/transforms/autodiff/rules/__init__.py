@@ -2,14 +2,19 @@
 
 from sot.transforms.autodiff.rules import (  # noqa: F401 - they fill the tables
     contractions,
+    eigenvalues,
     elementwise,
     formulas,
     linalg,
     lists,
     memory,
     reductions,
+    scipy_fft,
+    scipy_filters,
+    scipy_linalg,
     segments,
     signals,
+    sparse,
     spectral,
 )
 from sot.transforms.autodiff.rules.table import GRADIENTS, WITHOUT_RULE, apply_rule

@@ -19,13 +19,14 @@ from sot.graph.nodes import CALLS, LIST_OPS
 from sot.graph.printer import name_of
 from sot.graph.trees import leaves, map_tree
 from sot.intrinsics import printing
-from sot.ops import Sym, apply
+from sot.ops import Builder, Sym, apply
 from sot.ops.builder import array_type
 from sot.ops.calls import Behaviour, call
 from sot.ops.decompositions import decompose, is_decomposed
 from sot.ops.decompositions.structure import MOVED, STEPWISE
 from sot.ops.elementwise import as_array, broadcast, operand, same_size, strong
 from sot.ops.parameters import named
+from sot.ops.routines import Routine
 from sot.ops.signals import Mismatch, Unsupported
 from sot.ops.sym import dtype_of, is_array, product, shape_of, unwrap
 from sot.ops.undoing import Undoing
@@ -113,6 +114,11 @@ class Call(RuleContext):
         return apply(self.g, function, args, kwargs)
 
 
+def run_routine(g: Builder, name: str, like: Any, /, **given: Any) -> Any:
+    """Calls one of SciPy's routines whose result has the dtype and the shape of `like`."""
+    return call(g, Routine(name), [], given, Behaviour(fresh=True), [array_type(like.dtype, like.shape)])
+
+
 def _rank(argument: Any) -> int:
     if type(argument) in (list, tuple):
         return 1 + _rank(argument[0])
@@ -123,6 +129,8 @@ _COPYING_PADS = ("constant", "edge", "reflect", "symmetric", "wrap")
 #: A rule takes the `Call`, the cotangent in the result's shape, and the call's arguments. For several results it
 #: gets a list, with None for zero. For a call that only writes, it gets the cotangent of what is written.
 CALL_RULES: dict[Any, Callable[..., None]] = {}
+#: The same, for all the functions of a compiled module that we do not import.
+MODULE_RULES: dict[str, Callable[..., None]] = {}
 #: The same, for the list primitives, and by function for calls with a list among their inputs or outputs. These get
 #: the cotangent as it is.
 LIST_RULES: dict[Any, Callable[..., None]] = {}
@@ -172,6 +180,8 @@ def any_call(s: RuleContext, *cts: Any) -> None:
 
 def _general_rule(c: Call) -> Callable[..., None] | None:
     """Moving elements and rounding need no values from the forward code, as a decomposition would."""
+    if rule := MODULE_RULES.get(getattr(c.function, "__module__", "")):
+        return rule
     if c.function in MOVED:
         return _by_serial_numbers
     return _by_steps if c.function in STEPWISE else _by_decomposition if is_decomposed(c.node, c.function) else None
@@ -309,6 +319,13 @@ def _by_serial_numbers(c: Call, ct: Any, /, *args: Any, **kwargs: Any) -> None:
 @rule_for("array asarray asanyarray")
 def conversion(c: Call, ct: Any, x: Any, /, *options: Any, **named_options: Any) -> None:
     """No primitive makes an array of a long nest of numbers."""
+    c.give(x, ct)
+
+
+@rule_for(np.ndarray.view)
+def same_view(c: Call, ct: Any, x: Any, /, *options: Any, **named_options: Any) -> None:
+    if c.node.output.array.dtype != x.array.dtype:
+        raise Unsupported
     c.give(x, ct)
 
 

@@ -8,8 +8,11 @@ import numpy as np
 
 from sot.graph import ArrayType, Op, Value
 from sot.graph.layout import is_one
+from sot.ops import Sym
 from sot.ops.decompositions.norms import matrix_norm, singular_values
+from sot.ops.elementwise import as_array
 from sot.ops.numbers import python
+from sot.ops.signals import Unsupported
 from sot.ops.sym import product
 from sot.transforms.autodiff.emitter import pick
 from sot.transforms.autodiff.matrices import (
@@ -222,3 +225,22 @@ def _is_free(c: Call, x: Any) -> bool:
         long_axes = [sum(not is_one(n) for n in getattr(each.type, "shape", ())) for each in (x, *inputs)]
         return is_plain and len(set(long_axes)) == 1 and all(_is_free(c, each) for each in inputs)
     return node.op in (Op.VIEW, Op.TRANSPOSE, Op.RESHAPE, Op.CAST) and _is_free(c, node.inputs[0])
+
+
+@same_as("polyfit")
+def polyfit(x: Any, y: Any, deg: Any, rcond: Any = None, full: Any = False, w: Any = None, cov: Any = False) -> Any:
+    """As in NumPy, each column is scaled to a length of 1 first."""
+    if full or cov:
+        raise Unsupported
+    g = next(each.g for each in (x, y, w) if isinstance(each, Sym))
+    x, y = (as_array(g, each) + 0.0 for each in (x, y))
+    powers = [np.ones_like(x)]
+    for _ in range(int(g.specialise(deg))):
+        powers.append(powers[-1] * x)
+    matrix, sides = np.stack(powers[::-1], axis=1), y if y.ndim > 1 else y[:, None]
+    if w is not None:
+        matrix, sides = (each * as_array(g, w)[:, None] for each in (matrix, sides))
+    scale = np.sqrt(np.sum(np.abs(matrix) ** 2, axis=0))
+    inverse = np.linalg.pinv(matrix / scale, x.size * np.finfo(x.dtype).eps.item() if rcond is None else rcond)
+    coefficients = (inverse @ sides) / scale[:, None]
+    return coefficients if y.ndim > 1 else coefficients[:, 0]

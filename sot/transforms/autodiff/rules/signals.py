@@ -31,7 +31,7 @@ def convolve(c: Call, ct: Any, a: Any, v: Any, mode: Any = None) -> None:
         c.give(v, contract(g, np.correlate, full, signal)[:: -1 if correlates else 1])
 
 
-def _resized(x: Any, length: Any, axis: int) -> Any:
+def resized(x: Any, length: Any, axis: int) -> Any:
     """Cut or padded with zeros, as a transform's `n` does."""
     axis %= x.ndim
     result = x.g.zeros(x.dtype, [length if k == axis else size for k, size in enumerate(x.shape)])
@@ -53,7 +53,17 @@ def transform(c: Call, ct: Any, a: Any, n: Any = None, axis: Any = -1, norm: Any
         result = np.fft.ifft(ct, length if n is None else c.value(n), axis, norm)
     else:
         result = (np.fft.ifft if c.function is np.fft.fft else np.fft.fft)(ct, axis=axis, norm=norm)
-    c.give(a, result if n is None and c.function is not np.fft.irfft else _resized(result, length, axis))
+    c.give(a, result if n is None and c.function is not np.fft.irfft else resized(result, length, axis))
+
+
+@same_as("fft.hfft")
+def hfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
+    return np.fft.irfft(np.conjugate(a), n, axis, _OTHER_NORM[norm])
+
+
+@same_as("fft.ihfft")
+def ihfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
+    return np.conjugate(np.fft.rfft(a, n, axis, _OTHER_NORM[norm]))
 
 
 def _axis_by_axis(

@@ -1,6 +1,6 @@
 """The clocks of `time`, and the generator behind `random`. They change nothing that a trace reads.
 
-In a loop the graph calls them directly. Elsewhere they are breaks, like other C functions.
+In a loop the graph calls them directly, as it does clocks in a gradient. Elsewhere they are breaks.
 """
 
 from __future__ import annotations
@@ -33,8 +33,10 @@ def _operands(tr: Tracer, function: Any, args: tuple[Var, ...]) -> list[Any]:
 
 
 def _call_directly(function: Any, tr: Tracer, /, *args: Var) -> Var:
+    # A gradient may run its function again, and would then get other draws.
+    is_timed = not hasattr(function, "__objclass__") and tr.evaluator.is_differentiating() and not tr.g.is_exported
     try:
-        if tr.evaluator.keeps_calls():
+        if is_timed or tr.evaluator.keeps_calls():
             operands, kind = _operands(tr, function, args), NumberType(HARMLESS[function])
             return tr.lift(call(tr.g, function, operands, {}, Behaviour(effect=True), [kind]))
     except Unsupported:

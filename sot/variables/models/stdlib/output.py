@@ -125,11 +125,11 @@ def print_at_run_time(tr: Tracer, *args: Var, file: Var = NONE, **kwargs: Var) -
     if file.cls is type(None):
         _admit(tr, standard_writers, system, vars(sys))
     else:
-        named["file"] = _stream(tr, file)
+        named["file"] = stream_operand(tr, file)
     return _emit(tr, print, values, named)
 
 
-def _stream(tr: Tracer, stream: Var) -> Any:
+def stream_operand(tr: Tracer, stream: Var) -> Any:
     """The stream as an operand of the graph."""
     if isinstance(stream, RuntimeVar):
         return stream.sym(tr)
@@ -145,7 +145,7 @@ def make_buffer(tr: Tracer) -> Var:
 
 
 def _use_stream(method: Any, result: Type | None, tr: Tracer, stream: Var, /, *args: Var) -> Var:
-    return _emit(tr, method, [_stream(tr, stream), *passed(tr, args, {})[0]], {}, result)
+    return _emit(tr, method, [stream_operand(tr, stream), *passed(tr, args, {})[0]], {}, result)
 
 
 for _method, _result in (
@@ -233,7 +233,7 @@ def _catch(method: Any, count: int, tr: Tracer, catcher: Var, /, *error: Var) ->
         catcher = catcher.items[0]
     if not isinstance(catcher, RuntimeVar) and (count == 0 or not isinstance(catcher, ObjectVar)):
         raise GraphBreak("this catch_warnings() was made outside the trace")
-    return _emit(tr, method, [_stream(tr, catcher), *[None] * count], {})
+    return _emit(tr, method, [stream_operand(tr, catcher), *[None] * count], {})
 
 
 traces(warnings.catch_warnings.__enter__)(partial(_catch, warnings.catch_warnings.__enter__, 0))
@@ -298,6 +298,9 @@ def get_logger(tr: Tracer, name: Var = NONE) -> Var:
     if not key or key == "root":
         return tr.wrap(logging.root, fixed(logging.root, "the root logger"))
     source = Item(fixed(loggers, "the loggers"), key)
+    if tr.evaluator.is_differentiating() and type(key) is str:
+        # A gradient cannot leave this to CPython, and a logger that is made early does no harm.
+        logging.getLogger(key)
     if key not in loggers:
         tr.guard(source.base, Test.LACKS, key)
     elif issubclass((found := tr.wrap(loggers[key], source)).cls, logging.Logger):
