@@ -32,6 +32,8 @@ class Watch:
         self._others: dict[Any, Callable[[], list[int] | None]] = {}
         #: For `is_unchanged`. They may fail though all holds, as when a dict has grown. Then `renew` mends them.
         self.rows = array("q", _FALSE)
+        #: The addresses of the dicts whose items are watched.
+        self.namespaces = array("q")
 
     def retire(self) -> None:
         self.rows[:] = array("q", _FALSE)
@@ -41,6 +43,8 @@ class Watch:
 
     def item(self, namespace: dict[str, Any], name: str) -> Any:
         """It may be `MISSING`."""
+        if id(namespace) not in self._names:
+            self.namespaces.append(id(namespace))
         _, known = self._names.setdefault(id(namespace), (namespace, {}))
         return known.setdefault(name, namespace.get(name, MISSING))
 

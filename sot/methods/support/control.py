@@ -22,8 +22,6 @@ from sot.methods.support.objects import (
 
 #: Native code lets signal handlers, the collector and other threads run once in this many iterations or calls.
 _PERIOD = 1024
-#: Where an `array.array` has its items.
-_ARRAY_ITEMS = 24
 #: The letters for what an exit hands over.
 BORROWED, OWNED, INT, FLOAT = b"boif"
 
@@ -64,7 +62,7 @@ def is_below_limit() -> bool: ...
 @routine(fails=Fails.DECLINES)
 def is_unchanged(watch: Obj) -> bool:
     """For an array of addresses, each with the word that it must hold. One is only read if those before it hold."""
-    rows = word(watch, _ARRAY_ITEMS)
+    rows = word(watch, layout.ARRAY_ITEMS)
     for offset in range(0, 8 * word(watch, SIZE), 16):
         if word(word(rows, offset)) != word(rows, offset + 8):
             return False

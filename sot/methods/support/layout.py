@@ -1,5 +1,6 @@
 """Where CPython keeps the fields of its objects, in bytes. Those that move between versions are found by looking."""
 
+import array
 import ctypes
 import sys
 import types
@@ -38,6 +39,14 @@ LIST_ITEMS, LIST_CAPACITY = 24, 32
 TUPLE_ITEMS = tuple.__basicsize__
 BYTES_ITEMS = bytes.__basicsize__ - 1
 TYPE_NEXT = 224
+TYPE_HASH, TYPE_FLAGS, TYPE_COMPARE = 120, 168, 200
+#: Of an `array.array`.
+ARRAY_ITEMS = 24
+TEXT_HASH, TEXT_STATE, ASCII_ITEMS = 24, 32, sys.getsizeof("") - 1
+#: Bits of a string's state.
+COMPACT_ASCII = 0x60
+#: The collector's two links come before a container. The first is 0 unless it is tracked.
+GC_HEADER = 16
 #: Of a function written in C.
 DEFINITION, RECEIVER = 16, 24
 #: The same definition, in the descriptor of a method.
@@ -49,7 +58,18 @@ FUNCTION_GLOBALS, FUNCTION_CODE, FUNCTION_DEFAULTS, FUNCTION_CLOSURE = (
     offset_of(_sample, getattr(_sample, f"__{name}__")) for name in ("globals", "code", "defaults", "closure")
 )
 
-DICT_USED, DICT_KEYS, DICT_VALUES = 16, 32, 40
+DICT_USED, DICT_TAG, DICT_KEYS, DICT_VALUES = 16, 24, 32, 40
+KEYS_VERSION = 12
 KEYS_LOG2_SIZE, KEYS_LOG2_INDEX_BYTES, KEYS_KIND, KEYS_USABLE, KEYS_COUNT, KEYS_INDICES = 8, 9, 10, 16, 24, 32
 #: The kinds of keys. Only the entries of the first have a hash before their key and value.
 GENERAL_KEYS, TEXT_KEYS, SPLIT_KEYS = range(3)
+
+
+def _young_count() -> int:
+    """The newest container links to the head of the youngest generation, which its threshold and its count follow."""
+    newest: list[None] = []
+    return MEMORY[id(newest) // 8 - 3] + GC_HEADER + 4  # type: ignore[no-any-return]
+
+
+#: In 3.11, the address of the number of containers that were made since the last collection.
+YOUNG_COUNT = array.array("q", [_young_count() if IS_KNOWN and VERSION < (3, 12) else 0])

@@ -19,13 +19,12 @@ from sot.methods.lowlevel.routines import (
     routine,
     spread,
 )
+from sot.methods.support.allocation import new_tuple
 from sot.methods.support.control import PyList_New
 from sot.methods.support.layout import LIST_CAPACITY, LIST_ITEMS, SIZE, TUPLE_ITEMS
-from sot.methods.support.objects import held
+from sot.methods.support.objects import held, incref
 
 
-@external(Effect.ALLOCATES, Fails.DECLINES)
-def PyTuple_New(size: int) -> New: ...
 @external(Effect.GROWS, Fails.DECLINES)
 def PyList_Append(items: Obj, item: Obj) -> CInt: ...
 
@@ -69,12 +68,11 @@ def append(items: Obj, item: Obj) -> bool:
     return True
 
 
-@routine(Effect.ALLOCATES, Fails.DECLINES)
+@routine(fails=Fails.DECLINES)
 def _new_tuple(items: int, count: int) -> New:
-    made = PyTuple_New(count)
-    for k in range(count if made else 0):
-        set_word(made, TUPLE_ITEMS + 8 * k, held(word(items, 8 * k)))
-    return made
+    for k in range(count):
+        incref(word(items, 8 * k))
+    return new_tuple(items, count)
 
 
 @routine(Effect.ALLOCATES, Fails.DECLINES)

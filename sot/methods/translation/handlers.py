@@ -12,7 +12,7 @@ from sot.methods import polyfills
 from sot.methods.ir import Return
 from sot.methods.lowlevel import primitives as p
 from sot.methods.profiling.profiles import Guess
-from sot.methods.support import layout, objects, sequences
+from sot.methods.support import dicts, layout, objects, sequences, sets
 from sot.methods.translation import calls, control, generic, iteration, kinds, names, operations
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.calls import perform
@@ -271,7 +271,10 @@ def build_list(b: Builder, count: int) -> None:
 
 
 def _literal(b: Builder, form: str, cls: type, items: list[Value], width: int) -> None:
-    """Hashing may run the user's code."""
+    if isinstance(made := operations.modelled(b, dicts.new_dict if cls is dict else sets.new_set, items), Value):
+        proceed(b, made)
+        return
+    # Hashing may run the user's code.
     listed = [f"v{k}" for k in range(len(items))]
     shown = ", ".join(map(form.format, *(listed[k::width] for k in range(width))))
     made = generic.run(b, f"def site({', '.join(listed)}): return {{{shown}}}", *items) if items else b.make(cls, [])

@@ -9,12 +9,16 @@ from typing import Any, ClassVar
 
 from sot.methods.profiling import twins
 from sot.methods.profiling.profiles import Profile
-from sot.methods.support import objects, sequences
+from sot.methods.support import keys, objects, sequences
+from sot.methods.translation import rows
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.values import NULL, Kind, Value
 from sot.opcodes.decoding.instructions import Opcode
 from sot.opcodes.resume import Mode
 from sot.variables.concrete.objects import EMPTY
+
+#: A tuple of up to this many items is made by code of its own, which boxes them too.
+_WIDEST = 6
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,12 @@ class Tuple(Kind):
         return items
 
     def build(self, b: Builder, *items: Value) -> Value:
-        return b.call(sequences.tuple_of(len(items)), *items, cls=tuple)
+        if not items:
+            return b.const(())
+        if len(items) > _WIDEST:
+            return b.call(sequences.tuple_of(len(items)), *items, cls=tuple)
+        shapes, leaves = zip(*[rows.leaf_of(b, each) for each in items])
+        return b.call(keys.making(shapes), *leaves, cls=tuple)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ from typing import Any
 from sot.methods.lowlevel import primitives as p
 from sot.methods.profiling.probes import class_of
 from sot.methods.profiling.profiles import Guess
-from sot.methods.support import layout, objects
+from sot.methods.support import dicts, keys, layout, objects
+from sot.methods.translation import rows
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.values import Value
 from sot.methods.watch import MISSING
@@ -32,13 +33,29 @@ def read(b: Builder, namespace: dict[str, Any], name: str) -> Value | None:
     is_varying = (id(namespace), name) in b.watch.varying
     if (now is MISSING or is_lasting(now)) and not is_varying:
         return None if (now := b.watch.item(namespace, name)) is MISSING else b.const(now)
-    value = b.call(objects.PyDict_GetItemWithError, b.const(namespace), b.const(name), guess=Guess.NOTHING)
+    if slot := _slot(b, namespace, name, Guess.NOTHING):
+        value = b.call(objects.slot_value, slot, guess=Guess.NOTHING)
+    else:
+        value = b.call(objects.PyDict_GetItemWithError, b.const(namespace), b.const(name), guess=Guess.NOTHING)
     return Value(value.register, hint=frozenset(() if now is MISSING else {class_of(now)}))
+
+
+def _slot(b: Builder, namespace: dict[str, Any], name: str, guess: Guess) -> Value | None:
+    """None for the dict of an instance, which keeps its values apart."""
+    if layout.peek(id(namespace) + layout.DICT_VALUES):
+        return None
+    return b.call(dicts.find_name, b.const(namespace), b.const(name), b.const(dicts.new_note()), guess=guess)
 
 
 def write(b: Builder, namespace: dict[str, Any], name: str, value: Value) -> None:
     b.attempt.learn(b.watch.varying, (id(namespace), name))
-    b.call(objects.PyDict_SetItem, b.const(namespace), b.const(name), value)
+    (leaf, value), key = rows.leaf_of(b, value), b.const(name)
+    has_watcher = layout.VERSION >= (3, 12) and layout.peek(id(namespace) + layout.DICT_TAG) & 0xFF
+    if b.may_guess(Guess.MODEL) and not has_watcher and (slot := _slot(b, namespace, name, Guess.MODEL)):
+        b.guard(b.call(dicts.has_no_watcher, b.const(namespace)))
+        b.call(dicts.storing(object, leaf), b.const(namespace), slot, b.call(keys.text_hash, key), key, value)
+    else:
+        b.call(objects.PyDict_SetItem, b.const(namespace), key, value)
 
 
 def implied_by_super(b: Builder) -> list[Value]:

@@ -1,0 +1,179 @@
+"""Dicts, and the subclasses that leave an operation to `dict`, such as `defaultdict` and `Counter`."""
+
+from __future__ import annotations
+
+import collections
+import operator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+from sot.methods.lowlevel import primitives as p
+from sot.methods.models import tables
+from sot.methods.models.keys import Found, hash_of, is_plain, search
+from sot.methods.support import dicts, objects
+from sot.methods.support.keys import text_hash
+from sot.methods.translation.builder import Builder
+from sot.methods.translation.registry import Where, model
+from sot.methods.translation.rows import Key, key_of, leaf_of
+from sot.methods.translation.values import Kind, Value
+from sot.methods.watch import MISSING
+
+DICTS = Where(lambda cls: issubclass(cls, dict))
+_VIEWS: dict[type, Any] = {type(view({})): view for view in (dict.keys, dict.values, dict.items)}
+_NO_COUNT = vars(collections.Counter)["__missing__"]
+
+
+def _inherits(b: Builder, mapping: Value, name: str) -> bool:
+    assert mapping.cls
+    return b.watch.attribute(mapping.cls, name) is vars(dict).get(name, MISSING)
+
+
+def _find(b: Builder, mapping: Value, key: Value) -> Found:
+    if type(key.const) is not str:
+        return search(b, mapping, key, dicts.finding, dicts.supplying)
+    slot = b.call(dicts.find_name, mapping, key, b.const(dicts.new_note()))
+    return Found(Key(object, [key]), b.call(text_hash, key), slot)
+
+
+def _allow_change(b: Builder, mapping: Value, key: Value) -> None:
+    """CPython makes those that must be noticed: by a watcher of its own, or by our watch on a namespace."""
+    b.guard(b.call(dicts.has_no_watcher, mapping))
+    if mapping.cls is dict and (key.cls is None or issubclass(key.cls, str)):
+        b.guard(b.call(dicts.is_not_among, mapping, b.const(b.watch.namespaces)))
+
+
+@model(len, DICTS)
+def length(b: Builder, mapping: Value) -> Value | None:
+    return b.call(dicts.size, mapping) if _inherits(b, mapping, "__len__") else None
+
+
+@model(operator.truth, DICTS)
+def truth(b: Builder, mapping: Value) -> Value | None:
+    size = length(b, mapping) if _inherits(b, mapping, "__bool__") else None
+    return size and b.call(p.unequal, size, 0)
+
+
+@model(operator.contains, DICTS)
+def contains(b: Builder, mapping: Value, key: Value) -> Value | None:
+    return _has(b, mapping, key) if _inherits(b, mapping, "__contains__") else None
+
+
+def _has(b: Builder, mapping: Value, key: Value) -> Value | None:
+    return b.call(dicts.is_filled, _find(b, mapping, key).place) if is_plain(b, key) else None
+
+
+@model(operator.getitem, DICTS)
+def item(b: Builder, mapping: Value, key: Value) -> Value | None:
+    assert mapping.cls
+    if not (_inherits(b, mapping, "__getitem__") and is_plain(b, key)):
+        return None
+    if mapping.cls is collections.defaultdict:
+        parts, code = key_of(b, key), hash_of(b, key)
+        slot = b.call(dicts.supplying(parts.shape), mapping, b.const(b.watch.rows), code, *parts.leaves)
+        return b.call(p.object_at, slot, 0)
+    if b.watch.attribute(mapping.cls, "__missing__") is _NO_COUNT:
+        return get(b, mapping, key, b.const(0))
+    return b.call(objects.slot_value, _find(b, mapping, key).place)
+
+
+@model(dict.get, DICTS)
+def get(b: Builder, mapping: Value, key: Value, default: Value | None = None, /) -> Value | None:
+    if not is_plain(b, key):
+        return None
+    default = b.boxed(default or b.const(None))
+    return b.call(dicts.value_or, _find(b, mapping, key).place, default)
+
+
+@model(operator.setitem, DICTS)
+def set_item(b: Builder, mapping: Value, key: Value, value: Value) -> Value | None:
+    if not (_inherits(b, mapping, "__setitem__") and is_plain(b, key)):
+        return None
+    leaf, value = leaf_of(b, value)
+    _allow_change(b, mapping, key)
+    (shape, leaves), code, slot = _find(b, mapping, key)
+    b.call(dicts.storing(shape, leaf), mapping, slot, code, *leaves, value)
+    return b.const(None)
+
+
+@model(dict.setdefault, DICTS)
+def set_default(b: Builder, mapping: Value, key: Value, default: Value | None = None, /) -> Value | None:
+    if not is_plain(b, key):
+        return None
+    default = b.boxed(default or b.const(None))
+    _allow_change(b, mapping, key)
+    (shape, leaves), code, slot = _find(b, mapping, key)
+    return b.call(p.object_at, b.call(dicts.defaulting(shape), mapping, slot, code, default, *leaves), 0)
+
+
+@model(dict.pop, DICTS)
+def pop(b: Builder, mapping: Value, key: Value, default: Value | None = None, /) -> Value | None:
+    if not is_plain(b, key):
+        return None
+    default = default and b.boxed(default)
+    _allow_change(b, mapping, key)
+    _, code, slot = _find(b, mapping, key)
+    return b.call(dicts.take, mapping, slot, code, default or 0)
+
+
+@model(operator.delitem, DICTS)
+def delete(b: Builder, mapping: Value, key: Value) -> Value | None:
+    return pop(b, mapping, key) and b.const(None) if _inherits(b, mapping, "__delitem__") else None
+
+
+@model(dicts.new_dict)
+def literal(b: Builder, *items: Value) -> Value | None:
+    return b.call(dicts.dict_of(len(items)), *items, cls=dict) if all(is_plain(b, x) for x in items[::2]) else None
+
+
+@model(dict)
+def empty(b: Builder) -> Value:
+    return b.call(dicts.PyDict_New, cls=dict)
+
+
+@model(collections.defaultdict)
+def empty_with_factory(b: Builder, factory: Value, /) -> Value:
+    return b.make(collections.defaultdict, [factory], collections.defaultdict)
+
+
+@dataclass(frozen=True)
+class View(Kind):
+    """Its field is the dict."""
+
+    cls: type
+    has_identity: ClassVar[bool] = False
+
+    def rebuild(self, *fields: Any) -> Any:
+        return _VIEWS[self.cls](*fields)
+
+    def build(self, b: Builder, *fields: Value) -> Value:
+        return b.make(_VIEWS[self.cls], fields, self.cls)
+
+
+def _view(cls: type, b: Builder, mapping: Value) -> Value:
+    return b.virtual(View(cls), mapping)
+
+
+for _cls, _method in _VIEWS.items():
+    model(_method, DICTS)(partial(_view, _cls))
+
+
+@model(iter, DICTS)
+def over_keys(b: Builder, mapping: Value) -> Value | None:
+    return tables.scan(b, mapping, dict.keys) if _inherits(b, mapping, "__iter__") else None
+
+
+@model(iter, tuple(_VIEWS))
+def over_view(b: Builder, view: Value) -> Value | None:
+    kind, _ = b.contents(view)
+    return tables.scan(b, b.heap[view].fields[0], _VIEWS[kind.cls]) if kind else None
+
+
+@model(len, tuple(_VIEWS))
+def length_of_view(b: Builder, view: Value) -> Value | None:
+    return b.call(dicts.size, *b.heap[view].fields) if view.is_virtual else None
+
+
+@model(operator.contains, type({}.keys()))
+def keys_contain(b: Builder, view: Value, key: Value) -> Value | None:
+    return _has(b, b.heap[view].fields[0], key) if view.is_virtual else None

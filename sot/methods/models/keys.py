@@ -1,0 +1,81 @@
+"""Takes a value apart into a key, for the containers that look for it."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from sot.methods.ir import Register
+from sot.methods.lowlevel.routines import Effect
+from sot.methods.profiling.probes import Big
+from sot.methods.profiling.profiles import Guess
+from sot.methods.support import keys
+from sot.methods.support.keys import Shape
+from sot.methods.translation import kinds
+from sot.methods.translation.builder import Builder
+from sot.methods.translation.registry import model
+from sot.methods.translation.rows import Key, key_of
+from sot.methods.translation.values import Value
+
+_PLAIN = (object, int, float, str, bytes, tuple, list, type(None))
+#: How many operations back an earlier search is looked for.
+_REACH = 60
+
+
+def is_plain(b: Builder, value: Value, methods: Sequence[str] = ("__hash__", "__eq__")) -> bool:
+    """Whether these methods of it seem to be those that routines know. They check as they run."""
+    kind, fields = b.contents(value)
+    if isinstance(kind, kinds.Tuple):
+        return all(is_plain(b, each, methods) for each in fields)
+    found = [getattr(cls, name) for cls in b.current(value).classes - {Big} for name in methods]
+    return all(type(each) is types.WrapperDescriptorType and each.__objclass__ in _PLAIN for each in found)
+
+
+@model(hash)
+def hash_model(b: Builder, value: Value) -> Value | None:
+    return hash_of(b, value) if is_plain(b, value) and b.current(value).classes else None
+
+
+def hash_of(b: Builder, value: Value) -> Value:
+    kind, fields = b.contents(value := b.current(value))
+    if isinstance(kind, kinds.Tuple):
+        state = b.const(keys.SEED)
+        for each in fields:
+            state = b.call(keys.mixed, state, hash_of(b, each))
+        return b.call(keys.tuple_hash, state, len(fields))
+    if value.is_unboxed and value.cls in (int, bool):
+        return b.call(keys.int_hash, value)
+    if value.is_unboxed and not value.box and b.may_guess(Guess.NUMBER):
+        return b.call(keys.float_hash, value, guess=Guess.NUMBER) if value.classes <= {int, float} else _boxed(b, value)
+    return b.call(keys.text_hash, value) if value.cls is str else _boxed(b, value)
+
+
+def _boxed(b: Builder, value: Value) -> Value:
+    return b.call(keys.hash_of, value, 0)
+
+
+class Found(NamedTuple):
+    key: Key
+    code: Value
+    #: What the search gave.
+    place: Value
+
+
+def search(b: Builder, container: Value, value: Value, finding: Callable[[Shape], Any], *same: Any) -> Found:
+    """One that has just been made is not repeated, as in `counts[word] += 1`. The `same` routines search too."""
+    key = key_of(b, value)
+    wanted = [each.register and each.register.text for each in (b.boxed(container), *key.leaves)]
+    callees = [each(key.shape) for each in (finding, *same)]
+    for op in b.block.ops[: -_REACH - 1 : -1]:
+        first = len(op.args) - len(key.leaves)
+        if op.callee in callees and [each.text for each in (op.args[0], *op.args[first:])] == wanted:
+            return Found(key, _int(op.args[first - 1]), Value(op.result))
+        if op.effect is not Effect.READS:
+            break
+    code = hash_of(b, value)
+    return Found(key, code, b.call(callees[0], container, code, *key.leaves))
+
+
+def _int(register: Register) -> Value:
+    return Value(register, int)

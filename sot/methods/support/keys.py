@@ -1,0 +1,221 @@
+# mypy: disable-error-code="empty-body"
+"""Keys: what is looked for in a container, with no object made for it.
+
+A key has a *shape*: `int` or `float` for an unboxed number, `object`, or a tuple of shapes. Routines are written for
+one shape, and take the key as a row with a word for each leaf.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeAlias
+
+from sot.methods.lowlevel.primitives import (
+    call_unary,
+    double,
+    likely,
+    scratch,
+    set_word,
+    shift_down,
+    unsigned_less,
+    word,
+)
+from sot.methods.lowlevel.routines import FAILED, Fails, New, Obj, Routine, address, external, routine, spread
+from sot.methods.support.allocation import new_tuple
+from sot.methods.support.comparisons import DEEPEST, equality
+from sot.methods.support.layout import SIZE, TEXT_HASH, TUPLE_ITEMS, TYPE, TYPE_HASH, VALUE
+from sot.methods.support.objects import (
+    PyFloat_FromDouble,
+    box_int,
+    decref,
+    has_class,
+    has_one_digit,
+    held,
+    one_digit,
+)
+
+Shape: TypeAlias = "type | tuple[Shape, ...]"
+#: How routines take each leaf.
+WORDS = {int: "int", float: "float", object: "Obj"}
+_MODULUS = sys.hash_info.modulus
+#: Tuples are hashed with the rounds and the primes of xxHash.
+_PRIME_1, _PRIME_2, SEED = 11400714785074694791, 14029467366897019727, 2870177450012600261
+
+
+@external()
+def _Py_HashDouble(owner: int, value: float) -> int: ...
+
+
+@routine(inline=True)
+def int_hash(value: int) -> int:
+    if likely(unsigned_less(value, _MODULUS)):
+        return value
+    rest = value % _MODULUS
+    return -2 if rest == -1 else rest
+
+
+@routine(fails=Fails.DECLINES)
+def float_hash(value: float) -> int:
+    if value != value:
+        return FAILED
+    if -1e15 < value < 1e15 and float(int(value)) == value:
+        return int_hash(int(value))
+    return _Py_HashDouble(0, value)
+
+
+@routine(inline=True)
+def mixed(state: int, item: int) -> int:
+    """One round of a tuple's hash, which starts from `SEED`."""
+    state += item * _PRIME_2
+    return (state << 31 | shift_down(state, 33)) * _PRIME_1
+
+
+@routine(inline=True)
+def tuple_hash(state: int, size: int) -> int:
+    state += size ^ (SEED ^ 3527539)
+    return 1546275796 if state == -1 else state
+
+
+@routine(fails=Fails.DECLINES)
+def hash_of(value: Obj, depth: int) -> int:
+    """It declines where Python code could run."""
+    if has_class(value, address(int)) and has_one_digit(value):
+        return int_hash(one_digit(value))
+    slot = word(word(value, TYPE), TYPE_HASH)
+    if slot == word(address(tuple), TYPE_HASH) and depth < DEEPEST:
+        state = SEED
+        for k in range(word(value, SIZE)):
+            item = hash_of(word(value, TUPLE_ITEMS + 8 * k), depth + 1)
+            if item == FAILED:
+                return FAILED
+            state = mixed(state, item)
+        return tuple_hash(state, word(value, SIZE))
+    if (
+        slot == word(address(str), TYPE_HASH)
+        or slot == word(address(object), TYPE_HASH)
+        or slot == word(address(int), TYPE_HASH)
+        or slot == word(address(float), TYPE_HASH)
+        or slot == word(address(bytes), TYPE_HASH)
+        or value == address(None)
+    ):
+        return call_unary(slot, value)
+    return FAILED
+
+
+@routine(inline=True)
+def text_hash(text: Obj) -> int:
+    known = word(text, TEXT_HASH)
+    return known if likely(known != -1) else call_unary(word(address(str), TYPE_HASH), text)
+
+
+def leaves(shape: Shape) -> list[type]:
+    return [leaf for each in shape for leaf in leaves(each)] if isinstance(shape, tuple) else [shape]
+
+
+def keyed(callee: Callable[..., Any], shape: Shape) -> Routine:
+    """For a routine whose last parameters are a key's row and its length: one that takes the leaves."""
+    return spread(callee, [WORDS[leaf] for leaf in leaves(shape)])
+
+
+@cache
+def maker(shape: Shape) -> Callable[[int], New]:
+    """The routine that gives the key as an object. It starts no collection."""
+    if isinstance(shape, tuple):
+        fill, size = _filler(shape), len(shape)
+
+        @routine(fails=Fails.DECLINES)
+        def make_tuple(row: int) -> New:
+            items = scratch(size)
+            return new_tuple(items, size) if fill(items, row) else 0
+
+        return make_tuple
+
+    @routine(fails=Fails.DECLINES, inline=True)
+    def make(row: int) -> New:
+        if shape is int:
+            return box_int(word(row))
+        elif shape is float:
+            return PyFloat_FromDouble(double(row))
+        else:
+            return held(word(row))
+
+    return make
+
+
+@cache
+def _filler(shapes: tuple[Shape, ...]) -> Callable[[int, int], bool]:
+    make, width, rest = maker(shapes[0]), 8 * len(leaves(shapes[0])), _filler(shapes[1:]) if shapes[1:] else None
+
+    @routine(inline=True)
+    def fill(items: int, row: int) -> bool:
+        item = make(row)
+        set_word(items, 0, item)
+        if len(shapes) > 1:
+            if item and not rest(items + 8, row + width):  # type: ignore[misc]
+                decref(item)
+                return False
+        return item != 0
+
+    return fill
+
+
+@cache
+def matcher(shape: Shape) -> Callable[[Obj, int], int]:
+    """The routine that gives the `equality` of an object and the key."""
+    make = maker(shape)
+    match_items = _item_matcher(shape) if isinstance(shape, tuple) else None
+
+    @routine(fails=Fails.DECLINES)
+    def match_boxed(candidate: Obj, row: int) -> int:
+        key = make(row)
+        if not key:
+            return FAILED
+        found = equality(candidate, key)
+        decref(key)
+        return found
+
+    @routine(fails=Fails.DECLINES, inline=True)
+    def match(candidate: Obj, row: int) -> int:
+        if shape is object:
+            return equality(candidate, word(row))
+        else:
+            if shape is int:
+                if likely(has_class(candidate, address(int)) and has_one_digit(candidate)):
+                    return int(one_digit(candidate) == word(row))
+            elif shape is float:
+                if likely(has_class(candidate, address(float))):
+                    return int(double(candidate, VALUE) == double(row))
+            elif likely(has_class(candidate, address(tuple)) and word(candidate, SIZE) == len(shape)):  # type: ignore[arg-type]
+                return match_items(candidate + TUPLE_ITEMS, row)  # type: ignore[misc]
+            return match_boxed(candidate, row)
+
+    return match
+
+
+@cache
+def _item_matcher(shapes: tuple[Shape, ...]) -> Callable[[int, int], int]:
+    match, width = matcher(shapes[0]), 8 * len(leaves(shapes[0]))
+    rest = _item_matcher(shapes[1:]) if shapes[1:] else None
+
+    @routine(fails=Fails.DECLINES, inline=True)
+    def match_items(items: int, row: int) -> int:
+        found = match(word(items), row)
+        if len(shapes) > 1:
+            if found == 1:
+                return rest(items + 8, row + width)  # type: ignore[misc]
+        return found
+
+    return match_items
+
+
+@cache
+def making(shape: Shape) -> Routine:
+    make = maker(shape)
+
+    @routine(fails=Fails.DECLINES, inline=True)
+    def made(row: int, _: int) -> New:
+        return make(row)
+
+    return keyed(made, shape)

@@ -1,0 +1,246 @@
+"""Dicts and sets."""
+
+import collections
+import gc
+import math
+import random
+import sys
+import weakref
+from collections import Counter, OrderedDict, defaultdict
+
+import pytest
+
+from tests.methods.native import assert_native, needs_known_layout
+
+pytestmark = needs_known_layout
+Pair = collections.namedtuple("Pair", "x y")
+MIXED = [1, 1.0, True, -1, -2, 2**61 - 1, 2**61, -(2**63), 2**70, 0.5, -0.0, 0, math.inf, 1e300, "", "a", "é", "ab"]
+MIXED += [b"a" * 2, None, (), (1, 2), (1.0, 2), Pair(1, 2), ("a", (1, None)), int]
+
+
+class Loud:
+    """It equals 1, and counts how often it is asked."""
+
+    def __init__(self):
+        self.asked = 0
+
+    def __hash__(self):
+        return 1
+
+    def __eq__(self, other):
+        self.asked += 1
+        return other == 1
+
+
+def steps(count, span):
+    rng = random.Random(count)
+    return [(rng.randrange(6), rng.randrange(-span, span)) for _ in range(count)]
+
+
+KEYS = {
+    "int": lambda k: k * 1024 + 1,
+    "wide": lambda k: k << 50,
+    "float": lambda k: k / 4,
+    "tuple": lambda k: (k & 7, k >> 3),
+    "nested": lambda k: ("a", (k / 2, None), k),
+    "any": lambda k: MIXED[k % len(MIXED)],
+}
+
+
+@pytest.mark.parametrize("key", KEYS.values(), ids=KEYS)
+def test_a_dict_changes_as_in_cpython(key):
+    def churn(table, steps):
+        total = 0
+        for action, k in steps:
+            if action < 2:
+                table[key(k)] = table.get(key(k), 1000) + k
+            elif action == 2:
+                total += table.setdefault(key(k), k)
+            elif action == 3:
+                total += table.pop(key(k), 7)
+            elif key(k) in table:
+                total += table[key(k)] + len(table)
+                if action == 4:
+                    del table[key(k)]
+        return total
+
+    seeded = dict.fromkeys(MIXED, 5)
+    assert_native(churn, ({}, steps(3000, 300)), (seeded, steps(500, 12)), ({"a": 1}, steps(50, 9)))
+
+
+@pytest.mark.parametrize("key", KEYS.values(), ids=KEYS)
+def test_a_set_changes_as_in_cpython_and_keeps_its_order(key):
+    def churn(steps):
+        members, seen = set(), []
+        for action, k in steps:
+            if action < 3:
+                members.add(key(k))
+            elif action == 3:
+                members.discard(key(k))
+            elif key(k) in members:
+                members.remove(key(k))
+        for each in members:
+            seen.append(each)
+        return seen, len(members), not members
+
+    assert_native(churn, (steps(3000, 200),), (steps(400, 9),), ([],))
+
+
+def test_a_table_with_wide_indices():
+    def fill(count):
+        table = {}
+        for k in range(count):
+            table[k * 7] = k
+        for k in range(0, count, 2):
+            del table[k * 7]
+        return len(table), table[7], 14 in table
+
+    assert_native(fill, (100,), (50_000,))
+
+
+def test_errors_and_keys_that_run_code_are_left_to_cpython():
+    def look(table, members, keys):
+        total = 0
+        for key in keys:
+            total += table[key]
+            members.remove(key)
+        return total
+
+    nan = math.nan
+    assert_native(
+        look,
+        ({1: 2, 3: 4}, {1, 3}, [1, 3]),
+        ({1: 2}, {1}, [5]),
+        ({1: 2}, set(), [1]),
+        ({1: 2}, {1}, [[]]),
+        ({Loud(): 2}, {Loud()}, [1]),
+        ({1: 2}, {1}, [Loud()]),
+        ({nan: 2}, {nan}, [nan]),
+        ({nan: 2}, {nan}, [float("nan")]),
+    )
+
+
+@pytest.mark.parametrize("factory", [int, float, lambda: 5])
+def test_a_defaultdict_supplies_values(factory):
+    def count(table, steps):
+        for action, k in steps:
+            table[action, k] += k
+        return len(table)
+
+    assert_native(count, (defaultdict(factory), steps(400, 20)), (defaultdict(), steps(3, 3)))
+
+
+def test_a_factory_runs_once_and_may_change_a_global():
+    namespace = {"LEVEL": 0, "__name__": "levels"}
+    exec(
+        "def raised():\n global LEVEL\n LEVEL += 1\n return 0\n"
+        "def total(table, count):\n found = 0\n for k in range(count): found += table[k] + LEVEL\n return found",
+        namespace,
+    )
+    calls = assert_native(namespace["total"], (defaultdict(int), 50))
+    assert calls.call(namespace["total"], (defaultdict(namespace["raised"]), 4), {}) == 1 + 2 + 3 + 4
+
+
+def test_a_store_into_the_globals_is_seen():
+    namespace = {"LEVEL": 0, "__name__": "levels"}
+    exec(
+        "def total(table, count):\n found = 0\n for k in range(count):\n  table['LEVEL'] = k\n  found += LEVEL\n"
+        " return found",
+        namespace,
+    )
+    calls = assert_native(namespace["total"], ({}, 50))
+    assert calls.call(namespace["total"], (namespace, 5), {}) == 10
+
+
+def test_globals_that_are_data():
+    namespace = {"TABLE": [1, 2], "__name__": "data"}
+    exec(
+        "def total(count):\n global found\n found = 0\n for k in range(count): found += TABLE[k & 1]\n return found",
+        namespace,
+    )
+    calls = assert_native(namespace["total"], (1000,))
+    namespace.update(dict.fromkeys(map(str, range(50))), TABLE=[10, 20])
+    assert calls.call(namespace["total"], (4,), {}) == namespace["found"] == 60
+    del namespace["TABLE"]
+    with pytest.raises(NameError):
+        calls.call(namespace["total"], (4,), {})
+
+
+def test_subclasses_keep_their_own_methods():
+    def count(table, words):
+        for word in words:
+            table[word] += 1
+        return table["none"], len(table)
+
+    words = ["a", "bc", "a", "é"] * 20
+    assert_native(count, (Counter(), words), (OrderedDict.fromkeys(words, 0), words), ({}, words))
+
+
+def test_constant_names_in_dicts_of_any_layout():
+    def total(rows):
+        found = 0.0
+        for row in rows:
+            row["sum"] = row["x"] + row.get("y", 0.5)
+            found += row["sum"]
+        return found
+
+    holder = Loud()
+    holder.x = 1.0
+    rows = [{"x": 1.0, "y": 2.0}, {"y": 1.0, "x": 3.0}, {0: 0, "x": 2.0}, dict.fromkeys("abcdefghx", 4.0)] * 9
+    calls = assert_native(total, (rows,), ([{"y": 1.0}],))
+    assert calls.call(total, ([vars(holder)],), {}) == holder.sum == 1.5
+
+
+def test_iteration_literals_and_comprehensions():
+    def walk(table):
+        seen = []
+        for key, value in table.items():
+            seen.append({"key": key, value: [value], "key": value})  # noqa: F601
+        for value in table.values():
+            for each in {value, 8, value + 8}:
+                seen.append(each)
+        return seen, {key: 1 for key in table}, [k for k in {key & 3 for key in table.keys()}], 3 in table.keys()
+
+    holed = {k: k * k for k in range(40)}
+    del holed[0], holed[7]
+    assert_native(walk, (holed,), ({},), ({1: 2, 2: 2.5, 3: 4},), ({1: []},))
+
+
+@pytest.mark.parametrize("cls", [dict.fromkeys, set])
+def test_iteration_goes_on_after_an_exit_and_notices_changes(cls):
+    def walk(table, victim):
+        total = 0
+        for key in table:
+            total += key
+            if key == victim:
+                table.clear()
+        return total
+
+    assert_native(walk, (cls(range(50)), -1), (cls([1, 2.5, 3, 2**70]), -1), (cls(range(9)), 4))
+
+
+def test_keys_that_change_during_iteration():
+    def shift(table, limit):
+        for key in table:
+            if key < limit:
+                del table[key]
+                table[key + 100] = 0
+
+    assert_native(shift, ({1: 1, 200: 2}, 0), ({1: 1, 2: 2}, 5))
+
+
+def test_cycles_are_collected_and_no_reference_is_lost():
+    def link(nodes, word):
+        for node in nodes:
+            table = {0: 0}
+            table[0] = (node, word)
+            table[word, 1] = word
+            node.table = table
+
+    word = "".join(["wo", "rd"])
+    calls = assert_native(link, ([Loud() for _ in range(40)], "word"), slow=["setattr"])
+    nodes, before = [Loud()], sys.getrefcount(word)
+    calls.call(link, (nodes, word), {})
+    reference = weakref.ref(nodes.pop())
+    gc.collect()
+    assert (reference(), sys.getrefcount(word)) == (None, before)
