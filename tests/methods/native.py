@@ -3,6 +3,7 @@
 import copy
 import types
 
+import numpy as np
 import pytest
 
 from sot.methods.support import layout
@@ -19,11 +20,15 @@ def described(value, seen):
         return f"{type(value).__name__}({', '.join(described(each, seen) for each in value)})"
     if isinstance(value, int | float | complex | str | bytes | frozenset | range | type | None):
         return f"{type(value).__name__} {value!r}"
+    if isinstance(value, np.generic):
+        return repr(value)
     if id(value) in seen:
         return f"#{seen[id(value)][0]}"
     seen[id(value)] = len(seen), value
     if isinstance(value, types.FunctionType | types.GeneratorType):
         return value.__qualname__
+    if isinstance(value, np.ndarray):
+        return f"{value.dtype} {value.tolist()}"
     if type(value) in (list, dict):
         return f"[{', '.join(described(each, seen) for each in (value.items() if type(value) is dict else value))}]"
     if isinstance(reduced := value.__reduce_ex__(2), str):
@@ -67,8 +72,8 @@ def assert_native(function, args, *others, slow=()):
     assert calls.tier.units, calls.tier.reason
     ticks = calls.tier.ticks
     check(args)
-    assert (calls.tier.ticks, calls.tier.reason) == (ticks, "")
-    assert generic_calls <= set(slow)
+    assert (calls.tier.ticks, calls.tier.reason) == (ticks, ""), "native code has taken an exit"
+    assert generic_calls <= set(slow), generic_calls - set(slow)
     for given in others:
         check(given)
     return calls

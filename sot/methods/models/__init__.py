@@ -1,5 +1,7 @@
-"""The models, by family. Importing a module enters its models in the table."""
+"""The models, by family. Importing a module enters its models in the table, which tries them in that order."""
 
-from sot.methods.models import attributes, dicts, iterators, numbers, sequences, sets
+import importlib
+import pkgutil
 
-__all__ = ["attributes", "dicts", "iterators", "numbers", "sequences", "sets"]
+for _name in ("numbers", "consumers", *(each.name for each in pkgutil.iter_modules(__path__))):
+    importlib.import_module(f"{__name__}.{_name}")

@@ -14,9 +14,11 @@ from sot.methods.translation import iteration, kinds, operations
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.registry import INTS, model
 from sot.methods.translation.values import Iterating, Kind, Value
-from sot.variables.concrete.iterators import forward
+from sot.variables.concrete.iterators import backward, forward
 
 Stop = Callable[[Builder], None]
+#: These have models for their lengths and items.
+SEQUENCES = (list, tuple, str, bytes, bytearray)
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ def over_range(b: Builder, numbers: Value) -> Value:
 class Forward(Iterating):
     """Over a sequence that has models for its length and its items. Its fields are that and a position."""
 
-    cls: type
+    cls: Any
 
     def rebuild(self, *fields: Any) -> Any:
         return forward(*fields)
@@ -80,7 +82,7 @@ class Forward(Iterating):
 
 @dataclass(frozen=True)
 class Exhausted(Iterating):
-    cls: type
+    cls: Any
 
     def rebuild(self, *fields: Any) -> Any:
         return iter(())
@@ -90,10 +92,73 @@ class Exhausted(Iterating):
         return b.const(None)
 
 
-@model(iter, (list, tuple))
-def over_sequence(b: Builder, sequence: Value) -> Value:
+@model(iter, SEQUENCES)
+def over_sequence(b: Builder, sequence: Value, /) -> Value:
     assert sequence.cls
-    return b.virtual(Forward(type(iter(sequence.cls()))), b.boxed(sequence), b.const(0))
+    # The class of a string's iterator depends on its characters.
+    return b.virtual(
+        Forward(None if sequence.cls is str else type(iter(sequence.cls()))), b.boxed(sequence), b.const(0)
+    )
+
+
+@dataclass(frozen=True)
+class Backward(Iterating):
+    """Its fields are the sequence and the index of the next item."""
+
+    cls: type
+
+    def rebuild(self, *fields: Any) -> Any:
+        sequence, index = fields
+        return backward(sequence, index + 1 if index < len(sequence) else 0)
+
+    def next(self, b: Builder, iterator: Value, stop: Stop) -> Value:
+        sequence, index = b.heap[iterator].fields
+        ended = b.fork(b.call(p.negation, b.call(p.unsigned_less, index, operations.apply(b, len, sequence))))
+        ended.update(iterator, self, sequence, b.const(-1))
+        stop(ended)
+        item = operations.apply(b, operator.getitem, sequence, index)
+        b.update(iterator, self, sequence, b.call(p.subtract, index, 1))
+        return item
+
+
+@model(reversed, SEQUENCES)
+def reversed_sequence(b: Builder, sequence: Value, /) -> Value:
+    assert sequence.cls
+    last = b.call(p.subtract, operations.apply(b, len, b.boxed(sequence)), 1)
+    return b.virtual(Backward(type(reversed(sequence.cls()))), b.boxed(sequence), last)
+
+
+@model(reversed, range)
+def reversed_range(b: Builder, numbers: Value, /) -> Value:
+    start, stop, step = b.contents(over_range(b, numbers))[1]
+    b.guard(b.call(ranges.is_modest, start, stop, step))
+    last = b.call(
+        p.add, start, b.call(p.multiply, b.call(p.subtract, b.call(ranges.length, start, stop, step), 1), step)
+    )
+    back = b.const(-step.const) if step.is_const else b.call(p.subtract, 0, step)
+    return b.virtual(Counting(), last, b.call(p.subtract, start, step), back)
+
+
+@model(len, range)
+def length_of_range(b: Builder, numbers: Value, /) -> Value:
+    fields = b.contents(over_range(b, numbers))[1]
+    b.guard(b.call(ranges.is_modest, *fields))
+    return b.call(ranges.length, *fields)
+
+
+@dataclass(frozen=True)
+class Zipping(Iterating):
+    cls = zip
+    rebuild: ClassVar[Any] = zip
+
+    def next(self, b: Builder, iterator: Value, stop: Stop) -> Value:
+        return b.virtual(kinds.Tuple(), *[iteration.next_of(b, each, stop) for each in b.heap[iterator].fields])
+
+
+@model(zip)
+def make_zip(b: Builder, first: Value, /, *others: Value) -> Value | None:
+    inners = [operations.modelled(b, iter, [each]) for each in (first, *others)]
+    return b.virtual(Zipping(), *inners) if all(isinstance(each, Value) for each in inners) else None  # type: ignore[arg-type]
 
 
 @model(iter)

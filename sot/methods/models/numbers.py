@@ -10,7 +10,7 @@ from typing import Any
 
 from sot.methods.lowlevel import primitives as p
 from sot.methods.profiling.probes import Big
-from sot.methods.support import numbers
+from sot.methods.support import mathematics, numbers
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.operations import likely
 from sot.methods.translation.registry import INTS, NUMBERS, model
@@ -84,6 +84,8 @@ def divide(b: Builder, first: Value, second: Value) -> Value:
 def power(b: Builder, base: Value, exponent: Value) -> Value | None:
     if b.expected - {int, float}:
         return None
+    if base.cls is float and exponent.const == 2:
+        return b.call(mathematics.square, base)
     if float in (base.cls, exponent.cls) or (exponent.is_const and exponent.const < 0):
         return b.call(numbers.float_power, base, exponent)
     if Number in (base.cls, exponent.cls) or float in b.expected:

@@ -9,3 +9,16 @@ def is_true(value: Any) -> bool:
 
 def is_false(value: Any) -> bool:
     return False if value else True
+
+
+def context_methods(manager: Any) -> tuple[Any, Any]:
+    """Its `__exit__` and `__enter__`, as `with` finds them."""
+    found = [next((vars(cls)[name] for cls in type(manager).__mro__ if name in vars(cls)), None) for name in _WITH]
+    if any(each is None for each in found):
+        with manager:
+            pass
+    leave, enter = (type(x).__get__(x, manager, type(manager)) if hasattr(type(x), "__get__") else x for x in found)  # type: ignore[attr-defined]
+    return leave, enter
+
+
+_WITH = ("__exit__", "__enter__")

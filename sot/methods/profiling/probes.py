@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 FIRST_LOOKS = 24
 #: Past this many classes or callees, a site is taken to have any.
 MOST_KINDS = 8
+_TAKING_KEYS = (min, max, sorted, list.sort)
 
 
 class Big:
@@ -85,14 +86,19 @@ class CallProbe(Probe):
             self._note(Target(None if is_bound else callee))
         else:
             del self[-1:]
-            self._note(Target.of(callee))
-            return callee
+            self._note(target := Target.of(callee))
+            return partial(self._with_twin_as_key, callee) if target.callee in _TAKING_KEYS else callee
         self.calls += 1
         twin = self.redirect(function, self.calls)
         if twin is None:
             del self[-1:]
             return callee
         return types.MethodType(twin, callee.__self__) if is_bound else twin
+
+    def _with_twin_as_key(self, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if type(key := kwargs.get("key")) is types.FunctionType:
+            kwargs["key"] = self.redirect(key, FIRST_LOOKS) or key
+        return callee(*args, **kwargs)
 
     def _note(self, target: Target) -> None:
         if len(self.targets) <= MOST_KINDS:

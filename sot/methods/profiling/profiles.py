@@ -94,6 +94,9 @@ class Profile:
         self.results: dict[int, list[Probe]] = {}
         self.calls: dict[int, CallProbe] = {}
         self.returned = Probe()
+        #: For the positional parameters that are no cells.
+        names = flow.code.co_varnames[: flow.code.co_argcount]
+        self.parameters = {k: Probe() for k, name in enumerate(names) if name not in flow.code.co_cellvars}
         for pc, each in enumerate(flow.instructions):
             if each.op in _PROBED:
                 self.results[pc] = [Probe()]
@@ -137,6 +140,7 @@ class Profile:
     def probes(self) -> Iterator[Probe]:
         yield from (probe for probes in self.results.values() for probe in probes)
         yield from self.calls.values()
+        yield from self.parameters.values()
         yield self.returned
 
     def is_unreached(self, pc: int) -> bool:

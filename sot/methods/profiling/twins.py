@@ -74,7 +74,7 @@ class _Profiled(Writer):
                 if first in flow.loops:
                     self.tick(profile.points[first], raw)
                 if self.start.op is Opcode.RETURN and not self.start.arg:
-                    self.probe(profile.returned, 1, raw)
+                    self.probe(profile.returned, ("COPY", 2), raw)
                 if position in callees:
                     (lower, _), above = callees[position]
                     self.redirect(profile.calls[first], above + (1 if lower else 2), raw)
@@ -83,7 +83,7 @@ class _Profiled(Writer):
             for each in self.start.step if is_stepped else (raw,):
                 self.copy(each)
             for depth, probe in enumerate(profile.results.get(-1 if last is None else last, ()), 1):
-                self.probe(probe, depth, raw)
+                self.probe(probe, ("COPY", depth + 1), raw)
             if is_stepped:
                 self.inserted(raw, ("PUSH_NULL", None), *[("SWAP", 2)] * bool(self.start.null_at))
 
@@ -99,10 +99,10 @@ class _Profiled(Writer):
         self.inserted(at, *[("TO_BOOL", None)] * (VERSION >= (3, 13)))
         self.copy(at._replace(name=_JUMP_IF_FALSE, arg=None, target=label))
 
-    def probe(self, probe: Probe, depth: int, at: Raw) -> None:
+    def probe(self, probe: Probe, load: tuple[str, int], at: Raw) -> None:
         self.inserted(at, ("CONSTANT", probe))
         self.skip_unless(at, over := object())
-        self.inserted(at, ("CONSTANT", probe), ("COPY", depth + 1))
+        self.inserted(at, ("CONSTANT", probe), load)
         self.calling(at)
         self.inserted(at, ("POP_TOP", None))
         self.label(over)
@@ -131,6 +131,8 @@ class _Twin(_Profiled):
             self.start = next(each for each in self.flow.instructions if each.step[-1].name == "RESUME")
             self.emit("RESUME", 0)
             self.has_begun = True
+            for slot, probe in self.profile.parameters.items():
+                self.probe(probe, ("LOAD_FAST", slot), self.start.step[-1])
             self.tick(self.profile.points[0], self.start.step[-1])
         self.body()
 

@@ -25,3 +25,11 @@ def is_empty(start: int, stop: int, step: int) -> bool:
 def part(numbers: Obj, index: int) -> int:
     """Its start, stop or step."""
     return unbox_int(word(numbers, SIZE + 8 * index))
+
+
+@routine(inline=True)
+def length(start: int, stop: int, step: int) -> int:
+    """For one that `is_modest`."""
+    if is_empty(start, stop, step):
+        return 0
+    return (stop - start - 1) // step + 1 if step > 0 else (start - stop - 1) // -step + 1

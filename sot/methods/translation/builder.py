@@ -243,7 +243,12 @@ class Builder:
 
     def _refuse_nan(self, value: Value) -> None:
         """`in` and `==` of containers can tell a NaN from its copy."""
-        if value.cls in (float, Number) and not (value.box or value.is_const) and self.may_guess(Guess.NUMBER):
+        if (
+            value.register
+            and value.register.type == "double"
+            and not (value.box or value.is_const)
+            and self.may_guess(Guess.NUMBER)
+        ):
             self.guard(self.call(p.is_no_nan, value), Guess.NUMBER)
 
     def unboxed(self, value: Value, guess: Guess = Guess.MODEL) -> Value:

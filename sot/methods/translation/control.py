@@ -75,6 +75,9 @@ def push_frame(b: Builder, frame: Frame, between: Sequence[Frame] = ()) -> None:
     live = b.profile.flow.live[b.pc]
     b.slots = [value if live >> slot & 1 else NULL for slot, value in enumerate(b.slots)]
     b.outer = (*b.outer, b.frame, *between)
+    for slot, probe in frame.profile.parameters.items() if not frame.pc else ():
+        if (value := b.current(frame.slots[slot])).register and not (value.classes or value.is_const):
+            b.replace(value, Value(value.register, hint=hint_of(probe.classes)))
     b.switch_to(frame._replace(slots=tuple(map(b.current, frame.slots))))
     go_to(b, frame.pc)
 

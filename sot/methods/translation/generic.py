@@ -10,7 +10,7 @@ import array
 import collections
 import operator
 import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -32,6 +32,7 @@ _DATA_MODULES = frozenset(
     "builtins math cmath operator _operator itertools _functools collections _collections _heapq _bisect random "
     "_random array copy numpy".split()
 )
+_WARNING = frozenset("numpy scipy pandas xarray".split())
 _NOT_FOR_DATA = frozenset("open input eval exec compile breakpoint __import__".split())
 
 
@@ -43,6 +44,8 @@ def _module_of(callee: Any) -> str:
 
 
 def _is_for_data(callee: Any) -> bool:
+    if type(callee).__name__ == "Pure":
+        return True
     return _module_of(callee) in _DATA_MODULES and getattr(callee, "__name__", "") not in _NOT_FOR_DATA
 
 
@@ -59,15 +62,21 @@ def call(b: Builder, callee: Value, args: Sequence[Value], kwargs: Mapping[str, 
     ):
         name = getattr(callee.const, "__qualname__", "a function")
         note_opaque(b, f"CPython runs {name}()")
-    operands = args[:1] if callee.const in _ON_CONTAINERS or type(callee.const) is types.MethodDescriptorType else args
-    if is_built_in and is_for_data and all(each.classes and each.classes <= DATA for each in operands):
+    if is_built_in and is_for_data and not _may_warn(callee.const, args):
         return b.invoke(callee, args, kwargs)
     names = [f"v{k}" for k in range(len(args) + len(kwargs))]
     listed = [*names[: len(args)], *(f"**{{{key!r}: {name}}}" for key, name in zip(kwargs, names[len(args) :]))]
     return run(b, f"def site(f, {', '.join(names)}): return f({', '.join(listed)})", callee, *args, *kwargs.values())
 
 
-_ON_CONTAINERS: list[Callable[..., Any]] = [operator.getitem, operator.setitem, operator.delitem, operator.contains]
+def _may_warn(callee: Any, args: Sequence[Value]) -> bool:
+    """Python's own operations are silent, and a warning from a special method is as a rule at a line of that."""
+    if _module_of(callee) == "numpy":
+        return True
+    is_operator = _module_of(callee) == "_operator" and callee.__name__ not in ("getitem", "contains")
+    return any(_module_of(cls) in _WARNING for each in args for cls in each.classes) or (
+        is_operator and not all(each.classes or each.is_virtual for each in args)
+    )
 
 
 def run(b: Builder, source: str, *args: Value) -> Value:

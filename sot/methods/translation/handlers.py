@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import operator
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -394,6 +395,40 @@ def set_function_attribute(b: Builder, flag: int) -> None:
     kind, fields = b.heap[function]
     b.update(function, kind, *(value if each == flag else old for each, old in zip(kinds.FUNCTION_FIELDS, fields)))
     proceed(b, function)
+
+
+@handles(Opcode.BEFORE_WITH)
+def before_with(b: Builder, _: Any) -> None:
+    pair = generic.run(
+        b, "def site(f, a): a, b = f(a); return a, b()", b.const(polyfills.context_methods), b.stack.pop()
+    )
+    b.stack.append(b.call(sequences.tuple_item, pair, 0))
+    proceed(b, b.call(sequences.tuple_item, pair, 1))
+
+
+@handles(Opcode.LOAD_SPECIAL)
+def load_special(b: Builder, name: str) -> None:
+    proceed(b, b.invoke(instruction_of(b).step[0].arg, [b.stack.pop()]))
+
+
+@handles(Opcode.IMPORT_NAME)
+def import_name(b: Builder, name: str) -> None:
+    level, wanted = b.pop(2)
+    module = b.watch.item(sys.modules, name) if level.const == 0 else None
+    if type(module) is types.ModuleType and vars(module).keys() >= set(wanted.const or ()):
+        proceed(b, b.const(module if wanted.const else b.watch.item(sys.modules, name.partition(".")[0])))
+        return
+    source = f"def site(wanted, level): return __import__({name!r}, globals(), None, wanted, level)"
+    proceed(b, generic.run(b, source, wanted, level))
+
+
+@handles(Opcode.IMPORT_FROM)
+def import_from(b: Builder, name: str) -> None:
+    module = b.stack[-1]
+    if value := type(module.const) is types.ModuleType and names.read(b, vars(module.const), name):
+        proceed(b, value)
+    else:
+        b.leave(Guess.NOTHING)
 
 
 @handles(Opcode.JUMP)

@@ -154,4 +154,9 @@ def resumed(profile: Profile, pc: int, mode: Mode, values: list[Any]) -> Any:
 def can_be_virtual(profile: Profile) -> bool:
     """For a generator's code. Dropping it must run nothing."""
     flow = profile.flow
-    return not flow.protects_yields and not any(each.op is Opcode.SEND for each in flow.instructions)
+    steps = flow.instructions
+    results = (x.arg[0] if x.arg else steps[pc - 1] for pc, x in enumerate(steps) if x.op is Opcode.RETURN)
+    has_result = any(
+        x is not None and (getattr(x, "op", None), getattr(x, "arg", 0)) != (Opcode.LOAD_CONST, None) for x in results
+    )
+    return not (flow.protects_yields or has_result or any(each.op is Opcode.SEND for each in steps))

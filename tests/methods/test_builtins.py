@@ -1,0 +1,102 @@
+import contextlib
+import io
+import itertools
+import math
+import random
+
+from tests.methods.native import assert_native, needs_known_layout
+from tests.methods.test_numbers import FLOATS, INTS, formulas
+
+pytestmark = needs_known_layout
+
+
+def check_formulas(texts, usual, pairs):
+    function = formulas(*texts)
+    function.__globals__["math"] = math
+    cases = [([pair], range(k, k + 1)) for pair in pairs for k in range(len(texts))]
+    assert_native(function, (usual, range(len(texts))), *cases)
+    return function
+
+
+def test_functions_of_floats(without_retracing):
+    texts = [f"math.{name}(a)" for name in "sqrt sin exp log acos floor ceil isinf isnan radians fabs".split()]
+    texts += [f"math.{name}(a, b)" for name in "atan2 hypot pow fmod log copysign".split()]
+    texts += ["abs(a)", "int(a)", "round(a)", "divmod(a, b)", "a ** 2", "bool(a)"]
+    check_formulas(texts, [(0.5, 3.0)], itertools.product([*FLOATS, 2.5, 1e-200], [0.0, -2.0, 1.0, math.inf]))
+
+
+def test_functions_of_ints(without_retracing):
+    texts = ["abs(a)", "float(a)", "math.gcd(a, b)", "math.isqrt(a)", "pow(a, 77, b)", "a.bit_length()", "math.log(a)"]
+    check_formulas([*texts, "len(range(a, b, 3))"], [(9, 7)], itertools.product(INTS, INTS))
+
+
+def test_products_beyond_64_bits(without_retracing):
+    texts = ["(a * 6364136223846793005 + 11) % b", "(5 + a * a) & b", "a * 2**40 % 1000003"]
+    check_formulas(texts, [(2**50, 2**61 - 1)], itertools.product(INTS, INTS))
+
+
+def test_squares_and_distances_have_the_bits_of_cpythons():
+    def both(pairs):
+        return [(x**2, math.hypot(x, y)) for x, y in pairs]
+
+    rng = random.Random(0)
+    assert_native(both, ([(rng.uniform(-9, 9), rng.expovariate(0.1)) for _ in range(20_000)],))
+
+
+def test_generators_are_inlined_into_what_uses_them(without_retracing):
+    def digest(items):
+        return (
+            sum(x * 0.1 for x in items),
+            sum((x for x in items if x != 2), 1),
+            list(x for x in items),
+            any(x > 2 for x in items),
+            all(x > 1 for x in items),
+            max((-x for x in items), default=None),
+            min(items, key=lambda x: abs(x - 2.5)),
+            next((x for x in items if x > 2), 0),
+        )
+
+    others = [[], [1e16, 1.0, -1e16, 3], [2**62, 2**62, 0.1, 0.2], [1j], [math.inf, 1.0], [True, "a"], [math.nan, 1]]
+    assert_native(
+        digest, ([1, 2, 3],), *[(each,) for each in others], slow=["next", "iter", "min", "max", "sum", "chain"]
+    )
+
+
+def test_iterators_go_on_after_an_exit(without_retracing):
+    def walk(items, others):
+        found = []
+        for k, (a, b, c) in enumerate(zip(items, reversed(others), reversed(range(1, 12, 3))), 5):
+            found.append(k * a + b + c)
+            if a == 0:
+                others.clear()
+        return found
+
+    assert_native(
+        walk,
+        ([1, 2, 3], [4, 5]),
+        ([1, 0, 3], [4, 5, 6]),
+        ([1, 2.5, 3, 4, 5], [4] * 9),
+        ([1, "a"], [1, 2]),
+        slow=["clear"],
+    )
+
+
+def test_with_and_import():
+    def write(items):
+        import os.path
+        from math import tau
+
+        for item in items:
+            with io.StringIO() as stream, contextlib.suppress(ZeroDivisionError):
+                stream.write(str(tau / item))
+        with io.StringIO() if items[0] > 0 else None:
+            return stream.closed, os.path.sep
+
+    assert_native(
+        write,
+        ([1, 2],),
+        ([1, 0],),
+        ([None],),
+        ([-1],),
+        slow="StringIO suppress getattr unknown write str __exit__".split(),
+    )

@@ -1,0 +1,66 @@
+import array
+import itertools
+
+from tests.methods.native import assert_native, needs_known_layout
+
+pytestmark = needs_known_layout
+
+TEXTS = ["", "a", "ab", "a1 B", "é", "aé٣", "\U0001f600x", "12", "-7", " 5", "9" * 19, "b" * 40]
+
+
+def test_characters_slices_and_comparisons(without_retracing):
+    def examine(a, b):
+        found = [a == b, a != b, a < b, a >= b, min(a, b), b in a, a.startswith(b), a.endswith(b), not a, a + b]
+        for k, c in enumerate(a):
+            found.append((c == b, c < b, c in "a1?@", c in b, ord(c), chr(ord(c) + 1), c == "a", "0" <= c <= "9"))
+            found.append((a[k:], a[:k], a[-k : k + 2], a[k + 5 : -9], a[-1 - k]))
+        for c in reversed(b):
+            found.append(c)
+        return found
+
+    assert_native(examine, ("ab", "b"), *itertools.product(TEXTS, TEXTS))
+
+
+def test_classes_of_characters_and_parsing(without_retracing):
+    def parse(text):
+        kinds = [(c.isdigit(), c.isalpha(), c.isspace(), c.isupper()) for c in text]
+        number = int(text)
+        return kinds, number, str(number), str(-number * 1000), f"{number}:{text}", text.strip().split("2"), float(text)
+
+    assert_native(parse, ("123",), *[(each,) for each in TEXTS], (str(2**63 // 1000),), ("1_0",), (5,))
+
+
+def test_a_string_grows_without_changing_its_copies():
+    def grow(start, parts):
+        text, kept = start, []
+        for part in parts:
+            text += part
+            if part == "keep":
+                kept.append(text)
+            text = text + "."
+        return text, kept, start
+
+    assert_native(grow, ("go", ["a", "keep", "bc", ""]), ("", ["é", "keep", "x"]), ("ab", ["c", None]))
+
+
+def test_bytes_and_bytearrays(without_retracing):
+    def scramble(data, shift):
+        out = bytearray(data)
+        for k, each in enumerate(data):
+            out[-1 - k] = each + shift ^ out[k]
+        return out, int.from_bytes(data[1:], "big"), int.from_bytes(data, "little"), data[5:2], not out
+
+    cases = [(b"", 0), (b"\xff" * 9, 0), (b"\xfe", 5), (b"\x7f" * 8, -128), (b"\xff" * 8, 0)]
+    assert_native(scramble, (b"abc", 1), *cases, slow=["bytearray"])
+
+
+def test_arrays_of_each_kind(without_retracing):
+    def shift(items, step):
+        for k in range(len(items)):
+            items[k] = items[k - 1] + step
+        return items
+
+    steps = (1, -3, 200, 2**31, 2**63 - 9, 0.5, 1e300)
+    cases = [(array.array(code, [1, 2]), step) for code in "bBhHiIlLqQfd" for step in steps]
+    assert_native(shift, (array.array("i", [1, 2]), 1), *cases)
+    assert_native(shift, (array.array("d", [1, 2]), 0.5), *cases)
