@@ -4,7 +4,8 @@ from sot import nn, psdb
 from sot.intrinsics import Ragged, chunk, print_tensor, split
 from sot.report import explain
 from sot.runtime import registration  # noqa: F401 - it tells pickle and the tracer about the decorators
-from sot.runtime.declarations import disable, pure
+from sot.runtime.declarations import custom_jvp, custom_vjp, disable, pure, stop_gradient
+from sot.runtime.derivatives import hessian, jacobian, jvp, vjp
 from sot.runtime.errors import BreakGraphError
 from sot.runtime.export import ExportError, export_onnx
 from sot.runtime.grad import GradientError, grad, value_and_grad
@@ -20,16 +21,23 @@ __all__ = [
     "Ragged",
     "check_no_breakgraph",
     "chunk",
+    "custom_jvp",
+    "custom_vjp",
     "disable",
     "explain",
     "export_onnx",
     "grad",
+    "hessian",
+    "jacobian",
     "jit",
+    "jvp",
     "nn",
     "print_tensor",
     "psdb",
     "pure",
     "split",
+    "stop_gradient",
     "value_and_grad",
+    "vjp",
     "vmap",
 ]

@@ -20,6 +20,7 @@ HEAVY = (
     *(
         "sot.transforms",
         "sot.variables.models.batching",
+        "sot.variables.models.derivatives",
         "sot.variables.models.progress",
         "sot.ops.routines",
         "sot.ops.eigenvalues",

@@ -48,6 +48,22 @@ def _held(block: Block) -> set[Value]:
     return {x for operands in given for x in operands if isinstance(x, Value)}
 
 
+def without_unused(nodes: list[Node], results: Iterable[Operand]) -> list[Node]:
+    """For nodes that the user did not write, so that whether they raise or warn does not matter."""
+    needed, kept = {x for x in results if isinstance(x, Value)}, []
+    for node in reversed(nodes):
+        if any(map(_acts, Block(nodes=[node]).walk())) or not needed.isdisjoint(node.outputs):
+            kept.append(node)
+            needed.update(node.uses())
+            needed.update(n for x in node.outputs for n in getattr(x.type, "shape", ()) if isinstance(n, Value))
+    return kept[::-1]
+
+
+def _acts(node: Node) -> bool:
+    """An effect with a result is only there for that."""
+    return bool(written(node)) or (node.has_effect and not node.outputs) or node.op in (Op.CHECK, Op.EXIT, Op.RANDOM)
+
+
 class _Liveness:
     def __init__(self, keep_warnings: bool) -> None:
         self.keep_warnings = keep_warnings

@@ -1,15 +1,21 @@
-"""`pure` and `disable`: what the user declares about a function that CPython is to run."""
+"""What the user declares: `pure`, `disable`, a function's own derivative, and `stop_gradient`."""
 
 from __future__ import annotations
 
 import functools
 import types
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
+import numpy as np
+
+from sot.intrinsics import Ragged
 from sot.runtime import twins
+from sot.runtime.grad import Argnums, checked_argnums
+from sot.runtime.transformed import checked_callable
 from sot.runtime.watching import observer, untraced
 
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -68,6 +74,77 @@ class Disable(Declared):
             return self.__wrapped__(*args, **kwargs)
         finally:
             observer.reset(token)
+
+
+class Custom(Declared):
+    """A function with its own rule."""
+
+    def __init__(self, function: Callable[..., Any], nondiff_argnums: Argnums = ()) -> None:
+        super().__init__(checked_callable(function, self.title))
+        fixed = checked_argnums(nondiff_argnums, "nondiff_argnums")
+        self.nondiff_argnums = fixed if isinstance(fixed, tuple) else (fixed,)
+
+    title: ClassVar[str]
+    #: The attributes that hold the rule.
+    parts: ClassVar[tuple[str, ...]]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.__wrapped__(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<sot.{self.title} of {self.__wrapped__!r}>"
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        if twins.found_by_name(self) is self:
+            return str(self.__qualname__)
+        return type(self), (self.__wrapped__, self.nondiff_argnums), {name: getattr(self, name) for name in self.parts}
+
+
+class CustomJvp(Custom):
+    title, parts = "custom_jvp", ("jvp",)
+    jvp: Callable[..., Any] | None = None
+
+    def defjvp(self, rule: F) -> F:
+        """`rule(primals, tangents)` takes two tuples, and returns the function's result and the tangent of that."""
+        self.jvp = checked_callable(rule, "custom_jvp.defjvp")
+        return rule
+
+
+class CustomVjp(Custom):
+    title, parts = "custom_vjp", ("fwd", "bwd")
+    fwd: Callable[..., Any] | None = None
+    bwd: Callable[..., Any] | None = None
+
+    def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:
+        """`fwd(*args)` returns the result and residuals, and `bwd(residuals, cotangent)` a tuple of cotangents."""
+        self.fwd, self.bwd = checked_callable(fwd, "custom_vjp.defvjp"), checked_callable(bwd, "custom_vjp.defvjp")
+
+
+def custom_jvp(fn: Callable[..., Any], nondiff_argnums: Argnums = ()) -> CustomJvp:
+    """`fn`, with a `defjvp` method that gives it a rule for both modes. It counts as `pure`.
+
+    The arguments in `nondiff_argnums` have no tangents, and the rule gets them ahead of its own.
+    """
+    return CustomJvp(fn, nondiff_argnums)
+
+
+def custom_vjp(fn: Callable[..., Any], nondiff_argnums: Argnums = ()) -> CustomVjp:
+    """`fn`, with a `defvjp` method that gives it a rule for both modes. It counts as `pure`.
+
+    The arguments in `nondiff_argnums` have no cotangents, and the backward function gets them ahead of its own.
+    """
+    return CustomVjp(fn, nondiff_argnums)
+
+
+def stop_gradient(x: T) -> T:
+    """A copy of a number, an array or a container of them, which every derivative takes for a constant."""
+    from sot.variables.models.trees import take_real_apart
+
+    tree, leaves = take_real_apart(x)
+    copies = (
+        np.copy(leaf) if type(leaf) is np.ndarray else leaf.copy() if type(leaf) is Ragged else leaf for leaf in leaves
+    )
+    return tree.build_real(copies)  # type: ignore[no-any-return]
 
 
 def _declare(cls: type[Declared], function: Any) -> Any:

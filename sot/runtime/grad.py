@@ -39,10 +39,12 @@ def left_its_graph(location: Location) -> NoReturn:
     )
 
 
-class Gradient(Transformed):
-    """What `grad` returns."""
+class Derivative(Transformed):
+    """What `grad`, `jacobian` and their like return."""
 
-    title = "grad"
+    def differentiated(self, args: tuple[Any, ...]) -> Any:
+        """The function that a call with these arguments is about."""
+        return self.__wrapped__
 
     @staticmethod
     def after_exit(function: Callable[..., Any], options: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -54,38 +56,48 @@ class Gradient(Transformed):
 
     def after_break(self, error: BreakGraphError, args: tuple[Any, ...], kwargs: dict[str, Any]) -> NoReturn:
         """The cause may lie deep in a library, so the message also says which of the user's functions it is about."""
+        from sot.transforms.autodiff import take_refusal
         from sot.variables.models.gradients import definition_of
 
+        # A graph may have given up before CPython got here, and that cause must not be shown for a later call.
+        take_refusal()
         if isinstance(error, GradientError):
             raise error
-        hint, place = hint_for_transform(error.hint, "differentiated"), definition_of(self.__wrapped__)
+        function = self.differentiated(args)
+        hint, place = hint_for_transform(error.hint, "differentiated"), definition_of(function)
         explained = GradientError(error.reason, error.filename, error.lineno, hint, error.library)
         if place and place.filename != error.filename:
-            explained.context = f'while differentiating {self.__name__}(), File "{place.filename}", line {place.lineno}'
+            name = getattr(function, "__name__", type(function).__name__)
+            explained.context = f'while differentiating {name}(), File "{place.filename}", line {place.lineno}'
         raise explained from None
 
 
-class ValueAndGradient(Gradient):
+class Gradient(Derivative):
+    title = "grad"
+
+
+class ValueAndGradient(Derivative):
     title = "value_and_grad"
 
 
-def checked_argnums(argnums: Any) -> int | tuple[int, ...]:
+def checked_argnums(argnums: Any, name: str = "argnums") -> int | tuple[int, ...]:
     several = isinstance(argnums, tuple | list | range)
     given = list(argnums) if several else [argnums]
-    if not given or any(isinstance(k, bool) or not hasattr(k, "__index__") for k in given):
-        raise TypeError(f"argnums must be an int or a sequence of ints, not {argnums!r}")
+    if (not given and name == "argnums") or any(isinstance(k, bool) or not hasattr(k, "__index__") for k in given):
+        raise TypeError(f"{name} must be an int or a sequence of ints, not {argnums!r}")
     return tuple(map(operator.index, given)) if several else operator.index(argnums)
 
 
-def grad(fn: Callable[..., Any], argnums: Argnums = 0) -> Gradient:
+def grad(fn: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Gradient:
     """A function that takes `fn`'s arguments and returns the gradient of its result, which is a real scalar.
 
     The gradient is by the positional argument `argnums`, or a tuple of gradients for a sequence of positions. It has
     the argument's structure, shapes and dtypes. That of a layer is a dict with the keys of its `state_dict`.
+    With `has_aux`, `fn` returns a pair, and so does this: the gradient, and the second of that pair.
     """
-    return Gradient(fn, checked_argnums(argnums))
+    return Gradient(fn, checked_argnums(argnums), bool(has_aux))
 
 
-def value_and_grad(fn: Callable[..., Any], argnums: Argnums = 0) -> Gradient:
+def value_and_grad(fn: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> ValueAndGradient:
     """Like `grad`, but the function returns `fn`'s result and the gradient, from one run of `fn`."""
-    return ValueAndGradient(fn, checked_argnums(argnums))
+    return ValueAndGradient(fn, checked_argnums(argnums), bool(has_aux))

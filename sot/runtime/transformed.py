@@ -37,14 +37,10 @@ class Transformed(Transformation):
     #: The public name of the transformation.
     title: ClassVar[str]
 
-    def __init__(self, function: Callable[..., Any], *options: Any) -> None:
-        if not callable(function):
-            given = type(function).__name__
-            raise TypeError(f"sot.{self.title} takes functions and other callables, but was given a {given}")
-        functools.update_wrapper(self, function, updated=())
+    def __init__(self, function: Callable[..., Any], *options: Any, backend: str | Backend | None = None) -> None:
+        functools.update_wrapper(self, checked_callable(function, self.title), updated=())
         super().__init__(function, type(self), options)
-        own = function._backend if isinstance(function, Jitted | Transformed) else None
-        self._backend: str | Backend = own or default_backend()
+        self._backend: str | Backend = backend or backend_of(function)
         traced = Transformation(function, type(self), options)
         self._jitted = Jitted(traced, "numpy" if settings.disabled() else self._backend, Strictness.NO_BREAK)
         # There is no result without a trace, so `SOT_DISABLE` only keeps it from native code.
@@ -92,3 +88,13 @@ class Transformed(Transformation):
 
     def cache_clear(self) -> None:
         self._jitted.cache_clear()
+
+
+def checked_callable(function: Any, title: str) -> Any:
+    if not callable(function):
+        raise TypeError(f"sot.{title} takes functions and other callables, but was given a {type(function).__name__}")
+    return function
+
+
+def backend_of(function: object) -> str | Backend:
+    return function._backend if isinstance(function, Jitted | Transformed) else default_backend()

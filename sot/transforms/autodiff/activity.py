@@ -13,6 +13,7 @@ from sot.graph.effects import kind_of, written
 from sot.graph.merges import closure, inverted
 from sot.graph.regions import Region
 from sot.ops.random import GENERATORS
+from sot.transforms.autodiff.custom import CustomRule
 from sot.transforms.autodiff.refusals import NotDifferentiable
 from sot.transforms.autodiff.singularities import is_steep
 
@@ -34,6 +35,13 @@ def is_straight_through(node: Node) -> bool:
     return isinstance(node.attrs, ChoiceAttrs) and node.attrs.straight_through
 
 
+def sources_of(node: Node) -> list[Operand]:
+    """The inputs that a derivative may come from."""
+    if isinstance(node.fn, CustomRule):
+        return node.fn.sources(node)
+    return node.inputs[2:] if is_straight_through(node) else node.inputs
+
+
 class Activity:
     def __init__(
         self, region: Region, leaves: Iterable[Value], results: list[Operand], shared: Iterable[set[Value]], steep: bool
@@ -49,7 +57,7 @@ class Activity:
                 feeds[value] = self._roots(merge.feeds)
         for node in region.nodes:
             if not node.blocks:
-                sources = self._roots(node.inputs[2:] if is_straight_through(node) else node.inputs)
+                sources = self._roots(sources_of(node))
                 for target in self._roots([*node.outputs, *written(node)]):
                     feeds.setdefault(target, set()).update(sources)
                     # What a zero kept out of a gradient comes back in the derivative of that gradient.
@@ -64,15 +72,16 @@ class Activity:
             if varied & self._roots(node.inputs):
                 reason = "this reads the bits of floats as integers, through which no gradient can be followed"
                 raise NotDifferentiable(reason, "compute with the floats themselves", node.location)
-        self._active = varied & closure(self._roots(results), feeds.get)
-        starts = [x for target, sources in below_steep.items() if target in self._active for x in sources]
-        self._steep = self._active if steep else closure(starts, feeds.get)
+        #: Those that the derivative flows through.
+        self.roots = varied & closure(self._roots(results), feeds.get)
+        starts = [x for target, sources in below_steep.items() if target in self.roots for x in sources]
+        self._steep = self.roots if steep else closure(starts, feeds.get)
 
     def _roots(self, operands: Iterable[Operand]) -> set[Value]:
         return {self.region.root(x) for x in operands if _can_vary(x)}
 
     def __contains__(self, operand: Operand) -> bool:
-        return isinstance(operand, Value) and self.region.root(operand) in self._active
+        return isinstance(operand, Value) and self.region.root(operand) in self.roots
 
     def is_below_steep(self, value: Value) -> bool:
         """Whether the value's cotangent may be infinite although the result is finite."""

@@ -10,15 +10,16 @@ from sot.graph.effects import kind_of, written
 from sot.graph.merges import closure, inverted
 from sot.graph.nodes import CALLS
 from sot.graph.regions import Region
-from sot.transforms.autodiff.activity import is_straight_through
+from sot.transforms.autodiff.activity import is_straight_through, sources_of
+from sot.transforms.autodiff.custom import CustomRule
 from sot.transforms.autodiff.emitter import is_emitted
 
 Edges = dict[Value, set[Value]]
 
 
 class Dependencies:
-    def __init__(self, region: Region, result: Operand) -> None:
-        self.region, self.result = region, result
+    def __init__(self, region: Region, results: Iterable[Operand]) -> None:
+        self.region, self.results = region, results
 
     def before(self, operands: Iterable[Operand], *, elementwise: bool = False) -> set[Value]:
         """All that these depend on; with `elementwise`, other than through reductions, products and calls."""
@@ -37,7 +38,7 @@ class Dependencies:
 
     @cached_property
     def _needed(self) -> set[Value]:
-        return self.before([self.result])
+        return self.before(self.results)
 
     @cached_property
     def _loop_ends(self) -> set[Value]:
@@ -61,8 +62,8 @@ class Dependencies:
                 sources = node.inputs[:1] + (node.blocks[0].results[:1] if node.op is Op.LOOP else [])
                 sources = [] if any(block.exits for block in node.blocks) else sources
             else:
-                has_surrogate = is_straight_through(node) and not is_emitted(node)
-                targets, sources = written(node), node.inputs[2:] if has_surrogate else [*node.reads()]
+                has_surrogate = (is_straight_through(node) and not is_emitted(node)) or isinstance(node.fn, CustomRule)
+                targets, sources = written(node), sources_of(node) if has_surrogate else [*node.reads()]
             for target in self._roots([*(x for x in node.outputs if region.same(x) is x), *targets]):
                 feeds.setdefault(target, set()).update(self._roots(sources))
         return feeds

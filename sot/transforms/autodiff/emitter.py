@@ -58,6 +58,11 @@ def is_late(node: Node) -> bool:
     return is_emitted(node) and node.fn is not printing.tap_gradient
 
 
+def mark_as_emitted(block: Block) -> None:
+    for node in block.walk():
+        node.errors = _SILENT
+
+
 class Emitter(Builder):
     """Adds to the graph of another builder. Its nodes are not the user's, so they give no floating-point warning."""
 
@@ -120,6 +125,14 @@ class Emitter(Builder):
     def is_nested(self) -> bool:
         """Whether the reverse code may be differentiated in its turn."""
         return len(self.gradients) > 1
+
+    @contextmanager
+    def as_nested(self) -> Iterator[None]:
+        outer, self.gradients = self.gradients, [*self.gradients, self, self]
+        try:
+            yield
+        finally:
+            self.gradients = outer
 
     def either(self, is_odd: Any, usual: Sym, otherwise: Callable[[], Any]) -> Sym:
         """A new array that is `usual`, unless the condition holds: then `otherwise` gives another of its type."""

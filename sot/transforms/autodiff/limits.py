@@ -23,7 +23,7 @@ from sot.transforms.autodiff.refusals import refuse
 from sot.transforms.autodiff.reruns import Rerun
 
 #: At this step the mean of the two sides is the limit, if the scale is about 1 and little cancels.
-_SMALL = STEPS[-2]
+SMALL = STEPS[-2]
 #: With more elements to find than this, time counts for more than the last digits.
 _MANY = 1000
 _ROUNDS = 3
@@ -45,6 +45,7 @@ class Function:
     #: the value, and `whole` also the gradients. After the counters' come the most iterations, and whether any counted.
     forward: Rerun
     whole: Rerun
+    leaves: int
     #: The inputs that a run changes.
     changed: frozenset[int]
     counters: tuple[Counter, ...]
@@ -62,22 +63,24 @@ class Function:
         )
 
 
-def gradient_at_masks(function: Function, inputs: list[Any], counts: Any, value: Any, plain: list[Any]) -> list[Any]:
+def gradient_at_masks(
+    function: Function, inputs: list[Any], counts: Any, values: list[Any], plain: list[Any]
+) -> list[Any]:
     """In place of the gradients as they are written."""
     with np.errstate(all="ignore"):
-        found = _Point(function, inputs, counts, value, plain).gradient()
-    return plain if found is None else _like(plain, found, [x.dtype for x in plain])
+        found = _Point(function, inputs, counts, values[0], plain).gradient()
+    return plain if found is None else like(plain, found, [x.dtype for x in plain])
 
 
-def _flat(parts: Sequence[Any]) -> Any:
+def flat(parts: Sequence[Any]) -> Any:
     return np.asarray(np.concatenate(parts, axis=None) if len(parts) > 1 else np.ravel(parts[0]), float)
 
 
-def _like(models: Sequence[Any], flat: Any, dtypes: Sequence[Any]) -> list[Any]:
+def like(models: Sequence[Any], vector: Any, dtypes: Sequence[Any]) -> list[Any]:
     """The parts of a vector, with the classes and layouts of the models."""
     results = []
     for model, dtype, end in zip(models, dtypes, itertools.accumulate(map(np.size, models))):
-        part = flat[end - np.size(model) : end].reshape(np.shape(model))
+        part = vector[end - np.size(model) : end].reshape(np.shape(model))
         if not isinstance(model, np.ndarray):
             part = float(part) if type(model) is float else np.dtype(dtype).type(part)
         elif part.dtype != dtype or not model.flags.c_contiguous:
@@ -115,37 +118,50 @@ class _Found:
     is_unclear: bool = False
 
 
-class _Point:
-    """Works on vectors that have the elements of all leaves."""
+class Neighbourhood:
+    """Runs the function around a point, which is a vector with the elements of all leaves."""
 
-    def __init__(self, function: Function, inputs: list[Any], counts: Any, value: Any, plain: list[Any]) -> None:
-        self.function, self.leaves, self.others = function, inputs[: len(plain)], inputs[len(plain) :]
-        self.counts, self.value, self.plain = counts[:-2], np.float64(value), _flat(plain)
+    def __init__(self, function: Function, inputs: list[Any], counts: Any, plain: list[Any]) -> None:
+        self.function, self.leaves, self.others = function, inputs[: function.leaves], inputs[function.leaves :]
+        self.counts = counts[:-2]
         #: Elsewhere a `while` loop may never end.
         self.most_trips = 1000 + 16 * int(counts[-2])
         self.tolerance = max(1e-5 * function.is_higher, *(tolerance(x.dtype) for x in plain))
         self.is_near = bool(self._count(Counter.NEAR, self.counts))
-        self.x = _flat(self.leaves)
+        #: Too small to take other elements across a kink.
+        self.least_step = min(1e-6, 1e-5 / self.counts.sum())
+        self.x = flat(self.leaves)
         #: How far each element moves at a step of 1.
         self.direction = np.abs(self.x)
         np.maximum(self.direction, 1, out=self.direction)
         self.direction *= _weights(self.x.size, _GOLDEN)
-        self.direction[~np.isfinite(self.x) | np.isinf(self.plain)] = 0
+        self.direction[~np.isfinite(self.x)] = 0
 
     def _count(self, kind: Counter, counts: Any) -> int:
         """How many counters of this kind are not 0."""
         return sum(bool(count) for each, count in zip(self.function.counters, counts) if each is kind)
 
-    def _run(self, rerun: Rerun, step: float, direction: Any) -> _Outcome:
+    def run(self, rerun: Rerun, step: float, direction: Any) -> tuple[Any, ...] | None:
+        """None outside the function's domain."""
         point = step * direction
         point += self.x
-        inputs = [*_like(self.leaves, point, [float] * len(self.leaves)), *self.others]
+        inputs = [*like(self.leaves, point, [float] * len(self.leaves)), *self.others]
         results = rerun(
             self.most_trips, *(_fresh(x) if k in self.function.changed else x for k, x in enumerate(inputs))
         )
-        if results is None or results[0][-2] >= self.most_trips:
+        return None if results is None or results[0][-2] >= self.most_trips else results
+
+
+class _Point(Neighbourhood):
+    def __init__(self, function: Function, inputs: list[Any], counts: Any, value: Any, plain: list[Any]) -> None:
+        super().__init__(function, inputs, counts, plain)
+        self.value, self.plain = np.float64(value), flat(plain)
+        self.direction[np.isinf(self.plain)] = 0
+
+    def _run(self, rerun: Rerun, step: float, direction: Any) -> _Outcome:
+        if (results := self.run(rerun, step, direction)) is None:
             return _Outcome(np.zeros_like(self.counts), np.float64(np.nan), np.full_like(self.x, np.nan))
-        return _Outcome(results[0][:-2], np.float64(results[1]), _flat(results[2:]) if results[2:] else None)
+        return _Outcome(results[0][:-2], np.float64(results[1]), flat(results[2:]) if results[2:] else None)
 
     def _rise(self, step: float, direction: Any) -> Any:
         return self._run(self.function.forward, step, direction).value - self.value
@@ -154,8 +170,8 @@ class _Point:
         """None stands for the gradient as it is written."""
         if not np.isfinite(self.value):
             return None
-        # A mask that holds all around is the function itself. The step is too small to take others across a kink.
-        around = self._run(self.function.forward, min(1e-6, 1e-5 / self.counts.sum()), self.direction)
+        # A mask that holds all around is the function itself.
+        around = self._run(self.function.forward, self.least_step, self.direction)
         if not self.is_near and np.array_equal(around.counts, self.counts):
             return None
         if self.function.whole.is_narrow:
@@ -216,16 +232,14 @@ class _Point:
 
     def _suspects(self) -> tuple[Any, Any, Any]:
         """The elements whose gradient is neither the mean of the two sides' nor one side's; and those of the sides."""
-        (_, value, ahead), (_, _, behind) = (
-            self._run(self.function.whole, h, self.direction) for h in (_SMALL, -_SMALL)
-        )
+        (_, value, ahead), (_, _, behind) = (self._run(self.function.whole, h, self.direction) for h in (SMALL, -SMALL))
         if (is_turned := np.isnan(ahead) & ~np.isnan(behind)).any():
             # An element at the end of its range moves away from that, so that one side is valid for all.
             self.direction[is_turned] *= -1
             ahead[is_turned], behind[is_turned] = behind[is_turned], np.nan
         above, below = ahead - self.plain, behind - self.plain
         is_mean = np.abs(above + below) <= 1e-9 * (np.abs(ahead) + np.abs(behind))
-        if abs(value - self.value) > 4 * _SMALL * (np.abs(ahead) @ np.abs(self.direction)) + 64 * EPS * abs(value):
+        if abs(value - self.value) > 4 * SMALL * (np.abs(ahead) @ np.abs(self.direction)) + 64 * EPS * abs(value):
             # Something narrower than the step lies between, and the sides may be alike only from afar.
             is_mean &= np.abs(ahead - behind) < np.abs(ahead)
         is_side = np.minimum(np.abs(above), np.abs(below)) <= 1e-4 * np.abs(ahead - behind)

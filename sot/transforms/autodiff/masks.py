@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import enum
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -71,9 +71,9 @@ class Watch:
 
 
 class Masks:
-    def __init__(self, plan: Plan, result: Operand) -> None:
-        self.plan, self.region, self.result = plan, plan.region, result
-        self.dependencies = Dependencies(plan.region, result)
+    def __init__(self, plan: Plan, results: Sequence[Operand]) -> None:
+        self.plan, self.region, self.results = plan, plan.region, results
+        self.dependencies = Dependencies(plan.region, results)
         self.forward = list(self.region.top.nodes)
         #: Without the steps of an inner gradient, of which its rules take care.
         self.nodes = [node for node in self.region.nodes if not is_emitted(node)]

@@ -7,6 +7,8 @@ end finds the cause here.
 from __future__ import annotations
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple, NoReturn
 
 from sot.graph import Location
@@ -38,6 +40,16 @@ _latest = threading.local()
 def refuse(reason: str, hint: str, location: Location | None) -> NoReturn:
     _latest.refusal = Refusal(reason, *(location[:2] if location else ("<unknown>", 0)), hint)
     raise Refused
+
+
+@contextmanager
+def ignoring_refusals() -> Iterator[None]:
+    """One from before stands, since CPython may run an inner gradient while it finishes the function of an outer."""
+    earlier = take_refusal()
+    try:
+        yield
+    finally:
+        _latest.refusal = earlier
 
 
 def take_refusal() -> Refusal | None:

@@ -23,12 +23,26 @@ from sot.graph.passes import remove_dead_code
 from sot.graph.trees import map_tree
 from sot.intrinsics import printing
 from sot.transforms.autodiff.precision import doubled
-from sot.transforms.autodiff.refusals import take_refusal
+from sot.transforms.autodiff.refusals import ignoring_refusals
 
 
 def defined_by(nodes: Iterable[Node]) -> set[Value]:
     """By these nodes, but not by those in their blocks."""
     return {x for node in nodes for x in (*node.outputs, *(p for block in node.blocks for p in block.params))}
+
+
+def outside_of(block: Block, given: Sequence[Value]) -> list[Value]:
+    """The other values that a block reads but does not define, and the sizes of all its arrays."""
+    used = [
+        *given,
+        *(x for node in block.nodes for x in node.uses()),
+        *(x for x in block.results if isinstance(x, Value)),
+    ]
+    known = defined_by(block.walk())
+    arrays = [x.type for x in (*used, *sorted(known, key=lambda x: x.id)) if isinstance(x.type, ArrayType)]
+    sizes = [n for kind in arrays for n in kind.shape if isinstance(n, Value)]
+    known.update(given)
+    return [x for x in dict.fromkeys(used + sizes) if x not in known]
 
 
 class Excerpt(Copier):
@@ -47,7 +61,7 @@ class Excerpt(Copier):
     def node(self, node: Node) -> Node:
         copy = super().node(node)
         if node.fn is printing.tap:
-            copy.attrs = replace(node.as_call, fn=_untapped)
+            copy.attrs = replace(node.as_call, fn=untapped)
         elif quietly := getattr(node.fn, "quietly", None):
             copy.attrs = replace(node.as_call, fn=quietly)
         elif is_harmless(node):
@@ -62,7 +76,7 @@ class Excerpt(Copier):
         return super().block(replace(block, nodes=[*nodes]))
 
 
-def _untapped(x: Any, site: Any, **options: Any) -> Any:
+def untapped(x: Any, site: Any, **options: Any) -> Any:
     return x.copy("K") if isinstance(x, np.ndarray) else x
 
 
@@ -75,10 +89,7 @@ class Rerun:
         """With a `home`, it is compiled like that graph, and otherwise for NumPy."""
         body = Block(nodes=[*nodes, Node(Op.EXIT, [], [], exit=Exit(ExitKind.RETURN, results))])
         self.graph, self.home = Graph("rerun", body=body), home
-        used = [*given, *(x for node in body.nodes for x in node.uses())]
-        sizes = [n for x in used if isinstance(x.type, ArrayType) for n in x.type.shape if isinstance(n, Value)]
-        known = defined_by(body.walk()).union(given)
-        self.outside = [x for x in dict.fromkeys(used + sizes) if x not in known]
+        self.outside = outside_of(body, given)
         self.graph.inputs = [*given, *self.outside]
         self.graph.hints = {x: home.hints[x] for x in self.outside if x in home.hints} if home else {}
 
@@ -95,9 +106,8 @@ class Rerun:
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...] | None:
         graph, run = self._compiled
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), ignoring_refusals():
             outcome = run(*map(double, inputs))
-        take_refusal()
         return outcome[1:] if outcome and graph.exits[outcome[0]].kind is ExitKind.RETURN else None
 
 

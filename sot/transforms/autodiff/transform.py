@@ -21,7 +21,9 @@ from sot.ops.silencing import silence
 from sot.ops.sym import unwrap
 from sot.transforms.autodiff.activity import Activity
 from sot.transforms.autodiff.curves import settle_curves
+from sot.transforms.autodiff.custom import remove_marks
 from sot.transforms.autodiff.emitter import Cursor, Emitter, axis_order, is_late
+from sot.transforms.autodiff.limits import gradient_at_masks
 from sot.transforms.autodiff.masks import Masks
 from sot.transforms.autodiff.ownership import Ownership
 from sot.transforms.autodiff.precision import dtype_for, much_used
@@ -31,6 +33,9 @@ from sot.transforms.autodiff.sweep import Sweep
 from sot.transforms.autodiff.twins import Twins
 from sot.transforms.autodiff.watches import with_limits
 
+#: Makes sure that two arrays from outside share no memory, as the given write needs.
+KeepApart = Callable[[Value, Value, Node], None]
+
 
 def differentiate(
     g: Builder,
@@ -38,34 +43,54 @@ def differentiate(
     leaves: Sequence[Value],
     result: Operand,
     abort: Exit,
-    keep_apart: Callable[[Value, Value, Node], None],
+    keep_apart: KeepApart,
 ) -> list[Operand]:
     """Appends the gradient of a real scalar, and returns one new value for each leaf, of the leaf's type.
 
     The nodes from `start` on in the current block compute `result` from the leaves, which are defined before them.
-    Nodes that are added among these take `abort` if they fail. `keep_apart` must make sure that two arrays from
-    outside share no memory, as the given write needs.
+    Nodes that are added among these take `abort` if they fail.
     """
     plan = _prepare(g, g.block.nodes[start:], leaves, [result], abort, steep=False)
-    masks = Masks(plan, result)
+    masks = Masks(plan, [result])
     if len(g.gradients) == 1 and not masks.is_higher:
         settle_curves(masks)
     gradients = _reverse(g, start, plan, leaves, [(result, np.float64(1))])
+    emitter = Emitter(g, Cursor(g.side_exit(), g.block))
+    if masks.watches and not g.is_exported:
+        gradients = with_limits(emitter, start, masks, leaves, gradients, gradient_at_masks)
+    results = [unwrap(_like(emitter, gradient, leaf)) for gradient, leaf in zip(gradients, leaves)]
+    conclude(g, emitter, start, plan, keep_apart)
+    return results
+
+
+def conclude(g: Builder, emitter: Emitter, start: int, plan: Plan, keep_apart: KeepApart) -> None:
+    """The last steps of a derivative of either mode."""
     for pair, write in plan.ownership.apart.items():
         first, second = sorted(pair, key=lambda value: value.id)
         keep_apart(first, second, write)
-    emitter = Emitter(g, Cursor(g.side_exit(), g.block))
-    if masks.watches and not g.is_exported:
-        gradients = with_limits(emitter, start, masks, leaves, gradients)
-    results = [unwrap(_like(emitter, gradient, leaf)) for gradient, leaf in zip(gradients, leaves)]
-    g.size = emitter.size
-    nodes = list(Block(nodes=g.block.nodes[start:]).walk())
     if emitter.is_nested:
-        _take_sides(nodes)
-    if any(node.has_effect and not is_late(node) for node in nodes):
+        _take_sides(Block(nodes=g.block.nodes[start:]).walk())
+    else:
+        remove_marks(g.block, start)
+    hand_back(g, emitter, start)
+
+
+def hand_back(g: Builder, emitter: Emitter, start: int) -> None:
+    """Tells the builder of the nodes from `start` on, which the emitter has added to its block."""
+    g.size = emitter.size
+    if any(node.has_effect and not is_late(node) for node in Block(nodes=g.block.nodes[start:]).walk()):
         g.effects.append(-1)
         g.commit, g.commits_ended = None, g.commits_ended + 1
-    return results
+
+
+def analyse(
+    nodes: list[Node], leaves: Sequence[Value], results: Sequence[Operand], abort: Exit, *, counts_trips: bool = True
+) -> Plan:
+    """What forward mode needs of a plan. Limits need the trips."""
+    trips = _count_trips(nodes, abort) if counts_trips else {}
+    ownership = Ownership(region := Region(nodes))
+    activity = Activity(region, leaves, list(results), ownership.shared.values(), steep=False)
+    return Plan(region, ownership, activity, abort, trips, {}, set(), pull_back)
 
 
 def pull_back(

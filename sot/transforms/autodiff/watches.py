@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,20 +16,22 @@ from sot.graph.types import INT_MAX
 from sot.ops import Sym
 from sot.ops.elementwise import strong
 from sot.ops.numbers import item, python
-from sot.ops.random import GENERATORS
-from sot.ops.sym import is_array, shape_of, unwrap
+from sot.ops.sym import shape_of, unwrap
 from sot.transforms.autodiff.emitter import Cursor, Emitter, pick, straight_through
-from sot.transforms.autodiff.limits import Counter, Function, gradient_at_masks
+from sot.transforms.autodiff.limits import Counter, Function
 from sot.transforms.autodiff.masks import THIN, Event, Masks, Watch
 from sot.transforms.autodiff.reruns import Excerpt, Rerun, defined_by
+from sot.transforms.autodiff.staging import changed_by, snapshot
 
 #: A divisor is near 0 within this, shared among all that the node divides by so that chance seldom puts one there. The
 #: second is for where the terms that cancel have fewer digits to spare, and the third always counts as near.
 _NEAR, _NEAR_IF_COARSE, _NEAREST = 1e-4, 1e-2, 1e-8
 
 
-def with_limits(g: Emitter, start: int, masks: Masks, leaves: Sequence[Value], gradients: list[Any]) -> list[Any]:
-    """The gradients as they are written, or their limits. The nodes from `start` on have computed them."""
+def with_limits(
+    g: Emitter, start: int, masks: Masks, leaves: Sequence[Value], gradients: list[Any], at_masks: Callable[..., Any]
+) -> list[Any]:
+    """The derivatives as they are written, or the limits that `at_masks` finds. The nodes from `start` on made them."""
     counters = list(dict.fromkeys(_counter(masks, watch) for watch in masks.watches))
     g.location, most_trips = masks.watches[0].node.location, Value(INT)
     with g.at(opening := Cursor(masks.plan.abort)):
@@ -39,7 +40,7 @@ def with_limits(g: Emitter, start: int, masks: Masks, leaves: Sequence[Value], g
     nodes = [*opening.block.nodes, *g.block.nodes[start:]]
     with g.at(entry := Cursor(masks.plan.abort)):
         # A rerun must find all as this call did.
-        saved = {root: _saved(g, g.wrap(root)) for root in _changed(masks)}
+        saved = {root: snapshot(g, g.wrap(root)) for root in changed_by(masks.region, masks.plan.ownership)}
     g.block.nodes[start:] = [*entry.block.nodes, *nodes]
 
     def rerun(count: int, results: list[Any], given: Sequence[Value]) -> Rerun:
@@ -47,17 +48,24 @@ def with_limits(g: Emitter, start: int, masks: Masks, leaves: Sequence[Value], g
         copier = _Changing(defined_by(block.walk()), changes)
         return Rerun(copier.block(block).nodes, given, copier.operands([*map(unwrap, results)]), g.graph)
 
-    whole = rerun(len(nodes), [counts, masks.result, *gradients], [most_trips, *leaves])
+    whole = rerun(len(nodes), [counts, *masks.results, *gradients], [most_trips, *leaves])
     inputs = [*leaves, *whole.outside]
-    forward = rerun(nodes.index(masks.forward[-1]) + 1, [counts, masks.result], [most_trips, *inputs])
+    forward = rerun(nodes.index(masks.forward[-1]) + 1, [counts, *masks.results], [most_trips, *inputs])
     changed = frozenset(k for k, x in enumerate(inputs) if x in saved)
     function = Function(
-        forward, whole, changed, tuple(kind for kind, _ in counters), masks.has_tests, masks.is_higher, g.location
+        forward,
+        whole,
+        len(leaves),
+        changed,
+        tuple(kind for kind, _ in counters),
+        masks.has_tests,
+        masks.is_higher,
+        g.location,
     )
 
     def limits() -> list[Any]:
-        given = [saved[x] if x in saved else Sym(g, x) for x in inputs], g.copy(counts), g.wrap(masks.result), gradients
-        found = g.run_late(gradient_at_masks, function, *given, gives=ObjectType(list))
+        given = [saved[x] if x in saved else Sym(g, x) for x in inputs], g.copy(counts), [*map(g.wrap, masks.results)]
+        found = g.run_late(at_masks, function, *given, gradients, gives=ObjectType(list))
         return [g.invoke(operator.getitem, found, k, gives=type_of(unwrap(x))) for k, x in enumerate(gradients)]
 
     exact = g.all_or_others(counts[-1] > 0, gradients, limits)
@@ -97,19 +105,6 @@ def _counter(masks: Masks, watch: Watch) -> tuple[Counter, Value | None]:
     if watch.event in (Event.ROOT, Event.POLE, Event.NEAR):
         return Counter[watch.event.name], None
     return Counter.MASK, masks.origin(watch.x) if isinstance(watch.x.type, ArrayType) else watch.x
-
-
-def _changed(masks: Masks) -> list[Value]:
-    region = masks.region
-    written = [x for x in (*region.writes, *masks.plan.ownership.clobbered) if region.is_outside(x)]
-    drawn = [x for node in region.nodes if node.op is Op.RANDOM for x in node.inputs[:1] if region.is_outside(x)]
-    return sorted({*written, *drawn}, key=lambda x: x.id)
-
-
-def _saved(g: Emitter, x: Sym) -> Any:
-    if is_array(x):
-        return g.copy(x)
-    return g.invoke(copy.deepcopy if issubclass(x.cls, GENERATORS) else copy.copy, x, gives=x.value.type)
 
 
 def _count(g: Emitter, masks: Masks, watch: Watch, counts: Sym, counter: int) -> None:

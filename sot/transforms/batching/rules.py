@@ -132,6 +132,8 @@ def product_of_matrices(s: Stacks, node: Node) -> Sym:
         return matmul(g, left, right)  # type: ignore[no-any-return]
     if not s.varies(a) and rank_of(a) <= 2 and rank_of(b) == 1:
         return matmul(g, right, np.transpose(left))  # type: ignore[no-any-return]
+    if not s.varies(a) and rank_of(a) == rank_of(b) == 2 and is_one(b.array.shape[1]):
+        return matmul(g, right[..., 0], np.transpose(left))[..., None]  # type: ignore[no-any-return]
     if rank_of(a) == rank_of(b) == 1:
         return np.add.reduce(left * right, -1, left.dtype)  # type: ignore[no-any-return]
     rank = max(rank_of(a), rank_of(b))

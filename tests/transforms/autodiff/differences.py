@@ -1,4 +1,4 @@
-"""Compares gradients with central differences of the plain function."""
+"""Compares gradients, and the tangents of forward mode, with central differences of the plain function."""
 
 import copy
 
@@ -37,6 +37,30 @@ def assert_gradient(function, *args, backend="numpy", rtol=2e-5, may_retrace=Fal
             ahead, behind = (function(*_moved(args, k, step * direction)) for step in (STEP, -STEP))
             slack = rtol * (np.abs(gradient).sum() / 10 + abs(value) / 100 + 0.01)
             assert abs(np.sum(gradient * direction) - (ahead - behind) / (2 * STEP)) <= slack, f"argument {k}"
+    assert_tangent(function, args, gradients, backend, may_retrace)
+
+
+def assert_tangent(function, args, gradients, backend, may_retrace):
+    """Forward mode gives what the gradients do, leaves the same in the arguments, and runs as one graph."""
+    argnums, ours, theirs = floats_among(args), copy.deepcopy(args), copy.deepcopy(args)
+    rng = np.random.default_rng(1)
+    tangents = [rng.uniform(-1, 1, np.shape(args[k])) for k in argnums]
+
+    def along(args, tangents):
+        def of_floats(*floats):
+            given = dict(enumerate(args)) | dict(zip(argnums, floats))
+            return function(*given.values())
+
+        return sot.jvp(of_floats, [args[k] for k in argnums], tangents)
+
+    jitted = sot.check_no_breakgraph(sot.jit(along, backend=backend))
+    value, tangent = jitted(tuple(ours), tuple(tangents))
+    np.testing.assert_allclose(value, function(*theirs), rtol=1e-11, atol=1e-13)
+    for after, expected in zip(ours, theirs):
+        np.testing.assert_allclose(after, expected, rtol=1e-11)
+    assert may_retrace or jitted.cache_info()[1:] == (1, 0, 0, 0)
+    terms = np.concatenate([gradient * each for gradient, each in zip(gradients, tangents)], axis=None)
+    assert abs(tangent - terms.sum()) <= 1e-7 * np.abs(terms).sum() + 1e-12
 
 
 def assert_second_derivative(function, *args, **options):

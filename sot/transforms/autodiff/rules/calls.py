@@ -31,7 +31,10 @@ from sot.ops.signals import Mismatch, Unsupported
 from sot.ops.sym import dtype_of, is_array, product, shape_of, unwrap
 from sot.ops.undoing import Undoing
 from sot.ops.views import Span, view
+from sot.transforms.autodiff.custom import CustomRule, PythonCall
 from sot.transforms.autodiff.precision import doubled
+from sot.transforms.autodiff.reruns import untapped
+from sot.transforms.autodiff.rules.custom import call_of_rule, custom, untraced
 from sot.transforms.autodiff.rules.memory import add_selected, take_overwritten
 from sot.transforms.autodiff.rules.table import F, RuleContext, gradient_of, widened
 from sot.transforms.autodiff.zeros import zero_where
@@ -150,6 +153,12 @@ def rule_for(*functions: Any, table: dict[Any, Callable[..., None]] = CALL_RULES
 
 @gradient_of(*CALLS)
 def any_call(s: RuleContext, *cts: Any) -> None:
+    if isinstance(s.node.fn, CustomRule):
+        return custom(s, s.node.fn, list(cts))
+    if s.node.fn is PythonCall.transposed:
+        raise untraced(s, s.node.as_call.args[0])
+    if isinstance(s.node.fn, PythonCall):
+        return call_of_rule(s, s.node.fn, list(cts))
     c, node = Call(s), s.node
     name, targets = (
         f"{name_of(c.function)}()",
@@ -316,7 +325,7 @@ def _by_serial_numbers(c: Call, ct: Any, /, *args: Any, **kwargs: Any) -> None:
 # Calls with little to derive.
 
 
-@rule_for("array asarray asanyarray")
+@rule_for("array asarray asanyarray", untapped)
 def conversion(c: Call, ct: Any, x: Any, /, *options: Any, **named_options: Any) -> None:
     """No primitive makes an array of a long nest of numbers."""
     c.give(x, ct)

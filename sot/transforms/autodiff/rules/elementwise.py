@@ -5,9 +5,9 @@ from __future__ import annotations
 import inspect
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache, reduce
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -20,7 +20,8 @@ from sot.graph.ufuncs import library_of
 from sot.ops import Sym
 from sot.transforms.autodiff.activity import is_straight_through
 from sot.transforms.autodiff.cotangents import sizes_of
-from sot.transforms.autodiff.emitter import pick, straight_through
+from sot.transforms.autodiff.emitter import Emitter, pick, straight_through
+from sot.transforms.autodiff.refusals import NotDifferentiable
 from sot.transforms.autodiff.rules import partials
 from sot.transforms.autodiff.rules.partials import Partials
 from sot.transforms.autodiff.rules.table import RuleContext, conjugate, gradient_of
@@ -37,31 +38,66 @@ _COMPLEX["abs"] = _COMPLEX["absolute"]
 
 
 @cache
-def _needs(partial: Callable[..., Any]) -> tuple[str, ...]:
+def needs(partial: Callable[..., Any]) -> tuple[str, ...]:
     return tuple(inspect.signature(partial).parameters)
 
 
-def chain(
-    s: RuleContext, function: Any, rules: Partials | None, inputs: Sequence[Operand], output: Value, ct: Any
-) -> None:
-    """Applies the partial derivatives of an element-wise function."""
-    name, turn = name_of(function), conjugate
-    if any(kind_of(x) == "c" for x in (*inputs, output)):
+class Context(Protocol):
+    """What the rules of both modes work with."""
+
+    g: Emitter
+    node: Node
+
+    def wants(self, operand: Operand) -> bool: ...
+    def missing(self, what: str) -> NotDifferentiable: ...
+
+
+def _function_of(node: Node) -> Any:
+    return node.ufunc or node.fn
+
+
+def _is_complex(node: Node) -> bool:
+    return any(kind_of(x) == "c" for x in (*node.inputs, *node.outputs))
+
+
+def partials_for(s: Context, position: int) -> Partials:
+    """The partial derivatives of one output of an element-wise node."""
+    function, inputs = _function_of(s.node), s.node.inputs
+    if s.node.op is Op.UFUNC:
+        rules = partials_of(function, position)
+    elif function is math.log and len(inputs) == 2:
+        rules = partials.LOG_TO_BASE
+    else:
+        rules = partials.PYTHON.get(function.__name__) or partials.NUMPY.get(function.__name__)
+    if _is_complex(s.node):
         if function.__name__ in _COMPLEX:
-            rules, turn = _COMPLEX[function.__name__][: len(inputs)], lambda x: x
+            rules = _COMPLEX[function.__name__][: len(inputs)]
         elif rules not in partials.HOLOMORPHIC.values():
-            raise s.missing(f"{name}() of complex numbers")
+            raise s.missing(f"{name_of(function)}() of complex numbers")
     if rules is None or len(rules) != len(inputs):
-        raise s.missing(f"{name}()")
+        raise s.missing(f"{name_of(function)}()")
+    for k, (x, partial) in enumerate(zip(inputs, rules)):
+        if partial is partials.UNKNOWN and s.wants(x):
+            raise s.missing(f"argument {k + 1} of {name_of(function)}()")
+    return rules
+
+
+def is_holomorphic(node: Node) -> bool:
+    """Whether its partials take tangents, as they do for all real numbers."""
+    return not (_is_complex(node) and _function_of(node).__name__ in _COMPLEX)
+
+
+def chain(s: RuleContext, position: int, ct: Any) -> None:
+    """Applies the partial derivatives of an element-wise function."""
+    rules, inputs, output = partials_for(s, position), s.node.inputs, s.node.outputs[position]
+    turn = conjugate if is_holomorphic(s.node) else lambda x: x
     if _through_squared_length(s, ct):
         return
     operands = {**dict(zip("abc", inputs)), "y": output}
     for k, (operand, partial) in enumerate(zip(inputs, rules)):
         if partial is None or not s.wants(operand):
             continue
-        if partial is partials.UNKNOWN:
-            raise s.missing(f"argument {k + 1} of {name}()")
-        needed = [operands[letter] for letter in _needs(partial)[1:]]
+        needed = [operands[letter] for letter in needs(partial)[1:]]
         product = turn(_product(s, k, output, partial, needed, turn(ct)))
         _hand_on_use(s, operand, output, needed, ct)
         s.add(operand, product, over=output)
@@ -71,10 +107,10 @@ def _product(s: RuleContext, k: int, output: Value, partial: Callable[..., Any],
     """The cotangent times the slope by input `k`, where zero wins."""
     primals, name = [s.primal(x) for x in needed], function_name(s.node)
     if name in KINKED and kind_of(s.node.inputs[0]) != "c":
-        product, primals = _at_kinks(s, partial, needed, primals, ct)
+        product, primals = at_kinks(s, partial, needed, primals, ct)
     else:
         product = partial(ct, *primals)
-    if not primals or (name in ("multiply", "mul") and _is_ordinary_constant(primals[0])):
+    if not primals or (name in ("multiply", "mul") and is_ordinary_constant(primals[0])):
         return product
 
     def slope() -> Any:
@@ -103,13 +139,11 @@ def _either(a: Any, b: Any) -> Any:
     return b if a is np.False_ else a if b is np.False_ else a | b
 
 
-def _is_ordinary_constant(x: Any) -> bool:
+def is_ordinary_constant(x: Any) -> bool:
     return not isinstance(x, Sym) and bool(np.isfinite(x) and x != 0)
 
 
-def _at_kinks(
-    s: RuleContext, partial: Any, needed: list[Operand], primals: list[Any], ct: Any
-) -> tuple[Any, list[Any]]:
+def at_kinks(s: Context, partial: Any, needed: list[Operand], primals: list[Any], ct: Any) -> tuple[Any, list[Any]]:
     """The product, and the operands that gave it. Higher derivatives take the side on which an input is larger."""
     if not s.g.is_nested and not _is_one_sided(s.node):
         return partial(ct, *primals), primals
@@ -169,10 +203,9 @@ def partials_of(function: np.ufunc, output: int = 0) -> Partials | None:
 
 @gradient_of(Op.UFUNC)
 def ufunc(s: RuleContext, *cotangents: Any) -> None:
-    function = s.node.as_ufunc.ufunc
-    for k, (output, ct) in enumerate(zip(s.node.outputs, cotangents)):
+    for k, ct in enumerate(cotangents):
         if ct is not None:
-            chain(s, function, partials_of(function, k), s.node.inputs, output, ct)
+            chain(s, k, ct)
 
 
 @gradient_of(Op.PYTHON)
@@ -182,11 +215,8 @@ def python(s: RuleContext, ct: Any) -> None:
         length = s.primal(output)
         for x in filter(s.wants, inputs):
             s.add(x, s.times(ct, s.primal(x) / pick(length == 0, 1, length)))
-    elif function is math.log and len(inputs) == 2:
-        chain(s, function, partials.LOG_TO_BASE, inputs, output, ct)
     else:
-        name = function.__name__
-        chain(s, function, partials.PYTHON.get(name) or partials.NUMPY.get(name), inputs, output, ct)
+        chain(s, 0, ct)
 
 
 @gradient_of(Op.WHERE, Op.SELECT)

@@ -5,7 +5,8 @@ For a complex value, the cotangent's real and imaginary parts are the derivative
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
@@ -68,8 +69,24 @@ class RuleContext:
         return times(cotangent, slope) if self.is_below_steep else zero_where(cotangent == 0, cotangent * slope)
 
     def missing(self, what: str) -> NotDifferentiable:
-        hint = "write it with functions that have a rule, or keep what is differentiated out of its arguments"
-        return NotDifferentiable(f"there is no gradient rule for {what}", hint, self.node.location)
+        return missing_rule(what, self.node)
+
+
+def missing_rule(what: str, node: Node) -> NotDifferentiable:
+    hint = "write it with functions that have a rule, or keep what is differentiated out of its arguments"
+    return NotDifferentiable(f"there is no gradient rule for {what}", hint, node.location)
+
+
+@contextmanager
+def refusing_unsupported(node: Node) -> Iterator[None]:
+    """Around a rule, which may meet arguments that it or the operations that it uses do not cover."""
+    try:
+        yield
+    except NotDifferentiable:
+        raise
+    except (Fork, GraphBreak, Unsupported, WouldRaise):
+        what = name_of(node.fn) + "()" if node.fn else "this operation"
+        raise missing_rule(f"{what} with these arguments", node) from None
 
 
 def widened(g: Emitter, x: Any) -> Any:
@@ -116,10 +133,5 @@ def apply_rule(cotangents: Cotangents, node: Node) -> None:
     stays_wide = node.op not in (*CALLS, Op.MATMUL) and any(map(cotangents.is_wide, filter(step.wants, node.inputs)))
     taken = taken if stays_wide else [step.narrowed(ct, x) for ct, x in zip(taken, node.outputs)]
     if any(map(step.wants, node.inputs)):
-        try:
+        with refusing_unsupported(node):
             GRADIENTS[node.op](step, *taken)
-        except NotDifferentiable:
-            raise
-        except (Fork, GraphBreak, Unsupported, WouldRaise):
-            what = name_of(node.fn) + "()" if node.fn else "this operation"
-            raise step.missing(f"{what} with these arguments") from None
