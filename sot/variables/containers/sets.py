@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial, reduce
 from typing import Any, TypeAlias
 
@@ -13,10 +13,12 @@ from sot.graph.recipes import Recipe
 from sot.ops import GraphBreak, NeedsValue
 from sot.variables.containers.dicts import DictVar, DictView, missing
 from sot.variables.containers.keys import is_constant_key, is_plain_key, key_of, key_recipe, objects_in, var_of
-from sot.variables.containers.sequences import EMPTY_TUPLE
+from sot.variables.containers.sequences import EMPTY_TUPLE, ListVar, TupleVar
+from sot.variables.containers.shape_sets import ShapeSet, is_shape
 from sot.variables.iterators.collections import Collection, CollectionIterator
 from sot.variables.state import limits
 from sot.variables.state.base import Handle, Raised, Var, expect
+from sot.variables.state.lessons import Lesson
 from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.tables import traces
 from sot.variables.state.tracer import Tracer
@@ -55,6 +57,8 @@ class SetVar(Handle):
     def __init__(self, source: Source | None = None, real: Any = None) -> None:
         super().__init__(source)
         self.real = real
+        #: Where `set()` has made it, if a `ShapeSet` could be made there instead.
+        self.site: Hashable = None
         self._untouched = History(None)
         #: Whether another set's history refers to this outside one.
         self._lent = False
@@ -270,7 +274,25 @@ def _frozen(keys: frozenset[Any]) -> Var:
 def make_set(tr: Tracer, *items: Var) -> Var:
     if len(items) > 1:
         raise Raised(TypeError)
-    return new_set(tr, set, *(_collection(tr, each) for each in items))
+    site, given = tr.evaluator.site(), items[0] if items else EMPTY_TUPLE
+    is_listed = isinstance(given, TupleVar | ListVar)
+    if is_listed and (Lesson.SET_OF_SHAPES, site) in tr.lessons:
+        return ShapeSet(tr, tr.items(given))
+    try:
+        made = new_set(tr, set, *(_collection(tr, each) for each in items))
+    except NeedsValue:
+        if is_listed:
+            _try_shapes(tr, site, tr.items(given))
+        raise
+    made.site = site if is_listed else None
+    return made
+
+
+def _try_shapes(tr: Tracer, site: Hashable, items: Sequence[Var]) -> None:
+    """Starts again with a `ShapeSet`, unless a loop could make the items constants, or would add many."""
+    is_apt = tr.has_objects and tr.evaluator.is_outside_loops() and len(items) <= limits.SMALL_SIZE
+    if site is not None and is_apt and all(is_shape(tr, item) for item in items):
+        tr.learn(Lesson.SET_OF_SHAPES, site)
 
 
 @traces(frozenset)
@@ -280,8 +302,16 @@ def make_frozenset(tr: Tracer, items: Var = EMPTY_TUPLE, /) -> Var:
 
 @traces(set.add)
 def add(tr: Tracer, owner: Var, item: Var, /) -> Var:
-    key = key_of(tr, item)
-    if not (items := expect(owner, SetVar)).has(tr, key):
+    if isinstance(owner, ShapeSet):
+        owner.add(tr, item)
+        return NONE
+    items = expect(owner, SetVar)
+    try:
+        key = key_of(tr, item)
+    except NeedsValue:
+        _try_shapes(tr, items.site, [item])
+        raise
+    if not items.has(tr, key):
         items.change(tr, set.add, key)
     return NONE
 

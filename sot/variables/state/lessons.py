@@ -35,6 +35,8 @@ class Lesson(enum.Enum):
     MAP_IN_LOOP = enum.auto()
     #: A loop needs objects for the items of arrays of strings whose characters have so many bits.
     WHOLE_TEXT = enum.auto()
+    #: The set that is made here gets sizes or shapes that only the run knows.
+    SET_OF_SHAPES = enum.auto()
 
 
 Lessons = dict[tuple[Lesson, Hashable], Any]
