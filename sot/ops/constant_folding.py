@@ -94,7 +94,9 @@ def derive(g: Builder, number: Value, *, guessing: bool = False) -> Derivation |
         seen |= reads
         pending += sorted(reads, key=lambda x: -x.id)
     from_arrays = any(isinstance(x.type, ArrayType) or g.known.get((folded, x)) is not None for x in seen)
-    return found if from_arrays or any(node.op is Op.UFUNC for node in found.nodes) else None
+    # What a ufunc makes of sizes has no hint either. An export must not fix them for that.
+    from_ufuncs = g.runs_as_traced and any(node.op is Op.UFUNC for node in found.nodes)
+    return found if from_arrays or from_ufuncs else None
 
 
 def _is_pure(node: Node) -> bool:

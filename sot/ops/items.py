@@ -3,6 +3,7 @@
 import operator
 import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -113,8 +114,7 @@ def _assigned(dtype: np.dtype[Any], value: Any) -> Any:
 def _ticks(g: Builder, value: Any, dtype: np.dtype[Any]) -> Any:
     is_known = type(value) in (str, type(None)) and not times.reads_clock(value)
     g.require(is_known or times.is_time_scalar(value) or issubclass(class_of(value), int | np.signedinteger))
-    assigned = times.as_numpy_does(_assigned, dtype, value)
-    return times.ticks_in(g, value if isinstance(value, Sym) else assigned, dtype)
+    return times.ticks_in(g, value, partial(_assigned, dtype))[0]
 
 
 def _stores_of_text(g: Builder, at: Item, value: Any) -> list[tuple[Item, Any]]:

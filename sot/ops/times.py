@@ -121,13 +121,21 @@ def _or_nat(g: Builder, is_nat: Any, ticks: Any) -> Any:
     return select(g, is_nat, NAT, ticks)
 
 
-def ticks_in(g: Builder, x: Any, dtype: np.dtype[Any]) -> Any:
-    """The ticks of a time or an integer as this dtype has them, where NumPy has been seen to convert it."""
+def ticks_in(g: Builder, x: Any, convert: Callable[[Any], Any]) -> tuple[Any, np.dtype[Any]]:
+    """The ticks and the dtype of `convert(x)`, which is one of NumPy's ways to make a time of a value."""
+    result = as_numpy_does(convert, x)
+    dtype = result.dtype
+    if not isinstance(x, Sym):
+        return ticks_of(g, result), dtype
     if not is_time_scalar(x) or x.dtype == dtype:
-        return ticks_of(g, x)
+        return ticks_of(g, x), dtype
     if x.dtype.kind != dtype.kind:
         raise Unsupported
-    return _or_nat(g, *_converted(g, x, dtype))
+    is_nat, ticks = _converted(g, x, dtype)
+    if not np.isnat(as_numpy_does(convert, np.int64(NAT).view(x.dtype))):
+        # An older NumPy scales the NaT of a duration like a number.
+        g.require(_not(g, is_nat))
+    return _or_nat(g, is_nat, ticks), dtype
 
 
 def _in_common(g: Builder, a: Any, b: Any, dtype: np.dtype[Any] | None = None) -> tuple[Any, Any, Any]:
@@ -227,9 +235,10 @@ def truth(g: Builder, x: Any, /) -> Any:
 @lowers_items(np.ndarray.astype, np.generic.astype)
 def astype(g: Builder, x: Any, /, dtype: Any) -> Any:
     g.require(not isinstance(dtype, Sym) and _kind(x) in "Mmi")
-    result = as_numpy_does(lambda y: y.astype(dtype), x)
+    convert = operator.methodcaller("astype", dtype)
+    result = as_numpy_does(convert, x)
     if is_time_scalar(result):
-        return from_ticks(g, ticks_in(g, x, result.dtype), result.dtype)
+        return from_ticks(g, *ticks_in(g, x, convert))
     g.require(is_time_scalar(x) and type(result) in (np.int64, np.float64))
     return cast(g, cast(g, ticks_of(g, x), TICKS), primitive(result.dtype))
 
@@ -242,8 +251,7 @@ def reads_clock(x: Any) -> bool:
 def _construct(cls: type, g: Builder, x: Any, /, *unit: Any) -> Any:
     g.require(all(type(each) is str for each in unit) and not reads_clock(x))
     g.require(type(x) is str or _kind(x) in "Mmi")
-    result = as_numpy_does(cls, x, *unit)
-    return from_ticks(g, ticks_in(g, x if isinstance(x, Sym) else result, result.dtype), result.dtype)
+    return from_ticks(g, *ticks_in(g, x, lambda y: cls(y, *unit)))
 
 
 for _cls in (np.datetime64, np.timedelta64):
