@@ -140,3 +140,7 @@ def test_a_list_of_objects_whose_length_numpy_works_out(backend):
     jitted = sot.jit(tiled, backend=backend)
     for size in (30, 50, 49, 10):
         assert jitted(X.ravel()[:size]) == tiled(X.ravel()[:size])
+
+
+def test_a_shape_from_a_generator(backend):
+    assert_same_as_python(lambda *xs: np.indices(len(x) for x in xs), X, X[0], backend=backend, breaks=0)

@@ -21,9 +21,11 @@ from sot.variables.concrete.calls import are_number_classes, are_numbers
 from sot.variables.concrete.questions import spelled_setting
 from sot.variables.containers.dicts import DictVar
 from sot.variables.containers.sequences import TupleVar
+from sot.variables.iterators.base import IteratorVar
 from sot.variables.models.builtins.classes import construct
 from sot.variables.objects.attributes import get_attr, get_ordinary
 from sot.variables.objects.functions import FunctionVar, OutsideFunction
+from sot.variables.objects.generators import GeneratorVar
 from sot.variables.objects.instances import ObjectVar
 from sot.variables.polyfills import callbacks, vectorize
 from sot.variables.state.base import Invoke, Outcome, Var
@@ -154,6 +156,13 @@ def subscript(tr: Tracer, trick: Var, key: Var, /) -> Var:
         raise GraphBreak(f"this {trick.cls.__name__} is not one of NumPy's own")
     tr.guard(trick.source, Test.IS, real)
     return tr.lift(index_tricks.subscript(tr.g, real, key.lower(tr)))
+
+
+@traces(np.indices)
+def indices(tr: Tracer, dimensions: Var, *args: Var, **kwargs: Var) -> Var:
+    """NumPy takes any iterable for a shape here."""
+    is_lazy = isinstance(dimensions, GeneratorVar | IteratorVar)
+    return apply(tr, np.indices, [TupleVar(tr.items(dimensions)) if is_lazy else dimensions, *args], kwargs)
 
 
 @traces(np.bmat)
