@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from sot import places
 from sot.intrinsics import arrow, offsets
 from sot.intrinsics.offsets import Lod
 from sot.intrinsics.segments import Array, reduce_segments, repeat_segments
@@ -322,7 +323,7 @@ def _rows_of(values: Array, lod: Lod) -> Any:
 def _as_values(values: Any) -> Array:
     if isinstance(values, np.ndarray) and hasattr(values, "mask"):
         raise TypeError("the values of a Ragged cannot be a masked array, whose mask would be lost")
-    array = np.asarray(values)
+    array: Array = places.as_array(values)
     if array.ndim == 0:
         raise ValueError("the values of a Ragged need at least one axis")
     return array

@@ -4,15 +4,19 @@ import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, assert_never
 
+from sot import places
 from sot.backends.signal_handlers import LEAVING_FILE
 from sot.graph import Value
 from sot.graph.guards import Source
 from sot.graph.recipes import Call, Case, Computed, Constant, Definition, Display, Loaded, Made, Recipe, Steps
 from sot.graph.source_code import SourceCode
+from sot.graph.trees import map_tree
 from sot.opcodes.exits.plans import Plan
 
 #: What the variable of an object holds until the object is made.
 _UNMADE = object()
+#: These make the objects of pandas, xarray and `np.ma`, whose arrays must be on the host.
+_WRAPPERS = "sot.variables.concrete.wrappers"
 
 
 class RecipeWriter(SourceCode):
@@ -30,6 +34,7 @@ class RecipeWriter(SourceCode):
         self.on_demand: dict[Made, None] = {}
         self.made: set[Made] = set()
         self.temporaries = 0
+        self.is_on_device = plan.is_on_device
 
     def find_on_demand(self, roots: Iterable[Recipe | Definition]) -> None:
         pending = [(root, False) for root in roots]
@@ -85,6 +90,11 @@ class RecipeWriter(SourceCode):
             case Display(cls, items):
                 listed = "".join([f"{self.operand(item)}, " for item in items])
                 return f"[{listed}]" if cls is list else f"({listed})"
+            case Call(function, args) if self.is_on_device and str(getattr(function, "__module__", "")).startswith(
+                _WRAPPERS
+            ):
+                given = [f"{self.named(map_tree)}({self.operand(x)}, {self.named(places.to_host)})" for x in args]
+                return f"{self.named(function)}({', '.join(given)})"
             case Call(function, args):
                 return f"{self.named(function)}({', '.join([self.operand(x) for x in args])})"
             case Steps():

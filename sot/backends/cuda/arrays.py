@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from sot import places
 from sot.backends import devices
 from sot.backends.cuda import storage
 from sot.backends.cuda.discovery import require
@@ -58,6 +59,10 @@ class DeviceArray(Proxy):
 
     def __dlpack_device__(self) -> Any:
         return self.inner.__dlpack_device__()
+
+    def to_device(self, device: str, /) -> Any:
+        """As in the array API."""
+        return self if device == self.device or places.checked(device) == "cuda" else self.get()
 
     def get(self) -> Array:
         """A copy on the host."""

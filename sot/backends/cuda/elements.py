@@ -190,6 +190,8 @@ def errors(name: str, operands: Sequence[Element], result: Element) -> dict[int,
         return {bit: real[bit] | imag[bit] for bit in real}
     if name == "CAST":
         given, made = given[:1], made[:1]
+        if not given[0].is_float:
+            return {OVERFLOW: made[0].isinf()}
     invalid = _any([x.isnan() for x in made]) & ~_any([x.isnan() for x in given])
     infinite = _any([x.isinf() for x in made]) & ~_any([~x.isfinite() for x in given])
     if name in _POLES:

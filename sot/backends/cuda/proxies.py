@@ -8,11 +8,9 @@ from typing import Any
 import numpy as np
 
 _VIEWS = ("T", "mT", "real", "imag")
-_METHODS = frozenset(
-    """all any argmax argmin argpartition argsort astype choose clip compress conj conjugate copy cumprod cumsum
-    diagonal dot fill flatten item max mean min nonzero partition prod put ravel repeat reshape round searchsorted sort
-    squeeze std sum swapaxes take tobytes tolist trace transpose var view""".split()
-)
+_METHODS = frozenset(name for name, x in vars(np.ndarray).items() if callable(x) and not name.startswith("_"))
+#: They change the array itself, and not its elements.
+_METHODS -= {"resize", "setflags", "to_device"}
 
 
 class Member:
@@ -82,6 +80,11 @@ class Proxy(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __float__(self) -> float:
         return float(self.inner)
+
+    def __index__(self) -> int:
+        if self.ndim or self.dtype.kind not in "iu":
+            raise TypeError("only an array of one integer and no axes can be an index")
+        return int(self)
 
     def __complex__(self) -> complex:
         return complex(self.inner)

@@ -94,6 +94,8 @@ class Plan:
     cause: Break | None = None
     #: For a return: the lazy objects that outlive the call.
     deferred: Sequence[Break] = ()
+    #: Whether the graph gives its arrays on a device.
+    is_on_device: bool = False
 
     @property
     def roots(self) -> list[Recipe | Definition]:

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from sot import places
+
 
 def advanced(iterable: Any, position: int) -> Any:
     """An iterator that has given that many items."""
@@ -22,6 +24,8 @@ def forward(sequence: Any, position: int) -> Any:
     if type(sequence) is range:
         return iter(sequence[position:])
     iterator = iter(sequence)
+    if not hasattr(iterator, "__setstate__") and places.is_on_device(sequence):
+        return iter(sequence[position:])
     iterator.__setstate__(position)
     return iterator
 

@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from sot import places
+
 
 class Sentinel(enum.Enum):
     #: An unbound variable or an empty slot of the stack, in the frames that an exit rebuilds.
@@ -134,8 +136,8 @@ def bind_method(function: Any, owner: Any) -> Any:
     native = isinstance(function, types.MethodDescriptorType | types.WrapperDescriptorType)
     if isinstance(function, types.ClassMethodDescriptorType):
         return function.__get__(None, owner)
-    if native and owner is None:
-        return getattr(None, function.__name__)
+    if native and (owner is None or places.is_on_device(owner)):
+        return getattr(owner, function.__name__)
     # Without the class, CPython crashes on methods that are told which class defines them.
     return function.__get__(owner, type(owner)) if native else types.MethodType(function, owner)
 
@@ -185,8 +187,16 @@ def call_method(owner: Any, name: str, *args: Any) -> Any:
 
 
 def reshaped(array: Any, *sizes: int) -> Any:
+    if places.is_on_device(array):
+        return array.reshape(sizes)
     array.resize(sizes, refcheck=False)
     return array
+
+
+def freeze(array: Any) -> None:
+    """An array on a device cannot be read-only."""
+    if not places.is_on_device(array):
+        array.setflags(False)
 
 
 def set_cell(cell: types.CellType, value: Any) -> None:

@@ -191,4 +191,5 @@ def test_float16():
 
     values = np.array([0.0, -0.0, 65504, 6e-8, np.inf, np.nan, *rng.normal(size=30)], np.float16)
     assert_on_device(arithmetic, values[:, None].copy(), values, 0.1, ulps=0)
+    assert_on_device(lambda k: (k * 1000).astype(np.float16), np.arange(99), ulps=0)
     assert_on_device(totals, rng.random((50, 300)).astype(np.float16), ulps=1)

@@ -189,3 +189,11 @@ def test_training(wrap):
     assert loss(there, ids, labels) == pytest.approx(loss(here, ids, labels), rel=1e-5)
     assert_same_state(here, there)
     assert_tied(there, "gpu:0")
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, sot.jit])
+def test_ragged_rows(wrap):
+    ids = sot.Ragged(np.arange(6), [[0, 1, 4, 6]])
+    want, got = Tied()(ids), wrap(Tied("cuda"))(ids)
+    assert places.place_of(got.values) == "gpu:0"
+    assert_allclose(got.values.get(), want.values, rtol=1e-4)

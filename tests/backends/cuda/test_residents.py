@@ -261,3 +261,43 @@ def test_print_tensor_names_the_place(capsys):
     assert [line.split()[-1] for line in out.splitlines() if "place" in line] == ["cpu"] + ["gpu:0"] * 5
     assert out.count("[0.0 2.0 4.0]") == 5
     assert type(sot.print_tensor(upload(x))) is DeviceArray
+
+
+def test_arrays_that_were_reshaped_in_place_or_frozen():
+    def change(x):
+        y, z = x + 1, x * 2
+        y.resize(2, 3)
+        z.flags.writeable = False
+        return y, z
+
+    y, z = whole(change)(to_device(np.arange(6)))
+    assert (y.get().tolist(), z.get().tolist()) == ([[1, 2, 3], [4, 5, 6]], [0, 2, 4, 6, 8, 10])
+
+
+def test_the_wrappers_of_other_libraries_get_numpys_arrays():
+    pd = pytest.importorskip("pandas")
+
+    def score(series, masked, w):
+        return series * w, masked + w
+
+    args, w = (pd.Series([1.0, 2, 3]), np.ma.array([1.0, 2, 3], mask=[0, 1, 0])), np.arange(3.0)
+    (series, masked), want = whole(score)(*args, upload(w)), score(*args, w)
+    pd.testing.assert_series_equal(series, want[0])
+    assert masked.tolist() == want[1].tolist()
+
+
+@either_kind
+def test_frames_that_are_in_a_method_or_a_loop_over_one(put):
+    @sot.disable
+    def one():
+        return 1
+
+    def walk(m):
+        m[0].fill(one())
+        total = 0
+        for row in m:
+            sot.psdb.breakgraph()
+            total += row.sum()
+        return total
+
+    assert sot.jit(walk)(put(np.full((12, 2), 2.0))) == 46

@@ -22,7 +22,7 @@ from sot.ops.signals import Unsupported
 from sot.ops.silencing import raising
 from sot.ops.sym import product
 from sot.variables.concrete.calls import array_flag
-from sot.variables.concrete.objects import reshaped
+from sot.variables.concrete.objects import freeze, reshaped
 from sot.variables.models.numpy.flat_iterators import FlatIterator
 from sot.variables.models.numpy.joint_iterators import Nditers
 from sot.variables.state.base import NULL, Handle, Outcome, Structure, Var, expect
@@ -182,7 +182,7 @@ class ReadOnly(Handle):
         return True
 
     def recipe(self, out: Rebuilder) -> Recipe:
-        return out.call(np.ndarray.setflags, out.of(out.contents(self)), out.constant(False))
+        return out.call(freeze, out.of(out.contents(self)))
 
 
 def _set_writeable(tr: Tracer, array: Var, flag: Var) -> None:
