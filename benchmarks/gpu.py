@@ -81,7 +81,8 @@ def _within(seconds: float) -> Iterator[None]:
         raise _OutOfTime
 
     before = signal.signal(signal.SIGALRM, expire)
-    signal.setitimer(signal.ITIMER_REAL, min(seconds, 3600))
+    # It comes again, since an exception is lost if a finalizer is running.
+    signal.setitimer(signal.ITIMER_REAL, min(seconds, 3600), 0.5)
     try:
         yield
     finally:

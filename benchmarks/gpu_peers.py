@@ -7,7 +7,7 @@ import importlib.util
 import os
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -83,12 +83,23 @@ def jax(name: str, function: Callable[..., Any]) -> Engine:
 def torch(name: str, function: Callable[..., Any]) -> Engine:
     import torch
 
+    # All functions share the code of the wrapper, and so its limit on compiling.
+    torch.compiler.reset()
     device = torch.device("cuda" if on_gpu() else "cpu")
     compiled = torch.compile(torch.compiler.wrap_numpy(function))
 
+    # With a default device, the arrays that the function makes are there, but less of NumPy can be traced.
+    contexts = [nullcontext(), device]
+
     def run(*args: Any) -> Any:
-        with device:
-            result = compiled(*args)
+        try:
+            with contexts[0]:
+                result = compiled(*args)
+        except RuntimeError:
+            if len(contexts) == 1:
+                raise
+            del contexts[0]
+            return run(*args)
         if device.type == "cuda":
             torch.cuda.synchronize()
         return result

@@ -44,8 +44,9 @@ def run(call: Call, graph: Graph, function: Compiled, inputs: Sequence[Any]) -> 
     try:
         outcome = _conclude(call, outcome)
     except BaseException as raised:
-        # Such as Ctrl-C, which must lose no write. If there is no room for a result, this raises again.
-        memory.before_writing_all()
+        # Ctrl-C, or no room for a result. Neither must lose a write.
+        if call.residents:
+            call.residents.is_full = True
         outcome, error = _conclude(call, outcome), raised
     call.give_warnings(outcome and outcome[0])
     if error is None:

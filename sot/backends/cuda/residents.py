@@ -24,6 +24,8 @@ class Residents:
         self._listed: _Owners = weakref.WeakValueDictionary()
         #: Whether results are of the device's own class, as they are if an input is.
         self.are_native = False
+        #: Whether a result that is not on the device is to stay where it is, as when there has been no room for it.
+        self.is_full = False
         self._lists = [x for x in inputs if type(x) is list]
         for position, (value, x) in enumerate(zip(graph.inputs, inputs)):
             if position in graph.resident:
@@ -75,6 +77,8 @@ class Residents:
         if original := storage.original_of(array):
             return original.array
         if id(owner := owner_of(array)) in self._outside or array.dtype not in DTYPES or not owner.flags.owndata:
+            return array
+        if self.is_full and not self.memory.is_resident(array):
             return array
         memory, offset = (
             self.memory.make_resident(array) if array.size else (storage.allocate(self.memory.device, 0), 0)

@@ -62,6 +62,11 @@ def _irfft2(a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None) -> An
     return _irfftn(a, s, axes, norm)
 
 
+def _for_scipy(rule: Rule, /, *args: Any, overwrite_x: bool = False, workers: Any = None, **kwargs: Any) -> Any:
+    """Its transforms have NumPy's first four parameters."""
+    return rule(*args[:4], **kwargs)
+
+
 def _is_stable(kind: str | None, stable: bool | None) -> bool:
     return bool(stable) or kind in ("stable", "mergesort")
 
@@ -131,6 +136,9 @@ def _rule(node: Node) -> Rule | None:
         case Op.CALL if node.fn is np.linalg.svd and node.as_call.kwargs.get("compute_uv") is False:
             # The signs of singular vectors and eigenvectors are each library's own.
             return partial(_in_double, np.linalg.svd)
+        case Op.CALL if str(getattr(node.fn, "__module__", "")).startswith("scipy.fft."):
+            rule = _RULES.get(getattr(np.fft, node.fn.__name__, None))
+            return rule and partial(_for_scipy, rule)
         case Op.CALL if "out" not in node.as_call.kwargs:
             return next((rule for function, rule in _RULES.items() if function is node.fn), None)
     return None

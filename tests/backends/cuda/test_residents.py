@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import sot
+from sot.backends import cuda
 from sot.backends.cuda import storage
 from sot.backends.cuda.arrays import DeviceArray, upload
 from tests.backends.cuda.on_device import count, to_device, transfers, watching
@@ -301,3 +302,27 @@ def test_frames_that_are_in_a_method_or_a_loop_over_one(put):
         return total
 
     assert sot.jit(walk)(put(np.full((12, 2), 2.0))) == 46
+
+
+def test_no_room_for_a_result_loses_no_write(monkeypatch):
+    state = types.SimpleNamespace()
+
+    def note(x):
+        x += 1
+        state.seen = np.unique(x)
+
+    def scarce(size):
+        if size > 1000:
+            raise MemoryError
+        return allocate(size)
+
+    x, allocate = upload(np.arange(500.0)), cuda.require().allocate
+    monkeypatch.setattr(cuda.require(), "allocate", scarce)
+    with pytest.raises(MemoryError):
+        sot.jit(note)(x)
+    assert x[-1] == state.seen[-1] == 500
+
+
+def test_explain_shows_kernels_and_no_transfer():
+    report = sot.explain(diffuse, upload(np.ones(300)), 10)
+    assert {each.kind for each in report.placements} == {"kernel", "wait"} and "kernel on" in report.summary

@@ -34,6 +34,11 @@ def test_calls(use, dtype):
     assert_on_device(use, M.astype(dtype))
 
 
+def test_scipys_transforms():
+    fft = pytest.importorskip("scipy.fft")
+    assert_on_device(lambda m: fft.irfft2(fft.rfft2(m, workers=1) * 2) + fft.ifft(fft.fft(m, axis=0)), M)
+
+
 def test_a_spectral_loop_moves_its_data_once(placed):
     def diffuse(u, decay):
         for _ in range(30):
