@@ -207,8 +207,8 @@ def _finish(ev: Evaluator) -> Trace:
         tr.guard(fixed(wrong, "the list of its wrong guesses"), Test.LENGTH, 0)
     inputs = [tr.inputs[value] for value in graph.inputs]
     graph.resident = tuple(k for k, value in enumerate(graph.inputs) if value in tr.twins)
-    for each in (*graph.exits, *calls) if graph.resident else ():
-        each.plan.is_on_device = True
+    for plan in (*(x.plan for x in graph.exits), *(x.plan for x in calls)) if graph.resident else ():
+        plan.is_on_device = True
     return Trace(
         tr.finish_guards(),
         graph,

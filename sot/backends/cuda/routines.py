@@ -137,7 +137,7 @@ def _rule(node: Node) -> Rule | None:
             # The signs of singular vectors and eigenvectors are each library's own.
             return partial(_in_double, np.linalg.svd)
         case Op.CALL if str(getattr(node.fn, "__module__", "")).startswith("scipy.fft."):
-            rule = _RULES.get(getattr(np.fft, node.fn.__name__, None))
+            rule = _RULES.get(getattr(np.fft, described(node), None))
             return rule and partial(_for_scipy, rule)
         case Op.CALL if "out" not in node.as_call.kwargs:
             return next((rule for function, rule in _RULES.items() if function is node.fn), None)
