@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from sot.methods.lowlevel import primitives as p
+from sot.methods.models.sequences import can_select
 from sot.methods.support import ranges
 from sot.methods.translation import iteration, kinds, operations
 from sot.methods.translation.builder import Builder
@@ -96,9 +97,8 @@ class Exhausted(Iterating):
 def over_sequence(b: Builder, sequence: Value, /) -> Value:
     assert sequence.cls
     # The class of a string's iterator depends on its characters.
-    return b.virtual(
-        Forward(None if sequence.cls is str else type(iter(sequence.cls()))), b.boxed(sequence), b.const(0)
-    )
+    kind = Forward(None if sequence.cls is str else type(iter(sequence.cls())))
+    return b.virtual(kind, sequence if can_select(b, b.contents(sequence)[1]) else b.boxed(sequence), b.const(0))
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ def may_be_in_cycle(value: Obj) -> bool:
 
 
 @routine(fails=Fails.DECLINES, inline=True)
-def _blank_tuple(size: int) -> New:
+def blank_tuple(size: int) -> New:
     if VERSION >= (3, 12):
         made = PyTuple_New(size)
         if made:
@@ -60,7 +60,7 @@ def new_tuple(items: int, size: int) -> New:
     """It uses up the references in that row, even if it fails."""
     if not size:
         return held(address(()))
-    made, has_container = _blank_tuple(size), False
+    made, has_container = blank_tuple(size), False
     for k in range(size):
         item = word(items, 8 * k)
         if made:

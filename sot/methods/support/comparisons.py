@@ -127,7 +127,7 @@ def is_less(first: Obj, second: Obj) -> int:
             left, right = word(left, TUPLE_ITEMS), word(right, TUPLE_ITEMS)
     if has_class(left, address(float)) and has_class(right, address(float)):
         x, y = double(left, VALUE), double(right, VALUE)
-        if likely(x != y):
+        if likely((x < y) | (x > y)):
             return int(x < y)
     elif has_class(left, address(int)) and has_class(right, address(int)):
         if likely(has_one_digit(left) and has_one_digit(right) and one_digit(left) != one_digit(right)):

@@ -219,3 +219,14 @@ def making(shape: Shape) -> Routine:
         return make(row)
 
     return keyed(made, shape)
+
+
+@cache
+def matching(shape: Shape) -> Routine:
+    match = matcher(shape)
+
+    @routine(fails=Fails.DECLINES, inline=True)
+    def matches(candidate: Obj, row: int, _: int) -> int:
+        return match(candidate, row)
+
+    return keyed(matches, shape)
