@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from sot import places
-from sot.intrinsics import arrow, offsets
+from sot.intrinsics import offsets
 from sot.intrinsics.offsets import Lod
 from sot.intrinsics.segments import Array, reduce_segments, repeat_segments
 
@@ -63,10 +63,14 @@ class Ragged(NDArrayOperatorsMixin):
     @staticmethod
     def from_arrow(array: Any) -> Ragged:
         """From a list array of pyarrow's, without nulls. Numbers are not copied, and so are read-only."""
+        from sot.intrinsics import arrow
+
         return Ragged(*arrow.from_lists(array))
 
     def to_arrow(self) -> Any:
         """A `pyarrow.LargeListArray`, which shares the values if they are contiguous numbers."""
+        from sot.intrinsics import arrow
+
         return arrow.to_lists(self._values, self._lod)
 
     def __arrow_array__(self, type: Any = None) -> Any:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar, overload
 
 from sot import forks
-from sot.runtime import collector, foreign_options, settings, twins
+from sot.runtime import collector, settings, twins
 from sot.runtime.dispatch import Dispatched
 from sot.runtime.strictness import Strictness
 from sot.runtime.watching import Calling, around_calls, calling, observer, untraced
@@ -196,7 +196,10 @@ def jit(fn: Any = _MISSING, *, backend: str | Backend | None = None, device: str
     `backend` is "native" (the default), "numpy", or a callable from a graph to a callable. `device` is "cpu" or
     "cuda", and by default what `SOT_DEVICE` says.
     """
-    foreign_options.refuse(fn, options)
+    if options or not (fn is _MISSING or callable(fn)):
+        from sot.runtime import foreign_options
+
+        foreign_options.refuse(fn, options)
     if device is not None:
         own = _machinery().backends.for_device(device)
         if device != "cpu" and backend not in (None, "native", own):
