@@ -77,7 +77,7 @@ def best_time(function, args):
     """After a pause, in which the threads of the engine before go to sleep."""
     time.sleep(0.2)
     times = []
-    for _ in range(30):
+    for _ in range(10):
         began = time.perf_counter()
         function(*args)
         times.append(time.perf_counter() - began)
@@ -98,7 +98,7 @@ def main():
             runs.append((sot.check_no_breakgraph(ragged), [r]))
             for function, args in runs:
                 np.testing.assert_allclose(flat(function(*args)), reduceat(*parts), rtol=1e-12, atol=1e-14)
-            times = [best_time(*run) for run in runs]
+            times = np.min([[best_time(*run) for run in runs] for _ in range(5)], axis=0)
             cells = " | ".join(f"{seconds * 1e3:.2f}" for seconds in times)
             print(f"| {name}, rows of 1 to {longest} | {cells} | {times[0] / times[-1]:.1f} |")
 

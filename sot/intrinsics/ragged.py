@@ -124,7 +124,7 @@ class Ragged(NDArrayOperatorsMixin):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._values.dtype
+        return self._values.dtype  # type: ignore[no-any-return]
 
     @property
     def ndim(self) -> int:
