@@ -13,7 +13,7 @@ from sot.methods.support import layout
 from sot.methods.support.layout import peek
 
 MISSING: Any = object()
-_IMMUTABLE_TYPE = 1 << 8
+IMMUTABLE_TYPE = 1 << 8
 _MRO = layout.offset_of(object, object.__mro__) if layout.IS_KNOWN else 0
 #: A row that never holds.
 _FALSE = [id(None) + layout.TYPE, 0]
@@ -58,13 +58,16 @@ class Watch:
         """For any other fact. `rows` gives addresses and words in turn while it holds, and then None."""
         self._others.setdefault(key, rows)
 
+    def bases_of(self, cls: type) -> tuple[type, ...]:
+        return cls.__mro__ if cls.__flags__ & IMMUTABLE_TYPE else self.field(cls, _MRO)
+
     def home_of(self, cls: type, name: str, after: type | None = None) -> dict[str, Any] | None:
         """The namespace in which the class finds that name, if any. The value there is not watched."""
-        order = cls.__mro__ if cls.__flags__ & _IMMUTABLE_TYPE else self.field(cls, _MRO)
+        order = self.bases_of(cls)
         for base in order[order.index(after) + 1 if after else 0 :]:
             if name in vars(base):
                 return namespace_of(base)
-            if not base.__flags__ & _IMMUTABLE_TYPE:
+            if not base.__flags__ & IMMUTABLE_TYPE:
                 self.item(namespace_of(base), name)
         return None
 
@@ -73,7 +76,7 @@ class Watch:
         home = self.home_of(cls, name, after)
         if home is None:
             return MISSING
-        is_fixed = any(base.__flags__ & _IMMUTABLE_TYPE and namespace_of(base) is home for base in cls.__mro__)
+        is_fixed = any(base.__flags__ & IMMUTABLE_TYPE and namespace_of(base) is home for base in cls.__mro__)
         return home[name] if is_fixed else self.item(home, name)
 
     def code_of(self, function: types.FunctionType) -> types.CodeType:
@@ -82,7 +85,10 @@ class Watch:
     def is_intact(self) -> bool:
         """As `is_unchanged`."""
         rows = self.rows[:]
-        return all(peek(rows[k]) == rows[k + 1] for k in range(0, len(rows), 2))
+        return all(
+            (layout.SHIFTED if rows[k] & 4 else layout.MEMORY)[rows[k] // 8 - 1] == rows[k + 1]
+            for k in range(0, len(rows), 2)
+        )
 
     def renew(self) -> bool:
         """Whether everything holds."""
@@ -107,7 +113,9 @@ def _rows_of(namespace: dict[str, Any], known: dict[str, Any]) -> Iterator[int]:
     """The dict's table of keys stays where it is and gains no entry, and each of these entries keeps its value."""
     keys, header, count, first, entries = _table_of(namespace)
     yield from (id(namespace) + layout.DICT_KEYS, keys)
-    yield from (keys + layout.KEYS_LOG2_SIZE, header, keys + layout.KEYS_COUNT, count)
+    # After the sizes comes a version, which CPython sets as it specialises. Before them are zeros.
+    sizes = ctypes.c_int64(header << 32).value
+    yield from (keys + layout.KEYS_LOG2_SIZE - 4, sizes, keys + layout.KEYS_COUNT, count)
     width = len(entries) // max(count, 1)
     places = {entries[k - 1]: first + 8 * k for k in range(width - 1, len(entries), width)} if count else {}
     for name in list(namespace):

@@ -63,7 +63,7 @@ def assert_native(function, args, *others, slow=()):
         return plain_call(b, callee, *rest)
 
     def check(given):
-        got, wanted = outcome(lambda *values: calls.call(function, values, {}), given), outcome(function, given)
+        wanted, got = outcome(function, given), outcome(lambda *values: calls.call(function, values, {}), given)
         assert got == wanted, f"for {given}:\n{got}\ninstead of\n{wanted}"
 
     with pytest.MonkeyPatch.context() as patch:

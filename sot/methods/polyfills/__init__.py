@@ -22,3 +22,20 @@ def context_methods(manager: Any) -> tuple[Any, Any]:
 
 
 _WITH = ("__exit__", "__enter__")
+
+
+def apply(function: Any, args: tuple[Any, ...]) -> Any:
+    return function(*args)
+
+
+class Departure:
+    """Native code leaves to CPython at a call of one, until the `Guess` of that name is given up. It does nothing."""
+
+    def __init__(self, guess: str) -> None:
+        self.guess = guess
+
+    def __call__(self) -> None:
+        pass
+
+
+rarely, unreached = Departure("MODEL"), Departure("UNREACHED")

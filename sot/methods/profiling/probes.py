@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import dis
 import itertools
 import types
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
+
+from sot.methods.polyfills.objects import construct
 
 #: How many values a probe looks at when it is new, and after an exit.
 FIRST_LOOKS = 24
@@ -25,14 +28,15 @@ def class_of(value: Any) -> type:
 
 
 class Probe(list[None]):
-    """Notes the classes of one value."""
+    """Notes the classes of one value. Now and then it shows the value to the `watcher`."""
 
-    __slots__ = ("classes",)
+    __slots__ = ("classes", "watcher")
     __hash__ = object.__hash__  # type: ignore[assignment]
     __eq__ = object.__eq__
 
-    def __init__(self) -> None:
+    def __init__(self, watcher: Callable[[Any], None] = lambda value: None) -> None:
         self.classes: set[type] = set()
+        self.watcher = watcher
         self.arm(FIRST_LOOKS)
 
     def arm(self, looks: int) -> None:
@@ -41,7 +45,9 @@ class Probe(list[None]):
     def __call__(self, value: Any) -> Any:
         del self[-1:]
         if len(self.classes) <= MOST_KINDS:
-            self.classes.add(class_of(value))
+            if (cls := class_of(value)) not in self.classes or len(self) % 8 == 7:
+                self.watcher(value)
+            self.classes.add(cls)
 
 
 class Target(NamedTuple):
@@ -66,6 +72,19 @@ class Target(NamedTuple):
         return Target(callee if is_lasting or issubclass(type(callee), type | types.MethodDescriptorType) else None)
 
 
+def special(cls: type, name: str) -> Any:
+    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+
+
+@lru_cache(maxsize=256)
+def _has_work(
+    code: types.CodeType, work: tuple[str, ...] = ("CALL", "CALL_KW", "JUMP_BACKWARD", "BINARY_SUBSCR")
+) -> bool:
+    """A warning would be laid at the frame of `construct`."""
+    names = {each.opname for each in dis.get_instructions(code)}
+    return "warn" not in code.co_names and not names.isdisjoint(work)
+
+
 class CallProbe(Probe):
     """Notes the callees of one call, and gives what is to be called instead. It stays armed if that is another."""
 
@@ -87,13 +106,30 @@ class CallProbe(Probe):
         else:
             del self[-1:]
             self._note(target := Target.of(callee))
-            return partial(self._with_twin_as_key, callee) if target.callee in _TAKING_KEYS else callee
+            if target.callee in _TAKING_KEYS:
+                return partial(self._with_twin_as_key, callee)
+            return self._through_special_method(callee)
         self.calls += 1
         twin = self.redirect(function, self.calls)
         if twin is None:
             del self[-1:]
             return callee
         return types.MethodType(twin, callee.__self__) if is_bound else twin
+
+    def _through_special_method(self, callee: Any) -> Any:
+        """For an instance that is called, or a class whose `__init__` does more than set attributes."""
+        method = special(type(callee), "__call__")
+        is_class = method is vars(type)["__call__"] and special(callee, "__new__") is object.__new__
+        method = special(callee, "__init__") if is_class else method
+        if type(method) is not types.FunctionType or (is_class and not _has_work(method.__code__)):
+            return callee
+        self.calls += 1
+        twin = self.redirect(method, self.calls)
+        if twin is None or twin is method:
+            return callee
+        if not is_class or _has_work(method.__code__, ("FOR_ITER", "JUMP_BACKWARD", "MAKE_FUNCTION")):
+            self.arm(1)
+        return partial(construct, callee, twin) if is_class else types.MethodType(twin, callee)
 
     def _with_twin_as_key(self, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
         if type(key := kwargs.get("key")) is types.FunctionType:

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 from sot.methods.profiling.probes import CallProbe, Probe, Ticker
+from sot.methods.profiling.shapes import Shapes
 from sot.opcodes.decoding import routes
 from sot.opcodes.decoding.flow import Flow
 from sot.opcodes.decoding.instructions import Opcode
@@ -25,6 +26,8 @@ _PROBED = frozenset(
 
 class Host(Protocol):
     """What profiled code calls."""
+
+    shapes: Shapes
 
     def twin_of(self, function: types.FunctionType, calls: int) -> Any: ...
     @property
@@ -80,7 +83,7 @@ class Point(Ticker):
         Ticker.__init__(self)
 
     def sample(self, values: Sequence[Any]) -> None:
-        self.probes = self.probes or [Probe() for _ in values]
+        self.probes = self.probes or [Probe(self.profile.host.shapes.note) for _ in values]
         for probe, value in zip(self.probes, values, strict=True):
             probe(value)
 
@@ -99,10 +102,11 @@ class Profile:
         self.parameters = {k: Probe() for k, name in enumerate(names) if name not in flow.code.co_cellvars}
         for pc, each in enumerate(flow.instructions):
             if each.op in _PROBED:
-                self.results[pc] = [Probe()]
+                self.results[pc] = [Probe(host.shapes.note)]
             elif each.op is Opcode.UNPACK:
                 self.results[pc] = [
-                    Probe() for _ in range(each.arg[0] + (0 if each.arg[1] is None else 1 + each.arg[1]))
+                    Probe(host.shapes.note)
+                    for _ in range(each.arg[0] + (0 if each.arg[1] is None else 1 + each.arg[1]))
                 ]
             elif each.op is Opcode.RETURN and each.arg:
                 self.returned(*each.arg)

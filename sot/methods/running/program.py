@@ -8,6 +8,7 @@ from typing import Any
 
 from sot.methods.profiling import twins
 from sot.methods.profiling.profiles import Host, Point, Profile
+from sot.methods.profiling.shapes import Shapes
 from sot.opcodes.decoding.flow import INTROSPECTIVE, flow_of
 from sot.opcodes.decoding.instructions import Undecodable
 from sot.opcodes.packages import package_of
@@ -42,6 +43,7 @@ class Program:
         self.host, self.package, self.substitute = host, package, substitute
         #: The names that have been seen to change, each after the `id` of its namespace.
         self.varying: set[tuple[int, str]] = set()
+        self.shapes = Shapes()
         self._known: dict[tuple[int, int], tuple[types.CodeType, Profile | None]] = {}
 
     def profiles(self) -> list[Profile]:

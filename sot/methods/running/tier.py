@@ -48,6 +48,7 @@ class Tier:
         substitute: Callable[[Any], Any],
     ) -> None:
         self.program, self.compiling, self.substitute = Program(self, package, substitute), compiling, substitute
+        self.shapes = self.program.shapes
         self.units: list[tuple[Point, Unit]] = []
         #: The exits are those that raised.
         self.ticks = self.compiled = self.exits = 0

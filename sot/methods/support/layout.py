@@ -21,6 +21,8 @@ IS_KNOWN = (
 
 #: All words, from the one at address 8. Unlike a call, a subscript never lets another thread run.
 MEMORY: Any = ctypes.cast(8, ctypes.POINTER(ctypes.c_ssize_t))
+#: Those that start four bytes later.
+SHIFTED: Any = ctypes.cast(12, ctypes.POINTER(ctypes.c_ssize_t))
 
 
 def peek(address: int) -> int:

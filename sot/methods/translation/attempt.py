@@ -14,6 +14,7 @@ from sot.backends.native.llvm.targets import Cpu
 from sot.methods.ir import Block, Procedure, Register
 from sot.methods.lowlevel.compiler import Library
 from sot.methods.profiling.profiles import Profile
+from sot.methods.profiling.shapes import Shapes
 from sot.methods.watch import Watch
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ class Program(Protocol):
     """What the translator asks about the code around a unit."""
 
     varying: set[tuple[int, str]]
+    shapes: Shapes
 
     def followed(self, code: types.CodeType, namespace: dict[str, Any]) -> Profile | None:
         """None if CPython is to run calls of it."""

@@ -7,6 +7,7 @@ import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from sot.methods import polyfills
 from sot.methods.ir import Procedure, Role
 from sot.methods.lowlevel import primitives as p
 from sot.methods.lowlevel.routines import Effect, Fails
@@ -17,7 +18,7 @@ from sot.methods.support import layout
 from sot.methods.translation import control, generic, kinds, merging, operations
 from sot.methods.translation.attempt import Attempt
 from sot.methods.translation.builder import Builder
-from sot.methods.translation.registry import MODELS
+from sot.methods.translation.registry import MODELS, Outcome
 from sot.methods.translation.values import NULL, Frame, Inline, Value
 from sot.methods.watch import MISSING
 
@@ -55,6 +56,12 @@ def deliver(b: Builder, outcome: Value | Inline) -> None:
         if callee and given is not None and _inlines(b, callee.profile, given):
             control.push_frame(b, control.first_frame(callee.profile, given), continuations)
             return
+        if callee and given is not None and not outcome.kwargs:
+            # A procedure's result goes to an instruction, so one more frame makes the call.
+            caller = _awaiting(b, polyfills.apply, [b.virtual(kinds.Tuple(), *outcome.args)])
+            slots = (outcome.function, *caller.slots[1:])
+            control.push_frame(b, caller._replace(slots=slots, awaits=False), continuations)
+            return
         result = generic.call(b, outcome.function, outcome.args, outcome.kwargs)
         *waiting, first = continuations
         control.push_frame(b, first._replace(slots=(result, *first.slots[1:]), awaits=False), waiting)
@@ -75,7 +82,9 @@ def call(b: Builder, function: Value, args: Sequence[Value], kwargs: Mapping[str
         function = b.const(other)
     kind, fields = b.contents(function)
     real = function.const
-    if isinstance(kind, kinds.Method):
+    if isinstance(real, polyfills.Departure):
+        _depart(b, Guess[real.guess])
+    elif isinstance(kind, kinds.Method):
         call(b, b.const(kind.function), [*fields, *args], kwargs)
     elif type(real) is types.MethodType:
         call(b, b.const(real.__func__), [b.const(real.__self__), *args], kwargs)
@@ -86,11 +95,24 @@ def call(b: Builder, function: Value, args: Sequence[Value], kwargs: Mapping[str
             deliver(b, outcome)
         else:
             _call_python(b, function, _known(b, function), args, kwargs)
+    elif function.is_const and id(real) not in MODELS and (outcome := _instance_call(b, function, args, kwargs)):
+        deliver(b, outcome)
     elif function.is_const:
         for arm, outcome in operations.outcomes(b, real, args, kwargs):
             deliver(arm, outcome)
     else:
         _call_unknown(b, function, args, kwargs)
+
+
+def _instance_call(b: Builder, function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Outcome:
+    return operations.modelled(b, generic.CALL, [function, *args], kwargs)
+
+
+def _depart(b: Builder, guess: Guess) -> None:
+    if b.may_guess(guess):
+        b.leave(guess)
+    else:
+        control.proceed(b, b.const(None))
 
 
 def _known(b: Builder, function: Value) -> Callee | None:
@@ -136,10 +158,8 @@ def _call_unknown(b: Builder, function: Value, args: Sequence[Value], kwargs: Ma
     probe = b.profile.calls.get(b.pc)
     targets = list(probe.targets.values()) if probe and b.may_guess(Guess.OPERAND) and not function.is_virtual else []
     if not 0 < len(targets) <= _MOST_TARGETS or not all(each.callee for each in targets):
-        if outcome := operations.modelled(b, generic.CALL, [function, *args], kwargs):
-            deliver(b, outcome)
-        else:
-            control.proceed(b, generic.call(b, function, args, kwargs))
+        for arm in operations.cases(b, generic.CALL, [function, *args], kwargs):
+            deliver(arm, _instance_call(arm, function, args, kwargs) or generic.call(arm, function, args, kwargs))
         return
     for target in targets:
         test = _is_target(b, function, target)

@@ -65,6 +65,9 @@ def leave_after(b: Builder, result: Value) -> None:
 
 
 def after(profile: Profile, pc: int) -> int:
+    """Where a frame goes on with the result of a call. A jump that has called for a truth value starts again."""
+    if profile.flow.instructions[pc].op is Opcode.JUMP_IF:
+        return pc
     following = profile.flow.instructions[pc].next
     assert following is not None
     target = profile.flow.instructions[following]
@@ -79,6 +82,9 @@ def push_frame(b: Builder, frame: Frame, between: Sequence[Frame] = ()) -> None:
         if (value := b.current(frame.slots[slot])).register and not (value.classes or value.is_const):
             b.replace(value, Value(value.register, hint=hint_of(probe.classes)))
     b.switch_to(frame._replace(slots=tuple(map(b.current, frame.slots))))
+    if not (frame.profile.has_run or frame.profile.is_ours):
+        # Only an exit from inside it lets its probes see anything.
+        b.checkpoint = None
     go_to(b, frame.pc)
 
 
@@ -93,6 +99,9 @@ def give_back(b: Builder, result: Value) -> None:
     """Returns from an inlined frame."""
     if pop_frame(b).awaits:
         b.slots[0] = b.current(result)
+        go_to(b, b.pc)
+    elif instruction_of(b).op is Opcode.JUMP_IF:
+        b.stack.append(result)
         go_to(b, b.pc)
     else:
         proceed(b, result)

@@ -14,7 +14,7 @@ from sot.methods.ir import Return
 from sot.methods.lowlevel import primitives as p
 from sot.methods.profiling.profiles import Guess
 from sot.methods.support import dicts, layout, objects, sequences, sets
-from sot.methods.translation import calls, control, generic, iteration, kinds, names, operations
+from sot.methods.translation import calls, control, generic, iteration, kinds, matching, names, operations
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.calls import perform
 from sot.methods.translation.control import go_to, instruction_of, proceed
@@ -116,7 +116,9 @@ def make_cell(b: Builder, slot: int) -> None:
 @handles(Opcode.LOAD_DEREF)
 def load_deref(b: Builder, slot: int) -> None:
     kind, fields = b.contents(cell := b.slots[slot])
-    if not kind:
+    if cell.is_const and names.is_fixed_cell(b, slot):
+        proceed(b, b.const(b.watch.field(cell.const, layout.VALUE)))
+    elif not kind:
         proceed(b, b.call(objects.slot_value, b.call(p.place_in, cell, layout.VALUE), guess=Guess.NOTHING))
     elif fields[0] is NULL:
         b.leave(Guess.NOTHING)
@@ -172,7 +174,7 @@ def unary(b: Builder, function: Any) -> None:
     value = b.stack.pop()
     if function in (operator.truth, operator.not_):
         for arm in operations.cases(b, operator.truth, [value], {}):
-            proceed(arm, _as_bool(arm, value, function is operator.not_))
+            calls.deliver(arm, _tested(function is operator.not_)(arm, operations.truth_or_call(arm, value)))
     else:
         perform(b, function, value)
 
@@ -441,7 +443,14 @@ def jump_if(b: Builder, arg: tuple[str, bool]) -> None:
     (test, keeps), value, instruction = arg, b.stack[-1], instruction_of(b)
     is_truth, wanted = test in ("TRUE", "FALSE"), test in ("TRUE", "NONE")
     for arm in operations.cases(b, operator.truth, [value], {}) if is_truth else [b]:
-        outcome = operations.truth(arm, value) if is_truth else is_same(arm, arm.current(value), arm.const(None))
+        if not is_truth:
+            outcome: Value | Inline = is_same(arm, arm.current(value), arm.const(None))
+        else:
+            outcome = operations.truth(arm, value) if keeps else operations.truth_or_call(arm, value)
+        if isinstance(outcome, Inline):
+            arm.pop(1)
+            calls.deliver(arm, outcome)
+            continue
         ways = [(arm, outcome.const)] if outcome.is_const else [(arm.fork(outcome), True), (arm, False)]
         for way, holds in ways:
             way.pop(not (keeps and holds == wanted))
@@ -454,6 +463,9 @@ def get_iter(b: Builder, _: Any) -> None:
     perform(b, iter, b.stack.pop())
 
 
+handles(Opcode.MATCH_FLAG)(matching.match_flag)
+handles(Opcode.MATCH_KEYS)(matching.match_keys)
+handles(Opcode.MATCH_CLASS)(matching.match_class)
 handles(Opcode.FOR_ITER)(iteration.step)
 handles(Opcode.YIELD)(iteration.give_item)
 

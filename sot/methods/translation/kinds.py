@@ -79,6 +79,12 @@ class Function(Kind):
         return made
 
 
+_BOUND: dict[type, type] = {
+    types.MethodDescriptorType: types.BuiltinMethodType,
+    types.WrapperDescriptorType: types.MethodWrapperType,
+}
+
+
 @dataclass(frozen=True)
 class Method(Kind):
     """Its field is what it is bound to."""
@@ -87,14 +93,14 @@ class Method(Kind):
 
     @property
     def cls(self) -> type:  # type: ignore[override]
-        return types.BuiltinMethodType if type(self.function) is types.MethodDescriptorType else types.MethodType
+        return _BOUND.get(type(self.function), types.MethodType)
 
     def rebuild(self, *fields: Any) -> Any:
-        is_built_in = self.cls is types.BuiltinMethodType
+        is_built_in = self.cls is not types.MethodType
         return self.function.__get__(*fields) if is_built_in else types.MethodType(self.function, *fields)
 
     def build(self, b: Builder, *fields: Value) -> Value:
-        if self.cls is types.BuiltinMethodType:
+        if self.cls is not types.MethodType:
             return b.make(self.function.__get__, fields, self.cls)
         return b.call(objects.PyMethod_New, b.const(self.function), *fields, cls=self.cls)
 

@@ -58,16 +58,20 @@ def _items(b: Builder) -> dict[Path, Item]:
     return found
 
 
+def _variant(b: Builder, path: Path, value: Value) -> Hashable:
+    if value.is_virtual:
+        return b.heap[value].kind.variant(on_stack=path[1] == 1)
+    # An operator's `NotImplemented` is tested at once, and would make the results on other paths real.
+    is_apart = len(path) == len(_TRIPS) and (value is NULL or value.const is NotImplemented)
+    return id(value.const) if is_apart else None
+
+
 def key_of(b: Builder) -> Hashable:
     """Only paths with the same key merge. It also forgets the variables that are dead."""
     live = b.profile.flow.live[b.pc]
     b.slots = [value if live >> slot & 1 else NULL for slot, value in enumerate(b.slots)]
-    differences = [
-        (path, NULL if value is NULL else variant)
-        for path, (value, structure) in _items(b).items()
-        if (value is NULL and len(path) == len(_TRIPS))
-        or (value.is_virtual and (variant := b.heap[value].kind.variant(on_stack=path[1] == 1)) is not None)
-    ]
+    variants = ((path, _variant(b, path, item.value)) for path, item in _items(b).items())
+    differences = [(path, variant) for path, variant in variants if variant is not None]
     return b.procedure.name, *[(x.profile, x.pc) for x in b.outer], b.profile, b.pc, *differences
 
 

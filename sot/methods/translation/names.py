@@ -15,7 +15,18 @@ from sot.methods.translation.builder import Builder
 from sot.methods.translation.values import Value
 from sot.methods.watch import MISSING
 
-_LASTING = (int, float, str, type(None), types.ModuleType, enum.Enum, property, classmethod, staticmethod)
+_LASTING = (
+    int,
+    float,
+    str,
+    type(None),
+    types.NotImplementedType,
+    types.ModuleType,
+    enum.Enum,
+    property,
+    classmethod,
+    staticmethod,
+)
 
 
 def is_lasting(value: Any) -> bool:
@@ -56,6 +67,12 @@ def write(b: Builder, namespace: dict[str, Any], name: str, value: Value) -> Non
         b.call(dicts.storing(object, leaf), b.const(namespace), slot, b.call(keys.text_hash, key), key, value)
     else:
         b.call(objects.PyDict_SetItem, b.const(namespace), key, value)
+
+
+def is_fixed_cell(b: Builder, slot: int) -> bool:
+    """That of `super()`, and those in which the generated methods of a dataclass have their helpers."""
+    name = b.profile.flow.names[slot]
+    return name == "__class__" or name.startswith(("__dataclass_", "_dflt_", "_HAS_DEFAULT_FACTORY"))
 
 
 def implied_by_super(b: Builder) -> list[Value]:

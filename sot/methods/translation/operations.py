@@ -6,8 +6,9 @@ import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from sot.methods import polyfills
 from sot.methods.lowlevel import primitives as p
-from sot.methods.profiling.probes import Big
+from sot.methods.profiling.probes import MOST_KINDS, Big, Probe
 from sot.methods.profiling.profiles import Guess
 from sot.methods.support import objects
 from sot.methods.translation import generic
@@ -16,7 +17,7 @@ from sot.methods.translation.registry import CONSTRUCT, MODELS, Model, Outcome, 
 from sot.methods.translation.values import Inline, Number, Value
 
 #: With more classes than this, an operand is left to CPython.
-_MOST_CASES = 6
+_MOST_CASES = MOST_KINDS
 _NONE = type(None)
 
 
@@ -55,8 +56,14 @@ def apply(b: Builder, callee: Any, *args: Value) -> Value:
 
 
 def truth(b: Builder, value: Value) -> Value:
-    if isinstance(outcome := modelled(b, operator.truth, [value]), Value):
-        return outcome
+    return outcome if isinstance(outcome := truth_or_call(b, value), Value) else _generic_truth(b, value)
+
+
+def truth_or_call(b: Builder, value: Value) -> Value | Inline:
+    return modelled(b, operator.truth, [value]) or _generic_truth(b, value)
+
+
+def _generic_truth(b: Builder, value: Value) -> Value:
     if b.current(value).classes <= generic.DATA:
         return b.call(p.low_bit, b.call(objects.truth, value))
     return b.call(objects.unbox_bool, generic.call(b, b.const(operator.truth), [value], {}))
@@ -120,4 +127,13 @@ def outcomes(
         outcome = modelled(arm, callee, args, kwargs)
         if outcome is None and isinstance(callee, type):
             outcome = modelled(arm, CONSTRUCT, [arm.const(callee), *args], kwargs)
-        yield arm, outcome or generic.call(arm, arm.const(callee), args, kwargs)
+        yield arm, outcome or _unprofiled(arm, args) or generic.call(arm, arm.const(callee), args, kwargs)
+
+
+def _unprofiled(b: Builder, args: Sequence[Value]) -> Inline | None:
+    """CPython calls special methods and properties without their twins. An exit from one has its probes run."""
+    is_blind = not (b.profile.has_run or b.profile.is_ours) and not all(b.current(each).classes for each in args[:2])
+    is_new = is_blind and not all(probe.classes for probe in b.profile.results.get(b.pc, [Probe()]))
+    return (
+        Inline(b.const(polyfills.unreached), []) if is_new and b.checkpoint and b.may_guess(Guess.UNREACHED) else None
+    )

@@ -1,0 +1,70 @@
+"""What probes have seen inside instances. It gives hints to code that has no profile, and says where attributes lie."""
+
+from __future__ import annotations
+
+import collections
+import gc
+import types
+from collections import defaultdict
+from typing import Any
+
+from sot.methods.profiling.probes import class_of
+from sot.methods.support import instances, layout
+
+HEAP_TYPE = 1 << 9
+#: The class of a named tuple's fields.
+TupleGetter = type(vars(collections.namedtuple("Sample", "field"))["field"])
+_MOST_FIELDS, _DEPTH = 48, 2
+
+
+class Shape:
+    def __init__(self, cls: type) -> None:
+        self.fields = defaultdict[str, set[type]](set)
+        #: How many more of them had a dict with keys of its own than not.
+        self.with_dicts = 0
+        #: For such a dict: the form of its table, and the offset of each name there.
+        self.form, self.offsets = 0, dict[str, int]()
+        found = {name: value for base in cls.__mro__[::-1] for name, value in list(vars(base).items())}
+        self.slots = [
+            name
+            for name, value in found.items()
+            if type(value) is types.MemberDescriptorType or type(value) is TupleGetter
+        ]
+        #: To read one of these would run code.
+        self.computed = {
+            name for name, value in found.items() if any("__get__" in vars(base) for base in type(value).__mro__)
+        }
+
+
+class Shapes(dict[type, Shape]):
+    def __missing__(self, cls: type) -> Shape:
+        return self.setdefault(cls, Shape(cls))
+
+    def note(self, value: Any, depth: int = _DEPTH) -> None:
+        cls = type(value)
+        if not cls.__flags__ & HEAP_TYPE or issubclass(cls, type):
+            return
+        shape, own = self[cls], _own_dict(value)
+        names = instances.shared_names(cls) if own is None else [name for name in list(own) if type(name) is str]
+        header = 0 if own is None else layout.MEMORY[(layout.MEMORY[(id(own) + layout.DICT_KEYS) // 8 - 1]) // 8]
+        is_combined = header >> 16 & 0xFF == layout.TEXT_KEYS and bool(names)
+        shape.with_dicts += 1 if is_combined else -1
+        if is_combined:
+            first = layout.KEYS_INDICES + (1 << (header >> 8 & 0xFF))
+            shape.form, shape.offsets = header >> 8 & 0xFFFF, {name: first + 16 * k for k, name in enumerate(names)}
+        for name in [*shape.slots, *(name for name in names if name not in shape.computed)][:_MOST_FIELDS]:
+            try:
+                field = object.__getattribute__(value, name)
+            except (AttributeError, IndexError):
+                continue
+            is_new = class_of(field) not in shape.fields[name]
+            shape.fields[name].add(class_of(field))
+            if depth and is_new:
+                self.note(field, depth - 1)
+
+
+def _own_dict(value: Any) -> dict[Any, Any] | None:
+    """Unlike `vars`, it does not make one."""
+    at = layout.peek(id(value) + instances.DICT) if type(value).__flags__ & instances.MANAGED_DICT else 0
+    found = (each for each in gc.get_referents(value) if id(each) == at and type(each) is dict)
+    return next(found, None) if at and not at & 1 else None
