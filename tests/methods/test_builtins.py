@@ -98,5 +98,5 @@ def test_with_and_import():
         ([1, 0],),
         ([None],),
         ([-1],),
-        slow="__init__ StringIO suppress getattr unknown write str __exit__".split(),
+        slow="__init__ StringIO suppress getattr unknown write str __enter__ __exit__".split(),
     )

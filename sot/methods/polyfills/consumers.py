@@ -7,9 +7,8 @@ from typing import Any
 
 #: From this version on `sum` makes up for the rounding of floats, and from the next for that of ints among them.
 COMPENSATES, _COMPENSATES_INTS = sys.version_info >= (3, 12), sys.version_info >= (3, 14)
-#: Those of a `long` in C.
+#: That of a `long` in C.
 _MOST = (1 << 8 * struct.calcsize("l") - 1) - 1
-_LEAST = -_MOST - 1
 ABSENT = object()
 
 
@@ -80,17 +79,21 @@ def compensated_sum(items: Any, total: Any) -> Any:
     """At any other item than a float or an int that fits, `sum` itself takes over, in the state that it would have."""
     lost = 0.0
     for item in items:
-        is_int = (is_a(item, int) or is_a(item, bool)) and _LEAST <= item <= _MOST
+        is_int = (is_a(item, int) or is_a(item, bool)) and _is_long(item)
         if is_a(total, float) and (is_a(item, float) or (is_int and _COMPENSATES_INTS)):
             item = float(item)
             added = total + item
             lost += (total - added) + item if abs(total) >= abs(item) else (item - added) + total
             total = added
-        elif is_a(item, float) or (is_int and (is_a(total, float) or _LEAST <= total + item <= _MOST)):
+        elif is_a(item, float) or (is_int and (is_a(total, float) or _is_long(total + item))):
             total = total + item
         else:
             return sum(itertools.chain((item,), items), _made_up(total, lost))
     return _made_up(total, lost)
+
+
+def _is_long(value: Any) -> Any:
+    return value <= _MOST and (value >= 0 or value + _MOST >= -1)
 
 
 def _made_up(total: Any, lost: float) -> Any:

@@ -21,6 +21,7 @@ from sot.methods.translation.builder import Builder
 from sot.methods.translation.registry import MODELS, Outcome
 from sot.methods.translation.values import NULL, Frame, Inline, Value
 from sot.methods.watch import MISSING
+from sot.opcodes.decoding.instructions import Opcode
 
 #: A function is inlined at every call if it has this few instructions, and otherwise until its copies have this many.
 _SMALL, _COPIES = 48, 360
@@ -233,6 +234,8 @@ def _call_python(
         code = profile.flow.code
         is_plain = len(given) == code.co_argcount + len(code.co_freevars)
         if is_plain and kinds.can_be_virtual(profile) and profile not in _active(b):
+            if any(each.op is Opcode.GET_ITER for each in kinds.prologue_of(profile)):
+                given[0] = operations.apply(b, iter, given[0])
             control.proceed(b, b.virtual(kinds.Unstarted(profile), function, *given))
         else:
             control.proceed(b, generic.call(b, function, args, kwargs))

@@ -55,12 +55,14 @@ def _give(b: Builder, item: Value) -> None:
 
 
 def _started(b: Builder, kind: kinds.Unstarted, fields: tuple[Value, ...]) -> Frame:
-    instructions, frame = kind.profile.flow.instructions, control.first_frame(kind.profile, fields[1:])
-    slots, start = list(frame.slots), next(pc for pc, x in enumerate(instructions) if x.op is Opcode.RETURN_GENERATOR)
-    for each in instructions[:start]:
+    slots, prologue = list(control.first_frame(kind.profile, fields[1:]).slots), kinds.prologue_of(kind.profile)
+    stack: list[Value] = []
+    for each in prologue:
         if each.op is Opcode.MAKE_CELL:
             slots[each.arg] = b.virtual(kinds.Cell(), slots[each.arg])
-    return Frame(kind.profile, start + 1, tuple(slots), (b.const(None),))
+        elif each.op is Opcode.GET_ITER:
+            stack = [slots[0], NULL][:ITERATOR_DEPTH]
+    return Frame(kind.profile, len(prologue) + 1, tuple(slots), (*stack, b.const(None)))
 
 
 def _woken(b: Builder, kind: kinds.Suspended, fields: tuple[Value, ...]) -> Frame:

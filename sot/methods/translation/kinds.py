@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import types
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from sot.methods.support import keys, objects, sequences
 from sot.methods.translation import rows
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.values import NULL, Kind, Value
-from sot.opcodes.decoding.instructions import Opcode
+from sot.opcodes.decoding.instructions import Instruction, Opcode
 from sot.opcodes.resume import Mode
 from sot.variables.concrete.objects import EMPTY
 
@@ -166,3 +167,8 @@ def can_be_virtual(profile: Profile) -> bool:
         x is not None and (getattr(x, "op", None), getattr(x, "arg", 0)) != (Opcode.LOAD_CONST, None) for x in results
     )
     return not (flow.protects_yields or has_result or any(each.op is Opcode.SEND for each in steps))
+
+
+def prologue_of(profile: Profile) -> list[Instruction]:
+    """What a call of a generator function runs. In a generator expression that may take the argument's iterator."""
+    return list(itertools.takewhile(lambda each: each.op is not Opcode.RETURN_GENERATOR, profile.flow.instructions))

@@ -73,7 +73,8 @@ class Route:
         if raw.target is not None:
             stack = _resized(before, stack_effect(raw, True))
             changed += self._arrive(Edge(position, "jump"), raw.target, stack, self.skipped(raw))
-        if handler := raw.handler:
+        # That around a whole generator expression counts its iterator, even after the loop.
+        if (handler := raw.handler) and handler.depth <= len(before):
             stack = (*before[: handler.depth], *[_UNREADABLE] * (1 + handler.pushes_offset))
             changed += self._arrive(Edge(position, "raise"), handler.target, stack)
         return changed
