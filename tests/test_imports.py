@@ -29,6 +29,7 @@ HEAVY = (
         "sot.report",
     ),
     *("sot.loops", "sot.backends.native", "sot.backends.cuda", "sot.runtime.guard_table", "platformdirs"),
+    *("sot.methods", "sot.runtime.method_calls"),
 )
 
 
