@@ -13,7 +13,7 @@ from sot import forks
 from sot.backends import native, signal_handlers
 from sot.backends.native.llvm import availability
 from sot.graph import Location
-from sot.methods.profiling import twins
+from sot.methods.profiling import memoised, twins
 from sot.methods.profiling.profiles import Point
 from sot.methods.running import tier as tiers
 from sot.methods.running.units import Unit
@@ -105,7 +105,9 @@ class MethodCalls:
             result = tier.run(unit, values)
             if type(result) is not tiers.Left and not tier.ticks:
                 return result
-            return self._after(start.point, values, tier.carry_on(result), is_new=False)
+            with memoised.lending():
+                result = tier.carry_on(result)
+            return self._after(start.point, values, result, is_new=False)
         return self._run(start.point, values, unit, partial(twins.twin(start.point.profile, function), *args, **kwargs))
 
     def resume(self, place: Place, values: Sequence[Any]) -> Any:
@@ -121,9 +123,8 @@ class MethodCalls:
         line = flow.instructions[point.pc].lineno if point.pc else flow.code.co_firstlineno
         if not unit:
             point.sample(values)
-        with watching.during(
-            watching.InMethods(self, Location(flow.code.co_filename, line, flow.code.co_name), bool(unit))
-        ):
+        mark = watching.InMethods(self, Location(flow.code.co_filename, line, flow.code.co_name), bool(unit))
+        with watching.during(mark), memoised.lending():
             result = tier.carry_on(tier.run(unit, values) if unit else profiled())
         return self._after(point, values, result, is_new=not unit)
 

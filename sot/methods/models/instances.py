@@ -15,6 +15,7 @@ from sot.methods.models.lookup import INSTANCES
 from sot.methods.polyfills.objects import as_none
 from sot.methods.profiling.shapes import TupleGetter
 from sot.methods.support import instances, layout, objects, sequences
+from sot.methods.support.caches import Cached
 from sot.methods.translation import kinds
 from sot.methods.translation.builder import Builder, hint_of
 from sot.methods.translation.registry import Outcome, model
@@ -71,10 +72,10 @@ def bound(b: Builder, found: Any, owner: Value | None, cls: type) -> Outcome:
         return b.const(found.__func__)
     if kind is classmethod:
         return b.virtual(kinds.Method(found.__func__), b.const(cls)) if lookup.is_python(found.__func__) else None
-    if kind in (types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType, _CACHED):
+    if kind in (types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType, Cached):
         if owner is None:
             return b.const(found)
-        is_fit = kind in (types.FunctionType, _CACHED) or found.__objclass__ in cls.__mro__
+        is_fit = kind in (types.FunctionType, Cached) or found.__objclass__ in cls.__mro__
         return b.virtual(kinds.Method(found), owner) if is_fit else None
     if kind is property:
         if owner is None:
@@ -85,9 +86,6 @@ def bound(b: Builder, found: Any, owner: Value | None, cls: type) -> Outcome:
     if lookup.is_python(getter):
         return Inline(b.const(getter), [b.const(found), owner or b.const(None), b.const(cls)])
     return None
-
-
-_CACHED = type(functools.cache(id))
 
 
 def _accessor(b: Builder, found: property, name: str) -> Value | None:

@@ -133,6 +133,11 @@ def degrees(b: Builder, value: Value, /) -> Value:
     return b.call(p.float_multiply, value, 180 / math.pi)
 
 
+@model(operator.index, int)
+def index(b: Builder, value: Value, /) -> Value:
+    return value
+
+
 @model(int.bit_length, INTS)
 def bit_length(b: Builder, value: Value, /) -> Value:
     return b.call(m.bit_length, b.call(m.absolute, value))

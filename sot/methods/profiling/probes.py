@@ -10,6 +10,8 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from sot.methods.polyfills.objects import construct
+from sot.methods.profiling import memoised
+from sot.methods.support import caches
 
 #: How many values a probe looks at when it is new, and after an exit.
 FIRST_LOOKS = 24
@@ -88,11 +90,13 @@ def _has_work(
 class CallProbe(Probe):
     """Notes the callees of one call, and gives what is to be called instead. It stays armed if that is another."""
 
-    __slots__ = ("calls", "redirect", "substitute", "targets")
+    __slots__ = ("cached", "calls", "redirect", "substitute", "targets")
 
     def __init__(self, redirect: Callable[[types.FunctionType, int], Any], substitute: Callable[[Any], Any]) -> None:
         super().__init__()
         self.redirect, self.substitute, self.calls = redirect, substitute, 0
+        #: The function inside the `lru_cache` that it last called.
+        self.cached: Target | None = None
         self.targets: dict[tuple[int, bool], Target] = {}
 
     def __call__(self, callee: Any) -> Any:
@@ -108,6 +112,8 @@ class CallProbe(Probe):
             self._note(target := Target.of(callee))
             if target.callee in _TAKING_KEYS:
                 return partial(self._with_twin_as_key, callee)
+            if caches.is_plain(wrapper := callee.__func__ if is_bound else callee):
+                self._into_cache(wrapper)
             return self._through_special_method(callee)
         self.calls += 1
         twin = self.redirect(function, self.calls)
@@ -115,6 +121,15 @@ class CallProbe(Probe):
             del self[-1:]
             return callee
         return types.MethodType(twin, callee.__self__) if is_bound else twin
+
+    def _into_cache(self, cached: Any) -> None:
+        function = self.substitute(own := memoised.function_of(cached))
+        if type(function) is not types.FunctionType:
+            return
+        self.cached = Target(function.__code__, function.__globals__) if function is own else None
+        if id(cached) not in memoised.lent and (twin := self.redirect(function, FIRST_LOOKS)):
+            memoised.lend(cached, twin)
+            self.arm(FIRST_LOOKS)
 
     def _through_special_method(self, callee: Any) -> Any:
         """For an instance that is called, or a class whose `__init__` does more than set attributes."""

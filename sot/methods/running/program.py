@@ -22,12 +22,16 @@ _NEVER_FOLLOWED = frozenset(
     """sot numpy scipy pandas xarray matplotlib numba torch jax dask tqdm logging warnings inspect traceback threading
     importlib re typing abc contextlib""".split()
 )
+#: They run once for a function, and only move its attributes about.
+_DECORATORS = frozenset("cache lru_cache decorating_function wraps update_wrapper".split())
 
 
 def _can_run(code: types.CodeType, namespace: dict[str, Any]) -> bool:
     try:
         flow_of(code)
     except Undecodable:
+        return False
+    if namespace.get("__name__") == "functools" and code.co_name in _DECORATORS:
         return False
     return type(namespace) is dict and not (INTROSPECTIVE | {"globals"}) & set(code.co_names)
 

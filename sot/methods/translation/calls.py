@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import types
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from sot.methods import polyfills
@@ -157,7 +158,8 @@ def items_of(b: Builder, value: Value) -> Sequence[Value] | None:
 def _call_unknown(b: Builder, function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -> None:
     """Tests for each callee that the call has had."""
     probe = b.profile.calls.get(b.pc)
-    targets = list(probe.targets.values()) if probe and b.may_guess(Guess.OPERAND) and not function.is_virtual else []
+    is_open = b.may_guess(Guess.OPERAND) and not function.is_virtual
+    targets = list(probe.targets.values()) if probe is not None and is_open else []
     if not 0 < len(targets) <= _MOST_TARGETS or not all(each.callee for each in targets):
         for arm in operations.cases(b, generic.CALL, [function, *args], kwargs):
             deliver(arm, _instance_call(arm, function, args, kwargs) or generic.call(arm, function, args, kwargs))
@@ -195,12 +197,14 @@ def _call_target(
     def default(k: int) -> Value:
         return b.call(support.default_of, function, k)
 
-    def cells() -> list[Value]:
-        closure = b.call(support.field, function, layout.FUNCTION_CLOSURE)
-        places = range(layout.TUPLE_ITEMS, layout.TUPLE_ITEMS + 8 * len(target.callee.co_freevars), 8)
-        return [b.call(support.field, closure, offset, cls=types.CellType) for offset in places]
-
+    cells = partial(cells_of, b, function, target.callee)
     _call_python(b, function, profile and Callee(function, profile, default, lambda name: None, cells), args, kwargs)
+
+
+def cells_of(b: Builder, function: Value, code: types.CodeType) -> list[Value]:
+    closure = b.call(support.field, function, layout.FUNCTION_CLOSURE)
+    places = range(layout.TUPLE_ITEMS, layout.TUPLE_ITEMS + 8 * len(code.co_freevars), 8)
+    return [b.call(support.field, closure, offset, cls=types.CellType) for offset in places]
 
 
 def _bind(b: Builder, callee: Callee, args: Sequence[Value], kwargs: Mapping[str, Value]) -> list[Value] | None:

@@ -453,9 +453,17 @@ def jump_if(b: Builder, arg: tuple[str, bool]) -> None:
             continue
         ways = [(arm, outcome.const)] if outcome.is_const else [(arm.fork(outcome), True), (arm, False)]
         for way, holds in ways:
+            if not is_truth and not outcome.is_const:
+                _narrow(way, way.current(value), is_none=holds)
             way.pop(not (keeps and holds == wanted))
             way.checkpoint = way.checkpoint if outcome.is_const else None
             go_to(way, instruction.target if holds == wanted else instruction.next)
+
+
+def _narrow(b: Builder, value: Value, *, is_none: bool) -> None:
+    """Only its hint, so that it merges with itself as it was."""
+    if not value.cls and type(None) in value.hint:
+        b.replace(value, Value(value.register, hint=value.hint if is_none else value.hint - {type(None)}))
 
 
 @handles(Opcode.GET_ITER)

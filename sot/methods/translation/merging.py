@@ -112,7 +112,7 @@ def _is_same(first: Value, second: Value) -> bool:
     """Whether the second is the first, of which more may have come to be known."""
     if first.is_const or second.is_const:
         return first.const is second.const
-    if first.box not in (None, second.box):
+    if first.box not in (None, second.box) or (first.hint and not second.cls and second.hint - first.hint - {object}):
         return False
     return first.register in (second.register, second.box) and (first.cls in (None, second.cls) or first.cls is Number)
 
