@@ -82,7 +82,9 @@ class Library:
         if routine.is_external:
             name = routine.name
             # LLVM would fold some functions of C's library, with other last bits.
-            self.module.declare(name, f"declare {kind} @{name}({', '.join(kinds)}) nounwind nobuiltin")
+            # Those from floats to floats are pure, as nothing reads `errno`, and so may leave a loop.
+            pure = " memory(none) willreturn speculatable" * ({kind, *kinds} == {"double"})
+            self.module.declare(name, f"declare {kind} @{name}({', '.join(kinds)}) nounwind nobuiltin{pure}")
         else:
             name = self._names.get(routine) or self._define(routine)
         if kind == "i32":

@@ -102,8 +102,11 @@ def place_of(b: Builder, owner: Value, name: str) -> Value:
     if owner.is_const:
         shapes.note(owner.const)
     shape, shared, args = shapes[cls], instances.shared_names(cls), (owner, b.const(cls), b.const(name))
-    if shape.with_dicts > 0 and name in shape.offsets:
+    usual = max(shape.storage, key=shape.storage.__getitem__, default=None)
+    if usual == layout.TEXT_KEYS and name in shape.offsets:
         return b.call(instances.place_in_dict, *args, shape.form, shape.offsets[name])
+    if usual == layout.SPLIT_KEYS and name in shared:
+        return b.call(instances.place_in_split_dict, *args, shared.index(name))
     if name in shared:
         return b.call(instances.place_in_values, *args, cls.__basicsize__, shared.index(name))
     return b.call(instances.place, *args)

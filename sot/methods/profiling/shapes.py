@@ -20,9 +20,9 @@ _MOST_FIELDS, _DEPTH = 48, 2
 class Shape:
     def __init__(self, cls: type) -> None:
         self.fields = defaultdict[str, set[type]](set)
-        #: How many more of them had a dict with keys of its own than not.
-        self.with_dicts = 0
-        #: For such a dict: the form of its table, and the offset of each name there.
+        #: How many had a dict with each kind of keys, or None.
+        self.storage = collections.Counter[int | None]()
+        #: For a dict with keys of its own: the form of its table, and the offset of each name there.
         self.form, self.offsets = 0, dict[str, int]()
         found = {name: value for base in cls.__mro__[::-1] for name, value in list(vars(base).items())}
         self.slots = [
@@ -47,9 +47,8 @@ class Shapes(dict[type, Shape]):
         shape, own = self[cls], _own_dict(value)
         names = instances.shared_names(cls) if own is None else [name for name in list(own) if type(name) is str]
         header = 0 if own is None else layout.MEMORY[(layout.MEMORY[(id(own) + layout.DICT_KEYS) // 8 - 1]) // 8]
-        is_combined = header >> 16 & 0xFF == layout.TEXT_KEYS and bool(names)
-        shape.with_dicts += 1 if is_combined else -1
-        if is_combined:
+        shape.storage[kind := header >> 16 & 0xFF if own else None] += 1
+        if kind == layout.TEXT_KEYS:
             first = layout.KEYS_INDICES + (1 << (header >> 8 & 0xFF))
             shape.form, shape.offsets = header >> 8 & 0xFFFF, {name: first + 16 * k for k, name in enumerate(names)}
         for name in [*shape.slots, *(name for name in names if name not in shape.computed)][:_MOST_FIELDS]:

@@ -218,6 +218,15 @@ def place_in_dict(owner: Obj, cls: Obj, name: Obj, form: int, offset: int) -> Ad
 
 
 @routine(fails=Fails.DECLINES, inline=True)
+def place_in_split_dict(owner: Obj, cls: Obj, name: Obj, index: int) -> Address:
+    """Such a dict has taken over the values, and still has the shared keys."""
+    mapping = _managed_dict(owner)
+    if likely(mapping != 0) and likely(word(mapping, DICT_KEYS) == word(cls, _SHARED_KEYS)):
+        return word(mapping, DICT_VALUES) + _FIRST_VALUE + 8 * index
+    return _search(owner, cls, name)
+
+
+@routine(fails=Fails.DECLINES, inline=True)
 def unshared_place(owner: Obj, cls: Obj, name: Obj, size: int) -> Address:
     """For a name that is not among the shared keys."""
     return place_in(address(_ZEROS), BYTES_ITEMS) if _values_of(owner, size) else _search(owner, cls, name)

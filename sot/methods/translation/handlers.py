@@ -213,6 +213,8 @@ def contains(b: Builder, negate: int) -> None:
 def is_same(b: Builder, first: Value, second: Value) -> Value:
     if first is second or (first.is_const and second.is_const):
         return b.const(first is second or first.const is second.const)
+    if first.cls is second.cls is type(None):
+        return b.const(True)
     if first.cls and second.cls and not first.classes & second.classes:
         return b.const(False)
     if any(each.is_virtual and b.heap[each].kind.has_identity for each in (first, second)):
