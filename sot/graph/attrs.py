@@ -159,6 +159,20 @@ class Slot:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class Outlined:
+    """As the function of a call: a compiled graph, which has failed unless it takes the exit `end`."""
+
+    run: Callable[..., Any]
+    end: int
+
+    def __call__(self, *inputs: Any) -> tuple[Any, ...]:
+        outcome = self.run(*inputs)
+        if not outcome or outcome[0] != self.end:
+            raise ArithmeticError("a part of the graph has failed")
+        return outcome[1:]  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class CallAttrs(Attrs):
     """What Python is to call while the graph runs, and what is known of its effects."""
 

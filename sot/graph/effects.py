@@ -11,6 +11,9 @@ from sot.graph.ufuncs import library_of
 #: NumPy's bits for floating-point errors.
 DIVIDE, OVERFLOW, UNDERFLOW, INVALID = 1, 2, 4, 8
 
+#: The error state of the nodes that a derivative adds. No `np.errstate` of the user's is spelt like it.
+SILENT = tuple((kind, "ignore") for kind in ("all", "divide", "over", "under", "invalid"))
+
 #: These raise for no numbers that a graph holds. An int result may still outgrow 64 bits, which matters only if used.
 _TOTAL = frozenset(
     getattr(operator, name) for name in "add sub mul neg pos invert and_ or_ xor not_ truth lt le eq ne gt ge".split()

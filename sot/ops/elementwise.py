@@ -188,8 +188,23 @@ def _lies_in_c_order(x: Any) -> bool:
     return list(order_of(x)) == sorted(order_of(x))
 
 
+def _common_shape(g: Builder, operands: Sequence[Any]) -> tuple[Any, ...] | None:
+    """The shape that they broadcast to, if each axis has one size besides the constant 1, as it mostly does."""
+    shapes, canonical = [x.value.type.shape for x in operands if is_array(x)], g.integers.canonical
+    common: list[Any] = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for axis, size in enumerate(shape, -len(shape)):
+            if not is_one(size):
+                if is_one(size := canonical(size)) or not (is_one(common[axis]) or common[axis] == size):
+                    return None
+                common[axis] = size
+    return tuple(map(g.wrap, common))
+
+
 def broadcast(g: Builder, operands: Sequence[Any]) -> tuple[list[Any], tuple[Any, ...]]:
     """The operands, ready for a primitive that broadcasts, and the shape of its result."""
+    if (plain := _common_shape(g, operands)) is not None:
+        return list(operands), plain
     shapes = [shape_of(x) for x in operands]
     # With other layouts, the order of the result would depend on which operand stretches.
     in_c_order = g.is_exported or all(map(_lies_in_c_order, operands))

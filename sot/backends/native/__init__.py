@@ -11,11 +11,15 @@ from sot.backends import numpy as reference
 from sot.backends.native.host import strictness
 from sot.backends.native.llvm import availability
 from sot.graph import Graph, costs
+from sot.graph.effects import SILENT
 
 if TYPE_CHECKING:
     from sot.loops.ir.program import Program
 
 __all__ = ["Description", "compile_graph", "describe", "require", "takes"]
+
+#: From this size on, a derivative is searched for parts that repeat. Each node takes about a millisecond to compile.
+_MANY_NODES = 1200
 
 
 class Description(NamedTuple):
@@ -51,6 +55,15 @@ def require() -> None:
 
 
 def compile_graph(graph: Graph) -> Callable[..., Any]:
+    nodes = graph.body.nodes
+    if len(nodes) > _MANY_NODES and any(node.errors == SILENT for node in nodes):
+        from sot.backends.native.outlining import outlined
+
+        graph = outlined(graph, _compile_whole)
+    return _compile_whole(graph)
+
+
+def _compile_whole(graph: Graph) -> Callable[..., Any]:
     if takes(graph):
         with availability.unless_unavailable():
             require()

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from sot.graph import ArrayType, Block, Exit, Graph, Location, Node, NumberType, ObjectType, ScalarType, Slot, Value
+from sot.graph.attrs import Outlined
 from sot.graph.names import Nameless, home_of
 from sot.graph.probes import Probe
 
@@ -96,8 +97,8 @@ class Fingerprint:
         if kind is Graph:
             # It is an argument of a call, which native code only hands on.
             return "graph"
-        if kind is Probe:
-            return "probe"
+        if kind is Probe or kind is Outlined:
+            return kind.__name__
         if kind is partial:
             return f"partial {self._tree([thing.func, thing.args, thing.keywords])}"
         if home := home_of(thing):

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 
 from sot.graph import Exit, Node, Op, Value
 from sot.graph.aliasing import Aliases
+from sot.graph.effects import SILENT, may_warn
 from sot.graph.nodes import CALLS, VIEWS
 from sot.loops.analysis.fp_errors import term_can_warn
 from sot.loops.fusion.abilities import is_fusable
@@ -35,6 +36,12 @@ _MOST_OPEN = 4
 def fuse(program: Program, target: Target) -> Program:
     grouping = _Grouping(Sizes(program), program.aliases, Terms(target), set_up_of(program.graph))
     return program.but(body=grouping.run(program.body))
+
+
+def _errors_of(kernel: Kernel, node: Node) -> tuple[tuple[str, str], ...]:
+    """A derivative's kernel may have the user's work inlined, and then looks for the errors of that."""
+    states = {each.errors for each in kernel.nodes if may_warn(each)} - {SILENT} if node.errors == SILENT else ()
+    return node.errors if not states else next(iter(states)) if len(states) == 1 else ()
 
 
 class _Open:
@@ -116,7 +123,7 @@ class _Grouping:
         aliases = self.aliases
         find_collisions(kernel, aliases)
         kernel.commits = any(not self.is_private(target, node) for target in kernel.writes())
-        kernel.errors = node.errors if any(map(term_can_warn, kernel.all_terms())) else None
+        kernel.errors = _errors_of(kernel, node) if any(map(term_can_warn, kernel.all_terms())) else None
         reads = {root for x in kernel.loads() for root in aliases.roots(x.source)}
         writes = {root for x in kernel.stores for root in aliases.roots(x.source)}
         values = {*kernel.mentions(), *node.reads()} - {*kernel.defines}

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from sot.graph import Node, Op
 from sot.graph.aliasing import Aliases
+from sot.graph.effects import SILENT
 from sot.graph.polynomials import Poly
 from sot.loops.analysis.dependences import are_apart
 from sot.loops.fusion.abilities import is_masked, is_short_reduction, long_axes
@@ -88,7 +89,7 @@ def _merge(kernel: Kernel, later: Kernel, aliases: Aliases) -> bool:
     kernel.defines += later.defines
     kernel.nodes = list(dict.fromkeys(kernel.nodes + later.nodes))
     kernel.outer = later.outer if kernel.outer is None else kernel.outer
-    kernel.errors = later.errors if kernel.errors is None else kernel.errors
+    kernel.errors = kernel.errors if later.errors is None or kernel.errors not in (None, SILENT) else later.errors
     kernel.serial |= later.serial
     kernel.commits |= later.commits
     return True
@@ -109,7 +110,7 @@ def _refine(kernel: Kernel, sizes: tuple[Poly, ...]) -> None:
 
 
 def _fits(kernel: Kernel, later: Kernel, per_row: bool) -> bool:
-    if kernel.collisions or kernel.extent != later.extent or len({kernel.errors, later.errors} - {None}) > 1:
+    if kernel.collisions or kernel.extent != later.extent or len({kernel.errors, later.errors} - {None, SILENT}) > 1:
         return False
     if (kernel.checks or later.checks) and (kernel.commits or later.commits):
         return False

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sot.graph import Node, Op, Operand, Value
 from sot.graph.aliasing import Aliases
-from sot.graph.effects import may_warn
+from sot.graph.effects import SILENT, may_warn
 from sot.graph.segments import segmented
 from sot.loops.fusion.abilities import is_compensated, is_map, long_axes
 from sot.loops.fusion.memory_pressure import MemoryPressure
@@ -21,6 +21,8 @@ _CHEAP = 3.0
 _MOST_REPEATS = 12
 #: Lowering recurses through what is inlined. A node that is placed still joins its reader's kernel, if it can.
 _DEEPEST = 40
+#: An axis of a constant size counts as large from this on.
+_LARGE = 32
 #: In a path: that each element is read more than once.
 _REPEATED = "repeated"
 
@@ -38,6 +40,7 @@ def find_inlined(
     nodes = [node_of(statement) for statement in block]
     weights = _weights(filter(None, nodes), fusable, sizes, target)
     readable = {position: node for position, node in enumerate(nodes) if node and node in fusable}
+    tables = _tables(filter(None, nodes), fusable, sizes, target) if any(x.errors == SILENT for x in fusable) else ()
     pinned: set[Value] = set()
     readers: dict[Value, set[Reader]] = {}
     depths: dict[Value, int] = {}
@@ -46,12 +49,20 @@ def find_inlined(
     inlined: set[Node] = set()
 
     def can_sink(node: Node, found: set[Reader]) -> bool:
-        if node.output in pinned or not found or depths[node.output] > _DEEPEST:
+        if node.output in pinned or not found:
             return False
-        repeats = len(found) > 1 or any(_REPEATED in reader.path for reader in found)
-        if repeats and (weights[node.output] > _CHEAP or len(found) > _MOST_REPEATS):
-            return False
-        if may_warn(node) and any(readable[reader.position].errors != node.errors for reader in found):
+        states = {readable[reader.position].errors for reader in found}
+        if SILENT in states and node.output in tables:
+            # A derivative reads a table along each of its axes, and would otherwise need it in memory.
+            if depths[node.output] > 3 * _DEEPEST or len({reader.position for reader in found}) > 2 * _MOST_REPEATS:
+                return False
+        else:
+            repeats = len(found) > 1 or any(_REPEATED in reader.path for reader in found)
+            if repeats and (weights[node.output] > _CHEAP or len(found) > _MOST_REPEATS):
+                return False
+            if depths[node.output] > _DEEPEST:
+                return False
+        if may_warn(node) and states - {node.errors, SILENT}:
             return False
         last = max(reader.position for reader in found)
         if node in pressure.freeing and next_allocation < last:
@@ -108,6 +119,27 @@ def _repeats(node: Node, x: Operand) -> bool:
     if node.op in (Op.UFUNC, Op.WHERE, Op.FILL, Op.CAST, Op.WRITE, Op.GATHER):
         return len(long_axes(x)) < len(long_axes((*node.outputs, *node.inputs)[0]))
     return node.op is Op.SCATTER
+
+
+def _tables(nodes: Iterable[Node], fusable: set[Node], sizes: Sizes, target: Target) -> set[Value]:
+    """The arrays that are computed from ones with fewer large axes alone, as the distances of all pairs are."""
+
+    def rank(x: Value) -> int:
+        return sum(isinstance(size, Value) or size >= _LARGE for size in x.array.shape)
+
+    tables: set[Value] = set()
+    for node in nodes:
+        if sizes.is_transparent(node):
+            base = node.inputs[0]
+            is_table = base in tables or (node.op is Op.BROADCAST and rank(base) < rank(node.output))
+        else:
+            is_table = node in fusable and is_map(node, target)
+            is_table = is_table and all(
+                x in tables or rank(x) < rank(node.output) for x in filter(is_array, node.inputs)
+            )
+        if is_table and rank(node.output) > 1:
+            tables.add(node.output)
+    return tables
 
 
 def _weights(nodes: Iterable[Node], fusable: set[Node], sizes: Sizes, target: Target) -> dict[Value, float]:

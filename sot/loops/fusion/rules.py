@@ -8,6 +8,7 @@ import numpy as np
 
 from sot.graph import Node, Op, Operand, Value
 from sot.graph.attrs import ArgReduceAttrs, ReduceAttrs, UfuncAttrs
+from sot.graph.effects import SILENT
 from sot.graph.layout import is_one
 from sot.graph.polynomials import ZERO, Poly, product
 from sot.graph.segments import Segmented, initial_of, segmented
@@ -24,7 +25,7 @@ from sot.loops.fusion.abilities import (
 from sot.loops.fusion.sizes import Sizes, flat
 from sot.loops.ir.kernel import Kernel, Segments, Stored
 from sot.loops.ir.operands import BOOL, INDEX, DType, axes_of, counter, dtype_of, is_array
-from sot.loops.ir.terms import Term, Terms, origin_of, step_of
+from sot.loops.ir.terms import Term, TermKind, Terms, in_order, origin_of, step_of
 
 Index: TypeAlias = tuple[Poly, ...]
 
@@ -156,15 +157,21 @@ class Rules:
 
     def reduce(self, x: Value) -> list[Kernel]:
         node, ufunc, axes = self.node, self.node.as_reduce.ufunc, self.node.as_reduce.axes
-        if long_axes(x)[-1] not in axes:
-            return self._reduce_columns(x, ufunc, axes)
         sizes, index, outer = self._rows(x, axes)
+        if long_axes(x)[-1] not in axes and not (node.errors == SILENT and self._is_table(x, index, outer)):
+            return self._reduce_columns(x, ufunc, axes)
         dtype = _accumulator(node)
         total = self.terms.reduce(ufunc, self.cast(node, self.at(x, index), dtype), node)
-        in_order = ufunc is np.multiply and _is_rounded(ufunc, dtype)
-        serial = frozenset(range(outer, len(sizes)) if in_order else ())
+        is_ordered = ufunc is np.multiply and _is_rounded(ufunc, dtype)
+        serial = frozenset(range(outer, len(sizes)) if is_ordered else ())
         store = Stored(self.cast(node, total, dtype_of(x)), per_row=True)
         return [self.kernel(sizes, self._result(index, axes), store, outer=outer, serial=serial)]
+
+    def _is_table(self, x: Value, index: Index, outer: int) -> bool:
+        """Whether nothing that it reads runs along both kept and reduced axes, so that either may be the inner ones."""
+        reads = [term.axes for term in in_order([self.at(x, index)]) if term.kind is TermKind.ELEMENT and term.axes]
+        is_long = all(type(size) is not int or size >= 32 for size in x.array.shape if not is_one(size))
+        return is_long and all(max(axes) < outer or min(axes) >= outer for axes in reads)
 
     def _reduce_columns(self, x: Value, ufunc: np.ufunc, axes: Sequence[int]) -> list[Kernel]:
         out = self.node.output

@@ -27,6 +27,9 @@ if TYPE_CHECKING:
     from sot.transforms.autodiff.sequels import Sequel
 
 
+_MOST_COORDINATES = 4
+
+
 def sizes_of(operand: Operand) -> tuple[Operand, ...]:
     kind = type_of(operand)
     return kind.shape if isinstance(kind, ArrayType) else ()
@@ -43,6 +46,15 @@ def covers_all(view: Node) -> bool:
         return view.op in (Op.TRANSPOSE, Op.RESHAPE)
     letters = view.as_view.axes.replace("n", "")
     return all(letter == ":" or (letter == "i" and is_one(n)) for letter, n in zip(letters, sizes_of(view.inputs[0])))
+
+
+def _summed(x: Any, axes: tuple[int, ...], dtype: np.dtype[Any] | None, *, keepdims: bool) -> Any:
+    """Each coordinate of a table of vectors gets a sum of its own, so that the lanes run along a long axis."""
+    *others, last = x.shape
+    is_table = sum(not is_one(size) for size in others) > len(axes) and x.ndim - 1 not in axes
+    if not (is_table and type(last) is int and 1 < last <= _MOST_COORDINATES):
+        return np.sum(x, axis=axes, dtype=dtype, keepdims=keepdims)
+    return np.stack([np.sum(x[..., k], axis=axes, dtype=dtype, keepdims=keepdims) for k in range(last)], axis=-1)
 
 
 class Cotangents:
@@ -136,7 +148,9 @@ class Cotangents:
                 # Down an outer axis the sum is a running one.
                 wide = doubled(cotangent.dtype)
                 is_long = cotangent.dtype != wide and are_many(self.g, (self.replay.value(sizes[a]) for a in axes))
-                cotangent = np.sum(cotangent, axis=axes, dtype=wide if is_long else None, keepdims=True)
+                # Without the leading axes the sum can be a gradient as it is.
+                is_leading = axes == tuple(range(spare))
+                cotangent = _summed(cotangent, axes, wide if is_long else None, keepdims=not is_leading)
         if (extra := len(shape_of(cotangent)) - len(own)) > 0:
             cotangent = cotangent[(0,) * extra]
         self.add(operand, cotangent)

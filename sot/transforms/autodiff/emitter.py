@@ -12,6 +12,7 @@ import numpy as np
 from sot.graph import INT, ArrayType, Block, Exit, Node, Op, Operand, ScalarType, Type, Value, type_of
 from sot.graph.aliasing import long_sizes
 from sot.graph.attrs import NO_ATTRS, ChoiceAttrs
+from sot.graph.effects import SILENT
 from sot.graph.layout import is_one
 from sot.graph.types import INT_MAX
 from sot.intrinsics import printing
@@ -31,7 +32,6 @@ Shape = Sequence[Any]
 Lookup = Callable[[Operand], Any]
 
 ERRORS = ("divide", "over", "under", "invalid")
-_SILENT = tuple((kind, "ignore") for kind in ERRORS)
 
 
 @dataclass(eq=False)
@@ -50,7 +50,7 @@ def axis_order(kind: ArrayType) -> tuple[int, ...]:
 
 def is_emitted(node: Node) -> bool:
     """Whether a gradient has added the node."""
-    return node.errors is _SILENT
+    return node.errors is SILENT
 
 
 def is_late(node: Node) -> bool:
@@ -60,7 +60,7 @@ def is_late(node: Node) -> bool:
 
 def mark_as_emitted(block: Block) -> None:
     for node in block.walk():
-        node.errors = _SILENT
+        node.errors = SILENT
 
 
 class Emitter(Builder):
@@ -68,7 +68,7 @@ class Emitter(Builder):
 
     def __init__(self, g: Builder, cursor: Cursor) -> None:
         vars(self).update(vars(g))
-        self.errors, self.effects, self.answers, self.answered = _SILENT, [], (), 0
+        self.errors, self.effects, self.answers, self.answered = SILENT, [], (), 0
         self.may_watch = lambda: False
         self._move(cursor)
 

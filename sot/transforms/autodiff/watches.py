@@ -14,6 +14,7 @@ from sot.graph import INT, ArrayType, Block, Node, ObjectType, Op, Operand, Valu
 from sot.graph.attrs import CondAttrs
 from sot.graph.types import INT_MAX
 from sot.ops import Sym
+from sot.ops.calls import Behaviour, call
 from sot.ops.elementwise import strong
 from sot.ops.numbers import item, python
 from sot.ops.sym import shape_of, unwrap
@@ -26,6 +27,8 @@ from sot.transforms.autodiff.staging import changed_by, snapshot
 #: A divisor is near 0 within this, shared among all that the node divides by so that chance seldom puts one there. The
 #: second is for where the terms that cancel have fewer digits to spare, and the third always counts as near.
 _NEAR, _NEAR_IF_COARSE, _NEAREST = 1e-4, 1e-2, 1e-8
+#: More gradients than this are unpacked by one call, which is quicker to compile.
+_FEW = 8
 
 
 def with_limits(
@@ -66,7 +69,12 @@ def with_limits(
     def limits() -> list[Any]:
         given = [saved[x] if x in saved else Sym(g, x) for x in inputs], g.copy(counts), [*map(g.wrap, masks.results)]
         found = g.run_late(at_masks, function, *given, gradients, gives=ObjectType(list))
-        return [g.invoke(operator.getitem, found, k, gives=type_of(unwrap(x))) for k, x in enumerate(gradients)]
+        if g.is_nested or len(gradients) <= _FEW:
+            return [g.invoke(operator.getitem, found, k, gives=type_of(unwrap(x))) for k, x in enumerate(gradients)]
+        kinds = [type_of(unwrap(x)) for x in gradients]
+        call(g, tuple, [found], {}, Behaviour(fresh=True), kinds)
+        g.amend_call(unpack=tuple)
+        return [Sym(g, x) for x in g.block.nodes[-1].outputs]
 
     exact = g.all_or_others(counts[-1] > 0, gradients, limits)
     # A further derivative takes its own limit.

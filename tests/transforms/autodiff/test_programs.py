@@ -78,3 +78,22 @@ def test_random_program(seed):
     source, function, args = random_program(seed)
     print(source)
     assert_gradient(function, *args)
+
+
+@pytest.mark.parametrize("form", ["vectors", "coordinates"])
+def test_the_gradient_of_a_sum_over_all_pairs_does_not_store_them(form):
+    def energy(x):
+        if form == "vectors":
+            squared = np.sum((x[:, None] - x[None]) ** 2, axis=-1)
+        else:
+            squared = sum([(x[:, k, None] - x[:, k]) ** 2 for k in range(3)])
+        return np.sum(np.exp(-squared) / np.sqrt(squared + 0.1))
+
+    gradient, x = sot.grad(energy), np.random.default_rng(0).normal(size=(600, 3))
+    np.testing.assert_allclose(gradient(x[:40]), sot.grad(sot.jit(energy, backend="numpy"))(x[:40]))
+    tracemalloc.start()
+    try:
+        gradient(x)
+        assert tracemalloc.get_traced_memory()[1] < len(x) ** 2
+    finally:
+        tracemalloc.stop()

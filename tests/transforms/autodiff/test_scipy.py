@@ -146,6 +146,15 @@ def test_second_derivative(expression):
     assert_second_derivative(function, *args, may_retrace="eig" in expression or "sosfiltfilt" in expression)
 
 
+@pytest.mark.parametrize("expression", EXPRESSIONS)
+def test_forward_mode(expression):
+    function, args = function_of(expression)
+    tangents = tuple(np.random.default_rng(0).uniform(-1, 1, x.shape) for x in args)
+    ahead, behind = (function(*(x + step * dx for x, dx in zip(args, tangents))) for step in (1e-6, -1e-6))
+    _, slope = sot.jvp(sot.jit(function, backend="numpy"), tuple(args), tangents)
+    assert slope == pytest.approx((ahead - behind) / 2e-6, rel=1e-5, abs=1e-6)
+
+
 def test_every_rule_has_an_expression():
     names = {key.name for key in CALL_RULES if isinstance(key, Routine)}
     tried = "\n".join(EXPRESSIONS)

@@ -1,3 +1,4 @@
+import functools
 import math
 
 import numpy as np
@@ -240,3 +241,37 @@ def test_it_nests_with_itself(name, backend):
     expected = np.stack([np.stack([first(x) for x in rows]) for rows in MATRICES.copy()])
     nested = sot.check_no_breakgraph(sot.jit(sot.vmap(sot.vmap(first)), backend=backend))
     np.testing.assert_allclose(nested(MATRICES.copy()), expected, atol=1e-10)
+
+
+@sot.custom_jvp
+def doubled_slope(x):
+    return np.sin(x)
+
+
+doubled_slope.defjvp(lambda xs, dxs: (np.sin(xs[0]), 2 * np.cos(xs[0]) * dxs[0]))
+
+
+def guarded(x):
+    h = doubled_slope(x @ W) * sot.stop_gradient(x[0])
+    while (h * h).sum() > 0.1:
+        h = h / 2
+    return np.sum(np.where(x == 0, 1, np.sin(x) / x)) * np.sum(h**3)
+
+
+@pytest.mark.parametrize("fn", [ON_ROWS["layer"], guarded])
+def test_it_nests_with_every_derivative(fn, backend):
+    def on(function):
+        return sot.jit(function, backend=backend)
+
+    rows = ROWS[:9]
+    gradient, hessian = (transform(sot.jit(fn, backend="numpy")) for transform in (sot.grad, sot.hessian))
+    gradients, hessians = (np.stack([each(x) for x in rows]) for each in (gradient, hessian))
+    slopes = np.sum(gradients * rows[::-1], axis=1)
+    close = functools.partial(np.testing.assert_allclose, atol=1e-9)
+    close(sot.check_no_breakgraph(on(sot.vmap(hessian)))(rows), hessians)
+    close(sot.check_no_breakgraph(on(sot.vmap(lambda x, dx: sot.jvp(fn, (x,), (dx,))[1])))(rows, rows[::-1]), slopes)
+    close(sot.check_no_breakgraph(on(sot.vmap(lambda x: sot.vjp(fn, x)[1](1.0)[0])))(rows), gradients)
+    close(sot.jvp(sot.vmap(on(fn)), (rows,), (rows[::-1].copy(),))[1], slopes)
+    close(np.einsum("iij->ij", sot.jacobian(sot.vmap(on(fn)))(rows)), gradients)
+    close(np.einsum("ijik->ijk", sot.hessian(on(lambda xs: sot.vmap(fn)(xs).sum()))(rows)), hessians)
+    close(sot.vmap(sot.vjp(on(fn), rows[0])[1])(SCALARS)[0], np.outer(SCALARS, gradients[0]))

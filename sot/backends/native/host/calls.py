@@ -11,6 +11,7 @@ from sot.backends.native.host.function import Host, drops_items
 from sot.backends.native.host.runtime import FIELDS
 from sot.backends.native.llvm.vectors import rarely
 from sot.graph import ArrayType, Exit, Node, Op
+from sot.graph.attrs import Outlined
 from sot.graph.layout import ALIGNED, WRITEABLE
 from sot.graph.mappings import OWNDATA
 from sot.graph.nodes import CALLS
@@ -30,7 +31,9 @@ def by_numpy(host: Host, node: Node, exit: Exit | None) -> None:
     for value in callbacks.reads_of(node):
         boxes.add(value)
     index = callbacks.deferred(frame.statics.constants, node)
-    returned = frame.call("sot.call", "%frame", boxes.table(index), "%words", int(not drops_items(node)))
+    # A compiled graph gives its own warnings, under the error state of the caller.
+    listens = not drops_items(node) and not isinstance(node.fn, Outlined)
+    returned = frame.call("sot.call", "%frame", boxes.table(index), "%words", int(listens))
     if host.drops_items:
         frame.call("sot.stop_listening", "%frame")
     host.fail_if(f.let(f"icmp eq ptr {returned}, null"), exit)

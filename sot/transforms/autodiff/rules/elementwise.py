@@ -63,7 +63,10 @@ def _is_complex(node: Node) -> bool:
 def partials_for(s: Context, position: int) -> Partials:
     """The partial derivatives of one output of an element-wise node."""
     function, inputs = _function_of(s.node), s.node.inputs
-    if s.node.op is Op.UFUNC:
+    if function is np.divide and isinstance(inputs[0], np.floating) and inputs[0] == 1 and not _is_complex(s.node):
+        # Its slope needs no second division.
+        rules: Partials | None = (None, *partials.NUMPY["reciprocal"])
+    elif s.node.op is Op.UFUNC:
         rules = partials_of(function, position)
     elif function is math.log and len(inputs) == 2:
         rules = partials.LOG_TO_BASE
