@@ -54,6 +54,8 @@ def scratch(words: int) -> int:
     """Room on the stack, for a constant number of words."""
 
 
+@instruction("{t} = inttoptr i64 {0} to ptr\ncall void @llvm.prefetch.p0(ptr {t}, i32 0, i32 3, i32 1)")
+def prefetch(place: int) -> None: ...
 @instruction("{r} = icmp ult i64 {0}, {1}")
 def unsigned_less(first: int, second: int) -> bool: ...
 @instruction("{r} = lshr i64 {0}, {1}")

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 from sot.methods.lowlevel import primitives as p
 from sot.methods.models.sequences import can_select
-from sot.methods.support import ranges
+from sot.methods.support import prefetching, ranges
 from sot.methods.translation import iteration, kinds, operations
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.registry import INTS, model
@@ -76,6 +76,8 @@ class Forward(Iterating):
         ended = b.fork(b.call(p.negation, b.call(p.unsigned_less, index, operations.apply(b, len, sequence))))
         ended.update(iterator, Exhausted(self.cls))
         stop(ended)
+        if sequence.cls is list and tuple in b.expected:
+            b.call(prefetching.look_ahead, sequence, index)
         item = operations.apply(b, operator.getitem, sequence, index)
         b.update(iterator, self, sequence, b.call(p.add, index, 1))
         return item

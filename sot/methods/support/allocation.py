@@ -1,5 +1,5 @@
 # mypy: disable-error-code="empty-body"
-"""Makes tuples without starting a collection, so that what is borrowed stays good.
+"""Makes tuples and lists. A tuple starts no collection, so that what is borrowed stays good.
 
 One that holds no container is left untracked, as the collector would leave it after a first look.
 """
@@ -7,20 +7,18 @@ One that holds no container is left untracked, as the collector would leave it a
 from __future__ import annotations
 
 from sot.methods.lowlevel.primitives import int32, set_int32, set_word, word
-from sot.methods.lowlevel.routines import Fails, New, Obj, address, external, routine
+from sot.methods.lowlevel.routines import Effect, Fails, New, Obj, address, external, routine
 from sot.methods.support import layout
+from sot.methods.support.control import PyList_New
 from sot.methods.support.layout import GC_HEADER, SIZE, TUPLE_ITEMS, TYPE, TYPE_FLAGS, VERSION
-from sot.methods.support.objects import PyObject_Malloc, decref, has_class, held
+from sot.methods.support.objects import PyObject_GC_Track, PyObject_GC_UnTrack, PyObject_Malloc, decref, has_class, held
+from sot.methods.support.recycling import LISTS, SIZES, TUPLES, reused
 
 _HAS_GC = 1 << 14
 
 
 @external(fails=Fails.DECLINES)
 def PyTuple_New(size: int) -> New: ...
-@external()
-def PyObject_GC_Track(value: Obj) -> None: ...
-@external()
-def PyObject_GC_UnTrack(value: Obj) -> None: ...
 
 
 @routine(inline=True)
@@ -41,6 +39,9 @@ def blank_tuple(size: int) -> New:
             PyObject_GC_UnTrack(made)
         return made
     else:
+        made = reused(TUPLES + size) if size < SIZES else 0
+        if made:
+            return made
         # There `PyTuple_New` may collect. This counts towards the next collection just the same.
         start = PyObject_Malloc(GC_HEADER + TUPLE_ITEMS + 8 * size)
         if not start:
@@ -55,7 +56,18 @@ def blank_tuple(size: int) -> New:
         return start + GC_HEADER
 
 
-@routine(fails=Fails.DECLINES)
+@routine(Effect.ALLOCATES, Fails.DECLINES, inline=True)
+def blank_list(size: int) -> New:
+    """Every item must be set before anything else is made or freed."""
+    made = reused(LISTS + size) if size < SIZES else 0
+    if not made:
+        return PyList_New(size)
+    set_word(made, SIZE, size)
+    PyObject_GC_Track(made)
+    return made
+
+
+@routine(fails=Fails.DECLINES, inline=True)
 def new_tuple(items: int, size: int) -> New:
     """It uses up the references in that row, even if it fails."""
     if not size:

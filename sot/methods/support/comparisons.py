@@ -68,7 +68,11 @@ def _order_of_others(first: Obj, second: Obj, depth: int) -> int:
         right = second + TUPLE_ITEMS if family == _TUPLE else word(second, LIST_ITEMS)
         size, other_size = word(first, SIZE), word(second, SIZE)
         for k in range(size if size < other_size else other_size):
-            found = order(word(left, 8 * k), word(right, 8 * k), depth + 1)
+            found = (
+                order(word(left, 8 * k), word(right, 8 * k), depth + 1)
+                if word(left, 8 * k) != word(right, 8 * k)
+                else 0
+            )
             if found:
                 return found
         return _sign(size, other_size)
@@ -109,6 +113,19 @@ def equality(first: Obj, second: Obj) -> int:
     return FAILED if found == UNKNOWN else int(found == EQUAL)
 
 
+@routine(inline=True)
+def is_same_ascii(first: Obj, second: Obj) -> bool:
+    """Whole words are read, as the characters start at one and are followed by a zero."""
+    size = word(first, SIZE)
+    if size != word(second, SIZE):
+        return False
+    last = ASCII_ITEMS + (size & -8)
+    for offset in range(ASCII_ITEMS, last, 8):
+        if word(first, offset) != word(second, offset):
+            return False
+    return (word(first, last) ^ word(second, last)) & ((1 << 8 * (size & 7)) - 1) == 0
+
+
 @routine(fails=Fails.DECLINES)
 def ordering(first: Obj, second: Obj) -> int:
     """`LESS`, `EQUAL` or `GREATER`, as the operators find it."""
@@ -120,17 +137,30 @@ def ordering(first: Obj, second: Obj) -> int:
 
 @routine(fails=Fails.DECLINES, inline=True)
 def is_less(first: Obj, second: Obj) -> int:
-    """1 or 0. It is quick where numbers decide, alone or at the start of tuples."""
-    left, right = first, second
+    """1 or 0. It is quick where numbers decide, alone or in tuples."""
+    left, right, offset, end = first, second, TUPLE_ITEMS, 0
     if has_class(left, address(tuple)) and has_class(right, address(tuple)):
-        if likely(word(left, SIZE) != 0 and word(right, SIZE) != 0):
-            left, right = word(left, TUPLE_ITEMS), word(right, TUPLE_ITEMS)
-    if has_class(left, address(float)) and has_class(right, address(float)):
-        x, y = double(left, VALUE), double(right, VALUE)
-        if likely((x < y) | (x > y)):
-            return int(x < y)
-    elif has_class(left, address(int)) and has_class(right, address(int)):
-        if likely(has_one_digit(left) and has_one_digit(right) and one_digit(left) != one_digit(right)):
-            return int(one_digit(left) < one_digit(right))
+        size, other_size = word(left, SIZE), word(right, SIZE)
+        end = TUPLE_ITEMS + 8 * (size if size < other_size else other_size)
+        if likely(offset < end):
+            left, right = word(first, offset), word(second, offset)
+    while True:
+        if has_class(left, address(float)) and has_class(right, address(float)):
+            x, y = double(left, VALUE), double(right, VALUE)
+            if likely((x < y) | (x > y)):
+                return int(x < y)
+            if x != y:
+                break
+        elif has_class(left, address(int)) and has_class(right, address(int)):
+            if not likely(has_one_digit(left) and has_one_digit(right)):
+                break
+            if one_digit(left) != one_digit(right):
+                return int(one_digit(left) < one_digit(right))
+        else:
+            break
+        offset += 8
+        if offset >= end:
+            break
+        left, right = word(first, offset), word(second, offset)
     found = ordering(first, second)
     return FAILED if found == FAILED else int(found == LESS)

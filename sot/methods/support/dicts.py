@@ -30,6 +30,7 @@ from sot.methods.lowlevel.primitives import (
 from sot.methods.lowlevel.routines import (
     FAILED,
     Address,
+    CInt,
     Effect,
     Fails,
     New,
@@ -41,7 +42,7 @@ from sot.methods.lowlevel.routines import (
     spread,
 )
 from sot.methods.support import keys, objects
-from sot.methods.support.allocation import PyObject_GC_Track, is_tracked, may_be_in_cycle
+from sot.methods.support.allocation import is_tracked, may_be_in_cycle
 from sot.methods.support.control import is_unchanged
 from sot.methods.support.keys import Shape, hash_of, keyed, text_hash
 from sot.methods.support.layout import (
@@ -64,7 +65,7 @@ from sot.methods.support.layout import (
     TEXT_KEYS,
     VERSION,
 )
-from sot.methods.support.objects import PyDict_SetItem, decref, has_class, held, slot_store
+from sot.methods.support.objects import PyObject_GC_Track, box_float, decref, has_class, held, slot_store
 
 _EMPTY, _DELETED = -1, -2
 #: The slot of a missing key is in here, and so holds a NULL.
@@ -76,6 +77,8 @@ _CHANGE = 1 << 40 | 1 << 12
 
 @external(Effect.ALLOCATES, Fails.DECLINES)
 def PyDict_New() -> New: ...
+@external(Effect.GROWS)
+def _PyDict_SetItem_KnownHash(mapping: Obj, key: Obj, value: Obj, code: int) -> CInt: ...
 @external(Effect.CALLS, Fails.RAISES)
 def PyObject_GetItem(container: Obj, key: Obj) -> New: ...
 
@@ -248,7 +251,7 @@ def _insert(mapping: Obj, code: int, key: int, value: int) -> Address:
             _track_for(mapping, key)
             _track_for(mapping, value)
             return slot
-        if PyDict_SetItem(mapping, key, value) == 0:
+        if _PyDict_SetItem_KnownHash(mapping, key, value, code) == 0:
             table = word(mapping, DICT_KEYS)
             slot = _slot_at(table, word(table, KEYS_COUNT) - 1)
     if key:
@@ -308,6 +311,8 @@ def supplying(shape: Shape) -> Routine:
     def supply(mapping: Obj, watch: Obj, code: int, row: int) -> Address:
         if word(mapping, _FACTORY) == address(int) and has_no_watcher(mapping):
             return _insert(mapping, code, make(row), held(address(0)))
+        if word(mapping, _FACTORY) == address(float) and has_no_watcher(mapping):
+            return _insert(mapping, code, make(row), box_float(0.0))
         key = make(row)
         if not key:
             return 0

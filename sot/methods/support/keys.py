@@ -24,10 +24,10 @@ from sot.methods.lowlevel.primitives import (
 )
 from sot.methods.lowlevel.routines import FAILED, Fails, New, Obj, Routine, address, external, routine, spread
 from sot.methods.support.allocation import new_tuple
-from sot.methods.support.comparisons import DEEPEST, equality
+from sot.methods.support.comparisons import DEEPEST, equality, is_ascii, is_same_ascii
 from sot.methods.support.layout import SIZE, TEXT_HASH, TUPLE_ITEMS, TYPE, TYPE_HASH, VALUE
 from sot.methods.support.objects import (
-    PyFloat_FromDouble,
+    box_float,
     box_int,
     decref,
     has_class,
@@ -83,11 +83,15 @@ def hash_of(value: Obj, depth: int) -> int:
     """It declines where Python code could run."""
     if has_class(value, address(int)) and has_one_digit(value):
         return int_hash(one_digit(value))
+    if has_class(value, address(str)):
+        return text_hash(value)
     slot = word(word(value, TYPE), TYPE_HASH)
     if slot == word(address(tuple), TYPE_HASH) and depth < DEEPEST:
         state = SEED
         for k in range(word(value, SIZE)):
-            item = hash_of(word(value, TUPLE_ITEMS + 8 * k), depth + 1)
+            item = word(value, TUPLE_ITEMS + 8 * k)
+            is_small = has_class(item, address(int)) and has_one_digit(item)
+            item = int_hash(one_digit(item)) if is_small else hash_of(item, depth + 1)
             if item == FAILED:
                 return FAILED
             state = mixed(state, item)
@@ -137,7 +141,7 @@ def maker(shape: Shape) -> Callable[[int], New]:
         if shape is int:
             return box_int(word(row))
         elif shape is float:
-            return PyFloat_FromDouble(double(row))
+            return box_float(double(row))
         else:
             return held(word(row))
 
@@ -179,7 +183,16 @@ def matcher(shape: Shape) -> Callable[[Obj, int], int]:
     @routine(fails=Fails.DECLINES, inline=True)
     def match(candidate: Obj, row: int) -> int:
         if shape is object:
-            return equality(candidate, word(row))
+            key = word(row)
+            if candidate == key:
+                return 1
+            if has_class(candidate, address(str)) and has_class(key, address(str)):
+                if likely(is_ascii(candidate) and is_ascii(key)):
+                    return int(is_same_ascii(candidate, key))
+            elif has_class(candidate, address(int)) and has_class(key, address(int)):
+                if likely(has_one_digit(candidate) and has_one_digit(key)):
+                    return int(one_digit(candidate) == one_digit(key))
+            return equality(candidate, key)
         else:
             if shape is int:
                 if likely(has_class(candidate, address(int)) and has_one_digit(candidate)):

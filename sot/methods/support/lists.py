@@ -8,13 +8,14 @@ from functools import cache
 from sot.methods.lowlevel.primitives import double, likely, scratch, set_word, sum_fits, word
 from sot.methods.lowlevel.routines import FAILED, CInt, Effect, Fails, New, Obj, Routine, address, external, routine
 from sot.methods.support import keys
-from sot.methods.support.allocation import PyObject_GC_Track, blank_tuple, may_be_in_cycle
+from sot.methods.support.allocation import blank_list, blank_tuple, may_be_in_cycle
 from sot.methods.support.comparisons import is_less
 from sot.methods.support.control import PyList_New
 from sot.methods.support.layout import LIST_CAPACITY, LIST_ITEMS, SIZE, TUPLE_ITEMS, VALUE, VERSION
 from sot.methods.support.objects import (
-    PyFloat_FromDouble,
+    PyObject_GC_Track,
     PyObject_Vectorcall,
+    box_float,
     box_int,
     decref,
     has_class,
@@ -52,9 +53,9 @@ def row_of(sequence: Obj) -> int:
 @routine(Effect.ALLOCATES, Fails.DECLINES)
 def list_from(sequence: Obj, start: int, step: int, count: int) -> New:
     before = size(sequence)
-    made = PyList_New(count)
+    made = blank_list(count)
     if made and size(sequence) != before:
-        # A finaliser has changed it.
+        # A collection has started, so the list is new and has only NULLs, and a finaliser has changed the sequence.
         decref(made)
         return 0
     if made:
@@ -202,7 +203,7 @@ def total(sequence: Obj) -> New:
             partial += double(word(items, 8 * k), VALUE)
             k += 1
         if k == count:
-            return PyFloat_FromDouble(partial)
+            return box_float(partial)
     for rest in range(k, count):
         item = word(items, 8 * rest)
         if not (has_class(item, address(float)) or has_class(item, address(int)) or has_class(item, address(bool))):

@@ -34,7 +34,19 @@ from sot.methods.lowlevel.routines import (
     routine,
     spread,
 )
-from sot.methods.support.layout import DIGITS, SIZE, TUPLE_ITEMS, TYPE, TYPE_NEXT, VALUE, VERSION
+from sot.methods.support.layout import (
+    DIGITS,
+    GC_HEADER,
+    LIST_CAPACITY,
+    LIST_ITEMS,
+    SIZE,
+    TUPLE_ITEMS,
+    TYPE,
+    TYPE_NEXT,
+    VALUE,
+    VERSION,
+)
+from sot.methods.support.recycling import FLOATS, INTS, LISTS, RECYCLES, SIZES, TUPLES, has_room, keep, reused
 
 _HAS_IMMORTALS = VERSION >= (3, 12)
 #: Such an int has a count of digits, and a sign in the three bits below that.
@@ -49,6 +61,10 @@ EXACT = 1 << 53
 def _Py_Dealloc(value: Obj) -> None: ...
 @external()
 def PyObject_Malloc(size: int) -> int: ...
+@external()
+def PyObject_GC_Track(value: Obj) -> None: ...
+@external()
+def PyObject_GC_UnTrack(value: Obj) -> None: ...
 @external(fails=Fails.DECLINES)
 def PyLong_FromLongLong(value: int) -> New: ...
 @external()
@@ -104,12 +120,46 @@ def incref(value: Obj) -> None:
 
 
 @routine(Effect.ALLOCATES, inline=True)
+def _free_leaf(value: Obj) -> None:
+    """What is no number goes to CPython, which bounds the depth of its recursion."""
+    kind = INTS if has_class(value, address(int)) and has_one_digit(value) else FLOATS
+    if (kind == INTS or has_class(value, address(float))) and has_room(kind):
+        keep(kind, value)
+    else:
+        _Py_Dealloc(value)
+
+
+@routine(Effect.ALLOCATES)
+def _free(value: Obj) -> None:
+    is_tuple = has_class(value, address(tuple))
+    if not (is_tuple or has_class(value, address(list))):
+        _free_leaf(value)
+        return
+    room = word(value, SIZE if is_tuple else LIST_CAPACITY)
+    kind = room + (TUPLES if is_tuple else LISTS)
+    if not (unsigned_less(room, SIZES) and has_room(kind)):
+        _Py_Dealloc(value)
+        return
+    if word(value, -GC_HEADER):
+        PyObject_GC_UnTrack(value)
+    items, left = value + TUPLE_ITEMS if is_tuple else word(value, LIST_ITEMS), word(value, SIZE)
+    while left:
+        left -= 1
+        item = word(items, 8 * left)
+        if item:
+            set_word(item, 0, word(item) - 1)
+            if not word(item):
+                _free_leaf(item)
+    keep(kind, value)
+
+
+@routine(Effect.ALLOCATES, inline=True)
 def decref(value: Obj) -> None:
     if not _HAS_IMMORTALS:
         left = word(value) - 1
         set_word(value, 0, left)
         if unlikely(left == 0):
-            _Py_Dealloc(value)
+            _free(value)
     elif int32(value) >= 0:
         left = int32(value) - 1
         set_int32(value, 0, left)
@@ -176,7 +226,28 @@ def unbox_number(value: Obj) -> float:
 def box_int(value: int) -> New:
     if unsigned_less(value + 5, len(_SMALL_INTS)):
         return held(word(address(_SMALL_INTS), TUPLE_ITEMS + 8 * (value + 5)))
+    size = -value if value < 0 else value
+    if RECYCLES and unsigned_less(size, 1 << 30):
+        made = reused(INTS)
+        if not made:
+            made = PyObject_Malloc(DIGITS + 8)
+            if not made:
+                return 0
+            set_word(made, 0, 1)
+            set_word(made, TYPE, address(int))
+        set_word(made, SIZE, value >> 63 | 1)
+        set_int32(made, DIGITS, size)
+        return made
     return PyLong_FromLongLong(value)
+
+
+@routine(fails=Fails.DECLINES)
+def box_float(value: float) -> New:
+    made = reused(FLOATS)
+    if not made:
+        return PyFloat_FromDouble(value)
+    set_double(made, VALUE, value)
+    return made
 
 
 @routine(inline=True)
@@ -186,7 +257,7 @@ def box_bool(value: bool) -> Obj:
 
 @routine(fails=Fails.DECLINES)
 def box_number(value: float, is_int: bool) -> New:
-    return box_int(int(value)) if is_int else PyFloat_FromDouble(value)
+    return box_int(int(value)) if is_int else box_float(value)
 
 
 @routine(fails=Fails.DECLINES, inline=True)
@@ -225,7 +296,7 @@ def slot_store_int(slot: Address, value: int) -> bool:
 
 @routine(Effect.STORES, Fails.DECLINES)
 def _store_new_float(slot: Address, value: float) -> bool:
-    new = PyFloat_FromDouble(value)
+    new = box_float(value)
     if new:
         _replace(slot, new)
     return new != 0

@@ -19,8 +19,7 @@ from sot.methods.lowlevel.routines import (
     routine,
     spread,
 )
-from sot.methods.support.allocation import new_tuple
-from sot.methods.support.control import PyList_New
+from sot.methods.support.allocation import blank_list, new_tuple
 from sot.methods.support.layout import LIST_CAPACITY, LIST_ITEMS, SIZE, TUPLE_ITEMS
 from sot.methods.support.objects import held, incref
 
@@ -77,7 +76,7 @@ def _new_tuple(items: int, count: int) -> New:
 
 @routine(Effect.ALLOCATES, Fails.DECLINES)
 def _new_list(items: int, count: int) -> New:
-    made = PyList_New(count)
+    made = blank_list(count)
     for k in range(count if made else 0):
         set_word(list_slot(made, k), 0, held(word(items, 8 * k)))
     return made

@@ -31,7 +31,7 @@ class Unboxing(NamedTuple):
 
 UNBOXED: dict[type, Unboxing] = {
     int: Unboxing("i64", objects.box_int, objects.unbox_int),
-    float: Unboxing("double", objects.PyFloat_FromDouble, objects.unbox_float),
+    float: Unboxing("double", objects.box_float, objects.unbox_float),
     bool: Unboxing("i1", objects.box_bool, objects.unbox_bool),
     Number: Unboxing("double", objects.box_number, objects.unbox_number),
 }
