@@ -144,7 +144,7 @@ def test_a_deque_notices_changes_and_emptiness():
     def take(queue, count):
         return [queue.pop() for _ in range(count)]
 
-    assert_native(drain, (deque("a" * 50), 0), (deque("abc"), 1), slow=["iter"])
+    assert_native(drain, (deque("a" * 50), 0), (deque("abc"), 1))
     assert_native(take, (deque(range(50)), 50), (deque("a"), 2))
 
 
@@ -261,3 +261,41 @@ def test_no_reference_is_lost():
     before = sys.getrefcount(word)
     calls.call(shuffle, (word, 200), {})
     assert sys.getrefcount(word) == before
+
+
+def test_iteration_over_a_deque_goes_on_after_an_exit():
+    def total(queue):
+        found = 0
+        for item in queue:
+            found += item
+        return found, sum(queue), deque([1, 2, 3], maxlen=2)
+
+    assert_native(total, (deque(range(300)),), (deque([*range(99), 0.5, *range(99)]),), (deque(),))
+
+
+def test_unpacking_with_a_star():
+    def split(rows):
+        return [(first, middle, last, (*middle, first), [last, *middle]) for first, *middle, last in rows]
+
+    assert_native(split, ([(1, 2), (1, 2, 3, 4)] * 9,), ([(1,)],), ([[1, 2, 3], "abc"],))
+
+
+def test_long_chains_of_tuples_and_lists_are_freed():
+    def chain(count):
+        first = second = None
+        for k in range(count):
+            first, second = (k, first), [k, second]
+        return first[0] + second[0]
+
+    assert_native(chain, (200_000,), slow=["getitem", "add"])
+
+
+def test_cycles_among_recycled_objects_are_collected():
+    def spin(count):
+        for k in range(count):
+            ring = [(k, 1000 + k)]
+            ring.append((ring,))
+
+    calls, before = assert_native(spin, (100,)), sys.getallocatedblocks()
+    calls.call(spin, (100_000,), {})
+    assert sys.getallocatedblocks() < before + 100_000

@@ -1,6 +1,7 @@
 """Dicts and sets."""
 
 import collections
+import enum
 import gc
 import math
 import random
@@ -244,3 +245,39 @@ def test_cycles_are_collected_and_no_reference_is_lost():
     reference = weakref.ref(nodes.pop())
     gc.collect()
     assert (reference(), sys.getrefcount(word)) == (None, before)
+
+
+Colour = enum.Enum("Colour", "RED GREEN BLUE CYAN PINK GREY TEAL")
+
+
+def test_members_of_an_enum_as_keys():
+    def tally(colours):
+        plain, paired = {}, defaultdict(int)
+        for colour in colours:
+            plain[colour] = plain.get(colour, 0) + 1
+            paired[colour, 1] += 1
+        return plain, paired
+
+    calls = assert_native(tally, (list(Colour) * 9,))
+    plain, paired = calls.call(tally, (list(Colour),), {})
+    assert all(plain[colour] == paired[colour, 1] == 1 for colour in Colour)
+
+
+def test_making_counters():
+    def count(rows):
+        return [(Counter(row), Counter((x & 1, x > 2) for x in row)) for row in rows]
+
+    assert_native(count, ([[1, 2, 1, 5], []] * 20,), ([[1, True, Loud()]],), ([[[]]],))
+
+
+def test_an_ordered_dict():
+    def touch(cache, keys):
+        for key in keys:
+            if key in cache:
+                cache.move_to_end(key)
+        return cache.get(3)
+
+    cache = OrderedDict.fromkeys(range(5), 1)
+    shadowed = cache.copy()
+    shadowed.move_to_end = abs
+    assert_native(touch, (cache, [1, 7, 3] * 9), (shadowed, [1]), slow=["move_to_end"])

@@ -4,24 +4,29 @@ from __future__ import annotations
 
 import collections
 import operator
+import types
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
 
 from sot.methods.lowlevel import primitives as p
 from sot.methods.models import tables
-from sot.methods.models.keys import Found, hash_of, is_plain, search
+from sot.methods.models.keys import Found, hash_of, is_key, is_plain, search
+from sot.methods.polyfills.counting import count_in, counted, new_counter
 from sot.methods.support import dicts, objects
 from sot.methods.support.keys import text_hash
+from sot.methods.translation import kinds
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.registry import Where, model
 from sot.methods.translation.rows import Key, key_of, leaf_of
-from sot.methods.translation.values import Kind, Value
+from sot.methods.translation.values import Inline, Kind, Value
 from sot.methods.watch import MISSING
 
 DICTS = Where(lambda cls: issubclass(cls, dict))
 _VIEWS: dict[type, Any] = {type(view({})): view for view in (dict.keys, dict.values, dict.items)}
 _NO_COUNT = vars(collections.Counter)["__missing__"]
+#: What making a `Counter` calls.
+_COUNTING = {name: getattr(collections.Counter, name) for name in ("__init__", "update", "get", "__setitem__")}
 
 
 def _inherits(b: Builder, mapping: Value, name: str) -> bool:
@@ -59,14 +64,15 @@ def contains(b: Builder, mapping: Value, key: Value) -> Value | None:
     return _has(b, mapping, key) if _inherits(b, mapping, "__contains__") else None
 
 
+@model(dict.__contains__, DICTS)
 def _has(b: Builder, mapping: Value, key: Value) -> Value | None:
-    return b.call(dicts.is_filled, _find(b, mapping, key).place) if is_plain(b, key) else None
+    return b.call(dicts.is_filled, _find(b, mapping, key).place) if is_key(b, key) else None
 
 
 @model(operator.getitem, DICTS)
 def item(b: Builder, mapping: Value, key: Value) -> Value | None:
     assert mapping.cls
-    if not (_inherits(b, mapping, "__getitem__") and is_plain(b, key)):
+    if not (_inherits(b, mapping, "__getitem__") and is_key(b, key)):
         return None
     if mapping.cls is collections.defaultdict:
         parts, code = key_of(b, key), hash_of(b, key)
@@ -79,7 +85,7 @@ def item(b: Builder, mapping: Value, key: Value) -> Value | None:
 
 @model(dict.get, DICTS)
 def get(b: Builder, mapping: Value, key: Value, default: Value | None = None, /) -> Value | None:
-    if not is_plain(b, key):
+    if not is_key(b, key):
         return None
     default = b.boxed(default or b.const(None))
     return b.call(dicts.value_or, _find(b, mapping, key).place, default)
@@ -87,7 +93,7 @@ def get(b: Builder, mapping: Value, key: Value, default: Value | None = None, /)
 
 @model(operator.setitem, DICTS)
 def set_item(b: Builder, mapping: Value, key: Value, value: Value) -> Value | None:
-    if not (_inherits(b, mapping, "__setitem__") and is_plain(b, key)):
+    if not (_inherits(b, mapping, "__setitem__") and is_key(b, key)):
         return None
     leaf, value = leaf_of(b, value)
     _allow_change(b, mapping, key)
@@ -98,7 +104,7 @@ def set_item(b: Builder, mapping: Value, key: Value, value: Value) -> Value | No
 
 @model(dict.setdefault, DICTS)
 def set_default(b: Builder, mapping: Value, key: Value, default: Value | None = None, /) -> Value | None:
-    if not is_plain(b, key):
+    if not is_key(b, key):
         return None
     default = b.boxed(default or b.const(None))
     _allow_change(b, mapping, key)
@@ -108,7 +114,7 @@ def set_default(b: Builder, mapping: Value, key: Value, default: Value | None = 
 
 @model(dict.pop, DICTS)
 def pop(b: Builder, mapping: Value, key: Value, default: Value | None = None, /) -> Value | None:
-    if not is_plain(b, key):
+    if not is_key(b, key):
         return None
     default = default and b.boxed(default)
     _allow_change(b, mapping, key)
@@ -177,3 +183,30 @@ def length_of_view(b: Builder, view: Value) -> Value | None:
 @model(operator.contains, type({}.keys()))
 def keys_contain(b: Builder, view: Value, key: Value) -> Value | None:
     return _has(b, b.heap[view].fields[0], key) if view.is_virtual else None
+
+
+@model(getattr, collections.OrderedDict, str)
+def method_of_ordered(b: Builder, mapping: Value, name: Value) -> Value | None:
+    found = b.watch.attribute(collections.OrderedDict, name.const) if name.is_const else None
+    if type(found) is not types.MethodDescriptorType:
+        return None
+    b.guard(b.call(dicts.has_no_attributes, mapping, collections.OrderedDict.__dictoffset__))
+    return b.virtual(kinds.Method(found), mapping)
+
+
+@model(collections.Counter)
+def counter(b: Builder, items: Value, /) -> Inline | None:
+    is_stream = items.cls in (list, tuple, str) or isinstance(b.contents(items)[0], kinds.Unstarted)
+    is_intact = all(b.watch.attribute(collections.Counter, name) is method for name, method in _COUNTING.items())
+    return Inline(b.const(counted), [items]) if is_stream and is_intact else None
+
+
+@model(new_counter)
+def empty_counter(b: Builder) -> Value:
+    return b.make(dict.__new__, [b.const(collections.Counter)], collections.Counter)
+
+
+@model(count_in, collections.Counter)
+def count_one(b: Builder, counts: Value, key: Value) -> Value | None:
+    count = get(b, counts, key, b.const(0))
+    return count and set_item(b, counts, key, b.call(p.add, b.expect(count, int), 1))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import types
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from sot.methods.profiling.probes import Big
 from sot.methods.profiling.profiles import Guess
 from sot.methods.support import keys
 from sot.methods.support.keys import Shape
-from sot.methods.translation import kinds
+from sot.methods.translation import kinds, operations
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.registry import model
 from sot.methods.translation.rows import Key, key_of
@@ -23,12 +24,31 @@ _PLAIN = (object, int, float, str, bytes, tuple, list, type(None))
 _REACH = 60
 
 
+def is_key(b: Builder, value: Value) -> bool:
+    """For a dict, which can be told the hash of an enum's member."""
+    kind, fields = b.contents(value)
+    if isinstance(kind, kinds.Tuple):
+        return all(is_key(b, each) for each in fields)
+    return is_plain(b, value) or _is_member(b, value)
+
+
+def _is_member(b: Builder, value: Value) -> bool:
+    """Of an enum that leaves its hash to the member's name."""
+    cls = b.current(value).cls
+    is_enum = cls is not None and issubclass(cls, enum.Enum) and is_plain(b, value, ["__eq__"])
+    return is_enum and b.watch.attribute(cls, "__hash__") is vars(enum.Enum)["__hash__"]  # type: ignore[arg-type]
+
+
 def is_plain(b: Builder, value: Value, methods: Sequence[str] = ("__hash__", "__eq__")) -> bool:
     """Whether these methods of it seem to be those that routines know. They check as they run."""
     kind, fields = b.contents(value)
     if isinstance(kind, kinds.Tuple):
         return all(is_plain(b, each, methods) for each in fields)
-    found = [getattr(cls, name) for cls in b.current(value).classes - {Big} for name in methods]
+    return are_plain(b.current(value).classes, methods)
+
+
+def are_plain(classes: frozenset[type], methods: Sequence[str]) -> bool:
+    found = [getattr(cls, name) for cls in classes - {Big} for name in methods]
     return all(type(each) is types.WrapperDescriptorType and each.__objclass__ in _PLAIN for each in found)
 
 
@@ -44,6 +64,8 @@ def hash_of(b: Builder, value: Value) -> Value:
         for each in fields:
             state = b.call(keys.mixed, state, hash_of(b, each))
         return b.call(keys.tuple_hash, state, len(fields))
+    if _is_member(b, value):
+        value = b.expect(operations.apply(b, getattr, value, b.const("_name_")), str)
     if value.is_unboxed and value.cls in (int, bool):
         return b.call(keys.int_hash, value)
     if value.is_unboxed and not value.box and b.may_guess(Guess.NUMBER):

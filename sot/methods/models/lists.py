@@ -6,7 +6,7 @@ import operator
 
 from sot.methods.lowlevel import primitives as p
 from sot.methods.models import slices
-from sot.methods.models.sequences import COLLECTIONS, SEQUENCES, index_of, length, position
+from sot.methods.models.sequences import COLLECTIONS, SEQUENCES, as_sequence, index_of, length, position
 from sot.methods.support import lists, sequences
 from sot.methods.support.slices import clamped
 from sot.methods.translation.builder import Builder
@@ -53,7 +53,7 @@ def remove(b: Builder, items: Value, value: Value, /) -> Value | None:
 
 @model(list.extend, list, SEQUENCES + COLLECTIONS)
 def extend(b: Builder, items: Value, more: Value, /) -> Value:
-    b.call(lists.extend, items, more if more.cls in SEQUENCES else b.make(list, [more], list))
+    b.call(lists.extend, items, as_sequence(b, more))
     return b.const(None)
 
 

@@ -11,9 +11,9 @@ from functools import partial
 from typing import Any
 
 from sot.methods.lowlevel import primitives as p
-from sot.methods.models.keys import is_plain
+from sot.methods.models.keys import are_plain, is_plain
 from sot.methods.models.numbers import ORDERS, compare
-from sot.methods.models.sequences import COLLECTIONS, SEQUENCES, as_list, length
+from sot.methods.models.sequences import COLLECTIONS, SEQUENCES, as_list, as_sequence, length
 from sot.methods.polyfills import sorting as polyfills
 from sot.methods.support import comparisons, heaps, keys, lists, sorting
 from sot.methods.translation.builder import Builder
@@ -60,9 +60,9 @@ def _listed(b: Builder, items: Value) -> Value:
 
 
 def _extreme(is_greatest: bool, b: Builder, items: Value, /) -> Value | None:
-    if not all(type(cls.__lt__) is types.WrapperDescriptorType for cls in b.expected):  # type: ignore[operator]
+    if not are_plain(b.expected, _COMPARISONS):
         return None
-    return b.call(lists.extreme, items if items.cls in SEQUENCES else _listed(b, items), is_greatest)
+    return b.call(lists.extreme, as_sequence(b, items), is_greatest)
 
 
 def _extreme_of_two(order: Any, b: Builder, first: Value, second: Value, /) -> Value | None:
@@ -72,7 +72,9 @@ def _extreme_of_two(order: Any, b: Builder, first: Value, second: Value, /) -> V
 
 
 for _builtin, _beats in ((min, operator.lt), (max, operator.gt)):
-    model(_builtin, SEQUENCES + COLLECTIONS)(partial(_extreme, _builtin is max))
+    model(_builtin, SEQUENCES + tuple(cls for cls in COLLECTIONS if cls is not range))(
+        partial(_extreme, _builtin is max)
+    )
     model(_builtin, SEQUENCES, SEQUENCES)(partial(_extreme_of_two, _beats))
 
 
@@ -92,8 +94,7 @@ model(heapq.heappushpop, list)(partial(_on_heap, heaps.push_and_pop))
 
 @model(heapq.heappop, list)
 def pop(b: Builder, heap: Value, /) -> Value | None:
-    is_known = all(type(cls.__lt__) is types.WrapperDescriptorType for cls in b.expected)  # type: ignore[operator]
-    return b.call(heaps.pop, heap) if is_known else None
+    return b.call(heaps.pop, heap) if are_plain(b.expected, _COMPARISONS) else None
 
 
 def _bisect(

@@ -182,6 +182,10 @@ def count_of(b: Builder, sequence: Value, value: Value, /) -> Value | None:
     return _search(b, sequence, value, counts=True)
 
 
-@model(sum, SEQUENCES)
-def total(b: Builder, sequence: Value, /) -> Value | None:
-    return b.call(lists.total, sequence) if b.expected <= {int, float} else None
+def as_sequence(b: Builder, items: Value) -> Value:
+    return items if items.cls in SEQUENCES else b.make(list, [items], list)
+
+
+@model(sum, (*SEQUENCES, collections.deque, set, type({}.values())))
+def total(b: Builder, items: Value, /) -> Value | None:
+    return b.call(lists.total, as_sequence(b, items)) if b.expected <= {int, float} else None

@@ -26,6 +26,8 @@ def truth(b: Builder, members: Value) -> Value:
 
 
 @model(operator.contains, SETS)
+@model(set.__contains__, set)
+@model(frozenset.__contains__, frozenset)
 def contains(b: Builder, members: Value, key: Value) -> Value | None:
     return b.call(sets.is_filled, search(b, members, key, sets.finding).place) if is_plain(b, key) else None
 

@@ -28,9 +28,7 @@ class Scanning(Iterating):
     def rebuild(self, *fields: Any) -> Any:
         container, *state = fields
         made = iter(self.view(container) if self.view else container)
-        for offset, value in zip((_SIZE, _POSITION, _DICT_LEFT if self.view else _SET_LEFT), state):
-            layout.MEMORY[(id(made) + offset) // 8 - 1] = value
-        return made
+        return layout.with_words(made, dict(zip((_SIZE, _POSITION, _DICT_LEFT if self.view else _SET_LEFT), state)))
 
     def next(self, b: Builder, iterator: Value, stop: Stop) -> Value:
         container, size, position, left = b.heap[iterator].fields

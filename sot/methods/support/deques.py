@@ -9,7 +9,7 @@ from sot.methods.lowlevel.routines import Effect, Fails, New, Obj, address, rout
 from sot.methods.support.layout import SIZE
 from sot.methods.support.objects import PyObject_Vectorcall, decref, held
 
-_LEFT_BLOCK, _RIGHT_BLOCK, _LEFT_INDEX, _RIGHT_INDEX, _CHANGES, _LIMIT = range(24, 72, 8)
+LEFT_BLOCK, _RIGHT_BLOCK, LEFT_INDEX, _RIGHT_INDEX, CHANGES, _LIMIT = range(24, 72, 8)
 #: A block has a link to the left, this many items and a link to the right.
 _ITEMS = 64
 
@@ -25,15 +25,15 @@ def _call(method: Obj, queue: Obj, item: Obj) -> New:
 @routine(inline=True)
 def _resize(queue: Obj, change: int) -> None:
     set_word(queue, SIZE, word(queue, SIZE) + change)
-    set_word(queue, _CHANGES, word(queue, _CHANGES) + 1)
+    set_word(queue, CHANGES, word(queue, CHANGES) + 1)
 
 
 @routine(Effect.STORES, Fails.DECLINES)
 def push(queue: Obj, item: Obj, at_right: bool) -> bool:
-    end = _RIGHT_INDEX if at_right else _LEFT_INDEX
+    end = _RIGHT_INDEX if at_right else LEFT_INDEX
     index = word(queue, end) + (1 if at_right else -1)
     if likely(unsigned_less(index, _ITEMS) and unsigned_less(word(queue, SIZE), word(queue, _LIMIT))):
-        set_word(word(queue, _RIGHT_BLOCK if at_right else _LEFT_BLOCK), 8 + 8 * index, held(item))
+        set_word(word(queue, _RIGHT_BLOCK if at_right else LEFT_BLOCK), 8 + 8 * index, held(item))
         set_word(queue, end, index)
         _resize(queue, 1)
         return True
@@ -45,7 +45,7 @@ def push(queue: Obj, item: Obj, at_right: bool) -> bool:
 
 @routine(Effect.GROWS, Fails.DECLINES)
 def pop(queue: Obj, at_right: bool) -> New:
-    end = _RIGHT_INDEX if at_right else _LEFT_INDEX
+    end = _RIGHT_INDEX if at_right else LEFT_INDEX
     index = word(queue, end)
     following = index + (-1 if at_right else 1)
     if not word(queue, SIZE):
@@ -54,14 +54,14 @@ def pop(queue: Obj, at_right: bool) -> New:
         return _call(address(deque.pop) if at_right else address(deque.popleft), queue, 0)
     set_word(queue, end, following)
     _resize(queue, -1)
-    return word(word(queue, _RIGHT_BLOCK if at_right else _LEFT_BLOCK), 8 + 8 * index)
+    return word(word(queue, _RIGHT_BLOCK if at_right else LEFT_BLOCK), 8 + 8 * index)
 
 
 @routine()
 def item(queue: Obj, index: int) -> Obj:
     """For an index that is known to be in range."""
     if 2 * index < word(queue, SIZE):
-        block, index = word(queue, _LEFT_BLOCK), index + word(queue, _LEFT_INDEX)
+        block, index = word(queue, LEFT_BLOCK), index + word(queue, LEFT_INDEX)
         while index >= _ITEMS:
             block, index = word(block, 8 + 8 * _ITEMS), index - _ITEMS
     else:
@@ -69,3 +69,23 @@ def item(queue: Obj, index: int) -> Obj:
         while index < 0:
             block, index = word(block), index + _ITEMS
     return word(block, 8 + 8 * index)
+
+
+@routine(inline=True)
+def item_in(queue: Obj, block: int, index: int) -> Obj:
+    return word(block, 8 + 8 * index)
+
+
+@routine(inline=True)
+def next_block(block: int, index: int) -> int:
+    return block if index + 1 < _ITEMS else word(block, 8 + 8 * _ITEMS)
+
+
+@routine(inline=True)
+def next_index(index: int) -> int:
+    return (index + 1) & (_ITEMS - 1)
+
+
+@routine(inline=True)
+def field(queue: Obj, offset: int) -> int:
+    return word(queue, offset)

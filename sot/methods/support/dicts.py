@@ -353,6 +353,12 @@ def take(mapping: Obj, slot: Address, code: int, default: Obj) -> New:
 
 
 @routine(inline=True)
+def has_no_attributes(instance: Obj, offset: int) -> bool:
+    """For one that keeps its `__dict__` there."""
+    return not word(instance, offset) or size(word(instance, offset)) == 0
+
+
+@routine(inline=True)
 def is_combined(mapping: Obj) -> bool:
     return word(mapping, DICT_VALUES) == 0
 

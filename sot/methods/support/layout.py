@@ -29,6 +29,13 @@ def peek(address: int) -> int:
     return MEMORY[address // 8 - 1]  # type: ignore[no-any-return]
 
 
+def with_words(fresh: Any, words: dict[int, int]) -> Any:
+    """Sets fields of an object that nothing else has yet, by their offsets."""
+    for offset, value in words.items():
+        MEMORY[(id(fresh) + offset) // 8 - 1] = value
+    return fresh
+
+
 def offset_of(holder: Any, held: Any) -> int:
     return next(offset for offset in range(16, 1024, 8) if peek(id(holder) + offset) == id(held))
 

@@ -15,6 +15,14 @@ _AHEAD = 8
 _LONG = 2048
 
 
+@routine(inline=True)
+def _fetch_items(item: Obj) -> None:
+    if has_class(item, address(tuple)):
+        for k in range(_BATCH):
+            if k < word(item, SIZE):
+                prefetch(word(item, TUPLE_ITEMS + 8 * k))
+
+
 @routine()
 def _fetch_batch(items: Obj, index: int) -> None:
     if index + 2 * _AHEAD + _BATCH > word(items, SIZE):
@@ -23,10 +31,16 @@ def _fetch_batch(items: Obj, index: int) -> None:
     for place in range(near, near + 8 * _BATCH, 8):
         prefetch(word(place, 8 * _AHEAD))
         prefetch(word(place, 8 * _AHEAD) + 40)
-        item = word(place)
-        if has_class(item, address(tuple)):
-            for k in range(word(item, SIZE) if word(item, SIZE) < _BATCH else _BATCH):
-                prefetch(word(item, TUPLE_ITEMS + 8 * k))
+        _fetch_items(word(place))
+
+
+@routine()
+def _fetch_start(items: Obj) -> None:
+    size, first = word(items, SIZE), word(items, LIST_ITEMS)
+    for k in range(1, _BATCH):
+        prefetch(word(first, 8 * (k if k < size else 0)))
+    for k in range(_BATCH):
+        _fetch_items(word(first, 8 * (k if k < size else 0)))
 
 
 @routine(inline=True)
@@ -37,5 +51,4 @@ def look_ahead(items: Obj, index: int) -> None:
         if index & (_BATCH - 1) == 0:
             _fetch_batch(items, index)
     elif index == 0:
-        for k in range(1, _BATCH):
-            prefetch(word(word(items, LIST_ITEMS), 8 * (k if k < size else 0)))
+        _fetch_start(items)

@@ -328,6 +328,9 @@ def unpack(b: Builder, arg: tuple[int, int | None]) -> None:
     if after is None and (items := iteration.unpacked(b, value, before)) is not None:
         proceed(b, *items)
         return
+    if after is not None and (items := iteration.unpacked_with_rest(b, value, before, after)):
+        proceed(b, *items)
+        return
     listed = [f"v{k}" for k in range(before + (0 if after is None else 1 + after))]
     targets = "".join(f"{'*' * (k == before)}{name}, " for k, name in enumerate(listed))
     made = generic.run(b, f"def site(a): [{targets}] = a; return ({''.join(x + ', ' for x in listed)})", value)

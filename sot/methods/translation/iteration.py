@@ -7,7 +7,7 @@ from typing import Any
 
 from sot.methods.lowlevel import primitives as p
 from sot.methods.profiling.profiles import Guess
-from sot.methods.support import objects, sequences
+from sot.methods.support import lists, objects, sequences
 from sot.methods.translation import calls, control, kinds, operations
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.control import go_to, instruction_of
@@ -104,3 +104,16 @@ def unpacked(b: Builder, value: Value, count: int) -> list[Value] | None:
         return None
     b.guard(b.call(p.equal, b.expect(operations.apply(b, len, b.expect(value, cls)), int), count))
     return [operations.apply(b, operator.getitem, value, b.const(k)) for k in range(count)]
+
+
+def unpacked_with_rest(b: Builder, value: Value, before: int, after: int) -> list[Value] | None:
+    """For targets with a star among them."""
+    cls = operations.likely(b, value)
+    if cls not in (list, tuple) or not b.may_guess(Guess.MODEL):
+        return None
+    value = b.boxed(b.expect(value, cls))
+    count = b.call(p.subtract, b.call(sequences.size, value), before + after)
+    b.guard(b.call(p.at_least, count, 0))
+    rest = b.call(lists.list_from, value, before, 1, count, cls=list)
+    ends = [operations.apply(b, operator.getitem, value, b.const(k)) for k in (*range(before), *range(-after, 0))]
+    return [*ends[:before], rest, *ends[before:]]
