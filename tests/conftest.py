@@ -15,3 +15,9 @@ hypothesis.settings.load_profile("seeded")
 @pytest.fixture(params=["numpy", "native"])
 def backend(request):
     return request.param
+
+
+@pytest.fixture
+def graphs_only(monkeypatch):
+    """For tests of what graphs do with Python's objects, in functions that have no array to keep them there."""
+    monkeypatch.setattr("sot.runtime.routing._is_possible", lambda: False)

@@ -6,6 +6,12 @@ from functools import cache, lru_cache
 from pathlib import PurePath
 from typing import Any
 
+#: The modules whose functions and methods only work on data.
+DATA_MODULES = frozenset(
+    "builtins math cmath operator _operator itertools _functools collections _collections _heapq _bisect random "
+    "_random array copy numpy".split()
+)
+
 
 @cache
 def _homes() -> tuple[str, ...]:

@@ -262,8 +262,8 @@ def callee_slots(route: Route, among: Container[int]) -> dict[int, tuple[routes.
     found = {}
     for position, pc in route.starts.items():
         each = route.flow.instructions[pc]
-        if each.op is Opcode.CALL and pc in among and position in route.stacks:
-            above = each.arg[0] + (each.arg[1] is None)
+        if pc in among and position in route.stacks:
+            above = each.arg[0] + (each.arg[1] is None) if each.op is Opcode.CALL else 1 + each.arg
             found[position] = route.stacks[position][-above - 2 :][:2], above
     return found
 

@@ -189,7 +189,7 @@ class Cache:
 
     def _entry_for(self, values: Sequence[Any]) -> Entry:
         route = self.route and self.route(values)
-        if not (route and route.is_plain_to_see()):
+        if not (route and route.is_plain_to_see(is_strict=self.budget is None)):
             traced = trace(self.name, self.start, values, self.varied, feedback=self.feedback, budget=self.budget)
             if not (route and route.mends(traced, is_strict=self.budget is None)):
                 return self._compile(traced)

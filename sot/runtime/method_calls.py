@@ -119,14 +119,15 @@ class MethodCalls:
         return self._run(point, values, unit, partial(self.tier.resume, point, values))
 
     def _run(self, point: Point, values: tuple[Any, ...], unit: Unit | None, profiled: Callable[[], Any]) -> Any:
-        tier, flow = self.tier, point.profile.flow
+        tier, flow, compiled = self.tier, point.profile.flow, self.tier.compiled
         line = flow.instructions[point.pc].lineno if point.pc else flow.code.co_firstlineno
         if not unit:
             point.sample(values)
         mark = watching.InMethods(self, Location(flow.code.co_filename, line, flow.code.co_name), bool(unit))
         with watching.during(mark), memoised.lending():
             result = tier.carry_on(tier.run(unit, values) if unit else profiled())
-        return self._after(point, values, result, is_new=not unit)
+        # One call waits for one unit at most, as a rule.
+        return self._after(point, values, result, is_new=not unit) if tier.compiled == compiled else result
 
     def _after(self, point: Point, values: tuple[Any, ...], result: Any, *, is_new: bool) -> Any:
         tier = self.tier

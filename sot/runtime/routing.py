@@ -13,10 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from sot.graph import ArrayType, ExitKind, Node, Op
+from sot.graph import ArrayType, ExitKind, Graph, Node, ObjectType, Op, Value
 from sot.graph.guards import Applied, Argument, Guard, Test
-from sot.graph.nodes import LIST_OPS
-from sot.graph.opaque import opaque_call, pure_call
 from sot.opcodes.exits.plans import Place
 from sot.opcodes.results import Trace
 from sot.runtime import survey
@@ -24,6 +22,7 @@ from sot.runtime.survey import Survey
 
 #: A trace that follows this many instructions has unrolled a loop over many objects.
 _UNROLLED = 4000
+_RESIZING = (Op.LIST_DELETE, Op.LIST_POP)
 NOT_PLAIN = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -48,46 +47,55 @@ class Route:
     def _is_open(self) -> bool:
         if type(self.function) is not types.FunctionType or self.function.__code__.co_flags & NOT_PLAIN:
             return False
-        return self.survey.repeats and not (self.survey.needs_tracer or self.survey.has_array_work)
+        has_work = self.survey.repeats or (self.survey.has_bulk and self.survey.calls_library)
+        return has_work and not (self.survey.needs_tracer or self.survey.has_array_work)
 
-    def is_plain_to_see(self) -> bool:
+    def is_plain_to_see(self, *, is_strict: bool) -> bool:
         if any(type(each) is np.ndarray for each in self.args) or not self._is_open():
             return False
-        return not self.survey.has_arrays and (self.survey.has_bulk or self.survey.is_recursive) and _is_possible()
+        found = self.survey
+        is_barred = found.has_arrays or (is_strict and found.has_effects)
+        return (found.has_bulk or found.is_recursive) and not is_barred and _is_possible()
 
     def mends(self, trace: Trace, *, is_strict: bool) -> bool:
         """A checking decorator keeps a graph that has no break."""
         loops = [node for node in trace.graph.body.walk() if node.op is Op.LOOP] if trace.graph else []
-        is_slow = not is_strict and (any(map(_calls_back, loops)) or (trace.steps > _UNROLLED and bool(trace.unrolled)))
-        if not (trace.causes or is_slow or trace.calls) or not self._is_open():
+        is_flawed = bool(trace.causes or trace.calls)
+        is_slow = any(map(_handles_objects, loops)) or (trace.steps > _UNROLLED and bool(trace.unrolled))
+        if not (is_flawed or (is_slow and not is_strict)) or not self._is_open():
             return False
         found = self.survey
-        if found.has_arrays or is_strict:
-            has_data = (
-                found.uses_tables
-                or found.is_recursive
-                or found.has_bulk
-                or (trace.is_too_large and not found.has_arrays)
-            )
-            if not has_data or (found.has_arrays and any(_is_array_loop(each, is_strict) for each in loops)):
-                return False
-        return _is_possible()
+        has_data = found.uses_tables or found.is_recursive or found.has_bulk
+        if found.has_arrays:
+            is_flawed |= any(node.op in _RESIZING for loop in loops for node in loop.blocks[0].walk())
+            return has_data and is_flawed and not any(_is_array_loop(x, is_strict) for x in loops) and _is_possible()
+        # A loop of numbers is better off in a graph, whatever breaks around it.
+        is_needed = has_data or trace.graph is None or is_slow or _breaks_in_a_loop(trace.graph)
+        return is_needed and not (is_strict and found.has_effects) and _is_possible()
 
 
-def _calls_back(loop: Node) -> bool:
-    return any(node.op is Op.PYTHON or node.op in LIST_OPS for node in loop.blocks[0].walk())
+def _breaks_in_a_loop(graph: Graph) -> bool:
+    places = (place for exit in graph.exits if exit.kind is ExitKind.BREAK for place, _ in exit.plan.frames)
+    return any(place.flow.around[place.pc] for place in places)
+
+
+def _handles_objects(loop: Node) -> bool:
+    return any(
+        isinstance(each.type, ObjectType)
+        for node in loop.blocks[0].walk()
+        for each in (*node.inputs, *node.outputs)
+        if isinstance(each, Value)
+    )
 
 
 def _is_array_loop(loop: Node, is_strict: bool) -> bool:
     """Whether it computes whole arrays, or runs over their elements with no help from CPython."""
     nodes = list(loop.blocks[0].walk())
-    arrays = [
-        each.type for node in nodes for each in node.outputs if isinstance(each.type, ArrayType) and node.op is Op.UFUNC
-    ]
-    if any(each.ndim for each in arrays):
+    computed = [each.type for node in nodes for each in node.outputs if node.op is Op.UFUNC]
+    if any(isinstance(each, ArrayType) and each.ndim for each in computed):
         return True
-    is_broken = any(x.fn in (opaque_call, pure_call) or (x.exit and x.exit.kind is ExitKind.BREAK) for x in nodes)
-    return not is_broken and not _calls_back(loop) and bool(arrays) and not is_strict
+    is_broken = any(x.exit and x.exit.kind is ExitKind.BREAK for x in nodes)
+    return bool(computed) and not (is_broken or is_strict or _handles_objects(loop))
 
 
 def takes_frame(place: Place, values: Sequence[Any]) -> bool:

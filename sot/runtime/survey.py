@@ -11,9 +11,11 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from sot.opcodes.decoding.flow import INTROSPECTIVE, Flow, flow_of
 from sot.opcodes.decoding.instructions import Instruction, Opcode, Undecodable
-from sot.opcodes.packages import package_of
+from sot.opcodes.packages import DATA_MODULES, package_of
 
 _ARRAY_PACKAGES = frozenset("numpy scipy pandas xarray cupy dask".split())
 #: Attributes that stand for no work on arrays.
@@ -73,7 +75,12 @@ class Survey:
     may_slice: bool = False
     #: Whether it names what only the tracer knows, such as `sot.in_sot`, or looks at its own frame.
     needs_tracer: bool = False
-    _classes: dict[int, type] = field(default_factory=dict)
+    #: Whether it names Python code of another package, which is not read.
+    calls_library: bool = False
+    #: Whether it names a function that the checking decorators are sure to refuse, which they do before it runs.
+    has_effects: bool = False
+    #: The classes and modules in which attributes may be found.
+    _classes: dict[int, Any] = field(default_factory=dict)
     _seen: set[tuple[int, bool]] = field(default_factory=set)
     _active: list[types.CodeType] = field(default_factory=list)
 
@@ -95,13 +102,15 @@ class Survey:
         elif base := next((each for each in (list, tuple, *_TABLES) if issubclass(cls, each)), None):
             items = list(islice(dict.values(value) if base is dict else base.__iter__(value), _ITEMS))  # type: ignore[attr-defined]
             is_long = base.__len__(value) > _BULK  # type: ignore[attr-defined]
-            self.has_bulk |= is_long and (base in _TABLES or type(next(iter(items))) not in _SIMPLE)
+            self.has_bulk |= is_long and (base in _TABLES or type(next(iter(items))) not in _SIMPLE | {np.ndarray})
             self.uses_tables |= is_long and base in _TABLES
         owner = value if issubclass(cls, type) else cls
         if type.__getattribute__(owner, "__flags__") & 1 << 9 and package not in _ARRAY_PACKAGES:
             self._classes[id(owner)] = owner
             if owner is cls and not items:
                 items = islice(_fields(value), 4 * _ITEMS)
+        elif cls is types.ModuleType and package not in _ARRAY_PACKAGES:
+            self._classes[id(value)] = value
         for each in items if depth else ():
             self.look_at(each, depth - 1)
 
@@ -142,12 +151,17 @@ class Survey:
         self.may_slice |= is_product or each.op in _SLICING or (each.op is Opcode.LOAD_ATTR and name in _ARRAY_METHODS)
 
     def _methods(self, name: str) -> Iterator[Any]:
-        for cls in list(self._classes.values()):
-            yield from (found for base in cls.__mro__[:-1] if (found := vars(base).get(name)) is not None)
+        for owner in list(self._classes.values()):
+            homes = (owner,) if type(owner) is types.ModuleType else owner.__mro__[:-1]
+            yield from (found for home in homes if (found := vars(home).get(name)) is not None)
 
     def name(self, value: Any, repeats: bool) -> None:
         function = unwrapped(value)
         self.look_at(function)
+        is_built_in = type(function) is types.BuiltinFunctionType and type(function.__self__) is types.ModuleType
+        self.has_effects |= type(function).__name__ == "Disable" or (
+            is_built_in and _package_of(function) not in DATA_MODULES
+        )
         if _package_of(function) in _ARRAY_PACKAGES:
             self.calls_numpy |= repeats and (callable(function) or type(function) is types.ModuleType)
         elif issubclass(type(function), type):
@@ -156,6 +170,10 @@ class Survey:
                     self.name(method[1], repeats)
         elif type(function) is types.FunctionType:
             code, namespace = function.__code__, function.__globals__
+            for cell in function.__closure__ or ():
+                if cell != types.CellType():
+                    self.look_at(cell.cell_contents, 0)
+            self.calls_library |= package_of(code.co_filename, namespace) not in (None, self.package)
             if package_of(code.co_filename, namespace) in (None, self.package) and self._read_code(
                 code, namespace, repeats
             ):

@@ -191,7 +191,7 @@ def test_a_long_first_call_goes_native_half_way(monkeypatch):
     monkeypatch.setattr(tier, "_SEARCH", 200)
     run = compiled(total)
     assert run(400) == total(400)
-    assert run.calls.tier.compiled == 2
+    assert run.calls.tier.compiled == 1
     with pytest.raises(IndexError) as caught:
         compiled(total)(401)
     assert [x.line for x in traceback.extract_tb(caught.tb) if x.name == "total"] == [

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import math
 import operator
 import types
 from functools import partial
@@ -56,6 +57,18 @@ def total(b: Builder, items: Value, /, start: Value | None = None) -> Inline | N
     if start and not (start.is_unboxed and start.cls in (int, float)):
         return None
     return _inlined(b, consumers.compensated_sum if consumers.COMPENSATES else consumers.plain_sum, items, start or 0)
+
+
+@model(math.prod)
+def product(b: Builder, items: Value, /, *, start: Value | None = None) -> Inline | None:
+    return _inlined(b, consumers.product, items, start or 1)
+
+
+@model(collections.Counter)
+def counted(b: Builder, items: Value, /) -> Inline | None:
+    return (
+        Inline(b.const(consumers.counted), [b.const(collections.Counter), items]) if _is_generator(b, items) else None
+    )
 
 
 @model(next)

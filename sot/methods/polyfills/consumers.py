@@ -75,6 +75,19 @@ def plain_sum(items: Any, total: Any) -> Any:
     return total
 
 
+def product(items: Any, total: Any) -> Any:
+    for item in items:
+        total = total * item
+    return total
+
+
+def counted(cls: Any, items: Any) -> Any:
+    counts = cls()
+    for item in items:
+        counts[item] = dict.get(counts, item, 0) + 1
+    return counts
+
+
 def compensated_sum(items: Any, total: Any) -> Any:
     """At any other item than a float or an int that fits, `sum` itself takes over, in the state that it would have."""
     lost = 0.0

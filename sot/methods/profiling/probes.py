@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import inspect
 import itertools
 import types
 from collections.abc import Callable
@@ -90,11 +91,13 @@ def _has_work(
 class CallProbe(Probe):
     """Notes the callees of one call, and gives what is to be called instead. It stays armed if that is another."""
 
-    __slots__ = ("cached", "calls", "redirect", "substitute", "targets")
+    __slots__ = ("cached", "calls", "has_twins", "redirect", "substitute", "targets")
 
     def __init__(self, redirect: Callable[[types.FunctionType, int], Any], substitute: Callable[[Any], Any]) -> None:
         super().__init__()
         self.redirect, self.substitute, self.calls = redirect, substitute, 0
+        #: Whether it has sent calls to the twin of a function that is no generator.
+        self.has_twins = False
         #: The function inside the `lru_cache` that it last called.
         self.cached: Target | None = None
         self.targets: dict[tuple[int, bool], Target] = {}
@@ -120,6 +123,7 @@ class CallProbe(Probe):
         if twin is None:
             del self[-1:]
             return callee
+        self.has_twins |= twin is not function and not function.__code__.co_flags & inspect.CO_GENERATOR
         return types.MethodType(twin, callee.__self__) if is_bound else twin
 
     def _into_cache(self, cached: Any) -> None:
@@ -142,6 +146,7 @@ class CallProbe(Probe):
         twin = self.redirect(method, self.calls)
         if twin is None or twin is method:
             return callee
+        self.has_twins |= not is_class
         if not is_class or _has_work(method.__code__, ("FOR_ITER", "JUMP_BACKWARD", "MAKE_FUNCTION")):
             self.arm(1)
         return partial(construct, callee, twin) if is_class else types.MethodType(twin, callee)

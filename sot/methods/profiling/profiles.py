@@ -110,7 +110,7 @@ class Profile:
                 ]
             elif each.op is Opcode.RETURN and each.arg:
                 self.returned(*each.arg)
-            if each.op is Opcode.CALL:
+            if each.op in (Opcode.CALL, Opcode.CALL_FUNCTION_EX):
                 self.calls[pc] = CallProbe(host.twin_of, host.substitute)
         #: Whether it has been run from its start, so that what no probe has seen is rare.
         self.has_run = False

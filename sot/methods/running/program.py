@@ -48,6 +48,8 @@ class Program:
         #: The names that have been seen to change, each after the `id` of its namespace.
         self.varying: set[tuple[int, str]] = set()
         self.shapes = Shapes()
+        #: All ticks so far.
+        self.work = 0
         self._known: dict[tuple[int, int], tuple[types.CodeType, Profile | None]] = {}
 
     def profiles(self) -> list[Profile]:

@@ -121,6 +121,7 @@ class Tier:
     def unit_at(self, point: Point, values: Sequence[Any]) -> Unit | None:
         """Compiles a new one."""
         missing = tuple([value is EMPTY for value in values])
+        self.program.work += self.ticks
         self.ticks, self.chosen, self.compiled = 0, None, self.compiled + 1
         if self.can_improve:
             self._retire(lambda unit: True)

@@ -36,6 +36,8 @@ from sot.methods.lowlevel.routines import (
 )
 from sot.methods.support.layout import (
     DIGITS,
+    FUNCTION_CLOSURE,
+    FUNCTION_DEFAULTS,
     GC_HEADER,
     LIST_CAPACITY,
     LIST_ITEMS,
@@ -75,6 +77,8 @@ def PyFloat_FromDouble(value: float) -> New: ...
 def PyCell_New(value: Obj) -> New: ...
 @external(Effect.ALLOCATES, Fails.DECLINES)
 def PyMethod_New(function: Obj, owner: Obj) -> New: ...
+@external(Effect.ALLOCATES, Fails.DECLINES)
+def PyFunction_New(code: Obj, namespace: Obj) -> New: ...
 @external(Effect.CALLS, Fails.RAISES)
 def PyObject_Vectorcall(function: Obj, args: int, count: int, names: Obj) -> New: ...
 @external(Effect.CALLS)
@@ -320,6 +324,16 @@ def slot_store_number(slot: Address, value: float, is_int: bool) -> bool:
 def truth(value: Obj) -> int:
     answer = PyObject_IsTrue(value)
     return FAILED if answer < 0 else answer
+
+
+@routine(Effect.ALLOCATES, Fails.DECLINES)
+def new_function(code: Obj, namespace: Obj, defaults: Obj, closure: Obj) -> New:
+    made = PyFunction_New(code, namespace)
+    if made and defaults != address(None):
+        set_word(made, FUNCTION_DEFAULTS, held(defaults))
+    if made and closure != address(None):
+        set_word(made, FUNCTION_CLOSURE, held(closure))
+    return made
 
 
 class _Done:

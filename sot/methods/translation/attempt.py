@@ -25,6 +25,7 @@ class Program(Protocol):
     """What the translator asks about the code around a unit."""
 
     varying: set[tuple[int, str]]
+    work: int
     shapes: Shapes
 
     def followed(self, code: types.CodeType, namespace: dict[str, Any]) -> Profile | None:

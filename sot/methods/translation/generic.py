@@ -18,6 +18,7 @@ from sot.methods.profiling.probes import Big
 from sot.methods.translation.attempt import Opaque
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.values import Value
+from sot.opcodes.packages import DATA_MODULES
 
 #: The callable of which a call of an unknown object is a call, for models.
 CALL = operator.call
@@ -27,26 +28,22 @@ DATA = frozenset(
     {int, Big, float, complex, bool, str, bytes, bytearray, type(None), tuple, list, dict, set, frozenset, range, slice}
     | {collections.deque, collections.defaultdict, collections.Counter, collections.OrderedDict, array.array}
 )
-#: The modules whose functions and methods only work on data.
-_DATA_MODULES = frozenset(
-    "builtins math cmath operator _operator itertools _functools collections _collections _heapq _bisect random "
-    "_random array copy numpy".split()
-)
+#: In ticks.
+_WORK_PER_CALL = 2000
 _WARNING = frozenset("numpy scipy pandas xarray".split())
 _NOT_FOR_DATA = frozenset("open input eval exec compile breakpoint __import__".split())
 
 
 def _module_of(callee: Any) -> str:
     owner = getattr(callee, "__objclass__", callee)
-    return str(getattr(owner, "__module__", None) or type(getattr(owner, "__self__", owner)).__module__).partition(".")[
-        0
-    ]
+    module = getattr(owner, "__module__", None) or type(getattr(owner, "__self__", owner)).__module__
+    return str(module).partition(".")[0]
 
 
 def _is_for_data(callee: Any) -> bool:
     if type(callee).__name__ == "Pure":
         return True
-    return _module_of(callee) in _DATA_MODULES and getattr(callee, "__name__", "") not in _NOT_FOR_DATA
+    return _module_of(callee) in DATA_MODULES and getattr(callee, "__name__", "") not in _NOT_FOR_DATA
 
 
 def note_opaque(b: Builder, reason: str) -> None:
@@ -55,6 +52,8 @@ def note_opaque(b: Builder, reason: str) -> None:
 
 
 def call(b: Builder, callee: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
+    if (stand_in := redirected(b, callee)) is not callee:
+        return _through_site(b, stand_in, args, kwargs)
     is_built_in = type(callee.const) in (types.BuiltinFunctionType, types.MethodDescriptorType, type)
     is_for_data = callee.is_const and _is_for_data(callee.const)
     if not is_for_data and not (
@@ -64,6 +63,18 @@ def call(b: Builder, callee: Value, args: Sequence[Value], kwargs: Mapping[str, 
         note_opaque(b, f"CPython runs {name}()")
     if is_built_in and is_for_data and not _may_warn(callee.const, args):
         return b.invoke(callee, args, kwargs)
+    return _through_site(b, callee, args, kwargs)
+
+
+def redirected(b: Builder, callee: Value) -> Value:
+    """A rare call that does much work goes on being profiled, so that the loops below it get units of their own."""
+    probe = b.profile.calls.get(b.pc)
+    if probe is None or not probe.has_twins or probe.calls * _WORK_PER_CALL > b.attempt.program.work:
+        return callee
+    return callee if callee.is_const and _is_for_data(callee.const) else b.make(probe, [callee])
+
+
+def _through_site(b: Builder, callee: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
     names = [f"v{k}" for k in range(len(args) + len(kwargs))]
     listed = [*names[: len(args)], *(f"**{{{key!r}: {name}}}" for key, name in zip(kwargs, names[len(args) :]))]
     return run(b, f"def site(f, {', '.join(names)}): return f({', '.join(listed)})", callee, *args, *kwargs.values())

@@ -12,6 +12,7 @@ from typing import Any
 from sot.methods import polyfills
 from sot.methods.ir import Return
 from sot.methods.lowlevel import primitives as p
+from sot.methods.lowlevel.routines import Effect
 from sot.methods.profiling.profiles import Guess
 from sot.methods.support import dicts, layout, objects, sequences, sets
 from sot.methods.translation import calls, control, generic, iteration, kinds, matching, names, operations
@@ -315,6 +316,18 @@ def add_to(b: Builder, arg: tuple[Any, int]) -> None:
         perform(b, method, b.expect(b.stack[-depth], method.__objclass__), item)
 
 
+def _can_merge(keywords: dict[str, Any], added: Any) -> bool:
+    return type(added) is dict and all(type(name) is str and name not in keywords for name in added)
+
+
+@handles(Opcode.DICT_MERGE)
+def dict_merge(b: Builder, depth: int) -> None:
+    added = b.stack.pop()
+    b.guard(b.call(objects.unbox_bool, b.make(_can_merge, [b.stack[-depth], added])))
+    b.invoke(dict.update, [b.stack[-depth], added], effect=Effect.MUTATES)
+    proceed(b)
+
+
 @handles(Opcode.MAP_ADD)
 def map_add(b: Builder, depth: int) -> None:
     key, value = b.pop(2)
@@ -384,9 +397,11 @@ def call_function_ex(b: Builder, has_keywords: bool) -> None:
     if named is NULL and (args := calls.items_of(b, given)) is not None:
         calls.call(b, function, [*first, *args], {})
     elif named is NULL:
-        proceed(b, generic.run(b, "def site(f, a): return f(*a)", function, given))
+        proceed(b, generic.run(b, "def site(f, a): return f(*a)", generic.redirected(b, function), given))
     else:
-        proceed(b, generic.run(b, "def site(f, a, k): return f(*a, **k)", function, given, named))
+        proceed(
+            b, generic.run(b, "def site(f, a, k): return f(*a, **k)", generic.redirected(b, function), given, named)
+        )
 
 
 @handles(Opcode.MAKE_FUNCTION)

@@ -8,6 +8,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from sot.methods.lowlevel.routines import Effect
 from sot.methods.profiling import twins
 from sot.methods.profiling.profiles import Profile
 from sot.methods.support import keys, objects, sequences
@@ -79,6 +80,14 @@ class Function(Kind):
             made.__annotate__ = annotate  # type: ignore[attr-defined]
         return made
 
+    def build(self, b: Builder, *fields: Value) -> Value:
+        defaults, keyword_defaults, annotations, closure, annotate = fields
+        if any(each.const is not None for each in (keyword_defaults, annotations, annotate)):
+            return super().build(b, *fields)
+        return b.call(
+            objects.new_function, b.const(self.code), b.const(self.namespace), defaults, closure, cls=self.cls
+        )
+
 
 _BOUND: dict[type, type] = {
     types.MethodDescriptorType: types.BuiltinMethodType,
@@ -124,6 +133,9 @@ class Unstarted(_Generator):
 
     def rebuild(self, *fields: Any) -> Any:
         return fields[0](*fields[1 : 1 + self.profile.flow.code.co_argcount])
+
+    def build(self, b: Builder, *fields: Value) -> Value:
+        return b.invoke(fields[0], fields[1 : 1 + self.profile.flow.code.co_argcount], None, Effect.ALLOCATES, self.cls)
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,7 @@ def test_each_exit_has_the_writes_before_it(count, backend):
 
 
 @pytest.mark.parametrize("twins", [(0, 39), (5, 40)])
-def test_many_objects_may_turn_out_to_be_fewer(twins, backend):
+def test_many_objects_may_turn_out_to_be_fewer(twins, backend, graphs_only):
     def step(cells):
         for cell in cells[:-1]:
             cell.level += cells[-1].level

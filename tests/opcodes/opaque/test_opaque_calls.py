@@ -727,7 +727,7 @@ def test_a_call_that_reads_its_callers_frame(backend):
     assert agrees(run, start(), backend=backend, stays=False).cache_info().breaks
 
 
-def test_a_loop_of_nothing_but_such_calls_is_left_to_cpython():
+def test_a_loop_of_nothing_but_such_calls_is_left_to_cpython(graphs_only):
     def run(heap):
         for k in range(N):
             heapq.heappush(heap, k)

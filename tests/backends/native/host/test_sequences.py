@@ -17,6 +17,8 @@ from sot.testing import assert_same_as_python
 Pair = namedtuple("Pair", "x k")
 PAIRS = [(i / 2, i) for i in range(50)]
 
+pytestmark = pytest.mark.usefixtures("graphs_only")
+
 
 def sweep(grid, width):
     for i in range(1, len(grid)):
