@@ -52,7 +52,7 @@ def test_the_first_call_is_compiled_as_it_runs(monkeypatch):
     steps.cache_clear()
     native = compiled(total)
     got = native(9000)
-    assert any(point.pc for point, _ in native.calls.tier.units)
+    assert any(point is not native.calls._start.point for point, _ in native.calls.tier.units)
     steps.cache_clear()
     assert got == total(9000)
 

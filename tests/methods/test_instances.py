@@ -236,6 +236,31 @@ def test_enums():
     assert_native(switch, ([Lamp(), Lamp(Colour.GREEN, Level.HIGH)],), ([Lamp(1)],), slow=["list"])
 
 
+def test_members_as_keys():
+    def tally(colours, counts):
+        for colour in colours:
+            counts[colour] += 1
+            counts[colour, Level.LOW] = counts.get((colour, Level.LOW), 0) + (colour in {Colour.RED})
+        return counts
+
+    assert_native(tally, ([*Colour, *Colour], dict.fromkeys(Colour, 0)), ([Colour.RED], {"RED": 1}))
+
+
+def test_abstract_classes_that_gain_members():
+    class Shape(abc.ABC):  # noqa: B024
+        pass
+
+    def count(values):
+        return [(isinstance(each, Shape), isinstance(each, collections.abc.Sequence)) for each in values]
+
+    values = [Point(1.0), [], Named(1.0)]
+    assert_native(count, (values,))
+    native = compiled(count)
+    assert native(values) == native(values) == count(values)
+    Shape.register(Point)
+    assert native(values) == count(values)
+
+
 @dataclasses.dataclass(frozen=True)
 class Frozen:
     x: float

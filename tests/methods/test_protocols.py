@@ -2,6 +2,10 @@
 
 import dataclasses
 import functools
+import traceback
+from fractions import Fraction
+
+import pytest
 
 from tests.methods.native import assert_native, needs_known_layout
 from tests.methods.test_frames import compiled
@@ -169,14 +173,33 @@ class Matrix:
         return Matrix(product)
 
 
-def test_a_method_with_no_profile_gets_one():
+def test_a_method_with_loops_is_profiled():
     def power(matrix, count):
         result = matrix
         for _ in range(count):
             result = result @ matrix
         return result.rows
 
-    native, matrix = compiled(power), Matrix([[0.25, 0.75], [0.5, 0.5]])
+    assert_native(power, (Matrix([[0.25, 0.75], [0.5, 0.5]]), 3))
+
+
+class Table:
+    def __init__(self, rows):
+        self.rows = rows
+
+    @property
+    def corner(self):
+        return self.rows[0][0] * self.rows[-1][-1]
+
+
+def test_a_property_is_profiled_after_an_exit():
+    def power(matrix, count):
+        total = 0.0
+        for _ in range(count):
+            total += matrix.corner
+        return total
+
+    native, matrix = compiled(power), Table([[0.25, 0.75], [0.5, 0.5]])
     for _ in range(3):
         assert native(matrix, 6000) == power(matrix, 6000)
     assert "fmul double" in native.calls.tier.units[-1][1].text
@@ -194,3 +217,53 @@ def test_an_error_in_a_special_method_is_caught_outside():
         return total
 
     assert_native(divide, ([1, 0],), ([1, None, 6.5, 2],))
+
+
+class Noting:
+    """It refuses every operation."""
+
+    def __init__(self, log):
+        self.log = log
+
+    def refuse(self, other):
+        self.log.append((self, other))
+        return NotImplemented
+
+    __add__ = __radd__ = __lt__ = __gt__ = __eq__ = __pow__ = refuse
+
+    def __iter__(self):
+        return self.log
+
+    def __getitem__(self, key):
+        raise KeyError(key)
+
+
+@pytest.mark.parametrize("text", ["a + b", "a += b", "a < b", "a == b", "a != b", "a ** b", "a[b]", "for _ in a: pass"])
+def test_profiled_and_native_code_call_what_cpython_calls(text):
+    exec(f"def apply(a, b): \n    {text}", names := {"Noting": Noting})
+
+    def outcome(function, other):
+        first = Noting(log := [])
+        second = Noting(log) if other is Noting else other
+        try:
+            function(first, second)
+        except (TypeError, KeyError) as error:
+            files = {frame.filename for frame in traceback.extract_tb(error.__traceback__)}
+            assert not any(name.endswith(("special.py", "objects.py")) for name in files)
+            log.append(str(error) if type(error) is TypeError else None)
+        return [[each is first for each in entry] if type(entry) is tuple else entry for entry in log]
+
+    for other in (Noting, 1, "x"):
+        native = compiled(names["apply"])
+        assert [outcome(native, other) for _ in range(3)] == [outcome(names["apply"], other)] * 3
+
+
+def test_fractions():
+    def add(count):
+        total = 0
+        for k in range(count):
+            part = Fraction(k % 7 + 1, 12) + Fraction(1, k % 5 + 1) * Fraction(2, 3)
+            total += part.numerator + (part < 1)
+        return total, part
+
+    assert_native(add, (200,))

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import abc
+import ctypes
 import enum
+import sys
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -21,6 +23,7 @@ from sot.methods.translation.values import Inline, Iterating, Kind, Number, Valu
 from sot.methods.watch import IMMUTABLE_TYPE, MISSING, namespace_of
 
 _OF_TYPE = vars(type)
+_state_of = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object)(("PyModule_GetState", ctypes.pythonapi))
 
 
 @model(getattr, CLASSES, str)
@@ -136,8 +139,18 @@ def is_instance_of(b: Builder, cls: type, base: type) -> bool | None:
     is_honest = b.watch.attribute(cls, "__class__") is vars(object)["__class__"] and lookup.reads_plainly(b, cls)
     if _checks_plainly(b, base):
         return inherits if inherits or is_honest else None
-    is_abstract = type(base) is abc.ABCMeta and b.watch.home_of(base, "__subclasshook__") is namespace_of(object)
-    return True if is_abstract and inherits and is_honest else None
+    return _is_registered(b, cls, base) if type(base) is abc.ABCMeta and is_honest else None
+
+
+def _is_registered(b: Builder, cls: type, base: type) -> bool | None:
+    """An abstract class remembers its answers: a yes for good, and a no until any class is registered with any."""
+    token = abc.get_cache_token()
+    if issubclass(cls, base):
+        return True
+    # The module's state has a class, and then that token.
+    place = _state_of(sys.modules["_abc"]) + 8
+    b.watch.assume(abc, lambda: [place, token] if layout.peek(place) == token else None)  # type: ignore[list-item]
+    return False
 
 
 @model(isinstance, KNOWN)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from sot.methods.models import lookup
 from sot.methods.polyfills import objects as polyfills
-from sot.methods.profiling.shapes import HEAP_TYPE
+from sot.methods.profiling.special import HEAP_TYPE
 from sot.methods.support import instances
 from sot.methods.translation import kinds
 from sot.methods.translation.builder import Builder

@@ -8,7 +8,7 @@ from typing import Any
 
 from sot.methods.lowlevel import primitives as p
 from sot.methods.profiling.probes import Big, class_of
-from sot.methods.profiling.shapes import HEAP_TYPE
+from sot.methods.profiling.special import HEAP_TYPE
 from sot.methods.support import instances, layout, objects
 from sot.methods.support.layout import peek
 from sot.methods.translation import names

@@ -12,7 +12,7 @@ from sot.methods.models import lookup
 from sot.methods.models.lookup import INSTANCES, KNOWN
 from sot.methods.polyfills import is_true, rarely
 from sot.methods.polyfills import objects as polyfills
-from sot.methods.profiling.shapes import HEAP_TYPE
+from sot.methods.profiling.special import ARITHMETIC, HEAP_TYPE, MIRRORED
 from sot.methods.support import objects
 from sot.methods.translation import generic, kinds, operations
 from sot.methods.translation.builder import Builder
@@ -21,21 +21,6 @@ from sot.methods.translation.registry import Outcome, Where, model
 from sot.methods.translation.values import Inline, Number, Value
 from sot.methods.watch import MISSING
 
-_SYMBOLS = dict(
-    zip(
-        "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift".split(),
-        "+ - * @ / // % ** & | ^ << >>".split(),
-    )
-)
-#: Each with its mirror image and its symbol.
-_ORDERS = {
-    "lt": ("gt", "<"),
-    "le": ("ge", "<="),
-    "eq": ("eq", "=="),
-    "ne": ("ne", "!="),
-    "gt": ("lt", ">"),
-    "ge": ("le", ">="),
-}
 #: Their operators, and the comparisons of the others, refuse an instance that is of no built-in class but `object`.
 _SCALARS = (int, float, bool, Number, type(None))
 _COMPARABLES = (*_SCALARS, str, bytes, tuple, list, dict, set, frozenset, deque)
@@ -82,8 +67,8 @@ def _error(b: Builder) -> Inline:
     return Inline(b.const(rarely), [])
 
 
-def _refused(b: Builder, call: Inline, text: str, first: Value, second: Value) -> Inline:
-    return call.followed_by(polyfills.or_refuse, b.const(text), first, second)
+def _refused(b: Builder, call: Inline, operation: Any, first: Value, second: Value) -> Inline:
+    return call.followed_by(polyfills.or_refuse, b.const(operation), first, second)
 
 
 def _arithmetic(stem: str, in_place: bool, b: Builder, first: Value, second: Value) -> Outcome:
@@ -100,8 +85,7 @@ def _arithmetic(stem: str, in_place: bool, b: Builder, first: Value, second: Val
         return _error(b)
     if not all(lookup.is_python(each.method) for each in tries):
         return None
-    symbol = _SYMBOLS[stem] + "=" if in_place else "** or pow()" if stem == "pow" else _SYMBOLS[stem]
-    return _refused(b, _chained(b, tries), f"unsupported operand type(s) for {symbol}:", first, second)
+    return _refused(b, _chained(b, tries), getattr(operator, f"__{'i' * in_place}{stem}__"), first, second)
 
 
 def _comparing(b: Builder, name: str, first: Value, second: Value) -> Try | None:
@@ -116,14 +100,12 @@ def _comparing(b: Builder, name: str, first: Value, second: Value) -> Try | None
 
 
 def _compare(name: str, b: Builder, first: Value, second: Value) -> Outcome:
-    mirrored, symbol = _ORDERS[name]
-    both = [_comparing(b, name, first, second), _comparing(b, mirrored, second, first)]
+    both = [_comparing(b, name, first, second), _comparing(b, MIRRORED[name], second, first)]
     tries = [each for each in (both[::-1] if _overrides(b, first, second) else both) if each]
     if not all(lookup.is_python(each.method) for each in tries):
         return _compare_built_in(name, b, first, second, tries)
     if name not in ("eq", "ne"):
-        text = f"'{symbol}' not supported between instances of"
-        return _refused(b, _chained(b, tries), text, first, second) if tries else _error(b)
+        return _refused(b, _chained(b, tries), getattr(operator, name), first, second) if tries else _error(b)
     if tries:
         return _chained(b, tries).followed_by(polyfills.or_identity, first, second, b.const(name == "eq"))
     same = is_same(b, first, second)
@@ -150,19 +132,20 @@ def _as_base(b: Builder, value: Value, base: type) -> Value:
 
 
 for _patterns in ((INSTANCES, KNOWN), (Where(lambda cls: KNOWN.test(cls) and not INSTANCES.test(cls)), INSTANCES)):
-    for _name in _SYMBOLS:
+    for _name in ARITHMETIC:
         model(getattr(operator, f"__{_name}__"), *_patterns)(partial(_arithmetic, _name, False))
         model(getattr(operator, f"__i{_name}__"), *_patterns)(partial(_arithmetic, _name, True))
-    for _name in _ORDERS:
+    for _name in MIRRORED:
         model(getattr(operator, _name), *_patterns)(partial(_compare, _name))
 
 
 def _calling(name: str, then: Any, b: Builder, owner: Value, /, *args: Value, **kwargs: Value) -> Inline | None:
+    """`then` takes the result, and may take the instance."""
     if not lookup.is_python(method := _special(b, owner, name)):
         return None
     lookup.confirm_class(b, owner)
     call = Inline(b.const(method), [owner, *args], kwargs)
-    return call.followed_by(then) if then else call
+    return call.followed_by(then, *[owner] * (then.__code__.co_argcount - 1)) if then else call
 
 
 def _unary(name: str, then: Any, b: Builder, owner: Value, /) -> Inline | None:

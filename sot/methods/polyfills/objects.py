@@ -1,26 +1,25 @@
 """What CPython does around the special methods of classes. The first argument of most is such a method's result."""
 
-import operator
 from typing import Any
 
 from sot.methods.polyfills import rarely
 
 
+def _likeness(value: Any, method: str = "", result: Any = None) -> Any:
+    """An instance of a class with the same names, whose one method has that result, for CPython to complain of."""
+    cls = type(value)
+    return object.__new__(
+        type(
+            cls.__name__, (), {"__module__": cls.__module__, "__qualname__": cls.__qualname__, method: lambda _: result}
+        )
+    )
+
+
 def initialised(result: Any, instance: Any) -> Any:
     if result is not None:
         rarely()
-        raise TypeError(f"__init__() should return None, not '{type(result).__name__}'")
+        type(_likeness(instance, "__init__", result))()
     return instance
-
-
-def construct(cls: type, init: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Profiled code calls it with the twin of `__init__`. It leaves no trace in a traceback."""
-    try:
-        instance: Any = object.__new__(cls)
-        return initialised(init(instance, *args, **kwargs), instance)
-    except BaseException as error:
-        error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
-        raise
 
 
 def needing_no_init(made: Any, cls: type, args: tuple[Any, ...], names: tuple[str, ...]) -> Any:
@@ -66,36 +65,31 @@ def or_identity(result: Any, first: Any, second: Any, wanted: bool) -> Any:
     return (first is second) == wanted if result is NotImplemented else result
 
 
-def or_refuse(result: Any, text: str, first: Any, second: Any) -> Any:
+def or_refuse(result: Any, operation: Any, first: Any, second: Any) -> Any:
     if result is NotImplemented:
         rarely()
-        raise TypeError(f"{text} '{type(first).__name__}' and '{type(second).__name__}'")
+        operation(_likeness(first), _likeness(second))
     return result
 
 
-def as_length(result: Any) -> int:
+def as_length(result: Any, owner: Any) -> int:
     if type(result) is int and 0 <= result <= 0x7FFFFFFFFFFFFFFF:
         return result
     rarely()
-    length = operator.index(result)
-    if length < 0:
-        raise ValueError("__len__() should return >= 0")
-    if length >> 63:
-        raise OverflowError("cannot fit 'int' into an index-sized integer")
-    return int(length)
+    return len(_likeness(owner, "__len__", result))
 
 
-def as_truth(result: Any) -> bool:
-    if type(result) is not bool:
-        rarely()
-        raise TypeError(f"__bool__ should return bool, returned {type(result).__name__}")
-    return result
+def as_truth(result: Any, owner: Any) -> bool:
+    if type(result) is bool:
+        return result
+    rarely()
+    return bool(_likeness(owner, "__bool__", result))
 
 
-def as_iterator(result: Any) -> Any:
+def as_iterator(result: Any, owner: Any) -> Any:
     if not is_iterator(result):
         rarely()
-        raise TypeError(f"iter() returned non-iterator of type '{type(result).__name__}'")
+        iter(_likeness(owner, "__iter__", result))
     return result
 
 

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import dis
 import inspect
 import itertools
 import types
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
-from sot.methods.polyfills.objects import construct
-from sot.methods.profiling import memoised
+from sot.methods.profiling import memoised, special
 from sot.methods.support import caches
+from sot.opcodes.decoding.instructions import Instruction
 
 #: How many values a probe looks at when it is new, and after an exit.
 FIRST_LOOKS = 24
@@ -52,6 +51,11 @@ class Probe(list[None]):
                 self.watcher(value)
             self.classes.add(cls)
 
+    def swapped(self, value: Any, twin: special.Twin | None) -> Any:
+        if twin and twin.is_lasting:
+            self.arm(1)
+        return twin.function if twin else value
+
 
 class Target(NamedTuple):
     """What a call has been made of: the code and globals of a function, or else any callable."""
@@ -75,29 +79,36 @@ class Target(NamedTuple):
         return Target(callee if is_lasting or issubclass(type(callee), type | types.MethodDescriptorType) else None)
 
 
-def special(cls: type, name: str) -> Any:
-    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+class OperandProbe(Probe):
+    """Gives what is to take the place of the first operand of an instruction that may call a special method."""
 
+    __slots__ = ("instruction", "twin_of")
 
-@lru_cache(maxsize=256)
-def _has_work(
-    code: types.CodeType, work: tuple[str, ...] = ("CALL", "CALL_KW", "JUMP_BACKWARD", "BINARY_SUBSCR")
-) -> bool:
-    """A warning would be laid at the frame of `construct`."""
-    names = {each.opname for each in dis.get_instructions(code)}
-    return "warn" not in code.co_names and not names.isdisjoint(work)
+    def __init__(self, instruction: Instruction, twin_of: Callable[[Any], special.Twin | None]) -> None:
+        super().__init__()
+        self.instruction, self.twin_of = instruction, twin_of
+
+    def __call__(self, value: Any) -> Any:
+        del self[-1:]
+        return self.swapped(value, special.operand(self.instruction, value, self.twin_of))
 
 
 class CallProbe(Probe):
     """Notes the callees of one call, and gives what is to be called instead. It stays armed if that is another."""
 
-    __slots__ = ("cached", "calls", "has_twins", "redirect", "substitute", "targets")
+    __slots__ = ("cached", "calls", "has_twins", "redirect", "special_twin", "substitute", "targets")
 
-    def __init__(self, redirect: Callable[[types.FunctionType, int], Any], substitute: Callable[[Any], Any]) -> None:
+    def __init__(
+        self,
+        redirect: Callable[[types.FunctionType, int], Any],
+        substitute: Callable[[Any], Any],
+        special_twin: Callable[[Any], special.Twin | None],
+    ) -> None:
         super().__init__()
         self.redirect, self.substitute, self.calls = redirect, substitute, 0
         #: Whether it has sent calls to the twin of a function that is no generator.
         self.has_twins = False
+        self.special_twin = special_twin
         #: The function inside the `lru_cache` that it last called.
         self.cached: Target | None = None
         self.targets: dict[tuple[int, bool], Target] = {}
@@ -117,7 +128,9 @@ class CallProbe(Probe):
                 return partial(self._with_twin_as_key, callee)
             if caches.is_plain(wrapper := callee.__func__ if is_bound else callee):
                 self._into_cache(wrapper)
-            return self._through_special_method(callee)
+            stand_in = special.callee(callee, self.special_twin)
+            self.has_twins |= bool(stand_in) and not issubclass(type(callee), type)
+            return self.swapped(callee, stand_in)
         self.calls += 1
         twin = self.redirect(function, self.calls)
         if twin is None:
@@ -134,22 +147,6 @@ class CallProbe(Probe):
         if id(cached) not in memoised.lent and (twin := self.redirect(function, FIRST_LOOKS)):
             memoised.lend(cached, twin)
             self.arm(FIRST_LOOKS)
-
-    def _through_special_method(self, callee: Any) -> Any:
-        """For an instance that is called, or a class whose `__init__` does more than set attributes."""
-        method = special(type(callee), "__call__")
-        is_class = method is vars(type)["__call__"] and special(callee, "__new__") is object.__new__
-        method = special(callee, "__init__") if is_class else method
-        if type(method) is not types.FunctionType or (is_class and not _has_work(method.__code__)):
-            return callee
-        self.calls += 1
-        twin = self.redirect(method, self.calls)
-        if twin is None or twin is method:
-            return callee
-        self.has_twins |= not is_class
-        if not is_class or _has_work(method.__code__, ("FOR_ITER", "JUMP_BACKWARD", "MAKE_FUNCTION")):
-            self.arm(1)
-        return partial(construct, callee, twin) if is_class else types.MethodType(twin, callee)
 
     def _with_twin_as_key(self, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
         if type(key := kwargs.get("key")) is types.FunctionType:

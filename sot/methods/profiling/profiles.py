@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
-from sot.methods.profiling.probes import CallProbe, Probe, Ticker
+from sot.methods.profiling import special
+from sot.methods.profiling.probes import CallProbe, OperandProbe, Probe, Ticker
 from sot.methods.profiling.shapes import Shapes
 from sot.opcodes.decoding import routes
 from sot.opcodes.decoding.flow import Flow
@@ -32,6 +33,7 @@ class Host(Protocol):
     def twin_of(self, function: types.FunctionType, calls: int) -> Any: ...
     @property
     def substitute(self) -> Callable[[Any], Any]: ...
+    def special_twin(self, method: types.FunctionType) -> special.Twin | None: ...
     def wants(self, point: Point) -> bool: ...
     def carry_on(self, outcome: Any) -> Any: ...
 
@@ -96,7 +98,9 @@ class Profile:
         #: For each instruction, a probe for each of its results from the top down.
         self.results: dict[int, list[Probe]] = {}
         self.calls: dict[int, CallProbe] = {}
+        self.operands: dict[int, OperandProbe] = {}
         self.returned = Probe()
+        written = set() if self.is_ours else special.names_in([*namespace.values(), *host.shapes])
         #: For the positional parameters that are no cells.
         names = flow.code.co_varnames[: flow.code.co_argcount]
         self.parameters = {k: Probe() for k, name in enumerate(names) if name not in flow.code.co_cellvars}
@@ -110,8 +114,10 @@ class Profile:
                 ]
             elif each.op is Opcode.RETURN and each.arg:
                 self.returned(*each.arg)
+            if special.method_of(each) in written:
+                self.operands[pc] = OperandProbe(each, host.special_twin)
             if each.op in (Opcode.CALL, Opcode.CALL_FUNCTION_EX):
-                self.calls[pc] = CallProbe(host.twin_of, host.substitute)
+                self.calls[pc] = CallProbe(host.twin_of, host.substitute, host.special_twin)
         #: Whether it has been run from its start, so that what no probe has seen is rare.
         self.has_run = False
         #: The guesses that are not made again.
@@ -145,6 +151,7 @@ class Profile:
         yield from (probe for probes in self.results.values() for probe in probes)
         yield from self.calls.values()
         yield from self.parameters.values()
+        yield from self.operands.values()
         yield self.returned
 
     def is_unreached(self, pc: int) -> bool:

@@ -9,9 +9,9 @@ from collections import defaultdict
 from typing import Any
 
 from sot.methods.profiling.probes import class_of
+from sot.methods.profiling.special import HEAP_TYPE
 from sot.methods.support import instances, layout
 
-HEAP_TYPE = 1 << 9
 #: The class of a named tuple's fields.
 TupleGetter = type(vars(collections.namedtuple("Sample", "field"))["field"])
 _MOST_FIELDS, _DEPTH = 48, 2

@@ -75,6 +75,8 @@ class _Profiled(Writer):
                     self.tick(profile.points[first], raw)
                 if self.start.op is Opcode.RETURN and not self.start.arg:
                     self.probe(profile.returned, ("COPY", 2), raw)
+                if first in profile.operands:
+                    self.redirect(profile.operands[first], 1 if self.start.op is Opcode.GET_ITER else 2, raw)
                 if position in callees:
                     (lower, _), above = callees[position]
                     self.redirect(profile.calls[first], above + (1 if lower else 2), raw)

@@ -15,8 +15,8 @@ _FROM_PROBES = (Guess.OPERAND, Guess.RESULT, Guess.RETURN, Guess.UNREACHED)
 def learn(blame: Blame, frames: Frames) -> None:
     profile, pc, guess = blame
     top = frames.plans[-1]
-    for plan in frames.plans:
-        for probe in plan.profile.probes():
+    for each in {profile, *(plan.profile for plan in frames.plans)}:
+        for probe in each.probes():
             probe.arm(FIRST_LOOKS)
     if pc < 0:
         profile.points[-1 - pc].sample(frames.values(top))

@@ -9,6 +9,7 @@ from typing import Any
 from sot.methods.profiling import twins
 from sot.methods.profiling.profiles import Host, Point, Profile
 from sot.methods.profiling.shapes import Shapes
+from sot.methods.profiling.special import Twin
 from sot.opcodes.decoding.flow import INTROSPECTIVE, flow_of
 from sot.opcodes.decoding.instructions import Undecodable
 from sot.opcodes.packages import package_of
@@ -85,3 +86,15 @@ class Program:
                 return function
         profile = profile or self.profile(code, namespace)
         return profile and twins.twin(profile, function)
+
+    def special_twin(self, method: types.FunctionType) -> Twin | None:
+        """One that is only sampled does not count as having run, since it would miss its rare branches."""
+        code, namespace = method.__code__, method.__globals__
+        _, known = self._known.get((id(code), id(namespace)), (None, None))
+        had_run = bool(known and known.has_run)
+        if not (twin := self.twin_of(method, _CALLS)) or not (profile := self.profile(code, namespace)):
+            return None
+        has_loops = profile.flow.loops or any(type(each) is types.CodeType for each in code.co_consts)
+        is_lasting = bool(has_loops) or self._is_foreign(code, namespace)
+        profile.has_run = had_run or is_lasting
+        return Twin(twin, is_lasting)

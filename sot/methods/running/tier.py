@@ -19,6 +19,7 @@ from sot.backends import signal_handlers
 from sot.methods.emitter import Way
 from sot.methods.profiling import twins
 from sot.methods.profiling.profiles import Guess, Point
+from sot.methods.profiling.special import Twin
 from sot.methods.running import exits, lessons, stacks
 from sot.methods.running.exits import Left
 from sot.methods.running.program import Program
@@ -77,6 +78,9 @@ class Tier:
 
     def twin_of(self, function: types.FunctionType, calls: int) -> Any:
         return None if self.reason else self.program.twin_of(function, calls)
+
+    def special_twin(self, method: types.FunctionType) -> Twin | None:
+        return None if self.reason else self.program.special_twin(method)
 
     def wants(self, point: Point) -> bool:
         """Whether the frame should stop there. It is asked whenever the point's ticker has run down."""
