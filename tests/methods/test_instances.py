@@ -240,16 +240,17 @@ def test_members_as_keys():
     def tally(colours, counts):
         for colour in colours:
             counts[colour] += 1
-            counts[colour, Level.LOW] = counts.get((colour, Level.LOW), 0) + (colour in {Colour.RED})
+            counts[colour, Level.LOW] = counts.get((colour, Level.LOW), 0) + 1
         return counts
 
     assert_native(tally, ([*Colour, *Colour], dict.fromkeys(Colour, 0)), ([Colour.RED], {"RED": 1}))
 
 
-def test_abstract_classes_that_gain_members():
-    class Shape(abc.ABC):  # noqa: B024
-        pass
+class Shape(abc.ABC):  # noqa: B024
+    pass
 
+
+def test_abstract_classes_that_gain_members():
     def count(values):
         return [(isinstance(each, Shape), isinstance(each, collections.abc.Sequence)) for each in values]
 
@@ -339,6 +340,37 @@ def test_an_instance_that_does_not_escape_is_not_made(cls):
 
     text = assert_native(add, (9,)).tier.units[-1][1].text
     assert "_new_instance" not in text and "_new_record" not in text
+
+
+def nearer(value):
+    return Point(value) if value > 2 else None
+
+
+def test_an_optional_result_is_not_made():
+    def add(values):
+        total = 0.0
+        for value in values:
+            hit = nearer(value)
+            if hit is not None and hit.x < 4:
+                total += hit.x
+        return total
+
+    assert "_new_instance" not in assert_native(add, ([1.0, 3.0, 5.0],)).tier.units[-1][1].text
+
+
+def test_a_procedure_that_is_passed_classes():
+    def both(depth):
+        return nest(Point, depth), nest(Slotted, depth), only(Heavy, depth)
+
+    assert_native(both, (3,))
+
+
+def nest(cls, depth):
+    return cls(nest(cls, depth - 1) if depth else isinstance(depth, cls))
+
+
+def only(cls, depth):
+    return cls.diagonal(only(cls, depth - 1).x if depth else 0.0)
 
 
 def test_named_tuples_are_tuples():

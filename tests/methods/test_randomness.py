@@ -1,5 +1,6 @@
 """The `random` module."""
 
+import itertools
 import random
 
 import pytest
@@ -30,6 +31,14 @@ def draw_all(generator, count):
 def test_what_is_written_in_python():
     calls = assert_native(draw_all, (random.Random(3), 400))
     assert "_refill" in calls.tier.units[-1][1].text
+
+
+def test_ranges_and_repeats():
+    def pick(numbers, index, count):
+        return [numbers[index] + each for each in itertools.repeat(index, count)]
+
+    cases = [(range(9, -4, -3), index, count) for index in (-6, -5, 0, 4, 5) for count in (-1, 2)]
+    assert_native(pick, (range(3, 30, 2), 2, 3), *cases, (range(1 << 64), 1, 1))
 
 
 def test_samples_and_choices():

@@ -180,6 +180,20 @@ def any_instance(b: Builder, value: Value, wanted: Value, /) -> Value | None:
     return b.call(p.low_bit, answer)
 
 
+@model(isinstance, object, type)
+def instance_of_any(b: Builder, value: Value, cls: Value, /) -> Value:
+    return b.call(p.low_bit, b.call(instances.is_instance, value, cls))
+
+
+@model(getattr, (int, bool), str)
+def part_of_int(b: Builder, value: Value, key: Value) -> Value | None:
+    """As `numbers.Rational` has them."""
+    name = lookup.name_in(key)
+    if name in ("numerator", "real") and value.cls is int:
+        return value
+    return b.const(1) if name == "denominator" else None
+
+
 @model(polyfills.is_iterator)
 def is_iterator(b: Builder, value: Value) -> Value:
     return b.const(lookup.has(b, value.cls, "__next__")) if value.cls else b.call(instances.is_iterator, value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 import types
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from typing import Any, ClassVar
 
 from sot.methods.lowlevel import primitives as p
 from sot.methods.models.sequences import can_select
-from sot.methods.support import prefetching, ranges
+from sot.methods.support import prefetching, ranges, sequences
 from sot.methods.translation import iteration, kinds, operations
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.registry import INTS, model
@@ -60,6 +61,32 @@ def over_range(b: Builder, numbers: Value) -> Value:
     if not kind:
         fields = b.contents(make_range(b, *(b.call(ranges.part, numbers, k) for k in range(3))))[1]
     return b.virtual(Counting(), *fields)
+
+
+@model(operator.getitem, range, INTS)
+def item_of_range(b: Builder, numbers: Value, index: Value) -> Value:
+    start, _, step = b.contents(over_range(b, numbers))[1]
+    index = b.call(sequences.position, index, operations.apply(b, len, numbers))
+    return b.call(p.add, start, b.call(p.multiply, index, step))
+
+
+@dataclass(frozen=True)
+class Repeating(Iterating):
+    """Its fields are the item and how many are left."""
+
+    cls = itertools.repeat
+    rebuild: ClassVar[Any] = itertools.repeat
+
+    def next(self, b: Builder, iterator: Value, stop: Stop) -> Value:
+        item, left = b.heap[iterator].fields
+        stop(b.fork(b.call(p.at_most, left, 0)))
+        b.update(iterator, self, item, b.call(p.subtract, left, 1))
+        return item
+
+
+@model(itertools.repeat, object, int)
+def repeat(b: Builder, item: Value, count: Value, /) -> Value:
+    return b.virtual(Repeating(), item, b.unboxed(count))
 
 
 @dataclass(frozen=True)

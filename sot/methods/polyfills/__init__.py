@@ -24,8 +24,14 @@ def context_methods(manager: Any) -> tuple[Any, Any]:
 _WITH = ("__exit__", "__enter__")
 
 
-def apply(function: Any, args: tuple[Any, ...]) -> Any:
-    return function(*args)
+def apply(function: Any, values: tuple[Any, ...], names: tuple[str, ...]) -> Any:
+    """The names are those of the last values."""
+    count = len(values) - len(names)
+    return function(*values[:count], **dict(zip(names, values[count:])))
+
+
+def relay(function: Any, values: tuple[Any, ...], names: tuple[str, ...]) -> Any:
+    return apply(function, values, names)
 
 
 class Departure:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sot.methods.polyfills import rarely
+from sot.methods.polyfills import apply, rarely
 
 
 def _likeness(value: Any, method: str = "", result: Any = None) -> Any:
@@ -44,8 +44,7 @@ def _initialise(made: Any, cls: type, args: tuple[Any, ...], names: tuple[str, .
     """`__new__` may give an instance of a subclass, or anything else."""
     if not type.__subclasscheck__(cls, type(made)):
         return made
-    count = len(args) - len(names)
-    return initialised(type(made).__init__(made, *args[:count], **dict(zip(names, args[count:]))), made)
+    return initialised(apply(type(made).__init__, (made, *args), names), made)
 
 
 def or_call(result: Any, method: Any, first: Any, second: Any) -> Any:

@@ -130,6 +130,7 @@ class CallProbe(Probe):
                 self._into_cache(wrapper)
             stand_in = special.callee(callee, self.special_twin)
             self.has_twins |= bool(stand_in) and not issubclass(type(callee), type)
+            self.calls += 1
             return self.swapped(callee, stand_in)
         self.calls += 1
         twin = self.redirect(function, self.calls)

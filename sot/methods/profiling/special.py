@@ -16,6 +16,7 @@ from sot.methods.polyfills import objects as polyfills
 from sot.opcodes.decoding.instructions import Instruction, Opcode
 
 HEAP_TYPE = 1 << 9
+_OURS = (__name__, polyfills.__name__, polyfills.__package__)
 ARITHMETIC = "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift".split()
 MIRRORED = {"lt": "gt", "le": "ge", "eq": "eq", "ne": "ne", "gt": "lt", "ge": "le"}
 _PROTOCOLS = {Opcode.BINARY_SUBSCR: "__getitem__", Opcode.STORE_SUBSCR: "__setitem__", Opcode.GET_ITER: "__iter__"}
@@ -52,7 +53,7 @@ def _unseen(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
     except BaseException as error:
         entry = error.__traceback__
-        while entry and entry.tb_frame.f_globals.get("__name__") in (__name__, polyfills.__name__):
+        while entry and entry.tb_frame.f_globals.get("__name__") in _OURS:
             entry = entry.tb_next
         error.__traceback__ = entry
         raise

@@ -50,6 +50,7 @@ class Lessons:
     forms: dict[Hashable, dict[Hashable, Form]] = field(default_factory=dict)
     escapes: set[tuple[Hashable, Hashable]] = field(default_factory=set)
     signatures: dict[Profile, list[Form]] = field(default_factory=dict)
+    constants: dict[Profile, dict[int, Any]] = field(default_factory=dict)
     #: What is called instead of being inlined.
     apart: set[Profile] = field(default_factory=set)
 

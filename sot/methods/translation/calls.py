@@ -19,7 +19,7 @@ from sot.methods.support import layout
 from sot.methods.translation import control, generic, kinds, merging, operations
 from sot.methods.translation.attempt import Attempt
 from sot.methods.translation.builder import Builder
-from sot.methods.translation.registry import MODELS, Outcome
+from sot.methods.translation.registry import MODELS, Outcome, model
 from sot.methods.translation.values import NULL, Frame, Inline, Value
 from sot.methods.watch import MISSING
 from sot.opcodes.decoding.instructions import Opcode
@@ -27,6 +27,7 @@ from sot.opcodes.decoding.instructions import Opcode
 #: A function is inlined at every call if it has this few instructions, and otherwise until its copies have this many.
 _SMALL, _COPIES = 48, 360
 _MOST_FRAMES, _MOST_TARGETS = 12, 4
+_KEPT_CONSTANT = (type, types.FunctionType, types.BuiltinFunctionType, types.CellType)
 
 
 class Callee(NamedTuple):
@@ -58,9 +59,10 @@ def deliver(b: Builder, outcome: Value | Inline) -> None:
         if callee and given is not None and _inlines(b, callee.profile, given):
             control.push_frame(b, control.first_frame(callee.profile, given), continuations)
             return
-        if callee and given is not None and not outcome.kwargs:
+        if callee and given is not None:
             # A procedure's result goes to an instruction, so one more frame makes the call.
-            caller = _awaiting(b, polyfills.apply, [b.virtual(kinds.Tuple(), *outcome.args)])
+            values = b.virtual(kinds.Tuple(), *outcome.args, *outcome.kwargs.values())
+            caller = _awaiting(b, polyfills.relay, [values, b.const(tuple(outcome.kwargs))])
             slots = (outcome.function, *caller.slots[1:])
             control.push_frame(b, caller._replace(slots=slots, awaits=False), continuations)
             return
@@ -69,6 +71,14 @@ def deliver(b: Builder, outcome: Value | Inline) -> None:
         control.push_frame(b, first._replace(slots=(result, *first.slots[1:]), awaits=False), waiting)
         return
     call(b, outcome.function, outcome.args, outcome.kwargs)
+
+
+@model(polyfills.apply)
+def _apply(b: Builder, function: Value, values: Value, names: Value) -> Inline | None:
+    if (items := items_of(b, values)) is None or not names.is_const:
+        return None
+    count = len(items) - len(names.const)
+    return Inline(function, list(items[:count]), dict(zip(names.const, items[count:])))
 
 
 def _awaiting(b: Builder, polyfill: Callable[..., Any], args: Sequence[Value]) -> Frame:
@@ -261,7 +271,7 @@ def _inlines(b: Builder, profile: Profile, given: Sequence[Value]) -> bool:
         return True
     if profile in _active(b):
         attempt.learn(attempt.lessons.apart, profile)
-    if profile in attempt.lessons.apart or len(b.outer) >= _MOST_FRAMES:
+    if profile in attempt.lessons.apart or sum(not x.profile.is_ours for x in b.outer) >= _MOST_FRAMES:
         return False
     saves_objects = any(value.is_virtual and b.heap[value].kind.has_identity for value in map(b.current, given))
     if size > _SMALL and attempt.inlined[profile] and attempt.inlined[profile] + size > _COPIES * (1 + saves_objects):
@@ -280,6 +290,7 @@ def _call_procedure(b: Builder, profile: Profile, given: Sequence[Value]) -> Non
         merging.joined(*pair, mixes_numbers=mixes) for pair in zip(known, forms)
     ]
     attempt.has_learned |= profile in attempt.procedures and forms != known
+    _note_constants(attempt, profile, given)
     procedure = attempt.procedures.get(profile) or _begin(attempt, profile)
     values = [merging.passed(b, each, form) for each, form in zip(given, forms)]
     registers = [each for value in values for each in merging.registers_of(value)]
@@ -295,6 +306,14 @@ def _call_procedure(b: Builder, profile: Profile, given: Sequence[Value]) -> Non
         control.proceed(b, b.call(p.from_bits, bits) if procedure.returns is float else bits)
 
 
+def _note_constants(attempt: Attempt, profile: Profile, given: Sequence[Value]) -> None:
+    """A procedure knows the classes, functions and cells that all its callers pass."""
+    passed = {k: each.const for k, each in enumerate(given) if issubclass(type(each.const), _KEPT_CONSTANT)}
+    known = attempt.lessons.constants.get(profile, passed)
+    shared = attempt.lessons.constants[profile] = {k: each for k, each in known.items() if passed.get(k) is each}
+    attempt.has_learned |= len(shared) < len(known)
+
+
 def _begin(attempt: Attempt, profile: Profile) -> Procedure:
     classes = profile.returned.classes
     is_sure = classes in ({int}, {float}) and not any(guess is Guess.RETURN for _, guess in profile.refuted)
@@ -303,6 +322,8 @@ def _begin(attempt: Attempt, profile: Profile) -> Procedure:
     given = [merging.parameter(attempt, form, Role.PLAIN) for form in attempt.lessons.signatures[profile]]
     block.parameters = [each for value in given for each in merging.registers_of(value)]
     b = Builder(attempt, procedure, block, control.first_frame(profile, given))
+    for k, each in attempt.lessons.constants[profile].items():
+        b.replace(given[k], b.const(each))
     b.guard(b.call(support.is_below_limit), Guess.DEPTH)
     b.guard(b.call(support.has_stack), Guess.STACK)
     control.poll(b, b.call(support.count_call))

@@ -29,7 +29,8 @@ def go_to(b: Builder, pc: int | None, results: Sequence[Value] = ()) -> None:
         b.call(control.is_unchanged, b.const(b.watch.rows), guess=Guess.NOTHING)
     probes = site[0].results.get(site[1], ())
     for k, value in enumerate(results):
-        b.speculate(value, hint_of(probes[k].classes) if probes else frozenset())
+        seen = hint_of(probes[k].classes) if probes else frozenset()
+        b.speculate(value, seen if site[0].has_run else seen | value.hint)
     if target.op is Opcode.LATCH:
         b.trips = b.call(p.add, b.trips, 1)
         poll(b, b.trips)

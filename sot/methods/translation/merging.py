@@ -15,11 +15,15 @@ from sot.methods.ir import Block, Jump, Register, Role
 from sot.methods.profiling.profiles import Guess
 from sot.methods.translation.attempt import Attempt, Form
 from sot.methods.translation.builder import Builder
+from sot.methods.translation.control import after
 from sot.methods.translation.values import NULL, UNBOXED, Contents, Iterating, Number, Value
+from sot.opcodes.decoding.instructions import Opcode
 
 #: A frame's index, 0 for its variables or 1 for its stack, a position there, and then positions of fields.
 Path = tuple[int, ...]
 _TRIPS: Path = (-1, 0, 0)
+_FORESIGHT = 7
+_MOVES = frozenset(Opcode[name] for name in "NOP COPY LOAD_FAST STORE_FAST LOAD_CONST UNARY JUMP RETURN".split())
 
 
 class Item(NamedTuple):
@@ -58,19 +62,37 @@ def _items(b: Builder) -> dict[Path, Item]:
     return found
 
 
-def _variant(b: Builder, path: Path, value: Value) -> Hashable:
+def _is_near_test(b: Builder) -> bool:
+    """Whether only a few moves of values come before a conditional jump or an `is`, and no head of a loop."""
+    frames, profile, pc = list(b.outer), b.profile, b.pc
+    for _ in range(_FORESIGHT):
+        instruction = profile.flow.instructions[pc]
+        if pc in profile.flow.loops or instruction.op not in _MOVES:
+            return instruction.op in (Opcode.JUMP_IF, Opcode.IS) and pc not in profile.flow.loops
+        if instruction.op is not Opcode.RETURN:
+            pc = (instruction.target if instruction.op is Opcode.JUMP else instruction.next) or 0
+        elif frames:
+            caller = frames.pop()
+            profile, pc = caller.profile, caller.pc if caller.awaits else after(caller.profile, caller.pc)
+        else:
+            break
+    return False
+
+
+def _variant(b: Builder, path: Path, value: Value, *, is_near_test: bool) -> Hashable:
     if value.is_virtual:
         return b.heap[value].kind.variant(on_stack=path[1] == 1)
-    # An operator's `NotImplemented` is tested at once, and would make the results on other paths real.
-    is_apart = len(path) == len(_TRIPS) and (value is NULL or value.const is NotImplemented)
-    return id(value.const) if is_apart else None
+    # A constant that is about to be tested would cost the other paths their classes, and box their values.
+    is_tested = value.const is NotImplemented or (is_near_test and any(value.const is x for x in (None, True, False)))
+    return id(value.const) if len(path) == len(_TRIPS) and (value is NULL or is_tested) else None
 
 
 def key_of(b: Builder) -> Hashable:
     """Only paths with the same key merge. It also forgets the variables that are dead."""
     live = b.profile.flow.live[b.pc]
     b.slots = [value if live >> slot & 1 else NULL for slot, value in enumerate(b.slots)]
-    variants = ((path, _variant(b, path, item.value)) for path, item in _items(b).items())
+    is_near_test = _is_near_test(b)
+    variants = ((path, _variant(b, path, item.value, is_near_test=is_near_test)) for path, item in _items(b).items())
     differences = [(path, variant) for path, variant in variants if variant is not None]
     return b.procedure.name, *[(x.profile, x.pc) for x in b.outer], b.profile, b.pc, *differences
 
