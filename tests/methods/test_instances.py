@@ -131,6 +131,24 @@ def test_every_form_of_storage(profiled, without_retracing):
         assert [list(vars(each).items()) for each in got] == [list(vars(each).items()) for each in wanted]
 
 
+@pytest.mark.parametrize("profiled", FORMS[:3])
+def test_a_method_that_comes_to_be_shadowed(profiled, without_retracing):
+    class Fresh(Point):
+        pass
+
+    def total(points):
+        return [each.norm() for each in points]
+
+    native = compiled(total)
+    for _ in range(2):
+        native([profiled(Fresh(float(k))) for k in range(30)])
+    for form in FORMS:
+        plain, shadowed = Fresh(1.0), Fresh(2.0)
+        shadowed = form(shadowed)
+        shadowed.norm = list
+        assert native([form(plain), shadowed]) == [1.25, []]
+
+
 def test_a_cycle_through_a_dict_is_collected():
     def tie(points):
         for each in points:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import heapq
 import traceback
 from fractions import Fraction
 
@@ -267,3 +268,32 @@ def test_fractions():
         return total, part
 
     assert_native(add, (200,))
+
+
+@dataclasses.dataclass(order=True)
+class Job:
+    due: float
+    name: int = dataclasses.field(compare=False)
+
+
+class Meddling:
+    def __init__(self, heap):
+        self.heap = heap
+
+    def __gt__(self, other):
+        return self.heap.pop()
+
+
+def test_heaps_of_instances():
+    def schedule(heap, dues, extra):
+        done = []
+        for k, due in enumerate(dues):
+            heapq.heappush(heap, Job(due, k))
+        for _ in range(len(dues) + extra):
+            done.append(heapq.heappop(heap))
+        return done
+
+    dues, meddled = [float(k * 7 % 5) for k in range(40)], []
+    meddled.append(Meddling(meddled))
+    others = [([], dues, 1), ([], [1.0, 2, None], 0), ([1], dues, 0), (meddled, dues, 0)]
+    assert_native(schedule, ([], dues, -9), *others)

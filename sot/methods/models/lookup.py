@@ -8,6 +8,7 @@ from typing import Any
 
 from sot.methods.lowlevel import primitives as p
 from sot.methods.profiling.probes import Big, class_of
+from sot.methods.profiling.shapes import Shape
 from sot.methods.profiling.special import HEAP_TYPE
 from sot.methods.support import instances, layout, objects
 from sot.methods.support.layout import peek
@@ -95,16 +96,22 @@ def has_dict(cls: type) -> bool:
     return bool(cls.__dictoffset__ or cls.__flags__ & instances.MANAGED_DICT)
 
 
+def _shape_of(b: Builder, owner: Value) -> Shape:
+    assert owner.cls
+    if owner.is_const:
+        b.attempt.program.shapes.note(owner.const)
+    return b.attempt.program.shapes[owner.cls]
+
+
 def place_of(b: Builder, owner: Value, name: str) -> Value:
     """In the dict or the values of a real instance. It holds 0 if the attribute is absent."""
-    cls, shapes = owner.cls, b.attempt.program.shapes
+    cls, shape = owner.cls, _shape_of(b, owner)
     assert cls
-    if owner.is_const:
-        shapes.note(owner.const)
-    shape, shared, args = shapes[cls], instances.shared_names(cls), (owner, b.const(cls), b.const(name))
-    usual = max(shape.storage, key=shape.storage.__getitem__, default=None)
+    usual, shared, args = shape.usual, instances.shared_names(cls), (owner, b.const(cls), b.const(name))
     if usual == layout.TEXT_KEYS and name in shape.offsets:
         return b.call(instances.place_in_dict, *args, shape.form, shape.offsets[name])
+    if usual == layout.TEXT_KEYS and shape.form & 0xFF < 8:
+        return b.call(instances.unlikely_place_in_dict, *args, shape.form)
     if usual == layout.SPLIT_KEYS and name in shared:
         return b.call(instances.place_in_split_dict, *args, shared.index(name))
     if name in shared:
@@ -119,8 +126,8 @@ def guard_unshadowed(b: Builder, owner: Value, name: str) -> None:
     if not has_dict(cls):
         confirm_class(b, owner)
         return
-    keys = instances.shared_keys(cls)
-    if not keys or name in instances.shared_names(cls):
+    keys, usual = instances.shared_keys(cls), _shape_of(b, owner).usual
+    if not keys or usual == layout.TEXT_KEYS or name in instances.shared_names(cls):
         b.guard(b.call(instances.is_empty, place_of(b, owner, name)))
         return
 
@@ -129,7 +136,11 @@ def guard_unshadowed(b: Builder, owner: Value, name: str) -> None:
         return None if name in instances.shared_names(cls) else [keys + layout.KEYS_COUNT, count]
 
     b.watch.assume((keys, name), rows)
-    place = b.call(instances.unshared_place, owner, b.const(cls), b.const(name), cls.__basicsize__)
+    args = owner, b.const(cls), b.const(name)
+    if usual == layout.SPLIT_KEYS:
+        place = b.call(instances.unshared_place_in_split_dict, *args)
+    else:
+        place = b.call(instances.unshared_place, *args, cls.__basicsize__)
     b.guard(b.call(instances.is_empty, place))
 
 

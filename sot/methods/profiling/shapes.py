@@ -35,6 +35,10 @@ class Shape:
             name for name, value in found.items() if any("__get__" in vars(base) for base in type(value).__mro__)
         }
 
+    @property
+    def usual(self) -> int | None:
+        return max(self.storage, key=self.storage.__getitem__, default=None)
+
 
 class Shapes(dict[type, Shape]):
     def __missing__(self, cls: type) -> Shape:

@@ -21,6 +21,7 @@ from sot.methods.lowlevel.primitives import (
     set_byte,
     set_word,
     uint32,
+    unlikely,
     word,
 )
 from sot.methods.lowlevel.routines import (
@@ -230,6 +231,31 @@ def place_in_split_dict(owner: Obj, cls: Obj, name: Obj, index: int) -> Address:
 def unshared_place(owner: Obj, cls: Obj, name: Obj, size: int) -> Address:
     """For a name that is not among the shared keys."""
     return place_in(address(_ZEROS), BYTES_ITEMS) if _values_of(owner, size) else _search(owner, cls, name)
+
+
+@routine(fails=Fails.DECLINES, inline=True)
+def unshared_place_in_split_dict(owner: Obj, cls: Obj, name: Obj) -> Address:
+    mapping = _managed_dict(owner)
+    is_absent = mapping and has_class(owner, cls) and word(mapping, DICT_KEYS) == word(cls, _SHARED_KEYS)
+    return place_in(address(_ZEROS), BYTES_ITEMS) if likely(is_absent) else _search(owner, cls, name)
+
+
+@routine(fails=Fails.DECLINES, inline=True)
+def unlikely_place_in_dict(owner: Obj, cls: Obj, name: Obj, form: int) -> Address:
+    """For a form whose indices are bytes. It only has to see that no key on the way has the name's hash."""
+    mapping, size = _managed_dict(owner), 1 << (form & 0xFF)
+    if likely(mapping and has_class(owner, cls) and half(word(mapping, DICT_KEYS), KEYS_LOG2_INDEX_BYTES) == form):
+        table, wanted = word(mapping, DICT_KEYS) + KEYS_INDICES, word(name, _TEXT_HASH)
+        at, rest = wanted, wanted
+        while True:
+            index = int8(table, at & size - 1)
+            if index == -1:
+                return place_in(address(_ZEROS), BYTES_ITEMS)
+            if unlikely(index < 0 or word(word(table, size + 16 * index), _TEXT_HASH) == wanted):
+                break
+            rest = rest >> 5 & (1 << 59) - 1
+            at = 5 * at + rest + 1
+    return _search(owner, cls, name)
 
 
 @routine(inline=True)
