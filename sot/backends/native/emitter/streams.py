@@ -87,10 +87,13 @@ class Stream:
         elif self.spacing == len(fields):
             places = [field * self.lanes + k for k in range(self.count) for field in range(len(fields))]
             self._store_whole(to_memory(_picked(fields, places)), streams)
-        elif self.spacing == -1 and self.count == self.lanes:
-            upwards = unwrap(_picked(fields, range(self.lanes)[::-1]))
-            elements.store(self.f, self.dtype, self.place(self.lanes - 1), upwards, self.lanes, self.tag)
+        elif self.spacing == -1:
+            upwards = unwrap(_picked(fields, range(self.count)[::-1]))
+            elements.store(self.f, self.dtype, self.place(self.count - 1), upwards, self.count, self.tag)
         else:
+            if self.count < self.lanes and self.dtype.kind in "fc" and self.dtype != np.float16:
+                # Where only the first lanes of an AVX-512 register are taken out, LLVM 22 narrows a shuffle wrongly.
+                fields = [join([part.fenced() for part in parts(x)]) for x in fields]
             for k in range(self.count):
                 elements.store(self.f, self.dtype, self.place(k), unwrap(_picked(fields, [k])), 1, self.tag)
 
