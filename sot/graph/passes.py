@@ -50,13 +50,14 @@ def _held(block: Block) -> set[Value]:
 
 def without_unused(nodes: list[Node], results: Iterable[Operand]) -> list[Node]:
     """For nodes that the user did not write, so that whether they raise or warn does not matter."""
-    needed, kept = {x for x in results if isinstance(x, Value)}, []
+    needed, kept = {x for x in results if isinstance(x, Value)}, set[Node]()
     for node in reversed(nodes):
         if any(map(_acts, Block(nodes=[node]).walk())) or not needed.isdisjoint(node.outputs):
-            kept.append(node)
+            kept.add(node)
             needed.update(node.uses())
             needed.update(n for x in node.outputs for n in getattr(x.type, "shape", ()) if isinstance(n, Value))
-    return kept[::-1]
+    # The sizes of an array are measured after it is made, and stay with it.
+    return [node for node in nodes if node in kept or (node.op is Op.DIM and node.inputs[0].node in kept)]
 
 
 def _acts(node: Node) -> bool:

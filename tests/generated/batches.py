@@ -122,24 +122,24 @@ def check_chain(seed, backend):
     return is_batched
 
 
-def main():
-    checks = {"statements": check_statements, "gradients": check_gradients, "chains": check_chain}
-    parser = argparse.ArgumentParser(description=__doc__)
+def run_checks(description, checks, what_counts):
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--backend", default="native")
     parser.add_argument("--kind", choices=checks, default="statements")
     parser.add_argument("--first", type=int, default=0, help="the seed of the first program")
     parser.add_argument("--count", type=int, default=1000)
-    options, totals = parser.parse_args(), collections.Counter(differ=0, batched=0)
+    options, totals = parser.parse_args(), collections.Counter(differ=0, counted=0)
     settings.raise_faults = True
     for seed in range(options.first, options.first + options.count):
         try:
-            totals["batched"] += checks[options.kind](seed, options.backend)
+            totals["counted"] += checks[options.kind](seed, options.backend)
         except Exception:
             totals["differ"] += 1
             print(f"seed {seed}: {traceback.format_exc(limit=-4)}", flush=True)
-    print(f"{options.count} programs: {totals['differ']} differ, {totals['batched']} went through the batching pass")
+    print(f"{options.count} programs: {totals['differ']} differ, {totals['counted']} {what_counts}")
     raise SystemExit(bool(totals["differ"]))
 
 
 if __name__ == "__main__":
-    main()
+    kinds = {"statements": check_statements, "gradients": check_gradients, "chains": check_chain}
+    run_checks(__doc__, kinds, "went through the batching pass")

@@ -1,5 +1,7 @@
 """Finds out which roots can be treated as buffers of their own, and what the others need."""
 
+from collections.abc import Callable
+
 from sot.graph import Node, Value
 from sot.graph.aliasing import is_array, shared_inputs
 from sot.graph.interference import Interference, Write
@@ -8,8 +10,9 @@ from sot.transforms.autodiff.refusals import NotDifferentiable
 
 
 class Ownership:
-    def __init__(self, region: Region) -> None:
-        self.region = region
+    def __init__(self, region: Region, may_share: Callable[[Value], bool] = lambda root: False) -> None:
+        """`may_share` tells the roots whose sharing the caller can follow although they can have no twin."""
+        self.region, self.may_share = region, may_share
         #: The roots whose memory may be written through another after they were last used.
         self.clobbered: set[Value] = set()
         #: The roots that cannot be treated on their own, each with all that it may share memory with.
@@ -31,7 +34,7 @@ class Ownership:
 
     def _share(self, roots: set[Value], write: Write) -> None:
         self.shared.update(dict.fromkeys(roots, roots))
-        if not all(map(self._can_have_twin, roots)):
+        if not all(self._can_have_twin(root) or self.may_share(root) for root in roots):
             raise NotDifferentiable(
                 "this writes to memory that a list, or the result of a call or a reshape, may also refer to, and "
                 "that is used afterwards",

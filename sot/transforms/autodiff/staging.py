@@ -72,7 +72,7 @@ class Staged:
         self.block, self.given = copier.block(Block(nodes=nodes, results=list(results))), list(given)
         self.outside = outside_of(self.block, given)
         region = Region(self.block.nodes)
-        self.changed = set(changed_by(region, Ownership(region)))
+        self.changed = set(changed_by(region, Ownership(region, lambda root: True)))
         g.examples.catch_up()
         self._examples = {new: g.examples.values[old] for old, new in copier.values.items() if old in g.examples.values}
         self._bounds = {new: g.integers.bounds[old] for old, new in copier.values.items() if old in g.integers.bounds}

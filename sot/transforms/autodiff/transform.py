@@ -12,7 +12,9 @@ import numpy as np
 from sot.graph import INT, UNDEF, ArrayType, Block, Exit, Node, NumberType, Op, Operand, ScalarType, Value
 from sot.graph.attrs import NO_ATTRS, PythonAttrs, UfuncAttrs
 from sot.graph.effects import kind_of
+from sot.graph.lists import is_list
 from sot.graph.merges import Merge
+from sot.graph.nodes import LIST_OPS
 from sot.graph.regions import Region
 from sot.ops import Builder
 from sot.ops.builder import array_type
@@ -88,9 +90,17 @@ def analyse(
 ) -> Plan:
     """What forward mode needs of a plan. Limits need the trips."""
     trips = _count_trips(nodes, abort) if counts_trips else {}
-    ownership = Ownership(region := Region(nodes))
+    ownership = Ownership(region := Region(nodes), _is_of_list)
     activity = Activity(region, leaves, list(results), ownership.shared.values(), steep=False)
     return Plan(region, ownership, activity, abort, trips, {}, set(), pull_back)
+
+
+def _is_of_list(root: Value) -> bool:
+    """The tangent of a list holds the very tangents of its items, so those share memory as the items do."""
+    if is_list(root):
+        return True
+    is_item = root.node is not None and (root.node.op in LIST_OPS or root.node.fn is list.pop)
+    return is_item and root.array.dtype == dtype_for(root) and not root.array.layout.repeated(root.array.shape)
 
 
 def pull_back(

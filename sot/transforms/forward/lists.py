@@ -15,6 +15,8 @@ from sot.graph.trees import map_tree
 from sot.ops.numbers import item
 from sot.ops.parameters import named
 from sot.ops.sym import unwrap
+from sot.transforms.autodiff.cotangents import blank_list
+from sot.transforms.autodiff.precision import dtype_for
 from sot.transforms.autodiff.rules import lists
 from sot.transforms.forward.tangents import Step, zeros_like
 
@@ -27,6 +29,7 @@ LINEAR: dict[Any, tuple[int, ...]] = {
     **dict.fromkeys((list.insert, operator.setitem, lists.add_at), (0, 2)),
     lists.add_pieces: (0, 3),
     lists.shapes_of: (0,),
+    **dict.fromkeys((blank_list, zeros_like), ()),
 }
 
 
@@ -48,11 +51,15 @@ def mirror(s: Step) -> None:
     inputs += [n for n in dict.fromkeys(sizes) if not any(n is x for x in inputs)]
     made = g.add(node.op, inputs, kinds, replace(attrs, args=args, probe=None, equivalents=None))
     for output, value in zip(node.outputs, made.outputs):
-        s.define(output, g.wrap(value))
+        if isinstance(output.type, ArrayType) and output.type.dtype == dtype_for(output):
+            # A write to an item must show in the list's tangent too.
+            s.tangents.values[output] = g.wrap(value)
+        else:
+            s.define(output, g.wrap(value))
 
 
 def _type_for(s: Step, output: Value) -> Any:
-    """An array in the list is dense, so it has any layout in its order."""
+    """The tangent of an array that repeats its elements need not repeat its own."""
     kind = output.type
     if isinstance(kind, ArrayType) and kind.layout.repeated(kind.shape):
         return s.g.dense(kind, s.g.wrap)
@@ -69,4 +76,8 @@ def _typed_like(s: Step, x: Any) -> Any:
     if isinstance(x.type, NumberType):
         return item(s.g, s.tangent(x)) if s.wants(x) else x.type.cls(0)
     contents = s.g.converted(s.tangent(x), x.type.dtype) if s.wants(x) else x.type.dtype.type(0)
-    return s.g.filled(s.g.dense(x.type, s.g.wrap), contents) if isinstance(x.type, ArrayType) else contents
+    if not isinstance(x.type, ArrayType) or (contents is s.tangent(x) and not x.type.layout.repeated(x.type.shape)):
+        return contents
+    if s.wants(x) and s.plan.region.root(x) in s.plan.ownership.shared:
+        raise s.missing("a list that holds a broadcast or a float16 view of an array that is written")
+    return s.g.filled(s.g.dense(x.type, s.g.wrap), contents)

@@ -19,6 +19,7 @@ from sot.ops.elementwise import part
 from sot.transforms.autodiff.activity import is_straight_through
 from sot.transforms.autodiff.custom import CustomRule
 from sot.transforms.autodiff.emitter import pick
+from sot.transforms.autodiff.rules import table
 from sot.transforms.autodiff.rules.elementwise import (
     at_kinks,
     is_holomorphic,
@@ -35,13 +36,9 @@ from sot.transforms.forward.transposition import by_transposition, write_by_tran
 
 #: A rule follows a node with an input that has a tangent, or with a target that has one.
 TANGENTS: dict[Op, Callable[[Step], None]] = {}
-WITHOUT_RULE: dict[Op, str] = {
-    **dict.fromkeys((Op.DIM, Op.INDEX, Op.IOTA, Op.ARGREDUCE, Op.COUNT), "it gives integers"),
-    **dict.fromkeys((Op.CHECK, Op.EXIT), "it gives nothing"),
-    **dict.fromkeys((Op.EMPTY, Op.LITERAL), "it has no inputs"),
+WITHOUT_RULE: dict[Op, str] = table.WITHOUT_RULE | {
     **dict.fromkeys((Op.VIEW, Op.TRANSPOSE, Op.BROADCAST), "its tangent is the same view of its input's"),
     **dict.fromkeys((Op.COND, Op.LOOP), "its blocks carry the tangents too"),
-    Op.KERNEL: "only a backend makes one",
 }
 
 

@@ -117,7 +117,7 @@ class _Sweep:
         g, tangents, step = self.g, self.tangents, Step(self.tangents, node)
         if node.outputs and node.outputs[0] in self.region.views:
             tangents.values[node.output] = g.view_like(node, tangents.of(node.inputs[0]), g.wrap)
-        elif any(map(step.wants, sources_of(node))):
+        elif any(map(step.wants, sources_of(node))) or node.op is Op.LIST_NEW:
             self._apply(TANGENTS[node.op], step)
         elif node.op is Op.EMPTY:
             tangents.values[node.output] = g.emit(Op.EMPTY, [], tangents.type_for(node.output))
