@@ -299,3 +299,16 @@ def test_cycles_among_recycled_objects_are_collected():
     calls, before = assert_native(spin, (100,)), sys.getallocatedblocks()
     calls.call(spin, (100_000,), {})
     assert sys.getallocatedblocks() < before + 100_000
+
+
+def test_items_of_constant_tuples():
+    def around(points):
+        seen, rows = [], ((1, "a"), (2, None))
+        for k in points:
+            for dx, dy in ((1, 0.5), (-1, 2.5), (0, 1.5)):
+                seen.append((k + dx, dy, (5, 6, 7)[k], rows[k & 1] is rows[0]))
+            for number, name in rows:
+                seen.append((number, name, (1, 2.0, True)[k]))
+        return seen
+
+    assert_native(around, ([0, 1, 2, -3] * 9,), ([3],))

@@ -19,6 +19,7 @@ from sot.methods.translation.calls import items_of
 from sot.methods.translation.registry import INTS, model
 from sot.methods.translation.rows import key_of
 from sot.methods.translation.values import Value
+from sot.opcodes.decoding.instructions import Opcode
 
 SEQUENCES = (list, tuple)
 _MOST_CHOICES = 8
@@ -58,6 +59,18 @@ def can_select(b: Builder, values: Sequence[Value]) -> bool:
     return _are_bare(values) or all(each.is_const or each.box or not each.is_unboxed for each in values)
 
 
+def _choices(b: Builder, sequence: Value) -> Sequence[Value]:
+    """The items of a virtual tuple, or of a constant one of numbers. Rows of those count if they are unpacked next."""
+    if sequence.is_virtual or type(sequence.const) is not tuple or len(sequence.const) > _MOST_CHOICES:
+        return b.contents(sequence)[1]
+    steps = b.profile.flow.instructions
+    following = steps[b.pc + (steps[b.pc].op is Opcode.FOR_ITER)].next
+    if following and steps[following].op is Opcode.UNPACK and all(type(row) is tuple for row in sequence.const):
+        return [b.virtual(kinds.Tuple(), *map(b.const, row)) for row in sequence.const]
+    items = [b.const(each) for each in sequence.const]
+    return items if items and _are_bare(items) else ()
+
+
 def _are_bare(values: Sequence[Value]) -> bool:
     return values[0].cls in _EITHER and all(each.is_unboxed and each.cls is values[0].cls for each in values)
 
@@ -79,7 +92,7 @@ def item(b: Builder, sequence: Value, index: Value) -> Value:
     items = items_of(b, sequence) if index.is_const else None
     if items is not None and -len(items) <= index.const < len(items):
         return items[index.const]
-    if sequence.is_virtual and can_select(b, fields := b.heap[sequence].fields):
+    if can_select(b, fields := _choices(b, sequence)):
         index = position(b, index, b.const(len(fields)))
         return _selected(b, [b.call(p.equal, index, k) for k in range(len(fields) - 1)], fields)
     read = sequences.list_item if sequence.cls is list else sequences.tuple_item

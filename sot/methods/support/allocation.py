@@ -67,19 +67,25 @@ def blank_list(size: int) -> New:
     return made
 
 
+@routine()
+def _drop(items: int, size: int) -> None:
+    for k in range(size):
+        decref(word(items, 8 * k))
+
+
 @routine(fails=Fails.DECLINES, inline=True)
 def new_tuple(items: int, size: int) -> New:
     """It uses up the references in that row, even if it fails."""
     if not size:
         return held(address(()))
     made, has_container = blank_tuple(size), False
+    if not made:
+        _drop(items, size)
+        return 0
     for k in range(size):
         item = word(items, 8 * k)
-        if made:
-            has_container |= may_be_in_cycle(item)
-            set_word(made, TUPLE_ITEMS + 8 * k, item)
-        else:
-            decref(item)
+        has_container |= may_be_in_cycle(item)
+        set_word(made, TUPLE_ITEMS + 8 * k, item)
     if has_container:
         PyObject_GC_Track(made)
     return made

@@ -13,9 +13,6 @@ from typing import Any
 from sot.methods.lowlevel.primitives import (
     byte,
     double,
-    int8,
-    int16,
-    int32,
     likely,
     place_in,
     scratch,
@@ -25,6 +22,7 @@ from sot.methods.lowlevel.primitives import (
     set_word,
     shift_down,
     uint32,
+    unaligned_word,
     word,
 )
 from sot.methods.lowlevel.routines import (
@@ -44,7 +42,7 @@ from sot.methods.lowlevel.routines import (
 from sot.methods.support import keys, objects
 from sot.methods.support.allocation import is_tracked, may_be_in_cycle
 from sot.methods.support.control import is_unchanged
-from sot.methods.support.keys import Shape, hash_of, keyed, text_hash
+from sot.methods.support.keys import Finder, Shape, hash_of, keyed, text_hash
 from sot.methods.support.layout import (
     ARRAY_ITEMS,
     BYTES_ITEMS,
@@ -100,12 +98,9 @@ def _slot_at(table: int, index: int) -> int:
 
 @routine(inline=True)
 def _index_at(table: int, bucket: int) -> int:
-    bits = byte(table, KEYS_LOG2_SIZE)
-    if bits < 8:
-        return int8(table, KEYS_INDICES + bucket)
-    if bits < 16:
-        return int16(table, KEYS_INDICES + 2 * bucket)
-    return int32(table, KEYS_INDICES + 4 * bucket)
+    """It has 1, 2, 4 or 8 bytes, which are the highest of the word that ends with it."""
+    width = 1 << (byte(table, KEYS_LOG2_INDEX_BYTES) - byte(table, KEYS_LOG2_SIZE))
+    return unaligned_word(table + KEYS_INDICES - 8 + width, width * bucket) >> (64 - 8 * width)
 
 
 @routine(inline=True)
@@ -119,33 +114,34 @@ def _set_index(table: int, bucket: int, index: int) -> None:
         set_int32(table, KEYS_INDICES + 4 * bucket, index)
 
 
-@cache
-def _finder(shape: Shape) -> Callable[[Obj, int, int, int], Address]:
-    match = keys.matcher(shape)
-
+def _probing(match: Callable[[Obj, int], int], otherwise: Finder) -> Finder:
     @routine(fails=Fails.DECLINES)
-    def find(mapping: Obj, code: int, row: int, _: int) -> Address:
+    def find(mapping: Obj, code: int, row: int, count: int) -> Address:
         table = word(mapping, DICT_KEYS)
         if word(mapping, DICT_VALUES) or byte(table, KEYS_LOG2_SIZE) >= 32:
             return 0
         mask, is_general = (1 << byte(table, KEYS_LOG2_SIZE)) - 1, byte(table, KEYS_KIND) == GENERAL_KEYS
-        bucket, perturbation = code & mask, code
+        width = 16 + 8 * is_general
+        bucket, perturbation, first = code & mask, code, _entries(table) + width - 8
         while True:
             index = _index_at(table, bucket)
-            if index == _EMPTY:
-                return place_in(address(_NOWHERE), BYTES_ITEMS)
             if index >= 0:
-                slot = _slot_at(table, index)
+                slot = first + width * index
                 if (word(slot, -16) if is_general else word(word(slot, -8), TEXT_HASH)) == code:
                     found = match(word(slot, -8), row)
+                    if likely(found == 1):
+                        return slot
                     if found:
-                        return slot if found == 1 else 0
+                        return otherwise(mapping, code, row, count)
+            elif index == _EMPTY:
+                return place_in(address(_NOWHERE), BYTES_ITEMS)
             perturbation = shift_down(perturbation, 5)
             bucket = (5 * bucket + perturbation + 1) & mask
 
     return find
 
 
+_finder = keys.finders(_probing)
 _find_object = _finder(object)
 
 

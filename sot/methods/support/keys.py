@@ -22,7 +22,7 @@ from sot.methods.lowlevel.primitives import (
     unsigned_less,
     word,
 )
-from sot.methods.lowlevel.routines import FAILED, Fails, New, Obj, Routine, address, external, routine, spread
+from sot.methods.lowlevel.routines import FAILED, Address, Fails, New, Obj, Routine, address, external, routine, spread
 from sot.methods.support.allocation import new_tuple
 from sot.methods.support.comparisons import DEEPEST, equality, is_ascii, is_same_ascii
 from sot.methods.support.layout import SIZE, TEXT_HASH, TUPLE_ITEMS, TYPE, TYPE_HASH, VALUE
@@ -166,19 +166,10 @@ def _filler(shapes: tuple[Shape, ...]) -> Callable[[int, int], bool]:
 
 
 @cache
-def matcher(shape: Shape) -> Callable[[Obj, int], int]:
-    """The routine that gives the `equality` of an object and the key."""
-    make = maker(shape)
+def quick_matcher(shape: Shape) -> Callable[[Obj, int], int]:
+    """The routine that gives the `equality` of an object and the key where that needs no call, and else declines."""
     match_items = _item_matcher(shape) if isinstance(shape, tuple) else None
-
-    @routine(fails=Fails.DECLINES)
-    def match_boxed(candidate: Obj, row: int) -> int:
-        key = make(row)
-        if not key:
-            return FAILED
-        found = equality(candidate, key)
-        decref(key)
-        return found
+    size = len(shape) if isinstance(shape, tuple) else 0
 
     @routine(fails=Fails.DECLINES, inline=True)
     def match(candidate: Obj, row: int) -> int:
@@ -192,24 +183,83 @@ def matcher(shape: Shape) -> Callable[[Obj, int], int]:
             elif has_class(candidate, address(int)) and has_class(key, address(int)):
                 if likely(has_one_digit(candidate) and has_one_digit(key)):
                     return int(one_digit(candidate) == one_digit(key))
-            return equality(candidate, key)
-        else:
-            if shape is int:
-                if likely(has_class(candidate, address(int)) and has_one_digit(candidate)):
-                    return int(one_digit(candidate) == word(row))
-            elif shape is float:
-                if likely(has_class(candidate, address(float))):
-                    return int(double(candidate, VALUE) == double(row))
-            elif likely(has_class(candidate, address(tuple)) and word(candidate, SIZE) == len(shape)):  # type: ignore[arg-type]
-                return match_items(candidate + TUPLE_ITEMS, row)  # type: ignore[misc]
-            return match_boxed(candidate, row)
+        elif shape is int:
+            if likely(has_class(candidate, address(int)) and has_one_digit(candidate)):
+                return int(one_digit(candidate) == word(row))
+        elif shape is float:
+            if likely(has_class(candidate, address(float))):
+                return int(double(candidate, VALUE) == double(row))
+        elif likely(has_class(candidate, address(tuple)) and word(candidate, SIZE) == size):
+            return match_items(candidate + TUPLE_ITEMS, row)  # type: ignore[misc]
+        return FAILED
 
     return match
 
 
+@routine(fails=Fails.DECLINES, inline=True)
+def _match_object(candidate: Obj, row: int) -> int:
+    return equality(candidate, word(row))
+
+
+@cache
+def _as_object(shape: Shape, callee: Callable[[Obj, int, int, int], int], failure: int) -> Callable[..., int]:
+    """For a routine that takes the key as one object: one that takes it in this shape."""
+    make = maker(shape)
+
+    @routine(fails=Fails.DECLINES)
+    def with_object(subject: Obj, code: int, row: int, _: int) -> int:
+        key = scratch(1)
+        set_word(key, 0, make(row))
+        if not word(key):
+            return failure
+        found = callee(subject, code, key, 1)
+        decref(word(key))
+        return found
+
+    return with_object
+
+
+@routine(fails=Fails.DECLINES, inline=True)
+def _compare(candidate: Obj, code: int, row: int, _: int) -> int:
+    return _match_object(candidate, row)
+
+
+@cache
+def matcher(shape: Shape) -> Callable[[Obj, int], int]:
+    """The routine that gives the `equality` of an object and the key."""
+    quick, thorough = quick_matcher(shape), _compare if shape is object else _as_object(shape, _compare, FAILED)
+
+    @routine(fails=Fails.DECLINES, inline=True)
+    def match(candidate: Obj, row: int) -> int:
+        found = quick(candidate, row)
+        return found if likely(found != FAILED) else thorough(candidate, 0, row, 0)
+
+    return match
+
+
+#: A search of a table. It takes the container, the key's hash, its row and that row's length.
+Finder: TypeAlias = Callable[[Obj, int, int, int], Address]
+
+
+@routine(fails=Fails.DECLINES, inline=True)
+def _give_up(container: Obj, code: int, row: int, _: int) -> Address:
+    return 0
+
+
+def finders(probing: Callable[[Any, Finder], Finder]) -> Callable[[Shape], Finder]:
+    """`probing` writes a search from a matcher, and from what takes over if that declines.
+
+    Each shape gets a quick search, and all of them share a thorough one.
+    """
+    thorough = probing(_match_object, _give_up)
+    return cache(
+        lambda shape: probing(quick_matcher(shape), thorough if shape is object else _as_object(shape, thorough, 0))
+    )
+
+
 @cache
 def _item_matcher(shapes: tuple[Shape, ...]) -> Callable[[int, int], int]:
-    match, width = matcher(shapes[0]), 8 * len(leaves(shapes[0]))
+    match, width = quick_matcher(shapes[0]), 8 * len(leaves(shapes[0]))
     rest = _item_matcher(shapes[1:]) if shapes[1:] else None
 
     @routine(fails=Fails.DECLINES, inline=True)

@@ -288,7 +288,10 @@ def slot_store_int(slot: Address, value: int) -> bool:
     old = word(slot)
     size = -value if value < 0 else value
     is_digit = unsigned_less(size, 1 << 30) and not unsigned_less(value + 5, len(_SMALL_INTS))
-    if is_digit and old and is_alone(old) and has_class(old, address(int)) and has_one_digit(old):
+    was_digit = old and has_class(old, address(int)) and has_one_digit(old)
+    if was_digit and one_digit(old) == value:
+        return True
+    if is_digit and was_digit and is_alone(old):
         set_word(old, SIZE, 8 + 2 * (value < 0) if _HAS_TAGS else 1 - 2 * (value < 0))
         set_int32(old, DIGITS, size)
         return True

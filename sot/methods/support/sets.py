@@ -23,7 +23,7 @@ from sot.methods.lowlevel.routines import (
     spread,
 )
 from sot.methods.support import keys, layout
-from sot.methods.support.keys import Shape, hash_of, keyed
+from sot.methods.support.keys import Finder, Shape, hash_of, keyed
 from sot.methods.support.objects import decref, held
 
 #: The first counts the entries of removed keys too.
@@ -54,12 +54,9 @@ def size(members: Obj) -> int:
     return word(members, _USED)
 
 
-@cache
-def _finder(shape: Shape) -> Callable[[Obj, int, int, int], Address]:
-    match = keys.matcher(shape)
-
+def _probing(match: Callable[[Obj, int], int], otherwise: Finder) -> Finder:
     @routine(fails=Fails.DECLINES)
-    def find(members: Obj, code: int, row: int, _: int) -> Address:
+    def find(members: Obj, code: int, row: int, count: int) -> Address:
         mask, table = word(members, _MASK), word(members, _TABLE)
         bucket, perturbation, free = code & mask, code, 0
         while True:
@@ -71,7 +68,7 @@ def _finder(shape: Shape) -> Callable[[Obj, int, int, int], Address]:
                 if word(entry, 8) == code:
                     found = match(word(entry), row)
                     if found:
-                        return entry if found == 1 else 0
+                        return entry if found == 1 else otherwise(members, code, row, count)
                 elif word(entry, 8) == _REMOVED:
                     free = entry
                 entry += 16
@@ -81,6 +78,7 @@ def _finder(shape: Shape) -> Callable[[Obj, int, int, int], Address]:
     return find
 
 
+_finder = keys.finders(_probing)
 _find_object = _finder(object)
 
 
