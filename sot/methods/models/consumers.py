@@ -64,13 +64,6 @@ def product(b: Builder, items: Value, /, *, start: Value | None = None) -> Inlin
     return _inlined(b, consumers.product, items, start or 1)
 
 
-@model(collections.Counter)
-def counted(b: Builder, items: Value, /) -> Inline | None:
-    return (
-        Inline(b.const(consumers.counted), [b.const(collections.Counter), items]) if _is_generator(b, items) else None
-    )
-
-
 @model(next)
 def first(b: Builder, items: Value, default: Value | None = None, /) -> Inline | None:
     if not (_is_generator(b, items) or isinstance(b.contents(items)[0], Iterating)):

@@ -81,13 +81,6 @@ def product(items: Any, total: Any) -> Any:
     return total
 
 
-def counted(cls: Any, items: Any) -> Any:
-    counts = cls()
-    for item in items:
-        counts[item] = dict.get(counts, item, 0) + 1
-    return counts
-
-
 def compensated_sum(items: Any, total: Any) -> Any:
     """At any other item than a float or an int that fits, `sum` itself takes over, in the state that it would have."""
     lost = 0.0

@@ -13,6 +13,7 @@ from typing import Any
 from sot.methods.lowlevel.primitives import (
     byte,
     double,
+    half,
     likely,
     place_in,
     scratch,
@@ -68,6 +69,10 @@ from sot.methods.support.objects import PyObject_GC_Track, box_float, decref, ha
 _EMPTY, _DELETED = -1, -2
 #: The slot of a missing key is in here, and so holds a NULL.
 _NOWHERE = bytes(8)
+#: For a hash and a small table, the index of the entry that was last found. To try that first saves most collisions,
+#: each of which is a branch that the processor cannot predict.
+_HINT_COUNT = 32768
+_HINTS = bytes(2 * _HINT_COUNT)
 _FACTORY = dict.__basicsize__
 #: What a change adds to the tag. It is beyond the reach of CPython's own counter, and leaves the bits of watchers.
 _CHANGE = 1 << 40 | 1 << 12
@@ -123,6 +128,13 @@ def _probing(match: Callable[[Obj, int], int], otherwise: Finder) -> Finder:
         mask, is_general = (1 << byte(table, KEYS_LOG2_SIZE)) - 1, byte(table, KEYS_KIND) == GENERAL_KEYS
         width = 16 + 8 * is_general
         bucket, perturbation, first = code & mask, code, _entries(table) + width - 8
+        hint = place_in(address(_HINTS), BYTES_ITEMS + 2 * ((code ^ (table >> 4)) & (_HINT_COUNT - 1)))
+        is_hinted = mask < _HINT_COUNT // 4
+        if is_hinted and half(hint) < word(table, KEYS_COUNT):
+            slot = first + width * half(hint)
+            if word(slot) and (word(slot, -16) if is_general else word(word(slot, -8), TEXT_HASH)) == code:
+                if match(word(slot, -8), row) == 1:
+                    return slot
         while True:
             index = _index_at(table, bucket)
             if index >= 0:
@@ -130,6 +142,8 @@ def _probing(match: Callable[[Obj, int], int], otherwise: Finder) -> Finder:
                 if (word(slot, -16) if is_general else word(word(slot, -8), TEXT_HASH)) == code:
                     found = match(word(slot, -8), row)
                     if likely(found == 1):
+                        if is_hinted:
+                            set_half(hint, 0, index)
                         return slot
                     if found:
                         return otherwise(mapping, code, row, count)

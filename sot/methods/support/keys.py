@@ -39,6 +39,8 @@ from sot.methods.support.objects import (
 Shape: TypeAlias = "type | tuple[Shape, ...]"
 #: How routines take each leaf.
 WORDS = {int: "int", float: "float", object: "Obj"}
+#: Keys and tuples are full of indices and coordinates. They share these, which saves their making and freeing.
+_SHARED = tuple(range(4096))
 _MODULUS = sys.hash_info.modulus
 #: Tuples are hashed with the rounds and the primes of xxHash.
 _PRIME_1, _PRIME_2, SEED = 11400714785074694791, 14029467366897019727, 2870177450012600261
@@ -139,6 +141,8 @@ def maker(shape: Shape) -> Callable[[int], New]:
     @routine(fails=Fails.DECLINES, inline=True)
     def make(row: int) -> New:
         if shape is int:
+            if unsigned_less(word(row), len(_SHARED)):
+                return held(word(address(_SHARED), TUPLE_ITEMS + 8 * word(row)))
             return box_int(word(row))
         elif shape is float:
             return box_float(double(row))
