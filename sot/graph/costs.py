@@ -10,6 +10,7 @@ from typing import Any
 
 from sot.graph.nodes import PYTHON_CALLS, VIEWS, ExitKind, Graph, Node, Op, Value
 from sot.graph.opaque import overhead
+from sot.graph.routines import family_of, gains_with_size
 from sot.graph.segments import segmented
 from sot.graph.types import ArrayType, Size
 
@@ -58,8 +59,10 @@ def work_of(nodes: Iterable[Node], hints: Mapping[Value, Any]) -> int:
             total += work_of(body.nodes, hints) * (1 if breaks or body.exits else size(node.inputs[0]))
         elif node.op is Op.COND:
             total += max(work_of(block.nodes, hints) for block in node.blocks)
-        elif node.op not in (*PYTHON_CALLS, Op.DIM, Op.EXIT) or segmented(node):
+        elif node.op not in (*PYTHON_CALLS, Op.DIM, Op.EXIT) or segmented(node) or gains_with_size(node):
             total += max([INTERPRETED, *(DISPATCH + elements(shape) for shape in extents(node))])
+        elif family_of(node):
+            total += DISPATCH
     return total
 
 
@@ -73,17 +76,21 @@ def excess_of_opaque_calls(nodes: Sequence[Node], hints: Mapping[Value, Any]) ->
                 total += spent(node.blocks[0].nodes) * _size(node.inputs[0], hints)
             elif node.op is Op.COND:
                 total += sum(spent(block.nodes) for block in node.blocks if not block.exits) / 4
-            elif node.op is Op.CALL:
+            elif node.op is Op.CALL and not family_of(node):
                 total += CALLBACK if (time := overhead(node)) is None else _PER_NANOSECOND * time
         return total
 
     return spent(nodes) - work_of(nodes, hints)
 
 
+def has_long_routine(graph: Graph) -> bool:
+    """Whether native code would gain by one of its calls of NumPy alone."""
+    return any(gains_with_size(node) and work_of([node], graph.hints) > BREAK_COST for node in graph.body.walk())
+
+
 def is_worth_compiling(graph: Graph) -> bool:
     """Native code cannot win where all the work is left to NumPy anyway, outside any loop."""
     nodes = list(graph.body.walk())
     work = [node for node in nodes if node.op not in _BOOKKEEPING]
-    return len(nodes) <= _MOST_NODES and not (
-        work and all(node.op in PYTHON_CALLS and not segmented(node) for node in work)
-    )
+    is_all_numpys = work and all(node.op in PYTHON_CALLS and not segmented(node) for node in work)
+    return len(nodes) <= _MOST_NODES and (not is_all_numpys or has_long_routine(graph))

@@ -111,7 +111,7 @@ def _with_kernels(program: "Program") -> tuple[Graph, set[Node]]:
                 nodes.append(_copy(node, blocks=list(map(opened, node.blocks))) if node.blocks else node)
         return replace(block, nodes=nodes)
 
-    by_numpy = {each.node for each in statements if isinstance(each, Interpreted)}
+    by_numpy = {each.node for each in statements if isinstance(each, Interpreted) and not each.has_routine}
     by_numpy.update(filter(is_opaque_call, program.graph.body.walk()))
     return replace(program.graph, body=opened(program.graph.body)), by_numpy
 

@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from sot.graph import ArrayType, Block, ExitKind, Node, Op, Value
-from sot.graph.costs import BREAK_COST
+from sot.graph.costs import BREAK_COST, has_long_routine, is_worth_compiling
 from sot.graph.effects import kind_of
 from sot.graph.nodes import CALLS, VIEWS
 from sot.graph.opaque import overhead
 from sot.graph.probes import untyped
+from sot.graph.routines import eliminated_order, family_of
 from sot.graph.segments import segmented
 from sot.intrinsics import in_sot
 from sot.opcodes.results import Trace
@@ -68,7 +69,7 @@ def _is_exact(node: Node) -> bool:
     if work := segmented(node):
         return work.ufunc in (None, np.minimum, np.maximum) or kind_of(work.values) not in "fc"
     if node.op not in (Op.PYTHON, Op.UFUNC, Op.REDUCE, Op.SCAN, Op.SCATTER, Op.MATMUL):
-        return True
+        return not eliminated_order(node)
     kinds = {kind_of(x) for x in (*node.inputs, *node.outputs)}
     if "c" in kinds or "f" not in kinds:
         return "c" not in kinds
@@ -82,7 +83,7 @@ def _is_exact(node: Node) -> bool:
 
 def gains_nothing(trace: Trace) -> bool:
     """Whether the trace is of a whole call that leaves all work on arrays to NumPy, and spares CPython little."""
-    if trace.graph is not None and any(map(segmented, trace.graph.walk())):
+    if trace.graph is not None and (any(map(segmented, trace.graph.walk())) or has_long_routine(trace.graph)):
         return False
     # One that ends at a result of unknown type has not shown its work yet.
     if trace.graph is None or trace.causes or any(node.fn is untyped for node in trace.graph.walk()):
@@ -102,7 +103,7 @@ def gains_nothing(trace: Trace) -> bool:
         elif node.op not in (Op.PYTHON, Op.DIM, Op.CHECK, Op.COND, Op.SELECT):
             saved += _SMALL_OPERATION
     saved -= _REBUILDING * any(not plan.shortcut for plan in plans)
-    return bool(plans) and saved <= 0 and is_exact(trace)
+    return bool(plans) and saved <= 0 and is_exact(trace, by_numpy=not is_worth_compiling(trace.graph))
 
 
 def _saved(block: Block) -> int:
@@ -111,6 +112,8 @@ def _saved(block: Block) -> int:
     for node in block.nodes:
         if node.op is Op.COND:
             total += max(map(_saved, node.blocks))
+        elif node.op is Op.CALL and family_of(node):
+            total += _CALLING
         elif node.op is Op.CALL:
             total -= _CALLING if (time := overhead(node)) is None else time // _NANOSECONDS
         elif node.op is not Op.LOOP:

@@ -21,7 +21,7 @@ def relax(x, steps):
     for _ in range(steps):
         if x[0] > 1:
             x[1:] = 0.5 * (x[1:] + x[:-1])
-    y = np.linalg.eigvalsh(np.outer(x, x))
+    y = np.linalg.svdvals(np.outer(x, x))
     sot.psdb.breakgraph()
     return np.tanh(y).sum()
 
@@ -54,13 +54,13 @@ def test_the_page_marks_lines_and_explains(saved):
     page = saved[1].read_text("utf-8")
     found = marks(page)
     assert found["x = x * 2 + 1  # <b>not bold</b>"] == found["return np.tanh(y).sum()"] == "fused"
-    assert found["y = np.linalg.eigvalsh(np.outer(x, x))"] == "numpy"
+    assert found["y = np.linalg.svdvals(np.outer(x, x))"] == "numpy"
     assert found["sot.psdb.breakgraph()"] == "break"
     assert "breakgraph() was called" in page and "Hint: remove the call" in page
     assert "an earlier trace needed that x is an array float32[?], and now x is an array float64[?]" in page
     assert "steps is an int of 64 bits" in page
     picture = ElementTree.fromstring(re.search("<svg.*?</svg>", page, re.S)[0])
-    assert {"kernel 1", "loop", "if", "np.linalg.eigvalsh"} <= {text.text for text in picture.iter("text")}
+    assert {"kernel 1", "loop", "if", "np.linalg.svdvals"} <= {text.text for text in picture.iter("text")}
 
 
 def test_no_boxes_overlap(saved):

@@ -47,7 +47,7 @@ def test_what_native_code_calls_back_has_its_own_line(clock, monkeypatch):
         for _ in range(n):
             x = np.tanh(x) + 1
             print("step")
-        return np.linalg.eigvalsh(x)
+        return np.linalg.svdvals(x)
 
     def write(text):
         clock[0] += text == "step"

@@ -454,7 +454,7 @@ def test_a_loop_of_calls_goes_to_the_function_after_one_run():
         return count
 
     def windows(x):
-        return [np.sort(x[k : k + 3])[1] for k in range(20)]
+        return [np.sort_complex(x[k : k + 3])[1] for k in range(20)]
 
     stamps = np.cumsum(np.arange(50) % 5).astype(np.clongdouble)
     for function, given in (gaps, stamps), (windows, np.cos(np.arange(30))):

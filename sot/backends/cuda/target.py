@@ -37,6 +37,9 @@ class GpuTarget:
     def has_primitive(self, node: Node) -> bool:
         return False
 
+    def has_routine(self, node: Node) -> bool:
+        return False
+
     def has_library_loop(self, node: Node) -> bool:
         return False
 

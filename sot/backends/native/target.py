@@ -42,6 +42,9 @@ class CpuTarget:
             return node.fn is refuse_mapped or any(each.supports(node) for each in (opaque, sparse, sequences))
         return bool((module := routines.for_op(node.op)) and module.supports(node))
 
+    def has_routine(self, node: Node) -> bool:
+        return bool((module := routines.for_call(node)) and module.supports(node))
+
     def has_library_loop(self, node: Node) -> bool:
         return ufunc_loops.of_node(node) is not None
 

@@ -165,7 +165,7 @@ class LoopPrinter(Printer):
                 return self.bound(results) + call + self.options(statement, "mask", "skips", "alarm")
             case s.Opaque(node):
                 call = "numpy " * (type(statement) is s.Interpreted and node.op not in CALLS) + self.expression(node)
-                return self.bound(node.outputs) + call + self.options(statement, "lingers")
+                return self.bound(node.outputs) + call + self.options(statement, "lingers", "has_routine")
             case s.Load(name, element):
                 return self.bound([name]) + self.access(element, statement, "recall", "is_checked")
             case s.Store(element, values):

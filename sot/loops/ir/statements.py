@@ -184,8 +184,12 @@ class Primitive(Opaque):
     lingers: bool = False
 
 
+@statement
 class Interpreted(Opaque):
     """NumPy or Python runs it, which nothing inside a `Try` may need."""
+
+    #: Whether the target's own code comes first, and leaves only unusual data to NumPy.
+    has_routine: bool = False
 
 
 # Memory.

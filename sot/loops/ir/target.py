@@ -29,6 +29,9 @@ class Target(Protocol):
     def has_primitive(self, node: Node) -> bool:
         """Whether it has code for a product, a draw or a call, which is otherwise `Interpreted`."""
 
+    def has_routine(self, node: Node) -> bool:
+        """Whether it has code for the usual data of a call that is `Interpreted`."""
+
     def has_library_loop(self, node: Node) -> bool:
         """Whether its code can call the loop that NumPy or SciPy has for an element-wise node."""
 

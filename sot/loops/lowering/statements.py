@@ -60,7 +60,9 @@ class _Lowering:
             return [Compute.of(node)]
         is_new = node.op in (Op.EMPTY, Op.LITERAL) and node.output.array.dtype in DTYPES
         is_native = node.op is Op.DIM or is_new or is_view(node) or self.target.has_primitive(node)
-        return [(Primitive if is_native else Interpreted)(node, node.exit)]
+        return [
+            Primitive(node, node.exit) if is_native else Interpreted(node, node.exit, self.target.has_routine(node))
+        ]
 
     def cond(self, node: Node) -> Iterable[Statement]:
         merges = _variables(node.outputs)

@@ -105,6 +105,10 @@ class Emitter:
             case _:
                 host.storage.view(node)
 
+    def interpreted(self, statement: Interpreted) -> None:
+        emit = routines.for_call(statement.node).emit if statement.has_routine else calls.by_numpy
+        emit(self.host, statement.node, statement.exit)
+
     def accumulate(self, statement: Accumulate) -> None:
         get, totals = self.get, [self.get.accumulators[x] for x in statement.reductions]
         addends = [get(x, total.partials) for x, total in zip(statement.values, statement.reductions)]
@@ -217,7 +221,7 @@ RULES: dict[type[Statement], Callable[[Emitter, Any], object]] = {
     Do: lambda e, s: e.get.perform(s.effect),
     Compute: Emitter.compute,
     Primitive: Emitter.primitive,
-    Interpreted: lambda e, s: calls.by_numpy(e.host, s.node, s.exit),
+    Interpreted: Emitter.interpreted,
     Load: lambda e, s: e.bind(s.name, accesses.load(e.get, s)),
     Store: lambda e, s: accesses.store(e.get, s),
     Allocate: lambda e, s: e.host.fail_if(e.host.storage.allocate(s), s.exit),

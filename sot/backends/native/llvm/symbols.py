@@ -51,6 +51,7 @@ NUMPY_API = {
     "PyDataMem_SetHandler": 304,
     "PyDataMem_GetHandler": 305,
     "PyDataMem_DefaultHandler": 306,
+    "_PyDataType_GetArrFuncs": 365,
 }
 #: Likewise for `numpy/__ufunc_api.h`.
 UFUNC_API = {"PyUFunc_getfperr": 28}

@@ -14,6 +14,11 @@ def load(result: str, name: str, kinds: Sequence[str], write: Callable[..., None
     return _link(name, _start(result, name, kinds, write, engine.Effort.TIDY).image)
 
 
+def prepare(result: str, name: str, kinds: Sequence[str], write: Callable[..., None]) -> None:
+    """Lets other code refer to `@name`, without waiting for it to compile."""
+    _start(result, name, kinds, write, engine.Effort.TIDY)
+
+
 def _start(
     result: str, name: str, kinds: Sequence[str], write: Callable[..., None], effort: engine.Effort
 ) -> engine.Library:

@@ -1,9 +1,10 @@
 """The inner loops of NumPy's and SciPy's ufuncs, called straight from native code."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,7 @@ class Loop:
         """
         sizes = [count] if isinstance(count, str) else count
         arrays = stack_array(f, "ptr", pointers), stack_array(f, "i64", sizes), stack_array(f, "i64", strides)
-        _run(f, *self._declared(f), *arrays)
+        _run(f, *self.declared(f), *arrays)
 
     def call_for_lanes(
         self, f: Function, rows: str, row: int, dtypes: Sequence[np.dtype[Any]], uniform: Sequence[bool], lanes: str
@@ -50,11 +51,11 @@ class Loop:
         """
         sizes = sum(dtype.itemsize << 8 * position for position, dtype in enumerate(dtypes))
         strides = sizes & ~sum(0xFF << 8 * position for position, same in enumerate(uniform) if same)
-        arguments = [("ptr", x) for x in (*self._declared(f), rows)]
+        arguments = [("ptr", x) for x in (*self.declared(f), rows)]
         arguments += [("i64", str(x)) for x in (row, sizes, strides, lanes)]
         shared.call(f, "void", "sot.run_lanes", arguments, _write_lanes)
 
-    def _declared(self, f: Function) -> tuple[str, str]:
+    def declared(self, f: Function) -> tuple[str, str]:
         for symbol in (self.function, self.data):
             if symbol != "null":
                 f.module.declare(symbol[1:], f"declare void {symbol}()")
@@ -65,8 +66,15 @@ def find(ufunc: np.ufunc, dtypes: Sequence[np.dtype[Any]]) -> Loop | None:
     """The loop for these dtypes of the inputs and then the outputs, which may be left out."""
     # The loops of NumPy and SciPy need no GIL and may run on any thread. Of other ufuncs we know neither.
     home = library_of(ufunc)
-    if home is None:
-        return None
+    return _find(home, ufunc, dtypes, partial(find, ufunc)) if home else None
+
+
+def find_in(module: str, name: str, dtypes: Sequence[np.dtype[Any]]) -> Loop | None:
+    """Likewise for a ufunc that only a private module of NumPy's has."""
+    return _find(module, getattr(import_module(module), name), dtypes, partial(find_in, module, name))
+
+
+def _find(home: str, ufunc: np.ufunc, dtypes: Sequence[np.dtype[Any]], finder: Callable[..., Any]) -> Loop | None:
     fields = _UfuncFields.from_address(id(ufunc) + object.__basicsize__)
     for position, signature in enumerate(ufunc.types):
         codes = signature.replace("->", "")
@@ -76,7 +84,7 @@ def find(ufunc: np.ufunc, dtypes: Sequence[np.dtype[Any]]) -> Loop | None:
                 return None
             name = f"sot.{home}.{ufunc.__name__}.{codes.replace('?', '_')}"
             data = fields.data[position] if fields.data else None
-            again = partial(find, ufunc, tuple(offered))
+            again = partial(finder, tuple(offered))
             return Loop(
                 "@" + symbols.register(name, fields.functions[position], again),
                 "@" + symbols.register(f"{name}.data", data, again) if data else "null",

@@ -13,7 +13,7 @@ from sot.graph import Op
 @pytest.mark.skipif(FREE_THREADED, reason="only the GIL lets a draw do without the lock")
 @pytest.mark.parametrize("cls", DISTRIBUTIONS)
 def test_every_distribution_agrees_with_numpy(cls):
-    assert [name for name in DISTRIBUTIONS[cls] if not draws._agrees_with_numpy(draws._Method(cls, name))] == []
+    assert [name for name in DISTRIBUTIONS[cls] if not draws.agrees_with_numpy(draws.Method(cls, name))] == []
 
 
 def modern(rng, n, scale):

@@ -17,7 +17,7 @@ from sot.backends.native.llvm.vectors import Vec, counting, i64, offset
 from sot.backends.native.routines.draws.distributions import DISTRIBUTIONS, INT, Distribution, NotExported, Stream
 from sot.backends.native.routines.draws.generators import anatomy
 from sot.backends.native.support import shared
-from sot.graph import ArrayType, Exit, Node, ObjectType, Operand, Slot, Value
+from sot.graph import ArrayType, Exit, Node, ObjectType, Operand, Value
 from sot.graph.nodes import type_of
 from sot.graph.types import is_number
 from sot.loops.ir.operands import dtype_of
@@ -28,7 +28,7 @@ _TRIAL_DRAWS = 201
 
 
 @dataclass(frozen=True)
-class _Method:
+class Method:
     cls: Any
     name: str
 
@@ -44,20 +44,21 @@ class _Method:
 
 
 @dataclass(frozen=True)
-class _Draw:
-    method: _Method
+class Draw:
+    method: Method
     generator: Value
     parameters: list[Operand]
-    count: int
+    #: As it was given.
+    size: Any
 
 
 def supports(node: Node) -> bool:
-    draw = _parse(node)
-    return draw is not None and _agrees_with_numpy(draw.method)
+    draw = parse(node)
+    return draw is not None and 0 < _count(node) <= _MOST_VALUES and agrees_with_numpy(draw.method)
 
 
 def emit(host: Host, node: Node, exit: Exit | None) -> None:
-    f, draw = host.f, _parse(node)
+    f, draw = host.f, parse(node)
     assert draw is not None
     distribution = draw.method.distribution
     is_array = isinstance(node.output.type, ArrayType)
@@ -71,34 +72,24 @@ def emit(host: Host, node: Node, exit: Exit | None) -> None:
             parameters = [f"%p{position}" for position in range(len(kinds))]
             signature = ", ".join(f"{kind} {parameter}" for kind, parameter in zip(kinds, parameters))
             write(f.module.define(name, f"internal {result} @{name}({signature}) alwaysinline nounwind"), *parameters)
-    arguments = [host.object(draw.generator), out, str(draw.count), *map(str, values)]
+    arguments = [host.object(draw.generator), out, str(_count(node)), *map(str, values)]
     host.fail_if(f.let(f"icmp eq i8 {f.call(result, name, list(zip(kinds, arguments)))}, 0"), exit)
     if not is_array:
         host.define(node.output, elements.load(f, distribution.dtype, out))
 
 
-def _parse(node: Node) -> _Draw | None:
-    def resolved(argument: Any) -> Any:
-        return node.inputs[argument.index] if isinstance(argument, Slot) else argument
-
-    generator, *args = map(resolved, node.as_call.args)
+def parse(node: Node) -> Draw | None:
+    (generator, *args), named = node.arguments()
     name = node.as_call.fn.__name__
     cls = generator.type.cls if isinstance(generator, Value) and isinstance(generator.type, ObjectType) else object
     if name not in DISTRIBUTIONS.get(cls, ()) or node.fn is not vars(cls)[name] or len(node.outputs) != 1:
         return None
-    method, kind = _Method(cls, name), node.output.type
+    method, kind = Method(cls, name), node.output.type
     distribution = method.distribution
-    shape = kind.shape if isinstance(kind, ArrayType) else ()
-    sizes = [size for size in shape if isinstance(size, int)]
     if isinstance(kind, ObjectType) or dtype_of(node.output) != distribution.dtype:
         return None
-    if len(sizes) < len(shape) or not 0 < math.prod(sizes) <= _MOST_VALUES:
-        return None
-
-    # The result's type has told us the size.
     names = [*distribution.parameters, "size"]
-    args = [] if name in ("rand", "randn") else args
-    named = {key: resolved(value) for key, value in node.as_call.kwargs.items()}
+    args = [tuple(args) or None] if name in ("rand", "randn") else args
     if len(args) > len(names) or not named.keys() <= set(names[len(args) :]):
         return None
     given = distribution.parameters | dict(zip(names, args)) | named
@@ -107,7 +98,13 @@ def _parse(node: Node) -> _Draw | None:
     parameters = [given[key] for key in distribution.parameters]
     if not all(_is_scalar_for(x, distribution.parameter_dtype) for x in parameters):
         return None
-    return _Draw(method, generator, parameters, math.prod(sizes))
+    return Draw(method, generator, parameters, given.get("size"))
+
+
+def _count(node: Node) -> int:
+    """It is 0 if only the run knows."""
+    shape = node.output.type.shape if isinstance(node.output.type, ArrayType) else ()
+    return math.prod(size if isinstance(size, int) else 0 for size in shape)
 
 
 def _is_scalar_for(x: Any, dtype: np.dtype[Any]) -> bool:
@@ -122,7 +119,7 @@ def _lock_type(cls: type) -> str:
     return symbols.register("sot.generator_lock_type", id(layout.lock_type), partial(_lock_type, cls))
 
 
-def _write(method: _Method, f: Function, generator: str, out: str, count: str, *names: str) -> None:
+def _write(method: Method, f: Function, generator: str, out: str, count: str, *names: str) -> None:
     """The caller holds the GIL, without which no other thread can start to draw."""
     distribution, layout = method.distribution, anatomy(method.cls)
     assert layout is not None
@@ -149,7 +146,7 @@ def _write(method: _Method, f: Function, generator: str, out: str, count: str, *
 
 
 @cache
-def _agrees_with_numpy(method: _Method) -> bool:
+def agrees_with_numpy(method: Method) -> bool:
     """NumPy may change a method from one version to the next, so ours is tried against it before it is used."""
     if anatomy(method.cls) is None:
         return False

@@ -1,0 +1,116 @@
+"""`choice`, and the draws whose number only the run knows. Nothing declines once the generator has moved."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from sot.backends.native.llvm.vectors import Local, Vec, i64
+from sot.backends.native.routines import draws
+from sot.backends.native.routines.direct.attempts import Attempt, Body
+from sot.backends.native.routines.direct.operands import (
+    FLOAT,
+    INT,
+    Given,
+    Strided,
+    covers,
+    given,
+    integer,
+    option,
+    upto,
+)
+from sot.backends.native.routines.direct.searching import position_in
+from sot.backends.native.support import shared
+from sot.graph import Node, ObjectType, Value
+from sot.loops.ir.operands import is_array
+
+#: With more, NumPy's overhead no longer shows, and it lets other threads run.
+_MOST_VALUES = 512
+#: Of the sum of the probabilities. It lies well inside NumPy's, however that is summed.
+_TOLERANCE = 1e-9
+#: The methods that `choice` draws with: for equal chances, and for given ones.
+_METHODS = {np.random.Generator: ("integers", "random"), np.random.RandomState: ("randint", "random_sample")}
+
+
+def _sizes(node: Node, size: Any) -> list[Given]:
+    sizes = [] if size is None else list(map(integer, size if type(size) in (list, tuple) else [size]))
+    covers(sizes and node.output.array.is_c_contiguous if is_array(node.output) else size is None)
+    return sizes
+
+
+def _result(t: Attempt, sizes: Sequence[Given]) -> Strided:
+    shape, count = [t.number(size, INT) for size in sizes], i64(t.f, 1)
+    for size in shape:
+        count *= size
+        t.require(size.compare("ule", _MOST_VALUES) & (count <= _MOST_VALUES))
+    return t.result(shape).flattened()
+
+
+def _draw(t: Attempt, method: draws.Method, generator: Value, out: Strided, parameters: Sequence[Vec]) -> None:
+    result, name, kinds, write = method.routine
+    arguments = [t.host.object(generator), out.data, *(x.text for x in (*out.shape, *parameters))]
+    t.require(Vec(t.f, np.dtype(np.int8), 1, shared.call(t.f, result, name, list(zip(kinds, arguments)), write)).ne(0))
+
+
+def distribution(node: Node, *args: Any, **kwargs: Any) -> Body:
+    draw = draws.parse(node)
+    covers(draw and draws.agrees_with_numpy(draw.method))
+    assert draw
+    sizes, dtype = _sizes(node, draw.size), draw.method.distribution.parameter_dtype
+
+    def body(t: Attempt) -> None:
+        _draw(t, draw.method, draw.generator, _result(t, sizes), [t.number(given(x), dtype) for x in draw.parameters])
+
+    return body
+
+
+@cache
+def _chooses_as_we_do(cls: Any) -> bool:
+    ours, theirs, weights = cls(np.random.PCG64(0)), cls(np.random.PCG64(0)), np.arange(16) / 120
+    integers, random = (getattr(ours, name) for name in _METHODS[cls])
+    expected = [integers(0, 16, 20), weights.cumsum().searchsorted(random(20), "right"), random(20)]
+    return np.array_equal(expected, [theirs.choice(16, 20), theirs.choice(16, 20, p=weights), theirs.random(20)])
+
+
+def choice(node: Node, generator: Any, /, a: Any, size: Any = None, replace: Any = True, p: Any = None) -> Body:
+    cls: Any = generator.type.cls if isinstance(generator, Value) and isinstance(generator.type, ObjectType) else None
+    covers(cls in _METHODS and node.fn is vars(cls)["choice"])
+    option(replace, True)
+    population, sizes, weights = given(a, "biuf"), _sizes(node, size), None if p is None else given(p, "f", 1)
+    covers(population.ndim == 1 or integer(a))
+    method = draws.Method(cls, _METHODS[cls][weights is not None])
+    covers(draws.agrees_with_numpy(method) and _chooses_as_we_do(cls))
+
+    def body(t: Attempt) -> None:
+        items = t.read(population)
+        count, out = items.shape[0] if items.ndim else items[()].to(INT), _result(t, sizes)
+        t.require(count > 0)
+        bounds = _cumulative(t, t.read(weights), count) if weights else None
+        drawn = t.temporary(FLOAT if bounds else INT, out.shape)
+        _draw(t, method, generator, drawn, [] if bounds else [count.like(0), count])
+        with upto(out.shape[0]) as k:
+            index = position_in(bounds, drawn[k], "right") if bounds else drawn[k]
+            out[k] = items[index] if items.ndim else index
+
+    return body
+
+
+def _cumulative(t: Attempt, weights: Strided, count: Vec) -> Strided:
+    t.require(weights.shape[0].eq(count) & (count <= 16 * _MOST_VALUES))
+    bounds, total = t.temporary(FLOAT, [count]), Local(count.like(0, FLOAT))
+    with t.quietly():
+        with upto(count) as k:
+            t.require(weights[k] >= 0)
+            total.set(total.get() + weights[k].to(FLOAT))
+            bounds[k] = total.get()
+        t.require(abs(total.get() - 1) < _TOLERANCE)
+        with upto(count) as k:
+            bounds[k] /= total.get()
+    return bounds
+
+
+ROUTINES: dict[str, Any] = defaultdict(lambda: distribution, choice=choice)

@@ -1,0 +1,153 @@
+"""`sort`, `argsort` and `unique`, by the very functions that NumPy sorts with, so that ties fall as they do there."""
+
+from __future__ import annotations
+
+import ctypes
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from sot.backends.native.llvm import symbols
+from sot.backends.native.llvm.vectors import Local, Vec, i64
+from sot.backends.native.routines.direct import gufuncs
+from sot.backends.native.routines.direct.attempts import Attempt, Body
+from sot.backends.native.routines.direct.operands import INT, Strided, axis_in, covers, given, option, upto
+from sot.backends.native.support import flags
+from sot.graph import Node
+
+#: Where `PyArray_ArrFuncs` has the sorts, in words. Each has a quick kind, a heapsort and a stable kind.
+_FIELDS = {"sort": 33, "argsort": 36}
+
+
+@cache
+def sorter(name: str, dtype: np.dtype[Any], stable: bool = False) -> str:
+    """The symbol of a function for a contiguous vector."""
+    getter = symbols.address(symbols.numpy_api("_PyDataType_GetArrFuncs"))
+    table = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_size_t), ctypes.py_object)(getter)(dtype)
+    address = table[_FIELDS[name] + 2 * stable]
+    covers(address)
+    symbol = f"sot.numpy.{'stable_' * stable}{name}.{dtype.name}"
+    return symbols.register(symbol, address, partial(sorter, name, dtype, stable))
+
+
+def sort_in_place(values: Strided, stable: bool = False) -> Vec:
+    """Returns whether there was memory for it."""
+    return _call(sorter("sort", values.dtype, stable), values)
+
+
+def _order(values: Strided, order: Strided, stable: bool) -> Vec:
+    with upto(values.shape[0]) as k:
+        order[k] = k
+    return _call(sorter("argsort", values.dtype, stable), values, order)
+
+
+def _call(symbol: str, *vectors: Strided) -> Vec:
+    f, arguments = vectors[0].f, [*(("ptr", x.data) for x in vectors), vectors[0].shape[0].argument, ("ptr", "null")]
+    return Vec(f, np.dtype(np.int32), 1, f.call("i32", symbol, arguments)) >= 0
+
+
+def is_negative_zero(x: Vec) -> Vec:
+    return x.bits().eq(-(1 << x.width - 1)) if x.is_float else x.like(False, bool)
+
+
+def _write_rows(name: str, stable: bool, inner: gufuncs.Inner) -> None:
+    """A row of the result is worked on in place, if it is contiguous."""
+    f, (values, results) = inner.f, inner.operands
+    length, is_strided = values.shape[1], results.strides[1].ne(results.dtype.itemsize)
+    scratch = inner.scratch(INT, length * (is_strided.to(INT) + (name == "argsort")))
+    with inner.each() as (row, out):
+        aside = scratch.at(length * (name == "argsort")).data
+        own = Strided.dense(f, f.let(f"select {is_strided}, ptr {aside}, ptr {out.data}"), out.dtype, [length])
+        keys = own if name == "sort" else Strided.dense(f, scratch.data, row.dtype, [length])
+        keys.fill(row)
+        inner.require(sort_in_place(keys, stable) if name == "sort" else _order(keys, own, stable))
+        with f.when(is_strided.text):
+            out.fill(own)
+    # Comparing a NaN may raise one.
+    flags.clear(f)
+
+
+def _sorted(
+    name: str, node: Node, a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+) -> Body:
+    x = given(a, "biuf")
+    option(order, None)
+    kind, stable = option(kind, None, "quicksort", "stable", "mergesort"), option(stable, None, False, True)
+    covers(x.ndim and (kind is None or stable is None))
+    along, is_stable = 0 if axis is None else axis_in(axis, x.ndim), bool(stable) or kind in ("stable", "mergesort")
+    sorter(name, x.dtype, is_stable)
+
+    def body(t: Attempt) -> None:
+        values = t.flat(x) if axis is None else t.read(x)
+        out = t.result(values.shape)
+        write = partial(_write_rows, name, is_stable)
+        loop = gufuncs.ours("stable_" * is_stable + name, "n,n", [x.dtype, out.dtype], write)
+        gufuncs.run(t, loop, [(values.moved(along), 1), (out.moved(along), 1)], [values.shape[along]], grain=1)
+
+    return body
+
+
+def unique(
+    node: Node,
+    ar: Any,
+    return_index: Any = False,
+    return_inverse: Any = False,
+    return_counts: Any = False,
+    axis: Any = None,
+) -> Body:
+    x = given(ar, "biuf")
+    option(axis, None)
+    extras = {"index": return_index, "inverse": return_inverse, "counts": return_counts}
+    names = ["values", *(name for name, is_wanted in extras.items() if option(is_wanted, False, True))]
+    is_indirect = return_index or return_inverse
+    sorter("argsort" if is_indirect else "sort", x.dtype, return_index)
+    covers(x.ndim and len(names) == len(node.outputs))
+    covers(not return_inverse or x.ndim == 1 or node.outputs[names.index("inverse")].array.is_c_contiguous)
+
+    def body(t: Attempt) -> None:
+        f, source = t.f, t.read(x)
+        t.unlock(source.size)
+        values = t.copy(source).flattened()
+        (length,), order = values.shape, None
+        t.require(length > 0)
+        if x.dtype.kind == "f":
+            # Which of the NaNs or of the zeros stands for all is NumPy's to say.
+            with upto(length) as k:
+                t.require(~(values[k].isnan() | is_negative_zero(values[k])))
+        if is_indirect:
+            t.require(_order(values, order := t.temporary(INT, [length]), return_index))
+        else:
+            t.require(sort_in_place(values))
+
+        def ranked(k: Vec) -> Vec:
+            return values[order[k] if order else k]
+
+        count = Local(i64(f, 1))
+        with upto(length, 1) as k:
+            count.set(count.get() + ranked(k).ne(ranked(k - 1)).to(INT))
+        out = {name: t.result(source.shape if name == "inverse" else [count.get()], k) for k, name in enumerate(names)}
+        # It goes backwards, so that each group is left with what its first element has stored.
+        group, run = Local(count.get() - 1), Local(i64(f, 1))
+        with upto(length) as done:
+            k = length - 1 - done
+            out["values"][group.get()] = ranked(k)
+            if order and return_index:
+                out["index"][group.get()] = order[k]
+            if order and return_inverse:
+                out["inverse"].flattened()[order[k]] = group.get()
+            if return_counts:
+                out["counts"][group.get()] = run.get()
+            is_first = ranked(k).ne(ranked((k - 1).intrinsic("smax", 0))).to(INT)
+            group.set(group.get() - is_first)
+            run.set((run.get() & is_first - 1) + 1)
+
+    return body
+
+
+ROUTINES: dict[str, Any] = {
+    "sort": partial(_sorted, "sort"),
+    "argsort": partial(_sorted, "argsort"),
+    "unique": unique,
+    "unique_counts": lambda node, x, /: unique(node, x, return_counts=True),
+}
