@@ -30,6 +30,7 @@ HEAVY = (
     ),
     *("sot.loops", "sot.backends.native", "sot.backends.cuda", "sot.runtime.guard_table", "platformdirs"),
     *("sot.methods", "sot.runtime.method_calls"),
+    *("sot.opcodes.frames", "sot.graph.aliasing", "llvmlite", "tempfile", "importlib.resources"),
 )
 
 
@@ -91,6 +92,12 @@ def test_no_function_imports_without_need(imports):
 def test_only_a_device_imports_the_cuda_backend(imports):
     for module in ("sot.runtime.machinery", "sot.backends.native.compiler", "sot.report.folder"):
         assert "sot.backends.cuda" not in loaded_with(module, imports)
+
+
+def test_to_run_a_stored_trace_needs_neither_the_tracer_nor_the_compiler(imports):
+    modules = ("sot.runtime.machinery", "sot.backends.native.programs", "sot.backends.native.host.runtime")
+    loaded = set().union(*(loaded_with(module, imports) for module in modules))
+    assert loaded.isdisjoint({"sot.ops", "sot.variables.state.base", "sot.loops", "llvmlite.binding"})
 
 
 def test_both_checks_see_an_import_inside_a_function(imports):

@@ -39,6 +39,12 @@ class Trace:
     calls: Sequence[OpaqueCall] = ()
     #: Wants to `see` the name of each attribute or global that one of them has changed under the graph.
     changes: Probe | None = None
+    #: The guards that must hold for another process to use it. None if it depends on something of this one's.
+    premises: Sequence[Guard] | None = None
+    #: Without a graph: whether the method compiler is to run the call.
+    is_routed: bool = False
+    #: Whether it comes from the store. Its probes are spent then, so that its runs teach nothing.
+    is_loaded: bool = False
 
     @property
     def deferred(self) -> list[Break]:

@@ -1,25 +1,25 @@
 """Traces a call, or what remains of one after a break, restarting until nothing more is learned."""
 
 import types
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from sot.graph import ArrayType, Location, Value
+from sot.graph import ArrayType, Value
 from sot.graph.guards import Argument, SizeOf, Source, Test, fixed
 from sot.graph.opaque import sites_in
 from sot.graph.passes import hoist_fields, remove_dead_code
+from sot.graph.probes import Feedback
 from sot.nn.ties import neighbours
-from sot.opcodes.decoding.flow import Flow
 from sot.opcodes.evaluator import Evaluator, GaveUp
 from sot.opcodes.exits import finalization, snapshots
-from sot.opcodes.exits.plans import Break, Place
+from sot.opcodes.exits.plans import Break
 from sot.opcodes.frames import Frame, Role
 from sot.opcodes.opaque import policy
 from sot.opcodes.opaque.nodes import Sites
 from sot.opcodes.results import Trace
+from sot.opcodes.starts import Call, Frames, code_of, location_of
 from sot.ops import Builder, Fork, GraphBreak, Untyped, WouldRaise, apply
-from sot.ops.feedback import Feedback, Guesses
+from sot.ops.feedback import Guesses
 from sot.ops.overlap import keep_apart, leave_uneven_copies
 from sot.ops.signals import Exited
 from sot.variables.concrete.iterators import Parked
@@ -32,47 +32,6 @@ from sot.variables.values import boxes
 
 _MOST_ATTEMPTS = 200
 _FALLBACK_GUARDS = 48
-
-
-@dataclass(frozen=True)
-class Call:
-    """The start of a call. Its values are the positional arguments, and then those with these names."""
-
-    function: Any
-    keywords: tuple[str, ...]
-    #: Of the function that does the work, where `function` only passes the call on.
-    code: types.CodeType | None = None
-
-
-@dataclass(frozen=True)
-class Frames:
-    """What a break left."""
-
-    #: Outermost first, each with how many of the values are its own.
-    places: Sequence[tuple[Place, int]]
-    #: The loops, by their headers, in which CPython goes from each iteration to the next.
-    interpreted: Mapping[tuple[Flow, int], Break]
-
-
-def _code_of(function: Any) -> types.CodeType | None:
-    function = function.__func__ if type(function) is types.MethodType else function
-    return function.__code__ if type(function) is types.FunctionType else None
-
-
-def line_of(places: Sequence[Place]) -> Location:
-    """The one to show for real frames, outermost first."""
-    frame = None
-    for place in places:
-        frame = Frame(place.flow, place.globals, [], frame, Role.ORDINARY, pc=place.pc, hidden=place.hidden)
-    assert frame
-    return frame.location
-
-
-def location_of(start: Call | Frames) -> Location:
-    if not isinstance(start, Call):
-        return line_of([place for place, _ in start.places])
-    code = start.code or _code_of(start.function)
-    return Location(code.co_filename, code.co_firstlineno, code.co_name) if code else Location("<unknown>", 0, "")
 
 
 def _tracer(name: str, *details: Any) -> Tracer:
@@ -125,9 +84,10 @@ def trace(
 
 def _fallback(ev: Evaluator, cause: Break, is_too_large: bool = False) -> Trace:
     """CPython is right for any call, so guards only keep others from coming here. None may be slow."""
-    guards = ev.tr.finish_guards()[:_FALLBACK_GUARDS]
-    cheap = [guard for guard in guards if guard.test not in (Test.SATISFIES, Test.KEYS, Test.DISJOINT)]
-    return Trace(cheap, None, [], [cause], ev.steps, is_too_large=is_too_large)
+    guards = ev.tr.finish_guards()
+    cheap = [x for x in guards[:_FALLBACK_GUARDS] if x.test not in (Test.SATISFIES, Test.KEYS, Test.DISJOINT)]
+    premises = ev.tr.premises(guards)
+    return Trace(cheap, None, [], [cause], ev.steps, is_too_large=is_too_large, premises=premises)
 
 
 def _run(ev: Evaluator, start: Call | Frames, values: Sequence[Any]) -> None:
@@ -147,7 +107,7 @@ def _run(ev: Evaluator, start: Call | Frames, values: Sequence[Any]) -> None:
 
 def _call(ev: Evaluator, call: Call, values: Sequence[Any]) -> Var:
     tr, count = ev.tr, len(values) - len(call.keywords)
-    code = _code_of(call.function)
+    code = code_of(call.function)
     declared = code.co_varnames[type(call.function) is types.MethodType : code.co_argcount] if code else ()
     names = [*(declared[k] if k < len(declared) else f"args[{k}]" for k in range(count)), *call.keywords]
     given = [tr.lazy(value, Argument(k, name)) for k, (value, name) in enumerate(zip(values, names))]
@@ -209,8 +169,9 @@ def _finish(ev: Evaluator) -> Trace:
     graph.resident = tuple(k for k, value in enumerate(graph.inputs) if value in tr.twins)
     for plan in (*(x.plan for x in graph.exits), *(x.plan for x in calls)) if graph.resident else ():
         plan.is_on_device = True
+    guards = tr.finish_guards()
     return Trace(
-        tr.finish_guards(),
+        guards,
         graph,
         inputs,
         causes,
@@ -219,10 +180,11 @@ def _finish(ev: Evaluator) -> Trace:
         wrong,
         list(ev.visited),
         ev.visited_by,
-        ev.unrolled_heads,
+        list(ev.unrolled_heads),
         tr.g.reorders,
         calls=calls,
         changes=changes,
+        premises=tr.premises(guards),
     )
 
 

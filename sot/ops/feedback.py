@@ -7,16 +7,15 @@ finds otherwise says so here and takes its side exit. That refutes the trace, an
 import copy
 import hashlib
 import pickle
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from sot.graph.printer import name_of
-from sot.graph.probes import Probe
+from sot.graph.probes import Feedback, Probe
 from sot.ops.silencing import silence
 from sot.ops.sketches import sketched
 
@@ -27,23 +26,6 @@ _MANY_CHANGES = 8
 #: How many values of a number get a trace each, where Python needs it in every iteration of a loop.
 _MOST_VALUES = 2
 _GENERATORS = (np.random.Generator, np.random.RandomState)
-
-
-@dataclass
-class Feedback:
-    """For all the traces of one function."""
-
-    #: By place, the sketch of what a call returned.
-    seen: dict[Any, Any] = field(default_factory=dict)
-    lessons: Counter[Hashable] = field(default_factory=Counter)
-    #: The attributes and globals that opaque calls keep changing.
-    volatile: set[str] = field(default_factory=set)
-    #: A result that refuted a trace, by a digest of its call, until the next trace makes that call.
-    kept: dict[bytes, Any] = field(default_factory=dict)
-    #: By place, the values for which fragments of a loop have been specialised.
-    values: defaultdict[Hashable, set[Any]] = field(default_factory=lambda: defaultdict(set))
-    #: The places in such fragments that have broken for want of a value, so that no guard on one can repay there.
-    wanting: set[Hashable] = field(default_factory=set)
 
 
 class Guesses:

@@ -6,7 +6,7 @@ import os
 from typing import TYPE_CHECKING, NoReturn
 
 from sot.report.explain import explain
-from sot.runtime import jit, watching
+from sot.runtime import tracing, watching
 
 if TYPE_CHECKING:
     from sot.runtime.cache import Entry
@@ -31,4 +31,4 @@ def _tell_tracer() -> None:
 
 
 watching.after_traces.append(_dump_if_asked)
-jit.after_loading.append(_tell_tracer)
+tracing.after_loading.append(_tell_tracer)

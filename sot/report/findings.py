@@ -14,7 +14,7 @@ from sot.opcodes.decoding.instructions import Undecodable
 from sot.opcodes.exits.plans import Break, Place
 from sot.opcodes.packages import package_of
 from sot.opcodes.resume import Region
-from sot.opcodes.trace import Call, line_of, location_of
+from sot.opcodes.starts import Call, line_of, location_of
 from sot.report import hosted_loops
 from sot.report.hosted_loops import HostedLoop, Stop
 from sot.report.side_exits import SideExit, side_exit_of

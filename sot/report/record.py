@@ -8,6 +8,7 @@ from collections.abc import Collection, Container, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from sot.backends.native import describe
 from sot.graph import Block, Graph, Node, Op, Value
 from sot.graph.attrs import NO_ATTRS
 from sot.graph.nodes import CALLS, VIEWS, users_line
@@ -80,8 +81,6 @@ def _described(graph: Graph, backend: str) -> "tuple[dict[str, Program], str, st
             return on_device
     elif backend != "native":
         return {}, "", ""
-    from sot.backends.native import describe
-
     return *describe(graph), ""
 
 

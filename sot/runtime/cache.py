@@ -20,12 +20,11 @@ from sot.graph import Exit, ExitKind, Graph, Interrupted, Op
 from sot.graph.costs import work_of
 from sot.graph.guards import Guard, SizeOf, Source, Test
 from sot.graph.opaque import fits
-from sot.graph.probes import untyped
+from sot.graph.probes import Feedback, untyped
 from sot.graph.verifier import verify
 from sot.opcodes.exits.plans import Break, only_value
 from sot.opcodes.results import Trace
-from sot.opcodes.trace import Call, Frames, location_of, trace
-from sot.ops.feedback import Feedback
+from sot.opcodes.starts import Call, Frames, location_of
 from sot.runtime import collector, metering, notice, polling, routing, savings, settings, watching
 from sot.runtime.allowance import Allowance
 from sot.runtime.guard_code import compile_attempt, compile_loader
@@ -33,6 +32,8 @@ from sot.runtime.origin import Origin, why_retraced
 from sot.runtime.retracing import or_from_the_start
 from sot.runtime.strictness import Strictness
 from sot.runtime.taking import taker
+from sot.runtime.trace_store import Store
+from sot.runtime.tracing import trace
 from sot.variables.state import limits
 
 log = logging.getLogger("sot")
@@ -56,6 +57,8 @@ class Entry:
     is_routed: bool = False
     #: What the backend has made of the graph, or the meter that chooses among several.
     code: backends.Compiled | metering.Meter | None = None
+    #: Stores the trace for other processes.
+    save: Callable[[], None] | None = None
 
     def __post_init__(self) -> None:
         graph = self.trace.graph
@@ -78,6 +81,12 @@ class Entry:
     @cached_property
     def gains_nothing(self) -> bool:
         return savings.gains_nothing(self.trace)
+
+    def keep(self) -> None:
+        """After the first run, which may have shown that the trace guessed wrong."""
+        save, self.save = self.save, None
+        if save and not self.trace.wrong_guesses:
+            save()
 
     def run(self, values: Sequence[Any]) -> tuple[Any, BaseException | None]:
         """The outcome of an attempt, and what a signal handler raised meanwhile."""
@@ -124,6 +133,7 @@ class Cache:
         self.follows_guess = False
         #: For the start of a call that the method compiler could serve.
         self.route: Callable[[Sequence[Any]], routing.Route] | None = None
+        self.store: Store | None = None
         self.varied: set[Source | SizeOf] = set()
         #: By process, since the thread that held a lock at a fork does not exist in the child.
         self.locks: dict[int, threading.RLock] = {}
@@ -183,18 +193,27 @@ class Cache:
         entry.origin = self.origin._replace(seconds=time.perf_counter() - began, retraces=retraces)
         if entry.trace.graph and entry.trace.graph.resident:
             entry.origin = entry.origin._replace(backend="cuda")
-        log.debug("traced %s(): %s", self.name, entry.trace.graph or entry.trace.causes[:1])
+        how = "loaded" if entry.trace.is_loaded else "traced"
+        log.debug("%s %s(): %s", how, self.name, entry.trace.graph or entry.trace.causes[:1])
         self.entries = [*(other for other in self.entries if not other.trace.wrong_guesses), entry]
         return entry
 
     def _entry_for(self, values: Sequence[Any]) -> Entry:
         route = self.route and self.route(values)
-        if not (route and route.is_plain_to_see(is_strict=self.budget is None)):
-            traced = trace(self.name, self.start, values, self.varied, feedback=self.feedback, budget=self.budget)
-            if not (route and route.mends(traced, is_strict=self.budget is None)):
-                return self._compile(traced)
-        guards = routing.guards(values)
-        return Entry(Trace(guards, None, [], []), compile_attempt(guards, [], lambda: ROUTED), is_routed=True)
+        if route and route.is_plain_to_see(is_strict=self.budget is None):
+            return self._compile(routing.verdict(values, None))
+        # What runs have taught this process would give another trace than the one that is stored.
+        is_fresh = self.feedback.is_empty and not any(entry.trace.wrong_guesses for entry in self.entries)
+        store = self.store if is_fresh and not watching.observer.get() else None
+        if store and (traced := store.load(values, self.varied)) and (route or not traced.is_routed):
+            return self._compile(traced)
+        traced = trace(self.name, self.start, values, self.varied, feedback=self.feedback, budget=self.budget)
+        if route and route.mends(traced, is_strict=self.budget is None):
+            traced = routing.verdict(values, traced.premises)
+        save = store and store.saver(traced, values, self.varied)
+        entry = self._compile(traced)
+        entry.save = save
+        return entry
 
     def _survive(self, fault: Exception) -> None:
         if self.strictness is Strictness.NO_BREAK or settings.raise_faults or signal_handlers.has_raised(fault):
@@ -216,7 +235,8 @@ class Cache:
 
     def _compile(self, traced: Trace) -> Entry:
         if (graph := traced.graph) is None:
-            return Entry(traced, compile_attempt(traced.guards, traced.inputs, lambda: FALLBACK))
+            outcome = ROUTED if traced.is_routed else FALLBACK
+            return Entry(traced, compile_attempt(traced.guards, [], lambda: outcome), is_routed=traced.is_routed)
         backend = self.backend if has_work(graph) else backends.resolve("numpy")
         if graph.resident:
             backend = backends.resolve("cuda")

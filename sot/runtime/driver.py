@@ -12,15 +12,15 @@ from sot import backends, forks
 from sot.backends import repeats, signal_handlers
 from sot.graph import Exit, ExitKind, Pause
 from sot.graph.costs import BREAK_COST
+from sot.graph.probes import Feedback
 from sot.opcodes.decoding.flow import Flow, Loop
 from sot.opcodes.decoding.instructions import Opcode
 from sot.opcodes.exits.plans import Break, Place, Then
 from sot.opcodes.exits.real_frames import ITERATORS
 from sot.opcodes.packages import package_of
 from sot.opcodes.resume import Mode, Region
-from sot.opcodes.trace import Call, Frames, trace
-from sot.ops.feedback import Feedback
-from sot.runtime import callees, hosting, metering, routing, watching
+from sot.opcodes.starts import Call, Frames
+from sot.runtime import callees, hosting, metering, routing, trace_store, tracing, watching
 from sot.runtime.allowance import Allowance
 from sot.runtime.cache import FALLBACK, ROUTED, Cache, Entry
 from sot.runtime.errors import BreakGraphError
@@ -30,6 +30,7 @@ from sot.runtime.size_classes import SizeClass, size_class
 from sot.runtime.strictness import Strictness
 from sot.runtime.taking import Stack
 from sot.runtime.tiering import Pacing, Profile, Tiering
+from sot.runtime.tracing import trace
 from sot.runtime.watching import Calling, HandedOver, Mark, Ran, around_calls, calling, in_full, observer, tell
 from sot.variables.concrete.objects import EMPTY
 from sot.variables.state import limits
@@ -68,7 +69,14 @@ class Driver:
         self.served: Sequence[int] = [0] * len(Served)
         #: Tells that code of more calls for the plain function, and whether nothing else would send them there.
         self.on_verdict: Callable[[bool], None] = lambda needs_table: None
+        #: Whether the function is one of many copies that pickle makes of the same, as for a worker's tasks.
+        self.is_copy = False
         self.clear()
+
+    def prepare(self) -> None:
+        """Imports the tracer ahead of the first call, unless that may find its trace stored."""
+        if not (backends.is_native(self.backend) and trace_store.has_met(callees.function_of(self.function))):
+            tracing.load()
 
     def clear(self) -> None:
         self.counts = Counts()
@@ -120,6 +128,9 @@ class Driver:
         cache = Cache(self.name, made, self.backend, self.feedback, self.strictness, budget, self.allowance, is_closed)
         if isinstance(made, Call) and self.routes:
             cache.route = lambda values: routing.Route(*hosting.unwrapped(self.function, values))
+        if isinstance(made, Call) and backends.polls(self.backend):
+            is_lasting = backends.is_native(self.backend)
+            cache.store = trace_store.Store(made, self.strictness, is_lasting=is_lasting, is_copy=self.is_copy)
         return cache if is_closed else self.caches.setdefault(key, cache)
 
     def bypasses(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
@@ -153,6 +164,7 @@ class Driver:
             if self.remembers and not cache.points and entry.in_loops and entry.gains_nothing:
                 self.on_verdict(True)
             outcome, error = entry.run(values)
+            entry.keep()
         else:
             self.counts.hits += not cache.points
         if type(outcome) is not tuple and retries:

@@ -1,9 +1,8 @@
-"""`jit` and the checking decorators. The tracer is imported when a function is first decorated, not with `sot`."""
+"""`jit` and the checking decorators. The driver is imported when a function is first decorated, not with `sot`."""
 
 from __future__ import annotations
 
 import functools
-import threading
 import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar, overload
@@ -35,21 +34,11 @@ class CacheInfo(NamedTuple):
     fallbacks: int
 
 
-#: What is to be done as soon as the tracer is imported.
-after_loading: list[Callable[[], object]] = []
-_loading = threading.RLock()
-
-
 @functools.cache
 def _machinery() -> Any:
-    """The modules that tracing needs, imported through one of them so that threads take their locks in one order."""
+    """The modules that a call needs, imported through one of them so that threads take their locks in one order."""
     with forks.postponed(), collector.patience():
         from sot.runtime import machinery
-
-        # Several threads may get here, and so may a child that was forked just before the result was cached.
-        with _loading:
-            while after_loading:
-                after_loading.pop()()
     return machinery
 
 
@@ -78,6 +67,8 @@ class Jitted(Dispatched, Generic[P, R]):
             machinery.backends.require(backend)
         self._driver: Driver = machinery.Driver(function, self.__name__, machinery.resolve(backend), strictness, Jitted)
         self._start_dispatch(native=backend == "native" and not self._disabled)
+        if not self._disabled:
+            self._driver.prepare()
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         self._count_call()

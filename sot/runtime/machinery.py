@@ -1,4 +1,4 @@
-"""What `jit.py` needs only once a function is decorated. To import this is to import the tracer."""
+"""What `jit.py` needs only once a function is decorated."""
 
 from sot import backends
 from sot.backends import resolve

@@ -47,4 +47,8 @@ def _revive(function: Any, backend: Any, strictness: Strictness) -> Jitted[..., 
         function = owner = owner.__wrapped__
     function.__qualname__ = function.__qualname__.removesuffix(twins.SUFFIX)
     shares = owner is function and isinstance(backend, str)
-    return _shared(function, backend, strictness) if shares else Jitted(function, backend, strictness)
+    if shares:
+        return _shared(function, backend, strictness)
+    copy: Jitted[..., Any] = Jitted(function, backend, strictness)
+    copy._driver.is_copy = True
+    return copy

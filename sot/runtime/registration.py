@@ -2,7 +2,7 @@
 
 import copyreg
 
-from sot.runtime import jit, pickling
+from sot.runtime import jit, pickling, tracing
 
 
 def _tell_tracer() -> None:
@@ -10,4 +10,4 @@ def _tell_tracer() -> None:
 
 
 copyreg.pickle(jit.Jitted, pickling.reduce)
-jit.after_loading.append(_tell_tracer)
+tracing.after_loading.append(_tell_tracer)

@@ -107,7 +107,13 @@ def takes_frame(place: Place, values: Sequence[Any]) -> bool:
     return found.repeats and has_data and not (found.needs_tracer or found.has_array_work) and _is_possible()
 
 
-def guards(values: Sequence[Any]) -> list[Guard]:
+def verdict(values: Sequence[Any], premises: Sequence[Guard] | None) -> Trace:
+    """That a call goes to the method compiler."""
+    guards = _guards(values)
+    return Trace(guards, None, [], [], premises=None if premises is None else [*guards, *premises], is_routed=True)
+
+
+def _guards(values: Sequence[Any]) -> list[Guard]:
     """Those of the calls that go the same way."""
     found = []
     for k, value in enumerate(values):

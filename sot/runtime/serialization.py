@@ -1,33 +1,38 @@
 """A trace as bytes: its guards, its graph and its exits by value, and the outside objects that they hold by name.
 
 The bytes are a pickle, which runs code when it is loaded, so they must come from a place that only the user can write.
-A name shows that the object's own code is unchanged. It says nothing of the versions of compiled libraries.
+A name shows that the object's own code is unchanged. For compiled code, the stamp of its package does.
 """
 
 import dataclasses
 import enum
 import io
 import logging
+import os
 import pickle
+import sys
 import types
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from sot.graph.guards import Fixed, Guard, Test, fixed
-from sot.graph.names import Directory, Name, Nameless
-from sot.graph.nodes import Value, next_id
-from sot.graph.probes import Probe
-from sot.opcodes.decoding.flow import Flow, flow_of
+from sot.graph.guards import Fixed, Guard, Source, Test, fixed
+from sot.graph.names import Directory, Name, Nameless, Stale, is_described
+from sot.graph.nodes import LibraryLocation, Value, next_id
+from sot.graph.probes import Probe, spent_probe
+from sot.opcodes.decoding.flow import Flow, iterator_slots, traced_flow
+from sot.opcodes.packages import is_installed
 from sot.opcodes.results import Trace
 from sot.variables.concrete.output import CallFrom
 from sot.variables.concrete.questions import PureCall
 
 _DATA = frozenset(
     {type(None), type(...), type(NotImplemented), bool, int, float, complex, str, bytes, bytearray, slice, range}
-    | {list, dict, partial, np.ndarray, pickle.PickleBuffer, types.MethodType, Value, Probe, Flow, CallFrom}
+    | {list, dict, partial, np.ndarray, pickle.PickleBuffer, types.MethodType, Value, Probe, CallFrom, np.iinfo}
 )
+_LOGGERS = (logging.Logger, logging.RootLogger)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,24 +54,59 @@ def _is_data(thing: Any) -> bool:
         return not issubclass(type(thing.__self__), types.ModuleType | None)
     if cls in (set, frozenset):
         # A copy could have another order.
-        return len(thing) < 2
-    return (
-        cls in _DATA or issubclass(cls, tuple | enum.Enum | np.generic | np.dtype | logging.Logger) or _is_ours(thing)
-    )
+        return len(thing) < 2 or all(type(item) is Value for item in thing)
+    if issubclass(cls, tuple):
+        return cls in (tuple, LibraryLocation) or (hasattr(cls, "_fields") and not cls.__dictoffset__)
+    if issubclass(cls, np.generic):
+        return cls.__module__ == "numpy"
+    return cls in _DATA or issubclass(cls, Flow | np.dtype) or _is_unique(thing) or _is_ours(thing)
 
 
 def _is_unique(thing: Any) -> bool:
     """Whether it is data that is loaded as the very object that this process has for it."""
     if issubclass(type(thing), np.dtype):
         return bool(thing.isbuiltin == 1)
-    return issubclass(type(thing), bool | None | types.EllipsisType | enum.Enum | logging.Logger)
+    if type(thing) is np.finfo:
+        return thing is np.finfo(thing.dtype)
+    return issubclass(type(thing), bool | None | types.EllipsisType | enum.Enum) or type(thing) in _LOGGERS
+
+
+def _is_library(module: str) -> bool:
+    file = vars(sys.modules[module]).get("__file__") if module else ""
+    return module.startswith("sot.") or module in sys.builtin_module_names or (type(file) is str and is_installed(file))
+
+
+def _stamp(module: str) -> tuple[Any, ...]:
+    """It changes when the module's package is upgraded. The user's Python needs none, since its code has digests."""
+    found = sys.modules[module]
+    file, version = (x if type(x := vars(found).get(name)) is str else "" for name in ("__file__", "__version__"))
+    if not file or (file.endswith(".py") and not is_installed(file)):
+        return (version,)
+    try:
+        status = os.stat(file)
+    except OSError:
+        return version, file
+    # An image of a container keeps whole seconds only.
+    return version, file, status.st_size, int(status.st_mtime)
+
+
+def _array(dtype: Any, shape: Any, strides: Any, contents: bytes, is_writable: bool) -> Any:
+    array = np.ndarray(shape, dtype, strides=strides)
+    array.reshape(-1, order="A")[:] = np.frombuffer(contents, dtype)
+    array.flags.writeable = is_writable
+    return array
+
+
+def _member(cls: Any, name: str) -> Any:
+    return cls._member_map_[name]
 
 
 class _Pickler(pickle.Pickler):
-    def __init__(self, file: io.BytesIO, trace: Trace, function: object) -> None:
+    def __init__(self, file: io.BytesIO, trace: Trace, directory: Directory) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self.trace, self.directory = trace, Directory(function)
+        self.trace, self.directory = trace, directory
         self.values: list[Value] = []
+        self.modules = {"numpy"}
         self._names: dict[int, tuple[object, tuple[Any, ...]]] = {}
 
     def persistent_id(self, thing: Any) -> tuple[Any, ...] | None:
@@ -75,8 +115,17 @@ class _Pickler(pickle.Pickler):
         elif _is_data(thing):
             return None
         if id(thing) not in self._names:
-            self._names[id(thing)] = thing, tuple(self.directory.name(thing))
+            self._names[id(thing)] = thing, tuple(self._name(thing))
         return self._names[id(thing)][1]
+
+    def _name(self, thing: Any) -> Name:
+        name = self.directory.name(thing)
+        is_guarded = thing is self.directory.function or name.path[-1:] == ("vars()",)
+        if not (is_guarded or is_described(thing) or _is_library(name.module)):
+            raise Nameless(f"nothing would show that {name} is unchanged")
+        if name.module and not name.module.startswith("sot."):
+            self.modules |= set(filter(sys.modules.get, (name.module, name.module.partition(".")[0])))
+        return name
 
     def _itself(self, thing: object) -> object:
         is_own = thing is self.trace.wrong_guesses or type(thing) is PureCall
@@ -89,14 +138,27 @@ class _Pickler(pickle.Pickler):
             self.values.append(thing)
             return Value, (thing.type, thing.name)
         if cls is Fixed:
-            return fixed, (self._itself(thing.value), thing.name)
+            # Each `np.iinfo` is a new object. One that comes from outside has a guard on its identity too.
+            return fixed, (thing.value if type(thing.value) is np.iinfo else self._itself(thing.value), thing.name)
         if cls is Guard and thing.test is Test.IS:
             return Guard, (thing.source, thing.test, self._itself(thing.expected))
-        if cls is Flow:
-            return flow_of, (thing.code,)
+        if issubclass(cls, Flow):
+            return traced_flow, (thing.code, iterator_slots(thing))
+        if issubclass(cls, enum.Enum):
+            if cls._member_map_.get(thing._name_) is not thing:
+                raise Nameless(f"this {cls.__name__} is no member")
+            return _member, (cls, thing._name_)
+        if cls in (np.finfo, np.iinfo):
+            return cls, (thing.dtype,)
+        if cls is np.ndarray:
+            if thing.dtype.hasobject or not (thing.flags.forc and thing.flags.aligned and thing.itemsize):
+                raise Nameless("a copy of this array would not do")
+            return _array, (thing.dtype, thing.shape, thing.strides, thing.tobytes("A"), thing.flags.writeable)
+        if issubclass(cls, tuple) and cls not in (tuple, LibraryLocation):
+            return tuple.__new__, (cls, tuple(tuple.__iter__(thing)))
         if cls is Probe:
             # A graph is right without: a wrong guess takes its exit.
-            return type(None), ()
+            return spent_probe, (thing.is_costly,)
         if cls is types.MethodType:
             return cls, (thing.__func__, thing.__self__)
         if issubclass(cls, np.dtype) and _is_unique(thing):
@@ -107,31 +169,54 @@ class _Pickler(pickle.Pickler):
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, data: bytes, function: object) -> None:
+    def __init__(self, data: bytes, directory: Directory) -> None:
         super().__init__(io.BytesIO(data))
-        self.directory = Directory(function)
+        self.directory = directory
         self._found: dict[Name, Any] = {}
+        #: A trace takes two objects that it holds to be two.
+        self._places: dict[int, Name] = {}
 
     def persistent_load(self, parts: tuple[Any, ...]) -> Any:
         if (name := Name(*parts)) not in self._found:
-            self._found[name] = self.directory.find(name)
+            found = self.directory.find(name)
+            if self._places.setdefault(id(found), name) != name:
+                raise Stale(f"{name} has become {self._places[id(found)]}")
+            self._found[name] = found
         return self._found[name]
 
 
-def dumps(trace: Trace, function: object) -> bytes:
+def dumps(trace: Trace, function: object, arguments: Sequence[object] = ()) -> bytes:
     """For a trace of this function, before the runtime has given it a context. It may raise `Nameless`."""
-    pickler = _Pickler(file := io.BytesIO(), trace, function)
+    pickler = _Pickler(file := io.BytesIO(), trace, Directory(function, arguments))
     try:
+        # A trace has no guard on the class of the function itself.
+        pickler.dump((type(function), trace.premises or (), trace.inputs))
         pickler.dump(trace)
     except pickle.PicklingError as error:
         raise Nameless(str(error)) from error
     pickler.dump(sorted(pickler.values, key=lambda value: value.id))
-    return file.getvalue()
+    return pickle.dumps(({module: _stamp(module) for module in sorted(pickler.modules)}, file.getvalue()))
 
 
-def loads(data: bytes, function: object) -> Trace:
-    """It raises `Stale` if an object that the trace names is gone or has changed. It checks no guard."""
-    unpickler = _Unpickler(data, function)
+def loads(
+    data: bytes,
+    function: object,
+    arguments: Sequence[object] = (),
+    suits: Callable[[Sequence[Guard], Sequence[Source]], bool] = lambda *_: True,
+) -> Trace:
+    """It raises `Stale` if an object that the trace names is gone or has changed.
+
+    So it does unless the trace `suits`, which is asked with its premises and its inputs before the graph is read.
+    """
+    stamps, data = pickle.loads(data)
+    unpickler = _Unpickler(data, Directory(function, arguments))
+    for module, stamp in stamps.items():
+        unpickler.directory.require(module)
+        if _stamp(module) != stamp:
+            raise Stale(f"{module} has changed")
+    cls, premises, inputs = unpickler.load()
+    if cls is not type(function) or not suits(premises, inputs):
+        raise Stale("it is for another call")
     trace: Trace = unpickler.load()
     for value in unpickler.load():
         value.id = next_id()

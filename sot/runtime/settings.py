@@ -2,7 +2,8 @@
 
 import os
 
-#: Whether a fault of ours raises instead of becoming a fallback, and every graph is verified. Our tests set it.
+#: Whether a fault of ours raises instead of becoming a fallback, every graph is verified, and no trace comes from
+#: the disk. Our tests set it.
 raise_faults = False
 
 

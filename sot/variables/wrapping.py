@@ -262,6 +262,7 @@ def _object(tr: Tracer, value: Any, source: Source) -> Var:
     if cls is types.CellType:
         return CellVar(source, value)
     if (tracker := tracker_for(cls)) and not tr.g.is_exported:
+        tr.is_process_bound = True
         return tracker(cls, source, value)
     if cls is np.ndarray:
         tr.guard(source, Test.SATISFIES, is_foreign_array)

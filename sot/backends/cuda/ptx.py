@@ -7,7 +7,7 @@ from pathlib import Path
 import llvmlite.binding as llvm
 
 from sot.backends.cuda.interface import BLOCK, Code
-from sot.backends.native.llvm import disk_cache, engine
+from sot.backends.native.llvm import disk_cache, engine, libraries
 from sot.backends.native.llvm.ir import Module
 from sot.backends.native.llvm.targets import Cpu
 from sot.backends.native.llvm.vectors import i64
@@ -57,7 +57,7 @@ def assemble(code: Code, capability: int = NEWEST) -> str:
     capability, module = NEWEST if capability >= NEWEST else OLDEST, module_of(code)
     library = libdevice() if module.outside() else None
     text = str(module)
-    key = engine.key_of(GPU, text, str(capability), str(len(library or b"")))
+    key = libraries.key_of(GPU, text, str(capability), str(len(library or b"")))
     if stored := disk_cache.read(key):
         return stored.decode()
     with engine.lock, llvm.create_context() as context:

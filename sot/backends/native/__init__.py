@@ -37,6 +37,7 @@ def takes(graph: Graph) -> bool:
 
 
 def _compiler() -> ModuleType:
+    availability.require_llvm()
     from sot.backends.native.host import runtime
 
     # It is compiled while the rest is imported.
@@ -48,10 +49,15 @@ def _compiler() -> ModuleType:
 
 def require() -> None:
     """Raises `Unavailable` if the process cannot have native code now."""
+    _require_loader()
+    availability.require_llvm()
+
+
+def _require_loader() -> None:
     from sot.backends.native.llvm.linking import pages
 
     pages.require_executable()
-    availability.require_llvm()
+    availability.require_llvmlite()
 
 
 def compile_graph(graph: Graph) -> Callable[..., Any]:
@@ -66,7 +72,7 @@ def compile_graph(graph: Graph) -> Callable[..., Any]:
 def _compile_whole(graph: Graph) -> Callable[..., Any]:
     if takes(graph):
         with availability.unless_unavailable():
-            require()
+            _require_loader()
             from sot.backends.native import programs
             from sot.backends.native.llvm.targets import host
 

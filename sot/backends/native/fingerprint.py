@@ -75,6 +75,9 @@ class Fingerprint:
             return f"{kind.__name__} {self._tree(tree.cls)}"
         if kind is Slot or kind is Location:
             return repr(tree)
+        if (kind is int and tree.bit_length() <= 128) or kind is float:
+            # Which of these are one object differs between a new trace and a stored one.
+            return self._object(tree)
         if id(tree) in self.positions:
             return f"#{self.positions[id(tree)]}"
         self.positions[id(tree)] = len(self.objects)

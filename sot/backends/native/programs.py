@@ -1,22 +1,19 @@
 """A compiled graph as Python calls it, and as the disk cache keeps it, so that another process need write no IR."""
 
 import ctypes
-import hashlib
 import io
 import pickle
 import struct
 import types
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from importlib import import_module
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
 from sot.backends.native.fingerprint import Fingerprint
-from sot.backends.native.llvm import disk_cache, engine
+from sot.backends.native.llvm import disk_cache, libraries
 from sot.backends.native.llvm.targets import Cpu
 from sot.graph import Graph, Node, Value
 from sot.graph.names import Nameless, home_of
@@ -30,7 +27,7 @@ _new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_o
 
 
 class Executable(NamedTuple):
-    library: engine.Library
+    library: libraries.Library
     #: The objects that the code refers to.
     constants: list[Any]
 
@@ -52,14 +49,13 @@ def cached(graph: Graph, cpu: Cpu, make: Callable[[Graph], Executable]) -> Execu
         fingerprint = Fingerprint(graph)
     except Nameless:
         return make(graph)
-    if not _sources():
+    if not disk_cache.environment():
         return make(graph)
-    features = sorted(name for name, present in __cpu_features__.items() if present)
-    key = engine.key_of(cpu, fingerprint.text, _sources(), *features)
+    key = libraries.key_of(cpu, fingerprint.text, disk_cache.environment())
     if stored := disk_cache.read(key):
         image, constants = _Reader(stored, fingerprint).load()
         try:
-            return Executable(engine.restore(image).link(), constants)
+            return Executable(libraries.restore(image).link(), constants)
         except LookupError:
             pass
     program, stream = make(graph), io.BytesIO()
@@ -69,25 +65,6 @@ def cached(graph: Graph, cpu: Cpu, make: Callable[[Graph], Executable]) -> Execu
         return program
     disk_cache.write(key, stream.getvalue())
     return program
-
-
-@cache
-def _sources() -> str:
-    """A hash of the code that turns graphs into IR. It is empty where that code is not to be had."""
-    here, digest = Path(__file__), hashlib.sha256()
-    if here.suffix != ".py" or not here.is_file():
-        return ""
-    folders = [here.parents[1], here.parents[2] / "graph", here.parents[2] / "loops"]
-    try:
-        for folder in folders:
-            for path in sorted(folder.iterdir(), key=str):
-                if path.suffix in (".py", ".ll"):
-                    digest.update(path.read_bytes())
-                elif path.name != "__pycache__" and path.is_dir():
-                    folders.append(path)
-    except OSError:
-        return ""
-    return digest.hexdigest()
 
 
 class _Writer(pickle.Pickler):

@@ -188,5 +188,41 @@ def _kept_a_while(flow: Flow) -> Flow:
     return flow
 
 
+class _Unread(Flow):
+    """It is decoded when something other than its code is first asked of it."""
+
+    def __init__(self, code: types.CodeType, slots: dict[int, int]) -> None:
+        self.code, self._slots = code, slots
+
+    def __getattr__(self, name: str) -> Any:
+        read = Flow(self.code)
+        _set_iterator_slots(read, self._slots)
+        # Another thread may be doing the same.
+        for key, value in vars(read).items():
+            vars(self).setdefault(key, value)
+        self.__class__ = Flow  # type: ignore[assignment]
+        return getattr(self, name)
+
+
+def iterator_slots(flow: Flow) -> dict[int, int]:
+    """What traces have found out about it."""
+    if isinstance(flow, _Unread):
+        return flow._slots
+    return {header: loop.iterator_slot for header, loop in flow.loops.items() if loop.iterator_slot is not None}
+
+
+def _set_iterator_slots(flow: Flow, slots: dict[int, int]) -> None:
+    for header, slot in slots.items():
+        flow.loops[header].iterator_slot = slot
+
+
+def traced_flow(code: types.CodeType, slots: dict[int, int]) -> Flow:
+    """`flow_of` for code that another process has traced, and that this one may never need to decode."""
+    flow = _in_use.setdefault(id(code), _Unread(code, slots))
+    if iterator_slots(flow) != slots:
+        _set_iterator_slots(flow, slots)
+    return flow
+
+
 def flow_of(code: types.CodeType) -> Flow:
     return _kept_a_while(_in_use.get(id(code)) or _in_use.setdefault(id(code), Flow(code)))

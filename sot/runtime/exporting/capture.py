@@ -12,16 +12,14 @@ from sot.graph.verifier import verify
 from sot.onnx import ExportError
 from sot.onnx.interface import Interface
 from sot.onnx.static_checks import failing, require_dynamic, require_no_broadcast
-from sot.opcodes.trace import Call, location_of, trace
-from sot.runtime import (
-    inlining,  # noqa: F401 - it tells the tracer about `jit` and `grad`
-    settings,
-)
+from sot.opcodes.starts import Call, location_of
+from sot.runtime import settings
 from sot.runtime.errors import hint_for_transform
 from sot.runtime.exporting.arguments import Arguments, innermost
 from sot.runtime.exporting.initializers import fixed_inputs, spelling
 from sot.runtime.exporting.results import Results
 from sot.runtime.exporting.tracer import ExportTracer
+from sot.runtime.tracing import trace
 
 _BIND = "; a number argument is an input of the model, so to fix one, bind it with a lambda or functools.partial"
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sot.graph.guards import Applied, fixed
 from sot.graph.trees import leaves
 from sot.graph.types import is_number
 
@@ -73,6 +74,14 @@ def made_from(held: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
 
 def abc_token(_: object) -> object:
     return abc.get_cache_token()
+
+
+#: Registering a class with any ABC changes it.
+ABC_REGISTRY = Applied(fixed(abc, "abc"), abc_token, "the registry of ABCs")
+
+
+def is_derived_from(classes: tuple[type, type]) -> bool:
+    return issubclass(*classes)
 
 
 def nothing_is_handled(_: object) -> bool:

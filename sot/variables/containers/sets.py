@@ -94,6 +94,7 @@ class SetVar(Handle):
                 "the order of a set is needed that holds objects, or is an outside one and has been changed",
                 "sort it, or use a dict",
             )
+        tr.note_order(value)
         return value
 
     def argument(self, tr: Tracer) -> Any:

@@ -5,14 +5,14 @@ wound back. That is what lets a branch trace both arms from one state, and any i
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, NoReturn, TypeVar
 
 from sot.graph import Node, ObjectType, Value
 from sot.graph.guards import Applied, Attribute, Bundle, Guard, SizeOf, Source, Test, fixed
 from sot.ops import Builder, GraphBreak, Sym
 from sot.ops.scope import Scope
-from sot.variables.concrete.questions import are_distinct
+from sot.variables.concrete.questions import ABC_REGISTRY, are_distinct
 from sot.variables.state import limits
 from sot.variables.state.base import DONE, IMMUTABLE_TYPE, Handle, Invoke, LazyVar, Outcome, Var
 from sot.variables.state.evaluator import Evaluator
@@ -57,6 +57,11 @@ class Tracer(ABC):
         self.finalizable: dict[Var, Var | None] = {}
         #: The nodes that `boxes` drops if they turn out to be needless.
         self.spare: dict[Node, Value | None] = {}
+        #: Whether no guard could show another process that the trace is right: it has seen a hash, an address or an
+        #: order that follows from those, or has had a library answer for itself.
+        self.is_process_bound = False
+        #: What the guard on the registry of ABCs stands for.
+        self.subclass_tests: dict[Guard, None] = {}
         self._object_inputs: dict[tuple[Source, type], Value] = {}
         self._notes: dict[type, Any] = {}
 
@@ -130,6 +135,16 @@ class Tracer(ABC):
         for cls, changed in changes.items():
             self._keep_apart(changed, peers.get(cls, []))
         return list(self.guards.values())
+
+    def premises(self, guards: Sequence[Guard]) -> list[Guard] | None:
+        """These guards for another process, in which the token of the registry of ABCs means something else."""
+        if self.is_process_bound:
+            return None
+        return [*(guard for guard in guards if guard.source != ABC_REGISTRY), *self.subclass_tests]
+
+    def note_order(self, keys: Collection[Any]) -> None:
+        """The order of a set is being read. Only that of ints is the same in every process."""
+        self.is_process_bound |= len(keys) > 1 and not all(type(key) is int for key in keys)
 
     def _keep_apart(self, changed: list[Var], peers: list[Var]) -> None:
         # A namespace of a class or the items of an instance are reached through an object that each call makes anew.

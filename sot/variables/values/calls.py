@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import inspect
 import math
+import sys
 import types
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ PURE: set[Any] = {ascii, chr, ord, bin, oct, hex, bytes, str.maketrans, bytes.ma
 #: So are the methods of these classes, but for those in `_CHANGING`.
 _PURE_CLASSES = (*VALUES, slice, range, np.generic, np.dtype)
 _CHANGING = ("__setattr__", "__delattr__", "__setstate__", "__setitem__", "setflags", "setfield", "dump", "tofile")
+_MODELLED = sys.stdlib_module_names - {"unittest"} | {"sot", "numpy", "scipy", "pandas", "xarray", "tqdm"}
 _HINT = "call it outside the jitted function, or if it only computes from its arguments, wrap it in sot.pure"
 
 
@@ -48,7 +50,17 @@ _WRAPPER = types.WrapperDescriptorType
 
 
 def is_known_callable(value: Any) -> bool:
-    return callable(value) and _is_hashable(value) and (value in HANDLERS or ops.knows(value))
+    is_listed = callable(value) and _is_hashable(value) and (value in HANDLERS or ops.knows(value))
+    return is_listed and not _is_patch(value)
+
+
+def _is_patch(value: Any) -> bool:
+    """Whether the tables have it only because it stood in for a library's function when they were filled."""
+    if type(value) is types.FunctionType:
+        home = value.__globals__.get("__name__")
+    else:
+        home = (value if issubclass(type(value), type) else type(value)).__module__
+    return type(value) is partial or str(home).partition(".")[0] not in _MODELLED
 
 
 def is_pure(function: Any) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from sot.graph import type_of
-from sot.graph.guards import Fixed, Source, fixed
+from sot.graph.guards import Attribute, Fixed, Source, fixed
 from sot.graph.recipes import Recipe
 from sot.graph.types import is_number
 from sot.ops import GraphBreak
@@ -43,6 +43,10 @@ def inherits(tr: Tracer, cls: type, name: str, base: type) -> bool:
     """Whether a class has the same method as a base that is written in C."""
     found = tr.lookup(cls, name)
     return isinstance(found, ConstVar) and found.value is getattr(base, name)
+
+
+def _is_plain_member(cls: Any) -> bool:
+    return issubclass(cls, enum.Enum) and type(cls.__getattribute__) is types.WrapperDescriptorType
 
 
 class ConstVar(OperandVar):
@@ -85,6 +89,9 @@ class ConstVar(OperandVar):
         if not issubclass(self.cls, types.ModuleType | enum.Enum | np.finfo | np.iinfo | types.FunctionType):
             return None
         names = object.__getattribute__(self.value, "__dict__")
+        if self.cls in (np.finfo, np.iinfo) or _is_plain_member(self.cls):
+            # Another process can find the object, but would not know whose a bare dict is.
+            return tr.wrap(names, Attribute(fixed(self.value, self.cls.__name__), "__dict__"))
         name = names.get("__name__")
         return tr.wrap(names, fixed(names, f"vars({name if type(name) is str else self.cls.__name__})"))
 
@@ -151,7 +158,8 @@ class _FrozenItems(Collection):
         return out.of(self.items[0])
 
     def marks(self, tr: Tracer, contents: Var) -> tuple[Any, ...]:
-        return tuple(contents.constant(tr))
+        tr.note_order(keys := contents.constant(tr))
+        return tuple(keys)
 
     def at(self, tr: Tracer, mark: Any) -> Var:
         return tr.lift(mark)

@@ -9,6 +9,7 @@ import numpy as np
 
 from sot.graph.guards import fixed
 from sot.graph.printer import name_of
+from sot.graph.trees import leaves
 from sot.ops.settings import python_reads_settings
 from sot.variables.concrete.questions import PureCall, outcome_of
 from sot.variables.state.base import Raised, Var
@@ -39,4 +40,14 @@ def fold(tr: Tracer, function: Callable[..., Any], /, *args: Any, **kwargs: Any)
         is_known = type(error).__module__ == "builtins" and not isinstance(error, OSError | AttributeError)
         arguments = [tr.lift(x) for x in error.args] if is_known and all(map(is_value, error.args)) else None
         raise Raised(type(error), arguments) from None
+    tr.is_process_bound |= _depends_on_process(function, args, result)
     return tr.lift(result)
+
+
+def _depends_on_process(function: Callable[..., Any], args: tuple[Any, ...], result: Any) -> bool:
+    """Whether the result may show a hash, an address or the order of a set."""
+    if type(result) is bool:
+        return False
+    if function is hash or getattr(function, "__name__", None) == "__hash__":
+        return True
+    return (type(result) is str and " at 0x" in result) or any(type(x) in (set, frozenset) for x in leaves(args))

@@ -49,7 +49,16 @@ def require_room(size: int) -> None:
 def require_llvm() -> None:
     if "llvmlite.binding" not in sys.modules:
         require_room(_LLVM_BYTES)
+    _require("llvmlite.binding")
+
+
+def require_llvmlite() -> None:
+    """Its version, which names what is on disk, is to be had without LLVM."""
+    _require("llvmlite")
+
+
+def _require(module: str) -> None:
     try:
-        import_module("llvmlite.binding")
+        import_module(module)
     except (ImportError, OSError) as error:
         raise Unavailable(f"llvmlite cannot be loaded: {error}") from error

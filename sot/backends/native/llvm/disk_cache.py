@@ -1,13 +1,18 @@
-"""Object code on disk, by the hash of all that went into it. Whatever goes wrong here costs a recompile and no more."""
+"""Code and traces on disk, by the hash of what went into them. Whatever goes wrong costs a recompile and no more."""
 
 import hashlib
 import logging
 import os
 import stat
-import tempfile
+import sys
 import time
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
+
+import numpy as np
+from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
 log = logging.getLogger("sot")
 
@@ -23,6 +28,8 @@ _SPARE = 64
 _room: dict[Path, int] = {}
 _ENTRY, _UNFINISHED = ".sot-code", ".sot-part"
 _ABANDONED_AFTER_SECONDS = 3600
+#: A file that was written less long ago could be written again with the same times.
+_SETTLED_NANOSECONDS = 2 * 10**9
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
@@ -36,6 +43,33 @@ def folder() -> Path:
 
 def key_of(*parts: str) -> str:
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()
+
+
+@cache
+def environment() -> str:
+    """A hash of our source, of Python, of NumPy and of what NumPy uses of the CPU. Empty if the source is not there."""
+    if not __file__.endswith(".py"):
+        return ""
+    try:
+        files = sorted(_source_files(str(Path(__file__).parents[3])))
+        # To read them all takes several times as long as to see that none has been touched.
+        if not (digest := read(key := key_of("sources", ascii(files)))):
+            digest = hashlib.sha256(b"".join(Path(name).read_bytes() for name, *_ in files)).digest()
+            if time.time_ns() - max(changed for *_, changed in files) > _SETTLED_NANOSECONDS:
+                write(key, digest)
+    except OSError:
+        return ""
+    features = sorted(name for name, is_present in __cpu_features__.items() if is_present)
+    return key_of(digest.hex(), sys.version, sys.platform, np.__version__, *features)
+
+
+def _source_files(folder: str) -> Iterator[tuple[str, int, int, int]]:
+    for entry in list(os.scandir(folder)):
+        if entry.name.endswith((".py", ".ll")):
+            status = entry.stat()
+            yield entry.path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        elif entry.name != "__pycache__" and entry.is_dir():
+            yield from _source_files(entry.path)
 
 
 def read(key: str) -> bytes | None:
@@ -59,6 +93,8 @@ def read(key: str) -> bytes | None:
 
 
 def write(key: str, code: bytes) -> None:
+    import tempfile
+
     try:
         path = _path(key)
         for level in (path.parents[2], path.parents[1], path.parent):

@@ -2,31 +2,23 @@
 
 import ctypes
 import enum
-import sys
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple, Self
 
-import llvmlite
 import llvmlite.binding as llvm
-import numpy as np
 from llvmlite.binding import ffi
 from llvmlite.binding.newpassmanagers import NewPassManager
 
 from sot import forks
-from sot.backends.native.llvm import aborts, availability, disk_cache, jobs, linking, symbols, targets
+from sot.backends.native.llvm import aborts, availability, jobs, symbols, targets
 from sot.backends.native.llvm.ir import Module
-from sot.backends.native.llvm.linking import elf
+from sot.backends.native.llvm.libraries import Image, Library, key_of, lock, stored
 from sot.backends.native.llvm.targets import Cpu
 
-#: Changes whenever the same IR would be compiled differently.
-_PIPELINE = "4"
+__all__ = ["Effort", "Library", "listing", "load", "lock", "optimize", "start"]
+
 #: Three times the most that LLVM has been seen to allocate for each character of IR.
 _BYTES_PER_CHARACTER = 150
-
-#: One thread at a time directs LLVM, and none is inside it at a fork, whose child would inherit LLVM's locks held.
-lock = threading.RLock()
 
 
 @contextmanager
@@ -53,57 +45,6 @@ class Effort(enum.Enum):
     THOROUGH = enum.auto()
 
 
-class Image(NamedTuple):
-    """What it takes to load a library from the disk cache, in any process."""
-
-    keys: tuple[str, ...]
-    exports: tuple[str, ...]
-    #: The outside symbols that it refers to.
-    needs: dict[str, symbols.Origin | None]
-
-
-class Library:
-    """Code that is loaded when an address in it is first needed, and freed when this object is."""
-
-    def __init__(self, image: Image, parts: Sequence[elf.ObjectFile | jobs.Job]) -> None:
-        self.image = image
-        self._parts = parts
-        self._linked: linking.Linked | None = None
-
-    def address(self, name: str) -> int:
-        return self._link().addresses[name]
-
-    def link(self) -> Self:
-        self._link()
-        return self
-
-    def _link(self) -> linking.Linked:
-        with lock:
-            if self._linked is None:
-                self._parts = files = list(map(_finished, self.image.keys, self._parts))
-                linked = linking.link(files, lambda name: symbols.address(name, self.image.needs.get(name)))
-                if missing := [name for name in self.image.exports if name not in linked.addresses]:
-                    raise LookupError(f"the module does not export {', '.join(missing)}")
-                self._linked, self._parts = linked, []
-            return self._linked
-
-
-def _finished(key: str, part: elf.ObjectFile | jobs.Job) -> elf.ObjectFile:
-    if isinstance(part, elf.ObjectFile):
-        return part
-    disk_cache.write(key, code := part.result())
-    return elf.read(code)
-
-
-def _stored(key: str) -> elf.ObjectFile | None:
-    code = disk_cache.read(key)
-    try:
-        return elf.read(code) if code else None
-    except ValueError as error:
-        disk_cache.log.info("ignoring the cache's entry %s: %s", key, error)
-        return None
-
-
 def start(module: Module, exports: Sequence[str], effort: Effort = Effort.TIDY, apart: Sequence[str] = ()) -> Library:
     """Begins to compile the module. The functions named in `apart` get modules of their own, and a tidying alone."""
     *others, rest = module.split(apart)
@@ -111,7 +52,7 @@ def start(module: Module, exports: Sequence[str], effort: Effort = Effort.TIDY, 
     needs = {name: symbols.origins.get(name) for name in module.outside()}
     with lock:
         keys = tuple(key_of(module.cpu, ir, effort.name) for ir, effort in efforts)
-        parts = [_stored(key) or _compile(module.cpu, *part) for key, part in zip(keys, efforts)]
+        parts = [stored(key) or _compile(module.cpu, *part) for key, part in zip(keys, efforts)]
     return Library(Image(keys, tuple(exports), needs), parts)
 
 
@@ -123,20 +64,6 @@ def load(module: Module, exports: Sequence[str], effort: Effort = Effort.TIDY, a
         finally:
             jobs.rest()
         return library.link()
-
-
-def restore(image: Image) -> Library:
-    """Raises LookupError if the disk cache has lost a part."""
-    parts = [_stored(key) for key in image.keys]
-    if None in parts:
-        raise LookupError("native code has left the disk cache")
-    return Library(image, [part for part in parts if part])
-
-
-def key_of(cpu: Cpu, *parts: str) -> str:
-    """A name in the disk cache, for something that also depends on the CPU and on the versions of things."""
-    versions = (_PIPELINE, llvmlite.__version__, str(llvm.llvm_version_info), np.__version__, sys.version)
-    return disk_cache.key_of(*parts, cpu.triple, cpu.name, *sorted(cpu.features), *versions)
 
 
 def listing(cpu: Cpu, ir: str, *, assembly: bool = False, effort: Effort = Effort.TIDY) -> str:

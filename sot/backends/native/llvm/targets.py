@@ -1,17 +1,26 @@
 """The CPU and the system that code is made for."""
 
+from __future__ import annotations
+
+import os
+import pickle
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import NamedTuple
+from itertools import takewhile
+from types import ModuleType
+from typing import TYPE_CHECKING, NamedTuple
 
-import llvmlite.binding as llvm
+from sot.backends.native.llvm import disk_cache
+from sot.backends.native.llvm.availability import Unavailable, require_llvm, require_room
 
-from sot.backends.native.llvm.availability import Unavailable, require_room
+if TYPE_CHECKING:
+    import llvmlite.binding as llvm
 
 #: What LLVM may need for its tables and for a small module.
 WORKING_BYTES = 32 << 20
+_MODEL_FIELDS = ("flags", "Features", "vendor_id", "cpu family", "model", "stepping", "CPU ")
 
 
 class Cpu(NamedTuple):
@@ -48,18 +57,53 @@ class Cpu(NamedTuple):
     def machine(self, level: int) -> llvm.TargetMachine:
         # On Windows, LLVM reaches nothing through a pointer in an ELF file, so each address must be spelled in full.
         relocation, model = ("static", "large") if "-windows-" in self.triple else ("pic", "small")
-        return llvm.Target.from_triple(self.triple).create_target_machine(
+        target: llvm.Target = _llvm().Target.from_triple(self.triple)
+        return target.create_target_machine(
             self.name, ",".join(sorted(self.features)), opt=level, reloc=relocation, codemodel=model, jit=True
         )
 
 
 @cache
-def host() -> Cpu:
-    """The one that this process runs on. Only what is about to load code asks for it."""
+def _llvm() -> ModuleType:
+    require_llvm()
+    import llvmlite.binding as llvm
+
     require_room(WORKING_BYTES)
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     llvm.initialize_native_asmparser()
+    return llvm
+
+
+@cache
+def host() -> Cpu:
+    """The one that this process runs on. Only what is about to load code asks for it.
+
+    To load LLVM takes longer than all else in a first call that finds its code on disk, so its answer is kept there.
+    """
+    import llvmlite
+
+    if not ((model := _model()) and disk_cache.environment()):
+        return _detect()
+    key = disk_cache.key_of("cpu", model, llvmlite.__version__, disk_cache.environment())
+    if known := disk_cache.read(key):
+        return Cpu(*pickle.loads(known))
+    disk_cache.write(key, pickle.dumps(tuple(cpu := _detect())))
+    return cpu
+
+
+def _model() -> str:
+    """What Linux says of the first CPU. Under an emulator it may speak of the real one, but NumPy's features do not."""
+    try:
+        with open("/proc/cpuinfo") as file:
+            lines = [line for line in takewhile(str.strip, file) if line.startswith(_MODEL_FIELDS)]
+    except OSError:
+        return ""
+    return "".join(lines) + os.uname().machine if any(line.startswith(_MODEL_FIELDS[:2]) for line in lines) else ""
+
+
+def _detect() -> Cpu:
+    llvm = _llvm()
     try:
         features = llvm.get_host_cpu_features().flatten().split(",")
     except RuntimeError:  # LLVM cannot list them on every platform.

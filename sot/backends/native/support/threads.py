@@ -5,7 +5,7 @@ import os
 from functools import cache
 
 from sot.backends import thread_limits
-from sot.backends.native.llvm import engine, symbols, targets
+from sot.backends.native.llvm import availability, libraries, symbols, targets
 from sot.backends.native.llvm.ir import Function
 from sot.backends.native.llvm.vectors import Vec, i64, offset
 from sot.backends.native.support import pool
@@ -50,16 +50,23 @@ def _read(f: Function, field: str) -> str:
     return f.let(f"load atomic i64, ptr {offset('@sot.pool', i64(f, pool.OFFSETS[field]))} monotonic, align 8")
 
 
-def _started() -> engine.Library:
+def _started() -> libraries.Library:
     """The pool's code is compiled in the background, and the pool is made when code that needs it is loaded."""
-    with engine.lock:
+    with libraries.lock:
         return _start()
 
 
 @cache
-def _start() -> engine.Library:
+def _start() -> libraries.Library:
     symbols.promise(pool.EXPORTS, the_pool)
-    return engine.start(pool.module(targets.host()), pool.EXPORTS)
+    return libraries.remembered(targets.host(), "pool", _compile)[0]
+
+
+def _compile() -> tuple[libraries.Library, None]:
+    availability.require_llvm()
+    from sot.backends.native.llvm import engine
+
+    return engine.start(pool.module(targets.host()), pool.EXPORTS), None
 
 
 class Pool:
@@ -93,7 +100,7 @@ class Pool:
 
 
 def the_pool() -> Pool:
-    with engine.lock:
+    with libraries.lock:
         return _create_pool()
 
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from sot.graph.guards import Applied, Test, fixed
+from sot.graph.guards import Applied, Bundle, Guard, Test, fixed
 from sot.ops import GraphBreak
-from sot.variables.concrete.questions import abc_token
+from sot.variables.concrete.questions import ABC_REGISTRY, is_derived_from
 from sot.variables.containers.dicts import DictVar
 from sot.variables.containers.sequences import EMPTY_TUPLE, TupleVar
 from sot.variables.objects.exceptions import allocate
@@ -71,10 +71,12 @@ def _is_subclass(tr: Tracer, cls: type, wanted: type, hook: str, subject: Var) -
         return tr.decide(tr.call(check, [ConstVar(wanted), subject]))
     if type(wanted).__subclasscheck__ is not abc.ABCMeta.__subclasscheck__ or _runs_user_hooks(wanted):
         raise GraphBreak(f"{wanted.__name__}, or a class derived from it, has its own test for subclasses")
-    # Registering a class with any ABC changes the token.
-    tr.guard(Applied(fixed(abc, "abc"), abc_token, "the registry of ABCs"), Test.EQUALS, abc.get_cache_token())
+    tr.guard(ABC_REGISTRY, Test.EQUALS, abc.get_cache_token())
     tr.mro(cls)
-    return issubclass(cls, wanted)
+    answer = issubclass(cls, wanted)
+    question = Applied(Bundle((fixed(cls, cls.__name__), fixed(wanted, wanted.__name__))), is_derived_from)
+    tr.subclass_tests[Guard(question, Test.IS, answer)] = None
+    return answer
 
 
 @traces(isinstance)

@@ -186,6 +186,7 @@ class WrapperVar(LibraryVar, ABC):
         return made
 
     def keep(self, tr: Tracer, x: Wrapped) -> None:
+        tr.is_process_bound = True
         tr.write(self, Contents.of(tr, x))
 
     def initial(self, tr: Tracer) -> Var:

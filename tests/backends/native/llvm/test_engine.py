@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from sot.backends import thread_limits
-from sot.backends.native.llvm import aborts, disk_cache, engine, symbols, targets
+from sot.backends.native.llvm import aborts, disk_cache, engine, libraries, symbols, targets
 from sot.backends.native.llvm.ir import Module
 
 
@@ -53,7 +53,7 @@ def test_thorough_code_is_cached_apart(compiles):
 
 def test_another_version_or_cpu_does_not_share_code(compiles, monkeypatch):
     run(returning(1))
-    monkeypatch.setattr(engine.llvmlite, "__version__", "0")
+    monkeypatch.setattr(libraries.llvmlite, "__version__", "0")
     run(returning(1))
     host = targets.host()
     monkeypatch.setattr(targets, "host", lambda: host._replace(features=frozenset()))

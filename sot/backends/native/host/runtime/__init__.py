@@ -11,14 +11,13 @@ import mmap
 import re
 from contextlib import suppress
 from functools import cache
-from importlib import resources
 from string import Template
 from typing import NamedTuple
 
 import numpy as np
 
 from sot.backends.native.host import callbacks, strictness
-from sot.backends.native.llvm import engine, symbols, targets
+from sot.backends.native.llvm import availability, libraries, symbols, targets
 from sot.backends.native.llvm.ir import Module
 from sot.backends.native.support.interpreter import FREE_THREADED
 from sot.backends.numpy.program import FIRST_POLL, POLL
@@ -121,7 +120,7 @@ class Signature(NamedTuple):
 
 
 class Runtime(NamedTuple):
-    library: engine.Library
+    library: libraries.Library
     #: Of its routines, and of the outside functions that it declares.
     signatures: dict[str, Signature]
 
@@ -166,6 +165,17 @@ def _check_fields() -> None:
 def _load() -> Runtime:
     _check_fields()
     _register_outside_names()
+    library, signatures = libraries.remembered(targets.host(), f"runtime {_NUMBERS}", _compile)
+    symbols.promise(library.image.exports, _link)
+    return Runtime(library, signatures)
+
+
+def _compile() -> tuple[libraries.Library, dict[str, Signature]]:
+    availability.require_llvm()
+    import importlib.resources as resources
+
+    from sot.backends.native.llvm import engine
+
     folder = resources.files(__name__)
     text = _expand(
         "\n".join((folder / f"{name}.ll").read_text() for name in ("memory", "objects", "frames", "checks", "opaque"))
@@ -179,9 +189,7 @@ def _load() -> Runtime:
     for match in outside.finditer(text):
         module.declare(match[1] or match[2], match[0])
     module.definitions["runtime"] = outside.sub("", text)
-    library = engine.start(module, exports)
-    symbols.promise(exports, _link)
-    return Runtime(library, signatures)
+    return engine.start(module, exports), signatures
 
 
 @cache
@@ -205,5 +213,5 @@ def _link() -> None:
 
 def load() -> Runtime:
     """It is compiled in the background, and linked with the first code that needs it."""
-    with engine.lock:
+    with libraries.lock:
         return _load()
