@@ -16,7 +16,7 @@ def load(result: str, name: str, kinds: Sequence[str], write: Callable[..., None
 
 def prepare(result: str, name: str, kinds: Sequence[str], write: Callable[..., None]) -> None:
     """Lets other code refer to `@name`, without waiting for it to compile."""
-    _start(result, name, kinds, write, engine.Effort.TIDY)
+    _start(result, name, kinds, write, is_plain=False)
 
 
 def _start(
