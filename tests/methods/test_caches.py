@@ -66,6 +66,17 @@ def test_the_cache_gets_its_function_back():
     assert steps.__wrapped__ in gc.get_referents(steps)
 
 
+def test_an_argument_with_no_hash(without_retracing):
+    @functools.cache
+    def size(value, _):
+        return 1
+
+    def total(values):
+        return [size(value, 0) for value in values]
+
+    assert_native(total, ([(1, 2)],), ([(1, [])],))
+
+
 class Stairs:
     @functools.cache  # noqa: B019
     def ways(self, count):

@@ -297,3 +297,35 @@ def test_heaps_of_instances():
     meddled.append(Meddling(meddled))
     others = [([], dues, 1), ([], [1.0, 2, None], 0), ([1], dues, 0), (meddled, dues, 0)]
     assert_native(schedule, ([], dues, -9), *others)
+
+
+class Plain:
+    pass
+
+
+def test_a_comparison_that_is_only_tested_still_raises():
+    def count(values):
+        total = 0
+        for each in values:
+            try:
+                if each < 1:
+                    total += 1
+            except TypeError:
+                total += 100
+        return total
+
+    native = compiled(count)
+    assert [native([0, Plain(), 2]) for _ in range(3)] == [101] * 3
+
+
+class Count(int):
+    def __radd__(self, other):
+        return "reflected"
+
+
+def test_a_subclass_of_int_among_ints_and_floats():
+    def add(numbers, count):
+        return [each + count for each in numbers]
+
+    native = compiled(add)
+    assert [native([1, 1.5], Count(2)) for _ in range(3)] == [["reflected", 3.5]] * 3

@@ -9,9 +9,9 @@ from sot.methods.polyfills import caches as polyfills
 from sot.methods.profiling import memoised
 from sot.methods.profiling.profiles import Guess
 from sot.methods.support import caches, control
-from sot.methods.translation import calls, generic, kinds
+from sot.methods.translation import calls, generic, kinds, operations
 from sot.methods.translation.builder import Builder
-from sot.methods.translation.registry import model
+from sot.methods.translation.registry import Outcome, model
 from sot.methods.translation.values import Inline, Value
 
 
@@ -50,6 +50,11 @@ def _seen_function(b: Builder, cached: Value, count: int) -> Value | None:
     cells = calls.cells_of(b, function, code)
     none, kind = b.const(None), kinds.Function(code, profile.globals, (id(code), id(namespace)))
     return b.virtual(kind, none, none, none, b.virtual(kinds.Tuple(), *cells) if cells else none, none)
+
+
+@model(polyfills.find)
+def find(b: Builder, table: Value, key: Value, default: Value) -> Outcome:
+    return operations.modelled(b, dict.get, [table, key, default])
 
 
 @model(polyfills.count)

@@ -6,6 +6,7 @@ import abc
 import ctypes
 import enum
 import sys
+import types
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -119,7 +120,7 @@ def any_type(b: Builder, value: Value, /) -> Value:
 
 def _listed(b: Builder, wanted: Value) -> list[type] | None:
     """The classes in the second argument of `isinstance`."""
-    if (items := items_of(b, wanted)) is None and type(wanted.const) is type(int | str):
+    if (items := items_of(b, wanted)) is None and type(wanted.const) is types.UnionType:
         items = [b.const(each) for each in wanted.const.__args__]
     if items is None:
         return [wanted.const] if issubclass(type(wanted.const), type) else None
@@ -142,15 +143,18 @@ def is_instance_of(b: Builder, cls: type, base: type) -> bool | None:
     return _is_registered(b, cls, base) if type(base) is abc.ABCMeta and is_honest else None
 
 
-def _is_registered(b: Builder, cls: type, base: type) -> bool | None:
+def _is_registered(b: Builder, cls: type, base: type) -> bool:
     """An abstract class remembers its answers: a yes for good, and a no until any class is registered with any."""
-    token = abc.get_cache_token()
-    if issubclass(cls, base):
-        return True
-    # The module's state has a class, and then that token.
-    place = _state_of(sys.modules["_abc"]) + 8
-    b.watch.assume(abc, lambda: [place, token] if layout.peek(place) == token else None)  # type: ignore[list-item]
-    return False
+
+    def rows() -> list[int] | None:
+        # The module's state has a class, and then the count of registrations.
+        place = _state_of(sys.modules["_abc"]) + 8
+        count = layout.peek(place)
+        return None if issubclass(cls, base) else [place, count]
+
+    if not (answer := issubclass(cls, base)):
+        b.watch.assume((cls, base), rows)
+    return answer
 
 
 @model(isinstance, KNOWN)

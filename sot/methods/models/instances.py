@@ -214,7 +214,7 @@ def _write_through(b: Builder, found: Any, owner: Value, value: Value) -> Inline
     lookup.confirm_class(b, owner)
     if type(found) is property:
         setter = _accessor(b, found, "fset")
-        return setter and Inline(setter, [owner, value]).followed_by(as_none)
+        return Inline(setter, [owner, value]).followed_by(as_none) if setter else None
     hook = b.watch.attribute(type(found), "__set__")
     return (
         Inline(b.const(hook), [b.const(found), owner, value]).followed_by(as_none) if lookup.is_python(hook) else None

@@ -24,7 +24,7 @@ _MEMBER, _OBJECT_MEMBER = 40, 16
 
 def is_instance_class(cls: type) -> bool:
     is_open = cls.__flags__ & HEAP_TYPE or cls is types.SimpleNamespace
-    return bool(is_open) and cls is not Number and cls is not Big and not issubclass(cls, type)
+    return bool(is_open) and cls is not Number and cls is not Big and not issubclass(cls, type | types.ModuleType)
 
 
 INSTANCES = Where(is_instance_class)

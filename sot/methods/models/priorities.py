@@ -23,7 +23,7 @@ def _ordered_class(b: Builder, classes: frozenset[type]) -> Value | None:
 @model(heapq.heappush, list)
 def push(b: Builder, heap: Value, item: Value, /) -> Inline | None:
     cls = _ordered_class(b, item.classes)
-    return cls and Inline(b.const(heaps.push), [heap, item, cls])
+    return Inline(b.const(heaps.push), [heap, item, cls]) if cls else None
 
 
 @model(heapq.heappop, list)

@@ -48,6 +48,11 @@ def _is_bare(cls: type) -> bool:
     return not issubclass(cls, _COMPARABLES)
 
 
+def _is_undecided(first: Value, second: Value) -> bool:
+    """An int and a float may treat the instance differently."""
+    return Number in (first.cls, second.cls) and any(issubclass(_class(x), int | float) for x in (first, second))
+
+
 def _overrides(b: Builder, first: Value, second: Value) -> bool:
     return first.cls is not second.cls and any(base is first.cls for base in b.watch.bases_of(_class(second)))
 
@@ -72,6 +77,8 @@ def _refused(b: Builder, call: Inline, operation: Any, first: Value, second: Val
 
 
 def _arithmetic(stem: str, in_place: bool, b: Builder, first: Value, second: Value) -> Outcome:
+    if _is_undecided(first, second):
+        return None
     tries = [Try(_special(b, first, stem), first, second)]
     if first.cls is not second.cls:
         reflected = Try(_special(b, second, "r" + stem), second, first)
@@ -100,6 +107,8 @@ def _comparing(b: Builder, name: str, first: Value, second: Value) -> Try | None
 
 
 def _compare(name: str, b: Builder, first: Value, second: Value) -> Outcome:
+    if _is_undecided(first, second):
+        return None
     both = [_comparing(b, name, first, second), _comparing(b, MIRRORED[name], second, first)]
     tries = [each for each in (both[::-1] if _overrides(b, first, second) else both) if each]
     if not all(lookup.is_python(each.method) for each in tries):

@@ -12,8 +12,13 @@ def count(cached: Any, offset: int) -> None:
     layout.MEMORY[(id(cached) + offset) // 8 - 1] += 1
 
 
+def find(table: dict[Any, Any], key: Any, default: Any) -> Any:
+    hash(key)  # A dict has its own words for a key that has none.
+    return table.get(key, default)
+
+
 def look_up(cached: Any, table: dict[Any, Any], function: Any, args: tuple[Any, ...], key: Any) -> Any:
-    result = table.get(key, _ABSENT)
+    result = find(table, key, _ABSENT)
     if result is not _ABSENT:
         count(cached, HITS)
         return result

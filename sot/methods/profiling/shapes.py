@@ -9,11 +9,12 @@ from collections import defaultdict
 from typing import Any
 
 from sot.methods.profiling.probes import class_of
-from sot.methods.profiling.special import HEAP_TYPE
+from sot.methods.profiling.special import HEAP_TYPE, special
 from sot.methods.support import instances, layout
 
 #: The class of a named tuple's fields.
 TupleGetter = type(vars(collections.namedtuple("Sample", "field"))["field"])
+_SLOTS = (types.MemberDescriptorType, TupleGetter)
 _MOST_FIELDS, _DEPTH = 48, 2
 
 
@@ -24,16 +25,7 @@ class Shape:
         self.storage = collections.Counter[int | None]()
         #: For a dict with keys of its own: the form of its table, and the offset of each name there.
         self.form, self.offsets = 0, dict[str, int]()
-        found = {name: value for base in cls.__mro__[::-1] for name, value in list(vars(base).items())}
-        self.slots = [
-            name
-            for name, value in found.items()
-            if type(value) is types.MemberDescriptorType or type(value) is TupleGetter
-        ]
-        #: To read one of these would run code.
-        self.computed = {
-            name for name, value in found.items() if any("__get__" in vars(base) for base in type(value).__mro__)
-        }
+        self.slots = [name for base in cls.__mro__ for name, value in list(vars(base).items()) if type(value) in _SLOTS]
 
     @property
     def usual(self) -> int | None:
@@ -55,7 +47,9 @@ class Shapes(dict[type, Shape]):
         if kind == layout.TEXT_KEYS:
             first = layout.KEYS_INDICES + (1 << (header >> 8 & 0xFF))
             shape.form, shape.offsets = header >> 8 & 0xFFFF, {name: first + 16 * k for k, name in enumerate(names)}
-        for name in [*shape.slots, *(name for name in names if name not in shape.computed)][:_MOST_FIELDS]:
+        for name in [*shape.slots, *names][:_MOST_FIELDS]:
+            if (kind := type(special(cls, name))) not in _SLOTS and special(kind, "__get__"):
+                continue
             try:
                 field = object.__getattribute__(value, name)
             except (AttributeError, IndexError):

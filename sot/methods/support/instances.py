@@ -236,7 +236,7 @@ def unshared_place(owner: Obj, cls: Obj, name: Obj, size: int) -> Address:
 @routine(fails=Fails.DECLINES, inline=True)
 def unshared_place_in_split_dict(owner: Obj, cls: Obj, name: Obj) -> Address:
     mapping = _managed_dict(owner)
-    is_absent = mapping and has_class(owner, cls) and word(mapping, DICT_KEYS) == word(cls, _SHARED_KEYS)
+    is_absent = mapping != 0 and has_class(owner, cls) and word(mapping, DICT_KEYS) == word(cls, _SHARED_KEYS)
     return place_in(address(_ZEROS), BYTES_ITEMS) if likely(is_absent) else _search(owner, cls, name)
 
 
@@ -244,7 +244,7 @@ def unshared_place_in_split_dict(owner: Obj, cls: Obj, name: Obj) -> Address:
 def unlikely_place_in_dict(owner: Obj, cls: Obj, name: Obj, form: int) -> Address:
     """For a form whose indices are bytes. It only has to see that no key on the way has the name's hash."""
     mapping, size = _managed_dict(owner), 1 << (form & 0xFF)
-    if likely(mapping and has_class(owner, cls) and half(word(mapping, DICT_KEYS), KEYS_LOG2_INDEX_BYTES) == form):
+    if likely(mapping != 0 and has_class(owner, cls) and half(word(mapping, DICT_KEYS), KEYS_LOG2_INDEX_BYTES) == form):
         table, wanted = word(mapping, DICT_KEYS) + KEYS_INDICES, word(name, _TEXT_HASH)
         at, rest = wanted, wanted
         while True:

@@ -51,7 +51,7 @@ def deliver(b: Builder, outcome: Value | Inline) -> None:
     if isinstance(outcome, Value):
         control.proceed(b, outcome)
         return
-    if outcome.then:
+    if outcome.then and not isinstance(outcome.function.const, polyfills.Departure):
         # Frames that wait for the result are ordinary ones to the callee.
         continuations = [_awaiting(b, polyfill, args) for polyfill, args in outcome.then[::-1]]
         callee = _known(b, b.current(outcome.function))
