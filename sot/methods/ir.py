@@ -53,6 +53,8 @@ class Op:
     blame: Any = None
     #: The references that the function owns as it takes the exit.
     owned: Sequence[Register] = ()
+    #: It is the same object for all that one instruction does.
+    instruction: Any = None
 
 
 @dataclass(eq=False)

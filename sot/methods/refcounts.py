@@ -125,9 +125,13 @@ class _Placement:
             afterwards.append(live)
             live = {each: None for each in live if each is not op.result} | _uses(op)
         self.owned = [each for each in (*live_in[block], *block.parameters) if each.role is Role.OWNED]
+        instruction = None
         for op, after in zip(block.ops, reversed(afterwards)):
             if not any(each.role in _UNSAFE for each in live):
-                self._drop_all_but(live)
+                # A finaliser must not come between the test of an index and its use.
+                is_between = op.instruction is not instruction
+                self._drop_all_but(live if is_between else live | {x: None for x in self.owned if not x.is_leaf})
+            instruction = op.instruction
             self._place(op, live := after, op.result in promoted)
         self._finish(block)
 

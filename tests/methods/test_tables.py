@@ -281,3 +281,43 @@ def test_an_ordered_dict():
     shadowed = cache.copy()
     shadowed.move_to_end = abs
     assert_native(touch, (cache, [1, 7, 3] * 9), (shadowed, [1]), slow=["move_to_end"])
+
+
+def test_a_defaultdict_of_lists():
+    def group(steps):
+        groups = defaultdict(list)
+        for action, k in steps:
+            groups[k].append(action)
+        return groups
+
+    assert_native(group, (steps(400, 50),))
+
+
+@pytest.mark.parametrize("cls", [dict.fromkeys, set, list, collections.deque])
+def test_a_finaliser_may_empty_what_a_loop_is_reading(cls):
+    class Saboteur:
+        def __init__(self, victims):
+            self.victims = victims
+
+        def __del__(self):
+            for each in self.victims:
+                each.clear()
+
+    def walk(items, supply):
+        last, total = None, 0
+        for item in items:
+            total += len(item)
+            last = supply.pop()
+        return total, last is None
+
+    def run(call, count):
+        items = cls([str(k) * 9 for k in range(200)])
+        try:
+            return call(items, [Saboteur([items] * (k == count)) for k in range(200)])[0]
+        except RuntimeError:
+            return 0
+
+    calls = assert_native(walk, (cls("abcdefgh" * 9), [Saboteur([]) for _ in range(99)]))
+    assert run(lambda *args: calls.call(walk, args, {}), -1) == run(walk, -1)
+    # When a finaliser runs is not promised, so only a crash or a long walk would be wrong.
+    assert run(lambda *args: calls.call(walk, args, {}), 190) < 200

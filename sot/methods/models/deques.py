@@ -60,15 +60,17 @@ for _at_right, _pushing, _popping in ((True, deque.append, deque.pop), (False, d
 class Walking(Iterating):
     """Its fields are the deque, its count of changes, the next item's block and index, and the number of items left."""
 
-    cls = type(iter(deque()))
+    cls = type(iter(deque[Any]()))
 
     def rebuild(self, *fields: Any) -> Any:
         return layout.with_words(iter(fields[0]), dict(zip(_ITERATOR, fields[1:])))
 
     def next(self, b: Builder, iterator: Value, stop: Stop) -> Value:
         queue, changes, block, index, left = b.heap[iterator].fields
-        b.guard(b.call(p.equal, b.call(deques.field, queue, deques.CHANGES), changes))
-        stop(b.fork(b.call(p.equal, left, 0)))
+        ended = b.fork(b.call(p.equal, left, 0))
+        for each in (ended, b):
+            each.guard(each.call(p.equal, each.call(deques.field, queue, deques.CHANGES), changes))
+        stop(ended)
         following = b.call(deques.next_block, block, index), b.call(deques.next_index, index)
         b.update(iterator, self, queue, changes, *following, b.call(p.subtract, left, 1))
         return b.call(deques.item_in, queue, block, index)

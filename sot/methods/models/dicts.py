@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, ClassVar
 
 from sot.methods.lowlevel import primitives as p
-from sot.methods.models import tables
+from sot.methods.models import lookup, tables
 from sot.methods.models.keys import Found, hash_of, is_key, is_plain, search
 from sot.methods.polyfills.counting import count_in, counted, new_counter
 from sot.methods.support import dicts, objects
@@ -31,6 +31,7 @@ _COUNTING = {name: getattr(collections.Counter, name) for name in ("__init__", "
 
 def _inherits(b: Builder, mapping: Value, name: str) -> bool:
     assert mapping.cls
+    lookup.confirm_class(b, mapping)
     return b.watch.attribute(mapping.cls, name) is vars(dict).get(name, MISSING)
 
 

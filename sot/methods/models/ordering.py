@@ -15,6 +15,7 @@ from sot.methods.models.keys import are_plain, is_plain
 from sot.methods.models.numbers import ORDERS, compare
 from sot.methods.models.sequences import COLLECTIONS, SEQUENCES, as_list, as_sequence, length
 from sot.methods.polyfills import sorting as polyfills
+from sot.methods.profiling.profiles import Guess
 from sot.methods.support import comparisons, heaps, keys, lists, sorting
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.calls import items_of
@@ -34,7 +35,7 @@ def _compare(order: Any, b: Builder, first: Value, second: Value) -> Value | Non
     if first.cls is not second.cls or not all(is_plain(b, each, _COMPARISONS) for each in (first, second)):
         return None
     left, right = items_of(b, first), items_of(b, second)
-    if left is not None and right is not None and len(left) <= _LONGEST and all(map(_is_bare, [*left, *right])):
+    if left and right and len(left) <= _LONGEST and b.may_guess(Guess.NUMBER) and all(map(_is_bare, [*left, *right])):
         # From the last pair to the first, each of which decides unless it is equal.
         result = b.const(order(len(left), len(right)))
         for pair in reversed(list(zip(left, right))):

@@ -80,8 +80,8 @@ def _selected(b: Builder, conditions: Sequence[Value], values: Sequence[Value]) 
     if any(each.is_virtual for each in values):
         columns = zip(*[items_of(b, each) or () for each in values])
         return b.virtual(kinds.Tuple(), *[_selected(b, conditions, each) for each in columns])
-    either = _EITHER[values[0].cls] if _are_bare(values) else p.either_object
-    chosen = values[-1]
+    either: Any = _EITHER[values[0].cls] if _are_bare(values) else p.either_object
+    chosen: Value = values[-1]
     for condition, value in zip(conditions, values):
         chosen = b.call(either, condition, value, chosen)
     return chosen

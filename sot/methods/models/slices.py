@@ -17,7 +17,7 @@ _NONE = type(None)
 class Span(NamedTuple):
     start: Value
     step: Value
-    count: Value
+    size: Value
 
 
 def parts_of(b: Builder, key: Value) -> list[Value] | None:

@@ -39,6 +39,8 @@ class Scanning(Iterating):
         ended.update(iterator, Exhausted(self.cls))
         stop(ended)
         b.guard(b.call(p.greater, left, 0))
+        # A finaliser may have run at the fork.
+        b.guard(b.call(table.has_entry, container, index))
         b.update(iterator, self, container, size, b.call(p.add, index, 1), b.call(p.subtract, left, 1))
         if self.view is dict.items:
             return b.virtual(
@@ -51,6 +53,6 @@ def scan(b: Builder, container: Value, view: Callable[[Any], Any] | None) -> Val
     if view:
         b.guard(b.call(dicts.is_combined, container))
     size = b.call(dicts.size if view else sets.size, container)
-    cls = type(iter(view({}) if view else set()))
+    cls: type = type(iter(view({}) if view else set()))
     # As the loop changes them, they must be no constants, and not the register of the size.
     return b.virtual(Scanning(cls, view), container, size, b.call(p.add, 0, 0), b.call(p.add, size, 0))

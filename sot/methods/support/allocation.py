@@ -28,7 +28,8 @@ def is_tracked(container: Obj) -> bool:
 
 @routine(inline=True)
 def may_be_in_cycle(value: Obj) -> bool:
-    return word(word(value, TYPE), TYPE_FLAGS) & _HAS_GC and (not has_class(value, address(tuple)) or is_tracked(value))
+    is_container = word(word(value, TYPE), TYPE_FLAGS) & _HAS_GC != 0
+    return is_container and (not has_class(value, address(tuple)) or is_tracked(value))
 
 
 @routine(fails=Fails.DECLINES, inline=True)

@@ -43,7 +43,7 @@ def push(queue: Obj, item: Obj, at_right: bool) -> bool:
     return result != 0
 
 
-@routine(Effect.GROWS, Fails.DECLINES)
+@routine(Effect.STORES, Fails.DECLINES)
 def pop(queue: Obj, at_right: bool) -> New:
     end = _RIGHT_INDEX if at_right else LEFT_INDEX
     index = word(queue, end)

@@ -41,8 +41,8 @@ from sot.methods.lowlevel.routines import (
     spread,
 )
 from sot.methods.support import keys, objects
-from sot.methods.support.allocation import is_tracked, may_be_in_cycle
-from sot.methods.support.control import is_unchanged
+from sot.methods.support.allocation import blank_list, is_tracked, may_be_in_cycle
+from sot.methods.support.control import Py_DecRef, is_unchanged
 from sot.methods.support.keys import Finder, Shape, hash_of, keyed, text_hash
 from sot.methods.support.layout import (
     ARRAY_ITEMS,
@@ -323,6 +323,14 @@ def supplying(shape: Shape) -> Routine:
             return _insert(mapping, code, make(row), held(address(0)))
         if word(mapping, _FACTORY) == address(float) and has_no_watcher(mapping):
             return _insert(mapping, code, make(row), box_float(0.0))
+        if word(mapping, _FACTORY) == address(list) and has_no_watcher(mapping):
+            # A finaliser that this starts may change the dict.
+            empty = blank_list(0)
+            slot = find(mapping, code, row, 0)
+            if slot and not word(slot):
+                return _insert(mapping, code, make(row), empty)
+            Py_DecRef(empty)
+            return slot
         key = make(row)
         if not key:
             return 0
@@ -382,6 +390,12 @@ def next_index(mapping: Obj, index: int) -> int:
             return index
         index += 1
     return -1
+
+
+@routine(inline=True)
+def has_entry(mapping: Obj, index: int) -> bool:
+    table = word(mapping, DICT_KEYS)
+    return index < word(table, KEYS_COUNT) and word(_slot_at(table, index)) != 0
 
 
 @routine(inline=True)

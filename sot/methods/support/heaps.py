@@ -65,7 +65,7 @@ def _displace(items: int, place: int, item: int) -> New:
         item, place = old, (place - 1) >> 1
 
 
-@routine(Effect.GROWS, Fails.DECLINES)
+@routine(Effect.STORES, Fails.DECLINES)
 def pop(heap: Obj) -> New:
     items, left = word(heap, LIST_ITEMS), size(heap) - 1
     place = _place_from_top(items, left, word(items, 8 * left)) if left >= 0 else FAILED
@@ -73,14 +73,14 @@ def pop(heap: Obj) -> New:
     return _displace(word(heap, LIST_ITEMS), place, last) if last and left else last
 
 
-@routine(Effect.GROWS, Fails.DECLINES)
+@routine(Effect.STORES, Fails.DECLINES)
 def replace(heap: Obj, item: Obj) -> New:
     items = word(heap, LIST_ITEMS)
     place = _place_from_top(items, size(heap), item) if size(heap) else FAILED
     return _displace(items, place, held(item)) if place != FAILED else 0
 
 
-@routine(Effect.GROWS, Fails.DECLINES)
+@routine(Effect.STORES, Fails.DECLINES)
 def push_and_pop(heap: Obj, item: Obj) -> New:
     enters = is_less(word(word(heap, LIST_ITEMS)), item) if size(heap) else 0
     return 0 if enters == FAILED else replace(heap, item) if enters else held(item)

@@ -110,7 +110,8 @@ def replace(items: Obj, start: int, count: int, new: Obj) -> bool:
 def extend(items: Obj, more: Obj) -> bool:
     length, count = size(items), size(more)
     if length + count > word(items, LIST_CAPACITY):
-        return PyList_SetSlice(items, length, length, more) == 0
+        # CPython would first copy a list that extends itself, which may start a collection.
+        return more != items and PyList_SetSlice(items, length, length, more) == 0
     source, target = row_of(more), word(items, LIST_ITEMS) + 8 * length
     for offset in range(0, 8 * count, 8):
         set_word(target, offset, held(word(source, offset)))
@@ -130,7 +131,7 @@ def insert(items: Obj, index: int, item: Obj) -> bool:
     return True
 
 
-@routine(Effect.GROWS, Fails.DECLINES)
+@routine(Effect.STORES, Fails.DECLINES)
 def pop(items: Obj, index: int) -> New:
     """For an index that is known to be in range."""
     place, left = word(items, LIST_ITEMS) + 8 * index, size(items) - 1

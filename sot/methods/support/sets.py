@@ -143,6 +143,11 @@ def next_index(members: Obj, index: int) -> int:
 
 
 @routine(inline=True)
+def has_entry(members: Obj, index: int) -> bool:
+    return index <= word(members, _MASK) and is_filled(word(members, _TABLE) + 16 * index)
+
+
+@routine(inline=True)
 def key_at(members: Obj, index: int) -> Obj:
     return word(word(members, _TABLE), 16 * index)
 

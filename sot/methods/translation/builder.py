@@ -137,7 +137,7 @@ class Builder:
             result.parents = [x for each in args for x in ((each,) if each.is_object else each.parents)]
             borrowed = Role.BORROWED if result.parents else Role.PLAIN
             result.role = {"New": Role.OWNED, "Obj": borrowed, "Address": Role.ADDRESS}[gives]
-        op = Op(callee, args, result, effect, fails)
+        op = Op(callee, args, result, effect, fails, instruction=self.before)
         if fails is not Fails.NEVER:
             op.exit, op.blame = self._exit(fails), Blame(*self.site, Guess.NOTHING if fails is Fails.RAISES else guess)
         self.block.ops.append(op)

@@ -87,4 +87,4 @@ def implied_by_super(b: Builder) -> list[Value]:
 
 def _contents(b: Builder, cell: Value) -> Value:
     kind, fields = b.contents(cell)
-    return fields[0] if kind else b.call(objects.slot_value, b.call(p.place_in, cell, layout.VALUE))  # type: ignore[misc]
+    return fields[0] if kind else b.call(objects.slot_value, b.call(p.place_in, cell, layout.VALUE))
