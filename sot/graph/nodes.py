@@ -172,6 +172,8 @@ LIST_OPS = frozenset(op for op in Op if op.name.startswith("LIST_"))
 #: These work on Python's objects, whatever the backend. A draw need not.
 PYTHON_CALLS = LIST_OPS | {Op.CALL}
 CALLS = PYTHON_CALLS | {Op.RANDOM}
+#: They index with arrays, whose elements may be out of range.
+LOOKUPS = (Op.GATHER, Op.SCATTER)
 #: The kind of attributes that each primitive has.
 ATTRS: dict[Op, type[Attrs]] = dict.fromkeys(Op, Attrs) | {
     Op.PYTHON: PythonAttrs,
@@ -460,6 +462,8 @@ class Graph:
     context: Value | None = None
     #: The positions of the inputs that are twins of arrays on a device. Only that device's backend has their values.
     resident: tuple[int, ...] = ()
+    #: Whether it has inlined a function that is to run on a device.
+    asks_for_device: bool = False
     #: What compiles this graph, for the graphs that its calls run.
     backend: Callable[[Graph], Callable[..., Any]] | None = None
 

@@ -191,7 +191,7 @@ class Cache:
             # To learn the type of a result is part of one trace, as far as the user is concerned.
             retraces = self.entries[-1].origin.retraces
         entry.origin = self.origin._replace(seconds=time.perf_counter() - began, retraces=retraces)
-        if entry.trace.graph and entry.trace.graph.resident:
+        if (graph := entry.trace.graph) and (graph.resident or graph.asks_for_device):
             entry.origin = entry.origin._replace(backend="cuda")
         how = "loaded" if entry.trace.is_loaded else "traced"
         log.debug("%s %s(): %s", how, self.name, entry.trace.graph or entry.trace.causes[:1])
@@ -238,7 +238,7 @@ class Cache:
             outcome = ROUTED if traced.is_routed else FALLBACK
             return Entry(traced, compile_attempt(traced.guards, [], lambda: outcome), is_routed=traced.is_routed)
         backend = self.backend if has_work(graph) else backends.resolve("numpy")
-        if graph.resident:
+        if graph.resident or (graph.asks_for_device and has_work(graph)):
             backend = backends.resolve("cuda")
         # A graph that may serve a whole call is no fragment.
         is_fragment = bool(self.points or (traced.causes and not any(x.kind is ExitKind.RETURN for x in graph.exits)))
@@ -252,7 +252,7 @@ class Cache:
         monitor = polling.Monitor(traced)
         if settings.raise_faults:
             verify(graph)
-        graph.backend = self.backend
+        graph.backend = backend if graph.asks_for_device else self.backend
         run = code = meter.compiled() if meter else backend(graph)
         takers = [or_from_the_start(taker(exit.plan, monitor.positions), exit, traced) for exit in graph.exits]
         if backends.polls(backend) and polling.must_hold_signals(graph, run):

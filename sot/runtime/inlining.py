@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 
-from sot.graph.guards import Attribute
+from sot.graph.guards import Attribute, Test
 from sot.ops import GraphBreak, Opaque
 from sot.runtime import grad_inlining  # noqa: F401 - it fills the table of calls
 from sot.runtime.declarations import Disable, Pure
@@ -19,15 +19,25 @@ from sot.variables.state.tracer import Tracer
 
 @traces(Jitted.__call__)
 def inline(tr: Tracer, jitted: Var, /, *args: Var, **kwargs: Var) -> Outcome:
-    """A jitted function is inlined. One that checks must see its own breaks, so these make CPython call it."""
+    """A jitted function is inlined. One that checks must see its own breaks, so these make CPython call it.
+
+    One for a device takes the graph there. Its breaks make CPython call it too, or the rest would be the caller's.
+    """
     assert isinstance(jitted, ObjectVar) and jitted.source
     function, strictness = (
         tr.wrap(getattr(jitted.real, name), Attribute(jitted.source, name)) for name in ("__wrapped__", "_strictness")
     )
+    if type(backend := jitted.real._backend) is str:
+        tr.guard(Attribute(jitted.source, "_backend"), Test.EQUALS, backend)
+    is_for_device = backend == "cuda" and not jitted.real._disabled
+    tr.g.graph.asks_for_device |= is_for_device
     outcome = function.call(tr, args, kwargs)
-    if not isinstance(outcome, Invoke) or (level := strictness.constant(tr)) is Strictness.LENIENT:
+    if not isinstance(outcome, Invoke):
         return outcome
-    if outcome.function.code.co_flags & inspect.CO_GENERATOR:
+    is_generator = outcome.function.code.co_flags & inspect.CO_GENERATOR
+    if (level := strictness.constant(tr)) is Strictness.LENIENT:
+        return dataclasses.replace(outcome, whole=True) if is_for_device and not is_generator else outcome
+    if is_generator:
         raise GraphBreak("a generator function cannot be checked", "check the function that uses it up")
     return dataclasses.replace(outcome, whole=True) if level is Strictness.NO_BREAK else outcome
 

@@ -75,6 +75,7 @@ class MethodCalls:
             is_plain = callee.__wrapped__ is function and (
                 callee._driver.methods is self or callee._strictness is Strictness.LENIENT
             )
+            is_plain = is_plain and callee._backend != "cuda"
             is_inlined = is_plain and (callee._driver.methods is self or not has_graphs)
             self._substitutes[id(callee)] = callee, function if is_inlined else callee
         return self._substitutes[id(callee)][1]
