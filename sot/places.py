@@ -22,6 +22,9 @@ pinned: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 def checked(device: object, setting: str = "device") -> str:
+    """One of `DEVICES`. The place that an array reports will do, if that is the current GPU."""
+    if isinstance(device, str) and device.startswith("gpu:") and device == f"gpu:{on_device().require().current()}":
+        return "cuda"
     if not isinstance(device, str) or device not in DEVICES:
         raise ValueError(
             f"unknown {setting} {device!r}: use 'cpu' or 'cuda'. CuPy's current device chooses among GPUs."

@@ -60,6 +60,9 @@ class DeviceArray(Proxy):
     def __dlpack_device__(self) -> Any:
         return self.inner.__dlpack_device__()
 
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        return np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
+
     def to_device(self, device: str, /) -> Any:
         """As in the array API."""
         return self if device == self.device or places.checked(device) == "cuda" else self.get()

@@ -1,6 +1,8 @@
 """The state of one call of a graph on a device: its memory, and what its kernels have to report."""
 
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from types import FunctionType, TracebackType
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from sot.backends.cuda.regions import Array, address_of
 from sot.backends.cuda.residents import Residents
 from sot.backends.cuda.status import FAILURE, Sites
 from sot.backends.native.host import reports
-from sot.graph import Node, Op
+from sot.graph import Location, Node, Op
 from sot.graph.nodes import users_line
 from sot.graph.printer import label
 
@@ -27,6 +29,19 @@ class Fault(BaseException):
 
     def __init__(self, error: Exception) -> None:
         self.error = error
+
+    def at(self, location: Location | None) -> Exception:
+        """With a traceback that ends at the user's line. The frames that it is thrown into stand at a commit point."""
+        if location is None:
+            return self.error.with_traceback(None)
+        filename, lineno, name = users_line(location)
+        code = _idle.__code__.replace(co_filename=filename, co_firstlineno=lineno, co_name=name)
+        # A generator's frame has no caller whose temporaries it could keep alive.
+        return self.error.with_traceback(TracebackType(None, FunctionType(code, {})().gi_frame, -1, lineno))
+
+
+def _idle() -> Iterator[None]:
+    yield
 
 
 class Call:
@@ -59,11 +74,12 @@ class Call:
     def has_failed(self) -> bool:
         return bool(self._read_status(FAILURE + 1, "checks")[FAILURE])
 
-    def index_is_out_of_range(self) -> None:
+    def index_is_out_of_range(self, lookups: Sequence[Location | None]) -> None:
         """After the side exit CPython raises that, unless it has CuPy's own arrays, which wrap around."""
         if self.residents and self.residents.are_native:
-            filename, lineno, _ = users_line(self.memory.location) if self.memory.location else ("?", 0, "")
-            raise Fault(IndexError(f'an index is out of bounds: File "{filename}", line {lineno}'))
+            self.memory.location, *others = list(dict.fromkeys(users_line(x) for x in lookups if x)) or [None]
+            elsewhere = "".join(f" or at {each.filename}:{each.lineno}" for each in others)
+            raise Fault(IndexError(f"an index is out of bounds here{elsewhere}"))
 
     def undo_latest(self) -> None:
         """Forgets the failure and the warnings of the latest kernel, whose work the host is about to do."""

@@ -37,9 +37,9 @@ def run(call: Call, graph: Graph, function: Compiled, inputs: Sequence[Any]) -> 
     finally:
         for token in tokens:
             token.var.reset(token)
-    error = error.error if isinstance(error, Fault) else error
     # Its frames hold temporaries, which need not come back.
     error = error and error.with_traceback(None)
+    error = error.at(memory.location) if isinstance(error, Fault) else error
     memory.location = None
     try:
         outcome = _conclude(call, outcome)

@@ -14,6 +14,7 @@ from sot.backends.cuda.regions import Region, address_of, region_of
 from sot.backends.cuda.status import Sites
 from sot.backends.numpy.support import check
 from sot.graph import Value
+from sot.graph.nodes import LOOKUPS
 from sot.graph.polynomials import Poly
 from sot.graph.printer import label
 from sot.loops.analysis.fp_errors import term_can_warn
@@ -64,9 +65,11 @@ class Launch:
         try:
             has_failed = self._run(call, names)
         except Exception as error:
+            # It has done the work of none of its lines.
+            call.memory.location = self.kernel.nodes[0].location
             raise Fault(error) from None
         if has_failed and self.kernel.lookups:
-            call.index_is_out_of_range()
+            call.index_is_out_of_range([x.location for x in self.kernel.nodes if x.op in LOOKUPS] or [self.location])
         check(not has_failed)
 
     def _run(self, call: Call, names: Names) -> bool:

@@ -32,6 +32,15 @@ def map_results(result: Any, leaf: Callable[[Any], Any]) -> Any:
     return getattr(type(result), "_make", type(result))(items)
 
 
+def _part(name: str) -> property:
+    def write(self: "Proxy", value: Any) -> None:
+        if name == "imag" and self.dtype.kind != "c":
+            raise TypeError("array does not have imaginary part to set")
+        getattr(self, name)[...] = value
+
+    return property(lambda self: self.apply(Member(name), self), write)
+
+
 class Proxy(np.lib.mixins.NDArrayOperatorsMixin):
     __slots__ = ("__weakref__", "inner")
     inner: Any
@@ -46,6 +55,7 @@ class Proxy(np.lib.mixins.NDArrayOperatorsMixin):
     size = property(lambda self: self.inner.size)
     itemsize = property(lambda self: self.inner.itemsize)
     nbytes = property(lambda self: self.inner.nbytes)
+    real, imag = _part("real"), _part("imag")
 
     def __getattr__(self, name: str) -> Any:
         if name in _VIEWS:

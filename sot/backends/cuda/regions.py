@@ -55,3 +55,8 @@ def owner_of(array: Array) -> Array:
     while isinstance(array.base, np.ndarray):
         array = array.base
     return array
+
+
+def suits_library(array: Array) -> bool:
+    """It has elements, each at a multiple of its size. NumPy aligns a complex number as its parts, and CUDA whole."""
+    return bool(array.size) and not any(x % array.itemsize for x in (address_of(array), *array.strides))

@@ -2,18 +2,42 @@
 
 import weakref
 from collections.abc import Sequence
+from itertools import pairwise, product
+from operator import attrgetter
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from sot.backends.cuda import arrays, storage
 from sot.backends.cuda.memory import Memory
-from sot.backends.cuda.regions import Array, owner_of
-from sot.graph import Graph
+from sot.backends.cuda.regions import Array, address_of, owner_of
+from sot.graph import Graph, Value
+from sot.graph.aliasing import Aliases
 from sot.graph.types import DTYPES
 
 #: Owners of memory, by their `id`.
 _Owners = weakref.WeakValueDictionary[int, Array]
+
+
+def _refuse_hidden_overlaps(graph: Graph, inputs: Sequence[Any]) -> None:
+    """Views that another library has handed over one by one have a storage each, so their twins do not overlap."""
+    twins = {graph.inputs[k]: inputs[k] for k in graph.resident}
+    storages = {x: original.storage for x, twin in twins.items() if (original := storage.original_of(twin))}
+    ordered = sorted(set(storages.values()), key=attrgetter("start"))
+    if all(a.start + a.size <= b.start for a, b in pairwise(ordered)):
+        return
+
+    def addresses(x: Value) -> Array:
+        """Its elements cannot be read."""
+        start = storages[x].start + address_of(twins[x]) - address_of(storages[x].root)
+        return np.asarray(SimpleNamespace(__array_interface__=twins[x].__array_interface__ | {"data": (start, True)}))
+
+    for x, y in product(twins.keys() & Aliases(graph).written, twins):
+        if storages[x] is not storages[y] and np.shares_memory(addresses(x), addresses(y)):
+            raise ValueError(
+                f"{x.name} is written and overlaps {y.name}, but CuPy was given them apart: slice one array of CuPy's"
+            )
 
 
 class Residents:
@@ -32,6 +56,7 @@ class Residents:
                 self._admit(x, value.name or "an array")
             elif type(x) is np.ndarray:
                 self.came_from_outside(x)
+        _refuse_hidden_overlaps(graph, inputs)
 
     def _admit(self, twin: Array, name: str) -> None:
         original, device = storage.original_of(twin), self.memory.device

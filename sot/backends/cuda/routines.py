@@ -12,7 +12,7 @@ import numpy as np
 
 from sot.backends import devices
 from sot.backends.cuda.calls import Call, described
-from sot.backends.cuda.regions import region_of
+from sot.backends.cuda.regions import region_of, suits_library
 from sot.backends.numpy.support import empty
 from sot.graph import ArrayType, Node, Op, ScalarType, Type
 from sot.graph.layout import is_one
@@ -159,7 +159,7 @@ def run(call: Call, node: Node, *inputs: Any) -> tuple[Any, ...] | None:
     memory, rule = call.memory, _rule(node)
     assert rule
     arrays = [x for x in inputs if type(x) is np.ndarray]
-    if not all(x.size and x.ndim for x in arrays):
+    if not all(suits_library(x) and x.ndim for x in arrays):
         return None
     for array in arrays:
         memory.mirror(array, "an array")

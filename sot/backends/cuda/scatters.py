@@ -13,7 +13,7 @@ from sot.backends.cuda.arguments import words
 from sot.backends.cuda.calls import Call
 from sot.backends.cuda.emitter import STAMP, STATUS, THREADS, Address, Thread
 from sot.backends.cuda.interface import BLOCK, Code
-from sot.backends.cuda.regions import address_of, region_of
+from sot.backends.cuda.regions import address_of, region_of, suits_library
 from sot.backends.cuda.status import Sites
 from sot.backends.native import elements as shared
 from sot.backends.native.elements.values import parts, store, unwrap, wrap
@@ -75,7 +75,7 @@ class Scatter:
     def __call__(self, call: Call, target: Any, source: Any, *indices: Any) -> tuple[()] | None:
         """None if NumPy must do it."""
         memory, arrays = call.memory, [x for x in (target, source, *indices) if type(x) is np.ndarray]
-        if not all(x.size for x in arrays):
+        if not all(map(suits_library, arrays)):
             return None
         for array in arrays:
             memory.mirror(array, "an array")
@@ -87,7 +87,7 @@ class Scatter:
             places = places + index % size * stride
         devices.note("wait", memory.place, "checks", memory.location)
         if is_outside.any():
-            call.index_is_out_of_range()
+            call.index_is_out_of_range([memory.location])
             return None
         order = np.argsort(places.ravel(), 0, "stable")
         keys = places.ravel()[order]

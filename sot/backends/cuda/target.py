@@ -10,7 +10,7 @@ from sot.loops.ir.statements import Compute
 class GpuTarget:
     """A `Target`, for one graph. All that is no kernel is the host's, which runs it in Python."""
 
-    vector_bytes, can_stream, dtypes = 8, False, elements.DTYPES
+    vector_bytes, can_stream, raises, dtypes = 8, False, True, elements.DTYPES
 
     def __init__(self, *, offloads_all: bool) -> None:
         self._offloads_all = offloads_all

@@ -24,7 +24,7 @@ class CpuTarget:
 
     def __init__(self, cpu: Cpu) -> None:
         self.cpu = cpu
-        self.vector_bytes, self.can_stream = cpu.vector_bytes, cpu.is_x86
+        self.vector_bytes, self.can_stream, self.raises = cpu.vector_bytes, cpu.is_x86, False
         self.dtypes = frozenset(x for x in DTYPES if cpu.has_half or x != np.float16)
         self._cycles: dict[Node, float] = {}
         self._computed: dict[tuple[Node, int], bool] = {}

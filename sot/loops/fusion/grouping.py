@@ -3,7 +3,7 @@
 `placement` decides which arrays are never stored, `rules` turns each other node into a kernel, and `merging` joins
 those. A kernel stays open, and takes on later work, until something needs its results or its effects. Statements that
 need neither run ahead of it. If one of those fails while a write is still waiting, it takes the exit of the waiting
-kernel, from which CPython makes that write too.
+kernel, from which CPython makes that write too. On a target that raises instead, no work on arrays overtakes a write.
 """
 
 from collections import Counter
@@ -110,7 +110,8 @@ class _Grouping:
             # What warns or takes long must not be done again by CPython, nor an exit be swapped inside a region.
             is_long = is_op(statement, *CALLS) or isinstance(statement, For) or any(each.exit for each in inner)
             is_seen = roots_written([statement], self.aliases) or is_seen_outside(statement)
-            if leaves or (is_long and self.waiting_exit()) or is_seen:
+            may_raise = self.terms.target.raises and any(is_array(x) for each in everything for x in each.outputs)
+            if leaves or ((is_long or may_raise) and self.waiting_exit()) or is_seen:
                 self.close(self.open)
             self.check_before({each.exit for each in inner})
             self.close(self.needed_for(statement.uses() if inner else statement.reads()))
@@ -121,6 +122,10 @@ class _Grouping:
 
     def add_kernel(self, kernel: Kernel, node: Node) -> None:
         aliases = self.aliases
+        raises = self.terms.target.raises
+        if raises and kernel.lookups:
+            # The error must go to the handlers of its own commit point.
+            self.close(each for each in self.open if each.kernel.exit is not kernel.exit)
         find_collisions(kernel, aliases)
         kernel.commits = any(not self.is_private(target, node) for target in kernel.writes())
         kernel.errors = _errors_of(kernel, node) if any(map(term_can_warn, kernel.all_terms())) else None
@@ -130,7 +135,7 @@ class _Grouping:
         earlier = [
             each for each in self.open if each.gives(values) or each.writes & (reads | writes) or each.reads & writes
         ]
-        if kernel.commits:
+        if kernel.commits or raises:
             earlier += [each for each in self.open if each.kernel.commits and each not in earlier]
         earlier.sort(key=lambda each: each.kernel.commits)
         self.close(earlier[:-1])

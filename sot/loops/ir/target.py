@@ -20,6 +20,10 @@ class Target(Protocol):
     def can_stream(self) -> bool:
         """Whether it has stores that bypass the cache."""
 
+    @property
+    def raises(self) -> bool:
+        """Whether work on arrays may raise, as for want of memory, with no exit from which CPython repeats it."""
+
     def computes(self, node: Node, lanes: int = 1) -> bool:
         """Whether it has code of its own for a `Compute` of the node."""
 

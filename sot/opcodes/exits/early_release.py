@@ -1,4 +1,4 @@
-"""Commit points that no write calls for: to let go of memory, and to keep long work from being repeated.
+"""Commit points that no write calls for: to let go of memory, to keep long work from being repeated, and for handlers.
 
 An exit keeps alive the arrays of its commit point, even those that the program has dropped since. Before a step that
 fuses with nothing, a later commit point costs no speed, and the old arrays are freed before the step allocates.
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from sot.graph import ArrayType, Block, Exit, Node, Op, Operand, Value
 from sot.graph.costs import work_of
-from sot.graph.nodes import PYTHON_CALLS
+from sot.graph.nodes import LOOKUPS, PYTHON_CALLS
 from sot.opcodes.exits import snapshots
 from sot.opcodes.exits.commits import can_commit
 from sot.opcodes.frames import Role
@@ -35,6 +35,9 @@ def release_early(ev: Evaluator, before: Savepoint) -> None:
     """For an instruction that has just run: makes its start a commit point, if that frees an array or saves work."""
     g, old = ev.tr.g, before.commit
     nodes = g.block.nodes[before.nodes :]
+    if ev.tr.twins and any(node.op in LOOKUPS for node in nodes) and _has_handlers(ev):
+        _commit_for_handlers(ev, nodes, before)
+        return
     if not (nodes and old and _is_pure(ev, before)):
         return
     # If a guess is wrong, long work before its call must not be done again.
@@ -64,10 +67,28 @@ def commit_at(ev: Evaluator, before: Savepoint) -> None:
         _commit(g, list(Block(nodes=g.block.nodes[before.nodes :]).walk()), exit, before)
 
 
+def _has_handlers(ev: Evaluator) -> bool:
+    return any(frame.flow.code.co_exceptiontable for frame in ev.frame.outwards())
+
+
+def _commit_for_handlers(ev: Evaluator, nodes: list[Node], before: Savepoint) -> None:
+    """CuPy wraps an index that is out of range. So the graph raises, at its commit point, which must be this one."""
+    if _is_pure(ev, before):
+        commit_at(ev, before)
+    elif ev.tr.g.commit is None and not ev.nesting and _keeps_objects(ev, before) and (exit := _exit_at(ev, before)):
+        for node in nodes:
+            node.exit = node.exit and exit
+
+
 def _is_pure(ev: Evaluator, before: Savepoint) -> bool:
-    g, heap = ev.tr.g, ev.tr.heap
+    g = ev.tr.g
     is_private = all(root > before.time for root in g.effects[before.effects :]) and g.commit is before.commit
-    return is_private and g.block is before.block and heap is before.heap and heap.mark() == before.heap_mark
+    return is_private and _keeps_objects(ev, before)
+
+
+def _keeps_objects(ev: Evaluator, before: Savepoint) -> bool:
+    heap = ev.tr.heap
+    return ev.tr.g.block is before.block and heap is before.heap and heap.mark() == before.heap_mark
 
 
 def _is_long(nodes: list[Node], g: Builder, commit: Commit) -> bool:

@@ -197,3 +197,10 @@ def test_ragged_rows(wrap):
     want, got = Tied()(ids), wrap(Tied("cuda"))(ids)
     assert places.place_of(got.values) == "gpu:0"
     assert_allclose(got.values.get(), want.values, rtol=1e-4)
+
+
+def test_a_device_can_be_named_as_an_array_reports_it():
+    place = nn.Linear(2, 2, device="cuda").weight.device
+    assert nn.Linear(2, 2).to(place).weight.device == nn.Linear(2, 2, device=place).weight.device == place
+    with pytest.raises(ValueError, match="unknown device 'gpu:99'"):
+        nn.Linear(2, 2).to("gpu:99")

@@ -1,5 +1,6 @@
 import signal
 import threading
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -118,6 +119,21 @@ def test_running_out_of_memory_raises_and_loses_nothing(monkeypatch):
     with pytest.raises(MemoryError):
         sot.jit(grow, device="cuda")(x, log)
     assert x.tolist() == [5] + [1] * 399 and log == ["added"]
+
+
+@pytest.mark.parametrize("grow", [np.outer, lambda x, y: x[:, None] @ y[None]])
+def test_no_kernel_that_may_run_out_of_memory_overtakes_a_write(monkeypatch, grow):
+    def write_and_grow(x, y):
+        y[:] = x + 1
+        return grow(x, x)
+
+    device, y = cuda.require(), np.zeros(400)
+    allocate = device.allocate
+    monkeypatch.setattr(device, "allocate", lambda size: allocate(size if size < 100_000 else 1 << 50))
+    # CuPy allocates a product by itself.
+    with pytest.raises(MemoryError) if grow is np.outer or device.name() == "simulator:0" else nullcontext():
+        sot.jit(write_and_grow, device="cuda")(np.ones(400), y)
+    assert y.tolist() == [2] * 400
 
 
 def test_a_loop_frees_its_temporaries(monkeypatch):

@@ -1,6 +1,7 @@
 """Arrays that live on the device go in and come out with no copy."""
 
 import gc
+import traceback
 import types
 import warnings
 import weakref
@@ -13,6 +14,7 @@ import sot
 from sot.backends import cuda
 from sot.backends.cuda import storage
 from sot.backends.cuda.arrays import DeviceArray, upload
+from sot.backends.cuda.regions import span_of
 from tests.backends.cuda.on_device import count, to_device, transfers, watching
 
 rng = np.random.default_rng(0)
@@ -326,3 +328,101 @@ def test_no_room_for_a_result_loses_no_write(monkeypatch):
 def test_explain_shows_kernels_and_no_transfer():
     report = sot.explain(diffuse, upload(np.ones(300)), 10)
     assert {each.kind for each in report.placements} == {"kernel", "wait"} and "kernel on" in report.summary
+
+
+def gathers(c, b, a, k):
+    c[:] = a * 2
+    found = a[k]  # here
+    b[:] = found + 1
+
+
+def takes(c, b, a, k):
+    c[:] = a * 2
+    b[:] = np.take(a, k)  # here
+
+
+def scatters(c, b, a, k):
+    c[:] = a * 2
+    b[k] = a  # here
+    c += 1
+
+
+@either_kind
+@pytest.mark.parametrize("shape", [(3,), (3, 4)])
+@pytest.mark.parametrize("fn", [gathers, takes, scatters])
+def test_an_index_error_is_at_its_line_with_the_earlier_writes(put, fn, shape):
+    c, b, a = (put(np.ones(shape[:1] if fn is takes else shape)) for _ in range(3))
+    with pytest.raises(IndexError) as raised:
+        sot.jit(fn, device="cuda")(c, b, a, put(np.array([0, 99, 1])))
+    assert [x.line for x in traceback.extract_tb(raised.tb) if x.filename == __file__][-1].endswith("# here")
+    assert (c.get() == 2).all()
+    assert (b.get() == 1).all()
+
+
+def catches_a_gather(a, k):
+    y = a * 3
+    try:
+        return y[k] * 2
+    except IndexError:
+        return y
+
+
+def catches_a_scatter(a, k):
+    y = a * 3
+    try:
+        a[k] = y
+    except IndexError:
+        return y
+    return a
+
+
+def catches_another(a, k):
+    try:
+        a += 1
+        y = a * 3
+    except IndexError:
+        return a
+    return y[k]
+
+
+@either_kind
+@pytest.mark.parametrize("shape", [(3,), (3, 4)])
+def test_an_index_error_goes_to_its_own_handler(put, shape):
+    good, bad = np.array([2, 0, 1]), np.array([0, 99, 1])
+    for fn in (catches_a_gather, catches_a_scatter):
+        jitted, a = sot.jit(fn, device="cuda"), rng.random(shape)
+        for k in (good, bad):
+            assert_array_equal(jitted(put(a), put(k)).get(), fn(a.copy(), k))
+    with pytest.raises(IndexError):
+        sot.jit(catches_another, device="cuda")(put(np.ones(shape)), put(bad))
+
+
+def test_the_parts_of_complex_numbers_can_be_set():
+    z = upload(np.zeros(2, complex))
+    z.real, z.imag = 1, np.array([2.0, 3])
+    assert z.get().tolist() == [1 + 2j, 1 + 3j]
+    with pytest.raises(TypeError, match="imaginary"):
+        upload(np.zeros(2)).imag = 1
+
+
+def test_the_array_namespace_keeps_arrays_on_the_device():
+    x = upload(np.arange(2.0))
+    assert x.__array_namespace__().square(x).device == x.device
+
+
+def test_views_that_were_handed_over_apart():
+    def apart(view):
+        """As `cupy.from_dlpack` gives it."""
+        device, span = storage.device_of(view), span_of(storage.twin_of(view))
+        _, at, owner = device.locate(view)
+        return device.array(at._replace(start=at.start + at.offset, size=span.length, offset=0), owner)
+
+    def add(a, b):
+        a += b
+
+    x, jitted = to_device(np.arange(6.0)), whole(add)
+    with pytest.raises(ValueError, match="a is written and overlaps b"):
+        jitted(apart(x[1:]), apart(x[:-1]))
+    assert whole(lambda a, b: a + b)(apart(x[1:]), apart(x[:-1])).get().tolist() == [1, 3, 5, 7, 9]
+    jitted(apart(x[::2]), apart(x[1::2]))
+    assert x.get().tolist() == [1, 1, 5, 3, 9, 5]

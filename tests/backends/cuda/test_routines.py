@@ -91,3 +91,10 @@ def test_a_scatter_warns_and_fails_as_numpys_does():
         with pytest.raises(IndexError):
             sot.jit(scatter, device="cuda")(x, np.array([1, 5, 2]))
         assert x.tolist() == [2] * 5
+
+
+def test_complex_numbers_that_cuda_would_find_misaligned(placed):
+    x = np.arange(18.0)
+    z = x[1:-1].view(complex) if x.ctypes.data % 16 == 0 else x[:-2].view(complex)
+    np.testing.assert_allclose(sot.jit(lambda z: np.fft.fft(z), device="cuda")(z), np.fft.fft(z))
+    assert [(each.kind, each.what) for each in placed] == [("cpu", "fft")]
