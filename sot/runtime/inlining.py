@@ -23,7 +23,7 @@ def inline(tr: Tracer, jitted: Var, /, *args: Var, **kwargs: Var) -> Outcome:
 
     One for a device takes the graph there. Its breaks make CPython call it too, or the rest would be the caller's.
     """
-    assert isinstance(jitted, ObjectVar) and jitted.source
+    assert isinstance(jitted, ObjectVar) and isinstance(jitted.real, Jitted) and jitted.source
     function, strictness = (
         tr.wrap(getattr(jitted.real, name), Attribute(jitted.source, name)) for name in ("__wrapped__", "_strictness")
     )

@@ -77,8 +77,9 @@ class Call:
     def index_is_out_of_range(self, lookups: Sequence[Location | None]) -> None:
         """After the side exit CPython raises that, unless it has CuPy's own arrays, which wrap around."""
         if self.residents and self.residents.are_native:
-            self.memory.location, *others = list(dict.fromkeys(users_line(x) for x in lookups if x)) or [None]
-            elsewhere = "".join(f" or at {each.filename}:{each.lineno}" for each in others)
+            lines = list(dict.fromkeys(users_line(x) for x in lookups if x))
+            self.memory.location = next(iter(lines), None)
+            elsewhere = "".join(f" or at {each.filename}:{each.lineno}" for each in lines[1:])
             raise Fault(IndexError(f"an index is out of bounds here{elsewhere}"))
 
     def undo_latest(self) -> None:
