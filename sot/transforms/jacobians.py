@@ -28,7 +28,7 @@ from sot.transforms.autodiff.sequels import is_decomposition
 from sot.transforms.autodiff.staging import Staged, snapshot
 from sot.transforms.autodiff.transform import KeepApart, analyse, conclude, pull_back
 from sot.transforms.autodiff.watches import with_limits
-from sot.transforms.batching import batch, can_batch
+from sot.transforms.batching import batch, can_batch, in_lockstep
 from sot.transforms.forward import push_forward
 from sot.transforms.forward.limits import derivatives_at_masks
 
@@ -122,6 +122,9 @@ class _Directions:
                 for x, y in zip(found, given)
             ]
         block.nodes = without_unused(block.nodes, block.results)
+        has_loop = any(node.op is Op.LOOP for node in block.walk())
+        if has_loop and (stacks := in_lockstep(g, block, _count(seeded))) is not None:
+            return stacks
         variance = can_batch(block)
         return batch(g, variance, _count(seeded)) if variance else _stacked(g, block, _count(seeded))
 

@@ -4,6 +4,7 @@
 through `rules`, to work on `stacks` with the examples along a first axis, and which run in a loop over the examples.
 """
 
+from sot.transforms.batching.lockstep import in_lockstep
 from sot.transforms.batching.transform import batch, can_batch
 
-__all__ = ["batch", "can_batch"]
+__all__ = ["batch", "can_batch", "in_lockstep"]

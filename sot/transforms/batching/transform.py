@@ -34,24 +34,27 @@ def can_batch(example: Block) -> Variance | None:
 
 def batch(g: Builder, variance: Variance, size: Any) -> list[Sym]:
     """Adds what the block does for each index below `size`. Gives a new stack in C order for each of its results."""
-    example, began, context = variance.block, variance.index.id, (g.location, g.errors)
-    batcher = _Batcher(g, size, variance)
-    batcher.block(example.nodes, example.results)
-    g.location, g.errors = context
-    results: list[Sym] = []
-    for x in example.results:
-        stack = batcher.s.aligned(x, rank_of(x))
-        is_new = variance.varies(x) and stack.value.id > began and g.roots.get(stack.value) is stack.value
-        if not (is_new and stack.value.array.is_c_contiguous) or any(stack.value is each.value for each in results):
-            kind = type_of(x)
-            stack = g.emit(Op.FILL, [stack], array_type(element_type(kind), [size, *getattr(kind, "shape", ())]))
-        results.append(stack)
-    return results
+    return Batcher(g, size, variance).results()
 
 
-class _Batcher:
+class Batcher:
     def __init__(self, g: Builder, size: Any, variance: Variance) -> None:
         self.g, self.v, self.s = g, variance, Stacks(g, size, variance)
+
+    def results(self) -> list[Sym]:
+        g, size, variance = self.g, self.s.size, self.v
+        example, began, context = variance.block, variance.index.id, (g.location, g.errors)
+        self.block(example.nodes, example.results)
+        g.location, g.errors = context
+        results: list[Sym] = []
+        for x in example.results:
+            stack = self.s.aligned(x, rank_of(x))
+            is_new = variance.varies(x) and stack.value.id > began and g.roots.get(stack.value) is stack.value
+            if not (is_new and stack.value.array.is_c_contiguous) or any(stack.value is each.value for each in results):
+                kind = type_of(x)
+                stack = g.emit(Op.FILL, [stack], array_type(element_type(kind), [size, *getattr(kind, "shape", ())]))
+            results.append(stack)
+        return results
 
     def block(self, nodes: Sequence[Node], results: Sequence[Operand]) -> None:
         """What is uniform goes first, with the nodes that take the examples from the arguments."""

@@ -25,20 +25,25 @@ class Variance:
         self.outside = dict.fromkeys(x for node in block.nodes for x in node.uses() if region.is_outside(x))
         self.aliases = Aliases(Graph("", list(self.outside), body=block))
         self.values, self.nodes = {index}, set[Node]()
-        self._forced, self._memory = set[Node](), set[Value]()
-        defined = [x for node in region.nodes for x in (*node.outputs, *(x for b in node.blocks for x in b.params))]
-        self._sizes = {size for x in defined for size in getattr(x.type, "shape", ()) if isinstance(size, Value)}
+        self._forced, self.memory = set[Node](), set[Value]()
+        self.defined = [
+            x for node in region.nodes for x in (*node.outputs, *(x for b in node.blocks for x in b.params))
+        ]
+        self._sizes = {size for x in self.defined for size in getattr(x.type, "shape", ()) if isinstance(size, Value)}
         #: For each root, the last of the outermost nodes that writes it.
         self._last_write = {x: k for k, node in enumerate(block.nodes) for x in self.writes(node)}
+        self.spread()
+
+    def spread(self) -> None:
         while True:
-            before = len(self.values), len(self.nodes), len(self._memory)
-            for position, node in enumerate(block.nodes):
+            before = len(self.values), len(self.nodes), len(self.memory)
+            for position, node in enumerate(self.block.nodes):
                 if self._visit(node, is_forced=False):
                     # Uniform nodes run first, so none may write what this one has used.
                     used = (root for x in node.uses() for root in self.roots(x))
-                    self._memory.update(root for root in used if self._last_write.get(root, -1) >= position)
-            self.values.update(x for x in defined if not self._memory.isdisjoint(self.aliases.roots(x)))
-            if before == (len(self.values), len(self.nodes), len(self._memory)):
+                    self.memory.update(root for root in used if self._last_write.get(root, -1) >= position)
+            self.values.update(x for x in self.defined if not self.memory.isdisjoint(self.aliases.roots(x)))
+            if before == (len(self.values), len(self.nodes), len(self.memory)):
                 break
 
     def varies(self, operand: Operand) -> bool:

@@ -9,6 +9,7 @@ import pytest
 
 import sot
 from sot.graph import Op
+from sot.graph.aliasing import is_array
 from sot.graph.nodes import PYTHON_CALLS
 from sot.transforms.autodiff.rules import GRADIENTS
 from sot.transforms.autodiff.rules.calls import LIST_RULES
@@ -173,3 +174,35 @@ def test_a_jacobian_with_a_shared_matrix_is_one_product():
         node.op for node in sot.explain(on_numpy(sot.jacobian(lambda x: np.tanh(w @ x))), np.ones(20)).graphs[0].walk()
     ]
     assert Op.MATMUL in ops and Op.LOOP not in ops
+
+
+@pytest.mark.parametrize("is_forward", [False, True])
+def test_the_directions_of_a_jacobian_share_the_functions_own_work(is_forward, backend):
+    def function(x):
+        x = x.copy()
+        for k in range(40):
+            x += 0.01 * np.sin(np.roll(x, 1)) if x[0] > 0.11 else 0.02 * x
+            x[k % 3] *= math.cos(x[1] / 9)
+        return x
+
+    jacobian = sot.jacobian(sot.jit(function, backend=backend))
+    with in_mode(is_forward):
+        np.testing.assert_allclose(jacobian(X), central_differences(function, X).T, rtol=1e-6, atol=1e-8)
+        (graph,) = sot.explain(on_numpy(jacobian), X).graphs
+    loops = [node for node in graph.walk() if node.op is Op.LOOP]
+    assert not any(inner.op is Op.LOOP for loop in loops for inner in loop.blocks[0].walk())
+    assert {
+        node.output.array.ndim for node in graph.walk() if node.ufunc in (np.sin, np.cos) and is_array(node.output)
+    } == {1}
+
+
+def test_directions_whose_stacks_would_be_large_take_turns():
+    def function(x):
+        for _ in range(40):
+            x = np.sin(x)
+        return x
+
+    (graph,) = sot.explain(
+        on_numpy(sot.jacobian(lambda p, x: function(np.sum(p) * x)[:50])), np.ones(50), np.ones(90_000)
+    ).graphs
+    assert not any(is_array(x) and x.array.ndim == 2 for node in graph.walk() if node.ufunc for x in node.outputs)
