@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import logging
+import time
 import types
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -102,7 +103,7 @@ class MethodCalls:
             return function(*args, **kwargs)
         values = (*given, *start.unbound, *(function.__closure__ or ()))
         unit = start.point.units.get(start.missing)
-        if unit and not watching.observer.get():
+        if unit and not (unit.debt or watching.observer.get()):
             result = tier.run(unit, values)
             if type(result) is not tiers.Left and not tier.ticks:
                 return result
@@ -124,9 +125,14 @@ class MethodCalls:
         line = flow.instructions[point.pc].lineno if point.pc else flow.code.co_firstlineno
         if not unit:
             point.sample(values)
+        began = time.perf_counter()
         mark = watching.InMethods(self, Location(flow.code.co_filename, line, flow.code.co_name), bool(unit))
         with watching.during(mark), memoised.lending():
             result = tier.carry_on(tier.run(unit, values) if unit else profiled())
+        if unit and unit.debt:
+            unit.debt = max(unit.debt - (time.perf_counter() - began), 0.0)
+            if not unit.debt:
+                self._compiling(unit.load)
         # One call waits for one unit at most, as a rule.
         return self._after(point, values, result, is_new=not unit) if tier.compiled == compiled else result
 
@@ -138,7 +144,7 @@ class MethodCalls:
         if tier.reason:
             return result
         if is_missing or (is_due and tier.can_improve):
-            tier.unit_at(point, values)
+            tier.unit_at(point, values, is_between_calls=True)
         elif is_due and tier.ticks < tiers.HOT * tier.patience:
             # Native code has left before some loop, which is to have a unit of its own.
             tier.search()

@@ -77,8 +77,6 @@ class Point(Ticker):
     probes: list[Probe] = field(default_factory=list)
     #: Its native code, by which values are missing.
     units: dict[tuple[bool, ...], Any] = field(default_factory=dict)
-    #: When it was first reached. An outer loop is reached before those in it.
-    order: int = 0
     interval: int = 16
 
     def __post_init__(self) -> None:
@@ -88,6 +86,8 @@ class Point(Ticker):
         self.probes = self.probes or [Probe(self.profile.host.shapes.note) for _ in values]
         for probe, value in zip(self.probes, values, strict=True):
             probe(value)
+        for slot, probe in self.profile.parameters.items() if not self.pc else ():
+            self.probes[slot].classes |= probe.classes
 
 
 class Profile:
@@ -120,6 +120,7 @@ class Profile:
                 self.calls[pc] = CallProbe(host.twin_of, host.substitute, host.special_twin)
         #: Whether it has been run from its start, so that what no probe has seen is rare.
         self.has_run = False
+        self.ticks = 0
         #: The guesses that are not made again.
         self.refuted: set[tuple[int, Guess]] = set()
         self.failures = Counter[tuple[int, Guess]]()

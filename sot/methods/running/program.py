@@ -18,6 +18,8 @@ from sot.opcodes.packages import package_of
 _CALLS = 24
 #: One that has not been profiled is followed if it has fewer bytes of code than this.
 _SMALL = 200
+#: A function with less than one part in this many of all ticks is cold.
+_COLD = 300
 #: Their Python code is a shell around compiled routines, or looks at frames.
 _NEVER_FOLLOWED = frozenset(
     """sot numpy scipy pandas xarray matplotlib numba torch jax dask tqdm logging warnings inspect traceback threading
@@ -63,6 +65,19 @@ class Program:
         if (key := (id(code), id(namespace))) not in self._known:
             self._known[key] = code, Profile(flow_of(code), namespace, self.host) if _can_run(code, namespace) else None
         return self._known[key][1]
+
+    def cold(self) -> set[Profile]:
+        profiles = [each for each in self.profiles() if each.has_run]
+        callees = {each: self._callees(each) for each in profiles}
+        least = sum(each.ticks for each in profiles) / _COLD
+        hot: set[Profile | None] = {each for each in profiles if each.ticks > least}
+        while more := {each for each in profiles if each not in hot and callees[each] & hot}:
+            hot |= more
+        return {each for each in profiles if each not in hot} if hot else set()
+
+    def _callees(self, profile: Profile) -> set[Profile | None]:
+        targets = (each for probe in profile.calls.values() for each in list(probe.targets.values()))
+        return {self._known.get((id(each.callee), id(each.globals)), (None, None))[1] for each in targets}
 
     def _is_foreign(self, code: types.CodeType, namespace: dict[str, Any]) -> bool:
         return _root_of(namespace) == "sot" or package_of(code.co_filename, namespace) not in (None, self.package)

@@ -7,10 +7,10 @@ the clock may be asked whether native code is a loss.
 
 from __future__ import annotations
 
-import itertools
 import sys
 import threading
 import time
+import traceback
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -53,9 +53,8 @@ class Tier:
         self.units: list[tuple[Point, Unit]] = []
         #: The exits are those that raised.
         self.ticks = self.compiled = self.exits = 0
-        self.orders = itertools.count(1)
         #: During a search: the outermost point that has ticked. After one: that which is to be compiled.
-        self.best: Point | None = None
+        self.best: tuple[tuple[int, int], Point] | None = None
         self.chosen: Point | None = None
         #: When native code was last entered or gone back to, how long it has run, and how often it has left.
         self.since, self.seconds, self.departures = 0.0, 0.0, 0
@@ -87,23 +86,24 @@ class Tier:
         if self.reason or (self.deep and threading.get_ident() in self.deep):
             point.wind(sys.maxsize if self.reason else _LONGEST_INTERVAL)
             return False
-        point.order = point.order or next(self.orders)
         if point.units or point is self.chosen:
             return True
         due = HOT * self.patience
         is_searching = self.ticks >= due
         point.interval = min(2 * point.interval, _LONGEST_INTERVAL)
-        self.ticks += 1 + point.wind(point.interval)
+        passed = 1 + point.wind(point.interval)
+        self.ticks, point.profile.ticks = self.ticks + passed, point.profile.ticks + passed
         if not is_searching:
             for probe in point.profile.probes():
                 probe.arm(2)
             if self.ticks >= due:
                 self.search()
             return False
-        if point.nulls is not None and (self.best is None or point.order < self.best.order):
-            self.best = point
+        depth = sum(1 for _ in traceback.walk_stack(sys._getframe())), len(point.profile.flow.around[point.pc])
+        if point.nulls is not None and (self.best is None or depth < self.best[0]):
+            self.best = depth, point
         if self.ticks >= due + _SEARCH:
-            self.chosen = self.best
+            self.chosen = self.best and self.best[1]
             self.search()
         return False
 
@@ -122,7 +122,7 @@ class Tier:
             else:
                 return outcome
 
-    def unit_at(self, point: Point, values: Sequence[Any]) -> Unit | None:
+    def unit_at(self, point: Point, values: Sequence[Any], *, is_between_calls: bool = False) -> Unit | None:
         """Compiles a new one."""
         missing = tuple([value is EMPTY for value in values])
         self.program.work += self.ticks
@@ -132,7 +132,9 @@ class Tier:
         self.can_improve, self.seconds, self.departures = False, 0.0, 0
         made: Unit | str = f"they have been compiled {MOST_UNITS} times (the limit on units)"
         if self.compiled <= MOST_UNITS:
-            made = self.compiling(lambda: Unit(self.program, point, missing, (Left, self._finish)))
+            made = self.compiling(
+                lambda: Unit(self.program, point, missing, (Left, self._finish), is_between_calls=is_between_calls)
+            )
         for profile in self.program.profiles():
             lessons.forgive(profile)
         if isinstance(made, str):

@@ -31,6 +31,9 @@ class Program(Protocol):
     def followed(self, code: types.CodeType, namespace: dict[str, Any]) -> Profile | None:
         """None if CPython is to run calls of it."""
 
+    def cold(self) -> set[Profile]:
+        """The functions that have a tiny share of the work, as have all that they call."""
+
     @property
     def substitute(self) -> Callable[[Any], Any]:
         """What native code should call in the place of a constant."""
@@ -53,6 +56,9 @@ class Lessons:
     constants: dict[Profile, dict[int, Any]] = field(default_factory=dict)
     #: What is called instead of being inlined.
     apart: set[Profile] = field(default_factory=set)
+    #: For a large unit, and then the functions that CPython is to run.
+    is_frugal: bool = False
+    cold: set[Profile] = field(default_factory=set)
 
 
 class Opaque(NamedTuple):

@@ -26,6 +26,8 @@ from sot.opcodes.decoding.instructions import Opcode
 
 #: A function is inlined at every call if it has this few instructions, and otherwise until its copies have this many.
 _SMALL, _COPIES = 48, 360
+#: In a large unit, one is inlined at every call only if it has this few.
+_TINY = 16
 _MOST_FRAMES, _MOST_TARGETS = 12, 4
 _KEPT_CONSTANT = (type, types.FunctionType, types.BuiltinFunctionType, types.CellType)
 
@@ -253,6 +255,8 @@ def _call_python(
             control.proceed(b, b.virtual(kinds.Unstarted(profile), function, *given))
         else:
             control.proceed(b, generic.call(b, function, args, kwargs))
+    elif profile in b.attempt.lessons.cold and len(profile.flow.instructions) > _TINY:
+        control.proceed(b, generic.through_site(b, function, args, kwargs))
     elif _inlines(b, profile, given):
         control.push_frame(b, control.first_frame(profile, given))
     else:
@@ -272,6 +276,8 @@ def _inlines(b: Builder, profile: Profile, given: Sequence[Value]) -> bool:
     if profile in _active(b):
         attempt.learn(attempt.lessons.apart, profile)
     if profile in attempt.lessons.apart or sum(not x.profile.is_ours for x in b.outer) >= _MOST_FRAMES:
+        return False
+    if attempt.lessons.is_frugal and (size > _SMALL or attempt.inlined[profile] > _COPIES) and size > _TINY:
         return False
     saves_objects = any(value.is_virtual and b.heap[value].kind.has_identity for value in map(b.current, given))
     if size > _SMALL and attempt.inlined[profile] and attempt.inlined[profile] + size > _COPIES * (1 + saves_objects):

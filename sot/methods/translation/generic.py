@@ -53,7 +53,7 @@ def note_opaque(b: Builder, reason: str) -> None:
 
 def call(b: Builder, callee: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
     if (stand_in := redirected(b, callee)) is not callee:
-        return _through_site(b, stand_in, args, kwargs)
+        return through_site(b, stand_in, args, kwargs)
     is_built_in = type(callee.const) in (types.BuiltinFunctionType, types.MethodDescriptorType, type)
     is_for_data = callee.is_const and _is_for_data(callee.const)
     if not is_for_data and not (
@@ -63,7 +63,7 @@ def call(b: Builder, callee: Value, args: Sequence[Value], kwargs: Mapping[str, 
         note_opaque(b, f"CPython runs {name}()")
     if is_built_in and is_for_data and not _may_warn(callee.const, args):
         return b.invoke(callee, args, kwargs)
-    return _through_site(b, callee, args, kwargs)
+    return through_site(b, callee, args, kwargs)
 
 
 def redirected(b: Builder, callee: Value) -> Value:
@@ -74,7 +74,7 @@ def redirected(b: Builder, callee: Value) -> Value:
     return callee if callee.is_const and _is_for_data(callee.const) else b.make(probe, [callee])
 
 
-def _through_site(b: Builder, callee: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
+def through_site(b: Builder, callee: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
     names = [f"v{k}" for k in range(len(args) + len(kwargs))]
     listed = [*names[: len(args)], *(f"**{{{key!r}: {name}}}" for key, name in zip(kwargs, names[len(args) :]))]
     return run(b, f"def site(f, {', '.join(names)}): return f({', '.join(listed)})", callee, *args, *kwargs.values())

@@ -21,6 +21,8 @@ from sot.opcodes.decoding.instructions import Opcode
 
 #: The most instructions in one unit, counting each inlined copy.
 MOST_STEPS = 12_000
+#: Past this many, only the smallest functions are inlined, and those that do next to nothing are left to CPython.
+_GENEROUS = 2500
 _MOST_ATTEMPTS = 40
 
 
@@ -34,17 +36,16 @@ def translate(program: Program, point: Point, missing: Sequence[bool], cpu: Cpu)
     for _ in range(_MOST_ATTEMPTS):
         attempt = Attempt(program, lessons, cpu)
         attempt.ready.append(_entry(attempt, point, missing))
-        while attempt.ready and attempt.steps < MOST_STEPS:
+        while attempt.ready and attempt.steps < (MOST_STEPS if lessons.is_frugal else _GENEROUS):
             for b in _earliest(attempt):
                 _step(b)
+        if attempt.ready and lessons.is_frugal:
+            break
         if attempt.ready:
-            repeated = [each for each, size in attempt.inlined.most_common() if size > len(each.flow.instructions)]
-            if not repeated:
-                break
-            lessons.apart.update(repeated[: 1 + len(repeated) // 2])
+            lessons = Lessons(apart=lessons.apart, is_frugal=True, cold=program.cold())
         elif not attempt.has_learned:
             return attempt
-    raise TooLarge(f"it has more than {MOST_STEPS:,} instructions with those that it calls")
+    raise TooLarge(f"they have more than {MOST_STEPS:,} instructions (the limit on a unit)")
 
 
 def _entry(attempt: Attempt, point: Point, missing: Sequence[bool]) -> Builder:
