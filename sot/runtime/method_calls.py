@@ -139,7 +139,7 @@ class MethodCalls:
     def _after(self, point: Point, values: tuple[Any, ...], result: Any, *, is_new: bool) -> Any:
         tier = self.tier
         self.counts.exits, tier.exits = self.counts.exits + tier.exits, 0
-        is_due = tier.ticks >= tiers.STALE * tier.patience
+        is_due = tier.is_stale
         is_missing = is_new and (tier.can_improve or tuple([value is EMPTY for value in values]) not in point.units)
         if tier.reason:
             return result

@@ -65,12 +65,13 @@ class Route:
         if not (is_flawed or (is_slow and not is_strict)) or not self._is_open():
             return False
         found = self.survey
-        has_data = found.uses_tables or found.is_recursive or found.has_bulk
         if found.has_arrays:
             is_flawed |= any(node.op in _RESIZING for loop in loops for node in loop.blocks[0].walk())
-            return has_data and is_flawed and not any(_is_array_loop(x, is_strict) for x in loops) and _is_possible()
+            return (
+                found.has_data and is_flawed and not any(_is_array_loop(x, is_strict) for x in loops) and _is_possible()
+            )
         # A loop of numbers is better off in a graph, whatever breaks around it.
-        is_needed = has_data or trace.graph is None or is_slow or _breaks_in_a_loop(trace.graph)
+        is_needed = found.has_data or trace.graph is None or is_slow or _breaks_in_a_loop(trace.graph)
         return is_needed and not (is_strict and found.has_effects) and _is_possible()
 
 
@@ -103,8 +104,7 @@ def takes_frame(place: Place, values: Sequence[Any]) -> bool:
     if place.flow.is_generator:
         return False
     found = survey.of_frame(place.flow, place.globals, place.pc, values)
-    has_data = found.uses_tables or found.is_recursive or found.has_bulk
-    return found.repeats and has_data and not (found.needs_tracer or found.has_array_work) and _is_possible()
+    return found.repeats and found.has_data and not (found.needs_tracer or found.has_array_work) and _is_possible()
 
 
 def verdict(values: Sequence[Any], premises: Sequence[Guard] | None) -> Trace:

@@ -68,6 +68,8 @@ class Survey:
     uses_tables: bool = False
     #: Whether it is given many objects, or a long text.
     has_bulk: bool = False
+    #: Whether it names a class other than Python's own.
+    makes_objects: bool = False
     #: Whether it is given an array, or can make one before its last loop.
     has_arrays: bool = False
     #: Whether what repeats names one of NumPy's functions, and whether it does what might be work on whole arrays.
@@ -87,6 +89,11 @@ class Survey:
     @property
     def has_array_work(self) -> bool:
         return self.calls_numpy or (self.has_arrays and self.may_slice)
+
+    @property
+    def has_data(self) -> bool:
+        """Whether its work is that of the method compiler."""
+        return self.uses_tables or self.is_recursive or self.has_bulk or (self.makes_objects and not self.has_arrays)
 
     def look_at(self, value: Any, depth: int = _DEPTH) -> None:
         """It runs no code of the user's."""
@@ -165,6 +172,7 @@ class Survey:
         if _package_of(function) in _ARRAY_PACKAGES:
             self.calls_numpy |= repeats and (callable(function) or type(function) is types.ModuleType)
         elif issubclass(type(function), type):
+            self.makes_objects |= bool(function.__flags__ & 1 << 9) and not issubclass(function, BaseException)
             for method in list(vars(function).items()):
                 if method[0].startswith("__") and type(method[1]) is types.FunctionType:
                     self.name(method[1], repeats)

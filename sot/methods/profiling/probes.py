@@ -49,6 +49,9 @@ class Probe(list[None]):
         if len(self.classes) <= MOST_KINDS:
             if (cls := class_of(value)) not in self.classes or len(self) % 8 == 7:
                 self.watcher(value)
+            if self.classes and cls not in self.classes:
+                # Where there are two classes there are often more.
+                self.arm(10 * FIRST_LOOKS)
             self.classes.add(cls)
 
     def swapped(self, value: Any, twin: special.Twin | None) -> Any:

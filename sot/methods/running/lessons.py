@@ -9,7 +9,7 @@ from sot.methods.running.exits import Frames
 #: How often a guess must fail to be given up.
 _FAILURES = 3
 #: These may only lack samples, so each is given a second unit.
-_FROM_PROBES = (Guess.OPERAND, Guess.RESULT, Guess.RETURN, Guess.UNREACHED)
+_FROM_PROBES = (Guess.RESULT, Guess.RETURN, Guess.UNREACHED)
 
 
 def learn(blame: Blame, frames: Frames) -> None:
@@ -27,7 +27,7 @@ def learn(blame: Blame, frames: Frames) -> None:
             probe(frames.value(recipe))
     profile.failures[pc, guess] += 1
     is_due = guess not in _FROM_PROBES or (pc, guess) in profile.forgiven
-    if is_due and profile.failures[pc, guess] >= _FAILURES:
+    if is_due and profile.failures[pc, guess] >= (1 if guess is Guess.OPERAND else _FAILURES):
         profile.refuted.add((pc, guess))
 
 

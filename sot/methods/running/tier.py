@@ -28,9 +28,9 @@ from sot.opcodes.resume import PAUSED, Mode
 from sot.variables.concrete.objects import EMPTY
 
 #: Ticks before a loop that is running is compiled, and before a function is compiled again between calls.
-HOT, STALE = 800_000, 5000
+HOT, STALE = 2_000_000, 5000
 #: Ticks during which the outermost loop that is running is looked for.
-_SEARCH = 20_000
+_SEARCH = 100_000
 #: What an exit costs, in ticks.
 _EXIT = 100
 _LONGEST_INTERVAL = 4096
@@ -53,9 +53,11 @@ class Tier:
         self.units: list[tuple[Point, Unit]] = []
         #: The exits are those that raised.
         self.ticks = self.compiled = self.exits = 0
-        #: During a search: the outermost point that has ticked. After one: that which is to be compiled.
-        self.best: tuple[tuple[int, int], Point] | None = None
-        self.chosen: Point | None = None
+        #: The least depth, in frames and then in loops, of the points that have ticked in this search and in the last.
+        self.best: tuple[int, int] | None = None
+        self.chosen: tuple[int, int] | None = None
+        #: The size of the latest unit.
+        self.steps = 0
         #: When native code was last entered or gone back to, how long it has run, and how often it has left.
         self.since, self.seconds, self.departures = 0.0, 0.0, 0
         #: Whether an exit has shown something that the units do not know.
@@ -75,6 +77,11 @@ class Tier:
         """What the thresholds are multiplied by."""
         return 1 << min(max(self.compiled - 3, 0), 8)
 
+    @property
+    def is_stale(self) -> bool:
+        """Whether enough has been lost to compile again between calls. A large unit waits longer."""
+        return self.ticks >= STALE * max(self.steps // 200, 1) << min(max(self.compiled - 1, 0), 12)
+
     def twin_of(self, function: types.FunctionType, calls: int) -> Any:
         return None if self.reason else self.program.twin_of(function, calls)
 
@@ -86,24 +93,22 @@ class Tier:
         if self.reason or (self.deep and threading.get_ident() in self.deep):
             point.wind(sys.maxsize if self.reason else _LONGEST_INTERVAL)
             return False
-        if point.units or point is self.chosen:
+        if point.units:
             return True
         due = HOT * self.patience
         is_searching = self.ticks >= due
+        if is_searching and point.nulls is not None:
+            depth = sum(1 for _ in traceback.walk_stack(sys._getframe())), len(point.profile.flow.around[point.pc])
+            self.best = min(self.best or depth, depth)
+            if self.chosen and depth <= self.chosen:
+                return True
         point.interval = min(2 * point.interval, _LONGEST_INTERVAL)
         passed = 1 + point.wind(point.interval)
         self.ticks, point.profile.ticks = self.ticks + passed, point.profile.ticks + passed
-        if not is_searching:
-            for probe in point.profile.probes():
-                probe.arm(2)
-            if self.ticks >= due:
-                self.search()
-            return False
-        depth = sum(1 for _ in traceback.walk_stack(sys._getframe())), len(point.profile.flow.around[point.pc])
-        if point.nulls is not None and (self.best is None or depth < self.best[0]):
-            self.best = depth, point
-        if self.ticks >= due + _SEARCH:
-            self.chosen = self.best and self.best[1]
+        for probe in () if is_searching else point.profile.probes():
+            probe.arm(2)
+        if self.ticks >= due + _SEARCH * is_searching:
+            self.chosen = self.best
             self.search()
         return False
 
@@ -126,7 +131,7 @@ class Tier:
         """Compiles a new one."""
         missing = tuple([value is EMPTY for value in values])
         self.program.work += self.ticks
-        self.ticks, self.chosen, self.compiled = 0, None, self.compiled + 1
+        self.ticks, self.best, self.chosen, self.compiled = 0, None, None, self.compiled + 1
         if self.can_improve:
             self._retire(lambda unit: True)
         self.can_improve, self.seconds, self.departures = False, 0.0, 0
@@ -140,7 +145,7 @@ class Tier:
         if isinstance(made, str):
             self._give_up(made)
             return None
-        point.units[missing] = made
+        point.units[missing], self.steps = made, made.steps
         point.wind(0)
         self.units.append((point, made))
         return made
@@ -159,7 +164,7 @@ class Tier:
 
     def _enter(self, point: Point, values: tuple[Any, ...]) -> Any:
         unit = point.units.get(tuple([value is EMPTY for value in values]))
-        if unit is None and not self.reason and (point is self.chosen or self.ticks >= HOT * self.patience):
+        if unit is None and not self.reason and self.ticks >= HOT * self.patience:
             point.sample(values)
             unit = self.unit_at(point, values)
         if unit:

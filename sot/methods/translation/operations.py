@@ -71,9 +71,9 @@ def _generic_truth(b: Builder, value: Value) -> Value:
 
 def cases(b: Builder, callee: Any, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Iterator[Builder]:
     """Forks for each class that an argument may have and a model may serve. The last builder has all other classes."""
-    models = _models(b, callee, args, kwargs) if b.may_guess(Guess.OPERAND) else []
+    models = _models(b, callee, args, kwargs)
     for k, value in enumerate(map(b.current, args)):
-        if value.cls or likely(b, value) or not 1 < len(value.hint) <= _MOST_CASES:
+        if value.cls or likely(b, value) or not 0 < len(value.hint) <= _MOST_CASES:
             continue
         served = [
             cls for cls in _in_order(value.hint) if cls is not Big and any(_needs(b, x, args, k, cls) for x in models)
@@ -82,7 +82,7 @@ def cases(b: Builder, callee: Any, args: Sequence[Value], kwargs: Mapping[str, V
             continue
         # A None that no model serves is about to raise an error, as a rule.
         is_closed = value.hint - {*served, _NONE} == set() and (_NONE in served or callee in _REFUSING_NONE)
-        is_closed |= value.hint == set(served)
+        is_closed = (is_closed or value.hint == set(served)) and b.may_guess(Guess.OPERAND)
         for cls in served[: -1 if is_closed else None]:
             arm = b.fork(b.has_class(value, cls))
             arm.assume(value, cls)

@@ -13,7 +13,7 @@ from __future__ import annotations
 import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import lru_cache
 from typing import Any, TypeAlias, TypeVar
 
 from sot.methods.translation.values import Inline, Number, Value
@@ -42,20 +42,21 @@ def matches(pattern: Pattern, cls: type) -> bool:
     return pattern is object or pattern is cls or (type(pattern) is tuple and cls in pattern)
 
 
+@lru_cache(maxsize=4096)
+def _binds(write: Callable[..., Outcome], count: int, keywords: tuple[str, ...]) -> bool:
+    try:
+        inspect.signature(write).bind(*range(1 + count), **dict.fromkeys(keywords))
+    except TypeError:
+        return False
+    return True
+
+
 class Model:
     def __init__(self, write: Callable[..., Outcome], patterns: Sequence[Pattern]) -> None:
         self.write, self.patterns = write, patterns
 
-    @cached_property
-    def signature(self) -> inspect.Signature:
-        return inspect.signature(self.write)
-
     def takes(self, args: Sequence[Value], kwargs: Mapping[str, Value]) -> bool:
-        try:
-            self.signature.bind(None, *args, **kwargs)
-        except TypeError:
-            return False
-        return True
+        return _binds(self.write, len(args), tuple(kwargs))
 
     def demands(self, args: Sequence[Value]) -> Iterator[tuple[int, Pattern]]:
         return ((k, pattern) for k, pattern in enumerate(self.patterns[: len(args)]) if pattern is not object)
