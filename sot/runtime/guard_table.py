@@ -98,6 +98,8 @@ def _drive(driver: Driver, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _route(driver: Driver, /, *args: Any, **kwargs: Any) -> Any:
+    if driver.methods and type(function := driver.function) is types.FunctionType:
+        return driver.methods.call(function, args, kwargs)
     return driver.call_methods(args, kwargs)
 
 

@@ -25,9 +25,9 @@ _ARRAY_METHODS = frozenset(
 )
 _DATA_NAMES = frozenset(
     """pop popleft appendleft add get setdefault insert remove discard items keys values sort sorted index split join
-    heappush heappop heapreplace heappushpop bisect bisect_left bisect_right insort deque defaultdict Counter set
-    dict""".split()
+    heappush heappop heapreplace heappushpop bisect bisect_left bisect_right insort dict""".split()
 )
+_TABLE_NAMES = ("deque", "defaultdict", "Counter", "set")
 _DATA_OPCODES = (Opcode.CONTAINS, Opcode.BUILD_MAP, Opcode.BUILD_SET, Opcode.MAP_ADD, Opcode.BUILD_CONST_KEY_MAP)
 _SLICING = (Opcode.BUILD_SLICE, Opcode.BINARY_SLICE, Opcode.STORE_SLICE)
 _NAMING = (Opcode.LOAD_GLOBAL, Opcode.LOAD_ATTR)
@@ -133,6 +133,9 @@ class Survey:
         for pc in sorted(reachable):
             each, in_loop = flow.instructions[pc], repeats or bool(flow.around[pc])
             self.repeats |= in_loop
+            self.uses_tables |= (each.op is Opcode.BUILD_MAP and not each.arg) or (
+                each.op in _NAMING and each.arg in _TABLE_NAMES
+            )
             if in_loop:
                 self._note_repeated(each)
             if each.op is Opcode.LOAD_CONST and type(each.arg) is types.CodeType:
@@ -243,6 +246,7 @@ def of_frame(flow: Flow, namespace: dict[str, Any], pc: int, values: Iterable[An
     contents = [x.cell_contents if type(x) is types.CellType and x != types.CellType() else x for x in values]
     for value in contents:
         survey.look_at(value)
+    survey.uses_tables |= any(issubclass(type(each), _TABLES) for each in contents)
     survey.read(flow, namespace, pc)
     for each in filter(callable, contents):
         survey.name(each, survey.repeats)

@@ -236,3 +236,36 @@ def test_a_loop_sees_another_thread():
         threading.Timer(0.01, flags.__setitem__, (0, 5)).start()
         assert run(flags) == 5
     assert run.calls.tier.units and not run.calls.tier.ticks
+
+
+def test_exceptions_that_are_caught_stay_native():
+    def tally(words, table):
+        seen = []
+        for word in words:
+            try:
+                table[word] += 1
+            except KeyError:
+                table[word] = 0
+            try:
+                seen.append(10 // int(word))
+            except (ValueError, ZeroDivisionError) as error:
+                seen.append((str(error), error.__traceback__.tb_lineno, error.__context__, sys.exception() is error))
+                if word == "again":
+                    raise
+            finally:
+                seen.append(sys.exception())
+        return seen
+
+    def handling(words, table):
+        try:
+            raise OSError("outer")
+        except OSError:
+            return tally(words, table)
+
+    slow = ["getattr", "str", "exception", "unknown"]
+    assert_native(
+        tally, (["1", "x", "0", "1"], {}), (["again"], {}), ([None], {}), ([[]], {}), (["1"], None), slow=slow
+    )
+    run = compiled(handling)
+    assert [repr(run(["x", "2"], {})) for _ in range(3)] == [repr(handling(["x", "2"], {}))] * 3
+    assert sys.exception() is None

@@ -60,6 +60,16 @@ class Probe(list[None]):
         return twin.function if twin else value
 
 
+class CatchProbe(Probe):
+    """Shows every exception to the `watcher`."""
+
+    __slots__ = ()
+
+    def __call__(self, value: Any) -> Any:
+        del self[-1:]
+        self.watcher(value)
+
+
 class Target(NamedTuple):
     """What a call has been made of: the code and globals of a function, or else any callable."""
 
@@ -99,7 +109,7 @@ class OperandProbe(Probe):
 class CallProbe(Probe):
     """Notes the callees of one call, and gives what is to be called instead. It stays armed if that is another."""
 
-    __slots__ = ("cached", "calls", "has_twins", "redirect", "special_twin", "substitute", "targets")
+    __slots__ = ("cached", "calls", "has_twins", "known", "redirect", "special_twin", "substitute", "targets")
 
     def __init__(
         self,
@@ -111,6 +121,8 @@ class CallProbe(Probe):
         self.redirect, self.substitute, self.calls = redirect, substitute, 0
         #: Whether it has sent calls to the twin of a function that is no generator.
         self.has_twins = False
+        #: A few functions with no closure, each with its code and its twin.
+        self.known: dict[types.FunctionType, tuple[types.CodeType, types.FunctionType]] = {}
         self.special_twin = special_twin
         #: The function inside the `lru_cache` that it last called.
         self.cached: Target | None = None
@@ -120,6 +132,10 @@ class CallProbe(Probe):
         is_bound = type(callee) is types.MethodType
         function = callee.__func__ if is_bound else callee
         if type(function) is types.FunctionType:
+            code, twin = self.known.get(function, (None, function))
+            if code is function.__code__ and twin.__defaults__ is function.__defaults__:
+                self.calls += 1
+                return types.MethodType(twin, callee.__self__) if is_bound else twin
             if (id(function.__code__), is_bound) not in self.targets:
                 self._note(Target(function.__code__, function.__globals__, type(callee.__self__) if is_bound else None))
         elif type(function := self.substitute(function)) is types.FunctionType:
@@ -140,6 +156,9 @@ class CallProbe(Probe):
         if twin is None:
             del self[-1:]
             return callee
+        is_steady = not (function.__closure__ or function.__code__.co_kwonlyargcount)
+        if is_steady and twin is not function and len(self.known) < MOST_KINDS:
+            self.known[function] = function.__code__, twin
         self.has_twins |= twin is not function and not function.__code__.co_flags & inspect.CO_GENERATOR
         return types.MethodType(twin, callee.__self__) if is_bound else twin
 

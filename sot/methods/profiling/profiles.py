@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import itertools
 import types
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -11,7 +12,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 from sot.methods.profiling import special
-from sot.methods.profiling.probes import CallProbe, OperandProbe, Probe, Ticker
+from sot.methods.profiling.probes import CallProbe, CatchProbe, OperandProbe, Probe, Ticker
 from sot.methods.profiling.shapes import Shapes
 from sot.opcodes.decoding import routes
 from sot.opcodes.decoding.flow import Flow
@@ -121,6 +122,9 @@ class Profile:
         #: Whether it has been run from its start, so that what no probe has seen is rare.
         self.has_run = False
         self.ticks = 0
+        #: The instructions that have raised what this code has caught, and the probe that finds them.
+        self.raising: set[int] = set()
+        self.caught = CatchProbe(self._note_caught)
         #: The guesses that are not made again.
         self.refuted: set[tuple[int, Guess]] = set()
         self.failures = Counter[tuple[int, Guess]]()
@@ -144,6 +148,13 @@ class Profile:
             found[pc] = Point(self, pc, [bool(slot) for slot in stack] if can_stop else None)
         return found
 
+    def _note_caught(self, error: BaseException) -> None:
+        if entry := error.__traceback__:
+            span = next(itertools.islice(entry.tb_frame.f_code.co_positions(), entry.tb_lasti // 2, None))
+            self.raising.update(
+                pc for pc, x in enumerate(self.flow.instructions) if x.step and x.step[-1].positions == span
+            )
+
     def point_at(self, pc: int) -> Point:
         """For a frame that comes from a graph, which may be at any instruction."""
         return self.points.get(pc) or self.points.setdefault(pc, Point(self, pc, None))
@@ -153,10 +164,12 @@ class Profile:
         yield from self.calls.values()
         yield from self.parameters.values()
         yield from self.operands.values()
-        yield self.returned
+        yield from (self.returned, self.caught)
 
     def is_unreached(self, pc: int) -> bool:
         if not self.has_run or (pc, Guess.UNREACHED) in self.refuted:
+            return False
+        if pc in self.raising:
             return False
         if pc in self.calls:
             return not self.calls[pc].targets

@@ -75,6 +75,8 @@ class _Profiled(Writer):
                     self.tick(profile.points[first], raw)
                 if self.start.op is Opcode.RETURN and not self.start.arg:
                     self.probe(profile.returned, ("COPY", 2), raw)
+                if self.start.op is Opcode.PUSH_EXC_INFO:
+                    self.probe(profile.caught, ("COPY", 2), raw)
                 if first in profile.operands:
                     self.redirect(profile.operands[first], 1 if self.start.op is Opcode.GET_ITER else 2, raw)
                 if position in callees:

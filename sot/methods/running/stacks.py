@@ -6,7 +6,6 @@ import threading
 
 #: What is left for the C code that native code calls.
 _RESERVE = 1 << 20
-_threads = threading.local()
 
 
 def _bounds() -> tuple[int, int]:
@@ -30,9 +29,11 @@ def _bounds() -> tuple[int, int]:
     return start.value, size.value
 
 
-def floor() -> int:
-    """Where the bounds are not known it lies above every stack, so that CPython makes all calls."""
-    if (known := getattr(_threads, "floor", None)) is None:
+class _Stack(threading.local):
+    def __init__(self) -> None:
         start, size = _bounds()
-        known = _threads.floor = start + min(_RESERVE, size // 2) if size else sys.maxsize
-    return known  # type: ignore[no-any-return]
+        #: Where the bounds are not known it lies above every stack, so that CPython makes all calls.
+        self.floor = start + min(_RESERVE, size // 2) if size else sys.maxsize
+
+
+current = _Stack()

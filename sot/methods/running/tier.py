@@ -1,6 +1,6 @@
 """Moves frames between profiled code and native code, and decides when to compile.
 
-Work is counted in *ticks*, one for each iteration or call that profiled code makes. A loop that is running is compiled
+Work is counted in *ticks*, one for each iteration that profiled code makes. A loop that is running is compiled
 once the ticks since the last unit have cost about as much as compiling does. Both kinds of code give the same bits, so
 the clock may be asked whether native code is a loss.
 """
@@ -31,8 +31,8 @@ from sot.variables.concrete.objects import EMPTY
 HOT, STALE = 2_000_000, 5000
 #: Ticks during which the outermost loop that is running is looked for.
 _SEARCH = 100_000
-#: What an exit costs, in ticks.
-_EXIT = 100
+#: What a call and an exit cost, in ticks.
+_CALL, _EXIT = 3, 100
 _LONGEST_INTERVAL = 4096
 MOST_UNITS = 24
 #: Native code that runs for less than this between exits, on average over this many, is a loss.
@@ -103,7 +103,7 @@ class Tier:
             if self.chosen and depth <= self.chosen:
                 return True
         point.interval = min(2 * point.interval, _LONGEST_INTERVAL)
-        passed = 1 + point.wind(point.interval)
+        passed = (1 + point.wind(point.interval)) * (1 if point.pc else _CALL)
         self.ticks, point.profile.ticks = self.ticks + passed, point.profile.ticks + passed
         for probe in () if is_searching else point.profile.probes():
             probe.arm(2)
@@ -178,7 +178,7 @@ class Tier:
 
     def run(self, unit: Unit, values: tuple[Any, ...]) -> Any:
         self.limit, self.since = sys.getrecursionlimit(), time.perf_counter()
-        return unit.run(values, self.limit, stacks.floor())
+        return unit.run(values, self.limit, stacks.current.floor)
 
     def _finish(self, way: Way, handed: list[Any], error: BaseException | None) -> Any:
         """The taker of a procedure's exits."""

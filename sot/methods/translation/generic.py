@@ -7,6 +7,7 @@ globals, which is what warnings and logging then see.
 from __future__ import annotations
 
 import array
+import ast
 import collections
 import operator
 import types
@@ -17,7 +18,7 @@ from typing import Any
 from sot.methods.profiling.probes import Big
 from sot.methods.translation.attempt import Opaque
 from sot.methods.translation.builder import Builder
-from sot.methods.translation.values import Value
+from sot.methods.translation.values import UNKNOWN, Value
 from sot.opcodes.packages import DATA_MODULES
 
 #: The callable of which a call of an unknown object is a call, for models.
@@ -51,17 +52,24 @@ def note_opaque(b: Builder, reason: str) -> None:
     b.attempt.opaque.append(Opaque(*frames[-1], reason))
 
 
+def note_if_opaque(b: Builder, callee: Value) -> None:
+    real = callee.const
+    is_class = isinstance(real, type) and real.__flags__ & 1 << 9 and real.__module__ != "_io"
+    kind = b.contents(callee)[0]
+    real = getattr(kind, "function", real)
+    if real is UNKNOWN or not (is_class or _is_for_data(real)):
+        probe = b.profile.calls.get(b.pc) if real is UNKNOWN else None
+        seen = [each.callee for each in probe.targets.values()] if probe is not None else [real]
+        names = [getattr(each, "__qualname__", None) or getattr(each, "co_qualname", None) for each in seen]
+        note_opaque(b, f"CPython runs {next(filter(None, names), 'a function')}()")
+
+
 def call(b: Builder, callee: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
+    note_if_opaque(b, callee)
     if (stand_in := redirected(b, callee)) is not callee:
         return through_site(b, stand_in, args, kwargs)
     is_built_in = type(callee.const) in (types.BuiltinFunctionType, types.MethodDescriptorType, type)
-    is_for_data = callee.is_const and _is_for_data(callee.const)
-    if not is_for_data and not (
-        isinstance(callee.const, type) and callee.const.__flags__ & 1 << 9 and callee.const.__module__ != "_io"
-    ):
-        name = getattr(callee.const, "__qualname__", "a function")
-        note_opaque(b, f"CPython runs {name}()")
-    if is_built_in and is_for_data and not _may_warn(callee.const, args):
+    if is_built_in and _is_for_data(callee.const) and not _may_warn(callee.const, args):
         return b.invoke(callee, args, kwargs)
     return through_site(b, callee, args, kwargs)
 
@@ -91,7 +99,7 @@ def _may_warn(callee: Any, args: Sequence[Value]) -> bool:
 
 
 def run(b: Builder, source: str, *args: Value) -> Value:
-    """Calls the one-line function `site` that the source defines."""
+    """Calls the function `site` that the source defines. All its lines are that of the instruction."""
     profile, pc = next((x.profile, x.pc) for x in (b.frame, *b.outer[::-1]) if not x.profile.is_ours)
     home, template = profile.flow.code, _compiled(source)
     code = template.replace(
@@ -106,5 +114,8 @@ def run(b: Builder, source: str, *args: Value) -> Value:
 
 @cache
 def _compiled(source: str) -> types.CodeType:
-    exec(source, names := {})  # type: ignore[var-annotated]
+    tree, names = ast.parse(source), dict[str, Any]()
+    for node in ast.walk(tree):
+        vars(node).update(lineno=1, end_lineno=1, col_offset=-1, end_col_offset=-1)
+    exec(compile(tree, "<site>", "exec"), names)
     return names["site"].__code__  # type: ignore[no-any-return]

@@ -15,7 +15,7 @@ from sot.methods.lowlevel import primitives as p
 from sot.methods.lowlevel.routines import Effect
 from sot.methods.profiling.profiles import Guess
 from sot.methods.support import dicts, layout, objects, sequences, sets
-from sot.methods.translation import calls, control, generic, iteration, kinds, matching, names, operations
+from sot.methods.translation import calls, catching, control, generic, iteration, kinds, matching, names, operations
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.calls import perform
 from sot.methods.translation.control import go_to, instruction_of, proceed
@@ -494,6 +494,9 @@ def get_iter(b: Builder, _: Any) -> None:
 handles(Opcode.MATCH_FLAG)(matching.match_flag)
 handles(Opcode.MATCH_KEYS)(matching.match_keys)
 handles(Opcode.MATCH_CLASS)(matching.match_class)
+handles(Opcode.PUSH_EXC_INFO)(catching.push_exc_info)
+handles(Opcode.POP_EXCEPT)(catching.pop_except)
+handles(Opcode.CHECK_EXC_MATCH)(catching.check_exc_match)
 handles(Opcode.FOR_ITER)(iteration.step)
 handles(Opcode.YIELD)(iteration.give_item)
 

@@ -12,7 +12,7 @@ from sot.backends.native.llvm.targets import Cpu
 from sot.methods.ir import Procedure, Role
 from sot.methods.profiling.profiles import Guess, Point
 from sot.methods.support import control, sequences
-from sot.methods.translation import merging
+from sot.methods.translation import catching, merging
 from sot.methods.translation.attempt import Attempt, Form, Lessons, Program
 from sot.methods.translation.builder import Builder, hint_of
 from sot.methods.translation.handlers import HANDLERS, unsupported
@@ -95,5 +95,7 @@ def _step(b: Builder) -> None:
     b.begin()
     if instruction.op is not Opcode.FOR_ITER and b.profile.is_unreached(b.pc):
         b.leave(Guess.UNREACHED)
+    elif b.profile.raising and catching.takes(b):
+        catching.attempt(b, instruction.arg)
     else:
         HANDLERS.get(instruction.op, unsupported)(b, instruction.arg)

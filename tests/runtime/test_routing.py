@@ -1,0 +1,174 @@
+"""Which calls go to the method compiler, and what users see of it."""
+
+import heapq
+import signal
+import time
+from collections import Counter, deque
+
+import numpy as np
+import pytest
+
+import sot
+from sot.testing import assert_same_as_python
+from tests.methods.native import needs_known_layout
+
+pytestmark = needs_known_layout
+
+
+def served(function, *args):
+    jitted = sot.jit(function)
+    jitted(*args)
+    return jitted._driver.methods is not None
+
+
+def fib(n):
+    return n if n < 2 else fib(n - 1) + fib(n - 2)
+
+
+def smallest(items, count):
+    heap = []
+    for item in items:
+        heapq.heappush(heap, item)
+    return [heapq.heappop(heap) for _ in range(count)]
+
+
+def flood(grid, start):
+    steps, frontier = np.full(grid.shape, -1), deque([start])
+    steps[start] = 0
+    while frontier:
+        y, x = frontier.popleft()
+        for place in ((y + 1, x), (y, x + 1)):
+            if max(place) < len(grid) and not grid[place] and steps[place] < 0:
+                steps[place] = steps[y, x] + 1
+                frontier.append(place)
+    return steps
+
+
+def orbit(x, steps):
+    for _ in range(steps):
+        x = 3.9 * x * (1 - x)
+    return x
+
+
+def timed_orbit(x, steps):
+    time.perf_counter()
+    return orbit(x, steps)
+
+
+def smooth_and_count(u, steps):
+    for _ in range(steps):
+        u[1:-1] = 0.5 * (u[2:] + u[:-2])
+    counts = Counter()
+    for value in u.tolist():
+        counts[int(value * 10)] += 1
+    return counts
+
+
+WORDS = [f"w{k % 17}" for k in range(100)]
+
+
+@pytest.mark.parametrize(
+    ("function", "args"), [(fib, (12,)), (smallest, (WORDS, 5)), (flood, (np.eye(9, k=2, dtype=bool), (0, 0)))]
+)
+def test_recursion_and_tables_have_no_break(function, args):
+    assert served(function, *args)
+    assert_same_as_python(function, *args, breaks=0)
+    checked = sot.check_no_breakgraph(function)
+    for _ in range(60):
+        np.testing.assert_equal(checked(*args), function(*args))
+    assert checked.cache_info()[1:] == (1, 0, 0, 0)
+
+
+def test_loops_of_numbers_keep_their_graphs():
+    assert not served(orbit, 0.3, 1000)
+    assert not served(timed_orbit, 0.3, 1000)
+
+
+def test_the_rest_of_a_frame_follows_its_work_on_arrays():
+    u, jitted = np.linspace(0, 1, 500) ** 2, sot.jit(smooth_and_count)
+    for _ in range(8):
+        assert jitted(u.copy(), 50) == smooth_and_count(u.copy(), 50)
+    report = sot.explain(jitted, u, 50)
+    assert report.graphs and "method compiler" in report.summary
+    assert jitted._driver.methods.tier.units and not jitted.cache_info().fallbacks
+
+
+def test_arrays_in_the_place_of_lists_get_a_graph():
+    def total(rows):
+        found = 0
+        for row in rows:
+            found = found + row[0] * row[1]
+        return found
+
+    jitted = sot.jit(total)
+    assert jitted([(k, 2) for k in range(50)]) == 2450
+    assert sot.explain(jitted, np.ones((50, 2))).graphs
+
+
+@sot.jit
+def ackermann(m, n):
+    return n + 1 if not m else ackermann(m - 1, ackermann(m, n - 1) if n else 1)
+
+
+def test_a_decorated_function_calls_itself_natively():
+    ackermann.cache_clear()
+    assert [ackermann(2, 30) for _ in range(3)] == [63] * 3
+    assert ackermann.cache_info() == (2, 1, 0, 0, 0)
+    with pytest.raises(RecursionError):
+        ackermann(-1, 1)
+
+
+def test_a_check_names_what_cpython_runs():
+    def drain(words, sinks):
+        for word in words:
+            sinks[len(word) % 1]()
+
+    with pytest.raises(sot.BreakGraphError, match="perf_counter") as caught:
+        sot.check_no_breakgraph(drain)(WORDS, [time.perf_counter])
+    assert caught.value.lineno == drain.__code__.co_firstlineno + 2
+
+
+def test_loops_that_keep_leaving_native_code_end_in_cpython(monkeypatch):
+    monkeypatch.setattr("sot.methods.running.tier._SEARCH", 1000)
+
+    def classes(words):
+        for word in words:
+
+            class Word:
+                text = word
+
+        return Word.text
+
+    jitted = sot.jit(classes)
+    assert [jitted(WORDS * 20) for _ in range(40)] == [WORDS[-1]] * 40
+    assert jitted.cache_info().fallbacks and "keep leaving" in sot.explain(jitted, WORDS).summary
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer")
+@pytest.mark.parametrize("function", [fib, lambda n: sum(len(WORDS[k % 9]) for k in range(1 << n) if k not in {0})])
+def test_a_signal_handler_stops_native_code(function):
+    def stop(*_):
+        raise TimeoutError
+
+    jitted, previous = sot.jit(function), signal.signal(signal.SIGALRM, stop)
+    try:
+        jitted(6)
+        with pytest.raises(TimeoutError):
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            jitted(60)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+    assert jitted(6) == function(6)
+
+
+def test_a_warning_names_the_users_line():
+    def shrink(table, scale):
+        for key in table:
+            table[key] = table[key] / scale
+
+    jitted = sot.jit(shrink)
+    jitted(dict.fromkeys(range(50), np.float32(1)), 2)
+    with pytest.warns(RuntimeWarning, match="divide") as caught:
+        jitted(dict.fromkeys(range(50), np.float32(1)), 0)
+    assert {(each.filename, each.lineno) for each in caught} == {(__file__, shrink.__code__.co_firstlineno + 2)}
