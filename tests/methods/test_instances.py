@@ -254,6 +254,15 @@ def test_enums():
     assert_native(switch, ([Lamp(), Lamp(Colour.GREEN, Level.HIGH)],), ([Lamp(1)],), slow=["list"])
 
 
+def test_members_that_are_ints():
+    def tally(levels, counts):
+        for level in levels:
+            counts[level] += level * 2 + (7 - level) + int(level) + (level & Level.HIGH) + bool(level)
+        return counts
+
+    assert_native(tally, ([*Level, *Level], [0] * 6), ([Level.HIGH], [0]), ([Level.LOW], (1, 2)))
+
+
 def test_members_as_keys():
     def tally(colours, counts):
         for colour in colours:

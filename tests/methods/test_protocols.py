@@ -41,6 +41,12 @@ class Money:
     def __neg__(self):
         return Money(-self.cents)
 
+    def __int__(self):
+        return self.cents
+
+    def __float__(self):
+        return self.cents / 100
+
     def __abs__(self):
         return Money(abs(self.cents))
 
@@ -88,6 +94,13 @@ def test_comparisons():
 
     first = Money(5)
     assert_native(compare, (first, [first, Money(5), Money(7), Tip(5), None]), (first, [1]), (first, [object]))
+
+
+def test_conversions():
+    def convert(amounts):
+        return [(int(each), float(each)) for each in amounts]
+
+    assert_native(convert, ([Money(5)],), ([Money(1.5)],), ([Money(1 << 70)],))
 
 
 def test_truth():

@@ -90,9 +90,10 @@ def _arithmetic(stem: str, in_place: bool, b: Builder, first: Value, second: Val
     ]
     if not tries:
         return _error(b)
+    operation = getattr(operator, f"__{'i' * in_place}{stem}__")
     if not all(lookup.is_python(each.method) for each in tries):
-        return None
-    return _refused(b, _chained(b, tries), getattr(operator, f"__{'i' * in_place}{stem}__"), first, second)
+        return _on_built_in_bases(b, operation, first, second, tries, (int,))
+    return _refused(b, _chained(b, tries), operation, first, second)
 
 
 def _comparing(b: Builder, name: str, first: Value, second: Value) -> Try | None:
@@ -112,7 +113,7 @@ def _compare(name: str, b: Builder, first: Value, second: Value) -> Outcome:
     both = [_comparing(b, name, first, second), _comparing(b, MIRRORED[name], second, first)]
     tries = [each for each in (both[::-1] if _overrides(b, first, second) else both) if each]
     if not all(lookup.is_python(each.method) for each in tries):
-        return _compare_built_in(name, b, first, second, tries)
+        return _on_built_in_bases(b, getattr(operator, name), first, second, tries, (tuple, int))
     if name not in ("eq", "ne"):
         return _refused(b, _chained(b, tries), getattr(operator, name), first, second) if tries else _error(b)
     if tries:
@@ -121,12 +122,14 @@ def _compare(name: str, b: Builder, first: Value, second: Value) -> Outcome:
     return same if name == "eq" else b.const(not same.const) if same.is_const else b.call(p.negation, same)
 
 
-def _compare_built_in(name: str, b: Builder, first: Value, second: Value, tries: list[Try]) -> Outcome:
-    """Named tuples compare as tuples, and the members of an `IntEnum` as ints."""
-    for base in (tuple, int):
+def _on_built_in_bases(
+    b: Builder, operation: Any, first: Value, second: Value, tries: list[Try], bases: tuple[type, ...]
+) -> Outcome:
+    """Named tuples compare as tuples, and the members of an `IntEnum` work as ints."""
+    for base in bases:
         inherits = all(getattr(each.method, "__objclass__", None) is base and not each.inverts for each in tries)
         if inherits and issubclass(_class(first), base) and issubclass(_class(second), base):
-            return operations.modelled(b, getattr(operator, name), [_as_base(b, x, base) for x in (first, second)])
+            return operations.modelled(b, operation, [_as_base(b, x, base) for x in (first, second)])
     return None
 
 
@@ -174,6 +177,25 @@ for _callee, _name, _then in (
 model(generic.CALL, INSTANCES)(partial(_calling, "call", None))
 
 
+def _converting(cls: type, b: Builder, owner: Value, /) -> Outcome:
+    if cls is int and _special(b, owner, "int") is int.__int__:
+        return _as_base(b, owner, int)
+    call = _calling(cls.__name__, None, b, owner)
+    return call and call.followed_by(polyfills.as_number, owner, b.const(cls))
+
+
+def _at_member(callee: Any, b: Builder, items: Value, index: Value, /, *value: Value) -> Outcome:
+    return operations.modelled(b, callee, [items, _as_base(b, index, int), *value])
+
+
+for _cls in (int, float):
+    model(_cls, INSTANCES)(partial(_converting, _cls))
+for _access in (operator.getitem, operator.setitem):
+    model(_access, (list, tuple), Where(lambda cls: INSTANCES.test(cls) and issubclass(cls, int)))(
+        partial(_at_member, _access)
+    )
+
+
 @model(operator.getitem, INSTANCES)
 def get_item(b: Builder, owner: Value, key: Value, /) -> Outcome:
     if _special(b, owner, "getitem") is tuple.__getitem__ and operations.likely(b, key) is int:
@@ -207,7 +229,9 @@ for _callee in (len, iter):
 
 @model((operator.truth, bool), INSTANCES)
 def truth(b: Builder, owner: Value, /) -> Outcome:
-    if _special(b, owner, "bool") is not MISSING:
+    if (method := _special(b, owner, "bool")) is int.__bool__:
+        return b.call(p.unequal, _as_base(b, owner, int), 0)
+    if method is not MISSING:
         return _calling("bool", polyfills.as_truth, b, owner)
     if (length := _special(b, owner, "len")) is MISSING:
         return b.const(True)

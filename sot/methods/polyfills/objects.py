@@ -85,6 +85,13 @@ def as_truth(result: Any, owner: Any) -> bool:
     return bool(_likeness(owner, "__bool__", result))
 
 
+def as_number(result: Any, owner: Any, cls: type) -> Any:
+    if type(result) is cls:
+        return result
+    rarely()
+    return cls(_likeness(owner, f"__{cls.__name__}__", result))
+
+
 def as_iterator(result: Any, owner: Any) -> Any:
     if not is_iterator(result):
         rarely()
