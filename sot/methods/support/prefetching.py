@@ -13,6 +13,7 @@ _BATCH = 4
 _AHEAD = 8
 #: The items of a shorter list may well be in the cache.
 _LONG = 2048
+_LINE = 64
 
 
 @routine(inline=True)
@@ -34,11 +35,21 @@ def _fetch_batch(items: Obj, index: int) -> None:
         _fetch_items(word(place))
 
 
+@routine(inline=True)
+def _fetch_around(place: int) -> None:
+    """What was made at about the same time tends to be used at about the same time."""
+    prefetch(place)
+    prefetch(place + _LINE)
+    prefetch(place - _LINE)
+
+
 @routine()
 def _fetch_start(items: Obj) -> None:
     size, first = word(items, SIZE), word(items, LIST_ITEMS)
-    for k in range(1, _BATCH):
-        prefetch(word(first, 8 * (k if k < size else 0)))
+    _fetch_around(items)
+    _fetch_around(first)
+    for k in range(_BATCH):
+        _fetch_around(word(first, 8 * (k if k < size else 0)))
     for k in range(_BATCH):
         _fetch_items(word(first, 8 * (k if k < size else 0)))
 
