@@ -1,5 +1,6 @@
 import collections
 import dataclasses
+import functools
 import pickle
 import subprocess
 import sys
@@ -120,6 +121,19 @@ def test_one_effect_alone_is_noticed(effect):
         return mapper(fn)(A), count, state
 
     np.testing.assert_equal(run(sot.vmap), run(lambda fn: lambda a: np.stack([fn(x) for x in a])))
+
+
+def test_error_states_and_cached_functions_are_no_effects():
+    cached = functools.cache(lambda k: k + 1)
+
+    def fn(x):
+        with np.errstate(divide="ignore"):
+            return np.log(x * 0) @ np.ones((3, 3)) * cached(1)
+
+    cached(1)
+    (graph,) = sot.explain(sot.vmap(fn), A).graphs
+    assert "matmul" in str(graph) and "loop(" not in str(graph)
+    assert cached.cache_info().hits == len(A)
 
 
 def test_a_graph_break_leaves_the_result_as_it_is():

@@ -1,4 +1,4 @@
-"""The rule for the functions of NumPy's that take a stack as they do one array, so that one call serves for all."""
+"""The rule for the functions of NumPy's and SciPy's that take a stack as they do one array, so that one call serves for all."""
 
 from __future__ import annotations
 
@@ -9,9 +9,11 @@ import numpy as np
 
 from sot.graph import Node, Op, Value
 from sot.graph.trees import leaves, map_tree
-from sot.ops import Sym, apply
+from sot.ops import Sym, apply, calls
+from sot.ops.builder import array_type
 from sot.ops.elementwise import same_size
 from sot.ops.parameters import by_name, named
+from sot.ops.routines import Routine, routines
 from sot.transforms.batching.rules import batches
 from sot.transforms.batching.stacks import Stacks, rank_of
 from sot.transforms.batching.variance import Variance
@@ -22,9 +24,17 @@ _ON_MATRICES = tuple(
 )
 #: These work along its `axis`, which is the last by default.
 _ALONG_AXIS = tuple(named("argsort fft.fft fft.hfft fft.ifft fft.ihfft fft.irfft fft.rfft sort"))
+#: With one matrix for all examples, their vectors are the columns of one right side.
+_SOLVERS = routines("linalg", "cho_solve lu_solve solve solve_banded solve_triangular")
+
+
+def _is_solver(node: Node) -> bool:
+    return isinstance(node.fn, Routine) and node.fn in _SOLVERS
 
 
 def takes_stacks(node: Node) -> bool:
+    if _is_solver(node):
+        return True
     return node.op is Op.CALL and any(node.fn is each for each in (np.linalg.solve, *_ON_MATRICES, *_ALONG_AXIS))
 
 
@@ -32,6 +42,10 @@ def _covers(v: Variance, node: Node) -> bool:
     if not takes_stacks(node) or node.as_call.writes:
         return False
     args, kwargs = node.arguments()
+    if _is_solver(node):
+        side, others = kwargs.pop("b"), leaves(kwargs)
+        is_vector = isinstance(side, Value) and rank_of(side) == rank_of(node.output) == 1
+        return is_vector and not any(map(v.varies, others))
     if node.fn is np.linalg.solve:
         return len(args) == 2 and all(isinstance(x, Value) for x in args) and [*map(rank_of, args)] in ([2, 1], [2, 2])
     if not args or not isinstance(args[0], Value) or not rank_of(args[0]):
@@ -45,7 +59,12 @@ def _covers(v: Variance, node: Node) -> bool:
 @batches(Op.CALL, when=_covers)
 def call(s: Stacks, node: Node) -> list[Sym]:
     args, kwargs = node.arguments()
-    if node.fn is np.linalg.solve:
+    if _is_solver(node):
+        sides = np.transpose(s.of[kwargs["b"]])
+        given = map_tree(kwargs, lambda x: s.g.wrap(x) if isinstance(x, Value) else x) | {"b": sides}
+        kind = array_type(node.output.array.dtype, sides.shape)
+        results = [np.transpose(calls.call(s.g, node.as_call.fn, [], given, calls.Behaviour(fresh=True), [kind]))]
+    elif node.fn is np.linalg.solve:
         results = [_solve(s, *args)]
     else:
         bound = inspect.signature(node.as_call.fn).bind(s.of[args[0]], *args[1:], **kwargs)

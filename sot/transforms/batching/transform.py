@@ -10,6 +10,7 @@ import numpy as np
 
 from sot.graph import ArrayType, Block, Node, Op, Operand, Value, type_of
 from sot.graph.attrs import NO_ATTRS, Attrs
+from sot.graph.effects import may_raise
 from sot.ops import Builder, Sym
 from sot.ops.builder import array_type
 from sot.ops.elementwise import strong
@@ -26,6 +27,9 @@ def can_batch(example: Block) -> Variance | None:
     The block's parameter is the example's index, which only serves to take it from arrays. It has no other effects,
     and its exits need none of its values.
     """
+    # The tracer leaves unused arithmetic on the index, which would have the work around it run in a loop.
+    used = {*(x for node in example.nodes for x in node.uses()), *(x for x in example.results if isinstance(x, Value))}
+    example.nodes = [x for x in example.nodes if x.op is not Op.PYTHON or may_raise(x) or x.output in used]
     variance = Variance(example, example.params[0], may_gain)
     shapes = (getattr(type_of(x), "shape", ()) for x in example.results)
     is_ragged = any(variance.varies(size) for shape in shapes for size in shape)

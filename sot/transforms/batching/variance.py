@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from sot.graph import UNDEF, ArrayType, Block, Graph, Node, ObjectType, Op, Operand, Value
+from sot.graph import UNDEF, ArrayType, Block, Graph, Node, ObjectType, Op, Operand, ScalarType, Value
 from sot.graph.aliasing import Aliases
 from sot.graph.effects import written
 from sot.graph.lists import LIST
 from sot.graph.merges import closure, merges_of
 from sot.graph.regions import Region
+from sot.graph.types import DTYPES
 
 
 class Variance:
@@ -67,8 +68,8 @@ class Variance:
 
     def is_stackable(self, value: Value) -> bool:
         """Whether one array can hold it for all examples."""
-        if isinstance(value.type, ArrayType):
-            return not any(map(self.varies, value.type.shape)) and not value.type.dtype.hasobject
+        if isinstance(value.type, ArrayType | ScalarType):
+            return value.type.dtype in DTYPES and not any(map(self.varies, getattr(value.type, "shape", ())))
         return not isinstance(value.type, ObjectType) and value not in self._sizes
 
     def may_be_undefined(self, value: Value) -> bool:

@@ -8,16 +8,20 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 
-from sot.graph import Layout, sparse
+from sot.graph import Layout, Op, sparse
+from sot.graph.attrs import LiteralAttrs
 from sot.graph.guards import Test
-from sot.graph.trees import leaves
+from sot.graph.trees import leaves, map_tree
 from sot.ops import GraphBreak, Opaque, Sym, result_shapes
+from sot.ops.builder import array_type
 from sot.ops.calls import Behaviour, call
+from sot.ops.silencing import raising
 from sot.ops.sketches import Sketch
 from sot.variables.state.base import Var
 from sot.variables.state.tracer import Tracer
@@ -30,6 +34,8 @@ _FILTERS = """
     median_filter minimum_filter minimum_filter1d morphological_gradient morphological_laplace percentile_filter prewitt
     rank_filter shift sobel spline_filter spline_filter1d uniform_filter uniform_filter1d white_tophat
 """
+#: These make the coefficients of filters. A gradient needs to know how many there are.
+_DESIGNS = "bessel butter cheby1 cheby2 ellip firwin iirfilter iirnotch iirpeak savgol_coeffs".split()
 #: By module, those that change nothing unless they are given an output, or leave to overwrite an argument.
 _ROUTINES = {
     "scipy.linalg": """
@@ -52,7 +58,8 @@ _ROUTINES = {
         convolve convolve2d correlate correlate2d decimate detrend fftconvolve filtfilt hilbert lfilter lfilter_zi
         medfilt medfilt2d oaconvolve order_filter periodogram resample resample_poly savgol_filter sosfilt sosfilt_zi
         sosfiltfilt spectrogram upfirdn welch wiener
-    """,
+    """
+    + " ".join(_DESIGNS),
     "scipy.special": "jn_zeros jnp_zeros spherical_in spherical_jn spherical_kn spherical_yn yn_zeros ynp_zeros",
     "scipy.interpolate": "griddata interpn pchip_interpolate splev splint splrep",
     # Every transpose of a compressed matrix calls it, and it asks for the `base` of a view, which a graph may not know.
@@ -107,21 +114,31 @@ def call_routine(tr: Tracer, function: Var, args: Sequence[Var], kwargs: dict[st
     example = tr.g.examples.sketch(_right_side(given)) if name == "lu_solve" else None
     if name == "_prune_array" and not tr.has_objects:
         return args[0]
-    if tr.has_objects or len(values) > len(_parameters(routine)):
+    # Batching needs to know the shapes of results too.
+    if (tr.has_objects and (name == "_prune_array" or not tr.g.defers_writes)) or len(values) > len(
+        _parameters(routine)
+    ):
         return tr.lift(call(tr.g, routine, values, named, behaviour, example=example))
-    return tr.lift(_call_for_gradient(tr, home.removeprefix("scipy.") + "." + name, routine, given, example))
+    return tr.lift(_call_by_name(tr, home.removeprefix("scipy.") + "." + name, routine, given, example))
 
 
-def _call_for_gradient(tr: Tracer, name: str, function: Any, given: dict[str, Any], example: Any) -> Any:
+def _call_by_name(tr: Tracer, name: str, function: Any, given: dict[str, Any], example: Any) -> Any:
     from sot.ops.routines import Routine
 
     routine = Routine(name, function)
+    if name.removeprefix("signal.") in _DESIGNS and not any(isinstance(x, Sym) for x in leaves(given)):
+        with suppress(ValueError, TypeError, Warning), raising():
+            return map_tree(routine(**given), lambda x: _literal(tr, x))
     if name == "linalg.lu_solve":
         dtypes = (x.dtype for x in leaves((given["lu_and_piv"][:1], given["b"])))
         example = Sketch(np.result_type(*dtypes, np.float32), example.shape, Layout.dense(example.shape), True)
     result = call(tr.g, routine, [], given, routine.behaviour, example=example)
     # A rule must know which triangle holds the factor.
     return (result[0], given.get("lower", False)) if name == "linalg.cho_factor" else result
+
+
+def _literal(tr: Tracer, x: Any) -> Any:
+    return tr.g.emit(Op.LITERAL, [], array_type(x.dtype, x.shape), LiteralAttrs(x)) if type(x) is np.ndarray else x
 
 
 def _right_side(given: dict[str, Any]) -> Any:

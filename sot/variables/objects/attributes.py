@@ -29,7 +29,7 @@ _METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType, types.Funct
 #: `Py_TPFLAGS_METHOD_DESCRIPTOR`: instances bind as functions do. Cython's functions have it.
 _BINDS_LIKE_A_FUNCTION = 1 << 17
 #: The classes of these modules that are written in C find their attributes as `object` does.
-_ORDINARY = ("builtins", "numpy", "types", "collections", "functools", "itertools", "operator", "_io", "re")
+_ORDINARY = ("builtins", "numpy", "types", "collections", "functools", "itertools", "operator", "_io", "re", "datetime")
 _CLASS_FIELDS = ("__name__", "__qualname__", "__module__", "__mro__", "__bases__", "__base__")
 #: Before 3.13, a class method lets the descriptor that it wraps do the binding.
 _CLASSMETHODS_CHAIN = not callable(classmethod(property(bool)).__get__(None, int))  # type: ignore[arg-type]

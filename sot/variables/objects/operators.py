@@ -7,6 +7,7 @@ import enum
 import operator
 import types
 from collections.abc import Callable, Sequence
+from datetime import datetime
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -110,7 +111,7 @@ def _is_data(var: Var) -> bool:
     """Whether it is of a built-in class whose operators run no user code."""
     if isinstance(var, ConstVar):
         return is_plain_key(var.value) and not issubclass(var.cls, enum.Enum)
-    return isinstance(var, GraphVar | RangeVar) and var.cls is not dict
+    return isinstance(var, GraphVar | RangeVar) and var.cls not in (dict, datetime)
 
 
 def _is_sequence(var: Var) -> bool:

@@ -248,6 +248,10 @@ class Handle(Var):
         """Gives the contents that reach a merge one kind, where they can have one."""
         return contents
 
+    def repeated(self, tr: Tracer, before: Var, after: Var, count: Any) -> Var | None:
+        """The contents after `count` runs of code that has changed them so, if no run could tell which one it is."""
+        return None
+
     def is_due(self, tr: Tracer, contents: Var) -> bool:
         """Whether an exit must make this new object even if nothing refers to it."""
         return False

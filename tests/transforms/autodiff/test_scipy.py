@@ -53,7 +53,15 @@ EXPRESSIONS = [
     *("linalg.lu_solve(linalg.lu_factor(A), v)", "linalg.lu_solve(linalg.lu_factor(A), B, trans=1)"),
     *("linalg.lu_factor(A)[0]", "linalg.solve_banded((1, 1), P[:3] + 3, v)", "linalg.solve_banded((2, 1), A + 3, B)"),
     *("linalg.expm(A / 3)", "linalg.expm(np.stack([A, P]) / 4)", "linalg.inv(A)", "linalg.det(P / 3)"),
-    *("linalg.norm(v)", "linalg.norm(B, 1, axis=0)"),
+    *(
+        "linalg.eigvalsh(P, lower=False)",
+        "linalg.svdvals(B)",
+        "(z[0] * CSR) @ u",
+        "signal.filtfilt(*signal.butter(2, 0.2), x)",
+        "signal.sosfiltfilt(signal.butter(2, 0.2, output='sos'), x)",
+        "linalg.norm(v)",
+        "linalg.norm(B, 1, axis=0)",
+    ),
     *(
         f"fft.{name}(X)"
         for name in "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn".split()

@@ -109,6 +109,11 @@ def in_place(x):
     return x.sum()
 
 
+def in_place_with_two_types(x):
+    x[0] = 1
+    return np.float32(1) if x[1] > ROWS[0, 1] - 0.1 else x[1]
+
+
 def listed(x):
     items = []
     for k in range(10):
@@ -146,7 +151,7 @@ ON_ROWS = {
     "two types": lambda x: 0 if x[0] < 0 else x[0],
     "two layouts": lambda x: np.outer(x, x + 1).T if x[0] < 0 else np.outer(x, x),
     **{fn.__name__: fn for fn in (filled, recurrent, history, between_products, selected, shared_table)},
-    **{fn.__name__: fn for fn in (table_changed_later, in_place, listed, checked)},
+    **{fn.__name__: fn for fn in (table_changed_later, in_place, in_place_with_two_types, listed, checked)},
 }
 
 
@@ -192,6 +197,11 @@ def test_a_product_with_a_shared_matrix_is_one_for_all_examples():
     for fn in (ON_ROWS["layer"], recurrent, shared_table, checked):
         graph, _ = graph_of(sot.vmap(fn), ROWS)
         assert products_in(graph.body) and all(ranks == [2, 2] for ranks in products_in(graph.body))
+
+
+def test_array_work_around_a_product_needs_no_loop():
+    graph, _ = graph_of(sot.vmap(lambda x: np.tanh(np.exp(x) @ W).sum()), ROWS)
+    assert not any(node.op is Op.LOOP for node in graph.walk())
 
 
 def test_what_has_no_rule_is_one_loop_with_no_python():
@@ -275,3 +285,16 @@ def test_it_nests_with_every_derivative(fn, backend):
     close(np.einsum("iij->ij", sot.jacobian(sot.vmap(on(fn)))(rows)), gradients)
     close(np.einsum("ijik->ijk", sot.hessian(on(lambda xs: sot.vmap(fn)(xs).sum()))(rows)), hessians)
     close(sot.vmap(sot.vjp(on(fn), rows[0])[1])(SCALARS)[0], np.outer(SCALARS, gradients[0]))
+
+
+def test_scipy_solves_for_all_examples_at_once(backend):
+    linalg = pytest.importorskip("scipy.linalg")
+
+    def solved(x):
+        y = linalg.lu_solve(linalg.lu_factor(SQUARE), linalg.solve_triangular(SQUARE, x, trans=1))
+        return linalg.solve(SQUARE + y[0], linalg.cho_solve(linalg.cho_factor(SQUARE @ SQUARE.T), y))
+
+    assert_equals_loop(solved, ROWS, backend=backend)
+    graph, _ = graph_of(sot.vmap(solved), ROWS)
+    outside_loops = {node.fn.__name__.split(".")[-1] for node in graph.body.nodes if node.op is Op.CALL}
+    assert outside_loops == {"lu_factor", "lu_solve", "solve_triangular", "cho_factor", "cho_solve"}

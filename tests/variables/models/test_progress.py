@@ -1,7 +1,9 @@
 """A progress bar, a clock and logging do not stop a gradient."""
 
+import datetime
 import io
 import logging
+import re
 import time
 
 import numpy as np
@@ -37,6 +39,18 @@ def test_a_clock_and_a_log(backend, caplog):
         assert_as_plain(timed, backend)
     assert [record.message.split(":")[0] for record in caplog.records[:12]] == [f"step {k}" for k in range(12)]
     assert len(caplog.records) == 13
+
+
+def test_the_time_of_day(backend, capsys):
+    def timed(x):
+        started = datetime.datetime.now()
+        time.sleep(0)
+        result, taken = plain(x), datetime.datetime.now() - started
+        print(time.strftime("%Y"), started.strftime("%Y"), f"{started:%Y}", taken, taken.total_seconds() < 1e6)
+        return result
+
+    assert_as_plain(timed, backend)
+    assert re.fullmatch(r"(\d{4} ){3}0:[\d:.]+ True\n", capsys.readouterr().out)
 
 
 def iterated(tqdm, x, file):

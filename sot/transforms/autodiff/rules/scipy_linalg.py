@@ -196,3 +196,13 @@ def det(c: Call, ct: Any, a: Any, **options: Any) -> None:
 @rule_for(Routine("linalg.norm"))
 def norm(c: Call, ct: Any, a: Any, check_finite: Any = True, **options: Any) -> None:
     differentiate_as(c, ct, np.linalg.norm, [a], options)
+
+
+@rule_for(Routine("linalg.eigvalsh"))
+def eigvalsh(c: Call, ct: Any, a: Any, lower: Any = True, check_finite: Any = True) -> None:
+    differentiate_as(c, ct, np.linalg.eigvalsh, [a, "L" if c.option(lower) else "U"], {})
+
+
+@rule_for(Routine("linalg.svdvals"))
+def svdvals(c: Call, ct: Any, a: Any, check_finite: Any = True) -> None:
+    differentiate_as(c, ct, np.linalg.svdvals, [a], {})

@@ -11,6 +11,8 @@ import numpy as np
 
 from sot.variables.models.batching.trees import flatten, name_of, parts_of, unflatten
 
+_SCALARS = (float, np.number, np.bool_)
+
 
 class Mapped:
     def __init__(self, fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> None:
@@ -87,17 +89,29 @@ def stacked(example: Callable[[int], Any], size: int) -> tuple[Any, tuple[Any, .
     if size == 0:
         raise ValueError("vmap has nothing to map over, and only a call of this function could show what it returns")
     structure, first = example(0)
-    columns = [[x] for x in first]
+    # A loop that fills arrays can run on threads. But a result that is an array may still be written, so it is listed.
+    columns = [np.full(size, x) if isinstance(x, _SCALARS) else [x] for x in first]
     for index in range(1, size):
         other, leaves = example(index)
         if other != structure:
             raise ValueError(f"vmap cannot stack the result for index {index}: it has another structure than the first")
-        for column, x, model in zip(columns, leaves, first):
-            if isinstance(model, np.ndarray) and np.shape(x) != model.shape:
-                shapes = f"has shape {np.shape(x)}, but the first has {model.shape}"
+        for k, (x, model) in enumerate(zip(leaves, first)):
+            if (isinstance(x, np.ndarray) or isinstance(model, np.ndarray)) and np.shape(x) != np.shape(model):
+                shapes = f"has shape {np.shape(x)}, but the first has {np.shape(model)}"
                 raise ValueError(f"vmap cannot stack the results: the result for index {index} {shapes}")
-            column.append(x)
-    return structure, tuple([np.stack(x) if isinstance(y, np.ndarray) else np.array(x) for x, y in zip(columns, first)])
+            if type(columns[k]) is list:
+                columns[k].append(x)
+                continue
+            if type(x) is not type(model):
+                columns[k] = columns[k].astype(np.result_type(columns[k], np.asarray(x)), copy=False)
+            columns[k][index] = x
+    return structure, tuple([_stack(column, model) for column, model in zip(columns, first)])
+
+
+def _stack(column: Any, model: Any) -> Any:
+    if type(column) is not list:
+        return column
+    return np.stack(column) if isinstance(model, np.ndarray) else np.array(column)
 
 
 def _with_axes(result: Any, out_axes: Any) -> Any:

@@ -14,7 +14,7 @@ from sot.graph import INT, Block, Node, ObjectType, Op, Operand, Value
 from sot.graph.nodes import next_id
 from sot.graph.types import DTYPES
 from sot.ops import GraphBreak, Sym
-from sot.ops.signals import Exited
+from sot.ops.signals import Exited, Fork, Unsupported, WouldRaise
 from sot.ops.sym import dtype_of, is_array, unwrap
 from sot.transforms.batching import batch, can_batch
 from sot.variables.containers.sequences import TupleVar
@@ -51,11 +51,21 @@ def _trace_stacked(tr: Tracer, example: Var, size: Var, /) -> Outcome:
         structure = _trace_example(tr, example, size.lower(tr), block)
     except GraphBreak:
         tr.learn(Lesson.MAP_IN_LOOP, site)
-    changed = (handle for handle, contents in tr.heap.entries.items() if contents is not heap.get(handle))
-    if any(handle.source or handle.born < began for handle in changed) or not (variance := can_batch(block)):
+    changes = {
+        handle: handle.repeated(tr, heap.get(handle) or handle.initial(tr), contents, size.lower(tr))
+        for handle, contents in list(tr.heap.entries.items())
+        if contents is not heap.get(handle) and (handle.source or handle.born < began)
+    }
+    if None in changes.values() or not (variance := can_batch(block)):
+        tr.learn(Lesson.MAP_IN_LOOP, site)
+    tr.heap.update((handle, contents) for handle, contents in changes.items() if contents)
+    try:
+        stacks = batch(g, variance, size.lower(tr))
+    except (Fork, GraphBreak, Unsupported, WouldRaise):
+        # A rule has met a dtype that primitives do not compute with, or a call whose type only a run would tell.
         tr.learn(Lesson.MAP_IN_LOOP, site)
     g.reorders = True
-    return TupleVar([structure, TupleVar([*map(tr.lift, batch(g, variance, size.lower(tr)))])])
+    return TupleVar([structure, TupleVar([*map(tr.lift, stacks)])])
 
 
 def _trace_example(tr: Tracer, example: Var, size: Any, block: Block) -> Var:

@@ -57,6 +57,9 @@ class Changed(Var):
 class Layers(Handle):
     """Its contents are the open blocks and the changes, outermost first. An exit makes them real."""
 
+    def repeated(self, tr: Tracer, before: Var, after: Var, count: Any) -> Var | None:
+        return before if isinstance(after, TupleVar) and after.parts() == before.parts() else None
+
     def is_due(self, tr: Tracer, contents: Var) -> bool:
         return bool(contents.parts())
 

@@ -54,6 +54,10 @@ class _Hits(Handle):
     def initial(self, tr: Tracer) -> Var:
         return self.none
 
+    def repeated(self, tr: Tracer, before: Var, after: Var, count: Any) -> Var | None:
+        first, last = (x.resolve(tr).lower(tr) for x in (before, after))
+        return tr.lift(first + (last - first) * count) if isinstance(after, ConstVar) else None
+
     def effects(self, out: Rebuilder, target: Recipe, contents: Var) -> list[Recipe]:
         return [out.call(count_hits, target, out.constant(self.lookup), out.of(contents))]
 
