@@ -35,7 +35,7 @@ def eigenvalues(g: Builder, function: Any, a: Sym) -> Any:
     result = call(g, AlwaysComplex(function), [a], {}, Behaviour(fresh=True, shapes=shapes))
     if a.dtype.kind == "c" or np.linalg.eigvals(np.eye(1)).dtype.kind == "c":
         return result
-    is_complex = np.any(np.imag(result[0] if isinstance(result, tuple) else result) != 0).item()
+    is_complex: Any = np.any(np.imag(result[0] if isinstance(result, tuple) else result) != 0).item()
     is_real = is_complex.apply(operator.not_, is_complex)
     if not has_happened(g, is_complex, g.place("complex eigenvalues")):
         g.require(is_real)

@@ -127,7 +127,7 @@ def convolution(position: int, x: Any, w: Any, ct: Any, *, name: str, **options:
     def correlated(a: Any, b: Any) -> Any:
         if len(axes) == rank:
             return _scipy("signal.correlate")(a, b, "valid")
-        result = _scipy("signal.fftconvolve")(a, np.flip(b, axes), "valid", axes)
+        result = _scipy("signal.fftconvolve")(a, np.flip(b, tuple(axes)), "valid", axes)
         return result.sum(tuple(k for k, n in enumerate((x, w)[position]) if n == 1), keepdims=True)
 
     if position == 0:

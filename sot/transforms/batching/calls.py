@@ -1,4 +1,4 @@
-"""The rule for the functions of NumPy's and SciPy's that take a stack as they do one array, so that one call serves for all."""
+"""The rule for the functions of NumPy and SciPy that take a stack as they do one array, so that one call serves all."""
 
 from __future__ import annotations
 
@@ -63,7 +63,9 @@ def call(s: Stacks, node: Node) -> list[Sym]:
         sides = np.transpose(s.of[kwargs["b"]])
         given = map_tree(kwargs, lambda x: s.g.wrap(x) if isinstance(x, Value) else x) | {"b": sides}
         kind = array_type(node.output.array.dtype, sides.shape)
-        results = [np.transpose(calls.call(s.g, node.as_call.fn, [], given, calls.Behaviour(fresh=True), [kind]))]
+        results: list[Any] = [
+            np.transpose(calls.call(s.g, node.as_call.fn, [], given, calls.Behaviour(fresh=True), [kind]))
+        ]
     elif node.fn is np.linalg.solve:
         results = [_solve(s, *args)]
     else:

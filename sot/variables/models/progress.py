@@ -93,7 +93,7 @@ def call_bar(tr: Tracer, function: Var, args: Sequence[Var], kwargs: dict[str, V
     if isinstance(function, ConstVar) and issubclass(function.cls, type) and issubclass(function.value, base):
         return tr.lift(Bar).call(tr, [function, *args], kwargs)
     if isinstance(function, MethodVar):
-        function, args = function.items[0].resolve(tr), [function.items[1], *args]
+        function, args = function.parts()[0].resolve(tr), [function.parts()[1], *args]
     is_ours = isinstance(function, OutsideFunction) and function.globals is vars(sys.modules["tqdm.std"])
     if is_ours and args and (name := function.code.co_name) in _METHODS:  # type: ignore[attr-defined]
         return tr.lift(tell).call(tr, [args[0], ConstVar(name), *args[1:]], kwargs)

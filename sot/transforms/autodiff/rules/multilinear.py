@@ -34,7 +34,9 @@ def differentiate_form(c: Call, form: Form, arguments: Sequence[Any], ct: Any, p
     for position, argument in enumerate(arguments):
         if position != place and c.wants(argument):
             shape = tuple(c.shape(argument) or c.real(argument).shape)
-            arrays = [shape if k == position else ct if k == place else c.real(x) for k, x in enumerate(arguments)]
+            arrays: list[Any] = [
+                shape if k == position else ct if k == place else c.real(x) for k, x in enumerate(arguments)
+            ]
             dtype = np.result_type(*(x.dtype for k, x in enumerate(arrays) if k != position))
             if dtype.kind == "c":
                 c.real(c.node.outputs[0])

@@ -28,7 +28,8 @@ def cosine_or_sine(c: Call, ct: Any, x: Any, **options: Any) -> None:
     kind, norm = c.option(options.get("type", 2)), c.option(options.get("norm"))
     is_orthogonal = c.option(options.get("orthogonalize"))
     is_orthogonal = norm == "ortho" if is_orthogonal is None else bool(is_orthogonal)
-    lengths, axes = (options.get(key) for key in (("s", "axes") if name.endswith("n") else ("n", "axis")))
+    lengths: Any = options.get("s" if name.endswith("n") else "n")
+    axes = options.get("axes" if name.endswith("n") else "axis")
     count = ct.ndim if name.endswith("n") and lengths is None else len(lengths) if type(lengths) in (list, tuple) else 1
     axes = tuple(int(axis) % ct.ndim for axis in np.atleast_1d(range(-count, 0) if axes is None else c.option(axes)))
     inverse = {2: 3, 3: 2}.get(kind, kind)

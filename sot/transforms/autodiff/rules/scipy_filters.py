@@ -88,6 +88,9 @@ def hilbert(c: Call, ct: Any, x: Any, N: Any = None, axis: Any = -1) -> None:
 # Recursive filters. Their transposes run backwards in time.
 
 
+_moved: Any = np.moveaxis
+
+
 def _coefficients(c: Call, argument: Any, dtype: np.dtype[Any]) -> Any:
     return c.g.converted(c.g.ranked(c.real(argument), 1), dtype)
 
@@ -112,34 +115,35 @@ def _lagged(c: Call, later: Any, earlier: Any, count: Any) -> Any:
 def lfilter(c: Call, ct: Any, b: Any, a: Any, x: Any, axis: Any = -1, zi: Any = None) -> None:
     """The output `y` solves `a * y = b * x + a[0] * zi`, and the last state is what is left over past the end."""
     g, axis = c.g, c.option(axis)
-    y = np.moveaxis(c.real(c.node.outputs[0]), axis, -1) if c.wants(a) else None
-    by_y, by_state = ct if type(ct) is list else (ct, None)
-    by_y = np.moveaxis(g.zeros(by_state.dtype, c.shape(c.node.outputs[0])) if by_y is None else by_y, axis, -1)
+    y = _moved(c.real(c.node.outputs[0]), axis, -1) if c.wants(a) else None
+    cts: Any = ct if type(ct) is list else (ct, None)
+    by_y, by_state = cts
+    by_y = _moved(g.zeros(by_state.dtype, c.shape(c.node.outputs[0])) if by_y is None else by_y, axis, -1)
     numerator, denominator, size = _coefficients(c, b, by_y.dtype), _coefficients(c, a, by_y.dtype), by_y.shape[-1]
     if by_state is not None:
-        by_state = np.moveaxis(by_state, axis, -1)
+        by_state = _moved(by_state, axis, -1)
         # These further elements come out of the filter below as the last state's cotangent over `a[0]`.
         tail = _lfilter(denominator / denominator[0], 1, by_state[..., ::-1])[..., ::-1]
         by_y = np.concatenate([by_y, tail], -1)
     by_sums = _lfilter(1, denominator, by_y[..., ::-1])
     if c.wants(x):
-        c.give(x, np.moveaxis(_lfilter(numerator, 1, by_sums)[..., ::-1][..., :size], -1, axis))
+        c.give(x, _moved(_lfilter(numerator, 1, by_sums)[..., ::-1][..., :size], -1, axis))
     by_sums = by_sums[..., ::-1]
 
     def padded(z: Any, length: Any) -> Any:
         return resized(g.ranked(z, by_sums.ndim), length, -1)
 
     if c.wants(b):
-        c.give(b, _lagged(c, by_sums, padded(np.moveaxis(c.real(x), axis, -1), by_sums.shape[-1]), numerator.size))
-    state = None if zi is None else np.moveaxis(c.real(zi), axis, -1)
+        c.give(b, _lagged(c, by_sums, padded(_moved(c.real(x), axis, -1), by_sums.shape[-1]), numerator.size))
+    state = None if zi is None else _moved(c.real(zi), axis, -1)
     if c.wants(zi):
-        c.give(zi, np.moveaxis(padded(by_sums, state.shape[-1]), -1, axis) * denominator[0])  # type: ignore[union-attr]
+        c.give(zi, _moved(padded(by_sums, state.shape[-1]), -1, axis) * denominator[0])  # type: ignore[union-attr]
     if c.wants(a):
         by_a = -_lagged(c, by_sums, padded(y, by_sums.shape[-1]), denominator.size)
         if state is not None:
             by_a[0] = by_a[0] + np.sum(padded(by_sums, state.shape[-1]) * state)
         if by_state is not None:
-            by_a[0] = by_a[0] - np.sum(by_state * np.moveaxis(c.result(1), axis, -1)) / denominator[0]
+            by_a[0] = by_a[0] - np.sum(by_state * _moved(c.result(1), axis, -1)) / denominator[0]
         c.give(a, by_a)
 
 
@@ -164,8 +168,8 @@ def sosfilt(c: Call, ct: Any, sos: Any, x: Any, axis: Any = -1, zi: Any = None) 
         return c.give(x, np.flip(run_routine(c.g, "signal.sosfilt", ct, **given), axis))
 
     def formula(sos: Any, x: Any) -> Any:
-        signal = c.g.converted(np.moveaxis(as_array(c.g, x), axis, -1), ct.dtype)
-        return np.moveaxis(_cascade(_sections(as_array(c.g, sos)), signal), -1, axis)
+        signal = c.g.converted(_moved(as_array(c.g, x), axis, -1), ct.dtype)
+        return _moved(_cascade(_sections(as_array(c.g, sos)), signal), -1, axis)
 
     differentiate_as(c, ct, formula, [sos, x], {})
 
@@ -185,7 +189,7 @@ def forwards_and_backwards(c: Call, ct: Any, x: Any, axis: Any = -1, **given: An
             taps = 2 * len(stages) + 1 - unused
         else:
             taps = python(g, max, arrays[0].size, arrays[1].size)
-        x = g.converted(np.moveaxis(as_array(g, x), axis, -1), ct.dtype)
+        x = g.converted(_moved(as_array(g, x), axis, -1), ct.dtype)
         size, edge = x.shape[-1], 0 if padtype is None else 3 * taps if padlen is None else padlen
         index = c.run(np.arange, size + 2 * edge) - edge
         nearest = np.clip(index, 0, size - 1)
@@ -195,6 +199,6 @@ def forwards_and_backwards(c: Call, ct: Any, x: Any, axis: Any = -1, **given: An
         for _ in range(2):
             first = along(g, y, y.ndim - 1, Span(0, 1, 1))
             y = (_cascade(stages, y - first) + gain * first)[..., ::-1]
-        return np.moveaxis(along(g, y, y.ndim - 1, Span(edge, 1, size)), -1, axis)
+        return _moved(along(g, y, y.ndim - 1, Span(edge, 1, size)), -1, axis)
 
     differentiate_as(c, ct, formula, [x, *([given["sos"]] if "sos" in given else [given["b"], given["a"]])], {})

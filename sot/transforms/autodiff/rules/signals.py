@@ -13,7 +13,7 @@ from sot.transforms.autodiff.rules.reductions import positions
 from sot.transforms.autodiff.zeros import contract
 
 #: The adjoint of a transform is its inverse with the other scaling.
-_OTHER_NORM = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}
+_OTHER_NORM: dict[Any, Any] = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}
 
 
 @rule_for("convolve correlate")

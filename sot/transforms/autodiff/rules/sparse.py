@@ -33,7 +33,7 @@ def coordinates(layout: str, sizes: tuple[int, ...], structure: tuple[Any, ...],
         pairs = np.array([np.repeat(np.arange(len(pointers) - 1), np.diff(pointers)), indices[: pointers[-1]]])
         if layout == "bsr":
             block = np.array(sizes[-2:])
-            pairs = (pairs * block[:, None])[..., None, None] + np.indices(block)[:, None]
+            pairs = (pairs * block[:, None])[..., None, None] + np.indices(sizes[-2:])[:, None]
         pairs = (pairs[::-1] if layout == "csc" else pairs).reshape(2, -1)
         found[:, : pairs.shape[1]] = pairs
     return found

@@ -90,7 +90,7 @@ def stacked(example: Callable[[int], Any], size: int) -> tuple[Any, tuple[Any, .
         raise ValueError("vmap has nothing to map over, and only a call of this function could show what it returns")
     structure, first = example(0)
     # A loop that fills arrays can run on threads. But a result that is an array may still be written, so it is listed.
-    columns = [np.full(size, x) if isinstance(x, _SCALARS) else [x] for x in first]
+    columns: list[Any] = [np.full(size, x) if isinstance(x, _SCALARS) else [x] for x in first]
     for index in range(1, size):
         other, leaves = example(index)
         if other != structure:
