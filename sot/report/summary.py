@@ -49,6 +49,8 @@ def outcome(findings: Findings, exits: int, has_graphs: bool) -> str:
     """What follows the function's name in the verdict."""
     counts = {"break": len(findings.breaks), "side exit": exits}
     obstacles = _listed([counted(count, noun) for noun, count in counts.items() if count])
+    if not obstacles and any(each.tier.reason for each in findings.methods):
+        return "ran in CPython"
     if not obstacles:
         lines = len(findings.opaque_calls())
         return "is compiled whole" + f", and has CPython make calls at {counted(lines, 'line')}" * bool(lines)

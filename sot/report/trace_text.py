@@ -107,6 +107,7 @@ def format_trace(trace: Trace) -> str:
     printer.lines += ["guards:", *(f"  {guard}" for guard in trace.guards)]
     if trace.graph is None:
         printer.lines += [f"no graph: {cause.reason}" for cause in trace.causes]
+        printer.lines += ["no graph: the method compiler serves these calls"] * (not trace.causes)
     else:
         printer.graph(trace.graph, source=True)
         exits = _Exits(printer, trace.graph.exits)

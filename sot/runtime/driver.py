@@ -272,6 +272,8 @@ class _Call:
         #: Whether the first graph took a side exit.
         self.has_exited = False
         self.is_repeating = self.follows_guess = False
+        #: The index of the frame that is on its way to the method compiler.
+        self.routed: int | None = None
         self.redirections = driver.callees.redirections
         self.result: Any = None
 
@@ -305,28 +307,25 @@ class _Call:
         if not self.stack and not (hands_back and self._enter(needs_loops=True)):
             tell(HandedOver(()))
             return partial(self.driver.function, *self.args, **self.kwargs)
-        if (
-            self.driver.is_thrifty
-            and self.driver.routes
-            and hands_back
-            and not (error or self.is_recovering)
-            and (run := self._to_methods())
-        ):
-            return run
+        if self.driver.is_thrifty and self.driver.routes and hands_back and not (error or self.is_recovering):
+            self.routed = next((k for k, frame in enumerate(self.stack) if self._is_for_methods(*frame)), None)
+            if self.routed is not None:
+                self.pacing.keep_handing_back((each.flow, each.pc) for each, _ in self.stack)
+                return self._towards_methods(then)
         return self._hand_over(then, hands_back, error)
 
-    def _to_methods(self) -> Next:
-        """Has the method compiler run the rest of the innermost frame, if it is for that."""
-        driver, (place, values) = self.driver, self.stack[-1]
+    def _is_for_methods(self, place: Place, values: Sequence[Any]) -> bool:
+        driver = self.driver
         if (key := (place.flow, place.pc)) not in driver.frames_routed:
             driver.frames_routed[key] = hosting.is_hosted(place) and routing.takes_frame(place, values)
-        if not driver.frames_routed[key]:
-            return None
-        methods = driver.method_calls(package_of(place.flow.code.co_filename, place.globals))
-        if methods.tier.has_given_up:
-            return None
-        self.pacing.keep_handing_back((each.flow, each.pc) for each, _ in self.stack)
-        self.stack.pop()
+        return driver.frames_routed[key] and not (driver.methods and driver.methods.tier.reason)
+
+    def _towards_methods(self, then: Then) -> Callable[[], Any]:
+        """CPython finishes the frames inside that which is routed, and the method compiler then finishes that."""
+        if len(self.stack) - 1 != self.routed:
+            return self._hand_over(then, False, None)
+        self.routed, (place, values) = None, self.stack.pop()
+        methods = self.driver.method_calls(package_of(place.flow.code.co_filename, place.globals))
         self.places = [each for each, _ in self.stack]
         return hosting.waiting_for(self.stack, partial(methods.resume, place, hosting.revived(values)))
 
@@ -339,6 +338,10 @@ class _Call:
         if not self.stack:
             return None
         self.result, place = None, self.stack[-1][0]
+        # A handler may have taken an outer frame on instead.
+        if self.routed is not None and has_returned and len(self.stack) > self.routed:
+            return self._towards_methods(Then.STEP)
+        self.routed = None
         region = self.pacing.region(place.flow, unknown=False) if has_returned else None
         if region and place.pc in region.inside:
             return self._hand_over(Then.STEP, True, None)

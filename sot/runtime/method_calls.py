@@ -7,6 +7,7 @@ import logging
 import time
 import types
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,8 +18,10 @@ from sot.graph import Location
 from sot.methods.profiling import memoised, twins
 from sot.methods.profiling.profiles import Point
 from sot.methods.running import tier as tiers
+from sot.methods.running.exits import Left
 from sot.methods.running.units import Unit
 from sot.methods.translation.translator import TooLarge
+from sot.opcodes.decoding.instructions import Opcode
 from sot.opcodes.exits.plans import Break, Place
 from sot.runtime import collector, hosting, notice, settings, survey, watching
 from sot.runtime.served import Counts
@@ -100,12 +103,15 @@ class MethodCalls:
         given = args if start and len(args) == start.arity and not kwargs else hosting.bound(function, args, kwargs)
         if given is None or start is None or tier.reason:
             self.counts.fallbacks += given is not None
-            return function(*args, **kwargs)
+            if not watching.observer.get():
+                return function(*args, **kwargs)
+            with self._watched(function.__code__, function.__code__.co_firstlineno, is_native=False):
+                return function(*args, **kwargs)
         values = (*given, *start.unbound, *(function.__closure__ or ()))
         unit = start.point.units.get(start.missing)
         if unit and not (unit.debt or watching.observer.get()):
             result = tier.run(unit, values)
-            if type(result) is not tiers.Left and not tier.ticks:
+            if type(result) is not Left and not tier.ticks:
                 return result
             with memoised.lending():
                 result = tier.carry_on(result)
@@ -116,7 +122,8 @@ class MethodCalls:
         profile = self.tier.program.profile(place.flow.code, place.globals)
         assert profile
         self._has_arrays = profile.has_run = True
-        values, point = tuple(values), profile.point_at(place.pc)
+        instruction = place.flow.instructions[place.pc]
+        values, point = tuple(values), profile.point_at(instruction.arg if instruction.op is Opcode.LATCH else place.pc)
         unit = point.units.get(tuple([value is EMPTY for value in values]))
         return self._run(point, values, unit, partial(self.tier.resume, point, values))
 
@@ -135,6 +142,9 @@ class MethodCalls:
                 self._compiling(unit.load)
         # One call waits for one unit at most, as a rule.
         return self._after(point, values, result, is_new=not unit) if tier.compiled == compiled else result
+
+    def _watched(self, code: types.CodeType, line: int, *, is_native: bool) -> AbstractContextManager[None]:
+        return watching.during(watching.InMethods(self, Location(code.co_filename, line, code.co_name), is_native))
 
     def _after(self, point: Point, values: tuple[Any, ...], result: Any, *, is_new: bool) -> Any:
         tier = self.tier

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import inspect
 import types
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,8 @@ from sot.opcodes.exits.plans import Place
 from sot.opcodes.results import Trace
 from sot.runtime import survey
 from sot.runtime.survey import Survey
+from sot.variables.concrete.iterators import Parked
+from sot.variables.concrete.objects import EMPTY
 
 #: A trace that follows this many instructions has unrolled a loop over many objects.
 _UNROLLED = 4000
@@ -99,11 +101,19 @@ def _is_array_loop(loop: Node, is_strict: bool) -> bool:
     return bool(computed) and not (is_broken or is_strict or _handles_objects(loop))
 
 
+def _visible(values: Sequence[Any]) -> Iterator[Any]:
+    for value in values:
+        if type(value) is Parked:
+            yield from _visible([each for each in value.parts if not callable(each)])
+        elif value is not EMPTY:
+            yield value
+
+
 def takes_frame(place: Place, values: Sequence[Any]) -> bool:
     """For a frame that has left its graph: whether the method compiler should run all the rest of it."""
     if place.flow.is_generator:
         return False
-    found = survey.of_frame(place.flow, place.globals, place.pc, values)
+    found = survey.of_frame(place.flow, place.globals, place.pc, _visible(values))
     return found.repeats and found.has_data and not (found.needs_tracer or found.has_array_work) and _is_possible()
 
 

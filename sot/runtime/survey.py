@@ -107,8 +107,8 @@ class Survey:
         if cls in (str, bytes, bytearray):
             self.has_bulk |= len(value) > 8 * _BULK
         elif base := next((each for each in (list, tuple, *_TABLES) if issubclass(cls, each)), None):
-            items = list(islice(dict.values(value) if base is dict else base.__iter__(value), _ITEMS))  # type: ignore[attr-defined]
-            is_long = base.__len__(value) > _BULK  # type: ignore[attr-defined]
+            items = list(islice(dict.values(value) if base is dict else base.__iter__(value), _ITEMS))
+            is_long = base.__len__(value) > _BULK
             self.has_bulk |= is_long and (base in _TABLES or type(next(iter(items))) not in _SIMPLE | {np.ndarray})
             self.uses_tables |= is_long and base in _TABLES
         owner = value if issubclass(cls, type) else cls

@@ -93,6 +93,25 @@ def test_the_rest_of_a_frame_follows_its_work_on_arrays():
     assert jitted._driver.methods.tier.units and not jitted.cache_info().fallbacks
 
 
+def test_a_frame_is_routed_for_a_break_in_its_callee():
+    def push(heap, value):
+        heapq.heappush(heap, -value)
+        return len(heap)
+
+    def largest(u):
+        for _ in range(50):
+            u[1:] += u[:-1] / 64
+        heap, sizes = [], 0
+        for k in range(len(u)):
+            sizes += push(heap, u[k])
+        return heap, sizes
+
+    jitted = sot.jit(largest)
+    for size in (200, 200, 200, 300):
+        assert jitted(np.arange(float(size))) == largest(np.arange(float(size)))
+    assert jitted._driver.methods.tier.units
+
+
 def test_arrays_in_the_place_of_lists_get_a_graph():
     def total(rows):
         found = 0

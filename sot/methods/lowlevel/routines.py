@@ -98,16 +98,16 @@ class Routine:
 
 def routine(effect: Effect = Effect.READS, fails: Fails = Fails.NEVER, *, inline: bool = False) -> Callable[[F], F]:
     """Each use of an `inline` one takes time to compile, so its rare cases belong in another."""
-    return lambda function: cast(F, Routine(function, effect, fails, inline))
+    return lambda function: cast(Any, Routine(function, effect, fails, inline))
 
 
 def instruction(template: str, effect: Effect = Effect.READS, fails: Fails = Fails.NEVER) -> Callable[[F], F]:
-    return lambda function: cast(F, Routine(function, effect, fails, template=template))
+    return lambda function: cast(Any, Routine(function, effect, fails, template=template))
 
 
 def external(effect: Effect = Effect.READS, fails: Fails = Fails.NEVER) -> Callable[[F], F]:
     """For the function of that name in CPython or in C's library."""
-    return lambda function: cast(F, Routine(function, effect, fails, is_external=True))
+    return lambda function: cast(Any, Routine(function, effect, fails, is_external=True))
 
 
 def spread(callee: Callable[..., Any], words: Sequence[str]) -> Routine:

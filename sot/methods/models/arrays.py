@@ -171,6 +171,7 @@ _ON_FLOATS: dict[Any, Any] = {
 }
 for _name in "add sub mul truediv floordiv mod and or xor lshift rshift".split():
     model(with_in_place(_name), _ALL, _ALL)(partial(_arithmetic, with_in_place(_name)[0]))
+_function: Any
 for _function in (operator.neg, abs):
     model(_function, _SCALARS)(partial(_arithmetic, _function))
 

@@ -53,7 +53,7 @@ def set_byte(b: Builder, data: Value, index: Value, value: Value) -> Value:
 
 @model(operator.getitem, array.array, INTS)
 def element(b: Builder, items: Value, index: Value) -> Value | None:
-    if b.expected not in ({int}, {float}):
+    if len(b.expected) != 1 or not b.expected <= {int, float}:
         return None
     kind = b.call(buffers.kind_of, items)
     if float in b.expected:

@@ -89,6 +89,7 @@ def _on_floats(routine: Any, count: int, b: Builder, /, *values: Value) -> Value
 
 for _name in "sin cos tan asin acos atan sinh cosh tanh exp expm1 log2 log10 log".split():
     model(getattr(math, _name), NUMBERS)(partial(_on_floats, m.from_library(_name), 1))
+_routine: Any
 for _name, _routine in (("atan2", m.atan2), ("hypot", m.hypot), ("pow", numbers.pow), ("fmod", numbers.fmod)):
     model(getattr(math, _name), NUMBERS, NUMBERS)(partial(_on_floats, _routine, 2))
 

@@ -138,7 +138,7 @@ def choose(b: Builder, condition: Value, yes: Value, no: Value) -> Value | None:
     yes, no = b.unboxed(yes), b.unboxed(no)
     if yes.cls is no.cls is not Number:
         either = {int: p.either_int, float: p.either_float, bool: p.either_bool}[yes.cls]  # type: ignore[index]
-        return b.call(either, condition, yes, no)  # type: ignore[arg-type]
+        return b.call(either, condition, yes, no)
     if bool in (yes.cls, no.cls):
         return None
     yes, no = b.as_number(yes), b.as_number(no)

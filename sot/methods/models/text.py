@@ -34,7 +34,7 @@ class Character(Kind):
 def _code(b: Builder, value: Value) -> Value | None:
     """If it is known to be one character."""
     kind, fields = b.contents(value)
-    return fields[0] if kind else b.const(ord(value.const)) if value.is_const and len(value.const) == 1 else None  # type: ignore[misc]
+    return fields[0] if kind else b.const(ord(value.const)) if value.is_const and len(value.const) == 1 else None
 
 
 @model(len, str)

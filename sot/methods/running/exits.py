@@ -49,7 +49,7 @@ class Frames:
         if type(recipe) is Fixed:
             return recipe.value
         if type(recipe) is Handed:
-            return self.handed[recipe.index]
+            return self.handed[recipe.position]
         if id(recipe) not in self.made:
             self.made[id(recipe)] = recipe.make(*map(self.value, recipe.parts))  # type: ignore[union-attr, misc]
         return self.made[id(recipe)]

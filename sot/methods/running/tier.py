@@ -212,7 +212,7 @@ class Tier:
             self._note_departure()
         top = frames.plans[-1]
         if point := top.profile.points.get(top.pc):
-            point.wind(1)
+            self.ticks += point.wind(1)
         return frames.run(error and exits.without_own_frames(error), self.carry_on, is_profiled=not self.reason)
 
     def _note_departure(self) -> None:

@@ -210,7 +210,9 @@ def _call_target(
         return b.call(support.default_of, function, k)
 
     cells = partial(cells_of, b, function, target.callee)
-    _call_python(b, function, profile and Callee(function, profile, default, lambda name: None, cells), args, kwargs)
+    _call_python(
+        b, function, Callee(function, profile, default, lambda name: None, cells) if profile else None, args, kwargs
+    )
 
 
 def cells_of(b: Builder, function: Value, code: types.CodeType) -> list[Value]:

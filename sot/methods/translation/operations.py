@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from sot.methods import polyfills
@@ -97,7 +97,7 @@ def cases(b: Builder, callee: Any, args: Sequence[Value], kwargs: Mapping[str, V
     yield b
 
 
-_REFUSING_NONE: set[Callable[..., Any]] = (
+_REFUSING_NONE: set[Any] = (
     {getattr, setattr, iter, len, abs, min, max}
     | {
         getattr(operator, name)

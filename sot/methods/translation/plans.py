@@ -15,7 +15,7 @@ class Fixed(NamedTuple):
 
 
 class Handed(NamedTuple):
-    index: int
+    position: int
 
 
 class Made(NamedTuple):
@@ -74,5 +74,7 @@ def exit_at(state: State, escaped: dict[Value, Value] | None = None) -> Exit:
     for profile, pc, slots, stack, generator, awaits in state.frames:
         live = profile.flow.live[pc]
         kept = tuple(recipe(value if live >> slot & 1 else NULL) for slot, value in enumerate(slots))
-        plan.append(FramePlan(profile, pc, kept, tuple(map(recipe, stack)), generator and recipe(generator), awaits))
+        plan.append(
+            FramePlan(profile, pc, kept, tuple(map(recipe, stack)), recipe(generator) if generator else None, awaits)
+        )
     return Exit(tuple(plan), list(registers))

@@ -86,7 +86,7 @@ def _earliest(attempt: Attempt) -> list[Builder]:
     groups = defaultdict[Hashable, list[Builder]](list)
     for b in first:
         groups[merging.key_of(b)].append(b)
-    return [b for key, arrivals in groups.items() if (b := merging.merge(key, arrivals))]
+    return [merged for key, arrivals in groups.items() if (merged := merging.merge(key, arrivals))]
 
 
 def _step(b: Builder) -> None:
