@@ -56,7 +56,7 @@ def is_known_callable(value: Any) -> bool:
 
 def _is_patch(value: Any) -> bool:
     """Whether the tables have it only because it stood in for a library's function when they were filled."""
-    if type(value) is types.FunctionType:
+    if type(value) is types.FunctionType or type(value).__name__ == "cython_function_or_method":
         home = value.__globals__.get("__name__")
     else:
         home = (value if issubclass(type(value), type) else type(value)).__module__
