@@ -12,15 +12,18 @@ import os
 import pickle
 import sys
 import types
+from array import array
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from sot.graph.guards import Fixed, Guard, Source, Test, fixed
 from sot.graph.names import Directory, Name, Nameless, Stale, is_described
-from sot.graph.nodes import LibraryLocation, Value, next_id
+from sot.graph.nodes import LibraryLocation, Location, Value, next_id
 from sot.graph.probes import Probe, spent_probe
 from sot.opcodes.decoding.flow import Flow, iterator_slots, traced_flow
 from sot.opcodes.packages import is_installed
@@ -43,7 +46,12 @@ class _Itself:
 
 
 def _is_ours(thing: object) -> bool:
-    return dataclasses.is_dataclass(type(thing)) and type(thing).__module__.startswith("sot.")
+    return str(type(thing).__module__).startswith("sot.") and dataclasses.is_dataclass(type(thing))
+
+
+@cache
+def _fields_of(cls: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(cls)]
 
 
 def _is_data(thing: Any) -> bool:
@@ -91,10 +99,15 @@ def _stamp(module: str) -> tuple[Any, ...]:
 
 
 def _array(dtype: Any, shape: Any, strides: Any, contents: bytes, is_writable: bool) -> Any:
-    array = np.ndarray(shape, dtype, strides=strides)
-    array.reshape(-1, order="A")[:] = np.frombuffer(contents, dtype)
-    array.flags.writeable = is_writable
-    return array
+    made = np.ndarray(shape, dtype, strides=strides)
+    made.reshape(-1, order="A")[:] = np.frombuffer(contents, dtype)
+    made.flags.writeable = is_writable
+    return made
+
+
+def _trace(fields: dict[str, Any]) -> Trace:
+    visited = [(flow, pc) for flow, pcs in fields.pop("visited") for pc in array("q", pcs)]
+    return Trace(**fields, visited=visited)
 
 
 def _member(cls: Any, name: str) -> Any:
@@ -107,16 +120,28 @@ class _Pickler(pickle.Pickler):
         self.trace, self.directory = trace, directory
         self.values: list[Value] = []
         self.modules = {"numpy"}
-        self._names: dict[int, tuple[object, tuple[Any, ...]]] = {}
+        #: The bytes refer to these by position. The objects are held so that no `id` is used twice.
+        self.names: list[Name] = []
+        self._named: list[object] = []
+        self._numbers: dict[int, int] = {}
+        #: By `id`, the classes whose every instance is data.
+        self._copied = set(map(id, {*_DATA, tuple} - {dict}))
 
-    def persistent_id(self, thing: Any) -> tuple[Any, ...] | None:
-        if type(thing) is _Itself:
-            thing = thing.thing
-        elif _is_data(thing):
+    def persistent_id(self, thing: Any) -> int | None:
+        if id(cls := type(thing)) in self._copied:
             return None
-        if id(thing) not in self._names:
-            self._names[id(thing)] = thing, tuple(self._name(thing))
-        return self._names[id(thing)][1]
+        if cls is _Itself:
+            thing = thing.thing
+        elif _is_ours(thing) or issubclass(cls, enum.Enum) or cls is Location:
+            self._copied.add(id(cls))
+            return None
+        elif cls is not type and _is_data(thing):
+            return None
+        if id(thing) not in self._numbers:
+            self._numbers[id(thing)] = len(self.names)
+            self.names.append(self._name(thing))
+            self._named.append(thing)
+        return self._numbers[id(thing)]
 
     def _name(self, thing: Any) -> Name:
         name = self.directory.name(thing)
@@ -137,6 +162,10 @@ class _Pickler(pickle.Pickler):
             # Its node claims it again. To follow it from here would recurse through the whole graph.
             self.values.append(thing)
             return Value, (thing.type, thing.name)
+        if cls is Trace:
+            runs = [(flow, array("q", [pc for _, pc in run])) for flow, run in groupby(thing.visited, itemgetter(0))]
+            fields = {**vars(thing), "visited": [(flow, pcs.tobytes()) for flow, pcs in runs]}
+            return _trace, (fields,)
         if cls is Fixed:
             # Each `np.iinfo` is a new object. One that comes from outside has a guard on its identity too.
             return fixed, (thing.value if type(thing.value) is np.iinfo else self._itself(thing.value), thing.name)
@@ -145,9 +174,9 @@ class _Pickler(pickle.Pickler):
         if issubclass(cls, Flow):
             return traced_flow, (thing.code, iterator_slots(thing))
         if issubclass(cls, enum.Enum):
-            if cls._member_map_.get(thing._name_) is not thing:
+            if vars(cls)["_member_map_"].get(name := vars(thing)["_name_"]) is not thing:
                 raise Nameless(f"this {cls.__name__} is no member")
-            return _member, (cls, thing._name_)
+            return _member, (cls, name)
         if cls in (np.finfo, np.iinfo):
             return cls, (thing.dtype,)
         if cls is np.ndarray:
@@ -164,25 +193,25 @@ class _Pickler(pickle.Pickler):
         if issubclass(cls, np.dtype) and _is_unique(thing):
             return np.dtype, (thing.char,)
         if _is_ours(thing):
-            return cls, tuple(getattr(thing, field.name) for field in dataclasses.fields(thing))
+            return cls, tuple([getattr(thing, name) for name in _fields_of(cls)])
         return NotImplemented
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, data: bytes, directory: Directory) -> None:
+    def __init__(self, data: bytes, names: Sequence[Name], directory: Directory) -> None:
         super().__init__(io.BytesIO(data))
-        self.directory = directory
-        self._found: dict[Name, Any] = {}
+        self.directory, self._names = directory, names
+        self._found: dict[int, Any] = {}
         #: A trace takes two objects that it holds to be two.
         self._places: dict[int, Name] = {}
 
-    def persistent_load(self, parts: tuple[Any, ...]) -> Any:
-        if (name := Name(*parts)) not in self._found:
-            found = self.directory.find(name)
+    def persistent_load(self, position: int) -> Any:
+        if position not in self._found:
+            found = self.directory.find(name := self._names[position])
             if self._places.setdefault(id(found), name) != name:
                 raise Stale(f"{name} has become {self._places[id(found)]}")
-            self._found[name] = found
-        return self._found[name]
+            self._found[position] = found
+        return self._found[position]
 
 
 def dumps(trace: Trace, function: object, arguments: Sequence[object] = ()) -> bytes:
@@ -195,7 +224,9 @@ def dumps(trace: Trace, function: object, arguments: Sequence[object] = ()) -> b
     except pickle.PicklingError as error:
         raise Nameless(str(error)) from error
     pickler.dump(sorted(pickler.values, key=lambda value: value.id))
-    return pickle.dumps(({module: _stamp(module) for module in sorted(pickler.modules)}, file.getvalue()))
+    return pickle.dumps(
+        ({module: _stamp(module) for module in sorted(pickler.modules)}, pickler.names, file.getvalue())
+    )
 
 
 def loads(
@@ -208,8 +239,8 @@ def loads(
 
     So it does unless the trace `suits`, which is asked with its premises and its inputs before the graph is read.
     """
-    stamps, data = pickle.loads(data)
-    unpickler = _Unpickler(data, Directory(function, arguments))
+    stamps, names, data = pickle.loads(data)
+    unpickler = _Unpickler(data, names, Directory(function, arguments))
     for module, stamp in stamps.items():
         unpickler.directory.require(module)
         if _stamp(module) != stamp:

@@ -20,6 +20,8 @@ from sot.loops.ir.statements import For, Interpreted
 _ELEMENTS_PER_LINE = 100
 #: LLVM's time grows faster than a function does, so one with more lines than this is not optimised.
 _LONGEST, _LONGEST_WITH_LOOPS = 6000, 20_000
+#: So few lines are not split into modules. Each costs time, and 1.5 KB that llvmlite's pass builder never gives back.
+_SHORT = 1000
 
 
 def build(graph: Graph, cpu: Cpu) -> Executable:
@@ -27,6 +29,8 @@ def build(graph: Graph, cpu: Cpu) -> Executable:
     frame = entry.write(graph, program, cpu)
     module, effort = frame.statics.module, _effort(program, frame.f)
     kernels = [name for name in module.definitions if name.startswith("kernel.")]
+    if effort is engine.Effort.TIDY and sum(str(each).count("\n") for each in module.definitions.values()) < _SHORT:
+        kernels = []
     return Executable(engine.load(module, [ENTRY], effort, kernels), frame.statics.constants)
 
 

@@ -9,8 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from itertools import takewhile
-from types import ModuleType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sot.backends.native.llvm import disk_cache
 from sot.backends.native.llvm.availability import Unavailable, require_llvm, require_room
@@ -64,7 +63,7 @@ class Cpu(NamedTuple):
 
 
 @cache
-def _llvm() -> ModuleType:
+def _llvm() -> Any:
     require_llvm()
     import llvmlite.binding as llvm
 
