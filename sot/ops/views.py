@@ -91,6 +91,16 @@ def range_length(g: Builder, start: Any, stop: Any, step: Any, guarded: bool = T
 
 
 def fit_slice(g: Builder, key: slice, size: Any) -> Span:
+    """Long programs take the same few slices again and again."""
+    bounds = key.start, key.stop, key.step
+    if not (isinstance(size, Sym) and g.hint(size) and all(x is None or type(x) is int for x in bounds)):
+        return _fit_slice(g, key, size)
+    if (span := g.known.get(name := (fit_slice, size.value, *bounds))) is None:
+        span = g.known[name] = _fit_slice(g, key, size)
+    return Span(*(g.wrap(x.value) if isinstance(x, Sym) else x for x in (span.start, span.step, span.length)))
+
+
+def _fit_slice(g: Builder, key: slice, size: Any) -> Span:
     step = 1 if key.step is None else to_index(g, key.step)
     g.require(step != 0)
     low, high = (0, size) if step > 0 else (-1, size - 1)

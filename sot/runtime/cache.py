@@ -25,7 +25,7 @@ from sot.graph.verifier import verify
 from sot.opcodes.exits.plans import Break, only_value
 from sot.opcodes.results import Trace
 from sot.opcodes.starts import Call, Frames, location_of
-from sot.runtime import collector, metering, notice, polling, routing, savings, settings, watching
+from sot.runtime import collector, metering, notice, polling, postponing, routing, savings, settings, watching
 from sot.runtime.allowance import Allowance
 from sot.runtime.guard_code import compile_attempt, compile_loader
 from sot.runtime.origin import Origin, why_retraced
@@ -253,7 +253,13 @@ class Cache:
         if settings.raise_faults:
             verify(graph)
         graph.backend = backend if graph.asks_for_device else self.backend
-        run = code = meter.compiled() if meter else backend(graph)
+        if meter:
+            code = meter.compiled()
+        elif is_native and (calls := postponing.calls_to_wait(traced, graph)):
+            code = postponing.postponed(graph, calls, later)
+        else:
+            code = backend(graph)
+        run = code
         takers = [or_from_the_start(taker(exit.plan, monitor.positions), exit, traced) for exit in graph.exits]
         if backends.polls(backend) and polling.must_hold_signals(graph, run):
             run, takers = polling.holding_signals(run, takers, graph.exits), [only_value] * len(takers)

@@ -661,6 +661,17 @@ class Warn(Statement):
 
 
 @statement
+class WarnEach(Statement):
+    """A `Warn` for each node, whose bits are the word of a status at its site. Its code has one size for any number."""
+
+    READS = ("words",)
+    nodes: tuple[Node, ...]
+    words: Value
+    sites: tuple[int, ...]
+    since: Exit | None
+
+
+@statement
 class GiveWarnings(Statement):
     """Gives those that wait, before a call that may change the filters or show what has been recorded."""
 

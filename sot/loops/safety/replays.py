@@ -56,6 +56,7 @@ from sot.loops.ir.statements import (
     Try,
     Unpack,
     Warn,
+    WarnEach,
     Wrap,
 )
 from sot.loops.ir.target import Target
@@ -70,6 +71,9 @@ _DIVIDING = 2
 #: A suspect sets the bit that relaxes, which changes nothing in a strict mood.
 _ALERT, _RELAXED, _STRICT = 0, 1, 3
 _PURE = (Let, Load, Compute, Wrap, Unpack, Flag)
+
+#: Up to so many sites are reported one by one, which takes less code than a loop.
+_FEW_SITES = 2
 
 
 def with_replays(launch: Launch, program: Program, target: Target) -> Launch:
@@ -89,6 +93,9 @@ def with_replays(launch: Launch, program: Program, target: Target) -> Launch:
     for status in statuses:
         sites = sorted({site for each in walk(b.block) for site in _sites(each)})
         with b.when(b.load(Ref.at(status.words)).ne(0), rare=True):
+            if len(sites) > _FEW_SITES:
+                b.add(WarnEach(tuple(status.nodes[k - 1] for k in sites), status.words, tuple(sites), launch.exit))
+                continue
             for site in sites:
                 bits = b.load(Ref.at(status.words, site))
                 b.branch(bits.ne(0), [Warn(status.nodes[site - 1], bits, launch.exit)])

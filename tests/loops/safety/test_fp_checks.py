@@ -1,7 +1,10 @@
 """Where floats are tested, in the user's scalar code, in lanes, and in kernels."""
 
+import warnings
+
 import numpy as np
 
+import sot
 from sot.loops.ir.kernel import Launch
 from sot.loops.ir.statements import Spmd
 from sot.loops.safety.fp_checks import check_floats
@@ -127,3 +130,21 @@ def test_errors_that_are_ignored_are_not_looked_for():
             return x * 2 + 1, x[0] * x[1]
 
     assert not changes(check_floats, quiet, np.ones(100))
+
+
+def test_a_kernel_of_many_sites_warns_at_the_right_lines():
+    def program(x):
+        a = x * 1e308
+        b = x + 1
+        c = 1 / (x - 2)
+        d = np.sqrt(b - 3)
+        return (a > 0) & (c > d)
+
+    def warnings_of(function):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            function(np.arange(100.0))
+        return [(each.lineno, str(each.message)) for each in caught]
+
+    expected = warnings_of(program)
+    assert len(expected) == 3 and warnings_of(sot.check_no_breakgraph(program)) == expected

@@ -54,6 +54,7 @@ from sot.loops.ir.statements import (
     Unpack,
     Vector,
     Warn,
+    WarnEach,
     While,
     Wrap,
 )
@@ -244,5 +245,6 @@ RULES: dict[type[Statement], Callable[[Emitter, Any], object]] = {
     Record: lambda e, s: fp_events.record(e.host, s.chain),
     Replay: Emitter.replay,
     Warn: lambda e, s: fp_events.warn(e.host, e.get.text(s.bits), s.node, s.since),
+    WarnEach: lambda e, s: fp_events.warn_each(e.host, s),
     GiveWarnings: lambda e, s: fp_events.give(e.host, s.exit),
 }

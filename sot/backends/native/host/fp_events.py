@@ -8,11 +8,11 @@ from sot.backends.native.elements.values import parts
 from sot.backends.native.host.boxing import Boxes
 from sot.backends.native.host.function import Host
 from sot.backends.native.host.reports import Site
-from sot.backends.native.llvm.vectors import Local, Vec, i64, rarely
+from sot.backends.native.llvm.vectors import Local, Vec, counting, i64, offset, rarely
 from sot.graph import Exit, Node, Operand, Value
 from sot.graph.constants import spelling
 from sot.loops.ir.operands import dtype_of
-from sot.loops.ir.statements import Compute
+from sot.loops.ir.statements import Compute, WarnEach
 
 
 def record(host: Host, chain: Sequence[Compute]) -> None:
@@ -55,6 +55,17 @@ def warn(host: Host, bits: str, node: Node, since: Exit | None) -> None:
     frame = host.frame
     site, narrow = frame.statics.reporter.add(Site(node)), host.f.let(f"trunc i32 {bits} to i8")
     frame.call("sot.event", frame.reports_to, "%seen", site, narrow, host.exits.stamp(since), "%words", 0)
+
+
+def warn_each(host: Host, statement: WarnEach) -> None:
+    frame, f = host.frame, host.f
+    first, *_ = [frame.statics.reporter.add(Site(node)) for node in statement.nodes]
+    table, stamp = frame.statics.table(statement.sites), host.exits.stamp(statement.since)
+    with counting(i64(f, 0), len(statement.sites)) as k:
+        site = f.let(f"load i32, ptr {offset(table, k * 4)}")
+        word = f.let(f"getelementptr i32, ptr {host.pointer(statement.words)}, i32 {site}")
+        bits = f.let(f"trunc i32 {f.let(f'load i32, ptr {word}')} to i8")
+        frame.call("sot.event", frame.reports_to, "%seen", (k + first).text, bits, stamp, "%words", 0)
 
 
 def give(host: Host, exit: Exit | None) -> None:
