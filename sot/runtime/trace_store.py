@@ -151,7 +151,9 @@ def _with(record: _Record, others: Sequence[_Record]) -> list[_Record]:
 
 def _is_tentative(graph: Graph | None) -> bool:
     """Whether it is only there to learn a type, or needs a device."""
-    return graph is not None and (bool(graph.resident) or any(node.fn is untyped for node in graph.body.walk()))
+    if graph is None:
+        return False
+    return bool(graph.resident or graph.asks_for_device) or any(node.fn is untyped for node in graph.body.walk())
 
 
 def _inputs(guards: Sequence[Guard], sources: Sequence[Source], values: Sequence[Any]) -> tuple[Any, ...] | None:
