@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 
 from sot.methods.models import lookup
 from sot.methods.polyfills import objects as polyfills
-from sot.methods.profiling.special import HEAP_TYPE
 from sot.methods.support import instances
+from sot.methods.support.layout import HEAP_TYPE
 from sot.methods.translation import kinds
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.calls import items_of

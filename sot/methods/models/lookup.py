@@ -9,9 +9,8 @@ from typing import Any
 from sot.methods.lowlevel import primitives as p
 from sot.methods.profiling.probes import Big, class_of
 from sot.methods.profiling.shapes import Shape
-from sot.methods.profiling.special import HEAP_TYPE
 from sot.methods.support import instances, layout, objects
-from sot.methods.support.layout import peek
+from sot.methods.support.layout import HEAP_TYPE, peek
 from sot.methods.translation import names
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.registry import Where

@@ -12,8 +12,9 @@ from sot.methods.models import lookup
 from sot.methods.models.lookup import INSTANCES, KNOWN
 from sot.methods.polyfills import is_true, rarely
 from sot.methods.polyfills import objects as polyfills
-from sot.methods.profiling.special import ARITHMETIC, HEAP_TYPE, MIRRORED
+from sot.methods.profiling.special import ARITHMETIC, MIRRORED
 from sot.methods.support import objects
+from sot.methods.support.layout import HEAP_TYPE
 from sot.methods.translation import generic, kinds, operations
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.handlers import is_same

@@ -9,8 +9,9 @@ from collections import defaultdict
 from typing import Any
 
 from sot.methods.profiling.probes import class_of
-from sot.methods.profiling.special import HEAP_TYPE, special
+from sot.methods.profiling.special import special
 from sot.methods.support import instances, layout
+from sot.methods.support.layout import HEAP_TYPE
 
 #: The class of a named tuple's fields.
 TupleGetter = type(vars(collections.namedtuple("Sample", "field"))["field"])

@@ -13,9 +13,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from sot.methods.polyfills import objects as polyfills
+from sot.methods.support.layout import HEAP_TYPE
 from sot.opcodes.decoding.instructions import Instruction, Opcode
 
-HEAP_TYPE = 1 << 9
 _OURS = (__name__, polyfills.__name__, polyfills.__package__)
 ARITHMETIC = "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift".split()
 MIRRORED = {"lt": "gt", "le": "ge", "eq": "eq", "ne": "ne", "gt": "lt", "ge": "le"}

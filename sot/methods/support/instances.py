@@ -40,8 +40,11 @@ from sot.methods.lowlevel.routines import (
     spread,
 )
 from sot.methods.support import layout
+from sot.methods.support.allocation import is_tracked
 from sot.methods.support.layout import (
+    ASCII_ITEMS,
     BYTES_ITEMS,
+    COMPACT_ASCII,
     DICT_KEYS,
     DICT_VALUES,
     GENERAL_KEYS,
@@ -51,16 +54,19 @@ from sot.methods.support.layout import (
     KEYS_LOG2_SIZE,
     SIZE,
     SPLIT_KEYS,
+    TEXT_HASH,
+    TEXT_STATE,
     TYPE,
+    TYPE_FLAGS,
     VERSION,
     peek,
 )
-from sot.methods.support.objects import decref, has_class, held
+from sot.methods.support.objects import PyObject_GC_Track, decref, has_class, held
 
 #: The flags of a class whose instances have their dict in front of them, and their values behind.
 MANAGED_DICT, _INLINE_VALUES = 1 << 4, 1 << 2
 TYPE_GETATTR, TYPE_SETATTR = 144, 152
-_BASIC_SIZE, _ITEM_SIZE, _FLAGS, _DESCRIPTOR_GET, _DICT_OFFSET, _NEW = 32, 40, 168, 272, 288, 312
+_BASIC_SIZE, _ITEM_SIZE, _DESCRIPTOR_GET, _DICT_OFFSET, _NEW = 32, 40, 272, 288, 312
 _SAMPLE = type("name", (), {"__qualname__": "qualified"})
 _SHARED_KEYS = layout.offset_of(_SAMPLE, _SAMPLE.__qualname__) + 8 if layout.IS_KNOWN else 0
 #: From an instance. On 3.12 the dict's word, if it is odd, leads to the values.
@@ -68,7 +74,6 @@ DICT, _VALUES = -24, -32
 #: Such values start with four bytes: their capacity, their count, and whether they lie in an instance and are in use.
 _IS_EMBEDDED = VERSION >= (3, 13)
 _FIRST_VALUE = 8 * _IS_EMBEDDED
-_TEXT_HASH, _TEXT_STATE, _TEXT_ITEMS = 24, 32, "".__sizeof__() - 1
 #: It stands for the place of an attribute that is absent.
 _ZEROS = bytes(8)
 
@@ -76,7 +81,7 @@ _ZEROS = bytes(8)
 def shared_keys(cls: type) -> int:
     """Their address, or 0 if the instances never have values."""
     has_values = cls.__flags__ & (_INLINE_VALUES if _IS_EMBEDDED else MANAGED_DICT)
-    return peek(id(cls) + _SHARED_KEYS) if has_values and cls.__flags__ & 1 << 9 else 0
+    return peek(id(cls) + _SHARED_KEYS) if has_values and cls.__flags__ & layout.HEAP_TYPE else 0
 
 
 def shared_names(cls: type) -> list[str]:
@@ -94,10 +99,6 @@ def PyGC_Disable() -> CInt: ...
 def PyGC_Enable() -> CInt: ...
 @external()
 def PyIter_Check(value: Obj) -> CInt: ...
-@external()
-def PyObject_GC_IsTracked(value: Obj) -> CInt: ...
-@external()
-def PyObject_GC_Track(value: Obj) -> None: ...
 @external()
 def PyType_IsSubtype(cls: Obj, base: Obj) -> CInt: ...
 @external()
@@ -133,7 +134,7 @@ def _managed_dict(owner: Obj) -> int:
 @routine(inline=True)
 def _dict_of(owner: Obj) -> int:
     cls = word(owner, TYPE)
-    if word(cls, _FLAGS) & MANAGED_DICT:
+    if word(cls, TYPE_FLAGS) & MANAGED_DICT:
         return _managed_dict(owner)
     offset = word(cls, _DICT_OFFSET)
     if offset < 0:
@@ -147,9 +148,9 @@ def _compare_names(key: Obj, name: Obj) -> int:
     """1 if they are equal and 0 if not. It gives up on all but ASCII."""
     if word(key, SIZE) != word(name, SIZE):
         return 0
-    if uint32(key, _TEXT_STATE) & uint32(name, _TEXT_STATE) & 0x60 != 0x60:
+    if uint32(key, TEXT_STATE) & uint32(name, TEXT_STATE) & COMPACT_ASCII != COMPACT_ASCII:
         return FAILED
-    for k in range(_TEXT_ITEMS, _TEXT_ITEMS + word(name, SIZE)):
+    for k in range(ASCII_ITEMS, ASCII_ITEMS + word(name, SIZE)):
         if byte(key, k) != byte(name, k):
             return 0
     return 1
@@ -161,7 +162,7 @@ def _search(owner: Obj, cls: Obj, name: Obj) -> int:
     if not has_class(owner, cls):
         return 0
     values, keys = 0, 0
-    if word(cls, _FLAGS) & (_INLINE_VALUES if _IS_EMBEDDED else MANAGED_DICT):
+    if word(cls, TYPE_FLAGS) & (_INLINE_VALUES if _IS_EMBEDDED else MANAGED_DICT):
         values = _values_of(owner, word(cls, _BASIC_SIZE))
     if values:
         keys = word(cls, _SHARED_KEYS)
@@ -173,7 +174,7 @@ def _search(owner: Obj, cls: Obj, name: Obj) -> int:
     if byte(keys, KEYS_KIND) == GENERAL_KEYS:
         return 0
     log2, log2_bytes = byte(keys, KEYS_LOG2_SIZE), byte(keys, KEYS_LOG2_INDEX_BYTES)
-    table, wanted = keys + KEYS_INDICES, word(name, _TEXT_HASH)
+    table, wanted = keys + KEYS_INDICES, word(name, TEXT_HASH)
     at, rest = wanted, wanted
     while True:
         at &= (1 << log2) - 1
@@ -186,7 +187,7 @@ def _search(owner: Obj, cls: Obj, name: Obj) -> int:
         if index >= 0:
             entry = table + (1 << log2_bytes) + 16 * index
             key = word(entry)
-            same = 1 if key == name else _compare_names(key, name) if word(key, _TEXT_HASH) == wanted else 0
+            same = 1 if key == name else _compare_names(key, name) if word(key, TEXT_HASH) == wanted else 0
             if same == FAILED:
                 return 0
             if same:
@@ -245,13 +246,13 @@ def unlikely_place_in_dict(owner: Obj, cls: Obj, name: Obj, form: int) -> Addres
     """For a form whose indices are bytes. It only has to see that no key on the way has the name's hash."""
     mapping, size = _managed_dict(owner), 1 << (form & 0xFF)
     if likely(mapping != 0 and has_class(owner, cls) and half(word(mapping, DICT_KEYS), KEYS_LOG2_INDEX_BYTES) == form):
-        table, wanted = word(mapping, DICT_KEYS) + KEYS_INDICES, word(name, _TEXT_HASH)
+        table, wanted = word(mapping, DICT_KEYS) + KEYS_INDICES, word(name, TEXT_HASH)
         at, rest = wanted, wanted
         while True:
             index = int8(table, at & size - 1)
             if index == -1:
                 return place_in(address(_ZEROS), BYTES_ITEMS)
-            if unlikely(index < 0 or word(word(table, size + 16 * index), _TEXT_HASH) == wanted):
+            if unlikely(index < 0 or word(word(table, size + 16 * index), TEXT_HASH) == wanted):
                 break
             rest = rest >> 5 & (1 << 59) - 1
             at = 5 * at + rest + 1
@@ -287,14 +288,14 @@ def filled(slot: Address, owner: Obj, cls: Obj, name: Obj) -> Address:
 def track_dict(owner: Obj) -> None:
     """Before 3.14 the collector overlooks a dict until a container is put in it."""
     mapping = _dict_of(owner)
-    if mapping and not PyObject_GC_IsTracked(mapping):
+    if mapping and not is_tracked(mapping):
         PyObject_GC_Track(mapping)
 
 
 @routine(Effect.GROWS, inline=True)
 def track_managed_dict(owner: Obj) -> None:
     mapping = _managed_dict(owner)
-    if mapping and not word(mapping, -16):
+    if mapping and not is_tracked(mapping):
         track_dict(owner)
 
 
@@ -371,4 +372,4 @@ def is_iterator(value: Obj) -> bool:
 @routine(inline=True)
 def flags_of(value: Obj) -> int:
     """Those of its class."""
-    return word(word(value, TYPE), _FLAGS)
+    return word(word(value, TYPE), TYPE_FLAGS)

@@ -48,6 +48,8 @@ LIST_ITEMS, LIST_CAPACITY = 24, 32
 TUPLE_ITEMS = tuple.__basicsize__
 BYTES_ITEMS = bytes.__basicsize__ - 1
 TYPE_NEXT = 224
+#: The flag of a class that was made at run time.
+HEAP_TYPE = 1 << 9
 TYPE_HASH, TYPE_FLAGS, TYPE_COMPARE = 120, 168, 200
 #: Of an `array.array`.
 ARRAY_ITEMS = 24
