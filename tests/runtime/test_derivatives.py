@@ -359,6 +359,14 @@ def test_the_functions_own_exception_comes_through(derive):
         derive(3)(X)
 
 
+def test_a_jacobian_exports(tmp_path):
+    pytest.importorskip("onnx")
+    runtime = pytest.importorskip("onnxruntime")
+    sot.export_onnx(jacobian(layer), (X,), tmp_path / "jacobian.onnx")
+    session = runtime.InferenceSession(tmp_path / "jacobian.onnx")
+    close(session.run(None, {session.get_inputs()[0].name: X})[0], differences(layer, X))
+
+
 def test_they_pickle():
     close(pickle.loads(pickle.dumps(jacobian(layer)))(X), differences(layer, X))
 

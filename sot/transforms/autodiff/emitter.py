@@ -59,8 +59,9 @@ def is_late(node: Node) -> bool:
 
 
 def mark_as_emitted(block: Block) -> None:
+    """The user's own effects stay apart, since they must not be repeated."""
     for node in block.walk():
-        node.errors = SILENT
+        node.errors = node.errors if node.has_effect else SILENT
 
 
 class Emitter(Builder):
@@ -69,7 +70,7 @@ class Emitter(Builder):
     def __init__(self, g: Builder, cursor: Cursor) -> None:
         vars(self).update(vars(g))
         self.errors, self.effects, self.answers, self.answered = SILENT, [], (), 0
-        self.may_watch = lambda: False
+        self.location, self.may_watch = g.location, lambda: False
         self._move(cursor)
 
     def _move(self, cursor: Cursor) -> None:

@@ -13,7 +13,7 @@ from sot.graph.regions import Region
 from sot.ops import Builder, Sym, views
 from sot.ops.random import GENERATORS
 from sot.ops.sym import is_array, unwrap
-from sot.transforms.autodiff.emitter import ERRORS, Emitter
+from sot.transforms.autodiff.emitter import ERRORS, Emitter, is_emitted
 from sot.transforms.autodiff.ownership import Ownership
 from sot.transforms.autodiff.reruns import Excerpt, defined_by, outside_of
 
@@ -99,7 +99,7 @@ class Staged:
         quiet = tuple((kind, "ignore") for kind in ERRORS)
         for node in block.walk():
             # One that a derivative has added stays known as such.
-            node.errors = node.errors if node.errors == quiet else quiet
+            node.errors = node.errors if is_emitted(node) else quiet
             g.size += 1
         for old, new in copier.values.items():
             if old in self._examples:

@@ -54,6 +54,17 @@ def test_stop_gradient_gives_a_copy(run):
     close(run(function)(X.copy()), X)
 
 
+def test_the_parameters_of_a_layer_are_not_lost_sight_of():
+    model, x = sot.nn.Linear(3, 1), X.astype(np.float32)
+    with pytest.raises(GradientError, match="cannot copy the floats in an object of type Linear"):
+        grad(lambda model: stop_gradient(model)(x).sum())(model)
+    for apply in (lambda x, model: model(x), compiled(lambda x, model: model(x))):
+        f = custom_jvp(apply, nondiff_argnums=(1,))
+        f.defjvp(lambda model, p, t: (model(*p), model(*t)))
+        with pytest.raises(GradientError, match=r"the rule does not cover|sot\.disable"):
+            grad(lambda model: f(x, model).sum())(model)
+
+
 def sines(body=np.sin, slope=np.cos):
     """With rules that give twice the true slope, so that their use shows."""
     forward, reverse = custom_jvp(lambda x: body(x)), custom_vjp(lambda x: body(x))
@@ -189,6 +200,33 @@ def test_an_implicit_derivative_of_a_root_finder():
     x = root(100.0)
     assert grad(lambda a: root(a * 10))(10.0) == pytest.approx(10 / (3 * x**2 + 1))
     assert hessian(root)(100.0) == pytest.approx(-6 * x / (3 * x**2 + 1) ** 3)
+
+
+def test_a_rule_may_take_derivatives_itself_and_call_its_own_function():
+    @functools.partial(custom_vjp, nondiff_argnums=(0,))
+    def fixed_point(step, a, x):
+        before, x = x, step(a, x)
+        while abs(before - x) > 1e-12:
+            before, x = x, step(a, x)
+        return x
+
+    def forward(step, a, x):
+        x = fixed_point(step, a, x)
+        return x, (a, x)
+
+    def backward(step, residuals, ct):
+        def adjoint_step(given, u):
+            a, x, ct = given
+            return ct + vjp(lambda x: step(a, x), x)[1](u)[0]
+
+        a, x = residuals
+        return vjp(lambda a: step(a, x), a)[1](fixed_point(adjoint_step, (a, x, ct), ct))[0], None
+
+    def root(a):
+        return fixed_point(lambda a, x: (x + a / x) / 2, a, a)
+
+    fixed_point.defvjp(forward, backward)
+    assert (grad(root)(4.0), grad(grad(root))(4.0)) == pytest.approx((1 / 4, -1 / 32))
 
 
 def test_residuals_may_be_any_object():

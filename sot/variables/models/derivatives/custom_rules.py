@@ -18,6 +18,7 @@ from sot.graph import ArrayType, Block, Node, Op, Value
 from sot.graph.attrs import CallAttrs, Slot
 from sot.graph.effects import kind_of
 from sot.graph.nodes import next_id
+from sot.nn import Layer
 from sot.ops import Builder, GraphBreak, Sym
 from sot.ops.builder import array_type, result_type
 from sot.ops.elementwise import strong
@@ -36,6 +37,7 @@ from sot.variables.models.gradients import described, is_float, new_leaf, number
 from sot.variables.models.trees import StructureMismatch, Tree, parts_of, take_apart
 from sot.variables.objects.attributes import get_attr
 from sot.variables.objects.functions import FunctionVar
+from sot.variables.objects.instances import ObjectVar
 from sot.variables.state.base import Var
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.graph_values import GraphVar
@@ -50,6 +52,9 @@ def _stopped(tr: Tracer, var: Var) -> Var:
     g = tr.g
     if var.cls is list and g.gradients:
         raise refusal("the length of this list is not known until the graph runs", "pass an array", g.location)
+    if g.gradients and (issubclass(var.cls, Layer) or (isinstance(var, ObjectVar) and var.source is None)):
+        reason = f"stop_gradient() cannot copy the floats in an object of type {var.cls.__name__}"
+        raise refusal(reason, "stop the gradient of what is computed from it", g.location)
     if not (g.gradients and isinstance(var, GraphVar) and is_float(var, complex_too=True)):
         return tr.call(tr.lift(np.copy), [var]) if var.cls is np.ndarray else var
     x = var.lower(tr)

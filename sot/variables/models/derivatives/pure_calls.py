@@ -20,6 +20,7 @@ from sot.graph.effects import kind_of, written
 from sot.graph.merges import closure
 from sot.graph.printer import name_of
 from sot.graph.types import DTYPES, is_number
+from sot.nn import Layer
 from sot.ops import Builder, GraphBreak, Sym
 from sot.ops.builder import array_type, new_size
 from sot.ops.signals import Exited, WouldRaise
@@ -62,7 +63,7 @@ def trace_or_else(
 
 
 class _OutOfReach(GraphBreak):
-    """The trace has made a function or an object, which a call cannot be given."""
+    """A call cannot be given what the trace has made, nor a layer, whose parameters it would hide."""
 
 
 def call_in_python(
@@ -96,7 +97,7 @@ def call_in_python(
 def _operand(tr: Tracer, var: Var) -> Any:
     if isinstance(var, OperandVar):
         return var.operand
-    if var.source is None or var in tr.changed:
+    if var.source is None or var in tr.changed or issubclass(var.cls, Layer):
         raise _OutOfReach("")
     return tr.object_input(var.source, object, tr.real[var.source]).value
 
