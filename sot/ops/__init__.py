@@ -4,6 +4,7 @@ from sot.ops import (  # noqa: F401 - they fill the tables
     differences,
     einsum,
     formulas,
+    histograms,
     items,
     matrices,
     operators,

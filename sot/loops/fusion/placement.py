@@ -10,7 +10,7 @@ from sot.graph.segments import segmented
 from sot.loops.fusion.abilities import is_compensated, is_map, long_axes
 from sot.loops.fusion.memory_pressure import MemoryPressure
 from sot.loops.fusion.sizes import Sizes
-from sot.loops.ir.operands import is_array
+from sot.loops.ir.operands import dtype_of, is_array
 from sot.loops.ir.rewriting import roots_written, walk
 from sot.loops.ir.statements import Block, Opaque, Statement, node_of
 from sot.loops.ir.target import Target
@@ -58,7 +58,8 @@ def find_inlined(
                 return False
         else:
             repeats = len(found) > 1 or any(_REPEATED in reader.path for reader in found)
-            if repeats and (weights[node.output] > _CHEAP or len(found) > _MOST_REPEATS):
+            is_dear = weights[node.output] > _CHEAP and not _widens_integers(node)
+            if repeats and (is_dear or len(found) > _MOST_REPEATS):
                 return False
             if depths[node.output] > _DEEPEST:
                 return False
@@ -104,6 +105,14 @@ def find_inlined(
 
 def is_seen_outside(statement: Statement) -> bool:
     return any(isinstance(each, Opaque) and each.node.has_effect for each in walk([statement]))
+
+
+def _widens_integers(node: Node) -> bool:
+    """If anything is to be stored, then rather its operand."""
+    if node.op is not Op.CAST:
+        return False
+    before, after = dtype_of(node.inputs[0]), dtype_of(node.output)
+    return before.kind in "iu" and after.kind in "iu" and before.itemsize < after.itemsize
 
 
 def _addressed(node: Node) -> list[Value]:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from sot.graph import INT, ArrayType, Block, Graph, Node, Op, Operand, Value, type_of
 from sot.graph.aliasing import Aliases, holds_memory
 from sot.graph.constants import spelling
+from sot.graph.effects import kind_of
 from sot.graph.nodes import CALLS, VIEWS
 from sot.graph.types import INT_MAX
 from sot.loops.ir.operands import is_array
@@ -97,10 +98,11 @@ class _Eliminator:
 
 
 def _is_worth_sharing(node: Node, target: Target) -> bool:
-    """Masks are, since selections by one mask can be fused."""
+    """Masks are, since selections by one mask can be fused. So are indices from floats, which end up in memory."""
     kind = node.output.type
     if node.op in _MAPS and isinstance(kind, ArrayType):
-        return kind.dtype.kind == "b" or target.cycles(node) >= _WORTH_SHARING
+        is_index = node.op is Op.CAST and kind.dtype.kind == "i" and kind_of(node.inputs[0]) == "f"
+        return kind.dtype.kind == "b" or is_index or target.cycles(node) >= _WORTH_SHARING
     return node.op in _SUMMARIES
 
 
