@@ -12,6 +12,7 @@ from sot.loops.fusion.grouping import fuse
 from sot.loops.ir.program import Program
 from sot.loops.ir.target import Target
 from sot.loops.kernels.collapse import collapse
+from sot.loops.kernels.contractions import tile_contractions
 from sot.loops.kernels.expansion import expand
 from sot.loops.kernels.launches import launch
 from sot.loops.kernels.library_calls import call_libraries
@@ -63,6 +64,7 @@ PASSES: tuple[Pass, ...] = (
     # Kernels become loops.
     stream_stores,
     call_libraries,
+    tile_contractions,
     expand,
     # Iterations are chosen to run in lanes.
     tile,

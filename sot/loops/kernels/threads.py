@@ -17,6 +17,7 @@ from sot.loops.ir.statements import Block, Chunks, For, Let, Parallel, Part, Sta
 from sot.loops.ir.target import Target
 from sot.loops.ir.terms import TermKind
 from sot.loops.kernels.collapse import collapsed
+from sot.loops.kernels.contractions import Tile, tile_of
 from sot.loops.kernels.sweeps import sweeps_of
 
 #: A kernel with a constant number of iterations, up to this, stays in the function that it is in.
@@ -27,6 +28,8 @@ _FEW = 16
 _GRAIN = 256
 #: A repeated kernel works on between this many bytes and twice as many at a time, which the fastest cache holds.
 _TILE = 12_000
+#: A contraction is so many times as quick as its terms would be one by one.
+_TILED = 8
 
 
 def set_paces(program: Program, target: Target) -> Program:
@@ -60,7 +63,8 @@ def thread_kernels(program: Program, target: Target) -> Program:
         if size is not None and size <= _INLINE:
             b.add(*(Let(x.source, expr(Fn.STACK, _INLINE * x.dtype.itemsize)) for x in kernel.kept.values()), kernel)
         else:
-            _Sharing(b, kernel, kernel_cycles(kernel, target), around).write()
+            tile = tile_of(kernel, program, target)
+            _Sharing(b, kernel, kernel_cycles(kernel, target) / (_TILED if tile else 1), around, tile).write()
         return b.block
 
     return rewrite(program, rule)
@@ -76,9 +80,9 @@ def _split(kernel: Kernel) -> int | None:
 
 
 class _Sharing:
-    def __init__(self, b: Builder, kernel: Kernel, cycles: float, around: Around) -> None:
+    def __init__(self, b: Builder, kernel: Kernel, cycles: float, around: Around, tile: Tile | None) -> None:
         self.b, self.kernel, self.around = b, kernel.but(part=(part := Part.new()), split=_split(kernel)), around
-        self.part = part
+        self.part, self.tile = part, tile
         self.worth = b.let(same(kernel.iterations * kernel.rounds) // max(1, round(CHUNK_CYCLES / cycles)), "worth")
 
     def write(self) -> None:
@@ -118,6 +122,7 @@ class _Sharing:
             footprint = sum(x.dtype.itemsize for x in {*kernel.loads(), *kernel.stores} if x.axes)
             tiles = same(b.let(same(kernel.iterations * footprint) // _TILE, "tiles"))
         grain = _GRAIN if kernel.split in kernel.inner_loops[-1:] else 1
+        grain = self.tile.height if self.tile and self.tile.row == kernel.split else grain
         chunks = Chunks(grain, bare(self.worth), spare, bare(tiles), bare(brief))
         # In a loop, even the way through the routine that cuts chunks shows.
         is_shared = is_large | (brief > 1) | (tiles > 1) if is_in_loop(self.around) else same(True)
