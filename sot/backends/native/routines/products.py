@@ -8,15 +8,17 @@ import operator
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from sot.backends.native.elements.values import load, parts, store, wrap
+from sot.backends.native.elements.values import load, store
 from sot.backends.native.host import fp_events
 from sot.backends.native.host.function import Host
 from sot.backends.native.llvm.ir import Function
 from sot.backends.native.llvm.vectors import BOOL, Local, Vec, counting, i64, offset, rarely, where
+from sot.backends.native.routines import tiled_products
+from sot.backends.native.routines.matrices import Matrices, Product, across, in_pairs, multiply_add, read
 from sot.backends.native.support import flags, shared, ufunc_loops
 from sot.graph import ArrayType, Exit, Node, Value
 from sot.graph.layout import is_one
@@ -32,51 +34,6 @@ _DOTS = 32
 _OUT_OF_MEMORY = 16
 
 
-class _Matrices(NamedTuple):
-    """Equally spaced matrices: a `ptr`, and the strides from one to the next, down a column and along a row."""
-
-    data: str
-    step: Vec
-    down: Vec
-    along: Vec
-
-    def at(self, row: Vec | int, column: Vec | int) -> str:
-        return offset(self.data, self.down * row + self.along * column)
-
-    def nth(self, index: Vec) -> "_Matrices":
-        return self._replace(data=offset(self.data, self.step * index))
-
-    def transposed(self) -> "_Matrices":
-        return self._replace(down=self.along, along=self.down)
-
-
-class _Product(NamedTuple):
-    """`count` times, `c` (m by n) becomes `a` (m by k) times `b` (k by n)."""
-
-    dtype: np.dtype[Any]
-    a: _Matrices
-    b: _Matrices
-    c: _Matrices
-    times: Vec
-    m: Vec
-    k: Vec
-    n: Vec
-
-    def arguments(self) -> list[tuple[str, str]]:
-        matrices = (self.a, self.b, self.c)
-        numbers = [self.times, self.m, self.k, self.n, *(stride for x in matrices for stride in x[1:])]
-        return [*(("ptr", x.data) for x in matrices), *(number.argument for number in numbers)]
-
-    @classmethod
-    def of_parameters(cls, f: Function, dtype: np.dtype[Any], names: Sequence[str]) -> "_Product":
-        times, m, k, n, *strides = (i64(f, name) for name in names[3:])
-        a, b, c = (_Matrices(names[index], *strides[3 * index : 3 * index + 3]) for index in range(3))
-        return cls(dtype, a, b, c, times, m, k, n)
-
-    def zero(self, lanes: int = 1) -> Vec:
-        return Vec(self.m.f, self.dtype, lanes, "").like(0)
-
-
 def supports(node: Node) -> bool:
     return ufunc_loops.find(np.matmul, [node.inputs[0].array.dtype] * 3) is not None
 
@@ -90,7 +47,9 @@ def emit(host: Host, node: Node, exit: Exit | None) -> None:
     else:
         c = f.alloca(f"[{dtype.itemsize} x i8]"), [(1, 0)] * 2
     operands = [_axes(host, left, rank, has_rows, True), _axes(host, right, rank, True, has_columns), c]
-    *batch, m, n = (size for size, _ in c[1])
+    if rank > 1 and _are_plain_stacks((left, right, node.output), [axes[:rank] for _, axes in operands]):
+        operands = [(data, [_flattened(f, axes[:rank]), *axes[rank:]]) for data, axes in operands]
+    *batch, m, n = (size for size, _ in operands[2][1])
     k = operands[0][1][-1][0]
     work = reduce(operator.mul, [i64(f, size) for size in (*batch, m, k, n)])
     raised = Local(work.like(0, np.int32))
@@ -103,17 +62,19 @@ def emit(host: Host, node: Node, exit: Exit | None) -> None:
             strides = [i64(f, stride) for _, stride in axes]
             for index, stride in zip(indices, strides):
                 data = offset(data, index * stride)
-            matrices.append(_Matrices(data, *[i64(f, 0), *strides][-3:]))
+            matrices.append(Matrices(data, *[i64(f, 0), *strides][-3:]))
         times = batch[-1] if batch else 1
-        product = _Product(dtype, matrices[0], matrices[1], matrices[2], *(i64(f, x) for x in (times, m, k, n)))
+        product = Product(dtype, matrices[0], matrices[1], matrices[2], *(i64(f, x) for x in (times, m, k, n)))
         constant = [size for size in (m, k, n) if isinstance(size, int)]
         if _is_ours(dtype) and len(constant) == 3 and math.prod(constant) <= _UNROLLED and max(constant) <= 16:
             with rarely(f, _unrolled(product, *constant).text):
                 raised.set(raised.get() | _by_numpy(product))
-        elif not _is_ours(dtype):
-            raised.set(raised.get() | _by_numpy(product))
+        elif not (has_rows or has_columns) and _is_ours(dtype):
+            raised.set(raised.get() | _dot(product))
         else:
-            raised.set(raised.get() | (_small_or_numpy(product) if has_rows or has_columns else _dot(product)))
+            is_tiled = has_rows and has_columns and tiled_products.supports(dtype, f.cpu)
+            routine = _tiled_or_other if is_tiled else _small_or_numpy if _is_ours(dtype) else _by_numpy
+            raised.set(raised.get() | routine(product.merged() if batch else product))
 
     host.fail_if((raised.get() >= _OUT_OF_MEMORY).text, exit)
     if dtype.kind in "fc":
@@ -138,17 +99,19 @@ def _axes(host: Host, value: Value, rank: int, rows: bool, columns: bool) -> tup
     return array.data, [(1, 0)] * (rank + 2 - len(axes)) + axes
 
 
+def _are_plain_stacks(values: Sequence[Value], stacks: Sequence[list[tuple[Any, Any]]]) -> bool:
+    """Whether each has either one matrix, or in C order as many as the last has."""
+    long = [[size != 1 for size, _ in axes] for axes in stacks]
+    return all(not any(own) or (own == long[-1] and x.array.is_c_contiguous) for x, own in zip(values, long))
+
+
+def _flattened(f: Function, axes: list[tuple[Any, Any]]) -> tuple[Any, Any]:
+    long = [(size, stride) for size, stride in axes if size != 1]
+    return (reduce(operator.mul, [i64(f, size) for size, _ in long]).text, long[-1][1]) if long else (1, 0)
+
+
 def _is_ours(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "iu" or dtype in (np.float32, np.float64)
-
-
-def _read(product: _Product, pointer: str, lanes: int = 1) -> Vec:
-    f = product.m.f
-    return parts(wrap(f, product.dtype, load(f, product.dtype, pointer, lanes), lanes))[0]
-
-
-def _multiply_add(a: Vec, b: Vec, total: Vec) -> Vec:
-    return a.fma(b, total) if a.is_float and a.f.cpu.has_fma else a * b + total
 
 
 def _write(value: Vec, pointer: str, suspect: Local) -> None:
@@ -157,34 +120,34 @@ def _write(value: Vec, pointer: str, suspect: Local) -> None:
         suspect.set(suspect.get() | Vec(value.f, BOOL, 1, (~value.isfinite()).any()))
 
 
-def _unrolled(product: _Product, m: int, k: int, n: int) -> Vec:
+def _unrolled(product: Product, m: int, k: int, n: int) -> Vec:
     """Returns whether any result is not finite."""
     suspect = Local(product.m.like(False, bool))
     with counting(product.m.like(0), product.times) as index:
         a, b, c = (x.nth(index) for x in (product.a, product.b, product.c))
-        rows = [[_read(product, a.at(i, p)) for p in range(k)] for i in range(m)]
+        rows = [[read(product, a.at(i, p)) for p in range(k)] for i in range(m)]
         for j in range(n):
-            column = [_read(product, b.at(p, j)) for p in range(k)]
+            column = [read(product, b.at(p, j)) for p in range(k)]
             for i, row in enumerate(rows):
                 total = product.zero()
                 for x, y in zip(row, column):
-                    total = _multiply_add(x, y, total)
+                    total = multiply_add(x, y, total)
                 _write(total, c.at(i, j), suspect)
     return suspect.get()
 
 
-def _routine(name: str, product: _Product, write: Callable[[_Product], Vec]) -> Vec:
+def _routine(name: str, product: Product, write: Callable[[Product], Vec]) -> Vec:
     """Calls a shared function of the product, which returns an `i32` of what went wrong."""
 
     def body(f: Function, *names: str) -> None:
-        f.do(f"ret {write(_Product.of_parameters(f, product.dtype, names))}")
+        f.do(f"ret {write(Product.of_parameters(f, product.dtype, names))}")
 
     f = product.m.f
     bits = shared.call(f, "i32", f"sot.{name}.{product.dtype.name}", product.arguments(), body)
     return Vec(f, np.dtype(np.int32), 1, bits)
 
 
-def _write_by_numpy(product: _Product) -> Vec:
+def _write_by_numpy(product: Product) -> Vec:
     dtype, a, b, c, times, m, k, n = product
     f, loop = m.f, ufunc_loops.find(np.matmul, [dtype] * 3)
     assert loop is not None
@@ -207,7 +170,7 @@ def _write_by_numpy(product: _Product) -> Vec:
     return raised.get()
 
 
-def _write_small_or_numpy(given: _Product) -> Vec:
+def _write_small_or_numpy(given: Product) -> Vec:
     f, size = given.m.f, given.dtype.itemsize
     lanes = f.cpu.vector_bytes // size
     is_dense, dots = given.a.along.eq(size) & given.b.down.eq(size), given.m * given.n
@@ -219,12 +182,7 @@ def _write_small_or_numpy(given: _Product) -> Vec:
     swapped = given._replace(
         a=given.b.transposed(), b=given.a.transposed(), c=given.c.transposed(), m=given.n, n=given.m
     )
-    is_column = given.n.eq(1).text
-    chosen = [
-        f.let(f"select i1 {is_column}, {t} {x}, {t} {y}")
-        for (t, x), (_, y) in zip(swapped.arguments(), given.arguments())
-    ]
-    product = _Product.of_parameters(f, given.dtype, chosen)
+    product = swapped.chosen_if(given.n.eq(1), given)
     _, _, _, _, times, m, k, n = product
     in_vectors = where(product.b.along.eq(size) & product.c.along.eq(size), n & -lanes, 0)
     small = (m * k * (n - in_vectors) <= _SCALAR) & (m * k * n <= _VECTOR) & (k <= _LONGEST_CHAIN)
@@ -235,29 +193,38 @@ def _write_small_or_numpy(given: _Product) -> Vec:
             with counting(start, stop, width) as j:
                 total = Local(product.zero(width))
                 with counting(m.like(0), k) as p:
-                    x, y = _read(product, a.at(i, p)).splat(width), _read(product, b.at(p, j), width)
-                    total.set(_multiply_add(x, y, total.get()))
+                    x, y = read(product, a.at(i, p)).splat(width), read(product, b.at(p, j), width)
+                    total.set(multiply_add(x, y, total.get()))
                 _write(total.get(), c.at(i, j), suspect)
     return _again_if(suspect.get(), given)
 
 
-def _by_dots(product: _Product, lanes: int) -> Vec:
+def _by_dots(product: Product, lanes: int) -> Vec:
     """For operands that both run along `k`, as a matrix and a vector mostly do. Returns whether any is not finite."""
     zero, k, suspect = product.m.like(0), product.k, Local(product.m.like(False, bool))
     with counting(zero, product.times) as index, counting(zero, product.m) as i, counting(zero, product.n) as j:
         a, b, c = (x.nth(index) for x in (product.a, product.b, product.c))
         size = zero.like(product.dtype.itemsize)
         pair = product._replace(a=a._replace(data=a.at(i, 0), along=size), b=b._replace(data=b.at(0, j), down=size))
-        total = _across(_accumulate(pair, zero, k & -lanes, product.zero(lanes)))
+        total = across(_accumulate(pair, zero, k & -lanes, product.zero(lanes)))
         _write(total + _accumulate(pair, k & -lanes, k, product.zero()), c.at(i, j), suspect)
     return suspect.get()
 
 
+def _write_tiled_or_other(product: Product) -> Vec:
+    f = product.m.f
+    with f.when(tiled_products.wins(product).text):
+        f.do(f"ret {_again_if(tiled_products.multiply(product), product)}")
+        f.start(f.fresh("unreached"))
+    return _small_or_numpy(product)
+
+
+_tiled_or_other = partial(_routine, "tiled_matmul", write=_write_tiled_or_other)
 _by_numpy = partial(_routine, "matmul", write=_write_by_numpy)
 _small_or_numpy = partial(_routine, "small_matmul", write=_write_small_or_numpy)
 
 
-def _again_if(suspect: Vec, product: _Product) -> Vec:
+def _again_if(suspect: Vec, product: Product) -> Vec:
     raised = Local(suspect.like(0, np.int32))
     if product.dtype.kind == "f":
         with rarely(suspect.f, suspect.text):
@@ -265,7 +232,7 @@ def _again_if(suspect: Vec, product: _Product) -> Vec:
     return raised.get()
 
 
-def _dot(product: _Product) -> Vec:
+def _dot(product: Product) -> Vec:
     """The routine for two vectors calls nothing, and its arguments and its result all travel in registers."""
     f, dtype, a, b = product.m.f, product.dtype, product.a, product.b
     strides = [] if a.along.text == b.down.text == str(dtype.itemsize) else [a.along.argument, b.down.argument]
@@ -282,7 +249,7 @@ def _dot(product: _Product) -> Vec:
 def _write_dot(dtype: np.dtype[Any], f: Function, x: str, y: str, length: str, *strides: str) -> None:
     """Floats that are too many for it come to a NaN, so that NumPy is asked."""
     along, down = strides or [str(dtype.itemsize)] * 2
-    product = _Product.of_parameters(f, dtype, [x, y, "null", "1", "1", length, "1", *"00", along, "0", down, *"0000"])
+    product = Product.of_parameters(f, dtype, [x, y, "null", "1", "1", length, "1", *"00", along, "0", down, *"0000"])
     _, a, b, _, _, _, k, _ = product
     lanes = f.cpu.vector_bytes // dtype.itemsize
     accumulate = partial(_accumulate, product)
@@ -295,7 +262,7 @@ def _write_dot(dtype: np.dtype[Any], f: Function, x: str, y: str, length: str, *
         done.set(k & -lanes)
         most = k & -(4 * lanes)
         sums = accumulate(k.like(0), most, product.zero(lanes), chains=4)
-        total.set(_across(sums + accumulate(most, done.get(), product.zero(lanes))))
+        total.set(across(sums + accumulate(most, done.get(), product.zero(lanes))))
     with f.when((k - done.get() >= 8).text):
         most = done.get() + ((k - done.get()) & -4)
         total.set(accumulate(done.get(), most, total.get(), chains=4))
@@ -303,21 +270,12 @@ def _write_dot(dtype: np.dtype[Any], f: Function, x: str, y: str, length: str, *
     f.do(f"ret {total.get() + accumulate(done.get(), k, product.zero())}")
 
 
-def _accumulate(product: _Product, start: Vec, stop: Vec, total: Vec, chains: int = 1) -> Vec:
+def _accumulate(product: Product, start: Vec, stop: Vec, total: Vec, chains: int = 1) -> Vec:
     """Adds products of the first row of `a` and the first column of `b`, as many at a time as `total` has lanes."""
     totals = [Local(total), *(Local(total.like(0)) for _ in range(chains - 1))]
     with counting(start, stop, total.lanes * chains) as p:
         for chain, running in enumerate(totals):
             at = p + chain * total.lanes
-            x, y = (_read(product, place, total.lanes) for place in (product.a.at(0, at), product.b.at(at, 0)))
-            running.set(_multiply_add(x, y, running.get()))
-    return _in_pairs([running.get() for running in totals])
-
-
-def _across(sums: Vec) -> Vec:
-    return _across(_in_pairs(sums.pieces(sums.lanes // 2))) if sums.lanes > 1 else sums
-
-
-def _in_pairs(terms: Sequence[Vec]) -> Vec:
-    half = len(terms) // 2
-    return _in_pairs(terms[:half]) + _in_pairs(terms[half:]) if half else terms[0]
+            x, y = (read(product, place, total.lanes) for place in (product.a.at(0, at), product.b.at(at, 0)))
+            running.set(multiply_add(x, y, running.get()))
+    return in_pairs([running.get() for running in totals])

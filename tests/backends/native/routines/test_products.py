@@ -73,3 +73,49 @@ def test_few_results_of_operands_that_both_run_along_the_sum(dtype):
     sizes = [(12, 12, 2), (9, 19, 3), (2, 125, 4), (16, 9, 2)]
     assert_products((whole((m, k), dtype), whole((k,), dtype)) for m, k, _ in sizes)
     assert_products((whole((3, m, k), dtype), whole((n, k), dtype).T) for m, k, n in sizes)
+
+
+def spaced(x):
+    """The same values with gaps along both axes."""
+    return np.repeat(np.repeat(x, 2, -1), 2, -2)[..., ::2, ::2]
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+@pytest.mark.parametrize("arrange", [np.copy, lambda x: x.mT.copy().mT, spaced], ids=["rows", "columns", "spaced"])
+def test_tiles_of_every_width_with_every_remainder(dtype, arrange):
+    sizes = [(33 + n % 7, 9 + n, n) for n in range(9, 72)] + [(250, 129, 70), (65, 257, 530), (9, 300, 400)]
+    stacks = [(whole((2**20 // (m * k * n) + 2, m, k), dtype), whole((k, n), dtype)) for m, k, n in sizes]
+    assert_products((a, arrange(b + a[:, :1, :1])) for a, b in stacks)
+    assert_products((arrange(a), arrange(b)) for a, b in stacks[::9])
+
+
+@pytest.mark.parametrize("dtype", ["f8", "c16", "i4"])
+@pytest.mark.parametrize("shape", [(30, 20, 1, 40), (30, 20, 9, 40), (30, 1, 20, 10, 40)])
+def test_a_stack_times_one_matrix(dtype, shape):
+    a, b = whole(shape, dtype), whole((40, 50), dtype)
+    assert_products([(a, b), (a, b[:, 0]), (a[::2], b), (a[..., ::-1, :], b), (a[..., :5, :], b), (b.T, a.mT)])
+
+
+@pytest.mark.parametrize("shapes", [[(500, 200), (200, 90)], [(70, 300), (300, 600)], [(99, 40, 30), (99, 30, 20)]])
+def test_threads_do_not_change_the_bits(shapes):
+    threadpool_limits = pytest.importorskip("threadpoolctl").threadpool_limits
+    a, b = (np.random.default_rng(0).standard_normal(shape, np.float32) for shape in shapes)
+    jitted, results = sot.check_no_breakgraph(product), []
+    jitted(a, b)
+    for threads in (1, 2, 3):
+        with threadpool_limits({"sot": threads}):
+            results.append(jitted(a, b).tobytes())
+    assert len(set(results)) == 1
+    exact = a.astype(float) @ b
+    assert abs(jitted(a, b) - exact).max() <= 2 * abs(a @ b - exact).max()
+
+
+@pytest.mark.parametrize("place", [(0, 0), (-1, -1), (77, 130)])
+def test_a_large_product_warns_of_one_overflow(place):
+    threadpool_limits = pytest.importorskip("threadpoolctl").threadpool_limits
+    a, b = np.ones((150, 140)), np.ones((140, 70))
+    a[place] = np.nan
+    assert_same_as_python(product, a, b, breaks=0, backend="native")
+    a[place], b[place[1], -1] = 1e200, 1e200
+    with threadpool_limits(1, "blas"), pytest.warns(RuntimeWarning, match="overflow encountered in matmul"):
+        assert np.isinf(sot.check_no_breakgraph(product)(a, b)).sum() == 1
