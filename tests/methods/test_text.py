@@ -64,3 +64,14 @@ def test_arrays_of_each_kind(without_retracing):
     cases = [(array.array(code, [1, 2]), step) for code in "bBhHiIlLqQfd" for step in steps]
     assert_native(shift, (array.array("i", [1, 2]), 1), *cases)
     assert_native(shift, (array.array("d", [1, 2]), 0.5), *cases)
+
+
+def test_a_method_that_needs_its_class_is_made_at_an_exit():
+    def grow(items, extra):
+        items.extend([extra + 1])
+        return items, items.tobytes
+
+    def run(items, extra):
+        return grow(items, extra)[0]
+
+    assert_native(run, (array.array("d"), 1), (array.array("d"), 2**63 - 1), slow=["extend"])

@@ -91,7 +91,7 @@ def _selected(b: Builder, conditions: Sequence[Value], values: Sequence[Value]) 
 def item(b: Builder, sequence: Value, index: Value) -> Value:
     items = items_of(b, sequence) if index.is_const else None
     if items is not None and -len(items) <= index.const < len(items):
-        return items[index.const]
+        return items[int(index.const)]
     if can_select(b, fields := _choices(b, sequence)):
         index = position(b, index, b.const(len(fields)))
         return _selected(b, [b.call(p.equal, index, k) for k in range(len(fields) - 1)], fields)

@@ -17,7 +17,7 @@ def context_methods(manager: Any) -> tuple[Any, Any]:
     if any(each is None for each in found):
         with manager:
             pass
-    leave, enter = (type(x).__get__(x, manager, type(manager)) if hasattr(type(x), "__get__") else x for x in found)  # type: ignore[attr-defined]
+    leave, enter = (type(x).__get__(x, manager, type(manager)) if hasattr(type(x), "__get__") else x for x in found)  # type: ignore[union-attr]
     return leave, enter
 
 

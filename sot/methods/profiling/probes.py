@@ -86,7 +86,7 @@ class Target(NamedTuple):
             found = (vars(cls).get(callee.__name__) for cls in owner.__mro__)
             methods = (each for each in found if type(each) is types.MethodDescriptorType)
             return Target(
-                next((each for each in methods if each.__get__(callee.__self__) == callee), None), None, owner
+                next((each for each in methods if each.__get__(callee.__self__, owner) == callee), None), None, owner
             )
         is_lasting = type(callee) is types.BuiltinFunctionType and not isinstance(callee.__self__, type)
         return Target(callee if is_lasting or issubclass(type(callee), type | types.MethodDescriptorType) else None)

@@ -106,12 +106,14 @@ class Method(Kind):
         return _BOUND.get(type(self.function), types.MethodType)
 
     def rebuild(self, *fields: Any) -> Any:
-        is_built_in = self.cls is not types.MethodType
-        return self.function.__get__(*fields) if is_built_in else types.MethodType(self.function, *fields)
+        if self.cls is types.MethodType:
+            return types.MethodType(self.function, *fields)
+        # Without the class, some descriptors crash CPython.
+        return self.function.__get__(*fields, self.function.__objclass__)
 
     def build(self, b: Builder, *fields: Value) -> Value:
         if self.cls is not types.MethodType:
-            return b.make(self.function.__get__, fields, self.cls)
+            return b.make(self.function.__get__, [*fields, b.const(self.function.__objclass__)], self.cls)
         return b.call(objects.PyMethod_New, b.const(self.function), *fields, cls=self.cls)
 
     def variant(self, *, on_stack: bool) -> Hashable:
