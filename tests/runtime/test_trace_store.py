@@ -87,8 +87,8 @@ def loop(x):
     return total
 
 @CALLS
-def left_to_numpy(x):
-    return np.sort(x * np.finfo(x.dtype).eps)[::2] + 1
+def routines(x):
+    return np.sort(x * np.finfo(x.dtype).eps)[::2] + np.random.default_rng(1).normal()
 """
 
 

@@ -2,33 +2,23 @@
 
 from __future__ import annotations
 
-import ctypes
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from sot.backends.native.llvm import symbols
 from sot.backends.native.llvm.vectors import Local, Vec, i64
 from sot.backends.native.routines.direct import gufuncs
 from sot.backends.native.routines.direct.attempts import Attempt, Body
 from sot.backends.native.routines.direct.operands import INT, Strided, axis_in, covers, given, option, upto
-from sot.backends.native.support import flags
+from sot.backends.native.support import flags, sorts
 from sot.graph import Node
 
-#: Where `PyArray_ArrFuncs` has the sorts, in words. Each has a quick kind, a heapsort and a stable kind.
-_FIELDS = {"sort": 33, "argsort": 36}
 
-
-@cache
 def sorter(name: str, dtype: np.dtype[Any], stable: bool = False) -> str:
-    """The symbol of a function for a contiguous vector."""
-    getter = symbols.address(symbols.numpy_api("_PyDataType_GetArrFuncs"))
-    table = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_size_t), ctypes.py_object)(getter)(dtype)
-    address = table[_FIELDS[name] + 2 * stable]
-    covers(address)
-    symbol = f"sot.numpy.{'stable_' * stable}{name}.{dtype.name}"
-    return symbols.register(symbol, address, partial(sorter, name, dtype, stable))
+    found = sorts.symbol(name, dtype, stable)
+    covers(found)
+    return found
 
 
 def sort_in_place(values: Strided, stable: bool = False) -> Vec:

@@ -11,12 +11,11 @@ import numpy as np
 
 from sot.backends.native import elements
 from sot.backends.native.host.function import Host
-from sot.backends.native.llvm import symbols
 from sot.backends.native.llvm.ir import Function, register_type
 from sot.backends.native.llvm.vectors import Vec, counting, i64, offset
-from sot.backends.native.routines.draws.distributions import DISTRIBUTIONS, INT, Distribution, NotExported, Stream
-from sot.backends.native.routines.draws.generators import anatomy
+from sot.backends.native.routines.draws.distributions import DISTRIBUTIONS, INT, Distribution, Stream
 from sot.backends.native.support import shared
+from sot.backends.native.support.generators import NotExported, anatomy, lock_symbol
 from sot.graph import ArrayType, Exit, Node, ObjectType, Operand, Value
 from sot.graph.nodes import type_of
 from sot.graph.types import is_number
@@ -113,12 +112,6 @@ def _is_scalar_for(x: Any, dtype: np.dtype[Any]) -> bool:
     return dtype_of(x).kind in "iuf" and dtype_of(x) != np.float16 and np.can_cast(dtype_of(x), dtype)
 
 
-def _lock_type(cls: type) -> str:
-    layout = anatomy(cls)
-    assert layout is not None
-    return symbols.register("sot.generator_lock_type", id(layout.lock_type), partial(_lock_type, cls))
-
-
 def _write(method: Method, f: Function, generator: str, out: str, count: str, *names: str) -> None:
     """The caller holds the GIL, without which no other thread can start to draw."""
     distribution, layout = method.distribution, anatomy(method.cls)
@@ -132,7 +125,7 @@ def _write(method: Method, f: Function, generator: str, out: str, count: str, *n
             f.start(f.fresh("unreached"))
 
     lock = f.let(f"load ptr, ptr {stream.field(layout.lock)}")
-    lock_type = _lock_type(method.cls)
+    lock_type = lock_symbol(method.cls)
     f.module.declare(lock_type, f"@{lock_type} = external global i8")
     actual_type = f.let(f"load ptr, ptr {offset(lock, i64(f, object.__basicsize__ - 8))}")
     decline_if(f.let(f"icmp ne ptr {actual_type}, @{lock_type}"))

@@ -1,34 +1,16 @@
 """How each method that we draw for gets from its parameters to one value."""
 
-import ctypes
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from sot.backends.native.llvm import symbols
 from sot.backends.native.llvm.ir import Function
 from sot.backends.native.llvm.vectors import Local, Vec, i64, offset, repeat
-from sot.backends.native.routines.draws.generators import WORD, Anatomy
+from sot.backends.native.support.generators import WORD, Anatomy, exported
 
 FLOAT, INT = np.dtype(np.float64), np.dtype(np.int64)
-
-
-class NotExported(LookupError):
-    """This build of NumPy keeps a function to itself."""
-
-
-@cache
-def _exported(name: str) -> str:
-    """NumPy documents these functions, and exports them for use through CFFI."""
-    function = getattr(ctypes.CDLL(np.random._generator.__file__), f"random_{name}", None)
-    if function is None:
-        raise NotExported(name)
-    return symbols.register(
-        f"sot.random_{name}", ctypes.cast(function, ctypes.c_void_p).value or 0, partial(_exported, name)
-    )
 
 
 @dataclass(frozen=True)
@@ -45,7 +27,7 @@ class Stream:
     def call(self, name: str, *parameters: Vec, dtype: np.dtype[Any] = FLOAT) -> Vec:
         model = Vec(self.f, dtype, 1, "")
         arguments = [("ptr", self.field(self.anatomy.bitgen)), *(x.argument for x in parameters)]
-        return Vec(self.f, dtype, 1, self.f.call(model.type, _exported(name), arguments))
+        return Vec(self.f, dtype, 1, self.f.call(model.type, exported(name), arguments))
 
     def unit(self) -> Vec:
         state, next_double = (self.f.let(f"load ptr, ptr {self.field(self.anatomy.bitgen + WORD * k)}") for k in (0, 3))
@@ -56,7 +38,7 @@ class Stream:
         out = Local(low)
         bitgen, flag = ("ptr", self.field(self.anatomy.bitgen)), ("i32", str(int(masked)))
         arguments = [bitgen, low.argument, (high - low).argument, ("i64", "1"), flag, ("ptr", out.pointer)]
-        self.f.call("void", _exported("bounded_uint64_fill"), arguments)
+        self.f.call("void", exported("bounded_uint64_fill"), arguments)
         return out.get()
 
     def legacy_normal(self) -> Vec:

@@ -2,7 +2,7 @@
 
 import ctypes
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -53,3 +53,24 @@ def anatomy(cls: Any) -> Anatomy | None:
             return None
         spare = WORD * (words.index(id(sample) + start) + 1)
     return Anatomy(start, WORD * words.index(id(lock)), type(lock), busy, spare)
+
+
+class NotExported(LookupError):
+    """This build of NumPy keeps a function to itself."""
+
+
+@cache
+def exported(name: str) -> str:
+    """NumPy documents these functions, and exports them for use through CFFI."""
+    function = getattr(ctypes.CDLL(np.random._generator.__file__), f"random_{name}", None)
+    if function is None:
+        raise NotExported(name)
+    return symbols.register(
+        f"sot.random_{name}", ctypes.cast(function, ctypes.c_void_p).value or 0, partial(exported, name)
+    )
+
+
+def lock_symbol(cls: type) -> str:
+    layout = anatomy(cls)
+    assert layout is not None
+    return symbols.register("sot.generator_lock_type", id(layout.lock_type), partial(lock_symbol, cls))
