@@ -312,3 +312,13 @@ def test_items_of_constant_tuples():
         return seen
 
     assert_native(around, ([0, 1, 2, -3] * 9,), ([3],))
+
+
+@pytest.mark.usefixtures("without_retracing")
+def test_heapify():
+    def arrange(rows):
+        for items in rows:
+            heapq.heapify(items)
+
+    rows = [sample(key, count) for key in KEYS.values() for count in (0, 1, 2, 9, 100)]
+    assert_native(arrange, (rows,), ([sample(KEYS["numbers"], 3001)],), *[([each],) for each in ODD])

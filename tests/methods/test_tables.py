@@ -321,3 +321,15 @@ def test_a_finaliser_may_empty_what_a_loop_is_reading(cls):
     assert run(lambda *args: calls.call(walk, args, {}), -1) == run(walk, -1)
     # When a finaliser runs is not promised, so only a crash or a long walk would be wrong.
     assert run(lambda *args: calls.call(walk, args, {}), 190) < 200
+
+
+def test_copies_and_updates():
+    def merge(rows, extra):
+        seen = []
+        for row in rows:
+            copied = row.copy()
+            copied.update(extra)
+            seen.append((dict(row), copied, {**row, "z": 1, **extra}))
+        return seen
+
+    assert_native(merge, ([{"a": k, "z": 0} for k in range(30)], {1: 2}), ([{Loud(): 1}], {1: 2}), ([{}], 5))

@@ -138,6 +138,17 @@ def empty(b: Builder) -> Value:
     return b.call(dicts.PyDict_New, cls=dict)
 
 
+@model((dict, dict.copy), dict)
+def copy(b: Builder, mapping: Value, /) -> Value:
+    return b.call(dicts.PyDict_Copy, mapping, cls=dict)
+
+
+@model(dict.update, dict, dict)
+def update(b: Builder, mapping: Value, other: Value, /) -> Value:
+    b.call(dicts.PyDict_Update, mapping, other)
+    return b.const(None)
+
+
 @model(collections.defaultdict)
 def empty_with_factory(b: Builder, factory: Value, /) -> Value:
     return b.make(collections.defaultdict, [factory], collections.defaultdict)

@@ -93,6 +93,12 @@ model(heapq.heapreplace, list)(partial(_on_heap, heaps.replace))
 model(heapq.heappushpop, list)(partial(_on_heap, heaps.push_and_pop))
 
 
+@model(heapq.heapify, list)
+def heapify(b: Builder, heap: Value, /) -> Value:
+    b.call(heaps.heapify, heap)
+    return b.const(None)
+
+
 @model(heapq.heappop, list)
 def pop(b: Builder, heap: Value, /) -> Value | None:
     return b.call(heaps.pop, heap) if are_plain(b.expected, _COMPARISONS) else None

@@ -150,7 +150,7 @@ def joined(b: Builder, first: Value, second: Value) -> Value | None:
     left, right = items_of(b, first), items_of(b, second)
     if left and right and len(left) + len(right) <= _LONGEST:
         return b.virtual(kinds.Tuple(), *left, *right)
-    return b.call(lists.PySequence_Concat, first, second, cls=first.cls)
+    return b.call(lists.joined if first.cls is list else lists.PySequence_Concat, first, second, cls=first.cls)
 
 
 @model(operator.mul, SEQUENCES, INTS)

@@ -6,10 +6,11 @@ from sot.methods.lowlevel.primitives import set_word, word
 from sot.methods.lowlevel.routines import FAILED, Effect, Fails, New, Obj, routine
 from sot.methods.support.comparisons import is_less
 from sot.methods.support.layout import LIST_ITEMS
+from sot.methods.support.lists import memmove, row_of
 from sot.methods.support.lists import pop as pop_at
-from sot.methods.support.lists import row_of
 from sot.methods.support.objects import held
 from sot.methods.support.sequences import append, size
+from sot.methods.support.sorting import PyMem_Free, PyMem_Malloc
 
 
 @routine(Effect.GROWS, Fails.DECLINES)
@@ -34,9 +35,9 @@ def push(heap: Obj, item: Obj) -> bool:
 
 
 @routine(fails=Fails.DECLINES)
-def _place_from_top(items: int, count: int, item: Obj) -> int:
-    """Where an item ends that takes the place of the first: it sinks to a leaf, and rises from there."""
-    place = 0
+def _place_from(items: int, top: int, count: int, item: Obj) -> int:
+    """Where an item ends that takes the place of the top: it sinks to a leaf, and rises from there."""
+    place = top
     while 2 * place + 2 < count:
         is_left = is_less(word(items, 16 * place + 8), word(items, 16 * place + 16))
         if is_left == FAILED:
@@ -44,7 +45,7 @@ def _place_from_top(items: int, count: int, item: Obj) -> int:
         place = 2 * place + 2 - is_left
     if 2 * place + 1 < count:
         place = 2 * place + 1
-    while place:
+    while place > top:
         rises = is_less(item, word(items, 8 * place))
         if rises == FAILED:
             return FAILED
@@ -55,12 +56,12 @@ def _place_from_top(items: int, count: int, item: Obj) -> int:
 
 
 @routine(Effect.GROWS, inline=True)
-def _displace(items: int, place: int, item: int) -> New:
-    """Puts the item there. Those from there up each move to their parent, and the first comes out."""
+def _displace(items: int, top: int, place: int, item: int) -> New:
+    """Puts the item there. Those from there up each move to their parent, and the top comes out."""
     while True:
         old = word(items, 8 * place)
         set_word(items, 8 * place, item)
-        if not place:
+        if place == top:
             return old
         item, place = old, (place - 1) >> 1
 
@@ -68,22 +69,45 @@ def _displace(items: int, place: int, item: int) -> New:
 @routine(Effect.STORES, Fails.DECLINES)
 def pop(heap: Obj) -> New:
     items, left = word(heap, LIST_ITEMS), size(heap) - 1
-    place = _place_from_top(items, left, word(items, 8 * left)) if left >= 0 else FAILED
+    place = _place_from(items, 0, left, word(items, 8 * left)) if left >= 0 else FAILED
     last = pop_at(heap, left) if place != FAILED else 0
-    return _displace(word(heap, LIST_ITEMS), place, last) if last and left else last
+    return _displace(word(heap, LIST_ITEMS), 0, place, last) if last and left else last
 
 
 @routine(Effect.STORES, Fails.DECLINES)
 def replace(heap: Obj, item: Obj) -> New:
     items = word(heap, LIST_ITEMS)
-    place = _place_from_top(items, size(heap), item) if size(heap) else FAILED
-    return _displace(items, place, held(item)) if place != FAILED else 0
+    place = _place_from(items, 0, size(heap), item) if size(heap) else FAILED
+    return _displace(items, 0, place, held(item)) if place != FAILED else 0
 
 
 @routine(Effect.STORES, Fails.DECLINES)
 def push_and_pop(heap: Obj, item: Obj) -> New:
     enters = is_less(word(word(heap, LIST_ITEMS)), item) if size(heap) else 0
     return 0 if enters == FAILED else replace(heap, item) if enters else held(item)
+
+
+@routine(Effect.GROWS, Fails.DECLINES)
+def heapify(heap: Obj) -> bool:
+    """It works on a copy of the row."""
+    count = size(heap)
+    if count < 2:
+        return True
+    items, top = PyMem_Malloc(8 * count), count >> 1
+    if not items:
+        return False
+    memmove(items, word(heap, LIST_ITEMS), 8 * count)
+    while top:
+        item = word(items, 8 * (top - 1))
+        place = _place_from(items, top - 1, count, item)
+        if place == FAILED:
+            break
+        top -= 1
+        _displace(items, top, place, item)
+    if not top:
+        memmove(word(heap, LIST_ITEMS), items, 8 * count)
+    PyMem_Free(items)
+    return not top
 
 
 @routine(fails=Fails.DECLINES)

@@ -65,6 +65,27 @@ def list_from(sequence: Obj, start: int, step: int, count: int) -> New:
     return made
 
 
+@routine(Effect.ALLOCATES, Fails.DECLINES)
+def joined(first: Obj, second: Obj) -> New:
+    """For two lists."""
+    count = size(first) + size(second)
+    made = blank_list(count)
+    if made and size(first) + size(second) != count:
+        decref(made)
+        return 0
+    if made:
+        _share(word(made, LIST_ITEMS), first)
+        _share(word(made, LIST_ITEMS) + 8 * size(first), second)
+    return made
+
+
+@routine(inline=True)
+def _share(target: int, sequence: Obj) -> None:
+    source = row_of(sequence)
+    for offset in range(0, 8 * size(sequence), 8):
+        set_word(target, offset, held(word(source, offset)))
+
+
 @routine(fails=Fails.DECLINES)
 def tuple_from(sequence: Obj, start: int, step: int, count: int) -> New:
     if not count:
@@ -112,9 +133,7 @@ def extend(items: Obj, more: Obj) -> bool:
     if length + count > word(items, LIST_CAPACITY):
         # CPython would first copy a list that extends itself, which may start a collection.
         return more != items and PyList_SetSlice(items, length, length, more) == 0
-    source, target = row_of(more), word(items, LIST_ITEMS) + 8 * length
-    for offset in range(0, 8 * count, 8):
-        set_word(target, offset, held(word(source, offset)))
+    _share(word(items, LIST_ITEMS) + 8 * length, more)
     set_word(items, SIZE, length + count)
     return True
 

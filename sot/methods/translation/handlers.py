@@ -306,7 +306,10 @@ def build_const_key_map(b: Builder, count: int) -> None:
 @handles(Opcode.ADD_TO)
 def add_to(b: Builder, arg: tuple[Any, int]) -> None:
     (method, depth), item = arg, b.stack.pop()
-    if method is dict.update:
+    if method is dict.update and item.cls is dict:
+        b.call(dicts.PyDict_Update, b.stack[-depth], item)
+        proceed(b)
+    elif method is dict.update:
         generic.run(b, "def site(a, b): a.update({**b})", b.stack[-depth], item)
         proceed(b)
     elif method is list.extend and not item.classes & generic.DATA:
