@@ -49,3 +49,9 @@ def keep(kind: int, dead: int) -> None:
     set_word(dead, 0, word(place))
     set_word(place, 0, dead)
     set_word(place, 8, word(place, 8) + 1)
+
+
+def blocks_held() -> int:
+    """Of those that `sys.getallocatedblocks` counts. A list with room for items has two."""
+    counts = memoryview(_BINS).cast("q")[1::2]
+    return sum(counts) + sum(counts[LISTS + 1 :])

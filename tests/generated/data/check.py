@@ -14,6 +14,7 @@ from array import array
 from collections.abc import Iterator
 from pathlib import Path
 
+from sot.methods.support import recycling
 from tests.generated.data import grammar, heap
 from tests.generated.data.arguments import Arguments
 from tests.generated.data.writer import Writer, names
@@ -117,7 +118,7 @@ class Drift:
         (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
         gc.collect()
         now = array("q", map(sys.getrefcount, self.objects))
-        now.extend([heap.count_instances(self.namespace), sys.getallocatedblocks()])
+        now.extend([heap.count_instances(self.namespace), sys.getallocatedblocks() - recycling.blocks_held()])
         last, self.last = self.last, now
         if last is None:
             return False
