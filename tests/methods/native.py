@@ -14,6 +14,16 @@ from sot.runtime.served import Counts
 needs_known_layout = pytest.mark.skipif(not layout.IS_KNOWN, reason="this build of CPython has no method compiler")
 
 
+def compiled(function):
+    calls = MethodCalls(function.__name__, None, Counts())
+
+    def call(*args, **kwargs):
+        return calls.call(function, args, kwargs)
+
+    call.calls = calls
+    return call
+
+
 def described(value, seen):
     """Text that differs wherever classes, bits, order or the sharing of mutable objects do."""
     if isinstance(value, tuple):

@@ -6,8 +6,7 @@ import gc
 import pytest
 
 from sot.methods.running import tier
-from tests.methods.native import assert_native, needs_known_layout
-from tests.methods.test_frames import compiled
+from tests.methods.native import assert_native, compiled, needs_known_layout
 
 pytestmark = needs_known_layout
 

@@ -9,21 +9,9 @@ import weakref
 import pytest
 
 from sot.methods.running import tier
-from sot.runtime.method_calls import MethodCalls
-from sot.runtime.served import Counts
-from tests.methods.native import assert_native, needs_known_layout
+from tests.methods.native import assert_native, compiled, needs_known_layout
 
 pytestmark = needs_known_layout
-
-
-def compiled(function):
-    calls = MethodCalls(function.__name__, None, Counts())
-
-    def call(*args, **kwargs):
-        return calls.call(function, args, kwargs)
-
-    call.calls = calls
-    return call
 
 
 def is_even(n):

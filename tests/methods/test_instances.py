@@ -16,8 +16,7 @@ import weakref
 
 import pytest
 
-from tests.methods.native import assert_native, needs_known_layout
-from tests.methods.test_frames import compiled
+from tests.methods.native import assert_native, compiled, needs_known_layout
 
 pytestmark = needs_known_layout
 

@@ -8,8 +8,7 @@ from fractions import Fraction
 
 import pytest
 
-from tests.methods.native import assert_native, needs_known_layout
-from tests.methods.test_frames import compiled
+from tests.methods.native import assert_native, compiled, needs_known_layout
 
 pytestmark = needs_known_layout
 

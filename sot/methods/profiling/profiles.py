@@ -17,6 +17,7 @@ from sot.methods.profiling.shapes import Shapes
 from sot.opcodes.decoding import routes
 from sot.opcodes.decoding.flow import Flow
 from sot.opcodes.decoding.instructions import Opcode
+from sot.variables.concrete.objects import EMPTY
 
 #: The instructions whose result the translator cannot work out from their operands.
 _PROBED = frozenset(
@@ -24,6 +25,8 @@ _PROBED = frozenset(
     for name in """LOAD_GLOBAL LOAD_ATTR LOAD_DEREF BINARY COMPARE_TO_BOOL CONTAINS BINARY_SUBSCR BINARY_SLICE CALL
     CALL_FUNCTION_EX FOR_ITER""".split()
 )
+#: In a dead variable that has nothing to keep alive.
+DEAD = object()
 
 
 class Host(Protocol):
@@ -101,6 +104,7 @@ class Profile:
         self.calls: dict[int, CallProbe] = {}
         self.operands: dict[int, OperandProbe] = {}
         self.returned = Probe()
+        host.shapes.minds_lifetimes |= flow.protects_yields
         written = set() if self.is_ours else special.names_in([*namespace.values(), *host.shapes])
         #: For the positional parameters that are no cells.
         names = flow.code.co_varnames[: flow.code.co_argcount]
@@ -154,6 +158,19 @@ class Profile:
             self.raising.update(
                 pc for pc, x in enumerate(self.flow.instructions) if x.step and x.step[-1].positions == span
             )
+
+    @property
+    def keeps_dead(self) -> bool:
+        """Whether a variable that will not be read again must still keep its object alive."""
+        return self.host.shapes.minds_lifetimes and not self.is_ours
+
+    def needed(self, pc: int, values: tuple[Any, ...]) -> tuple[Any, ...]:
+        """A frame's values, in which it makes no difference whether a dead variable is bound."""
+        if not pc:
+            return values
+        live, count, keeps = self.flow.live[pc], len(self.flow.names), self.keeps_dead
+        dead = [DEAD if x is EMPTY else x for x in values] if keeps else [EMPTY] * count
+        return tuple([x if k >= count or live >> k & 1 else dead[k] for k, x in enumerate(values)])
 
     def point_at(self, pc: int) -> Point:
         """For a frame that comes from a graph, which may be at any instruction."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import gc
 import types
+import weakref
 from collections import defaultdict
 from typing import Any
 
@@ -12,11 +13,14 @@ from sot.methods.profiling.probes import class_of
 from sot.methods.profiling.special import special
 from sot.methods.support import instances, layout
 from sot.methods.support.layout import HEAP_TYPE
+from sot.opcodes.exits.real_frames import may_finalize
 
 #: The class of a named tuple's fields.
 TupleGetter = type(vars(collections.namedtuple("Sample", "field"))["field"])
 _SLOTS = (types.MemberDescriptorType, TupleGetter)
 _MOST_FIELDS, _DEPTH = 48, 2
+_WEAK: tuple[type, ...] = (weakref.ref, weakref.finalize, *weakref.ProxyTypes)
+_WEAK += (weakref.WeakKeyDictionary, weakref.WeakValueDictionary, weakref.WeakSet)
 
 
 class Shape:
@@ -34,11 +38,15 @@ class Shape:
 
 
 class Shapes(dict[type, Shape]):
+    #: Whether the program has been seen to hold what could tell when an object is freed.
+    minds_lifetimes = False
+
     def __missing__(self, cls: type) -> Shape:
         return self.setdefault(cls, Shape(cls))
 
     def note(self, value: Any, depth: int = _DEPTH) -> None:
         cls = type(value)
+        self.minds_lifetimes = self.minds_lifetimes or _shows_lifetime(value)
         if not cls.__flags__ & HEAP_TYPE or issubclass(cls, type):
             return
         shape, own = self[cls], _own_dict(value)
@@ -59,6 +67,14 @@ class Shapes(dict[type, Shape]):
             shape.fields[name].add(class_of(field))
             if depth and is_new:
                 self.note(field, depth - 1)
+
+
+def _shows_lifetime(value: Any) -> bool:
+    cls = type(value)
+    if issubclass(cls, (int, float, str, type, types.ModuleType, types.GeneratorType)):
+        return False
+    is_watched = not callable(value) and weakref.getweakrefcount(value) > 0
+    return is_watched or may_finalize(cls) or any(base is each for base in cls.__mro__ for each in _WEAK)
 
 
 def _own_dict(value: Any) -> dict[Any, Any] | None:

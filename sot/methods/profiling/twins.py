@@ -119,14 +119,21 @@ class _Profiled(Writer):
             self.calling(at)
             self.skip_unless(at, over)
         if point.nulls is not None:
-            live, before = self.flow.live[point.pc], self.unbound
+            live, before = self.handed_over(point), self.unbound
             self.unbound = [True] * len(before)
             self.stub(point, point.nulls, {slot for slot in range(len(before)) if live >> slot & 1})
             self.unbound = before
         self.label(over)
 
+    def handed_over(self, point: Point) -> int:
+        """A bit for each variable. This frame ends as it stops, and would drop the others."""
+        return -1
+
 
 class _Twin(_Profiled):
+    def handed_over(self, point: Point) -> int:
+        return self.flow.live[point.pc]
+
     def lay_out(self, pc: int, mode: Mode, region: Region) -> None:
         self.has_begun = False
         if count := len(self.flow.code.co_freevars):

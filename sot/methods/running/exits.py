@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from sot.backends import signal_handlers
 from sot.methods.emitter import Way
 from sot.methods.profiling import twins
-from sot.methods.profiling.profiles import Profile
+from sot.methods.profiling.profiles import Point, Profile
 from sot.methods.translation import control, generic, kinds
 from sot.methods.translation.plans import Fixed, FramePlan, Handed, Recipe
 from sot.opcodes.resume import Mode, resume_function
@@ -37,6 +38,20 @@ def without_own_frames(error: BaseException) -> BaseException:
     return error.with_traceback(entry)
 
 
+def from_handler(error: BaseException) -> BaseException:
+    """What a signal handler raises while a frame is being moved is for that frame to see. Any other error goes on."""
+    if not signal_handlers.has_raised(error):
+        raise error
+    return error
+
+
+def raise_at(point: Point, values: Sequence[Any], error: BaseException) -> Any:
+    """Runs the rest of a frame that has stopped there."""
+    profile, count = point.profile, len(point.profile.flow.names)
+    values = [*values[:count], partial(_throw, error), *values[count:]]
+    return resume_function(profile.flow, profile.globals, point.pc, Mode.WAIT, values)(iter(values))
+
+
 class Frames:
     """Those that an exit has left."""
 
@@ -63,10 +78,16 @@ class Frames:
         self.is_profiled = is_profiled
         returned: list[Any] = []
         while True:
-            plan = self.plans.pop()
-            if plan.awaits and error:
+            plan = self.plans[-1]
+            if plan.awaits and error is not None:
+                self.plans.pop()
                 continue
-            run = self._resuming(plan, returned, error)
+            try:
+                run = self._resuming(plan, returned, error)
+            except BaseException as raised:
+                error = from_handler(raised)
+                continue
+            del self.plans[-1]
             returned, error = [], None
             if plan.generator:
                 self.made[id(plan.generator)] = run()
@@ -83,7 +104,7 @@ class Frames:
     def _resuming(self, plan: FramePlan, returned: list[Any], error: BaseException | None) -> Callable[[], Any]:
         profile, pc, values, mode = plan.profile, plan.pc, self.values(plan), Mode.FINISH
         instruction, count = profile.flow.instructions[pc], len(plan.slots)
-        if error:
+        if error is not None:
             mode = Mode.WAIT
             values.insert(count, partial(_throw, error))
         elif plan.awaits:

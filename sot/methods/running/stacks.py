@@ -34,6 +34,8 @@ class _Stack(threading.local):
         start, size = _bounds()
         #: Where the bounds are not known it lies above every stack, so that CPython makes all calls.
         self.floor = start + min(_RESERVE, size // 2) if size else sys.maxsize
+        #: How many exits are being taken within each other.
+        self.exits = 0
 
 
 current = _Stack()

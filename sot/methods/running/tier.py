@@ -7,6 +7,7 @@ the clock may be asked whether native code is a loss.
 
 from __future__ import annotations
 
+import ctypes
 import sys
 import threading
 import time
@@ -37,6 +38,9 @@ _LONGEST_INTERVAL = 4096
 MOST_UNITS = 24
 #: Native code that runs for less than this between exits, on average over this many, is a loss.
 _SECONDS, _EXITS = 40e-6, 512
+#: An exit puts frames of ours below the user's. Past this many within each other, a recursion stays in CPython.
+_NESTED = 8
+_TOO_DEEP = "maximum recursion depth exceeded"
 
 
 class Tier:
@@ -163,10 +167,18 @@ class Tier:
         self._retire(lambda unit: True)
 
     def _enter(self, point: Point, values: tuple[Any, ...]) -> Any:
+        values = point.profile.needed(point.pc, values)
         unit = point.units.get(tuple([value is EMPTY for value in values]))
         if unit is None and not self.reason and self.ticks >= HOT * self.patience:
-            point.sample(values)
-            unit = self.unit_at(point, values)
+            try:
+                point.sample(values)
+                unit = self.unit_at(point, values)
+            except BaseException as raised:
+                error = exits.from_handler(raised)
+            else:
+                error = None
+            if error is not None:
+                return exits.raise_at(point, values, error)
         if unit:
             return self.run(unit, values)
         self.ticks += _EXIT
@@ -178,7 +190,11 @@ class Tier:
 
     def run(self, unit: Unit, values: tuple[Any, ...]) -> Any:
         self.limit, self.since = sys.getrecursionlimit(), time.perf_counter()
-        return unit.run(values, self.limit, stacks.current.floor)
+        try:
+            return unit.run(values, self.limit, stacks.current.floor)
+        except ctypes.ArgumentError:
+            # It stands for an error in converting the arguments, which counts as a call.
+            raise RecursionError(_TOO_DEEP) from None
 
     def _finish(self, way: Way, handed: list[Any], error: BaseException | None) -> Any:
         """The taker of a procedure's exits."""
@@ -188,32 +204,49 @@ class Tier:
             self.since = time.perf_counter()
 
     def _take(self, left: Left) -> Any:
-        self.seconds += time.perf_counter() - self.since
-        guess, error, frames = left.way.blame.guess, left.error, exits.Frames(left)
-        if error and not (left.way.raises or signal_handlers.has_raised(error) or not isinstance(error, Exception)):
-            error = None
+        guess, frames, stack = left.way.blame.guess, exits.Frames(left), stacks.current
         if guess is Guess.DEPTH and sys.getrecursionlimit() <= self.limit:
-            raise RecursionError("maximum recursion depth exceeded")
+            raise RecursionError(_TOO_DEEP)
+        try:
+            error = self._learn(left, frames)
+        except BaseException as raised:
+            error = exits.from_handler(raised)
+        is_piling_up = stack.exits % _NESTED == _NESTED - 1
+        if is_piling_up and self.can_improve:
+            self._retire(lambda unit: True)
+        is_deep = guess is Guess.STACK or (is_piling_up and not self.can_improve)
+        self.deep.update(thread := [threading.get_ident()] * is_deep)
+        stack.exits += 1
+        try:
+            outcome = frames.run(error, self.carry_on, is_profiled=not self.reason)
+            return self.carry_on(outcome) if is_deep else outcome
+        finally:
+            stack.exits -= 1
+            self.deep.difference_update(thread)
+
+    def _learn(self, left: Left, frames: exits.Frames) -> BaseException | None:
+        """Gives what the innermost frame is to raise."""
+        self.seconds += time.perf_counter() - self.since
+        guess, error = left.way.blame.guess, left.error
+        raises = error is not None and (
+            left.way.raises or signal_handlers.has_raised(error) or not isinstance(error, Exception)
+        )
         if guess is Guess.STACK:
-            self.deep.add(thread := threading.get_ident())
-            try:
-                return self.carry_on(frames.run(None, self.carry_on, is_profiled=True))
-            finally:
-                self.deep.discard(thread)
-        if not error and guess is Guess.NOTHING:
+            return None
+        if not raises and guess is Guess.NOTHING:
             count = len(self.units)
             self._retire(lambda unit: not unit.watch.is_intact() and not unit.watch.renew())
             self.can_improve |= len(self.units) < count
-        elif not error and guess is not Guess.DEPTH:
+        elif not raises and guess is not Guess.DEPTH:
             self.can_improve = True
             lessons.learn(left.way.blame, frames)
-        self.exits += bool(error)
-        if not error or any(x.profile.flow.instructions[x.pc].handler for x in frames.plans):
+        self.exits += raises
+        if not raises or any(x.profile.flow.instructions[x.pc].handler for x in frames.plans):
             self._note_departure()
         top = frames.plans[-1]
         if point := top.profile.points.get(top.pc):
             self.ticks += point.wind(1)
-        return frames.run(error and exits.without_own_frames(error), self.carry_on, is_profiled=not self.reason)
+        return exits.without_own_frames(error) if raises and error is not None else None
 
     def _note_departure(self) -> None:
         self.ticks, self.departures = self.ticks + _EXIT, self.departures + 1

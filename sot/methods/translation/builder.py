@@ -16,10 +16,10 @@ from sot.methods.lowlevel import primitives as p
 from sot.methods.lowlevel.compiler import literal, llvm_type
 from sot.methods.lowlevel.routines import Effect, Fails, Routine
 from sot.methods.profiling.probes import MOST_KINDS, Big, class_of
-from sot.methods.profiling.profiles import Blame, Guess, Profile
+from sot.methods.profiling.profiles import DEAD, Blame, Guess, Profile
 from sot.methods.support import control, numbers, objects
 from sot.methods.translation import plans
-from sot.methods.translation.values import UNBOXED, Contents, Frame, Kind, Number, State, Value
+from sot.methods.translation.values import NULL, UNBOXED, Contents, Frame, Kind, Number, State, Value
 from sot.methods.watch import Watch
 
 if TYPE_CHECKING:
@@ -72,6 +72,21 @@ class Builder:
     def pop(self, count: int) -> list[Value]:
         popped, self.stack[len(self.stack) - count :] = self.stack[len(self.stack) - count :], []
         return popped
+
+    def forget_dead(self) -> None:
+        """Clears the variables that will not be read again."""
+        live, keeps = self.profile.flow.live[self.pc], self.profile.keeps_dead
+        nothing = self.const(DEAD) if keeps else NULL
+        self.slots = [
+            value if live >> slot & 1 or (keeps and self._holds_object(value)) else nothing
+            for slot, value in enumerate(self.slots)
+        ]
+
+    def _holds_object(self, value: Value) -> bool:
+        kind, fields = self.contents(value)
+        if kind:
+            return kind.has_identity or any(map(self._holds_object, fields))
+        return not (value.is_const or value.is_unboxed or value.cls in _LEAVES)
 
     # Guesses and exits
 

@@ -76,8 +76,7 @@ def after(profile: Profile, pc: int) -> int:
 
 
 def push_frame(b: Builder, frame: Frame, between: Sequence[Frame] = ()) -> None:
-    live = b.profile.flow.live[b.pc]
-    b.slots = [value if live >> slot & 1 else NULL for slot, value in enumerate(b.slots)]
+    b.forget_dead()
     b.outer = (*b.outer, b.frame, *between)
     for slot, probe in frame.profile.parameters.items() if not frame.pc else ():
         if (value := b.current(frame.slots[slot])).register and not (value.classes or value.is_const):

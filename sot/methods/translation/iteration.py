@@ -71,10 +71,10 @@ def _woken(b: Builder, kind: kinds.Suspended, fields: tuple[Value, ...]) -> Fram
 
 
 def give_item(b: Builder, _: Any) -> None:
-    item, generator, live = b.stack.pop(), b.generator, b.profile.flow.live[b.pc]
+    item, generator = b.stack.pop(), b.generator
     assert generator
-    slots = [value if live >> slot & 1 else NULL for slot, value in enumerate(b.slots)]
-    b.update(generator, kinds.Suspended(b.profile, b.pc), *slots, *b.stack)
+    b.forget_dead()
+    b.update(generator, kinds.Suspended(b.profile, b.pc), *b.slots, *b.stack)
     control.pop_frame(b)
     _give(b, item)
 

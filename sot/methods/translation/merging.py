@@ -89,8 +89,7 @@ def _variant(b: Builder, path: Path, value: Value, *, is_near_test: bool) -> Has
 
 def key_of(b: Builder) -> Hashable:
     """Only paths with the same key merge. It also forgets the variables that are dead."""
-    live = b.profile.flow.live[b.pc]
-    b.slots = [value if live >> slot & 1 else NULL for slot, value in enumerate(b.slots)]
+    b.forget_dead()
     is_near_test = _is_near_test(b)
     variants = ((path, _variant(b, path, item.value, is_near_test=is_near_test)) for path, item in _items(b).items())
     differences = [(path, variant) for path, variant in variants if variant is not None]

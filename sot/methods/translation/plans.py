@@ -72,7 +72,7 @@ def exit_at(state: State, escaped: dict[Value, Value] | None = None) -> Exit:
 
     plan = []
     for profile, pc, slots, stack, generator, awaits in state.frames:
-        live = profile.flow.live[pc]
+        live = -1 if profile.keeps_dead else profile.flow.live[pc]
         kept = tuple(recipe(value if live >> slot & 1 else NULL) for slot, value in enumerate(slots))
         plan.append(
             FramePlan(profile, pc, kept, tuple(map(recipe, stack)), recipe(generator) if generator else None, awaits)
