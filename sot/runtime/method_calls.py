@@ -132,7 +132,7 @@ class MethodCalls:
         line = flow.instructions[point.pc].lineno if point.pc else flow.code.co_firstlineno
         if not unit:
             point.sample(values)
-        began = time.perf_counter()
+        began = tier.since = time.perf_counter()
         mark = watching.InMethods(self, Location(flow.code.co_filename, line, flow.code.co_name), bool(unit))
         with watching.during(mark), memoised.lending():
             result = tier.carry_on(tier.run(unit, values) if unit else profiled())

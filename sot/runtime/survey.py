@@ -30,6 +30,7 @@ _DATA_NAMES = frozenset(
 _TABLE_NAMES = ("deque", "defaultdict", "Counter", "set")
 _DATA_OPCODES = (Opcode.CONTAINS, Opcode.BUILD_MAP, Opcode.BUILD_SET, Opcode.MAP_ADD, Opcode.BUILD_CONST_KEY_MAP)
 _SLICING = (Opcode.BUILD_SLICE, Opcode.BINARY_SLICE, Opcode.STORE_SLICE)
+_ON_OBJECTS = (Opcode.BINARY_SUBSCR, Opcode.STORE_SUBSCR, Opcode.STORE_ATTR)
 _NAMING = (Opcode.LOAD_GLOBAL, Opcode.LOAD_ATTR)
 _TABLES = (dict, set, frozenset, collections.deque)
 #: How far into containers it looks, at how many items of each, and at how many functions.
@@ -68,8 +69,8 @@ class Survey:
     uses_tables: bool = False
     #: Whether it is given many objects, or a long text.
     has_bulk: bool = False
-    #: Whether it names a class other than Python's own.
-    makes_objects: bool = False
+    #: Whether it names a class other than Python's own, or what repeats uses items or sets attributes.
+    uses_objects: bool = False
     #: Whether it is given an array, or can make one before its last loop.
     has_arrays: bool = False
     #: Whether what repeats names one of NumPy's functions, and whether it does what might be work on whole arrays.
@@ -93,7 +94,7 @@ class Survey:
     @property
     def has_data(self) -> bool:
         """Whether its work is that of the method compiler."""
-        return self.uses_tables or self.is_recursive or self.has_bulk or (self.makes_objects and not self.has_arrays)
+        return self.uses_tables or self.is_recursive or self.has_bulk or (self.uses_objects and not self.has_arrays)
 
     def look_at(self, value: Any, depth: int = _DEPTH) -> None:
         """It runs no code of the user's."""
@@ -157,6 +158,7 @@ class Survey:
     def _note_repeated(self, each: Instruction) -> None:
         name = each.arg if each.op in _NAMING else None
         self.uses_tables |= each.op in _DATA_OPCODES or name in _DATA_NAMES
+        self.uses_objects |= each.op in _ON_OBJECTS
         is_product = each.op is Opcode.BINARY and each.arg in (operator.matmul, operator.imatmul)
         self.may_slice |= is_product or each.op in _SLICING or (each.op is Opcode.LOAD_ATTR and name in _ARRAY_METHODS)
 
@@ -175,7 +177,7 @@ class Survey:
         if _package_of(function) in _ARRAY_PACKAGES:
             self.calls_numpy |= repeats and (callable(function) or type(function) is types.ModuleType)
         elif issubclass(type(function), type):
-            self.makes_objects |= bool(function.__flags__ & 1 << 9) and not issubclass(function, BaseException)
+            self.uses_objects |= bool(function.__flags__ & 1 << 9) and not issubclass(function, BaseException)
             for method in list(vars(function).items()):
                 if method[0].startswith("__") and type(method[1]) is types.FunctionType:
                     self.name(method[1], repeats)
@@ -184,6 +186,7 @@ class Survey:
             for cell in function.__closure__ or ():
                 if cell != types.CellType():
                     self.look_at(cell.cell_contents, 0)
+            self.uses_objects |= namespace.get("__name__") == "random"
             self.calls_library |= package_of(code.co_filename, namespace) not in (None, self.package)
             if package_of(code.co_filename, namespace) in (None, self.package) and self._read_code(
                 code, namespace, repeats

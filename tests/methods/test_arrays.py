@@ -56,3 +56,15 @@ def test_scalars_compute_and_warn_as_in_numpy(first, second, without_retracing):
     pairs = itertools.product(edges(first), edges(second))
     cases = [([pair], range(k, k + 1)) for pair in pairs for k in range(len(texts))]
     assert_native(formulas(*texts), ([(first(7), second(1))], range(len(texts))), *cases)
+
+
+def test_sizes(without_retracing):
+    def sizes(arrays):
+        found = []
+        for each in arrays:
+            found.append(each.shape[1])
+            rows, columns = each.shape
+            found.append((rows, columns, len(each)))
+        return found
+
+    assert_native(sizes, ([np.ones((2, 3))],), *[([np.ones(shape)],) for shape in ((), 4, (0, 5), (1, 2, 3))])

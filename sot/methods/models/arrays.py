@@ -17,11 +17,12 @@ from sot.methods.models.numbers import ORDERS, with_in_place
 from sot.methods.models.sequences import position
 from sot.methods.support import arrays, buffers
 from sot.methods.support.arrays import KINDS
-from sot.methods.translation import operations
+from sot.methods.translation import kinds, operations
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.calls import items_of
 from sot.methods.translation.registry import INTS, MODELS, NUMBERS, Outcome, model
 from sot.methods.translation.values import UNBOXED, Kind, Number, Unboxing, Value
+from sot.opcodes.decoding.instructions import Opcode
 
 _WHOLE = tuple(cls for cls in KINDS if issubclass(cls, np.integer))
 _SCALARS = tuple(KINDS)
@@ -216,3 +217,24 @@ model(operator.getitem, (list, tuple, str, bytes), _WHOLE)(partial(_as_plain, op
 @model(operator.setitem, list, _WHOLE)
 def set_in_list(b: Builder, items: Value, index: Value, value: Value) -> Outcome:
     return operations.modelled(b, operator.setitem, [items, plain(b, index), value])
+
+
+@model(getattr, np.ndarray, str)
+def shape(b: Builder, array: Value, name: Value) -> Value | None:
+    """Where it is unpacked or indexed at once. For an index, the sizes up to that one do."""
+    first, second = b.profile.flow.instructions[b.pc + 1 : b.pc + 3]
+    if name.const != "shape" or b.profile.flow.instructions[b.pc].op is not Opcode.LOAD_ATTR:
+        return None
+    if first.op is Opcode.UNPACK and first.arg[1] is None:
+        count, test = first.arg[0], p.equal
+    elif (
+        first.op is Opcode.LOAD_CONST
+        and second.op is Opcode.BINARY_SUBSCR
+        and type(first.arg) is int
+        and 0 <= first.arg < 8
+    ):
+        count, test = first.arg + 1, p.at_least
+    else:
+        return None
+    b.guard(b.call(test, b.call(arrays.rank, array), count))
+    return b.virtual(kinds.Tuple(), *(b.call(arrays.extent, array, axis) for axis in range(count)))

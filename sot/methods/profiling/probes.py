@@ -17,6 +17,7 @@ from sot.opcodes.decoding.instructions import Instruction
 FIRST_LOOKS = 24
 #: Past this many classes or callees, a site is taken to have any.
 MOST_KINDS = 8
+_LOOK = object()
 _TAKING_KEYS = (min, max, sorted, list.sort)
 
 
@@ -29,7 +30,7 @@ def class_of(value: Any) -> type:
     return Big if cls is int and not -(1 << 63) < value < 1 << 63 else cls
 
 
-class Probe(list[None]):
+class Probe(list[object]):
     """Notes the classes of one value. Now and then it shows the value to the `watcher`."""
 
     __slots__ = ("classes", "watcher")
@@ -42,7 +43,7 @@ class Probe(list[None]):
         self.arm(FIRST_LOOKS)
 
     def arm(self, looks: int) -> None:
-        self[:looks] = [None] * looks
+        self[:looks] = [_LOOK] * looks
 
     def __call__(self, value: Any) -> Any:
         del self[-1:]

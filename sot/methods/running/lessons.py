@@ -5,6 +5,7 @@ from __future__ import annotations
 from sot.methods.profiling.probes import FIRST_LOOKS
 from sot.methods.profiling.profiles import Blame, Guess, Profile
 from sot.methods.running.exits import Frames
+from sot.opcodes.decoding.instructions import Opcode
 
 #: How often a guess must fail to be given up.
 _FAILURES = 3
@@ -26,8 +27,10 @@ def learn(blame: Blame, frames: Frames) -> None:
         for probe, recipe in zip(profile.results.get(pc, ()), results):
             probe(frames.value(recipe))
     profile.failures[pc, guess] += 1
-    is_due = guess not in _FROM_PROBES or (pc, guess) in profile.forgiven
-    if is_due and profile.failures[pc, guess] >= (1 if guess is Guess.OPERAND else _FAILURES):
+    # An index that is out of range may be an error that never comes again. An int that has outgrown 64 bits is not.
+    is_lasting = guess is Guess.OPERAND or (pc >= 0 and profile.flow.instructions[pc].op is Opcode.BINARY)
+    is_due = guess not in _FROM_PROBES and profile.failures[pc, guess] >= (1 if is_lasting else _FAILURES)
+    if is_due or (pc, guess) in profile.forgiven:
         profile.refuted.add((pc, guess))
 
 

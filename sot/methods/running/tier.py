@@ -30,6 +30,8 @@ from sot.variables.concrete.objects import EMPTY
 
 #: Ticks before a loop that is running is compiled, and before a function is compiled again between calls.
 HOT, STALE = 2_000_000, 5000
+#: The first also in seconds, since a tick costs far more where probes stand in for special methods.
+_HOT_SECONDS = 0.6
 #: Ticks during which the outermost loop that is running is looked for.
 _SEARCH = 100_000
 #: What a call and an exit cost, in ticks.
@@ -109,6 +111,12 @@ class Tier:
         point.interval = min(2 * point.interval, _LONGEST_INTERVAL)
         passed = (1 + point.wind(point.interval)) * (1 if point.pc else _CALL)
         self.ticks, point.profile.ticks = self.ticks + passed, point.profile.ticks + passed
+        if (
+            not is_searching
+            and self.ticks > _SEARCH
+            and time.perf_counter() - self.since > _HOT_SECONDS * self.patience
+        ):
+            self.ticks = due
         for probe in () if is_searching else point.profile.probes():
             probe.arm(2)
         if self.ticks >= due + _SEARCH * is_searching:
@@ -250,7 +258,7 @@ class Tier:
 
     def _note_departure(self) -> None:
         self.ticks, self.departures = self.ticks + _EXIT, self.departures + 1
-        if self.can_improve and self.units and self.ticks >= HOT * self.patience:
+        if self.can_improve and self.units and self.ticks >= HOT // 8 * self.patience:
             self._retire(lambda unit: True)
             self.search()
         elif self.departures >= _EXITS:
