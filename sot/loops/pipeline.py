@@ -23,6 +23,7 @@ from sot.loops.kernels.sweeps import keep_rows
 from sot.loops.kernels.threads import set_paces, thread_kernels
 from sot.loops.lowering.cse import eliminate_common_work
 from sot.loops.lowering.masks import gather_rows, lift_masks
+from sot.loops.lowering.products import rewrite_products
 from sot.loops.lowering.segments import compensate_segments
 from sot.loops.lowering.statements import lower
 from sot.loops.safety.check_elimination import eliminate_checks
@@ -96,6 +97,8 @@ def simplify(traced: Graph, target: Target) -> Graph:
     compensate_segments(graph.body, target)
     for exit in graph.exits:
         exit.index = indices[exit]
+    if any(node.op is Op.MATMUL for node in graph.body.walk()):
+        rewrite_products(graph.body, Aliases(graph), target)
     return graph
 
 

@@ -13,6 +13,7 @@ from sot.graph.layout import is_one, shared_order
 from sot.graph.segments import Segmented, segmented
 from sot.graph.ufuncs import REDUCIBLE
 from sot.loops.ir.operands import DType, dtype_of, is_array
+from sot.loops.ir.products import Fused
 from sot.loops.ir.statements import MOST_OPERANDS
 from sot.loops.ir.target import Target
 from sot.loops.ir.terms import step_of
@@ -75,6 +76,8 @@ def is_fusable(node: Node, aliases: Aliases, target: Target) -> bool:
     values = [*node.inputs, *node.outputs]
     if work := segmented(node):
         return fuses_segments(node, work, target)
+    if isinstance(node.attrs, Fused):
+        return _is_lenient(node)
     if node.op not in (*_MAPS, *_OTHERS) or not any(map(is_array, values)):
         return False
     if is_masked(node):

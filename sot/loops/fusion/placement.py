@@ -127,7 +127,7 @@ def _addressed(node: Node) -> list[Value]:
 def _repeats(node: Node, x: Operand) -> bool:
     if node.op in (Op.UFUNC, Op.WHERE, Op.FILL, Op.CAST, Op.WRITE, Op.GATHER):
         return len(long_axes(x)) < len(long_axes((*node.outputs, *node.inputs)[0]))
-    return node.op is Op.SCATTER
+    return node.op is Op.SCATTER or (node.op is Op.MATMUL and x.array.ndim == 1)
 
 
 def _tables(nodes: Iterable[Node], fusable: set[Node], sizes: Sizes, target: Target) -> set[Value]:

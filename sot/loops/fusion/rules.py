@@ -190,6 +190,15 @@ class Rules:
         keepdims = isinstance(self.node.attrs, ReduceAttrs | ArgReduceAttrs) and self.node.attrs.keepdims
         return self.element(self.node.output, tuple(i for a, i in enumerate(index) if keepdims or a not in axes))
 
+    def matmul(self, *operands: Value) -> list[Kernel]:
+        """Of a matrix and a vector, in either order."""
+        node, (vector, matrix) = self.node, sorted(operands, key=lambda x: x.array.ndim)
+        summed = int(matrix is operands[0])
+        sizes, index = self.loops(matrix, [1 - summed, summed])
+        terms = self.ufunc(node, np.multiply, self.at(matrix, index), self.at(vector, (index[summed],)))
+        store = Stored(self.terms.reduce(np.add, terms, node), per_row=True)
+        return [self.kernel(sizes, self.element(node.output, (index[1 - summed],)), store, outer=1)]
+
     def count(self, mask: Value) -> list[Kernel]:
         sizes, index = self.loops(mask)
         total = self.terms.reduce(np.add, self.cast(self.node, self.at(mask, index), INDEX), self.node)
@@ -318,6 +327,7 @@ class Rules:
 _RULES: dict[Op, Callable[..., list[Kernel]]] = {
     Op.WRITE: Rules.write,
     Op.REDUCE: Rules.reduce,
+    Op.MATMUL: Rules.matmul,
     Op.COUNT: Rules.count,
     Op.ARGREDUCE: Rules.argreduce,
     Op.SCAN: Rules.scan,

@@ -193,7 +193,7 @@ def _suits_a_worker(statement: Statement) -> bool:
             return False
         case Primitive(node) if node.op is Op.MATMUL:
             # A product of matrices has threads of its own.
-            return any(x.array.ndim == 1 for x in node.inputs)
+            return any(x.array.ndim == 1 for x in node.inputs[:2])
         case Assign(variables):
             return not any(map(is_counted, variables))
         case Launch(kernel):

@@ -17,11 +17,12 @@ from sot.backends.native.host import fp_events
 from sot.backends.native.host.function import Host
 from sot.backends.native.llvm.ir import Function
 from sot.backends.native.llvm.vectors import BOOL, Local, Vec, counting, i64, offset, rarely, where
-from sot.backends.native.routines import tiled_products
+from sot.backends.native.routines import both_sides, tiled_products
 from sot.backends.native.routines.matrices import Matrices, Product, across, in_pairs, multiply_add, read
 from sot.backends.native.support import flags, shared, ufunc_loops
 from sot.graph import ArrayType, Exit, Node, Value
 from sot.graph.layout import is_one
+from sot.loops.ir.products import Batched, BothSides, Fused, Tabled
 
 #: Limits in multiplications: for writing each one out, for loops of scalars and of vectors, and for keeping the GIL.
 _UNROLLED, _SCALAR, _VECTOR, _BRIEF = 64, 128, 1024, 2**16
@@ -35,11 +36,62 @@ _OUT_OF_MEMORY = 16
 
 
 def supports(node: Node) -> bool:
-    return ufunc_loops.find(np.matmul, [node.inputs[0].array.dtype] * 3) is not None
+    return (
+        not isinstance(node.attrs, Fused) and ufunc_loops.find(np.matmul, [node.inputs[0].array.dtype] * 3) is not None
+    )
 
 
 def emit(host: Host, node: Node, exit: Exit | None) -> None:
-    f, (left, right), dtype = host.f, node.inputs, node.inputs[0].array.dtype
+    if isinstance(node.attrs, Batched | BothSides):
+        _fill_table(host, node)
+    elif isinstance(node.attrs, Tabled):
+        f, table, (position,) = host.f, node.inputs[2], host.storage.integers(node.inputs[3:])
+        size, (_, flag) = table.array.dtype.itemsize, _table(host, table)
+        is_valid = Vec(f, table.array.dtype, 1, str(load(f, table.array.dtype, flag))).ne(0)
+        with f.when(is_valid.text):
+            result, source = host.array(node.output), offset(host.pointer(table), i64(f, position) * size)
+            length = (i64(f, result.shape[0]) * size).argument
+            arguments = [("ptr", result.data), ("ptr", source), length, ("i1", "false")]
+            f.call("void", "llvm.memcpy.p0.p0.i64", arguments)
+        with f.when((~is_valid).text):
+            _multiply(host, node, exit)
+    else:
+        _multiply(host, node, exit)
+
+
+def _table(host: Host, table: Value) -> tuple[Vec, str]:
+    """How many results it has room for, and a `ptr` to the element that says whether they are valid."""
+    room = i64(host.f, host.array(table).shape[0]) - 1
+    return room, offset(host.pointer(table), room * table.array.dtype.itemsize)
+
+
+def _fill_table(host: Host, node: Node) -> None:
+    f, dtype, (room, flag) = host.f, node.output.array.dtype, _table(host, node.output)
+    is_valid, item = Local(room > 0), room.like(dtype.itemsize)
+    with f.when(is_valid.get().text):
+        host.release_gil_if((room > _BRIEF // 64).text)
+        if isinstance(node.attrs, Batched):
+            (a, _, _), (b, k, n) = map(partial(_matrix, host), node.inputs, node.attrs.transposed)
+            first, m = (i64(f, x) for x in host.storage.integers(node.inputs[2:]))
+            c = Matrices(host.pointer(node.output), room.like(0), n * item, item)
+            product = Product(dtype, a.moved(first, 0), b, c, room.like(1), m, k, n)
+            is_valid.set(_of_matrices(product).eq(0))
+        elif isinstance(node.attrs, BothSides):
+            a, m, n = _matrix(host, node.inputs[0], node.attrs.transposed)
+            vectors = [(host.pointer(x), i64(f, host.array(x).strides[0])) for x in node.inputs[1:]]
+            is_valid.set(~both_sides.multiply(dtype, a, m, n, host.pointer(node.output), *vectors))
+    store(f, dtype, flag, is_valid.get().to(dtype).text)
+
+
+def _matrix(host: Host, value: Value, transposed: bool) -> tuple[Matrices, Vec, Vec]:
+    """With its rows and its columns."""
+    array, order = host.array(value), slice(None, None, -1 if transposed else 1)
+    down, along, rows, columns = (i64(host.f, x) for x in (*array.strides[order], *array.shape[order]))
+    return Matrices(array.data, rows.like(0), down, along), rows, columns
+
+
+def _multiply(host: Host, node: Node, exit: Exit | None) -> None:
+    f, (left, right), dtype = host.f, node.inputs[:2], node.inputs[0].array.dtype
     has_rows, has_columns = left.array.ndim > 1, right.array.ndim > 1
     rank = max(left.array.ndim, right.array.ndim, 2) - 2
     if has_rows or has_columns:
@@ -72,8 +124,7 @@ def emit(host: Host, node: Node, exit: Exit | None) -> None:
         elif not (has_rows or has_columns) and _is_ours(dtype):
             raised.set(raised.get() | _dot(product))
         else:
-            is_tiled = has_rows and has_columns and tiled_products.supports(dtype, f.cpu)
-            routine = _tiled_or_other if is_tiled else _small_or_numpy if _is_ours(dtype) else _by_numpy
+            routine = _of_matrices if has_rows and has_columns else _small_or_numpy if _is_ours(dtype) else _by_numpy
             raised.set(raised.get() | routine(product.merged() if batch else product))
 
     host.fail_if((raised.get() >= _OUT_OF_MEMORY).text, exit)
@@ -211,6 +262,12 @@ def _by_dots(product: Product, lanes: int) -> Vec:
     return suspect.get()
 
 
+def _of_matrices(product: Product) -> Vec:
+    if tiled_products.supports(product.dtype, product.m.f.cpu):
+        return _routine("tiled_matmul", product, _write_tiled_or_other)
+    return _small_or_numpy(product) if _is_ours(product.dtype) else _by_numpy(product)
+
+
 def _write_tiled_or_other(product: Product) -> Vec:
     f = product.m.f
     with f.when(tiled_products.wins(product).text):
@@ -219,7 +276,6 @@ def _write_tiled_or_other(product: Product) -> Vec:
     return _small_or_numpy(product)
 
 
-_tiled_or_other = partial(_routine, "tiled_matmul", write=_write_tiled_or_other)
 _by_numpy = partial(_routine, "matmul", write=_write_by_numpy)
 _small_or_numpy = partial(_routine, "small_matmul", write=_write_small_or_numpy)
 

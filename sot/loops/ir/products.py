@@ -1,0 +1,39 @@
+"""The attributes with which `lowering/products.py` marks products of a matrix and a vector.
+
+A *table* holds the results of several products that are quicker to work out together. Making one never warns. Its last
+element is 1 if the others are valid, and else 0, as when one of the products would warn or the table is too short.
+"""
+
+from dataclasses import dataclass
+
+from sot.graph.attrs import Attrs
+
+#: In how many parts `BothSides` sums down the columns, whatever the number of threads.
+PARTS = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Fused(Attrs):
+    """matmul(matrix, vector): as a kernel, so that the matrix need not be stored."""
+
+
+@dataclass(frozen=True, slots=True)
+class Tabled(Attrs):
+    """matmul(a, b, table, position): the result is in the table from that position on, if that is valid."""
+
+
+@dataclass(frozen=True, slots=True)
+class BothSides(Attrs):
+    """matmul(matrix, x[, y]): a table of `y @ matrix`, and after `PARTS` times its length, of `matrix @ x`.
+
+    Without `y`, that is `matrix @ x`. `x` is dense, as are the rows of the matrix once it is `transposed`.
+    """
+
+    transposed: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Batched(Attrs):
+    """matmul(a, b, first, rows): a table of `a[first : first + rows] @ b`, with those `transposed` that are marked."""
+
+    transposed: tuple[bool, bool]
