@@ -26,15 +26,18 @@ import numpy as np
 
 from benchmarks import results
 from benchmarks.case import agree
+from benchmarks.kernels import KERNELS
 from benchmarks.peers import ENGINES
 from benchmarks.programs import PROGRAMS
 from benchmarks.workloads import WORKLOADS
 
-SUITES = {"workloads": WORKLOADS, "programs": PROGRAMS}
+SUITES = {"workloads": WORKLOADS, "programs": PROGRAMS, "kernels": KERNELS}
 #: A suite, a benchmark, an engine and a scale.
 Job = tuple[str, str, str, float]
 #: The engines take turns with NumPy for about this many seconds, and for at least two rounds.
 _SECONDS = 1.0
+#: Every process gets the same options.
+_clock = time.process_time if "--cpu-time" in sys.argv else time.perf_counter
 
 
 def scatter(gibibytes: int) -> list[Any]:
@@ -45,9 +48,9 @@ def scatter(gibibytes: int) -> list[Any]:
 
 def timed(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[float, Any]:
     args = copy.deepcopy(args)
-    start = time.perf_counter()
+    start = _clock()
     result = function(*args)
-    return time.perf_counter() - start, (result, args)
+    return _clock() - start, (result, args)
 
 
 def measure(suite: str, name: str, engine: str, scale: float) -> dict[str, Any]:
@@ -124,6 +127,7 @@ def main() -> None:
     parser.add_argument("--scaled", nargs="+", choices=ENGINES, help="only these engines run at scales other than 1")
     parser.add_argument("--limit", type=float, default=90, help="seconds for one engine on one benchmark")
     parser.add_argument("--scatter", type=int, default=0, help="GiB of scattered arrays that each process holds")
+    parser.add_argument("--cpu-time", action="store_true", help="count the time of all threads, for a busy machine")
     parser.add_argument("--out", type=Path, help="a folder for results.json, results.md and results.svg")
     parser.add_argument("--one", help=argparse.SUPPRESS)
     options = parser.parse_args()

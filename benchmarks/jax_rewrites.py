@@ -108,6 +108,46 @@ def mandelbrot(xs, ys, limit):
     return (lax.fori_loop(0, limit, step, (jnp.zeros_like(c), jnp.zeros(c.shape, jnp.int32)))[1],)
 
 
+def radial_profile(radius, intensity, bins):
+    """The number of bins must be a constant."""
+    return (jnp.histogram(radius, 1000, weights=intensity)[0] / jnp.histogram(radius, 1000)[0],)
+
+
+def change_basis(field, basis):
+    return None, field @ basis
+
+
+def convolve_colours(images, weights, bias):
+    layouts = "NHWC", "HWIO", "NHWC"
+    return (lax.conv_general_dilated(images, weights, (1, 1), "VALID", dimension_numbers=layouts) + bias,)
+
+
+def convolve_channels(images, weights, bias):
+    return convolve_colours(images, weights, bias)
+
+
+def limited_diffusion(u, out, rate):
+    lap = 4.0 * u[INNER] - (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2])
+    across = lap[1:, 1:-1] - lap[:-1, 1:-1]
+    across = jnp.where(across * (u[2:-1, 2:-2] - u[1:-2, 2:-2]) > 0, 0, across)
+    along = lap[1:-1, 1:] - lap[1:-1, :-1]
+    along = jnp.where(along * (u[2:-2, 2:-1] - u[2:-2, 1:-2]) > 0, 0, along)
+    return None, u[2:-2, 2:-2] - rate * (across[1:] - across[:-1] + along[:, 1:] - along[:, :-1])
+
+
+def covariance_by_rows(data):
+    centred = data - data.mean(axis=0)
+    return (centred.T @ centred / (len(data) - 1.0),)
+
+
+def scaled_products(alpha, beta, a, b, c, d):
+    return None, alpha * a @ b @ c + beta * d
+
+
+def softmax_of_heads(x):
+    return (jax.nn.softmax(x),)
+
+
 #: Each rewrite, and the positions of the arguments that it updates.
 REWRITES = {
     rewrite.__name__: (rewrite, updated)
@@ -122,5 +162,13 @@ REWRITES = {
         (walsh_hadamard, [0]),
         (cosine_similarities, []),
         (mandelbrot, []),
+        (radial_profile, []),
+        (change_basis, [0]),
+        (convolve_colours, []),
+        (convolve_channels, []),
+        (limited_diffusion, [1]),
+        (covariance_by_rows, []),
+        (scaled_products, [5]),
+        (softmax_of_heads, []),
     ]
 }

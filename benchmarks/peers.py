@@ -21,15 +21,22 @@ def sot(name: str, case: Case, function: Callable[..., Any]) -> Callable[..., An
 
 
 def numba(name: str, case: Case, function: Callable[..., Any]) -> Callable[..., Any]:
+    """A rewrite where there is one."""
     import numba
 
-    return numba.njit(function)
+    from benchmarks.numba_rewrites import REWRITES
+
+    return numba.njit(REWRITES.get(name, function), fastmath=name in REWRITES)
 
 
 def numba_parallel(name: str, case: Case, function: Callable[..., Any]) -> Callable[..., Any]:
     """With `parallel=True`, and `prange` in the loops whose iterations are independent."""
     import numba
 
+    from benchmarks.numba_rewrites import REWRITES
+
+    if name in REWRITES:
+        return numba.njit(REWRITES[name], parallel=True, fastmath=True)
     if case.independent:
         tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
         for node in ast.walk(tree):
