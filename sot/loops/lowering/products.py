@@ -186,7 +186,7 @@ def _exit_before(loop: Node) -> Exit | None:
         return loop.exit
     initial: dict[Operand, Operand] = dict(zip(body.params, (0, *loop.inputs[1:])))
     for node in body.nodes:
-        inputs = [initial.get(x, x) for x in node.inputs]
+        inputs: list[Operand] = [initial.get(x, x) for x in node.inputs]
         is_known = node.op is Op.PYTHON and node.fn is operator.add and all(type(x) is int for x in inputs)
         initial |= dict.fromkeys(node.outputs, sum(inputs) if is_known else None)
     values = [initial.get(x, x) for x in body.header.values]
