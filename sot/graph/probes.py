@@ -58,4 +58,4 @@ class Feedback:
 
     @property
     def is_empty(self) -> bool:
-        return not (self.seen or self.volatile)
+        return not (self.seen or self.volatile or self.values or self.wanting)

@@ -210,7 +210,8 @@ class Cache:
         traced = trace(self.name, self.start, values, self.varied, feedback=self.feedback, budget=self.budget)
         if route and route.mends(traced, is_strict=self.budget is None):
             traced = routing.verdict(values, traced.premises)
-        save = store and store.saver(traced, values, self.varied)
+        # A process that loaded it would miss what the tracer has noted for later traces.
+        save = store.saver(traced, values, self.varied) if store and self.feedback.is_empty else None
         entry = self._compile(traced)
         entry.save = save
         return entry

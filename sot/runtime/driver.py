@@ -128,9 +128,9 @@ class Driver:
         cache = Cache(self.name, made, self.backend, self.feedback, self.strictness, budget, self.allowance, is_closed)
         if isinstance(made, Call) and self.routes:
             cache.route = lambda values: routing.Route(*hosting.unwrapped(self.function, values))
-        if isinstance(made, Call) and backends.polls(self.backend):
-            is_lasting = backends.is_native(self.backend)
-            cache.store = trace_store.Store(made, self.strictness, is_lasting=is_lasting, is_copy=self.is_copy)
+        if backends.polls(self.backend) and not is_closed:
+            is_lasting, options = backends.is_native(self.backend), (self.strictness.name, budget)
+            cache.store = trace_store.Store(self.function, made, options, is_lasting=is_lasting, is_copy=self.is_copy)
         return cache if is_closed else self.caches.setdefault(key, cache)
 
     def bypasses(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

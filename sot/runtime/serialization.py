@@ -214,12 +214,18 @@ class _Unpickler(pickle.Unpickler):
         return self._found[position]
 
 
-def dumps(trace: Trace, function: object, arguments: Sequence[object] = ()) -> bytes:
+def _unguarded(function: object, frames: Sequence[Sequence[object]]) -> list[object]:
+    """A trace has no guard on the class of its function, nor on the code and the globals of the frames it starts in."""
+    return [type(function), *(each for frame in frames for each in frame)]
+
+
+def dumps(
+    trace: Trace, function: object, arguments: Sequence[object] = (), frames: Sequence[Sequence[object]] = ()
+) -> bytes:
     """For a trace of this function, before the runtime has given it a context. It may raise `Nameless`."""
     pickler = _Pickler(file := io.BytesIO(), trace, Directory(function, arguments))
     try:
-        # A trace has no guard on the class of the function itself.
-        pickler.dump((type(function), trace.premises or (), trace.inputs))
+        pickler.dump(([_Itself(x) for x in _unguarded(function, frames)], trace.premises or (), trace.inputs))
         pickler.dump(trace)
     except pickle.PicklingError as error:
         raise Nameless(str(error)) from error
@@ -233,6 +239,7 @@ def loads(
     data: bytes,
     function: object,
     arguments: Sequence[object] = (),
+    frames: Sequence[Sequence[object]] = (),
     suits: Callable[[Sequence[Guard], Sequence[Source]], bool] = lambda *_: True,
 ) -> Trace:
     """It raises `Stale` if an object that the trace names is gone or has changed.
@@ -245,8 +252,8 @@ def loads(
         unpickler.directory.require(module)
         if _stamp(module) != stamp:
             raise Stale(f"{module} has changed")
-    cls, premises, inputs = unpickler.load()
-    if cls is not type(function) or not suits(premises, inputs):
+    unguarded, premises, inputs = unpickler.load()
+    if [*map(id, unguarded)] != [*map(id, _unguarded(function, frames))] or not suits(premises, inputs):
         raise Stale("it is for another call")
     trace: Trace = unpickler.load()
     for value in unpickler.load():

@@ -22,11 +22,12 @@ from sot.graph.guards import Guard, SizeOf, Source, Test
 from sot.graph.names import Nameless, Stale, digest_of
 from sot.graph.probes import untyped
 from sot.nn.ties import neighbours
+from sot.opcodes.exits.real_frames import ITERATORS, has_finalizer
 from sot.opcodes.results import Trace
-from sot.opcodes.starts import Call
+from sot.opcodes.starts import Call, Frames
 from sot.runtime import metering, serialization, settings
 from sot.runtime.guard_code import compile_attempt
-from sot.runtime.strictness import Strictness
+from sot.variables.concrete.objects import EMPTY
 from sot.variables.concrete.questions import ABC_REGISTRY
 
 log = logging.getLogger("sot")
@@ -47,10 +48,14 @@ def _in_memory(key: str) -> list[_Record]:
 
 
 class Store:
-    """The stored traces of the calls that start in one way."""
+    """The stored traces of one function from one starting point."""
 
-    def __init__(self, start: Call, strictness: Strictness, *, is_lasting: bool, is_copy: bool) -> None:
-        self.start, self.strictness = start, strictness
+    def __init__(
+        self, function: Any, start: Call | Frames, options: object, *, is_lasting: bool, is_copy: bool
+    ) -> None:
+        self.function, self.start, self.options = function, start, options
+        #: What a trace from there takes for granted.
+        self.frames = [] if isinstance(start, Call) else [(x.flow.code, x.globals) for x, _ in start.places]
         self.is_lasting, self.is_copy = is_lasting, is_copy
 
     @property
@@ -76,7 +81,7 @@ class Store:
         if not (self.is_copy or self._uses_disk) or trace.premises is None or _is_tentative(trace.graph):
             return None
         try:
-            data = serialization.dumps(trace, self.start.function, values)
+            data = serialization.dumps(trace, self.function, values, self.frames)
         except (Nameless, RecursionError) as reason:
             log.debug("a trace is not stored: %s", reason)
             return None
@@ -109,7 +114,7 @@ class Store:
 
         registry = Guard(ABC_REGISTRY, Test.EQUALS, abc.get_cache_token())
         try:
-            trace = serialization.loads(record.data, self.start.function, values, suits)
+            trace = serialization.loads(record.data, self.function, values, self.frames, suits)
         except Stale as reason:
             log.debug("a stored trace is not used: %s", reason)
             return None
@@ -121,16 +126,25 @@ class Store:
         return trace
 
     def _key(self, values: Sequence[Any], varied: Collection[Source | SizeOf]) -> str:
-        """It need only keep most others apart, since a trace has its own names and guards."""
+        """It has all that the driver tells caches apart by. For the rest, a trace has its own names and guards."""
         start = self.start
         names = sorted(f"{x.base} {x.axis}" if isinstance(x, SizeOf) else str(x) for x in varied)
-        kinds = [type(value).__name__ for value in values]
-        parts = digest_of(start.function), digest_of(start.code), start.keywords, self.strictness.name, names, kinds
-        return ascii(parts)
+        kinds = list(map(_kind_of, values))
+        if isinstance(start, Call):
+            place: Any = digest_of(start.code), start.keywords
+        else:
+            loops = sorted((flow.code.co_qualname, header) for flow, header in list(start.interpreted))
+            place = [(digest_of(x.flow.code), x.pc, x.hidden, count) for x, count in start.places], loops
+        return ascii((digest_of(self.function), place, self.options, names, kinds))
 
     def _key_on_disk(self, values: Sequence[Any], varied: Collection[Source | SizeOf]) -> str:
         arrays = [(value.dtype.str, value.shape) for value in values if type(value) is np.ndarray]
         return disk_cache.key_of("traces", disk_cache.environment(), self._key(values, varied), ascii(arrays))
+
+
+def _kind_of(value: object) -> tuple[Any, ...]:
+    cls = type(value)
+    return cls.__name__, value is EMPTY, type(cls) is type and cls in ITERATORS, has_finalizer(value)
 
 
 def _is_open() -> bool:

@@ -40,7 +40,7 @@ heavy = [name for name in ("sot.opcodes.trace", "sot.ops", "sot.loops", "llvmlit
 print(json.dumps([found, heavy]))
 """
 HEAD = """
-import abc, collections, dataclasses, enum, functools, math
+import abc, collections, dataclasses, enum, functools, math, os
 import numpy as np
 
 class Calls(dict):
@@ -175,6 +175,11 @@ def new_method(x): return x * 2 + bool(SIZED)
 def base(x): return x * 2 + Child.k
 @CALLS
 def alias(x): return x * 2 + Alias.k
+@CALLS
+def after_a_break(x):
+    y = x * 2
+    os.getpid()
+    return inner(y) * SCALE
 @CALLS
 def cached(x): return x * 2 + remembered(5)
 """
@@ -347,6 +352,17 @@ def test_a_verdict_is_stored(function, argument, traces, caplog):
         np.testing.assert_equal((jitted := sot.jit(function))(argument), function(argument))
     (entry,) = jitted._driver.first_entries()
     assert caplog.messages[0].startswith("loaded") and entry.trace.graph is None
+
+
+def test_copies_of_a_function_share_what_follows_a_break(traces, monkeypatch):
+    cloudpickle = pytest.importorskip("cloudpickle")
+    monkeypatch.setattr(settings, "raise_faults", True)
+    source, counts = "import os\ndef task(x):\n    y = x * 2\n    os.getpid()\n    return y * K + 1", []
+    for factor in (2.0, 3.0, 4.0):
+        exec(source, names := {"__name__": "__main__", "K": factor})
+        assert np.array_equal(pickle.loads(cloudpickle.dumps(sot.jit(names["task"])))(X), names["task"](X))
+        counts.append(len(traces))
+    assert counts == [2, 2, 2]
 
 
 def test_copies_of_a_function_share_a_trace_but_not_their_globals(traces, monkeypatch):
