@@ -100,3 +100,26 @@ def test_with_and_import():
         ([-1],),
         slow="__init__ StringIO suppress getattr unknown write str __enter__ __exit__".split(),
     )
+
+
+def test_next_with_no_default():
+    def firsts(rows):
+        found = []
+        for row in rows:
+            found.append((next(iter(row)), next(x for x in row if x > 1)))
+        return found
+
+    assert_native(firsts, ([[1, 2], [3]],), ([[]],), ([[1]],), slow=["next"])
+
+
+def test_a_zip_that_raises_has_advanced_its_first_iterators():
+    def rest(items, n):
+        source, found = iter(items), []
+        try:
+            for pair in zip(source, (6 // (2 - k) for k in range(n))):
+                found.append(pair)
+        except ZeroDivisionError:
+            found.append(None)
+        return found, list(source)
+
+    assert_native(rest, ([1, 2, 3, 4], 2), ([1, 2, 3, 4], 4), slow=["list"])

@@ -10,6 +10,8 @@ COMPENSATES, _COMPENSATES_INTS = sys.version_info >= (3, 12), sys.version_info >
 #: That of a `long` in C.
 _MOST = (1 << 8 * struct.calcsize("l") - 1) - 1
 ABSENT = object()
+#: A new one would be virtual, and have `first_of` inlined into itself.
+_USED_UP: Any = iter(())
 
 
 def is_a(value: Any, cls: type) -> bool:
@@ -66,7 +68,7 @@ def has_all(items: Any) -> bool:
 def first_of(items: Any, default: Any) -> Any:
     for item in items:
         return item
-    return next(iter(())) if default is ABSENT else default
+    return next(_USED_UP) if default is ABSENT else default
 
 
 def plain_sum(items: Any, total: Any) -> Any:

@@ -11,7 +11,7 @@ from sot.methods.support import lists, objects, sequences
 from sot.methods.translation import calls, control, kinds, operations
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.control import go_to, instruction_of
-from sot.methods.translation.values import NULL, Frame, Iterating, Value
+from sot.methods.translation.values import NULL, Frame, Iterating, State, Value
 from sot.opcodes.decoding.decode import ITERATOR_DEPTH
 from sot.opcodes.decoding.instructions import Opcode
 
@@ -34,6 +34,8 @@ def next_of(b: Builder, iterator: Value, stop: Any) -> Value:
     kind, _ = b.contents(iterator)
     if isinstance(kind, Iterating) and b.may_guess(Guess.MODEL):
         return kind.next(b, b.current(iterator), stop)
+    # If it raises, those before it in a `zip` have moved on.
+    b.before = State(b.before.frames, b.heap) if b.heap is not b.before.heap else b.before
     item = operations.modelled(b, objects.next_item, [iterator])
     item = item if isinstance(item, Value) else b.call(objects.next_item, iterator)
     stop(b.fork(b.call(p.is_same, item, b.const(objects.DONE))))
