@@ -9,11 +9,12 @@ from sot.graph.types import ArrayType
 _FAMILIES = {
     (home, name): family
     for home, family, names in (
-        ("numpy", "sorting", "sort argsort unique unique_counts"),
+        ("numpy", "sorting", "sort argsort lexsort unique unique_counts union1d intersect1d setdiff1d"),
         ("numpy", "quantiles", "median nanmedian percentile nanpercentile quantile nanquantile"),
         ("numpy", "searching", "searchsorted digitize interp isin nonzero flatnonzero"),
+        ("numpy", "editing", "delete insert"),
         ("numpy", "linalg", "polyfit"),
-        ("numpy.linalg", "linalg", "inv solve det slogdet cholesky eigh eigvalsh svd pinv"),
+        ("numpy.linalg", "linalg", "inv solve det slogdet cholesky eigh eigvalsh svd qr pinv lstsq"),
         ("numpy.fft", "fourier", "fft ifft rfft irfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn"),
     )
     for name in names.split()

@@ -51,6 +51,13 @@ lowers(np.isposinf)(partial(is_infinity, 1))
 lowers(np.isneginf)(partial(is_infinity, -1))
 
 
+@lowers(np.isreal)
+def isreal(g: Builder, x: Any) -> Any:
+    z = _of_kind(g, x, "biufc")
+    g.require(g.runs_as_traced and is_array(x) and z.ndim and z.value.array.is_c_contiguous)
+    return (part(g, z, "imag") if z.dtype.kind == "c" else np.zeros_like(z)) == 0
+
+
 @lowers(np.nan_to_num)
 def nan_to_num(g: Builder, x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     x = result = _of_kind(g, x, "f")
@@ -200,3 +207,9 @@ def linspace(g: Builder, start: Any, stop: Any, num: Any = 50, endpoint: Any = T
     result = where(g, index == intervals, last, scaled + first) if flag(endpoint) else scaled + first
     # NumPy works in place on a view.
     return cast(g, result[...], final)
+
+
+@lowers(np.logspace)
+def logspace(g: Builder, start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: Any = 10.0) -> Any:
+    g.require(g.runs_as_traced and class_of(base) in (int, float))
+    return np.power(base, linspace(g, start, stop, num, endpoint))

@@ -24,15 +24,16 @@ from sot.ops.elementwise import (
     operand,
     order_of,
     primitive,
+    promote,
     same_size,
     strong,
     writable,
     write,
 )
-from sot.ops.numbers import item, strict_index
+from sot.ops.numbers import item, strict_index, to_index
 from sot.ops.overlap import read_late
 from sot.ops.signals import Unsupported
-from sot.ops.sym import Sym, class_of, dtype_of, is_array, shape_of
+from sot.ops.sym import Sym, class_of, dtype_of, is_array, is_python_number, product, shape_of
 from sot.ops.views import Span, checked_index, fit_slice
 
 _INDEX = np.dtype(np.int64)
@@ -314,3 +315,49 @@ def extract(g: Builder, condition: Any, arr: Any) -> Any:
     if mask.dtype != bool or mask.size != values.size:
         raise Unsupported
     return values[mask]
+
+
+def _write_where(g: Builder, a: Any, mask: Any, values: Any) -> None:
+    """`values` is one number, or has the shape of the array, as the mask does."""
+    target, mask, values = writable(a), as_array(g, mask), operand(g, values)
+    g.require(g.runs_as_traced and mask.dtype == bool and target.ndim > 0)
+    if is_python_number(values):
+        g.require(promote([target, values]) == target.dtype)
+    else:
+        g.require(np.can_cast(values.dtype, target.dtype))
+    for each in (mask, values) if shape_of(values) else (mask,):
+        g.require(each.ndim == target.ndim)
+        for size, expected in zip(each.shape, target.shape):
+            # NumPy also takes other shapes, so a difference must not be an exit.
+            g.require((size == expected) is True or g.hint(size) == g.hint(expected) is not None)
+            same_size(g, size, expected)
+    with read_late(g, target, [mask, values]):
+        write(g, target, _source(g, values, target.dtype), mask)
+
+
+@lowers(np.putmask, behaviour=Behaviour(writes=(0,), void=True))
+def putmask(g: Builder, a: Any, /, mask: Any, values: Any) -> None:
+    _write_where(g, a, mask, values)
+
+
+@lowers(np.place, behaviour=Behaviour(writes=(0,), void=True))
+def place(g: Builder, arr: Any, mask: Any, vals: Any) -> None:
+    value = vals[0] if type(vals) in (list, tuple) and len(vals) == 1 else vals
+    g.require(not shape_of(operand(g, value)))
+    _write_where(g, arr, mask, value)
+
+
+@lowers(np.unravel_index, behaviour=Behaviour(fresh=True))
+def unravel_index(g: Builder, indices: Any, shape: Any) -> Any:
+    """Of one index."""
+    g.require(g.runs_as_traced and isinstance(indices, Sym) and indices.cls in (int, np.int64))
+    g.require(type(shape) is tuple and len(shape) > 0 and all(class_of(size) is int for size in shape))
+    rest, position = to_index(g, indices), []
+    for size in shape:
+        g.require(size > 0)
+    g.require(rest >= 0)
+    g.require(rest < product(shape))
+    for size in shape[:0:-1]:
+        position.append(rest % size)
+        rest //= size
+    return tuple(strong(g, k) for k in (rest, *position[::-1]))

@@ -243,6 +243,16 @@ lowers(np.cumsum, np.ndarray.cumsum, behaviour=FRESH)(partial(running, np.add))
 lowers(np.cumprod, np.ndarray.cumprod, behaviour=FRESH)(partial(running, np.multiply))
 
 
+def cumulative(ufunc: Any, g: Builder, x: Any, /, *, axis: Any = None, dtype: Any = None) -> Sym:
+    x = as_array(g, x)
+    g.require(g.runs_as_traced and (x.ndim == 1 or (x.ndim > 1 and axis is not None)))
+    return running(ufunc, g, x, axis, dtype)
+
+
+lowers(np.cumulative_sum, behaviour=FRESH)(partial(cumulative, np.add))
+lowers(np.cumulative_prod, behaviour=FRESH)(partial(cumulative, np.multiply))
+
+
 @lowers(np.count_nonzero, behaviour=FRESH)
 def count_nonzero(g: Builder, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     mask = cast(g, as_array(g, a), np.dtype(bool))

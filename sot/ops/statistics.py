@@ -86,6 +86,47 @@ def nanmean(g: Builder, a: Any, axis: Any = None, *, keepdims: Any = False) -> A
     return in_order(g, result, order_of(total)) if total.ndim else result
 
 
+def _spread(function: Any, g: Builder, a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Any:
+    """`nanvar` or `nanstd`."""
+    a = as_array(g, a)
+    g.require(g.runs_as_traced and a.dtype.char in "fd" and a.ndim > 0 and type(ddof) is int and ddof >= 0)
+    is_nan = np.isnan(a)
+    freedom = np.sum(~is_nan, axis, np.intp, keepdims=keepdims) - ddof
+    if (freedom <= 0).any():
+        call(g, function, [a, axis], {"ddof": ddof}, Behaviour(), [])
+    values = _without_nans(g, a, 0)
+    total, count = values.sum(axis, keepdims=True), np.sum(~is_nan, axis, np.intp, keepdims=True)
+    with g.ignoring("invalid", "divide"):
+        centre = divide_by_count(g, total, count)
+    centred = in_order(g, where(g, is_nan, 0, values - centre), order_of(a))
+    squares = (centred * centred).sum(axis, keepdims=keepdims)
+    with g.ignoring("invalid", "divide"):
+        variance = where(g, freedom <= 0, np.nan, divide_by_count(g, squares, freedom))
+    result = np.sqrt(variance) if function is np.nanstd else variance
+    return in_order(g, result, order_of(squares)) if squares.ndim else as_array(g, result)[()]
+
+
+lowers(np.nanvar)(partial(_spread, np.nanvar))
+lowers(np.nanstd)(partial(_spread, np.nanstd))
+
+
+@lowers(np.cov)
+def cov(g: Builder, m: Any, y: Any = None, rowvar: Any = True, bias: Any = False, ddof: Any = None) -> Any:
+    """Of two vectors, or of a matrix with several variables."""
+    given, lost = [as_array(g, x) for x in (m, y) if x is not None], 1 - flag(bias) if ddof is None else ddof
+    g.require(g.runs_as_traced and type(lost) is int and lost >= 0)
+    g.require(all(x.ndim == 3 - len(given) and x.dtype.kind in "iuf" for x in given))
+    first, *_ = vectors = [cast(g, x, np.dtype(float)) for x in given]
+    rows = np.stack(vectors) if y is not None else first if flag(rowvar) else first.transpose()
+    variables, count = rows.shape
+    # With fewer, NumPy drops the axes or warns.
+    g.require((y is None or flag(rowvar)) and (g.hint(variables) or 0) > 1 and (g.hint(count) or 0) > max(lost, 1))
+    g.require(variables > 1)
+    g.require(count > lost)
+    centred = rows - rows.mean(axis=1, keepdims=True)
+    return np.dot(centred, centred.transpose()) * (1 / (count - lost))
+
+
 def _number(g: Builder, x: Any) -> Any:
     if class_of(x) not in (int, float, str, type(None)) or (isinstance(x, Sym) and g.hint(x) is None):
         raise Unsupported

@@ -31,6 +31,9 @@ FUSED = [
     lambda x: (
         np.tile(x, 2).sum() + np.repeat(x, 2).sum() + np.linspace(0, 1, len(x)) + np.array_split(x, 2, 1)[0].sum()
     ),
+    lambda x: (np.putmask(y := x * 2, x > 1, x), np.place(y, x < 0.1, [0]), y + np.isreal(x))[2],
+    lambda x: np.logspace(0, 1, len(x)) + np.cumulative_sum(x[:, 0]) + x[np.unravel_index(x.argmax(), x.shape)],
+    lambda x: np.cov(x) + np.cov(x[0], x[1])[0, 1],
 ]
 
 

@@ -64,6 +64,7 @@ def bincount(c: Call, ct: Any, x: Any, /, weights: Any = None, minlength: Any = 
 
 @same_as("cov")
 def cov(m: Any, y: Any = None, rowvar: Any = True, bias: Any = False, ddof: Any = None) -> Any:
+    """The lowering covers fewer arguments, and stands aside under a gradient."""
     rows = [x[None] if x.ndim == 1 else x if rowvar else np.transpose(x) for x in (m, y) if x is not None]
     data = np.concatenate(rows)
     centred = data - np.mean(data, axis=1, keepdims=True)
@@ -86,11 +87,13 @@ def vander(x: Any, N: Any = None, increasing: Any = False) -> Any:
 
 @same_as("logspace")
 def logspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: Any = 10.0) -> Any:
+    """The lowering takes only a Python number for the base, and stands aside under a gradient."""
     return base ** np.linspace(start, stop, num, endpoint)
 
 
 @same_as("cumulative_sum")
 def cumulative_sum(x: Any, /, *, axis: Any = None) -> Any:
+    """The lowering takes no array without axes, and stands aside under a gradient."""
     return np.cumsum(x, axis)
 
 

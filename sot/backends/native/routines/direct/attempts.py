@@ -13,10 +13,11 @@ from sot.backends.native.elements.values import parts, wrap
 from sot.backends.native.host import arrays, calls
 from sot.backends.native.host.arrays import ArrayRef
 from sot.backends.native.host.function import Host
+from sot.backends.native.host.runtime import INHERITED
 from sot.backends.native.llvm.vectors import Vec, i64
 from sot.backends.native.routines.direct.operands import Given, Strided, given
 from sot.backends.native.support import flags
-from sot.graph import ArrayType, Exit, Layout, Node
+from sot.graph import ArrayType, Exit, Layout, Node, Value
 from sot.graph.effects import UNDERFLOW
 from sot.loops.ir.operands import dtype_of, is_array
 
@@ -74,10 +75,8 @@ class Attempt:
     # Memory.
 
     def temporary(self, dtype: np.dtype[Any], shape: Sequence[Vec], *, zeroed: bool = False) -> Strided:
-        self._slots.append(self.host.frame.new_slot())
         kind = ArrayType(dtype, (2,) * len(shape), Layout.dense((2,) * len(shape)))
-        data = self._allocate(self.host.frame.at("%frame", self._slots[-1]), kind, shape, zeroed)
-        return Strided.dense(self.f, data, dtype, shape)
+        return Strided.dense(self.f, self._allocate(self._new_slot(), kind, shape, zeroed), dtype, shape)
 
     def copy(self, array: Strided, dtype: np.dtype[Any] | None = None) -> Strided:
         """In C's order."""
@@ -85,22 +84,37 @@ class Attempt:
         made.fill(array)
         return made
 
-    def result(self, shape: Sequence[Vec], position: int = 0, *, zeroed: bool = False) -> Strided:
+    def result(self, shape: Sequence[Vec], position: int = 0, *, is_view: bool = False) -> Strided:
         """The memory for an output, in the dtype and the layout of its type. A scalar has no axes."""
         f, value = self.f, self.node.outputs[position]
-        if is_array(value):
-            for size, expected in zip(shape, value.array.shape, strict=True):
-                if isinstance(expected, int):
-                    self.require(size.eq(expected))
-            data = self._allocate(self.host.storage.slot(value), value.array, shape, zeroed)
-            made = self._strided(arrays.new(f, value.array, data, [size.text for size in shape]), dtype_of(value))
-        else:
+        if not is_array(value):
             assert not shape
-            made = Strided(f, f.alloca("[16 x i8]", 16), dtype_of(value), (), ())
+            self._results[position] = Strided(f, f.alloca("[16 x i8]", 16), dtype_of(value), (), ())
+            return self._results[position]
+        for size, expected in zip(shape, value.array.shape, strict=True):
+            if isinstance(expected, int):
+                self.require(size.eq(expected))
+        data = self._allocate(self._new_slot() if is_view else self.host.storage.slot(value), value.array, shape)
+        made = self._strided(arrays.new(f, value.array, data, [size.text for size in shape]), dtype_of(value))
         self._results[position] = made
+        if is_view:
+            self.view(made, position)
         return made
 
-    def _allocate(self, slot: str, kind: ArrayType, shape: Sequence[Vec], zeroed: bool) -> str:
+    def view(self, part: Strided, position: int) -> None:
+        """Makes an output a view of the latest temporary, where NumPy's result is a view too."""
+        storage, frame, value = self.host.storage, self.host.frame, self.node.outputs[position]
+        self._results[position] = part
+        shape, strides = (tuple(x.text for x in each) for each in (part.shape, part.strides))
+        storage.describe(0, frame.read("ptr", "%frame", self._slots[-1]), ArrayRef(part.data, shape, strides))
+        dtype = frame.constant(value.array.dtype)
+        storage.require(frame.call("sot.view", storage.slot(value), dtype, part.ndim, INHERITED, "%words"))
+
+    def _new_slot(self) -> str:
+        self._slots.append(self.host.frame.new_slot())
+        return self.host.frame.at("%frame", self._slots[-1])
+
+    def _allocate(self, slot: str, kind: ArrayType, shape: Sequence[Vec], zeroed: bool = False) -> str:
         data, failed = self.host.storage.new(slot, kind, [size.text for size in shape], zeroed)
         self.f.leave_if(failed, self._declined)
         return data
@@ -124,27 +138,23 @@ class Attempt:
         calls.by_numpy(self.host, self.node, exit)
         second = f.block
         f.arrive(after)
-        for value, own in zip(outputs, ours):
+        merged = [
+            [f.let(f"phi {kind} [{x}, %{first}], [{y}, %{second}]") for (kind, x), y in zip(own, self._numpys(value))]
+            for value, own in zip(outputs, ours)
+        ]
+        for value, (head, *rest) in zip(outputs, merged):
             if is_array(value):
-                theirs = storage.arrays[value]
-                others = [theirs.data, *theirs.shape, *theirs.strides]
+                strides = rest[value.array.ndim :]
+                storage.arrays[value] = arrays.described(f, value.array, head, rest.__getitem__, strides.__getitem__)
             else:
-                scalar = storage.registers[value]
-                others = [scalar] if isinstance(scalar, str) else list(scalar)
-            merged = [
-                x if x == y else f.let(f"phi {kind} [{x}, %{first}], [{y}, %{second}]")
-                for (kind, x), y in zip(own, others, strict=True)
-            ]
-            if is_array(value):
-                rank = value.array.ndim
-                sizes, strides = merged[1 : rank + 1], merged[rank + 1 :]
-                storage.arrays[value] = ArrayRef(merged[0], tuple(sizes), tuple(strides))
-            else:
-                storage.registers[value] = merged[0] if len(merged) == 1 else (merged[0], merged[1])
-        for value in filter(is_array, outputs):
-            # What the type says of sizes and strides stays constant.
-            data, sizes_, strides_ = storage.arrays[value]
-            storage.arrays[value] = arrays.described(f, value.array, data, sizes_.__getitem__, strides_.__getitem__)
+                storage.registers[value] = (head, rest[0]) if rest else head
+
+    def _numpys(self, value: Value) -> list[str]:
+        """The registers that the call of NumPy has defined, in the order of `_registers`."""
+        if is_array(value):
+            data, shape, strides = self.host.array(value)
+            return [data, *shape, *strides]
+        return [part.text for part in parts(self.host.element(value))]
 
     def _registers(self, made: Strided, as_array: bool) -> list[tuple[str, str]]:
         if as_array:

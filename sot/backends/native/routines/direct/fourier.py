@@ -55,7 +55,8 @@ def _transform(node: Node, a: Any, passes: list[tuple[str, Any, Any]], norm: Any
         for position, (name, axis, n, loops) in enumerate(steps):
             size = source.shape[axis]
             length = t.number(n, INT) if n else (size - 1) * 2 if name == "irfft" else size
-            t.require((length > 0) & (length <= _LONGEST))
+            # Where an axis of one element grows, its place in the result's layout hangs on a stride that no type has.
+            t.require((length > 0) & (length <= _LONGEST) & (size > int(x.ndim > 1)))
             shape = [*source.shape[:axis], (length >> 1) + 1 if name == "rfft" else length, *source.shape[axis + 1 :]]
             if position and name != "irfft" and n is None:
                 # Both are ours, and NumPy's loops can work in place.

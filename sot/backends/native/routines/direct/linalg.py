@@ -38,6 +38,8 @@ from sot.loops.ir.operands import dtype_of
 #: Beside the work on a matrix of more rows, or a fit to more points, NumPy's own time does not show.
 _LARGEST, _MOST_POINTS = 64, 2048
 
+_EPSILON = float(np.finfo(FLOAT).eps)
+
 _lapack = partial(gufuncs.numpys, _umath_linalg)
 
 
@@ -170,11 +172,65 @@ def pinv(node: Node, a: Any, rcond: Any = None) -> Body:
     return body
 
 
+def qr(node: Node, a: Any, mode: Any = "reduced") -> Body:
+    x = given(a, ndim=2)
+    option(mode, "reduced")
+    reflect, accumulate = _lapack("qr_r_raw", FLOAT, FLOAT), _lapack("qr_reduced", FLOAT, FLOAT, FLOAT)
+
+    def body(t: Attempt) -> None:
+        factors = t.copy(_read(t, x, x.dtype, square=False), FLOAT)
+        m, n = factors.shape
+        scales = t.temporary(FLOAT, [k := m.intrinsic("smin", n)])
+        gufuncs.run(t, reflect, [(factors, 2), (scales, 1)], [m, n, k])
+        with _results(t, [m, k], [k, n]) as (q, r):
+            gufuncs.run(t, accumulate, [(factors, 2), (scales, 1), (q, 2)], [m, n, k])
+            with indices(t.f, r.shape) as (i, j):
+                r[i, j] = where(j < i, 0, factors[i, j])
+
+    return body
+
+
+def _lstsq_loop() -> Loop:
+    return _lapack("lstsq", *[FLOAT] * 5, np.dtype(np.intc), FLOAT)
+
+
+def _least_squares(t: Attempt, a: Strided, b: Strided, rcond: Vec, x: Strided, residuals: Strided, s: Strided) -> Vec:
+    """Fills the last three, and returns the rank."""
+    cutoff, rank = (Strided(t.f, t.f.alloca("i64"), each, (), ()) for each in (FLOAT, np.dtype(np.intc)))
+    cutoff[()], (m, n) = rcond, a.shape
+    operands = [(each, each.ndim) for each in (a, b, cutoff, x, residuals, rank, s)]
+    gufuncs.run(t, _lstsq_loop(), operands, [m, n, b.shape[1], m.intrinsic("smin", n)])
+    return rank[()]
+
+
+def lstsq(node: Node, a: Any, b: Any, rcond: Any = None) -> Body:
+    x, y, cutoff = given(a, ndim=2), given(b), None if rcond is None else given(rcond, ndim=0)
+    covers(y.ndim in (1, 2) and dtype_of(node.outputs[0]) == FLOAT)
+    _lstsq_loop()
+
+    def body(t: Attempt) -> None:
+        m, n = t.read(x).shape
+        t.require((m > 0) & (m <= _MOST_POINTS) & (n > 0) & (n <= _LARGEST))
+        matrix, right = t.read(x, FLOAT), t.read(y, FLOAT)
+        columns = right if y.ndim > 1 else right.widened()
+        t.require(columns.shape[0].eq(m) & ((count := columns.shape[1]) > 0) & (count <= _LARGEST))
+        _require_finite(t, matrix)
+        _require_finite(t, right)
+        out, residuals = t.result([n, *right.shape[1:]]), t.temporary(FLOAT, [count])
+        rcond = t.number(cutoff, FLOAT) if cutoff else m.intrinsic("smax", n).to(FLOAT) * _EPSILON
+        singular = t.result([m.intrinsic("smin", n)], 3)
+        rank = _least_squares(t, matrix, columns, rcond, out if y.ndim > 1 else out.widened(), residuals, singular)
+        t.result([], 2)[()] = rank
+        t.result([where(rank.to(INT).eq(n) & (m > n), count, 0)], 1).fill(residuals)
+
+    return body
+
+
 def polyfit(node: Node, x: Any, y: Any, deg: Any) -> Body:
     """Least squares for the Vandermonde matrix, with each column scaled to a length of 1."""
     places, heights, degree = given(x, ndim=1), given(y, ndim=1), integer(deg)
     covers(np.float32 not in (places.dtype, heights.dtype))
-    loop = _lapack("lstsq", *[FLOAT] * 5, np.dtype(np.intc), FLOAT)
+    _lstsq_loop()
 
     def body(t: Attempt) -> None:
         f, xs, ys, order = t.f, t.read(places), t.read(heights), t.number(degree, INT) + 1
@@ -183,7 +239,7 @@ def polyfit(node: Node, x: Any, y: Any, deg: Any) -> Body:
         t.require(
             (order > 1) & (order <= _LARGEST) & (order <= count) & (count <= _MOST_POINTS) & ys.shape[0].eq(count)
         )
-        powers, rows = t.temporary(FLOAT, [count, order]), t.temporary(FLOAT, [i64(f, 3), count], zeroed=True)
+        powers, rows = t.temporary(FLOAT, [count, order]), t.temporary(FLOAT, [i64(f, 4), count], zeroed=True)
         scales, targets, singular = map(rows.at, range(3))
         with t.quietly():
             with upto(count) as i:
@@ -198,13 +254,9 @@ def polyfit(node: Node, x: Any, y: Any, deg: Any) -> Body:
                 scales[k] = scale = scales[k].sqrt()
                 with upto(count) as i:
                     powers[i, k] /= scale
-        rcond, residual, rank = (
-            Strided(f, f.alloca("i64"), each, (), ()) for each in (FLOAT, FLOAT, np.dtype(np.intc))
-        )
-        rcond[()], out = count.to(FLOAT) * float(np.finfo(FLOAT).eps), t.result([order])
-        operands = [powers, targets.widened(), rcond, out.widened(), residual.widened(), rank, singular]
-        gufuncs.run(t, loop, [(each, each.ndim) for each in operands], [count, order, one, order])
-        t.require(rank[()].to(INT).eq(order))
+        out, rcond = t.result([order], is_view=True), count.to(FLOAT) * _EPSILON
+        rank = _least_squares(t, powers, targets.widened(), rcond, out.widened(), rows.at(3), singular)
+        t.require(rank.to(INT).eq(order))
         with t.quietly(), upto(order) as k:
             out[k] /= scales[k]
 
@@ -217,5 +269,5 @@ ROUTINES: dict[str, Any] = {
     "slogdet": partial(_of_square, "slogdet", [0, 0]),
     "eigh": partial(_symmetric, "eigh", [1, 2]),
     "eigvalsh": partial(_symmetric, "eigvalsh", [1]),
-    **{x.__name__: x for x in (cholesky, solve, svd, pinv, polyfit)},
+    **{x.__name__: x for x in (cholesky, solve, svd, qr, pinv, lstsq, polyfit)},
 }

@@ -114,6 +114,7 @@ def _plan(node: Node, x: Given, q: Given | None, scale: float, axis: Any, keepdi
     sorter("sort", x.dtype)
     # For each axis of the result after those of `q`, whether it is one of the values' own.
     stays = [along not in (None, k) for k in range(x.ndim) if keepdims or along not in (None, k)]
+    is_view = keepdims or (skips_nans and any(stays))
     # Of no values at all, `nanquantile` gives one number for any `q`.
     covers(getattr(node.output.type, "ndim", 0) == len(stays) + (q.ndim if q else 0))
 
@@ -127,7 +128,7 @@ def _plan(node: Node, x: Given, q: Given | None, scale: float, axis: Any, keepdi
         rows = t.flat(x) if along is None else t.read(x).moved(along)
         t.require((rows.size > 0) & (fractions.shape[0] > 0))
         sizes = iter(rows.shape)
-        out = t.result([*wanted.shape, *(next(sizes) if each else one for each in stays)])
+        out = t.result([*wanted.shape, *(next(sizes) if each else one for each in stays)], is_view=is_view)
         strides = [stride for stride, each in zip(out.strides[wanted.ndim :], stays) if each]
         step = out.strides[0] if wanted.ndim else i64(f, 0)
         out = replace(out, shape=(*rows.shape[:-1], *fractions.shape), strides=(*strides, step))

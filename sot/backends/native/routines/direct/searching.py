@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import bisect
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from sot.backends.native.routines.direct.operands import (
     upto,
 )
 from sot.backends.native.routines.direct.sorting import sort_in_place, sorter
-from sot.graph import Node
+from sot.graph import Node, Value
 
 #: With more keys, or a longer vector to go through, NumPy is as quick.
 _MOST_KEYS, _LONGEST = 128, 1024
@@ -141,7 +142,7 @@ def isin(node: Node, element: Any, test_elements: Any, assume_unique: Any = Fals
         t.unlock(keys.size + count)
         table = t.copy(source, dtype).flattened()
         t.require(sort_in_place(table))
-        out = t.result(keys.shape)
+        out = t.result(keys.shape, is_view=True)
         with indices(t.f, keys.shape) as index:
             key = keys[index].to(dtype)
             nearest = table[position_in(table, key, "left").intrinsic("smin", count - 1)]
@@ -150,27 +151,29 @@ def isin(node: Node, element: Any, test_elements: Any, assume_unique: Any = Fals
     return body
 
 
-def flatnonzero(node: Node, a: Any) -> Body:
+def _positions(is_flat: bool, node: Node, a: Any) -> Body:
     x = given(a, "biuf")
-    covers(x.ndim)
+    covers(x.ndim and all(isinstance(each.array.shape[0], Value) for each in node.outputs))
+    covers(len(node.outputs) == 1 or not any(each.array.is_dense for each in node.outputs))
 
     def body(t: Attempt) -> None:
         t.require(t.read(x).size <= _LONGEST // 4)
-        values, count, found = t.flat(x), Local(i64(t.f, 0)), Local(i64(t.f, 0))
-        with upto(values.shape[0]) as k:
-            count.set(count.get() + values[k].ne(0).to(INT))
-        out, at = t.result([count.get()]), Local(i64(t.f, 0))
-        with repeat(t.f, lambda: (found.get() < out.shape[0]).text):
-            out[found.get()] = k = at.get()
-            found.set(found.get() + values[k].ne(0).to(INT))
-            at.set(k + 1)
+        values, count = t.flat(x) if is_flat else t.read(x), Local(i64(t.f, 0))
+        # Each place is stored, and kept only if it counts.
+        found = t.temporary(INT, [values.size + 1, i64(t.f, values.ndim)])
+        with indices(t.f, values.shape) as index:
+            for axis, k in enumerate(index):
+                found[count.get(), axis] = k
+            count.set(count.get() + values[index].ne(0).to(INT))
+        columns = t.copy(replace(found, shape=(count.get(), found.shape[1]))).moved(0)
+        for axis in range(values.ndim):
+            t.view(columns.at(axis), axis)
 
     return body
 
 
-def nonzero(node: Node, a: Any) -> Body:
-    given(a, "biuf", ndim=1)
-    return flatnonzero(node, a)
-
-
-ROUTINES: dict[str, Any] = {x.__name__: x for x in (searchsorted, digitize, interp, isin, flatnonzero, nonzero)}
+ROUTINES: dict[str, Any] = {
+    "nonzero": partial(_positions, False),
+    "flatnonzero": partial(_positions, True),
+    **{x.__name__: x for x in (searchsorted, digitize, interp, isin)},
+}

@@ -1,18 +1,23 @@
-"""`sort`, `argsort` and `unique`, by the very functions that NumPy sorts with, so that ties fall as they do there."""
+"""Sorts and sets, by the very functions that NumPy sorts with, so that ties fall as they do there."""
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from sot.backends.native.llvm.vectors import Local, Vec, i64
+from sot.backends.native.llvm.vectors import Local, Vec, i64, repeat, where
 from sot.backends.native.routines.direct import gufuncs
 from sot.backends.native.routines.direct.attempts import Attempt, Body
 from sot.backends.native.routines.direct.operands import INT, Strided, axis_in, covers, given, option, upto
 from sot.backends.native.support import flags, sorts
 from sot.graph import Node
+
+#: With more values, NumPy's own time does not show.
+_SHORT = 1024
 
 
 def sorter(name: str, dtype: np.dtype[Any], stable: bool = False) -> str:
@@ -78,6 +83,68 @@ def _sorted(
     return body
 
 
+def lexsort(node: Node, keys: Any) -> Body:
+    covers(type(keys) in (list, tuple) and keys)
+    columns = [given(key, "biuf", 1) for key in keys]
+    for column in columns:
+        sorter("argsort", column.dtype, True)
+
+    def body(t: Attempt) -> None:
+        vectors = [t.read(column) for column in columns]
+        (length,) = vectors[0].shape
+        for vector in vectors:
+            t.require(vector.shape[0].eq(length) & (length > 0) & (length <= _SHORT))
+        order = t.result([length])
+        with upto(length) as k:
+            order[k] = k
+        for vector in vectors:
+            t.require(_call(sorter("argsort", vector.dtype, True), t.copy(vector), order))
+
+    return body
+
+
+def _require_distinguishable(t: Attempt, values: Strided) -> None:
+    """Which of the NaNs or of the zeros stands for all is NumPy's to say."""
+    if values.dtype.kind == "f":
+        with upto(values.shape[0]) as k:
+            t.require(~(values[k].isnan() | is_negative_zero(values[k])))
+
+
+def _combined(keeps: Callable[[Vec, Vec], Vec], node: Node, ar1: Any, ar2: Any) -> Body:
+    """Merges two sets. `keeps` is told whether a value is in the first, and in the second."""
+    sets, dtype = [given(ar1), given(ar2)], node.output.array.dtype
+    covers(all(x.ndim for x in sets) and np.result_type(*(x.dtype for x in sets)) == dtype)
+    covers(all((x.dtype.kind == "f") == (dtype.kind == "f") for x in sets))
+    sorter("sort", dtype)
+
+    def body(t: Attempt) -> None:
+        f, sources = t.f, [t.read(x) for x in sets]
+        t.unlock(sources[0].size + sources[1].size)
+        first, second = both = [t.copy(x, dtype).flattened() for x in sources]
+        for values in both:
+            t.require(values.shape[0] > 0)
+            _require_distinguishable(t, values)
+            t.require(sort_in_place(values))
+        merged, count = t.temporary(dtype, [first.size + second.size]), Local(i64(f, 0))
+        cursors = [Local(i64(f, 0)) for _ in both]
+
+        def has_more(k: int) -> Vec:
+            return cursors[k].get() < both[k].shape[0]
+
+        def head(k: int) -> Vec:
+            return both[k][cursors[k].get().intrinsic("smin", both[k].shape[0] - 1)]
+
+        with repeat(f, lambda: (has_more(0) | has_more(1)).text):
+            merged[count.get()] = least = where(has_more(0) & (~has_more(1) | (head(0) < head(1))), head(0), head(1))
+            count.set(count.get() + keeps(*(has_more(k) & head(k).eq(least) for k in range(2))).to(INT))
+            for k, cursor in enumerate(cursors):
+                with repeat(f, lambda k=k: (has_more(k) & head(k).eq(least)).text):  # type: ignore[misc]
+                    cursor.set(cursor.get() + 1)
+        t.result([count.get()]).fill(merged)
+
+    return body
+
+
 def unique(
     node: Node,
     ar: Any,
@@ -101,10 +168,7 @@ def unique(
         values = t.copy(source).flattened()
         (length,), order = values.shape, None
         t.require(length > 0)
-        if x.dtype.kind == "f":
-            # Which of the NaNs or of the zeros stands for all is NumPy's to say.
-            with upto(length) as k:
-                t.require(~(values[k].isnan() | is_negative_zero(values[k])))
+        _require_distinguishable(t, values)
         if is_indirect:
             t.require(_order(values, order := t.temporary(INT, [length]), return_index))
         else:
@@ -116,7 +180,10 @@ def unique(
         count = Local(i64(f, 1))
         with upto(length, 1) as k:
             count.set(count.get() + ranked(k).ne(ranked(k - 1)).to(INT))
-        out = {name: t.result(source.shape if name == "inverse" else [count.get()], k) for k, name in enumerate(names)}
+        out = {
+            name: t.result(source.shape, k, is_view=True) if name == "inverse" else t.result([count.get()], k)
+            for k, name in enumerate(names)
+        }
         # It goes backwards, so that each group is left with what its first element has stored.
         group, run = Local(count.get() - 1), Local(i64(f, 1))
         with upto(length) as done:
@@ -138,6 +205,10 @@ def unique(
 ROUTINES: dict[str, Any] = {
     "sort": partial(_sorted, "sort"),
     "argsort": partial(_sorted, "argsort"),
+    "lexsort": lexsort,
+    "union1d": partial(_combined, operator.or_),
+    "intersect1d": partial(_combined, operator.and_),
+    "setdiff1d": partial(_combined, lambda is_in_first, is_in_second: is_in_first & ~is_in_second),
     "unique": unique,
     "unique_counts": lambda node, x, /: unique(node, x, return_counts=True),
 }

@@ -33,6 +33,7 @@ def assert_alike(ours, theirs, rtol):
             theirs.flags.c_contiguous,
             theirs.flags.f_contiguous,
         )
+        assert ours.flags.owndata == theirs.flags.owndata
         if rtol:
             np.testing.assert_allclose(ours, theirs, rtol, rtol * np.abs(theirs[np.isfinite(theirs)]).max(initial=0))
         else:

@@ -121,3 +121,19 @@ def test_gradients_and_batches_go_through():
     assert np.vdot(sot.grad(loss)(a, b), direction) == pytest.approx(slope, rel=1e-6)
     stack = definite(20, 3)
     np.testing.assert_allclose(sot.vmap(loss, (0, None))(stack, b), [loss(each, b) for each in stack], rtol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", ["i8", "f4", "f8"])
+def test_qr(check, dtype):
+    matrices = [(9 * rng.normal(size=shape)).astype(dtype) for shape in ((3, 3), (12, 9), (9, 30))]
+    check(np.linalg.qr, [*matrices, matrices[1].T, 0 * matrices[0]], list(degenerate(3)))
+
+
+def test_lstsq(check):
+    a, b = rng.random((30, 9)), rng.random((30, 10))
+    usual = [(a, b), (a, b[:, 0]), (a[:9], b[:9]), (a.T, b[:9, 1]), (np.ones((30, 9), int), b)]
+    check(
+        lambda a, b: (np.linalg.lstsq(a, b), np.linalg.lstsq(a, b, 0.3)),
+        usual,
+        [(a, b[:20]), (a, b * np.nan), (a[:0], b[:0])],
+    )

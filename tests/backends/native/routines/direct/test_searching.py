@@ -75,3 +75,4 @@ def test_nonzero(check, dtype):
 
 def test_nonzero_of_nans_and_matrices(check):
     check(np.flatnonzero, [np.array([np.nan, -0.0, 1] * 3), np.tri(9).T])
+    check(np.nonzero, [np.tri(9).T, np.ones((2, 3, 4)), np.zeros((9, 9))])

@@ -41,3 +41,24 @@ def test_unique_of_unusual_data(check):
 
 def test_other_options_are_left_to_numpy(check):
     check(lambda x: (np.unique(x, axis=0), np.argsort(x, kind="heapsort"), np.sort(x + 1j)), [], [tied((9, 2))])
+
+
+def test_lexsort(check):
+    usual = [(tied(n, "i1"), tied(n), tied(n, "?")) for n in (9, 200)] + [(ODD[0], ODD[1][::-1], ODD[2])]
+    check(lambda x, y, z: (np.lexsort((x, y)), np.lexsort([z, y, x])), usual, [(tied(9), tied(10), tied(9))])
+
+
+def test_sets(check):
+    def call(x, y):
+        return np.union1d(x, y), np.intersect1d(x, y), np.setdiff1d(x, y)
+
+    usual = [(tied(9), tied(12) + shift) for shift in (0, 4, -4, 9, -9)] + [
+        (ODD[2], ODD[2]),
+        (tied((9, 9), int), tied(9, "i1")),
+    ]
+    others = [(x, ODD[0]) for x in ODD] + [
+        (tied(9), tied(0)),
+        (tied(9, "i1"), tied(9, int) * 256),
+        (tied(9, int), tied(9)),
+    ]
+    check(call, usual, others)
