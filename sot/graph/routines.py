@@ -54,7 +54,7 @@ def gains_with_size(node: Node) -> bool:
     family = family_of(node)
     if family is None or not node.outputs:
         return False
-    if family == "quantiles" or node.as_call.fn.__name__ in ("unique", "unique_counts"):
+    if family == "quantiles" or node.as_call.fn.__name__ in ("unique", "unique_counts", "isin"):
         return True
     rank = next((x.type.ndim for x in node.inputs if isinstance(x, Value) and isinstance(x.type, ArrayType)), 0)
     return rank > 2 if eliminated_order(node) else rank > 1 and family in ("sorting", "fourier")

@@ -70,8 +70,9 @@ def find(ufunc: np.ufunc, dtypes: Sequence[np.dtype[Any]]) -> Loop | None:
 
 
 def find_in(module: str, name: str, dtypes: Sequence[np.dtype[Any]]) -> Loop | None:
-    """Likewise for a ufunc that only a private module of NumPy's has."""
-    return _find(module, getattr(import_module(module), name), dtypes, partial(find_in, module, name))
+    """Likewise for a ufunc that only a private module of NumPy's has, and another version may lack."""
+    ufunc = getattr(import_module(module), name, None)
+    return _find(module, ufunc, dtypes, partial(find_in, module, name)) if isinstance(ufunc, np.ufunc) else None
 
 
 def _find(home: str, ufunc: np.ufunc, dtypes: Sequence[np.dtype[Any]], finder: Callable[..., Any]) -> Loop | None:

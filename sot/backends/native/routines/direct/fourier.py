@@ -6,7 +6,6 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from numpy.fft import _pocketfft_umath  # type: ignore[attr-defined]
 
 from sot.backends.native.llvm.vectors import Vec
 from sot.backends.native.routines.direct import gufuncs
@@ -34,7 +33,7 @@ def _loops(name: str) -> list[Loop]:
     """For even and odd lengths, or for all."""
     names = ["rfft_n_even", "rfft_n_odd"] if name == "rfft" else [name]
     source, target = FLOAT if name == "rfft" else COMPLEX, FLOAT if name == "irfft" else COMPLEX
-    return [gufuncs.numpys(_pocketfft_umath, each, source, FLOAT, target) for each in names]
+    return [gufuncs.numpys("numpy.fft._pocketfft_umath", each, source, FLOAT, target) for each in names]
 
 
 def _factor(name: str, norm: str | None, length: Vec) -> Vec:

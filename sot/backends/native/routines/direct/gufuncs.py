@@ -28,10 +28,8 @@ _WIDEST = 8
 _STACK_BYTES = 2048
 
 
-def numpys(module: Any, name: str, *dtypes: np.dtype[Any]) -> Loop:
-    """These modules are private, so the loop may be gone."""
-    ufunc = getattr(module, name, None)
-    loop = ufunc_loops.find_in(module.__name__, name, dtypes) if isinstance(ufunc, np.ufunc) else None
+def numpys(module: str, name: str, *dtypes: np.dtype[Any]) -> Loop:
+    loop = ufunc_loops.find_in(module, name, dtypes)
     covers(loop)
     assert loop
     return loop

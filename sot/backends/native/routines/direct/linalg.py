@@ -12,7 +12,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.linalg import _umath_linalg
 
 from sot.backends.native.llvm.vectors import Local, Vec, i64, where
 from sot.backends.native.routines.direct import elimination, gufuncs
@@ -40,7 +39,7 @@ _LARGEST, _MOST_POINTS = 64, 2048
 
 _EPSILON = float(np.finfo(FLOAT).eps)
 
-_lapack = partial(gufuncs.numpys, _umath_linalg)
+_lapack = partial(gufuncs.numpys, "numpy.linalg._umath_linalg")
 
 
 def _matrices(a: Any) -> Given:

@@ -12,13 +12,15 @@ import numpy as np
 
 from sot.backends.native import elements
 from sot.backends.native.llvm.ir import Function
-from sot.backends.native.llvm.vectors import Vec, counting, i64, offset
+from sot.backends.native.llvm.vectors import Vec, counting, i64, offset, where
 from sot.graph import ArrayType, ObjectType, Value
 from sot.graph.types import DTYPES, is_number
 from sot.loops.ir.operands import dtype_of
 
 FLOAT, INT = np.dtype(np.float64), np.dtype(np.int64)
 _LONGEST_LIST = 64
+#: So many elements side by side are worth a call of `memmove`.
+_BLOCK = 32
 
 
 class Uncovered(Exception):
@@ -130,10 +132,20 @@ class Strided:
         return self if self.ndim == 1 else Strided.dense(self.f, self.data, self.dtype, [self.size])
 
     def fill(self, source: Strided) -> None:
-        with indices(self.f, self.shape) as index:
-            element = elements.load(self.f, source.dtype, source.at(*index).data)
-            converted = elements.convert(self.f, source.dtype, self.dtype, element)
-            elements.store(self.f, self.dtype, self.at(*index).data, converted)
+        """From as many of its elements as this array has."""
+        f, size = self.f, self.dtype.itemsize
+        with indices(f, self.shape[:-1]) as outer:
+            row, given, lengths = self.at(*outer), source.at(*outer), self.shape[-1:]
+            if lengths and source.dtype == self.dtype:
+                is_block = row.strides[0].eq(size) & given.strides[0].eq(size) & (lengths[0] >= _BLOCK)
+                with f.when(is_block.text):
+                    f.call("ptr", "memmove", [("ptr", row.data), ("ptr", given.data), (lengths[0] * size).argument])
+                lengths = (where(is_block, 0, lengths[0]),)
+            with indices(f, lengths) as index:
+                element = elements.convert(
+                    f, source.dtype, self.dtype, elements.load(f, source.dtype, given.at(*index).data)
+                )
+                elements.store(f, self.dtype, row.at(*index).data, element)
 
 
 def upto(stop: Vec, start: int = 0) -> Any:

@@ -1,4 +1,4 @@
-"""Look-ups in short tables, and finding the elements of short vectors."""
+"""Look-ups in tables and sets, and finding the elements of short arrays."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sot.backends.native.llvm.vectors import Local, Vec, i64, repeat, where
+from sot.backends.native.llvm.vectors import BOOL, Local, Vec, i64, repeat, where
 from sot.backends.native.routines.direct.attempts import Attempt, Body
 from sot.backends.native.routines.direct.operands import (
     FLOAT,
@@ -22,11 +22,12 @@ from sot.backends.native.routines.direct.operands import (
     option,
     upto,
 )
-from sot.backends.native.routines.direct.sorting import sort_in_place, sorter
 from sot.graph import Node, Value
 
 #: With more keys, or a longer vector to go through, NumPy is as quick.
 _MOST_KEYS, _LONGEST = 128, 1024
+#: 2**64 over the golden ratio, which spreads hashes evenly.
+_GOLDEN = 0x9E3779B97F4A7C15
 
 
 def _less(a: Vec, b: Vec) -> Vec:
@@ -34,14 +35,29 @@ def _less(a: Vec, b: Vec) -> Vec:
     return (a < b) | (b.isnan() & ~a.isnan()) if a.is_float else a < b
 
 
-def position_in(table: Strided, key: Vec, side: str) -> Vec:
+def _comes_after(key: Vec, entry: Vec, side: str) -> Vec:
+    return _less(entry.to(key.dtype), key) if side == "left" else ~_less(key, entry.to(key.dtype))
+
+
+def _bisect(table: Strided, key: Vec, side: str) -> Vec:
     low, high = Local(i64(key.f, 0)), Local(table.shape[0])
     with repeat(key.f, lambda: (low.get() < high.get()).text):
         middle = low.get() + high.get() >> 1
-        entry = table[middle].to(key.dtype)
-        is_later = _less(entry, key) if side == "left" else ~_less(key, entry)
+        is_later = _comes_after(key, table[middle], side)
         low.set(where(is_later, middle + 1, low.get()))
         high.set(where(is_later, high.get(), middle))
+    return low.get()
+
+
+def position_in(table: Strided, key: Vec, side: str) -> Vec:
+    """In an ascending table. Every key takes the same number of steps, so no branch is mispredicted."""
+    low, left = Local(i64(key.f, 0)), Local(table.shape[0])
+    with repeat(key.f, lambda: (left.get() > 0).text):
+        step = left.get() + 1 >> 1
+        is_later = _comes_after(key, table[low.get() + step - 1], side).to(INT)
+        # Frozen, it is not turned back into a branch.
+        low.set(low.get() + (step & is_later.let(f"freeze {-is_later}")))
+        left.set(left.get() - step)
     return low.get()
 
 
@@ -75,11 +91,12 @@ def _search(a: Any, v: Any, side: str, *, must_ascend: bool) -> Body:
         table, keys = t.read(entries), t.read(wanted)
         if must_ascend:
             t.require(table.shape[0] > 0)
-        if must_ascend or wanted.ndim or not _bisects_plainly():
+        search = position_in if must_ascend or wanted.ndim or not _bisects_plainly() else _bisect
+        if search is position_in:
             _require_sorted(t, table, keys)
         out = t.result(keys.shape)
         with indices(t.f, keys.shape) as index:
-            out[index] = position_in(table, keys[index].to(dtype), side)
+            out[index] = search(table, keys[index].to(dtype), side)
 
     return body
 
@@ -127,26 +144,39 @@ def interp(node: Node, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = 
     return body
 
 
+def _slot(words: Strided, is_taken: Strided, word: Vec, shift: Vec) -> Vec:
+    """Where a hash table with linear probing has the word, or would put it."""
+    slot = Local(((word ^ word.binary("lshr", 32)) * _GOLDEN).binary("lshr", shift))
+    with repeat(word.f, lambda: (is_taken[slot.get()] & words[slot.get()].ne(word)).text):
+        slot.set(slot.get() + 1 & words.shape[0] - 1)
+    return slot.get()
+
+
 def isin(node: Node, element: Any, test_elements: Any, assume_unique: Any = False, invert: Any = False) -> Body:
     wanted, members = given(element), given(test_elements)
     dtype, is_inverted = _common(members, wanted), option(invert, False, True)
     option(assume_unique, False)
-    sorter("sort", dtype)
+
+    def word_of(x: Vec) -> Vec:
+        # The sum has no negative zero.
+        return (x.to(dtype).to(FLOAT) + 0.0).bits() if dtype.kind == "f" else x.to(INT)
 
     def body(t: Attempt) -> None:
-        keys, source = t.read(wanted), t.read(members)
+        f, keys, source = t.f, t.read(wanted), t.read(members)
         count = source.size
-        # For many keys NumPy has a table of integers, and a vector loop for each of a few members.
-        is_slow_there = (count > 64) & count.like(dtype.kind == "f", bool)
-        t.require((count > 0) & (is_slow_there | (keys.size + count <= _LONGEST)))
+        # NumPy has a vector loop for each of a few members, and a table that is smaller than ours for integers.
+        is_slow_there = (count > 32) & (count <= (2**20 if dtype.kind == "f" else 2**12))
+        t.require((count > 0) & (is_slow_there | (keys.size + count <= _LONGEST // 2)))
         t.unlock(keys.size + count)
-        table = t.copy(source, dtype).flattened()
-        t.require(sort_in_place(table))
+        shift = count.intrinsic("ctlz", count.like(True, bool)) - 3
+        size = count.like(1) << 64 - shift
+        words, is_taken = (t.temporary(each, [size], zeroed=True) for each in (INT, BOOL))
+        with indices(f, source.shape) as index, f.when(source[index].eq(source[index]).text):
+            slot = _slot(words, is_taken, word := word_of(source[index]), shift)
+            words[slot], is_taken[slot] = word, count.like(True, bool)
         out = t.result(keys.shape, is_view=True)
-        with indices(t.f, keys.shape) as index:
-            key = keys[index].to(dtype)
-            nearest = table[position_in(table, key, "left").intrinsic("smin", count - 1)]
-            out[index] = nearest.ne(key) if is_inverted else nearest.eq(key)
+        with indices(f, keys.shape) as index:
+            out[index] = is_taken[_slot(words, is_taken, word_of(keys[index]), shift)] ^ is_inverted
 
     return body
 

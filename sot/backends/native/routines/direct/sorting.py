@@ -31,6 +31,11 @@ def sort_in_place(values: Strided, stable: bool = False) -> Vec:
     return _call(sorter("sort", values.dtype, stable), values)
 
 
+def is_narrow(dtype: np.dtype[Any]) -> bool:
+    """The stable sort of these is a radix sort, which is the quicker one where only the values matter."""
+    return dtype.itemsize <= 2
+
+
 def _order(values: Strided, order: Strided, stable: bool) -> Vec:
     with upto(values.shape[0]) as k:
         order[k] = k
@@ -115,7 +120,7 @@ def _combined(keeps: Callable[[Vec, Vec], Vec], node: Node, ar1: Any, ar2: Any) 
     sets, dtype = [given(ar1), given(ar2)], node.output.array.dtype
     covers(all(x.ndim for x in sets) and np.result_type(*(x.dtype for x in sets)) == dtype)
     covers(all((x.dtype.kind == "f") == (dtype.kind == "f") for x in sets))
-    sorter("sort", dtype)
+    sorter("sort", dtype, is_narrow(dtype))
 
     def body(t: Attempt) -> None:
         f, sources = t.f, [t.read(x) for x in sets]
@@ -124,7 +129,7 @@ def _combined(keeps: Callable[[Vec, Vec], Vec], node: Node, ar1: Any, ar2: Any) 
         for values in both:
             t.require(values.shape[0] > 0)
             _require_distinguishable(t, values)
-            t.require(sort_in_place(values))
+            t.require(sort_in_place(values, is_narrow(dtype)))
         merged, count = t.temporary(dtype, [first.size + second.size]), Local(i64(f, 0))
         cursors = [Local(i64(f, 0)) for _ in both]
 
@@ -158,7 +163,8 @@ def unique(
     extras = {"index": return_index, "inverse": return_inverse, "counts": return_counts}
     names = ["values", *(name for name, is_wanted in extras.items() if option(is_wanted, False, True))]
     is_indirect = return_index or return_inverse
-    sorter("argsort" if is_indirect else "sort", x.dtype, return_index)
+    is_stable = return_index or is_narrow(x.dtype)
+    sorter("argsort" if is_indirect else "sort", x.dtype, is_stable)
     covers(x.ndim and len(names) == len(node.outputs))
     covers(not return_inverse or x.ndim == 1 or node.outputs[names.index("inverse")].array.is_c_contiguous)
 
@@ -170,9 +176,9 @@ def unique(
         t.require(length > 0)
         _require_distinguishable(t, values)
         if is_indirect:
-            t.require(_order(values, order := t.temporary(INT, [length]), return_index))
+            t.require(_order(values, order := t.temporary(INT, [length]), is_stable))
         else:
-            t.require(sort_in_place(values))
+            t.require(sort_in_place(values, is_stable))
 
         def ranked(k: Vec) -> Vec:
             return values[order[k] if order else k]

@@ -59,11 +59,16 @@ def test_isin(check):
         (np.arange(12).reshape(3, 4), x),
         (np.arange(9), np.eye(3, dtype="u1")),
     ]
-    usual.append((rng.integers(0, 900, 3000) / 3, np.arange(100.0)))
+    many = rng.integers(-900, 900, 3000)
     check(
-        lambda x, y: (np.isin(x, y), np.isin(x, y, invert=True), np.isin(x, [0, 7])),
-        usual[:-1],
-        [usual[-1], (x, x[:0])],
+        np.isin,
+        [(many / 3, np.arange(100.0)), (many << 40, many[:500] << 40), (many.astype("u2"), many[:99].astype("i1"))],
+    )
+    usual += [(np.array([-0.0, 0.1] * 5, "f4"), np.array([0.0, 0.1] * 5)), (np.arange(9, dtype="u8") + 2**63,) * 2]
+    check(
+        lambda x, y: (np.isin(x, y), np.isin(x, y, invert=True), np.isin(1, [0, 7, len(y)])),
+        usual,
+        [(x, x[:0])],
     )
 
 
