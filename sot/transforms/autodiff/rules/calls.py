@@ -260,6 +260,7 @@ def same_as(*functions: Any) -> Callable[[F], F]:
             differentiate_as(c, ct, given, args, kwargs)
 
         rule.formula = formula  # type: ignore[attr-defined]
+        rule.__doc__ = formula.__doc__
         return formula
 
     return register
