@@ -67,6 +67,6 @@ def check():
             assert_alike(ours, outcome(plain, args), rtol)
             if number < len(usual):
                 assert not [x.fn for x in asked if isinstance(x, Node) and family_of(x)], f"case {number}"
-                assert jitted.cache_info()[2:] == (0, 0, 0)
+                assert jitted.cache_info()[2:] == (0, 0, 0), f"case {number}"
 
     return check

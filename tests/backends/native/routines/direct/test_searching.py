@@ -66,7 +66,7 @@ def test_isin(check):
     )
     usual += [(np.array([-0.0, 0.1] * 5, "f4"), np.array([0.0, 0.1] * 5)), (np.arange(9, dtype="u8") + 2**63,) * 2]
     check(
-        lambda x, y: (np.isin(x, y), np.isin(x, y, invert=True), np.isin(1, [0, 7, len(y)])),
+        lambda x, y: (np.isin(x, y), np.isin(x, y, invert=True), np.isin(1, [0, 7, y.max()])),
         usual,
         [(x, x[:0])],
     )
