@@ -1,12 +1,15 @@
 """Which arrays of a block are never stored, but computed inside each kernel that reads them."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable
 from typing import NamedTuple
 
 from sot.graph import Node, Op, Operand, Value
 from sot.graph.aliasing import Aliases
 from sot.graph.effects import SILENT, may_warn
+from sot.graph.nodes import VIEWS
+from sot.graph.polynomials import product
 from sot.graph.segments import segmented
+from sot.loops.analysis.vector_width import estimate
 from sot.loops.fusion.abilities import is_compensated, is_map, long_axes
 from sot.loops.fusion.memory_pressure import MemoryPressure
 from sot.loops.fusion.sizes import Sizes
@@ -19,6 +22,8 @@ from sot.loops.ir.terms import origin_of
 #: Work that costs no more than this, in cycles and with a read from memory at 1, is repeated rather than stored.
 _CHEAP = 3.0
 _MOST_REPEATS = 12
+#: The same for all the shifted views of an array together, if it has so many elements that it would leave the cache.
+_STENCIL, _UNCACHED = 100, 1 << 16
 #: Lowering recurses through what is inlined. A node that is placed still joins its reader's kernel, if it can.
 _DEEPEST = 40
 #: An axis of a constant size counts as large from this on.
@@ -39,6 +44,7 @@ def find_inlined(
 ) -> set[Node]:
     nodes = [node_of(statement) for statement in block]
     weights = _weights(filter(None, nodes), fusable, sizes, target)
+    light = _light(filter(None, nodes), weights, aliases, target)
     readable = {position: node for position, node in enumerate(nodes) if node and node in fusable}
     tables = _tables(filter(None, nodes), fusable, sizes, target) if any(x.errors == SILENT for x in fusable) else ()
     pinned: set[Value] = set()
@@ -47,6 +53,16 @@ def find_inlined(
     next_write: dict[Value, int] = {}
     next_effect = next_allocation = len(block)
     inlined: set[Node] = set()
+
+    def is_stencil(node: Node, found: set[Reader]) -> bool:
+        """Whether one kernel reads a few shifted views of it, which take less to work out than a trip to memory."""
+        (position, *others), value = {reader.position for reader in found}, node.output
+        if others or value not in light or any(_REPEATED in reader.path for reader in found):
+            return False
+        # A kernel that wrote what these read would need a buffer.
+        if weights[value] * len(found) > _STENCIL or light[value] & roots_written([block[position]], aliases):
+            return False
+        return (estimate(product(sizes.shape(value)), sizes.hints) or 0) >= _UNCACHED
 
     def can_sink(node: Node, found: set[Reader]) -> bool:
         if node.output in pinned or not found:
@@ -59,7 +75,7 @@ def find_inlined(
         else:
             repeats = len(found) > 1 or any(_REPEATED in reader.path for reader in found)
             is_dear = weights[node.output] > _CHEAP and not _widens_integers(node)
-            if repeats and (is_dear or len(found) > _MOST_REPEATS):
+            if repeats and (len(found) > _MOST_REPEATS or (is_dear and not is_stencil(node, found))):
                 return False
             if depths[node.output] > _DEEPEST:
                 return False
@@ -149,6 +165,20 @@ def _tables(nodes: Iterable[Node], fusable: set[Node], sizes: Sizes, target: Tar
         if is_table and rank(node.output) > 1:
             tables.add(node.output)
     return tables
+
+
+def _light(
+    nodes: Iterable[Node], weights: Container[Value], aliases: Aliases, target: Target
+) -> dict[Value, frozenset[Value]]:
+    """The arrays that take only cheap steps to compute, each with the roots of the memory that those read."""
+    light: dict[Value, frozenset[Value]] = {}
+    for node in nodes:
+        if len(node.outputs) == 1 and node.output in weights and node.op is not Op.REDUCE:
+            arrays = list(filter(is_array, node.inputs))
+            is_cheap = node.op in VIEWS or target.cycles(origin_of(node)) <= 1
+            if is_cheap and all(x in light or x not in weights for x in arrays):
+                light[node.output] = frozenset().union(*(light.get(x, aliases.roots(x)) for x in arrays))
+    return light
 
 
 def _weights(nodes: Iterable[Node], fusable: set[Node], sizes: Sizes, target: Target) -> dict[Value, float]:

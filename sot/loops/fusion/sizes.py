@@ -19,7 +19,7 @@ class Sizes(Integers):
 
     def __init__(self, program: Program) -> None:
         super().__init__(_DEGREE)
-        self._defined = program.defined
+        self._defined, self.hints = program.defined, program.hints
         #: For a reshape that only splits axes, or adds and drops those of size 1: the new axes of each old one.
         self.factors: dict[Node, tuple[tuple[int, ...], ...]] = {}
         for statement in program.guards:
