@@ -24,8 +24,8 @@ from sot.loops.ir.target import Target
 _LEAST_SIZE = 16
 #: The bytes of a matrix that has left the cache by the time it is read again.
 _UNCACHED = 1 << 20
-#: Along a longer row, the sum would be less exact than that of BLAS.
-_LONGEST_ROW = 1 << 15
+#: Along a shorter row, BLAS is the quicker, and along a longer one the more exact.
+_SHORTEST_ROW, _LONGEST_ROW = 64, 1 << 15
 #: The most elements in the table of a loop.
 _LARGEST_TABLE = 1 << 23
 
@@ -148,7 +148,7 @@ def _both_sides(first: _MatVec, second: _MatVec, block: Block) -> None:
         *lengths,
         (_UNCACHED // matrix.array.dtype.itemsize, w.number(operator.mul, m, n)),
         (_LEAST_SIZE * PARTS, m),
-        (_LEAST_SIZE, n),
+        (_SHORTEST_ROW, n),
         (n, _LONGEST_ROW),
     )
     block.nodes[(position := block.nodes.index(first.node)) : position] = w.nodes

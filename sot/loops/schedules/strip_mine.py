@@ -1,14 +1,14 @@
 """Cuts the innermost loop of a kernel into steps of so many lanes.
 
 There is one loop body. Its last step overlaps the one before, and a row shorter than a vector is copied to the stack.
-The steps along a segment have masks instead.
+The steps along a segment, and the one along a short row of a product, have masks instead.
 """
 
 import operator
 
 import numpy as np
 
-from sot.graph import Operand, Value
+from sot.graph import Op, Operand, Value
 from sot.graph.polynomials import ZERO
 from sot.loops.ir.builder import Builder
 from sot.loops.ir.kernel import Kernel, Nest
@@ -53,8 +53,14 @@ def strip_mine(program: Program, target: Target) -> Program:
         nest = innermost(around, Nest) if isinstance(loop, For) and loop.lanes > 1 else None
         if not nest or not isinstance(loop, For):
             return None
-        is_segment = nest.kernel.segments and nest.kernel.loops[-1] == 1
-        return _masked_steps(loop) if is_segment else _Strips(loop, nest.kernel).block()
+        if nest.kernel.segments and nest.kernel.loops[-1] == 1:
+            return _masked_steps(loop)
+        b, strips = Builder(), _Strips(loop, nest.kernel).block()
+        # To pad each short row of a product would take longer than BLAS does.
+        is_product = any(node.op is Op.MATMUL for node in nest.kernel.nodes)
+        if is_product:
+            b.branch(same(loop.stop) - loop.start < loop.lanes, _masked_steps(loop), strips)
+        return b.block if is_product else strips
 
     return rewrite(program, rule)
 
@@ -66,7 +72,7 @@ def _active(lanes: int, is_partial: Operand, low: Operand, high: Operand) -> Act
 
 
 def _masked_steps(loop: For) -> Block:
-    """Along a segment that has elements. No branch could predict its length, so every step has a mask."""
+    """Along a row that has elements. No branch could predict the length of a segment, so every step has a mask."""
     b, lanes = Builder(), loop.lanes
     done = b.variable(loop.start, "done")
     with b.repeating():

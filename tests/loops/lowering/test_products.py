@@ -46,7 +46,7 @@ def updating(a, x, y):
 @pytest.mark.parametrize("dtype", ["f8", "f4"])
 def test_two_products_take_one_pass(function, dtype):
     jitted = sot.check_no_breakgraph(function)
-    for m, n in [(20, 30), (700, 403), (257, 1100), (16_001, 19), (1030, 256)]:
+    for m, n in [(20, 30), (700, 403), (257, 1100), (5001, 67), (1030, 256)]:
         args = whole(m, n + 3, dtype=dtype)[:, 3:], whole(n, dtype=dtype), whole(2 * m, dtype=dtype)[::-2]
         np.testing.assert_equal(jitted(*args), function(*args))
     assert_same(function, *args, kind=BothSides)
