@@ -26,8 +26,8 @@ _BLOCK = 240, 512
 _WORTH_PACKING = 64
 #: In multiplications: the least that is worth another thread's while.
 _CHUNK = 1 << 20
-#: The bytes of a `b` that stays in the cache, and of one beyond which BLAS is the quicker.
-_CACHED, _LARGEST = 1 << 18, 1 << 22
+#: The bytes of a `b` that stays in the cache, and by those of a vector, of one beyond which BLAS is the quicker.
+_CACHED, _LARGEST = 1 << 18, {64: 1 << 22, 32: 1 << 18}
 
 
 def supports(dtype: np.dtype[Any], cpu: Cpu) -> bool:
@@ -40,7 +40,8 @@ def wins(product: Product) -> Vec:
     dtype, a, b, c, times, m, k, n = product
     is_dense, size = b.along.eq(dtype.itemsize), k * n * dtype.itemsize
     is_worth = where(is_dense, times * m * k * n >= _CHUNK, (m >= 32) | (k * n <= 256))
-    fits = (m >= 3) & (k > 0) & (n >= 4) & (size <= where(m >= _WORTH_PACKING, m.like(_LARGEST), _CACHED))
+    largest = where(m >= _WORTH_PACKING, m.like(_LARGEST[m.f.cpu.vector_bytes]), _CACHED)
+    fits = (m >= 3) & (k > 0) & (n >= 4) & (size <= largest)
     # Of a matrix times its own transpose, BLAS works out only half.
     is_symmetric = a.address(m.f).eq(b.address(m.f)) & a.down.eq(b.along) & (n > 64)
     return is_worth & fits & c.along.eq(dtype.itemsize) & ~is_symmetric
