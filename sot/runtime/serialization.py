@@ -193,7 +193,7 @@ class _Pickler(pickle.Pickler):
         if issubclass(cls, np.dtype) and _is_unique(thing):
             return np.dtype, (thing.char,)
         if _is_ours(thing):
-            return cls, tuple([getattr(thing, name) for name in _fields_of(cls)])
+            return cls, tuple([getattr(thing, name) for name in _fields_of(cls)])  # type: ignore[arg-type]
         return NotImplemented
 
 
