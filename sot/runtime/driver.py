@@ -20,7 +20,7 @@ from sot.opcodes.exits.real_frames import ITERATORS
 from sot.opcodes.packages import package_of
 from sot.opcodes.resume import Mode, Region
 from sot.opcodes.starts import Call, Frames
-from sot.runtime import callees, hosting, metering, routing, trace_store, tracing, watching
+from sot.runtime import callees, hosting, metering, routing, survey, trace_store, tracing, watching
 from sot.runtime.allowance import Allowance
 from sot.runtime.cache import FALLBACK, ROUTED, Cache, Entry
 from sot.runtime.errors import BreakGraphError
@@ -193,8 +193,11 @@ class Driver:
 
     def call_methods(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         function, given = hosting.unwrapped(self.function, args)
-        methods = self.methods or self.method_calls(package_of(function.__code__.co_filename, function.__globals__))
-        return methods.call(function, given, kwargs)
+        home = survey.unwrapped(function)
+        methods = self.methods or self.method_calls(package_of(home.__code__.co_filename, home.__globals__))
+        if kwargs and home is not function:
+            return function(*given, **kwargs)
+        return methods.call(*routing.through_cache(function, given), kwargs)
 
     def _check_methods(self, cache: Cache, entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """What native code leaves to CPython is known only once it is compiled, after the call.

@@ -76,12 +76,11 @@ class MethodCalls:
         if id(callee) not in self._substitutes:
             found = survey.of_call(function, ())
             has_graphs = found.needs_tracer or found.has_array_work or self._has_arrays or found.has_arrays
-            is_plain = callee.__wrapped__ is function and (
-                callee._driver.methods is self or callee._strictness is Strictness.LENIENT
+            is_plain = callee._strictness is Strictness.LENIENT and callee._backend != "cuda"
+            is_inlined = callee._driver.methods is self or (
+                is_plain and callee.__wrapped__ is function and not has_graphs
             )
-            is_plain = is_plain and callee._backend != "cuda"
-            is_inlined = is_plain and (callee._driver.methods is self or not has_graphs)
-            self._substitutes[id(callee)] = callee, function if is_inlined else callee
+            self._substitutes[id(callee)] = callee, callee.__wrapped__ if is_inlined else callee
         return self._substitutes[id(callee)][1]
 
     def _start_of(self, function: types.FunctionType, args: Sequence[Any]) -> _Start | None:

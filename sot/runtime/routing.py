@@ -6,6 +6,7 @@ Python's own objects go to the method compiler: at once where that is plain to s
 
 from __future__ import annotations
 
+import functools
 import inspect
 import types
 from collections.abc import Iterator, Sequence
@@ -24,6 +25,7 @@ from sot.variables.concrete.objects import EMPTY
 
 #: A trace that follows this many instructions has unrolled a loop over many objects.
 _UNROLLED = 4000
+_UNBOUNDED = {"maxsize": None, "typed": False}
 _RESIZING = (Op.LIST_DELETE, Op.LIST_POP)
 NOT_PLAIN = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
@@ -34,11 +36,24 @@ def _is_possible() -> bool:
     return layout.IS_KNOWN
 
 
+@functools.cache
+def _forwarder(count: int) -> types.FunctionType:
+    listed = ", ".join(f"v{k}" for k in range(count))
+    return eval(compile(f"lambda cached, {listed}: cached({listed})", "<sot cache>", "eval"), {"__name__": "cache"})  # type: ignore[no-any-return]
+
+
+def through_cache(function: Any, args: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
+    """An `lru_cache` has no code, so the method compiler starts from a function that calls it."""
+    is_cached = type(function) is functools._lru_cache_wrapper
+    return (_forwarder(len(args)), (function, *args)) if is_cached else (function, args)
+
+
 class Route:
     """For one call. It surveys the function only once that could change anything."""
 
     def __init__(self, function: Any, args: Sequence[Any]) -> None:
-        self.function, self.args = function, args
+        is_cached = type(function) is functools._lru_cache_wrapper and function.cache_parameters() == _UNBOUNDED
+        self.function, self.args = function.__wrapped__ if is_cached else function, args
         self._survey: Survey | None = None
 
     @property

@@ -1,6 +1,8 @@
 """Which calls go to the method compiler, and what users see of it."""
 
+import functools
 import heapq
+import math
 import signal
 import time
 from collections import Counter, deque
@@ -191,3 +193,27 @@ def test_a_warning_names_the_users_line():
     with pytest.warns(RuntimeWarning, match="divide") as caught:
         jitted(dict.fromkeys(range(50), np.float32(1)), 0)
     assert {(each.filename, each.lineno) for each in caught} == {(__file__, shrink.__code__.co_firstlineno + 2)}
+
+
+@pytest.mark.parametrize("decorators", ["@sot.jit\n@functools.cache", "@functools.cache\n@sot.jit"])
+def test_a_cached_recursion_is_native_in_either_order(decorators):
+    names = {"sot": sot, "functools": functools, "__name__": "paths"}
+    body = "def paths(i, j): return 1 if not i * j else (paths(i - 1, j) + paths(i, j - 1)) % 1009"
+    exec(f"{decorators}\n{body}", names)
+    layers = [names["paths"], names["paths"].__wrapped__]
+    jitted, cached = layers if decorators.startswith("@sot") else layers[::-1]
+    for _ in range(3):
+        cached.cache_clear()
+        assert names["paths"](90, 90) == math.comb(180, 90) % 1009
+        assert cached.cache_info().misses == 91 * 91 - 1
+    assert jitted.cache_info()[2:] == (0, 0, 0) and jitted.cache_info().hits < 5
+
+
+def test_a_decorated_method_calls_itself_natively():
+    class Stairs:
+        @sot.jit
+        def ways(self, n):
+            return 1 if n < 2 else self.ways(n - 1) + self.ways(n - 2)
+
+    assert [Stairs().ways(15) for _ in range(3)] == [987] * 3
+    assert Stairs.ways.cache_info() == (2, 1, 0, 0, 0)

@@ -67,7 +67,8 @@ def _item(b: Builder, owner: Value, index: int, name: str) -> Value | None:
 
 def bound(b: Builder, found: Any, owner: Value | None, cls: type) -> Outcome:
     """As `found.__get__(owner, cls)`, for a descriptor that is no slot."""
-    kind = type(found)
+    # A decorator of ours binds as the function does that it wraps.
+    kind = type(b.attempt.program.substitute(found))
     if kind is staticmethod:
         return b.const(found.__func__)
     if kind is classmethod:

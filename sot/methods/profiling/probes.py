@@ -141,6 +141,11 @@ class CallProbe(Probe):
                 self._note(Target(function.__code__, function.__globals__, type(callee.__self__) if is_bound else None))
         elif type(function := self.substitute(function)) is types.FunctionType:
             self._note(Target(None if is_bound else callee))
+        elif function is not (callee.__func__ if is_bound else callee):
+            # A decorator of ours around a cache.
+            self._into_cache(function)
+            self._note(Target(None))
+            return types.MethodType(function, callee.__self__) if is_bound else function
         else:
             del self[-1:]
             self._note(target := Target.of(callee))
