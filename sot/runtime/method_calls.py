@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import logging
+import sys
+import threading
 import time
+import traceback
 import types
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -31,6 +35,8 @@ from sot.variables.concrete.objects import EMPTY
 log = logging.getLogger("sot")
 
 _HINT = "call it outside the jitted function, or mark it with sot.pure if it has no effects"
+#: Past this many calls within each other, a recursion goes on in twins, which call each other with no wrapper between.
+_NESTED = 12
 
 
 class _Start(NamedTuple):
@@ -48,6 +54,8 @@ class MethodCalls:
         self.tier = tiers.Tier(package, self._compiling, self._substitute)
         self._start: _Start | None = None
         self._has_arrays = False
+        #: The calls that are running, in all threads.
+        self._running = 0
         self._substitutes: dict[int, tuple[Any, Any]] = {}
 
     def _compiling(self, make: Callable[[], Unit]) -> Unit | str:
@@ -100,22 +108,36 @@ class MethodCalls:
         if not start or start.code is not function.__code__ or start.point.profile.globals is not function.__globals__:
             start = self._start_of(function, args)
         given = args if start and len(args) == start.arity and not kwargs else hosting.bound(function, args, kwargs)
-        if given is None or start is None or tier.reason:
-            self.counts.fallbacks += given is not None
-            if not watching.observer.get():
-                return function(*args, **kwargs)
-            with self._watched(function.__code__, function.__code__.co_firstlineno, is_native=False):
-                return function(*args, **kwargs)
-        values = (*given, *start.unbound, *(function.__closure__ or ()))
-        unit = start.point.units.get(start.missing)
-        if unit and not (unit.debt or watching.observer.get()):
-            result = tier.run(unit, values)
-            if type(result) is not Left and not tier.ticks:
-                return result
-            with memoised.lending():
-                result = tier.carry_on(result)
-            return self._after(start.point, values, result, is_new=False)
-        return self._run(start.point, values, unit, partial(twins.twin(start.point.profile, function), *args, **kwargs))
+        self._running += 1
+        try:
+            if self._running > _NESTED and start and tier.itself() and self._is_nested():
+                return tier.in_cpython(partial(twins.twin(start.point.profile, function), *args, **kwargs))
+            if given is None or start is None or tier.reason or not tier.itself():
+                self.counts.fallbacks += given is not None
+                if not watching.observer.get():
+                    return function(*args, **kwargs)
+                with self._watched(function.__code__, function.__code__.co_firstlineno, is_native=False):
+                    return function(*args, **kwargs)
+            values = (*given, *start.unbound, *(function.__closure__ or ()))
+            unit = start.point.units.get(start.missing)
+            if unit and not (unit.debt or watching.observer.get()):
+                result = tier.run(unit, values)
+                if type(result) is not Left and not tier.ticks:
+                    return result
+                with memoised.lending():
+                    result = tier.carry_on(result)
+                return self._after(start.point, values, result, is_new=False)
+            twin = twins.twin(start.point.profile, function)
+            return self._run(start.point, values, unit, partial(twin, *args, **kwargs))
+        finally:
+            self._running -= 1
+
+    def _is_nested(self) -> bool:
+        """Whether this thread has just passed the limit."""
+        if threading.get_ident() in self.tier.deep:
+            return False
+        frames = itertools.islice(traceback.walk_stack(sys._getframe()), 40 * _NESTED)
+        return sum(frame.f_code is MethodCalls.call.__code__ for frame, _ in frames) > _NESTED
 
     def resume(self, place: Place, values: Sequence[Any]) -> Any:
         profile = self.tier.program.profile(place.flow.code, place.globals)

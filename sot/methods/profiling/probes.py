@@ -1,10 +1,11 @@
-"""What a profiled function calls as it runs. A probe is a list, so that CPython skips an empty one at little cost."""
+"""What a profiled function calls as it runs."""
 
 from __future__ import annotations
 
 import inspect
 import itertools
 import types
+import weakref
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -30,25 +31,38 @@ def class_of(value: Any) -> type:
     return Big if cls is int and not -(1 << 63) < value < 1 << 63 else cls
 
 
-class Probe(list[object]):
-    """Notes the classes of one value. Now and then it shows the value to the `watcher`."""
+def is_steady(function: types.FunctionType) -> bool:
+    """Whether it holds none of a call's data, so that it may be kept."""
+    has_defaults = function.__defaults__ or function.__kwdefaults__
+    return not (function.__closure__ or (has_defaults and "<locals>" in function.__code__.co_qualname))
 
-    __slots__ = ("classes", "watcher")
+
+class Looks(list[object]):
+    """What code holds of a probe, which it calls through this. CPython skips an empty list at little cost."""
+
+    __slots__ = ("__call__",)
     __hash__ = object.__hash__  # type: ignore[assignment]
     __eq__ = object.__eq__
 
+
+class Probe:
+    """Notes the classes of one value. Now and then it shows the value to the `watcher`."""
+
+    __slots__ = ("__weakref__", "classes", "looks", "watcher")
+
     def __init__(self, watcher: Callable[[Any], None] = lambda value: None) -> None:
         self.classes: set[type] = set()
-        self.watcher = watcher
+        self.watcher, self.looks = watcher, Looks()
+        self.looks.__call__ = weakref.proxy(self)
         self.arm(FIRST_LOOKS)
 
     def arm(self, looks: int) -> None:
-        self[:looks] = [_LOOK] * looks
+        self.looks[:looks] = [_LOOK] * looks
 
     def __call__(self, value: Any) -> Any:
-        del self[-1:]
+        del self.looks[-1:]
         if len(self.classes) <= MOST_KINDS:
-            if (cls := class_of(value)) not in self.classes or len(self) % 8 == 7:
+            if (cls := class_of(value)) not in self.classes or len(self.looks) % 8 == 7:
                 self.watcher(value)
             if self.classes and cls not in self.classes:
                 # Where there are two classes there are often more.
@@ -67,7 +81,7 @@ class CatchProbe(Probe):
     __slots__ = ()
 
     def __call__(self, value: Any) -> Any:
-        del self[-1:]
+        del self.looks[-1:]
         self.watcher(value)
 
 
@@ -103,7 +117,7 @@ class OperandProbe(Probe):
         self.instruction, self.twin_of = instruction, twin_of
 
     def __call__(self, value: Any) -> Any:
-        del self[-1:]
+        del self.looks[-1:]
         return self.swapped(value, special.operand(self.instruction, value, self.twin_of))
 
 
@@ -147,7 +161,7 @@ class CallProbe(Probe):
             self._note(Target(None))
             return types.MethodType(function, callee.__self__) if is_bound else function
         else:
-            del self[-1:]
+            del self.looks[-1:]
             self._note(target := Target.of(callee))
             if target.callee in _TAKING_KEYS:
                 return partial(self._with_twin_as_key, callee)
@@ -160,10 +174,10 @@ class CallProbe(Probe):
         self.calls += 1
         twin = self.redirect(function, self.calls)
         if twin is None:
-            del self[-1:]
+            del self.looks[-1:]
             return callee
-        is_steady = not (function.__closure__ or function.__code__.co_kwonlyargcount)
-        if is_steady and twin is not function and len(self.known) < MOST_KINDS:
+        has_room = len(self.known) < MOST_KINDS
+        if has_room and twin is not function and is_steady(function) and not function.__code__.co_kwonlyargcount:
             self.known[function] = function.__code__, twin
         self.has_twins |= twin is not function and not function.__code__.co_flags & inspect.CO_GENERATOR
         return types.MethodType(twin, callee.__self__) if is_bound else twin

@@ -191,6 +191,3 @@ class Profile:
         if pc in self.calls:
             return not self.calls[pc].targets
         return any(not probe.classes for probe in self.results.get(pc, ()))
-
-    def hook(self, point: Point) -> Callable[[], bool]:
-        return types.MethodType(self.host.wants, point)

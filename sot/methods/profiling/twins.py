@@ -1,16 +1,20 @@
 """Writes the profiled copies of a function: its *twin*, which is called as it is, and those that resume it.
 
-At a point, a copy may stop with `(PAUSED, point, *values)`. One that resumes returns that. A twin has nobody to return
-it to, so it calls the host, and returns the result.
+At a point, a copy may stop with `(PAUSED, reference to the point, *values)`. One that resumes returns that. A twin has
+nobody to return it to, so it calls the host, and returns the result.
+
+The collector cannot see a cycle through the constants of code. So those are weak, and the function holds the profile.
 """
 
 from __future__ import annotations
 
 import types
+import weakref
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-from sot.methods.profiling.probes import Probe
+from sot.methods.profiling.probes import Probe, is_steady
 from sot.methods.profiling.profiles import Point, Profile
 from sot.opcodes.decoding.decode import VERSION
 from sot.opcodes.decoding.instructions import Handler, Opcode, Raw
@@ -39,7 +43,8 @@ def twin(profile: Profile, function: types.FunctionType) -> types.FunctionType:
         profile.has_run = True
     made = types.FunctionType(code, profile.globals, function.__name__, function.__defaults__, function.__closure__)
     made.__kwdefaults__, made.__qualname__ = function.__kwdefaults__, function.__qualname__
-    profile.twin = None if function.__closure__ else made
+    vars(made)["profile"] = profile
+    profile.twin = made if is_steady(function) else None
     return made
 
 
@@ -48,13 +53,18 @@ def resumption(profile: Profile, pc: int, mode: Mode, values: Sequence[Any]) -> 
     key = pc, mode, tuple([value is EMPTY for value in values])
     if (code := profile.codes.get(key)) is None:
         code = profile.codes[key] = _Profiled(profile, *key).code()
-    return types.FunctionType(code, profile.globals, None, None, (SPARE_CELL,) * len(code.co_freevars))
+    made = types.FunctionType(code, profile.globals, None, None, (SPARE_CELL,) * len(code.co_freevars))
+    vars(made)["profile"] = profile
+    return made
 
 
 class _Profiled(Writer):
     def __init__(self, profile: Profile, pc: int, mode: Mode, empty: Sequence[bool]) -> None:
         self.profile = profile
         super().__init__(profile.flow, pc, mode, empty, Region(frozenset()))
+        if profile.flow.protects_yields:
+            # The collector may run such a generator's `finally`, and clears weak references before that.
+            self.consts.append(profile)
 
     def lay_out(self, pc: int, mode: Mode, region: Region) -> None:
         self.prologue()
@@ -78,10 +88,10 @@ class _Profiled(Writer):
                 if self.start.op is Opcode.PUSH_EXC_INFO:
                     self.probe(profile.caught, ("COPY", 2), raw)
                 if first in profile.operands:
-                    self.redirect(profile.operands[first], 1 if self.start.op is Opcode.GET_ITER else 2, raw)
+                    self.redirect(profile.operands[first].looks, 1 if self.start.op is Opcode.GET_ITER else 2, raw)
                 if position in callees:
                     (lower, _), above = callees[position]
-                    self.redirect(profile.calls[first], above + (1 if lower else 2), raw)
+                    self.redirect(profile.calls[first].looks, above + (1 if lower else 2), raw)
             last = route.ends.get(position)
             is_stepped = last is not None and self.start.null_at is not None
             for each in self.start.step if is_stepped else (raw,):
@@ -104,16 +114,16 @@ class _Profiled(Writer):
         self.copy(at._replace(name=_JUMP_IF_FALSE, arg=None, target=label))
 
     def probe(self, probe: Probe, load: tuple[str, int], at: Raw) -> None:
-        self.inserted(at, ("CONSTANT", probe))
+        self.inserted(at, ("CONSTANT", probe.looks))
         self.skip_unless(at, over := object())
-        self.inserted(at, ("CONSTANT", probe), load)
+        self.inserted(at, ("CONSTANT", probe.looks), load)
         self.calling(at)
         self.inserted(at, ("POP_TOP", None))
         self.label(over)
 
     def tick(self, point: Point, at: Raw) -> None:
         over = object()
-        for test in (point.tick, self.profile.hook(point)):
+        for test in (point.tick, types.MethodType(_is_wanted, weakref.proxy(point))):
             pair = [("PUSH_NULL", None), ("CONSTANT", test)]
             self.inserted(at, *(pair if VERSION < (3, 13) else pair[::-1]))
             self.calling(at)
@@ -121,7 +131,8 @@ class _Profiled(Writer):
         if point.nulls is not None:
             live, before = self.handed_over(point), self.unbound
             self.unbound = [True] * len(before)
-            self.stub(point, point.nulls, {slot for slot in range(len(before)) if live >> slot & 1})
+            slots = {slot for slot in range(len(before)) if live >> slot & 1}
+            self.stub(partial(weakref.ref(point)), point.nulls, slots)
             self.unbound = before
         self.label(over)
 
@@ -152,8 +163,8 @@ class _Twin(_Profiled):
 
     def leave(self, depth: int) -> None:
         at = self.start.step[-1]._replace(handler=None)
-        raised = object()
-        self.inserted(at, ("CONSTANT", self.profile.host.carry_on), ("SWAP", 2))
+        raised, host = object(), self.profile.host
+        self.inserted(at, ("CONSTANT", types.MethodType(type(host).carry_on, weakref.proxy(host))), ("SWAP", 2))
         self.calling(at._replace(handler=Handler(raised, 0, False)))  # type: ignore[arg-type]
         super().leave(depth)
         # The frame that took over is in the traceback already, with the right line.
@@ -161,6 +172,10 @@ class _Twin(_Profiled):
         self.inserted(at, ("CONSTANT", _without_first_entry), ("SWAP", 2))
         self.calling(at)
         self.inserted(at, ("RERAISE", 0))
+
+
+def _is_wanted(point: Point) -> bool:
+    return point.profile.host.wants(point)
 
 
 def _without_first_entry(error: BaseException) -> BaseException:

@@ -13,6 +13,7 @@ import threading
 import time
 import traceback
 import types
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -73,10 +74,12 @@ class Tier:
         #: The threads whose stacks have no room for native code.
         self.deep: set[int] = set()
         self.limit = 0
+        #: It gives None to a finaliser that runs as all this is collected, when profiled code has lost its probes.
+        self.itself = weakref.ref(self)
 
     @property
     def has_given_up(self) -> bool:
-        return bool(self.reason)
+        return bool(self.reason) or not self.itself()
 
     @property
     def patience(self) -> int:
@@ -89,7 +92,9 @@ class Tier:
         return self.ticks >= STALE * max(self.steps // 200, 1) << min(max(self.compiled - 1, 0), 12)
 
     def twin_of(self, function: types.FunctionType, calls: int) -> Any:
-        return None if self.reason else self.program.twin_of(function, calls)
+        if self.reason and threading.get_ident() not in self.deep:
+            return None
+        return self.program.twin_of(function, calls)
 
     def special_twin(self, method: types.FunctionType) -> Twin | None:
         return None if self.reason else self.program.special_twin(method)
@@ -135,7 +140,7 @@ class Tier:
             if type(outcome) is Left:
                 outcome = self._take(outcome)
             elif type(outcome) is tuple and outcome and outcome[0] is PAUSED:
-                outcome = self._enter(outcome[1], outcome[2:])
+                outcome = self._enter(outcome[1](), outcome[2:])
             else:
                 return outcome
 
@@ -204,6 +209,16 @@ class Tier:
             # It stands for an error in converting the arguments, which counts as a call.
             raise RecursionError(_TOO_DEEP) from None
 
+    def in_cpython(self, run: Callable[[], Any]) -> Any:
+        """Runs profiled code, which enters no unit meanwhile."""
+        if (thread := threading.get_ident()) in self.deep:
+            return self.carry_on(run())
+        self.deep.add(thread)
+        try:
+            return self.carry_on(run())
+        finally:
+            self.deep.discard(thread)
+
     def _finish(self, way: Way, handed: list[Any], error: BaseException | None) -> Any:
         """The taker of a procedure's exits."""
         try:
@@ -222,15 +237,13 @@ class Tier:
         is_piling_up = stack.exits % _NESTED == _NESTED - 1
         if is_piling_up and self.can_improve:
             self._retire(lambda unit: True)
-        is_deep = guess is Guess.STACK or (is_piling_up and not self.can_improve)
-        self.deep.update(thread := [threading.get_ident()] * is_deep)
         stack.exits += 1
         try:
-            outcome = frames.run(error, self.carry_on, is_profiled=not self.reason)
-            return self.carry_on(outcome) if is_deep else outcome
+            if guess is Guess.STACK or (is_piling_up and not self.can_improve):
+                return self.in_cpython(lambda: frames.run(error, self.carry_on, is_profiled=not self.reason))
+            return frames.run(error, self.carry_on, is_profiled=not self.reason)
         finally:
             stack.exits -= 1
-            self.deep.difference_update(thread)
 
     def _learn(self, left: Left, frames: exits.Frames) -> BaseException | None:
         """Gives what the innermost frame is to raise."""
