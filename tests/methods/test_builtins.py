@@ -123,3 +123,16 @@ def test_a_zip_that_raises_has_advanced_its_first_iterators():
         return found, list(source)
 
     assert_native(rest, ([1, 2, 3, 4], 2), ([1, 2, 3, 4], 4), slow=["list"])
+
+
+def test_an_iterator_that_has_ended_keeps_its_class():
+    def drain(items, table):
+        first, second = iter(items), iter(table.items())
+        for _ in zip(first, items):
+            pass
+        for _ in second:
+            pass
+        items.append(1)
+        return type(first), type(second), list(first)
+
+    assert_native(drain, ([1, 2], {1: 2}), slow=["list", "type"])

@@ -110,12 +110,18 @@ class Forward(Iterating):
         return item
 
 
+#: By the class of its iterator.
+_EMPTY: dict[type, Any] = {type(iter(x)): x for x in ([], (), b"", bytearray(), set(), {}, {}.values(), {}.items())}
+
+
 @dataclass(frozen=True)
 class Exhausted(Iterating):
     cls: Any
 
     def rebuild(self, *fields: Any) -> Any:
-        return iter(())
+        iterator = iter(_EMPTY.get(self.cls, ""))
+        next(iterator, None)
+        return iterator
 
     def next(self, b: Builder, iterator: Value, stop: Stop) -> Value:
         stop(b.fork(b.const(True)))
