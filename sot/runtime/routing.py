@@ -120,15 +120,15 @@ def _visible(values: Sequence[Any]) -> Iterator[Any]:
     for value in values:
         if type(value) is Parked:
             yield from _visible([each for each in value.parts if not callable(each)])
-        elif value is not EMPTY:
-            yield value
+        else:
+            yield None if value is EMPTY else value
 
 
 def takes_frame(place: Place, values: Sequence[Any]) -> bool:
     """For a frame that has left its graph: whether the method compiler should run all the rest of it."""
     if place.flow.is_generator:
         return False
-    found = survey.of_frame(place.flow, place.globals, place.pc, _visible(values))
+    found = survey.of_frame(place.flow, place.globals, place.pc, list(_visible(values)))
     return found.repeats and found.has_data and not (found.needs_tracer or found.has_array_work) and _is_possible()
 
 

@@ -6,7 +6,7 @@ import collections
 import gc
 import operator
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -15,6 +15,7 @@ import numpy as np
 
 from sot.opcodes.decoding.flow import INTROSPECTIVE, Flow, flow_of
 from sot.opcodes.decoding.instructions import Instruction, Opcode, Undecodable
+from sot.opcodes.decoding.routes import stack_effect
 from sot.opcodes.packages import DATA_MODULES, package_of
 
 _ARRAY_PACKAGES = frozenset("numpy scipy pandas xarray cupy dask".split())
@@ -75,7 +76,7 @@ class Survey:
     has_arrays: bool = False
     #: Whether what repeats names one of NumPy's functions, and whether it does what might be work on whole arrays.
     calls_numpy: bool = False
-    may_slice: bool = False
+    may_use_whole: bool = False
     #: Whether it names what only the tracer knows, such as `sot.in_sot`, or looks at its own frame.
     needs_tracer: bool = False
     #: Whether it names Python code of another package, which is not read.
@@ -89,7 +90,7 @@ class Survey:
 
     @property
     def has_array_work(self) -> bool:
-        return self.calls_numpy or (self.has_arrays and self.may_slice)
+        return self.calls_numpy or (self.has_arrays and self.may_use_whole)
 
     @property
     def has_data(self) -> bool:
@@ -160,7 +161,7 @@ class Survey:
         self.uses_tables |= each.op in _DATA_OPCODES or name in _DATA_NAMES
         self.uses_objects |= each.op in _ON_OBJECTS
         is_product = each.op is Opcode.BINARY and each.arg in (operator.matmul, operator.imatmul)
-        self.may_slice |= is_product or each.op in _SLICING or (each.op is Opcode.LOAD_ATTR and name in _ARRAY_METHODS)
+        self.may_use_whole |= is_product or each.op in _SLICING or (each.op is Opcode.LOAD_ATTR and name in _ARRAY_METHODS)
 
     def _methods(self, name: str) -> Iterator[Any]:
         for owner in list(self._classes.values()):
@@ -232,25 +233,44 @@ def _reachable(flow: Flow, start: int) -> set[int]:
     return found
 
 
-def of_call(function: types.FunctionType, values: Iterable[Any]) -> Survey:
+def _computes_with(flow: Flow, start: int, values: Sequence[Any]) -> bool:
+    """Whether a loop applies an operator to one of the variables that hold an array."""
+    arrays = {slot for slot, value in enumerate(values[: len(flow.names)]) if type(value) is np.ndarray}
+    for pc in _reachable(flow, start) if arrays else ():
+        each = flow.instructions[pc]
+        if flow.around[pc] and each.op in (Opcode.LOAD_FAST, Opcode.LOAD_DEREF) and each.arg in arrays:
+            above = 0
+            for later in flow.instructions[pc + 1 : flow.end]:
+                if later.op is Opcode.BINARY and above <= 1:
+                    return True
+                above += sum(stack_effect(raw, False) for raw in later.step) + (later.null_at is not None)
+                if above <= 0:
+                    break
+    return False
+
+
+def of_call(function: types.FunctionType, values: Sequence[Any]) -> Survey:
     survey = Survey(package_of(function.__code__.co_filename, function.__globals__))
     functions = []
     for value in (*values, *(function.__defaults__ or ())):
         survey.look_at(value)
         functions += [value] * callable(value)
     survey.name(function, False)
+    if survey.has_arrays and not survey.needs_tracer:
+        survey.may_use_whole |= _computes_with(flow_of(function.__code__), 0, values[: function.__code__.co_argcount])
     for each in functions:
         survey.name(each, survey.repeats)
     return survey
 
 
-def of_frame(flow: Flow, namespace: dict[str, Any], pc: int, values: Iterable[Any]) -> Survey:
+def of_frame(flow: Flow, namespace: dict[str, Any], pc: int, values: Sequence[Any]) -> Survey:
     survey = Survey(package_of(flow.code.co_filename, namespace))
     contents = [x.cell_contents if type(x) is types.CellType and x != types.CellType() else x for x in values]
     for value in contents:
         survey.look_at(value)
     survey.uses_tables |= any(issubclass(type(each), _TABLES) for each in contents)
     survey.read(flow, namespace, pc)
+    survey.may_use_whole |= _computes_with(flow, pc, contents)
     for each in filter(callable, contents):
         survey.name(each, survey.repeats)
     return survey

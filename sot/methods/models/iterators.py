@@ -110,8 +110,9 @@ class Forward(Iterating):
         return item
 
 
+_SAMPLES: list[Any] = [[], (), b"", bytearray(), set(), {}, {}.values(), {}.items()]
 #: By the class of its iterator.
-_EMPTY: dict[type, Any] = {type(iter(x)): x for x in ([], (), b"", bytearray(), set(), {}, {}.values(), {}.items())}
+_EMPTY: dict[type, Any] = {type(iter(each)): each for each in _SAMPLES}
 
 
 @dataclass(frozen=True)
