@@ -41,6 +41,7 @@ class Looks(list[object]):
     """What code holds of a probe, which it calls through this. CPython skips an empty list at little cost."""
 
     __slots__ = ("__call__",)
+    __call__: Callable[[Any], Any]
     __hash__ = object.__hash__  # type: ignore[assignment]
     __eq__ = object.__eq__
 

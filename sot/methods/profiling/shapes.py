@@ -70,7 +70,7 @@ class Shapes(dict[type, Shape]):
 
 
 def _shows_lifetime(value: Any) -> bool:
-    cls = type(value)
+    cls: Any = type(value)
     if issubclass(cls, (int, float, str, type, types.ModuleType, types.GeneratorType)):
         return False
     is_watched = not callable(value) and weakref.getweakrefcount(value) > 0

@@ -183,13 +183,12 @@ class Tier:
         values = point.profile.needed(point.pc, values)
         unit = point.units.get(tuple([value is EMPTY for value in values]))
         if unit is None and not self.reason and self.ticks >= HOT * self.patience:
+            error = None
             try:
                 point.sample(values)
                 unit = self.unit_at(point, values)
             except BaseException as raised:
                 error = exits.from_handler(raised)
-            else:
-                error = None
             if error is not None:
                 return exits.raise_at(point, values, error)
         if unit:
