@@ -161,7 +161,9 @@ class Survey:
         self.uses_tables |= each.op in _DATA_OPCODES or name in _DATA_NAMES
         self.uses_objects |= each.op in _ON_OBJECTS
         is_product = each.op is Opcode.BINARY and each.arg in (operator.matmul, operator.imatmul)
-        self.may_use_whole |= is_product or each.op in _SLICING or (each.op is Opcode.LOAD_ATTR and name in _ARRAY_METHODS)
+        self.may_use_whole |= (
+            is_product or each.op in _SLICING or (each.op is Opcode.LOAD_ATTR and name in _ARRAY_METHODS)
+        )
 
     def _methods(self, name: str) -> Iterator[Any]:
         for owner in list(self._classes.values()):
