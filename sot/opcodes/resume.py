@@ -28,6 +28,8 @@ PAUSED = object()
 RETURNED = -1
 
 _ON_VARIABLES = frozenset(dis.opname[code] for code in (*dis.haslocal, *dis.hasfree) if code < 256)
+#: An error from the frame that one of these has pushed goes to the handler of the instruction before it.
+_PUSHING_FRAMES = frozenset("FOR_ITER CALL CALL_KW CALL_FUNCTION_EX BINARY_SUBSCR BINARY_OP LOAD_ATTR".split())
 _TAKING_NO_ARGUMENTS = ~(inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
 
 
@@ -109,6 +111,8 @@ class Writer:
             raw = raw._replace(name="NOP", arg=None)
         elif raw.name in _ON_VARIABLES:
             raw = raw._replace(arg=raw.arg + self.shift)
+        elif VERSION >= (3, 13) and raw.name in _PUSHING_FRAMES and self.items[-1].handler != raw.handler:
+            self.items.append(raw._replace(name="NOP", arg=None, target=None))
         self.items.append(raw)
 
     def prologue(self) -> None:

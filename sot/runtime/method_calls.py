@@ -146,7 +146,7 @@ class MethodCalls:
         instruction = place.flow.instructions[place.pc]
         values, point = tuple(values), profile.point_at(instruction.arg if instruction.op is Opcode.LATCH else place.pc)
         unit = point.units.get(tuple([value is EMPTY for value in values]))
-        return self._run(point, values, unit, partial(self.tier.resume, point, values))
+        return self._run(point, values, unit, lambda: self.tier.resuming(point, values)())
 
     def _run(self, point: Point, values: tuple[Any, ...], unit: Unit | None, profiled: Callable[[], Any]) -> Any:
         tier, flow, compiled = self.tier, point.profile.flow, self.tier.compiled
@@ -156,7 +156,7 @@ class MethodCalls:
         began = tier.since = time.perf_counter()
         mark = watching.InMethods(self, Location(flow.code.co_filename, line, flow.code.co_name), bool(unit))
         with watching.during(mark), memoised.lending():
-            result = tier.carry_on(tier.run(unit, values) if unit else profiled())
+            result = tier.carry_on(tier.run(unit, (*values,)) if unit else profiled())
         if unit and unit.debt:
             unit.debt = max(unit.debt - (time.perf_counter() - began), 0.0)
             if not unit.debt:

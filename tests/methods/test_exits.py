@@ -142,3 +142,71 @@ def test_a_frame_catches_what_a_signal_handler_raises_meanwhile(owner, name, mon
         assert compiled(search)() == "stopped"
     finally:
         signal.signal(signal.SIGINT, before)
+
+
+def counting(log):
+    try:
+        yield from range(1000)
+    finally:
+        log.append("closed")
+
+
+def first_above(log, n):
+    source = counting(log)
+    for k in source:
+        if k > n:
+            return k
+
+
+def dropping(n):
+    log = []
+    for k in counting(log):
+        if k == n:
+            break
+    log.append("left")
+    for _ in range(3):
+        source = counting(log)
+        log.append(next(source))
+    source = None
+    log.append("cleared")
+    log.append(first_above(log, n))
+    return log
+
+
+def test_a_generator_is_closed_where_it_is_dropped(entering):
+    run = compiled(dropping)
+    for n in (300, 300, 5):
+        assert run(n) == dropping(n)
+    assert run.calls.tier.compiled
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
+def test_a_file_is_flushed_where_it_is_dropped(entering, tmp_path):
+    def written(path):
+        file = path.open("w")
+        for _ in range(300):
+            file.write("x")
+        file = None
+        return len(path.read_text())
+
+    run = compiled(written)
+    assert [run(tmp_path / "text") for _ in range(2)] == [300, 300]
+    assert run.calls.tier.compiled
+
+
+def test_a_loop_catches_what_its_generator_raises():
+    def quotients(n):
+        for k in range(n):
+            yield 100 // (k - 40)
+
+    def gather(n):
+        found = []
+        try:
+            for each in quotients(n):
+                found.append(each)
+        except ZeroDivisionError:
+            found.append(None)
+        return found
+
+    assert_native(gather, (3,), (50,))
+    assert compiled(gather)(50) == gather(50)

@@ -105,9 +105,9 @@ class _Profiled(Writer):
         for name, arg in instructions:
             self.copy(at._replace(name=name, arg=arg, target=None))
 
-    def calling(self, at: Raw) -> None:
-        """Calls the second item of the stack with the first."""
-        self.inserted(at, *[("PRECALL", 0)] * (VERSION < (3, 12)), ("CALL", 0))
+    def calling(self, at: Raw, count: int = 0) -> None:
+        """With no arguments counted, it calls the second item of the stack with the first."""
+        self.inserted(at, *[("PRECALL", count)] * (VERSION < (3, 12)), ("CALL", count))
 
     def skip_unless(self, at: Raw, label: Any) -> None:
         self.inserted(at, *[("TO_BOOL", None)] * (VERSION >= (3, 13)))
@@ -129,22 +129,16 @@ class _Profiled(Writer):
             self.calling(at)
             self.skip_unless(at, over)
         if point.nulls is not None:
-            live, before = self.handed_over(point), self.unbound
+            # The frame lets go of its variables, and a dead one may keep its object alive.
+            live, before = -1 if point.pc else self.flow.live[0], self.unbound
             self.unbound = [True] * len(before)
             slots = {slot for slot in range(len(before)) if live >> slot & 1}
             self.stub(partial(weakref.ref(point)), point.nulls, slots)
             self.unbound = before
         self.label(over)
 
-    def handed_over(self, point: Point) -> int:
-        """A bit for each variable. This frame ends as it stops, and would drop the others."""
-        return -1
-
 
 class _Twin(_Profiled):
-    def handed_over(self, point: Point) -> int:
-        return self.flow.live[point.pc]
-
     def lay_out(self, pc: int, mode: Mode, region: Region) -> None:
         self.has_begun = False
         if count := len(self.flow.code.co_freevars):
@@ -163,10 +157,16 @@ class _Twin(_Profiled):
 
     def leave(self, depth: int) -> None:
         at = self.start.step[-1]._replace(handler=None)
-        raised, host = object(), self.profile.host
-        self.inserted(at, ("CONSTANT", types.MethodType(type(host).carry_on, weakref.proxy(host))), ("SWAP", 2))
-        self.calling(at._replace(handler=Handler(raised, 0, False)))  # type: ignore[arg-type]
-        super().leave(depth)
+        raised, host, code = object(), self.profile.host, self.flow.code
+        self.inserted(at, *[("SWAP", 2), ("STORE_FAST", -self.shift)] * depth)
+        for slot, name in enumerate(code.co_varnames or [""], -self.shift):
+            if name not in code.co_cellvars or (depth and not slot):
+                self.inserted(at, ("CONSTANT", None), ("STORE_FAST", slot))
+        # Called like this, the method is given the only reference to the values.
+        pair = [("CONSTANT", types.MethodType(type(host).carry_on, weakref.proxy(host))), ("PUSH_NULL", None)]
+        self.inserted(at, *(pair if VERSION < (3, 13) else pair[::-1]), ("SWAP", 3))
+        self.calling(at._replace(handler=Handler(raised, 0, False)), 1)  # type: ignore[arg-type]
+        super().leave(0)
         # The frame that took over is in the traceback already, with the right line.
         self.label(raised)
         self.inserted(at, ("CONSTANT", _without_first_entry), ("SWAP", 2))

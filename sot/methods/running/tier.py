@@ -15,6 +15,7 @@ import traceback
 import types
 import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from sot.backends import signal_handlers
@@ -140,7 +141,9 @@ class Tier:
             if type(outcome) is Left:
                 outcome = self._take(outcome)
             elif type(outcome) is tuple and outcome and outcome[0] is PAUSED:
-                outcome = self._enter(outcome[1](), outcome[2:])
+                # Only the frame is to hold its values, so that it finalises what it drops.
+                point, held, outcome = outcome[1](), [outcome[2:]], None
+                outcome = self._enter(point, held.pop())
             else:
                 return outcome
 
@@ -194,13 +197,16 @@ class Tier:
         if unit:
             return self.run(unit, values)
         self.ticks += _EXIT
-        return self.resume(point, values)
+        rest = self.resuming(point, values)
+        del values
+        return rest()
 
-    def resume(self, point: Point, values: Sequence[Any]) -> Any:
+    def resuming(self, point: Point, values: Sequence[Any]) -> Callable[[], Any]:
         point.wind(1)
-        return twins.resumption(point.profile, point.pc, Mode.FINISH, values)(iter(values))
+        return partial(twins.resumption(point.profile, point.pc, Mode.FINISH, values), iter(values))
 
     def run(self, unit: Unit, values: tuple[Any, ...]) -> Any:
+        """A unit that starts in the middle of a frame may take the values out of the tuple."""
         self.limit, self.since = sys.getrecursionlimit(), time.perf_counter()
         try:
             return unit.run(values, self.limit, stacks.current.floor)

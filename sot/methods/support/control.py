@@ -74,6 +74,20 @@ def field(holder: Obj, offset: int) -> Obj:
     return word(holder, offset)
 
 
+@routine(Effect.GROWS, inline=True)
+def taken_item(values: Obj, index: int) -> New:
+    """For a tuple that nothing reads again."""
+    item = word(values, TUPLE_ITEMS + 8 * index)
+    set_word(values, TUPLE_ITEMS + 8 * index, held(address(None)))
+    return item
+
+
+@routine(Effect.CALLS, inline=True)
+def after_finalisers() -> None:
+    """All that has been dropped is freed before this."""
+    return
+
+
 @routine(inline=True)
 def is_function(callee: Obj, code: Obj, namespace: Obj, is_bound: bool) -> bool:
     if is_bound:

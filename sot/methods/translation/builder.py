@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import types
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
@@ -21,6 +22,7 @@ from sot.methods.support import control, numbers, objects
 from sot.methods.translation import plans
 from sot.methods.translation.values import NULL, UNBOXED, Contents, Frame, Kind, Number, State, Value
 from sot.methods.watch import Watch
+from sot.opcodes.exits.real_frames import may_finalize
 
 if TYPE_CHECKING:
     from sot.methods.translation.attempt import Attempt
@@ -81,6 +83,12 @@ class Builder:
             value if live >> slot & 1 or (keeps and self._holds_object(value)) else nothing
             for slot, value in enumerate(self.slots)
         ]
+
+    def drop(self, *values: Value) -> None:
+        """For those that a frame has let go of. No exit after this holds one that has a finaliser."""
+        classes = (cls for each in values if each.register for cls in each.classes)
+        if self.profile.keeps_dead and any(cls is types.GeneratorType or may_finalize(cls) for cls in classes):
+            self.call(control.after_finalisers)
 
     def _holds_object(self, value: Value) -> bool:
         kind, fields = self.contents(value)

@@ -97,6 +97,7 @@ def pop_frame(b: Builder) -> Frame:
 
 def give_back(b: Builder, result: Value) -> None:
     """Returns from an inlined frame."""
+    b.drop(*b.slots, *b.stack)
     if pop_frame(b).awaits:
         b.slots[0] = b.current(result)
         go_to(b, b.pc)

@@ -49,7 +49,7 @@ def nop(b: Builder, _: Any) -> None:
 
 @handles(Opcode.POP)
 def discard(b: Builder, count: int) -> None:
-    b.pop(count)
+    b.drop(*b.pop(count))
     proceed(b)
 
 
@@ -95,6 +95,7 @@ def load_fast_and_clear(b: Builder, slot: int) -> None:
 
 @handles(Opcode.STORE_FAST)
 def store_fast(b: Builder, slot: int) -> None:
+    b.drop(b.slots[slot])
     b.slots[slot] = b.stack.pop()
     proceed(b)
 
@@ -104,6 +105,7 @@ def delete_fast(b: Builder, slot: int) -> None:
     if b.slots[slot] is NULL:
         b.leave(Guess.NOTHING)
     else:
+        b.drop(b.slots[slot])
         b.slots[slot] = NULL
         proceed(b)
 

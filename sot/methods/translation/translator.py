@@ -54,8 +54,10 @@ def _entry(attempt: Attempt, point: Point, missing: Sequence[bool]) -> Builder:
     given = merging.parameter(attempt, Form(tuple, True, frozenset()), Role.PLAIN)
     block.parameters = merging.registers_of(given)
     b = Builder(attempt, procedure, block, Frame(profile, point.pc, ()))
-    values = [NULL if is_missing else b.call(sequences.tuple_item, given, k) for k, is_missing in enumerate(missing)]
-    for each in values:
+    takes = bool(point.pc) and profile.keeps_dead
+    item = control.taken_item if takes else sequences.tuple_item
+    values = [NULL if is_missing else b.call(item, given, k) for k, is_missing in enumerate(missing)]
+    for each in () if takes else values:
         if each.register:
             each.register.role = Role.PLAIN
     count = len(profile.flow.names)
