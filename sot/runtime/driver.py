@@ -188,7 +188,7 @@ class Driver:
             with watching.during(Mark.COMPILING), forks.postponed():
                 from sot.runtime.method_calls import MethodCalls
 
-            self.methods = MethodCalls(self.name, package, self.counts)
+            self.methods = MethodCalls(self.name, package, self.counts, may_give_up=self.is_thrifty)
         return self.methods
 
     def call_methods(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -23,6 +23,7 @@ from sot.methods.profiling import memoised, twins
 from sot.methods.profiling.profiles import Point
 from sot.methods.running import tier as tiers
 from sot.methods.running.exits import Left
+from sot.methods.running.trials import Trial
 from sot.methods.running.units import Unit
 from sot.methods.translation.translator import TooLarge
 from sot.opcodes.decoding.instructions import Opcode
@@ -49,8 +50,8 @@ class _Start(NamedTuple):
 
 
 class MethodCalls:
-    def __init__(self, name: str, package: str | None, counts: Counts) -> None:
-        self.name, self.counts = name, counts
+    def __init__(self, name: str, package: str | None, counts: Counts, *, may_give_up: bool = False) -> None:
+        self.name, self.counts, self.may_give_up = name, counts, may_give_up
         self.tier = tiers.Tier(package, self._compiling, self._substitute)
         self._start: _Start | None = None
         self._has_arrays = False
@@ -120,6 +121,8 @@ class MethodCalls:
                     return function(*args, **kwargs)
             values = (*given, *start.unbound, *(function.__closure__ or ()))
             unit = start.point.units.get(start.missing)
+            if unit and unit.trial and not (unit.debt or watching.observer.get()):
+                return self._on_trial(unit, unit.trial, function, args, kwargs)
             if unit and not (unit.debt or watching.observer.get()):
                 result = tier.run(unit, values)
                 if type(result) is not Left and not tier.ticks:
@@ -131,6 +134,19 @@ class MethodCalls:
             return self._run(start.point, values, unit, partial(twin, *args, **kwargs))
         finally:
             self._running -= 1
+
+    def _on_trial(
+        self, unit: Unit, trial: Trial, function: types.FunctionType, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        """The plain function would call decorated ones, and so be no measure of CPython."""
+        unit.trial, began = None, time.thread_time()
+        result = function(*args, **kwargs) if trial.wants_plain else self.call(function, args, kwargs)
+        trial.note(time.thread_time() - began)
+        if self.may_give_up and not self._substitutes and not trial.is_over:
+            unit.trial = trial
+        elif trial.is_lost:
+            self.tier.give_up("native code has to leave so much to CPython that it is slower")
+        return result
 
     def _is_nested(self) -> bool:
         """Whether this thread has just passed the limit."""

@@ -4,6 +4,7 @@ import functools
 import heapq
 import math
 import signal
+import textwrap
 import time
 from collections import Counter, deque
 
@@ -217,3 +218,14 @@ def test_a_decorated_method_calls_itself_natively():
 
     assert [Stairs().ways(15) for _ in range(3)] == [987] * 3
     assert Stairs.ways.cache_info() == (2, 1, 0, 0, 0)
+
+
+def test_code_that_loses_its_trial_goes_to_the_plain_function(monkeypatch):
+    def copies(words):
+        return [textwrap.indent(word, " ") for word in words if word.encode("idna")]
+
+    clock = iter([0, 2, 0, 2, 0, 1, 0, 2, 0, 1])
+    monkeypatch.setattr("sot.runtime.method_calls.time.thread_time", lambda: next(clock))
+    jitted = sot.jit(copies)
+    assert [jitted(WORDS) for _ in range(8)] == [copies(WORDS)] * 8
+    assert jitted.cache_info().fallbacks == 2 and "slower" in sot.explain(jitted, WORDS).summary

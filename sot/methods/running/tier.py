@@ -163,7 +163,7 @@ class Tier:
         for profile in self.program.profiles():
             lessons.forgive(profile)
         if isinstance(made, str):
-            self._give_up(made)
+            self.give_up(made)
             return None
         point.units[missing], self.steps = made, made.steps
         point.wind(0)
@@ -178,7 +178,7 @@ class Tier:
                 point.units = {missing: other for missing, other in point.units.items() if other is not unit}
                 self.units = [each for each in self.units if each[1] is not unit]
 
-    def _give_up(self, reason: str) -> None:
+    def give_up(self, reason: str) -> None:
         self.reason = reason
         self._retire(lambda unit: True)
 
@@ -281,5 +281,5 @@ class Tier:
             self.search()
         elif self.departures >= _EXITS:
             if self.seconds < _SECONDS * _EXITS and not self.can_improve:
-                self._give_up("they keep leaving native code, as for an exception that is caught")
+                self.give_up("they keep leaving native code, as for an exception that is caught")
             self.seconds, self.departures = 0.0, 0

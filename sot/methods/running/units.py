@@ -11,11 +11,14 @@ from sot.backends.native.llvm.engine import Effort
 from sot.methods import models, refcounts  # noqa: F401 - the first fills the table of models
 from sot.methods.emitter import ENTRY, Emitter
 from sot.methods.profiling.profiles import Point
+from sot.methods.running.trials import Trial
 from sot.methods.translation.attempt import Program
 from sot.methods.translation.translator import translate
 
 #: The most lines of IR that get each effort. Each step down halves the time to compile, and at worst the speed.
 _THOROUGH, _TIDY = 8000, 20_000
+#: With fewer instructions than this for each call of CPython, a unit is put on trial.
+_STEPS_PER_CALL = 100
 _SECONDS_PER_LINE = 20e-6
 _SIGNATURE = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.c_ssize_t, ctypes.c_size_t)
 
@@ -36,6 +39,8 @@ class Unit:
             refcounts.remove_dead_code(procedure)
             refcounts.place_counts(procedure)
         self.watch, self.opaque, self.steps = attempt.watch, attempt.opaque, attempt.steps
+        is_doubtful = attempt.opaque or attempt.calls_out * _STEPS_PER_CALL > attempt.steps
+        self.trial = Trial() if is_doubtful else None
         emitter = Emitter(attempt.library, self.watch.rows, takers)
         self._module, self._objects = emitter.emit(procedures), attempt.library.objects
         self._libraries: list[engine.Library] = []

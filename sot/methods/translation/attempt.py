@@ -79,6 +79,8 @@ class Attempt:
         self.headers: dict[Hashable, Any] = {}
         #: How many instructions of each function have been inlined, and how many have been translated in all.
         self.inlined, self.steps = Counter[Profile](), 0
+        #: How many operations no model serves.
+        self.calls_out = 0
         self.opaque: list[Opaque] = []
         self.has_learned = False
         self._numbers = itertools.count()

@@ -181,6 +181,7 @@ class Builder:
         names, given = tuple(kwargs or ()), [*args, *(kwargs or {}).values()]
         fails = Fails.RAISES if effect.is_visible else Fails.DECLINES
         callee = function if isinstance(function, Value) else self.const(function)
+        self.attempt.calls_out += effect is Effect.CALLS
         routine = objects.vectorcall(len(given), effect, fails)
         return self.call(routine, callee, self.const(names) if names else 0, len(names), *given, cls=cls)
 
