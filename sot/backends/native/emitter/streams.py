@@ -77,7 +77,7 @@ class Stream:
         width, lowest = abs(spacing) * places[-1] + 1, min(spacing, 0) * places[-1]
         first = self.place(places[-1] if spacing < 0 else 0)
         whole = wrap(f, dtype, elements.load(f, dtype, first, width, self.tag), width)
-        return _picked([whole], [k * spacing - lowest for k in places])
+        return self._kept_wide(_picked([whole], [k * spacing - lowest for k in places]))
 
     def store(self, fields: Sequence[Element], streams: Vec | None = None) -> None:
         """Several fields lie side by side, and fill the space between this stream's elements."""
@@ -91,9 +91,7 @@ class Stream:
             upwards = unwrap(_picked(fields, range(self.count)[::-1]))
             elements.store(self.f, self.dtype, self.place(self.count - 1), upwards, self.count, self.tag)
         else:
-            if self.count < self.lanes and self.dtype.kind in "fc" and self.dtype != np.float16:
-                # Where only the first lanes of an AVX-512 register are taken out, LLVM 22 narrows a shuffle wrongly.
-                fields = [join([part.fenced() for part in parts(x)]) for x in fields]
+            fields = [*map(self._kept_wide, fields)]
             for k in range(self.count):
                 elements.store(self.f, self.dtype, self.place(k), unwrap(_picked(fields, [k])), 1, self.tag)
 
@@ -108,6 +106,13 @@ class Stream:
             for lane in range(self.lanes):
                 target = f.let(f"select {mask.shuffle([lane])}, ptr {self.place(lane)}, ptr {spare}")
                 elements.store(f, self.dtype, target, unwrap(_picked([x], [lane])), 1, self.tag)
+
+    def _kept_wide(self, x: Element) -> Element:
+        """Where only the first lanes of an AVX-512 register are used, LLVM 22 narrows a shuffle of them wrongly."""
+        size = parts(x)[0].dtype.itemsize
+        if self.count == self.lanes or self.f.cpu.vector_bytes < 4 * _HALF or size < 4:
+            return x
+        return join([y.fenced() if y.is_float else y.view(f"f{size}").fenced().view(y.dtype) for y in parts(x)])
 
     def _is_in_halves(self) -> bool:
         """AVX shuffles well only within each half of a register, so complex numbers go to their half from memory."""
