@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from sot.graph import Block, Graph, Node, Op
 from sot.graph.costs import work_of
 from sot.graph.nodes import VIEWS
+from sot.loops.fusion.abilities import is_masked
 from sot.loops.ir.operands import is_array
 
 #: Fewer operations than this compile quickly anyway.
@@ -18,6 +19,8 @@ def set_up_of(graph: Graph) -> set[Node]:
     once = list(_outside_loops(graph.body))
     on_arrays = (x for x in once if x.op not in (Op.LOOP, *VIEWS) and any(map(is_array, (*x.inputs, *x.outputs))))
     small = {node for node in on_arrays if 0 < work_of([node], graph.hints) <= _SMALL}
+    # NumPy would take the mask of such a node for its `out`.
+    small = {node for node in small if not is_masked(node)}
     in_loops = work_of((node for node in once if node.op is Op.LOOP), graph.hints)
     return small if len(small) >= _MANY and in_loops >= _DWARFED * work_of(small, graph.hints) else set()
 

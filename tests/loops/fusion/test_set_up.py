@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import sot
 from sot.loops.fusion.grouping import fuse
 from sot.testing import assert_same_as_python
 from tests.loops.stages import texts
@@ -31,3 +32,30 @@ def test_only_long_small_set_up_is_left_to_numpy(size, is_long, steps, is_left):
 
 def test_its_results_are_numpys():
     assert_same_as_python(simulate, np.linspace(1, 2, 100), True, 5000, breaks=0, ulps=0)
+
+
+def masked(x):
+    x[x > 0.3] *= 2
+    mask = x < 0.5
+    x[mask] = np.sqrt(x[mask]) + 1
+    return x
+
+
+def segments(x):
+    return np.repeat(np.add.reduceat(x.reshape(50, 2), np.arange(0, 50, 10)), np.full(5, 10), axis=0).ravel()
+
+
+def rows(x):
+    return x.reshape(50, 2)[np.arange(50) % 2 == 0].ravel()
+
+
+@pytest.mark.parametrize("step", [masked, segments, rows])
+def test_set_up_that_the_lowering_rewrites(step):
+    def program(x):
+        y = step(x)
+        return y, simulate(y + 1, True, 5000)
+
+    assert_same_as_python(program, np.linspace(0, 1, 100), breaks=0)
+    jitted = sot.jit(program)
+    jitted(np.linspace(0, 1, 100))
+    assert jitted.cache_info().exits == 0
