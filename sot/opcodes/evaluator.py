@@ -479,9 +479,9 @@ class Evaluator:
         if cause := self.tr.lessons.get((Lesson.INTERPRET, flow)):
             raise GraphBreak(*cause)
         if self.nesting > same[0].nesting and (steps > most or self.nesting + 8 > limits.NESTING):
-            reason = f"this recursion has taken over {most} instructions (the limit on recursion that depends on data)"
+            reason = f"this recursion has taken over {most} instructions ({limits.ON_RECURSION} that depends on data)"
         elif self.recursions > limits.RECURSIONS:
-            reason = f"the trace has over {limits.RECURSIONS} recursive calls (the limit on recursion)"
+            reason = f"the trace has over {limits.RECURSIONS} recursive calls ({limits.ON_RECURSION})"
         else:
             return
         self.tr.learn(Lesson.INTERPRET, flow, (reason, "write it as a loop"))

@@ -22,6 +22,7 @@ from sot.runtime import survey
 from sot.runtime.survey import Survey
 from sot.variables.concrete.iterators import Parked
 from sot.variables.concrete.objects import EMPTY
+from sot.variables.state import limits
 
 #: A trace that follows this many instructions has unrolled a loop over many objects.
 _UNROLLED = 4000
@@ -61,11 +62,13 @@ class Route:
         self._survey = self._survey or survey.of_call(self.function, self.args)
         return self._survey
 
-    def _is_open(self) -> bool:
+    def _is_open(self, *, recursion_breaks: bool = False) -> bool:
+        """A recursion that no graph can hold loses nothing, unless it has loops that would be compiled apart."""
         if type(self.function) is not types.FunctionType or self.function.__code__.co_flags & NOT_PLAIN:
             return False
         has_work = self.survey.repeats or (self.survey.has_bulk and self.survey.calls_library)
-        return has_work and not (self.survey.needs_tracer or self.survey.has_array_work)
+        keeps_graphs = self.survey.has_array_work and (self.survey.has_loops or not recursion_breaks)
+        return has_work and not (self.survey.needs_tracer or keeps_graphs)
 
     def is_plain_to_see(self, *, is_strict: bool) -> bool:
         if any(type(each) is np.ndarray for each in self.args) or not self._is_open():
@@ -79,9 +82,12 @@ class Route:
         loops = [node for node in trace.graph.body.walk() if node.op is Op.LOOP] if trace.graph else []
         is_flawed = bool(trace.causes or trace.calls)
         is_slow = any(map(_handles_objects, loops)) or (trace.steps > _UNROLLED and bool(trace.unrolled))
-        if not (is_flawed or (is_slow and not is_strict)) or not self._is_open():
+        recursion_breaks = any(limits.ON_RECURSION in cause.reason for cause in trace.causes)
+        if not (is_flawed or (is_slow and not is_strict)) or not self._is_open(recursion_breaks=recursion_breaks):
             return False
         found = self.survey
+        if found.array_calls and not (recursion_breaks or (trace.graph and _breaks_in_a_loop(trace.graph))):
+            return False
         if found.has_arrays:
             is_flawed |= any(node.op in _RESIZING for loop in loops for node in loop.blocks[0].walk())
             return (
@@ -129,6 +135,8 @@ def takes_frame(place: Place, values: Sequence[Any]) -> bool:
     if place.flow.is_generator:
         return False
     found = survey.of_frame(place.flow, place.globals, place.pc, list(_visible(values)))
+    if found.array_calls and not place.flow.around[place.pc]:
+        return False
     return found.repeats and found.has_data and not (found.needs_tracer or found.has_array_work) and _is_possible()
 
 

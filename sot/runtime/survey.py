@@ -38,6 +38,7 @@ _TABLES = (dict, set, frozenset, collections.deque)
 _DEPTH, _ITEMS, _FUNCTIONS = 3, 3, 60
 #: With more items than this, a container would not be traced item by item.
 _BULK = 32
+_FEW = 3
 _SIMPLE = frozenset({int, float, bool, complex, type(None)})
 
 
@@ -66,6 +67,8 @@ class Survey:
     #: Whether it has a loop or calls itself, and whether it does the latter.
     repeats: bool = False
     is_recursive: bool = False
+    #: Other than comprehensions.
+    has_loops: bool = False
     #: Whether what repeats uses dicts, sets, heaps and the like.
     uses_tables: bool = False
     #: Whether it is given many objects, or a long text.
@@ -74,8 +77,9 @@ class Survey:
     uses_objects: bool = False
     #: Whether it is given an array, or can make one before its last loop.
     has_arrays: bool = False
-    #: Whether what repeats names one of NumPy's functions, and whether it does what might be work on whole arrays.
-    calls_numpy: bool = False
+    #: How often what repeats names NumPy's functions and arrays' methods, and whether it may work on whole arrays.
+    numpy_calls: int = 0
+    array_methods: int = 0
     may_use_whole: bool = False
     #: Whether it names what only the tracer knows, such as `sot.in_sot`, or looks at its own frame.
     needs_tracer: bool = False
@@ -89,8 +93,14 @@ class Survey:
     _active: list[types.CodeType] = field(default_factory=list)
 
     @property
+    def array_calls(self) -> int:
+        """`np.sum` counts as a function and as a method."""
+        return max(self.numpy_calls, self.array_methods * self.has_arrays)
+
+    @property
     def has_array_work(self) -> bool:
-        return self.calls_numpy or (self.has_arrays and self.may_use_whole)
+        """A few calls gain less in a graph than a break in each iteration costs."""
+        return self.array_calls > _FEW * self.uses_tables or (self.has_arrays and self.may_use_whole)
 
     @property
     def has_data(self) -> bool:
@@ -135,6 +145,7 @@ class Survey:
         for pc in sorted(reachable):
             each, in_loop = flow.instructions[pc], repeats or bool(flow.around[pc])
             self.repeats |= in_loop
+            self.has_loops |= bool(flow.around[pc]) and not flow.code.co_name.startswith("<")
             self.uses_tables |= (each.op is Opcode.BUILD_MAP and not each.arg) or (
                 each.op in _NAMING and each.arg in _TABLE_NAMES
             )
@@ -161,9 +172,8 @@ class Survey:
         self.uses_tables |= each.op in _DATA_OPCODES or name in _DATA_NAMES
         self.uses_objects |= each.op in _ON_OBJECTS
         is_product = each.op is Opcode.BINARY and each.arg in (operator.matmul, operator.imatmul)
-        self.may_use_whole |= (
-            is_product or each.op in _SLICING or (each.op is Opcode.LOAD_ATTR and name in _ARRAY_METHODS)
-        )
+        self.may_use_whole |= is_product or each.op in _SLICING
+        self.array_methods += each.op is Opcode.LOAD_ATTR and name in _ARRAY_METHODS
 
     def _methods(self, name: str) -> Iterator[Any]:
         for owner in list(self._classes.values()):
@@ -178,7 +188,7 @@ class Survey:
             is_built_in and _package_of(function) not in DATA_MODULES
         )
         if _package_of(function) in _ARRAY_PACKAGES:
-            self.calls_numpy |= repeats and (callable(function) or type(function) is types.ModuleType)
+            self.numpy_calls += repeats and (callable(function) or type(function) is types.ModuleType)
         elif issubclass(type(function), type):
             self.uses_objects |= bool(function.__flags__ & 1 << 9) and not issubclass(function, BaseException)
             for method in list(vars(function).items()):

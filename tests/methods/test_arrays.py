@@ -1,3 +1,4 @@
+import heapq
 import itertools
 import warnings
 
@@ -68,3 +69,28 @@ def test_sizes(without_retracing):
         return found
 
     assert_native(sizes, ([np.ones((2, 3))],), *[([np.ones(shape)],) for shape in ((), 4, (0, 5), (1, 2, 3))])
+
+
+def test_scalars_as_items_keys_and_priorities(without_retracing):
+    def tally(labels, weights, counts):
+        heap = []
+        for k, label in enumerate(labels):
+            counts[label] = counts.get(label, 0) + k
+        for label, weight in zip(labels, weights):
+            heapq.heappush(heap, (weight, label))
+            counts[weight, label] = label in counts
+        return counts, heapq.heappop(heap), heap
+
+    labels, weights = np.array([3, -1, 3, 2**62]), np.array([0.5, 2.0, 0.5, -0.0])
+    tables = [{3: 1, -1.0: 2}, {(2, -1): 0, 2**62: 1}, {(3,): 1, "3": 2}]
+    others = [(weights, labels, {}), (labels, weights * np.nan, {}), (labels.astype("i4"), weights, {3: 0})]
+    assert_native(
+        tally, (labels, weights, {}), *[(labels, weights, each) for each in tables], *others, (np.array(1), 0, {})
+    )
+
+
+def test_tuples_of_scalars_compare_to_numpys_bool():
+    def ordered(pairs):
+        return [first < second for first, second in pairs]
+
+    assert_native(ordered, ([((1, 2), (1, 3))],), ([((np.int64(1),), (np.int64(2),))],))

@@ -67,11 +67,32 @@ def smooth_and_count(u, steps):
     return counts
 
 
+def quicksort(a):
+    if len(a) < 2:
+        return a
+    return np.concatenate([quicksort(a[a < a[0]]), a[a == a[0]], quicksort(a[a > a[0]])])
+
+
+def votes(rows):
+    counts = Counter()
+    for row in rows:
+        counts[np.argmax(row)] += 1
+    return counts
+
+
+SCORES = np.random.default_rng(0).random((60, 4))
 WORDS = [f"w{k % 17}" for k in range(100)]
 
 
 @pytest.mark.parametrize(
-    ("function", "args"), [(fib, (12,)), (smallest, (WORDS, 5)), (flood, (np.eye(9, k=2, dtype=bool), (0, 0)))]
+    ("function", "args"),
+    [
+        (fib, (12,)),
+        (quicksort, (SCORES[:, 0],)),
+        (votes, (SCORES,)),
+        (smallest, (WORDS, 5)),
+        (flood, (np.eye(9, k=2, dtype=bool), (0, 0))),
+    ],
 )
 def test_recursion_and_tables_have_no_break(function, args):
     assert served(function, *args)

@@ -13,6 +13,7 @@ import numpy as np
 
 from sot.methods.lowlevel import primitives as p
 from sot.methods.models import mathematics  # noqa: F401 - its models must be in the table
+from sot.methods.models.iterators import Forward
 from sot.methods.models.numbers import ORDERS, with_in_place
 from sot.methods.models.sequences import position
 from sot.methods.support import arrays, buffers
@@ -26,6 +27,7 @@ from sot.opcodes.decoding.instructions import Opcode
 
 _WHOLE = tuple(cls for cls in KINDS if issubclass(cls, np.integer))
 _SCALARS = tuple(KINDS)
+_ITERATOR = type(iter(np.empty(0)))
 _INDICES = (int, *_WHOLE)
 _ALL = (*NUMBERS, *_SCALARS)
 
@@ -83,6 +85,8 @@ def load(b: Builder, array: Value, key: Value, cls: type) -> Value | None:
 
 def _is_indexed_again(b: Builder) -> bool:
     """Whether a simple index follows, so that nothing can reshape the array in between."""
+    if b.profile.flow.instructions[b.pc].op is not Opcode.BINARY_SUBSCR:
+        return False
     names = [each.op.name for each in b.profile.flow.instructions[b.pc + 1 : b.pc + 5]]
     ends = [k for k, name in enumerate(names) if name in ("BINARY_SUBSCR", "STORE_SUBSCR")]
     return (
@@ -121,6 +125,12 @@ def set_item(b: Builder, array: Value, key: Value, value: Value) -> Value | None
 def length(b: Builder, array: Value, /) -> Value:
     b.guard(b.call(p.greater, b.call(arrays.rank, array), 0))
     return b.call(arrays.extent, array, 0)
+
+
+@model(iter, np.ndarray)
+def over_array(b: Builder, array: Value, /) -> Value:
+    length(b, array)
+    return b.virtual(Forward(_ITERATOR), b.boxed(array), b.const(0))
 
 
 def _result_class(function: Any, values: Sequence[Value]) -> type | None:

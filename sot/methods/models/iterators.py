@@ -9,6 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
+
 from sot.methods.lowlevel import primitives as p
 from sot.methods.models.sequences import can_select
 from sot.methods.support import prefetching, ranges, sequences
@@ -16,6 +18,7 @@ from sot.methods.translation import iteration, kinds, operations
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.registry import INTS, model
 from sot.methods.translation.values import Iterating, Kind, Value
+from sot.opcodes.decoding.instructions import Opcode
 from sot.variables.concrete.iterators import backward, forward
 
 Stop = Callable[[Builder], None]
@@ -110,7 +113,7 @@ class Forward(Iterating):
         return item
 
 
-_SAMPLES: list[Any] = [[], (), b"", bytearray(), set(), {}, {}.values(), {}.items()]
+_SAMPLES: list[Any] = [[], (), b"", bytearray(), set(), {}, {}.values(), {}.items(), np.empty(0)]
 #: By the class of its iterator.
 _EMPTY: dict[type, Any] = {type(iter(each)): each for each in _SAMPLES}
 
@@ -188,7 +191,16 @@ class Zipping(Iterating):
     rebuild: ClassVar[Any] = zip
 
     def next(self, b: Builder, iterator: Value, stop: Stop) -> Value:
-        return b.virtual(kinds.Tuple(), *[iteration.next_of(b, each, stop) for each in b.heap[iterator].fields])
+        return b.virtual(kinds.Tuple(), *[_part(b, k, each, stop) for k, each in enumerate(b.heap[iterator].fields)])
+
+
+def _part(b: Builder, position: int, inner: Value, stop: Stop) -> Value:
+    """An item of a tuple that may be unpacked at once, and then has been seen there."""
+    outer, is_unpacked = b.part, b.profile.flow.instructions[b.pc + 2].op is Opcode.UNPACK
+    b.part = outer or b.profile.results[b.pc + 2][position : position + 1] if is_unpacked else outer
+    item = iteration.next_of(b, inner, stop)
+    b.part = outer
+    return item
 
 
 @model(zip)
@@ -209,7 +221,7 @@ class Enumerating(Iterating):
 
     def next(self, b: Builder, iterator: Value, stop: Stop) -> Value:
         inner, count = b.heap[iterator].fields
-        item = iteration.next_of(b, inner, stop)
+        item = _part(b, 1, inner, stop)
         b.update(iterator, self, inner, b.call(p.add, count, 1))
         return b.virtual(kinds.Tuple(), count, item)
 

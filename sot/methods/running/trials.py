@@ -20,7 +20,7 @@ class Trial:
     @property
     def is_lost(self) -> bool:
         """Calls may differ in their work, so every plain one must have beaten every native one, and none by much."""
-        return bool(self.plain) and min(self.native) / 4 < min(self.plain) <= max(self.plain) < 0.97 * min(self.native)
+        return bool(self.plain) and min(self.native) / 4 < min(self.plain) <= max(self.plain) < 0.93 * min(self.native)
 
     @property
     def is_over(self) -> bool:

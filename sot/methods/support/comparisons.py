@@ -3,6 +3,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from sot.methods.lowlevel.primitives import byte, double, likely, word
 from sot.methods.lowlevel.routines import FAILED, CInt, Fails, Obj, address, external, routine
 from sot.methods.support import layout
@@ -51,11 +53,34 @@ def _family(value: Obj) -> int:
     return _BYTES if slot == word(address(bytes), TYPE_COMPARE) else _OTHER
 
 
+@routine(inline=True)
+def _is_whole(value: Obj) -> bool:
+    return has_class(value, address(np.int64)) or (has_class(value, address(int)) and has_one_digit(value))
+
+
+@routine(inline=True)
+def _whole(value: Obj) -> int:
+    return word(value, VALUE) if has_class(value, address(np.int64)) else one_digit(value)
+
+
 @routine()
-def _order_of_others(first: Obj, second: Obj, depth: int) -> int:
+def _order_with_numpy(first: Obj, second: Obj) -> int:
+    """For its `int64` and `float64`, beside their like."""
+    if _is_whole(first) and _is_whole(second):
+        return _sign(_whole(first), _whole(second))
+    if not (has_class(first, address(np.float64)) or has_class(first, address(float))):
+        return UNKNOWN
+    if not (has_class(second, address(np.float64)) or has_class(second, address(float))):
+        return UNKNOWN
+    x, y = double(first, VALUE), double(second, VALUE)
+    return LESS if x < y else GREATER if x > y else EQUAL if x == y else UNORDERED
+
+
+@routine()
+def _order_of_others(first: Obj, second: Obj, depth: int, is_tested: bool) -> int:
     family, other = _family(first), _family(second)
     if family == _OTHER or other == _OTHER:
-        return UNKNOWN
+        return _order_with_numpy(first, second) if is_tested else UNKNOWN
     if family != other:
         # Under `-b`, this warns.
         return UNKNOWN if family == _BYTES or other == _BYTES else UNORDERED
@@ -69,7 +94,7 @@ def _order_of_others(first: Obj, second: Obj, depth: int) -> int:
         size, other_size = word(first, SIZE), word(second, SIZE)
         for k in range(size if size < other_size else other_size):
             found = (
-                order(word(left, 8 * k), word(right, 8 * k), depth + 1)
+                order(word(left, 8 * k), word(right, 8 * k), depth + 1, is_tested)
                 if word(left, 8 * k) != word(right, 8 * k)
                 else 0
             )
@@ -84,8 +109,11 @@ def _order_of_others(first: Obj, second: Obj, depth: int) -> int:
 
 
 @routine()
-def order(first: Obj, second: Obj, depth: int) -> int:
-    """As for the items of two sequences, where any object equals itself."""
+def order(first: Obj, second: Obj, depth: int, is_tested: bool) -> int:
+    """As for the items of two sequences, where any object equals itself.
+
+    NumPy's scalars answer with its own bools, so they count only where the answer `is_tested` and not handed on.
+    """
     if first == second:
         return EQUAL
     cls = word(first, TYPE)
@@ -101,7 +129,7 @@ def order(first: Obj, second: Obj, depth: int) -> int:
             if not found and size > 1:
                 found = memcmp(first + ASCII_ITEMS, second + ASCII_ITEMS, size if size < other_size else other_size)
             return _sign(found, 0) if found else _sign(size, other_size)
-    return _order_of_others(first, second, depth)
+    return _order_of_others(first, second, depth, is_tested)
 
 
 @routine(fails=Fails.DECLINES, inline=True)
@@ -109,7 +137,7 @@ def equality(first: Obj, second: Obj) -> int:
     """1 or 0, as a container finds it."""
     if first == second:
         return 1
-    found = order(first, second, 0)
+    found = order(first, second, 0, True)
     return FAILED if found == UNKNOWN else int(found == EQUAL)
 
 
@@ -127,12 +155,17 @@ def is_same_ascii(first: Obj, second: Obj) -> bool:
 
 
 @routine(fails=Fails.DECLINES)
-def ordering(first: Obj, second: Obj) -> int:
-    """`LESS`, `EQUAL` or `GREATER`, as the operators find it."""
+def _ordering(first: Obj, second: Obj, is_tested: bool) -> int:
     if first == second and _family(first) >= _IDENTITY:
         return FAILED
-    found = order(first, second, 0)
+    found = order(first, second, 0, is_tested)
     return FAILED if found > GREATER else found
+
+
+@routine(fails=Fails.DECLINES, inline=True)
+def ordering(first: Obj, second: Obj) -> int:
+    """`LESS`, `EQUAL` or `GREATER`, as the operators find it."""
+    return _ordering(first, second, False)
 
 
 @routine(fails=Fails.DECLINES, inline=True)
@@ -162,5 +195,5 @@ def is_less(first: Obj, second: Obj) -> int:
         if offset >= end:
             break
         left, right = word(first, offset), word(second, offset)
-    found = ordering(first, second)
+    found = _ordering(first, second, True)
     return FAILED if found == FAILED else int(found == LESS)

@@ -12,6 +12,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from sot.methods.lowlevel.primitives import (
     call_unary,
     double,
@@ -87,6 +89,10 @@ def hash_of(value: Obj, depth: int) -> int:
         return int_hash(one_digit(value))
     if has_class(value, address(str)):
         return text_hash(value)
+    if has_class(value, address(np.int64)):
+        return int_hash(word(value, VALUE))
+    if has_class(value, address(np.float64)):
+        return float_hash(double(value, VALUE))
     slot = word(word(value, TYPE), TYPE_HASH)
     if slot == word(address(tuple), TYPE_HASH) and depth < DEEPEST:
         state = SEED

@@ -16,7 +16,7 @@ from sot.methods.ir import Block, Branch, Exit, Leave, Op, Procedure, Register, 
 from sot.methods.lowlevel import primitives as p
 from sot.methods.lowlevel.compiler import literal, llvm_type
 from sot.methods.lowlevel.routines import Effect, Fails, Routine
-from sot.methods.profiling.probes import MOST_KINDS, Big, class_of
+from sot.methods.profiling.probes import MOST_KINDS, Big, Probe, class_of
 from sot.methods.profiling.profiles import DEAD, Blame, Guess, Profile
 from sot.methods.support import control, numbers, objects
 from sot.methods.translation import plans
@@ -67,6 +67,8 @@ class Builder:
         """At the start of an instruction."""
         self.before = State((*self.outer, self.frame), self.heap)
         self.checkpoint = self.checkpoint or self.before
+        #: While one item of the instruction's result is made: the probe of that.
+        self.part: Sequence[Probe] = ()
         self.site = blamed or (self.profile, self.pc)
         #: What has since taken the place of values that a model may still hold.
         self.replaced: dict[Value, Value] = {}
@@ -104,7 +106,7 @@ class Builder:
     @property
     def expected(self) -> frozenset[type]:
         """The classes that this instruction's result has been seen to have."""
-        probes = self.profile.results.get(self.pc)
+        probes = self.part or self.profile.results.get(self.pc)
         return hint_of(probes[0].classes) if probes else frozenset()
 
     def guard(self, condition: Value, guess: Guess = Guess.MODEL) -> None:

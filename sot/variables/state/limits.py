@@ -30,3 +30,5 @@ UNROLLED = 1024
 UNION = 12
 #: Sizes up to this one are constants of a trace until they are seen to vary.
 SMALL_SIZE = 8
+#: How a break names the limits on recursion.
+ON_RECURSION = "the limit on recursion"
