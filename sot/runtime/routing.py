@@ -74,8 +74,8 @@ class Route:
         if any(type(each) is np.ndarray for each in self.args) or not self._is_open():
             return False
         found = self.survey
-        is_barred = found.has_arrays or (is_strict and found.has_effects)
-        return (found.has_bulk or found.is_recursive) and not is_barred and _is_possible()
+        is_barred = found.is_given_arrays or found.array_calls or (is_strict and found.has_effects)
+        return (found.has_bulk or (found.is_recursive and not found.has_arrays)) and not is_barred and _is_possible()
 
     def mends(self, trace: Trace, *, is_strict: bool) -> bool:
         """A checking decorator keeps a graph that has no break."""

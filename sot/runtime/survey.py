@@ -75,8 +75,9 @@ class Survey:
     has_bulk: bool = False
     #: Whether it names a class other than Python's own, or what repeats uses items or sets attributes.
     uses_objects: bool = False
-    #: Whether it is given an array, or can make one before its last loop.
+    #: Whether it is given an array or can make one before its last loop, and whether it is given one.
     has_arrays: bool = False
+    is_given_arrays: bool = False
     #: How often what repeats names NumPy's functions and arrays' methods, and whether it may work on whole arrays.
     numpy_calls: int = 0
     array_methods: int = 0
@@ -267,6 +268,7 @@ def of_call(function: types.FunctionType, values: Sequence[Any]) -> Survey:
     for value in (*values, *(function.__defaults__ or ())):
         survey.look_at(value)
         functions += [value] * callable(value)
+    survey.is_given_arrays = survey.has_arrays
     survey.name(function, False)
     if survey.has_arrays and not survey.needs_tracer:
         survey.may_use_whole |= _computes_with(flow_of(function.__code__), 0, values[: function.__code__.co_argcount])
