@@ -1,4 +1,4 @@
-"""Rows that fill only part of a vector. On AVX-512, LLVM 22 has miscompiled those that end two lanes into a register."""
+"""Rows that fill part of a vector. On AVX-512, LLVM 22 has miscompiled those that end two lanes into a register."""
 
 import numpy as np
 import pytest
