@@ -136,3 +136,21 @@ def test_an_iterator_that_has_ended_keeps_its_class():
         return type(first), type(second), list(first)
 
     assert_native(drain, ([1, 2], {1: 2}), slow=["list", "type"])
+
+
+def ordered(items, depth, key=None):
+    return sorted(items, key=key) if depth == 0 else ordered(items, depth - 1, key)
+
+
+def test_a_key_that_is_none_at_run_time():
+    def start(items):
+        return ordered(items, 2)
+
+    assert_native(start, ([3, 1, 2],))
+
+
+def test_a_new_class_has_its_callers_module():
+    def modules(n):
+        return [type("Made", (), {}).__module__ for _ in range(n)]
+
+    assert_native(modules, (2,), slow=["type", "getattr"])

@@ -4,6 +4,8 @@ import os
 import signal
 import sys
 import tempfile
+import types
+import warnings
 import weakref
 
 import pytest
@@ -210,3 +212,42 @@ def test_a_loop_catches_what_its_generator_raises():
 
     assert_native(gather, (3,), (50,))
     assert compiled(gather)(50) == gather(50)
+
+
+def test_a_warning_is_at_the_callers_line():
+    def outdated():
+        warnings.warn("outdated", stacklevel=2)
+
+    def repeat(n):
+        for _ in range(n):
+            outdated()
+
+    def places(function):
+        with pytest.warns(UserWarning, match="outdated") as caught:
+            function(2)
+        return [(each.filename, each.lineno) for each in caught]
+
+    run = compiled(repeat)
+    assert places(run) == places(run) == places(repeat)
+    assert run.calls.tier.units
+
+
+def test_a_class_that_cannot_be_hashed():
+    class Comparing(type):
+        def __eq__(cls, other):
+            return cls is other
+
+    class Odd(metaclass=Comparing):
+        size = 2
+
+    def total(make, n):
+        found = 0
+        for _ in range(n):
+            found += make().size
+        return found
+
+    def make():
+        return Odd()
+
+    run = compiled(types.FunctionType(total.__code__, {"Odd": Odd}))
+    assert [run(make, 3) for _ in range(3)] == [6, 6, 6]

@@ -26,8 +26,14 @@ class Big:
     """Stands for the class of an int that needs more than 64 bits."""
 
 
+class Odd:
+    """Stands for a class whose metaclass compares or hashes it, so that no set of ours may hold it."""
+
+
 def class_of(value: Any) -> type:
     cls = type(value)
+    if (meta := type(cls)) is not type and (meta.__eq__ is not object.__eq__ or meta.__hash__ is not object.__hash__):
+        return Odd
     return Big if cls is int and not -(1 << 63) < value < 1 << 63 else cls
 
 
@@ -164,7 +170,7 @@ class CallProbe(Probe):
         else:
             del self.looks[-1:]
             self._note(target := Target.of(callee))
-            if target.callee in _TAKING_KEYS:
+            if any(target.callee is each for each in _TAKING_KEYS):
                 return partial(self._with_twin_as_key, callee)
             if caches.is_plain(wrapper := callee.__func__ if is_bound else callee):
                 self._into_cache(wrapper)

@@ -9,7 +9,7 @@ import weakref
 from collections import defaultdict
 from typing import Any
 
-from sot.methods.profiling.probes import class_of
+from sot.methods.profiling.probes import Odd, class_of
 from sot.methods.profiling.special import special
 from sot.methods.support import instances, layout
 from sot.methods.support.layout import HEAP_TYPE
@@ -46,6 +46,8 @@ class Shapes(dict[type, Shape]):
 
     def note(self, value: Any, depth: int = _DEPTH) -> None:
         cls = type(value)
+        if class_of(value) is Odd:
+            return
         self.minds_lifetimes = self.minds_lifetimes or _shows_lifetime(value)
         if not cls.__flags__ & HEAP_TYPE or issubclass(cls, type):
             return

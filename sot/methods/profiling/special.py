@@ -42,8 +42,8 @@ def method_of(instruction: Instruction) -> str | None:
 
 def names_in(values: Iterable[Any]) -> set[str]:
     """Those of the Python methods of the classes among them."""
-    bases = {base for each in values if issubclass(type(each), type) for base in each.__mro__}
-    classes = [vars(base) for base in bases if base.__flags__ & HEAP_TYPE]
+    bases = {id(base): base for each in values if issubclass(type(each), type) for base in each.__mro__}
+    classes = [vars(base) for base in bases.values() if base.__flags__ & HEAP_TYPE]
     return {name for each in classes for name, value in list(each.items()) if type(value) is types.FunctionType}
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import types
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -76,8 +77,11 @@ class Program:
         return {each for each in profiles if each not in hot} if hot else set()
 
     def _callees(self, profile: Profile) -> set[Profile | None]:
+        return {self._known.get(key, (None, None))[1] for key in self._called_by(profile)}
+
+    def _called_by(self, profile: Profile) -> set[tuple[int, int]]:
         targets = (each for probe in profile.calls.values() for each in list(probe.targets.values()))
-        return {self._known.get((id(each.callee), id(each.globals)), (None, None))[1] for each in targets}
+        return {(id(each.callee), id(each.globals)) for each in targets}
 
     def _is_foreign(self, code: types.CodeType, namespace: dict[str, Any]) -> bool:
         return _root_of(namespace) == "sot" or package_of(code.co_filename, namespace) not in (None, self.package)
@@ -85,6 +89,9 @@ class Program:
     def followed(self, code: types.CodeType, namespace: dict[str, Any]) -> Profile | None:
         """None if CPython is to run the calls of it that native code makes."""
         _, known = self._known.get((id(code), id(namespace)), (None, None))
+        if known and "warn" in code.co_names and (id(warnings.warn), id(None)) in self._called_by(known):
+            # The warning may be for its caller's line, which has no frame in native code.
+            return None
         if (known and known.has_run) or str(namespace.get("__name__")).startswith("sot.methods."):
             return known or self.profile(code, namespace)
         is_left = _root_of(namespace) in _NEVER_FOLLOWED or len(code.co_code) >= _SMALL

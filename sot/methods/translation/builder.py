@@ -16,7 +16,7 @@ from sot.methods.ir import Block, Branch, Exit, Leave, Op, Procedure, Register, 
 from sot.methods.lowlevel import primitives as p
 from sot.methods.lowlevel.compiler import literal, llvm_type
 from sot.methods.lowlevel.routines import Effect, Fails, Routine
-from sot.methods.profiling.probes import MOST_KINDS, Big, Probe, class_of
+from sot.methods.profiling.probes import MOST_KINDS, Big, Odd, Probe, class_of
 from sot.methods.profiling.profiles import DEAD, Blame, Guess, Profile
 from sot.methods.support import control, numbers, objects
 from sot.methods.translation import plans
@@ -215,7 +215,9 @@ class Builder:
             kind, text = literal(value)
             return Value(Register(text, kind), cls, const=value)
         register = self.attempt.pinned(value)
-        return Value(register, hint=frozenset({Big}), const=value) if cls is Big else Value(register, cls, const=value)
+        if cls is Big or cls is Odd:
+            return Value(register, hint=frozenset({cls}), const=value)
+        return Value(register, cls, const=value)
 
     def current(self, value: Value) -> Value:
         while value in self.replaced:

@@ -69,6 +69,8 @@ def call(b: Builder, callee: Value, args: Sequence[Value], kwargs: Mapping[str, 
     if (stand_in := redirected(b, callee)) is not callee:
         return through_site(b, stand_in, args, kwargs)
     is_built_in = type(callee.const) in (types.BuiltinFunctionType, types.MethodDescriptorType, type)
+    # A new class takes its module from the caller's frame.
+    is_built_in &= callee.const is not type or len(args) == 1
     if is_built_in and _is_for_data(callee.const) and not _may_warn(callee.const, args):
         return b.invoke(callee, args, kwargs)
     return through_site(b, callee, args, kwargs)

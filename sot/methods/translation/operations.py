@@ -43,10 +43,16 @@ def modelled(b: Builder, callee: Any, args: Sequence[Value], kwargs: Mapping[str
         if len(classes) == len(list(each.demands(args))):
             for k, cls in classes.items():
                 b.expect(args[k], cls)
-            named = {name: b.current(value) for name, value in kwargs.items()}
-            if (outcome := each.write(b, *map(b.current, args), **named)) is not None:
+            named = {name: _plainest(b, value) for name, value in kwargs.items()}
+            if (outcome := each.write(b, *(_plainest(b, value) for value in args), **named)) is not None:
                 return outcome
     return None
+
+
+def _plainest(b: Builder, value: Value) -> Value:
+    """Models know None as a constant, which it ceases to be as the parameter of a block or a procedure."""
+    value = b.current(value)
+    return b.const(None) if value.cls is _NONE and not value.is_const else value
 
 
 def apply(b: Builder, callee: Any, *args: Value) -> Value:
