@@ -32,7 +32,8 @@ class Odd:
 
 def class_of(value: Any) -> type:
     cls = type(value)
-    if (meta := type(cls)) is not type and (meta.__eq__ is not object.__eq__ or meta.__hash__ is not object.__hash__):
+    meta: Any = type(cls)
+    if meta is not type and (meta.__eq__ is not object.__eq__ or meta.__hash__ is not object.__hash__):
         return Odd
     return Big if cls is int and not -(1 << 63) < value < 1 << 63 else cls
 
