@@ -43,7 +43,8 @@ def histogram(
     totals = totals[:count].copy()
     if density is not None and flag(density):
         totals = totals / cast(g, grid.edges[1:] - grid.edges[:-1], _DOUBLE) / totals.sum()
-    return totals, grid.edges
+    # As from `np.linspace`, they are a view unless they have been cast.
+    return totals, grid.edges[:] if grid.dtype == grid.working else grid.edges
 
 
 def _is_real(x: Any) -> bool:
