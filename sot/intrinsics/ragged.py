@@ -159,8 +159,10 @@ class Ragged(NDArrayOperatorsMixin):
                 raise IndexError(f"row {k} is out of range for {len(self)} rows")
             return self._row(k + len(self) * (k < 0))
         if isinstance(key, slice) and (key.step is None or key.step == 1):
-            span = range(len(self))[key]
-            return assembled(*offsets.cut(self._values, self._lod, span.start, span.start + len(span)))
+            # Slicing a range would make a constant of the number of rows.
+            starts = self._lod[0][:-1]
+            start = 0 if key.start is None else len(starts[: key.start])
+            return assembled(*offsets.cut(self._values, self._lod, start, start + len(starts[key])))
         if not isinstance(key, (slice, list, np.ndarray)) or (rows := np.arange(len(self))[key]).ndim != 1:
             raise IndexError(f"rows are chosen by an integer, a slice, or a vector of integers or bools, not {key!r}")
         return assembled(*offsets.taken(self._values, self._lod, rows))

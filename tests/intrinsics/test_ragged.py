@@ -199,6 +199,15 @@ def test_one_trace_serves_all_offsets(backend):
     assert jitted.cache_info()[1:] == (1, 0, 0, 0)
 
 
+@pytest.mark.parametrize("key", [np.s_[1:], np.s_[-3:-1], np.s_[:7], np.s_[5:2], np.s_[-1000:1000], np.s_[1000:]])
+def test_one_trace_serves_a_slice_of_any_number_of_rows(key):
+    jitted = sot.check_no_breakgraph(sot.jit(lambda r: r[key], backend="numpy"))
+    for count in range(100, 106):
+        r = ragged(lengths=np.arange(count) % 5)
+        assert jitted(r).tolist() == r[key].tolist() == r.tolist()[key]
+    assert jitted.cache_info().traces <= 2
+
+
 def test_layers_on_the_last_axis_keep_the_offsets():
     model = nn.Sequential(nn.Embedding(7, 4), nn.Linear(4, 6), nn.LayerNorm(6), nn.GELU(), nn.ELU(), nn.LogSoftmax())
     ids = nested().with_values(np.arange(125) % 7)
