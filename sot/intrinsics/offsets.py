@@ -75,8 +75,12 @@ def taken(values: Array, lod: Lod, rows: Array) -> tuple[Array, Lod]:
     return values[rows], tuple(levels)
 
 
+def differ(a: Array, b: Array) -> Any:
+    return a is not b and (len(a) != len(b) or (a != b).any())
+
+
 def require_same(ours: Lod, theirs: Lod) -> None:
     """As far as both go."""
     for k, (a, b) in enumerate(zip(ours, theirs)):
-        if a is not b and (len(a) != len(b) or (a != b).any()):
+        if differ(a, b):
             raise ValueError(f"the ragged operands differ in level {k} of lod: {a} and {b}")

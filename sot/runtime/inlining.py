@@ -7,7 +7,7 @@ from sot.graph.guards import Attribute, Test
 from sot.ops import GraphBreak, Opaque
 from sot.runtime import grad_inlining  # noqa: F401 - it fills the table of calls
 from sot.runtime.declarations import Disable, Pure
-from sot.runtime.jit import Jitted
+from sot.runtime.jit import Jitted, jit
 from sot.runtime.strictness import Strictness
 from sot.runtime.vmap import vmap
 from sot.variables.objects.attributes import get_attr
@@ -55,6 +55,14 @@ def call_pure(tr: Tracer, declared: Var, /, *args: Var, **kwargs: Var) -> Outcom
 def call_disabled(tr: Tracer, declared: Var, /, *args: Var, **kwargs: Var) -> Outcome:
     name = tr.settle(get_attr(tr, declared.resolve(tr), "__name__")).resolve(tr).constant(tr)
     raise Opaque(f"{name}() is marked with sot.disable", "use sot.pure instead, if it has no effects")
+
+
+@traces(jit, forwarding=True)
+def make_jitted(tr: Tracer, /, fn: Var | None = None, *, backend: Var | None = None) -> Var:
+    """A gradient or an export cannot break, and would inline the result anyway."""
+    if tr.has_objects or (fn and (issubclass(cls := fn.resolve(tr).cls, type) or "__call__" not in dir(cls))):
+        raise GraphBreak("sot.jit() makes a function with a cache of its own", "decorate it outside this function")
+    return fn or tr.lift(jit)
 
 
 @traces(vmap, forwarding=True)

@@ -313,6 +313,23 @@ def test_ragged_arrays_keep_their_rows():
     close(jacobian(lambda r: r.max(axis=1))(rows), [[1, 0, 0], [0, 0, 1]])
 
 
+@pytest.mark.parametrize("lengths", [[1, 2], [1, 1, 1], [[2], [2, 1]]])
+def test_a_ragged_tangent_needs_the_same_rows(lengths):
+    rows, same, other = (sot.Ragged.from_lengths(X, each) for each in ([2, 1], [2, 1], lengths))
+    pullback = vjp(np.sin, rows)[1]
+    close(pullback(same)[0].values, X * np.cos(X))
+    with pytest.raises(GradientError, match=r"tangents\[0\] has other offsets"):
+        jvp(np.sin, (rows,), (other,))
+    with pytest.raises(GradientError, match="the cotangent has other offsets"):
+        pullback(other)
+
+
+def test_a_function_may_be_jitted_inside_a_derivative():
+    close(grad(lambda a: sot.jit(sot.vmap(np.sin))(a).sum())(A), np.cos(A))
+    close(hessian(lambda x: sot.jit(backend="numpy")(lambda y: y @ y)(x))(X), 2 * np.eye(3))
+    close(sot.jit(lambda x: sot.jit(np.sin)(x))(X), np.sin(X))
+
+
 Pair = namedtuple("Pair", "a b")
 
 

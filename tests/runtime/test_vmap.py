@@ -170,11 +170,11 @@ def test_an_example_raises_its_own_exception():
         (((0, 2),), (A, B), r"argument 1 along axis 2, but it has shape \(3, 4\)"),
         ((0,), (A, 2.0), "argument 1 along axis 0, but it is of type float"),
         (((0,),), (A, A), "in_axes has 1 entries, but the call has 2 positional"),
-        (((0, (0, 0)),), (A, A), "in_axes has a tuple of 2 for argument 1, which is an array"),
+        (((0, (0, 0)),), (A, A), "in_axes has a tuple of length 2 for argument 1, which is an array"),
         (((0, {"a": 0}),), (A, {"b": A}), r"keys \['a'\] for argument 1, which is a dict with the keys \['b'\]"),
         ((None,), (A, A), "needs an array to map over"),
         ((0, 2), (A, A), r"out_axes has 2 for the result, but its stack has shape \(4, 3\)"),
-        ((0, (0, 0)), (A, A), "out_axes has a tuple of 2 for the result"),
+        ((0, (0, 0)), (A, A), "out_axes has a tuple of length 2 for the result"),
         ((0, None), (A, A), "out_axes has None for the result, but"),
     ],
 )

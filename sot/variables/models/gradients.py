@@ -32,13 +32,13 @@ from sot.variables.containers.dicts import DictVar, new_dict
 from sot.variables.containers.sequences import ListVar, TupleVar
 from sot.variables.models.nn.parameters import PassedLogs, notice_read_logs
 from sot.variables.models.nn.ties import guard_other_inputs, sum_over_ties
+from sot.variables.models.plain_trees import name_of_part
 from sot.variables.models.trees import (
     BLANK,
     StructureMismatch,
     Tree,
     container_of,
     is_dataclass,
-    name_of_part,
     parts_of,
     set_fields,
 )

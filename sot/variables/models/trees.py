@@ -12,6 +12,8 @@ from sot.intrinsics import Ragged
 from sot.ops import GraphBreak
 from sot.variables.containers.dicts import DictVar
 from sot.variables.containers.sequences import ListVar, TupleVar, new_list
+from sot.variables.models import plain_trees
+from sot.variables.models.plain_trees import described, name_of_part
 from sot.variables.objects.attributes import get_as_object, set_as_object
 from sot.variables.objects.instances import ObjectVar, native_base, new_object
 from sot.variables.state.base import Var
@@ -21,7 +23,7 @@ from sot.variables.values.runtime_objects import RuntimeVar
 
 
 def is_dataclass(cls: type) -> bool:
-    return dataclasses.is_dataclass(cls) and native_base(cls) is object
+    return plain_trees.is_dataclass(cls) and native_base(cls) is object
 
 
 def parts_of(tr: Tracer, var: Var) -> dict[Any, Var] | None:
@@ -61,10 +63,6 @@ def container_of(tr: Tracer, cls: type, parts: dict[Any, Var], model: Var | None
     return TupleVar([*parts.values()], cls=cls) if issubclass(cls, tuple) else new_list(tr, [*parts.values()])
 
 
-def name_of_part(name: str, cls: type, key: Any) -> str:
-    return f"{name}.{key}" if is_dataclass(cls) or issubclass(cls, Ragged) else f"{name}[{key!r}]"
-
-
 class StructureMismatch(GraphBreak):
     pass
 
@@ -101,8 +99,13 @@ class Tree:
             return NONE if self.cls else next(leaves)
         return container_of(tr, self.cls, {key: part.build(tr, leaves) for key, part in self.parts.items()}, self.model)
 
-    def leaves_of(self, tr: Tracer, var: Var, name: str) -> list[tuple[str, Var]]:
-        """Those of something with this structure, with their names. None stands for itself in each of its leaves."""
+    def leaves_of(
+        self, tr: Tracer, var: Var, name: str, check: Callable[[str, Var, Var], None]
+    ) -> list[tuple[str, Var]]:
+        """Those of something with this structure, with their names. None stands for itself in each of its leaves.
+
+        `check` gets the name of each `Ragged`, itself and its model.
+        """
         if self == BLANK:
             return []
         var = var.resolve(tr)
@@ -110,40 +113,26 @@ class Tree:
             return [(name, var)] * self.size
         parts = parts_of(tr, var)
         if parts is None or _family(var.cls) is not _family(self.cls) or parts.keys() != self.parts.keys():
-            reason = f"{name} is {_described(var.cls, parts)}, where {_described(self.cls, self.parts)} is due"
+            reason = f"{name} is {described(var.cls, parts)}, where {described(self.cls, self.parts)} is due"
             raise StructureMismatch(reason, "give it the structure of what it belongs to")
+        if self.model and issubclass(self.cls, Ragged):
+            check(name, var, self.model)
         names = {key: name_of_part(name, self.cls, key) for key in parts}
-        return [leaf for key, part in self.parts.items() for leaf in part.leaves_of(tr, parts[key], names[key])]
+        return [leaf for key, part in self.parts.items() for leaf in part.leaves_of(tr, parts[key], names[key], check)]
 
     def build_real(self, leaves: Iterator[Any]) -> Any:
         if self.cls is None or self == BLANK:
             return None if self.cls else next(leaves)
-        parts = {key: part.build_real(leaves) for key, part in self.parts.items()}
-        if is_dataclass(self.cls):
-            made: Any = object.__new__(self.cls)
-            for key, part in parts.items():
-                object.__setattr__(made, key, part)
-            return made
-        if issubclass(self.cls, tuple):
-            return tuple.__new__(self.cls, parts.values())
-        return [*parts.values()] if self.cls is list else self.cls(parts) if self.cls in _DICTS else parts
+        return plain_trees.container(self.cls, (*self.parts,), [x.build_real(leaves) for x in self.parts.values()])
 
 
 #: None, which is also what stands for a field that is no float.
 BLANK = Tree(type(None))
-_DICTS = (dict, collections.OrderedDict)
+_BUILT_IN = (dict, collections.OrderedDict, list, tuple)
 
 
 def _family(cls: type) -> type:
     return dict if issubclass(cls, dict) else tuple if issubclass(cls, tuple | list) else cls
-
-
-def _described(cls: type, parts: dict[Any, Any] | None) -> str:
-    if parts is None or not issubclass(cls, dict | list | tuple):
-        return f"of type {cls.__name__}"
-    if issubclass(cls, dict):
-        return f"a {cls.__name__} with the keys {list(parts)}"
-    return f"a {cls.__name__} of length {len(parts)}"
 
 
 def take_apart(
@@ -162,12 +151,10 @@ def take_apart(
 
 
 def take_real_apart(value: Any) -> tuple[Tree, list[Any]]:
+    """Another subclass of a container is a leaf, since it could not be made again."""
     cls = type(value)
-    if is_dataclass(cls):
-        parts: dict[Any, Any] = {x.name: getattr(value, x.name) for x in dataclasses.fields(value)}
-    elif cls in (*_DICTS, list, tuple) or (isinstance(value, tuple) and hasattr(cls, "_fields")):
-        parts = value if cls in _DICTS else dict(enumerate(value))
-    else:
+    is_known = cls in _BUILT_IN or is_dataclass(cls) or (isinstance(value, tuple) and hasattr(cls, "_fields"))
+    if not is_known or (parts := plain_trees.parts_of(value)) is None:
         return (BLANK, []) if value is None else (Tree(), [value])
     found = {key: take_real_apart(part) for key, part in parts.items()}
     return Tree(cls, {k: tree for k, (tree, _) in found.items()}), [x for _, each in found.values() for x in each]

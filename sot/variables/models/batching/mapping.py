@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sot.variables.models.batching.trees import flatten, name_of, parts_of, unflatten
+from sot.variables.models.plain_trees import flatten, name_of, parts_of, unflatten
 
 _SCALARS = (float, np.number, np.bool_)
 

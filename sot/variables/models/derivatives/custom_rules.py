@@ -32,9 +32,9 @@ from sot.transforms.autodiff.reruns import outside_of
 from sot.transforms.autodiff.staging import Staged
 from sot.variables.containers.sequences import TupleVar
 from sot.variables.models.derivatives.pure_calls import call_in_python, trace_or_else
-from sot.variables.models.derivatives.seeds import conformed
+from sot.variables.models.derivatives.seeds import conformed, leaves_like
 from sot.variables.models.gradients import described, is_float, new_leaf, number_of, refusal
-from sot.variables.models.trees import StructureMismatch, Tree, parts_of, take_apart
+from sot.variables.models.trees import Tree, parts_of, take_apart
 from sot.variables.objects.attributes import get_attr
 from sot.variables.objects.functions import FunctionVar
 from sot.variables.objects.instances import ObjectVar
@@ -83,10 +83,7 @@ class _Parts:
     def like(self, tr: Tracer, derivative: Var, name: str) -> list[Any]:
         """The floats of a derivative that a rule has returned for these."""
         location = tr.g.location
-        try:
-            found = self.tree.leaves_of(tr, derivative, name)
-        except StructureMismatch as error:
-            raise refusal(error.reason, error.hint, location) from None
+        found = leaves_like(tr, self.tree, derivative, name, location)
         given = [each for each, (_, var) in zip(found, self.leaves) if _varies(var)]
         return [conformed(tr, each, shape_of(x), _wide(x), location) for each, x in zip(given, self.floats(tr))]
 

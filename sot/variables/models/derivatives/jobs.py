@@ -17,7 +17,7 @@ from sot.transforms.autodiff.precision import doubled, dtype_for
 from sot.transforms.forward import derive_along
 from sot.transforms.jacobians import Tie, jacobian
 from sot.variables.containers.sequences import TupleVar
-from sot.variables.models.derivatives.seeds import conformed
+from sot.variables.models.derivatives.seeds import conformed, leaves_like
 from sot.variables.models.gradients import Job, Request, described, is_float, number_of, refusal
 from sot.variables.models.nn.ties import sum_over_ties
 from sot.variables.models.trees import Tree, take_apart
@@ -118,8 +118,7 @@ class JvpJob(VectorJob):
         self.arguments = [self.mark(x, f"primals[{k}]") for k, x in enumerate(primals)]
         self.tangents: dict[Value, Any] = {}
         for k, (marked, tangent) in enumerate(zip(self.arguments, tangents)):
-            with self.naming_the_function():
-                given = marked.tree().leaves_of(tr, tangent, f"tangents[{k}]")
+            given = leaves_like(tr, marked.tree(), tangent, f"tangents[{k}]", self.location)
             for leaf, each in zip(marked.leaves(), given):
                 found = conformed(tr, each, shape_of(tr.g.wrap(leaf)), dtype_for(leaf), self.location)
                 self.tangents.setdefault(leaf, found)

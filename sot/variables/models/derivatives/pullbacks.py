@@ -18,9 +18,9 @@ from sot.transforms.autodiff.staging import Staged
 from sot.transforms.pullbacks import call_pullback, stage_pullback
 from sot.variables.containers.sequences import TupleVar
 from sot.variables.models.derivatives.jobs import VectorJob
-from sot.variables.models.derivatives.seeds import conformed
-from sot.variables.models.gradients import Request, refusal
-from sot.variables.models.trees import StructureMismatch, Tree
+from sot.variables.models.derivatives.seeds import conformed, leaves_like
+from sot.variables.models.gradients import Request
+from sot.variables.models.trees import Tree
 from sot.variables.state.base import LazyVar, Outcome, Raised, Structure, Var
 from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.tracer import Tracer
@@ -45,14 +45,12 @@ class Linearization:
     def trace(self, tr: Tracer, residuals: Sequence[Var], cotangent: Var) -> Var:
         g, staged = tr.g, self.staged
         saved = {old: _residual(tr, var, old) for old, var in zip(staged.outside, residuals)}
-        try:
-            given = self.result.leaves_of(tr, cotangent, "the cotangent")
-        except StructureMismatch as error:
-            raise refusal(error.reason, error.hint, self.location) from None
+        models = iter(residuals[len(staged.outside) :])
+        arguments, result = self.arguments.with_models(models), self.result.with_models(models)
+        given = leaves_like(tr, result, cotangent, "the cotangent", self.location)
         shapes = ([saved.get(n, n) for n in getattr(x.type, "shape", ())] for x in staged.given)
         cotangents = [conformed(tr, each, shape, np.dtype(float), self.location) for each, shape in zip(given, shapes)]
         gradients = call_pullback(g, staged, [*cotangents, *saved.values()])
-        arguments = self.arguments.with_models(iter(residuals[len(staged.outside) :]))
         return arguments.build(tr, (tr.lift(g.wrap(gradients[k])) for k in self.places))
 
 
@@ -102,7 +100,8 @@ class VjpJob(VectorJob):
         places = [leaves.index(leaf) for marked in self.arguments for leaf in marked.leaves()]
         assert self.tree
         result, lasting = (tree.with_models(itertools.repeat(None)) for tree in (self.tree, arguments))
-        return self.wrap(Linearization(staged, result, lasting, places, self.location), arguments.models())
+        models = [*arguments.models(), *self.tree.models()]
+        return self.wrap(Linearization(staged, result, lasting, places, self.location), models)
 
     def returned(self, value: Var, derivative: Var, aux: Sequence[Var]) -> Var:
         return TupleVar([value, derivative, *aux])

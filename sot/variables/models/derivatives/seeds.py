@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from sot.graph import Location, Op
+from sot.intrinsics import Ragged, offsets
 from sot.ops import Builder
 from sot.ops.builder import array_type
 from sot.ops.elementwise import cast, strong
@@ -17,8 +19,32 @@ from sot.ops.sym import dtype_of, is_array, shape_of
 from sot.transforms.autodiff.emitter import Cursor, Emitter
 from sot.transforms.autodiff.refusals import refuse
 from sot.variables.models.gradients import described, number_of, refusal
+from sot.variables.models.trees import StructureMismatch, Tree
 from sot.variables.state.base import Var
 from sot.variables.state.tracer import Tracer
+
+
+def leaves_like(tr: Tracer, tree: Tree, given: Var, name: str, location: Location | None) -> list[tuple[str, Var]]:
+    """Those of a tangent or a cotangent that must have this structure, with their names."""
+    try:
+        return tree.leaves_of(tr, given, name, functools.partial(_require_rows, tr, location))
+    except StructureMismatch as error:
+        raise refusal(error.reason, error.hint, location) from None
+
+
+def _have_other_rows(a: Ragged, b: Ragged) -> bool:
+    return len(a.lod) != len(b.lod) or any([offsets.differ(x, y) for x, y in zip(a.lod, b.lod)])
+
+
+def _require_rows(tr: Tracer, location: Location | None, name: str, given: Var, model: Var) -> None:
+    g, reason, hint = tr.g, f"{name} has other offsets than what it belongs to", "make it with .with_values()"
+    differs = tr.call(tr.lift(_have_other_rows), [given, model]).resolve(tr).lower(tr)
+    if differs is True:
+        raise refusal(reason, hint, location)
+    if differs is not False:
+        emitter = Emitter(g, Cursor(g.side_exit(), g.block))
+        with emitter.only_if(differs):
+            emitter.invoke(refuse, reason, hint, location)
 
 
 def conformed(

@@ -1,4 +1,6 @@
-"""Takes nested tuples, lists, dicts and dataclasses apart, and puts them together again. This code is traced.
+"""Takes nested tuples, lists, dicts and dataclasses apart, and puts them together again.
+
+This is for real values, and `vmap` has it traced. `trees` does the same for trackers.
 
 A *structure* is None for None, `LEAF`, or a tuple of a class, its keys and their structures. A *path* is the option
 that gave the axes, the name of the whole, and then the class and the key of each step into it.
@@ -9,6 +11,8 @@ from __future__ import annotations
 import collections
 from collections.abc import Iterator
 from typing import Any
+
+from sot.intrinsics import Ragged
 
 LEAF = "leaf"
 
@@ -57,15 +61,15 @@ def unflatten(leaves: Iterator[Any], *structures: Any) -> list[Any]:
     trees = []
     for each in structures:
         if type(each) is tuple:
-            trees.append(_container(each[0], each[1], unflatten(leaves, *each[2])))
+            trees.append(container(each[0], each[1], unflatten(leaves, *each[2])))
         else:
             trees.append(None if each is None else next(leaves))
     return trees
 
 
-def _container(cls: Any, keys: tuple[Any, ...], parts: list[Any]) -> Any:
+def container(cls: Any, keys: tuple[Any, ...], parts: list[Any]) -> Any:
     if issubclass(cls, tuple):
-        return cls(*parts) if hasattr(cls, "_fields") else tuple(parts)
+        return cls._make(parts) if hasattr(cls, "_fields") else tuple(parts)
     if issubclass(cls, list):
         return parts
     if issubclass(cls, dict):
@@ -77,13 +81,24 @@ def _container(cls: Any, keys: tuple[Any, ...], parts: list[Any]) -> Any:
     return made
 
 
+def name_of_part(name: str, cls: type, key: Any) -> str:
+    return f"{name}.{key}" if is_dataclass(cls) or issubclass(cls, Ragged) else f"{name}[{key!r}]"
+
+
 def name_of(path: tuple[Any, ...]) -> str:
-    steps = zip(path[2::2], path[3::2])
-    return str(path[1]) + "".join(f".{key}" if is_dataclass(cls) else f"[{key!r}]" for cls, key in steps)
+    name = str(path[1])
+    for cls, key in zip(path[2::2], path[3::2]):
+        name = name_of_part(name, cls, key)
+    return name
+
+
+def described(cls: type, parts: dict[Any, Any] | None) -> str:
+    if parts is None or issubclass(cls, Ragged):
+        return f"of type {cls.__name__}"
+    if issubclass(cls, tuple | list):
+        return f"a {cls.__name__} of length {len(parts)}"
+    return f"a {cls.__name__} with the keys {list(parts)}"
 
 
 def _described(tree: Any) -> str:
-    parts, name = parts_of(tree), type(tree).__name__
-    if parts is None:
-        return "an array" if hasattr(tree, "ndim") and tree.ndim else f"of type {name}"
-    return f"a {name} of {len(parts)}" if isinstance(tree, tuple | list) else f"a {name} with the keys {list(parts)}"
+    return "an array" if hasattr(tree, "ndim") and tree.ndim else described(type(tree), parts_of(tree))
