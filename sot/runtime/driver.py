@@ -306,6 +306,10 @@ class _Call:
             )
         if then is None or (error and not self.stack):
             return partial(hosting.throw, error) if error else None
+        if entry is not None and entry.is_routed:
+            # The call has started again after a wrong guess. It says nothing about what graphs gain.
+            self.key = None
+            return partial(self.driver.call_methods, self.args, self.kwargs)
         hands_back = entry is not None and bool(self.stack or entry.trace.graph or entry.trace.is_too_large)
         if not self.stack and not (hands_back and self._enter(needs_loops=True)):
             tell(HandedOver(()))
@@ -352,6 +356,8 @@ class _Call:
 
     def _take(self, cache: Cache, entry: Entry, outcome: Any, error: BaseException | None) -> _Turn:
         """Takes the exit of a graph, or notes that there is none."""
+        if outcome is ROUTED:
+            return Then.REPEAT, entry, None
         if outcome is FALLBACK:
             self.driver.counts.fallbacks += not cache.points
             self._tell(entry, entry.trace.causes[0])

@@ -250,3 +250,30 @@ def test_code_that_loses_its_trial_goes_to_the_plain_function(monkeypatch):
     jitted = sot.jit(copies)
     assert [jitted(WORDS) for _ in range(8)] == [copies(WORDS)] * 8
     assert jitted.cache_info().fallbacks == 2 and "slower" in sot.explain(jitted, WORDS).summary
+
+
+def test_a_call_is_routed_when_it_starts_again_after_a_wrong_guess():
+    def counting(count, least):
+        for k in range(count):
+            if k != 2:
+                yield max(least, k) if k > least else k
+        return count
+
+    def transposing(n, xs, ys, grid):
+        a, b, fuel, log = 1, n, 60, []
+        stream = counting(n, 1)
+        for i in range(n):
+            for _ in xs:
+                if (fuel := fuel - 1) < 0:
+                    break
+                grid = [list(row) for row in zip(*grid[:4], [1, 2, 3], [4, 5, 6])]
+            stream = counting(2, sum(map(sum, grid)))
+            if any(x > n for x in xs):
+                if a < b:
+                    a, b = b, sum(y * 2 for y in ys)
+                else:
+                    log.append(grid[7 % len(grid)][i % 3] - 2)
+        return stream, log, fuel, a, b, grid
+
+    args = 7, [-4, -4, -4, -4, 8], [12, 7, -4], [[k, 6, 2 * k] for k in range(8)]
+    assert sot.jit(transposing)(*args)[1:] == transposing(*args)[1:]
