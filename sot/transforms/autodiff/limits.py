@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from sot.graph import Location
-from sot.transforms.autodiff.extrapolation import EPS, STEPS, Estimate, extrapolate, peak, tolerance
+from sot.transforms.autodiff.extrapolation import EPS, RATIO, STEPS, Estimate, extrapolate, peak, tolerance
 from sot.transforms.autodiff.refusals import refuse
 from sot.transforms.autodiff.reruns import Rerun
 
@@ -238,7 +238,13 @@ class _Point(Neighbourhood):
             self.direction[is_turned] *= -1
             ahead[is_turned], behind[is_turned] = behind[is_turned], np.nan
         above, below = ahead - self.plain, behind - self.plain
-        is_mean = np.abs(above + below) <= 1e-9 * (np.abs(ahead) + np.abs(behind))
+        bend, slack = above + below, 1e-9 * (np.abs(ahead) + np.abs(behind))
+        is_mean = np.abs(bend) <= slack
+        may_curve = ~is_mean & (np.abs(bend) < 0.1 * np.abs(ahead - behind))
+        if not self.function.is_higher and np.count_nonzero(may_curve) > _MANY:
+            # Curvature alone makes a suspect. Then the bend shrinks with the square of the step, which two runs show.
+            wider = sum(self._run(self.function.whole, h * RATIO, self.direction).gradient for h in (SMALL, -SMALL))
+            is_mean |= may_curve & (np.abs(bend - (wider - 2 * self.plain) / RATIO**2) <= slack)
         if abs(value - self.value) > 4 * SMALL * (np.abs(ahead) @ np.abs(self.direction)) + 64 * EPS * abs(value):
             # Something narrower than the step lies between, and the sides may be alike only from afar.
             is_mean &= np.abs(ahead - behind) < np.abs(ahead)

@@ -287,6 +287,15 @@ def test_many_points_at_once():
     np.testing.assert_allclose(gradient_of(lambda x: assigned(x).sum())(x), exprel_derivative(x, 1), rtol=1e-7)
 
 
+def test_curvature_alone_takes_no_extrapolation(monkeypatch):
+    sizes, extrapolate = [], limits.extrapolate
+    monkeypatch.setattr(limits, "extrapolate", lambda x, rtol: sizes.append(x.shape[-1]) or extrapolate(x, rtol))
+    x = np.append(np.linspace(0.001, 0.01, 3000), np.zeros(5))
+    found = gradient_of(lambda x: assigned(300 * x).sum())(x)
+    np.testing.assert_allclose(found, 300 * exprel_derivative(300 * x, 1), rtol=1e-7)
+    assert 0 < max(sizes) <= 6
+
+
 def test_a_weight_of_zero_beside_a_network_with_kinks():
     def loss(p):
         scores = np.maximum(RANDOM @ p[3:].reshape(60, 3), 0).mean(0)
