@@ -4,6 +4,7 @@ import ctypes
 import enum
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
@@ -80,6 +81,9 @@ def _compile(cpu: Cpu, ir: str, effort: Effort) -> jobs.Job:
     context = llvm.create_context()
     parsed = _parse(cpu, ir, context)
     job = jobs.Job(parsed, context, cpu, 0 if effort is Effort.HASTY else 2)
+    if effort is not Effort.HASTY:
+        # LLVM 22 fails an assertion while it tunes some blends for AVX2, in a pass that this effort leaves out.
+        job.retry = partial(_compile, cpu, ir, Effort.HASTY)
     if effort is not Effort.PLAIN:
         _optimize(cpu, parsed, context, effort)
     job.start()

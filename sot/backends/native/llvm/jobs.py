@@ -7,6 +7,7 @@ import ctypes
 import threading
 import weakref
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 
 import llvmlite.binding as llvm
@@ -33,6 +34,8 @@ class Job:
         #: The address of LLVM's buffer with the code, or why there is none.
         self._outcome: int | str | None = None
         self._code = b""
+        #: Starts the job that stands in if LLVM gives no code for this one.
+        self.retry: Callable[[], Job] | None = None
         self._is_taken = False
         # A signal handler may compile, too.
         self._lock = threading.RLock()
@@ -68,7 +71,10 @@ class Job:
                 pass
             self.run()
             if not isinstance(self._outcome, int):
-                raise availability.CompilerError(self._outcome)
+                if self.retry is None:
+                    raise availability.CompilerError(self._outcome)
+                self._code = self.retry().result()
+                return self._code
             buffer = ctypes.cast(self._outcome, ffi.LLVMMemoryBufferRef)
             self._code = ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))
             ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from sot.backends import thread_limits
-from sot.backends.native.llvm import aborts, disk_cache, engine, libraries, symbols, targets
+from sot.backends.native.llvm import aborts, availability, disk_cache, engine, jobs, libraries, symbols, targets
 from sot.backends.native.llvm.ir import Module
 
 
@@ -280,3 +280,20 @@ def test_helpers_that_ctrl_c_left_running_share_no_machine_with_new_ones(compile
     library = engine.load(module, ["answer"], apart=parts)
     assert ctypes.CFUNCTYPE(ctypes.c_int64)(library.address("answer"))() == 1201
     assert shared == [False] * 20
+
+
+def test_a_module_that_llvm_cannot_tune_is_compiled_hastily(monkeypatch):
+    machine, levels = targets.machine, []
+
+    def failing(cpu, level):
+        levels.append(level)
+        if len(levels) == 1:
+            raise availability.CompilerError("LLVM aborted")
+        return machine(cpu, level)
+
+    monkeypatch.setattr(targets, "machine", failing)
+    monkeypatch.setattr(jobs.Job, "start", lambda job: None)
+    with engine.lock:
+        job = engine._compile(targets.host(), "define i64 @seven() {\n  ret i64 7\n}\n", engine.Effort.PLAIN)
+        assert b"seven" in job.result()
+    assert (levels[0], levels[-1]) == (2, 0)
