@@ -95,7 +95,7 @@ def test_density(backend):
 def test_the_rest_is_left_to_numpy(args):
     try:
         histogram(*args)
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, IndexError) as error:
         with pytest.raises(type(error)) as raised:
             sot.jit(histogram, backend="native")(*args)
         assert str(raised.value) == str(error)

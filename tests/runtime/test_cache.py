@@ -139,7 +139,7 @@ def halved(x):
     return halved(x / 2) if x.sum() > 1 else len(label)
 
 
-def test_a_long_recursion_on_data_is_given_up_early():
+def test_a_long_recursion_on_data_is_given_up_early(graphs_only):
     report = sot.explain(halved, np.ones(3))
     assert report.result == 155
     assert "limit on recursion that depends on data" in report.breaks[0].reason
