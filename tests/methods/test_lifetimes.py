@@ -4,6 +4,7 @@ import gc
 import sys
 import weakref
 
+import numpy as np
 import pytest
 
 import sot
@@ -119,3 +120,23 @@ def test_recursion_goes_nearly_as_deep_as_in_cpython(function):
     with pytest.raises(RecursionError):
         function(-1)
     assert function(depth) == depth
+
+
+def test_a_finaliser_calls_a_graph_that_is_collected_with_it():
+    found = []
+
+    class Owner:
+        def __del__(self):
+            found.append(self.run(np.ones(100), 5).sum())
+
+    def grow(x, steps):
+        for _ in range(steps):
+            x = x * 2 + 1
+        return x
+
+    owner = Owner()
+    owner.run, owner.itself = sot.jit(grow), owner
+    owner.run(np.ones(100), 5)
+    del owner
+    gc.collect()
+    assert found == [6300]

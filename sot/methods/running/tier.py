@@ -76,7 +76,8 @@ class Tier:
         self.deep: set[int] = set()
         self.limit = 0
         #: It gives None to a finaliser that runs as all this is collected, when profiled code has lost its probes.
-        self.itself = weakref.ref(self)
+        #: Without a callback, some versions of CPython would clear it only after the finalisers.
+        self.itself = weakref.ref(self, id)
 
     @property
     def has_given_up(self) -> bool:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from ctypes import c_int, c_size_t, c_void_p
 from typing import Any
 
+import numpy as np
 from numpy._core import _multiarray_umath
 
 from sot.backends.native.llvm.availability import Unavailable
@@ -76,8 +77,10 @@ class Pages:
         if (address := _allocate(size)) is None:
             raise Unavailable("the process is short of memory")
         self.address = address
+        # The collector does not track an array, so this dies only after the finalisers that may still call the code.
+        self._token = np.empty(0)
         # Arrays are freed through native code until the very end of the process.
-        weakref.finalize(self, _free, address, size).atexit = False
+        weakref.finalize(self._token, _free, address, size).atexit = False
 
     def make_executable(self, size: int) -> None:
         """The first so many bytes."""
