@@ -97,7 +97,8 @@ def _members(thing: Any) -> Mapping[str, Any]:
         return collections.ChainMap({"vars()": _namespace(thing)}, _namespace(thing))
     if issubclass(cls, type):
         names = type.__dict__["__dict__"].__get__(thing)
-        return {**names, "vars()": names, "mro()": thing.__mro__}
+        # A class that C code has not yet readied has no namespace.
+        return {} if names is None else {**names, "vars()": names, "mro()": thing.__mro__}
     if _is_globals(thing):
         # Those of a module are searched through the module.
         return {} if _is_modules(thing) else thing

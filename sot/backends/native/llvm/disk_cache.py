@@ -1,5 +1,6 @@
 """Code and traces on disk, by the hash of what went into them. Whatever goes wrong costs a recompile and no more."""
 
+import functools
 import hashlib
 import logging
 import os
@@ -93,19 +94,18 @@ def read(key: str) -> bytes | None:
 
 
 def write(key: str, code: bytes) -> None:
-    import tempfile
-
     try:
         path = _path(key)
         for level in (path.parents[2], path.parents[1], path.parent):
             level.mkdir(mode=0o700, parents=True, exist_ok=True)
-        descriptor, unfinished = tempfile.mkstemp(_UNFINISHED, dir=path.parent)
+        # `tempfile` would draw from a `random.Random`, which the user's tests may have patched.
+        unfinished = path.with_name(os.urandom(8).hex() + _UNFINISHED)
         try:
-            with open(descriptor, "wb") as file:
+            with open(unfinished, "xb", opener=functools.partial(os.open, mode=0o600)) as file:
                 file.write(_checksum(key, code) + code)
             os.replace(unfinished, path)
         finally:
-            Path(unfinished).unlink(missing_ok=True)
+            unfinished.unlink(missing_ok=True)
         _room[path.parent] = _room.get(path.parent, 0) - _blocks(_CHECKSUM_BYTES + len(code))
         if _room[path.parent] < 0:
             _trim(path.parent)

@@ -297,3 +297,8 @@ def test_a_module_that_llvm_cannot_tune_is_compiled_hastily(monkeypatch):
         job = engine._compile(targets.host(), "define i64 @seven() {\n  ret i64 7\n}\n", engine.Effort.PLAIN)
         assert b"seven" in job.result()
     assert (levels[0], levels[-1]) == (2, 0)
+
+
+def test_writing_to_the_cache_draws_nothing_from_random(compiles, monkeypatch):
+    monkeypatch.setattr("random.Random.random", None)
+    assert run(returning(3)) == 3 and files()
