@@ -93,6 +93,8 @@ def host() -> Cpu:
 
 def _model() -> str:
     """What Linux says of the first CPU. Under an emulator it may speak of the real one, but NumPy's features do not."""
+    if sys.platform != "linux":
+        return ""
     try:
         with open("/proc/cpuinfo") as file:
             lines = [line for line in takewhile(str.strip, file) if line.startswith(_MODEL_FIELDS)]
