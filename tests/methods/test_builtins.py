@@ -4,6 +4,7 @@ import itertools
 import math
 import random
 
+import sot
 from tests.methods.native import assert_native, needs_known_layout
 from tests.methods.test_numbers import FLOATS, INTS, formulas
 
@@ -154,3 +155,13 @@ def test_a_new_class_has_its_callers_module():
         return [type("Made", (), {}).__module__ for _ in range(n)]
 
     assert_native(modules, (2,), slow=["type", "getattr"])
+
+
+def test_so_does_one_that_a_graph_has_ended(backend):
+    def drain(items):
+        cursor = iter(items)
+        for _ in cursor:
+            pass
+        return cursor
+
+    assert type(sot.jit(drain, backend=backend)([1, 2])) is type(iter([]))

@@ -20,7 +20,8 @@ def advanced(iterable: Any, position: int) -> Any:
 
 def forward(sequence: Any, position: int) -> Any:
     if sequence is None:
-        return iter(())
+        # That of a list, which has ended.
+        return advanced([], 1)
     if type(sequence) is range:
         return iter(sequence[position:])
     iterator = iter(sequence)
