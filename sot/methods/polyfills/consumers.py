@@ -2,11 +2,12 @@
 
 import itertools
 import struct
-import sys
 from typing import Any
 
+from sot.opcodes.decoding.decode import VERSION
+
 #: From this version on `sum` makes up for the rounding of floats, and from the next for that of ints among them.
-COMPENSATES, _COMPENSATES_INTS = sys.version_info >= (3, 12), sys.version_info >= (3, 14)
+COMPENSATES, _COMPENSATES_INTS = VERSION >= (3, 12), VERSION >= (3, 14)
 #: That of a `long` in C.
 _MOST = (1 << 8 * struct.calcsize("l") - 1) - 1
 ABSENT = object()

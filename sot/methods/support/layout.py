@@ -7,8 +7,9 @@ import types
 from typing import Any
 
 from sot.backends.native.support.interpreter import FREE_THREADED
+from sot.opcodes.decoding import decode
 
-VERSION = sys.version_info[:2]
+VERSION = decode.VERSION
 #: Whether objects are laid out as the routines assume: with one count of references, and with 30-bit digits.
 IS_KNOWN = (
     not FREE_THREADED

@@ -5,11 +5,10 @@ from __future__ import annotations
 
 from sot.methods.lowlevel.primitives import byte, likely, scratch, set_byte, set_word, unsigned_less, word
 from sot.methods.lowlevel.routines import FAILED, CInt, Effect, Fails, New, Obj, Taken, address, external, routine
-from sot.methods.support.layout import SIZE, TUPLE_ITEMS
+from sot.methods.support.comparisons import is_ascii
+from sot.methods.support.layout import ASCII_ITEMS, SIZE, TUPLE_ITEMS
 from sot.methods.support.objects import decref, held, is_alone, unbox_int
 
-_STATE, _COMPACT_ASCII = 32, 0b110_0000
-_CHARACTERS = "ab".__sizeof__() - 3
 #: CPython has one string for each of these.
 _LATIN_1 = tuple(map(chr, range(256)))
 
@@ -39,14 +38,9 @@ def memcpy(target: int, source: int, size: int) -> int: ...
 
 
 @routine(inline=True)
-def is_ascii(text: Obj) -> bool:
-    return byte(text, _STATE) & _COMPACT_ASCII == _COMPACT_ASCII
-
-
-@routine(inline=True)
 def code_at(text: Obj, index: int) -> int:
     """For an index that is known to be in range."""
-    return byte(text, _CHARACTERS + index) if likely(is_ascii(text)) else PyUnicode_ReadChar(text, index)
+    return byte(text, ASCII_ITEMS + index) if likely(is_ascii(text)) else PyUnicode_ReadChar(text, index)
 
 
 @routine(inline=True)
@@ -68,7 +62,7 @@ def compare(first: Obj, second: Obj) -> int:
     if not (is_ascii(first) and is_ascii(second)):
         return PyUnicode_Compare(first, second)
     length, other = word(first, SIZE), word(second, SIZE)
-    for k in range(_CHARACTERS, _CHARACTERS + (length if length < other else other)):
+    for k in range(ASCII_ITEMS, ASCII_ITEMS + (length if length < other else other)):
         if byte(first, k) != byte(second, k):
             return byte(first, k) - byte(second, k)
     return length - other
@@ -85,7 +79,7 @@ def has_code(text: Obj, code: int) -> bool:
     if length > 32 or not is_ascii(text):
         return PyUnicode_FindChar(text, code, 0, length, 1) >= 0
     for k in range(length):
-        if byte(text, _CHARACTERS + k) == code:
+        if byte(text, ASCII_ITEMS + k) == code:
             return True
     return False
 
@@ -123,7 +117,7 @@ def part_of(text: Obj, start: int, stop: int) -> New:
         return PyUnicode_Substring(text, start, stop if length > 0 else start)
     made = PyUnicode_New(length, 127)
     if made:
-        memcpy(made + _CHARACTERS, text + _CHARACTERS + start, length)
+        memcpy(made + ASCII_ITEMS, text + ASCII_ITEMS + start, length)
     return made
 
 
@@ -136,7 +130,7 @@ def extended(text: Taken, more: Obj) -> New:
         set_word(place, 0, text)
         if PyUnicode_Resize(place, length + added):
             return 0
-        memcpy(word(place) + _CHARACTERS + length, more + _CHARACTERS, added)
+        memcpy(word(place) + ASCII_ITEMS + length, more + ASCII_ITEMS, added)
         return word(place)
     made = PyUnicode_Concat(text, more)
     if made:
@@ -151,7 +145,7 @@ def _small_int(text: Obj) -> int:
     if not (0 < length <= 18 and is_ascii(text)):
         return -1
     for k in range(length):
-        digit = byte(text, _CHARACTERS + k) - ord("0")
+        digit = byte(text, ASCII_ITEMS + k) - ord("0")
         if not unsigned_less(digit, 10):
             return -1
         value = 10 * value + digit
@@ -185,5 +179,5 @@ def digits_of(value: int) -> New:
         set_byte(room, start, ord("-"))
     made = PyUnicode_New(24 - start, 127)
     if made:
-        memcpy(made + _CHARACTERS, room + start, 24 - start)
+        memcpy(made + ASCII_ITEMS, room + start, 24 - start)
     return made

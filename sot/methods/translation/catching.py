@@ -60,10 +60,8 @@ def attempt(b: Builder, arg: Any) -> None:
             _enter_handler(b, b.make(KeyError, args[1:], KeyError))
             return
     generic.note_if_opaque(b, function)
-    names = [f"v{k}" for k in range(len(args))]
-    count = len(names) - len(keywords)
-    listed = ", ".join([*names[:count], *(f"**{{{key!r}: {name}}}" for key, name in zip(keywords, names[count:]))])
-    source = f"def site(c, e, f, {', '.join(names)}):\n try: return f({listed})\n except e as error: return c((error,))"
+    parameters, passed = generic.forwarding(len(args), keywords)
+    source = f"def site(c, e, f, {parameters}):\n try: return f({passed})\n except e as error: return c((error,))"
     result = generic.run(b, source, b.const(Caught), b.const(Exception), function, *args)
     failed = b.fork(b.has_class(result, Caught))
     _enter_handler(failed, failed.call(sequences.tuple_item, result, 0))

@@ -85,9 +85,15 @@ def redirected(b: Builder, callee: Value) -> Value:
 
 
 def through_site(b: Builder, callee: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
-    names = [f"v{k}" for k in range(len(args) + len(kwargs))]
-    listed = [*names[: len(args)], *(f"**{{{key!r}: {name}}}" for key, name in zip(kwargs, names[len(args) :]))]
-    return run(b, f"def site(f, {', '.join(names)}): return f({', '.join(listed)})", callee, *args, *kwargs.values())
+    parameters, passed = forwarding(len(args) + len(kwargs), tuple(kwargs))
+    return run(b, f"def site(f, {parameters}): return f({passed})", callee, *args, *kwargs.values())
+
+
+def forwarding(count: int, keywords: Sequence[str]) -> tuple[str, str]:
+    """The source of that many parameters, and of arguments that pass them on, the last ones by these keywords."""
+    names, first = [f"v{k}" for k in range(count)], count - len(keywords)
+    named = (f"**{{{key!r}: {name}}}" for key, name in zip(keywords, names[first:]))
+    return ", ".join(names), ", ".join([*names[:first], *named])
 
 
 def _may_warn(callee: Any, args: Sequence[Value]) -> bool:
