@@ -1,4 +1,4 @@
-"""Holds Python's signal handlers back while compiled code has writes that they cannot see yet.
+"""Holds Python's signal handlers back while they would miss writes, or what they raise would miss the user's `try`.
 
 CPython runs a handler at the next bytecode, be that in a call from a graph or in the very code that replays the graph's
 writes, and offers no way to ask for a pending signal without running its handler. So `interpose` puts each handler
@@ -37,6 +37,8 @@ class Section(enum.Enum):
     GRAPH = enum.auto()
     #: It leaves a graph, and an exception would lose the graph's writes.
     LEAVING = enum.auto()
+    #: It holds the user's frames as data, so an exception would pass their handlers by.
+    DRIVING = enum.auto()
     #: All writes are in place.
     SETTLED = enum.auto()
 
@@ -46,8 +48,20 @@ class _Deferred(NamedTuple):
     since: float
 
 
+class _Queue(dict[int, _Deferred]):
+    """A constant of resume functions, which must be hashable."""
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
+
+
+class Prologue(NamedTuple):
+    """The last constant of a resume function. Its frame is the user's from this offset on, and `Section.SETTLED`."""
+
+    end: int
+
+
 #: By signal, in order of arrival.
-deferred: dict[int, _Deferred] = {}
+deferred = _Queue()
 #: Puts in place the writes to arrays that the running graph keeps elsewhere, such as on a device.
 settle: ContextVar[Callable[[], None]] = ContextVar("sot settle", default=lambda: None)
 #: The file of generated functions that are `Section.LEAVING`, whose code no table may keep alive.
@@ -66,13 +80,19 @@ def section(kind: Section) -> Callable[[F], F]:
     return register
 
 
+def _has_resumed(frame: FrameType) -> bool:
+    return any(type(last) is Prologue and frame.f_lasti >= last.end for last in frame.f_code.co_consts[-1:])
+
+
 def _must_wait(frame: FrameType | None, only_raises: bool) -> bool:
-    """Only inside a `Section.GRAPH`, since nothing else would deliver it afterwards."""
+    """Only inside a graph or the driver, since nothing else would deliver it afterwards."""
     is_leaving = False
     for each, _ in traceback.walk_stack(frame) if frame else ():
         kind = Section.LEAVING if each.f_code.co_filename == LEAVING_FILE else _sections.get(each.f_code)
-        if kind is Section.SETTLED or SETTLED_MARK in each.f_code.co_names:
+        if kind is Section.SETTLED or SETTLED_MARK in each.f_code.co_names or _has_resumed(each):
             return False
+        if kind is Section.DRIVING:
+            return True
         if kind is Section.GRAPH:
             return is_leaving or each is frame or not only_raises
         is_leaving |= kind is Section.LEAVING
@@ -151,6 +171,14 @@ def deliver() -> None:
             deferred.pop(number).handler(number, sys._getframe(1))
         finally:
             deliver()
+
+
+@section(Section.SETTLED)
+def attended(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """A call from the driver during which handlers run as usual."""
+    if deferred:
+        deliver()
+    return function(*args, **kwargs)
 
 
 def has_raised(error: BaseException) -> bool:

@@ -16,6 +16,7 @@ from bytecode import ConcreteBytecode, ConcreteInstr
 from bytecode.concrete import ExceptionTableEntry
 from bytecode.instr import UNSET, InstrLocation
 
+from sot.backends import signal_handlers
 from sot.opcodes.decoding import routes
 from sot.opcodes.decoding.decode import VERSION
 from sot.opcodes.decoding.flow import Flow
@@ -84,13 +85,17 @@ class Writer:
     def lay_out(self, pc: int, mode: Mode, region: Region) -> None:
         flow = self.flow
         self.prologue()
+        stack = tuple(routes.NULL if null else routes.OBJECT for null in self.nulls)
+        route = Route(flow, pc, stack, region.inside) if mode is Mode.STEP else None
         if mode is Mode.WAIT:
             self.wait()
-        else:
+            self.label(signal_handlers.Prologue)
+        elif mode is Mode.SUSPEND:
             self.emit("JUMP_FORWARD", target=self.start.raw)
-        if mode is Mode.STEP:
-            stack = tuple(routes.NULL if null else routes.OBJECT for null in self.nulls)
-            self.follow(Route(flow, pc, stack, region.inside), region)
+        else:
+            self.deliver_signals(route)
+        if route:
+            self.follow(route, region)
         elif mode is not Mode.WAIT or self.start.step[-1].handler:
             for position, raw in enumerate(flow.raws):
                 self.label(position)
@@ -138,15 +143,35 @@ class Writer:
                     self.emit(raw.name, raw.arg)
             self.label(made)
 
+    def deliver_signals(self, route: Route | None) -> None:
+        """Runs the signal handlers that waited for the frame, whose own handlers then catch what they raise."""
+        assert self.start.raw is not None
+        handler = self.flow.raws[self.start.raw].handler
+        if handler and (handler.depth > len(self.nulls) or (route and handler.target not in route.stacks)):
+            handler = None
+        self.label(signal_handlers.Prologue)
+        self.skip_unless(signal_handlers.deferred, self.start.raw, self.start.step[-1]._replace(handler=None))
+        self.emit("CONSTANT", signal_handlers.deliver)
+        self.call_top(handler)
+        self.emit("POP_TOP")
+        self.emit("JUMP_FORWARD", target=self.start.raw)
+
+    def skip_unless(self, constant: Any, target: Any, at: Raw) -> None:
+        skip = "POP_JUMP_IF_FALSE" if VERSION >= (3, 12) else "POP_JUMP_FORWARD_IF_FALSE"
+        for name, arg in (("CONSTANT", constant), *[("TO_BOOL", None)] * (VERSION >= (3, 13)), (skip, None)):
+            self.copy(at._replace(name=name, arg=arg, target=target if name == skip else None))
+
     def wait(self) -> None:
-        handler = self.start.step[-1].handler
+        self.call_top(self.start.step[-1].handler)
+        self.stub(RETURNED, self.nulls, set())
+
+    def call_top(self, handler: Handler | None) -> None:
         self.emit("PUSH_NULL")
         if VERSION < (3, 13):
             self.emit("SWAP", 2)
         if VERSION < (3, 12):
             self.emit("PRECALL", 0, handler=handler)
         self.emit("CALL", 0, handler=handler)
-        self.stub(RETURNED, self.nulls, set())
 
     def follow(self, route: Route, region: Region) -> None:
         flow, callees = self.flow, callee_slots(route, region.redirections)
@@ -185,10 +210,7 @@ class Writer:
     def redirect(self, function: Any, depth: int, at: Raw) -> None:
         call = [("CONSTANT", function), ("SWAP", 2), *[("PRECALL", 0)] * (VERSION < (3, 12)), ("CALL", 0)]
         swap = [("SWAP", depth)] * (depth > 1)
-        over = object()
-        skip = "POP_JUMP_IF_FALSE" if VERSION >= (3, 12) else "POP_JUMP_FORWARD_IF_FALSE"
-        for name, arg in (("CONSTANT", function), *[("TO_BOOL", None)] * (VERSION >= (3, 13)), (skip, None)):
-            self.copy(at._replace(name=name, arg=arg, target=over if name == skip else None))
+        self.skip_unless(function, over := object(), at)
         for name, arg in (*swap, *call, *swap):
             self.copy(at._replace(name=name, arg=arg))
         self.label(over)
@@ -224,6 +246,8 @@ class Writer:
     def code(self) -> types.CodeType:
         original = self.flow.code
         instructions, offsets = self.assemble()
+        if (end := self.labels.get(signal_handlers.Prologue)) is not None:
+            self.consts.append(signal_handlers.Prologue(2 * offsets[end]))
         listing = ConcreteBytecode(instructions, consts=tuple(self.consts), names=original.co_names)
         listing.varnames = list(original.co_varnames) or ["<values>"]
         listing.cellvars, listing.freevars = list(original.co_cellvars), list(original.co_freevars)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from sot import backends, forks
 from sot.backends import repeats, signal_handlers
+from sot.backends.signal_handlers import Section, attended, deferred, deliver, section
 from sot.graph import Exit, ExitKind, Pause
 from sot.graph.costs import BREAK_COST
 from sot.graph.probes import Feedback
@@ -164,7 +165,12 @@ class Driver:
             if self.remembers and not cache.points and entry.in_loops and entry.gains_nothing:
                 self.on_verdict(True)
             outcome, error = entry.run(values)
-            entry.keep()
+            try:
+                entry.keep()
+            except BaseException as raised:
+                if type(outcome) is not tuple or not signal_handlers.has_raised(raised):
+                    raise
+                error = raised
         else:
             self.counts.hits += not cache.points
         if type(outcome) is not tuple and retries:
@@ -234,30 +240,37 @@ class Driver:
             if watcher := observer.get():
                 watcher(Ran(entry, None))
             return take(outcome)
-        call = None
+        return self._drive(cache, entry, outcome, error, args, kwargs)
+
+    @section(Section.DRIVING)
+    def _drive(
+        self,
+        cache: Cache,
+        entry: Entry,
+        outcome: Any,
+        error: BaseException | None,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> Any:
+        call = _Call(self, args, kwargs)
         try:
-            made = _Call(self, args, kwargs)
             with repeats.Muted():
-                call = made
                 run = call.after_graph(cache, entry, outcome, error)
                 while run:
                     run = call.after_cpython([run()])
             return call.result
-        except BaseException as raised:
-            if call or not signal_handlers.has_raised(raised):
-                raise
-            # The exit is still to be taken, and its frames may catch what a signal handler has raised meanwhile.
-            error = raised
         finally:
-            if call:
-                call.end()
-        return self.carry_on(cache, entry, outcome, error, args, kwargs)
+            call.end()
+            if deferred:
+                deliver()
 
 
 class _Call:
     """One call that has left its first graph. It goes back and forth between graphs and CPython."""
 
     def __init__(self, driver: Driver, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if not driver.detours:
+            signal_handlers.interpose()
         self.driver, self.args, self.kwargs = driver, args, kwargs
         remembers = driver.remembers and in_full.get() is not driver
         self.key = (tuple(kwargs), size_class((*args, *kwargs.values()))) if remembers else None
@@ -302,18 +315,18 @@ class _Call:
         """Runs graphs until CPython is needed."""
         while then is Then.NOTHING and not error:
             then, entry, error = (
-                self._resume() if self.stack else self._take(*self.driver.start(self.args, self.kwargs))
+                self._resume() if self.stack else self._take(*attended(self.driver.start, self.args, self.kwargs))
             )
         if then is None or (error and not self.stack):
             return partial(hosting.throw, error) if error else None
         if entry is not None and entry.is_routed:
             # The call has started again after a wrong guess. It says nothing about what graphs gain.
             self.key = None
-            return partial(self.driver.call_methods, self.args, self.kwargs)
+            return partial(attended, self.driver.call_methods, self.args, self.kwargs)
         hands_back = entry is not None and bool(self.stack or entry.trace.graph or entry.trace.is_too_large)
         if not self.stack and not (hands_back and self._enter(needs_loops=True)):
             tell(HandedOver(()))
-            return partial(self.driver.function, *self.args, **self.kwargs)
+            return partial(attended, self.driver.function, *self.args, **self.kwargs)
         if self.driver.is_thrifty and self.driver.routes and hands_back and not (error or self.is_recovering):
             self.routed = next((k for k, frame in enumerate(self.stack) if self._is_for_methods(*frame)), None)
             if self.routed is not None:
@@ -334,7 +347,7 @@ class _Call:
         self.routed, (place, values) = None, self.stack.pop()
         methods = self.driver.method_calls(package_of(place.flow.code.co_filename, place.globals))
         self.places = [each for each, _ in self.stack]
-        return hosting.waiting_for(self.stack, partial(methods.resume, place, hosting.revived(values)))
+        return hosting.waiting_for(self.stack, partial(attended, methods.resume, place, hosting.revived(values)))
 
     def after_cpython(self, returned: list[Any]) -> Next:
         """It takes what CPython has returned out of the list, so that its caller keeps no value alive."""
@@ -467,7 +480,7 @@ class _Call:
             cache.follows_guess = self.follows_guess
         self.follows_guess = False
         try:
-            ran = driver.run(cache, values, self.checks)
+            ran = attended(driver.run, cache, values, self.checks)
         except BaseException as raised:
             if not signal_handlers.has_raised(raised):
                 raise
@@ -492,8 +505,11 @@ class _Call:
                 run = self._step([(yield from repeats.muted(run()) if self.is_repeating else run())])
         finally:
             self.end()
+            if deferred:
+                deliver()
         return self.result
 
+    @section(Section.DRIVING)
     def _step(self, returned: list[Any]) -> Next:
         """Each step of a generator may have another observer."""
         self.observer = observer.get()

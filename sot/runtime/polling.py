@@ -114,7 +114,10 @@ class _Poller:
 
 
 def must_hold_signals(graph: Graph, run: Compiled) -> bool:
-    """Whether a handler could find writes missing, or run in the middle of an iteration."""
+    """Whether a handler could find writes missing, run in the middle of an iteration, or pass a `try` by."""
+    breaks = (exit.plan for exit in graph.exits if exit.kind is ExitKind.BREAK)
+    if any(place.flow.instructions[place.pc].handler for plan in breaks for place, _ in plan.frames):
+        return True
     runs_python = type(run) is types.FunctionType or any(node.op in PYTHON_CALLS for node in graph.body.walk())
     return any(exit.plan.effects for exit in graph.exits) or (runs_python and has_loops(graph))
 

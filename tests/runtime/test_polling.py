@@ -1,8 +1,11 @@
 """A running loop sees what signal handlers and other threads change, and a handler sees the state of one iteration."""
 
+import itertools
 import signal
+import sys
 import threading
 import time
+import traceback
 import types
 import warnings
 from contextlib import contextmanager
@@ -189,27 +192,48 @@ def test_what_a_handler_raises_reaches_the_functions_own_handlers(backend):
         assert sot.jit(guarded, backend=backend)(simulation) == simulation.total[0]
 
 
-def test_what_a_handler_raises_between_a_graph_and_its_exit_reaches_them_too(monkeypatch):
-    def guarded(x):
+def test_what_a_handler_raises_between_graphs_reaches_them_too():
+    def inner(x, log):
         try:
-            x += 1
+            x[0] += 1
             sot.psdb.breakgraph()
+            x[0] -= 1
+        finally:
+            log.append(x[0])
+
+    def guarded(x, log):
+        try:
+            sot.psdb.breakgraph()
+            inner(x, log)
+            sot.psdb.breakgraph()
+            x[1] = 1
         except Stop:
-            return x[0]
+            return "caught"
 
     def give_up(*_):
         raise Stop
 
-    def signalling(self):
-        monkeypatch.undo()
-        signal.raise_signal(signal.SIGINT)
+    def signal_at_one_call(frame, event, _):
+        """CPython looks for signals as a function starts."""
+        is_driving = event == "call" and any(f.f_code.co_name == "_drive" for f, _ in traceback.walk_stack(frame))
+        if is_driving and not x[1] and next(calls) == chosen:
+            signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr("sot.backends.repeats.Muted.__enter__", signalling)
-    previous = signal.signal(signal.SIGINT, give_up)
+    jitted, previous = sot.psdb.check_no_fallback(guarded), signal.signal(signal.SIGINT, give_up)
     try:
-        assert sot.jit(guarded)(np.zeros(3)) == 1
+        jitted(np.zeros(2), [])
+        for chosen in itertools.count():
+            x, log, calls = np.zeros(2), [], itertools.count()
+            sys.setprofile(signal_at_one_call)
+            result = jitted(x, log)
+            sys.setprofile(None)
+            if next(calls) <= chosen:
+                break
+            assert result == "caught" and (log == [1] or not x[0]), chosen
     finally:
+        sys.setprofile(None)
         signal.signal(signal.SIGINT, previous)
+    assert chosen > 50 and result is None
 
 
 def test_what_a_handler_raises_during_a_compile_is_no_fault_of_ours(monkeypatch):
