@@ -31,6 +31,7 @@ RETURNED = -1
 _ON_VARIABLES = frozenset(dis.opname[code] for code in (*dis.haslocal, *dis.hasfree) if code < 256)
 #: An error from the frame that one of these has pushed goes to the handler of the instruction before it.
 _PUSHING_FRAMES = frozenset("FOR_ITER CALL CALL_KW CALL_FUNCTION_EX BINARY_SUBSCR BINARY_OP LOAD_ATTR".split())
+_JUMP_IF_FALSE = "POP_JUMP_IF_FALSE" if VERSION >= (3, 12) else "POP_JUMP_FORWARD_IF_FALSE"
 _TAKING_NO_ARGUMENTS = ~(inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
 
 
@@ -120,6 +121,18 @@ class Writer:
             self.items.append(raw._replace(name="NOP", arg=None, target=None))
         self.items.append(raw)
 
+    def inserted(self, at: Raw, *instructions: tuple[str, Any]) -> None:
+        for name, arg in instructions:
+            self.copy(at._replace(name=name, arg=arg, target=None))
+
+    def calling(self, at: Raw, count: int = 0) -> None:
+        """With no arguments counted, it calls the second item of the stack with the first."""
+        self.inserted(at, *[("PRECALL", count)] * (VERSION < (3, 12)), ("CALL", count))
+
+    def skip_unless(self, at: Raw, label: Any) -> None:
+        self.inserted(at, *[("TO_BOOL", None)] * (VERSION >= (3, 13)))
+        self.copy(at._replace(name=_JUMP_IF_FALSE, arg=None, target=label))
+
     def prologue(self) -> None:
         if self.flow.is_generator:
             self.emit("RETURN_GENERATOR")
@@ -150,16 +163,12 @@ class Writer:
         if handler and (handler.depth > len(self.nulls) or (route and handler.target not in route.stacks)):
             handler = None
         self.label(signal_handlers.Prologue)
-        self.skip_unless(signal_handlers.deferred, self.start.raw, self.start.step[-1]._replace(handler=None))
+        self.emit("CONSTANT", signal_handlers.deferred)
+        self.skip_unless(self.start.step[-1]._replace(handler=None), self.start.raw)
         self.emit("CONSTANT", signal_handlers.deliver)
         self.call_top(handler)
         self.emit("POP_TOP")
         self.emit("JUMP_FORWARD", target=self.start.raw)
-
-    def skip_unless(self, constant: Any, target: Any, at: Raw) -> None:
-        skip = "POP_JUMP_IF_FALSE" if VERSION >= (3, 12) else "POP_JUMP_FORWARD_IF_FALSE"
-        for name, arg in (("CONSTANT", constant), *[("TO_BOOL", None)] * (VERSION >= (3, 13)), (skip, None)):
-            self.copy(at._replace(name=name, arg=arg, target=target if name == skip else None))
 
     def wait(self) -> None:
         self.call_top(self.start.step[-1].handler)
@@ -169,9 +178,7 @@ class Writer:
         self.emit("PUSH_NULL")
         if VERSION < (3, 13):
             self.emit("SWAP", 2)
-        if VERSION < (3, 12):
-            self.emit("PRECALL", 0, handler=handler)
-        self.emit("CALL", 0, handler=handler)
+        self.calling(self.start.step[-1]._replace(handler=handler))
 
     def follow(self, route: Route, region: Region) -> None:
         flow, callees = self.flow, callee_slots(route, region.redirections)
@@ -208,11 +215,12 @@ class Writer:
             self.emit("SWAP", 2)
 
     def redirect(self, function: Any, depth: int, at: Raw) -> None:
-        call = [("CONSTANT", function), ("SWAP", 2), *[("PRECALL", 0)] * (VERSION < (3, 12)), ("CALL", 0)]
         swap = [("SWAP", depth)] * (depth > 1)
-        self.skip_unless(function, over := object(), at)
-        for name, arg in (*swap, *call, *swap):
-            self.copy(at._replace(name=name, arg=arg))
+        self.inserted(at, ("CONSTANT", function))
+        self.skip_unless(at, over := object())
+        self.inserted(at, *swap, ("CONSTANT", function), ("SWAP", 2))
+        self.calling(at)
+        self.inserted(at, *swap)
         self.label(over)
 
     def stub(self, pc: Any, nulls: list[bool], assigned: set[int]) -> None:

@@ -21,8 +21,6 @@ from sot.opcodes.decoding.instructions import Handler, Opcode, Raw
 from sot.opcodes.resume import SPARE_CELL, Mode, Region, Writer, callee_slots
 from sot.variables.concrete.objects import EMPTY
 
-_JUMP_IF_FALSE = "POP_JUMP_IF_FALSE" if VERSION >= (3, 12) else "POP_JUMP_FORWARD_IF_FALSE"
-
 
 def twin(profile: Profile, function: types.FunctionType) -> types.FunctionType:
     known = profile.twin
@@ -100,18 +98,6 @@ class _Profiled(Writer):
                 self.probe(probe, ("COPY", depth + 1), raw)
             if is_stepped:
                 self.inserted(raw, ("PUSH_NULL", None), *[("SWAP", 2)] * bool(self.start.null_at))
-
-    def inserted(self, at: Raw, *instructions: tuple[str, Any]) -> None:
-        for name, arg in instructions:
-            self.copy(at._replace(name=name, arg=arg, target=None))
-
-    def calling(self, at: Raw, count: int = 0) -> None:
-        """With no arguments counted, it calls the second item of the stack with the first."""
-        self.inserted(at, *[("PRECALL", count)] * (VERSION < (3, 12)), ("CALL", count))
-
-    def skip_unless(self, at: Raw, label: Any) -> None:
-        self.inserted(at, *[("TO_BOOL", None)] * (VERSION >= (3, 13)))
-        self.copy(at._replace(name=_JUMP_IF_FALSE, arg=None, target=label))
 
     def probe(self, probe: Probe, load: tuple[str, int], at: Raw) -> None:
         self.inserted(at, ("CONSTANT", probe.looks))
