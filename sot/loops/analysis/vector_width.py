@@ -18,6 +18,8 @@ _MOST_LANES = 32
 _MANY_ROWS, _MANY_STEPS, _FEW_TERMS, _LONG_CHAIN = 100, 32, 16, 24
 #: The cost of the dearest complex operation that is no routine.
 _COMPLEX_STEP = 8
+#: The cost of a routine whose steps are too many for the CPU to overlap two calls.
+_LONG_ROUTINE = 16
 
 
 def part_size(dtype: DType) -> int:
@@ -54,7 +56,9 @@ def kernel_lanes(kernel: Kernel, target: Target) -> int:
         # The two parts fill two registers already, and more would spill.
         widest = 16
     is_foreign = any(term.node and not target.computes(term.node) for term in applied)
-    lanes = min((4 if is_foreign or selects or _waits(applied) else 2) * target.vector_bytes // widest, _MOST_LANES)
+    lanes = (4 if is_foreign or selects or _waits(applied) else 2) * target.vector_bytes // widest
+    # Each call of a library's loop has its price.
+    lanes = min(lanes, _MOST_LANES * (2 if is_foreign and not selects else 1))
     size = kernel.sizes[inner[-1]].constant
     # A power of two fills whole registers.
     return lanes if size is None else min(lanes, 1 << max(size - 1, 0).bit_length())
@@ -67,12 +71,14 @@ def _is_complex_arithmetic(varying: list[Term]) -> bool:
 
 
 def _waits(applied: list[Term]) -> bool:
-    """Whether the work is mostly one long chain of cheap steps, each of which waits for the one before."""
+    """Whether the work is mostly long chains of steps that wait for each other: in a power, or in cheap terms."""
     depths: dict[Term, int] = {}
     for term in applied:
         depths[term] = 1 + max((depths.get(x, 0) for x in term.operands), default=0)
-    is_cheap = sum(term.cost for term in applied) < len(applied)
-    return is_cheap and max(depths.values(), default=0) >= max(_LONG_CHAIN, len(applied) // 3)
+    cost = sum(term.cost for term in applied)
+    if 2 * sum(term.cost for term in applied if term.cost >= _LONG_ROUTINE) > cost:
+        return True
+    return cost < len(applied) and max(depths.values(), default=0) >= max(_LONG_CHAIN, len(applied) // 3)
 
 
 def adapted(lanes: int, kernel: Kernel, reductions: Sequence[Term], hints: Mapping[Value, Any]) -> int:

@@ -11,6 +11,8 @@ from functools import cache
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
+
 from sot.backends.native.llvm import disk_cache
 from sot.backends.native.llvm.availability import Unavailable, require_llvm, require_room
 
@@ -109,6 +111,9 @@ def _detect() -> Cpu:
         features = llvm.get_host_cpu_features().flatten().split(",")
     except RuntimeError:  # LLVM cannot list them on every platform.
         features = []
+    if not __cpu_features__.get("AVX512_SKX", True):
+        # As with `NPY_DISABLE_CPU_FEATURES`, or under an emulator.
+        features = ["-" + x[1:] if x[1:].startswith(("avx512", "avx10")) else x for x in features]
     # The calling conventions are the system's, and the files are ELF, which is all that our linker reads.
     triple = llvm.get_process_triple() + "-elf" * (sys.platform in ("win32", "darwin"))
     cpu = Cpu(triple, llvm.get_host_cpu_name(), frozenset(features))

@@ -68,6 +68,11 @@ class Vec:
         dtype = self.dtype if dtype is None else np.dtype(dtype)
         return Vec(self.f, dtype, self.lanes, literal(value, dtype, self.lanes))
 
+    def of(self, values: np.ndarray) -> Vec:
+        """A constant with these lanes."""
+        each = ", ".join(f"{register_type(values.dtype)} {literal(x, values.dtype)}" for x in values)
+        return Vec(self.f, values.dtype, len(values), f"<{each}>")
+
     def let(self, instruction: str, dtype: Any = None) -> Vec:
         return Vec(self.f, self.dtype if dtype is None else np.dtype(dtype), self.lanes, self.f.let(instruction))
 
@@ -168,14 +173,27 @@ class Vec:
 
     def _order_by_avx(self, relation: str, other: Vec) -> Vec:
         """LLVM takes a select on its own quiet comparison for a maximum, which is not quiet, and at times aborts."""
-        bits = 128 if self.lanes * self.width <= 128 else 256
         kind = "ps" if self.width == 32 else "pd"
+        if self.lanes * self.width >= 512 and "+avx512f" in self.f.cpu.features:
+            return self._order_by_avx512(relation, other, kind)
+        bits = 128 if self.lanes * self.width <= 128 else 256
         name = f"llvm.x86.avx.cmp.{kind}.256" if bits == 256 else f"llvm.x86.sse{'2' * (kind == 'pd')}.cmp.{kind}"
         masks = []
         for a, b in zip(self.pieces(bits // self.width), other.pieces(bits // self.width)):
             mask = self.f.call(a.type, name, [a.argument, b.argument, ("i8", str(_AVX_QUIET[relation]))])
             masks.append(replace(a, text=mask).bits())
         return concatenate(masks, self.lanes) < 0
+
+    def _order_by_avx512(self, relation: str, other: Vec, kind: str) -> Vec:
+        lanes, masks = 512 // self.width, []
+        for a, b in zip(self.pieces(lanes), other.pieces(lanes)):
+            every = a.like(True, BOOL)
+            # The 4 leaves the flags to the predicate.
+            arguments = [a.argument, b.argument, ("i32", str(_AVX_QUIET[relation])), every.argument, ("i32", "4")]
+            masks.append(
+                replace(every, text=self.f.call(every.type, f"llvm.x86.avx512.mask.cmp.{kind}.512", arguments))
+            )
+        return concatenate(masks, self.lanes)
 
     def isnan(self) -> Vec:
         return self.ne(self) if self._has_few_quiet_comparisons else self.compare("uno", 0)

@@ -75,7 +75,8 @@ def test_the_same_bits_in_any_lane(ufunc, compiled, ulps_between):
 
 
 def test_powers_near_the_ends_of_the_range(compiled, assert_near):
-    base = np.random.default_rng(0).uniform(0.6, 1.5, SIZE)
+    # Near 1 the exponent is the largest, and so is what it makes of an error in the logarithm.
+    base = np.random.default_rng(0).uniform([0.6, 0.93], [1.5, 1.1], (SIZE // 2, 2)).ravel()
     exponent = np.linspace(-750, 750, SIZE) / np.log(base)
     assert_near(compiled.ufunc(np.power, base.dtype, base.dtype), np.power, [base, exponent])
 

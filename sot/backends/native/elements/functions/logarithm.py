@@ -5,6 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from sot.backends.native.elements.functions.exponential import exp_pair, limit
 from sot.backends.native.elements.functions.precision import (
     LN2,
     LN10,
@@ -24,6 +25,7 @@ from sot.backends.native.elements.functions.routines import (
     has_rational_singles,
     is_double,
     routine,
+    spared,
     within,
 )
 from sot.backends.native.elements.rules import Use
@@ -46,7 +48,7 @@ _WIDEST = 0.02944
 def positive(x: Vec) -> tuple[Vec, Vec]:
     """`x` where it is a positive normal number, and the mask of the other lanes."""
     rare = ~((x >= np.finfo(x.dtype).tiny) & (x < np.inf))
-    return x.unless(rare, 1), rare
+    return spared(x, rare, 1), rare
 
 
 def _decompose(x: Vec, lowest: float = math.sqrt(0.5)) -> tuple[Vec, Vec]:
@@ -92,19 +94,19 @@ def widened_log(x: Vec) -> Vec:
     return k.fma(float(LN2), s * series(s * s, lambda n: 2 / (2 * n + 1), 0, _WIDEST, 5))
 
 
-def precise_log(x: Vec) -> Pair:
-    """Good to about 64 bits, for a power whose exponent magnifies the error."""
-    k, f = _decompose(x)
-    s = quotient(f, ordered_sum(f.like(2), f))
-    z = exact_product(s.high, s.high)
-    cube = z.times(s.high)
-    higher = series(z.high, lambda n: 2 / (2 * n + 5), 0, _WIDEST, 8)
-    two_thirds, third_lost = split(x, Fraction(2, 3))
-    factor = higher.fma(z.high, two_thirds)
-    tail = cube.times(Pair(factor, higher.fma(z.high, two_thirds - factor) + third_lost))
-    high, lost = ordered_sum(s.high + s.high, tail.high)
-    slope = z.high.fma(z.high.fma(2, 2), 2)
-    return _with_octaves(k, LN2, Pair(high, lost + s.low.fma(slope, tail.low)))
+@routine("logaddexp", 15)
+def logaddexp(use: Use, x: Vec, y: Vec) -> Outcome:
+    odd = ~((abs(x) < 2.0 ** pick(x, 100, 1000)) & (abs(y) < 2.0 ** pick(x, 100, 1000)))
+    a, b = spared(x, odd, 1), spared(y, odd, 0)
+    larger, gap = where(a > b, a, b), abs(a - b)
+    # Further apart, the smaller is lost, unless the larger is next to zero.
+    far = gap > limit(x) / 2
+    scale, ratio = exp_pair(-gap.unless(far, limit(x) / 2))
+    excess = log_of_sum(exact_sum(ratio.rounded() * scale, x.like(1)))
+    value = larger + excess
+    # A sum that cancels would magnify a difference in the last place.
+    rare = odd | (abs(value) < excess) | (far & (abs(larger) < 2.0 ** -pick(x, 30, 400)))
+    return Outcome(value, rare, lambda: [Case(x.eq(-np.inf) & ~y.isnan(), y + 0), Case(y.eq(-np.inf) & (x > y), x + 0)])
 
 
 def _outside_domain(x: Vec, pole: float) -> list[Case]:

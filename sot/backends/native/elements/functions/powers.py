@@ -1,6 +1,5 @@
 """Powers, roots and `hypot`."""
 
-import decimal
 import math
 from collections.abc import Callable
 from fractions import Fraction
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sot.backends.native.elements.functions.exponential import beyond_range, exp_pair, limit, quick_exp
-from sot.backends.native.elements.functions.logarithm import log_pair, positive, precise_log, widened_log
+from sot.backends.native.elements.functions.logarithm import log_pair, positive, widened_log
 from sot.backends.native.elements.functions.precision import Pair, exact_product, pick, split
 from sot.backends.native.elements.functions.routines import (
     Case,
@@ -21,8 +20,10 @@ from sot.backends.native.elements.functions.routines import (
     is_worthwhile,
     leave,
     routine,
+    spared,
     within,
 )
+from sot.backends.native.elements.functions.tables import absolute_log, exp_of_product, precise_ln, precise_log
 from sot.backends.native.elements.rules import Use, by_numpy, rule
 from sot.backends.native.elements.values import Element
 from sot.backends.native.llvm.vectors import Vec, where
@@ -86,27 +87,26 @@ def _has_constant_base(use: Use) -> bool:
 
 @rule("power float_power", "f", 8, applies=_has_constant_base)
 def constant_base(use: Use, x: Vec, y: Vec) -> Element:
-    logarithm = Fraction(decimal.Context(prec=40, traps=[]).ln(decimal.Decimal.from_float(float(use.constants[0]))))
-    return call(use, with_logarithm, [x, y, *split(x, logarithm)])
+    return call(use, with_logarithm, [x, y, *split(x, precise_ln(float(use.constants[0])))])
 
 
 def with_logarithm(use: Use, x: Vec, given: Vec, high: Vec, low: Vec) -> Outcome:
     y, odd = within(given, 2.0**64)
-    product = Pair(high, low).times(y)
-    value, beyond = _exp_of(product)
-    return Outcome(value, odd | beyond, lambda: beyond_range(product.high))
+    value, t, beyond = _exp_of(y, Pair(high, low), high)
+    return Outcome(value, odd | beyond, lambda: beyond_range(t))
 
 
-def _exp_of(t: Pair) -> tuple[Vec, Vec]:
-    high, beyond = within(t.high, limit(t.high))
-    scale, value = exp_pair(high, t.low.unless(beyond, 0))
-    return value.rounded() * scale, beyond
+def _exp_of(y: Vec, log: Pair, rounded: Vec) -> tuple[Vec, Vec, Vec]:
+    """Of the product of `y` and a logarithm. Also gives about that product, and the lanes where it is too large."""
+    t = y * rounded
+    rough, beyond = within(t, limit(t))
+    return exp_of_product(spared(y, beyond, 0), log, rough), t, beyond
 
 
 @routine("power float_power", 16, lambda use: is_worthwhile(use) and abs(use.constants[1] or math.inf) <= 4)
 def mild_power(use: Use, base: Vec, exponent: Vec) -> Outcome:
     """A small exponent does not magnify the error of the ordinary logarithm enough to show."""
-    return _power(base, exponent, log_pair)
+    return _power(base, exponent, absolute_log)
 
 
 @routine("power float_power", 24)
@@ -123,13 +123,13 @@ def _power(base: Vec, exponent: Vec, log: Callable[[Vec], Pair]) -> Outcome:
     x, odd_base = positive(abs(base))
     y, odd_exponent = within(exponent, 2.0**64)
     if x.width == 64:
-        product = log(x).normalized().times(y)
-        (value, beyond), t = _exp_of(product), product.high
+        logarithm = log(x)
+        value, t, beyond = _exp_of(y, logarithm, logarithm.high if log is precise_log else logarithm.rounded())
     else:
         wide = widened_log(x) * y.to(float)
         t = wide.to(x.dtype)
         beyond = abs(t) > limit(t)
-        value = quick_exp(wide.unless(beyond, 0), 7).to(x.dtype)
+        value = quick_exp(spared(wide, beyond, 0), 7).to(x.dtype)
     negative = base < 0
 
     def cases() -> list[Case]:
@@ -163,7 +163,7 @@ def ordered(first: Vec, second: Vec) -> tuple[Vec, Vec, Vec, Vec]:
     swapped = a > b
     small, large = where(swapped, b, a), where(swapped, a, b)
     rare = ~((large < bound) & ((small > 1 / bound) | (small.eq(0) & ((large > 1 / bound) | large.eq(0)))))
-    return small.unless(rare, 0), large.unless(rare, 1), swapped, rare
+    return spared(small, rare, 0), spared(large, rare, 1), swapped, rare
 
 
 @routine("hypot", 6)

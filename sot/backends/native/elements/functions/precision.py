@@ -117,11 +117,14 @@ def horner(x: Vec, coefficients: Sequence[float]) -> Vec:
 
 
 def polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
-    """Evaluates the odd and the even powers side by side, which halves the wait."""
+    """Evaluates all but the first two terms by Estrin's scheme, which shortens the wait and keeps their accuracy."""
     if len(coefficients) < 6:
         return horner(x, coefficients)
-    square = x * x
-    return horner(square, coefficients[2::2]).fma(x, horner(square, coefficients[1::2])).fma(x, coefficients[0])
+    terms, power = [x.like(c) for c in coefficients[1:]], x
+    while len(terms) > 1:
+        terms = [*(b.fma(power, a) for a, b in zip(terms[::2], terms[1::2])), *terms[len(terms) & ~1 :]]
+        power = power * power if len(terms) > 1 else power
+    return terms[0].fma(x, coefficients[0])
 
 
 def series(x: Vec, coefficient: Callable[[int], float], low: float, high: float, terms: int) -> Vec:

@@ -30,17 +30,17 @@ class Outcome(NamedTuple):
     cases: Callable[[], Sequence[Case]] = tuple
 
 
+_ROUGH = ("log10", "tan", "arcsin", "arctan2", "cbrt")
 _Formula = TypeVar("_Formula", bound=Callable[..., Outcome])
 
 
 def is_worthwhile(use: Use) -> bool:
     """Scalars get the very bits that NumPy gives them, from its own loop. So do halves, which are too coarse to gain.
 
-    With AVX-512, NumPy's float32 functions are vectorised already, and may be too far off for ours to be near them.
+    With AVX-512, some of NumPy's float32 functions are too far off for ours to be near them.
     """
-    single = use.dtypes[0] in (np.float32, np.complex64)
-    unfit = use.on_scalars or use.dtypes[0] == np.float16 or (single and __cpu_features__.get("AVX512_SKX"))
-    return use.cpu.has_fma and not unfit
+    is_rough = use.dtypes[0] == np.float32 and use.name in _ROUGH and __cpu_features__.get("AVX512_SKX")
+    return use.cpu.has_fma and not (use.on_scalars or use.dtypes[0] == np.float16 or is_rough)
 
 
 def routine(
@@ -58,11 +58,12 @@ def routine(
 def call(use: Use, formula: Callable[..., Outcome], operands: Sequence[Element]) -> Element:
     """Operands beyond the ufunc's own go to the formula alone. It must not depend on `use.constants`.
 
-    A routine exists for one lane and for two of the CPU's vectors, whose work overlaps; other widths are made of these.
+    A routine exists for one lane and for two or four vectors, whose work overlaps; other widths are made of these.
     """
     pieces = [piece for x in operands for piece in parts(x)]
     lanes = pieces[0].lanes
-    width = 1 if lanes == 1 else 2 * use.cpu.vector_bytes // pieces[0].dtype.itemsize
+    pair = 2 * use.cpu.vector_bytes // pieces[0].dtype.itemsize
+    width = 1 if lanes == 1 else pair if lanes % (2 * pair) else 2 * pair
     uniform = "".join(str(int(same)) for same in use.uniform)
     name = f"sot.{use.name}.{formula.__name__}.{use.dtypes[0].name}.{uniform}.{width}"
     results = []
@@ -106,10 +107,15 @@ def leave(pieces: Sequence[Vec]) -> None:
     f.start(f.fresh("unreached"))
 
 
+def spared(x: Vec, rare: Vec, harmless: float) -> Vec:
+    """As `Vec.unless`, behind a branch, so that the usual lanes do not wait for the test."""
+    return amend(rare, [x], lambda: [x.unless(rare, harmless)])[0]
+
+
 def within(x: Vec, bound: float, harmless: float = 0) -> tuple[Vec, Vec]:
     """`x` where its magnitude is below the bound, and the mask of the other lanes, NaNs included."""
     rare = ~(abs(x) < bound)
-    return x.unless(rare, harmless), rare
+    return spared(x, rare, harmless), rare
 
 
 def is_double(use: Use) -> bool:
