@@ -1,5 +1,7 @@
 import array
 import itertools
+import math
+from random import Random
 
 from tests.methods.native import assert_native, needs_known_layout
 
@@ -75,3 +77,43 @@ def test_a_method_that_needs_its_class_is_made_at_an_exit():
         return grow(items, extra)[0]
 
     assert_native(run, (array.array("d"), 1), (array.array("d"), 2**63 - 1), slow=["extend"])
+
+
+def test_stripping_splitting_and_joining(without_retracing):
+    def cut(line):
+        words, fields = line.split(), line.split(",")
+        stripped = line.strip(), line.lstrip(), line.rstrip("\n,"), line.strip() is line
+        edges = line.startswith(("a", " ")), line.startswith("b", 2), line.startswith("", 3), line.startswith(",", -1)
+        return words, fields, stripped, edges, "-".join(words), "".join(fields), ", ".join((line, "x")), f"{line}!"
+
+    lines = ["", " ", ",", "a", " a,b \x1c\n", "é, b\xa0", ",,a,", "a," * 127, "a " * 128, "a\0b", None]
+    assert_native(cut, ("a b,c\n",), *[(each,) for each in lines])
+
+
+def test_numerals_that_may_be_wrong(without_retracing):
+    def parse(texts):
+        found = []
+        for text in texts:
+            try:
+                found.append(float(text))
+                found.append(int(text))
+            except ValueError as error:
+                found.append(str(error))
+        return found
+
+    texts = (
+        "- . -. -0 -0.0 .5 5. 1.2.3 1e3 nan -inf 1_0 ٣ --1 9007199254740993 0.30000000000000004 -9223372036854775808"
+    )
+    random = Random(0)
+    drawn = [f"{random.uniform(-1e3, 1e3):.{random.randrange(16)}f}" for _ in range(500)]
+    assert_native(parse, (["1", "2.5", "x"],), (["", " 1 ", *texts.split()],), (drawn,), slow=["str"])
+
+
+def test_decimal_places(without_retracing):
+    def show(values, places):
+        return [(round(value, places), f"{value:.2f}", f"{value:.9f}", str(value)) for value in values]
+
+    random = Random(0)
+    values = [k / 200 for k in range(-300, 300)] + [random.uniform(-1, 1) * 10.0**k for k in range(-30, 30)]
+    values += [-0.0, 2.0**51 + 0.5, 2.0**49 + 0.125, 1e308, math.inf]
+    assert_native(show, ([0.125], 2), *[(values, places) for places in (-1, 0, 1, 2, 15, 22, 23)], ([math.nan], 1))

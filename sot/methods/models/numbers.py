@@ -10,13 +10,15 @@ from typing import Any
 
 from sot.methods.lowlevel import primitives as p
 from sot.methods.profiling.probes import Big
-from sot.methods.support import mathematics, numbers
+from sot.methods.support import complexes, mathematics, numbers
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.operations import likely
 from sot.methods.translation.registry import INTS, NUMBERS, model
 from sot.methods.translation.values import Number, Value
 
 ORDERS = tuple(getattr(operator, name) for name in "lt le eq ne gt ge".split())
+#: How many operations back the source of an operand is looked for.
+_REACH = 8
 
 
 def with_in_place(name: str) -> tuple[Any, Any]:
@@ -100,7 +102,16 @@ def compare(order: Callable[[Any, Any], Any], b: Builder, first: Value, second: 
         return b.const(order(first.const, second.const))
     if first.cls in INTS and second.cls in INTS:
         return b.call(p.INT_TESTS[ORDERS.index(order)], first, second)
-    return b.call(p.FLOAT_TESTS[ORDERS.index(order)], b.as_number(first), b.as_number(second))
+    first, second = b.as_number(first), b.as_number(second)
+    return b.call(p.FLOAT_TESTS[ORDERS.index(order)], _compared(b, first, second), second)
+
+
+def _compared(b: Builder, value: Value, bound: Value) -> Value:
+    """The absolute value of a complex number costs more than a test of it needs."""
+    for op in b.block.ops[-_REACH:]:
+        if op.result is value.register and op.callee is complexes.hypot:  # type: ignore[comparison-overlap]
+            return b.call(complexes.against, *(Value(each, float) for each in op.args), bound)
+    return value
 
 
 for _order in ORDERS:

@@ -12,9 +12,8 @@ from sot.methods.lowlevel import primitives as p
 from sot.methods.lowlevel.routines import Effect
 from sot.methods.models.numbers import ORDERS
 from sot.methods.models.sequences import position
-from sot.methods.profiling.probes import Big
 from sot.methods.support import sequences, text
-from sot.methods.translation import operations
+from sot.methods.translation import calls, operations
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.registry import INTS, NUMBERS, model
 from sot.methods.translation.values import Kind, Value
@@ -118,9 +117,13 @@ model(min, str, str)(partial(_extreme, operator.lt))
 model(max, str, str)(partial(_extreme, operator.gt))
 
 
-def _is_among(b: Builder, code: Value, characters: Iterable[str]) -> Value:
+def _masks(characters: Iterable[str]) -> tuple[int, int]:
     bits = sum({1 << ord(each) for each in characters})
-    return b.call(text.is_among, code, bits % (1 << 64), bits >> 64)
+    return bits % (1 << 64), bits >> 64
+
+
+def _is_among(b: Builder, code: Value, characters: Iterable[str]) -> Value:
+    return b.call(text.is_among, code, *_masks(characters))
 
 
 @model(operator.contains, str, str)
@@ -154,19 +157,54 @@ def _test_of(name: str, b: Builder, value: Value, /) -> Value:
 
 for _name in "isalpha isdigit isalnum isspace isupper islower isdecimal isnumeric".split():
     model(getattr(str, _name), str)(partial(_test_of, _name))
-model(str.startswith, str, str)(lambda b, value, edge, /: b.call(text.has_edge, value, edge, False))
-model(str.endswith, str, str)(lambda b, value, edge, /: b.call(text.has_edge, value, edge, True))
 
 
-@model(int, str)
-def parsed(b: Builder, value: Value, /) -> Value | None:
-    is_caught = any(x.profile.flow.instructions[x.pc].handler for x in (*b.outer, b.frame))
-    return None if Big in b.expected or is_caught else b.call(text.int_of, value)
+def _has_edge(at_end: bool, b: Builder, value: Value, edges: Value, /) -> Value | None:
+    choices = [edges] if edges.cls is str else calls.items_of(b, edges)
+    if not choices or any(each.cls is not str for each in choices):
+        return None
+    found = b.const(False)
+    for each in choices:
+        found = b.call(p.either_bool, found, True, b.call(text.has_edge, value, each, at_end))
+    return found
 
 
-@model((str, repr, format), int)
-def digits(b: Builder, value: Value, /) -> Value:
-    return b.call(text.digits_of, value, cls=str)
+model(str.startswith, str, (str, tuple))(partial(_has_edge, False))
+model(str.endswith, str, (str, tuple))(partial(_has_edge, True))
+
+
+@model(str.startswith, str, str, int)
+def starts_at(b: Builder, value: Value, edge: Value, start: Value, /) -> Value:
+    return b.call(text.has_at, value, edge, start)
+
+
+def _stripped(left: bool, right: bool, b: Builder, value: Value, among: Value | None = None, /) -> Value | None:
+    if among and not (type(among.const) is str and among.const.isascii()):
+        return None
+    name = "strip" if left and right else "lstrip" if left else "rstrip"
+    masks = _masks(among.const if among else filter(str.isspace, map(chr, range(128))))
+    method = b.const(operator.methodcaller(name, among and among.const))
+    return b.call(text.stripped, value, left, right, *masks, method, cls=str)
+
+
+for _name, _sides in (("strip", (True, True)), ("lstrip", (True, False)), ("rstrip", (False, True))):
+    model(getattr(str, _name), str)(partial(_stripped, *_sides))
+
+
+@model(str.split, str, str)
+def split(b: Builder, value: Value, separator: Value | None = None, /) -> Value | None:
+    if separator and not (separator.is_const and len(separator.const) == 1):
+        return None
+    method = b.const(operator.methodcaller("split", separator and separator.const))
+    return b.call(text.split, value, ord(separator.const) if separator else -1, method, cls=list)
+
+
+@model(str.join, str, (list, tuple))
+def joined(b: Builder, separator: Value, parts: Value, /) -> Value:
+    if parts.is_virtual:
+        fields = b.heap[parts].fields
+        return b.call(text.joining(len(fields)), separator, *fields, cls=str)
+    return b.call(text.joined, separator, parts, cls=str)
 
 
 @model((str, format), str)
@@ -196,5 +234,6 @@ for _cls, _names in (
     for _name in _names.split():
         model(getattr(str, _name), str)(partial(_pure, getattr(str, _name), _cls))
 model(float, str)(partial(_pure, float, float))
-model(format, NUMBERS, str)(partial(_pure, format, str))
+model(format, (str, *NUMBERS), str)(partial(_pure, format, str))
+model((str, repr, format), float)(partial(_pure, repr, str))
 model(operator.mul, str, INTS)(partial(_pure, operator.mul, str))

@@ -68,7 +68,7 @@ def append(items: Obj, item: Obj) -> bool:
 
 
 @routine(fails=Fails.DECLINES)
-def _new_tuple(items: int, count: int) -> New:
+def tuple_from_row(items: int, count: int) -> New:
     for k in range(count):
         incref(word(items, 8 * k))
     return new_tuple(items, count)
@@ -84,7 +84,7 @@ def _new_list(items: int, count: int) -> New:
 
 @cache
 def tuple_of(count: int) -> Routine:
-    return spread(_new_tuple, ["Obj"] * count)
+    return spread(tuple_from_row, ["Obj"] * count)
 
 
 @cache

@@ -3,14 +3,34 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 from sot.methods.lowlevel.primitives import byte, likely, scratch, set_byte, set_word, unsigned_less, word
-from sot.methods.lowlevel.routines import FAILED, CInt, Effect, Fails, New, Obj, Taken, address, external, routine
+from sot.methods.lowlevel.routines import (
+    CInt,
+    Effect,
+    Fails,
+    New,
+    Obj,
+    Routine,
+    Taken,
+    address,
+    external,
+    routine,
+    spread,
+)
+from sot.methods.support.allocation import blank_list
 from sot.methods.support.comparisons import is_ascii
-from sot.methods.support.layout import ASCII_ITEMS, SIZE, TUPLE_ITEMS
-from sot.methods.support.objects import decref, held, is_alone, unbox_int
+from sot.methods.support.layout import ASCII_ITEMS, LIST_ITEMS, SIZE, TUPLE_ITEMS
+from sot.methods.support.lists import row_of
+from sot.methods.support.objects import PyObject_Vectorcall, decref, has_class, held, is_alone
+from sot.methods.support.sequences import tuple_from_row
 
 #: CPython has one string for each of these.
 _LATIN_1 = tuple(map(chr, range(256)))
+_SPACES = sum(1 << code for code in range(64) if chr(code).isspace())
+#: The length of what is split on the stack.
+_LINE = 254
 
 
 @external()
@@ -31,8 +51,8 @@ def PyUnicode_Compare(first: Obj, second: Obj) -> CInt: ...
 def PyUnicode_Contains(text: Obj, part: Obj) -> CInt: ...
 @external()
 def PyUnicode_FindChar(text: Obj, code: CInt, start: int, stop: int, direction: CInt) -> int: ...
-@external(fails=Fails.DECLINES)
-def PyNumber_Long(text: Obj) -> New: ...
+@external(Effect.ALLOCATES, Fails.DECLINES)
+def PyUnicode_Join(separator: Obj, parts: Obj) -> New: ...
 @external(Effect.GROWS)
 def memcpy(target: int, source: int, size: int) -> int: ...
 
@@ -91,15 +111,21 @@ def is_among(code: int, low: int, high: int) -> bool:
 
 
 @routine()
-def has_edge(text: Obj, part: Obj, at_end: bool) -> bool:
-    """Whether it starts or ends with that."""
-    length, start = word(part, SIZE), word(text, SIZE) - word(part, SIZE)
-    if start < 0:
+def has_at(text: Obj, part: Obj, start: int) -> bool:
+    start = start if start >= 0 else clipped(start, word(text, SIZE))
+    if start > word(text, SIZE) - word(part, SIZE):
         return False
-    for k in range(length):
-        if code_at(text, k + start * at_end) != code_at(part, k):
+    for k in range(word(part, SIZE)):
+        if code_at(text, start + k) != code_at(part, k):
             return False
     return True
+
+
+@routine(inline=True)
+def has_edge(text: Obj, part: Obj, at_end: bool) -> bool:
+    """Whether it starts or ends with that."""
+    start = word(text, SIZE) - word(part, SIZE)
+    return start >= 0 and has_at(text, part, start * at_end)
 
 
 @routine(inline=True)
@@ -138,46 +164,102 @@ def extended(text: Taken, more: Obj) -> New:
     return made
 
 
-@routine(inline=True)
-def _small_int(text: Obj) -> int:
-    """-1 unless it is just 1 to 18 digits."""
-    length, value = word(text, SIZE), 0
-    if not (0 < length <= 18 and is_ascii(text)):
-        return -1
-    for k in range(length):
-        digit = byte(text, ASCII_ITEMS + k) - ord("0")
-        if not unsigned_less(digit, 10):
-            return -1
-        value = 10 * value + digit
-    return value
+@routine(fails=Fails.DECLINES, inline=True)
+def _ask(method: Obj, text: Obj) -> New:
+    args = scratch(1)
+    set_word(args, 0, text)
+    return PyObject_Vectorcall(method, args, 1, 0)
 
 
-@routine(fails=Fails.DECLINES)
-def int_of(text: Obj) -> int:
-    value = _small_int(text)
-    if value >= 0:
-        return value
-    boxed = PyNumber_Long(text)
-    if not boxed:
-        return FAILED
-    value = unbox_int(boxed)
-    decref(boxed)
-    return value
+@routine(Effect.ALLOCATES, Fails.DECLINES)
+def stripped(text: Obj, left: bool, right: bool, low: int, high: int, method: Obj) -> New:
+    """Of the characters in that set. The method does the same for all but ASCII."""
+    if not is_ascii(text):
+        return _ask(method, text)
+    start, stop = 0, word(text, SIZE)
+    while left and start < stop and is_among(byte(text, ASCII_ITEMS + start), low, high):
+        start += 1
+    while right and start < stop and is_among(byte(text, ASCII_ITEMS + stop - 1), low, high):
+        stop -= 1
+    return held(text) if stop - start == word(text, SIZE) else part_of(text, start, stop)
 
 
-@routine(fails=Fails.DECLINES)
-def digits_of(value: int) -> New:
-    if unsigned_less(value, 10):
-        return character(ord("0") + value)
-    room, rest, start = scratch(3), value, 24
-    while rest:
-        start -= 1
-        set_byte(room, start, ord("0") + (-(rest % 10) if value < 0 else rest % 10))
-        rest //= 10
-    if value < 0:
-        start -= 1
-        set_byte(room, start, ord("-"))
-    made = PyUnicode_New(24 - start, 127)
-    if made:
-        memcpy(made + ASCII_ITEMS, room + start, 24 - start)
+@routine(Effect.ALLOCATES, Fails.DECLINES)
+def split(text: Obj, separator: int, method: Obj) -> New:
+    """At a character, or for -1 at white space. The method does the same for all but a short line of ASCII."""
+    length = word(text, SIZE)
+    if length > _LINE or not is_ascii(text):
+        return _ask(method, text)
+    bounds, count, start = scratch(_LINE + 2), 0, 0
+    for k in range(length + 1):
+        code = byte(text, ASCII_ITEMS + k)
+        if k == length or (code == separator if separator >= 0 else is_among(code, _SPACES, 0)):
+            set_word(bounds, 8 * count, start << 32 | k)
+            count += int(separator >= 0 or start < k)
+            start = k + 1
+    made = blank_list(count)
+    if not made:
+        return 0
+    for k in range(count):
+        part = part_of(text, word(bounds, 8 * k) >> 32, word(bounds, 8 * k) & 0xFFFFFFFF)
+        if not part:
+            set_word(made, SIZE, k)
+            decref(made)
+            return 0
+        set_word(word(made, LIST_ITEMS), 8 * k, part)
     return made
+
+
+@routine(fails=Fails.DECLINES)
+def _joined_ascii(separator: Obj, parts: int, count: int) -> New:
+    """It declines all else, and results that CPython shares."""
+    if count < 2 or not is_ascii(separator):
+        return 0
+    gap = word(separator, SIZE)
+    length = gap * (count - 1)
+    for k in range(count):
+        part = word(parts, 8 * k)
+        if not (has_class(part, address(str)) and is_ascii(part)):
+            return 0
+        length += word(part, SIZE)
+    made = PyUnicode_New(length, 127)
+    place = made + ASCII_ITEMS
+    for k in range(count if made else 0):
+        if k and gap:
+            place = _copied(place, separator)
+        place = _copied(place, word(parts, 8 * k))
+    return made
+
+
+@routine(inline=True)
+def _copied(place: int, text: Obj) -> int:
+    length = word(text, SIZE)
+    if length == 1:
+        set_byte(place, 0, byte(text, ASCII_ITEMS))
+    else:
+        memcpy(place, text + ASCII_ITEMS, length)
+    return place + length
+
+
+@routine(Effect.ALLOCATES, Fails.DECLINES)
+def joined(separator: Obj, parts: Obj) -> New:
+    """For a list or a tuple."""
+    made = _joined_ascii(separator, row_of(parts), word(parts, SIZE))
+    return made if made else PyUnicode_Join(separator, parts)
+
+
+@routine(Effect.ALLOCATES, Fails.DECLINES)
+def _joined_row(separator: Obj, parts: int, count: int) -> New:
+    made = _joined_ascii(separator, parts, count)
+    if made:
+        return made
+    items = tuple_from_row(parts, count)
+    if items:
+        made = PyUnicode_Join(separator, items)
+        decref(items)
+    return made
+
+
+@cache
+def joining(count: int) -> Routine:
+    return spread(_joined_row, ["Obj"] * count)

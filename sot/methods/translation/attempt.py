@@ -19,6 +19,7 @@ from sot.methods.watch import Watch
 
 if TYPE_CHECKING:
     from sot.methods.translation.builder import Builder
+    from sot.methods.translation.values import Kind
 
 
 class Program(Protocol):
@@ -52,6 +53,8 @@ class Lessons:
     #: The places in the state at a loop's head that need a parameter, and those that cannot hold a virtual object.
     forms: dict[Hashable, dict[Hashable, Form]] = field(default_factory=dict)
     escapes: set[tuple[Hashable, Hashable]] = field(default_factory=set)
+    #: Those that come to hold a virtual object of a kind that may open a real one.
+    openings: dict[Hashable, dict[tuple[int, ...], Kind]] = field(default_factory=dict)
     signatures: dict[Profile, list[Form]] = field(default_factory=dict)
     constants: dict[Profile, dict[int, Any]] = field(default_factory=dict)
     #: What is called instead of being inlined.

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from sot.methods.translation.attempt import Attempt
 
 _SCALARS: dict[str, type] = {"int": int, "CInt": int, "float": float, "bool": bool}
-_LEAVES = (int, float, str, bytes)
+_LEAVES = (int, float, complex, str, bytes)
 _OBJECTS = ("Obj", "New", "Taken")
 
 

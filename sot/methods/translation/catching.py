@@ -12,7 +12,7 @@ from typing import Any
 from sot.methods.lowlevel import primitives as p
 from sot.methods.profiling.profiles import Guess
 from sot.methods.support import errors, sequences
-from sot.methods.translation import calls, generic, operations
+from sot.methods.translation import calls, generic, kinds, operations
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.control import go_to, instruction_of, proceed
 from sot.methods.translation.values import NULL, Value
@@ -50,6 +50,15 @@ _OPERATIONS: dict[Opcode, Any] = {
 }
 
 
+def tried(function: Any, *args: Any) -> Any:
+    """Only its models matter. They give the `outcome` of a call, with no effect."""
+
+
+def outcome(b: Builder, succeeds: Value, result: Value) -> Value:
+    """Where it does not succeed, CPython makes the call."""
+    return b.virtual(kinds.Tuple(), succeeds, result)
+
+
 def attempt(b: Builder, arg: Any) -> None:
     instruction = instruction_of(b)
     function, args, keywords = _OPERATIONS[instruction.op](b, arg)
@@ -59,6 +68,9 @@ def attempt(b: Builder, arg: Any) -> None:
         if _is_dropped(b):
             _enter_handler(b, b.make(KeyError, args[1:], KeyError))
             return
+    if not keywords and isinstance(pair := operations.modelled(b, tried, [function, *args]), Value):
+        succeeds, result = b.heap[pair].fields
+        proceed(b.fork(succeeds), result)
     generic.note_if_opaque(b, function)
     parameters, passed = generic.forwarding(len(args), keywords)
     source = f"def site(c, e, f, {parameters}):\n try: return f({passed})\n except e as error: return c((error,))"

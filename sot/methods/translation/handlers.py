@@ -14,7 +14,7 @@ from sot.methods.ir import Return
 from sot.methods.lowlevel import primitives as p
 from sot.methods.lowlevel.routines import Effect
 from sot.methods.profiling.profiles import Guess
-from sot.methods.support import dicts, layout, objects, sequences, sets
+from sot.methods.support import dicts, layout, objects, sequences, sets, text
 from sot.methods.translation import calls, catching, control, generic, iteration, kinds, matching, names, operations
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.calls import perform
@@ -371,7 +371,7 @@ def format_value(b: Builder, arg: tuple[Any, bool]) -> None:
 
 @handles(Opcode.BUILD_STRING)
 def build_string(b: Builder, count: int) -> None:
-    proceed(b, b.make(str.join, [b.const(""), b.virtual(kinds.Tuple(), *b.pop(count))]))
+    proceed(b, b.call(text.joining(count), b.const(""), *b.pop(count)))
 
 
 @handles(Opcode.CALL)

@@ -16,7 +16,7 @@ from sot.methods.profiling.profiles import Guess
 from sot.methods.translation.attempt import Attempt, Form
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.control import after
-from sot.methods.translation.values import NULL, UNBOXED, Contents, Iterating, Number, Value
+from sot.methods.translation.values import NULL, UNBOXED, Contents, Iterating, Kind, Number, Value
 from sot.opcodes.decoding.instructions import Opcode
 
 #: A frame's index, 0 for its variables or 1 for its stack, a position there, and then positions of fields.
@@ -138,6 +138,25 @@ def _is_same(first: Value, second: Value) -> bool:
     return first.register in (second.register, second.box) and (first.cls in (None, second.cls) or first.cls is Number)
 
 
+def _open(key: Hashable, arrivals: Sequence[Builder], header: Header | None) -> None:
+    """Gives the innermost frame virtual objects for real ones, where other paths have them."""
+    attempt, top = arrivals[0].attempt, len(arrivals[0].outer)
+    openings = attempt.lessons.openings.setdefault(key, {})
+    for b in arrivals:
+        for part, values in enumerate((b.slots, b.stack)):
+            for k, value in enumerate(values):
+                kind, path = b.contents(value)[0], (top, part, k)
+                if kind and type(kind).opened is not Kind.opened and path not in openings:
+                    openings[path] = kind
+                    attempt.has_learned |= header is not None and not header.items[path].value.is_virtual
+    for path, kind in openings.items():
+        if (key, path) not in attempt.lessons.escapes and (not header or header.items[path].value.is_virtual):
+            for b in arrivals:
+                values = (b.slots, b.stack)[path[1]]
+                if values[path[2]].register and (opened := kind.opened(b, values[path[2]])):
+                    (b.slots, b.stack)[path[1]][path[2]] = opened
+
+
 def _align(key: Hashable, arrivals: Sequence[Builder], header: Header | None) -> list[dict[Path, Item]] | None:
     """Makes virtual objects until all have the same structure. None if that of the header has to change."""
     attempt = arrivals[0].attempt
@@ -182,6 +201,7 @@ def merge(key: Hashable, arrivals: Sequence[Builder]) -> Builder | None:
     for b in arrivals:
         b.begin()
     header = attempt.headers.get(key)
+    _open(key, arrivals, header)
     if (states := _align(key, arrivals, header)) is None:
         return None
     forms: dict[Path, Form] = attempt.lessons.forms.setdefault(key, {}) if is_head else {}  # type: ignore[assignment]

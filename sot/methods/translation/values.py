@@ -88,6 +88,10 @@ class Kind:
         """The same in native code."""
         return b.make(self.rebuild, fields, self.cls)
 
+    def opened(self, b: Builder, value: Value) -> Value | None:
+        """One of this kind that may stand for a real object, where paths meet of which some have a virtual one."""
+        return None
+
     def variant(self, *, on_stack: bool) -> Hashable:
         """Code is repeated, instead of the object being made, where paths meet that differ in this."""
         return None
