@@ -1,7 +1,9 @@
 """The operands of a product, as the routines for products see them."""
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +37,10 @@ class Matrices(NamedTuple):
     def transposed(self) -> "Matrices":
         return self._replace(down=self.along, along=self.down)
 
+    def chosen_if(self, condition: Vec, other: "Matrices") -> "Matrices":
+        data = condition.f.let(f"select {condition}, ptr {self.data}, ptr {other.data}")
+        return Matrices(data, *(where(condition, x, y) for x, y in zip(self[1:], other[1:])))
+
 
 class Product(NamedTuple):
     """`count` times, `c` (m by n) becomes `a` (m by k) times `b` (k by n)."""
@@ -59,6 +65,9 @@ class Product(NamedTuple):
         a, b, c = (Matrices(names[index], *strides[3 * index : 3 * index + 3]) for index in range(3))
         return cls(dtype, a, b, c, times, m, k, n)
 
+    def nth(self, index: Vec) -> "Product":
+        return self._replace(a=self.a.nth(index), b=self.b.nth(index), c=self.c.nth(index))
+
     def zero(self, lanes: int = 1) -> Vec:
         return Vec(self.m.f, self.dtype, lanes, "").like(0)
 
@@ -81,12 +90,34 @@ class Product(NamedTuple):
         return tall.chosen_if(is_even & (self.times > 1), self)
 
 
+class Stacks(NamedTuple):
+    """So many like products, with the strides from one to the next of `a`, `b` and `c`."""
+
+    size: Vec
+    a: Vec
+    b: Vec
+    c: Vec
+
+    def nth(self, product: Product, index: Vec) -> Product:
+        a, b, c = (x._replace(data=offset(x.data, step * index)) for x, step in zip(product[1:4], self[1:]))
+        return product._replace(a=a, b=b, c=c)
+
+    def merged(self, product: Product) -> tuple[Product, "Stacks"]:
+        """As one stack if the matrices are evenly spaced, and as one tall product if their rows are."""
+        product = product.merged()
+        a, b, c = (x._replace(step=where(product.times.eq(1), step, x.step)) for x, step in zip(product[1:4], self[1:]))
+        is_even = reduce(operator.and_, [step.eq(x.step * product.times) for x, step in zip((a, b, c), self[1:])])
+        long = product._replace(a=a, b=b, c=c, times=product.times * self.size).merged()
+        return long.chosen_if(is_even, product), self._replace(size=where(is_even, 1, self.size))
+
+
 class Job(NamedTuple):
     """A chunk of the work on a product, as the thread that does it sees that."""
 
     product: Product
     numbers: list[Vec]
     chunk: Vec
+    worker: Vec
 
     @staticmethod
     def run(product: Product, numbers: list[Vec], chunks: Vec, write: Callable[["Job"], Vec]) -> Vec:
@@ -100,7 +131,8 @@ class Job(NamedTuple):
             places = (offset("%context", i64(task, 8 * k + 8)) for k in range(len(arguments)))
             names = [task.let(f"load {kind}, ptr {place}") for (kind, _), place in zip(arguments, places)]
             own = Product.of_parameters(task, product.dtype, names[: -len(numbers)])
-            with task.when(write(Job(own, [i64(task, x) for x in names[-len(numbers) :]], i64(task, "%chunk"))).any()):
+            job = Job(own, [i64(task, x) for x in names[-len(numbers) :]], i64(task, "%chunk"), i64(task, "%worker"))
+            with task.when(write(job).any()):
                 task.do("store atomic i64 1, ptr %context monotonic, align 8")
         task.do("ret void")
 

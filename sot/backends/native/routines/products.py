@@ -18,7 +18,7 @@ from sot.backends.native.host.function import Host
 from sot.backends.native.llvm.ir import Function
 from sot.backends.native.llvm.vectors import BOOL, Local, Vec, counting, i64, offset, rarely, where
 from sot.backends.native.routines import both_sides, tiled_products
-from sot.backends.native.routines.matrices import Matrices, Product, across, in_pairs, multiply_add, read
+from sot.backends.native.routines.matrices import Matrices, Product, Stacks, across, in_pairs, multiply_add, read
 from sot.backends.native.support import flags, shared, ufunc_loops
 from sot.graph import ArrayType, Exit, Node, Value
 from sot.graph.layout import is_one
@@ -107,8 +107,12 @@ def _multiply(host: Host, node: Node, exit: Exit | None) -> None:
     raised = Local(work.like(0, np.int32))
 
     host.release_gil_if((work > _BRIEF).text)
+    constant = [size for size in (m, k, n) if isinstance(size, int)]
+    is_unrolled = _is_ours(dtype) and len(constant) == 3 and math.prod(constant) <= _UNROLLED and max(constant) <= 16
+    # The routine for matrices takes two of the leading axes, and the others one.
+    has_stacks = len(batch) > 1 and has_rows and has_columns and not is_unrolled
     with ExitStack() as loops:
-        indices = [loops.enter_context(counting(i64(f, 0), i64(f, size))) for size in batch[:-1]]
+        indices = [loops.enter_context(counting(i64(f, 0), i64(f, size))) for size in batch[: -1 - has_stacks]]
         matrices = []
         for data, axes in operands:
             strides = [i64(f, stride) for _, stride in axes]
@@ -117,14 +121,18 @@ def _multiply(host: Host, node: Node, exit: Exit | None) -> None:
             matrices.append(Matrices(data, *[i64(f, 0), *strides][-3:]))
         times = batch[-1] if batch else 1
         product = Product(dtype, matrices[0], matrices[1], matrices[2], *(i64(f, x) for x in (times, m, k, n)))
-        constant = [size for size in (m, k, n) if isinstance(size, int)]
-        if _is_ours(dtype) and len(constant) == 3 and math.prod(constant) <= _UNROLLED and max(constant) <= 16:
+        if is_unrolled:
             with rarely(f, _unrolled(product, *constant).text):
                 raised.set(raised.get() | _by_numpy(product))
         elif not (has_rows or has_columns) and _is_ours(dtype):
             raised.set(raised.get() | _dot(product))
+        elif has_stacks:
+            stacks = Stacks(i64(f, batch[-2]), *(i64(f, axes[-4][1]) for _, axes in operands))
+            raised.set(raised.get() | _of_matrices(product, stacks))
+        elif has_rows and has_columns:
+            raised.set(raised.get() | _of_matrices(product))
         else:
-            routine = _of_matrices if has_rows and has_columns else _small_or_numpy if _is_ours(dtype) else _by_numpy
+            routine = _small_or_numpy if _is_ours(dtype) else _by_numpy
             raised.set(raised.get() | routine(product.merged() if batch else product))
 
     host.fail_if((raised.get() >= _OUT_OF_MEMORY).text, exit)
@@ -262,18 +270,29 @@ def _by_dots(product: Product, lanes: int) -> Vec:
     return suspect.get()
 
 
-def _of_matrices(product: Product) -> Vec:
-    if tiled_products.supports(product.dtype, product.m.f.cpu):
-        return _routine("tiled_matmul", product, _write_tiled_or_other)
-    return _small_or_numpy(product) if _is_ours(product.dtype) else _by_numpy(product)
+def _of_matrices(product: Product, stacks: Stacks | None = None) -> Vec:
+    f, dtype, given = product.m.f, product.dtype, product.arguments()
+    arguments = [*given, *(x.argument for x in stacks or Stacks(i64(f, 1), *[i64(f, 0)] * 3))]
+
+    def body(f: Function, *names: str) -> None:
+        stacks = Stacks(*(i64(f, name) for name in names[len(given) :]))
+        f.do(f"ret {_write_of_matrices(*stacks.merged(Product.of_parameters(f, dtype, names[: len(given)])))}")
+
+    return Vec(f, np.dtype(np.int32), 1, shared.call(f, "i32", f"sot.matrices.{dtype.name}", arguments, body))
 
 
-def _write_tiled_or_other(product: Product) -> Vec:
-    f = product.m.f
-    with f.when(tiled_products.wins(product).text):
-        f.do(f"ret {_again_if(tiled_products.multiply(product), product)}")
-        f.start(f.fresh("unreached"))
-    return _small_or_numpy(product)
+def _write_of_matrices(product: Product, stacks: Stacks) -> Vec:
+    f, raised = product.m.f, Local(product.m.like(0, np.int32))
+    if tiled_products.supports(product.dtype, f.cpu):
+        with f.when((tiled_products.wins(product) & (product.times * stacks.size > 0)).text):
+            with f.when(tiled_products.multiply(product, stacks).text), counting(i64(f, 0), stacks.size) as index:
+                raised.set(raised.get() | _by_numpy(stacks.nth(product, index)))
+            f.do(f"ret {raised.get()}")
+            f.start(f.fresh("unreached"))
+    routine = _small_or_numpy if _is_ours(product.dtype) else _by_numpy
+    with counting(i64(f, 0), stacks.size) as index:
+        raised.set(raised.get() | routine(stacks.nth(product, index)))
+    return raised.get()
 
 
 _by_numpy = partial(_routine, "matmul", write=_write_by_numpy)

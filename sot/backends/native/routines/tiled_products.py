@@ -1,179 +1,256 @@
-"""Products of matrices, a tile of the result at a time in registers, on our own threads.
+"""Products of matrices on our own threads, cut into blocks that fit the caches.
 
 BLAS has no threads for a stack of small products, and those that it has for large ones keep the cores from ours.
-Each result here is one chain of fused multiply-adds for every `_DEPTH` terms, however the work is cut up, so threads
-do not change its bits.
+Each result here is one chain of fused multiply-adds for every *layer* of its terms. The layers depend on the number of
+terms alone, so threads do not change its bits.
 """
 
-import operator
-from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sot.backends.native.llvm.targets import Cpu
 from sot.backends.native.llvm.vectors import Local, Vec, counting, i64, offset, where
-from sot.backends.native.routines.matrices import Job, Matrices, Product, in_units, read, read_only, write_only
-from sot.backends.native.support import threads
+from sot.backends.native.routines.matrices import Job, Matrices, Product, Stacks, in_units, write_only
+from sot.backends.native.routines.microkernel import SHAPES, Microkernel, Prefetcher
+from sot.backends.native.support import scratch, threads
 
-#: By the bytes of a vector: the vectors in a row of each kind of tile, widest first, and its rows.
-_TILES = {64: {4: 6, 2: 4, 1: 4}, 32: {2: 6, 1: 4}}
-#: The rows of a *strip* of `b`, which is as wide as a tile and fits the fastest cache.
-_DEPTH = 128
-#: The most rows and columns of a *block* of the result, which one thread does.
-_BLOCK = 240, 512
-#: With no more rows, a dense strip is read where it lies.
-_WORTH_PACKING = 64
-#: In multiplications: the least that is worth another thread's while.
-_CHUNK = 1 << 20
-#: The bytes of a `b` that stays in the cache, and by those of a vector, of one beyond which BLAS is the quicker.
-_CACHED, _LARGEST = 1 << 18, {64: 1 << 22, 32: 1 << 18}
+#: The most terms in a layer.
+_DEPTH = 256
+#: By the bytes of a vector, those of a *panel*: a packed copy of some of `b`, which stays in the second cache.
+_PANEL = {64: 288 << 10, 32: 192 << 10}
+#: With no more rows, a dense `b` is read where it lies.
+_WORTH_PACKING = 16
+#: The bytes of a `b` that stays in the first cache.
+_CACHED = 1 << 14
+#: The bytes of one that may have left the second.
+_UNCACHED = 1 << 17
+#: To store a tile takes as long as so many terms.
+_STORE = 8
+#: More threads would spend a brief job waiting for each other.
+_MOST_BRIEF = 4
+#: Lines that are a multiple of this apart compete for the same few places in a cache.
+_SAME_SETS = 2048
+#: So many rows of such a transposed `a` are copied at once.
+_SIDE = 48
+#: In multiplications of vectors: the least that is worth waking a thread for, and handing to one that is awake.
+_CHUNK, _BRIEF = 1 << 17, 1 << 13
+#: So many rows repay a panel of their own.
+_TALL = 384
+#: The rows of a dense `b` that are packed side by side.
+_SLAB = 16
 
 
 def supports(dtype: np.dtype[Any], cpu: Cpu) -> bool:
-    """Other CPUs have no masked loads."""
-    return dtype.char in "fd" and cpu.is_x86 and cpu.has_fma and cpu.vector_bytes in _TILES
+    """Other CPUs have no masked stores."""
+    return dtype.char in "fd" and cpu.is_x86 and cpu.has_fma and cpu.vector_bytes in SHAPES
 
 
 def wins(product: Product) -> Vec:
-    """BLAS has good code for small products that need no packing."""
-    dtype, a, b, c, times, m, k, n = product
-    is_dense, size = b.along.eq(dtype.itemsize), k * n * dtype.itemsize
-    is_worth = where(is_dense, times * m * k * n >= _CHUNK, (m >= 32) | (k * n <= 256))
-    largest = where(m >= _WORTH_PACKING, m.like(_LARGEST[m.f.cpu.vector_bytes]), _CACHED)
-    fits = (m >= 3) & (k > 0) & (n >= 4) & (size <= largest)
-    # Of a matrix times its own transpose, BLAS works out only half.
-    is_symmetric = a.address(m.f).eq(b.address(m.f)) & a.down.eq(b.along) & (n > 64)
-    return is_worth & fits & c.along.eq(dtype.itemsize) & ~is_symmetric
+    """With a vector for an operand, most of a tile would be wasted."""
+    dtype, _, _, c, _, m, k, n = product
+    return (m >= 2) & (k > 0) & (n >= 2) & ((n >= 4) | (k >= 8)) & c.along.eq(dtype.itemsize)
 
 
-def multiply(product: Product) -> Vec:
-    """Returns whether any result is not finite, in which case some may be missing."""
-    f, (_, _, _, _, times, m, k, n) = product.m.f, product
-    widest, tallest = next(iter(_TILES[f.cpu.vector_bytes].items()))
+class _Cuts(NamedTuple):
+    """The result is cut into *blocks*, and a thread takes a *share* of those at a time.
+
+    A block is a part of one matrix, or a *run* of whole small ones.
+    """
+
+    #: 0 for parts.
+    run: Vec
+    height: Vec
+    width: Vec
+    #: Of a layer.
+    depth: Vec
+    #: The numbers of blocks: along the rows and the columns of a matrix, along a stack, and in all.
+    down: Vec
+    across: Vec
+    along: Vec
+    blocks: Vec
+    share: Vec
+    #: 1 if only the upper triangle is worked out, and then mirrored.
+    is_symmetric: Vec
+
+
+def multiply(product: Product, stacks: Stacks) -> Vec:
+    """Returns whether any result is not finite or there was no memory, in which case some may be missing."""
+    f, (dtype, _, _, _, times, m, k, n) = product.m.f, product
+    tile, one, count = Microkernel(f, dtype), m.like(1), times * stacks.size
+    work = in_units(m, tile.height) * tile.height * (k + _STORE) * in_units(n, tile.lanes) * count
+    is_small = (k <= _DEPTH) & (n <= _room(tile, m.like(_DEPTH))) & (k * n * dtype.itemsize <= _UNCACHED)
+    cuts = [Local(x) for x in _Cuts(times, m, n, k, one, one, one, stacks.size, stacks.size, m.like(0))]
+    chunks = Local(one)
+    # For a brief product, the divisions would show.
+    with f.when(((work >= 2 * _BRIEF) | ~is_small).text):
+        made = _cut(product, stacks, work, is_small)
+        for cut, x in zip(cuts, made):
+            cut.set(x)
+        chunks.set(in_units(made.blocks, made.share))
+    return Job.run(product, [*stacks, *(x.get() for x in cuts)], chunks.get(), _write_task)
+
+
+def _room(tile: Microkernel, depth: Vec) -> Vec:
+    """The columns of a panel."""
+    return (
+        depth.like(_PANEL[tile.f.cpu.vector_bytes] // (tile.width * tile.dtype.itemsize)).binary("udiv", depth)
+        * tile.width
+    )
+
+
+def _team(work: Vec) -> Vec:
+    """How many threads it is worth."""
+    f = work.f
     limit = i64(f, threads.limit(f))
-    # Each matrix is cut evenly, and further if there would be too few blocks for the threads.
-    wanted = in_units((m * k * n).binary("udiv", _CHUNK).intrinsic("smin", limit * 4 - 3), times)
-    down = in_units(m, _BLOCK[0])
-    width = _part(n, in_units(n, _BLOCK[1]).intrinsic("smax", in_units(wanted, down)), widest * _lanes(product))
-    height = _part(m, down.intrinsic("smax", in_units(wanted, in_units(n, width))), tallest)
-    share = in_units(m.like(_CHUNK), height * k * width.intrinsic("smin", n))
-    blocks = times * in_units(m, height) * in_units(n, width)
-    return Job.run(product, [height, width, share, blocks], in_units(blocks, share), _write_task)
+    team = Local(work.binary("udiv", _CHUNK).intrinsic("smin", limit).intrinsic("smax", 1))
+    brief = work.binary("udiv", _BRIEF).intrinsic("smin", limit).intrinsic("smin", _MOST_BRIEF)
+    with f.when((brief > team.get()).text):
+        team.set(where(threads.is_ready(f), brief, team.get()))
+    return team.get()
 
 
-def _lanes(product: Product) -> int:
-    return product.m.f.cpu.vector_bytes // product.dtype.itemsize
-
-
-def _part(size: Vec, parts: Vec, grain: int) -> Vec:
-    return in_units(size, parts * grain) * grain
+def _cut(product: Product, stacks: Stacks, work: Vec, is_small: Vec) -> _Cuts:
+    f, (dtype, a, b, _, times, m, k, n) = product.m.f, product
+    tile, team, count = Microkernel(f, dtype), _team(work), times * stacks.size
+    # More chunks than threads let a quick thread help a slow one.
+    chunks = where(team > 1, work.binary("udiv", team * _CHUNK).intrinsic("smin", 16).intrinsic("smax", 1) * team, 1)
+    wanted, depth = in_units(team, count), in_units(k, in_units(k, _DEPTH))
+    is_symmetric = a.address(f).eq(b.address(f)) & a.down.eq(b.along) & a.along.eq(b.down) & m.eq(n)
+    is_symmetric &= count.eq(1) & (n >= 4 * tile.width) & (k >= 32)
+    room = _room(tile, depth)
+    across = in_units(n, where(is_symmetric, room.intrinsic("smin", in_units(n, 8 * tile.width) * tile.width), room))
+    # Cutting the columns has each thread read all of `a`, and cutting the rows has each pack all of `b`.
+    is_wide = (m <= n * 2) & ((k * n * dtype.itemsize > 2 * _UNCACHED) | (m < wanted * tile.height))
+    across = where(is_wide, in_units(across, wanted) * wanted, across)
+    # Whole strips are the quickest, but only a few of them would not come out even.
+    grain = where(n >= across * (4 * tile.width), n.like(tile.width), tile.lanes)
+    width = in_units(n, across * grain) * grain
+    across = in_units(n, width)
+    spare = in_units(chunks.intrinsic("smin", team * 4), across * count).intrinsic("smin", m.binary("udiv", _TALL))
+    down = in_units(wanted, across).intrinsic("smax", spare)
+    down = where((down * across).binary("urem", wanted).eq(0) | is_symmetric, down, in_units(down, wanted) * wanted)
+    height = in_units(m, down * tile.height) * tile.height
+    down = in_units(m, height)
+    run = where(is_small & (down * across).eq(1), in_units(times, in_units(chunks, stacks.size)), 0)
+    along = in_units(times, run.intrinsic("smax", 1))
+    blocks = down * across * along * stacks.size
+    share = in_units(blocks, chunks)
+    return _Cuts(run, height, width, depth, down, across, along, blocks, share, is_symmetric.to(np.int64))
 
 
 def _write_task(job: Job) -> Vec:
-    product, (height, width, share, blocks) = job.product, job.numbers
-    down, across, first = in_units(product.m, height), in_units(product.n, width), share * job.chunk
-    work, per_matrix = _Blocks(product), down * across
-    with counting(first, (first + share).intrinsic("smin", blocks)) as number:
-        index, top, left = Local(number), Local(number.like(0)), Local(number.like(0))
-        # For a small matrix, the divisions would show.
-        with number.f.when((per_matrix > 1).text):
-            index.set(number.binary("udiv", per_matrix))
-            top.set(number.binary("udiv", across).binary("urem", down) * height)
-            left.set(number.binary("urem", across) * width)
-        a, b, c = (x.nth(index.get()) for x in (product.a, product.b, product.c))
-        i, j = top.get(), left.get()
-        rows, columns = (product.m - i).intrinsic("smin", height), (product.n - j).intrinsic("smin", width)
-        work.block(a.moved(i, 0), b.moved(0, j), c.moved(i, j), rows, columns)
-    return work.poison.get().isnan()
+    product, f, count = job.product, job.chunk.f, len(Stacks._fields)
+    stacks, cuts = Stacks(*job.numbers[:count]), _Cuts(*job.numbers[count:])
+    first, suspect = cuts.share * job.chunk, Local(job.chunk.like(False, bool))
+    last = (first + cuts.share).intrinsic("smin", cuts.blocks)
+
+    def block(number: Vec) -> _Block:
+        row, number = number.binary("urem", cuts.down), number.binary("udiv", cuts.down)
+        column, number = number.binary("urem", cuts.across), number.binary("udiv", cuts.across)
+        own = stacks.nth(product, number.binary("udiv", cuts.along)).nth(number.binary("urem", cuts.along))
+        # The tallest blocks of a triangle come first.
+        left = where(cuts.is_symmetric.ne(0), cuts.across - 1 - column, column) * cuts.width
+        return _Block(own, row * cuts.height, left, (product.n - left).intrinsic("smin", cuts.width))
+
+    with scratch.borrowed(job.worker, _Worker.room(f.cpu)) as address:
+        suspect.set(address.eq(0))
+        worker = _Worker(product, cuts, f.let(f"inttoptr {address} to ptr"), suspect)
+        with counting(first, where(address.eq(0), first, last)) as number:
+            with f.when(cuts.run.eq(0).text):
+                worker.block(block(number), block(number + 1), number + 1 < cuts.blocks)
+            with f.when(cuts.run.ne(0).text):
+                stack, start = (
+                    stacks.nth(product, number.binary("udiv", cuts.along)),
+                    number.binary("urem", cuts.along) * cuts.run,
+                )
+                with counting(start, (start + cuts.run).intrinsic("smin", product.times)) as index:
+                    worker.layer(stack.nth(index), suspect.model.like(False))
+    return suspect.get()
 
 
-class _Strip(NamedTuple):
-    b: Matrices
-    depth: Vec
+class _Block(NamedTuple):
+    whole: Product
+    top: Vec
+    left: Vec
     columns: Vec
 
 
-class _Blocks:
+class _Worker:
     """What one thread does."""
 
-    def __init__(self, product: Product) -> None:
-        self.product, self.f, self.size, self.lanes = product, product.m.f, product.dtype.itemsize, _lanes(product)
-        self.tiles = _TILES[self.f.cpu.vector_bytes]
-        zero, row = i64(self.f, 0), max(self.tiles) * self.f.cpu.vector_bytes
-        self.panel = Matrices(self.f.alloca(f"[{_DEPTH * row} x i8]", 64), zero, zero.like(row), zero.like(self.size))
-        #: It has a NaN once any result has not been finite.
-        self.poison = Local(product.zero(self.lanes))
+    def __init__(self, product: Product, cuts: _Cuts, memory: str, suspect: Local) -> None:
+        self.cuts, self.suspect, self.f, self.size = cuts, suspect, product.m.f, product.dtype.itemsize
+        self.tile = tile = Microkernel(self.f, product.dtype)
+        zero = product.m.like(0)
+        item, row = zero.like(self.size), zero.like(tile.width * self.size)
+        #: For a tile's rows of `a`, transposed.
+        self.left = Matrices(memory, zero, item * _SIDE, item)
+        self.panel = Matrices(offset(memory, zero.like(_DEPTH * _SIDE * 8)), row * cuts.depth, row, item)
+        #: The address of the matrix that the panel holds, if that is a whole one.
+        self.packed, self.is_whole = Local(zero), cuts.across.eq(1) & cuts.depth.eq(product.k)
+        self.ahead = Prefetcher.idle(self.f)
 
-    def block(self, a: Matrices, b: Matrices, c: Matrices, rows: Vec, n: Vec) -> None:
-        k, most, zero = self.product.k, max(self.tiles) * self.lanes, n.like(0)
-        with counting(zero, k, _DEPTH) as p, counting(zero, n, most) as j:
-            depth, columns = (k - p).intrinsic("smin", _DEPTH), (n - j).intrinsic("smin", most)
-            strip = self.dense(_Strip(b.moved(p, j), depth, columns), rows > _WORTH_PACKING)
-            for width, height in self.tiles.items():
-                with self.f.when(((columns > width // 2 * self.lanes) & (columns <= width * self.lanes)).text):
-                    # The first half of the vectors is full, or the tile would be narrower.
-                    masks = [None if v < width // 2 else self.mask(columns - v * self.lanes) for v in range(width)]
-                    with counting(zero, rows, height) as i:
-                        # The last row stands in for those that are missing.
-                        own = [i, *((i + r).intrinsic("smin", rows - 1) for r in range(1, height))]
-                        totals = self.tile([a.moved(row, p) for row in own], strip, masks)
-                        self.store(totals, [c.at(row, j) for row in own], masks, p > 0)
+    @staticmethod
+    def room(cpu: Cpu) -> int:
+        return _DEPTH * _SIDE * 8 + _PANEL[cpu.vector_bytes]
 
-    def mask(self, count: Vec) -> Vec:
-        return self.product.first_lanes(count, self.lanes)
+    def block(self, block: _Block, following: _Block, has_following: Vec) -> None:
+        f, cuts, tile, (whole, top, left, columns) = self.f, self.cuts, self.tile, block
+        _, a, b, c, _, m, k, n = whole
+        is_symmetric = cuts.is_symmetric.ne(0)
+        rows = (where(is_symmetric, left + columns, m) - top).intrinsic("smin", cuts.height)
+        with counting(k.like(0), where(rows > 0, k, 0), cuts.depth) as p:
+            depth, is_last = (k - p).intrinsic("smin", cuts.depth), p + cuts.depth >= k
+            coming = following.whole.b.moved(0, following.left).chosen_if(is_last, b.moved(p + depth, left))
+            is_new = (has_following | ~is_last) & coming.address(f).ne(b.moved(p, left).address(f))
+            with f.when((is_new & (k * n * self.size > _UNCACHED)).text):
+                terms = in_units(rows, tile.height) * in_units(columns, tile.width) * depth
+                self.prefetch(coming, where(is_last, following.columns, columns), terms)
+            part = whole._replace(a=a.moved(top, p), b=b.moved(p, left), c=c.moved(top, left))
+            self.layer(part._replace(m=rows, k=depth, n=columns), p > 0)
+        above = rows.intrinsic("smin", left - top)
+        with f.when((is_symmetric & (above > 0)).text):
+            tile.copy(c.moved(top, left).transposed(), c.moved(left, top), columns, above)
 
-    def dense(self, strip: _Strip, is_reused: Vec) -> _Strip:
-        """The same with dense rows, which may be the panel's."""
-        f, (b, depth, columns), panel, product = self.f, strip, self.panel, self.product
-        zero, side, is_dense = depth.like(0), min(self.lanes, 8), b.along.eq(self.size)
-        is_turned = ~is_dense & b.down.eq(self.size) & (depth >= side) & (columns >= side)
-        with f.when((is_dense & is_reused).text), counting(zero, depth) as p, counting(zero, columns, self.lanes) as j:
-            write_only(read_only(product, b.at(p, j), self.lanes, self.mask(columns - j)), panel.at(p, j), None)
-        with f.when(is_turned.text), counting(zero, columns, side) as j, counting(zero, depth, side) as p:
-            top, left = p.intrinsic("smin", depth - side), j.intrinsic("smin", columns - side)
-            for k, row in enumerate(_transposed([read(product, b.at(top, left + k), side) for k in range(side)])):
-                write_only(row, panel.at(top + k, left), None)
-        with f.when((~(is_dense | is_turned)).text), counting(zero, columns) as j, counting(zero, depth) as p:
-            write_only(read(product, b.at(p, j)), panel.at(p, j), None)
-        is_packed = ~is_dense | is_reused
-        data = f.let(f"select {is_packed}, ptr {panel.data}, ptr {b.data}")
-        return strip._replace(b=panel._replace(data=data, down=where(is_packed, panel.down, b.down)))
+    def prefetch(self, b: Matrices, columns: Vec, terms: Vec) -> None:
+        depth, is_dense = self.cuts.depth, b.along.eq(self.size)
+        with self.f.when((is_dense | b.down.eq(self.size)).text):
+            runs, length = where(is_dense, depth, columns), where(is_dense, columns, depth) * self.size
+            self.ahead.aim(b.address(self.f), runs, where(is_dense, b.down, b.along), length, terms)
 
-    def tile(self, rows: list[Matrices], strip: _Strip, masks: list[Vec | None]) -> list[list[Local]]:
-        product, lanes = self.product, self.lanes
-        totals = [[Local(product.zero(lanes)) for _ in masks] for _ in rows]
-        with counting(strip.depth.like(0), strip.depth) as p:
-            vectors = [read_only(product, strip.b.at(p, v * lanes), lanes, mask) for v, mask in enumerate(masks)]
-            for row, own in zip(rows, totals):
-                x = read(product, row.at(0, p)).splat(lanes)
-                for y, total in zip(vectors, own):
-                    total.set(x.fma(y, total.get()))
-        return totals
+    def layer(self, part: Product, adds: Vec) -> None:
+        tile, (_, a, _, c, _, m, k, n), strips = self.tile, part, self.strips(part)
+        # A transposed `a` has each term in a line of its own.
+        packs = a.down.eq(self.size) & (a.along & (_SAME_SETS - 1)).eq(0) & (n > 2 * tile.width)
+        group = where(packs, m.like(_SIDE), m)
+        with counting(m.like(0), m, group) as top:
+            count = (m - top).intrinsic("smin", group)
+            with self.f.when(packs.text):
+                tile.copy(a.moved(top, 0).transposed(), self.left, k, count)
+            rows = self.left.transposed().chosen_if(packs, a.moved(top, 0))
+            with counting(m.like(0), count, tile.height) as i:
+                row = part._replace(a=rows.moved(i, 0), b=strips, c=c.moved(top + i, 0))
+                row = row._replace(m=(count - i).intrinsic("smin", tile.height))
+                self.suspect.set(self.suspect.get() | tile.multiply(row, adds, self.ahead))
 
-    def store(self, totals: list[list[Local]], rows: list[str], masks: list[Vec | None], adds: Vec) -> None:
-        """Rows may be the same, so all are read before any is written."""
-        f, product = self.f, self.product
-        places = [
-            (total, offset(row, i64(f, v * f.cpu.vector_bytes)), masks[v])
-            for row, own in zip(rows, totals)
-            for v, total in enumerate(own)
-        ]
-        with f.when(adds.text):
-            for total, place, mask in places:
-                total.set(total.get() + read_only(product, place, self.lanes, mask))
-        results = [total.get() for total, _, _ in places]
-        for x, (_, place, mask) in zip(results, places):
-            write_only(x, place, mask)
-        signs = [(x - x).bits() for x in results]
-        self.poison.set(reduce(operator.or_, signs, self.poison.get().bits()).view(product.dtype))
-
-
-def _transposed(rows: list[Vec]) -> list[Vec]:
-    """Of a square. Each round swaps the corners of the squares of one size."""
-    side = len(rows)
-    for half in (1 << k for k in range(side.bit_length() - 1)):
-        upper = [lane + side - half if lane & half else lane for lane in range(side)]
-        lower = [lane + side if lane & half else lane + half for lane in range(side)]
-        rows = [rows[k & ~half].shuffle(lower if k & half else upper, rows[k | half]) for k in range(side)]
-    return rows
+    def strips(self, part: Product) -> Matrices:
+        """Those of `b`, with dense rows, which may be the panel's."""
+        f, tile, panel, (_, _, b, _, _, m, k, n) = self.f, self.tile, self.panel, part
+        zero, is_dense, step = k.like(0), b.along.eq(self.size), tile.strip_width(n)
+        packs = ~is_dense | ((m > _WORTH_PACKING) & (abs(b.down) * k > _CACHED))
+        if not tile.masks_loads:
+            packs |= (n & (tile.lanes - 1)).ne(0)
+        with f.when((packs & b.address(f).ne(self.packed.get())).text):
+            self.packed.set(where(self.is_whole, b.address(f), 0))
+            slab = where(is_dense, zero.like(_SLAB), k)
+            with counting(zero, k, slab) as p:
+                count, strip = (k - p).intrinsic("smin", slab), Local(zero)
+                with counting(zero, n, step) as j:
+                    target, width = panel.nth(strip.get()).moved(p, 0), (n - j).intrinsic("smin", step)
+                    if not tile.masks_loads:
+                        with f.when((width & (tile.lanes - 1)).ne(0).text), counting(zero, count) as row:
+                            write_only(part.zero(tile.lanes), target.at(row, width & -tile.lanes), None)
+                    tile.copy(b.moved(p, j), target, count, width)
+                    strip.set(strip.get() + 1)
+        return panel.chosen_if(packs, b._replace(step=step * self.size))

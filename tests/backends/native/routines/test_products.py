@@ -1,4 +1,5 @@
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -87,6 +88,44 @@ def test_tiles_of_every_width_with_every_remainder(dtype, arrange):
     stacks = [(whole((2**20 // (m * k * n) + 2, m, k), dtype), whole((k, n), dtype)) for m, k, n in sizes]
     assert_products((a, arrange(b + a[:, :1, :1])) for a, b in stacks)
     assert_products((arrange(a), arrange(b)) for a, b in stacks[::9])
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+def test_blocks_and_layers_of_large_matrices(dtype):
+    sizes = [(2, 600, 700), (13, 257, 1000), (900, 300, 11), (512, 40, 130), (1000, 9, 2), (9, 9, 3000), (3, 2000, 3)]
+    pairs = [(whole((m, k), dtype), whole((k, n), dtype)) for m, k, n in sizes]
+    for arrange in (np.copy, np.asfortranarray):
+        assert_products((arrange(a), arrange(b)) for a, b in pairs)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+def test_a_matrix_times_its_transpose(dtype):
+    matrices = [whole(shape, dtype) for shape in [(200, 33), (411, 300), (801, 40)]]
+    assert_products((a, a.T) for a in matrices)
+    assert_products((a.T, a) for a in (x.T.copy() for x in matrices))
+    assert_products((a, a[:-9].T) for a in matrices)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "c16"])
+def test_stacks_of_stacks_with_any_steps(dtype):
+    a, b = whole((9, 19, 12, 32), dtype).swapaxes(1, 2), whole((9, 12, 32, 19), dtype)[::-1]
+    assert_products([(a, b), (a, a.mT), (a, b[:1]), (a[:, :1], b), (a[None], b[:2, None]), (a[:0], b[:0])])
+
+
+def test_a_packed_matrix_is_not_used_once_it_has_changed():
+    a, b = whole((300, 100)), whole((90, 100)).T
+    jitted = sot.check_no_breakgraph(product)
+    for _ in range(3):
+        b += 1
+        np.testing.assert_array_equal(jitted(a, b), a @ b)
+
+
+def test_products_on_several_threads_of_the_program_at_once():
+    jitted, pairs = sot.check_no_breakgraph(product), [(whole((200, 300)), whole((n, 300)).T) for n in range(90, 130)]
+    jitted(*pairs[0])
+    with ThreadPoolExecutor(4) as pool:
+        for (a, b), result in zip(pairs, pool.map(jitted, *zip(*pairs))):
+            np.testing.assert_array_equal(result, a @ b)
 
 
 @pytest.mark.parametrize("dtype", ["f8", "c16", "i4"])
