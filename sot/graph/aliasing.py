@@ -14,6 +14,8 @@ from sot.graph.nodes import CALLS, VIEWS, Block, Graph, Node, Op, Operand, Value
 from sot.graph.opaque import Outside
 from sot.graph.types import ArrayType, ObjectType, Size
 
+_NO_ROOTS = frozenset[Value]()
+
 
 def is_array(operand: Operand) -> bool:
     return isinstance(operand, Value) and isinstance(operand.type, ArrayType)
@@ -103,7 +105,7 @@ class Aliases:
         self.written: frozenset[Value] = frozenset().union(*map(self.writes, graph.body.nodes))
 
     def roots(self, operand: Operand) -> frozenset[Value]:
-        return self._roots.get(operand, frozenset()) if isinstance(operand, Value) else frozenset()
+        return self._roots.get(operand, _NO_ROOTS) if isinstance(operand, Value) else _NO_ROOTS
 
     def base(self, value: Value) -> Value:
         """The value that is no view, and of which this one is a view or, through a reshape, perhaps a copy."""
@@ -123,6 +125,8 @@ class Aliases:
 
     def writes(self, node: Node) -> frozenset[Value]:
         """The roots that the node, or any node in its blocks, may write."""
+        if not (node.blocks or written(node)):
+            return _NO_ROOTS
         nodes = [node, *(inner for block in node.blocks for inner in block.walk())]
         return frozenset(root for each in nodes for target in written(each) for root in self.roots(target))
 

@@ -14,6 +14,7 @@ from sot.opcodes.decoding.instructions import Instruction, Opcode, Undecodable
 #: Code that names one of these may read any of its variables.
 INTROSPECTIVE = frozenset({"locals", "vars", "dir", "eval", "exec", "_getframe", "currentframe", "breakpoint"})
 _READS = (Opcode.LOAD_FAST, Opcode.LOAD_FAST_AND_CLEAR, Opcode.DELETE_FAST, Opcode.MAKE_CELL)
+_RAISES = (Opcode.RAISE, Opcode.RERAISE)
 _WRITES = (Opcode.STORE_FAST, Opcode.DELETE_FAST, Opcode.LOAD_FAST_AND_CLEAR, Opcode.MAKE_CELL)
 
 
@@ -56,13 +57,16 @@ class Flow:
         self.doomed: set[int] = set()
         #: The one `raise` that an instruction is bound to reach, whether or not that is caught.
         self.bound_for: dict[int, int] = {}
-        self._find_doomed()
+        if any(each.op in _RAISES for each in self.instructions):
+            self._find_doomed()
         self._joins: dict[int, int] = {}
         #: Resume functions' code, kept by `resume`.
         self.resumptions: dict[Any, types.CodeType] = {}
 
     def successors(self, pc: int, raising: bool = True) -> list[int]:
         each = self.instructions[pc]
+        if each.target is None and not (each.handler and raising):
+            return [] if each.next is None else [each.next]
         handler = each.handler.target if each.handler and raising else None
         return [target for target in (each.next, each.target, handler) if target is not None]
 
@@ -137,6 +141,7 @@ class Flow:
                     now |= 1 << each.arg
                 now |= always | (live[each.handler.target] if each.handler else 0)
                 changed, live[pc] = changed or now != live[pc], now
+            changed &= bool(self.loops)
         live[self.end] = 0
         return live
 
