@@ -23,8 +23,6 @@ DISPATCH = 600
 #: What compiled code spends on a call of Python.
 CALLBACK = 500
 _PER_NANOSECOND = 3
-#: LLVM takes about a millisecond for each node, so a larger graph would keep its first call waiting too long.
-_MOST_NODES = 20_000
 _UNKNOWN_SIZE = 1000
 _BOOKKEEPING = frozenset({Op.EXIT, Op.DIM, Op.CHECK, Op.INDEX, Op.PYTHON, Op.SELECT, *VIEWS})
 
@@ -90,7 +88,6 @@ def has_long_routine(graph: Graph) -> bool:
 
 def is_worth_compiling(graph: Graph) -> bool:
     """Native code cannot win where all the work is left to NumPy anyway, outside any loop."""
-    nodes = list(graph.body.walk())
-    work = [node for node in nodes if node.op not in _BOOKKEEPING]
+    work = [node for node in graph.body.walk() if node.op not in _BOOKKEEPING]
     is_all_numpys = work and all(node.op in PYTHON_CALLS and not segmented(node) for node in work)
-    return len(nodes) <= _MOST_NODES and (not is_all_numpys or has_long_routine(graph))
+    return not is_all_numpys or has_long_routine(graph)

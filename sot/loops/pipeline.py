@@ -19,6 +19,7 @@ from sot.loops.kernels.library_calls import call_libraries
 from sot.loops.kernels.overlap_buffers import buffer_overlaps
 from sot.loops.kernels.short import inline_short_kernels
 from sot.loops.kernels.streaming import stream_stores
+from sot.loops.kernels.subroutines import share_kernels
 from sot.loops.kernels.sweeps import keep_rows
 from sot.loops.kernels.threads import set_paces, thread_kernels
 from sot.loops.lowering.cse import eliminate_common_work
@@ -53,6 +54,7 @@ PASSES: tuple[Pass, ...] = (
     weigh_loops,
     eliminate_checks,
     # Each kernel gets its memory, and a form that is safe to run in any order.
+    share_kernels,
     launch,
     inline_short_kernels,
     buffer_overlaps,

@@ -25,7 +25,7 @@ from sot.graph.verifier import verify
 from sot.opcodes.exits.plans import Break, only_value
 from sot.opcodes.results import Trace
 from sot.opcodes.starts import Call, Frames, location_of
-from sot.runtime import collector, metering, notice, polling, postponing, routing, savings, settings, watching
+from sot.runtime import collector, metering, notice, polling, routing, savings, settings, watching
 from sot.runtime.allowance import Allowance
 from sot.runtime.guard_code import compile_attempt, compile_loader
 from sot.runtime.origin import Origin, why_retraced
@@ -42,6 +42,7 @@ log = logging.getLogger("sot")
 FALLBACK = (-1,)
 #: Likewise for an entry whose calls go to the method compiler.
 ROUTED = (-2,)
+_SOME_ARITHMETIC = 8
 
 
 @dataclass(eq=False)
@@ -101,6 +102,11 @@ class Entry:
 
 def has_work(graph: Graph) -> bool:
     return any(node.op is not Op.EXIT for node in graph.body.nodes)
+
+
+def _computes_in_guards(graph: Graph) -> bool:
+    """Arithmetic on a call's own numbers goes there, and as generated Python it takes longer than it did as written."""
+    return sum(node.op not in (Op.DIM, Op.CHECK) for node in graph.guards.nodes) >= _SOME_ARITHMETIC
 
 
 class Cache:
@@ -238,7 +244,8 @@ class Cache:
         if (graph := traced.graph) is None:
             outcome = ROUTED if traced.is_routed else FALLBACK
             return Entry(traced, compile_attempt(traced.guards, [], lambda: outcome), is_routed=traced.is_routed)
-        backend = self.backend if has_work(graph) else backends.resolve("numpy")
+        is_worth = has_work(graph) or (backends.is_native(self.backend) and _computes_in_guards(graph))
+        backend = self.backend if is_worth else backends.resolve("numpy")
         if graph.resident or (graph.asks_for_device and has_work(graph)):
             backend = backends.resolve("cuda")
         # A graph that may serve a whole call is no fragment.
@@ -254,13 +261,7 @@ class Cache:
         if settings.raise_faults:
             verify(graph)
         graph.backend = backend if graph.asks_for_device else self.backend
-        if meter:
-            code = meter.compiled()
-        elif is_native and (calls := postponing.calls_to_wait(traced, graph)):
-            code = postponing.postponed(graph, calls, later)
-        else:
-            code = backend(graph)
-        run = code
+        run = code = meter.compiled() if meter else backend(graph)
         takers = [or_from_the_start(taker(exit.plan, monitor.positions), exit, traced) for exit in graph.exits]
         if backends.polls(backend) and polling.must_hold_signals(graph, run):
             run, takers = polling.holding_signals(run, takers, graph.exits), [only_value] * len(takers)

@@ -13,6 +13,14 @@ from sot.variables.state import limits
 X = np.arange(12.0)
 
 
+def test_arithmetic_on_the_arguments_alone_is_native(monkeypatch):
+    def horner(x, c):
+        return (((x + c) * x + c) * x + c) * x + c * c
+
+    monkeypatch.setattr("sot.backends.numpy.compile_graph", None)
+    assert sot.check_no_breakgraph(horner)(0.3, 2) == horner(0.3, 2)
+
+
 def test_counts():
     def program(x, k):
         breakgraph()

@@ -4,9 +4,8 @@ Imports are put off, since a graph that is left to NumPy needs no LLVM, and one 
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sot.backends import numpy as reference
 from sot.backends.native.host import strictness
@@ -17,7 +16,7 @@ from sot.graph.effects import SILENT
 if TYPE_CHECKING:
     from sot.loops.ir.program import Program
 
-__all__ = ["Description", "compile_graph", "describe", "require", "stored", "takes"]
+__all__ = ["Description", "compile_graph", "describe", "require", "takes"]
 
 #: From this size on, a derivative is searched for parts that repeat. Each node takes about a millisecond to compile.
 _MANY_NODES = 1200
@@ -79,21 +78,6 @@ def _compile_whole(graph: Graph) -> Callable[..., Any]:
 
             return programs.cached(graph, cpu := host(), lambda graph: _compiler().build(graph, cpu)).function()
     return reference.compile_graph(graph)
-
-
-def stored(graph: Graph) -> Callable[..., Any] | None:
-    """What `compile_graph` would give, if that is to be had from the disk cache."""
-
-    def refuse(graph: Graph) -> NoReturn:
-        raise LookupError
-
-    with availability.unless_unavailable(), suppress(LookupError):
-        _require_loader()
-        from sot.backends.native import programs
-        from sot.backends.native.llvm.targets import host
-
-        return programs.cached(graph, host(), refuse).function()
-    return None
 
 
 def describe(graph: Graph) -> Description:

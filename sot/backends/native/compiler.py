@@ -18,6 +18,8 @@ from sot.loops.ir.statements import For, Interpreted
 
 #: Hasty code costs less than a nanosecond more for each line, which is lost in the time for this many elements.
 _ELEMENTS_PER_LINE = 100
+#: In a function that is too long to be optimised, a launch hides as much as this many do.
+_ELEMENTS_PER_LAUNCH = 6000
 #: LLVM's time grows faster than a function does, so one with more lines than this is not optimised.
 _LONGEST, _LONGEST_WITH_LOOPS = 6000, 20_000
 #: So few lines are not split into modules. Each costs time, and 1.5 KB that llvmlite's pass builder never gives back.
@@ -43,10 +45,11 @@ def describe(graph: Graph, cpu: Cpu) -> tuple[dict[str, Program], str]:
 def _effort(program: Program, f: Function) -> engine.Effort:
     """Scalar loops need LLVM's loop passes. Kernels come with their invariants hoisted, in functions of their own."""
     costs = [each.cost for each in walk(program.body) if isinstance(each, For) and each.cost]
-    if not costs and _work_in_kernels(program) >= _ELEMENTS_PER_LINE * len(f.lines):
-        return engine.Effort.HASTY
-    if len(f.lines) > (_LONGEST_WITH_LOOPS if costs else _LONGEST):
+    if is_long := len(f.lines) > (_LONGEST_WITH_LOOPS if costs else _LONGEST):
         f.header += " noinline optnone"
+    launches = sum(isinstance(each, Launch) for each in walk(program.body)) * is_long
+    if not costs and _work_in_kernels(program) + _ELEMENTS_PER_LAUNCH * launches >= _ELEMENTS_PER_LINE * len(f.lines):
+        return engine.Effort.HASTY
     return engine.Effort.THOROUGH if any(cost.is_even and not cost.is_brief for cost in costs) else engine.Effort.TIDY
 
 

@@ -56,14 +56,14 @@ class Status:
         #: The node of each site, from word 1 on.
         self.nodes: list[Node] = []
         for node in map(origin_of, nodes):
-            if self._sites.setdefault(_site(node), len(self.nodes) + 1) > len(self.nodes):
+            if self._sites.setdefault(site_key(node), len(self.nodes) + 1) > len(self.nodes):
                 self.nodes.append(node)
 
     def site_of(self, node: Node) -> int:
-        return self._sites[_site(origin_of(node))]
+        return self._sites[site_key(origin_of(node))]
 
 
-def _site(node: Node) -> Hashable:
+def site_key(node: Node) -> Hashable:
     return node.op, node.ufunc, node.location, node.errors
 
 
@@ -259,3 +259,32 @@ class Nest(Statement):
     NESTS = ("body",)
     kernel: Kernel
     body: Block
+
+
+@dataclass(frozen=True, eq=False)
+class Signature:
+    """What the callers of a subroutine know of it."""
+
+    parameters: tuple[Register, ...]
+    #: In whose names its body warns. Each caller has its own in their places.
+    nodes: tuple[Node, ...]
+
+
+@statement
+class Subroutine(Statement):
+    """Defines a function, for the statements after it in its block. The body knows no names but the parameters."""
+
+    NESTS = ("body",)
+    signature: Signature
+    body: Block
+
+
+@statement
+class Invoke(Statement):
+    """Runs a subroutine. It fails where that would take any exit."""
+
+    READS = ("arguments",)
+    signature: Signature
+    arguments: tuple[Operand, ...]
+    nodes: tuple[Node, ...]
+    exit: Exit | None = None

@@ -15,7 +15,7 @@ from sot.graph.polynomials import ONE, ZERO, Poly
 from sot.graph.printer import Printer, Text, label
 from sot.graph.types import INT_MAX
 from sot.loops.ir import statements as s
-from sot.loops.ir.kernel import Kernel, Launch, Nest
+from sot.loops.ir.kernel import Invoke, Kernel, Launch, Nest, Signature, Subroutine
 from sot.loops.ir.operands import POINTER, Axis, Expr, Fn, Measure, Ref, Variable, bare, lanes_of
 from sot.loops.ir.program import Program
 from sot.loops.ir.terms import Term, TermKind
@@ -41,6 +41,7 @@ class LoopPrinter(Printer):
     def __init__(self) -> None:
         super().__init__(source=False)
         self.stems: Counter[str] = Counter()
+        self.signatures: dict[Signature, int] = {}
 
     # Operands.
 
@@ -149,6 +150,8 @@ class LoopPrinter(Printer):
                 yield from [("commit", commit)] * bool(commit)
             case s.Vector(lanes, body):
                 yield f"vector<{lanes}>", body
+            case Subroutine(signature, body):
+                yield f"def {self.subroutine(signature)}({self.operands(signature.parameters)})", body
             case Launch(_, body) | Nest(_, body):
                 yield type(statement).__name__.lower(), body
 
@@ -182,9 +185,14 @@ class LoopPrinter(Printer):
                 return f"{self.operands(reductions)} <- {self.operands(values)}" + self.options(statement, "active")
             case s.Safepoint():
                 return "safepoint" + self.options(statement, "exit", "work")
+            case Invoke(signature, arguments):
+                return f"{self.subroutine(signature)}({self.operands(arguments)})"
             case s.Replay(steps, given):
                 return f"replay({', '.join(label(step.node) for step in steps)}; {self.operands(given)})"
         return self.generic(statement)
+
+    def subroutine(self, signature: Signature) -> str:
+        return f"subroutine{self.signatures.setdefault(signature, len(self.signatures))}"
 
     def way_out(self, exit: Exit) -> str:
         return f"{exit.kind.value} exit {exit.index}({self.operands(exit.values)})"

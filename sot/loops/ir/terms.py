@@ -138,14 +138,17 @@ class Terms:
 
     def over(self, term: Term, new: Mapping[Term, Term], indices: Mapping[Any, Poly] | None = None) -> Term:
         """The same operation on other operands, or at another place."""
-        operands, mask = tuple(new.get(x, x) for x in term.operands), term.mask and new.get(term.mask, term.mask)
         index = tuple(entry.substitute(indices) for entry in term.index) if indices else term.index
-        if operands == term.operands and mask is term.mask and index == term.index:
+        if index == term.index and all(new.get(x, x) is x for x in term.needs):
             return term
+        return self.like(term, new, index, term.source, term.node)
+
+    def like(
+        self, term: Term, new: Mapping[Term, Term], index: tuple[Poly, ...], source: Any, node: Node | None
+    ) -> Term:
+        operands, mask = tuple([new.get(x, x) for x in term.operands]), term.mask and new.get(term.mask, term.mask)
         axes = term.axes if term.is_selected else frozenset()
-        return self._intern(
-            Term(term.kind, term.dtype, operands, term.source, index, mask, term.node, term.output, axes)
-        )
+        return self._intern(Term(term.kind, term.dtype, operands, source, index, mask, node, term.output, axes))
 
     def _intern(self, term: Term) -> Term:
         source = spelling(term.source) if isinstance(term.source, np.generic | int | float | complex) else term.source

@@ -1,7 +1,7 @@
 """Checks that a program is well formed. The tests run it after every pass."""
 
 from sot.graph import Value
-from sot.loops.ir.kernel import Kernel, Launch, Nest
+from sot.loops.ir.kernel import Kernel, Launch, Nest, Subroutine
 from sot.loops.ir.operands import Variable, lanes_of
 from sot.loops.ir.printer import format_block, format_program
 from sot.loops.ir.program import Program
@@ -50,6 +50,8 @@ def _block(block: Block, visible: set[Value], around: tuple[type, ...]) -> None:
         if isinstance(statement, Launch | Nest | Spmd | Vector):
             for inner in statement.blocks:
                 _block(inner, visible, inside)
+        elif isinstance(statement, Subroutine):
+            _block(statement.body, set(statement.signature.parameters), ())
         else:
             own = [statement.index] if isinstance(statement, For) else getattr(statement, "part", None) or ()
             for inner in statement.blocks:

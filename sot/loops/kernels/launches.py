@@ -12,8 +12,8 @@ from sot.loops.ir.builder import Builder
 from sot.loops.ir.kernel import Kernel, Launch, Status
 from sot.loops.ir.operands import BITS, Buffer, Fn, Ref, dtype_of, expr, is_array, same
 from sot.loops.ir.program import Program
-from sot.loops.ir.rewriting import rewrite
-from sot.loops.ir.statements import FAILED, MISFIT, Allocate, Interpreted, Let, Load, Primitive, Statement, Store
+from sot.loops.ir.rewriting import Around, rewrite
+from sot.loops.ir.statements import FAILED, MISFIT, Allocate, Block, Interpreted, Let, Load, Primitive, Statement, Store
 from sot.loops.ir.target import Target
 from sot.loops.ir.terms import TermKind
 
@@ -22,39 +22,56 @@ _SCALAR_BYTES = 16
 
 
 def launch(program: Program, target: Target) -> Program:
-    return rewrite(program, lambda each, _: [_launch(each)] if isinstance(each, Kernel) else None)
+    def rule(statement: Statement, around: Around) -> Block | None:
+        if not isinstance(statement, Kernel):
+            return (statement,) if isinstance(statement, Launch) else None
+        launching = Launching(statement)
+        again = tuple(_by_numpy(statement, launching.scalars)) if statement.casts else ()
+        return (launching.around(watched(launching.kernel, again)),)
+
+    return rewrite(program, rule)
 
 
-def _launch(given: Kernel) -> Launch:
-    b, exit, zeros = Builder(), given.exit, _zero_filled(given)
-    for elements, indices in given.lookups:
-        b.fail_if(same(elements).eq(0) & same(indices).ne(0), exit)
-    b.add(*(Allocate(x, exit, x in zeros, given.donors.get(x)) for x in given.defines if is_array(x)))
-    results = (x for x in given.defines if not is_array(x))
-    scalars = {x: b.buffer(dtype_of(x), expr(Fn.STACK, _SCALAR_BYTES), "result") for x in results}
-    places = {x: given.terms.element(scalars[x.source], ()) for x in given.stores if x.source in scalars}
-    kernel = given.but(
-        stores={places.get(x, x): store for x, store in given.stores.items() if x.source not in zeros},
-        strides=given.strides | dict.fromkeys(scalars.values(), ()),
-        defines=[scalars.get(x, x) for x in given.defines],
-        is_allocated=True,
-    )
-    if kernel.errors is not None or kernel.checks or kernel.casts or kernel.lookups:
-        kernel.status = status = Status(kernel.nodes)
-        size, word = BITS.itemsize * (len(status.nodes) + 1), Ref.at(status.words)
-        b.add(Let(status.words, expr(Fn.STACK, size)))
-        b.do(Fn.ZERO, status.words, size)
-        b.add(kernel)
-        if kernel.casts:
-            with b.when((b.load(word) & MISFIT).ne(0), rare=True):
-                b.do(Fn.ZERO, status.words, size)
-                b.add(*_by_numpy(given, scalars))
-        if kernel.checks:
-            b.fail_if((b.load(word) & FAILED).ne(0), exit)
-    elif kernel.stores:
-        b.add(kernel)
-    b.add(*(Load(x, Ref.at(place)) for x, place in scalars.items()))
-    return Launch(given, b.block, exit)
+class Launching:
+    """Gives a kernel memory for its results. `kernel` stores them there."""
+
+    def __init__(self, given: Kernel) -> None:
+        self.given, self.zeros = given, _zero_filled(given)
+        self.scalars = scalars = {x: Buffer(dtype_of(x), "result") for x in given.defines if not is_array(x)}
+        places = {x: given.terms.element(scalars[x.source], ()) for x in given.stores if x.source in scalars}
+        self.kernel = given.but(
+            stores={places.get(x, x): store for x, store in given.stores.items() if x.source not in self.zeros},
+            strides=given.strides | dict.fromkeys(scalars.values(), ()),
+            defines=[scalars.get(x, x) for x in given.defines],
+            is_allocated=True,
+        )
+
+    def around(self, work: Block) -> Launch:
+        b, given, exit = Builder(), self.given, self.given.exit
+        for elements, indices in given.lookups:
+            b.fail_if(same(elements).eq(0) & same(indices).ne(0), exit)
+        b.add(*(Allocate(x, exit, x in self.zeros, given.donors.get(x)) for x in given.defines if is_array(x)))
+        b.add(*(Let(place, expr(Fn.STACK, _SCALAR_BYTES)) for place in self.scalars.values()))
+        b.add(*work, *(Load(x, Ref.at(place)) for x, place in self.scalars.items()))
+        return Launch(given, b.block, exit)
+
+
+def watched(kernel: Kernel, again: Block = ()) -> Block:
+    """The kernel with a status, if it needs one. What it has done is done `again` if a float does not fit an int."""
+    if not (kernel.errors is not None or kernel.checks or kernel.casts or kernel.lookups):
+        return (kernel,) if kernel.stores else ()
+    b, status = Builder(), Status(kernel.nodes)
+    size, word = BITS.itemsize * (len(status.nodes) + 1), Ref.at(status.words)
+    b.add(Let(status.words, expr(Fn.STACK, size)))
+    b.do(Fn.ZERO, status.words, size)
+    b.add(kernel.but(status=status))
+    if again:
+        with b.when((b.load(word) & MISFIT).ne(0), rare=True):
+            b.do(Fn.ZERO, status.words, size)
+            b.add(*again)
+    if kernel.checks:
+        b.fail_if((b.load(word) & FAILED).ne(0), kernel.exit)
+    return b.block
 
 
 def _zero_filled(kernel: Kernel) -> set[Value]:

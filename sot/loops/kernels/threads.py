@@ -21,7 +21,7 @@ from sot.loops.kernels.contractions import Tile, tile_of
 from sot.loops.kernels.sweeps import sweeps_of
 
 #: A kernel with a constant number of iterations, up to this, stays in the function that it is in.
-_INLINE = 128
+INLINE = 128
 #: An axis with fewer elements is not worth sharing out, if there is another.
 _FEW = 16
 #: A part of the innermost loop is a multiple of this many elements, so that threads seldom share a cache line.
@@ -60,8 +60,8 @@ def thread_kernels(program: Program, target: Target) -> Program:
         if not isinstance(kernel, Kernel):
             return None
         b, size = Builder(), kernel.iterations.constant
-        if size is not None and size <= _INLINE:
-            b.add(*(Let(x.source, expr(Fn.STACK, _INLINE * x.dtype.itemsize)) for x in kernel.kept.values()), kernel)
+        if size is not None and size <= INLINE:
+            b.add(*(Let(x.source, expr(Fn.STACK, INLINE * x.dtype.itemsize)) for x in kernel.kept.values()), kernel)
         else:
             tile = tile_of(kernel, program, target)
             _Sharing(b, kernel, kernel_cycles(kernel, target) / (_TILED if tile else 1), around, tile).write()

@@ -10,7 +10,7 @@ from collections.abc import Container, Iterable, Sequence
 from sot.graph import Op, Operand, Value
 from sot.loops.analysis.fp_errors import heeded, passed_on, step_can_warn, witnesses
 from sot.loops.ir.builder import Builder
-from sot.loops.ir.kernel import Launch
+from sot.loops.ir.kernel import Invoke, Launch
 from sot.loops.ir.operands import Fn, Variable, dtype_of, expr, names_in
 from sot.loops.ir.program import Program
 from sot.loops.ir.rewriting import walk, with_blocks
@@ -58,7 +58,7 @@ def check_floats(program: Program, target: Target) -> Program:
         return b.block
 
     def inside(statement: Statement) -> Statement:
-        if isinstance(statement, Launch):
+        if isinstance(statement, Launch) and not any(isinstance(each, Invoke) for each in statement.body):
             return with_replays(statement, program, target)
         return _speculative(statement) if isinstance(statement, Spmd) else with_blocks(statement, scalars)
 

@@ -208,9 +208,10 @@ class _Strips:
                 # The lanes that the step before has done now hold its results, and must keep them.
                 values = {x: b.variable(value, "result", self.lanes) for x, value in values.items()}
                 with b.when(active.is_partial, rare=True):
+                    mask = b.variable(active.mask, "is_new") if len(values) > 1 else active.mask
                     for x, result in values.items():
                         b.add(Load(old := Register(x.dtype), here[x], splits=stores[x].splits))
-                        b.set(result, select(active.mask, result, old))
+                        b.set(result, select(mask, result, old))
             for group in self.groups if stores else ():
                 first, row = stores[group[0]], tuple(values[x] for x in group)
                 streams = known is None and self.spacing(group[0]) == 1 and first.streams

@@ -11,6 +11,7 @@ from sot.backends.native.emitter.replay import replay
 from sot.backends.native.emitter.streams import move
 from sot.backends.native.host import calls, fp_events, opaque, sequences
 from sot.backends.native.host.function import Host
+from sot.backends.native.host.subroutines import Callee
 from sot.backends.native.host.workers import Worker
 from sot.backends.native.llvm.ir import MOSTLY, RARELY
 from sot.backends.native.llvm.vectors import Local, i64
@@ -21,7 +22,7 @@ from sot.graph import Op, Value
 from sot.graph.mappings import refuse_mapped
 from sot.graph.nodes import PYTHON_CALLS
 from sot.graph.types import INT_MAX
-from sot.loops.ir.kernel import Launch, Nest
+from sot.loops.ir.kernel import Invoke, Launch, Nest, Signature, Subroutine
 from sot.loops.ir.operands import Measure, Variable, is_counted, lanes_of
 from sot.loops.ir.statements import (
     Accumulate,
@@ -67,6 +68,7 @@ class Emitter:
         self.host, self.f, self.get = host, host.f, Operands(host)
         #: The labels after the loops around the statement that is being written.
         self._ends: list[str] = []
+        self._callees: dict[Signature, Callee] = {}
 
     def block(self, block: Block) -> None:
         for statement in block:
@@ -193,6 +195,14 @@ class Emitter:
         self.block(statement.handler)
         f.arrive(after)
 
+    def subroutine(self, statement: Subroutine) -> None:
+        self._callees[statement.signature] = callee = Callee(self.host, statement.signature)
+        Emitter(callee).block(statement.body)
+        callee.finish()
+
+    def invoke(self, statement: Invoke) -> None:
+        self._callees[statement.signature].call(statement, [*map(self.get, statement.arguments)])
+
     def parallel(self, statement: Parallel) -> None:
         f, get, part = self.f, self.get, statement.part
         inner = Emitter(worker := Worker(self.host, is_kernel=statement.is_kernel))
@@ -234,6 +244,8 @@ RULES: dict[type[Statement], Callable[[Emitter, Any], object]] = {
     Fail: lambda e, s: e.host.fail_if(e.get.text(s.condition), s.exit),
     Try: Emitter.attempt,
     Parallel: Emitter.parallel,
+    Subroutine: Emitter.subroutine,
+    Invoke: Emitter.invoke,
     **dict.fromkeys((Launch, Nest, Vector), lambda e, s: e.block(s.body)),
     ScatterAdd: lambda e, s: accesses.scatter_add(e.get, s),
     Accumulate: Emitter.accumulate,

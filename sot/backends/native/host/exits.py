@@ -5,7 +5,9 @@ leaves of a binary tree of blocks, and leave through its root. A block stores th
 and not all below its parent do, so a number is stored in few places, and each place is one that it dominates.
 """
 
+import operator
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 from sot.backends.native import elements
@@ -44,17 +46,20 @@ class Exits:
 
     def stamp(self, exit: Exit | None) -> str:
         """An `i64` for the exit's commit point in this very iteration, and for those before the loops around it."""
-        stamp = i64(self.frame.f, 0)
+        f, known, varying = self.frame.f, 0, []
         for shift in range(0, 63, STAMP_BITS):
             if exit is None:
                 break
-            own = i64(self.frame.f, exit.index + 1) * _MIXER
-            for index in self.storage.integers(self._commit_points[exit].indices):
+            seed, (indices, exit) = (exit.index + 1) * _MIXER % 2**64, self._commit_points[exit]
+            if not indices:
+                known |= seed >> 64 - STAMP_BITS << shift
+                continue
+            own = i64(f, seed)
+            for index in self.storage.integers(indices):
                 # With a sum, the optimiser would keep the stamp up to date in every iteration.
-                own = (own ^ i64(self.frame.f, index)) * _MIXER
-            stamp |= own.binary("lshr", 64 - STAMP_BITS) << shift
-            exit = self._commit_points[exit].earlier
-        return stamp.text
+                own = (own ^ i64(f, index)) * _MIXER
+            varying.append(own.binary("lshr", 64 - STAMP_BITS) << shift)
+        return reduce(operator.or_, varying, i64(f, known)).text
 
     def label(self, exit: Exit | None) -> str:
         """Where to branch to take the exit. A guard has none, and nor has a node that can only run out of memory."""

@@ -53,14 +53,14 @@ def doubt(host: Host, mask: Vec, step: Compute) -> None:
 def warn(host: Host, bits: str, node: Node, since: Exit | None) -> None:
     """For an `i32` of errors that are certain."""
     frame = host.frame
-    site, narrow = frame.statics.reporter.add(Site(node)), host.f.let(f"trunc i32 {bits} to i8")
-    frame.call("sot.event", frame.reports_to, "%seen", site, narrow, host.exits.stamp(since), "%words", 0)
+    site, narrow = host.first_site([node]).text, host.f.let(f"trunc i32 {bits} to i8")
+    frame.call("sot.event", frame.reports_to, "%seen", site, narrow, host.stamp(since), "%words", 0)
 
 
 def warn_each(host: Host, statement: WarnEach) -> None:
     frame, f = host.frame, host.f
-    first, *_ = [frame.statics.reporter.add(Site(node)) for node in statement.nodes]
-    table, stamp = frame.statics.table(statement.sites), host.exits.stamp(statement.since)
+    first, table = host.first_site(statement.nodes), frame.statics.table(statement.sites)
+    stamp = host.stamp(statement.since)
     with counting(i64(f, 0), len(statement.sites)) as k:
         site = f.let(f"load i32, ptr {offset(table, k * 4)}")
         word = f.let(f"getelementptr i32, ptr {host.pointer(statement.words)}, i32 {site}")

@@ -56,8 +56,12 @@ class Statics:
 class Frame:
     """`%frame` is the state of one call, which ends in the *slots*: the owners that any exit must release."""
 
-    def __init__(self, statics: Statics, f: Function, reports_to: str = "%frame") -> None:
+    def __init__(
+        self, statics: Statics, f: Function, reports_to: str = "%frame", lender: "Frame | None" = None
+    ) -> None:
         self.statics = statics
+        #: That of the caller, if `%frame` is the caller's.
+        self._lender = lender
         #: The frame that collects floating-point errors.
         self.reports_to = reports_to
         self.f = f
@@ -105,6 +109,8 @@ class Frame:
 
     def new_slot(self) -> int:
         """The offset of a slot in the frame."""
+        if self._lender:
+            return self._lender.new_slot()
         self.slots += 1
         return runtime.FIELDS["slots"] + 8 * (self.slots - 1)
 

@@ -1,14 +1,16 @@
 """A function that is being written: where its values are, and how it fails."""
 
 import operator
+from collections.abc import Sequence
 from functools import cached_property
 
 from sot.backends.native.elements.values import Element, Registers, wrap
 from sot.backends.native.host.arrays import ArrayRef
 from sot.backends.native.host.exits import Exits
 from sot.backends.native.host.frame import Frame
+from sot.backends.native.host.reports import Site
 from sot.backends.native.host.storage import Storage
-from sot.backends.native.llvm.vectors import rarely
+from sot.backends.native.llvm.vectors import Vec, i64, rarely
 from sot.graph import Exit, Node, Operand, Value
 from sot.graph.effects import written
 from sot.graph.nodes import PYTHON_CALLS
@@ -67,6 +69,14 @@ class Host:
             self.frame.call("sot.hold_gil", "%frame")
         known = self.storage.given.get(value) or self.objects.get(value)
         return known or self.frame.call("sot.object", self.storage.owner(value))
+
+    def first_site(self, nodes: Sequence[Node]) -> Vec:
+        """Of new sites, one for each node, at which errors that are certain are noted."""
+        first, *_ = [self.frame.statics.reporter.add(Site(node)) for node in nodes]
+        return i64(self.f, first)
+
+    def stamp(self, exit: Exit | None) -> str:
+        return self.exits.stamp(exit)
 
     def release_gil_if(self, condition: str) -> None:
         """It stays so until something needs it."""
