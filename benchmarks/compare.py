@@ -1,4 +1,4 @@
-"""Times NumPy, sot, Numba, JAX and torch.compile side by side, and checks every result.
+"""Times NumPy, sot, Numba, Pythran, JAX and torch.compile side by side, and checks every result.
 
 Each benchmark and engine gets a process of its own, in which NumPy and the engine take turns; the best times are
 compared. A result counts only if it and the mutated arguments agree with NumPy's. Means are geometric.
@@ -27,7 +27,7 @@ import numpy as np
 from benchmarks import results
 from benchmarks.case import agree
 from benchmarks.kernels import KERNELS
-from benchmarks.peers import ENGINES
+from benchmarks.peers import CACHES, ENGINES
 from benchmarks.programs import PROGRAMS
 from benchmarks.workloads import WORKLOADS
 
@@ -91,7 +91,7 @@ def restart(suite: str, name: str, engine: str, scale: float) -> dict[str, Any]:
 
 def isolated(task: Callable[..., dict[str, Any]], job: Job, limit: float, caches: str) -> dict[str, Any]:
     command = [sys.executable, "-m", "benchmarks.compare", *sys.argv[1:], "--one", json.dumps([task.__name__, *job])]
-    environment = os.environ | {"SOT_CACHE_DIR": caches, "TORCHINDUCTOR_CACHE_DIR": caches}
+    environment = os.environ | dict.fromkeys(("SOT_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", CACHES), caches)
     with subprocess.Popen(command, stdout=PIPE, stderr=PIPE, text=True, env=environment, process_group=0) as child:
         try:
             printed, errors = child.communicate(timeout=limit)
@@ -106,13 +106,13 @@ def isolated(task: Callable[..., dict[str, Any]], job: Job, limit: float, caches
     return json.loads(printed.splitlines()[-1])
 
 
-def row_of(job: Job, limit: float, earlier: list[results.Row]) -> results.Row:
+def row_of(job: Job, limit: float, earlier: list[results.Row], kept: Path | None) -> results.Row:
     """An engine that failed at a smaller size is not tried again."""
     for row in earlier:
         if (row.suite, row.name, row.engine) == job[:3] and row.status != "ok":
             return dataclasses.replace(row, scale=job[3])
     with tempfile.TemporaryDirectory() as caches:
-        measured = isolated(measure, job, limit, caches)
+        measured = isolated(measure, job, limit, str(kept) if kept and job[2] != "sot" else caches)
         if job[2:] == ("sot", 1) and measured["status"] == "ok":
             measured |= isolated(restart, job, limit, caches)
     return results.Row(*job, **measured)
@@ -129,6 +129,7 @@ def main() -> None:
     parser.add_argument("--scatter", type=int, default=0, help="GiB of scattered arrays that each process holds")
     parser.add_argument("--cpu-time", action="store_true", help="count the time of all threads, for a busy machine")
     parser.add_argument("--out", type=Path, help="a folder for results.json, results.md and results.svg")
+    parser.add_argument("--keep", type=Path, help="a folder that keeps the peers' compiled code for later runs")
     parser.add_argument("--one", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.one:
@@ -143,9 +144,11 @@ def main() -> None:
         for engine in options.engines
         if any(word in name for word in options.k) and (scale == 1 or engine in (options.scaled or options.engines))
     ]
+    if options.keep:
+        options.keep.mkdir(parents=True, exist_ok=True)
     rows: list[results.Row] = []
     for number, job in enumerate(jobs, 1):
-        rows.append(row := row_of(job, options.limit, rows))
+        rows.append(row := row_of(job, options.limit, rows, options.keep))
         print(f"[{number}/{len(jobs)}] {row}", flush=True)
     print("\n" + results.table(rows))
     if options.out:

@@ -52,10 +52,8 @@ def _grids(rows: list[Row]) -> Iterator[tuple[str, Grid]]:
 
 def _against_peers(grid: Grid) -> Iterator[str]:
     """Compares the engines' own times, so that NumPy's noise does not enter."""
-    for title, peers in (
-        ("`numba.njit`", {"numba"}),
-        ("the fastest peer", {"numba", "numba_parallel", "jax", "torch"}),
-    ):
+    others = {engine for each in grid.values() for engine in each} - {"sot"}
+    for title, peers in (("`numba.njit`", {"numba"}), ("the fastest peer", others)):
         leads = {
             name: min(times) / each["sot"].time
             for name, each in grid.items()
@@ -113,7 +111,7 @@ def _chart(rows: list[Row], path: Path) -> None:
     figure, panels = plt.subplots(1, len(grids), figsize=(6 * len(grids), 6), squeeze=False, layout="constrained")
     for panel, (title, grid) in zip(panels[0], grids):
         names = sorted(grid, key=lambda name: next(iter(grid[name].values())).ratio)
-        for engine, marker in zip(grid[names[0]], "osD^v"):
+        for engine, marker in zip(grid[names[0]], "osD^v<>"):
             points = [(grid[name][engine].ratio, k) for k, name in enumerate(names) if grid[name][engine].time]
             if points:
                 ours = engine == "sot"

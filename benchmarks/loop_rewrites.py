@@ -1,7 +1,9 @@
-"""The kernels as a Numba user would write them for speed, with explicit loops and `fastmath`."""
+"""The kernels as a user of Numba or Pythran would write them for speed, with explicit loops and `fastmath`."""
 
 import numpy as np
-from numba import prange
+
+#: A loop whose iterations are independent. Each peer puts its own in the place of this.
+prange = range
 
 
 def radial_profile(radius, intensity, bins):
