@@ -47,6 +47,8 @@ _MOST_ARRIVALS = 5
 _CHEAP_STEPS = 10_000
 #: A loop takes as long to compile as this many operations do.
 _LOOP_WEIGHT = 20
+#: Of short loops within each other, only so many of the innermost are unrolled, since their counts multiply.
+_UNROLLED_LEVELS = 3
 #: The lesson for a loop that is unrolled because Python needs a number that it computes, and how far that goes.
 _FOR_ITS_RESULT, _MOST_FOR_A_RESULT = "for its result", limits.SHORT_SEQUENCE - 1
 _ARITHMETIC = (Op.PYTHON, Op.SELECT, Op.INDEX, Op.CHECK, Op.COND, Op.LOOP, Op.EXIT)
@@ -79,7 +81,7 @@ def arrive(ev: Evaluator, loop: Loop) -> Paths | None:
     stepped = stepped.resolve(tr) if stepped and not isinstance(stepped, UnknownVar) else None
     iterator = stepped if isinstance(stepped, Counted) else None
     count = iterator.remaining(tr) if iterator else None
-    short = type(count) is int and count + trips <= limits.SHORT_RANGE
+    short = type(count) is int and count + trips <= (limits.SHORT_RANGE if loop.height < _UNROLLED_LEVELS else 1)
     unrolls = tr.lessons.get((Lesson.UNROLL, site))
     is_foreseen = _is_foreseen(ev, count)
     if unrolls and is_foreseen:

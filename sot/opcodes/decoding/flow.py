@@ -25,6 +25,8 @@ class Loop:
     body: set[int]
     #: The variables that it assigns.
     assigned: set[int] = field(default_factory=set)
+    #: How many levels of loops lie inside it.
+    height: int = 0
     #: Where on the stack a `for` loop has its iterator, once a trace has been there.
     iterator_slot: int | None = None
 
@@ -48,6 +50,7 @@ class Flow:
         self.around: list[list[Loop]] = [[] for _ in self.instructions]
         for loop in sorted(self.loops.values(), key=lambda loop: len(loop.body)):
             for pc in loop.body:
+                loop.height = max(loop.height, len(self.around[pc]))
                 self.around[pc].append(loop)
         #: An order in which every jump goes forwards, but that from a latch, and each loop is in one piece.
         self.rank = self._rank()

@@ -313,3 +313,17 @@ def test_a_peeled_iteration_does_not_mislead_about_the_items_of_a_list(backend):
         return x
 
     assert_same_as_python(power, np.arange(20.0), breaks=0, backend=backend)
+
+
+def test_a_deep_nest_of_short_loops_is_not_unrolled_whole():
+    def nest(x, out):
+        for a in range(len(x)):
+            for b in range(4):
+                for c in range(4):
+                    for d in range(4):
+                        for e in range(2):
+                            for f in range(2):
+                                out[a, b] += x[c, d] * x[e, f]
+
+    (graph,) = sot.explain(sot.jit(nest, backend="numpy"), np.ones((4, 4)), np.ones((4, 4))).graphs
+    assert sum(node.op.name == "STORE" for node in graph.body.walk()) == 16
