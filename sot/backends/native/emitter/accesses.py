@@ -2,11 +2,14 @@
 
 import itertools
 
+import numpy as np
+
 from sot.backends.native import elements
-from sot.backends.native.elements.values import Element, join, parts, unwrap, wrap
+from sot.backends.native.elements.values import Complex, Element, from_memory, join, parts, to_memory, unwrap, wrap
 from sot.backends.native.emitter.expressions import Operands
 from sot.backends.native.emitter.streams import Stream, bits_of, load_each, move
-from sot.backends.native.llvm.vectors import BOOL, Local, Vec, i64, offset, repeat
+from sot.backends.native.llvm.targets import Cpu
+from sot.backends.native.llvm.vectors import BOOL, Local, Vec, concatenate, i64, offset, repeat
 from sot.backends.native.scalars.lanes import not_finite, with_overflow
 from sot.loops.ir.operands import DType, lanes_of
 from sot.loops.ir.statements import Load, Pack, ScatterAdd, Store, Unpack
@@ -58,12 +61,16 @@ def transfer(get: Operands, statement: Pack | Unpack) -> Element:
     f, dtype, packs = get.f, statement.first.dtype, isinstance(statement, Pack)
     lanes = statement.lanes if isinstance(statement, Pack) else lanes_of(statement.name)
     given = get(statement.value if isinstance(statement, Pack) else dtype.type(0), lanes)
-    tile, cursor = f.alloca(f"[{lanes * dtype.itemsize} x i8]", 32), Local(get.vec(statement.cursor))
-    elements.store(f, dtype, tile, unwrap(given), lanes)
     mask = get.vec(statement.mask, lanes)
-    waiting = Local(bits_of(parts(get.unless_partial(statement.active, [mask], [mask.like(False)])[0])[0]))
+    mask = parts(get.unless_partial(statement.active, [mask], [mask.like(False)])[0])[0]
     start, stride = get.address(statement.first), get.vec(statement.first.strides[0])
-    if lanes > 1 and stride.text == str(dtype.itemsize):
+    is_dense, done = lanes > 1 and stride.text == str(dtype.itemsize), get.vec(statement.cursor)
+    if is_dense and _compresses(f.cpu, dtype, lanes):
+        get.variables.set(statement.cursor, done + bits_of(mask).intrinsic("ctpop"))
+        return _compressed(given, mask, offset(start, done * stride), packs=packs)
+    tile, cursor, waiting = f.alloca(f"[{lanes * dtype.itemsize} x i8]", 32), Local(done), Local(bits_of(mask))
+    elements.store(f, dtype, tile, unwrap(given), lanes)
+    if is_dense:
         with f.when(waiting.get().eq(2**lanes - 1).text):
             places = tile, offset(start, cursor.get() * stride)
             move(*(places[::-1] if packs else places), stride * lanes)
@@ -79,6 +86,36 @@ def transfer(get: Operands, statement: Pack | Unpack) -> Element:
         cursor.set(position + 1)
     get.variables.set(statement.cursor, cursor.get())
     return given if packs else wrap(f, dtype, elements.load(f, dtype, tile, lanes), lanes)
+
+
+def _compresses(cpu: Cpu, dtype: DType, lanes: int) -> bool:
+    """Whether one instruction moves the chosen lanes of a register together, or apart."""
+    needed = {"+avx512vl", "+avx512f" if dtype.itemsize >= 4 else "+avx512vbmi2"}
+    return needed <= cpu.features and lanes * dtype.itemsize >= 16 and dtype != np.float16
+
+
+def _compressed(given: Element, mask: Vec, place: str, *, packs: bool) -> Element:
+    """As `transfer`, register by register. To compress straight into memory is very slow on some CPUs."""
+    f, whole, loaded = mask.f, to_memory(given), []
+    width, size = min(f.cpu.vector_bytes // whole.dtype.itemsize, whole.lanes), whole.dtype.itemsize
+    mask = mask.shuffle([lane for lane in range(mask.lanes) for _ in parts(given)])
+    for x, chosen in zip(whole.pieces(width), mask.pieces(width)):
+        count = bits_of(chosen).intrinsic("ctpop")
+        if packs:
+            arguments = [x.argument, x.like(0).argument, chosen.argument]
+            packed = f.call(x.type, f"llvm.x86.avx512.mask.compress.{x.suffix}", arguments)
+            first = f.let(f"trunc {((count.like(1) << count) - 1)} to i{width}")
+            first = f.let(f"bitcast i{width} {first} to {chosen.type}")
+            arguments = [(x.type, packed), ("ptr", place), ("i32", "1"), (chosen.type, first)]
+            f.call("void", f"llvm.masked.store.{x.suffix}.p0", arguments)
+        else:
+            arguments = [("ptr", place), chosen.argument, x.argument]
+            loaded.append(Vec(f, x.dtype, width, f.call(x.type, f"llvm.masked.expandload.{x.suffix}", arguments)))
+        place = offset(place, count * size)
+    if packs:
+        return given
+    whole = concatenate(loaded, whole.lanes)
+    return from_memory(whole) if isinstance(given, Complex) else whole.ne(0) if given.dtype == BOOL else whole
 
 
 def scatter_add(get: Operands, statement: ScatterAdd) -> None:
