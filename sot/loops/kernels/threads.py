@@ -26,6 +26,8 @@ INLINE = 128
 _FEW = 16
 #: A part of the innermost loop is a multiple of this many elements, so that threads seldom share a cache line.
 _GRAIN = 256
+#: Elements that lie far apart have a cache line each, of so many bytes, so that a tile has far fewer.
+_LINE, _STRIDED_GRAIN = 64, 32
 #: A repeated kernel works on between this many bytes and twice as many at a time, which the fastest cache holds.
 _TILE = 12_000
 #: A contraction is so many times as quick as its terms would be one by one.
@@ -118,10 +120,13 @@ class _Sharing:
 
     def parallel(self, body: Block, spare: int, brief: Arithmetic) -> Parallel:
         b, kernel, is_large, tiles = self.b, self.kernel, self.worth > 1, same(0)
-        if kernel.time_tile:
-            footprint = sum(x.dtype.itemsize for x in {*kernel.loads(), *kernel.stores} if x.axes)
-            tiles = same(b.let(same(kernel.iterations * footprint) // _TILE, "tiles"))
         grain = _GRAIN if kernel.split in kernel.inner_loops[-1:] else 1
+        if kernel.time_tile:
+            elements = [x for x in (*kernel.loads(), *kernel.stores) if x.axes]
+            strided = {x.source for x in elements if kernel.loops[-1] in x.axes and not kernel.is_dense(x)}
+            footprint = sum(x.dtype.itemsize for x in set(elements) if x.source not in strided) + _LINE * len(strided)
+            tiles = same(b.let(same(kernel.iterations * footprint) // _TILE, "tiles"))
+            grain = min(grain, _STRIDED_GRAIN) if strided else grain
         grain = self.tile.height if self.tile and self.tile.row == kernel.split else grain
         chunks = Chunks(grain, bare(self.worth), spare, bare(tiles), bare(brief))
         # In a loop, even the way through the routine that cuts chunks shows.

@@ -2,10 +2,13 @@
 
 For `for c in coefficients: y = y * x + c`, the scalar part of the loop runs ahead for a batch of iterations and puts
 each `c` in a table. One kernel then does the whole batch, in place. All exits lead back to the start of the batch.
+Likewise `y[:, j] = y[:, j - 1] * x[:, j]` takes a few rows through many columns.
 """
 
 from collections import Counter
+from collections.abc import Mapping
 from functools import cache
+from typing import Any
 
 from sot.graph import Exit, Node, Op, Value
 from sot.graph.aliasing import is_view
@@ -14,9 +17,10 @@ from sot.graph.nodes import CALLS
 from sot.graph.polynomials import Poly
 from sot.loops.analysis.costs import kernel_cycles
 from sot.loops.analysis.dependences import runs_to_its_end
+from sot.loops.analysis.vector_width import estimate
 from sot.loops.ir.builder import Builder
 from sot.loops.ir.kernel import Kernel, TimeTile
-from sot.loops.ir.operands import Buffer, Ref, dtype_of, is_array, names_in, same
+from sot.loops.ir.operands import Buffer, Ref, axes_of, axis, dtype_of, is_array, names_in, same
 from sot.loops.ir.program import CommitPoint, Program
 from sot.loops.ir.rewriting import Around, backward_slice, bound_in, rewrite
 from sot.loops.ir.statements import (
@@ -40,6 +44,8 @@ from sot.loops.kernels.collapse import collapsed
 from sot.loops.schedules.stretches import safepoint_of, without_safepoint
 
 _BATCH = 64
+#: The lines of fewer rows stay in the cache anyway.
+_TALL = 64
 #: Rough cycles that a batch may take, since signals are honoured only between batches.
 _LONGEST = 100_000_000
 
@@ -57,6 +63,8 @@ def tile_time(program: Program, target: Target) -> Program:
             return None
         exchange, blocks = _Exchange(loop, kernels[0], program), around[-1].blocks if around else [program.body]
         if not exchange.is_sound() or not exchange.owns_arrays(next(x for x in blocks if loop in x), uses()):
+            return None
+        if not exchange.pays(program.hints):
             return None
         return exchange.apply(points, target)
 
@@ -85,12 +93,36 @@ class _Exchange:
         replacements = sum(self.results[x] is not array for x, array in self.arrays.items())
         if replacements != len(kernel.defines) or set(self.replaced) != set(kernel.defines):
             return False
-        fixed = (kernel.extent, *kernel.sizes, *(i for target in kernel.stores for i in target.index))
-        if not self.varying.isdisjoint((*names_in(fixed), *filter(is_array, kernel.inputs))):
+        if not self.varying.isdisjoint((*names_in((kernel.extent, *kernel.sizes)), *filter(is_array, kernel.inputs))):
+            return False
+        if not all(map(self.stays_apart, kernel.stores)):
             return False
         overwritten = {self.in_place(target) for target in kernel.stores}
         is_in_place = all(x in overwritten for x in kernel.loads() if x.source in self.replaced.values())
         return is_in_place and all(map(self.runs_ahead, self.others))
+
+    def pays(self, hints: Mapping[Value, Any]) -> bool:
+        """Where the target moves, only a recurrence along many rows gains. Other loops have better schedules."""
+        kernel, written = self.kernel, self.kernel.writes()
+        moving = [x for x in kernel.stores if not self.varying.isdisjoint(names_in(x.index))]
+        recurs = any(x.source in written and x not in moving for x in kernel.loads())
+        is_tall = (estimate(kernel.iterations, hints) or 0) >= _TALL
+        return not moving or (recurs and is_tall and not all(map(kernel.is_dense, moving)))
+
+    def stays_apart(self, target: Term) -> bool:
+        """Whether what one point of the kernel stores there, in any round, is never touched by another point.
+
+        A target may move, as in a recurrence from one column to the next, if its other indices tell the points apart.
+        """
+        kernel, array = self.kernel, target.source
+        others = [x for x in (*kernel.loads(), *kernel.stores) if self.aliases.may_share(x.source, array)]
+        if all(self.varying.isdisjoint(names_in(x.index)) for x in (target, *others)):
+            return True
+        if any(x.source is not array or x.needs for x in others):
+            return False
+        common = (i for k, i in enumerate(target.index) if all(x.index[k] == i for x in others))
+        steady = [i for i in common if self.varying.isdisjoint(i.atoms()) and len(axes_of(i)) == 1]
+        return all(any(i.slope(axis(k)).constant for i in steady) for k in kernel.loops)
 
     def owns_arrays(self, block: Block, uses: Counter[Value]) -> bool:
         """Whether nothing else has the arrays with which the loop starts, and which it is to overwrite."""

@@ -5,6 +5,7 @@ import numpy as np
 from sot.loops.ir.statements import For
 from sot.loops.schedules.time_tiling import tile_time
 from sot.testing import assert_same_as_python
+from tests.backends.native.compiler.test_loops import compiled_like_python, values
 from tests.loops.stages import changes, lines, texts
 
 
@@ -52,6 +53,23 @@ def test_a_kernel_that_reads_its_neighbours_keeps_its_loop():
         return y
 
     assert not changes(tile_time, shifting, np.ones(100), 50)
+
+
+def test_a_recurrence_from_column_to_column_runs_on_a_few_rows_at_a_time():
+    def smooth(y, x):
+        for j in range(1, y.shape[1]):
+            y[:, j] = y[:, j - 1] * 0.5 + 1 / x[:, j]
+
+    calls = [(values(300, 70), values(300, 70, spoil=x)) for x in (None, 0)]
+    assert "tile_time" in compiled_like_python(smooth, *calls)
+
+
+def test_a_recurrence_that_reads_other_rows_keeps_its_loop():
+    def slanting(y):
+        for j in range(1, y.shape[1]):
+            y[1:, j] = y[:-1, j - 1] * 0.5
+
+    assert not changes(tile_time, slanting, np.ones((300, 70)))
 
 
 def test_the_callers_array_is_not_overwritten():
