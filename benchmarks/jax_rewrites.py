@@ -144,6 +144,15 @@ def scaled_products(alpha, beta, a, b, c, d):
     return None, alpha * a @ b @ c + beta * d
 
 
+def factor_in_place(a):
+    return None, jnp.linalg.cholesky(a, symmetrize_input=False) + jnp.triu(a, 1)
+
+
+def resolvent_moments(stiffness, mass, probes, points):
+    solutions = jax.vmap(lambda z: jnp.linalg.solve(stiffness - z * mass, probes))(points)
+    return ((solutions.sum(0), jnp.tensordot(points, solutions, 1)),)
+
+
 def softmax_of_heads(x):
     return (jax.nn.softmax(x),)
 
@@ -169,6 +178,8 @@ REWRITES = {
         (limited_diffusion, [1]),
         (covariance_by_rows, []),
         (scaled_products, [5]),
+        (factor_in_place, [0]),
+        (resolvent_moments, []),
         (softmax_of_heads, []),
     ]
 }

@@ -128,6 +128,31 @@ def load_scaled_matvecs(rng, scale):
     return scaled_matvecs, (1.5, 1.2, *rng.random((2, grown(2000, scale), 2000)), rng.random(2000))
 
 
+def factor_in_place(a):
+    a[:] = np.linalg.cholesky(a) + np.triu(a, 1)
+
+
+@KERNELS.add()
+def load_factor_in_place(rng, scale):
+    factor = np.tril(rng.uniform(0.5, 1, (n := grown(1000, scale, 3), n))) + n * np.eye(n)
+    return factor_in_place, (factor @ factor.T,)
+
+
+def resolvent_moments(stiffness, mass, probes, points):
+    zeroth, first = np.zeros_like(probes), np.zeros_like(probes)
+    for z in points:
+        x = np.linalg.solve(stiffness - z * mass, probes)
+        zeroth += x
+        first += z * x
+    return zeroth, first
+
+
+@KERNELS.add()
+def load_resolvent_moments(rng, scale):
+    stiffness, mass, probes, points = (rng.random(x) + 1j for x in ((50, 50), (50, 50), (50, 150), grown(32, scale)))
+    return resolvent_moments, (stiffness + 200 * np.eye(50), mass, probes, points)
+
+
 def softmax_of_heads(x):
     e = np.exp(x - x.max(axis=-1, keepdims=True))
     return e / e.sum(axis=-1, keepdims=True)
