@@ -31,8 +31,10 @@ from sot.loops.safety.check_elimination import eliminate_checks
 from sot.loops.safety.fp_checks import check_floats
 from sot.loops.safety.memory import manage_memory
 from sot.loops.safety.polls import poll
+from sot.loops.schedules.bit_tables import tabulate_bits
 from sot.loops.schedules.if_conversion import convert_branches
 from sot.loops.schedules.memoize import memoize
+from sot.loops.schedules.outer_lanes import vectorize_outer
 from sot.loops.schedules.parallelize import parallelize
 from sot.loops.schedules.prefetch import prefetch
 from sot.loops.schedules.scatter_reduce import scatter_reduce
@@ -70,6 +72,7 @@ PASSES: tuple[Pass, ...] = (
     tile_contractions,
     expand,
     # Iterations are chosen to run in lanes.
+    vectorize_outer,
     tile,
     skew,
     scatter_reduce,
@@ -78,6 +81,7 @@ PASSES: tuple[Pass, ...] = (
     check_floats,
     vectorize,
     # What is left of scalar code.
+    tabulate_bits,
     poll,
     forward_stores,
     prefetch,

@@ -36,6 +36,8 @@ class Fn(enum.Enum):
     ADD = enum.auto()
     SUB = enum.auto()
     MUL = enum.auto()
+    #: multiply_add(a, b, c): for a product of arrays. It is rounded once where the machine can do that.
+    MULTIPLY_ADD = enum.auto()
     #: div(a, b): truncates. `udiv`, `umin` and `ult` take their operands to have no sign.
     DIV = enum.auto()
     UDIV = enum.auto()
@@ -45,6 +47,7 @@ class Fn(enum.Enum):
     ABS = enum.auto()
     AND = enum.auto()
     OR = enum.auto()
+    XOR = enum.auto()
     NOT = enum.auto()
     SHR = enum.auto()
     LT = enum.auto()
@@ -92,6 +95,8 @@ class Fn(enum.Enum):
     ADDRESS = enum.auto()
     #: stack(bytes): room in the function's frame, for a constant number of bytes.
     STACK = enum.auto()
+    #: table(*ints): a pointer to those constants.
+    TABLE = enum.auto()
     #: malloc(bytes): null if there is no room.
     MALLOC = enum.auto()
     FREE = enum.auto()
@@ -148,7 +153,7 @@ _TESTS = (Fn.LT, Fn.LE, Fn.EQ, Fn.NE, Fn.ULT)
 _RESULTS = {
     **dict.fromkeys((*_TESTS, Fn.IS_NAN, Fn.NOT_FINITE, Fn.SUSPECT, Fn.ANY, Fn.ANY_SUSPECT, Fn.IS_SETTLED), BOOL),
     **dict.fromkeys((Fn.POLL, Fn.POLL_IF_RELEASED), BOOL),
-    **dict.fromkeys((Fn.ADDRESS, Fn.STACK, Fn.MALLOC, Fn.EVENTS), POINTER),
+    **dict.fromkeys((Fn.ADDRESS, Fn.STACK, Fn.TABLE, Fn.MALLOC, Fn.EVENTS), POINTER),
     **dict.fromkeys((Fn.LANE_NUMBERS, Fn.SKIP, Fn.SEEK, Fn.THREADS, Fn.WORKERS, Fn.NOW), INDEX),
     **dict.fromkeys((Fn.ERRORS_OF, Fn.READ_FLAGS), BITS),
 }
@@ -157,7 +162,7 @@ _FOLDS: dict[Fn, Callable[..., Any]] = {
     **{Fn.MIN: min, Fn.MAX: max, Fn.AND: operator.and_, Fn.OR: operator.or_, Fn.NOT: operator.not_, Fn.ANY: bool},
 }
 _PLAIN = frozenset({bool, int, float})
-_NEUTRAL = {Fn.ADD: 0, Fn.MUL: 1, Fn.AND: True, Fn.OR: False}
+_NEUTRAL = {Fn.ADD: 0, Fn.XOR: 0, Fn.MUL: 1, Fn.AND: True, Fn.OR: False}
 
 
 class Arithmetic:
@@ -185,6 +190,9 @@ class Arithmetic:
 
     def __or__(self, other: Operand) -> Expr:
         return expr(Fn.OR, self, other)
+
+    def __xor__(self, other: Operand) -> Expr:
+        return expr(Fn.XOR, self, other)
 
     def __invert__(self) -> Expr:
         return same(self.operands[0]) if isinstance(self, Expr) and self.fn is Fn.NOT else expr(Fn.NOT, self)

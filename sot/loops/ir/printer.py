@@ -21,7 +21,7 @@ from sot.loops.ir.program import Program
 from sot.loops.ir.terms import Term, TermKind
 
 _INFIX = {Fn.ADD: "+", Fn.SUB: "-", Fn.MUL: "*", Fn.DIV: "//", Fn.AND: "&", Fn.OR: "|", Fn.SHR: ">>"}
-_INFIX |= {Fn.LT: "<", Fn.LE: "<=", Fn.EQ: "==", Fn.NE: "!="}
+_INFIX |= {Fn.XOR: "^", Fn.LT: "<", Fn.LE: "<=", Fn.EQ: "==", Fn.NE: "!="}
 
 
 def format_program(program: Program) -> str:
@@ -87,6 +87,8 @@ class LoopPrinter(Printer):
     def expr(self, x: Expr) -> str:
         if x.fn in _INFIX:
             return f" {_INFIX[x.fn]} ".join(map(self.bracketed, x.operands))
+        if x.fn is Fn.TABLE:
+            return f"table({self.operands(x.operands[:4])}, ...)"
         if x.fn in (Fn.NOT, Fn.ADDRESS):
             return ("~" if x.fn is Fn.NOT else "&") + self.bracketed(x.operands[0])
         name = ("pointer" if x.dtype == POINTER else x.dtype.name) if x.fn is Fn.CAST else x.fn.name.lower()

@@ -10,6 +10,9 @@ from sot.graph.attrs import Attrs
 
 #: In how many parts `BothSides` sums down the columns, whatever the number of threads.
 PARTS = 16
+#: The product of two vectors is ours up to this length. From twice so many elements that are not dense, it has so many
+#: chains of sums, which are added in pairs, and then one more for the elements that are left.
+LONGEST_DOT, DOT_CHAINS = 4096, 4
 
 
 @dataclass(frozen=True, slots=True)

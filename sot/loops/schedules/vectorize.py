@@ -72,7 +72,7 @@ class _Vectorizer:
 
     def __init__(self, spmd: Spmd, target: Target) -> None:
         self.spmd, self.lanes, self.b = spmd, spmd.lanes, Builder()
-        self.spreads = Uniformity(spmd.body, spmd.steps, spmd.carried)
+        self.spreads = Uniformity((*spmd.body, *spmd.commit), spmd.steps, spmd.carried)
         #: What has taken the place of each name and variable that varies.
         self.wide: dict[Value, Any] = {}
         #: For a variable of the user's, the mask under which it came into being.

@@ -16,6 +16,7 @@ from sot.backends.native.host.arrays import offset_by
 from sot.backends.native.host.function import Host
 from sot.backends.native.host.variables import Variables
 from sot.backends.native.llvm.vectors import BOOL, Vec, amend, i64
+from sot.backends.native.routines.matrices import multiply_add
 from sot.backends.native.scalars.lanes import is_not_finite, not_finite
 from sot.backends.native.support import flags, threads
 from sot.graph import Operand, Value
@@ -124,6 +125,8 @@ _lanewise(ADD=operator.add, SUB=operator.sub, MUL=operator.mul, AND=operator.and
 _lanewise(SHR=operator.rshift, LT=operator.lt, LE=operator.le, EQ=Vec.eq, NE=Vec.ne, ABS=abs, IS_NAN=Vec.isnan)
 _lanewise(
     SAME=lambda x: x,
+    XOR=operator.xor,
+    MULTIPLY_ADD=multiply_add,
     DIV=lambda a, b: a.binary("sdiv", b),
     UDIV=lambda a, b: a.binary("udiv", b),
     MIN=lambda a, b: a.intrinsic("minnum" if a.is_float else "smin", b),
@@ -244,6 +247,12 @@ def _errors_of(get: Operands, x: Expr) -> Vec:
 @_rule
 def _address(get: Operands, x: Expr) -> str:
     return get.address(x.operands[0])
+
+
+@_rule
+def _table(get: Operands, x: Expr) -> str:
+    entries = ", ".join(f"i64 {each}" for each in x.operands)
+    return "@" + get.f.module.define_once("table", f"@NAME = private constant [{len(x.operands)} x i64] [{entries}]")
 
 
 @_rule

@@ -3,6 +3,7 @@
 Our code does not watch the flags. If a result is not finite, NumPy's loop computes it again and says what to warn of.
 """
 
+import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -12,7 +13,18 @@ from typing import Any
 
 import numpy as np
 
-from sot.backends.native.elements.values import load, store
+from sot.backends.native.elements.values import (
+    Complex,
+    Element,
+    constant,
+    dtype_of,
+    load,
+    part_dtype,
+    parts,
+    store,
+    unwrap,
+    wrap,
+)
 from sot.backends.native.host import fp_events
 from sot.backends.native.host.function import Host
 from sot.backends.native.llvm.ir import Function
@@ -22,13 +34,12 @@ from sot.backends.native.routines.matrices import Matrices, Product, Stacks, acr
 from sot.backends.native.support import flags, shared, ufunc_loops
 from sot.graph import ArrayType, Exit, Node, Value
 from sot.graph.layout import is_one
-from sot.loops.ir.products import Batched, BothSides, Fused, Tabled
+from sot.loops.ir.products import DOT_CHAINS, LONGEST_DOT, Batched, BothSides, Fused, Tabled
 
 #: Limits in multiplications: for writing each one out, for loops of scalars and of vectors, and for keeping the GIL.
 _UNROLLED, _SCALAR, _VECTOR, _BRIEF = 64, 128, 1024, 2**16
 #: BLAS sums in several chains at once, so a single one is as accurate only while it is short.
 _LONGEST_CHAIN = 32
-_LONGEST_DOT = 4096
 #: So many short sums, each across a vector, take as long as a call of BLAS.
 _DOTS = 32
 #: A bit of a routine's result, beside those of the flags.
@@ -107,8 +118,8 @@ def _multiply(host: Host, node: Node, exit: Exit | None) -> None:
     raised = Local(work.like(0, np.int32))
 
     host.release_gil_if((work > _BRIEF).text)
-    constant = [size for size in (m, k, n) if isinstance(size, int)]
-    is_unrolled = _is_ours(dtype) and len(constant) == 3 and math.prod(constant) <= _UNROLLED and max(constant) <= 16
+    known = [size for size in (m, k, n) if isinstance(size, int)]
+    is_unrolled = _is_ours(part_dtype(dtype)) and len(known) == 3 and math.prod(known) <= _UNROLLED and max(known) <= 16
     # The routine for matrices takes two of the leading axes, and the others one.
     has_stacks = len(batch) > 1 and has_rows and has_columns and not is_unrolled
     with ExitStack() as loops:
@@ -122,7 +133,7 @@ def _multiply(host: Host, node: Node, exit: Exit | None) -> None:
         times = batch[-1] if batch else 1
         product = Product(dtype, matrices[0], matrices[1], matrices[2], *(i64(f, x) for x in (times, m, k, n)))
         if is_unrolled:
-            with rarely(f, _unrolled(product, *constant).text):
+            with rarely(f, _unrolled(product, *known).text):
                 raised.set(raised.get() | _by_numpy(product))
         elif not (has_rows or has_columns) and _is_ours(dtype):
             raised.set(raised.get() | _dot(product))
@@ -173,26 +184,36 @@ def _is_ours(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "iu" or dtype in (np.float32, np.float64)
 
 
-def _write(value: Vec, pointer: str, suspect: Local) -> None:
-    store(value.f, value.dtype, pointer, value.text, value.lanes)
-    if value.is_float:
-        suspect.set(suspect.get() | Vec(value.f, BOOL, 1, (~value.isfinite()).any()))
+def _write(value: Element, pointer: str, suspect: Local) -> None:
+    first = parts(value)[0]
+    store(first.f, dtype_of(value), pointer, unwrap(value), first.lanes)
+    for part in parts(value) if first.is_float else ():
+        suspect.set(suspect.get() | Vec(first.f, BOOL, 1, (~part.isfinite()).any()))
 
 
 def _unrolled(product: Product, m: int, k: int, n: int) -> Vec:
     """Returns whether any result is not finite."""
-    suspect = Local(product.m.like(False, bool))
+    f, dtype, suspect = product.m.f, product.dtype, Local(product.m.like(False, bool))
     with counting(product.m.like(0), product.times) as index:
         a, b, c = (x.nth(index) for x in (product.a, product.b, product.c))
-        rows = [[read(product, a.at(i, p)) for p in range(k)] for i in range(m)]
+        rows = [[wrap(f, dtype, load(f, dtype, a.at(i, p)), 1) for p in range(k)] for i in range(m)]
         for j in range(n):
-            column = [read(product, b.at(p, j)) for p in range(k)]
+            column = [wrap(f, dtype, load(f, dtype, b.at(p, j)), 1) for p in range(k)]
             for i, row in enumerate(rows):
-                total = product.zero()
+                total = wrap(f, dtype, constant(dtype.type(0)), 1)
                 for x, y in zip(row, column):
-                    total = multiply_add(x, y, total)
+                    total = _plus_product(total, x, y)
                 _write(total, c.at(i, j), suspect)
     return suspect.get()
+
+
+def _plus_product(total: Element, x: Element, y: Element) -> Element:
+    if isinstance(total, Vec):
+        return multiply_add(parts(x)[0], parts(y)[0], total)
+    (a, b), (c, d) = parts(x), parts(y)
+    return Complex(
+        multiply_add(-b, d, multiply_add(a, c, total.real)), multiply_add(b, c, multiply_add(a, d, total.imag))
+    )
 
 
 def _routine(name: str, product: Product, write: Callable[[Product], Vec]) -> Vec:
@@ -329,18 +350,21 @@ def _write_dot(dtype: np.dtype[Any], f: Function, x: str, y: str, length: str, *
     lanes = f.cpu.vector_bytes // dtype.itemsize
     accumulate = partial(_accumulate, product)
     if dtype.kind == "f":
-        with rarely(f, (k > _LONGEST_DOT).text):
+        with rarely(f, (k > LONGEST_DOT).text):
             f.do(f"ret {product.zero().like(math.nan)}")
             f.start(f.fresh("unreached"))
     done, total = Local(k.like(0)), Local(product.zero())
-    with f.when((a.along.eq(dtype.itemsize) & b.down.eq(dtype.itemsize) & (k >= lanes)).text):
-        done.set(k & -lanes)
-        most = k & -(4 * lanes)
-        sums = accumulate(k.like(0), most, product.zero(lanes), chains=4)
-        total.set(across(sums + accumulate(most, done.get(), product.zero(lanes))))
-    with f.when((k - done.get() >= 8).text):
-        most = done.get() + ((k - done.get()) & -4)
-        total.set(accumulate(done.get(), most, total.get(), chains=4))
+    for down_a, down_b in itertools.product((False, True), repeat=2) if strides else [(False, False)]:
+        along_a, along_b = (k.like(-dtype.itemsize if each else dtype.itemsize) for each in (down_a, down_b))
+        dense = product._replace(a=a._replace(along=along_a), b=b._replace(down=along_b))
+        with f.when((a.along.eq(along_a) & b.down.eq(along_b) & (k >= lanes)).text):
+            done.set(k & -lanes)
+            most = k & -(4 * lanes)
+            sums = _accumulate(dense, k.like(0), most, product.zero(lanes), chains=4)
+            total.set(across(sums + _accumulate(dense, most, done.get(), product.zero(lanes))))
+    with f.when((k - done.get() >= 2 * DOT_CHAINS).text):
+        most = done.get() + ((k - done.get()) & -DOT_CHAINS)
+        total.set(accumulate(done.get(), most, total.get(), chains=DOT_CHAINS))
         done.set(most)
     f.do(f"ret {total.get() + accumulate(done.get(), k, product.zero())}")
 
@@ -351,6 +375,13 @@ def _accumulate(product: Product, start: Vec, stop: Vec, total: Vec, chains: int
     with counting(start, stop, total.lanes * chains) as p:
         for chain, running in enumerate(totals):
             at = p + chain * total.lanes
-            x, y = (read(product, place, total.lanes) for place in (product.a.at(0, at), product.b.at(at, 0)))
+            x, y = (_in_order(product, row, at, total.lanes) for row in (product.a, product.b.transposed()))
             running.set(multiply_add(x, y, running.get()))
     return in_pairs([running.get() for running in totals])
+
+
+def _in_order(product: Product, row: Matrices, first: Vec, lanes: int) -> Vec:
+    """Elements that lie side by side, as those of a reversed vector do too."""
+    if lanes == 1 or row.along.text != str(-product.dtype.itemsize):
+        return read(product, row.at(0, first), lanes)
+    return read(product, row.at(0, first + (lanes - 1)), lanes).shuffle(range(lanes)[::-1])

@@ -30,6 +30,7 @@ def test_vectors_of_every_length(dtype):
     lengths = [*range(9, 70), 2, 3, 5000]
     assert_products((data[0, :n], data[1, :n]) for n in lengths)
     assert_products((data[0, : 2 * n : 2], data[1, :n][::-1]) for n in lengths)
+    assert_products((data[0, :n][::step], data[1, :n][::-1]) for n in lengths for step in (1, -1))
 
 
 @pytest.mark.parametrize("dtype", ["f8", "i2"])
@@ -46,6 +47,12 @@ def test_matrices_small_and_large(dtype):
 )
 def test_batches_and_broadcasts(left, right):
     assert_products([(whole(left), whole(right))])
+
+
+def test_tiny_complex_matrices():
+    a, b = whole((5, 3, 2)) + 1j * whole((3, 2)), whole((2, 4)) * (2 - 3j)
+    assert_products([(a, b)])
+    assert_same_as_python(product, a * 1e200, b * 1e200, breaks=0)
 
 
 def test_slices_in_a_loop():
