@@ -64,25 +64,23 @@ def numba(name: str, case: Case, function: Callable[..., Any], parallel: bool = 
 
 def pythran(name: str, case: Case, function: Callable[..., Any], parallel: bool = False) -> Callable[..., Any]:
     """It is compiled at the first call, for the types of that. With `parallel`, OpenMP runs each `prange`."""
-    from pythran import compile_pythrancode, config
+    from pythran import compile_pythrancode
 
-    config.cfg.set("compiler", "blas", "scipy-openblas")
     source = _in_loops(name, case, function)
     pragma = r"\1#omp parallel for schedule(guided)\n" * parallel
     source = re.sub(r"(?m)^( *)(for \w+ in )prange", pragma + r"\1\2range", source)
     flags = ["-O3", "-march=native", "-DUSE_XSIMD", *["-fopenmp"] * ("#omp" in source)]
     # As `fastmath` does for Numba, but without the start-up code that would change NumPy's results too.
     flags += ["-fassociative-math", "-freciprocal-math", "-fno-signed-zeros", "-fno-trapping-math"] * (name in REWRITES)
+    blas = "compiler.blas=scipy-openblas"
     compiled: list[Callable[..., Any]] = []
 
     def build(*args: Any) -> Callable[..., Any]:
         kinds = (f"{x.dtype}{'[]' * x.ndim}" if isinstance(x, np.ndarray) else type(x).__name__ for x in args)
         path = _saved(text := f"#pythran export program({', '.join(kinds)})\n{source}", flags)
         if not (library := path.with_suffix(EXTENSION_SUFFIXES[0])).exists():
-            linking = [flag for flag in flags if flag == "-fopenmp"]
-            compile_pythrancode(
-                path.stem, text, output_file=str(library), extra_compile_args=flags, extra_link_args=linking
-            )
+            options = {"extra_compile_args": flags, "extra_link_args": flags, "config": [blas]}
+            compile_pythrancode(path.stem, text, output_file=str(library), **options)
         return _program_in(library)
 
     def run(*args: Any) -> Any:
