@@ -12,6 +12,7 @@ _FAMILIES = {
         ("numpy", "sorting", "sort argsort lexsort unique unique_counts union1d intersect1d setdiff1d"),
         ("numpy", "quantiles", "median nanmedian percentile nanpercentile quantile nanquantile"),
         ("numpy", "searching", "searchsorted digitize interp isin nonzero flatnonzero"),
+        ("numpy", "filters", "convolve correlate"),
         ("numpy", "editing", "delete insert"),
         ("numpy", "linalg", "polyfit"),
         ("numpy.linalg", "linalg", "inv solve det slogdet cholesky eigh eigvalsh svd qr pinv lstsq"),
@@ -20,6 +21,17 @@ _FAMILIES = {
     for name in names.split()
 }
 _METHODS = {np.ndarray.argsort: "sorting", np.ndarray.searchsorted: "searching", np.ndarray.nonzero: "searching"}
+_QUICKER = (
+    "unique",
+    "unique_counts",
+    "union1d",
+    "intersect1d",
+    "setdiff1d",
+    "isin",
+    "searchsorted",
+    "digitize",
+    "interp",
+)
 _DISPATCHER = type(np.sort)
 #: The orders of the matrices for which elimination is written out.
 _ELIMINATED = range(2, 5)
@@ -49,12 +61,18 @@ def eliminated_order(node: Node) -> int | None:
     return order if is_real and isinstance(order, int) and order in _ELIMINATED else None
 
 
+def _is_stable_argsort(node: Node) -> bool:
+    options = node.as_call.kwargs
+    is_stable = options.get("kind") in ("stable", "mergesort") or options.get("stable") is True
+    return node.as_call.fn.__name__ == "argsort" and is_stable
+
+
 def gains_with_size(node: Node) -> bool:
     """Whether a routine saves more than the cost of a call: by a quicker method, or by sharing rows among threads."""
     family = family_of(node)
     if family is None or not node.outputs:
         return False
-    if family == "quantiles" or node.as_call.fn.__name__ in ("unique", "unique_counts", "isin"):
+    if family in ("quantiles", "filters") or node.as_call.fn.__name__ in _QUICKER or _is_stable_argsort(node):
         return True
     rank = next((x.type.ndim for x in node.inputs if isinstance(x, Value) and isinstance(x.type, ArrayType)), 0)
     return rank > 2 if eliminated_order(node) else rank > 1 and family in ("sorting", "fourier")

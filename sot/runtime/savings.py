@@ -69,7 +69,7 @@ def _is_exact(node: Node) -> bool:
     if work := segmented(node):
         return work.ufunc in (None, np.minimum, np.maximum) or kind_of(work.values) not in "fc"
     if node.op not in (Op.PYTHON, Op.UFUNC, Op.REDUCE, Op.SCAN, Op.SCATTER, Op.MATMUL):
-        return not eliminated_order(node)
+        return not eliminated_order(node) and family_of(node) != "filters"
     kinds = {kind_of(x) for x in (*node.inputs, *node.outputs)}
     if "c" in kinds or "f" not in kinds:
         return "c" not in kinds

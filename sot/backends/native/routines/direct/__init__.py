@@ -1,7 +1,7 @@
 """Calls of NumPy's functions that run with no Python in between: our own loop, or the one underneath the function.
 
 A routine covers the usual data, with NumPy's bits, and *declines* the rest before anything can be seen. NumPy then
-makes the call after all, so its exceptions and warnings are its own. Only `elimination` rounds otherwise.
+makes the call after all, so its exceptions and warnings are its own. Only `elimination` and `filters` round otherwise.
 """
 
 from __future__ import annotations

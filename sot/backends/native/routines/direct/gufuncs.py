@@ -99,11 +99,16 @@ def call_once(loop: Loop, operands: Sequence[Strided], sizes: Sequence[Vec]) -> 
 
 
 def run(
-    t: Attempt, loop: Loop, operands: Sequence[tuple[Strided, int]], sizes: Sequence[Vec], grain: int | None = None
+    t: Attempt,
+    loop: Loop,
+    operands: Sequence[tuple[Strided, int]],
+    sizes: Sequence[Vec],
+    grain: int | None = None,
+    weight: Vec | int = 1,
 ) -> None:
     """Each operand comes with the number of its core axes. Before those it has the last operand's axes, or none.
 
-    Given a `grain`, threads share a long stack, in multiples of so many items.
+    Given a `grain`, threads share a long stack, in multiples of so many items. An element counts `weight` times.
     """
     f, (last, core) = t.f, operands[-1]
     batch, work = last.shape[: last.ndim - core], last.size.intrinsic("smax", operands[0][0].size)
@@ -124,7 +129,7 @@ def run(
             return loop.call(f, pointers, steps, lengths)
         padded = [(each + each[:1] * _WIDEST)[:_WIDEST] for each in (pointers, lengths)]
         tables = map(stack_array, [f] * 3, ["ptr", "i64", "i64"], [*padded, steps + ["0"] * _WIDEST])
-        worth = rows[0][0].size.intrinsic("smax", rows[-1][0].size).binary("udiv", _CHUNK)
+        worth = (rows[0][0].size.intrinsic("smax", rows[-1][0].size) * weight).binary("udiv", _CHUNK)
         arguments = [*(("ptr", x) for x in (*loop.declared(f), *tables)), worth.argument, ("i64", str(grain))]
         shared.call(f, "void", "sot.share_rows", arguments, _write_sharing)
 

@@ -117,6 +117,15 @@ class Strided:
         place = self.at(*index if type(index) is tuple else [index]).data
         elements.store(self.f, self.dtype, place, (value if value.dtype == self.dtype else value.to(self.dtype)).text)
 
+    def gather(self, index: Vec) -> Vec:
+        """The elements of a vector at each lane's index."""
+        distances, model = index * self.strides[0].splat(index.lanes), Vec(self.f, self.dtype, index.lanes, "poison")
+        places = (f"<{index.lanes} x ptr>", offset(self.data, distances))
+        arguments = [places, ("i32", "1"), model.like(True, bool).argument, model.argument]
+        return replace(
+            model, text=self.f.call(model.type, f"llvm.masked.gather.{model.suffix}.v{index.lanes}p0", arguments)
+        )
+
     def moved(self, axis: int) -> Strided:
         """With that axis last."""
         order = [*(k for k in range(self.ndim) if k != axis), axis]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,10 @@ from sot.loops.ir.operands import dtype_of
 
 #: It is quicker to sort so many values than to select among them, and any number if so many ranks are wanted.
 _SORTED, _MANY_RANKS = 96, 5
+#: From this length on, only the values near a sample's quantile are kept: within so many of its standard deviations.
+_SAMPLED, _DEVIATIONS = 1000, 3.5
+#: 2**16 over the golden ratio.
+_SCATTER = 40503
 #: After so many bad pivots and good ones, what is left is sorted.
 _MOST_ROUNDS = 48
 
@@ -69,27 +73,78 @@ def _select(inner: gufuncs.Inner, values: Strided, length: Vec, rank: Vec) -> No
         values[best.get()], values[rank + 1] = values[rank + 1], smallest.get()
 
 
+class _Sifted(NamedTuple):
+    #: How many values of a row are not NaN, how many lie below some bounds, and how many within them.
+    length: Vec
+    below: Vec
+    kept: Vec
+
+
+def _sift(row: Strided, values: Strided, low: Vec, high: Vec) -> _Sifted:
+    """Copies those that lie within the bounds. Nothing in it is a branch to mispredict."""
+    below, reached, kept = (Local(i64(row.f, 0)) for _ in range(3))
+    with upto(row.shape[0]) as k:
+        values[kept.get()] = x = row[k]
+        is_below, is_reached = x < low, x >= low
+        below.set(below.get() + is_below.to(INT))
+        reached.set(reached.get() + is_reached.to(INT))
+        kept.set(kept.get() + (is_reached & (x <= high)).to(INT))
+    return _Sifted(below.get() + reached.get(), below.get(), kept.get())
+
+
+def _bracket(inner: gufuncs.Inner, row: Strided, values: Strided, fraction: Vec, bounds: list[Local]) -> None:
+    """Narrows the bounds to where a sample of the row says that the quantile all but surely is."""
+    f, (length,), size = inner.f, row.shape, Local(i64(inner.f, 0))
+    gap = (length.to(FLOAT).sqrt() * 0.125).to(INT) + 4
+    with upto(length.binary("udiv", gap)) as k:
+        # Each stretch gives another of its elements, so that a period in the data does not show.
+        values[size.get()] = x = row[k * gap + (((k * _SCATTER) & 0xFFFF) * gap >> 16)]
+        size.set(size.get() + x.eq(x).to(INT))
+    inner.require(sort_in_place(replace(values, shape=(size.get(),))))
+    count = size.get().to(FLOAT)
+    middle, reach = count * fraction, (count * fraction * (1 - fraction)).sqrt() * _DEVIATIONS + 4
+    for bound, place in zip(bounds, ((middle - reach).to(INT), (middle + reach).to(INT))):
+        with f.when(((place >= 0) & (place < size.get())).text):
+            bound.set(values[place])
+
+
+def _has_negative_zero(values: Strided, length: Vec) -> Vec:
+    found = Local(length.like(False, bool))
+    with upto(length) as k:
+        found.set(found.get() | is_negative_zero(values[k]))
+    return found.get()
+
+
 def _write(is_median: bool, skips_nans: bool, inner: gufuncs.Inner) -> None:
-    f, values = inner.f, inner.scratch(inner.operands[0].dtype, inner.operands[0].shape[1])
+    f, dtype = inner.f, inner.operands[0].dtype
+    values, zero = inner.scratch(dtype, inner.operands[0].shape[1]), i64(f, 0)
+    limits = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     with inner.each() as (row, fractions, out):
-        kept, has_negative_zero = Local(i64(f, 0)), Local(i64(f, 0).like(False, bool))
-        with upto(row.shape[0]) as k:
-            values[kept.get()] = x = row[k]
-            has_negative_zero.set(has_negative_zero.get() | is_negative_zero(x))
-            if x.is_float and not skips_nans:
-                inner.require(~x.isnan())
-            kept.set(kept.get() + ((~x.isnan()).to(INT) if skips_nans else 1))
-        length = kept.get()
-        inner.require(length > 0)
-        sorts = (length <= _SORTED) | (out.shape[0] >= _MANY_RANKS)
-        with f.when(sorts.text):
-            inner.require(sort_in_place(replace(values, shape=(length,))))
+        sorts = (row.shape[0] <= _SORTED) | (out.shape[0] >= _MANY_RANKS)
+        samples, latest = ~sorts & (row.shape[0] >= _SAMPLED), [Local(zero) for _ in _Sifted._fields]
         with upto(out.shape[0]) as k:
+            bounds = [Local(zero.like(limit, dtype)) for limit in limits]
+            with f.when(samples.text):
+                _bracket(inner, row, values, fractions[k], bounds)
+            is_due = Local(samples | k.eq(0))
+            with repeat(f, lambda: is_due.get().text):
+                sifted = _sift(row, values, *(bound.get() for bound in bounds))
+                inner.require(sifted.length > 0 if skips_nans else sifted.length.eq(row.shape[0]))
+                with f.when(sorts.text):
+                    inner.require(sort_in_place(replace(values, shape=(sifted.kept,))))
+                # If the sample has misled, all values are kept next time.
+                rank = ((sifted.length - 1).to(FLOAT) * fractions[k]).to(INT)
+                following = (rank + 1).intrinsic("smin", sifted.length - 1)
+                is_due.set((rank < sifted.below) | (following >= sifted.below + sifted.kept))
+                for each, value in zip((*latest, *bounds), (*sifted, *(zero.like(x, dtype) for x in limits))):
+                    each.set(value)
+            length, below, kept = (each.get() for each in latest)
             place = (length - 1).to(FLOAT) * fractions[k]
             rank = place.to(INT)
             with f.when((~sorts).text):
-                _select(inner, values, length, rank)
-            a, b = values[rank], values[length >> 1 if is_median else (rank + 1).intrinsic("smin", length - 1)]
+                _select(inner, values, kept, rank - below)
+            following = length >> 1 if is_median else (rank + 1).intrinsic("smin", length - 1)
+            a, b = values[rank - below], values[following - below]
             if a.is_float:
                 limit = float(np.finfo(a.dtype).max) / 4
                 inner.require((abs(a) < limit) & (abs(b) < limit))
@@ -101,7 +156,8 @@ def _write(is_median: bool, skips_nans: bool, inner: gufuncs.Inner) -> None:
                 gap, share = (b - a).to(FLOAT), place - rank.to(FLOAT)
                 result = where(share >= 0.5, b.to(FLOAT) - gap * (1 - share), a.to(FLOAT) + gap * share)
             # Which zero has the rank depends on how NumPy partitions.
-            inner.require(~(has_negative_zero.get() & result.eq(0)))
+            with f.when(result.eq(0).text):
+                inner.require(~_has_negative_zero(values, kept))
             out[k] = result
     # Only the sort can have raised one.
     flags.clear(f)

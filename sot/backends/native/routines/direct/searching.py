@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import bisect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from sot.backends.native.llvm.vectors import BOOL, Local, Vec, i64, repeat, where
+from sot.backends.native.llvm.vectors import BOOL, Local, Vec, counting, i64, repeat, where
+from sot.backends.native.routines.direct import gufuncs
 from sot.backends.native.routines.direct.attempts import Attempt, Body
 from sot.backends.native.routines.direct.operands import (
     FLOAT,
@@ -22,21 +25,23 @@ from sot.backends.native.routines.direct.operands import (
     option,
     upto,
 )
+from sot.backends.native.routines.direct.sorting import sorts_before
+from sot.backends.native.support import flags
+from sot.backends.native.support.ufunc_loops import Loop
 from sot.graph import Node, Value
 
-#: With more keys, or a longer vector to go through, NumPy is as quick.
-_MOST_KEYS, _LONGEST = 128, 1024
+#: With a longer vector to go through, NumPy is as quick.
+_LONGEST = 1024
+#: To compare so many neighbours in a table takes as long as NumPy does to find a key.
+_ENTRIES_PER_KEY = 8
+#: So many keys are looked for side by side, at first among so many entries.
+_GROUP, _NEAR = 16, 30
 #: 2**64 over the golden ratio, which spreads hashes evenly.
 _GOLDEN = 0x9E3779B97F4A7C15
 
 
-def _less(a: Vec, b: Vec) -> Vec:
-    """In the order of a sort, where NaNs come last."""
-    return (a < b) | (b.isnan() & ~a.isnan()) if a.is_float else a < b
-
-
 def _comes_after(key: Vec, entry: Vec, side: str) -> Vec:
-    return _less(entry.to(key.dtype), key) if side == "left" else ~_less(key, entry.to(key.dtype))
+    return sorts_before(entry.to(key.dtype), key) if side == "left" else ~sorts_before(key, entry.to(key.dtype))
 
 
 def _bisect(table: Strided, key: Vec, side: str) -> Vec:
@@ -61,9 +66,65 @@ def position_in(table: Strided, key: Vec, side: str) -> Vec:
     return low.get()
 
 
+@contextmanager
+def _each_position(table: Strided, keys: Strided, side: str) -> Iterator[tuple[Vec, Vec]]:
+    """The index of each of many keys, and its position. They go in groups, whose steps the CPU overlaps.
+
+    Keys that ascend are found near the last of the group before.
+    """
+    f, (length,), (count,) = table.f, table.shape, keys.shape
+    found, latest = Strided.dense(f, f.alloca(f"[{_GROUP} x i64]"), INT, [i64(f, _GROUP)]), Local(i64(f, 0))
+
+    def is_later(group: Vec, entries: Vec) -> Vec:
+        """The table has no NaN."""
+        return ~(group <= entries if side == "left" else group < entries)
+
+    with counting(count.like(0), count, _GROUP) as start:
+        places = start.splat(_GROUP) + start.of(np.arange(_GROUP))
+        group = keys.gather(places.intrinsic("smin", (count - 1).splat(_GROUP)))
+        near = (latest.get() - 1).intrinsic("smax", 0)
+        far = (near + _NEAR).intrinsic("smin", length - 1)
+        is_outside = ~is_later(group, table[near].splat(_GROUP)) | is_later(group, table[far].splat(_GROUP))
+        is_lost = Vec(f, BOOL, 1, is_outside.any())
+        first, is_short = where(is_lost, 0, near), length <= _NEAR
+        stop, low = where(is_lost, where(is_short, length, 0), far), Local(first.splat(_GROUP))
+        # A few entries are quicker to count than to gather.
+        with counting(first, stop) as k:
+            low.set(low.get() + is_later(group, table[k].splat(_GROUP)).to(INT))
+        left = Local(where(is_lost & ~is_short, length, 0))
+        with repeat(f, lambda: (left.get() > 0).text):
+            step = left.get() + 1 >> 1
+            further = low.get() + step.splat(_GROUP)
+            low.set(where(is_later(group, table.gather(further - 1)), further, low.get()))
+            left.set(left.get() - step)
+        f.do(f"store {low.get()}, ptr {found.data}, align 8")
+        latest.set(found[_GROUP - 1])
+        with upto((count - start).intrinsic("smin", _GROUP)) as k:
+            yield start + k, found[k]
+
+
+def _are_many(keys: Given) -> bool:
+    return keys.is_array and not all(type(size) is int and size <= _GROUP for size in keys.source.type.shape)
+
+
+def _look_up(t: Attempt, loop: Loop, keys: Given, dtype: np.dtype[Any], *tables: Strided) -> None:
+    """Has threads run a loop that takes a key and the tables."""
+    out, (length,) = t.result(t.read(keys).shape), tables[0].shape
+    operands = [(t.flat(keys, dtype), 0), *((x, 1) for x in tables), (out.flattened(), 0)]
+    gufuncs.run(t, loop, operands, [length], grain=_GROUP)
+
+
+def _write_search(side: str, inner: gufuncs.Inner) -> None:
+    keys, table, out = inner.operands
+    with _each_position(table.at(0), keys, side) as (k, position):
+        out[k] = position
+
+
 def _require_sorted(t: Attempt, table: Strided, keys: Strided) -> None:
-    """Only then is the answer the same by any way of searching."""
-    t.require((table.shape[0] <= _LONGEST) & (keys.size <= _MOST_KEYS))
+    """Only then is the answer the same by any way of searching. To see that it is must not take longer than those."""
+    t.require(table.shape[0] <= keys.size * _ENTRIES_PER_KEY + _LONGEST)
+    with t.f.when(table.shape[0].eq(1).text):
+        t.require(table[0].eq(table[0]))
     with upto(table.shape[0], 1) as k:
         t.require(table[k - 1] <= table[k])
 
@@ -83,14 +144,18 @@ def _common(table: Given, keys: Given) -> np.dtype[Any]:
     return dtype
 
 
-def _search(a: Any, v: Any, side: str, *, must_ascend: bool) -> Body:
+def _search(node: Node, a: Any, v: Any, side: str, *, must_ascend: bool) -> Body:
     entries, wanted = given(a, ndim=1), given(v)
-    dtype = _common(entries, wanted)
+    dtype, is_bulk = _common(entries, wanted), _are_many(wanted) and node.output.array.is_c_contiguous
 
     def body(t: Attempt) -> None:
         table, keys = t.read(entries), t.read(wanted)
-        if must_ascend:
+        if must_ascend or is_bulk:
             t.require(table.shape[0] > 0)
+        if is_bulk:
+            _require_sorted(t, table := t.read(entries, dtype), keys)
+            loop = gufuncs.ours(f"search_{side}", ",n,", [dtype, dtype, INT], partial(_write_search, side))
+            return _look_up(t, loop, wanted, dtype, table)
         search = position_in if must_ascend or wanted.ndim or not _bisects_plainly() else _bisect
         if search is position_in:
             _require_sorted(t, table, keys)
@@ -103,11 +168,11 @@ def _search(a: Any, v: Any, side: str, *, must_ascend: bool) -> Body:
 
 def searchsorted(node: Node, a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Body:
     option(sorter, None)
-    return _search(a, v, option(side, "left", "right"), must_ascend=False)
+    return _search(node, a, v, option(side, "left", "right"), must_ascend=False)
 
 
 def digitize(node: Node, x: Any, bins: Any, right: Any = False) -> Body:
-    return _search(bins, x, "left" if option(right, False, True) else "right", must_ascend=True)
+    return _search(node, bins, x, "left" if option(right, False, True) else "right", must_ascend=True)
 
 
 @cache
@@ -129,19 +194,39 @@ def interp(node: Node, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = 
         t.require((last > 0) & ys.shape[0].eq(last + 1))
         _require_sorted(t, xs, keys)
         below, above = (t.number(end, FLOAT) if end else ys[k].to(FLOAT) for end, k in zip(ends, (0, last)))
+        if _are_many(wanted) and node.output.array.is_c_contiguous:
+            outside = Strided.dense(f, f.alloca("[2 x double]"), FLOAT, [i64(f, 2)])
+            outside[0], outside[1] = below, above
+            loop = gufuncs.ours("interp", ",n,n,n,", [FLOAT] * 5, _write_interp)
+            return _look_up(t, loop, wanted, FLOAT, t.read(knots, FLOAT), t.read(heights, FLOAT), outside)
         out = t.result(keys.shape)
         with indices(f, keys.shape) as index:
             key = keys[index].to(FLOAT)
-            t.require(~key.isnan())
-            k = position_in(xs, key, "right") - 1
-            result = Local(where(k < 0, below, where(key > xs[last].to(FLOAT), above, ys[last].to(FLOAT))))
-            with f.when(((k >= 0) & (k < last)).text):
-                x0, x1, y0, y1 = (each[at].to(FLOAT) for each in (xs, ys) for at in (k, k + 1))
-                result.set(where(key.eq(x0), y0, (y1 - y0) / (x1 - x0) * (key - x0) + y0))
-                t.require(~result.get().isnan())
-            out[index] = result.get()
+            out[index] = _interpolated(xs, ys, below, above, key, position_in(xs, key, "right"), t.require)
 
     return body
+
+
+def _interpolated(
+    xs: Strided, ys: Strided, below: Vec, above: Vec, key: Vec, position: Vec, require: Callable[[Vec], None]
+) -> Vec:
+    k, last = position - 1, xs.shape[0] - 1
+    beyond = where(key.isnan(), key, where(key > xs[last].to(FLOAT), above, ys[last].to(FLOAT)))
+    result = Local(where(k < 0, below, beyond))
+    with key.f.when(((k >= 0) & (k < last)).text):
+        x0, x1, y0, y1 = (each[at].to(FLOAT) for each in (xs, ys) for at in (k, k + 1))
+        result.set(where(key.eq(x0), y0, (y1 - y0) / (x1 - x0) * (key - x0) + y0))
+        require(~result.get().isnan())
+    return result.get()
+
+
+def _write_interp(inner: gufuncs.Inner) -> None:
+    """The third table has the results for keys below the knots and above them."""
+    keys, *tables, out = inner.operands
+    xs, ys, outside = (table.at(0) for table in tables)
+    with _each_position(xs, keys, "right") as (k, position):
+        out[k] = _interpolated(xs, ys, outside[0], outside[1], keys[k], position, inner.require)
+    flags.clear(inner.f)
 
 
 def _slot(words: Strided, is_taken: Strided, word: Vec, shift: Vec) -> Vec:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,9 @@ from sot.graph import Node
 
 #: With more values, NumPy's own time does not show.
 _SHORT = 1024
+_SAMPLE = 64
+#: So many integers are sorted by counting if their range is no wider than they are many, up to a limit.
+_COUNTED, _WIDEST_SPAN = 256, 1 << 20
 
 
 def sorter(name: str, dtype: np.dtype[Any], stable: bool = False) -> str:
@@ -37,9 +41,40 @@ def is_narrow(dtype: np.dtype[Any]) -> bool:
 
 
 def _order(values: Strided, order: Strided, stable: bool) -> Vec:
-    with upto(values.shape[0]) as k:
+    f, (length,) = values.f, values.shape
+    with upto(length) as k:
         order[k] = k
-    return _call(sorter("argsort", values.dtype, stable), values, order)
+    if not stable or is_narrow(values.dtype) or not sorts.symbol("argsort", values.dtype, False):
+        return _call(sorter("argsort", values.dtype, stable), values, order)
+    # The merge sort is the quicker on long runs, so a sample shows how often the values turn.
+    turns, is_done = Local(length.like(0)), Local(length.like(True, bool))
+    with f.when((length > _SHORT).text), upto(length.like(_SAMPLE)) as k:
+        x, y, z = (values[k * length.binary("udiv", _SAMPLE) + ahead] for ahead in range(3))
+        turns.set(turns.get() + ((x < y) ^ (y < z)).to(INT))
+    with f.when((is_mixed := turns.get() > _SAMPLE // 4).text):
+        is_done.set(_call(sorter("argsort", values.dtype), values, order) & _order_ties(values, order))
+    with f.when((~is_mixed).text):
+        is_done.set(_call(sorter("argsort", values.dtype, stable), values, order))
+    return is_done.get()
+
+
+def _order_ties(values: Strided, order: Strided) -> Vec:
+    """Makes the order of an unstable sort that of a stable one."""
+    f, (length,) = values.f, values.shape
+    start, is_done = Local(length.like(0)), Local(length.like(True, bool))
+    with upto(length + 1, 1) as k:
+        x, before = values[order[k.intrinsic("smin", length - 1)]], values[order[k - 1]]
+        with f.when((k.eq(length) | sorts_before(before, x)).text):
+            with f.when((k - start.get() > 1).text):
+                ties = replace(order, data=order.at(start.get()).data, shape=(k - start.get(),))
+                is_done.set(is_done.get() & sort_in_place(ties))
+            start.set(k)
+    return is_done.get()
+
+
+def sorts_before(a: Vec, b: Vec) -> Vec:
+    """In the order of a sort, where NaNs come last."""
+    return (a < b) | (b.isnan() & ~a.isnan()) if a.is_float else a < b
 
 
 def _call(symbol: str, *vectors: Strided) -> Vec:
@@ -115,6 +150,51 @@ def _require_distinguishable(t: Attempt, values: Strided) -> None:
             t.require(~(values[k].isnan() | is_negative_zero(values[k])))
 
 
+def _sort_set(t: Attempt, values: Strided, order: Strided | None = None, stable: bool = False) -> None:
+    """In place, unless their `order` is wanted. Many integers from a small range are counted instead."""
+    f, (length,) = t.f, values.shape
+    is_due = Local(length.like(True, bool))
+    if values.dtype.kind in "iu" and not is_narrow(values.dtype):
+        least, most = Local(values[0]), Local(values[0])
+        with f.when((length > _COUNTED).text):
+            with upto(length) as k:
+                least.set(where(values[k] < least.get(), values[k], least.get()))
+                most.set(where(values[k] > most.get(), values[k], most.get()))
+            span = (most.get() - least.get()).bits("u").to(np.uint64)
+            is_due.set(span > length.to(np.uint64).intrinsic("umin", _WIDEST_SPAN))
+        with f.when((~is_due.get()).text):
+            _count_out(t, values, order, least.get(), (most.get() - least.get()).to(INT) + 1)
+    with f.when(is_due.get().text):
+        stable = stable or is_narrow(values.dtype)
+        t.require(_order(values, order, stable) if order else sort_in_place(values, stable))
+
+
+def _count_out(t: Attempt, values: Strided, order: Strided | None, least: Vec, span: Vec) -> None:
+    """A counting sort."""
+    starts, end, (length,) = t.temporary(INT, [span], zeroed=True), Local(span.like(0)), values.shape
+    with upto(length) as k:
+        slot = (values[k] - least).to(INT)
+        starts[slot] += 1
+        if not order:
+            values[k] = least
+    with upto(span) as slot:
+        start = end.get()
+        end.set(start + starts[slot])
+        if order:
+            starts[slot] = start
+        else:
+            values[start] = least + slot.to(values.dtype)
+    latest = Local(least)
+    with upto(length) as k:
+        if order:
+            place = starts[slot := (values[k] - least).to(INT)]
+            order[place], starts[slot] = k, place + 1
+        else:
+            # Each value is at the start of its run.
+            latest.set(where(values[k] > latest.get(), values[k], latest.get()))
+            values[k] = latest.get()
+
+
 def _combined(keeps: Callable[[Vec, Vec], Vec], node: Node, ar1: Any, ar2: Any) -> Body:
     """Merges two sets. `keeps` is told whether a value is in the first, and in the second."""
     sets, dtype = [given(ar1), given(ar2)], node.output.array.dtype
@@ -129,7 +209,7 @@ def _combined(keeps: Callable[[Vec, Vec], Vec], node: Node, ar1: Any, ar2: Any) 
         for values in both:
             t.require(values.shape[0] > 0)
             _require_distinguishable(t, values)
-            t.require(sort_in_place(values, is_narrow(dtype)))
+            _sort_set(t, values)
         merged, count = t.temporary(dtype, [first.size + second.size]), Local(i64(f, 0))
         cursors = [Local(i64(f, 0)) for _ in both]
 
@@ -172,13 +252,10 @@ def unique(
         f, source = t.f, t.read(x)
         t.unlock(source.size)
         values = t.copy(source).flattened()
-        (length,), order = values.shape, None
+        (length,) = values.shape
         t.require(length > 0)
         _require_distinguishable(t, values)
-        if is_indirect:
-            t.require(_order(values, order := t.temporary(INT, [length]), is_stable))
-        else:
-            t.require(sort_in_place(values, is_stable))
+        _sort_set(t, values, order := t.temporary(INT, [length]) if is_indirect else None, return_index)
 
         def ranked(k: Vec) -> Vec:
             return values[order[k] if order else k]

@@ -33,6 +33,14 @@ def test_every_rank_is_selected(check):
     check(np.quantile, [(x, float(q)) for q in np.linspace(0, 1, 450)])
 
 
+def test_a_sample_that_misleads(check):
+    length, gap = 4000, int(4000**0.5 / 8) + 4
+    x, k = rng.random(length), np.arange(length // gap)
+    sampled = np.isin(np.arange(length), k * gap + ((k * 40503 & 0xFFFF) * gap >> 16))
+    rows = [np.where(sampled, x + shift, x) for shift in (2, -2, np.nan)] + [np.where(x < 0.99, np.nan, x)]
+    check(np.nanmedian, rows, [x * np.nan, np.copysign(0, x - 0.5)])
+
+
 def test_unusual_data(check):
     for call in (np.median, np.nanmedian, lambda x: np.percentile(x, 60), lambda x: np.nanquantile(x, [0.1, 1])):
         check(call, [rng.random(20)[::-2]], [*ODD, np.array([-100, 100] * 5, np.int8), rng.random(9).astype("f4")])

@@ -4,6 +4,8 @@ import pytest
 rng = np.random.default_rng(0)
 TABLE = np.array([-np.inf, -2, 0, 0, 0, 1, 2.5, 7, 7, np.inf])
 KEYS = [-np.inf, -3.0, -0.0, 0.0, 0.5, 7.0, 8.0, np.inf]
+#: Where NumPy's products are fused with their sums, it is asked every time.
+FUSES = np.interp(a := 1 + 2.0**-30, [0.0, 2.0], [-1.0, 2 * a - 1]) != a * a - 1
 
 
 def both_sides(table, key):
@@ -30,6 +32,16 @@ def test_keys_are_compared_in_numpys_dtype(check):
     check(both_sides, usual, [(large.astype("u8"), 2**62 + 3), (large, 2**63 + 1)])
 
 
+@pytest.mark.parametrize("length", [1, 20, 700])
+def test_many_keys_in_any_order(check, length):
+    def call(table, keys):
+        return both_sides(table, keys), np.interp(keys, table, np.abs(table)) if len(table) > 1 else None
+
+    table, keys = np.sort(rng.integers(0, 400, length) / 2), np.r_[rng.integers(-9, 820, 9001) / 4, np.nan]
+    usual = [(table, each) for each in (keys, np.sort(keys), np.sort(keys)[::-3], np.sort(keys)[::40])]
+    check(call, [] if FUSES else usual, [(table * np.nan, keys), (table[::-1], keys[:50])])
+
+
 def test_digitize(check):
     others = [(0.5, TABLE[::-1]), (0.5, rng.random(9)), (0.5, np.empty(0))]
     check(lambda x, bins: (np.digitize(x, bins), np.digitize(x, bins, True)), [(0.0, TABLE), (TABLE, TABLE)], others)
@@ -45,9 +57,7 @@ def test_interp(check):
     ]
     others = [(np.nan, xp, fp), (0.5, fp, fp), (0.5, xp, fp[:9]), (0.5, xp, TABLE)]
     others += [(x, TABLE, fp) for x in KEYS] + [(xp + 0.1, xp, np.full(10, np.inf)), (0.5, xp, fp + 1j)]
-    # Where NumPy's products are fused with their sums, it is asked every time.
-    fuses = np.interp(a := 1 + 2.0**-30, [0.0, 2.0], [-1.0, 2 * a - 1]) != a * a - 1
-    check(call, [] if fuses else usual, others)
+    check(call, [] if FUSES else usual, others)
 
 
 def test_isin(check):

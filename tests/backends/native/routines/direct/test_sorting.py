@@ -35,6 +35,22 @@ def test_unique(check, dtype):
     check(call, [tied(30, dtype), np.ones(12, dtype), tied(3000, dtype), tied((9, 9), dtype)[2:5, 1::2]])
 
 
+def test_integers_from_a_small_range_are_counted(check):
+    def call(x):
+        return np.unique(x, True, True, True), np.unique_counts(x), np.setdiff1d(x, x[:20])
+
+    x, limits = rng.integers(0, 250, 300) * 2 // 3 * 3 // 2, np.iinfo(np.int64)
+    check(call, [x - 99, x + limits.min, limits.max - x, x * 9, np.r_[x, limits.min, limits.max]])
+
+
+def test_a_long_stable_sort_keeps_the_order_of_nans_and_zeros(check):
+    x = rng.choice([np.nan, -0.0, 0.0, np.inf, *rng.random(400)], 1500)
+    check(
+        lambda x: (np.sort(x), np.argsort(x), np.sort(x, stable=True), x.argsort(stable=True)),
+        [x, x[x == x], np.sort(x)],
+    )
+
+
 def test_unique_of_unusual_data(check):
     check(lambda x: np.unique(x, return_index=True, return_counts=True), [ODD[2]], [*ODD, np.empty(0), np.ones(1)])
 
