@@ -1,6 +1,7 @@
 """The passes from a graph to what a backend emits, in order. Each makes a new program, for a given target."""
 
 from collections.abc import Callable, Iterator
+from functools import cache, partial
 from typing import TypeAlias
 
 from sot.graph import Graph, Op
@@ -23,9 +24,11 @@ from sot.loops.kernels.subroutines import share_kernels
 from sot.loops.kernels.sweeps import keep_rows
 from sot.loops.kernels.threads import set_paces, thread_kernels
 from sot.loops.lowering.cse import eliminate_common_work
+from sot.loops.lowering.fills import trim_fills
 from sot.loops.lowering.masks import gather_rows, lift_masks
 from sot.loops.lowering.products import rewrite_products
 from sot.loops.lowering.segments import compensate_segments
+from sot.loops.lowering.sinking import sink_into_arms
 from sot.loops.lowering.statements import lower
 from sot.loops.safety.check_elimination import eliminate_checks
 from sot.loops.safety.fp_checks import check_floats
@@ -100,6 +103,9 @@ def simplify(traced: Graph, target: Target) -> Graph:
         lift_masks(graph.body, Aliases(graph), target)
     remove_dead_code(graph, keep_warnings=False)
     gather_rows(graph.body)
+    trim_fills(graph.body, cache(partial(Aliases, graph)), graph.hints)
+    if any(node.op is Op.COND for node in graph.body.walk()):
+        sink_into_arms(graph.body, Aliases(graph), target)
     compensate_segments(graph.body, target)
     for exit in graph.exits:
         exit.index = indices[exit]

@@ -13,7 +13,7 @@ from sot.graph.layout import is_one, shared_order
 from sot.graph.segments import Segmented, segmented
 from sot.graph.ufuncs import REDUCIBLE
 from sot.loops.ir.operands import DType, dtype_of, is_array
-from sot.loops.ir.products import Fused
+from sot.loops.ir.products import Fused, Short
 from sot.loops.ir.statements import MOST_OPERANDS
 from sot.loops.ir.target import Target
 from sot.loops.ir.terms import step_of
@@ -55,11 +55,15 @@ def is_short_reduction(node: Node) -> bool:
     return all(type(size) is int for size in sizes) and 0 < math.prod(sizes) < _SHORT
 
 
+def is_written_out(node: Node) -> bool:
+    return is_short_reduction(node) or isinstance(node.attrs, Short)
+
+
 def is_map(node: Node, target: Target) -> bool:
     """Whether any element of the node's one array can be computed by itself, wherever it is needed."""
     if len(node.outputs) != 1 or not is_array(node.output):
         return False
-    return (node.op in _MAPS and not may_fail(node) and not needs_fitting(node, target)) or is_short_reduction(node)
+    return (node.op in _MAPS and not may_fail(node) and not needs_fitting(node, target)) or is_written_out(node)
 
 
 def may_fail(node: Node) -> bool:

@@ -10,7 +10,7 @@ from sot.graph.nodes import VIEWS
 from sot.graph.polynomials import product
 from sot.graph.segments import segmented
 from sot.loops.analysis.vector_width import estimate
-from sot.loops.fusion.abilities import is_compensated, is_map, long_axes
+from sot.loops.fusion.abilities import is_compensated, is_map, is_written_out, long_axes
 from sot.loops.fusion.memory_pressure import MemoryPressure
 from sot.loops.fusion.sizes import Sizes
 from sot.loops.ir.operands import dtype_of, is_array
@@ -22,6 +22,8 @@ from sot.loops.ir.terms import origin_of
 #: Work that costs no more than this, in cycles and with a read from memory at 1, is repeated rather than stored.
 _CHEAP = 3.0
 _MOST_REPEATS = 12
+#: The same for work that would lose its vectors and its threads.
+_CHEAP_IN_ORDER = 7.0
 #: The same for all the shifted views of an array together, if it has so many elements that it would leave the cache.
 _STENCIL, _UNCACHED = 100, 1 << 16
 #: Lowering recurses through what is inlined. A node that is placed still joins its reader's kernel, if it can.
@@ -77,7 +79,8 @@ def find_inlined(
             is_dear = weights[node.output] > _CHEAP and not _widens_integers(node)
             if repeats and (len(found) > _MOST_REPEATS or (is_dear and not is_stencil(node, found))):
                 return False
-            if depths[node.output] > _DEEPEST:
+            is_scalar = any(_runs_in_order(readable[reader.position]) for reader in found)
+            if depths[node.output] > _DEEPEST or (is_scalar and weights[node.output] > _CHEAP_IN_ORDER):
                 return False
         if may_warn(node) and states - {node.errors, SILENT}:
             return False
@@ -123,6 +126,10 @@ def is_seen_outside(statement: Statement) -> bool:
     return any(isinstance(each, Opaque) and each.node.has_effect for each in walk([statement]))
 
 
+def _runs_in_order(node: Node) -> bool:
+    return node.op is Op.SCAN and long_axes(node.output)[-1:] == [node.as_scan.axis]
+
+
 def _widens_integers(node: Node) -> bool:
     """If anything is to be stored, then rather its operand."""
     if node.op is not Op.CAST:
@@ -143,7 +150,7 @@ def _addressed(node: Node) -> list[Value]:
 def _repeats(node: Node, x: Operand) -> bool:
     if node.op in (Op.UFUNC, Op.WHERE, Op.FILL, Op.CAST, Op.WRITE, Op.GATHER):
         return len(long_axes(x)) < len(long_axes((*node.outputs, *node.inputs)[0]))
-    return node.op is Op.SCATTER or (node.op is Op.MATMUL and x.array.ndim == 1)
+    return node.op is Op.SCATTER or (node.op is Op.MATMUL and (x.array.ndim == 1 or is_written_out(node)))
 
 
 def _tables(nodes: Iterable[Node], fusable: set[Node], sizes: Sizes, target: Target) -> set[Value]:
@@ -173,7 +180,7 @@ def _light(
     """The arrays that take only cheap steps to compute, each with the roots of the memory that those read."""
     light: dict[Value, frozenset[Value]] = {}
     for node in nodes:
-        if len(node.outputs) == 1 and node.output in weights and node.op is not Op.REDUCE:
+        if len(node.outputs) == 1 and node.output in weights and not is_written_out(node):
             arrays = list(filter(is_array, node.inputs))
             is_cheap = node.op in VIEWS or target.cycles(origin_of(node)) <= 1
             if is_cheap and all(x in light or x not in weights for x in arrays):
@@ -190,7 +197,7 @@ def _weights(nodes: Iterable[Node], fusable: set[Node], sizes: Sizes, target: Ta
         elif node in fusable and is_map(node, target):
             arrays = dict.fromkeys(filter(is_array, node.inputs))
             weight = sum(0.1 if _repeats(node, x) else weights.get(x, 1.0) for x in arrays)
-            if node.op is Op.REDUCE:
+            if is_written_out(node):
                 weight = (weight + 0.5) * 3
             weights[node.output] = weight + target.cycles(origin_of(node)) / (1 + (node.op is not Op.UFUNC))
     return weights

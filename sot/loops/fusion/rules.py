@@ -17,7 +17,7 @@ from sot.loops.fusion.abilities import (
     InRange,
     is_compensated,
     is_masked,
-    is_short_reduction,
+    is_written_out,
     long_axes,
     may_fail,
     needs_fitting,
@@ -39,7 +39,7 @@ class Rules:
 
     def kernels(self) -> list[Kernel]:
         """The first gives the node's outputs their memory."""
-        rule = _RULES.get(self.node.op, Rules.map) if not is_short_reduction(self.node) else Rules.map
+        rule = _RULES.get(self.node.op, Rules.map) if not is_written_out(self.node) else Rules.map
         kernels = rule(self, *self.node.inputs)
         kernels[0].defines = list(self.node.outputs)
         for kernel in kernels:
@@ -95,6 +95,8 @@ class Rules:
             return self.terms.counter(index[0])
         if node.op is Op.REDUCE:
             return self._written_out(node, index)
+        if node.op is Op.MATMUL:
+            return self._short_product(node, index)
         operands = [self.at(x, index) for x in node.inputs]
         mask = operands.pop() if is_masked(node) else None
         if node.op is Op.FILL:
@@ -113,6 +115,15 @@ class Rules:
             total = item if total is None else self.ufunc(node, ufunc, total, item)
         assert total
         return self.cast(node, total, dtype_of(x))
+
+    def _short_product(self, node: Node, index: Index) -> Term:
+        a, b = node.inputs
+        row, column = (index[:-1], index[-1:]) if b.array.ndim > 1 else (index, ())
+        total = self.terms.scalar(dtype_of(a).type(0))
+        for k in map(Poly.of, range(a.array.shape[-1] if type(a.array.shape[-1]) is int else b.array.shape[0])):
+            term = self.ufunc(node, np.multiply, self.at(a, (*row, k)), self.at(b, (k, *column)))
+            total = self.ufunc(node, np.add, total, term)
+        return total
 
     def ufunc(self, origin: Node, ufunc: np.ufunc, *operands: Term, dtype: DType | None = None) -> Term:
         return self.terms.derived(origin, Op.UFUNC, dtype or operands[0].dtype, operands, UfuncAttrs(ufunc))

@@ -21,6 +21,11 @@ class Fused(Attrs):
 
 
 @dataclass(frozen=True, slots=True)
+class Short(Fused):
+    """matmul(a, b): one is tiny, as a colour matrix or a rotation is, and each element is written out term by term."""
+
+
+@dataclass(frozen=True, slots=True)
 class Tabled(Attrs):
     """matmul(a, b, table, position): the result is in the table from that position on, if that is valid."""
 

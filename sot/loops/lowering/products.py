@@ -12,16 +12,18 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from sot.graph import BOOL, INT, ArrayType, Block, Exit, ExitKind, Layout, Node, Op, Operand, Type, Value
-from sot.graph.aliasing import Aliases
+from sot.graph.aliasing import Aliases, is_array
 from sot.graph.attrs import NO_ATTRS, Attrs, DimAttrs, PythonAttrs
 from sot.graph.copying import Copier
 from sot.graph.effects import may_raise
 from sot.loops.fusion.abilities import is_fusable, is_map
-from sot.loops.ir.products import PARTS, Batched, BothSides, Fused, Tabled
+from sot.loops.ir.products import PARTS, Batched, BothSides, Fused, Short, Tabled
 from sot.loops.ir.target import Target
 
 #: Each size of a matrix that is worth the trouble is at least this.
 _LEAST_SIZE = 16
+#: No size of a matrix whose products are written out is above this.
+_TINY = 4
 #: The bytes of a matrix that has left the cache by the time it is read again.
 _UNCACHED = 1 << 20
 #: Along a shorter row, BLAS is the quicker, and along a longer one the more exact.
@@ -38,6 +40,18 @@ def rewrite_products(body: Block, aliases: Aliases, target: Target) -> None:
         for node in block.nodes:
             if (product := _MatVec.of(node, target)) and _has_prologue(product, block, uses, aliases, target):
                 node.attrs = Fused()
+            elif _is_short(node, target):
+                node.attrs = Short()
+
+
+def _is_short(node: Node, target: Target) -> bool:
+    """Whether it takes each of many rows or columns of a few numbers through one tiny matrix or vector."""
+    if node.op is not Op.MATMUL or node.attrs != NO_ATTRS or not (target.has_primitive(node) and is_array(node.output)):
+        return False
+    a, b = (x.array for x in node.inputs)
+    is_tiny = [x.ndim <= 2 and all(type(n) is int and 0 < n <= _TINY for n in x.shape) for x in (a, b)]
+    is_many = any(isinstance(size, Value) for size in node.output.array.shape)
+    return any(is_tiny) and is_many and b.ndim <= 2 and a.dtype.char in "fd"
 
 
 class _MatVec(NamedTuple):

@@ -5,7 +5,7 @@ import sot
 from sot.backends.native.target import CpuTarget
 from sot.graph import Op
 from sot.loops import pipeline
-from sot.loops.ir.products import Batched, BothSides, Fused
+from sot.loops.ir.products import Batched, BothSides, Fused, Short
 from sot.testing import assert_same_as_python
 from tests.loops.stages import AVX2, graph_of, stages_of
 
@@ -20,7 +20,7 @@ def whole(*shape, dtype=float):
 def rewrites(function, *args):
     stages_of(function, *args)
     nodes = pipeline.simplify(graph_of(function, *args), CpuTarget(AVX2)).body.walk()
-    return {type(node.attrs) for node in nodes if node.op is Op.MATMUL} & {Batched, BothSides, Fused}
+    return {type(node.attrs) for node in nodes if node.op is Op.MATMUL} & {Batched, BothSides, Fused, Short}
 
 
 def assert_same(function, *args, kind, breaks=0):
@@ -212,3 +212,12 @@ def test_the_bits_depend_neither_on_threads_nor_on_the_first_call(function):
             jitted(*first)
             results.append(jitted(*large))
     np.testing.assert_equal(*results)
+
+
+def test_a_tiny_matrix_is_written_out():
+    def transformed(pixels, m):
+        return (pixels @ m.T + 1) @ m[:, 0], m @ pixels[0].T, m[0] @ pixels[1].T
+
+    assert_same(transformed, pixels := whole(9, 37, 3), whole(4, 3), kind=Short)
+    pixels[0, 5] = np.inf
+    assert_same(transformed, pixels, whole(4, 3), kind=Short)

@@ -39,10 +39,10 @@ def test_what_a_loop_carries_and_a_branch_merges_is_in_variables():
 
 
 def test_array_work_and_calls_are_left_to_numpy_and_views_are_not():
-    assert lowered(lambda x: np.unwrap(x.T + 1), np.ones((5, 6))) == lines("""
+    assert lowered(lambda x: np.partition(x.T + 1, 1), np.ones((5, 6))) == lines("""
         %0 = transpose(%x, axes=(1, 0))
         %1 = numpy add(%0, 1.0)
-        %2 = call np.unwrap(%1)
+        %2 = call np.partition(%1, 1)
         return exit 1(%2)
     """)
 

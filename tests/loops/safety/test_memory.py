@@ -7,18 +7,18 @@ from tests.loops.stages import lines, texts
 
 
 def test_an_array_is_released_after_its_last_use():
-    before, after = texts(manage_memory, lambda x: np.unwrap(np.unwrap(x)[::2]), np.ones(100))
+    before, after = texts(manage_memory, lambda x: np.partition(np.partition(x, 1)[::2], 1), np.ones(100))
     assert before == lines("""
-        %1 = call np.unwrap(%x)
+        %1 = call np.partition(%x, 1)
         %3 = view(%1, 0, 2, %2, axes='s')
-        %4 = call np.unwrap(%3)
+        %4 = call np.partition(%3, 1)
         return exit 1(%4)
     """)
     assert after == lines("""
-        %1 = call np.unwrap(%x)
+        %1 = call np.partition(%x, 1)
         %3 = view(%1, 0, 2, %2, axes='s')
         release(%1)
-        %4 = call np.unwrap(%3)
+        %4 = call np.partition(%3, 1)
         release(%3)
         return exit 1(%4)
     """)
@@ -26,7 +26,7 @@ def test_an_array_is_released_after_its_last_use():
 
 def test_each_arm_releases_what_dies_in_the_branch():
     def pick(x):
-        y = np.unwrap(x)
+        y = np.partition(x, 1)
         if x[1] > 0:
             z = y[0]
         else:
@@ -35,7 +35,7 @@ def test_each_arm_releases_what_dies_in_the_branch():
 
     _, after = texts(manage_memory, pick, np.ones(100))
     assert after == lines("""
-        %1 = call np.unwrap(%x)
+        %1 = call np.partition(%x, 1)
         %2 = %x[1]
         %3 = greater(%2, 0.0)
         %4 = cast(%3)
