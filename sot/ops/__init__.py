@@ -10,6 +10,7 @@ from sot.ops import (  # noqa: F401 - they fill the tables
     operators,
     random,
     rearranging,
+    selections,
     statistics,
     table,
 )

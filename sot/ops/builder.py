@@ -91,8 +91,8 @@ class Builder:
         self.roots: dict[Value, Value] = {}
         #: The writes to each of those, with when they were added. `known` has those that dominate the current point.
         self.writes: dict[Value, dict[Node, int]] = {}
-        #: The latest `count` of each mask that has not been written since.
-        self.counts: dict[Value, Sym] = {}
+        #: What has been worked out from an array that has not been written since, such as the `count` of a mask.
+        self.derived: dict[tuple[Value, Hashable], Any] = {}
         #: The line at which a value had to be fixed to its hint.
         self.fixed_at: dict[Value, Location | None] = {}
         #: For a write, the pairs of arrays that it takes to share no memory.
@@ -167,7 +167,7 @@ class Builder:
         for target in written(node):
             if root := self.roots.get(target):
                 self.writes.setdefault(root, {})[node], self.known[node] = next_id(), True
-            self._wrote(root, keeps_commit=self.defers_writes)
+            self._wrote(root, keeps_commit=self.defers_writes, is_argument=self._is_argument(target))
         if node.has_effect:
             self._wrote(None)
         return node
@@ -222,12 +222,18 @@ class Builder:
             )
         return self.commit.exit
 
-    def _wrote(self, root: Value | None, *, keeps_commit: bool = False) -> None:
+    def _is_argument(self, array: Value) -> bool:
+        while array.node and array.node.op in VIEWS:
+            array = array.node.inputs[0]
+        return isinstance(array.type, ArrayType) and array in self.examples.inputs
+
+    def _wrote(self, root: Value | None, *, keeps_commit: bool = False, is_argument: bool = False) -> None:
         self.effects.append(root.id if root else -1)
         if not keeps_commit and (root is None or (self.commit and root.id < self.commit.time)):
             self.commit = None
             self.commits_ended += 1
-        self.counts = {mask: n for mask, n in self.counts.items() if root and self.roots.get(mask) not in (root, None)}
+        spared = self.derived.items() if root or is_argument else ()
+        self.derived = {key: x for key, x in spared if self.roots.get(key[0]) not in (root, None)}
 
     def compute(self, op: Op, inputs: Sequence[Any], kind: Type, hint: Any = None, attrs: Attrs = NO_ATTRS) -> Sym:
         """A node on numbers and scalars, made once. With a `hint` it joins the guards, where failing means a miss."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sot.ops.builder import Builder
-from sot.ops.creation import arange, in_order, is_fortran, new_shape
+from sot.ops.creation import arange, asarray, axis_index, in_order, is_fortran, new_shape
 from sot.ops.dispatch import apply, lowers
 from sot.ops.elementwise import (
     as_array,
@@ -174,6 +174,29 @@ def angle(g: Builder, z: Any, deg: Any = False) -> Any:
     z = as_array(g, z)
     result = np.arctan2(*((part(g, z, "imag"), part(g, z, "real")) if z.dtype.kind == "c" else (0, z)))
     return result * (180 / math.pi) if flag(deg) else result
+
+
+@lowers(np.unwrap)
+def unwrap(g: Builder, p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * math.pi) -> Any:
+    p = _of_kind(g, p, "f")
+    g.require(g.runs_as_traced and p.ndim > 0 and {class_of(period), class_of(discont)} <= {int, float, type(None)})
+    axis = axis_index(g, axis, p.ndim)
+    steps, high, later = np.diff(p, axis=axis), period / 2, (*[slice(None)] * axis, slice(1, None))
+    wrapped = (steps - -high) % period + -high
+    wrapped = where(g, (wrapped == -high) & (steps > 0), high, wrapped)
+    corrections = where(g, abs(steps) < (high if discont is None else discont), 0, wrapped - steps)
+    result = p.copy("K")
+    result[later] = p[later] + corrections.cumsum(axis)
+    return result
+
+
+@lowers(np.asarray_chkfinite)
+def asarray_chkfinite(g: Builder, a: Any, dtype: Any = None, order: Any = None) -> Any:
+    g.require(g.runs_as_traced and is_array(a))
+    result = asarray(g, operand(g, a), dtype, order)
+    if result.dtype.kind in "fc":
+        g.require(apply(g, bool, [np.isfinite(result).all()], {}))
+    return result
 
 
 @lowers(np.polyval)

@@ -1,7 +1,7 @@
 """Subscripts of arrays: basic, by integer arrays and by masks."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,6 @@ from sot.ops.elementwise import (
     operand,
     order_of,
     primitive,
-    promote,
     same_size,
     strong,
     writable,
@@ -33,7 +32,7 @@ from sot.ops.elementwise import (
 from sot.ops.numbers import item, strict_index, to_index
 from sot.ops.overlap import read_late
 from sot.ops.signals import Unsupported
-from sot.ops.sym import Sym, class_of, dtype_of, is_array, is_python_number, product, shape_of
+from sot.ops.sym import Sym, class_of, dtype_of, is_array, product, shape_of
 from sot.ops.views import Span, checked_index, fit_slice
 
 _INDEX = np.dtype(np.int64)
@@ -41,6 +40,8 @@ _INDEX = np.dtype(np.int64)
 _MOST_LISTED = 16
 #: NumPy's limit. It alone decides on a subscript that comes near.
 _MOST_AXES = 64
+#: In `Builder.derived`: the mask of which a result of `nonzero` has the positions, and along which axis.
+POSITIONS = "positions"
 
 
 def _is_mask(entry: Any) -> bool:
@@ -165,12 +166,40 @@ def _masks_with_axes(arrays: list[Sym]) -> list[tuple[Sym, int]]:
 
 def count(g: Builder, mask: Sym) -> Sym:
     """How many elements of a mask are true. Selections by one mask share this size."""
-    known = g.counts.get(mask.value)
-    if known is None or g.known.get((Op.COUNT, mask.value)) is not known.value:
-        known = g.counts[mask.value] = g.emit(Op.COUNT, [mask], INT)
-        g.known[Op.COUNT, mask.value] = known.value
-        g.integers.bounds[known.value] = (0, INT_MAX)
+    return _derived(g, mask, Op.COUNT, lambda: _count(g, mask))
+
+
+def _count(g: Builder, mask: Sym) -> Sym:
+    size = g.emit(Op.COUNT, [mask], INT)
+    g.integers.bounds[size.value] = (0, INT_MAX)
+    return size
+
+
+def truths(g: Builder, x: Sym) -> Sym:
+    """Whether each element is other than zero. Selections by one array share this mask, so nothing may write it."""
+    return x if x.dtype == bool else _derived(g, x, bool, lambda: cast(g, x, np.dtype(bool)))
+
+
+def _derived(g: Builder, x: Sym, what: Hashable, make: Callable[[], Sym]) -> Sym:
+    known: Sym | None = g.derived.get(key := (x.value, what))
+    if known is None or g.known.get(key) is not known.value:
+        known = g.derived[key] = make()
+        g.known[key] = known.value
     return known
+
+
+def _by_mask(g: Builder, x: Sym, entries: list[Any]) -> list[Any]:
+    """With the mask in the place of all that `nonzero` has made of it, where that picks single elements."""
+    found = [g.derived.get((entry.value, POSITIONS)) if is_array(entry) else None for entry in entries]
+    mask, _ = found[0] if found and found[0] else (None, 0)
+    if mask is None or not g.runs_as_traced or mask.ndim > len(entries):
+        return entries
+    are_columns = all(each and each[0] is mask and each[1] == axis for axis, each in enumerate(found[: mask.ndim]))
+    rest, sizes = entries[mask.ndim :], list(zip(mask.shape, x.shape))
+    if not are_columns or any(class_of(entry) is not int for entry in rest):
+        return entries
+    fits = all((m == n) is True or (g.hint(m) == g.hint(n) is not None and bool(m == n)) for m, n in sizes)
+    return [mask, *rest] if fits else entries
 
 
 def _without_leading_ones(source: Any, rank: int) -> Any:
@@ -208,13 +237,13 @@ def getitem(g: Builder, x: Any, key: Any, /) -> Any:
     if integers:
         return g.emit(Op.LOAD, [x, *_element(g, x, entries)], ScalarType(x.dtype))
     if any(shape_of(entry) for entry in entries):
-        return Selection(g, x, entries).read()
+        return Selection(g, x, _by_mask(g, x, entries)).read()
     result = _basic(g, x, entries)
     # A 0-d array among the integers makes NumPy copy.
     return result.copy("K") if any(map(is_array, entries)) else result
 
 
-def _source(g: Builder, value: Any, dtype: np.dtype[Any]) -> Any:
+def stored(g: Builder, value: Any, dtype: np.dtype[Any]) -> Any:
     """What an assignment stores. Scalars and lists must fit, while arrays are cast."""
     if type(value) in (list, tuple) or class_of(value) is list:
         return apply(g, np.array, [value, dtype], {})
@@ -227,10 +256,10 @@ def setitem(g: Builder, x: Any, key: Any, value: Any, /) -> None:
     if integers:
         if shape_of(value) or type(value) in (list, tuple) or class_of(value) is list:
             raise Unsupported
-        indices, source = _element(g, x, entries), _source(g, value, x.dtype)
+        indices, source = _element(g, x, entries), stored(g, value, x.dtype)
         g.add(Op.STORE, [x, source[()] if is_array(source) else source, *indices], [])
     elif any(shape_of(entry) for entry in entries):
-        selection = Selection(g, x, entries)
+        selection = Selection(g, x, _by_mask(g, x, entries) if len(shape_of(value)) < 2 else entries)
         if selection.mask is not None and selection.mask.ndim == x.ndim and len(shape_of(value)) > 1:
             raise Unsupported
         late = [e for e in entries if is_array(e) and e.dtype == x.dtype and not (_is_mask(e) and e.value is x.value)]
@@ -239,10 +268,10 @@ def setitem(g: Builder, x: Any, key: Any, value: Any, /) -> None:
         if issubclass(class_of(value), np.generic):
             value = cast(g, value, x.dtype)
         with read_late(g, x, late):
-            selection.write(operand(g, value) if is_array(value) else _source(g, value, x.dtype))
+            selection.write(operand(g, value) if is_array(value) else stored(g, value, x.dtype))
     else:
         target = _basic(g, x, entries)
-        source = operand(g, value) if is_array(value) else _source(g, value, x.dtype)
+        source = operand(g, value) if is_array(value) else stored(g, value, x.dtype)
         if type(value) in (list, tuple) and source.ndim > target.ndim:
             raise Unsupported
         if not _is_same_view(source, target):
@@ -292,7 +321,7 @@ def element(g: Builder, a: Any, /) -> Any:
 def fill(g: Builder, a: Any, value: Any, /) -> None:
     if shape_of(value) or type(value) in (list, tuple):
         raise Unsupported
-    write(g, writable(a), _source(g, value, a.dtype))
+    write(g, writable(a), stored(g, value, a.dtype))
 
 
 @lowers(np.ndarray.tolist)
@@ -300,51 +329,6 @@ def tolist(g: Builder, a: Any, /) -> Any:
     if not all(type(size) is int for size in shape_of(a)) or a.size > _MOST_LISTED:
         raise Unsupported
     return [tolist(g, row) for row in a] if shape_of(a) else item(g, a)
-
-
-@lowers(np.argwhere)
-def argwhere(g: Builder, a: Any) -> Any:
-    a = as_array(g, a)
-    g.require(a.ndim > 0)
-    return np.stack(np.nonzero(a)).transpose()
-
-
-@lowers(np.extract)
-def extract(g: Builder, condition: Any, arr: Any) -> Any:
-    mask, values = as_array(g, condition).reshape(-1), as_array(g, arr).reshape(-1)
-    if mask.dtype != bool or mask.size != values.size:
-        raise Unsupported
-    return values[mask]
-
-
-def _write_where(g: Builder, a: Any, mask: Any, values: Any) -> None:
-    """`values` is one number, or has the shape of the array, as the mask does."""
-    target, mask, values = writable(a), as_array(g, mask), operand(g, values)
-    g.require(g.runs_as_traced and mask.dtype == bool and target.ndim > 0)
-    if is_python_number(values):
-        g.require(promote([target, values]) == target.dtype)
-    else:
-        g.require(np.can_cast(values.dtype, target.dtype))
-    for each in (mask, values) if shape_of(values) else (mask,):
-        g.require(each.ndim == target.ndim)
-        for size, expected in zip(each.shape, target.shape):
-            # NumPy also takes other shapes, so a difference must not be an exit.
-            g.require((size == expected) is True or g.hint(size) == g.hint(expected) is not None)
-            same_size(g, size, expected)
-    with read_late(g, target, [mask, values]):
-        write(g, target, _source(g, values, target.dtype), mask)
-
-
-@lowers(np.putmask, behaviour=Behaviour(writes=(0,), void=True))
-def putmask(g: Builder, a: Any, /, mask: Any, values: Any) -> None:
-    _write_where(g, a, mask, values)
-
-
-@lowers(np.place, behaviour=Behaviour(writes=(0,), void=True))
-def place(g: Builder, arr: Any, mask: Any, vals: Any) -> None:
-    value = vals[0] if type(vals) in (list, tuple) and len(vals) == 1 else vals
-    g.require(not shape_of(operand(g, value)))
-    _write_where(g, arr, mask, value)
 
 
 @lowers(np.unravel_index, behaviour=Behaviour(fresh=True))

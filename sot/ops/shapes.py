@@ -299,3 +299,10 @@ def min_scalar_type(g: Builder, a: Any, /) -> Any:
     if not isinstance(a, Sym):
         raise Unsupported
     return a.dtype if a.ndim else np.min_scalar_type(g.specialise(a[()] if a.is_array else a))
+
+
+@lowers(np.ndarray.view)
+def plain_view(g: Builder, a: Any, /, dtype: Any = np.ndarray, type: Any = np.ndarray) -> Any:
+    """Libraries take one to be rid of a subclass."""
+    g.require(g.runs_as_traced and is_array(a) and dtype is np.ndarray and type is np.ndarray)
+    return operand(g, a)[...]

@@ -127,6 +127,13 @@ def cov(g: Builder, m: Any, y: Any = None, rowvar: Any = True, bias: Any = False
     return np.dot(centred, centred.transpose()) * (1 / (count - lost))
 
 
+@lowers(np.corrcoef)
+def corrcoef(g: Builder, x: Any, y: Any = None, rowvar: Any = True) -> Any:
+    c = cov(g, x, y, rowvar)
+    deviations = np.sqrt(np.diagonal(c))
+    return in_order(g, np.clip(c / deviations[:, None] / deviations[None, :], -1, 1), order_of(c))
+
+
 def _number(g: Builder, x: Any) -> Any:
     if class_of(x) not in (int, float, str, type(None)) or (isinstance(x, Sym) and g.hint(x) is None):
         raise Unsupported
@@ -153,3 +160,10 @@ def norm(g: Builder, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = 
     if ord not in (math.inf, -math.inf) or not g.hint(x.shape[axis]):
         raise Unsupported
     return (np.max if ord > 0 else np.min)(abs(x), axis, keepdims=keepdims)
+
+
+@lowers(np.linalg.vector_norm)
+def vector_norm(g: Builder, x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
+    x = as_array(g, x)
+    g.require(g.runs_as_traced and not flag(keepdims))
+    return norm(g, x.reshape(-1), ord, 0) if axis is None else norm(g, x, ord, axis)

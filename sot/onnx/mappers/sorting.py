@@ -82,6 +82,7 @@ def searchsorted(call: Call, a: Any, v: Any, side: str = "left") -> Tensor:
 
 @maps_call(np.digitize)
 def digitize(call: Call, x: Any, bins: Any, right: Any = False) -> Tensor:
+    """The lowering stands aside in an export."""
     values, edges = _alike(call, x, bins)
     size, side = shapes.dim(edges, 0), "left" if call.constant(right) else "right"
     ends = shapes.concat([edges, call.g.const([0], edges.dtype)], 0)
@@ -109,6 +110,7 @@ def interp(call: Call, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = 
 
 @maps_call(np.isin)
 def isin(call: Call, element: Any, test_elements: Any, assume_unique: Any = False, invert: Any = False) -> Tensor:
+    """The lowering stands aside in an export."""
     values, table = call.array(element), call.array(test_elements)
     if {values.dtype.kind, table.dtype.kind} == {"i", "u"} and UINT64 in (values.dtype, table.dtype):
         # A float64 would round them. Equal bits are equal numbers unless the top one is set.
@@ -155,11 +157,13 @@ def bincount(call: Call, x: Any, /, weights: Any = None, minlength: Any = 0) -> 
 
 @maps_call(np.flatnonzero)
 def flatnonzero(call: Call, a: Any) -> Tensor:
+    """The lowering stands aside in an export."""
     return shapes.positions(shapes.ravel(call.array(a, BOOL)))
 
 
 @maps_call(np.nonzero, np.ndarray.nonzero)
 def nonzero(call: Call, a: Any, /) -> list[Tensor]:
+    """The lowering stands aside in an export."""
     mask = call.array(a, BOOL)
     if not mask.ndim:
         raise NoForm("for an array with no axes")

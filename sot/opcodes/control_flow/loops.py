@@ -304,7 +304,7 @@ class _Roller:
         index = Value(INT)
         block, advanced = Block([index]), {}
         g.integers.count_up(index, unwrap(self.count) if self.iterator else INT_MAX)
-        g.counts, ev.counts[index] = {}, unwrap(self.count)
+        g.derived, ev.counts[index] = {}, unwrap(self.count)
         g.examples.record_merge(index, [0])
         with ev.region(block), self.inside(header):
             merge.define()

@@ -283,7 +283,7 @@ def set_ordinary(tr: Tracer, owner: Var, name: str, value: Var) -> Outcome | Non
     if issubclass(owner.cls, type) and not name.startswith("__"):
         cls = owner.constant(tr)
         names = None if cls.__flags__ & IMMUTABLE_TYPE else class_namespace(tr, cls)
-    if names is None and isinstance(owner, ObjectVar):
+    if names is None and (isinstance(owner, ObjectVar) or not owner.cls.__dictoffset__):
         raise Raised(AttributeError)
     if not isinstance(names, DictVar):
         raise GraphBreak(f"this sets the attribute {name!r} of a {owner.cls.__name__}")

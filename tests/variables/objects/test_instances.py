@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 
 import sot
+from sot.testing import assert_same_as_python
 
 X = np.arange(3.0)
 
@@ -360,3 +361,15 @@ def test_the_names_of_a_class(captured):
     captured(lambda: vars(type)["__mro__"].__get__(Settings))
     captured(lambda: vars(type)["__mro__"].__get__(None))
     assert type(sot.jit(lambda: vars(Settings))()) is types.MappingProxyType
+
+
+def test_an_array_or_a_number_takes_no_attribute():
+    def named(x):
+        try:
+            x.name = "result"
+        except AttributeError:
+            return x, "plain"
+        return x, "named"
+
+    for x in (np.ones(3), np.float64(1), 1.5, (1, 2), [1]):
+        assert_same_as_python(named, x, breaks=0)

@@ -334,6 +334,7 @@ def conversion(c: Call, ct: Any, x: Any, /, *options: Any, **named_options: Any)
 
 @rule_for(np.ndarray.view)
 def same_view(c: Call, ct: Any, x: Any, /, *options: Any, **named_options: Any) -> None:
+    """The lowering stands aside under a gradient."""
     if c.node.output.array.dtype != x.array.dtype:
         raise Unsupported
     c.give(x, ct)

@@ -73,6 +73,7 @@ def cov(m: Any, y: Any = None, rowvar: Any = True, bias: Any = False, ddof: Any 
 
 @same_as("corrcoef")
 def corrcoef(x: Any, y: Any = None, rowvar: Any = True) -> Any:
+    """The lowering stands aside under a gradient."""
     covariance = cov(x, y, rowvar)
     k = positions(covariance.g, covariance.shape, 1)
     deviation = np.sqrt(covariance[k, k])
@@ -104,6 +105,7 @@ def ediff1d(ary: Any) -> Any:
 
 @rule_for("unwrap")
 def unwrap(c: Call, ct: Any, p: Any, /, *options: Any, **named_options: Any) -> None:
+    """The lowering stands aside under a gradient."""
     c.give(p, ct)
 
 

@@ -75,7 +75,7 @@ def _trace_example(tr: Tracer, example: Var, size: Any, block: Block) -> Var:
     g.examples.record_merge(index, [0])
     exit = block.header = g.side_exit()
     outer, commit, defers_writes, mark, effects = g.block, g.commit, g.defers_writes, g.known.mark(), len(g.effects)
-    g.block, g.defers_writes, g.counts = block, True, {}
+    g.block, g.defers_writes, g.derived = block, True, {}
     try:
         structure, leaves = _decided(tr.call(example, [tr.lift(Sym(g, index))])).parts()
         _require_constant(structure)

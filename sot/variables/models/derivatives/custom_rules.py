@@ -266,7 +266,7 @@ class _Call:
             if any(x.source or x.born < began for x in stores) or any(writes):
                 raise GraphBreak(f"the rule of {self.name}() changes an object from outside", "return what it finds")
             roll_back()
-            g.counts, rule.is_in_python = {}, in_python
+            g.derived, rule.is_in_python = {}, in_python
             return staged
 
         rule.staged = staged = trace_or_else(tr, name, lambda: attempt(False), lambda: attempt(True), is_rule=True)
