@@ -42,12 +42,15 @@ def test_elements_of_each_dtype_and_layout(without_retracing):
         (np.int32, np.int64),
         (np.int64, float),
         (np.bool_, np.uint8),
+        (np.float32, float),
     ],
 )
 def test_scalars_compute_and_warn_as_in_numpy(first, second, without_retracing):
     def edges(cls):
         if cls in (float, np.float64):
-            return [cls(each) for each in (0, -1.5, 1e308, 1e-308, np.inf, np.nan)]
+            return [cls(each) for each in (0, 0.1, -1.5, 1e308, 1e-308, np.inf, np.nan)]
+        if cls is np.float32:
+            return [cls(each) for each in (0, 0.1, 3e38, 2e-38, np.inf, np.nan)]
         if cls in (int, np.bool_):
             return [cls(each) for each in (0, -1, 3, 256, 2**62)]
         return [cls(each) for each in (0, 3, np.iinfo(cls).min, np.iinfo(cls).max)]
@@ -94,3 +97,109 @@ def test_tuples_of_scalars_compare_to_numpys_bool():
         return [first < second for first, second in pairs]
 
     assert_native(ordered, ([((1, 2), (1, 3))],), ([((np.int64(1),), (np.int64(2),))],))
+
+
+def described_views(*arrays):
+    return [(x.ctypes.data, x.shape, x.strides, x.flags.num, id(x.base)) for x in arrays]
+
+
+def test_views_are_those_that_numpy_makes(without_retracing):
+    def views(grid, k):
+        found = []
+        for row in grid:
+            x, y, *_ = tuple(row)
+            first, second = row[:2]
+            row[k] = x + second
+            found += row, row[k::2], grid[:, k][::-1], grid.T[k][5:2], (y, first, row.size, row.shape, row[1:].tolist())
+        return found
+
+    base = np.arange(6.0).reshape(2, 3)
+    others = [(grid, 1) for grid in (base.T, base.astype("i1"), base[None], base[0], base[:, :1])]
+    calls = assert_native(views, (base, 1), (base, -3), (base, 3), *others)
+    owner = np.arange(12.0)
+    for grid in (owner[::-2].reshape(2, 3), base):
+        made = calls.call(views, (grid, 1), {})
+        assert described_views(*made[:4]) == described_views(*views(grid, 1)[:4])
+    with pytest.raises(ValueError, match="read-only"):
+        calls.call(views, (np.broadcast_to(base[0], (2, 3)), 1), {})
+
+
+def test_a_view_outlasts_an_exit_and_a_change_of_its_owner(without_retracing):
+    def halves(grid, steps):
+        found = []
+        for step in steps:
+            row = grid[1]
+            grid.resize(grid.shape[::-1])
+            found.append(row[-1] + step)
+            row[0] = step
+        return found, row
+
+    assert_native(halves, (np.arange(6.0).reshape(2, 3), [1, 2]), (np.ones((2, 3)), [1, 2**70]), slow=["resize"])
+
+
+def test_an_array_with_a_view_is_not_resized():
+    def shrink(sizes):
+        for size in sizes:
+            grid = np.ones((2, 2))
+            row = grid[1]
+            grid.resize((size, 2))
+            total = row[0]
+        return total
+
+    assert_native(shrink, ([2, 2],), ([1],), slow=["ones", "resize"])
+
+
+def test_a_tuple_as_an_index(without_retracing):
+    def visit(grid, places):
+        for place in places:
+            grid[place] += 1
+
+    keys = [(2, 0), (0,), (0, 0, 0), (np.int64(-1), 1), (True, 0), (slice(None), 1)]
+    assert_native(visit, (np.eye(2), [(0, 1), (-1, -2)]), *[(np.eye(2), [key]) for key in keys])
+
+
+@pytest.mark.parametrize("usual", [np.arange(1.0, 4), [1, 2, 3]])
+def test_reductions_of_a_vector(usual, without_retracing):
+    texts = [f"np.{name}(a)" for name in "max min sum prod any all argmax argmin mean std count_nonzero".split()]
+    texts += ["a[b:].sum()", "sum(a)", "max(a)"] if type(usual) is np.ndarray else ["np.array(a)"]
+    rng = np.random.default_rng(0)
+    edges = [[], [0.0, -0.0], [-0.0], [1, np.nan, 2], [1e308] * 2, [1e-200, 0.0], [2**62] * 3, [[1.0, 2.0]], [True, 2]]
+    edges += [(rng.normal(size=size) * 9).astype(cls).tolist() for size in (9, 300) for cls in (int, float)]
+    edges += [np.array(each) for each in edges] + [rng.random(60)[::-2], np.arange(3, dtype=">f8"), np.array(1.0)]
+    cases = [([(each, 1)], range(k, k + 1)) for each in edges for k in range(len(texts))]
+    assert_native(formulas(*texts), ([(usual, 1)], range(len(texts))), *cases)
+
+
+@pytest.mark.parametrize("cls", [np.float64, np.float32])
+def test_functions_of_single_numbers(cls, without_retracing):
+    texts = "np.sqrt(a); np.exp(a); np.hypot(a, b); np.maximum(a, b); np.isnan(a); np.clip(a, b, 2); a ** b; a % b"
+    texts += "; round(a, 1); np.round(a, -1); max(a, b, 1); np.float32(b); np.int8(a); np.isclose(b, 0.1); a.item()"
+    texts = texts.split("; ")
+    values = [0.0, -0.0, -1.5, 0.1, 0.25, -800.0, 3e38, 2e-38, np.inf, np.nan]
+    pairs = itertools.product(map(cls, values), [0.0, 0.1, -3.0, 1e300, np.nan])
+    cases = [([pair], range(k, k + 1)) for pair in pairs for k in range(len(texts))]
+    assert_native(formulas(*texts), ([(cls(7), 2.0)], range(len(texts))), *cases)
+
+
+def test_an_error_that_is_ignored_takes_no_exit():
+    def decay(values):
+        return [(np.exp(-1e4 * value), value * 1e-320, value / 0, np.log(0 * value)) for value in values]
+
+    with np.errstate(all="ignore"):
+        calls = assert_native(decay, (np.array([0.3, 2.0]),))
+    with np.errstate(all="ignore", under="raise"), pytest.raises(FloatingPointError, match="in exp"):
+        calls.call(decay, (np.array([0.3]),), {})
+
+
+def test_scalars_of_other_dtypes_are_sorted_and_found(without_retracing):
+    def arrange(values, others):
+        heap, seen = [], set(others)
+        for k, value in enumerate(values):
+            heapq.heappush(heap, (value, k))
+            seen.add(value)
+        return heapq.heappop(heap), heap, len(seen), sorted([*others, *values]), 1 if heap[0] < heap[1] else 0
+
+    values = np.array([3, 0.1, 2**24, 3])
+    others = [[0.1, 3], [2**24 + 1, True], [np.float64(0.1), np.int8(3)], [np.uint64(2**63)], [None]]
+    cases = [(values.astype(dtype), each) for dtype in "f4 f8 i4 u8 ?".split() for each in others]
+    assert_native(arrange, (values.astype("f4"), [1.0]), *cases, slow=["extend"])

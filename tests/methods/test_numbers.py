@@ -2,6 +2,7 @@ import itertools
 import math
 import operator
 
+import numpy as np
 import pytest
 
 from tests.methods.native import assert_native, needs_known_layout
@@ -18,7 +19,7 @@ def formulas(*texts):
     source = "def f(k, a, b):\n" + "".join(f"    if k == {k}: return {text}\n" for k, text in enumerate(texts))
     source += f"def all_of(pairs, ks=range({len(texts)})):\n    out = []\n"
     source += "    for a, b in pairs:\n        for k in ks: out.append(f(k, a, b))\n    return out"
-    exec(source, names := {})
+    exec(source, names := {"np": np})
     return names["all_of"]
 
 

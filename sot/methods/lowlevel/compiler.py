@@ -77,6 +77,9 @@ class Library:
             for line in routine.template.format(*args, r=result, t="%" + into.fresh("u")).splitlines():
                 (into.allocas if " = alloca " in line else into.lines).append("  " + line)
             return Typed(kind, result)
+        if routine.writer:
+            into.do(f"{result} = bitcast {kind} {routine.writer(into, *args)} to {kind}")
+            return Typed(kind, result)
         kinds = list(map(llvm_type, routine.parameters))
         listed = ", ".join(f"{each} {arg}" for each, arg in zip(kinds, args, strict=True))
         if routine.is_external:

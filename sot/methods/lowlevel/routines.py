@@ -75,6 +75,8 @@ class Routine:
     inline: bool = False
     #: Lines of LLVM IR in which `{0}` is the first argument, `{r}` the result and `{t}` the stem of other registers.
     template: str | None = None
+    #: Or what writes them, from the `Function` and the arguments' registers. It gives that of the result.
+    writer: Callable[..., str] | None = None
     is_external: bool = False
     #: See `spread`.
     spreads: "Routine | None" = None
@@ -103,6 +105,11 @@ def routine(effect: Effect = Effect.READS, fails: Fails = Fails.NEVER, *, inline
 
 def instruction(template: str, effect: Effect = Effect.READS, fails: Fails = Fails.NEVER) -> Callable[[F], F]:
     return lambda function: cast(Any, Routine(function, effect, fails, template=template))
+
+
+def written(writer: Callable[..., str], effect: Effect = Effect.READS, fails: Fails = Fails.NEVER) -> Callable[[F], F]:
+    """For code that is shared with the graphs' backend."""
+    return lambda function: cast(Any, Routine(function, effect, fails, writer=writer))
 
 
 def external(effect: Effect = Effect.READS, fails: Fails = Fails.NEVER) -> Callable[[F], F]:

@@ -1,128 +1,194 @@
-"""Single elements of NumPy's arrays, and arithmetic on its scalars. What would warn is left to NumPy."""
+"""Elements of NumPy's arrays, and views of them, which stay virtual."""
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sot.methods.lowlevel import primitives as p
-from sot.methods.models import mathematics  # noqa: F401 - its models must be in the table
+from sot.methods.models import slices
 from sot.methods.models.iterators import Forward
-from sot.methods.models.numbers import ORDERS, with_in_place
+from sot.methods.models.scalars import SCALARS, as_likely, loaded, plain
 from sot.methods.models.sequences import position
-from sot.methods.support import arrays, buffers
-from sot.methods.support.arrays import KINDS
+from sot.methods.support import arrays
+from sot.methods.support.scalars import KINDS, WHOLE
 from sot.methods.translation import kinds, operations
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.calls import items_of
-from sot.methods.translation.registry import INTS, MODELS, NUMBERS, Outcome, model
-from sot.methods.translation.values import UNBOXED, Kind, Number, Unboxing, Value
+from sot.methods.translation.registry import model
+from sot.methods.translation.values import Kind, Number, Value
 from sot.opcodes.decoding.instructions import Opcode
 
-_WHOLE = tuple(cls for cls in KINDS if issubclass(cls, np.integer))
-_SCALARS = tuple(KINDS)
 _ITERATOR = type(iter(np.empty(0)))
-_INDICES = (int, *_WHOLE)
-_ALL = (*NUMBERS, *_SCALARS)
-
-UNBOXED[np.float64] = Unboxing("double", arrays.box_double, arrays.unbox_double)
-UNBOXED[np.bool_] = Unboxing("i1", arrays.box_truth, arrays.unbox_truth)
-UNBOXED.update({cls: Unboxing("i64", *arrays.int_boxes(cls)) for cls in _WHOLE})
-
-
-def plain(b: Builder, value: Value) -> Value:
-    """The Python number with the same value."""
-    if value.cls not in KINDS:
-        return value
-    return Value(b.unboxed(value).register, int if value.cls in _WHOLE else bool if value.cls is np.bool_ else float)
-
-
-def _typed(b: Builder, value: Value, cls: type) -> Value:
-    return Value(b.unboxed(value).register, cls)
+#: An int, or the parts of a slice.
+Index = Value | list[Value]
 
 
 @dataclass(frozen=True)
-class Row(Kind):
-    """`array[index]` of a matrix, on its way to another index."""
+class View(Kind):
+    """Its fields are those of a `Strided`. They are read when it is taken, as its owner may be reshaped later."""
 
+    element: type | None
     cls = np.ndarray
 
     def rebuild(self, *fields: Any) -> Any:
-        return fields[0][fields[1]]
+        return arrays.view_of(*fields[:4], axes=fields[4:])
+
+    def build(self, b: Builder, *fields: Value) -> Value:
+        return b.call(arrays.viewing(len(fields[4:]) // 2), *fields, cls=np.ndarray)
 
 
-def _element(b: Builder, array: Value, key: Value) -> tuple[Value, Value] | None:
-    """The array that has it, and its offset in bytes."""
-    indices: Sequence[Value] | None = items_of(b, key) if key.cls is tuple else [key]
-    classes = [operations.likely(b, each) for each in indices or ()]
-    if not indices or not all(each in _INDICES for each in classes):
+class Strided(NamedTuple):
+    """Where the elements of an array lie."""
+
+    owner: Value
+    dtype: Value
+    flags: Value
+    data: Value
+    shape: Sequence[Value]
+    strides: Sequence[Value]
+    #: The class of its scalars, if that is certain.
+    element: type | None = None
+
+    @staticmethod
+    def of(b: Builder, array: Value, shape: Sequence[Value], strides: Sequence[Value]) -> Strided:
+        dtype, flags, data = (b.call(each, array) for each in (arrays.dtype_of, arrays.flags_of, arrays.data_of))
+        return Strided(array, dtype, flags, data, shape, strides)
+
+    def holding(self, b: Builder, cls: type) -> Strided:
+        if self.element is not cls:
+            b.guard(b.call(arrays.has_elements, self.dtype, b.const(cls)))
+        return self._replace(element=cls)
+
+    def kind(self, b: Builder) -> Value:
+        return b.const(KINDS[self.element]) if self.element else b.call(arrays.kind_of, self.dtype)
+
+    def place(self, b: Builder) -> Value:
+        return b.call(arrays.place, self.owner, self.data)
+
+    def load(self, b: Builder) -> Value:
+        assert self.element
+        return loaded(b, self.place(b), self.element)
+
+    def view(self, b: Builder) -> Value:
+        return b.virtual(View(self.element), *self[:4], *self.shape, *self.strides)
+
+    def indexed(self, b: Builder, indices: Sequence[Index]) -> Strided:
+        data, shape, strides = self.data, [], []
+        for index, extent, stride in zip(indices, self.shape, self.strides):
+            if isinstance(index, Value):
+                start = position(b, index, extent)
+            elif all(each.const is None for each in index):
+                shape.append(extent)
+                strides.append(stride)
+                continue
+            else:
+                span = slices.span_of(b, index, extent)
+                is_empty = b.call(p.equal, span.size, 0)
+                start, step = (
+                    b.call(p.either_int, is_empty, 0, span.start),
+                    b.call(p.either_int, is_empty, 1, span.step),
+                )
+                shape.append(span.size)
+                strides.append(b.call(p.multiply, stride, step))
+            data = b.call(arrays.further, data, start, stride)
+        count = len(indices)
+        return self._replace(data=data, shape=[*shape, *self.shape[count:]], strides=[*strides, *self.strides[count:]])
+
+
+def viewed(b: Builder, array: Value) -> Strided | None:
+    """For a virtual one."""
+    kind, fields = b.contents(array)
+    if not isinstance(kind, View):
         return None
-    indices = [plain(b, b.expect(each, cls)) for each, cls in zip(indices, classes) if cls]
-    if fields := b.contents(array)[1]:
-        array, indices = fields[0], [fields[1], *indices]
-    b.guard(b.call(p.equal, b.call(arrays.rank, array), len(indices)))
-    offset = b.const(0)
-    for axis, index in enumerate(indices):
-        offset = b.call(arrays.further, offset, array, axis, position(b, index, b.call(arrays.extent, array, axis)))
-    return array, offset
+    owner, dtype, flags, data, *axes = fields
+    return Strided(owner, dtype, flags, data, axes[: len(axes) // 2], axes[len(axes) // 2 :], kind.element)
 
 
-def load(b: Builder, array: Value, key: Value, cls: type) -> Value | None:
-    if cls not in KINDS or not (found := _element(b, array, key)):
+def strided(b: Builder, array: Value, rank: int) -> Strided | None:
+    """A real one is guarded to have that rank."""
+    if view := viewed(b, array):
+        return view if len(view.shape) == rank else None
+    b.guard(b.call(p.equal, b.call(arrays.rank, array), rank))
+    shape, strides = ([b.call(each, array, axis) for axis in range(rank)] for each in (arrays.extent, arrays.stride))
+    return Strided.of(b, array, shape, strides)
+
+
+def expected_layout(b: Builder) -> tuple[type | None, int] | None:
+    """Where the result has always been an array of one rank: the class of its scalars if that is one too, and that."""
+    if b.expected != {np.ndarray} or len({rank for _, rank in b.probe.layouts}) != 1:
         return None
-    b.guard(b.call(arrays.has_elements, found[0], b.const(cls)))
-    value = b.call(
-        buffers.load_float if cls is np.float64 else buffers.load_int, b.call(arrays.place, *found), KINDS[cls]
-    )
-    return _typed(b, b.call(p.unequal, value, 0) if cls is np.bool_ else value, cls)
+    (cls, rank), *others = b.probe.layouts
+    return cls if cls in KINDS and not others else None, rank
 
 
-def _is_indexed_again(b: Builder) -> bool:
-    """Whether a simple index follows, so that nothing can reshape the array in between."""
-    if b.profile.flow.instructions[b.pc].op is not Opcode.BINARY_SUBSCR:
-        return False
-    names = [each.op.name for each in b.profile.flow.instructions[b.pc + 1 : b.pc + 5]]
-    ends = [k for k, name in enumerate(names) if name in ("BINARY_SUBSCR", "STORE_SUBSCR")]
-    return (
-        bool(ends)
-        and set(names[: ends[0]]) <= {"LOAD_FAST", "LOAD_CONST", "LOAD_DEREF", "BINARY"}
-        and ends[0] in (1, 3)
-    )
+def _indices(b: Builder, key: Value) -> list[Index] | None:
+    found: list[Index] = []
+    for each in (items_of(b, key) if key.cls is tuple else [key]) or ():
+        whole = as_likely(b, each, (int, *WHOLE))
+        if (index := plain(b, whole) if whole else slices.parts_of(b, each)) is None:
+            return None
+        found.append(index)
+    return found or None
+
+
+def _is_real_tuple(b: Builder, key: Value) -> bool:
+    return not (key.is_virtual or key.is_const) and operations.likely(b, key) is tuple
+
+
+def _element(b: Builder, array: Value, key: Value) -> Strided | None:
+    """Where the key is an int for each axis."""
+    if _is_real_tuple(b, key):
+        array = b.boxed(array)
+        return Strided.of(b, array, (), ())._replace(data=b.call(arrays.data_at, array, b.expect(key, tuple)))
+    indices = _indices(b, key)
+    if not (indices and all(isinstance(each, Value) for each in indices)):
+        return None
+    whole = strided(b, array, len(indices))
+    return whole and whole.indexed(b, indices)
 
 
 @model(operator.getitem, np.ndarray)
 def item(b: Builder, array: Value, key: Value) -> Value | None:
-    if len(b.expected) != 1:
+    cls = next(iter(b.expected)) if len(b.expected) == 1 else None
+    if cls in KINDS and (found := _element(b, array, key)):
+        return found.holding(b, cls).load(b)
+    if not (indices := _indices(b, key)):
         return None
-    (cls,) = b.expected
-    if (
-        cls is np.ndarray
-        and not array.is_virtual
-        and (kind := operations.likely(b, key)) in _INDICES
-        and _is_indexed_again(b)
-    ):
-        b.guard(b.call(p.equal, b.call(arrays.rank, array), 2))
-        return b.virtual(Row(), array, position(b, plain(b, b.expect(key, kind)), b.call(arrays.extent, array, 0)))
-    return load(b, array, key, cls)
+    whole = viewed(b, array)
+    if not whole and (layout := expected_layout(b)):
+        whole = strided(b, array, layout[1] + sum(isinstance(each, Value) for each in indices))
+        whole = whole.holding(b, layout[0]) if whole and layout[0] else whole
+    if whole and len(indices) <= len(whole.shape):
+        part = whole.indexed(b, indices)
+        if part.shape or part.element:
+            return part.view(b) if part.shape else part.load(b)
+    return b.call(arrays.PyObject_GetItem, array, key)
 
 
-@model(operator.setitem, np.ndarray, object, (int, bool, float, *_SCALARS))
+@model(operator.setitem, np.ndarray, object, (int, bool, float, Number, *SCALARS))
 def set_item(b: Builder, array: Value, key: Value, value: Value) -> Value | None:
     if not (found := _element(b, array, key)):
         return None
-    value, kind = b.unboxed(plain(b, value)), b.call(arrays.kind_to_write, found[0])
-    b.call(buffers.store_float if value.cls is float else buffers.store_int, b.call(arrays.place, *found), kind, value)
+    value = b.unboxed(plain(b, value))
+    b.guard(b.call(arrays.is_writable, found.flags))
+    kind = found.kind(b)
+    if value.is_int:
+        b.call(arrays.put_number, found.place(b), kind, value, Value(value.is_int, bool))
+    else:
+        b.call(arrays.put_float if value.cls is float else arrays.put_int, found.place(b), kind, value)
     return b.const(None)
 
 
 @model(len, np.ndarray)
 def length(b: Builder, array: Value, /) -> Value:
+    if view := viewed(b, array):
+        return view.shape[0]
     b.guard(b.call(p.greater, b.call(arrays.rank, array), 0))
     return b.call(arrays.extent, array, 0)
 
@@ -130,111 +196,37 @@ def length(b: Builder, array: Value, /) -> Value:
 @model(iter, np.ndarray)
 def over_array(b: Builder, array: Value, /) -> Value:
     length(b, array)
-    return b.virtual(Forward(_ITERATOR), b.boxed(array), b.const(0))
-
-
-def _result_class(function: Any, values: Sequence[Value]) -> type | None:
-    """As NumPy has it for ones of these classes, if any of them is NumPy's."""
-    if not any(each.cls in KINDS for each in values):
-        return None
-    found = set()
-    for stand_in in (1, 1.0) if any(each.cls is Number for each in values) else (1,):
-        try:
-            found.add(type(function(*[stand_in if x.cls is Number else x.cls(1) for x in values])))  # type: ignore[misc]
-        except TypeError:
-            return None
-    return found.pop() if len(found) == 1 and found <= KINDS.keys() else None
-
-
-def _arithmetic(function: Any, b: Builder, *values: Value) -> Value | None:
-    if (cls := _result_class(function, values)) is None:
-        return None
-    operands = [plain(b, each) for each in values]
-    if cls is np.float64:
-        if not (on_floats := _ON_FLOATS.get(function)):
-            return None
-        if function is operator.truediv:
-            b.guard(b.call(p.FLOAT_TESTS[3], operands[1], 0.0))
-        result = b.call(on_floats, *operands)
-        if len(values) > 1:
-            b.guard(b.call(arrays.is_silent, result, *operands, function in (operator.mul, operator.truediv)))
-        return _typed(b, result, cls)
-    if cls is np.bool_ and function not in (operator.and_, operator.or_, operator.xor):
-        return None
-    for value, operand in zip(values, operands):
-        if value.cls is int:
-            b.guard(b.call(buffers.fits, operand, KINDS[cls]))
-    outcome = operations.modelled(b, function, operands)
-    if not isinstance(outcome, Value) or outcome.cls not in INTS:
-        return None
-    if cls is not np.bool_:
-        b.guard(b.call(buffers.fits, outcome, KINDS[cls]))
-    return _typed(b, outcome if cls is np.bool_ else b.converted(outcome, int), cls)
-
-
-_ON_FLOATS: dict[Any, Any] = {
-    operator.add: p.float_add,
-    operator.sub: p.float_subtract,
-    operator.mul: p.float_multiply,
-    operator.truediv: p.float_divide,
-    operator.neg: p.float_negate,
-    abs: p.magnitude,
-}
-for _name in "add sub mul truediv floordiv mod and or xor lshift rshift".split():
-    model(with_in_place(_name), _ALL, _ALL)(partial(_arithmetic, with_in_place(_name)[0]))
-_function: Any
-for _function in (operator.neg, abs):
-    model(_function, _SCALARS)(partial(_arithmetic, _function))
-
-
-def _compare(order: Any, b: Builder, first: Value, second: Value) -> Value | None:
-    if first.cls not in KINDS and second.cls not in KINDS:
-        return None
-    return _typed(b, operations.apply(b, order, plain(b, first), plain(b, second)), np.bool_)
-
-
-for _order in ORDERS:
-    model(_order, _ALL, _ALL)(partial(_compare, _order))
-
-
-def _extreme(function: Any, b: Builder, first: Value, second: Value, /) -> Value | None:
-    if first.cls is not second.cls or not first.cls:
-        return None
-    return _typed(b, operations.apply(b, function, plain(b, first), plain(b, second)), first.cls)
-
-
-model(min, _SCALARS, _SCALARS)(partial(_extreme, min))
-model(max, _SCALARS, _SCALARS)(partial(_extreme, max))
-
-
-def _as_plain(function: Any, b: Builder, /, *values: Value) -> Outcome:
-    """For what takes any number by its value."""
-    classes = [operations.likely(b, each) for each in values]
-    if not any(each in KINDS for each in classes) or (np.bool_ in classes and function not in _TAKING_BOOLS):
-        return None
-    given = [plain(b, b.expect(x, cls)) if cls and cls in KINDS else x for x, cls in zip(values, classes)]
-    return operations.modelled(b, function, given)
-
-
-_TAKING_BOOLS = (operator.truth, int, float)
-for _function in _TAKING_BOOLS:
-    model(_function, _SCALARS)(partial(_as_plain, _function))
-for _function in (range, *(each for each in vars(math).values() if id(each) in MODELS and each is not math.trunc)):
-    model(_function)(partial(_as_plain, _function))
-model(operator.getitem, (list, tuple, str, bytes), _WHOLE)(partial(_as_plain, operator.getitem))
-
-
-@model(operator.setitem, list, _WHOLE)
-def set_in_list(b: Builder, items: Value, index: Value, value: Value) -> Outcome:
-    return operations.modelled(b, operator.setitem, [items, plain(b, index), value])
+    return b.virtual(Forward(_ITERATOR), array, b.const(0))
 
 
 @model(getattr, np.ndarray, str)
-def shape(b: Builder, array: Value, name: Value) -> Value | None:
-    """Where it is unpacked or indexed at once. For an index, the sizes up to that one do."""
-    first, second = b.profile.flow.instructions[b.pc + 1 : b.pc + 3]
-    if name.const != "shape" or b.profile.flow.instructions[b.pc].op is not Opcode.LOAD_ATTR:
+def attribute(b: Builder, array: Value, name: Value) -> Value | None:
+    view = viewed(b, array)
+    match name.const:
+        case "shape":
+            shape = view.shape if view else _leading_sizes(b, array)
+            return b.virtual(kinds.Tuple(), *shape) if shape else b.make(getattr, [array, name], tuple)
+        case "ndim":
+            return b.const(len(view.shape)) if view else b.call(arrays.rank, array)
+        case "size":
+            return reduce(partial(b.call, p.multiply), view.shape) if view else b.call(arrays.size, array)
+        case "dtype":
+            return view.dtype if view else b.call(arrays.dtype_of, array)
+        case "T" if (layout := expected_layout(b)) and layout[1] and (whole := strided(b, array, layout[1])):
+            whole = whole.holding(b, layout[0]) if layout[0] else whole
+            return whole._replace(shape=whole.shape[::-1], strides=whole.strides[::-1]).view(b)
+        case "resize":
+            # It refuses while the array has views, which it counts by their references.
+            for each in [value for value, (kind, _) in b.heap.items() if isinstance(kind, View)]:
+                b.boxed(each)
+    return None
+
+
+def _leading_sizes(b: Builder, array: Value) -> list[Value] | None:
+    """Where the shape is unpacked or indexed at once. For an index, the sizes up to that one do."""
+    if b.profile.flow.instructions[b.pc].op is not Opcode.LOAD_ATTR:
         return None
+    first, second = (b.profile.flow.instructions[b.pc + 1 : b.pc + 3] * 2)[:2]
     if first.op is Opcode.UNPACK and first.arg[1] is None:
         count, test = first.arg[0], p.equal
     elif (
@@ -247,4 +239,4 @@ def shape(b: Builder, array: Value, name: Value) -> Value | None:
     else:
         return None
     b.guard(b.call(test, b.call(arrays.rank, array), count))
-    return b.virtual(kinds.Tuple(), *(b.call(arrays.extent, array, axis) for axis in range(count)))
+    return [b.call(arrays.extent, array, axis) for axis in range(count)]

@@ -25,7 +25,7 @@ def _is_plain(cls: type) -> bool:
 
 
 #: Their classes look up attributes in the ordinary way.
-_HOMES = ("builtins", "collections", "array")
+_HOMES = ("builtins", "collections", "array", "numpy")
 
 
 @model(getattr, Where(_is_plain), str)

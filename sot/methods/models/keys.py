@@ -7,14 +7,13 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from sot.methods.ir import Register
 from sot.methods.lowlevel.routines import Effect
 from sot.methods.profiling.probes import Big
 from sot.methods.profiling.profiles import Guess
 from sot.methods.support import keys
 from sot.methods.support.keys import Shape
+from sot.methods.support.scalars import FLOATS, KINDS, WHOLE
 from sot.methods.translation import kinds, operations
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.registry import model
@@ -50,7 +49,7 @@ def is_plain(b: Builder, value: Value, methods: Sequence[str] = ("__hash__", "__
 
 
 def are_plain(classes: frozenset[type], methods: Sequence[str]) -> bool:
-    found = [getattr(cls, name) for cls in classes - {Big, np.int64, np.float64} for name in methods]
+    found = [getattr(cls, name) for cls in classes - {Big, *KINDS} for name in methods]
     return all(type(each) is types.WrapperDescriptorType and each.__objclass__ in _PLAIN for each in found)
 
 
@@ -68,10 +67,10 @@ def hash_of(b: Builder, value: Value) -> Value:
         return b.call(keys.tuple_hash, state, len(fields))
     if _is_member(b, value):
         value = b.expect(operations.apply(b, getattr, value, b.const("_name_")), str)
-    if value.is_unboxed and value.cls in (int, bool):
+    if value.is_unboxed and value.cls in (int, bool, *WHOLE):
         return b.call(keys.int_hash, value)
-    if value.is_unboxed and not value.box and b.may_guess(Guess.NUMBER):
-        return b.call(keys.float_hash, value, guess=Guess.NUMBER) if value.classes <= {int, float} else _boxed(b, value)
+    if value.is_unboxed and not value.box and b.may_guess(Guess.NUMBER) and value.classes <= {int, float, *FLOATS}:
+        return b.call(keys.float_hash, value, guess=Guess.NUMBER)
     return b.call(keys.text_hash, value) if value.cls is str else _boxed(b, value)
 
 

@@ -22,6 +22,7 @@ from sot.methods.translation.calls import items_of
 from sot.methods.translation.registry import INTS, model
 from sot.methods.translation.rows import key_of
 from sot.methods.translation.values import Inline, Value
+from sot.opcodes.decoding.instructions import Opcode
 
 _COMPARISONS = ("__eq__", "__lt__", "__gt__")
 _LONGEST = 8
@@ -29,6 +30,13 @@ _LONGEST = 8
 
 def _is_bare(value: Value) -> bool:
     return value.is_unboxed and value.cls in (int, bool, float)
+
+
+def _is_tested(b: Builder) -> bool:
+    """Whether only the truth of the result counts, and so not whose bool it is."""
+    this, following = b.profile.flow.instructions[b.pc : b.pc + 2]
+    is_jump = following.op is Opcode.JUMP_IF and following.arg in (("TRUE", False), ("FALSE", False))
+    return this.op is Opcode.COMPARE_TO_BOOL or is_jump
 
 
 def _compare(order: Any, b: Builder, first: Value, second: Value) -> Value | None:
@@ -44,7 +52,7 @@ def _compare(order: Any, b: Builder, first: Value, second: Value) -> Value | Non
         return result
     test = p.INT_TESTS[ORDERS.index(order)]
     if order not in (operator.eq, operator.ne):
-        return b.call(test, b.call(comparisons.ordering, first, second), comparisons.EQUAL)
+        return b.call(test, b.call(comparisons.ordering, first, second, _is_tested(b)), comparisons.EQUAL)
     other, virtual = (second, first) if first.is_virtual else (first, second)
     other = b.boxed(other)
     shape, leaves = key_of(b, virtual)

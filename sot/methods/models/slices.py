@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from sot.methods.lowlevel import primitives as p
 from sot.methods.support import slices
+from sot.methods.support.scalars import WHOLE
 from sot.methods.translation import kinds
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.operations import likely
@@ -28,10 +29,14 @@ def parts_of(b: Builder, key: Value) -> list[Value] | None:
     elif not isinstance(kind, kinds.Slice):
         return None
     classes = [likely(b, each) for each in fields]
-    if not all(cls in (int, bool, _NONE) for cls in classes):
+    if not all(cls in (int, bool, _NONE, *WHOLE) for cls in classes):
         return None
     known = [b.expect(each, cls or object) for each, cls in zip(fields, classes)]
-    return [each if each.cls is _NONE else b.converted(each, int) for each in known]
+    return [each if each.cls is _NONE else _as_int(b, each) for each in known]
+
+
+def _as_int(b: Builder, value: Value) -> Value:
+    return value if value.is_const and value.cls is int else Value(b.converted(value, int).register, int)
 
 
 def span_of(b: Builder, parts: list[Value], length: Value) -> Span:

@@ -119,3 +119,11 @@ def extreme(items: Any, key: Any, default: Any, beats: Any, builtin: Any) -> Any
                 best, score = item, value
         return best
     return builtin(()) if default is ABSENT else default
+
+
+def lesser(best: Any, item: Any) -> Any:
+    return item if item < best else best
+
+
+def greater(best: Any, item: Any) -> Any:
+    return item if item > best else best

@@ -10,6 +10,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from sot.methods.profiling import memoised, special
 from sot.methods.support import caches
 from sot.opcodes.decoding.instructions import Instruction
@@ -19,6 +21,7 @@ FIRST_LOOKS = 24
 #: Past this many classes or callees, a site is taken to have any.
 MOST_KINDS = 8
 _LOOK = object()
+_LASTING = (type, types.MethodDescriptorType, np.ufunc, type(np.sum))
 _TAKING_KEYS = (min, max, sorted, list.sort)
 
 
@@ -56,10 +59,12 @@ class Looks(list[object]):
 class Probe:
     """Notes the classes of one value. Now and then it shows the value to the `watcher`."""
 
-    __slots__ = ("__weakref__", "classes", "looks", "watcher")
+    __slots__ = ("__weakref__", "classes", "layouts", "looks", "watcher")
 
     def __init__(self, watcher: Callable[[Any], None] = lambda value: None) -> None:
         self.classes: set[type] = set()
+        #: Of arrays: the class of the elements, and the rank.
+        self.layouts: set[tuple[type, int]] = set()
         self.watcher, self.looks = watcher, Looks()
         self.looks.__call__ = weakref.proxy(self)
         self.arm(FIRST_LOOKS)
@@ -76,6 +81,8 @@ class Probe:
                 # Where there are two classes there are often more.
                 self.arm(10 * FIRST_LOOKS)
             self.classes.add(cls)
+            if cls is np.ndarray:
+                self.layouts.add((value.dtype.type, value.ndim))
 
     def swapped(self, value: Any, twin: special.Twin | None) -> Any:
         if twin and twin.is_lasting:
@@ -112,7 +119,7 @@ class Target(NamedTuple):
                 next((each for each in methods if each.__get__(callee.__self__, owner) == callee), None), None, owner
             )
         is_lasting = type(callee) is types.BuiltinFunctionType and not isinstance(callee.__self__, type)
-        return Target(callee if is_lasting or issubclass(type(callee), type | types.MethodDescriptorType) else None)
+        return Target(callee if is_lasting or issubclass(type(callee), _LASTING) else None)
 
 
 class OperandProbe(Probe):

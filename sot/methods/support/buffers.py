@@ -146,7 +146,7 @@ def store_float(place: Address, kind: int, value: float) -> bool:
         set_double(place, 0, value)
         return True
     size = magnitude(value)
-    if kind != SINGLE or not (1e-37 < size < 1e38 or size == 0.0 or size == math.inf):
+    if kind != SINGLE or not (1e-37 < size < 1e38 or size == 0.0 or not size < math.inf):
         return False
     set_single(place, 0, value)
     return True

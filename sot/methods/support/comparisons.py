@@ -3,13 +3,17 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
-from sot.methods.lowlevel.primitives import byte, double, likely, word
+from sot.methods.lowlevel.primitives import byte, double, likely, single, unsigned_less, word
 from sot.methods.lowlevel.routines import FAILED, CInt, Fails, Obj, address, external, routine
 from sot.methods.support import layout
+from sot.methods.support.buffers import DOUBLE, SINGLE, holds_floats, load_float, load_int
 from sot.methods.support.layout import ASCII_ITEMS, LIST_ITEMS, SIZE, TUPLE_ITEMS, TYPE, TYPE_COMPARE, VALUE
-from sot.methods.support.objects import has_class, has_one_digit, one_digit
+from sot.methods.support.objects import EXACT, has_class, has_one_digit, one_digit, unbox_int
+from sot.methods.support.scalars import kind_of_class, narrowed
 
 #: `UNORDERED` objects differ, and `<` either raises or meets a NaN. Only CPython can compare `UNKNOWN` ones.
 LESS, EQUAL, GREATER, UNORDERED, UNKNOWN = -1, 0, 1, 2, 3
@@ -54,26 +58,44 @@ def _family(value: Obj) -> int:
 
 
 @routine(inline=True)
-def _is_whole(value: Obj) -> bool:
-    return has_class(value, address(np.int64)) or (has_class(value, address(int)) and has_one_digit(value))
+def _order_of_floats(x: float, y: float) -> int:
+    return LESS if x < y else GREATER if x > y else EQUAL if x == y else UNORDERED
 
 
 @routine(inline=True)
-def _whole(value: Obj) -> int:
-    return word(value, VALUE) if has_class(value, address(np.int64)) else one_digit(value)
+def _kind_of(value: Obj) -> int:
+    return DOUBLE if has_class(value, address(float)) else kind_of_class(word(value, TYPE))
+
+
+@routine()
+def _whole(value: Obj, kind: int) -> int:
+    """`FAILED` for what is no int of Python's or NumPy's, or a large one."""
+    if kind:
+        return load_int(value + VALUE, kind)
+    return unbox_int(value) if has_class(value, address(int)) or has_class(value, address(bool)) else FAILED
+
+
+@routine()
+def _real(value: Obj, kind: int, other: int) -> float:
+    """A NaN if NumPy would round it to compare it with one of the `other` kind."""
+    if holds_floats(kind):
+        real = load_float(value + VALUE, kind)
+    else:
+        whole = _whole(value, kind)
+        real = float(whole) if unsigned_less(whole + EXACT, 2 * EXACT) else math.nan
+    return real if other != SINGLE or has_class(value, address(np.float64)) or narrowed(real) == real else math.nan
 
 
 @routine()
 def _order_with_numpy(first: Obj, second: Obj) -> int:
-    """For its `int64` and `float64`, beside their like."""
-    if _is_whole(first) and _is_whole(second):
-        return _sign(_whole(first), _whole(second))
-    if not (has_class(first, address(np.float64)) or has_class(first, address(float))):
-        return UNKNOWN
-    if not (has_class(second, address(np.float64)) or has_class(second, address(float))):
-        return UNKNOWN
-    x, y = double(first, VALUE), double(second, VALUE)
-    return LESS if x < y else GREATER if x > y else EQUAL if x == y else UNORDERED
+    kind, other = _kind_of(first), _kind_of(second)
+    if kind == other and holds_floats(kind):
+        return _order_of_floats(load_float(first + VALUE, kind), load_float(second + VALUE, kind))
+    if holds_floats(kind) or holds_floats(other):
+        found = _order_of_floats(_real(first, kind, other), _real(second, other, kind))
+        return UNKNOWN if found == UNORDERED else found
+    x, y = _whole(first, kind), _whole(second, other)
+    return UNKNOWN if x == FAILED or y == FAILED else _sign(x, y)
 
 
 @routine()
@@ -120,9 +142,12 @@ def order(first: Obj, second: Obj, depth: int, is_tested: bool) -> int:
     if cls == word(second, TYPE):
         if cls == address(int) and has_one_digit(first) and has_one_digit(second):
             return _sign(one_digit(first), one_digit(second))
-        if cls == address(float):
-            x, y = double(first, VALUE), double(second, VALUE)
-            return LESS if x < y else GREATER if x > y else EQUAL if x == y else UNORDERED
+        if cls == address(float) or (cls == address(np.float64) and is_tested):
+            return _order_of_floats(double(first, VALUE), double(second, VALUE))
+        if cls == address(np.int64) and is_tested:
+            return _sign(word(first, VALUE), word(second, VALUE))
+        if cls == address(np.float32) and is_tested:
+            return _order_of_floats(single(first, VALUE), single(second, VALUE))
         if cls == address(str) and is_ascii(first) and is_ascii(second):
             size, other_size = word(first, SIZE), word(second, SIZE)
             found = byte(first, ASCII_ITEMS) - byte(second, ASCII_ITEMS)
@@ -156,16 +181,16 @@ def is_same_ascii(first: Obj, second: Obj) -> bool:
 
 @routine(fails=Fails.DECLINES)
 def _ordering(first: Obj, second: Obj, is_tested: bool) -> int:
-    if first == second and _family(first) >= _IDENTITY:
+    if first == second and _family(first) >= _IDENTITY and not (is_tested and kind_of_class(word(first, TYPE))):
         return FAILED
     found = order(first, second, 0, is_tested)
     return FAILED if found > GREATER else found
 
 
 @routine(fails=Fails.DECLINES, inline=True)
-def ordering(first: Obj, second: Obj) -> int:
+def ordering(first: Obj, second: Obj, is_tested: bool) -> int:
     """`LESS`, `EQUAL` or `GREATER`, as the operators find it."""
-    return _ordering(first, second, False)
+    return _ordering(first, second, is_tested)
 
 
 @routine(fails=Fails.DECLINES, inline=True)
@@ -178,13 +203,16 @@ def is_less(first: Obj, second: Obj) -> int:
         if likely(offset < end):
             left, right = word(first, offset), word(second, offset)
     while True:
-        if has_class(left, address(float)) and has_class(right, address(float)):
+        cls = word(left, TYPE)
+        if cls != word(right, TYPE):
+            break
+        if cls == address(float) or cls == address(np.float64):
             x, y = double(left, VALUE), double(right, VALUE)
             if likely((x < y) | (x > y)):
                 return int(x < y)
             if x != y:
                 break
-        elif has_class(left, address(int)) and has_class(right, address(int)):
+        elif cls == address(int):
             if not likely(has_one_digit(left) and has_one_digit(right)):
                 break
             if one_digit(left) != one_digit(right):

@@ -1,7 +1,7 @@
 # mypy: disable-error-code="empty-body"
 """Keys: what is looked for in a container, with no object made for it.
 
-A key has a *shape*: `int` or `float` for an unboxed number, `object`, or a tuple of shapes. Routines are written for
+A key has a *shape*: the class of an unboxed number, `object`, or a tuple of shapes. Routines are written for
 one shape, and take the key as a row with a word for each leaf.
 """
 
@@ -37,10 +37,11 @@ from sot.methods.support.objects import (
     held,
     one_digit,
 )
+from sot.methods.support.scalars import FLOATS, KINDS, WHOLE, boxes, kind_of_class
 
 Shape: TypeAlias = "type | tuple[Shape, ...]"
 #: How routines take each leaf.
-WORDS = {int: "int", float: "float", object: "Obj"}
+WORDS = {int: "int", float: "float", object: "Obj"} | dict.fromkeys(WHOLE, "int") | dict.fromkeys(FLOATS, "float")
 #: Keys and tuples are full of indices and coordinates. They share these, which saves their making and freeing.
 _SHARED = tuple(range(4096))
 _MODULUS = sys.hash_info.modulus
@@ -113,7 +114,7 @@ def hash_of(value: Obj, depth: int) -> int:
         or value == address(None)
     ):
         return call_unary(slot, value)
-    return FAILED
+    return call_unary(slot, value) if kind_of_class(word(value, TYPE)) else FAILED
 
 
 @routine(inline=True)
@@ -144,6 +145,8 @@ def maker(shape: Shape) -> Callable[[int], New]:
 
         return make_tuple
 
+    box: Any = boxes(shape)[0] if shape in KINDS else None
+
     @routine(fails=Fails.DECLINES, inline=True)
     def make(row: int) -> New:
         if shape is int:
@@ -152,6 +155,8 @@ def maker(shape: Shape) -> Callable[[int], New]:
             return box_int(word(row))
         elif shape is float:
             return box_float(double(row))
+        elif shape is not object:
+            return box(word(row) if shape in WHOLE else double(row))  # type: ignore[no-any-return]
         else:
             return held(word(row))
 
@@ -180,6 +185,7 @@ def quick_matcher(shape: Shape) -> Callable[[Obj, int], int]:
     """The routine that gives the `equality` of an object and the key where that needs no call, and else declines."""
     match_items = _item_matcher(shape) if isinstance(shape, tuple) else None
     size = len(shape) if isinstance(shape, tuple) else 0
+    unbox: Any = boxes(shape)[1] if shape in KINDS else None
 
     @routine(fails=Fails.DECLINES, inline=True)
     def match(candidate: Obj, row: int) -> int:
@@ -199,6 +205,12 @@ def quick_matcher(shape: Shape) -> Callable[[Obj, int], int]:
         elif shape is float:
             if likely(has_class(candidate, address(float))):
                 return int(double(candidate, VALUE) == double(row))
+        elif shape in KINDS:
+            if likely(has_class(candidate, address(shape))):
+                return int(unbox(candidate) == (word(row) if shape in WHOLE else double(row)))
+            if shape in WHOLE:
+                if has_class(candidate, address(int)) and has_one_digit(candidate):
+                    return int(one_digit(candidate) == word(row))
         elif likely(has_class(candidate, address(tuple)) and word(candidate, SIZE) == size):
             return match_items(candidate + TUPLE_ITEMS, row)  # type: ignore[misc]
         return FAILED

@@ -67,13 +67,16 @@ def absolute(value: int) -> int:
     return -value if value < 0 else value
 
 
+@routine(inline=True)
+def is_surely_square(value: float, product: float) -> bool:
+    """`value ** 2` is the rounded product unless the exact one lies near the middle of two doubles."""
+    return _HAS_GOOD_POW and likely(product > 1e-250 and product + 1.1 * fused(value, value, -product) == product)
+
+
 @routine(fails=Fails.DECLINES, inline=True)
 def square(value: float) -> float:
-    """`value ** 2`. That is the rounded product unless the exact one lies near the middle of two doubles."""
     product = value * value
-    if _HAS_GOOD_POW and likely(product > 1e-250 and product + 1.1 * fused(value, value, -product) == product):
-        return product
-    return float_power(value, 2.0)
+    return product if is_surely_square(value, product) else float_power(value, 2.0)
 
 
 @routine(fails=Fails.DECLINES)

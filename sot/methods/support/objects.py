@@ -5,6 +5,8 @@ from __future__ import annotations
 
 from functools import cache
 
+import numpy as np
+
 from sot.methods.lowlevel.primitives import (
     call_unary,
     double,
@@ -48,7 +50,7 @@ from sot.methods.support.layout import (
     VALUE,
     VERSION,
 )
-from sot.methods.support.recycling import FLOATS, INTS, LISTS, RECYCLES, SIZES, TUPLES, has_room, keep, reused
+from sot.methods.support.recycling import FLOATS, INTS, LISTS, RECYCLES, SCALARS, SIZES, TUPLES, has_room, keep, reused
 
 _HAS_IMMORTALS = VERSION >= (3, 12)
 #: Such an int has a count of digits, and a sign in the three bits below that.
@@ -129,6 +131,8 @@ def _free_leaf(value: Obj) -> None:
     kind = INTS if has_class(value, address(int)) and has_one_digit(value) else FLOATS
     if (kind == INTS or has_class(value, address(float))) and has_room(kind):
         keep(kind, value)
+    elif (has_class(value, address(np.float64)) or has_class(value, address(np.int64))) and has_room(SCALARS):
+        keep(SCALARS, value)
     else:
         _Py_Dealloc(value)
 

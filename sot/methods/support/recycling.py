@@ -13,7 +13,8 @@ from sot.methods.support.layout import BYTES_ITEMS, VERSION
 RECYCLES = VERSION < (3, 12)
 #: Tuples have a bin for each size below this, and lists for each capacity.
 SIZES = 17
-INTS, FLOATS, TUPLES, LISTS = 0, 1, 2, 2 + SIZES
+#: NumPy's `SCALARS` share one, as they have the same size.
+INTS, FLOATS, SCALARS, TUPLES, LISTS = 0, 1, 2, 3, 3 + SIZES
 _MOST = 128
 _BINS = bytes(16 * (LISTS + SIZES))
 

@@ -7,7 +7,9 @@ are distributed by rank, and then only those of equal rank need another look at 
 
 from __future__ import annotations
 
-from sot.methods.lowlevel.primitives import bits_of, byte, double, set_word, shift_down, unsigned_less, word
+import numpy as np
+
+from sot.methods.lowlevel.primitives import bits_of, byte, double, set_word, shift_down, single, unsigned_less, word
 from sot.methods.lowlevel.routines import FAILED, Effect, Fails, New, Obj, address, external, routine
 from sot.methods.support.comparisons import is_ascii, is_less
 from sot.methods.support.control import Py_DecRef, PyList_New
@@ -104,9 +106,11 @@ def _item(keys: int, entry: int, column: int) -> int:
 def _rank(keys: int, entries: int, count: int, column: int, as_floats: bool) -> int:
     first = _item(keys, entries, column)
     is_text = first and has_class(first, address(str))
+    # Beside a `float32`, other numbers are rounded.
+    is_single = first and has_class(first, address(np.float32))
     for entry in range(entries, entries + 16 * count, 16):
         item, rank = _item(keys, entry, column), 0
-        if not item:
+        if not item or has_class(item, address(np.float32)) != is_single:
             return _NONE
         if is_text:
             if not (has_class(item, address(str)) and is_ascii(item)):
@@ -115,15 +119,15 @@ def _rank(keys: int, entries: int, count: int, column: int, as_floats: bool) -> 
                 rank = rank << 8 | (byte(item, ASCII_ITEMS + k) if k < word(item, SIZE) else 0)
         else:
             number = 0.0
-            if has_class(item, address(int)):
-                whole = unbox_int(item)
+            if has_class(item, address(int)) or has_class(item, address(np.int64)):
+                whole = unbox_int(item) if has_class(item, address(int)) else word(item, VALUE)
                 if whole == FAILED or (as_floats and not unsigned_less(whole + EXACT, 2 * EXACT)):
                     return _NONE
                 rank, number = whole ^ _SIGN, float(whole)
-            elif not has_class(item, address(float)):
+            elif not (has_class(item, address(float)) or has_class(item, address(np.float64)) or is_single):
                 return _NONE
             elif as_floats:
-                number = double(item, VALUE) + 0.0
+                number = (single(item, VALUE) if is_single else double(item, VALUE)) + 0.0
             else:
                 return _rank(keys, entries, count, column, True)
             if number != number:

@@ -106,8 +106,12 @@ class Builder:
     @property
     def expected(self) -> frozenset[type]:
         """The classes that this instruction's result has been seen to have."""
-        probes = self.part or self.profile.results.get(self.pc)
-        return hint_of(probes[0].classes) if probes else frozenset()
+        return hint_of(self.probe.classes)
+
+    @property
+    def probe(self) -> Probe:
+        """That of this instruction's result."""
+        return (self.part or self.profile.results.get(self.pc) or [Probe()])[0]
 
     def guard(self, condition: Value, guess: Guess = Guess.MODEL) -> None:
         if condition.const is not True:
@@ -203,7 +207,7 @@ class Builder:
     def storable(self, value: Value) -> Value:
         value = self.current(value)
         if value.is_unboxed and value.cls in (int, float, Number) and self.may_guess(Guess.NUMBER):
-            self._refuse_nan(value)
+            self.refuse_nan(value)
             return value
         return self.boxed(value)
 
@@ -263,13 +267,13 @@ class Builder:
         assert value.cls
         box = value.box
         if box is None:
-            self._refuse_nan(value)
+            self.refuse_nan(value)
             flag = [Value(value.is_int, bool)] if value.is_int else []
             box = self.call(UNBOXED[value.cls].box, value, *flag, cls=float).register
             self.replace(value, dataclasses.replace(value, box=box))
         return Value(box, None if value.cls is Number else value.cls, value.classes)
 
-    def _refuse_nan(self, value: Value) -> None:
+    def refuse_nan(self, value: Value) -> None:
         """`in` and `==` of containers can tell a NaN from its copy."""
         if (
             value.register

@@ -5,6 +5,8 @@ from __future__ import annotations
 import operator
 from typing import Any
 
+import numpy as np
+
 from sot.methods.lowlevel import primitives as p
 from sot.methods.profiling.profiles import Guess
 from sot.methods.support import lists, objects, sequences
@@ -102,10 +104,14 @@ def unpacked(b: Builder, value: Value, count: int) -> list[Value] | None:
             return list(fields) if len(fields) == count else None
         b.guard(b.call(p.equal, b.call(sequences.size, b.expect(value, cls)), count))
         return [b.call(sequences.tuple_item, value, k) for k in range(count)]
-    if cls not in (list, str, bytes):
+    if cls not in (list, str, bytes, np.ndarray):
         return None
     b.guard(b.call(p.equal, b.expect(operations.apply(b, len, b.expect(value, cls)), int), count))
-    return [operations.apply(b, operator.getitem, value, b.const(k)) for k in range(count)]
+    items = []
+    for k in range(count):
+        b.part = b.profile.results[b.pc][k : k + 1]
+        items.append(operations.apply(b, operator.getitem, value, b.const(k)))
+    return items
 
 
 def unpacked_with_rest(b: Builder, value: Value, before: int, after: int) -> list[Value] | None:

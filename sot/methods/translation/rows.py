@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from sot.methods.profiling.profiles import Guess
 from sot.methods.support.keys import Shape
+from sot.methods.support.scalars import FLOATS, WHOLE
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.values import Value
 
@@ -31,5 +32,10 @@ def key_of(b: Builder, value: Value) -> Key:
     if b.current(value).cls is tuple and fields:
         parts = [key_of(b, each) for each in fields]
         return Key(tuple(each.shape for each in parts), [leaf for each in parts for leaf in each.leaves])
+    value = b.current(value)
+    is_bare = value.is_unboxed and not value.box
+    if is_bare and (value.cls in WHOLE or (value.cls in FLOATS and b.may_guess(Guess.NUMBER))):
+        b.refuse_nan(value)
+        return Key(value.cls, [value])
     shape, leaf = leaf_of(b, value)
     return Key(shape, [leaf])

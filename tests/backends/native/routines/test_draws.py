@@ -5,7 +5,7 @@ import pytest
 
 import sot
 from sot.backends.native.routines import draws
-from sot.backends.native.routines.draws.distributions import DISTRIBUTIONS
+from sot.backends.native.support.distributions import DISTRIBUTIONS
 from sot.backends.native.support.interpreter import FREE_THREADED
 from sot.graph import Op
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -25,15 +24,12 @@ from sot.backends.native.routines.direct.operands import (
 )
 from sot.backends.native.routines.direct.searching import position_in
 from sot.backends.native.support import shared
+from sot.backends.native.support.draws import CHOOSING, TOLERANCE, Method, agrees_with_numpy, chooses_as_we_do
 from sot.graph import Node, ObjectType, Value
 from sot.loops.ir.operands import is_array
 
 #: With more, NumPy's overhead no longer shows, and it lets other threads run.
 _MOST_VALUES = 512
-#: Of the sum of the probabilities. It lies well inside NumPy's, however that is summed.
-_TOLERANCE = 1e-9
-#: The methods that `choice` draws with: for equal chances, and for given ones.
-_METHODS = {np.random.Generator: ("integers", "random"), np.random.RandomState: ("randint", "random_sample")}
 
 
 def _sizes(node: Node, size: Any) -> list[Given]:
@@ -50,7 +46,7 @@ def _result(t: Attempt, sizes: Sequence[Given]) -> Strided:
     return t.result(shape).flattened()
 
 
-def _draw(t: Attempt, method: draws.Method, generator: Value, out: Strided, parameters: Sequence[Vec]) -> None:
+def _draw(t: Attempt, method: Method, generator: Value, out: Strided, parameters: Sequence[Vec]) -> None:
     result, name, kinds, write = method.routine
     arguments = [t.host.object(generator), out.data, *(x.text for x in (*out.shape, *parameters))]
     t.require(Vec(t.f, np.dtype(np.int8), 1, shared.call(t.f, result, name, list(zip(kinds, arguments)), write)).ne(0))
@@ -58,7 +54,7 @@ def _draw(t: Attempt, method: draws.Method, generator: Value, out: Strided, para
 
 def distribution(node: Node, *args: Any, **kwargs: Any) -> Body:
     draw = draws.parse(node)
-    covers(draw and draws.agrees_with_numpy(draw.method))
+    covers(draw and agrees_with_numpy(draw.method))
     assert draw
     sizes, dtype = _sizes(node, draw.size), draw.method.distribution.parameter_dtype
 
@@ -68,22 +64,14 @@ def distribution(node: Node, *args: Any, **kwargs: Any) -> Body:
     return body
 
 
-@cache
-def _chooses_as_we_do(cls: Any) -> bool:
-    ours, theirs, weights = cls(np.random.PCG64(0)), cls(np.random.PCG64(0)), np.arange(16) / 120
-    integers, random = (getattr(ours, name) for name in _METHODS[cls])
-    expected = [integers(0, 16, 20), weights.cumsum().searchsorted(random(20), "right"), random(20)]
-    return np.array_equal(expected, [theirs.choice(16, 20), theirs.choice(16, 20, p=weights), theirs.random(20)])
-
-
 def choice(node: Node, generator: Any, /, a: Any, size: Any = None, replace: Any = True, p: Any = None) -> Body:
     cls: Any = generator.type.cls if isinstance(generator, Value) and isinstance(generator.type, ObjectType) else None
-    covers(cls in _METHODS and node.fn is vars(cls)["choice"])
+    covers(cls in CHOOSING and node.fn is vars(cls)["choice"])
     option(replace, True)
     population, sizes, weights = given(a, "biuf"), _sizes(node, size), None if p is None else given(p, "f", 1)
     covers(population.ndim == 1 or integer(a))
-    method = draws.Method(cls, _METHODS[cls][weights is not None])
-    covers(draws.agrees_with_numpy(method) and _chooses_as_we_do(cls))
+    method = Method(cls, CHOOSING[cls][weights is not None])
+    covers(agrees_with_numpy(method) and chooses_as_we_do(cls))
 
     def body(t: Attempt) -> None:
         items = t.read(population)
@@ -107,7 +95,7 @@ def _cumulative(t: Attempt, weights: Strided, count: Vec) -> Strided:
             t.require(weights[k] >= 0)
             total.set(total.get() + weights[k].to(FLOAT))
             bounds[k] = total.get()
-        t.require(abs(total.get() - 1) < _TOLERANCE)
+        t.require(abs(total.get() - 1) < TOLERANCE)
         with upto(count) as k:
             bounds[k] /= total.get()
     return bounds
