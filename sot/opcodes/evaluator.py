@@ -395,7 +395,7 @@ class Evaluator:
             raise error
         assert error.location
         self.breaks.append(error)
-        cause = Break.at(error.location, error.reason, error.hint)
+        cause = Break.at(error.location, error.reason, error.hint, is_about_data=error.is_about_data)
         return self.leave(snapshots.resuming(self.tr, frame, self.tr.heap.entries, then, cause))
 
     def _leave_by_raising(self) -> Paths:

@@ -14,6 +14,8 @@ class GraphBreak(Signal):
 
     #: Whether a break would not let the functions that it is given be compiled either.
     is_final = False
+    #: Whether Python's own data is in the way, and so would be in each iteration of a loop.
+    is_about_data = False
 
     def __init__(self, reason: str, hint: str = "move it out of the jitted function") -> None:
         super().__init__(reason)
@@ -32,6 +34,8 @@ class Opaque(GraphBreak):
 class NeedsValue(GraphBreak):
     """Python needs a value that is only known at run time. Unrolling a loop may give it."""
 
+    is_about_data = True
+
     def __init__(self, what: str = "a number", value: Value | None = None) -> None:
         self.value = value
         super().__init__(
@@ -45,6 +49,12 @@ class Unlistable(NeedsValue):
 
     def __init__(self, cls: type) -> None:
         super().__init__(f"a list of {cls.__name__} objects with a length")
+
+
+class TooLong(GraphBreak):
+    """A loop over Python's objects, which only unrolling could serve."""
+
+    is_about_data = True
 
 
 class WouldRaise(Signal):

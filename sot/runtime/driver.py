@@ -290,6 +290,8 @@ class _Call:
         self.is_repeating = self.follows_guess = False
         #: The index of the frame that is on its way to the method compiler.
         self.routed: int | None = None
+        #: That of the latest break.
+        self.cause: Break | None = None
         self.redirections = driver.callees.redirections
         self.result: Any = None
 
@@ -337,7 +339,7 @@ class _Call:
     def _is_for_methods(self, place: Place, values: Sequence[Any]) -> bool:
         driver = self.driver
         if (key := (place.flow, place.pc)) not in driver.frames_routed:
-            driver.frames_routed[key] = hosting.is_hosted(place) and routing.takes_frame(place, values)
+            driver.frames_routed[key] = hosting.is_hosted(place) and routing.takes_frame(place, values, self.cause)
         return driver.frames_routed[key] and not (driver.methods and driver.methods.tier.reason)
 
     def _towards_methods(self, then: Then) -> Callable[[], Any]:
@@ -420,6 +422,7 @@ class _Call:
     def _after_break(self, cache: Cache, entry: Entry, exit: Exit, saving: Saving) -> Then:
         place = self.stack[-1][0]
         then: Then = exit.plan.then
+        self.cause = exit.plan.cause
         opcode = place.flow.instructions[place.pc].op
         # A loop that is on its way to CPython counts as one break.
         is_small = saving.is_steady and saving.work < BREAK_COST

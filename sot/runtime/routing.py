@@ -16,7 +16,7 @@ import numpy as np
 
 from sot.graph import ArrayType, ExitKind, Graph, Node, ObjectType, Op, Value
 from sot.graph.guards import Applied, Argument, Guard, Test
-from sot.opcodes.exits.plans import Place
+from sot.opcodes.exits.plans import Break, Place
 from sot.opcodes.results import Trace
 from sot.runtime import survey
 from sot.runtime.survey import Survey
@@ -62,12 +62,13 @@ class Route:
         self._survey = self._survey or survey.of_call(self.function, self.args)
         return self._survey
 
-    def _is_open(self, *, recursion_breaks: bool = False) -> bool:
+    def _is_open(self, *, recursion_breaks: bool = False, data_breaks: bool = False) -> bool:
         """A recursion that no graph can hold loses nothing, unless it has loops that would be compiled apart."""
         if type(self.function) is not types.FunctionType or self.function.__code__.co_flags & NOT_PLAIN:
             return False
         has_work = self.survey.repeats or (self.survey.has_bulk and self.survey.calls_library)
         keeps_graphs = self.survey.has_array_work and (self.survey.has_loops or not recursion_breaks)
+        keeps_graphs &= not (data_breaks and self.survey.has_little_array_work)
         return has_work and not (self.survey.needs_tracer or keeps_graphs)
 
     def is_plain_to_see(self, *, is_strict: bool) -> bool:
@@ -83,10 +84,17 @@ class Route:
         is_flawed = bool(trace.causes or trace.calls)
         is_slow = any(map(_handles_objects, loops)) or (trace.steps > _UNROLLED and bool(trace.unrolled))
         recursion_breaks = any(limits.ON_RECURSION in cause.reason for cause in trace.causes)
-        if not (is_flawed or (is_slow and not is_strict)) or not self._is_open(recursion_breaks=recursion_breaks):
+        data_breaks = any(each.is_about_data for each in _breaks_in_loops(trace.graph))
+        if not (is_flawed or (is_slow and not is_strict)):
+            return False
+        if not self._is_open(recursion_breaks=recursion_breaks, data_breaks=data_breaks):
             return False
         found = self.survey
-        if found.array_calls and not (recursion_breaks or (trace.graph and _breaks_in_a_loop(trace.graph))):
+        if (data_breaks and found.has_little_array_work) or (
+            recursion_breaks and found.has_arrays and not found.has_loops
+        ):
+            return found.has_data and _is_possible()
+        if found.array_calls and not (recursion_breaks or _breaks_in_loops(trace.graph)):
             return False
         if found.has_arrays:
             is_flawed |= any(node.op in _RESIZING for loop in loops for node in loop.blocks[0].walk())
@@ -94,13 +102,13 @@ class Route:
                 found.has_data and is_flawed and not any(_is_array_loop(x, is_strict) for x in loops) and _is_possible()
             )
         # A loop of numbers is better off in a graph, whatever breaks around it.
-        is_needed = found.has_data or trace.graph is None or is_slow or _breaks_in_a_loop(trace.graph)
+        is_needed = found.has_data or trace.graph is None or is_slow or bool(_breaks_in_loops(trace.graph))
         return is_needed and not (is_strict and found.has_effects) and _is_possible()
 
 
-def _breaks_in_a_loop(graph: Graph) -> bool:
-    places = (place for exit in graph.exits if exit.kind is ExitKind.BREAK for place, _ in exit.plan.frames)
-    return any(place.flow.around[place.pc] for place in places)
+def _breaks_in_loops(graph: Graph | None) -> list[Break]:
+    plans = (exit.plan for exit in (graph.exits if graph else ()) if exit.kind is ExitKind.BREAK)
+    return [plan.cause for plan in plans if any(place.flow.around[place.pc] for place, _ in plan.frames)]
 
 
 def _handles_objects(loop: Node) -> bool:
@@ -130,14 +138,16 @@ def _visible(values: Sequence[Any]) -> Iterator[Any]:
             yield None if value is EMPTY else value
 
 
-def takes_frame(place: Place, values: Sequence[Any]) -> bool:
+def takes_frame(place: Place, values: Sequence[Any], cause: Break | None) -> bool:
     """For a frame that has left its graph: whether the method compiler should run all the rest of it."""
     if place.flow.is_generator:
         return False
     found = survey.of_frame(place.flow, place.globals, place.pc, list(_visible(values)))
     if found.array_calls and not place.flow.around[place.pc]:
         return False
-    return found.repeats and found.has_data and not (found.needs_tracer or found.has_array_work) and _is_possible()
+    is_stuck = cause and cause.is_about_data and place.flow.around[place.pc] and found.has_little_array_work
+    keeps_graphs = found.needs_tracer or (found.has_array_work and not is_stuck)
+    return found.repeats and found.has_data and not keeps_graphs and _is_possible()
 
 
 def verdict(values: Sequence[Any], premises: Sequence[Guard] | None) -> Trace:

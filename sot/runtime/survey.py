@@ -8,15 +8,15 @@ import operator
 import types
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice, repeat
 from typing import Any
 
 import numpy as np
 
 from sot.opcodes.decoding.flow import INTROSPECTIVE, Flow, flow_of
 from sot.opcodes.decoding.instructions import Instruction, Opcode, Undecodable
-from sot.opcodes.decoding.routes import stack_effect
 from sot.opcodes.packages import DATA_MODULES, package_of
+from sot.runtime.uses import Uses
 
 _ARRAY_PACKAGES = frozenset("numpy scipy pandas xarray cupy dask".split())
 #: Attributes that stand for no work on arrays.
@@ -30,7 +30,8 @@ _DATA_NAMES = frozenset(
 )
 _TABLE_NAMES = ("deque", "defaultdict", "Counter", "set")
 _DATA_OPCODES = (Opcode.CONTAINS, Opcode.BUILD_MAP, Opcode.BUILD_SET, Opcode.MAP_ADD, Opcode.BUILD_CONST_KEY_MAP)
-_SLICING = (Opcode.BUILD_SLICE, Opcode.BINARY_SLICE, Opcode.STORE_SLICE)
+_SIZED_BY_ARGUMENT = frozenset("zeros ones empty full eye identity".split())
+_OF_ANY_SIZE = frozenset("arange linspace logspace meshgrid mgrid tile repeat load loadtxt permutation".split())
 _ON_OBJECTS = (Opcode.BINARY_SUBSCR, Opcode.STORE_SUBSCR, Opcode.STORE_ATTR)
 _NAMING = (Opcode.LOAD_GLOBAL, Opcode.LOAD_ATTR)
 _TABLES = (dict, set, frozenset, collections.deque)
@@ -38,7 +39,9 @@ _TABLES = (dict, set, frozenset, collections.deque)
 _DEPTH, _ITEMS, _FUNCTIONS = 3, 3, 60
 #: With more items than this, a container would not be traced item by item.
 _BULK = 32
-_FEW = 3
+_FEW, _SOME = 3, 10
+#: On arrays of up to this many elements, a graph saves less than a break in each iteration costs.
+_SHORT = 16
 _SIMPLE = frozenset({int, float, bool, complex, type(None)})
 
 
@@ -82,12 +85,18 @@ class Survey:
     numpy_calls: int = 0
     array_methods: int = 0
     may_use_whole: bool = False
+    #: Whether it may work on more of an array than a short row.
+    may_use_long: bool = False
     #: Whether it names what only the tracer knows, such as `sot.in_sot`, or looks at its own frame.
     needs_tracer: bool = False
     #: Whether it names Python code of another package, which is not read.
     calls_library: bool = False
     #: Whether it names a function that the checking decorators are sure to refuse, which they do before it runs.
     has_effects: bool = False
+    #: The variables, in any function, that hold lists or texts; arrays; and long arrays of short rows or of numbers.
+    _lists: set[str] = field(default_factory=set)
+    _arrays: set[str] = field(default_factory=set)
+    _tall: set[str] = field(default_factory=set)
     #: The classes and modules in which attributes may be found.
     _classes: dict[int, Any] = field(default_factory=dict)
     _seen: set[tuple[int, bool]] = field(default_factory=set)
@@ -104,9 +113,25 @@ class Survey:
         return self.array_calls > _FEW * self.uses_tables or (self.has_arrays and self.may_use_whole)
 
     @property
+    def has_little_array_work(self) -> bool:
+        """So little that even all of it does not pay for a break in each iteration."""
+        return not self.may_use_long and self.array_calls <= _SOME
+
+    @property
     def has_data(self) -> bool:
         """Whether its work is that of the method compiler."""
         return self.uses_tables or self.is_recursive or self.has_bulk or (self.uses_objects and not self.has_arrays)
+
+    def look_at_variables(self, names: Iterable[str], values: Iterable[Any]) -> None:
+        for name, value in zip(names, values):
+            if type(value) in (list, tuple, str, bytes):
+                self._lists.add(name)
+            elif type(value) is np.ndarray:
+                self._arrays.add(name)
+                if _SHORT < value.size <= _SHORT * len(value):
+                    self._tall.add(name)
+                    value = value[:0]
+            self.look_at(value)
 
     def look_at(self, value: Any, depth: int = _DEPTH) -> None:
         """It runs no code of the user's."""
@@ -115,6 +140,8 @@ class Survey:
             return
         package = _package_of(value)
         self.has_arrays |= package in _ARRAY_PACKAGES
+        if package in _ARRAY_PACKAGES and hasattr(cls, "ndim") and not issubclass(cls, np.generic):
+            self.may_use_long |= cls is not np.ndarray or value.size > _SHORT
         self.needs_tracer |= package == "sot" and cls.__name__ not in ("Jitted", "Pure", "Disable")
         items: Iterable[Any] = ()
         if cls in (str, bytes, bytearray):
@@ -143,6 +170,8 @@ class Survey:
             (flow.rank[pc] for pc in reachable if flow.around[pc] and flow.rank[pc] < len(flow.rank)), default=-1
         )
         is_top = len(self._active) == 1 and not repeats
+        uses = Uses(flow)
+        self._lists.update(uses.lists())
         for pc in sorted(reachable):
             each, in_loop = flow.instructions[pc], repeats or bool(flow.around[pc])
             self.repeats |= in_loop
@@ -152,6 +181,9 @@ class Survey:
             )
             if in_loop:
                 self._note_repeated(each)
+                self.may_use_whole |= uses.may_slice_an_array(pc, self._lists)
+                self.may_use_whole |= is_top and uses.variable(pc) in self._arrays and uses.is_operand(pc)
+            self.may_use_long |= (uses.variable(pc) in self._tall and not uses.takes_items(pc)) or _makes_long(uses, pc)
             if each.op is Opcode.LOAD_CONST and type(each.arg) is types.CodeType:
                 self._read_code(each.arg, namespace, in_loop)
                 self.is_recursive |= each.arg.co_name in each.arg.co_freevars
@@ -173,7 +205,7 @@ class Survey:
         self.uses_tables |= each.op in _DATA_OPCODES or name in _DATA_NAMES
         self.uses_objects |= each.op in _ON_OBJECTS
         is_product = each.op is Opcode.BINARY and each.arg in (operator.matmul, operator.imatmul)
-        self.may_use_whole |= is_product or each.op in _SLICING
+        self.may_use_whole |= is_product
         self.array_methods += each.op is Opcode.LOAD_ATTR and name in _ARRAY_METHODS
 
     def _methods(self, name: str) -> Iterator[Any]:
@@ -246,33 +278,22 @@ def _reachable(flow: Flow, start: int) -> set[int]:
     return found
 
 
-def _computes_with(flow: Flow, start: int, values: Sequence[Any]) -> bool:
-    """Whether a loop applies an operator to one of the variables that hold an array."""
-    arrays = {slot for slot, value in enumerate(values[: len(flow.names)]) if type(value) is np.ndarray}
-    for pc in _reachable(flow, start) if arrays else ():
-        each = flow.instructions[pc]
-        if flow.around[pc] and each.op in (Opcode.LOAD_FAST, Opcode.LOAD_DEREF) and each.arg in arrays:
-            above = 0
-            for later in flow.instructions[pc + 1 : flow.end]:
-                if later.op is Opcode.BINARY and above <= 1:
-                    return True
-                above += sum(stack_effect(raw, False) for raw in later.step) + (later.null_at is not None)
-                if above <= 0:
-                    break
-    return False
+def _makes_long(uses: Uses, pc: int) -> bool:
+    each = uses.flow.instructions[pc]
+    if each.op is Opcode.LOAD_ATTR and each.arg in _SIZED_BY_ARGUMENT:
+        return not (type(size := uses.first_argument(pc)) is int and size <= _SHORT)
+    return each.op is Opcode.LOAD_ATTR and each.arg in _OF_ANY_SIZE
 
 
 def of_call(function: types.FunctionType, values: Sequence[Any]) -> Survey:
     survey = Survey(package_of(function.__code__.co_filename, function.__globals__))
-    functions = []
-    for value in (*values, *(function.__defaults__ or ())):
+    count, defaults = function.__code__.co_argcount, function.__defaults__ or ()
+    survey.look_at_variables(function.__code__.co_varnames[:count], values)
+    for value in (*values[count:], *defaults):
         survey.look_at(value)
-        functions += [value] * callable(value)
     survey.is_given_arrays = survey.has_arrays
     survey.name(function, False)
-    if survey.has_arrays and not survey.needs_tracer:
-        survey.may_use_whole |= _computes_with(flow_of(function.__code__), 0, values[: function.__code__.co_argcount])
-    for each in functions:
+    for each in filter(callable, (*values, *defaults)):
         survey.name(each, survey.repeats)
     return survey
 
@@ -280,11 +301,9 @@ def of_call(function: types.FunctionType, values: Sequence[Any]) -> Survey:
 def of_frame(flow: Flow, namespace: dict[str, Any], pc: int, values: Sequence[Any]) -> Survey:
     survey = Survey(package_of(flow.code.co_filename, namespace))
     contents = [x.cell_contents if type(x) is types.CellType and x != types.CellType() else x for x in values]
-    for value in contents:
-        survey.look_at(value)
+    survey.look_at_variables(chain(flow.names, repeat("")), contents)
     survey.uses_tables |= any(issubclass(type(each), _TABLES) for each in contents)
     survey.read(flow, namespace, pc)
-    survey.may_use_whole |= _computes_with(flow, pc, contents)
     for each in filter(callable, contents):
         survey.name(each, survey.repeats)
     return survey

@@ -33,11 +33,13 @@ class Break:
     hint: str
     #: The frame of an installed package in which tracing stopped.
     library: LibraryLocation | None = None
+    #: As for a `GraphBreak` in the user's own code.
+    is_about_data: bool = False
 
     @classmethod
-    def at(cls, location: Location, reason: str, hint: str) -> Self:
+    def at(cls, location: Location, reason: str, hint: str, *, is_about_data: bool = False) -> Self:
         if not isinstance(location, LibraryLocation):
-            return cls(reason, location.filename, location.lineno, hint)
+            return cls(reason, location.filename, location.lineno, hint, is_about_data=is_about_data)
         line, package, function = location.entrance
         inside = f"{function.rpartition('<locals>.')[2]}() of {package} cannot be traced: "
         return cls(inside + reason.removeprefix(inside), line.filename, line.lineno, _IN_LIBRARY, location)

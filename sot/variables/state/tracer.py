@@ -27,6 +27,8 @@ _MOST_PAIRED = 32
 class UnknownCount(GraphBreak):
     """Raised before any item has been taken."""
 
+    is_about_data = True
+
 
 class Tracer(ABC):
     """It lies below the trackers, which all use it. The few methods that choose among them are abstract here."""
