@@ -9,7 +9,10 @@ import pytest
 import sot
 from sot.variables.models.numpy.flat_iterators import NdindexIterator
 
-pytestmark = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer that sends a signal")
+pytestmark = [
+    pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer that sends a signal"),
+    pytest.mark.usefixtures("no_collections"),
+]
 
 
 class Stop(Exception):

@@ -17,6 +17,7 @@ import sot
 from sot.backends import signal_handlers
 from sot.runtime import taking
 
+pytestmark = pytest.mark.usefixtures("no_collections")
 needs_timer = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer that sends a signal")
 stop = False
 

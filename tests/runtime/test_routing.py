@@ -188,6 +188,7 @@ def test_loops_that_keep_leaving_native_code_end_in_cpython(monkeypatch):
 
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer")
+@pytest.mark.usefixtures("no_collections")
 @pytest.mark.parametrize("function", [fib, lambda n: sum(len(WORDS[k % 9]) for k in range(1 << n) if k not in {0})])
 def test_a_signal_handler_stops_native_code(function):
     def stop(*_):

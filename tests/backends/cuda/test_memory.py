@@ -161,6 +161,7 @@ def test_a_loop_frees_its_temporaries(monkeypatch):
 
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs SIGALRM")
+@pytest.mark.usefixtures("no_collections")
 def test_a_signal_handler_sees_the_arrays_and_can_change_them():
     if threading.current_thread() is not threading.main_thread():
         pytest.skip("only the main thread has handlers")

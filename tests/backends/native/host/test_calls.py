@@ -145,6 +145,7 @@ def test_a_finalizer_sees_the_callers_error_state():
 
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer")
+@pytest.mark.usefixtures("no_collections")
 def test_a_signal_handler_in_native_code_sees_the_callers_state():
     def spin(x, n):
         total = np.median(x)
