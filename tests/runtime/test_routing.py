@@ -4,8 +4,8 @@ import functools
 import heapq
 import math
 import signal
-import textwrap
 import time
+import unicodedata
 from collections import Counter, deque
 
 import numpy as np
@@ -244,7 +244,7 @@ def test_a_decorated_method_calls_itself_natively():
 
 def test_code_that_loses_its_trial_goes_to_the_plain_function(monkeypatch):
     def copies(words):
-        return [textwrap.indent(word, " ") for word in words if word.encode("idna")]
+        return [unicodedata.normalize("NFC", word) for word in words]
 
     clock = iter([0, 2, 0, 2, 0, 1, 0, 2, 0, 1])
     monkeypatch.setattr("sot.runtime.method_calls.time.thread_time", lambda: next(clock))
