@@ -127,7 +127,7 @@ def expected_layout(b: Builder) -> tuple[type | None, int] | None:
     return cls if cls in KINDS and not others else None, rank
 
 
-def _indices(b: Builder, key: Value) -> list[Index] | None:
+def indices_of(b: Builder, key: Value) -> list[Index] | None:
     found: list[Index] = []
     for each in (items_of(b, key) if key.cls is tuple else [key]) or ():
         whole = as_likely(b, each, (int, *WHOLE))
@@ -146,7 +146,7 @@ def _element(b: Builder, array: Value, key: Value) -> Strided | None:
     if _is_real_tuple(b, key):
         array = b.boxed(array)
         return Strided.of(b, array, (), ())._replace(data=b.call(arrays.data_at, array, b.expect(key, tuple)))
-    indices = _indices(b, key)
+    indices = indices_of(b, key)
     if not (indices and all(isinstance(each, Value) for each in indices)):
         return None
     whole = strided(b, array, len(indices))
@@ -158,7 +158,7 @@ def item(b: Builder, array: Value, key: Value) -> Value | None:
     cls = next(iter(b.expected)) if len(b.expected) == 1 else None
     if cls in KINDS and (found := _element(b, array, key)):
         return found.holding(b, cls).load(b)
-    if not (indices := _indices(b, key)):
+    if not (indices := indices_of(b, key)):
         return None
     whole = viewed(b, array)
     if not whole and (layout := expected_layout(b)):

@@ -214,7 +214,7 @@ def to_decimals(b: Builder, value: Value, decimals: Value | None = None, /) -> V
     return scaled and _on_floats(b, back, [b.call(m.nearest, scaled), scale], cls)
 
 
-def _construct(cls: type, b: Builder, value: Value, /) -> Value | None:
+def construct(cls: type, b: Builder, value: Value, /) -> Value | None:
     number = plain(b, value)
     if cls is np.bool_:
         return typed(b, operations.truth(b, number), cls)
@@ -224,7 +224,7 @@ def _construct(cls: type, b: Builder, value: Value, /) -> Value | None:
 
 
 for _cls in SCALARS:
-    model(_cls, ANY_NUMBER)(partial(_construct, _cls))
+    model(_cls, ANY_NUMBER)(partial(construct, _cls))
 model(tuple({cls.item for cls in SCALARS}), SCALARS)(lambda b, value, /: plain(b, value))  # type: ignore[attr-defined]
 
 

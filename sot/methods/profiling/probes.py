@@ -20,6 +20,8 @@ from sot.opcodes.decoding.instructions import Instruction
 FIRST_LOOKS = 24
 #: Past this many classes or callees, a site is taken to have any.
 MOST_KINDS = 8
+#: The lengths of the vectors that live in registers. From eight on, NumPy sums in another order.
+_SHORT = range(2, 8)
 _LOOK = object()
 _LASTING = (type, types.MethodDescriptorType, np.ufunc, type(np.sum))
 _TAKING_KEYS = (min, max, sorted, list.sort)
@@ -56,15 +58,21 @@ class Looks(list[object]):
     __eq__ = object.__eq__
 
 
+class Vector(NamedTuple):
+    element: Any
+    length: int
+
+
 class Probe:
     """Notes the classes of one value. Now and then it shows the value to the `watcher`."""
 
-    __slots__ = ("__weakref__", "classes", "layouts", "looks", "watcher")
+    __slots__ = ("__weakref__", "classes", "layouts", "lengths", "looks", "watcher")
 
     def __init__(self, watcher: Callable[[Any], None] = lambda value: None) -> None:
         self.classes: set[type] = set()
         #: Of arrays: the class of the elements, and the rank.
         self.layouts: set[tuple[type, int]] = set()
+        self.lengths: set[int] = set()
         self.watcher, self.looks = watcher, Looks()
         self.looks.__call__ = weakref.proxy(self)
         self.arm(FIRST_LOOKS)
@@ -83,6 +91,15 @@ class Probe:
             self.classes.add(cls)
             if cls is np.ndarray:
                 self.layouts.add((value.dtype.type, value.ndim))
+                self.lengths.add(min(value.size, _SHORT.stop))
+
+    @property
+    def vector(self) -> Vector | None:
+        """If all its arrays have been short vectors of one kind."""
+        if len(self.layouts) != 1 or len(self.lengths) != 1:
+            return None
+        ((element, rank),), (length,) = self.layouts, self.lengths
+        return Vector(element, length) if rank == 1 and length in _SHORT else None
 
     def swapped(self, value: Any, twin: special.Twin | None) -> Any:
         if twin and twin.is_lasting:

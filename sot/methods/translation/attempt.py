@@ -13,8 +13,10 @@ from sot.backends.native.llvm.ir import Module
 from sot.backends.native.llvm.targets import Cpu
 from sot.methods.ir import Block, Procedure, Register
 from sot.methods.lowlevel.compiler import Library
+from sot.methods.profiling.probes import Vector
 from sot.methods.profiling.profiles import Profile
 from sot.methods.profiling.shapes import Shapes
+from sot.methods.translation.values import Value
 from sot.methods.watch import Watch
 
 if TYPE_CHECKING:
@@ -86,6 +88,7 @@ class Attempt:
         self.calls_out = 0
         self.opaque: list[Opaque] = []
         self.has_learned = False
+        self._vectors: dict[Register | Value, Vector] = {}
         self._numbers = itertools.count()
         self._pinned: dict[int, Register] = {}
 
@@ -93,6 +96,14 @@ class Attempt:
         assert not must_be_new or lesson not in lessons or self.has_learned, "a guard comes after an effect"
         self.has_learned |= lesson not in lessons
         lessons.add(lesson)
+
+    def vector(self, array: Value) -> Vector | None:
+        """What it is likely to be, if that is a short vector."""
+        return self._vectors.get(array.register or array)
+
+    def note_vector(self, array: Value, vector: Vector | None) -> None:
+        if vector:
+            self._vectors[array.register or array] = vector
 
     def register(self, kind: str) -> Register:
         return Register(f"%v{next(self._numbers)}", kind)

@@ -67,13 +67,14 @@ MODELS: dict[int, list[Model]] = defaultdict(list)
 _KEPT: list[Any] = []
 
 
-def model(callables: Any, *patterns: Pattern) -> Callable[[M], M]:
-    """For one callable, or a tuple of them."""
+def model(callables: Any, *patterns: Pattern, is_first: bool = False) -> Callable[[M], M]:
+    """For one callable, or a tuple of them. It is tried after those that are there, unless it `is_first`."""
 
     def register(write: M) -> M:
         for each in callables if type(callables) is tuple else (callables,):
             _KEPT.append(each)
-            MODELS[id(each)].append(Model(write, patterns))
+            models = MODELS[id(each)]
+            models.insert(0 if is_first else len(models), Model(write, patterns))
         return write
 
     return register
