@@ -96,6 +96,7 @@ def through_loop(b: Builder, ufunc: np.ufunc, operands: Sequence[Value], cls: ty
     return loaded(b, out, cls)
 
 
+@np.errstate(all="ignore")
 def _result_class(function: Any, values: Sequence[Value]) -> type | None:
     """As NumPy has it for ones of these classes, if any of them is NumPy's."""
     if not any(each.cls in KINDS for each in values):

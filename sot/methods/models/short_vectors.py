@@ -8,7 +8,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -82,7 +82,7 @@ def _elements(b: Builder, vector: Value, otherwise: Vector | None = None) -> Seq
 
 def _made(b: Builder, elements: Sequence[Value | None] | None) -> Value | None:
     found = [b.unboxed(each) for each in elements or () if each and each.cls in KINDS]
-    return b.virtual(Short(found[0].cls), *found) if found and len(found) == len(elements or ()) else None  # type: ignore[arg-type]
+    return b.virtual(Short(found[0].cls), *found) if found and len(found) == len(elements or ()) else None
 
 
 def _mapped(on_elements: _OnElements, b: Builder, values: Sequence[Value]) -> list[Value] | None:
@@ -267,23 +267,22 @@ def from_tuple(b: Builder, items: Value, /) -> Value | None:
 # Sums and products
 
 
-def _total(b: Builder, elements: Sequence[Value]) -> Value | None:
-    """Of fewer than eight, NumPy adds one after the other."""
-    if elements[0].cls not in FLOATS:
-        return None
-    return reduce(partial(scalars.arithmetic, operator.add, b), [*elements, b.const(0.0)])  # type: ignore[arg-type]
+def _folded(function: Any, b: Builder, values: Sequence[Value]) -> Value | None:
+    total: Value | None = values[0]
+    for each in values[1:]:
+        total = total and scalars.arithmetic(function, b, total, each)
+    return total
 
 
 @first_model((np.sum, np.ndarray.sum), np.ndarray)
 def total(b: Builder, vector: Value, /) -> Value | None:
-    return _total(b, elements) if (elements := _held(b, vector)) else None
+    elements = _held(b, vector)
+    return _folded(operator.add, b, [*elements, b.const(0.0)]) if elements and elements[0].cls in FLOATS else None
 
 
 def _tested(combine: Any, b: Builder, vector: Value, /) -> Value | None:
     elements = _held(b, vector)
-    return (
-        reduce(partial(scalars.arithmetic, combine, b), elements) if elements and elements[0].cls is np.bool_ else None
-    )  # type: ignore[arg-type]
+    return _folded(combine, b, elements) if elements and elements[0].cls is np.bool_ else None
 
 
 first_model((np.any, np.ndarray.any), np.ndarray)(partial(_tested, operator.or_))
