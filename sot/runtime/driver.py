@@ -129,6 +129,14 @@ class Driver:
         cache = Cache(self.name, made, self.backend, self.feedback, self.strictness, budget, self.allowance, is_closed)
         if isinstance(made, Call) and self.routes:
             cache.route = lambda values: routing.Route(*hosting.unwrapped(self.function, values))
+        elif (
+            isinstance(made, Frames)
+            and self.routes
+            and self.is_thrifty
+            and len(made.places) == 1
+            and hosting.is_hosted(made.places[0][0])
+        ):
+            cache.route = partial(routing.FrameRoute, made.places[0][0])
         if backends.polls(self.backend) and not is_closed:
             is_lasting, options = backends.is_native(self.backend), (self.strictness.name, budget)
             cache.store = trace_store.Store(self.function, made, options, is_lasting=is_lasting, is_copy=self.is_copy)
@@ -321,6 +329,12 @@ class _Call:
             )
         if then is None or (error and not self.stack):
             return partial(hosting.throw, error) if error else None
+        if entry is not None and entry.is_routed and self.stack:
+            if self.driver.methods and self.driver.methods.tier.reason:
+                return self._hand_over(then, False, None)
+            self.routed = 0
+            self.pacing.keep_handing_back((each.flow, each.pc) for each, _ in self.stack)
+            return self._towards_methods(then)
         if entry is not None and entry.is_routed:
             # The call has started again after a wrong guess. It says nothing about what graphs gain.
             self.key = None

@@ -57,14 +57,20 @@ class Route:
         self.function, self.args = function.__wrapped__ if is_cached else function, args
         self._survey: Survey | None = None
 
+    def _look(self) -> Survey:
+        return survey.of_call(self.function, self.args)
+
     @property
     def survey(self) -> Survey:
-        self._survey = self._survey or survey.of_call(self.function, self.args)
+        self._survey = self._survey or self._look()
         return self._survey
+
+    def _is_plain(self) -> bool:
+        return type(self.function) is types.FunctionType and not self.function.__code__.co_flags & NOT_PLAIN
 
     def _is_open(self, *, recursion_breaks: bool = False, data_breaks: bool = False) -> bool:
         """A recursion that no graph can hold loses nothing, unless it has loops that would be compiled apart."""
-        if type(self.function) is not types.FunctionType or self.function.__code__.co_flags & NOT_PLAIN:
+        if not self._is_plain():
             return False
         has_work = self.survey.repeats or (self.survey.has_bulk and self.survey.calls_library)
         keeps_graphs = self.survey.has_array_work and (self.survey.has_loops or not recursion_breaks)
@@ -106,6 +112,29 @@ class Route:
         return is_needed and not (is_strict and found.has_effects) and _is_possible()
 
 
+class FrameRoute(Route):
+    """For the rest of a frame after a break, if `takes_frame` has left that to a trace."""
+
+    def __init__(self, place: Place, values: Sequence[Any]) -> None:
+        super().__init__(None, values)
+        self.place = place
+
+    def _look(self) -> Survey:
+        return _survey_of(self.place, self.args)
+
+    def _is_plain(self) -> bool:
+        return not self.place.flow.is_generator
+
+    def is_plain_to_see(self, *, is_strict: bool) -> bool:
+        return False
+
+    def mends(self, trace: Trace, *, is_strict: bool) -> bool:
+        loops = [node for node in trace.graph.body.walk() if node.op is Op.LOOP] if trace.graph else []
+        if not (trace.calls and any(map(_handles_objects, loops))) or any(_is_array_loop(x, False) for x in loops):
+            return False
+        return self._is_open() and self.survey.uses_tables and _is_possible()
+
+
 def _breaks_in_loops(graph: Graph | None) -> list[Break]:
     plans = (exit.plan for exit in (graph.exits if graph else ()) if exit.kind is ExitKind.BREAK)
     return [plan.cause for plan in plans if any(place.flow.around[place.pc] for place, _ in plan.frames)]
@@ -138,11 +167,15 @@ def _visible(values: Sequence[Any]) -> Iterator[Any]:
             yield None if value is EMPTY else value
 
 
+def _survey_of(place: Place, values: Sequence[Any]) -> Survey:
+    return survey.of_frame(place.flow, place.globals, place.pc, list(_visible(values)))
+
+
 def takes_frame(place: Place, values: Sequence[Any], cause: Break | None) -> bool:
     """For a frame that has left its graph: whether the method compiler should run all the rest of it."""
     if place.flow.is_generator:
         return False
-    found = survey.of_frame(place.flow, place.globals, place.pc, list(_visible(values)))
+    found = _survey_of(place, values)
     if found.array_calls and not place.flow.around[place.pc]:
         return False
     is_stuck = cause and cause.is_about_data and place.flow.around[place.pc] and found.has_little_array_work

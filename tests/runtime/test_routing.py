@@ -3,6 +3,7 @@
 import functools
 import heapq
 import math
+import random
 import signal
 import time
 import unicodedata
@@ -80,6 +81,23 @@ def votes(rows):
     return counts
 
 
+def valleys(heights):
+    stack, depths = [], Counter()
+    for height in heights:
+        stack.append(height)
+        if len(stack) > 2:
+            depths[round(stack[-1] - stack[-3], 1)] += 1
+            del stack[-3:-1]
+    return depths
+
+
+def areas(corners, faces):
+    found = {}
+    for a, b, c in faces:
+        found[min(a, b)] = np.linalg.norm(np.cross(corners[b] - corners[a], corners[c] - corners[a]))
+    return found
+
+
 SCORES = np.random.default_rng(0).random((60, 4))
 WORDS = [f"w{k % 17}" for k in range(100)]
 
@@ -90,6 +108,8 @@ WORDS = [f"w{k % 17}" for k in range(100)]
         (fib, (12,)),
         (quicksort, (SCORES[:, 0],)),
         (votes, (SCORES,)),
+        (valleys, (SCORES[:, 0],)),
+        (areas, (SCORES[:, :3], np.argsort(SCORES, axis=0)[:, :3])),
         (smallest, (WORDS, 5)),
         (flood, (np.eye(9, k=2, dtype=bool), (0, 0))),
     ],
@@ -114,6 +134,31 @@ def test_the_rest_of_a_frame_follows_its_work_on_arrays():
         assert jitted(u.copy(), 50) == smooth_and_count(u.copy(), 50)
     report = sot.explain(jitted, u, 50)
     assert report.graphs and "method compiler" in report.summary
+    assert jitted._driver.methods.tier.units and not jitted.cache_info().fallbacks
+
+
+def test_long_arrays_keep_their_graphs_beside_a_table():
+    def peaks(u):
+        counts = Counter()
+        for _ in range(5):
+            u = np.sqrt(u * u + 1)
+            counts[int(u.max())] += 1
+        return counts
+
+    assert not served(peaks, np.ones(10_000))
+
+
+def test_a_loop_of_opaque_calls_after_a_break_is_routed():
+    def shuffled(costs, seed):
+        rng, route, total = random.Random(seed), list(range(len(costs))), 0.0
+        for _ in range(200):
+            i, j = sorted(rng.sample(range(len(route)), 2))
+            route = route[:i] + route[i:j][::-1] + route[j:]
+            total += np.sqrt(costs[route[0]])
+        return route, total
+
+    jitted, costs = sot.jit(shuffled), np.arange(50.0)
+    assert [jitted(costs, seed) for seed in range(6)] == [shuffled(costs, seed) for seed in range(6)]
     assert jitted._driver.methods.tier.units and not jitted.cache_info().fallbacks
 
 
