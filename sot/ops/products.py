@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from sot.graph import Op
-from sot.graph.layout import is_one, shared_order
+from sot.graph.layout import Layout, is_one, shared_order
 from sot.ops import views
 from sot.ops.builder import Builder, result_type
 from sot.ops.calls import call
@@ -85,13 +85,39 @@ def errors_of(g: Builder, function: Any) -> AbstractContextManager[None]:
     return g.ignoring() if _reports_errors(function) else g.ignoring("over", "under", "invalid")
 
 
-def _merged(g: Builder, x: Sym, groups: Sequence[int]) -> Sym:
-    """`x` with runs of axes, of these lengths, made one axis each."""
-    if all(count == 1 for count in groups):
-        return x
+def _merged(g: Builder, x: Sym, groups: Sequence[int], *, may_warn: bool = False) -> Sym:
+    """`x` with runs of axes, of these lengths, made one axis each. The last two are those of a matrix.
+
+    What BLAS warns of depends on the layout, so if it `may_warn`, a copy is in C order like NumPy's.
+    """
     sizes = iter(x.shape)
     shape = [product(itertools.islice(sizes, count)) for count in groups]
-    return views.reshape(g, in_order(g, x) if max(groups) > 1 else x, shape)
+    if max(groups) <= 1:
+        return x if len(shape) == x.ndim else views.reshape(g, x, shape)
+    runs = [range(end - count, end) for count, end in zip(groups, itertools.accumulate(groups))]
+    order = _order_of_runs(x, runs, may_warn) if g.runs_as_traced else list(range(len(runs)))
+    if order == sorted(order):
+        return views.reshape(g, in_order(g, x), shape)
+    g.reorders = True
+    moved = views.transpose(g, x, [axis for k in order for axis in runs[k]])
+    merged = views.reshape(g, in_order(g, moved), [shape[k] for k in order])
+    return views.transpose(g, merged, [order.index(k) for k in range(len(runs))])
+
+
+def _order_of_runs(x: Sym, runs: list[range], may_warn: bool) -> list[int]:
+    """One in memory that takes no copy, or else one for a copy whose inner loop is long and takes short steps."""
+    kind, batch = x.value.array, len(runs) - 2
+
+    def outermost_first(axes: Sequence[int]) -> list[int]:
+        depths = [max((depth for depth, axis in enumerate(axes) if axis in run), default=-1) for run in runs]
+        return sorted(range(len(runs)), key=depths.__getitem__)
+
+    order = outermost_first(kind.layout.order)
+    if order[-1] >= batch and kind.layout == Layout.dense(kind.shape, [axis for k in order for axis in runs[k]]):
+        return order
+    # A size is a constant only if it is small.
+    order = outermost_first([] if may_warn else [k for k in kind.layout.order if type(kind.shape[k]) is not int])
+    return [*range(batch), *(k for k in order if k >= batch)]
 
 
 def contract(g: Builder, a: Sym, b: Sym, batch: int, inner: int) -> Any:
@@ -102,7 +128,8 @@ def contract(g: Builder, a: Sym, b: Sym, batch: int, inner: int) -> Any:
     shape = (*a.shape[: batch + rows], *b.shape[batch + inner :])
     left, right = ([count] * bool(count or batch) for count in (rows, columns))
     result = matmul(g, _merged(g, a, [*[1] * batch, *left, inner]), _merged(g, b, [*[1] * batch, inner, *right]))
-    return result if len(shape_of(result)) == len(shape) else views.reshape(g, in_order(g, result), shape)
+    is_shaped = (left or [1], right or [1]) == ([1], [1])
+    return result if is_shaped else views.reshape(g, in_order(g, result), shape)
 
 
 def _facing(g: Builder, a: Any, b: Any, left: Any, right: Any) -> tuple[Sym, Sym, int]:
@@ -129,9 +156,14 @@ def _over(g: Builder, function: Any, a: Any, b: Any, left: Any, right: Any) -> A
     with g.ignoring("over", "invalid") if repeats else errors_of(g, function):
         result = owned(g, contract(g, first, second, 0, inner))
     if repeats:
-        with g.when(result.apply(operator.truth, np.isfinite(result).all()).value, False):
-            call(g, function, [a, b], {}, FRESH, [])
+        warn_by_numpy(g, result, function, a, b)
     return result
+
+
+def warn_by_numpy(g: Builder, result: Sym, function: Any, *args: Any, **kwargs: Any) -> None:
+    """Where a result is not finite, NumPy makes the call again for its warnings."""
+    with g.when(result.apply(operator.truth, np.isfinite(result).all()).value, False):
+        call(g, function, args, kwargs, FRESH, [])
 
 
 def _blas_dot(g: Builder, a: Sym, b: Sym) -> Any:
@@ -175,7 +207,8 @@ def tensordot(g: Builder, a: Any, b: Any, /, axes: Any = 2) -> Sym:
     for size, other in zip(a.shape[-inner:], b.shape):
         same_size(g, size, other)
     with errors_of(g, np.dot):
-        matrix = _blas_dot(g, _merged(g, a, [a.ndim - inner, inner]), _merged(g, b, [inner, b.ndim - inner]))
+        left = _merged(g, a, [a.ndim - inner, inner], may_warn=True)
+        matrix = _blas_dot(g, left, _merged(g, b, [inner, b.ndim - inner], may_warn=True))
     return views.reshape(g, matrix, (*a.shape[:-inner], *b.shape[inner:]))
 
 

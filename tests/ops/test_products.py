@@ -46,3 +46,67 @@ def test_einsum_has_numpys_infinities_where_that_takes_a_factor_out_of_a_sum(sub
     a, b = np.array([[2.0, -1.0], [-1.0, 2.0]]), np.full((2,) * len(subscripts[3:].partition("-")[0]), np.inf)
     for second in (b, np.broadcast_to(np.inf, b.shape)):
         assert_same_as_python(lambda a, b: np.einsum(subscripts, a, b), layout(a), second, breaks=0, backend=backend)
+
+
+def operands_of(subscripts, dtype=float, **sizes):
+    """Small whole numbers, whose sums are exact in any order."""
+    rng, sizes = np.random.default_rng(0), dict(zip("abcdij", range(9, 15))) | sizes
+    return [
+        rng.integers(-3, 4, [sizes[k] for k in term]).astype(dtype) for term in subscripts.split("->")[0].split(",")
+    ]
+
+
+def einsum_of(subscripts, optimize, backend):
+    return sot.jit(lambda *operands: np.einsum(subscripts, *operands, optimize=optimize), backend=backend)
+
+
+needs_steps = pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.4.0", reason="NumPy takes other steps")
+
+
+@needs_steps
+@pytest.mark.parametrize(
+    "subscripts", ["abi,icd->acbd", "acd,bdia->bai", "ab,bc->ca", "abc,cd->a", "a,b->ba", "ai,ijb,jc->cab", "ab,ab->"]
+)
+def test_an_optimized_einsum_has_numpys_layout(subscripts):
+    jitted, operands = einsum_of(subscripts, True, "numpy"), operands_of(subscripts)
+    for arranged in (operands, [x.copy("F") for x in operands]):
+        assert_same_as_python(jitted, *arranged, breaks=0)
+        assert "matmul" in str(sot.explain(jitted, *arranged).graphs[0]) or subscripts == "a,b->ba"
+
+
+@needs_steps
+def test_an_optimized_einsum_follows_the_path_for_each_size():
+    jitted = einsum_of("ab,bc,cd->ad", "optimal", "numpy")
+    for a in range(9, 40, 3):
+        assert_same_as_python(jitted, *operands_of("ab,bc,cd", a=a, d=48 - a))
+    assert jitted.cache_info().traces <= 5
+    assert not jitted.cache_info().fallbacks
+
+
+@pytest.mark.parametrize("optimize", ["quick", ["einsum_path", (0, 5)], 1.5j])
+def test_einsum_refuses_a_bad_path_as_numpy_does(optimize):
+    assert_same_as_python(einsum_of("ab,bc,cd", optimize, "numpy"), *operands_of("ab,bc,cd"))
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "dtype"), [("abc,bi,ci->ai", "d"), ("ai,bj,ij->ab", "f"), ("ab,ibj->iaj", "D"), ("ab,bc,ca->", "b")]
+)
+def test_einsum_multiplies_in_pairs(subscripts, dtype):
+    jitted, operands = einsum_of(subscripts, False, "numpy"), operands_of(subscripts, dtype)
+    assert_same_as_python(jitted, *operands, breaks=0)
+    assert "einsum" not in str(sot.explain(jitted, *operands).numpy_calls)
+
+
+@pytest.mark.parametrize("scales", [(1e300, 1e-200, 1e-200), (1e200, 1e200, 1e-300), (1, np.inf, 1), (np.nan, 1, 1)])
+def test_einsum_keeps_numpys_order_where_another_would_leave_the_range(scales, backend):
+    jitted, operands = einsum_of("ai,bj,ij->ab", False, backend), [abs(x) + 1 for x in operands_of("ai,bj,ij")]
+    jitted(*operands)
+    for _ in range(3):
+        assert_same_as_python(jitted, *(x * scale for x, scale in zip(operands, scales)))
+    assert jitted.cache_info().exits <= 1
+
+
+def test_tensordot_copies_no_operand_whose_axes_lie_together():
+    report = sot.explain(lambda a, b: np.tensordot(a, b, (0, 0)), *operands_of("abc,ad"))
+    assert "matmul" in str(report.graphs[0])
+    assert "copy" not in str(report.graphs[0])

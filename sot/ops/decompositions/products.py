@@ -1,7 +1,5 @@
 """Products of tensors."""
 
-import itertools
-import math
 import operator
 from typing import Any
 
@@ -56,11 +54,7 @@ def vecdot(g: Builder, a: Any, b: Any, /, *, axis: Any = -1) -> Any:
     return np.sum(a.conj() * b, -1, a.dtype)
 
 
-#: An operand of `einsum`, with a label for each axis.
-_Factor = tuple[Any, str]
-
-
-def _on_diagonals(g: Builder, x: Any, term: str) -> _Factor:
+def _on_diagonals(g: Builder, x: Any, term: str) -> lowering.Factor:
     while twice := next((label for label in term if term.count(label) > 1), None):
         first, last = term.index(twice), term.rindex(twice)
         same_size(g, x.shape[first], x.shape[last])
@@ -68,7 +62,7 @@ def _on_diagonals(g: Builder, x: Any, term: str) -> _Factor:
     return x, term
 
 
-def _without_stretched_axes(g: Builder, factors: list[_Factor]) -> list[_Factor]:
+def _without_stretched_axes(g: Builder, factors: list[lowering.Factor]) -> list[lowering.Factor]:
     def is_unit(size: Any) -> bool:
         return is_one(unwrap(size)) or (g.hint(size) == 1 and bool(size == 1))
 
@@ -80,21 +74,8 @@ def _without_stretched_axes(g: Builder, factors: list[_Factor]) -> list[_Factor]
     return results
 
 
-def _contracted(g: Builder, factors: list[_Factor], wanted: str) -> _Factor:
-    """The product of one factor or two, summed over the labels that are not wanted."""
-    arrays, terms = [], []
-    for k, (x, term) in enumerate(factors):
-        others = wanted + "".join(other for j, (_, other) in enumerate(factors) if j != k)
-        alone = tuple(axis for axis, label in enumerate(term) if label not in others)
-        arrays.append(as_array(g, x.sum(alone, x.dtype)) if alone else x)
-        terms.append("".join(label for label in term if label in others))
-    labels = "".join(label for label in dict.fromkeys("".join(terms)) if label in wanted)
-    return as_array(g, lowering.sum_of_products(g, arrays, terms, labels)), labels
-
-
 @decomposes("einsum")
 def einsum(g: Builder, subscripts: Any, /, *operands: Any, optimize: Any = False, dtype: Any = None) -> Any:
-    """Two operands at a time: next, those whose product saves the most memory."""
     g.require(type(subscripts) is str)
     arrays = _working(g, operands, dtype)
     terms, result = lowering.parse(subscripts, [x.ndim for x in arrays])
@@ -102,20 +83,4 @@ def einsum(g: Builder, subscripts: Any, /, *operands: Any, optimize: Any = False
     arrays, terms = map(list, zip(*factors))
     factors = list(zip(lowering.matched(g, arrays, terms), terms))
     sizes = {label: g.typical(size) for x, term in factors for label, size in zip(term, x.shape)}
-
-    def wanted(pair: tuple[int, ...]) -> str:
-        return result + "".join(term for k, (_, term) in enumerate(factors) if k not in pair)
-
-    def growth(pair: tuple[int, ...]) -> int:
-        first, second = ({*factors[k][1]} for k in pair)
-        made, *used = (
-            math.prod(map(sizes.__getitem__, x)) for x in ((first | second) & {*wanted(pair)}, first, second)
-        )
-        return int(made - sum(used))
-
-    while len(factors) > 2:
-        pair = min(itertools.combinations(range(len(factors)), 2), key=growth)
-        made = _contracted(g, [factors[k] for k in pair], wanted(pair))
-        factors = [made, *(factor for k, factor in enumerate(factors) if k not in pair)]
-    x, labels = _contracted(g, factors, result)
-    return np.transpose(x, [labels.index(label) for label in result])
+    return lowering.in_pairs(g, factors, result, sizes)
