@@ -68,6 +68,10 @@ class Product(NamedTuple):
     def nth(self, index: Vec) -> "Product":
         return self._replace(a=self.a.nth(index), b=self.b.nth(index), c=self.c.nth(index))
 
+    def transposed(self) -> "Product":
+        a, b, c = (x.transposed() for x in (self.b, self.a, self.c))
+        return self._replace(a=a, b=b, c=c, m=self.n, n=self.m)
+
     def zero(self, lanes: int = 1) -> Vec:
         return Vec(self.m.f, self.dtype, lanes, "").like(0)
 

@@ -29,7 +29,7 @@ from sot.backends.native.host import fp_events
 from sot.backends.native.host.function import Host
 from sot.backends.native.llvm.ir import Function
 from sot.backends.native.llvm.vectors import BOOL, Local, Vec, counting, i64, offset, rarely, where
-from sot.backends.native.routines import both_sides, tiled_products
+from sot.backends.native.routines import both_sides, matrix_vector, tiled_products
 from sot.backends.native.routines.matrices import Matrices, Product, Stacks, across, in_pairs, multiply_add, read
 from sot.backends.native.support import flags, shared, ufunc_loops
 from sot.graph import ArrayType, Exit, Node, Value
@@ -252,6 +252,10 @@ def _write_by_numpy(product: Product) -> Vec:
 
 def _write_small_or_numpy(given: Product) -> Vec:
     f, size = given.m.f, given.dtype.itemsize
+    if tiled_products.supports(given.dtype, f.cpu):
+        with f.when(matrix_vector.wins(product := matrix_vector.oriented(given)).text):
+            f.do(f"ret {_again_if(matrix_vector.multiply(product), given)}")
+            f.start(f.fresh("unreached"))
     lanes = f.cpu.vector_bytes // size
     is_dense, dots = given.a.along.eq(size) & given.b.down.eq(size), given.m * given.n
     is_short = (given.k >= lanes) & (given.k <= lanes * _LONGEST_CHAIN) & (dots * given.k <= _VECTOR)
@@ -259,10 +263,7 @@ def _write_small_or_numpy(given: Product) -> Vec:
         f.do(f"ret {_again_if(_by_dots(given, lanes), given)}")
         f.start(f.fresh("unreached"))
     # A matrix times a vector becomes that vector times the transpose, since the vectors here run along rows.
-    swapped = given._replace(
-        a=given.b.transposed(), b=given.a.transposed(), c=given.c.transposed(), m=given.n, n=given.m
-    )
-    product = swapped.chosen_if(given.n.eq(1), given)
+    product = matrix_vector.oriented(given)
     _, _, _, _, times, m, k, n = product
     in_vectors = where(product.b.along.eq(size) & product.c.along.eq(size), n & -lanes, 0)
     small = (m * k * (n - in_vectors) <= _SCALAR) & (m * k * n <= _VECTOR) & (k <= _LONGEST_CHAIN)

@@ -119,6 +119,14 @@ def test_stacks_of_stacks_with_any_steps(dtype):
     assert_products([(a, b), (a, a.mT), (a, b[:1]), (a[:, :1], b), (a[None], b[:2, None]), (a[:0], b[:0])])
 
 
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+def test_a_large_matrix_and_a_vector(dtype):
+    matrices = [whole(shape, dtype) for shape in [(1031, 67), (9, 9001), (300, 513), (9, 70, 131)]]
+    assert_products((a, whole((a.shape[-1],), dtype)) for a in matrices)
+    assert_products((whole((a.shape[-2],), dtype), a) for a in matrices)
+    assert_products((a[::-1].T, whole((len(a), 1), dtype)) for a in matrices[:3])
+
+
 def test_a_packed_matrix_is_not_used_once_it_has_changed():
     a, b = whole((300, 100)), whole((90, 100)).T
     jitted = sot.check_no_breakgraph(product)
@@ -142,7 +150,16 @@ def test_a_stack_times_one_matrix(dtype, shape):
     assert_products([(a, b), (a, b[:, 0]), (a[::2], b), (a[..., ::-1, :], b), (a[..., :5, :], b), (b.T, a.mT)])
 
 
-@pytest.mark.parametrize("shapes", [[(500, 200), (200, 90)], [(70, 300), (300, 600)], [(99, 40, 30), (99, 30, 20)]])
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        [(500, 200), (200, 90)],
+        [(70, 300), (300, 600)],
+        [(99, 40, 30), (99, 30, 20)],
+        [(900,), (900, 700)],
+        [(700, 900), (900,)],
+    ],
+)
 def test_threads_do_not_change_the_bits(shapes):
     threadpool_limits = pytest.importorskip("threadpoolctl").threadpool_limits
     a, b = (np.random.default_rng(0).standard_normal(shape, np.float32) for shape in shapes)
@@ -154,6 +171,14 @@ def test_threads_do_not_change_the_bits(shapes):
     assert len(set(results)) == 1
     exact = a.astype(float) @ b
     assert abs(jitted(a, b) - exact).max() <= 2 * abs(a @ b - exact).max()
+
+
+@pytest.mark.parametrize("turned", [False, True])
+def test_a_large_matrix_and_a_vector_warn_of_one_overflow(turned):
+    a, x = np.ones((300, 300)), np.ones(300)
+    a[-1, -1] = x[-1] = 1e200
+    with pytest.warns(RuntimeWarning, match="overflow encountered in matmul"):
+        assert np.isinf(sot.check_no_breakgraph(product)(a.T if turned else a, x)).sum() == 1
 
 
 @pytest.mark.parametrize("place", [(0, 0), (-1, -1), (77, 130)])
