@@ -149,6 +149,16 @@ def test_an_array_with_a_view_is_not_resized():
     assert_native(shrink, ([2, 2],), ([1],), slow=["ones", "resize"])
 
 
+def test_a_row_is_set_from_a_tuple(without_retracing):
+    def place(grid, points):
+        for k, (x, y) in enumerate(points):
+            grid[k] = x, y
+        return np.zeros(9), np.ones(len(points), dtype=bool), np.searchsorted(grid[0], 2.0, side="right")
+
+    grids = [np.ones((2, 3)), np.ones((2, 2), int), np.ones(2), np.ones((2, 2, 2)), np.ones((2, 2), object)]
+    assert_native(place, (np.ones((2, 2)).T, [(1.0, 2.0), (3.0, 4.0)]), *[(each, [(0.5, 1.5)]) for each in grids])
+
+
 def test_a_tuple_as_an_index(without_retracing):
     def visit(grid, places):
         for place in places:
@@ -160,7 +170,7 @@ def test_a_tuple_as_an_index(without_retracing):
 
 @pytest.mark.parametrize("usual", [np.arange(1.0, 4), [1, 2, 3]])
 def test_reductions_of_a_vector(usual, without_retracing):
-    texts = [f"np.{name}(a)" for name in "max min sum prod any all argmax argmin mean std count_nonzero".split()]
+    texts = [f"np.{name}(a)" for name in "max min sum prod any all argmax argmin mean median std count_nonzero".split()]
     texts += ["a[b:].sum()", "sum(a)", "max(a)"] if type(usual) is np.ndarray else ["np.array(a)"]
     rng = np.random.default_rng(0)
     edges = [[], [0.0, -0.0], [-0.0], [1, np.nan, 2], [1e308] * 2, [1e-200, 0.0], [2**62] * 3, [[1.0, 2.0]], [True, 2]]

@@ -36,3 +36,16 @@ def test_the_functions_of_the_module_share_its_stream(global_stream):
         return found, np.random.standard_cauchy()
 
     assert_native(draws, (np.arange(3.0),), slow=["seed", "standard_cauchy"])
+
+
+@pytest.mark.parametrize("cls", [np.random.Generator, np.random.RandomState])
+def test_samples(cls, without_retracing):
+    def samples(rng, totals, count, items):
+        found = []
+        for total in totals:
+            found += rng.choice(total, count, replace=False), rng.choice(items, count, False), rng.choice(total, count)
+        return found, rng.random()
+
+    rng, items = cls(np.random.PCG64(0)), np.arange(12.0)[::-2]
+    others = [(rng, [total], count, items) for total in (-1, 0, 1, 5, 300) for count in (-1, 0, 1, 5, 250)]
+    assert_native(samples, (rng, [3, np.int64(4), 3], 3, items), *others)

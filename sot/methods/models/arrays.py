@@ -13,10 +13,10 @@ import numpy as np
 from sot.methods.lowlevel import primitives as p
 from sot.methods.models import slices
 from sot.methods.models.iterators import Forward
-from sot.methods.models.scalars import SCALARS, as_likely, loaded, plain
+from sot.methods.models.scalars import SCALARS, as_index, loaded, plain
 from sot.methods.models.sequences import position
 from sot.methods.support import arrays
-from sot.methods.support.scalars import KINDS, WHOLE
+from sot.methods.support.scalars import KINDS
 from sot.methods.translation import kinds, operations
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.calls import items_of
@@ -25,6 +25,7 @@ from sot.methods.translation.values import Kind, Number, Value
 from sot.opcodes.decoding.instructions import Opcode
 
 _ITERATOR = type(iter(np.empty(0)))
+_STORED_AS: dict[type | None, type] = {float: np.float64, np.float64: np.float64, int: np.int64, np.int64: np.int64}
 #: An int, or the parts of a slice.
 Index = Value | list[Value]
 
@@ -119,6 +120,10 @@ def strided(b: Builder, array: Value, rank: int) -> Strided | None:
     return Strided.of(b, array, shape, strides)
 
 
+def expected_scalar(b: Builder) -> type | None:
+    return next(iter(b.expected)) if len(b.expected) == 1 and b.expected <= KINDS.keys() else None
+
+
 def expected_layout(b: Builder) -> tuple[type | None, int] | None:
     """Where the result has always been an array of one rank: the class of its scalars if that is one too, and that."""
     if b.expected != {np.ndarray} or len({rank for _, rank in b.probe.layouts}) != 1:
@@ -130,8 +135,7 @@ def expected_layout(b: Builder) -> tuple[type | None, int] | None:
 def indices_of(b: Builder, key: Value) -> list[Index] | None:
     found: list[Index] = []
     for each in (items_of(b, key) if key.cls is tuple else [key]) or ():
-        whole = as_likely(b, each, (int, *WHOLE))
-        if (index := plain(b, whole) if whole else slices.parts_of(b, each)) is None:
+        if (index := as_index(b, each) or slices.parts_of(b, each)) is None:
             return None
         found.append(index)
     return found or None
@@ -141,11 +145,11 @@ def _is_real_tuple(b: Builder, key: Value) -> bool:
     return not (key.is_virtual or key.is_const) and operations.likely(b, key) is tuple
 
 
-def _element(b: Builder, array: Value, key: Value) -> Strided | None:
+def element_at(b: Builder, array: Value, key: Value) -> Strided | None:
     """Where the key is an int for each axis."""
     if _is_real_tuple(b, key):
         array = b.boxed(array)
-        return Strided.of(b, array, (), ())._replace(data=b.call(arrays.data_at, array, b.expect(key, tuple)))
+        return Strided.of(b, array, (), ())._replace(data=b.call(arrays.data_at, array, b.expect(key, tuple), 0))
     indices = indices_of(b, key)
     if not (indices and all(isinstance(each, Value) for each in indices)):
         return None
@@ -153,12 +157,23 @@ def _element(b: Builder, array: Value, key: Value) -> Strided | None:
     return whole and whole.indexed(b, indices)
 
 
+def _part_at(b: Builder, array: Value, key: Value, cls: type | None, rank: int) -> Value | None:
+    """For a real tuple, of ints as it seems."""
+    if rank != 1 or not cls:
+        return None
+    data, last = b.call(arrays.data_at, array, key, 1), b.call(p.subtract, b.call(arrays.rank, array), 1)
+    found = Strided.of(b, array, [b.call(arrays.extent, array, last)], [b.call(arrays.stride, array, last)])
+    return found._replace(data=data).holding(b, cls).view(b)
+
+
 @model(operator.getitem, np.ndarray)
 def item(b: Builder, array: Value, key: Value) -> Value | None:
-    cls = next(iter(b.expected)) if len(b.expected) == 1 else None
-    if cls in KINDS and (found := _element(b, array, key)):
+    if (cls := expected_scalar(b)) and (found := element_at(b, array, key)):
         return found.holding(b, cls).load(b)
-    if not (indices := indices_of(b, key)):
+    if _is_real_tuple(b, key) and (layout := expected_layout(b)):
+        return _part_at(b, b.boxed(array), b.expect(key, tuple), *layout)
+    # Records have a model of their own.
+    if b.expected == {np.void} or not (indices := indices_of(b, key)):
         return None
     whole = viewed(b, array)
     if not whole and (layout := expected_layout(b)):
@@ -173,8 +188,11 @@ def item(b: Builder, array: Value, key: Value) -> Value | None:
 
 @model(operator.setitem, np.ndarray, object, (int, bool, float, Number, *SCALARS))
 def set_item(b: Builder, array: Value, key: Value, value: Value) -> Value | None:
-    if not (found := _element(b, array, key)):
-        return None
+    found = element_at(b, array, key)
+    return found and store(b, found, value)
+
+
+def store(b: Builder, found: Strided, value: Value) -> Value:
     value = b.unboxed(plain(b, value))
     b.guard(b.call(arrays.is_writable, found.flags))
     kind = found.kind(b)
@@ -182,6 +200,27 @@ def set_item(b: Builder, array: Value, key: Value, value: Value) -> Value | None
         b.call(arrays.put_number, found.place(b), kind, value, Value(value.is_int, bool))
     else:
         b.call(arrays.put_float if value.cls is float else arrays.put_int, found.place(b), kind, value)
+    return b.const(None)
+
+
+@model(operator.setitem, np.ndarray, object, tuple)
+def set_row(b: Builder, array: Value, key: Value, row: Value) -> Value | None:
+    """From a few numbers of one class, into an array of that."""
+    items, indices = items_of(b, row) or (), indices_of(b, key)
+    classes = [_STORED_AS.get(operations.likely(b, each)) for each in items]
+    if not (indices and len(set(classes)) == 1 and (cls := classes[0])):
+        return None
+    if not (whole := strided(b, array, sum(isinstance(each, Value) for each in indices) + 1)):
+        return None
+    if len(indices) > len(whole.shape) or whole.element not in (None, cls):
+        return None
+    numbers = [b.unboxed(plain(b, b.expect(each, operations.likely(b, each) or object))) for each in items]
+    part = whole.holding(b, cls).indexed(b, indices)
+    b.guard(b.call(p.equal, part.shape[0], len(items)))
+    b.guard(b.call(arrays.is_writable, part.flags))
+    for k, number in enumerate(numbers):
+        place = part._replace(data=b.call(arrays.further, part.data, k, part.strides[0])).place(b)
+        b.call(p.set_double if cls is np.float64 else p.set_word, place, 0, number)
     return b.const(None)
 
 
@@ -217,7 +256,7 @@ def attribute(b: Builder, array: Value, name: Value) -> Value | None:
             return whole._replace(shape=whole.shape[::-1], strides=whole.strides[::-1]).view(b)
         case "resize":
             # It refuses while the array has views, which it counts by their references.
-            for each in [value for value, (kind, _) in b.heap.items() if isinstance(kind, View)]:
+            for each in [value for value, (kind, _) in b.heap.items() if kind.cls in (np.ndarray, np.void)]:
                 b.boxed(each)
     return None
 

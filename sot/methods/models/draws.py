@@ -11,17 +11,16 @@ from sot.backends.native.support.distributions import DISTRIBUTIONS, INT
 from sot.backends.native.support.draws import CHOOSING, Method, agrees_with_numpy, chooses_as_we_do
 from sot.methods.lowlevel import primitives as p
 from sot.methods.models import vectors
-from sot.methods.models.scalars import as_likely, plain, typed
+from sot.methods.models.arrays import Strided, expected_layout
+from sot.methods.models.scalars import as_index, as_likely, as_real, typed
 from sot.methods.support import arrays, draws
 from sot.methods.support import vectors as support
-from sot.methods.support.scalars import FLOATS, KINDS, WHOLE
+from sot.methods.support.scalars import KINDS
 from sot.methods.translation import kinds, operations
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.registry import MODELS, model
-from sot.methods.translation.values import Number, Value
+from sot.methods.translation.values import Value
 
-_WHOLE = (int, *WHOLE)
-_REAL = (*_WHOLE, float, Number, *FLOATS)
 #: For more, NumPy lets other threads run.
 _MOST_VALUES = 512
 
@@ -43,45 +42,86 @@ def _draw(method: Method, b: Builder, generator: Value, /, *args: Value, **named
     if not bound or None in bound[0]:
         return None
     distribution, size = method.distribution, bound[1]
-    classes = _WHOLE if distribution.parameter_dtype == INT else _REAL
-    known = [as_likely(b, each if isinstance(each, Value) else b.const(each), classes) for each in bound[0]]
-    parameters = [plain(b, each) for each in known if each]
+    known = [
+        (as_index if dtype == INT else as_real)(b, each if isinstance(each, Value) else b.const(each))
+        for each, dtype in zip(bound[0], distribution.parameter_dtypes)
+    ]
+    parameters = [each for each in known if each]
     if len(parameters) < len(known) or not agrees_with_numpy(method):
         return None
     if size is None:
         value = _one(b, method, generator, *parameters)
         return typed(b, value, np.int64) if method.name == "integers" else value
-    size = size[0] if type(size) is tuple and len(size) == 1 else size
-    if not (isinstance(size, Value) and size.is_const and size.cls is int and 0 <= size.const <= _MOST_VALUES):
+    if not (count := _count(b, size[0] if type(size) is tuple and len(size) == 1 else size)):
         return None
-    made = b.call(arrays.new_vector, b.const(distribution.dtype), size, cls=np.ndarray)
-    b.call(
-        draws.drawing(method), generator, b.call(arrays.place, made, b.call(arrays.data_of, made)), size, *parameters
-    )
+    made = b.call(arrays.new_vector, b.const(distribution.dtype), count, cls=np.ndarray)
+    b.call(draws.drawing(method), generator, b.call(arrays.start_of, made), count, *parameters)
     return made
 
 
-def _choice(cls: Any, b: Builder, generator: Value, /, a: Value, *, p: Value | None = None) -> Value | None:
-    chances = p if p and p.const is not None else None
-    method = Method(cls, CHOOSING[cls][bool(chances)])
-    if len(b.expected) != 1 or not (agrees_with_numpy(method) and chooses_as_we_do(cls)):
+def _count(b: Builder, size: Any) -> Value | None:
+    """For the draw of a vector that has always been short."""
+    if not isinstance(size, Value) or b.probe.longest > _MOST_VALUES or not (count := as_index(b, size)):
         return None
+    b.guard(b.call(p.unsigned_less, count, 16 * _MOST_VALUES))
+    return count
+
+
+def _choice(
+    cls: Any,
+    b: Builder,
+    generator: Value,
+    /,
+    a: Value,
+    size: Value | None = None,
+    replace: Value | None = None,
+    p: Value | None = None,
+) -> Value | None:
+    chances, size = (each if each and each.const is not None else None for each in (p, size))
+    method, replaces = Method(cls, CHOOSING[cls][bool(chances)]), replace.const if replace else True
+    if type(replaces) is not bool or not (agrees_with_numpy(method) and chooses_as_we_do(cls)):
+        return None
+    if size and not chances:
+        return _several(b, method, generator, a, size, replaces)
+    return _single(b, method, generator, a, chances) if replaces and not size and len(b.expected) == 1 else None
+
+
+def _single(b: Builder, method: Method, generator: Value, a: Value, chances: Value | None) -> Value | None:
     (wanted,) = b.expected
-    count, items = as_likely(b, a, _WHOLE), None
-    if count and wanted is int:
-        count = plain(b, count)
-    elif wanted is np.str_ and (names := as_likely(b, a, (list, tuple))):
+    if wanted is int and (count := as_index(b, a)):
+        return _index(b, method, generator, count, chances)
+    if wanted is np.str_ and (names := as_likely(b, a, (list, tuple))):
         b.guard(b.call(support.are_plain_texts, names))
-        count = operations.apply(b, len, names)
-    elif wanted in KINDS and (items := vectors.vector_of(b, a, wanted, flattens=False)):
-        count = items.shape[0]
-    else:
+        index = _index(b, method, generator, operations.apply(b, len, names), chances)
+        return index and b.invoke(np.str_, [b.call(support.item_of, names, index)], cls=np.str_)
+    # To load the widest might decline.
+    if wanted in KINDS and wanted is not np.uint64 and (items := vectors.vector_of(b, a, wanted, flattens=False)):
+        index = _index(b, method, generator, items.shape[0], chances)
+        return index and items._replace(data=b.call(arrays.further, items.data, index, items.strides[0])).load(b)
+    return None
+
+
+def _several(b: Builder, method: Method, generator: Value, a: Value, size: Value, replaces: bool) -> Value | None:
+    cls, rank = expected_layout(b) or (None, 0)
+    if cls not in (np.int64, np.float64) or rank != 1 or not (replaces or draws.samples_as_we_do(method.cls)):
         return None
-    if (index := _index(b, method, generator, count, chances)) is None or wanted is int:
-        return index
+    whole = as_index(b, a)
+    items = None if whole else vectors.vector_of(b, a, cls, flattens=False)
+    if not ((total := items.shape[0] if items else whole) and (count := _count(b, size))):
+        return None
+    takes_all = not replaces and method.cls is np.random.RandomState
+    indices = b.call(arrays.new_vector, b.const(INT), total if takes_all else count, cls=np.ndarray)
+    made = b.call(arrays.new_vector, items.dtype, count, cls=np.ndarray) if items else indices
+    out = b.call(arrays.start_of, indices)
+    if replaces:
+        b.call(draws.drawing(method), generator, out, count, 0, total)
+    else:
+        b.call(draws.sampling(method), generator, out, count, total)
     if items:
-        return items._replace(data=b.call(arrays.further, items.data, index, items.strides[0])).load(b)
-    return b.invoke(np.str_, [b.call(support.item_of, names, index)], cls=np.str_)
+        b.call(draws.gather, b.call(arrays.start_of, made), out, count, items.place(b), items.strides[0])
+    elif takes_all:
+        return Strided.of(b, indices, [count], [b.const(INT.itemsize)])._replace(element=np.int64).view(b)
+    return made
 
 
 def _index(b: Builder, method: Method, generator: Value, count: Value, chances: Value | None) -> Value | None:

@@ -7,6 +7,8 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from sot.methods.ir import Register
 from sot.methods.lowlevel.routines import Effect
 from sot.methods.profiling.probes import Big
@@ -49,7 +51,7 @@ def is_plain(b: Builder, value: Value, methods: Sequence[str] = ("__hash__", "__
 
 
 def are_plain(classes: frozenset[type], methods: Sequence[str]) -> bool:
-    found = [getattr(cls, name) for cls in classes - {Big, *KINDS} for name in methods]
+    found = [getattr(cls, name) for cls in classes - {Big, np.str_, *KINDS} for name in methods]
     return all(type(each) is types.WrapperDescriptorType and each.__objclass__ in _PLAIN for each in found)
 
 

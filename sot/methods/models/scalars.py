@@ -57,6 +57,23 @@ def as_likely(b: Builder, value: Value, classes: Sequence[type]) -> Value | None
     return b.expect(value, cls) if cls and cls in classes else None
 
 
+def as_index(b: Builder, value: Value) -> Value | None:
+    """The int, if it is likely to be one of Python's or NumPy's."""
+    return _by_value(b, value, (int, *WHOLE), scalars.any_whole)
+
+
+def as_real(b: Builder, value: Value) -> Value | None:
+    """Likewise for any number but a bool."""
+    return _by_value(b, value, (int, float, Number, *WHOLE, *FLOATS), scalars.any_real)
+
+
+def _by_value(b: Builder, value: Value, classes: Sequence[type], unbox: Any) -> Value | None:
+    if known := as_likely(b, value, classes):
+        return plain(b, known)
+    hint = b.current(value).hint
+    return b.call(unbox, value) if hint and hint <= set(classes) else None
+
+
 def cast(b: Builder, value: Value, cls: type) -> Value:
     """To a class that NumPy would promote it to."""
     source, value = value.cls, plain(b, value)
@@ -248,7 +265,7 @@ for _function in _TAKING_BOOLS:
 model(round, SCALARS)(lambda b, value, /: _as_plain(round, b, value))
 model(operator.index, WHOLE)(plain)
 for _function in (range, *(each for each in vars(math).values() if id(each) in MODELS and each is not math.trunc)):
-    model(_function)(partial(_as_plain, _function))
+    model(_function, *[ANY_NUMBER] * 3)(partial(_as_plain, _function))
 _INDEXED = (list, tuple, str, bytes, bytearray, range, collections.deque)
 model(operator.getitem, _INDEXED, WHOLE)(partial(_by_position, operator.getitem))
 for _function in (operator.setitem, operator.delitem, list.pop, list.insert):

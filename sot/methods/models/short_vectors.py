@@ -254,7 +254,7 @@ def set_row(b: Builder, array: Value, key: Value, vector: Value) -> Value | None
 
 @first_model(tuple, np.ndarray)
 def as_tuple(b: Builder, vector: Value, /) -> Value | None:
-    return b.virtual(kinds.Tuple(), *elements) if (elements := _held(b, vector)) else None
+    return b.virtual(kinds.Tuple(), *elements) if (elements := _elements(b, vector)) else None
 
 
 @first_model((np.array, np.asarray), tuple)

@@ -3,33 +3,43 @@
 from __future__ import annotations
 
 import operator
+from collections import deque
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from sot.methods.lowlevel import primitives as p
+from sot.methods.lowlevel.routines import Effect
 from sot.methods.models import ufuncs as elementwise
-from sot.methods.models.arrays import Strided, expected_layout, strided, viewed
-from sot.methods.models.scalars import as_likely, bits_of, cast, loaded, typed
-from sot.methods.models.sequences import SEQUENCES
+from sot.methods.models.arrays import Strided, expected_layout, expected_scalar, strided, viewed
+from sot.methods.models.scalars import ANY_NUMBER, as_likely, bits_of, cast, loaded, typed
+from sot.methods.models.sequences import SEQUENCES, as_sequence
 from sot.methods.polyfills import consumers
-from sot.methods.support import ufuncs, vectors
+from sot.methods.support import arrays, ufuncs, vectors
 from sot.methods.support.scalars import FLOATS, KINDS
+from sot.methods.translation import operations
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.registry import model
 from sot.methods.translation.values import Inline, Value
 
-_ARRAY_LIKE = (np.ndarray, *SEQUENCES)
+_LISTS = (*SEQUENCES, deque)
+_ARRAY_LIKE = (np.ndarray, *_LISTS)
 #: What a list of numbers becomes.
 _WIDE = (np.float64, np.int64)
+#: NumPy has quicker ways to fill a longer one.
+_SHORT = 256
+
+
+def _gathered(b: Builder, items: Value) -> Value:
+    return b.call(vectors.from_numbers, as_sequence(b, items), cls=np.ndarray)
 
 
 def vector_of(b: Builder, value: Value, cls: type | None = None, *, flattens: bool = True) -> Strided | None:
     """With elements of that class, if one is given."""
-    if (known := as_likely(b, value, _ARRAY_LIKE)) is None or (known.cls in SEQUENCES and cls and cls not in _WIDE):
+    if (known := as_likely(b, value, _ARRAY_LIKE)) is None or (known.cls in _LISTS and cls and cls not in _WIDE):
         return None
-    array = b.call(vectors.from_numbers, known, cls=np.ndarray) if known.cls in SEQUENCES else known
+    array = _gathered(b, known) if known.cls in _LISTS else known
     if flattens and not viewed(b, array):
         found: Any = Strided.of(b, array, [b.call(vectors.flat_count, array)], [b.call(vectors.flat_stride, array)])
     elif (found := strided(b, array, 1)) is None or (cls and found.element not in (None, cls)):
@@ -40,10 +50,6 @@ def vector_of(b: Builder, value: Value, cls: type | None = None, *, flattens: bo
 
 def span(b: Builder, vector: Strided) -> tuple[Value, Value, Value]:
     return vector.place(b), vector.shape[0], vector.strides[0]
-
-
-def expected_scalar(b: Builder) -> type | None:
-    return next(iter(b.expected)) if len(b.expected) == 1 and b.expected <= KINDS.keys() else None
 
 
 def _reduced(b: Builder, ufunc: np.ufunc, vector: Strided, start: Value) -> Value:
@@ -110,6 +116,14 @@ def _deviation(b: Builder, value: Value, /) -> Value | None:
     return variance and elementwise.apply(np.sqrt, b, variance)
 
 
+@model(np.median, _ARRAY_LIKE)
+def median(b: Builder, value: Value, /) -> Value | None:
+    if expected_scalar(b) is not np.float64 or not (vector := vector_of(b, value)):
+        return None
+    kind = vector.kind(b)
+    return typed(b, b.call(vectors.median, *span(b, vector), kind), np.float64)
+
+
 _write: Any
 for _name, _write in {
     "max": partial(_extreme, np.maximum),
@@ -149,17 +163,18 @@ for _cls in SEQUENCES:
     model(_cls, np.ndarray)(partial(_listed, _cls, True))
 
 
-@model((np.array, np.asarray), SEQUENCES)
+@model((np.array, np.asarray), _LISTS)
 def as_array(b: Builder, items: Value, /) -> Value | None:
     layout = expected_layout(b)
-    return b.call(vectors.from_numbers, items, cls=np.ndarray) if layout in [(cls, 1) for cls in _WIDE] else None
+    return _gathered(b, items) if layout in [(cls, 1) for cls in _WIDE] else None
 
 
 def _iterable(b: Builder, value: Value) -> Strided | None:
     """For a builtin whose result has the class of the items, which must be at least one."""
-    if not (cls := expected_scalar(b)) or (value.cls in SEQUENCES and cls not in _WIDE):
+    if not (cls := expected_scalar(b)) or (value.cls in _LISTS and cls not in _WIDE):
         return None
-    if value.cls in SEQUENCES:
+    if value.cls in _LISTS:
+        value = as_sequence(b, value)
         b.guard(b.call(vectors.are_all, value, b.const(cls)))
     if vector := vector_of(b, value, cls, flattens=False):
         b.guard(b.call(p.greater, vector.shape[0], 0))
@@ -181,3 +196,33 @@ def _first_extreme(builtin: Any, beats: Any, b: Builder, array: Value, /) -> Inl
 
 model(min, np.ndarray)(partial(_first_extreme, min, operator.lt))
 model(max, np.ndarray)(partial(_first_extreme, max, operator.gt))
+
+
+def _filled(value: int, b: Builder, size: Value, /, dtype: Value | None = None) -> Value | None:
+    given = dtype.const if dtype else None
+    is_known = given is None or any(given is each for each in (int, float, bool, *KINDS))
+    if not is_known or b.probe.longest > _SHORT:
+        return None
+    made = np.dtype(given)
+    count = cast(b, size, np.int64)
+    return b.call(vectors.filled, b.const(made), count, KINDS[made.type], value, cls=np.ndarray)
+
+
+model(np.zeros, (int, np.int64))(partial(_filled, 0))
+model(np.ones, (int, np.int64))(partial(_filled, 1))
+
+
+def _as_method(name: str, b: Builder, array: Value, /, *args: Value, **named: Value) -> Value | None:
+    """The function only hands on its arguments, at several times the method's cost on a short array."""
+    is_plain = all(operations.likely(b, each) in (*ANY_NUMBER, str) for each in (*args, *named.values()))
+    if not (is_plain and named.keys() <= {"side", "axis", "kind"}):
+        return None
+    for each in (*args, *named.values()):
+        as_likely(b, each, (*ANY_NUMBER, str))
+    # Objects would be compared by the user's code.
+    b.call(arrays.kind_of, b.call(arrays.dtype_of, array))
+    return b.invoke(getattr(np.ndarray, name), [array, *args], named, Effect.ALLOCATES)
+
+
+for _name in ("searchsorted", "argsort", "argmax", "argmin"):
+    model(getattr(np, _name), np.ndarray)(partial(_as_method, _name))

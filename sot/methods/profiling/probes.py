@@ -66,13 +66,14 @@ class Vector(NamedTuple):
 class Probe:
     """Notes the classes of one value. Now and then it shows the value to the `watcher`."""
 
-    __slots__ = ("__weakref__", "classes", "layouts", "lengths", "looks", "watcher")
+    __slots__ = ("__weakref__", "classes", "layouts", "lengths", "longest", "looks", "watcher")
 
     def __init__(self, watcher: Callable[[Any], None] = lambda value: None) -> None:
         self.classes: set[type] = set()
         #: Of arrays: the class of the elements, and the rank.
         self.layouts: set[tuple[type, int]] = set()
         self.lengths: set[int] = set()
+        self.longest = 0
         self.watcher, self.looks = watcher, Looks()
         self.looks.__call__ = weakref.proxy(self)
         self.arm(FIRST_LOOKS)
@@ -92,6 +93,7 @@ class Probe:
             if cls is np.ndarray:
                 self.layouts.add((value.dtype.type, value.ndim))
                 self.lengths.add(min(value.size, _SHORT.stop))
+                self.longest = max(self.longest, value.size)
 
     @property
     def vector(self) -> Vector | None:

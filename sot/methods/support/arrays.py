@@ -79,6 +79,11 @@ def data_of(array: Obj) -> int:
 
 
 @routine(inline=True)
+def start_of(array: Obj) -> Address:
+    return word(array, _DATA)
+
+
+@routine(inline=True)
 def dtype_of(array: Obj) -> Obj:
     return word(array, _DESCRIPTOR)
 
@@ -129,6 +134,11 @@ def kind_of(dtype: Obj) -> int:
 
 
 @routine(inline=True)
+def realigned(flags: int, places: int, alignment: int) -> int:
+    return flags & ~ALIGNED if places & (alignment - 1) else flags | ALIGNED
+
+
+@routine(inline=True)
 def is_writable(flags: int) -> bool:
     return flags & WRITE_FLAGS == WRITEABLE
 
@@ -155,12 +165,12 @@ def put_number(at: Address, kind: int, value: float, is_int: bool) -> bool:
 
 
 @routine(fails=Fails.DECLINES)
-def data_at(array: Obj, key: Obj) -> int:
-    """For a tuple with an int for each axis."""
-    if word(key, SIZE) != rank(array):
+def data_at(array: Obj, key: Obj, left: int) -> int:
+    """For a tuple with an int for each axis but the last few."""
+    if word(key, SIZE) + left != rank(array):
         return FAILED
     data = data_of(array)
-    for axis in range(rank(array)):
+    for axis in range(word(key, SIZE)):
         item = word(key, TUPLE_ITEMS + 8 * axis)
         if has_class(item, address(int)) and has_one_digit(item):
             index = one_digit(item)

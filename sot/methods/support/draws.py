@@ -4,13 +4,20 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import cache
+from typing import Any
+
+import numpy as np
 
 from sot.backends.native.llvm.ir import Function
 from sot.backends.native.support import shared
-from sot.backends.native.support.draws import TOLERANCE, Method
-from sot.methods.lowlevel.primitives import double, magnitude
+from sot.backends.native.support.draws import CHOOSING, TOLERANCE, Method
+from sot.methods.lowlevel.primitives import double, magnitude, scratch, set_word, word
 from sot.methods.lowlevel.routines import Address, Effect, Fails, Obj, Routine, routine
+
+#: For a larger sample, a `Generator` may use another method.
+_LARGEST_SAMPLE = 200
 
 
 @cache
@@ -50,3 +57,55 @@ def chosen(chances: Address, count: int, stride: int, total: float, fraction: fl
         if below / total > fraction:
             return k
     return count - 1
+
+
+@routine(Effect.GROWS)
+def gather(out: Address, indices: Address, count: int, items: Address, stride: int) -> None:
+    for k in range(count):
+        set_word(out, 8 * k, word(items, word(indices, 8 * k) * stride))
+
+
+@cache
+def sampling(method: Method) -> Callable[..., bool]:
+    """`choice` of ints below a total, without replacement. If the first draw is not declined, no other is.
+
+    A `RandomState` shuffles them all, and needs room for that. A `Generator` shuffles what Floyd's method gives.
+    """
+    draw, takes_all = drawing(method), method.cls is np.random.RandomState
+
+    @routine(Effect.GROWS, Fails.DECLINES)
+    def sample(generator: Obj, out: Address, count: int, total: int) -> bool:
+        if count > total or count > _LARGEST_SAMPLE or total >> 31 or not draw(generator, out, 0, 0, total):
+            return False
+        count, drawn = total if takes_all else count, scratch(1)
+        for k in range(count):
+            set_word(out, 8 * k, total - count + k)
+            if not takes_all:
+                draw(generator, drawn, 1, 0, total - count + k + 1)
+                is_new = True
+                for earlier in range(k):
+                    is_new &= word(out, 8 * earlier) != word(drawn)
+                if is_new:
+                    set_word(out, 8 * k, word(drawn))
+        while count > 1:
+            draw(generator, drawn, 1, 0, count)
+            count -= 1
+            last = word(out, 8 * count)
+            set_word(out, 8 * count, word(out, 8 * word(drawn)))
+            set_word(out, 8 * word(drawn), last)
+        return True
+
+    return sample
+
+
+@cache
+def samples_as_we_do(cls: Any) -> bool:
+    ours, theirs, total, count = cls(np.random.PCG64(0)), cls(np.random.PCG64(0)), 30, 20
+    below, row = getattr(ours, CHOOSING[cls][0]), list(range(total))
+    if cls is np.random.Generator:
+        row.clear()
+        for last in range(total - count, total):
+            row.append(last if (drawn := below(last + 1)) in row else drawn)
+    for last in range(len(row) - 1, 0, -1):
+        row[drawn], row[last] = row[last], row[drawn := below(last + 1)]
+    return row[:count] == theirs.choice(total, count, replace=False).tolist() and ours.random() == theirs.random()

@@ -37,14 +37,27 @@ def PyCapsule_GetPointer(capsule: Obj, name: int) -> int: ...
 
 
 @routine()
-def are_ignored(flags: int) -> bool:
+def _fields() -> int:
+    """Those of the present error state, or NULL."""
     found = scratch(1)
     if not _IS_KNOWN or PyContextVar_Get(address(ERROR_STATE), 0, found) or not word(found):
-        return False
+        return 0
     state = word(found)
     # The context still holds it.
     set_word(state, 0, word(state) - 1)
-    fields = PyCapsule_GetPointer(state, place_in(address(_CAPSULE), BYTES_ITEMS))
+    return PyCapsule_GetPointer(state, place_in(address(_CAPSULE), BYTES_ITEMS))
+
+
+@routine(inline=True)
+def buffer_size() -> int:
+    """`np.getbufsize()`, which the error state holds too, or 0."""
+    fields = _fields()
+    return word(fields, 8) if fields else 0
+
+
+@routine()
+def are_ignored(flags: int) -> bool:
+    fields = _fields()
     for k in range(4):
         if flags >> k & 1 and (not fields or int32(fields) >> 3 * k & 7):
             return False

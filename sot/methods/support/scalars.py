@@ -18,7 +18,7 @@ from sot.methods.support.fp_errors import LEAST_DOUBLE, is_silent
 from sot.methods.support.layout import TYPE, VALUE
 from sot.methods.support.mathematics import is_surely_square
 from sot.methods.support.numbers import pow
-from sot.methods.support.objects import PyObject_Malloc
+from sot.methods.support.objects import PyObject_Malloc, has_class, unbox_int
 from sot.methods.support.recycling import RECYCLES, SCALARS, reused
 
 FLOATS = (np.float64, np.float32)
@@ -118,6 +118,25 @@ def boxes(cls: type) -> tuple[Callable[..., Any], Callable[..., Any]]:
         return double(value, VALUE) if kind == DOUBLE else single(value, VALUE)
 
     return (box_real, unbox_real) if cls in FLOATS else (box_whole, unbox_whole)
+
+
+@routine(fails=Fails.DECLINES)
+def any_whole(value: Obj) -> int:
+    """For an int of Python's or NumPy's."""
+    if has_class(value, address(int)):
+        return unbox_int(value)
+    kind = kind_of_class(word(value, TYPE))
+    return FAILED if kind == TRUTH else load_int(value + VALUE, kind)
+
+
+@routine(fails=Fails.DECLINES)
+def any_real(value: Obj) -> float:
+    if has_class(value, address(float)) or has_class(value, address(np.float64)):
+        return double(value, VALUE)
+    if has_class(value, address(np.float32)):
+        return single(value, VALUE)
+    whole = any_whole(value)
+    return math.nan if whole == FAILED else float(whole)
 
 
 @routine(inline=True)

@@ -13,11 +13,13 @@ from sot.backends.native.llvm.vectors import stack_array
 from sot.backends.native.support import flags, ufunc_loops
 from sot.methods.lowlevel.primitives import scratch, set_word, word
 from sot.methods.lowlevel.routines import Address, Fails, Routine, routine, spread, written
-from sot.methods.support.fp_errors import are_ignored
+from sot.methods.support.fp_errors import are_ignored, buffer_size
 from sot.methods.support.objects import PyErr_Occurred
 
 #: The bytes between operands. A loop takes another path for those that are within a vector's width of each other.
 _APART = 128
+#: There a reduction takes one buffer's length at a time, even where it needs no buffer.
+_GOES_BY_BUFFERS = np.lib.NumpyVersion(np.__version__) < "2.3.0"
 
 
 def _running(loop: ufunc_loops.Loop, may_raise: bool) -> Callable[[int, int, int], bool]:
@@ -77,6 +79,13 @@ def reducing(ufunc: np.ufunc, cls: type) -> Callable[..., bool]:
         for k in range(3):
             set_word(places, 8 * k, data if k == 1 else out)
             set_word(strides, 8 * k, stride if k == 1 else 0)
-        return count == 0 or run(places, count, strides)
+        most = buffer_size() if _GOES_BY_BUFFERS else count
+        while count:
+            part = most if most < count else count
+            if not (part and run(places, part, strides)):
+                return False
+            data, count = data + part * stride, count - part
+            set_word(places, 8, data)
+        return True
 
     return reduce

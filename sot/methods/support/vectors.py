@@ -39,13 +39,14 @@ from sot.methods.support.arrays import (
     size,
     stride,
 )
-from sot.methods.support.buffers import DOUBLE, TRUTH, holds_floats, load_float, load_int
+from sot.methods.support.buffers import DOUBLE, SINGLE, TRUTH, holds_floats, load_float, load_int, store_int
 from sot.methods.support.comparisons import is_ascii
 from sot.methods.support.control import PyList_New
 from sot.methods.support.fp_errors import LEAST_DOUBLE, is_silent
 from sot.methods.support.layout import ASCII_ITEMS, SIZE, TYPE, VALUE
 from sot.methods.support.lists import row_of
 from sot.methods.support.objects import (
+    EXACT,
     PyObject_Vectorcall,
     box_bool,
     box_float,
@@ -56,10 +57,11 @@ from sot.methods.support.objects import (
     unbox_int,
 )
 from sot.methods.support.scalars import bits_of_single, box_truth, with_bits
+from sot.methods.support.sorting import PyMem_Free, PyMem_Malloc
 
 _FLOAT, _INT = np.dtype(np.float64), np.dtype(np.int64)
 #: Where `PyArray_ArrFuncs` has these.
-_ARGMAX, _ARGMIN = 8 * 26, 8 * 46
+_ARGMAX, _SORT, _ARGMIN = 8 * 26, 8 * 33, 8 * 46
 #: From this length on, NumPy's own search is the quicker.
 _LONG = 24
 
@@ -67,7 +69,7 @@ _LONG = 24
 @of_numpy
 def _PyDataType_GetArrFuncs(dtype: Obj) -> int: ...
 @instruction("{t} = inttoptr i64 {0} to ptr\n{r} = call i64 {t}(i64 {1}, i64 {2}, i64 {3}, i64 0)")
-def _search(function: int, data: int, count: int, index: int) -> int: ...
+def _run(function: int, data: int, count: int, last: int) -> int: ...
 
 
 @routine(fails=Fails.DECLINES, inline=True)
@@ -186,7 +188,7 @@ def position_of_extreme(at: Address, count: int, step: int, kind: int, dtype: Ob
     """The first such, where a NaN beats all."""
     if count >= _LONG and step == item_size(dtype):
         index = scratch(1)
-        _search(word(_PyDataType_GetArrFuncs(dtype), _ARGMAX if is_greatest else _ARGMIN), at, count, index)
+        _run(word(_PyDataType_GetArrFuncs(dtype), _ARGMAX if is_greatest else _ARGMIN), at, count, index)
         return word(index)
     found, best, best_whole = FAILED, 0.0, 0
     for k in range(count):
@@ -294,4 +296,34 @@ def squared_deviations(at: Address, count: int, step: int, kind: int, mean: floa
             decref(made)
             return 0
         set_double(data_of(made), 8 * k, gap * gap)
+    return made
+
+
+@routine(fails=Fails.DECLINES)
+def median(at: Address, count: int, step: int, kind: int) -> float:
+    """For doubles other than NaNs, and ints that those hold."""
+    row, is_plain = PyMem_Malloc(8 * count), count > 0 and kind != TRUTH and kind != SINGLE
+    for k in range(count if row and is_plain else 0):
+        real = double(at + k * step) if kind == DOUBLE else float(load_int(at + k * step, kind))
+        is_plain &= real == real if kind == DOUBLE else magnitude(real) < EXACT
+        set_double(row, 8 * k, real)
+    found = math.nan
+    if (
+        row
+        and is_plain
+        and _run(word(_PyDataType_GetArrFuncs(address(_FLOAT)), _SORT), row, count, 0) & 0xFFFFFFFF == 0
+    ):
+        low, high = double(row, 8 * ((count - 1) >> 1)), double(row, 8 * (count >> 1))
+        total = 0.0 + low if count & 1 else 0.0 + low + high
+        if total == 0.0 or (magnitude(total) > 1e-300 and magnitude(total) < math.inf):
+            found = total if count & 1 else total / 2.0
+    PyMem_Free(row)
+    return found
+
+
+@routine(fails=Fails.DECLINES)
+def filled(dtype: Obj, count: int, kind: int, value: int) -> New:
+    made = new_vector(dtype, count) if unsigned_less(count, 1 << 16) else 0
+    for k in range(count if made else 0):
+        store_int(data_of(made) + k * item_size(dtype), kind, value)
     return made

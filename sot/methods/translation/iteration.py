@@ -104,7 +104,7 @@ def unpacked(b: Builder, value: Value, count: int) -> list[Value] | None:
             return list(fields) if len(fields) == count else None
         b.guard(b.call(p.equal, b.call(sequences.size, b.expect(value, cls)), count))
         return [b.call(sequences.tuple_item, value, k) for k in range(count)]
-    if cls not in (list, str, bytes, np.ndarray):
+    if cls not in (list, str, bytes, np.ndarray, np.void):
         return None
     b.guard(b.call(p.equal, b.expect(operations.apply(b, len, b.expect(value, cls)), int), count))
     items = []

@@ -39,7 +39,10 @@ def emit(host: Host, node: Node, exit: Exit | None) -> None:
     distribution = draw.method.distribution
     is_array = isinstance(node.output.type, ArrayType)
     out = host.array(node.output).data if is_array else f.alloca("i64")
-    values = [elements.convert(f, dtype_of(x), distribution.parameter_dtype, host.scalar(x)) for x in draw.parameters]
+    values = [
+        elements.convert(f, dtype_of(x), dtype, host.scalar(x))
+        for x, dtype in zip(draw.parameters, distribution.parameter_dtypes)
+    ]
     result, name, kinds, write = draw.method.routine
     if not is_array:
         # One draw is little more than the call would be, so it gets a copy that folds into its loop.
@@ -65,7 +68,7 @@ def parse(node: Node) -> Draw | None:
     if isinstance(kind, ObjectType) or dtype_of(node.output) != distribution.dtype:
         return None
     bound = method.bind(args, named)
-    if not (bound and all(_is_scalar_for(x, distribution.parameter_dtype) for x in bound[0])):
+    if not (bound and all(map(_is_scalar_for, bound[0], distribution.parameter_dtypes))):
         return None
     return Draw(method, generator, *bound)
 

@@ -11,7 +11,7 @@ import numpy as np
 from sot.backends.native.llvm.ir import Function, register_type
 from sot.backends.native.llvm.vectors import Vec, counting, i64, offset
 from sot.backends.native.support import shared
-from sot.backends.native.support.distributions import DISTRIBUTIONS, INT, Distribution, Stream
+from sot.backends.native.support.distributions import DISTRIBUTIONS, Distribution, Stream
 from sot.backends.native.support.generators import NotExported, anatomy, lock_symbol
 
 _TRIAL_DRAWS = 201
@@ -33,7 +33,7 @@ class Method:
     @property
     def routine(self) -> tuple[str, str, list[str], Callable[..., None]]:
         """`i8 (generator, out, count, *parameters)`, which draws nothing and returns 0 if NumPy has to be asked."""
-        kinds = [register_type(self.distribution.parameter_dtype)] * len(self.distribution.parameters)
+        kinds = map(register_type, self.distribution.parameter_dtypes)
         return "i8", f"sot.draw.{self.cls.__name__}.{self.name}", ["ptr", "ptr", "i64", *kinds], partial(_write, self)
 
     def bind(self, args: Sequence[Any], named: Mapping[str, Any]) -> tuple[list[Any], Any] | None:
@@ -44,7 +44,7 @@ class Method:
         if len(args) > len(names) or not named.keys() <= set(names[len(args) :]):
             return None
         given = {**defaults, **dict(zip(names, args)), **named}
-        if "high" in defaults and self.distribution.dtype == INT and given["high"] is None:
+        if "high" in self.distribution.whole and given["high"] is None:
             given |= {"low": 0, "high": given["low"]}
         return [given[key] for key in defaults], given.get("size")
 
@@ -54,7 +54,7 @@ def _write(method: Method, f: Function, generator: str, out: str, count: str, *n
     distribution, layout = method.distribution, anatomy(method.cls)
     assert layout is not None
     stream = Stream(f, generator, layout)
-    parameters = [Vec(f, distribution.parameter_dtype, 1, name) for name in names]
+    parameters = [Vec(f, dtype, 1, name) for dtype, name in zip(distribution.parameter_dtypes, names)]
 
     def decline_if(condition: str) -> None:
         with f.when(condition):
@@ -85,14 +85,15 @@ def agrees_with_numpy(method: Method) -> bool:
     except NotExported:
         return False
     distribution = method.distribution
-    parameters = ([3, 1000] if distribution.parameter_dtype == INT else [0.3, 1.7])[: len(distribution.parameters)]
-    kinds = [np.ctypeslib.as_ctypes_type(distribution.parameter_dtype)] * len(parameters)
+    kinds = map(np.ctypeslib.as_ctypes_type, distribution.parameter_dtypes)
     routine = ctypes.PYFUNCTYPE(ctypes.c_int8, ctypes.py_object, ctypes.c_void_p, ctypes.c_int64, *kinds)(address)
     ours, theirs = (method.cls(np.random.PCG64(0)) for _ in range(2))
     drawn = np.empty(_TRIAL_DRAWS, distribution.dtype)
-    expected = getattr(theirs, method.name)(*parameters, _TRIAL_DRAWS)
-    if not routine(ours, drawn.ctypes.data, _TRIAL_DRAWS, *parameters) or not np.array_equal(drawn, expected):
-        return False
+    for trial in distribution.trials:
+        parameters = trial[: len(distribution.parameters)]
+        expected = getattr(theirs, method.name)(*parameters, _TRIAL_DRAWS)
+        if not routine(ours, drawn.ctypes.data, _TRIAL_DRAWS, *parameters) or not np.array_equal(drawn, expected):
+            return False
     return bool(np.array_equal(ours.standard_normal(3), theirs.standard_normal(3)))
 
 

@@ -56,10 +56,11 @@ def distribution(node: Node, *args: Any, **kwargs: Any) -> Body:
     draw = draws.parse(node)
     covers(draw and agrees_with_numpy(draw.method))
     assert draw
-    sizes, dtype = _sizes(node, draw.size), draw.method.distribution.parameter_dtype
+    sizes, dtypes = _sizes(node, draw.size), draw.method.distribution.parameter_dtypes
 
     def body(t: Attempt) -> None:
-        _draw(t, draw.method, draw.generator, _result(t, sizes), [t.number(given(x), dtype) for x in draw.parameters])
+        out = _result(t, sizes)
+        _draw(t, draw.method, draw.generator, out, [t.number(given(x), y) for x, y in zip(draw.parameters, dtypes)])
 
     return body
 
