@@ -87,3 +87,22 @@ def test_a_cached_method():
         return Stairs().ways(count)
 
     assert_native(climb, (30,), (120,))
+
+
+SEEN = []
+
+
+@functools.lru_cache(8)
+def bounded(number):
+    SEEN.append(number)
+    return 0 if number <= 1 else 1 + bounded(number // 2 if number % 2 == 0 else 3 * number + 1)
+
+
+def test_a_bounded_cache_drops_the_least_recent(without_retracing):
+    def total(numbers):
+        bounded.cache_clear()
+        SEEN.clear()
+        return [bounded(number) for number in numbers], SEEN.copy(), bounded.cache_info()
+
+    others = [([6, 6.0, True, 12],), ([5, 1 << 70, 5, 3 << 61],), ([4, None],), ([[]],)]
+    assert_native(total, ([*range(12), 3, 6],), *others, slow=["getattr", "cache_clear", "cache_info", "unknown"])

@@ -322,3 +322,27 @@ def test_heapify():
 
     rows = [sample(key, count) for key in KEYS.values() for count in (0, 1, 2, 9, 100)]
     assert_native(arrange, (rows,), ([sample(KEYS["numbers"], 3001)],), *[([each],) for each in ODD])
+
+
+class Stack(list):
+    def top(self):
+        return self[-1]
+
+
+class Backwards(Stack):
+    def __getitem__(self, index):
+        return list.__getitem__(self, ~index)
+
+    def __iter__(self):
+        return reversed(self.copy())
+
+
+def test_subclasses_of_list(without_retracing):
+    def run(cls, values):
+        stack = cls()
+        for each in values:
+            stack.append(each)
+            stack[0] += stack.top()
+        return [each for each in stack], list(stack), stack.pop(), len(stack), not stack, 2 in stack, stack[:1], stack
+
+    assert_native(run, (Stack, [1, 2, 3]), (Stack, []), (Backwards, [1, 2]))

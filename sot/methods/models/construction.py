@@ -108,6 +108,8 @@ def construct(b: Builder, cls: Value, /, *args: Value, **kwargs: Value) -> Value
         if kwargs or not lookup.is_python(init):
             return None
         return made.followed_by(polyfills.needing_init, cls, b.const(init), given)
+    if new is list.__new__ and init is list.__init__ and not kwargs and not args:
+        return b.make(list.__new__, [cls], real) if not lookup.has(b, real, "__del__") else None
     if new is not object.__new__ or not (
         lookup.is_python(init) or (init is object.__init__ and not args and not kwargs)
     ):

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 from sot.methods.lowlevel import primitives as p
 from sot.methods.models import lookup, tables
+from sot.methods.models.adaptors import Adaptor
 from sot.methods.models.keys import Found, hash_of, is_key, is_plain, search
 from sot.methods.polyfills.counting import count_in, counted, new_counter
 from sot.methods.support import dicts, objects
@@ -208,7 +209,7 @@ def method_of_ordered(b: Builder, mapping: Value, name: Value) -> Value | None:
 
 @model(collections.Counter)
 def counter(b: Builder, items: Value, /) -> Inline | None:
-    is_stream = items.cls in (list, tuple, str) or isinstance(b.contents(items)[0], kinds.Unstarted)
+    is_stream = items.cls in (list, tuple, str) or isinstance(b.contents(items)[0], kinds.Unstarted | Adaptor)
     is_intact = all(b.watch.attribute(collections.Counter, name) is method for name, method in _COUNTING.items())
     return Inline(b.const(counted), [items]) if is_stream and is_intact else None
 

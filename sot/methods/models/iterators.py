@@ -5,14 +5,16 @@ from __future__ import annotations
 import itertools
 import operator
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from sot.methods.lowlevel import primitives as p
 from sot.methods.models.sequences import can_select
+from sot.methods.profiling.profiles import Guess
 from sot.methods.support import prefetching, ranges, sequences
 from sot.methods.translation import iteration, kinds, operations
 from sot.methods.translation.builder import Builder
@@ -97,9 +99,14 @@ class Forward(Iterating):
     """Over a sequence that has models for its length and its items. Its fields are that and a position."""
 
     cls: Any
+    #: The classes of the items, for code that has no probes.
+    hint: frozenset[type] = frozenset()
 
     def rebuild(self, *fields: Any) -> Any:
         return forward(*fields)
+
+    def build(self, b: Builder, *fields: Value) -> Value:
+        return b.make(iter, fields[:1], self.cls) if fields[1].const == 0 else super().build(b, *fields)
 
     def next(self, b: Builder, iterator: Value, stop: Stop) -> Value:
         sequence, index = b.heap[iterator].fields
@@ -110,7 +117,7 @@ class Forward(Iterating):
             b.call(prefetching.look_ahead, sequence, index)
         item = operations.apply(b, operator.getitem, sequence, index)
         b.update(iterator, self, sequence, b.call(p.add, index, 1))
-        return item
+        return Value(item.register, hint=self.hint) if item.register and not item.classes else item
 
 
 _SAMPLES: list[Any] = [[], (), b"", bytearray(), set(), {}, {}.values(), {}.items(), np.empty(0)]
@@ -187,11 +194,31 @@ def length_of_range(b: Builder, numbers: Value, /) -> Value:
 
 @dataclass(frozen=True)
 class Zipping(Iterating):
+    is_strict: bool = False
     cls = zip
-    rebuild: ClassVar[Any] = zip
+
+    def rebuild(self, *fields: Any) -> Any:
+        return zip(*fields, strict=self.is_strict)
+
+    def build(self, b: Builder, *fields: Value) -> Value:
+        return b.make(self.rebuild if self.is_strict else zip, fields, zip)
 
     def next(self, b: Builder, iterator: Value, stop: Stop) -> Value:
-        return b.virtual(kinds.Tuple(), *[_part(b, k, each, stop) for k, each in enumerate(b.heap[iterator].fields)])
+        inners = b.heap[iterator].fields
+        stops = (
+            [partial(_end_all, inners[1:], stop), *[_refuse] * len(inners)] if self.is_strict else [stop] * len(inners)
+        )
+        return b.virtual(kinds.Tuple(), *[_part(b, k, each, stops[k]) for k, each in enumerate(inners)])
+
+
+def _refuse(b: Builder) -> None:
+    b.leave(Guess.NOTHING)
+
+
+def _end_all(inners: Sequence[Value], stop: Stop, b: Builder) -> None:
+    if inners:
+        iteration.next_of(b, inners[0], partial(_end_all, inners[1:], stop))
+    (_refuse if inners else stop)(b)
 
 
 def _part(b: Builder, position: int, inner: Value, stop: Stop) -> Value:
@@ -204,9 +231,13 @@ def _part(b: Builder, position: int, inner: Value, stop: Stop) -> Value:
 
 
 @model(zip)
-def make_zip(b: Builder, first: Value, /, *others: Value) -> Value | None:
-    inners = [operations.modelled(b, iter, [each]) for each in (first, *others)]
-    return b.virtual(Zipping(), *inners) if all(isinstance(each, Value) for each in inners) else None  # type: ignore[arg-type]
+def make_zip(b: Builder, first: Value, /, *others: Value, strict: Value | None = None) -> Value | None:
+    inners = [made for each in (first, *others) if isinstance(made := operations.modelled(b, iter, [each]), Value)]
+    if len(inners) <= len(others) or (strict and type(strict.const) is not bool):
+        return None
+    is_strict = bool(strict and strict.const)
+    is_served = not is_strict or all(isinstance(b.contents(each)[0], Iterating) for each in inners)
+    return b.virtual(Zipping(is_strict), *inners) if is_served else None
 
 
 @model(iter)

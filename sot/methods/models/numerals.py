@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 
 from sot.methods.lowlevel import primitives as p
@@ -11,12 +12,12 @@ from sot.methods.support import numerals
 from sot.methods.translation import catching
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.registry import INTS, model
-from sot.methods.translation.values import Value
+from sot.methods.translation.values import Number, Value
 
 
 @model(int, str)
 def parsed_int(b: Builder, text: Value, /) -> Value | None:
-    is_caught = any(x.profile.flow.instructions[x.pc].handler for x in (*b.outer, b.frame))
+    is_caught = any(x.profile.flow.instructions[x.pc].handler for x in (*b.outer, b.frame) if not x.profile.is_ours)
     return None if Big in b.expected or is_caught else b.call(numerals.int_of, text)
 
 
@@ -47,9 +48,11 @@ def fixed_point(b: Builder, value: Value, spec: Value, /) -> Value | None:
     return b.call(numerals.fixed_point, value, int(found[1]), spec, cls=str) if found else None
 
 
-@model(round, float, INTS)
+@model(round, (float, Number), INTS)
 def rounded(b: Builder, value: Value, places: Value, /) -> Value:
-    return b.call(numerals.rounded, value, places)
+    if value.is_int:
+        b.guard(b.call(p.either_bool, Value(value.is_int, bool), b.call(p.at_least, places, 0), True))
+    return dataclasses.replace(b.call(numerals.rounded, value, places), cls=value.cls, is_int=value.is_int)
 
 
 @model(round, int, int)

@@ -63,6 +63,21 @@ for _order in ORDERS:
     model(_order, SEQUENCES, SEQUENCES)(partial(_compare, _order))
 
 
+def _in_polyfill(is_mirrored: bool, b: Builder, first: Value, second: Value) -> Value | None:
+    """No probe has seen the classes there."""
+    if (
+        not b.profile.is_ours
+        or (first.classes and second.classes)
+        or not all(is_plain(b, x, _COMPARISONS) for x in (first, second))
+    ):
+        return None
+    return b.call(p.low_bit, b.call(comparisons.is_less, *((second, first) if is_mirrored else (first, second))))
+
+
+model(operator.lt)(partial(_in_polyfill, False))
+model(operator.gt)(partial(_in_polyfill, True))
+
+
 def _listed(b: Builder, items: Value) -> Value:
     """A new list."""
     return as_list(b, items) if items.cls in SEQUENCES else b.make(list, [items], list)

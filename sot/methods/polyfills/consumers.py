@@ -1,5 +1,6 @@
 """The builtins that use up an iterator."""
 
+import functools
 import itertools
 import struct
 from typing import Any
@@ -11,7 +12,7 @@ COMPENSATES, _COMPENSATES_INTS = VERSION >= (3, 12), VERSION >= (3, 14)
 #: That of a `long` in C.
 _MOST = (1 << 8 * struct.calcsize("l") - 1) - 1
 ABSENT = object()
-#: A new one would be virtual, and have `first_of` inlined into itself.
+#: A new one would be virtual, and have a polyfill inlined into itself.
 _USED_UP: Any = iter(())
 
 
@@ -20,10 +21,27 @@ def is_a(value: Any, cls: type) -> bool:
 
 
 def as_list(items: Any) -> list[Any]:
-    found = []
-    for item in items:
-        found.append(item)
+    found: list[Any] = []
+    extended(found, items)
     return found
+
+
+def as_dict(pairs: Any) -> dict[Any, Any]:
+    found = {}
+    for key, value in pairs:
+        found[key] = value
+    return found
+
+
+def reduced(function: Any, items: Any, total: Any) -> Any:
+    if total is ABSENT:
+        for total in items:  # noqa: B007
+            break
+        else:
+            return functools.reduce(function, _USED_UP)
+    for item in items:
+        total = function(total, item)
+    return total
 
 
 def as_set(items: Any) -> set[Any]:

@@ -6,6 +6,7 @@ Only the reference that its C code calls is changed. The table, the counts and `
 from __future__ import annotations
 
 import ctypes
+import operator
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -38,6 +39,24 @@ def lend(cached: Any, twin: Any) -> None:
             lent[id(cached)] = cached, _field(cached).value
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(twin))
             ctypes.c_void_p.from_address(id(cached) + caches.FUNCTION).value = id(twin)
+
+
+def answer(cached: Any, args: tuple[Any, ...], result: Any) -> None:
+    """Calls it as if its function gave this result. Any other call meanwhile goes to that function."""
+
+    def stand_in(*given: Any, **named: Any) -> Any:
+        is_ours = not named and len(given) == len(args) and all(map(operator.is_, given, args))
+        return result if is_ours and threading.get_ident() == thread else own(*given, **named)
+
+    thread = threading.get_ident()
+    with _lock:
+        _restore()
+        own = function_of(cached)
+        lend(cached, stand_in)
+    try:
+        cached(*args)
+    finally:
+        _restore()
 
 
 @contextmanager

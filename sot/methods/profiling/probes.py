@@ -7,7 +7,7 @@ import itertools
 import types
 import weakref
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +24,10 @@ MOST_KINDS = 8
 _SHORT = range(2, 8)
 _LOOK = object()
 _LASTING = (type, types.MethodDescriptorType, np.ufunc, type(np.sum))
-_TAKING_KEYS = (min, max, sorted, list.sort)
+_MOST_SPREAD, _MOST_LAYOUTS = 12, 3
+#: Those that native code may inline with the function that they call, each with the place of that among its arguments.
+_CALLING_BACK: dict[int, int | str] = {id(each): "key" for each in (min, max, sorted, list.sort)}
+_CALLING_BACK |= {id(each): 0 for each in (map, filter, itertools.takewhile, reduce)} | {id(itertools.accumulate): 1}
 
 
 class Big:
@@ -119,6 +122,43 @@ class CatchProbe(Probe):
         self.watcher(value)
 
 
+class Layout(NamedTuple):
+    cls: type
+    size: int
+    #: For a dict.
+    names: tuple[str, ...]
+
+
+class LayoutProbe(Probe):
+    """Notes the few layouts of what a call spreads with `*` or `**`, each with the classes of its items."""
+
+    __slots__ = ("has_others", "layouts")
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.layouts: dict[Layout, list[set[type]]] = {}
+        self.has_others = False
+
+    def __call__(self, value: Any) -> Any:
+        del self.looks[-1:]
+        cls = class_of(value)
+        if cls not in (tuple, list, dict) or len(value) > _MOST_SPREAD:
+            self.has_others = True
+            return
+        names = tuple(value) if cls is dict else ()
+        if any(type(name) is not str for name in names):
+            self.has_others = True
+            return
+        items = list(value.values() if cls is dict else value)
+        layout = Layout(cls, len(items), names)
+        # Code tells them apart by class and size alone.
+        self.has_others |= any(each[:2] == layout[:2] and each != layout for each in self.layouts)
+        self.has_others |= layout not in self.layouts and len(self.layouts) == _MOST_LAYOUTS
+        if not self.has_others:
+            for classes, item in zip(self.layouts.setdefault(layout, [set() for _ in items]), items):
+                classes.add(class_of(item))
+
+
 class Target(NamedTuple):
     """What a call has been made of: the code and globals of a function, or else any callable."""
 
@@ -158,7 +198,18 @@ class OperandProbe(Probe):
 class CallProbe(Probe):
     """Notes the callees of one call, and gives what is to be called instead. It stays armed if that is another."""
 
-    __slots__ = ("cached", "calls", "has_twins", "known", "redirect", "special_twin", "substitute", "targets")
+    __slots__ = (
+        "cached",
+        "calls",
+        "has_bound",
+        "has_twins",
+        "items",
+        "known",
+        "redirect",
+        "special_twin",
+        "substitute",
+        "targets",
+    )
 
     def __init__(
         self,
@@ -173,8 +224,11 @@ class CallProbe(Probe):
         #: A few functions with no closure, each with its code and its twin.
         self.known: dict[types.FunctionType, tuple[types.CodeType, types.FunctionType]] = {}
         self.special_twin = special_twin
+        #: For a callee that calls back: the classes of some items of each argument.
+        self.items: dict[int, set[type]] = {}
         #: The function inside the `lru_cache` that it last called.
         self.cached: Target | None = None
+        self.has_bound = False
         self.targets: dict[tuple[int, bool], Target] = {}
 
     def __call__(self, callee: Any) -> Any:
@@ -197,9 +251,9 @@ class CallProbe(Probe):
         else:
             del self.looks[-1:]
             self._note(target := Target.of(callee))
-            if any(target.callee is each for each in _TAKING_KEYS):
-                return partial(self._with_twin_as_key, callee)
-            if caches.is_plain(wrapper := callee.__func__ if is_bound else callee):
+            if id(target.callee) in _CALLING_BACK:
+                return partial(self._with_twin, _CALLING_BACK[id(target.callee)], callee)
+            if caches.is_served(wrapper := callee.__func__ if is_bound else callee):
                 self._into_cache(wrapper)
             stand_in = special.callee(callee, self.special_twin)
             self.has_twins |= bool(stand_in) and not issubclass(type(callee), type)
@@ -221,14 +275,25 @@ class CallProbe(Probe):
         if type(function) is not types.FunctionType:
             return
         self.cached = Target(function.__code__, function.__globals__) if function is own else None
+        self.has_bound = caches.is_bounded(cached)
         if id(cached) not in memoised.lent and (twin := self.redirect(function, FIRST_LOOKS)):
             memoised.lend(cached, twin)
             self.arm(FIRST_LOOKS)
 
-    def _with_twin_as_key(self, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if type(key := kwargs.get("key")) is types.FunctionType:
-            kwargs["key"] = self.redirect(key, FIRST_LOOKS) or key
-        return callee(*args, **kwargs)
+    def _with_twin(self, place: int | str, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+        for k, each in enumerate(args):
+            if type(each) is list or type(each) is tuple:
+                self.items.setdefault(k, set()).update(map(class_of, (*each[:4], *each[-2:])))
+        given: dict[Any, Any] = dict(enumerate(args)) | kwargs
+        function = given.get(place)
+        if type(function) is types.FunctionType:
+            given[place] = self.redirect(function, FIRST_LOOKS) or function
+        elif type(function) is types.MethodType and type(function.__func__) is types.FunctionType:
+            twin = self.redirect(function.__func__, FIRST_LOOKS) or function.__func__
+            given[place] = types.MethodType(twin, function.__self__)
+        elif caches.is_served(function):
+            self._into_cache(function)
+        return callee(*[given.pop(k) for k in range(len(args))], **given)
 
     def _note(self, target: Target) -> None:
         if len(self.targets) <= MOST_KINDS:

@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 from sot.methods.profiling import special
-from sot.methods.profiling.probes import CallProbe, CatchProbe, OperandProbe, Probe, Ticker
+from sot.methods.profiling.probes import CallProbe, CatchProbe, LayoutProbe, OperandProbe, Probe, Ticker
 from sot.methods.profiling.shapes import Shapes
 from sot.opcodes.decoding import routes
 from sot.opcodes.decoding.flow import Flow
@@ -103,8 +103,9 @@ class Profile:
         self.results: dict[int, list[Probe]] = {}
         self.calls: dict[int, CallProbe] = {}
         self.operands: dict[int, OperandProbe] = {}
+        self.layouts: dict[int, LayoutProbe] = {}
         self.returned = Probe()
-        host.shapes.minds_lifetimes |= flow.protects_yields
+        host.shapes.minds_lifetimes |= flow.handles_yields
         written = set() if self.is_ours else special.names_in([*namespace.values(), *host.shapes])
         #: For the positional parameters that are no cells.
         names = flow.code.co_varnames[: flow.code.co_argcount]
@@ -121,6 +122,8 @@ class Profile:
                 self.returned(*each.arg)
             if special.method_of(each) in written:
                 self.operands[pc] = OperandProbe(each, host.special_twin)
+            if each.op in (Opcode.DICT_MERGE, Opcode.CALL_FUNCTION_EX):
+                self.layouts[pc] = LayoutProbe()
             if each.op in (Opcode.CALL, Opcode.CALL_FUNCTION_EX):
                 self.calls[pc] = CallProbe(host.twin_of, host.substitute, host.special_twin)
         #: Whether it has been run from its start, so that what no probe has seen is rare.
@@ -181,6 +184,7 @@ class Profile:
         yield from self.calls.values()
         yield from self.parameters.values()
         yield from self.operands.values()
+        yield from self.layouts.values()
         yield from (self.returned, self.caught)
 
     def is_unreached(self, pc: int) -> bool:

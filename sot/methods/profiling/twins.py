@@ -85,6 +85,9 @@ class _Profiled(Writer):
                     self.probe(profile.returned, ("COPY", 2), raw)
                 if self.start.op is Opcode.PUSH_EXC_INFO:
                     self.probe(profile.caught, ("COPY", 2), raw)
+                if first in profile.layouts:
+                    is_below = self.start.op is Opcode.CALL_FUNCTION_EX and self.start.arg
+                    self.probe(profile.layouts[first], ("COPY", 3 if is_below else 2), raw)
                 if first in profile.operands:
                     self.redirect(profile.operands[first].looks, 1 if self.start.op is Opcode.GET_ITER else 2, raw)
                 if position in callees:

@@ -160,7 +160,7 @@ def _probing(match: Callable[[Obj, int], int], otherwise: Finder) -> Finder:
 
 
 _finder = keys.finders(_probing)
-_find_object = _finder(object)
+find_object = _finder(object)
 
 
 @cache
@@ -173,7 +173,7 @@ def finding(shape: Shape) -> Routine:
 def _find_and_note(mapping: Obj, name: Obj, note: int) -> Address:
     row = scratch(1)
     set_word(row, 0, name)
-    slot, table = _find_object(mapping, text_hash(name), row, 1), word(mapping, DICT_KEYS)
+    slot, table = find_object(mapping, text_hash(name), row, 1), word(mapping, DICT_KEYS)
     if slot and word(slot):
         set_word(note, 0, uint32(table, KEYS_LOG2_SIZE))
         set_word(note, 8, slot - table)
@@ -242,7 +242,7 @@ def _bucket_with(table: int, code: int, index: int) -> int:
 
 
 @routine(Effect.GROWS, Fails.DECLINES)
-def _insert(mapping: Obj, code: int, key: int, value: int) -> Address:
+def insert(mapping: Obj, code: int, key: int, value: int) -> Address:
     """For a key that is missing. It uses up both references, and fails if either is NULL."""
     table, slot = word(mapping, DICT_KEYS), 0
     if key and value:
@@ -287,7 +287,7 @@ def storing(shape: Shape, leaf: type) -> Routine:
     @routine(Effect.STORES, Fails.DECLINES)
     def put(mapping: Obj, slot: Address, code: int, row: int, _: int) -> bool:
         if not word(slot):
-            return _insert(mapping, code, make_key(row), make_value(row + last)) != 0
+            return insert(mapping, code, make_key(row), make_value(row + last)) != 0
         _touch(mapping)
         if leaf is object:
             _track_for(mapping, word(row, last))
@@ -308,7 +308,7 @@ def defaulting(shape: Shape) -> Routine:
 
     @routine(Effect.GROWS, Fails.DECLINES, inline=True)
     def set_default(mapping: Obj, slot: Address, code: int, default: Obj, row: int, _: int) -> Address:
-        return slot if word(slot) else _insert(mapping, code, make(row), held(default))
+        return slot if word(slot) else insert(mapping, code, make(row), held(default))
 
     return keyed(set_default, shape)
 
@@ -324,15 +324,15 @@ def supplying(shape: Shape) -> Routine:
     @routine(Effect.MUTATES, Fails.RAISES)
     def supply(mapping: Obj, watch: Obj, code: int, row: int) -> Address:
         if word(mapping, _FACTORY) == address(int) and has_no_watcher(mapping):
-            return _insert(mapping, code, make(row), held(address(0)))
+            return insert(mapping, code, make(row), held(address(0)))
         if word(mapping, _FACTORY) == address(float) and has_no_watcher(mapping):
-            return _insert(mapping, code, make(row), box_float(0.0))
+            return insert(mapping, code, make(row), box_float(0.0))
         if word(mapping, _FACTORY) == address(list) and has_no_watcher(mapping):
             # A finaliser that this starts may change the dict.
             empty = blank_list(0)
             slot = find(mapping, code, row, 0)
             if slot and not word(slot):
-                return _insert(mapping, code, make(row), empty)
+                return insert(mapping, code, make(row), empty)
             Py_DecRef(empty)
             return slot
         key = make(row)
@@ -419,11 +419,11 @@ def new_dict(row: int, count: int) -> New:
     for offset in range(0, 8 * count if made else 0, 16):
         key, value = word(row, offset), word(row, offset + 8)
         code = hash_of(key, 0)
-        slot = _find_object(made, code, row + offset, 1) if code != FAILED else 0
+        slot = find_object(made, code, row + offset, 1) if code != FAILED else 0
         if slot and word(slot):
             _track_for(made, value)
             slot_store(slot, value)
-        elif not slot or not _insert(made, code, held(key), held(value)):
+        elif not slot or not insert(made, code, held(key), held(value)):
             decref(made)
             return 0
     return made

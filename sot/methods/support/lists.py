@@ -11,7 +11,7 @@ from sot.methods.support import keys
 from sot.methods.support.allocation import blank_list, blank_tuple, may_be_in_cycle
 from sot.methods.support.comparisons import is_less
 from sot.methods.support.control import PyList_New
-from sot.methods.support.layout import LIST_CAPACITY, LIST_ITEMS, SIZE, TUPLE_ITEMS, VALUE, VERSION
+from sot.methods.support.layout import LIST_CAPACITY, LIST_ITEMS, SIZE, TUPLE_ITEMS, TYPE, TYPE_FLAGS, VALUE, VERSION
 from sot.methods.support.objects import (
     PyObject_GC_Track,
     PyObject_Vectorcall,
@@ -28,6 +28,9 @@ from sot.methods.support.sequences import append, size
 
 #: A list with room for no more items than this is not made smaller, and so many items are replaced in place.
 _FEW = 32
+
+#: The flag of `list` and its subclasses.
+_IS_LIST = 1 << 25
 
 
 @external(Effect.MUTATES, Fails.DECLINES)
@@ -47,7 +50,8 @@ def memmove(target: int, source: int, size: int) -> int: ...
 @routine(inline=True)
 def row_of(sequence: Obj) -> int:
     """The address of the items of a list or a tuple."""
-    return word(sequence, LIST_ITEMS) if has_class(sequence, address(list)) else sequence + TUPLE_ITEMS
+    is_list = word(word(sequence, TYPE), TYPE_FLAGS) & _IS_LIST
+    return word(sequence, LIST_ITEMS) if is_list else sequence + TUPLE_ITEMS
 
 
 @routine(Effect.ALLOCATES, Fails.DECLINES)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from sot.methods.lowlevel.primitives import unsigned_less, word
-from sot.methods.lowlevel.routines import Fails, Obj, routine
+from sot.methods.lowlevel.primitives import set_word, unsigned_less, word
+from sot.methods.lowlevel.routines import FAILED, Effect, Fails, Obj, routine
 from sot.methods.support.layout import SIZE
 from sot.methods.support.objects import unbox_int
 
 _MODEST = 1 << 61
+_COUNT = 16
 
 
 @routine(inline=True)
@@ -33,3 +34,13 @@ def length(start: int, stop: int, step: int) -> int:
     if is_empty(start, stop, step):
         return 0
     return (stop - start - 1) // step + 1 if step > 0 else (start - stop - 1) // -step + 1
+
+
+@routine(Effect.GROWS, Fails.DECLINES, inline=True)
+def next_count(counter: Obj) -> int:
+    """An `itertools.count` that does not go up by 1 within a word has the greatest there."""
+    count = word(counter, _COUNT)
+    if count == FAILED or count >= (1 << 63) - 2:
+        return FAILED
+    set_word(counter, _COUNT, count + 1)
+    return count

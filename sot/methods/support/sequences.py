@@ -21,7 +21,7 @@ from sot.methods.lowlevel.routines import (
 )
 from sot.methods.support.allocation import blank_list, new_tuple
 from sot.methods.support.layout import LIST_CAPACITY, LIST_ITEMS, SIZE, TUPLE_ITEMS
-from sot.methods.support.objects import held, incref
+from sot.methods.support.objects import has_class, held, incref
 
 
 @external(Effect.GROWS, Fails.DECLINES)
@@ -31,6 +31,12 @@ def PyList_Append(items: Obj, item: Obj) -> CInt: ...
 @routine(inline=True)
 def size(sequence: Obj) -> int:
     return word(sequence, SIZE)
+
+
+@routine(inline=True)
+def has_layout(container: Obj, cls: Obj, count: int) -> bool:
+    """A dict has its size in the same place."""
+    return has_class(container, cls) and size(container) == count
 
 
 @routine(inline=True)

@@ -61,6 +61,8 @@ class Lessons:
     constants: dict[Profile, dict[int, Any]] = field(default_factory=dict)
     #: What is called instead of being inlined.
     apart: set[Profile] = field(default_factory=set)
+    #: The generators that cannot be virtual, for what they delegate to.
+    real: set[Profile] = field(default_factory=set)
     #: For a large unit, and then the functions that CPython is to run.
     is_frugal: bool = False
     cold: set[Profile] = field(default_factory=set)

@@ -391,6 +391,11 @@ class Builder:
     def update(self, value: Value, kind: Kind, *fields: Value) -> None:
         self.heap = self.heap | {value: Contents(kind, tuple(map(self.current, fields)))}
 
+    def holders(self, target: Value) -> int:
+        """How many of the frames' values reach it."""
+        frames = (*self.outer, self.frame)
+        return sum(self.reaches(each, target) for frame in frames for each in (*frame.slots, *frame.stack))
+
     def reaches(self, value: Value, target: Value) -> bool:
         """A virtual object must not come to hold itself."""
         return self.current(value) is target or any(self.reaches(each, target) for each in self.contents(value)[1])

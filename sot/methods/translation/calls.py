@@ -12,6 +12,7 @@ from sot.methods import polyfills
 from sot.methods.ir import Procedure, Role
 from sot.methods.lowlevel import primitives as p
 from sot.methods.lowlevel.routines import Effect, Fails
+from sot.methods.polyfills import consumers
 from sot.methods.profiling.probes import Target
 from sot.methods.profiling.profiles import Guess, Profile
 from sot.methods.support import control as support
@@ -28,7 +29,7 @@ from sot.opcodes.decoding.instructions import Opcode
 _SMALL, _COPIES = 48, 360
 #: In a large unit, one is inlined at every call only if it has this few.
 _TINY = 16
-_MOST_FRAMES, _MOST_TARGETS = 12, 4
+_MOST_FRAMES, _MOST_TARGETS, _MOST_WRAPPERS = 12, 4, 3
 _KEPT_CONSTANT = (type, types.FunctionType, types.BuiltinFunctionType, types.CellType)
 
 
@@ -84,9 +85,13 @@ def _apply(b: Builder, function: Value, values: Value, names: Value) -> Inline |
 
 
 def _awaiting(b: Builder, polyfill: Callable[..., Any], args: Sequence[Value]) -> Frame:
-    profile = b.attempt.program.followed(polyfill.__code__, polyfill.__globals__)
+    return _frame_of(b.attempt, polyfill, [NULL, *args])._replace(awaits=True)
+
+
+def _frame_of(attempt: Attempt, polyfill: Callable[..., Any], args: Sequence[Value]) -> Frame:
+    profile = attempt.program.followed(polyfill.__code__, polyfill.__globals__)
     assert profile
-    return control.first_frame(profile, [NULL, *args])._replace(awaits=True)
+    return control.first_frame(profile, args)
 
 
 def call(b: Builder, function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -> None:
@@ -227,11 +232,9 @@ def _bind(b: Builder, callee: Callee, args: Sequence[Value], kwargs: Mapping[str
     count, is_variadic = code.co_argcount, bool(code.co_flags & inspect.CO_VARARGS)
     names = code.co_varnames[: count + code.co_kwonlyargcount]
     open_names = names[max(min(len(args), count), code.co_posonlyargcount) :]
-    if (
-        code.co_flags & inspect.CO_VARKEYWORDS
-        or (len(args) > count and not is_variadic)
-        or kwargs.keys() - set(open_names)
-    ):
+    others = {name: value for name, value in kwargs.items() if name not in open_names}
+    takes_others = bool(code.co_flags & inspect.CO_VARKEYWORDS)
+    if (len(args) > count and not is_variadic) or (others and not takes_others) or others.keys() & set(names):
         return None
     given = list(args[:count])
     for k in range(len(given), len(names)):
@@ -239,7 +242,11 @@ def _bind(b: Builder, callee: Callee, args: Sequence[Value], kwargs: Mapping[str
         if value is None:
             return None
         given.append(value)
-    return [*given, *([b.virtual(kinds.Tuple(), *args[count:])] if is_variadic else []), *callee.cells()]
+    if is_variadic:
+        given.append(b.virtual(kinds.Tuple(), *args[count:]))
+    if takes_others:
+        given.append(b.virtual(kinds.Keywords(tuple(others)), *others.values()))
+    return [*given, *callee.cells()]
 
 
 def _call_python(
@@ -251,7 +258,9 @@ def _call_python(
     elif (profile := callee.profile).flow.is_generator:
         code = profile.flow.code
         is_plain = len(given) == code.co_argcount + len(code.co_freevars)
-        if is_plain and kinds.can_be_virtual(profile) and profile not in _active(b):
+        is_delegated = any(each.op is Opcode.SEND for each in b.profile.flow.instructions[b.pc + 3 : b.pc + 4])
+        is_served = profile not in b.attempt.lessons.real and (is_delegated or profile not in _active(b))
+        if is_plain and is_served and kinds.can_be_virtual(profile):
             if any(each.op is Opcode.GET_ITER for each in kinds.prologue_of(profile)):
                 given[0] = operations.apply(b, iter, given[0])
             control.proceed(b, b.virtual(kinds.Unstarted(profile), function, *given))
@@ -262,7 +271,7 @@ def _call_python(
     elif _inlines(b, profile, given):
         control.push_frame(b, control.first_frame(profile, given))
     else:
-        _call_procedure(b, profile, given)
+        call_procedure(b, profile, given)
 
 
 def _active(b: Builder) -> list[Profile]:
@@ -275,7 +284,9 @@ def _inlines(b: Builder, profile: Profile, given: Sequence[Value]) -> bool:
         return False
     if profile.is_ours:
         return True
-    if profile in _active(b):
+    # The wrappers of one decorator share their code. A recursion through one is cut at the function inside.
+    is_wrapper = profile.flow.code.co_freevars and profile.layouts and size <= _SMALL
+    if _active(b).count(profile) >= (_MOST_WRAPPERS if is_wrapper else 1):
         attempt.learn(attempt.lessons.apart, profile)
     if profile in attempt.lessons.apart or sum(not x.profile.is_ours for x in b.outer) >= _MOST_FRAMES:
         return False
@@ -288,7 +299,8 @@ def _inlines(b: Builder, profile: Profile, given: Sequence[Value]) -> bool:
     return True
 
 
-def _call_procedure(b: Builder, profile: Profile, given: Sequence[Value]) -> None:
+def call_procedure(b: Builder, profile: Profile, given: Sequence[Value]) -> None:
+    """That of a generator takes a list and the fields of an unstarted one, and drains the generator into the list."""
     attempt = b.attempt
     given = [b.boxed(each) if b.current(each).is_virtual else each for each in given]
     forms = [merging.form_of(b.current(each)) for each in given]
@@ -329,7 +341,13 @@ def _begin(attempt: Attempt, profile: Profile) -> Procedure:
     attempt.procedures[profile], block = procedure, attempt.block(procedure)
     given = [merging.parameter(attempt, form, Role.PLAIN) for form in attempt.lessons.signatures[profile]]
     block.parameters = [each for value in given for each in merging.registers_of(value)]
-    b = Builder(attempt, procedure, block, control.first_frame(profile, given))
+    if profile.flow.is_generator:
+        b = Builder(attempt, procedure, block, _frame_of(attempt, consumers.extended, [NULL, NULL]))
+        b.slots[:2] = given[0], b.virtual(kinds.Unstarted(profile), *given[1:])
+        b.checkpoint = None
+        b.begin((profile, 0))
+    else:
+        b = Builder(attempt, procedure, block, control.first_frame(profile, given))
     for k, each in attempt.lessons.constants[profile].items():
         b.replace(given[k], b.const(each))
     b.guard(b.call(support.is_below_limit), Guess.DEPTH)

@@ -55,9 +55,14 @@ def _push(b: Builder, results: Sequence[Value]) -> Sequence[Value]:
     return results
 
 
+def _following(instruction: Instruction) -> int | None:
+    """A `SEND` has a result when its iterator has ended."""
+    return instruction.target if instruction.op is Opcode.SEND else instruction.next
+
+
 def proceed(b: Builder, *results: Value) -> None:
     """Pushes the results, of which the first is the top, and goes on."""
-    go_to(b, instruction_of(b).next, _push(b, results))
+    go_to(b, _following(instruction_of(b)), _push(b, results))
 
 
 def leave_after(b: Builder, result: Value) -> None:
@@ -72,7 +77,7 @@ def after(profile: Profile, pc: int) -> int:
     """Where a frame goes on with the result of a call. A jump that has called for a truth value starts again."""
     if profile.flow.instructions[pc].op is Opcode.JUMP_IF:
         return pc
-    following = profile.flow.instructions[pc].next
+    following = _following(profile.flow.instructions[pc])
     assert following is not None
     target = profile.flow.instructions[following]
     return int(target.arg) if target.op is Opcode.LATCH else following

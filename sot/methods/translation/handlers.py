@@ -12,10 +12,21 @@ from typing import Any
 from sot.methods import polyfills
 from sot.methods.ir import Return
 from sot.methods.lowlevel import primitives as p
-from sot.methods.lowlevel.routines import Effect
 from sot.methods.profiling.profiles import Guess
-from sot.methods.support import dicts, layout, objects, sequences, sets, text
-from sot.methods.translation import calls, catching, control, generic, iteration, kinds, matching, names, operations
+from sot.methods.support import dicts, layout, sequences, sets, text
+from sot.methods.translation import (
+    calls,
+    catching,
+    control,
+    delegation,
+    generic,
+    iteration,
+    kinds,
+    matching,
+    names,
+    operations,
+    spreading,
+)
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.calls import perform
 from sot.methods.translation.control import go_to, instruction_of, proceed
@@ -122,7 +133,7 @@ def load_deref(b: Builder, slot: int) -> None:
     if cell.is_const and names.is_fixed_cell(b, slot):
         proceed(b, b.const(b.watch.field(cell.const, layout.VALUE)))
     elif not kind:
-        proceed(b, b.call(objects.slot_value, b.call(p.place_in, cell, layout.VALUE), guess=Guess.NOTHING))
+        proceed(b, names.read_cell(b, cell))
     elif fields[0] is NULL:
         b.leave(Guess.NOTHING)
     else:
@@ -279,7 +290,9 @@ def build_list(b: Builder, count: int) -> None:
 
 
 def _literal(b: Builder, form: str, cls: type, items: list[Value], width: int) -> None:
-    if isinstance(made := operations.modelled(b, dicts.new_dict if cls is dict else sets.new_set, items), Value):
+    keywords = cls is dict and spreading.as_keywords(b, items)
+    made = keywords or operations.modelled(b, dicts.new_dict if cls is dict else sets.new_set, items)
+    if isinstance(made, Value):
         proceed(b, made)
         return
     # Hashing may run the user's code.
@@ -319,18 +332,6 @@ def add_to(b: Builder, arg: tuple[Any, int]) -> None:
         proceed(b)
     else:
         perform(b, method, b.expect(b.stack[-depth], method.__objclass__), item)
-
-
-def _can_merge(keywords: dict[str, Any], added: Any) -> bool:
-    return type(added) is dict and all(type(name) is str and name not in keywords for name in added)
-
-
-@handles(Opcode.DICT_MERGE)
-def dict_merge(b: Builder, depth: int) -> None:
-    added = b.stack.pop()
-    b.guard(b.call(objects.unbox_bool, b.make(_can_merge, [b.stack[-depth], added])))
-    b.invoke(dict.update, [b.stack[-depth], added], effect=Effect.MUTATES)
-    proceed(b)
 
 
 @handles(Opcode.MAP_ADD)
@@ -393,20 +394,6 @@ def load_super_attr(b: Builder, arg: tuple[str, bool]) -> None:
         perform(b, getattr, operations.apply(b, super, *args), b.const(arg[0]))
     else:
         unsupported(b, arg)
-
-
-@handles(Opcode.CALL_FUNCTION_EX)
-def call_function_ex(b: Builder, has_keywords: bool) -> None:
-    named, given = b.stack.pop() if has_keywords else NULL, b.stack.pop()
-    function, *first = (each for each in b.pop(2) if each is not NULL)
-    if named is NULL and (args := calls.items_of(b, given)) is not None:
-        calls.call(b, function, [*first, *args], {})
-    elif named is NULL:
-        proceed(b, generic.run(b, "def site(f, a): return f(*a)", generic.redirected(b, function), given))
-    else:
-        proceed(
-            b, generic.run(b, "def site(f, a, k): return f(*a, **k)", generic.redirected(b, function), given, named)
-        )
 
 
 @handles(Opcode.MAKE_FUNCTION)
@@ -496,6 +483,8 @@ def get_iter(b: Builder, _: Any) -> None:
     perform(b, iter, b.stack.pop())
 
 
+handles(Opcode.DICT_MERGE)(spreading.dict_merge)
+handles(Opcode.CALL_FUNCTION_EX)(spreading.call)
 handles(Opcode.MATCH_FLAG)(matching.match_flag)
 handles(Opcode.MATCH_KEYS)(matching.match_keys)
 handles(Opcode.MATCH_CLASS)(matching.match_class)
@@ -503,6 +492,9 @@ handles(Opcode.PUSH_EXC_INFO)(catching.push_exc_info)
 handles(Opcode.POP_EXCEPT)(catching.pop_except)
 handles(Opcode.CHECK_EXC_MATCH)(catching.check_exc_match)
 handles(Opcode.FOR_ITER)(iteration.step)
+handles(Opcode.SEND)(delegation.send)
+handles(Opcode.SEND_AGAIN)(delegation.send_again)
+handles(Opcode.END_SEND)(delegation.end_send)
 handles(Opcode.YIELD)(iteration.give_item)
 
 

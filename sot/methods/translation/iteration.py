@@ -14,12 +14,16 @@ from sot.methods.translation import calls, control, kinds, operations
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.control import go_to, instruction_of
 from sot.methods.translation.values import NULL, Frame, Iterating, State, Value
-from sot.opcodes.decoding.decode import ITERATOR_DEPTH
+from sot.opcodes.decoding.decode import ITERATOR_DEPTH, SEND_POPS
 from sot.opcodes.decoding.instructions import Opcode
 
 
 def step(b: Builder, _: Any) -> None:
-    iterator = b.stack[-ITERATOR_DEPTH]
+    advance(b, b.stack[-ITERATOR_DEPTH])
+
+
+def advance(b: Builder, iterator: Value) -> None:
+    """For a `FOR_ITER` or a `SEND`."""
     kind, fields = b.contents(iterator)
     if isinstance(kind, kinds.Finished):
         _stop(b)
@@ -46,13 +50,21 @@ def next_of(b: Builder, iterator: Value, stop: Any) -> Value:
 
 def _stop(b: Builder) -> None:
     instruction = instruction_of(b)
-    b.pop(instruction.arg)
+    if instruction.op is Opcode.SEND:
+        b.pop(1 + SEND_POPS)
+        b.stack.append(b.const(None))
+    else:
+        b.pop(instruction.arg)
     b.checkpoint = None
     go_to(b, instruction.target)
 
 
 def _give(b: Builder, item: Value) -> None:
     following = b.profile.flow.instructions[b.pc + 1]
+    if following.op is Opcode.YIELD:
+        b.stack[-1] = item
+        go_to(b, b.pc + 1)
+        return
     assert following.op is Opcode.JUMP_IF_DONE
     b.stack.append(item)
     go_to(b, following.next, [item])
@@ -94,6 +106,8 @@ def unpacked(b: Builder, value: Value, count: int) -> list[Value] | None:
     """The items, if it is a sequence that must have that many."""
     if (items := calls.items_of(b, value)) is not None:
         return list(items) if len(items) == count else None
+    if (virtual := b.contents(value)[0]) and (items := virtual.unpacked(b, b.current(value), count)) is not None:
+        return list(items)
     classes = b.current(value).classes - {type(None)}
     if len(classes) != 1 or not (b.may_guess(Guess.MODEL) and b.may_guess(Guess.OPERAND)):
         return None

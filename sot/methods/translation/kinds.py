@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from sot.methods.lowlevel.routines import Effect
 from sot.methods.profiling import twins
 from sot.methods.profiling.profiles import Profile
-from sot.methods.support import keys, objects, sequences
+from sot.methods.support import dicts, keys, objects, sequences
 from sot.methods.translation import rows
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.values import NULL, Kind, Value
@@ -45,6 +45,21 @@ class Slice(Kind):
     cls = slice
     has_identity: ClassVar[bool] = False
     rebuild: ClassVar[Any] = slice
+
+
+@dataclass(frozen=True)
+class Keywords(Kind):
+    """The dict of a call's keyword arguments. Its fields are the values."""
+
+    names: tuple[str, ...]
+    cls = dict
+
+    def rebuild(self, *fields: Any) -> Any:
+        return dict(zip(self.names, fields))
+
+    def build(self, b: Builder, *fields: Value) -> Value:
+        items = [each for pair in zip(map(b.const, self.names), fields) for each in pair]
+        return b.call(dicts.dict_of(len(items)), *items, cls=dict)
 
 
 @dataclass(frozen=True)
@@ -180,7 +195,7 @@ def can_be_virtual(profile: Profile) -> bool:
     has_result = any(
         x is not None and (getattr(x, "op", None), getattr(x, "arg", 0)) != (Opcode.LOAD_CONST, None) for x in results
     )
-    return not (flow.protects_yields or has_result or any(each.op is Opcode.SEND for each in steps))
+    return not (flow.handles_yields or has_result)
 
 
 def prologue_of(profile: Profile) -> list[Instruction]:

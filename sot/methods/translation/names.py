@@ -69,6 +69,16 @@ def write(b: Builder, namespace: dict[str, Any], name: str, value: Value) -> Non
         b.call(objects.PyDict_SetItem, b.const(namespace), key, value)
 
 
+def read_cell(b: Builder, cell: Value) -> Value:
+    """A function in a constant cell, as of a decorator's wrapper, is guessed to stay there."""
+    value = b.call(objects.slot_value, b.call(p.place_in, cell, layout.VALUE), guess=Guess.NOTHING)
+    now = cell.const.cell_contents if cell.is_const and layout.peek(id(cell.const) + layout.VALUE) else None
+    if type(now) is not types.FunctionType or not b.may_guess(Guess.OPERAND):
+        return value
+    b.guard(b.call(p.is_same, value, b.const(now)), Guess.OPERAND)
+    return b.const(now)
+
+
 def is_fixed_cell(b: Builder, slot: int) -> bool:
     """That of `super()`, and those in which the generated methods of a dataclass have their helpers."""
     name = b.profile.flow.names[slot]

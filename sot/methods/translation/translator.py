@@ -42,7 +42,7 @@ def translate(program: Program, point: Point, missing: Sequence[bool], cpu: Cpu)
         if attempt.ready and lessons.is_frugal:
             break
         if attempt.ready:
-            lessons = Lessons(apart=lessons.apart, is_frugal=True, cold=program.cold())
+            lessons = Lessons(apart=lessons.apart, real=lessons.real, is_frugal=True, cold=program.cold())
         elif not attempt.has_learned:
             return attempt
     raise TooLarge(f"they have more than {MOST_STEPS:,} instructions (the limit on a unit)")

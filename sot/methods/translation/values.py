@@ -88,6 +88,10 @@ class Kind:
         """The same in native code."""
         return b.make(self.rebuild, fields, self.cls)
 
+    def unpacked(self, b: Builder, value: Value, count: int) -> list[Value] | None:
+        """Its items, guarded to be that many."""
+        return None
+
     def opened(self, b: Builder, value: Value) -> Value | None:
         """One of this kind that may stand for a real object, where paths meet of which some have a virtual one."""
         return None

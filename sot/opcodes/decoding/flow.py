@@ -44,6 +44,8 @@ class Flow:
                 instruction.next = self.end
         #: Whether closing a generator of this code may run some of it.
         self.protects_yields = any(each.op is Opcode.YIELD and each.is_protected for each in self.instructions)
+        #: Whether it may by a handler of its own, and not only by way of `yield from`.
+        self.handles_yields = any(each.op is Opcode.YIELD and each.handler for each in self.instructions)
         self.loops: dict[int, Loop] = {}
         self._find_loops()
         #: The loops around each instruction, innermost first.

@@ -59,6 +59,21 @@ risk  xs.remove($i)  |  a = xs.index($i, 1)  |  a = xs.pop($i)  |  xs[::2] = $l 
 for   for @i in reversed(xs[:5]):  |  for @i, @ii in zip(xs[:5], ys):
 live  for @i, @ii in enumerate(xs):  |  for @i in reversed(xs):  |  for @i, @ii in zip(xs, ys):  |  for @i in ys:  |  while len(xs) > 3:
 """,
+    "streams": r"""
+i     sum(map(abs, $l))  |  functools.reduce(helper, $l[:4], $i)  |  max($l, key=abs, default=0)  |  forwarded(*$t)  |  forwarded($i, q=$i)
+i     forwarded(*xs[:2], **{})  |  sum(p * q for p, q in itertools.combinations(xs[:4], 2))  |  next(filter(lambda p: p % 2, $l), $i)
+f     abs(complex($f, $i % 5) * (1 - 2j) + $f)  |  (complex($f, 1) / complex(2, $f) - 1).imag  |  round($f, $i % 4)  |  float(f'{$f:.2f}')
+f     (complex($f % 3, 0.5) ** 3).conjugate().real
+s     ','.join(map(str, xs[:3]))  |  $s.strip('a')  |  '-'.join($s.split('b'))  |  f'{$f:.3f}'
+l     list(map(lambda p: p + $I, $l))  |  list(itertools.accumulate($l))  |  list(itertools.islice(chained($l), $i % 6))[:1]  |  list(descend($i % 4, $i))
+l     sorted(descend($i % 3, $i))  |  [p - q for p, q in itertools.pairwise($l)]  |  list(map(helper, xs[:3], $l))  |  list(itertools.chain($l, xs[:2]))
+do    a, b = map(int, f'{$i % 99} {$i % 7}'.split())  |  log.append(dict(zip($l, xs)))  |  log.extend(descend(2, $i))  |  log.append(complex($f, 2) * $f)
+risk  a, b = map(int, $s.split('b'))  |  log.append(list(zip(xs, $l, strict=True)))  |  a = forwarded(*$l)  |  x = abs(1j / ($i % 3))  |  x = float($s)
+risk  log.extend(map(lambda p: 7 // p, $l[:4]))
+for   for @i, @ii in itertools.product(xs[:2], range(n % 3)):  |  for @i in descend($i % 3, $i):  |  for @i, @ii in enumerate(map(abs, xs[:4])):
+for   for @i in relayed(xs[:3], $i):  |  for @i, @ii in itertools.permutations(xs[:3], 2):  |  for @i, @ii in zip(itertools.count($i), xs[:3]):
+live  for @i in filter(None, xs):  |  for @i in relayed(xs, $i):  |  for @i in itertools.takewhile(lambda p: p != $I, xs):
+""",
     "nested": r"""
 i     grid[#][0]  |  grid[$i % len(grid)][$i % 3]  |  sum(map(sum, grid))  |  records[#]['size']  |  len(tuple($l))  |  mix(*grid[#])  |  $t[$i % 2]
 i     mix($i, scale=2)  |  mix(*$t, **{'other': 1})  |  max(*grid[#])  |  hash($t) % 11
@@ -301,6 +316,21 @@ LOCALS = {
 
 #: The functions of a program's module, if it names them. One may use those after it.
 FUNCTIONS = r"""
+def forwarded(*values, **named):
+    return helper(*values, **named) + len(named)
+
+def descend(count, q):
+    p = count
+    if count > 0:
+        yield from descend(count - 1, $j)
+        HISTORY.append(p)
+        yield $j
+        yield from descend(count - 2, q)
+
+def relayed(values, q):
+    yield from values
+    yield from (p + q for p in range(2))
+
 def helper(p, q):
     if $j > $j:
         return $j
