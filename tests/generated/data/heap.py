@@ -12,7 +12,7 @@ import numpy as np
 
 #: What belongs to the program's code, and not to its data.
 _CODE = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, enum.Enum)
-_ATOMS = (int, float, str, bytes, np.generic, types.NoneType)
+_ATOMS = (int, float, complex, str, bytes, np.generic, types.NoneType)
 
 
 def describe(roots):
