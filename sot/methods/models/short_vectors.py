@@ -18,7 +18,7 @@ from sot.methods.models import arrays, scalars, sequences, ufuncs
 from sot.methods.models.arrays import Strided
 from sot.methods.models.numbers import ORDERS, with_in_place
 from sot.methods.models.scalars import ANY_NUMBER, as_likely, bits_of, cast, plain, typed
-from sot.methods.profiling.probes import Vector
+from sot.methods.profiling.probes import Sample, Vector
 from sot.methods.support import arrays as fields
 from sot.methods.support import mathematics, short_vectors
 from sot.methods.support.scalars import FLOATS, KINDS, WHOLE
@@ -47,7 +47,7 @@ class Short(Kind):
     def build(self, b: Builder, *elements: Value) -> Value:
         bits = [bits_of(b, each) for each in elements]
         made = b.call(short_vectors.making(len(bits)), b.const(np.dtype(self.element)), *bits, cls=np.ndarray)
-        b.attempt.note_vector(made, Vector(self.element, len(bits)))
+        b.attempt.note_array(made, Sample(self.element, (len(bits),)))
         return made
 
 
@@ -60,7 +60,8 @@ def _held(b: Builder, vector: Value) -> Sequence[Value]:
 def _form(b: Builder, value: Value) -> Vector | None:
     if elements := _held(b, value):
         return Vector(elements[0].cls, len(elements))
-    return b.attempt.vector(b.current(value))
+    sample = b.attempt.sample(b.current(value))
+    return sample and sample.vector
 
 
 def _places(b: Builder, whole: Strided | None, form: Vector) -> list[Strided] | None:

@@ -36,7 +36,7 @@ _AS_IN_MATH: dict[Any, Any] = {np.isnan: math.isnan, np.isinf: math.isinf}
 _STRONG: dict[type | None, type] = {int: np.int64, float: np.float64, bool: np.bool_}
 
 
-def _loop_classes(ufunc: np.ufunc, values: Sequence[Value]) -> tuple[type, ...] | None:
+def loop_classes(ufunc: np.ufunc, values: Sequence[Value]) -> tuple[type, ...] | None:
     """Those of the operands and the result, if they are the same whichever a `Number` is."""
     found = set()
     for either in (int, float):
@@ -52,7 +52,7 @@ def _loop_classes(ufunc: np.ufunc, values: Sequence[Value]) -> tuple[type, ...] 
 
 
 def apply(ufunc: np.ufunc, b: Builder, /, *values: Value) -> Value | None:
-    if len(values) != ufunc.nin or not (loop := _loop_classes(ufunc, values)):
+    if len(values) != ufunc.nin or not (loop := loop_classes(ufunc, values)):
         return None
     operands, cls = [cast(b, *pair) for pair in zip(values, loop)], loop[-1]
     if loop[0] in FLOATS:
@@ -69,7 +69,8 @@ def apply(ufunc: np.ufunc, b: Builder, /, *values: Value) -> Value | None:
     return scalars.through_loop(b, ufunc, operands, cls)
 
 
-for _ufunc in {each for each in vars(np).values() if type(each) is np.ufunc and each.nout == 1 and not each.signature}:
+ELEMENTWISE = {each for each in vars(np).values() if type(each) is np.ufunc and each.nout == 1 and not each.signature}
+for _ufunc in ELEMENTWISE:
     model(_ufunc, *[ANY_NUMBER] * _ufunc.nin)(partial(apply, _ufunc))
 
 

@@ -66,17 +66,32 @@ class Vector(NamedTuple):
     length: int
 
 
+class Sample(NamedTuple):
+    """The first array that a probe has seen."""
+
+    element: Any
+    shape: tuple[int, ...]
+    is_packed: bool = True
+    #: Whether all have had its shape and class of elements.
+    is_steady: bool = True
+
+    @property
+    def vector(self) -> Vector | None:
+        is_short = self.is_steady and len(self.shape) == 1 and self.shape[0] in _SHORT
+        return Vector(self.element, *self.shape) if is_short else None
+
+
 class Probe:
     """Notes the classes of one value. Now and then it shows the value to the `watcher`."""
 
-    __slots__ = ("__weakref__", "classes", "layouts", "lengths", "longest", "looks", "watcher")
+    __slots__ = ("__weakref__", "classes", "layouts", "longest", "looks", "sample", "watcher")
 
     def __init__(self, watcher: Callable[[Any], None] = lambda value: None) -> None:
         self.classes: set[type] = set()
         #: Of arrays: the class of the elements, and the rank.
         self.layouts: set[tuple[type, int]] = set()
-        self.lengths: set[int] = set()
         self.longest = 0
+        self.sample: Sample | None = None
         self.watcher, self.looks = watcher, Looks()
         self.looks.__call__ = weakref.proxy(self)
         self.arm(FIRST_LOOKS)
@@ -95,16 +110,14 @@ class Probe:
             self.classes.add(cls)
             if cls is np.ndarray:
                 self.layouts.add((value.dtype.type, value.ndim))
-                self.lengths.add(min(value.size, _SHORT.stop))
                 self.longest = max(self.longest, value.size)
+                first = self.sample or Sample(value.dtype.type, value.shape, value.flags.c_contiguous)
+                is_alike = (value.dtype.type, value.shape) == first[:2]
+                self.sample = first if is_alike else first._replace(is_steady=False)
 
     @property
     def vector(self) -> Vector | None:
-        """If all its arrays have been short vectors of one kind."""
-        if len(self.layouts) != 1 or len(self.lengths) != 1:
-            return None
-        ((element, rank),), (length,) = self.layouts, self.lengths
-        return Vector(element, length) if rank == 1 and length in _SHORT else None
+        return self.sample and self.sample.vector
 
     def swapped(self, value: Any, twin: special.Twin | None) -> Any:
         if twin and twin.is_lasting:

@@ -22,14 +22,18 @@ _APART = 128
 _GOES_BY_BUFFERS = np.lib.NumpyVersion(np.__version__) < "2.3.0"
 
 
-def _running(loop: ufunc_loops.Loop, may_raise: bool) -> Callable[[int, int, int], bool]:
-    """The routine takes the row of the operands' addresses, their count of elements and the row of their strides."""
+def running(loop: ufunc_loops.Loop, may_raise: bool, *, has_core: bool = False) -> Callable[[int, int, int], bool]:
+    """The routine takes the row of the operands' addresses, their count of elements and the row of their strides.
+
+    For a ufunc that `has_core` dimensions, a row of sizes takes the place of the count.
+    """
 
     def write(f: Function, places: str, count: str, strides: str) -> str:
         function, data = loop.declared(f)
         first, last = (f.let(f"inttoptr i64 {each} to ptr") for each in (places, strides))
+        sizes = f.let(f"inttoptr i64 {count} to ptr") if has_core else stack_array(f, "i64", [count])
         flags.clear(f)
-        f.do(f"call void {function}(ptr {first}, ptr {stack_array(f, 'i64', [count])}, ptr {last}, ptr {data})")
+        f.do(f"call void {function}(ptr {first}, ptr {sizes}, ptr {last}, ptr {data})")
         return f.let(f"zext i32 {flags.read(f)} to i64")
 
     @written(write)
@@ -49,7 +53,7 @@ def on_scalars(ufunc: np.ufunc, classes: tuple[type, ...]) -> Routine | None:
     dtypes = [np.dtype(cls) for cls in classes]
     if (loop := ufunc_loops.find(ufunc, dtypes)) is None:
         return None
-    run, count, size = _running(loop, dtypes[-1].kind != "f"), ufunc.nin, dtypes[-1].itemsize
+    run, count, size = running(loop, dtypes[-1].kind != "f"), ufunc.nin, dtypes[-1].itemsize
 
     @routine(fails=Fails.DECLINES)
     def apply(out: int, row: int, _: int) -> bool:
@@ -70,7 +74,7 @@ def reducing(ufunc: np.ufunc, cls: type) -> Callable[..., bool]:
     """It takes a cell, the bits to start from, and the place, length and stride of a vector."""
     loop = ufunc_loops.find(ufunc, [np.dtype(cls)] * 3)
     assert loop
-    run = _running(loop, False)
+    run = running(loop, False)
 
     @routine(fails=Fails.DECLINES)
     def reduce(out: int, start: int, data: Address, count: int, stride: int) -> bool:

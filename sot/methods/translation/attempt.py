@@ -13,7 +13,7 @@ from sot.backends.native.llvm.ir import Module
 from sot.backends.native.llvm.targets import Cpu
 from sot.methods.ir import Block, Procedure, Register
 from sot.methods.lowlevel.compiler import Library
-from sot.methods.profiling.probes import Vector
+from sot.methods.profiling.probes import Sample
 from sot.methods.profiling.profiles import Profile
 from sot.methods.profiling.shapes import Shapes
 from sot.methods.translation.values import Value
@@ -90,7 +90,7 @@ class Attempt:
         self.calls_out = 0
         self.opaque: list[Opaque] = []
         self.has_learned = False
-        self._vectors: dict[Register | Value, Vector] = {}
+        self._samples: dict[Register | Value, Sample] = {}
         self._numbers = itertools.count()
         self._pinned: dict[int, Register] = {}
 
@@ -99,13 +99,13 @@ class Attempt:
         self.has_learned |= lesson not in lessons
         lessons.add(lesson)
 
-    def vector(self, array: Value) -> Vector | None:
-        """What it is likely to be, if that is a short vector."""
-        return self._vectors.get(array.register or array)
+    def sample(self, array: Value) -> Sample | None:
+        """What it is likely to be like."""
+        return self._samples.get(array.register or array)
 
-    def note_vector(self, array: Value, vector: Vector | None) -> None:
-        if vector:
-            self._vectors[array.register or array] = vector
+    def note_array(self, array: Value, sample: Sample | None) -> None:
+        if sample:
+            self._samples[array.register or array] = sample
 
     def register(self, kind: str) -> Register:
         return Register(f"%v{next(self._numbers)}", kind)

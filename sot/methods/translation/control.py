@@ -31,9 +31,9 @@ def go_to(b: Builder, pc: int | None, results: Sequence[Value] = ()) -> None:
     for k, value in enumerate(results):
         seen = hint_of(probes[k].classes) if probes else frozenset()
         b.speculate(value, seen if site[0].has_run else seen | value.hint)
-        b.attempt.note_vector(value, probes[k].vector if probes else None)
+        b.attempt.note_array(value, probes[k].sample if probes else None)
     for slot, probe in () if b.pc else b.profile.parameters.items():
-        b.attempt.note_vector(b.slots[slot], probe.vector)
+        b.attempt.note_array(b.slots[slot], probe.sample)
     if target.op is Opcode.LATCH:
         b.trips = b.call(p.add, b.trips, 1)
         poll(b, b.trips)

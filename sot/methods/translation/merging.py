@@ -239,7 +239,7 @@ def _adopt(b: Builder, items: dict[Path, Item], fresh: dict[Path, Value]) -> Non
     def at(path: Path) -> Value:
         value, structure = items[path]
         if path in fresh:
-            b.attempt.note_vector(fresh[path], b.attempt.vector(value))
+            b.attempt.note_array(fresh[path], b.attempt.sample(value))
             return fresh[path]
         if isinstance(structure, tuple) and not isinstance(structure[0], int):
             kind, size = structure

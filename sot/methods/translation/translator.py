@@ -67,7 +67,7 @@ def _entry(attempt: Attempt, point: Point, missing: Sequence[bool]) -> Builder:
     for k, (value, probe) in enumerate(zip(values, point.probes)):
         if value is not NULL and (k >= count or profile.flow.live[point.pc] >> k & 1):
             b.speculate(value, hint_of(probe.classes))
-            attempt.note_vector(value, probe.vector)
+            attempt.note_array(value, probe.sample)
     return b
 
 
