@@ -39,9 +39,9 @@ _TABLES = (dict, set, frozenset, collections.deque)
 _DEPTH, _ITEMS, _FUNCTIONS = 3, 3, 60
 #: With more items than this, a container would not be traced item by item.
 _BULK = 32
-_FEW, _SOME = 3, 10
+_FEW, _SOME = 3, 30
 #: On arrays of up to this many elements, a graph saves less than a break in each iteration costs.
-_SHORT = 16
+_SHORT = 256
 _SIMPLE = frozenset({int, float, bool, complex, type(None)})
 
 

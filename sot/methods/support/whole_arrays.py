@@ -22,7 +22,7 @@ def _blank(dtype: Obj, rank: int, shape: int) -> New:
 
 @cache
 def mapping(ufunc: np.ufunc, classes: tuple[type, ...], are_arrays: tuple[bool, ...], rank: int) -> Routine | None:
-    """It takes the count of elements and the shape. Then come each array's place and stride, or a scalar's bits and 0."""
+    """It takes the count of elements, the shape, and each array's place and stride or a scalar's bits and 0."""
     dtypes = [np.dtype(cls) for cls in classes]
     if (loop := ufunc_loops.find(ufunc, dtypes)) is None:
         return None
