@@ -9,7 +9,7 @@ from sot.graph import ArrayType, Layout, NumberType, ObjectType, ScalarType, Siz
 from sot.graph.printer import name_of
 from sot.graph.types import conforms, is_number
 from sot.ops.builder import new_size
-from sot.ops.signals import GraphBreak
+from sot.ops.signals import ForData, GraphBreak
 from sot.ops.sketches import Sketch, class_of_sketch
 from sot.ops.sym import OPAQUE, unwrap
 
@@ -52,7 +52,8 @@ def type_of_result(example: Any, shape: tuple[Size, ...], function: Any, *, fres
         writable = function not in (np.broadcast_arrays, np.meshgrid) and example.writable
         return ArrayType(example.dtype, shape, layout, writable)
     what = "an unaligned array or one of objects" if cls is np.ndarray else f"a {cls.__name__}"
-    raise GraphBreak(f"{name_of(function)}() returns {what}, which a graph cannot hold")
+    kind = ForData if cls in (tuple, list, dict, set) else GraphBreak
+    raise kind(f"{name_of(function)}() returns {what}, which a graph cannot hold")
 
 
 def _layout(example: Sketch, shape: tuple[Size, ...]) -> Layout:

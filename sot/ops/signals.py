@@ -51,8 +51,8 @@ class Unlistable(NeedsValue):
         super().__init__(f"a list of {cls.__name__} objects with a length")
 
 
-class TooLong(GraphBreak):
-    """A loop over Python's objects, which only unrolling could serve."""
+class ForData(GraphBreak):
+    """A loop over Python's objects that only unrolling could serve, or a container where a graph needs a number."""
 
     is_about_data = True
 

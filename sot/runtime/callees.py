@@ -10,6 +10,7 @@ import operator
 import types
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -36,6 +37,17 @@ _ENDLESS = 1 << 20
 #: How far into its callees a function is looked at, and into containers and closures for callbacks.
 _DEPTH, _ITEMS = 3, 8
 _DATA = frozenset({int, float, str, bool, type(None), np.ndarray, np.float64})
+#: Each level of a recursion that goes through a cache takes several frames, so deeper ones call the plain function.
+_MOST_LEVELS = 24
+_depth = ContextVar("sot recursion", default=0)
+
+
+def _descend(jitted: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    token = _depth.set(_depth.get() + 1)
+    try:
+        return jitted(*args, **kwargs)
+    finally:
+        _depth.reset(token)
 
 
 def function_of(callable: Any) -> types.FunctionType | None:
@@ -93,12 +105,14 @@ class Callees:
         self.redirections = 0
         self._looping: dict[int, tuple[types.CodeType, bool]] = {}
 
-    def _for(self, function: types.FunctionType, owner: Any, needs_loops: bool) -> Jitted[..., Any] | None:
+    def _for(
+        self, function: types.FunctionType, owner: Any, needs_loops: bool, *, is_recursive: bool = False
+    ) -> Jitted[..., Any] | None:
         code = function.__code__
+        if code.co_name in code.co_names and not is_recursive:
+            return None
         if (key := (id(code), needs_loops)) not in self._jitted:
-            is_plain = not (
-                code.co_flags & NOT_PLAIN or code.co_name in code.co_names or _is_foreign(function, self.home)
-            )
+            is_plain = not (code.co_flags & NOT_PLAIN or _is_foreign(function, self.home))
             jitted = None
             if is_plain and operations(function, owner) >= (_ENDLESS if needs_loops else _OPERATIONS):
                 jitted = self._jit(
@@ -124,18 +138,34 @@ class Callees:
         self.redirections += bool(jitted)
         return types.MethodType(jitted, callable) if jitted else callable
 
+    def recursive_call(self, call: Instruction, stack: Sequence[Any]) -> list[Any]:
+        """The stack, top first, with a callee that is compiled in turn if it has loops of its own."""
+        count, slots = _arguments_of(call), list(stack)
+        position = max(k for k in (count, count + 1) if slots[k] is not EMPTY)
+        function = function_of(slots[position])
+        if function and _depth.get() < _MOST_LEVELS and _operations_in(function.__code__) >= _ENDLESS:
+            jitted = self._for(function, None, needs_loops=True, is_recursive=True)
+            self.redirections += bool(jitted)
+            slots[position] = functools.partial(_descend, jitted, slots[position]) if jitted else slots[position]
+        return slots
+
     def callbacks(self, call: Instruction, stack: Sequence[Any]) -> dict[types.FunctionType, Jitted[..., Any]]:
         """The functions that a call is given, or that a library's wrapper holds, and that are worth compiling.
 
         The stack has its top first.
         """
-        count = call.arg[0] + (call.arg[1] is None) if call.op is Opcode.CALL else 1 + call.arg
+        count = _arguments_of(call)
         *first, callee = (value for value in stack[count : count + 2] if value is not EMPTY)
         arguments = [value for value in (*stack[:count], *first) if type(value) not in _DATA]
         wrapper = function_of(callee)
         held = _cells(wrapper) if wrapper and wrapper.__closure__ and _is_foreign(wrapper, self.home) else ()
         found = (each for value in (*arguments, *held) for each in _functions_in(value, _DEPTH))
         return {function: jitted for function, owner in found if (jitted := self._for(function, owner, False))}
+
+
+def _arguments_of(call: Instruction) -> int:
+    """How many slots of the stack they take."""
+    return int(call.arg[0] + (call.arg[1] is None) if call.op is Opcode.CALL else 1 + call.arg)
 
 
 def _functions_in(value: Any, depth: int) -> Iterator[tuple[types.FunctionType, Any]]:

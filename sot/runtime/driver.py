@@ -472,6 +472,11 @@ class _Call:
         if callbacks := self.driver.callees.callbacks(instruction, operands) if is_call else None:
             self.pacing.keep_handing_back((each.flow, each.pc) for each, _ in self.stack)
             region = None
+        elif is_call and self.driver.is_thrifty and self.cause and limits.ON_RECURSION in self.cause.reason:
+            variables = values[: len(place.flow.names)]
+            self.stack[-1] = place, [*variables, *self.driver.callees.recursive_call(instruction, operands)]
+            self.pacing.keep_handing_back((each.flow, each.pc) for each, _ in self.stack)
+            self.cause = region = None
         self.places = [each for each, _ in self.stack]
         run = hosting.hand_over(self.stack, Mode.STEP if hands_back else Mode.FINISH, region, error)
         if self.observer:

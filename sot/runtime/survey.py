@@ -87,7 +87,7 @@ class Survey:
     may_use_whole: bool = False
     #: Whether it may work on more of an array than a short row.
     may_use_long: bool = False
-    #: Whether it names what only the tracer knows, such as `sot.in_sot`, or looks at its own frame.
+    #: Whether it names what only the tracer knows, such as `sot.psdb.in_sot`, or looks at its own frame.
     needs_tracer: bool = False
     #: Whether it names Python code of another package, which is not read.
     calls_library: bool = False

@@ -558,3 +558,20 @@ def test_a_key_made_of_two_counters_leaves_the_loop_after_it_compiled():
         return compiled, len(history)
 
     assert sot.jit(run)(np.ones(2001)) == (2 * 60 * 2000, 120)
+
+
+def halves(x, depth):
+    for _ in range(3):
+        x = x * 1.01 + 1
+    compiled = int(sot.psdb.in_sot())
+    if len(x) < 2 or not depth:
+        return compiled, 1
+    below = [halves(x[x > x.min()], depth - 1)]
+    return compiled + below[0][0], 1 + below[0][1]
+
+
+def test_a_recursion_with_loops_is_compiled_at_each_level_up_to_a_depth():
+    jitted, x = sot.jit(halves), np.arange(400.0)
+    assert jitted(x, 20) == (21, 21)
+    compiled, calls = jitted(x, 300)
+    assert calls == 301 and 24 < compiled < 200

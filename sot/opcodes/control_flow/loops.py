@@ -26,7 +26,7 @@ from sot.opcodes.exits.commits import can_commit
 from sot.opcodes.exits.plans import Then
 from sot.opcodes.frames import Frame, Paths, Role, State
 from sot.ops import GraphBreak, NeedsValue, Sym, constant_folding
-from sot.ops.signals import TooLong, Unlistable
+from sot.ops.signals import ForData, Unlistable
 from sot.ops.sym import unwrap
 from sot.variables.iterators.base import Counted
 from sot.variables.merging import Merge
@@ -96,7 +96,7 @@ def arrive(ev: Evaluator, loop: Loop) -> Paths | None:
         most = limits.SHORT_SEQUENCE if branched else limits.UNROLLED
         if trips + (tr.g.hint(count) or 0) > most:
             reason = f"this loop would be unrolled over {most} times (the limit on unrolling)"
-            _leave_to_cpython(ev, site, TooLong(reason, "loop over an array or a range"))
+            _leave_to_cpython(ev, site, ForData(reason, "loop over an array or a range"))
         if not short:
             _project_size(ev, site, trips, tr.g.hint(count) or 0)
             ev.unrolled[site] = ev.nesting
@@ -168,7 +168,7 @@ def _project_size(ev: Evaluator, site: Hashable, trips: int, remaining: int) -> 
         reason = f"unrolling this loop would take over {limits.INSTRUCTIONS} instructions (the limit on size)"
     else:
         return
-    _leave_to_cpython(ev, site, TooLong(reason, "loop over an array or a range"))
+    _leave_to_cpython(ev, site, ForData(reason, "loop over an array or a range"))
 
 
 def _enclosing(frame: Frame) -> Iterator[Any]:
