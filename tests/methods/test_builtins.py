@@ -20,7 +20,10 @@ def check_formulas(texts, usual, pairs):
 
 
 def test_functions_of_floats(without_retracing):
-    texts = [f"math.{name}(a)" for name in "sqrt sin exp log acos floor ceil isinf isnan radians fabs".split()]
+    texts = [
+        f"math.{name}(a)"
+        for name in "sqrt sin exp log acos floor ceil isinf isnan radians fabs log1p erf atanh".split()
+    ]
     texts += [f"math.{name}(a, b)" for name in "atan2 hypot pow fmod log copysign".split()]
     texts += ["abs(a)", "int(a)", "round(a)", "divmod(a, b)", "a ** 2", "bool(a)"]
     check_formulas(texts, [(0.5, 3.0)], itertools.product([*FLOATS, 2.5, 1e-200], [0.0, -2.0, 1.0, math.inf]))
@@ -165,3 +168,19 @@ def test_so_does_one_that_a_graph_has_ended(backend):
         return cursor
 
     assert type(sot.jit(drain, backend=backend)([1, 2])) is type(iter([]))
+
+
+def test_sums_and_distances_have_the_bits_of_cpythons(without_retracing):
+    def measure(pairs):
+        return [
+            (math.dist(a, b), math.hypot(a[0], b[0], a[-1]), math.fsum(a), math.fsum(x for x in b)) for a, b in pairs
+        ]
+
+    draw = random.Random(0)
+    points = [
+        [draw.gauss(0, 1) * 10.0 ** draw.randrange(k % 20 + 1) for _ in range(k // 2 % 9 + 1)] for k in range(4000)
+    ]
+    odd = [[], [0.0], [1e308, 1e308], [1.0, 2.0**-53], [1e20, 1.0, -1e20], [1, True], [math.inf], [1e-300], ["a"]]
+    cases = [([(a, b)],) for a in odd for b in (a, [0.0] * len(a), [1.0])]
+    usual = list(zip(points[::2], points[1::2]))
+    assert_native(measure, (usual,), *cases, slow=["fsum", "chain"])

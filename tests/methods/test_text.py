@@ -117,3 +117,14 @@ def test_decimal_places(without_retracing):
     values = [k / 200 for k in range(-300, 300)] + [random.uniform(-1, 1) * 10.0**k for k in range(-30, 30)]
     values += [-0.0, 2.0**51 + 0.5, 2.0**49 + 0.125, 1e308, math.inf]
     assert_native(show, ([0.125], 2), *[(values, places) for places in (-1, 0, 1, 2, 15, 22, 23)], ([math.nan], 1))
+
+
+def test_templates(without_retracing):
+    def show(rows):
+        return [
+            ("%s|%5d|%-7.2f|%6s" % (s, k, x, k), "%d" % k, "{} {:>4s}{{{:3}|{:<9.3f}|{:5}".format(x, s, k, x, s))  # noqa: UP031, UP032
+            for s, k, x in rows
+        ]
+
+    rows = [("é", -12345, -0.001), ("long text", True, 1e30), ("", 1.5, 2), ((1, 2), 1, math.nan), ("a", 1 << 70, 0.5)]
+    assert_native(show, ([("a", 1, 2.675)],), *[([row],) for row in rows])

@@ -3,5 +3,12 @@
 import importlib
 import pkgutil
 
-for _name in ("numbers", "arguments", "consumers", "numerals", *(each.name for each in pkgutil.iter_modules(__path__))):
+for _name in (
+    "numbers",
+    "arguments",
+    "consumers",
+    "numerals",
+    "formatting",
+    *(each.name for each in pkgutil.iter_modules(__path__)),
+):
     importlib.import_module(f"{__name__}.{_name}")

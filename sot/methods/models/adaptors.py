@@ -12,6 +12,7 @@ from typing import Any
 
 from sot.methods.lowlevel import primitives as p
 from sot.methods.models.iterators import Forward
+from sot.methods.models.sequences import COLLECTIONS, SEQUENCES
 from sot.methods.polyfills import iterators as polyfills
 from sot.methods.profiling.profiles import Guess
 from sot.methods.support import ranges
@@ -21,6 +22,8 @@ from sot.methods.translation.control import instruction_of
 from sot.methods.translation.registry import MODELS, model
 from sot.methods.translation.values import Iterating, Kind, Value
 from sot.opcodes.decoding.instructions import Opcode
+
+_POOLS = (*SEQUENCES, *COLLECTIONS)
 
 
 @dataclass(frozen=True)
@@ -185,9 +188,7 @@ def pairwise(b: Builder, items: Value, /) -> Value | None:
 
 
 def _pool(b: Builder, items: Value) -> Value | None:
-    if (cls := operations.likely(b, items)) in (range, tuple, str):
-        return b.expect(items, cls)
-    made = None if _is_lazy(b, items) or b.current(items).is_virtual else operations.modelled(b, tuple, [items])
+    made = items if items.cls is range or items.cls is str else operations.modelled(b, tuple, [items])
     return made if isinstance(made, Value) else None
 
 
@@ -197,7 +198,7 @@ def _drawing(cls: type, polyfill: Any, b: Builder, sources: Sequence[Value], *re
     return b.virtual(Adaptor(cls, polyfill), *given, *rest) if len(given) == len(sources) else None
 
 
-@model(itertools.product)
+@model(itertools.product, _POOLS, _POOLS, _POOLS)
 def product(b: Builder, /, *sources: Value, repeat: Value | None = None) -> Value | None:
     if repeat and (repeat.cls is not int or repeat.const not in (1, 2, 3)):
         return None
@@ -216,4 +217,4 @@ for _chooser, _by_size in (
     (itertools.combinations_with_replacement, {2: polyfills.pairs_with_replacement}),
     (itertools.permutations, {2: polyfills.ordered_pairs}),
 ):
-    model(_chooser)(partial(_choosing, _chooser, _by_size))
+    model(_chooser, _POOLS)(partial(_choosing, _chooser, _by_size))

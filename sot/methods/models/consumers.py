@@ -32,6 +32,7 @@ for _builtin, _polyfill in (
     (list, consumers.as_list),
     (tuple, consumers.as_tuple),
     (set, consumers.as_set),
+    (math.fsum, consumers.exact_sum),
     (any, consumers.has_any),
     (all, consumers.has_all),
 ):

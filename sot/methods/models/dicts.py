@@ -208,9 +208,11 @@ def method_of_ordered(b: Builder, mapping: Value, name: Value) -> Value | None:
 
 
 @model(collections.Counter)
-def counter(b: Builder, items: Value, /) -> Inline | None:
-    is_stream = items.cls in (list, tuple, str) or isinstance(b.contents(items)[0], kinds.Unstarted | Adaptor)
+def counter(b: Builder, items: Value | None = None, /) -> Value | Inline | None:
     is_intact = all(b.watch.attribute(collections.Counter, name) is method for name, method in _COUNTING.items())
+    if items is None:
+        return empty_counter(b) if is_intact else None
+    is_stream = items.cls in (list, tuple, str) or isinstance(b.contents(items)[0], kinds.Unstarted | Adaptor)
     return Inline(b.const(counted), [items]) if is_stream and is_intact else None
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from sot.methods.lowlevel import primitives as p
 from sot.methods.profiling.probes import Big
 from sot.methods.support import mathematics as m
-from sot.methods.support import numbers
+from sot.methods.support import numbers, sums
 from sot.methods.translation import kinds, operations
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.registry import INTS, NUMBERS, model
@@ -87,10 +87,11 @@ def _on_floats(routine: Any, count: int, b: Builder, /, *values: Value) -> Value
     return result
 
 
-for _name in "sin cos tan asin acos atan sinh cosh tanh exp expm1 log2 log10 log".split():
+_IN_LIBRARY = "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh exp exp2 expm1 log log2 log10 log1p erf erfc"
+for _name in _IN_LIBRARY.split():
     model(getattr(math, _name), NUMBERS)(partial(_on_floats, m.from_library(_name), 1))
 _routine: Any
-for _name, _routine in (("atan2", m.atan2), ("hypot", m.hypot), ("pow", numbers.pow), ("fmod", numbers.fmod)):
+for _name, _routine in (("atan2", m.atan2), ("pow", numbers.pow), ("fmod", numbers.fmod)):
     model(getattr(math, _name), NUMBERS, NUMBERS)(partial(_on_floats, _routine, 2))
 
 
@@ -112,6 +113,21 @@ model(math.isqrt, INTS)(partial(_direct, m.isqrt))
 @model(math.log, NUMBERS, NUMBERS)
 def logarithm(b: Builder, value: Value, base: Value, /) -> Value:
     return operations.apply(b, operator.truediv, *(operations.apply(b, math.log, each) for each in (value, base)))
+
+
+@model(math.hypot, NUMBERS, NUMBERS, NUMBERS)
+def norm(b: Builder, /, *values: Value) -> Value | None:
+    return b.call(sums.hypot(len(values)), *values) if len(values) in (2, 3) else None
+
+
+@model(math.dist, (list, tuple), (list, tuple))
+def distance(b: Builder, first: Value, second: Value, /) -> Value:
+    return b.call(sums.distance, first, second)
+
+
+@model(math.fsum, (list, tuple))
+def exact_sum(b: Builder, items: Value, /) -> Value:
+    return b.call(sums.exact_sum, items)
 
 
 @model(math.isnan, NUMBERS)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import re
 
 from sot.methods.lowlevel import primitives as p
 from sot.methods.lowlevel.routines import FAILED
@@ -40,12 +39,6 @@ def tried(b: Builder, cls: Value, text: Value) -> Value | None:
 @model((str, repr, format), int)
 def digits(b: Builder, value: Value, /) -> Value:
     return b.call(numerals.digits_of, value, cls=str)
-
-
-@model(format, float, str)
-def fixed_point(b: Builder, value: Value, spec: Value, /) -> Value | None:
-    found = re.fullmatch(r"\.([1-9])f", spec.const) if spec.is_const else None
-    return b.call(numerals.fixed_point, value, int(found[1]), spec, cls=str) if found else None
 
 
 @model(round, (float, Number), INTS)

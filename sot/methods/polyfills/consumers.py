@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import struct
 from typing import Any
 
@@ -94,6 +95,16 @@ def plain_sum(items: Any, total: Any) -> Any:
     for item in items:
         total = total + item
     return total
+
+
+def exact_sum(items: Any) -> float:
+    """`fsum` takes over at an item for which it might raise, or run any code."""
+    found: list[Any] = []
+    for item in items:
+        if not (is_a(item, float) and abs(item) < 1e280):
+            return math.fsum(itertools.chain(found, (item,), items))
+        found.append(item)
+    return math.fsum(found)
 
 
 def product(items: Any, total: Any) -> Any:

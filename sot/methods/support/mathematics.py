@@ -7,10 +7,9 @@ import math
 import sys
 from collections.abc import Callable
 
-from sot.methods.lowlevel.primitives import likely, magnitude, scratch, set_word, word
-from sot.methods.lowlevel.routines import FAILED, Fails, address, external, instruction, routine
+from sot.methods.lowlevel.primitives import likely, magnitude
+from sot.methods.lowlevel.routines import FAILED, Fails, external, instruction, routine
 from sot.methods.support.numbers import float_power
-from sot.methods.support.objects import PyFloat_FromDouble, PyObject_Vectorcall, decref, unbox_float
 
 #: There `pow` is off by at most 0.52 units in the last place.
 _HAS_GOOD_POW = sys.platform == "linux"
@@ -77,39 +76,6 @@ def is_surely_square(value: float, product: float) -> bool:
 def square(value: float) -> float:
     product = value * value
     return product if is_surely_square(value, product) else float_power(value, 2.0)
-
-
-@routine(fails=Fails.DECLINES)
-def _ask_for_hypot(x: float, y: float) -> float:
-    args = scratch(2)
-    set_word(args, 0, PyFloat_FromDouble(x))
-    set_word(args, 8, PyFloat_FromDouble(y))
-    if not (word(args) and word(args, 8)):
-        return math.nan
-    boxed = PyObject_Vectorcall(address(math.hypot), args, 2, 0)
-    decref(word(args))
-    decref(word(args, 8))
-    if not boxed:
-        return math.nan
-    result = unbox_float(boxed)
-    decref(boxed)
-    return result
-
-
-@routine(fails=Fails.DECLINES)
-def hypot(x: float, y: float) -> float:
-    """CPython's works with twice the precision, as this does. They agree unless that is too little to decide."""
-    first, second = x * x, y * y
-    total = first + second
-    if 1e-200 < total < 1e200:
-        part = total - first
-        lost = (first - (total - part)) + (second - part) + fused(x, x, -first) + fused(y, y, -second)
-        root = square_root(total)
-        correction = (fused(-root, root, total) + lost) / (2.0 * root)
-        result = root + correction
-        if result + 1.001 * ((root - result) + correction) == result:
-            return result
-    return _ask_for_hypot(x, y)
 
 
 @routine(fails=Fails.DECLINES)

@@ -31,6 +31,8 @@ _LATIN_1 = tuple(map(chr, range(256)))
 _SPACES = sum(1 << code for code in range(64) if chr(code).isspace())
 #: The length of what is split on the stack.
 _LINE = 254
+#: As long as the widest padding.
+_BLANK = " " * 100
 
 
 @external()
@@ -263,3 +265,16 @@ def _joined_row(separator: Obj, parts: int, count: int) -> New:
 @cache
 def joining(count: int) -> Routine:
     return spread(_joined_row, ["Obj"] * count)
+
+
+@routine(Effect.ALLOCATES, Fails.DECLINES)
+def padded(text: Obj, width: int, stays_left: bool) -> New:
+    gap = width - word(text, SIZE)
+    if gap <= 0:
+        return held(text)
+    spaces = part_of(address(_BLANK), 0, gap)
+    if not spaces:
+        return 0
+    made = PyUnicode_Concat(text, spaces) if stays_left else PyUnicode_Concat(spaces, text)
+    decref(spaces)
+    return made

@@ -23,6 +23,9 @@ from sot.opcodes.decoding.instructions import Opcode
 Path = tuple[int, ...]
 _TRIPS: Path = (-1, 0, 0)
 _FORESIGHT = 7
+#: By their `id`.
+_ALWAYS_TESTED = {id(each): id(each) for each in (NULL.const, NotImplemented)}
+_TESTED = _ALWAYS_TESTED | {id(each): id(each) for each in (None, True, False)}
 _MOVES = frozenset(Opcode[name] for name in "NOP COPY LOAD_FAST STORE_FAST LOAD_CONST UNARY JUMP RETURN".split())
 
 
@@ -79,21 +82,29 @@ def _is_near_test(b: Builder) -> bool:
     return False
 
 
-def _variant(b: Builder, path: Path, value: Value, *, is_near_test: bool) -> Hashable:
-    if value.is_virtual:
-        return b.heap[value].kind.variant(on_stack=path[1] == 1)
-    # A constant that is about to be tested would cost the other paths their classes, and box their values.
-    is_tested = value.const is NotImplemented or (is_near_test and any(value.const is x for x in (None, True, False)))
-    return id(value.const) if len(path) == len(_TRIPS) and (value is NULL or is_tested) else None
+def _variants(b: Builder, value: Value, path: Path) -> Iterator[Hashable]:
+    kind, fields = b.heap[value]
+    if (variant := kind.variant(on_stack=path[1] == 1)) is not None:
+        yield path, variant
+    for k, each in enumerate(fields):
+        if each.register is None and each is not NULL:
+            yield from _variants(b, each, (*path, k))
 
 
 def key_of(b: Builder) -> Hashable:
     """Only paths with the same key merge. It also forgets the variables that are dead."""
     b.forget_dead()
-    is_near_test = _is_near_test(b)
-    variants = ((path, _variant(b, path, item.value, is_near_test=is_near_test)) for path, item in _items(b).items())
-    differences = [(path, variant) for path, variant in variants if variant is not None]
-    return b.procedure.name, *[(x.profile, x.pc) for x in b.outer], b.profile, b.pc, *differences
+    # A constant that is about to be tested would cost the other paths their classes, and box their values.
+    tested = _TESTED if _is_near_test(b) else _ALWAYS_TESTED
+    key: list[Hashable] = [b.procedure.name]
+    for depth, frame in enumerate((*b.outer, b.frame)):
+        key += frame.profile, frame.pc
+        for part, values in enumerate((frame.slots, frame.stack)):
+            key.append(tuple([tested.get(id(value.const)) for value in values]))
+            for k, value in enumerate(values):
+                if value.register is None and value is not NULL:
+                    key += _variants(b, value, (depth, part, k))
+    return tuple(key)
 
 
 def form_of(value: Value) -> Form:

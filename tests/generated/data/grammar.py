@@ -62,12 +62,12 @@ live  for @i, @ii in enumerate(xs):  |  for @i in reversed(xs):  |  for @i, @ii 
     "streams": r"""
 i     sum(map(abs, $l))  |  functools.reduce(helper, $l[:4], $i)  |  max($l, key=abs, default=0)  |  forwarded(*$t)  |  forwarded($i, q=$i)
 i     forwarded(*xs[:2], **{})  |  sum(p * q for p, q in itertools.combinations(xs[:4], 2))  |  next(filter(lambda p: p % 2, $l), $i)
-f     abs(complex($f, $i % 5) * (1 - 2j) + $f)  |  (complex($f, 1) / complex(2, $f) - 1).imag  |  round($f, $i % 4)  |  float(f'{$f:.2f}')
-f     (complex($f % 3, 0.5) ** 3).conjugate().real
-s     ','.join(map(str, xs[:3]))  |  $s.strip('a')  |  '-'.join($s.split('b'))  |  f'{$f:.3f}'
+f     abs(complex($f, $i % 5) * (1 - 2j) + $f)  |  (complex($f, 1) / complex(2, $f) - 1).imag  |  round($f, $i % 4)  |  float('%.2f' % $f)
+f     (complex($f % 3, 0.5) ** 3).conjugate().real  |  math.dist(($f, 1), [$i % 9, $f])  |  math.fsum(p / 3 for p in $l)
+s     ','.join(map(str, xs[:3]))  |  $s.strip('a')  |  '-'.join($s.split('b'))  |  '{:7.3f}{:<3}'.format($f, $i)
 l     list(map(lambda p: p + $I, $l))  |  list(itertools.accumulate($l))  |  list(itertools.islice(chained($l), $i % 6))[:1]  |  list(descend($i % 4, $i))
 l     sorted(descend($i % 3, $i))  |  [p - q for p, q in itertools.pairwise($l)]  |  list(map(helper, xs[:3], $l))  |  list(itertools.chain($l, xs[:2]))
-do    a, b = map(int, f'{$i % 99} {$i % 7}'.split())  |  log.append(dict(zip($l, xs)))  |  log.extend(descend(2, $i))  |  log.append(complex($f, 2) * $f)
+do    a, b = map(int, ('%d %3d' % ($i % 99, $i % 7)).split())  |  log.append(dict(zip($l, xs)))  |  log.extend(descend(2, $i))  |  log.append(complex($f, 2) * $f)
 risk  a, b = map(int, $s.split('b'))  |  log.append(list(zip(xs, $l, strict=True)))  |  a = forwarded(*$l)  |  x = abs(1j / ($i % 3))  |  x = float($s)
 risk  log.extend(map(lambda p: 7 // p, $l[:4]))
 for   for @i, @ii in itertools.product(xs[:2], range(n % 3)):  |  for @i in descend($i % 3, $i):  |  for @i, @ii in enumerate(map(abs, xs[:4])):
