@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from sot.graph import Block, Exit, ExitKind, Location, Node, Op, Operand, Value
 from sot.graph.guards import SizeOf, Source
-from sot.graph.nodes import next_id
+from sot.graph.nodes import LibraryLocation, next_id
 from sot.graph.recipes import Recipe
 from sot.opcodes import libraries
 from sot.opcodes.control_flow import loops
@@ -46,6 +46,8 @@ from sot.variables.values.constants import NONE, ConstVar
 
 _warn_once = cache(logging.getLogger("sot").warning)
 
+_FEW_GUARDS = 20
+
 Answers = Sequence[tuple[Hashable, bool]]
 
 
@@ -65,7 +67,7 @@ class Savepoint:
         self.frame, self.stack = ev.frame, list(ev.frame.stack)
         self.heap, self.heap_mark, self.known = ev.tr.heap, ev.tr.heap.mark(), g.known.mark()
         self.block, self.nodes, self.effects = g.block, len(g.block.nodes), len(g.effects)
-        self.commit, self.breaks = g.commit, len(ev.breaks)
+        self.commit, self.breaks, self.guards = g.commit, len(ev.breaks), len(ev.tr.guards)
 
     def restore(self, ev: Evaluator, *, keep_nodes: bool = False) -> None:
         g = ev.tr.g
@@ -112,6 +114,8 @@ class Evaluator:
         #: iteration of an unrolled loop, and at the first; and how many iterations of a loop are peeled.
         self.rolling: dict[Hashable, bool] = {}
         self.unrolled: dict[Hashable, int] = {}
+        #: By site: how many iterations a loop that is being traced has in this call, if that is known.
+        self.trips: dict[Hashable, int | None] = {}
         #: The site of each loop that has become a node, and by its index, the count of each that has been begun.
         self.finished: dict[Node, Hashable] = {}
         self.counts: dict[Value, Operand] = {}
@@ -297,6 +301,8 @@ class Evaluator:
                 forced, g.answers, g.answered = True, (), 0
                 answers = ()
             frame.following, frame.operands, frame.began = instruction.next or 0, before.stack, before.time
+            if tr.lessons and (cause := tr.lessons.get((Lesson.BREAK, frame.site()))):
+                return self.leave_by_break(cause, Then.STEP)
             is_opaque = tr.lessons and tr.lessons.get((Lesson.OPAQUE, frame.site()))
             result = (is_opaque and policy.step(self)) or HANDLERS[instruction.op](tr, frame, instruction.arg)
             if not isinstance(result, Invoke):
@@ -387,7 +393,16 @@ class Evaluator:
             loops.reconsider(self, error)
         if isinstance(error, NeedsValue) and self.tr.g.guesses and self.headers and self.is_in_resumed_loop():
             self.tr.g.guesses.feedback.wanting.add(self.site())
+        if self._is_costly_to_guard(error, before):
+            self.tr.learn(Lesson.BREAK, self.site(), error)
         return self.leave_by_break(error, Then.STEP)
+
+    def _is_costly_to_guard(self, error: GraphBreak, before: Savepoint) -> bool:
+        """Whether each iteration of a loop would check the many guards of what a library did before it broke."""
+        frame, is_inside = self.frame, isinstance(error.location, LibraryLocation)
+        repeats = any(each.flow.around[each.pc] for each in frame.outwards())
+        is_final = self.is_thrifty and frame.role is Role.ORDINARY and frame.instruction.raw is not None
+        return is_inside and is_final and repeats and len(self.tr.guards) - before.guards > _FEW_GUARDS
 
     def leave_by_break(self, error: GraphBreak, then: Then) -> Paths:
         frame = self.frame
@@ -558,6 +573,9 @@ class Evaluator:
 
     def may_unroll(self) -> bool:
         return self.started and loops.may_unroll(self)
+
+    def is_better_unrolled(self) -> bool:
+        return loops.is_better_unrolled(self)
 
     def give_up(self, reason: str, hint: str) -> NoReturn:
         if not self.started:

@@ -19,7 +19,7 @@ from sot.backends.numpy.support import Failed
 from sot.graph import UNDEF, ArrayType, Node, NumberType, ObjectType, Op, Operand, ScalarType, Slot, Value
 from sot.graph.aliasing import is_array
 from sot.graph.effects import kind_of, written
-from sot.graph.lists import is_list
+from sot.graph.lists import LIST, is_list
 from sot.graph.nodes import CALLS
 from sot.graph.trees import map_tree
 from sot.ops.costs import is_cheap
@@ -102,7 +102,8 @@ class Examples:
     def _follow_call(self, node: Node) -> Sequence[Any]:
         function, template = node.as_call.fn, (node.as_call.args, node.as_call.kwargs)
         gives_object = any(isinstance(x.type, ObjectType) for x in node.outputs)
-        if node.as_call.effect or not (gives_object or function is len or any(map(is_list, written(node)))):
+        changes_items = any(x.type in (LIST, ObjectType(dict)) for x in written(node))
+        if node.as_call.effect or not (gives_object or function is len or changes_items):
             return ()
         if moved := self.move(function, template, node.inputs):
             return moved
@@ -117,6 +118,10 @@ class Examples:
         if not any(function is each for each in _MOVING) or not inputs or template[0][0] != Slot(0):
             return None
         items, *rest = map_tree(template[0], lambda x: self.of(inputs[x.index]) if type(x) is Slot else x)
+        if type(items) is dict and inputs[0] not in self.inputs and function is not len:
+            # Any key is taken to give an item like the latest.
+            items.update({None: rest[1]} if function is operator.setitem else {})
+            return (None,) if function is operator.setitem else tuple(items.values())[-1:] or None
         if type(items) is list:
             reads = function is len or function is operator.getitem
             items = self._current(items) if reads else self._changeable(items)

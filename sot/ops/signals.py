@@ -57,6 +57,15 @@ class ForData(GraphBreak):
     is_about_data = True
 
 
+class UnknownKey(NeedsValue):
+    """Something is stored under a key that only the run knows. `origin` is the site that made the dict, if it could
+    make a real one instead."""
+
+    def __init__(self, error: NeedsValue, origin: Hashable) -> None:
+        GraphBreak.__init__(self, error.reason, error.hint)
+        self.value, self.origin = error.value, origin
+
+
 class WouldRaise(Signal):
     """This instruction raises, so CPython takes over and raises the real exception. That is no break."""
 

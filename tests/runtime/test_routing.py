@@ -94,7 +94,8 @@ def valleys(heights):
 def areas(corners, faces):
     found = {}
     for a, b, c in faces:
-        found[min(a, b)] = np.linalg.norm(np.cross(corners[b] - corners[a], corners[c] - corners[a]))
+        area = np.linalg.norm(np.cross(corners[b] - corners[a], corners[c] - corners[a]))
+        found[min(a, b)] = found.get(min(a, b), 0.0) + area
     return found
 
 

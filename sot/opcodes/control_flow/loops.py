@@ -6,6 +6,7 @@ iteration is peeled where that settles a type, as for `total = 0`. A loop whose 
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
@@ -26,7 +27,7 @@ from sot.opcodes.exits.commits import can_commit
 from sot.opcodes.exits.plans import Then
 from sot.opcodes.frames import Frame, Paths, Role, State
 from sot.ops import GraphBreak, NeedsValue, Sym, constant_folding
-from sot.ops.signals import ForData, Unlistable
+from sot.ops.signals import ForData, UnknownKey, Unlistable
 from sot.ops.sym import unwrap
 from sot.variables.iterators.base import Counted
 from sot.variables.merging import Merge
@@ -34,6 +35,7 @@ from sot.variables.state import limits
 from sot.variables.state.base import Var
 from sot.variables.state.lessons import Lesson, Restart
 from sot.variables.values.graph_values import GraphVar
+from sot.variables.values.runtime_collections import RuntimeDict
 from sot.variables.values.unknown import UnknownVar
 
 if TYPE_CHECKING:
@@ -104,7 +106,7 @@ def arrive(ev: Evaluator, loop: Loop) -> Paths | None:
         return None
     if trips < ev.peeled.get(site, 0) or (type(count) is int and count == 0):
         return None
-    hint = tr.g.hint(count)
+    hint = ev.trips[site] = tr.g.hint(count)
     ev.rolling[site] = count is None or is_foreseen or (hint is not None and hint <= limits.UNROLLED)
     roller = _Roller(ev, loop, iterator if count is not None else None, count)
     carries_objects = tr.carries_objects
@@ -191,9 +193,31 @@ def passes_way_out(ev: Evaluator, tested: Var) -> bool:
     return not is_check and any(frame.site(loop.header) in ev.rolling for loop in left)
 
 
+def is_better_unrolled(ev: Evaluator) -> bool:
+    """Whether a key that the loops around the current instruction compute had better be made a constant."""
+    untried = (x for x in _enclosing(ev.frame) if ev.rolling.get(x) and (Lesson.UNROLL, x) not in ev.tr.lessons)
+    trips = [ev.trips.get(site) for site in untried]
+    is_short = None not in trips and math.prod(filter(None, trips)) <= limits.SMALL_SIZE
+    return bool(trips) and (is_short or not ev.is_thrifty)
+
+
+def _reconsider_dicts(ev: Evaluator, error: GraphBreak) -> None:
+    """A dict that collects a loop's results becomes a real one, unless that makes for a break in a loop."""
+    tr = ev.tr
+    for var in ev.frame.operands:
+        if isinstance(var, RuntimeDict) and var.origin:
+            tr.lessons[Lesson.RUN_TIME_DICT, var.origin] = False
+            raise Restart
+    origin = error.origin if isinstance(error, UnknownKey) else None
+    if origin and (Lesson.RUN_TIME_DICT, origin) not in tr.lessons and not is_better_unrolled(ev):
+        tr.learn(Lesson.RUN_TIME_DICT, origin)
+
+
 def reconsider(ev: Evaluator, error: GraphBreak) -> None:
     """Before a break: restarts the trace if treating a loop around it in another way would be better."""
     tr, sites = ev.tr, list(_enclosing(ev.frame))
+    if ev.headers:
+        _reconsider_dicts(ev, error)
     if isinstance(error, NeedsValue):
         for site in sites:
             if ev.rolling.get(site) and (Lesson.UNROLL, site) not in tr.lessons:

@@ -8,7 +8,7 @@ from sot.opcodes.decoding.instructions import Opcode
 from sot.opcodes.frames import Frame
 from sot.opcodes.handlers.registry import call, handles, pop, pop_many
 from sot.ops import GraphBreak, Opaque, WouldRaise
-from sot.variables.containers.dicts import DictVar, new_dict
+from sot.variables.containers.dicts import DictVar, empty_dict, new_dict
 from sot.variables.containers.keys import key_of
 from sot.variables.containers.sequences import ListVar, TupleVar, new_list
 from sot.variables.models.builtins.dict_methods import as_mapping
@@ -42,7 +42,8 @@ def build_set(tr: Tracer, frame: Frame, count: int) -> Outcome:
 
 @handles(Opcode.BUILD_MAP)
 def build_map(tr: Tracer, frame: Frame, count: int) -> Var:
-    items = frame.pop_many(2 * count)
+    if not (items := frame.pop_many(2 * count)):
+        return empty_dict(tr)
     return new_dict(tr, {key_of(tr, key): value for key, value in zip(items[::2], items[1::2])})
 
 

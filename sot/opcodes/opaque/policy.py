@@ -21,6 +21,7 @@ from sot.opcodes.frames import Frame, Role
 from sot.opcodes.opaque.instructions import Call, as_call, gains_from_break, needs_break, real_of
 from sot.opcodes.opaque.nodes import Sites, add_site, emit, pending
 from sot.ops import GraphBreak, NeedsValue, Opaque
+from sot.ops.signals import UnknownKey
 from sot.variables.state.base import NULL, Var
 from sot.variables.state.lessons import Lesson
 from sot.variables.state.rebuild import Rebuilder
@@ -64,6 +65,9 @@ def reconsider(ev: Evaluator, error: GraphBreak) -> None:
         return
     # Where the user's own code needs a value, such as a key, it would go on to need many more.
     is_apt = not isinstance(error, NeedsValue) or isinstance(error.location, LibraryLocation)
+    if isinstance(error, UnknownKey):
+        # But results are often only stored. A dict that the graph can make itself needs no opaque call.
+        is_apt |= not (error.origin or ev.is_better_unrolled())
     call = as_call(tr, frame, frame.stack) if is_apt else None
     if call and not needs_break(tr, call) and (error.is_final or not gains_from_break(ev, call)):
         tr.learn(Lesson.OPAQUE, frame.site())

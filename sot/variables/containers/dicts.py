@@ -15,6 +15,7 @@ import numpy as np
 from sot.graph.guards import Applied, Fixed, Item, Source, Test, fixed
 from sot.graph.recipes import Recipe
 from sot.ops import GraphBreak, NeedsValue, WouldRaise
+from sot.ops.signals import UnknownKey
 from sot.variables.concrete.objects import Storage, call_method, discard
 from sot.variables.concrete.questions import pairs_of
 from sot.variables.containers.keys import is_constant_key, is_plain_key, key_of, key_recipe, objects_in, var_of
@@ -22,9 +23,11 @@ from sot.variables.containers.sequences import TupleVar
 from sot.variables.iterators.collections import Collection, CollectionIterator
 from sot.variables.state import limits
 from sot.variables.state.base import Handle, Outcome, Raised, Var
+from sot.variables.state.lessons import Lesson
 from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.boxes import is_still_held, storable
+from sot.variables.values.runtime_collections import RuntimeDict
 
 
 class Entries(Var):
@@ -70,6 +73,8 @@ class DictVar(Handle):
         self.access: Callable[[Any], Any] = vars
         #: How many keys have been removed on any path. An iterator notices one even if it has been put back.
         self.removals = 0
+        #: The site that made it, as long as it has only had items assigned.
+        self.origin: Hashable = None
         self._indexed_by: Var | None = None
         self._found: dict[Any, Var] = {}
         self._listing: dict[Any, Var] | None = None
@@ -133,6 +138,10 @@ class DictVar(Handle):
         return {key: found for key in self.keys(tr) if (found := self.find(tr, key))}
 
     def store(self, tr: Tracer, items: Mapping[Any, Var]) -> None:
+        self.origin = None
+        self._store(tr, items)
+
+    def _store(self, tr: Tracer, items: Mapping[Any, Var]) -> None:
         entries = self._entries(tr)
         if self.source and not (self._has_plain_keys and all(type(k) is str or is_constant_key(k) for k in items)):
             self._listed(tr)
@@ -229,9 +238,13 @@ class DictVar(Handle):
 
     def set_item(self, tr: Tracer, key: Var, value: Var) -> None:
         # In `counts[key] += 1` the key is bound to be there. If it is not, CPython can add it.
-        if not (keys := self._among_keys(tr, key) if key is self._indexed_by else [key_of(tr, key)]):
+        try:
+            keys = self._among_keys(tr, key) if key is self._indexed_by else [key_of(tr, key)]
+        except NeedsValue as error:
+            raise UnknownKey(error, self.origin) from None
+        if not keys:
             raise WouldRaise
-        self.store(tr, {keys[0]: value})
+        self._store(tr, {keys[0]: value})
 
     def del_item(self, tr: Tracer, key: Var) -> None:
         self.remove(tr, key_of(tr, key)) or missing(tr, key)
@@ -250,6 +263,15 @@ def missing(tr: Tracer, key: Var) -> NoReturn:
 def new_dict(tr: Tracer, items: Mapping[Any, Var]) -> DictVar:
     made = DictVar(dict, None)
     tr.write(made, Entries(dict(items)))
+    return made
+
+
+def empty_dict(tr: Tracer) -> Var:
+    site = tr.evaluator.site()
+    if tr.lessons.get((Lesson.RUN_TIME_DICT, site)):
+        return RuntimeDict.made_by(tr, site)
+    made = new_dict(tr, {})
+    made.origin = site if tr.has_objects else None
     return made
 
 

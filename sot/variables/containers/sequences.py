@@ -71,7 +71,12 @@ def choose(tr: Tracer, items: Sequence[Var], key: Var, spill: Callable[[], None]
     """`items[key]`. An index that only the run knows is a branch for each item, unless `spill` has a better way."""
     index = index_of(tr, key)
     if tr.g.hint(index) is not None:
-        found: Var = python_errors(operator.getitem, items, tr.g.specialise(index))
+        try:
+            found: Var = python_errors(operator.getitem, items, tr.g.specialise(index))
+        except NeedsValue:
+            # It has had too many values in a loop that CPython runs.
+            spill()
+            raise
         return found
     if not items:
         raise Raised(IndexError)
@@ -238,7 +243,18 @@ class ListVar(Handle):
         return contents
 
     def recipe(self, out: Rebuilder) -> Recipe:
-        return out.applied(ListStorage, [self.holder]) if self.holder and out.changes(self.holder) else out.list(())
+        if self.holder and out.changes(self.holder):
+            return out.applied(ListStorage, [self.holder])
+        return out.list(map(out.of, out.contents(self).parts()) if self._is_flat(out) else ())
+
+    def fills(self, out: Rebuilder, made: Recipe) -> list[Recipe]:
+        return [] if self._is_flat(out) else super().fills(out, made)
+
+    def _is_flat(self, out: Rebuilder) -> bool:
+        """Whether it cannot contain itself, and so can be made with its items."""
+        contents = out.contents(self)
+        is_known = not self.holder and isinstance(contents, TupleVar)
+        return is_known and all(isinstance(item, NumberVar | TensorVar | ConstVar) for item in contents.parts())
 
     def effects(self, out: Rebuilder, target: Recipe, contents: Var) -> list[Recipe]:
         if self.original and not isinstance(contents, Appended):

@@ -64,3 +64,13 @@ def under_errstate(func: Any, settings: Any, /, *args: Any, **kwargs: Any) -> An
     kinds = {"divide": settings._divide, "over": settings._over, "under": settings._under, "invalid": settings._invalid}
     with np.errstate(all=settings._all, **kinds, **given):
         return func(*args, **kwargs)
+
+
+def sections(array: Any, count: Any, axis: Any) -> Any:
+    """`np.array_split`, for a positive count."""
+    each, extra = divmod(array.shape[axis], count)
+    before, pieces = (slice(None),) * axis, []
+    for k in range(count):
+        start = k * each + min(k, extra)
+        pieces.append(array[(*before, slice(start, start + each + (k < extra)))])
+    return pieces

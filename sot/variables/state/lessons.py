@@ -14,6 +14,8 @@ class Lesson(enum.Enum):
 
     #: This list must be a real one, which the graph reads and changes as it runs.
     RUN_TIME_LIST = enum.auto()
+    #: The same for the dict that is made here. False if a loop has turned out to need more of it.
+    RUN_TIME_DICT = enum.auto()
     #: The exception raised here is CPython's to handle.
     REAL_EXCEPTION = enum.auto()
     UNROLL = enum.auto()
@@ -23,6 +25,8 @@ class Lesson(enum.Enum):
     INTERPRET = enum.auto()
     #: This instruction is an opaque call. False if that has turned out not to pay.
     OPAQUE = enum.auto()
+    #: This call of a library breaks, for the given cause. A trace that does not look into it needs none of its guards.
+    BREAK = enum.auto()
     #: An exit could make two objects of one NaN, which a search of a container would tell apart.
     REFUSE_NANS = enum.auto()
     #: This list of numbers in a layer is no log, since a function that is differentiated reads it.
@@ -31,6 +35,10 @@ class Lesson(enum.Enum):
     DTYPE_OBJECTS = enum.auto()
     #: An element of an `np.nditer` leaves the graph, so it must come from a real one, which is its `base`.
     REAL_NDITER = enum.auto()
+    #: Likewise for a result of `np.broadcast_arrays`, which has a flag of its own.
+    REAL_BROADCASTS = enum.auto()
+    #: The Python code of this routine of SciPy's cannot be traced, so the graph calls it.
+    WHOLE_ROUTINE = enum.auto()
     #: The function of this `vmap` cannot be batched, so its examples are computed one after another.
     MAP_IN_LOOP = enum.auto()
     #: A loop needs objects for the items of arrays of strings whose characters have so many bits.

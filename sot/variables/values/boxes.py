@@ -20,7 +20,7 @@ from sot.graph.aliasing import holds_memory
 from sot.graph.effects import kind_of
 from sot.graph.guards import Test
 from sot.graph.merges import closure, merges_of
-from sot.graph.nodes import PYTHON_CALLS
+from sot.graph.nodes import PYTHON_CALLS, VIEWS
 from sot.graph.passes import remove_dead_code
 from sot.ops import GraphBreak, Sym
 from sot.ops.calls import Behaviour, call
@@ -69,7 +69,7 @@ def _refuse_nan(tr: Tracer, var: GraphVar) -> None:
 def item_of(tr: Tracer, sequence: Sym, key: Any) -> Var:
     """`sequence[key]`, with its box."""
     item = tr.lift(call(tr.g, operator.getitem, [sequence, key], {}, Behaviour(sized_by_data=True)))
-    if sequence.cls in (list, tuple) and tr.has_objects:
+    if sequence.cls in (list, tuple, dict) and tr.has_objects:
         _give_box(tr, item, sequence, key)
     return item
 
@@ -209,6 +209,12 @@ def origins_in(graph: Graph) -> dict[Value, list[Any]]:
         elif node.blocks:
             origins |= {value: merge.feeds for value, merge in merges_of(node)}
     return origins
+
+
+def viewed_by(operands: list[Any], graph: Graph) -> set[Value]:
+    """The values that these may be, or be views of."""
+    origins = origins_in(graph)
+    return closure(operands, lambda x: x.node.inputs[:1] if x.node and x.node.op in VIEWS else origins.get(x))
 
 
 def _copied(graph: Graph) -> set[Value]:

@@ -1,9 +1,9 @@
-"""Tuples and dicts that are made from arrays and long lists, and whose length only the run knows."""
+"""Tuples and dicts that are made from arrays, long lists and loops, and whose length only the run knows."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from sot.graph import BOOL, INT, ObjectType
@@ -12,9 +12,9 @@ from sot.ops import GraphBreak, NeedsValue
 from sot.ops.calls import Behaviour, call
 from sot.variables.concrete.iterators import keys_from
 from sot.variables.iterators.sequences import SequenceIterator
-from sot.variables.state.base import Outcome, Var
+from sot.variables.state.base import Outcome, Var, expect
 from sot.variables.state.tracer import Tracer
-from sot.variables.values.boxes import as_item
+from sot.variables.values.boxes import as_item, is_immutable, item_of, storable
 from sot.variables.values.graph_values import GraphVar
 
 
@@ -23,7 +23,16 @@ def made_at_run_time(tr: Tracer, cls: type, function: Callable[..., Any], *args:
 
 
 class RuntimeDict(GraphVar):
-    """The graph reads its keys. Its values are CPython's, as are those of any dict whose keys depend on data."""
+    """A real dict, whose keys and items the graph reads and assigns. Its methods are CPython's."""
+
+    #: The site that would otherwise have made a `DictVar`.
+    origin: Hashable = None
+
+    @staticmethod
+    def made_by(tr: Tracer, site: Hashable) -> RuntimeDict:
+        made = expect(made_at_run_time(tr, dict, dict), RuntimeDict)
+        made.origin = site
+        return made
 
     def constant(self, tr: Tracer) -> Any:
         raise NeedsValue("a dict")
@@ -50,16 +59,23 @@ class RuntimeDict(GraphVar):
         return call(tr.g, operator.contains, [self.sym(tr), as_item(tr, item)], {}, Behaviour(), [BOOL])
 
     def get_item(self, tr: Tracer, key: Var) -> Outcome:
-        raise NeedsValue("a key")
+        return item_of(tr, self.sym(tr), _key(tr, key))
 
     def set_item(self, tr: Tracer, key: Var, value: Var) -> None:
-        raise NeedsValue("a key")
+        call(tr.g, operator.setitem, [self.sym(tr), _key(tr, key), storable(tr, value)], {}, Behaviour(writes=(0,)), [])
 
     def del_item(self, tr: Tracer, key: Var) -> None:
         raise NeedsValue("a key")
 
     def iterate(self, tr: Tracer) -> Var:
         return KeyIterator(tr, self.keys(tr), tr.lift(0), self)
+
+
+def _key(tr: Tracer, key: Var) -> Any:
+    """Hashing and comparing it runs no code of the user's."""
+    if not is_immutable(tr, key := key.resolve(tr)):
+        raise NeedsValue("a key")
+    return storable(tr, key)
 
 
 class KeyIterator(SequenceIterator):

@@ -143,3 +143,69 @@ def test_a_dict_from_keys(keys, use, backend):
 @pytest.mark.parametrize("keys", [np.array(["b", "a", "b"] * 9), np.array([np.nan, 1.0] * 9), X, X[0, :0]])
 def test_other_keys(keys, backend):
     assert_same_as_python(lambda x: list(dict.fromkeys(x)), keys, backend=backend, breaks=0)
+
+
+def sweep(x, steps):
+    results = {}
+    for step in steps:
+        results[float(step), "mean"] = (x * step).mean()
+        x = x + results[float(step), "mean"]
+    return results, len(results), list(results)
+
+
+@pytest.mark.parametrize("steps", [X[:, 0], LABELS, np.array([1.0, np.nan, np.nan, 2.0] * 3)])
+def test_a_loop_collects_its_results_in_a_dict(steps, backend):
+    assert_same_as_python(sweep, X[0], steps, backend=backend, breaks=0)
+
+
+def test_a_long_loop_is_not_unrolled_for_its_keys():
+    def powers(x):
+        return {f"x**{n}": x**n for n in range(200)}
+
+    report = sot.explain(powers, X[0])
+    assert not report.breaks and len(list(report.graphs[0].walk())) < 50
+    assert_same_as_python(powers, X[0])
+
+
+def test_a_missing_key_and_an_item_that_no_graph_holds():
+    def lagged(x):
+        seen = {}
+        for n in range(20):
+            seen[n] = x * n
+            x = x + seen[n - (n == 12) * 13]
+        return x
+
+    def functions(x):
+        made = {}
+        for n in range(12):
+            made[n] = abs
+        return made[11](x)
+
+    assert_same_as_python(lagged, X[0])
+    assert sot.explain(functions, X[0]).breaks == []
+
+
+def test_an_outside_dict_collects_them_through_opaque_calls():
+    def fill(results, x):
+        for k, row in enumerate(x):
+            results[k] = np.sort(row * np.arange(500)[:, None], axis=None)[-9]
+
+    assert sot.explain(fill, {}, X).breaks == []
+    assert_same_as_python(fill, {}, X)
+
+
+@pytest.mark.parametrize("split", [np.array_split, np.split])
+@pytest.mark.parametrize(("count", "axis"), [(40, 0), (33, 0), (50, -1), (40, 2)])
+def test_many_sections_are_a_list_of_views(split, count, axis, backend):
+    def scale(x, count):
+        pieces = split(x, count, axis=axis)
+        for k, piece in enumerate(pieces):
+            piece *= k
+        return pieces
+
+    assert_same_as_python(scale, X.copy(), count, backend=backend, breaks=0)
+
+
+def test_a_loop_over_many_sections_stays_a_loop():
+    report = sot.explain(lambda x: [piece.sum() for piece in np.array_split(x, len(x) // 4)], X.ravel())
+    assert not report.breaks and len(list(report.graphs[0].walk())) < 100

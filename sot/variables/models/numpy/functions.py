@@ -13,8 +13,10 @@ from sot.graph.guards import Test, fixed
 from sot.graph.trees import leaves
 from sot.ops import GraphBreak, Sym, index_tricks
 from sot.ops.calls import Behaviour, call
+from sot.ops.creation import axis_index
 from sot.ops.elementwise import order_of
 from sot.ops.parameters import named
+from sot.ops.signals import Unsupported
 from sot.ops.sym import class_of, is_array, is_python_number, is_sequence, shape_of
 from sot.ops.table import TRACED
 from sot.variables.concrete.calls import are_number_classes, are_numbers
@@ -28,6 +30,7 @@ from sot.variables.objects.functions import FunctionVar, OutsideFunction
 from sot.variables.objects.generators import GeneratorVar
 from sot.variables.objects.instances import ObjectVar
 from sot.variables.polyfills import callbacks, vectorize
+from sot.variables.state import limits
 from sot.variables.state.base import Invoke, Outcome, Var
 from sot.variables.state.tables import traces
 from sot.variables.state.tracer import Tracer
@@ -63,6 +66,27 @@ def _in_place_of(function: Any, *args: Var, **kwargs: Var) -> Invoke:
 def apply_along_axis(tr: Tracer, func1d: Var, axis: Var, arr: Var, *args: Var, **kwargs: Var) -> Outcome:
     _require_plain(np.apply_along_axis, arr)
     return _in_place_of(callbacks.apply_along_axis, func1d, axis, arr, *args, **kwargs)
+
+
+def _split(function: Any, tr: Tracer, /, *args: Var, **kwargs: Var) -> Outcome:
+    """Many pieces are made in a loop, so that a loop over them need not be unrolled."""
+    given = dict(zip(("ary", "indices_or_sections", "axis"), args)) | kwargs
+    array, count, axis = given.get("ary"), given.get("indices_or_sections"), given.get("axis", tr.lift(0))
+    is_bound = len(given) == len(args) + len(kwargs) == 2 + ("axis" in given)
+    is_plain = isinstance(array, TensorVar) and array.cls is np.ndarray and axis.cls is int
+    if is_bound and is_plain and array and count and count.cls is int and tr.g.runs_as_traced and tr.has_objects:
+        x, n = array.lower(tr), count.lower(tr)
+        with suppress(Unsupported):
+            if (hint := tr.g.hint(n)) is None or hint > limits.SHORT_SEQUENCE:
+                along = axis_index(tr.g, axis.lower(tr), x.ndim)
+                tr.g.require(n > 0)
+                tr.g.require(function is np.array_split or x.shape[along] % n == 0)
+                return _in_place_of(callbacks.sections, array, count, tr.lift(along))
+    return apply(tr, function, args, kwargs)
+
+
+for _function in (np.array_split, np.split):
+    traces(_function)(partial(_split, _function))
 
 
 @traces(np.pad)

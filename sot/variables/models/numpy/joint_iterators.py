@@ -10,8 +10,7 @@ import numpy as np
 from sot import ops
 from sot.graph import ArrayType, ExitKind, Layout, ObjectType, Value
 from sot.graph.effects import written
-from sot.graph.merges import closure
-from sot.graph.nodes import PYTHON_CALLS, VIEWS
+from sot.graph.nodes import PYTHON_CALLS
 from sot.ops import GraphBreak, WouldRaise
 from sot.ops.calls import Behaviour, call
 from sot.ops.freezing import refuse_if_frozen
@@ -26,7 +25,7 @@ from sot.variables.state.base import DONE, Outcome, Var, expect
 from sot.variables.state.lessons import Lesson
 from sot.variables.state.tables import traces
 from sot.variables.state.tracer import Tracer
-from sot.variables.values.boxes import origins_in
+from sot.variables.values.boxes import viewed_by
 from sot.variables.values.calls import apply
 from sot.variables.values.constants import FALSE, NONE, TRUE, ZERO
 
@@ -223,9 +222,7 @@ def review(tr: Tracer) -> None:
             pending += node.exit.values
         if node.op in PYTHON_CALLS and any(x.type == ObjectType(list) for x in (*node.outputs, *written(node))):
             pending += node.inputs
-    origins = origins_in(tr.g.graph)
-    leaving = closure(pending, lambda x: x.node.inputs[:1] if x.node and x.node.op in VIEWS else origins.get(x))
-    if not leaving.isdisjoint(views):
+    if not viewed_by(pending, tr.g.graph).isdisjoint(views):
         tr.learn(Lesson.REAL_NDITER, None)
 
 
