@@ -53,6 +53,8 @@ class Region:
     inside: frozenset[int]
     #: For some calls: while the function is true, the call goes to what it gives for the callee. It must be hashable.
     redirections: Mapping[int, Callable[[Any], Any]] = field(default_factory=dict)
+    #: Those of them whose function is given the call's arguments after the callee.
+    with_arguments: frozenset[int] = frozenset()
     resumptions: dict[Any, types.CodeType] = field(default_factory=dict)
 
 
@@ -188,7 +190,9 @@ class Writer:
             raw, pc = flow.raws[position], route.ends.get(position)
             if position in callees:
                 (lower, _), above = callees[position]
-                self.redirect(region.redirections[route.starts[position]], above + (1 if lower else 2), raw)
+                call = route.starts[position]
+                shown = above * (call in region.with_arguments)
+                self.redirect(region.redirections[call], above + (1 if lower else 2), raw, shown)
             if Edge(position, "jump") in route.stops:
                 forward = raw.name.replace("BACKWARD_NO_INTERRUPT", "FORWARD").replace("BACKWARD", "FORWARD")
                 raw = raw._replace(name=forward, target=Edge(position, "jump"))
@@ -214,13 +218,13 @@ class Writer:
         if instruction.null_at:
             self.emit("SWAP", 2)
 
-    def redirect(self, function: Any, depth: int, at: Raw) -> None:
-        swap = [("SWAP", depth)] * (depth > 1)
+    def redirect(self, function: Any, depth: int, at: Raw, shown: int = 0) -> None:
+        """Replaces the callee at `depth`. The function is also given the `shown` items at the top of the stack."""
         self.inserted(at, ("CONSTANT", function))
         self.skip_unless(at, over := object())
-        self.inserted(at, *swap, ("CONSTANT", function), ("SWAP", 2))
-        self.calling(at)
-        self.inserted(at, *swap)
+        self.inserted(at, ("CONSTANT", function), ("COPY", depth + 1), *[("COPY", shown + 2)] * shown)
+        self.calling(at, shown)
+        self.inserted(at, ("SWAP", depth + 1), ("POP_TOP", None))
         self.label(over)
 
     def stub(self, pc: Any, nulls: list[bool], assigned: set[int]) -> None:

@@ -30,8 +30,8 @@ if TYPE_CHECKING:
 
 Decorator: TypeAlias = "Callable[[Callable[..., Any], str | backends.Backend, Strictness], Jitted[..., Any]]"
 
-#: A function with no loop needs this many operations to repay a look at its guards.
-_OPERATIONS = 10
+#: A function with no loop needs this many operations to repay a look at its guards: on numbers, and on arrays.
+_OPERATIONS, _ARRAY_OPERATIONS = 10, 4
 _WORK = (Opcode.BINARY, Opcode.UNARY, Opcode.BINARY_SUBSCR, Opcode.BINARY_SLICE, Opcode.STORE_SUBSCR, Opcode.CALL)
 _ENDLESS = 1 << 20
 #: How far into its callees a function is looked at, and into containers and closures for callbacks.
@@ -100,21 +100,21 @@ class Callees:
     def __init__(self, home: Callable[..., Any], backend: backends.Backend, jit: Decorator) -> None:
         self.home, self.backend, self._jit = function_of(home), backend, jit
         #: None for code that is not worth it.
-        self._jitted: dict[tuple[int, bool], tuple[types.CodeType, Jitted[..., Any] | None]] = {}
+        self._jitted: dict[tuple[int, int], tuple[types.CodeType, Jitted[..., Any] | None]] = {}
         #: How many calls have gone to a cache.
         self.redirections = 0
         self._looping: dict[int, tuple[types.CodeType, bool]] = {}
 
     def _for(
-        self, function: types.FunctionType, owner: Any, needs_loops: bool, *, is_recursive: bool = False
+        self, function: types.FunctionType, owner: Any, least: int, *, is_recursive: bool = False
     ) -> Jitted[..., Any] | None:
         code = function.__code__
         if code.co_name in code.co_names and not is_recursive:
             return None
-        if (key := (id(code), needs_loops)) not in self._jitted:
+        if (key := (id(code), least)) not in self._jitted:
             is_plain = not (code.co_flags & NOT_PLAIN or _is_foreign(function, self.home))
             jitted = None
-            if is_plain and operations(function, owner) >= (_ENDLESS if needs_loops else _OPERATIONS):
+            if is_plain and operations(function, owner) >= least:
                 jitted = self._jit(
                     operator.call, "native" if backends.is_native(self.backend) else self.backend, Strictness.LENIENT
                 )
@@ -134,7 +134,7 @@ class Callees:
     def redirect(self, callable: Any) -> Any:
         """What a frame that CPython runs should call instead."""
         function = function_of(callable)
-        jitted = function and self._for(function, getattr(callable, "__self__", None), needs_loops=True)
+        jitted = function and self._for(function, getattr(callable, "__self__", None), _ENDLESS)
         self.redirections += bool(jitted)
         return types.MethodType(jitted, callable) if jitted else callable
 
@@ -144,7 +144,7 @@ class Callees:
         position = max(k for k in (count, count + 1) if slots[k] is not EMPTY)
         function = function_of(slots[position])
         if function and _depth.get() < _MOST_LEVELS and _operations_in(function.__code__) >= _ENDLESS:
-            jitted = self._for(function, None, needs_loops=True, is_recursive=True)
+            jitted = self._for(function, None, _ENDLESS, is_recursive=True)
             self.redirections += bool(jitted)
             slots[position] = functools.partial(_descend, jitted, slots[position]) if jitted else slots[position]
         return slots
@@ -156,11 +156,28 @@ class Callees:
         """
         count = _arguments_of(call)
         *first, callee = (value for value in stack[count : count + 2] if value is not EMPTY)
-        arguments = [value for value in (*stack[:count], *first) if type(value) not in _DATA]
+        return self._callbacks_of(callee, (*stack[:count], *first))
+
+    def loops(self, function: types.FunctionType) -> bool:
+        return self.has_loops(function, ())
+
+    def redirect_callbacks(self, callee: Any, *given: Any) -> Any:
+        """What a frame that CPython runs should call instead. The callbacks are redirected until it drops that."""
+        if not ((callbacks := self._callbacks_of(callee, given)) and callable(callee)):
+            return callee
+        instead = functools.partial(callee)
+        if vectorcall := _vectorcall():
+            for function, jitted in callbacks.items():
+                vectorcall.redirect_while(instead, function, types.MethodType(jitted, function))
+        return instead
+
+    def _callbacks_of(self, callee: Any, given: Sequence[Any]) -> dict[types.FunctionType, Jitted[..., Any]]:
+        arguments = [value for value in given if type(value) not in _DATA]
         wrapper = function_of(callee)
         held = _cells(wrapper) if wrapper and wrapper.__closure__ and _is_foreign(wrapper, self.home) else ()
         found = (each for value in (*arguments, *held) for each in _functions_in(value, _DEPTH))
-        return {function: jitted for function, owner in found if (jitted := self._for(function, owner, False))}
+        least = _ARRAY_OPERATIONS if np.ndarray in map(type, given) else _OPERATIONS
+        return {function: jitted for function, owner in found if (jitted := self._for(function, owner, least))}
 
 
 def _arguments_of(call: Instruction) -> int:
@@ -184,16 +201,28 @@ def _functions_in(value: Any, depth: int) -> Iterator[tuple[types.FunctionType, 
             yield method, value
 
 
-@contextmanager
-def _redirected(callbacks: dict[types.FunctionType, Jitted[..., Any]]) -> Iterator[None]:
-    from sot.backends import native
-    from sot.backends.native.llvm import availability
+_loaded: list[Any] = []
 
-    with ExitStack() as undo:
+
+def _vectorcall() -> Any:
+    """That module with its native code loaded, or None while there can be no such code."""
+    if not _loaded:
+        from sot.backends import native
+        from sot.backends.native.llvm import availability
+
         with availability.unless_unavailable(), watching.during(watching.Mark.COMPILING):
             native.require()
             from sot.backends.native import vectorcall
 
+            vectorcall.load()
+            _loaded.append(vectorcall)
+    return _loaded[0] if _loaded else None
+
+
+@contextmanager
+def _redirected(callbacks: dict[types.FunctionType, Jitted[..., Any]]) -> Iterator[None]:
+    with ExitStack() as undo:
+        if vectorcall := _vectorcall():
             for function, jitted in callbacks.items():
                 if vectorcall.redirect(function, types.MethodType(jitted, function)):
                     undo.callback(vectorcall.restore, function)

@@ -100,7 +100,7 @@ class Driver:
     def adopt(self, name: str, shared: callees.Callees, code: types.CodeType | None = None) -> None:
         #: That of a callee, which is the first argument of `function`.
         self.code = code
-        self.name, self.callees, self.tiering = name, shared, Tiering(shared.redirect)
+        self.name, self.callees, self.tiering = name, shared, Tiering(shared.redirect, shared.redirect_callbacks)
 
     def first_entries(self) -> Iterator[Entry]:
         yield from (entry for cache in list(self.caches.values()) if not cache.points for entry in cache.entries)
@@ -470,8 +470,14 @@ class _Call:
         instruction, operands = place.flow.instructions[place.pc], values[len(place.flow.names) :]
         is_call = then is Then.STEP and instruction.op in (Opcode.CALL, Opcode.CALL_FUNCTION_EX) and not error
         if callbacks := self.driver.callees.callbacks(instruction, operands) if is_call else None:
-            self.pacing.keep_handing_back((each.flow, each.pc) for each, _ in self.stack)
-            region = None
+            points = [(each.flow, each.pc) for each, _ in self.stack]
+            if instruction.op is Opcode.CALL and not any(map(self.driver.callees.loops, callbacks)):
+                self.pacing.note_brief_callbacks(points.pop())
+            self.pacing.keep_handing_back(points)
+            if region and place.pc in region.with_arguments:
+                callbacks = None
+            else:
+                region = None
         elif is_call and self.driver.is_thrifty and self.cause and limits.ON_RECURSION in self.cause.reason:
             variables = values[: len(place.flow.names)]
             self.stack[-1] = place, [*variables, *self.driver.callees.recursive_call(instruction, operands)]

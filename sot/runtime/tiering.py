@@ -65,8 +65,10 @@ class Profile(_Verdicts):
         super().__init__()
         self.light_runs = Counter[Cache]()
         self.judged: set[Exit] = set()
-        #: The calls that are given callbacks, which only the driver redirects.
+        #: The calls that are given callbacks, or lead to such a call, and that only the driver redirects.
         self.with_callbacks = defaultdict[Flow, set[int]](set)
+        #: Those whose callbacks a region can redirect, so that CPython need not stop there.
+        self.with_brief_callbacks = defaultdict[Flow, set[int]](set)
         self.is_exact = True
         #: How many calls in a row have gained nothing, and how many a graph had served whole before the last of them.
         self.streak = self.served = 0
@@ -91,24 +93,28 @@ class _Redirection(list[None]):
 
 
 class Tiering:
-    """That of one function. `redirect` gives what CPython should call in the place of a function."""
+    """That of one function. The two functions give what CPython should call in the place of a callee."""
 
-    def __init__(self, redirect: Callable[[Any], Any]) -> None:
+    def __init__(self, redirect: Callable[[Any], Any], redirect_callbacks: Callable[..., Any]) -> None:
+        self._redirect_callbacks = redirect_callbacks
         self._redirections = defaultdict[Point, _Redirection](lambda: _Redirection(redirect))
         self.profiles: dict[Hashable, Profile] = {}
         #: Equal regions are one object, which keeps its resume functions.
-        self._regions: dict[tuple[Flow, frozenset[int], frozenset[int]], Region] = {}
+        self._regions: dict[tuple[Flow, frozenset[int], frozenset[int], frozenset[int]], Region] = {}
 
     def profile(self, sizes: Hashable) -> Profile:
         if sizes not in self.profiles and len(self.profiles) >= _MOST_PROFILES:
             return Profile()
         return self.profiles.get(sizes) or self.profiles.setdefault(sizes, Profile())
 
-    def region(self, flow: Flow, inside: frozenset[int], redirected: frozenset[int]) -> Region:
+    def region(
+        self, flow: Flow, inside: frozenset[int], redirected: frozenset[int], calling_back: frozenset[int]
+    ) -> Region:
         calls = {pc: self._redirections[flow, pc] for pc in redirected if flow.instructions[pc].op is Opcode.CALL}
         calls = {pc: redirection for pc, redirection in calls.items() if redirection}
-        key = flow, inside, frozenset(calls)
-        return self._regions.get(key) or self._regions.setdefault(key, Region(inside, calls))
+        key = flow, inside, frozenset(calls), calling_back
+        redirections = calls | dict.fromkeys(calling_back, self._redirect_callbacks)
+        return self._regions.get(key) or self._regions.setdefault(key, Region(inside, redirections, calling_back))
 
 
 def _covered(cache: Cache, entry: Entry, exit: Exit) -> Iterable[Point]:
@@ -205,6 +211,10 @@ class Pacing:
         self.profile.is_exact = False
         self.profile.add(self.profile.with_callbacks, points)
 
+    def note_brief_callbacks(self, point: Point) -> None:
+        self.profile.is_exact = False
+        self.profile.add(self.profile.with_brief_callbacks, [point])
+
     def region(self, flow: Flow, *, unknown: bool) -> Region | None:
         """What CPython runs through. With `unknown`, that is all but the loops that have no verdict yet."""
         profile, own = self.profile, self.own
@@ -221,7 +231,8 @@ class Pacing:
         light = self.profile.light[flow]
         inside = light | (flow.reachable - flow.loops.keys() if unknown else set())
         inside = (inside - self.profile.pinned[flow] | own) - self.profile.with_callbacks[flow]
-        return self.tiering.region(flow, frozenset(inside), frozenset(inside - light)) if inside else None
+        calling_back = frozenset(inside & self.profile.with_brief_callbacks[flow])
+        return self.tiering.region(flow, frozenset(inside), frozenset(inside - light), calling_back) if inside else None
 
     def gains_nothing(self, served: int, has_exited: bool, whole: Iterable[Entry], has_callees: bool) -> bool:
         """At the end of the call: whether those like it should go to the plain function.

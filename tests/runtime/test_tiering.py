@@ -428,6 +428,30 @@ def test_a_callback_may_raise_and_is_plain_again_afterwards():
     assert integrate.quad(integrand, 0, 1)[0] == pytest.approx(1 / 3) and seen[0] == 0
 
 
+def test_cpython_runs_a_loop_of_solvers_with_their_callbacks_compiled():
+    integrate = pytest.importorskip("scipy.integrate")
+    seen, made = np.zeros(1, int), []
+
+    def sweep(tops):
+        areas = []
+        for top in tops:
+
+            def integrand(t):
+                seen[0] += in_sot()
+                return (t * t + top * t - 3) * (t - top)
+
+            made.append(integrand)
+            areas.append(integrate.quad(integrand, 0, b=top)[0])
+        return areas
+
+    jitted, tops = sot.jit(sweep), np.linspace(1, 2, 50)
+    results = [jitted(tops) for _ in range(5)]
+    before, seen[0] = jitted.cache_info().breaks, 0
+    results.append(jitted(tops))
+    assert seen[0] == 21 * len(tops) and jitted.cache_info().breaks - before < 3
+    assert integrate.quad(made[-1], 0, 1) and results == [sweep(tops)] * 6 and seen[0] == 21 * len(tops)
+
+
 def test_a_slow_compile_says_so_on_a_terminal_alone(monkeypatch):
     class Terminal(io.StringIO):
         def isatty(self):

@@ -7,6 +7,7 @@ call in Python 3.11 does so only while the interpreter has a frame evaluator.
 import ctypes
 import sys
 import types
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
@@ -69,6 +70,12 @@ def redirect(function: types.FunctionType, target: Callable[..., Any]) -> bool:
     return True
 
 
+def redirect_while(owner: object, function: types.FunctionType, target: Callable[..., Any]) -> None:
+    """Until `owner` is dropped. That runs no Python code, in which what a signal handler raises would be lost."""
+    if redirect(function, held := partial(target)):
+        vars(held)["end"] = weakref.ref(owner, partial(_targets.pop, function))
+
+
 def restore(function: types.FunctionType) -> None:
     """A call that is under way on another thread puts the stub back, which then removes itself."""
     del _targets[function]
@@ -124,3 +131,9 @@ def plain_calls_too() -> Iterator[None]:
         _users.pop()
         if not _users and current() == ours:
             install(usual)
+
+
+def load() -> None:
+    _stub()
+    if not hasattr(_API, "PyFunction_SetVectorcall"):
+        _evaluator()
