@@ -93,8 +93,12 @@ def _write_where(g: Builder, a: Any, condition: Any, values: Any, *, is_packed: 
         g.require(np.can_cast(values.dtype, target.dtype))
     _require_shape(g, given, target.shape)
     mask = truths(g, given)
-    if shape_of(values):
-        _require_shape(g, values, (count(g, mask),) if is_packed else target.shape)
+    if is_packed and len(shape_of(values)) == 1:
+        # NumPy repeats too few values, and drops those that are left over.
+        g.require(bool(values.shape[0] == count(g, mask)))
+    elif shape_of(values):
+        _require_shape(g, values, target.shape)
+        g.require(not is_packed)
     with read_late(g, target, [mask, values]):
         if is_packed and shape_of(values):
             g.add(Op.PLACE, [target, cast(g, values, target.dtype), mask], [])

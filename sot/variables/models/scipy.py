@@ -6,6 +6,7 @@ Its other functions are traced like any library's. That is how a sparse product 
 from __future__ import annotations
 
 import inspect
+import math
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -21,9 +22,13 @@ from sot.graph.trees import leaves, map_tree
 from sot.ops import GraphBreak, Opaque, Sym, result_shapes
 from sot.ops.builder import array_type
 from sot.ops.calls import Behaviour, call
+from sot.ops.signals import Exited, Unsupported
 from sot.ops.silencing import raising
 from sot.ops.sketches import Sketch
+from sot.ops.sym import is_array
+from sot.variables.models import scipy_kernels
 from sot.variables.state.base import Var
+from sot.variables.state.lessons import Lesson
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.constants import ConstVar
 
@@ -66,6 +71,9 @@ _ROUTINES = {
     "scipy._lib._util": "_prune_array",
     sparse.MODULE: " ".join(sparse.KERNELS),
 }
+#: In a loop these are traced down to their `scipy_kernels`, unless an array has this many elements.
+_THIN = "cho_factor cho_solve cholesky lu_factor lu_solve norm solve_banded solve_triangular solveh_banded".split()
+_LARGE = 4096
 #: The parameters that take an array to write to. `indices` and `distances` are the distance transforms'.
 _OUTPUTS = ("output", "out", "distances", "indices")
 _PLAIN = (int, float, complex, str, np.number, np.bool_, np.dtype, type, type(None), np.ndarray)
@@ -75,13 +83,7 @@ _PLAIN = (int, float, complex, str, np.number, np.bool_, np.dtype, type, type(No
 def _table(loaded: tuple[str, ...]) -> dict[int, tuple[Any, str, str]]:
     """By `id`. A function that has been put in the place of SciPy's own is not among them."""
     found = ((vars(sys.modules[home]).get(name), home, name) for home in loaded for name in _ROUTINES[home].split())
-    return {id(each[0]): each for each in found if _is_scipys(each[0])}
-
-
-def _is_scipys(function: Any) -> bool:
-    """`functools.wraps` copies the name of a module, but not the globals."""
-    home = getattr(function, "__globals__", {}).get("__name__") or getattr(function, "__module__", "")
-    return str(home).startswith("scipy.")
+    return {id(each[0]): each for each in found if scipy_kernels.is_scipys(each[0])}
 
 
 def call_routine(tr: Tracer, function: Var, args: Sequence[Var], kwargs: dict[str, Var]) -> Var | None:
@@ -89,9 +91,10 @@ def call_routine(tr: Tracer, function: Var, args: Sequence[Var], kwargs: dict[st
     if "scipy" not in sys.modules or tr.g.is_exported:
         return None
     real = function.value if isinstance(function, ConstVar) else function.source and tr.real.get(function.source)
-    if not (found := _table(tuple(filter(sys.modules.__contains__, _ROUTINES))).get(id(real))):
+    found = _table(tuple(filter(sys.modules.__contains__, _ROUTINES))).get(id(real))
+    kernel = scipy_kernels.kernel_for(real) if tr.g.runs_as_traced and tr.has_objects else None
+    if not (found or kernel):
         return None
-    routine, home, name = found
     try:
         values = [x.resolve(tr).lower(tr) for x in args]
         named = {key: x.resolve(tr).lower(tr) for key, x in kwargs.items()}
@@ -99,7 +102,37 @@ def call_routine(tr: Tracer, function: Var, args: Sequence[Var], kwargs: dict[st
         return None
     if not all(issubclass(x.cls if isinstance(x, Sym) else type(x), (*_PLAIN, list)) for x in leaves((values, named))):
         return None
-    tr.guard(function.source, Test.IS, routine)
+    tr.guard(function.source, Test.IS, real)
+    if not found:
+        assert kernel
+        roll_back = tr.g.savepoint()
+        with suppress(Unsupported):
+            return kernel(tr, real, values, named)
+        roll_back()
+        return None
+    if not _is_worth_tracing(tr, real, found[2], values, named):
+        return _call_whole(tr, found, args, values, named)
+    wrapper = tr.notes(scipy_kernels.Wrapper)
+    was_open, wrapper.is_open = wrapper.is_open, True
+    try:
+        return tr.settle(function.call(tr, args, kwargs))
+    except (GraphBreak, Exited):
+        tr.learn(Lesson.WHOLE_ROUTINE, found[2])
+    finally:
+        wrapper.is_open = was_open
+
+
+def _is_worth_tracing(tr: Tracer, routine: Any, name: str, values: list[Any], named: dict[str, Any]) -> bool:
+    if name not in _THIN or any(_is_written(*pair) for pair in (*zip(_parameters(routine), values), *named.items())):
+        return False
+    arrays = [x for x in leaves((values, named)) if is_array(x)]
+    is_small = all(math.prod(tr.g.hint(size) or 1 for size in x.shape) < _LARGE for x in arrays)
+    is_repeated = tr.g.runs_as_traced and tr.has_objects and not tr.evaluator.is_outside_loops()
+    return is_small and is_repeated and (Lesson.WHOLE_ROUTINE, name) not in tr.lessons
+
+
+def _call_whole(tr: Tracer, found: Any, args: Sequence[Var], values: list[Any], named: dict[str, Any]) -> Var:
+    routine, home, name = found
     if home == sparse.MODULE:
         return tr.lift(call(tr.g, routine, values, named, Behaviour(writes=(len(values) - 1,), void=True)))
     given = dict(zip(_parameters(routine), values)) | named

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import collections
+import ctypes
 import threading
 import types
 import warnings
 from typing import Any
+
+import numpy as np
 
 from sot.graph.guards import Attribute, fixed
 from sot.graph.recipes import Recipe
@@ -35,6 +38,8 @@ _CLASS_FIELDS = ("__name__", "__qualname__", "__module__", "__mro__", "__bases__
 _CLASSMETHODS_CHAIN = not callable(classmethod(property(bool)).__get__(None, int))  # type: ignore[arg-type]
 #: What `catch_warnings` and the filters change while a graph runs.
 _WARNING_STATE = ("filters", "showwarning", "_showwarnmsg_impl")
+_TP_GETATTR, _TP_SETATTR = 57, 68
+_get_slot = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int)(("PyType_GetSlot", ctypes.pythonapi))
 
 
 def _is_ordinary(tr: Tracer, cls: type, name: str) -> bool:
@@ -48,6 +53,19 @@ def _is_ordinary(tr: Tracer, cls: type, name: str) -> bool:
     if owner.__module__ not in _ORDINARY or owner in (types.GenericAlias, types.UnionType, super):
         raise GraphBreak(f"{cls.__name__} looks up its attributes in C")
     return True
+
+
+def _has_hidden_hook(cls: type, slot: int) -> bool:
+    """Whether it has the slot that takes the name as a C string. No special method shows that one."""
+    return bool(_get_slot(id(cls), slot))
+
+
+def _hidden_attribute(tr: Tracer, owner: Var, name: str) -> Var:
+    """A routine that f2py has made keeps a dict, in which SciPy notes its types."""
+    real = tr.real.get(owner.source) if owner.source and owner.cls.__name__ == "fortran" else None
+    if real is not None and owner.source and isinstance(value := vars(real).get(name), str | np.dtype):
+        return tr.wrap(value, Attribute(owner.source, name))
+    raise GraphBreak(f"{owner.cls.__name__} looks up its attributes in C")
 
 
 def _field(tr: Tracer, descriptor: Var, name: str) -> Var:
@@ -181,6 +199,8 @@ def get_attr(tr: Tracer, owner: Var, name: str) -> Outcome:
         return _get_inherited(tr, owner, name)
     if isinstance(owner, ConstVar) and is_annotation(owner.value):
         return fold(tr, getattr, owner.value, name)
+    if _has_hidden_hook(owner.cls, _TP_GETATTR):
+        return _hidden_attribute(tr, owner, name)
     fallback = tr.lookup(owner.cls, "__getattr__")
     if not _is_ordinary(tr, owner.cls, "__getattribute__"):
         hook = tr.special(owner, "__getattribute__")
@@ -268,6 +288,8 @@ def set_attr(tr: Tracer, owner: Var, name: str, value: Var) -> Outcome | None:
     if isinstance(owner, Modelled):
         owner.set_attribute(tr, name, value)
         return None
+    if _has_hidden_hook(owner.cls, _TP_SETATTR):
+        raise GraphBreak(f"{owner.cls.__name__} sets its attributes in C")
     hook, args = ("__delattr__", []) if value is NULL else ("__setattr__", [value])
     if not _is_ordinary(tr, owner.cls, hook):
         return tr.special(owner, hook).call(tr, [ConstVar(name), *args], {})

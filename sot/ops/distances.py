@@ -1,0 +1,32 @@
+"""SciPy's compiled distances between rows. Its sums are in the order of the columns, and it never warns."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from sot.ops.builder import Builder
+from sot.ops.creation import in_order
+from sot.ops.elementwise import same_size
+from sot.ops.sym import Sym, is_array
+
+METRICS = ("euclidean", "sqeuclidean", "cityblock")
+#: So many columns are added one by one.
+_MOST_UNROLLED = 8
+
+
+def cdist(g: Builder, metric: str, x: Any, y: Any) -> Sym:
+    g.require(all(is_array(each) and each.ndim == 2 and each.dtype == np.float64 for each in (x, y)))
+    same_size(g, x.shape[1], y.shape[1])
+    columns, term = (
+        x.shape[1] if type(x.shape[1]) is int else y.shape[1],
+        np.abs if metric == "cityblock" else np.square,
+    )
+    with g.ignoring("invalid", "over", "under"):
+        # Each column of `y` then lies in one piece.
+        others = y.transpose().copy()
+        if type(columns) is int and 0 < columns <= _MOST_UNROLLED:
+            total = functools.reduce(np.add, (term(x[:, k, None] - others[k]) for k in range(columns)))
+        else:
+            total = in_order(g, term(x.transpose()[:, :, None] - others[:, None])).sum(0)
+        return in_order(g, np.sqrt(total) if metric == "euclidean" else total)

@@ -1,0 +1,68 @@
+"""SciPy's Python code, traced down to its compiled functions."""
+
+import numpy as np
+import pytest
+
+import sot
+from sot.testing import assert_same_as_python
+
+pytest.importorskip("scipy")
+from scipy import linalg
+from scipy.spatial.distance import cdist
+
+RNG = np.random.default_rng(0)
+A, V = RNG.random((12, 12)) + 9 * np.eye(12), RNG.random(12)
+BANDS = RNG.random((5, 12)) + np.array([0, 9, 19, 0, 0])[:, None]
+CALLS = {
+    "linalg.cho_solve(linalg.cho_factor(a), v)": "potrs",
+    "linalg.cholesky(a, lower=True)[-1] * v": "potrf",
+    "linalg.lu_solve(linalg.lu_factor(a), v, trans=1)": "getrs",
+    "linalg.solve_triangular(a, v[:, None] * [1, 2j])[:, 1].imag": "trtrs",
+    "linalg.solve_banded((1, 1), bands[:3], v)": "gtsv",
+    "linalg.solve_banded((2, 2), bands, v)": "gbsv",
+    "linalg.solveh_banded(bands[:2], v)": "ptsv",
+    "v / linalg.norm(v)": "nrm2",
+}
+
+
+def repeated(text):
+    step = eval(f"lambda a, bands, v: {text}")
+
+    def run(a, bands, v):
+        for _ in range(9):
+            v = step(a, bands, v) + 1
+        return v
+
+    return run
+
+
+@pytest.mark.parametrize("text", CALLS)
+def test_a_loop_calls_lapack_itself(text):
+    run = repeated(text)
+    jitted = sot.jit(run, backend="numpy")
+    jitted(A, BANDS, V)
+    report = sot.explain(jitted, A, BANDS, V)
+    assert any(CALLS[text] in name for name in report.numpy_calls) and not (report.breaks or report.exits)
+    assert_same_as_python(run, A.copy(order="F"), BANDS.copy(), V.copy(), backend="numpy", ulps=0)
+
+
+@pytest.mark.parametrize("a", [-A, A * np.nan, A[:5], A.astype(int), A.astype(np.float32), A.tolist()])
+def test_other_matrices(a):
+    assert_same_as_python(repeated("linalg.cho_solve(linalg.cho_factor(a), v)"), a, BANDS, V, backend="numpy")
+
+
+def test_the_attributes_of_a_routine_of_f2pys():
+    routine = linalg.get_lapack_funcs("gbsv", (A,))
+    assert_same_as_python(lambda: (routine.dtype, hasattr(routine, "prefix")), breaks=0)
+    assert_same_as_python(lambda: (hasattr(routine, "_cpointer"), hasattr(routine, "nothing")))
+
+
+@pytest.mark.parametrize(("metric", "columns"), [("euclidean", 3), ("sqeuclidean", 12), ("cityblock", 1)])
+def test_distances_fuse(metric, columns, backend):
+    x = A[:, :columns].copy()
+    x[0, 0] = np.inf
+    assert_same_as_python(lambda x, y: cdist(x, y, metric), x, x[::2], backend=backend, breaks=0, ulps=2)
+
+
+def test_other_distances_are_scipys():
+    assert_same_as_python(lambda x: (cdist(x, x, w=V), cdist(x > 1, x), cdist(x, x, "cosine")), A, backend="numpy")
