@@ -86,7 +86,11 @@ lowers(np.ndarray.compress)(lambda g, a, /, condition, axis=None: compress(g, co
 def _write_where(g: Builder, a: Any, condition: Any, values: Any, *, is_packed: bool) -> None:
     """`values` is one number. Or it has the shape of the array, or if it `is_packed` one for each true condition."""
     target, given, values = writable(a), as_array(g, condition), operand(g, values)
-    g.require(g.runs_as_traced and target.ndim > 0)
+    g.require(g.runs_as_traced)
+    if not target.ndim:
+        g.require((given.size == 1) is True)
+        target, given = target[None], given.reshape(1)
+        values = values.reshape(-1) if shape_of(values) else values
     if is_python_number(values):
         g.require(promote([target, values]) == target.dtype)
     else:

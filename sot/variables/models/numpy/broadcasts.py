@@ -12,7 +12,7 @@ import numpy as np
 from sot.graph import Value
 from sot.graph.nodes import CALLS
 from sot.ops import views
-from sot.variables.containers.sequences import TupleVar
+from sot.variables.containers.sequences import TupleVar, is_numeric
 from sot.variables.state.base import Var
 from sot.variables.state.lessons import Lesson
 from sot.variables.state.tables import traces
@@ -28,11 +28,12 @@ class _StandIns(set[Value]):
 
 @traces(np.broadcast_arrays)
 def broadcast_arrays(tr: Tracer, /, *args: Var, **kwargs: Var) -> Var:
-    g, is_plain = tr.g, all(isinstance(x, TensorVar) and x.cls is np.ndarray for x in args)
+    g, is_plain = tr.g, all(map(is_numeric, args))
     if is_plain and not kwargs and g.runs_as_traced and (Lesson.REAL_BROADCASTS, None) not in tr.lessons:
-        arrays = [x.lower(tr) for x in args]
-        if (shape := _common_shape(tr, arrays)) is not None:
-            return TupleVar([_stretched(tr, x, shape) for x in args])
+        arrays = [apply(tr, np.asarray, [x]) for x in args]
+        is_known = all(isinstance(x, TensorVar) for x in arrays)
+        if is_known and (shape := _common_shape(tr, [x.lower(tr) for x in arrays])) is not None:
+            return TupleVar([_stretched(tr, x, shape) for x in arrays])
     return apply(tr, np.broadcast_arrays, args, kwargs)
 
 
