@@ -8,6 +8,7 @@ import numpy as np
 
 from sot.backends.native.llvm.ir import Function
 from sot.backends.native.llvm.vectors import Local, Vec, i64, offset, repeat, where
+from sot.backends.native.support import ziggurat
 from sot.backends.native.support.generators import WORD, Anatomy, exported
 
 FLOAT, INT = np.dtype(np.float64), np.dtype(np.int64)
@@ -40,6 +41,13 @@ class Stream:
         arguments = [bitgen, low.argument, (high - low).argument, ("i64", "1"), flag, ("ptr", out.pointer)]
         self.f.call("void", exported("bounded_uint64_fill"), arguments)
         return out.get()
+
+    def standard_normal(self) -> Vec:
+        return ziggurat.standard_normal(self.f, self.field(self.anatomy.bitgen))
+
+    def normal(self, loc: Vec, scale: Vec) -> Vec:
+        """Elsewhere than on x86, NumPy's compiler may have fused the sum with the product."""
+        return loc + scale * self.standard_normal() if self.f.cpu.is_x86 else self.call("normal", loc, scale)
 
     def legacy_normal(self) -> Vec:
         """Marsaglia's polar method, which makes two at a time."""
@@ -211,9 +219,10 @@ _OF_BOTH = {
 DISTRIBUTIONS: dict[type, dict[str, Distribution]] = {
     np.random.Generator: {
         **_OF_BOTH,
-        **{name: _numpys(name) for name in ("standard_normal", "standard_exponential", "standard_cauchy")},
+        **{name: _numpys(name) for name in ("standard_exponential", "standard_cauchy")},
+        "standard_normal": Distribution({}, Stream.standard_normal),
         "integers": _integers(masked=False),
-        "normal": _numpys("normal", _not_negative, FLOAT, **_LOCATED),
+        "normal": Distribution(_LOCATED, Stream.normal, _not_negative),
         "lognormal": _numpys("lognormal", _not_negative, mean=0.0, sigma=1.0),
         "exponential": _numpys("exponential", _not_negative, scale=1.0),
         "rayleigh": _numpys("rayleigh", _not_negative, scale=1.0),

@@ -60,14 +60,17 @@ class NotExported(LookupError):
 
 
 @cache
-def exported(name: str) -> str:
-    """NumPy documents these functions, and exports them for use through CFFI."""
+def function_named(name: str) -> int:
+    """Its address. NumPy documents these functions, and exports them for use through CFFI."""
     function = getattr(ctypes.CDLL(np.random._generator.__file__), f"random_{name}", None)
     if function is None:
         raise NotExported(name)
-    return symbols.register(
-        f"sot.random_{name}", ctypes.cast(function, ctypes.c_void_p).value or 0, partial(exported, name)
-    )
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+@cache
+def exported(name: str) -> str:
+    return symbols.register(f"sot.random_{name}", function_named(name), partial(exported, name))
 
 
 def lock_symbol(cls: type) -> str:

@@ -73,3 +73,17 @@ def test_a_draw_waits_for_the_generators_lock():
         assert not results
     thread.join()
     assert results == [expected]
+
+
+@pytest.mark.parametrize("source", [np.random.PCG64, np.random.MT19937])
+def test_normal_deviates_in_wedges_and_in_the_tail_keep_to_the_stream(source):
+    def draw(rng, out):
+        for i in range(len(out)):
+            out[i] = rng.standard_normal()
+        return rng.random()
+
+    ours, theirs = (np.random.Generator(source(1)) for _ in range(2))
+    last, expected = sot.check_no_breakgraph(draw)(ours, out := np.empty(100_000)), theirs.standard_normal(100_000)
+    np.testing.assert_array_equal(out, expected)
+    assert last == theirs.random()
+    assert abs(out).max() > 4
