@@ -7,7 +7,7 @@ from sot.graph.nodes import MIDWAY
 from sot.graph.polynomials import ZERO
 from sot.loops.analysis.places import byte_range, overlap
 from sot.loops.ir.builder import Builder
-from sot.loops.ir.operands import INDEX, Expr, Fn, Ref, Register, Variable, expr, same
+from sot.loops.ir.operands import INDEX, Expr, Fn, Ref, Register, Variable, expr, same, select
 from sot.loops.ir.rewriting import Around, rewrite_block, rewrite_inside, walk
 from sot.loops.ir.statements import (
     Addends,
@@ -41,7 +41,8 @@ class Round:
         self._addends = {update: self._idle(update) for update in plan.updates}
         self._is_due = self.b.variable(False, "is_due") if plan.updates else None
 
-    def spmd(self) -> Spmd:
+    def spmd(self, repeated: Operand = 0) -> Spmd:
+        """So many lanes at its start stand for iterations that are over, and store nothing."""
         plan, b, commit = self.plan, self.b, Builder()
         for statement in plan.body:
             for inner in walk([statement]):
@@ -51,6 +52,13 @@ class Round:
         for pair in plan.tests:
             b.fail_if(overlap(*(_bytes(plan, x, self._starts[x]) for x in pair)))
         commit.branch(self._is_due or False, [ScatterAdd(tuple(self._addends.values()))])
+        with commit.when(same(repeated) > 0, rare=True):
+            is_new = expr(Fn.LANE_NUMBERS, lanes=plan.lanes) >= repeated
+            for x, held in self.held.items():
+                if written := self._written.get(x):
+                    commit.set(written, written & is_new)
+                else:
+                    commit.set(held, select(is_new, held, commit.load(x)))
         commit.add(*(Store(x, (held,), mask=self._written.get(x)) for x, held in self.held.items()))
         return Spmd(plan.lanes, plan.steps, b.block, commit.block, plan.carried, register_lanes=plan.register_lanes)
 

@@ -5,8 +5,8 @@ from sot.loops.ir.builder import Builder
 from sot.loops.ir.kernel import Launch
 from sot.loops.ir.operands import same
 from sot.loops.ir.program import Program
-from sot.loops.ir.rewriting import Around, rewrite, rewrite_inside
-from sot.loops.ir.statements import Assign, Block, Charge, For, Let, Spmd, Statement, Try, Update
+from sot.loops.ir.rewriting import Around, rewrite, rewrite_inside, walk
+from sot.loops.ir.statements import Assign, Block, Break, Charge, For, Let, Spmd, Statement, Try, Update
 from sot.loops.ir.target import Target
 from sot.loops.schedules.plans import Plan, plan_for
 from sot.loops.schedules.rounds import Round, early_tests
@@ -39,9 +39,17 @@ def _in_lanes(loop: For, plan: Plan) -> Block:
         last = b.let(first + (same(loop.stop) - first).min(max(FUEL // work, lanes)) - lanes, "last")
         with b.apart() as attempt:
             b.add(*([Let(loop.index, first), *early_tests(plan)] if plan.early_tests else ()))
-            with b.repeating(position <= last):
-                b.add(Let(loop.index, position), Round(plan).spmd())
-                b.set(position, position + lanes)
+            # On what it has stored, an iteration that is done again might never leave a `while` loop.
+            if plan.carried or plan.updates or any(isinstance(each, Break) for each in walk(plan.body)):
+                with b.repeating(position <= last):
+                    b.add(Let(loop.index, position), Round(plan).spmd())
+                    b.set(position, position + lanes)
+            else:
+                # The last round overlaps the one before, unless hardly any iterations are left for it.
+                with b.when(position <= last), b.repeating(position < last + (lanes - lanes // 8)):
+                    start = b.register(position.min(last), "start")
+                    b.add(Let(loop.index, start), Round(plan).spmd(position - start))
+                    b.set(position, start + lanes)
             b.set(patience, lanes)
         b.add(Try(tuple(attempt), (Assign((patience,), ((patience * 2).min(_LONGEST_WAIT * lanes),)),)))
         if not loop.cost.is_brief:

@@ -52,6 +52,7 @@ class _Tiles:
 
     def advance(self, b: Builder, top: Arithmetic, height: Arithmetic, column: Variable, width: Arithmetic) -> None:
         b.add(Let(self.top, bare(top)), Let(self.bottom, top + height))
-        with b.repeating(column <= width - self.plan.lanes):
-            b.add(Let(self.pair.column, column), Round(self.plan, self.plan.body[0].blocks[0]).spmd())
-            b.set(column, column + self.plan.lanes)
+        with b.repeating(column < width):
+            first = b.register(column.min(width - self.plan.lanes), "first")
+            b.add(Let(self.pair.column, first), Round(self.plan, self.plan.body[0].blocks[0]).spmd(column - first))
+            b.set(column, first + self.plan.lanes)

@@ -44,18 +44,18 @@ def test_a_load_an_addition_and_a_store_become_one_update():
 def test_the_lanes_find_the_addresses_and_add_in_order():
     _, after = texts(speculate, histogram, np.zeros(100), np.zeros(10), only=Spmd)
     assert after == lines("""
-        spmd<4> %0 += 1:
+        spmd<8> %0 += 1:
           %spare = stack(8)
           %spare[0] = 0.0
-          $addresses<4> = int64(&%spare[0])
-          $amounts<4> = 0.0
+          $addresses<8> = int64(&%spare[0])
+          $amounts<8> = 0.0
           $is_due = False
           %1 = %x[%0]
           %2 = multiply(%1, 10.0)
           %3 = cast(%2)
           %4 = int(%3)
           %6 = index(%4, %5)
-          $addresses<4>, $amounts<4>, $is_due = int64(&%counts[0]) + (%6 * 8), 1.0, True
+          $addresses<8>, $amounts<8>, $is_due = int64(&%counts[0]) + (%6 * 8), 1.0, True
         commit:
           if $is_due:
             scatter_add(($addresses, $amounts, add, 1))

@@ -30,15 +30,20 @@ def test_rounds_store_at_their_end_and_a_failure_doubles_the_wait():
             %first = $position
             %last = (%first + min(%0 - %first, 524288)) - 8
             try:
-              while $position <= %last:
-                %1 = $position
-                spmd<8> %1 += 1:
-                  %2 = %x[%1]
-                  %3 = multiply(%2, 0.5)
-                  $held<8> = %3
-                commit:
-                  %out[%1] = $held
-                $position = $position + 8
+              if $position <= %last:
+                while $position < (%last + 7):
+                  %start = min($position, %last)
+                  %1 = %start
+                  spmd<8> %1 += 1:
+                    %2 = %x[%1]
+                    %3 = multiply(%2, 0.5)
+                    $held<8> = %3
+                  commit:
+                    if rarely 0 < ($position - %start):
+                      %4 = %out[%1]
+                      $held<8> = select(($position - %start) <= lane_numbers(), $held, %4)
+                    %out[%1] = $held
+                  $position = %start + 8
               $patience = 8
             except:
               $patience = min($patience * 2, 2048)
@@ -74,6 +79,8 @@ def test_a_store_in_a_branch_is_masked():
           if %4:
             $held<8>, $written<8> = 0.0, True
         commit:
+          if rarely 0 < ($position - %start):
+            $written<8> = $written & (($position - %start) <= lane_numbers())
           %x[%0] = $held  [mask=$written]
     """)
 

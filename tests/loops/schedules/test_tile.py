@@ -57,8 +57,9 @@ def test_the_rows_of_a_band_run_inside_the_lanes():
               try:
                 %top1 = %top
                 %bottom = %top + %height
-                while $done <= (%width - 8):
-                  %4 = $done
+                while $done < %width:
+                  %first = min($done, %width - 8)
+                  %4 = %first
                   spmd<8> %4 += 1:
                     %10 = %out[%4]  [is_checked]
                     $held<8> = %10
@@ -71,8 +72,11 @@ def test_the_rows_of_a_band_run_inside_the_lanes():
                       %9 = add(%5, %8)
                       $held<8> = %9
                   commit:
+                    if rarely 0 < ($done - %first):
+                      %11 = %out[%4]
+                      $held<8> = select(($done - %first) <= lane_numbers(), $held, %11)
                     %out[%4] = $held
-                  $done = $done + 8
+                  $done = %first + 8
           charge((%height * %width) * 7)
           $row = %top + %height
         return exit 2()

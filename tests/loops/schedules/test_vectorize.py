@@ -52,6 +52,9 @@ def test_a_branch_becomes_masks():
           %6 = $5
           $held<8> = %6
         commit:
+          if rarely 0 < ($position - %start):
+            %7 = %out[%0]
+            $held<8> = select(($position - %start) <= lane_numbers(), $held, %7)
           %out[%0] = $held
     """)
     assert after == lines("""
@@ -64,6 +67,9 @@ def test_a_branch_becomes_masks():
           $5<8> = select(%3, %4, %0)
           %6<8> = $5
           $held<8> = %6
+          if rarely 0 < ($position - %start):
+            %7<8> = %out[%1]
+            $held<8> = select(($position - %start) <= lane_numbers(), $held, %7)
           %out[%1] = $held
     """)
 

@@ -238,3 +238,13 @@ def test_lists_are_read_and_grown_whatever_their_items():
 
     numbers = list(range(300))
     compiled_like_python(running, (numbers,), ([*numbers, 2**70, 1],), ([*numbers, 0.5, 1],))
+
+
+def test_the_last_round_overlaps_and_updates_no_element_twice():
+    def bump(u, v):
+        for i in range(len(u)):
+            u[i] += 1
+            if u[i] > 2:
+                v[i] *= 2
+
+    assert "speculate" in compiled_like_python(bump, *((values(n), values(n)) for n in (45, 17, 31, 63)))
