@@ -37,12 +37,14 @@ _MOST_STATEMENTS = 200
 
 
 class LoopPair:
-    def __init__(self, outer: For, program: Program) -> None:
+    def __init__(self, outer: For, program: Program, applies: Operand = True) -> None:
         """Raises `Unsuited` unless the loop is the outer one of such a pair."""
         *prefix, inner = without_safepoint(outer.body) or (outer,)
         if not isinstance(inner, For) or inner is outer or not (_is_plain(outer) and _is_plain(inner)):
             raise Unsuited
         ranges, aliases = program.ranges, program.aliases
+        #: Where the pair stands for another loop, whether it does so in this call.
+        self.applies = applies
         self.outer, self.prefix, self.inner = outer, tuple(prefix), inner
         self.row, self.column, self.inside = outer.index, inner.index, {outer.index, *bound_in(outer.body)}
         #: How many iterations the inner loop has, if that is positive.
@@ -94,7 +96,11 @@ def in_bands(program: Program, band_of: Callable[[For], Band | None]) -> Program
     def rule(loop: Statement, around: Around) -> Block | None:
         if not isinstance(loop, For):
             return (loop,) if isinstance(loop, Launch | Spmd) else None
-        return _banded(band) if (band := band_of(loop)) else None
+        if not (band := band_of(loop)):
+            return None
+        b = Builder()
+        b.branch(band.pair.applies, _banded(band), [loop])
+        return b.block
 
     return rewrite(program, rule)
 

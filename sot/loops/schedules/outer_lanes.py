@@ -56,12 +56,11 @@ from sot.loops.ir.statements import (
     is_op,
 )
 from sot.loops.ir.target import Target
-from sot.loops.ir.terms import Term, TermKind
-from sot.loops.kernels.steps import WORTH_SKIPPING, Steps
-from sot.loops.schedules.plans import Unsuited
+from sot.loops.kernels.steps import Steps
+from sot.loops.schedules.plans import Unsuited, is_light_map
 from sot.loops.schedules.stretches import without_safepoint
 
-_MOST_STATEMENTS, _MOST_TERMS = 60, 24
+_MOST_STATEMENTS = 60
 #: From so many registers' worth of columns on, a round takes two.
 _WIDE = 12
 #: The counter along a column.
@@ -189,12 +188,9 @@ class _Columns:
         b.add(Let(node.output, _in_pairs([*map(same, chains)]) + rest), Watch((node.output,)))
 
     def map(self, kernel: Kernel) -> None:
-        is_plain = kernel.outer is None and not (kernel.serial or kernel.time_tile) and kernel.extent == ONE
-        if not is_plain or len(kernel.sizes) != 1 or kernel.defines or kernel.collisions or kernel.checks:
+        if not is_light_map(kernel, self.target) or kernel.collisions:
             raise Unsuited
         terms, length = kernel.all_terms(), bare(kernel.sizes[0])
-        if len(terms) > _MOST_TERMS or not all(map(self.is_plain, (*terms, *kernel.stores))):
-            raise Unsuited
         for x in kernel.loads():
             self.touch(Steps(kernel, self.body).element(x), length)
         for b in (self.body, self.commit):
@@ -202,14 +198,6 @@ class _Columns:
                 (steps := Steps(kernel, b)).compute(terms)
                 for x, stored in kernel.stores.items() if b is self.commit else ():
                     self.store(self.touch(steps.element(x), length, stores=True), steps[stored.value])
-
-    def is_plain(self, term: Term) -> bool:
-        """Whether it has the same bits in any lanes, is cheap to do twice, and shows its errors in its value."""
-        if term.dtype.char not in "fd" or term.mask:
-            return False
-        if term.kind is TermKind.APPLY and term.node:
-            return term.cost < WORTH_SKIPPING and len(term.operands) <= 2 and self.target.computes(term.node)
-        return term.kind in (TermKind.SCALAR, TermKind.ELEMENT) and not term.operands
 
     # What the lanes need.
 

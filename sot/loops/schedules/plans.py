@@ -6,12 +6,12 @@ from the first of those iterations. So they need no exits, and give no warnings.
 
 from sot.graph import Op, Value
 from sot.graph.nodes import PYTHON_CALLS
-from sot.graph.polynomials import ZERO, Poly
+from sot.graph.polynomials import ONE, ZERO, Poly
 from sot.graph.ranges import Ranges
 from sot.loops.analysis.dependences import laps, runs_to_its_end
 from sot.loops.analysis.places import resolved
 from sot.loops.analysis.uniformity import Spread, Uniformity
-from sot.loops.ir.kernel import Launch
+from sot.loops.ir.kernel import Kernel, Launch
 from sot.loops.ir.operands import INDEX, Ref, Variable, dtype_of, is_counted
 from sot.loops.ir.program import Program
 from sot.loops.ir.rewriting import Around, bound_in, rewrite_block, walk, with_blocks
@@ -35,9 +35,11 @@ from sot.loops.ir.statements import (
     is_op,
 )
 from sot.loops.ir.target import Target
+from sot.loops.ir.terms import Term, TermKind
+from sot.loops.kernels.steps import WORTH_SKIPPING
 from sot.loops.schedules.stretches import without_safepoint
 
-_MOST_STATEMENTS = 400
+_MOST_STATEMENTS, _MOST_TERMS = 400, 24
 #: How many iterations an inner loop is taken to have, and how much quicker the lanes must promise to be.
 _INNER_TRIPS, _LEAST_GAIN = 16, 1.4
 
@@ -69,6 +71,22 @@ def plan_for(loop: For, program: Program, target: Target) -> "Plan | None":
         return None
     inner = (plan_for(each, program, target) for each in inside if isinstance(each, For))
     return None if any(each and not each.spreads.is_serial for each in inner) else plan
+
+
+def is_light_map(kernel: Kernel, target: Target) -> bool:
+    """Whether it is a few cheap steps on the floats of one row, which have the same bits in any lanes, and no more."""
+
+    def is_light(term: Term) -> bool:
+        if term.dtype.char not in "fd" or term.mask:
+            return False
+        if term.kind is TermKind.APPLY and term.node:
+            return term.cost < WORTH_SKIPPING and len(term.operands) <= 2 and target.computes(term.node)
+        return term.kind in (TermKind.SCALAR, TermKind.ELEMENT) and not term.operands
+
+    is_map = kernel.outer is None and not (kernel.serial or kernel.time_tile or kernel.defines or kernel.checks)
+    if not is_map or kernel.extent != ONE or len(kernel.sizes) != 1:
+        return False
+    return len(terms := kernel.all_terms()) <= _MOST_TERMS and all(map(is_light, (*terms, *kernel.stores)))
 
 
 def prepared(block: Block, ranges: Ranges) -> Block:
@@ -118,7 +136,7 @@ class Plan:
         is_serial, has_loops = self.spreads.is_serial, any(isinstance(each, For) for each in walk(self.body))
         # Two vectors at a time hide the latency of a short body, or of what an inner loop carries.
         double = not is_serial and (has_loops or self.narrow_cost < 24)
-        self.lanes = min(self.register_lanes * (1 + double), 4 if is_serial or self.updates else 32)
+        self.lanes = min(self.register_lanes * (1 + double), 4 if is_serial else 8 if self.updates else 32)
         if self.narrow_cost < _LEAST_GAIN * self.wide_cost or most_iterations < self.lanes:
             raise Unsuited
         for element, spot in self.spots.items():

@@ -15,6 +15,7 @@ from sot.loops.ir.rewriting import Around, rewrite_block
 from sot.loops.ir.statements import Assign, Block, For, Let, Load, Recall, Spmd, Statement
 from sot.loops.ir.target import Target
 from sot.loops.schedules.bands import LoopPair, in_bands
+from sot.loops.schedules.loop_fusion import fused
 from sot.loops.schedules.plans import Plan, Unsuited, plan_for
 from sot.loops.schedules.rounds import Round
 
@@ -28,7 +29,8 @@ _WAIT = 5
 def skew(program: Program, target: Target) -> Program:
     def front_of(loop: For) -> _Wavefront | None:
         try:
-            return _Wavefront(LoopPair(loop, program), program, target)
+            loop, applies = fused(loop, program, target)
+            return _Wavefront(LoopPair(loop, program, applies), program, target)
         except Unsuited:
             return None
 
