@@ -16,6 +16,8 @@ from sot.ops.sym import Sym, class_of, is_array, is_sequence
 _BLOCK_BITS = 16
 #: Up to this, single precision counts exactly.
 _MOST_BINS = 2**24
+#: So few bins take little room even if each block has its own.
+_FEW_BINS = 2**12
 _DOUBLE = np.dtype(float)
 _ERRORS = ("divide", "over", "under", "invalid")
 
@@ -35,11 +37,14 @@ def histogram(
     with g.ignoring(*_ERRORS):
         grid = _Grid(g, x, count, range)
         places = grid.places(x)
-    if weights is None:
+    if weights is None and (g.hint(x.size) or 0) >> _BLOCK_BITS > 1 and (g.hint(count) or _MOST_BINS) < _FEW_BINS:
+        totals = _by_blocks(g, places, np.intp(1), count + 1).sum(0)
+    elif weights is None:
         totals = allocate(g, [count + 1], np.dtype(np.intp), None, 0)
         np.add.at(totals, places, np.intp(1))
     else:
-        totals = _weighed(g, places, weights.reshape(-1), count + 1)
+        sums = _by_blocks(g, places, weights.reshape(-1), count + 1)
+        totals = cast(g, sums, weights.dtype).sum(0, weights.dtype)
     totals = totals[:count].copy()
     if density is not None and flag(density):
         totals = totals / cast(g, grid.edges[1:] - grid.edges[:-1], _DOUBLE) / totals.sum()
@@ -98,13 +103,15 @@ def _ends(g: Builder, limits: Any, x: Sym) -> tuple[Any, Any]:
     return limits[0], limits[1]
 
 
-def _weighed(g: Builder, places: Sym, weights: Sym, count: Any) -> Any:
+def _by_blocks(g: Builder, places: Sym, weights: Any, count: Any) -> Any:
+    """A row of totals for each block of values, so that threads can take different ones."""
     blocks = (places.size >> _BLOCK_BITS) + 1
     # The sums of all blocks must not need more room than the values.
     g.require((blocks == 1) | (count <= 1 << _BLOCK_BITS))
-    sums = allocate(g, [blocks, count], _DOUBLE, None, 0)
+    sums = allocate(g, [blocks, count], _DOUBLE if is_array(weights) else weights.dtype, None, 0)
     with g.ignoring(*_ERRORS):
-        np.add.at(sums, (arange(g, places.size) >> _BLOCK_BITS, places), cast(g, weights, _DOUBLE))
+        amounts = cast(g, weights, _DOUBLE) if is_array(weights) else weights
+        np.add.at(sums, (arange(g, places.size) >> _BLOCK_BITS, places), amounts)
         # What lies outside the range must not warn.
         sums[:, -1] = 0
-    return cast(g, sums, weights.dtype).sum(0, weights.dtype)
+    return sums

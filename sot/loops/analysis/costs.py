@@ -32,6 +32,8 @@ VARYING, UNSEEN = 16, 200
 #: For kernels: the fewest cycles that are worth handing to another thread, and the same if that thread is awake and has
 #: its part of the arrays in its cache.
 CHUNK_CYCLES, AWAKE_CYCLES = 25_000, 6000
+#: The bytes of a cache line, and of an array that has left the nearer caches, and so is worth asking for early.
+LINE, UNCACHED_BYTES = 64, 4 << 20
 #: How many such chunks a kernel does between two polls: about a hundredth of a second.
 CHUNKS_PER_POLL = 2048
 

@@ -88,7 +88,7 @@ class _Grouping:
             elif not node or node not in fusable:
                 self.add_other(statement)
             elif node not in inlined:
-                for kernel in Rules(node, self.terms, sizes, inlined).kernels():
+                for kernel in self.checked_late(Rules(node, self.terms, sizes, inlined).kernels(), node):
                     self.add_kernel(kernel, node)
         self.close(self.open)
         return self.pruned([*self.done, *block[end:]])
@@ -151,6 +151,13 @@ class _Grouping:
             self.close(self.open[:1])
         kernel.exit = kernel.exit and self.exit_for(kernel.exit)
         self.open.append(_Open(kernel, reads, writes))
+
+    def checked_late(self, kernels: list[Kernel], node: Node) -> list[Kernel]:
+        """A scatter needs no pass over its indices beforehand if a failure would leave its target unseen."""
+        if node.op is not Op.SCATTER or self.terms.target.raises or not self.is_private(node.inputs[0], node):
+            return kernels
+        check, scatter = kernels
+        return [scatter.but(checks=check.checks)] if check.sizes == scatter.sizes else kernels
 
     def is_private(self, target: Value, writer: Node) -> bool:
         """Whether the array has come into being since the writer's commit point."""

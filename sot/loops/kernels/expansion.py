@@ -101,8 +101,12 @@ class _Expansion:
         sums = {term: self.reduction(term, lanes) for term in sweep.reductions}
         b.add(*(Do(expr(Fn.RESET, total)) for total in sums.values()))
         if lanes == 1 or not (sweep.stores or sums or any(kernel.inner_loops[-1] in term.axes for term in terms)):
-            with looping(b, kernel, kernel.inner_loops):
-                self.step(sweep, steps, terms, sums)
+            # LLVM would leave the branches of an index that never changes inside the loop.
+            fixed = in_order((x for x in terms if x.kind is TermKind.WRAP and not x.axes), steps.values)
+            with b.when(same(kernel.iterations) > 0 if fixed else True):
+                steps.compute(fixed)
+                with looping(b, kernel, kernel.inner_loops):
+                    self.step(sweep, steps, terms, sums)
         else:
             *around, last = kernel.inner_loops
             with looping(b, kernel, around), b.when(same(kernel.range_of(last)[1]) > 0):

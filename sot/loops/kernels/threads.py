@@ -3,19 +3,21 @@
 import math
 from contextlib import ExitStack
 
+import numpy as np
+
 from sot.graph import Op
 from sot.graph.nodes import CALLS
 from sot.graph.polynomials import Poly, product
-from sot.loops.analysis.costs import AWAKE_CYCLES, CHUNK_CYCLES, kernel_cycles
+from sot.loops.analysis.costs import AWAKE_CYCLES, CHUNK_CYCLES, LINE, kernel_cycles
 from sot.loops.analysis.fp_errors import numpy_name
 from sot.loops.ir.builder import Builder
 from sot.loops.ir.kernel import Kernel, Stored
-from sot.loops.ir.operands import Arithmetic, Fn, Ref, Register, bare, counter, expr, same, select
+from sot.loops.ir.operands import Arithmetic, Fn, Ref, Register, bare, counter, expr, poly, same, select
 from sot.loops.ir.program import Program
 from sot.loops.ir.rewriting import Around, innermost, is_in_loop, rewrite, rewrite_inside, walk
 from sot.loops.ir.statements import Block, Chunks, For, Let, Parallel, Part, Statement, is_op
 from sot.loops.ir.target import Target
-from sot.loops.ir.terms import TermKind
+from sot.loops.ir.terms import Term, TermKind
 from sot.loops.kernels.collapse import collapsed
 from sot.loops.kernels.contractions import Tile, tile_of
 from sot.loops.kernels.sweeps import sweeps_of
@@ -26,10 +28,12 @@ INLINE = 128
 _FEW = 16
 #: A part of the innermost loop is a multiple of this many elements, so that threads seldom share a cache line.
 _GRAIN = 256
-#: Elements that lie far apart have a cache line each, of so many bytes, so that a tile has far fewer.
-_LINE, _STRIDED_GRAIN = 64, 32
+#: Elements that lie far apart have a cache line each, so that a tile has far fewer.
+_STRIDED_GRAIN = 32
 #: A repeated kernel works on between this many bytes and twice as many at a time, which the fastest cache holds.
 _TILE = 12_000
+#: A scatter goes block by block if those have two to one of these powers of iterations.
+_BLOCK_BITS = range(6, 32)
 #: A contraction is so many times as quick as its terms would be one by one.
 _TILED = 8
 
@@ -73,12 +77,25 @@ def thread_kernels(program: Program, target: Target) -> Program:
 
 
 def _split(kernel: Kernel) -> int | None:
+    if _block_row(kernel):
+        return kernel.loops[0]
     has_totals = any(store.per_row for store in kernel.stores.values())
     if not kernel.outer_loops and (any(x.is_position for x in kernel.all_terms()) or (kernel.serial and has_totals)):
         return None
     free = [number for number in kernel.outer_loops or kernel.inner_loops if number not in kernel.serial]
     many = (number for number in free if not 0 <= (kernel.sizes[number].constant or -1) < _FEW)
     return next(many, free[0] if free else None)
+
+
+def _block_row(kernel: Kernel) -> Term | None:
+    """For a scatter into row `i >> k`, that term. Each block of `2**k` iterations then has its row to itself."""
+    if len(kernel.loops) != 1 or len(kernel.stores) != 1 or kernel.outer is not None or not kernel.serial:
+        return None
+    (target,), position = kernel.stores, kernel.terms.counter(counter(kernel.loops[0]))
+    row = target.operands[0].operands[0] if target.operands else target
+    if not (row.node and row.node.ufunc is np.right_shift and row.operands[0] is position):
+        return None
+    return row if isinstance(shift := row.operands[1].source, np.integer) and shift in _BLOCK_BITS else None
 
 
 class _Sharing:
@@ -118,16 +135,27 @@ class _Sharing:
         merge = Kernel(terms, (Poly.of(count),), totals, 0, frozenset({0}), errors=kernel.errors, strides=strides)
         b.add(merge.rewritten(whole).but(status=kernel.status))
 
+    def in_blocks(self, row: Term, length: int) -> Block:
+        b, kernel, (start, count, *_) = Builder(), self.kernel, self.part
+        with b.counting(start // length, (start + count + (length - 1)) // length, "block") as number:
+            first = b.register(number * length, "start")
+            part = self.part._replace(start=first, length=b.register((start + count - first).min(length), "length"))
+            b.add(kernel.rewritten({row: kernel.terms.counter(poly(number))}).but(part=part))
+        return b.block
+
     def parallel(self, body: Block, spare: int, brief: Arithmetic) -> Parallel:
         b, kernel, is_large, tiles = self.b, self.kernel, self.worth > 1, same(0)
         grain = _GRAIN if kernel.split in kernel.inner_loops[-1:] else 1
         if kernel.time_tile:
             elements = [x for x in (*kernel.loads(), *kernel.stores) if x.axes]
             strided = {x.source for x in elements if kernel.loops[-1] in x.axes and not kernel.is_dense(x)}
-            footprint = sum(x.dtype.itemsize for x in set(elements) if x.source not in strided) + _LINE * len(strided)
+            footprint = sum(x.dtype.itemsize for x in set(elements) if x.source not in strided) + LINE * len(strided)
             tiles = same(b.let(same(kernel.iterations * footprint) // _TILE, "tiles"))
             grain = min(grain, _STRIDED_GRAIN) if strided else grain
         grain = self.tile.height if self.tile and self.tile.row == kernel.split else grain
+        if row := _block_row(kernel):
+            grain = 1 << int(row.operands[1].source)
+            body = self.in_blocks(row, grain)
         chunks = Chunks(grain, bare(self.worth), spare, bare(tiles), bare(brief))
         # In a loop, even the way through the routine that cuts chunks shows.
         is_shared = is_large | (brief > 1) | (tiles > 1) if is_in_loop(self.around) else same(True)

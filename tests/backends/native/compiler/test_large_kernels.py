@@ -305,3 +305,16 @@ def test_rows_and_columns_are_selected_also_from_empty_arrays():
     calls = [(RNG.random((m, n)), RNG.random(m) < p, RNG.random(n) < p) for m, n in shapes for p in (0, 0.3, 1)]
     agree(select, *(call for call in calls if call[0].shape[1]))
     agree(lambda x, rows, _: x[rows], *calls)
+
+
+def test_a_scatter_into_a_row_for_each_block_checks_its_indices_as_it_goes():
+    def by_blocks(keys, amounts):
+        totals = np.zeros((len(keys) // 1024 + 1, 9))
+        np.add.at(totals, (np.arange(len(keys)) >> 10, keys), amounts)
+        return totals
+
+    rng, jitted = np.random.default_rng(0), sot.jit(by_blocks)
+    keys, amounts = rng.integers(-9, 9, 70_001), rng.random(70_001)
+    assert_same_as_python(jitted, keys, amounts, breaks=0, ulps=0)
+    keys[-5] = 9
+    assert_same_as_python(jitted, keys, amounts, breaks=0)
