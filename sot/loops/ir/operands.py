@@ -45,6 +45,8 @@ class Fn(enum.Enum):
     MAX = enum.auto()
     UMIN = enum.auto()
     ABS = enum.auto()
+    #: norm(z): the square of a complex number's magnitude, roughly.
+    NORM = enum.auto()
     AND = enum.auto()
     OR = enum.auto()
     XOR = enum.auto()
@@ -114,7 +116,7 @@ class Fn(enum.Enum):
     SKIP = enum.auto()
     #: seek(bools, done, length, lanes): `done`, or if no lane from there is true, nearer to the next that is.
     SEEK = enum.auto()
-    #: prefetch(element): asks for it, to be written. It may be out of range.
+    #: prefetch(element, writes): asks for it, to be written or only read. It may be out of range.
     PREFETCH = enum.auto()
     #: fence(): makes streaming stores visible.
     FENCE = enum.auto()

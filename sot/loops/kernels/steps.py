@@ -9,9 +9,10 @@ from sot.graph import Operand
 from sot.loops.analysis.vector_width import only_moves, part_size
 from sot.loops.ir.builder import Builder
 from sot.loops.ir.kernel import Kernel
-from sot.loops.ir.operands import Buffer, DType, Expr, Ref, Register, Variable, bare, dtype_of, poly, same
+from sot.loops.ir.operands import Buffer, DType, Expr, Ref, Register, Variable, bare, dtype_of, poly, same, select
 from sot.loops.ir.statements import FAILED, MISFIT, Compute, Flag, Load, Pack, Store, Unpack, Wrap
 from sot.loops.ir.terms import Term, TermKind
+from sot.loops.kernels.magnitudes import compared_magnitudes, estimated
 
 #: A masked operation that costs this many cycles gets harmless operands in the idle lanes, and is skipped if all are.
 WORTH_SKIPPING = 3
@@ -29,6 +30,9 @@ class Steps:
         self.cursors: dict[Term, Variable] = {}
         #: Whether the parts of complex numbers are taken apart. Where they are not, LLVM can see that for itself.
         self.splits = not only_moves(terms := kernel.all_terms()) or any(x.dtype.kind != "c" for x in terms)
+        self.magnitudes = compared_magnitudes(kernel)
+        #: For the comparison of each of those, what `estimated` has given.
+        self.estimates: dict[Term, tuple[Operand, Operand]] = {}
 
     def inside(self) -> "Steps":
         inner = copy.copy(self)
@@ -80,8 +84,13 @@ class Steps:
             self.b.add(Flag(same(inputs[1]) < 0, FAILED, self._status))
         if term in self.kernel.casts:
             self.b.add(Flag(_misfits(same(inputs[0]), term.dtype), MISFIT, self._status))
+        if comparison := self.magnitudes.get(term):
+            mask, _ = self.estimates[comparison] = estimated(self.b, inputs[0], term, comparison)
         results = tuple(Register(dtype_of(x)) for x in node.outputs)
         self.b.add(Compute(node, inputs, results, mask=mask, skips=mask is not None and term.cost >= WORTH_SKIPPING))
+        if term in self.estimates:
+            is_close, outcome = self.estimates[term]
+            return self.b.register(select(is_close, results[0], outcome))
         return results[term.output]
 
     @property

@@ -73,4 +73,4 @@ def _request(b: Builder, loop: For, element: Ref, wraps: list[Wrap], program: Pr
                 b.add(Let(new[each.name], select(index < 0, index + each.size, index)))
             else:
                 b.add(each.renamed(new))
-        b.do(Fn.PREFETCH, substitute(element, new))
+        b.do(Fn.PREFETCH, substitute(element, new), True)

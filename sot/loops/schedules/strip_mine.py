@@ -5,11 +5,15 @@ The steps along a segment, and the one along a short row of a product, have mask
 """
 
 import operator
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from sot.graph import Op, Operand, Value
 from sot.graph.polynomials import ZERO
+from sot.loops.analysis.costs import LINE, UNCACHED_BYTES
+from sot.loops.analysis.vector_width import estimate
 from sot.loops.ir.builder import Builder
 from sot.loops.ir.kernel import Kernel, Nest
 from sot.loops.ir.operands import (
@@ -47,6 +51,9 @@ from sot.loops.ir.statements import (
 )
 from sot.loops.ir.target import Target
 
+#: A large array is asked for so many bytes ahead.
+_AHEAD = 4096
+
 
 def strip_mine(program: Program, target: Target) -> Program:
     def rule(loop: Statement, around: Around) -> Block | None:
@@ -55,7 +62,7 @@ def strip_mine(program: Program, target: Target) -> Program:
             return None
         if nest.kernel.segments and nest.kernel.loops[-1] == 1:
             return _masked_steps(loop)
-        b, strips = Builder(), _Strips(loop, nest.kernel).block()
+        b, strips = Builder(), _Strips(loop, nest.kernel, program.hints).block()
         # To pad each short row of a product would take longer than BLAS does.
         is_product = any(node.op is Op.MATMUL for node in nest.kernel.nodes)
         if is_product:
@@ -63,6 +70,11 @@ def strip_mine(program: Program, target: Target) -> Program:
         return b.block if is_product else strips
 
     return rewrite(program, rule)
+
+
+def _large_sources(kernel: Kernel, hints: Mapping[Value, Any]) -> set[Value]:
+    count, whole = estimate(kernel.iterations, hints) or 0, frozenset(kernel.loops)
+    return {x.source for x in kernel.loads() if x.axes >= whole and count * x.dtype.itemsize >= UNCACHED_BYTES}
 
 
 def _active(lanes: int, is_partial: Operand, low: Operand, high: Operand) -> Active:
@@ -91,7 +103,7 @@ def _masked_steps(loop: For) -> Block:
 
 
 class _Strips:
-    def __init__(self, loop: For, kernel: Kernel) -> None:
+    def __init__(self, loop: For, kernel: Kernel, hints: Mapping[Value, Any]) -> None:
         self.loop, self.lanes, self.in_place, self.b = loop, loop.lanes, kernel.in_place, Builder()
         self.size = poly(loop.stop) - poly(loop.start)
         self.length, self.at = self.b.let(self.size, "length"), Register(name="at")
@@ -106,6 +118,10 @@ class _Strips:
         self.groups = self.interleaved(written)
         #: The rows that the steps use, which for a short one are its stand-in.
         self.used = dict(self.rows)
+        # A sweep that only reads asks for large arrays ahead of time. One that stores gains nothing by it.
+        large = () if written else _large_sources(kernel, hints)
+        always = (each.element for each in loop.body if isinstance(each, Load) and each.element in self.rows)
+        self.streamed = list({x.array: x for x in always if x.array in large and self.spacing(x) == 1}.values())
 
     def row_of(self, element: Ref) -> Ref:
         first = substitute(element, {self.loop.index: self.loop.start})
@@ -218,6 +234,9 @@ class _Strips:
                 b.add(first.but(element=here[group[0]], values=row, streams=streams))
             return b.block
 
+        for row in (self.used[x] for x in self.streamed):
+            for ahead in range(_AHEAD, _AHEAD + self.lanes * row.dtype.itemsize, LINE):
+                self.b.do(Fn.PREFETCH, Ref.at(row.array, poly(self.at) + ahead // row.dtype.itemsize), False)
         self.b.add(Let(loop.index, bare(poly(loop.start) + poly(self.at))))
         length = known if known is not None and known < self.lanes else None
         self.b.add(Spmd(self.lanes, {loop.index: 1, self.at: 1}, moved(loop.body), active=active, length=length))

@@ -33,7 +33,7 @@ def test_a_large_target_is_asked_for_early():
               %ahead1 = min(i0 + 32, %keys.shape[0] - 1)
               %5 = %keys[%ahead1]
               %6 = select(%5 < 0, %5 + %x.shape[0], %5)
-              prefetch(%x[%6])
+              prefetch(%x[%6], True)
             %7 = wrap(%3, %x.shape[0], %status1)
             %x[%7] = 1.0
     """)

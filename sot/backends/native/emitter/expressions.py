@@ -15,7 +15,7 @@ from sot.backends.native.emitter.streams import Stream
 from sot.backends.native.host.arrays import offset_by
 from sot.backends.native.host.function import Host
 from sot.backends.native.host.variables import Variables
-from sot.backends.native.llvm.vectors import BOOL, Vec, amend, i64
+from sot.backends.native.llvm.vectors import BOOL, Vec, amend, i64, prefetch
 from sot.backends.native.routines.matrices import multiply_add
 from sot.backends.native.scalars.lanes import is_not_finite, not_finite
 from sot.backends.native.support import flags, threads
@@ -125,6 +125,7 @@ _lanewise(ADD=operator.add, SUB=operator.sub, MUL=operator.mul, AND=operator.and
 _lanewise(SHR=operator.rshift, LT=operator.lt, LE=operator.le, EQ=Vec.eq, NE=Vec.ne, ABS=abs, IS_NAN=Vec.isnan)
 _lanewise(
     SAME=lambda x: x,
+    NORM=lambda z: multiply_add(z.real, z.real, z.imag * z.imag),
     XOR=operator.xor,
     MULTIPLY_ADD=multiply_add,
     DIV=lambda a, b: a.binary("sdiv", b),
@@ -290,4 +291,4 @@ def _seek(get: Operands, x: Expr) -> Vec:
 
 @_rule
 def _prefetch(get: Operands, x: Expr) -> None:
-    get.f.call("void", "llvm.prefetch.p0", [("ptr", get.address(x.operands[0])), *(("i32", k) for k in "131")])
+    prefetch(get.f, get.address(x.operands[0]), writes=x.operands[1])

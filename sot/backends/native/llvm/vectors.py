@@ -352,6 +352,11 @@ def offset(pointer: str, distance: Vec) -> str:
     return distance.f.let(f"getelementptr i8, ptr {pointer}, {distance}")
 
 
+def prefetch(f: Function, pointer: str, level: int = 1, *, writes: bool = False) -> None:
+    """Into that level of the cache. It need not point to anything."""
+    f.call("void", "llvm.prefetch.p0", [("ptr", pointer), *(("i32", str(x)) for x in (int(writes), 4 - level, 1))])
+
+
 def stack_array(f: Function, kind: str, values: Sequence[str]) -> str:
     """A `ptr` to the values, side by side."""
     array = f.alloca(f"[{len(values)} x {kind}]")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sot.backends.native.llvm.ir import Function
-from sot.backends.native.llvm.vectors import BOOL, Local, Vec, counting, i64, where
+from sot.backends.native.llvm.vectors import BOOL, Local, Vec, counting, i64, prefetch, where
 from sot.backends.native.routines.matrices import (
     Job,
     Matrices,
@@ -93,8 +93,7 @@ def _step(
         factor = read(product, x.at(0, j), lanes)
         for row, total in zip(rows, totals):
             if lanes > 1:
-                ahead = row.at(0, j + _AHEAD // product.dtype.itemsize)
-                j.f.call("void", "llvm.prefetch.p0", [("ptr", ahead), ("i32", "0"), ("i32", "3"), ("i32", "1")])
+                prefetch(j.f, row.at(0, j + _AHEAD // product.dtype.itemsize))
             total.set(multiply_add(read(product, row.at(0, j), lanes), factor, total.get()))
         addend = product.zero(lanes)
         for row, weight in added:

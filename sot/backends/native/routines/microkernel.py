@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sot.backends.native.llvm.ir import Function
-from sot.backends.native.llvm.vectors import BOOL, Local, Vec, counting, i64, offset, repeat, where
+from sot.backends.native.llvm.vectors import BOOL, Local, Vec, counting, i64, offset, prefetch, repeat, where
 from sot.backends.native.routines.matrices import Matrices, Product, in_units, read, read_only, write_only
 
 #: By the bytes of a vector: the rows of a tile, and the vectors in each row.
@@ -56,7 +56,7 @@ class Prefetcher(NamedTuple):
             start, length, done = map(self.get, ("start", "length", "done"))
             end = (done + self.get("pace")).intrinsic("smin", length)
             with counting(start + done, start + end, _LINE) as address:
-                _prefetch(f, f.let(f"inttoptr {address} to ptr"), level=2)
+                prefetch(f, f.let(f"inttoptr {address} to ptr"), level=2)
             is_last = end.eq(length)
             start += where(is_last, self.get("stride"), 0)
             self.set(runs=runs - is_last.to(np.int64), start=start, done=where(is_last, 0, end))
@@ -158,7 +158,7 @@ def _write_tiles(product: Product, adds: Vec, ahead: Prefetcher, height: int, ve
         totals = [[Local(product.zero(lanes)) for _ in masks] for _ in rows]
         with f.when(adds.text), counting(m.like(0), m) as r:
             for v in range(vectors):
-                _prefetch(f, c.at(r, j + v * lanes), level=1)
+                prefetch(f, c.at(r, j + v * lanes), level=1)
         done = Local(k.like(0))
         with repeat(f, lambda: (done.get() < k).text):
             start = done.get()
@@ -188,10 +188,6 @@ def _write_tiles(product: Product, adds: Vec, ahead: Prefetcher, height: int, ve
         f.arrive(stored)
         strip.set(strip.get() + 1)
     return Vec(f, BOOL, 1, poison.get().isnan().any())
-
-
-def _prefetch(f: Function, pointer: str, level: int) -> None:
-    f.call("void", "llvm.prefetch.p0", [("ptr", pointer), ("i32", "0"), ("i32", str(4 - level)), ("i32", "1")])
 
 
 def _write_copy(product: Product, lanes: int) -> None:

@@ -28,12 +28,14 @@ from sot.backends.native.elements.values import (
 from sot.backends.native.host import fp_events
 from sot.backends.native.host.function import Host
 from sot.backends.native.llvm.ir import Function
-from sot.backends.native.llvm.vectors import BOOL, Local, Vec, counting, i64, offset, rarely, where
+from sot.backends.native.llvm.vectors import BOOL, Local, Vec, counting, i64, offset, prefetch, rarely, where
 from sot.backends.native.routines import both_sides, matrix_vector, tiled_products
 from sot.backends.native.routines.matrices import Matrices, Product, Stacks, across, in_pairs, multiply_add, read
 from sot.backends.native.support import flags, shared, ufunc_loops
-from sot.graph import ArrayType, Exit, Node, Value
+from sot.graph import ArrayType, Exit, Node, Op, Value
 from sot.graph.layout import is_one
+from sot.loops.analysis.costs import UNCACHED_BYTES
+from sot.loops.ir.operands import Measure
 from sot.loops.ir.products import DOT_CHAINS, LONGEST_DOT, Batched, BothSides, Fused, Tabled
 
 #: Limits in multiplications: for writing each one out, for loops of scalars and of vectors, and for keeping the GIL.
@@ -115,7 +117,7 @@ def _multiply(host: Host, node: Node, exit: Exit | None) -> None:
     *batch, m, n = (size for size, _ in operands[2][1])
     k = operands[0][1][-1][0]
     work = reduce(operator.mul, [i64(f, size) for size in (*batch, m, k, n)])
-    raised = Local(work.like(0, np.int32))
+    raised, total = Local(work.like(0, np.int32)), None
 
     host.release_gil_if((work > _BRIEF).text)
     known = [size for size in (m, k, n) if isinstance(size, int)]
@@ -136,7 +138,7 @@ def _multiply(host: Host, node: Node, exit: Exit | None) -> None:
             with rarely(f, _unrolled(product, *known).text):
                 raised.set(raised.get() | _by_numpy(product))
         elif not (has_rows or has_columns) and _is_ours(dtype):
-            raised.set(raised.get() | _dot(product))
+            total = _dot(product, raised, _next_row(host, (left, right)))
         elif has_stacks:
             stacks = Stacks(i64(f, batch[-2]), *(i64(f, axes[-4][1]) for _, axes in operands))
             raised.set(raised.get() | _of_matrices(product, stacks))
@@ -151,7 +153,7 @@ def _multiply(host: Host, node: Node, exit: Exit | None) -> None:
         with rarely(f, raised.get().ne(0).text):
             fp_events.warn(host, raised.get().text, node, exit)
     if not (has_rows or has_columns):
-        host.define(node.output, load(f, dtype, c[0]))
+        host.define(node.output, load(f, dtype, c[0]) if total is None else total.text)
 
 
 def _axes(host: Host, value: Value, rank: int, rows: bool, columns: bool) -> tuple[str, list[tuple[Any, Any]]]:
@@ -329,22 +331,37 @@ def _again_if(suspect: Vec, product: Product) -> Vec:
     return raised.get()
 
 
-def _dot(product: Product) -> Vec:
+def _next_row(host: Host, vectors: Sequence[Value]) -> str | None:
+    """If one is a row of a large matrix, a `ptr` to its place in the next row, at which a loop is likely to arrive."""
+    views = (x.node for x in vectors if x.node and x.node.op is Op.VIEW and x.node.as_view.axes in ("is", "i:"))
+    view = max((x for x in views if isinstance(x.inputs[1], Value)), key=lambda x: x.inputs[1].id, default=None)
+    if view is None:
+        return None
+    kind = view.inputs[0].array
+    size = math.prod(host.program.hints.get(n, 0) if isinstance(n, Value) else n for n in kind.shape)
+    stride = i64(host.f, host.measure(Measure(view.inputs[0], 0, is_stride=True)))
+    return offset(host.pointer(view.output), stride) if size * kind.dtype.itemsize >= UNCACHED_BYTES else None
+
+
+def _dot(product: Product, raised: Local, next_row: str | None) -> Vec:
     """The routine for two vectors calls nothing, and its arguments and its result all travel in registers."""
     f, dtype, a, b = product.m.f, product.dtype, product.a, product.b
     strides = [] if a.along.text == b.down.text == str(dtype.itemsize) else [a.along.argument, b.down.argument]
-    name, arguments = (
-        "dot" if strides else "dense_dot",
-        [("ptr", a.data), ("ptr", b.data), product.k.argument, *strides],
-    )
+    others = strides or ([("ptr", next_row)] if next_row else [])
+    name = "dot" if strides else "row_dot" if next_row else "dense_dot"
+    arguments = [("ptr", a.data), ("ptr", b.data), product.k.argument, *others]
     total = shared.call(f, product.zero().type, f"sot.{name}.{dtype.name}", arguments, partial(_write_dot, dtype))
-    suspect = Local(product.k.like(False, bool))
-    _write(Vec(f, dtype, 1, total), product.c.data, suspect)
-    return _again_if(suspect.get(), product)
+    result = Local(Vec(f, dtype, 1, total))
+    if dtype.kind == "f":
+        with rarely(f, (~result.get().isfinite()).text):
+            raised.set(_by_numpy(product))
+            result.set(read(product, product.c.data))
+    return result.get()
 
 
-def _write_dot(dtype: np.dtype[Any], f: Function, x: str, y: str, length: str, *strides: str) -> None:
-    """Floats that are too many for it come to a NaN, so that NumPy is asked."""
+def _write_dot(dtype: np.dtype[Any], f: Function, x: str, y: str, length: str, *others: str) -> None:
+    """The others are two strides, or memory to ask for meanwhile. Too many floats come to a NaN, so NumPy is asked."""
+    strides, wanted = (others, ()) if len(others) == 2 else ((), others)
     along, down = strides or [str(dtype.itemsize)] * 2
     product = Product.of_parameters(f, dtype, [x, y, "null", "1", "1", length, "1", *"00", along, "0", down, *"0000"])
     _, a, b, _, _, _, k, _ = product
@@ -361,7 +378,7 @@ def _write_dot(dtype: np.dtype[Any], f: Function, x: str, y: str, length: str, *
         with f.when((a.along.eq(along_a) & b.down.eq(along_b) & (k >= lanes)).text):
             done.set(k & -lanes)
             most = k & -(4 * lanes)
-            sums = _accumulate(dense, k.like(0), most, product.zero(lanes), chains=4)
+            sums = _accumulate(dense, k.like(0), most, product.zero(lanes), 4, wanted)
             total.set(across(sums + _accumulate(dense, most, done.get(), product.zero(lanes))))
     with f.when((k - done.get() >= 2 * DOT_CHAINS).text):
         most = done.get() + ((k - done.get()) & -DOT_CHAINS)
@@ -370,12 +387,16 @@ def _write_dot(dtype: np.dtype[Any], f: Function, x: str, y: str, length: str, *
     f.do(f"ret {total.get() + accumulate(done.get(), k, product.zero())}")
 
 
-def _accumulate(product: Product, start: Vec, stop: Vec, total: Vec, chains: int = 1) -> Vec:
+def _accumulate(
+    product: Product, start: Vec, stop: Vec, total: Vec, chains: int = 1, wanted: Sequence[str] = ()
+) -> Vec:
     """Adds products of the first row of `a` and the first column of `b`, as many at a time as `total` has lanes."""
     totals = [Local(total), *(Local(total.like(0)) for _ in range(chains - 1))]
     with counting(start, stop, total.lanes * chains) as p:
         for chain, running in enumerate(totals):
             at = p + chain * total.lanes
+            for row in wanted:
+                prefetch(p.f, offset(row, at * product.dtype.itemsize))
             x, y = (_in_order(product, row, at, total.lanes) for row in (product.a, product.b.transposed()))
             running.set(multiply_add(x, y, running.get()))
     return in_pairs([running.get() for running in totals])
