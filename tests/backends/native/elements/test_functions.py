@@ -74,6 +74,14 @@ def test_the_same_bits_in_any_lane(ufunc, compiled, ulps_between):
         assert not ulps_between(result, expected[1:]).any()
 
 
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_exp_underflows_gradually(dtype, compiled, assert_near):
+    x = np.linspace(0.8, 1.1, SIZE).astype(dtype) * np.log(np.finfo(dtype).smallest_subnormal)
+    if (code := compiled.ufunc(np.exp, dtype)).supported:
+        assert_near(code, np.exp, [x], lanes=16)
+        assert_near(code, np.exp, [x], lanes=1)
+
+
 def test_powers_near_the_ends_of_the_range(compiled, assert_near):
     # Near 1 the exponent is the largest, and so is what it makes of an error in the logarithm.
     base = np.random.default_rng(0).uniform([0.6, 0.93], [1.5, 1.1], (SIZE // 2, 2)).ravel()
@@ -105,13 +113,12 @@ def test_a_constant_base(base, compiled, specials, assert_near):
     code.check(lambda y: np.power(base, y), specials(DTYPES[1]), ulps=2, lanes=[8], ignored_flags=UNDERFLOW)
 
 
+@pytest.mark.parametrize("ufunc", [np.exp, np.sqrt], ids=lambda ufunc: ufunc.__name__)
 @pytest.mark.parametrize("dtype", [np.dtype(np.complex64), np.dtype(np.complex128)], ids=str)
-def test_complex_exp(dtype, compiled, specials, assert_near):
-    code = compiled.ufunc(np.exp, dtype)
-    if not code.supported:
-        pytest.skip("left to the ufunc's own loop")
-    assert_near(code, np.exp, [assorted(np.finfo(dtype).dtype, 0).view(dtype)])
-    code.check(np.exp, specials(dtype), ulps=2, lanes=[8], ignored_flags=UNDERFLOW)
+def test_complex_functions(ufunc, dtype, compiled, specials, assert_near):
+    code = compiled.ufunc(ufunc, dtype)
+    assert_near(code, ufunc, [assorted(np.finfo(dtype).dtype, 0).view(dtype)])
+    code.check(ufunc, specials(dtype), ulps=2, lanes=[8], ignored_flags=UNDERFLOW)
 
 
 def test_exact_results_are_exact(compiled):

@@ -25,7 +25,7 @@ from sot.backends.native.elements.functions.routines import (
 )
 from sot.backends.native.elements.functions.tables import absolute_log, exp_of_product, precise_ln, precise_log
 from sot.backends.native.elements.rules import Use, by_numpy, rule
-from sot.backends.native.elements.values import Element
+from sot.backends.native.elements.values import Complex, Element
 from sot.backends.native.llvm.vectors import Vec, where
 from sot.graph.effects import INVALID
 
@@ -164,6 +164,19 @@ def ordered(first: Vec, second: Vec) -> tuple[Vec, Vec, Vec, Vec]:
     small, large = where(swapped, b, a), where(swapped, a, b)
     rare = ~((large < bound) & ((small > 1 / bound) | (small.eq(0) & ((large > 1 / bound) | large.eq(0)))))
     return spared(small, rare, 0), spared(large, rare, 1), swapped, rare
+
+
+@routine("sqrt", 14, kinds="c")
+def complex_sqrt(use: Use, z: Complex) -> Outcome:
+    """The larger part comes from a sum that does not cancel, and the other from that."""
+    small, large, _, rare = ordered(z.real, z.imag)
+    zero = large.eq(0)
+    x, y = spared(z.real, rare | zero, 1), spared(z.imag, rare | zero, 0)
+    large = large.unless(zero, 1)
+    radius = exact_product(large, large).plus(exact_product(small, small)).sqrt().rounded()
+    larger = ((radius + abs(x)) * 0.5).sqrt()
+    smaller = abs(y) / larger * 0.5
+    return Outcome(Complex(where(x > 0, larger, smaller), where(x > 0, smaller, larger).copysign(y)), rare | zero)
 
 
 @routine("hypot", 6)

@@ -108,7 +108,7 @@ def nearest_multiple(x: Vec, step: Fraction) -> tuple[Vec, Vec]:
     return shifted - shift, shifted.bits()
 
 
-def horner(x: Vec, coefficients: Sequence[float]) -> Vec:
+def horner(x: Vec, coefficients: Sequence[VecLike]) -> Vec:
     """The coefficients start with the constant one."""
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):

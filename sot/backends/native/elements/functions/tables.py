@@ -5,14 +5,13 @@ A power needs its logarithm to ten more bits than a double has. The tables give 
 
 import decimal
 import math
-from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
 from functools import cache
 
 import numpy as np
 
 from sot.backends.native.elements.functions.precision import LN2, Pair, nearest_multiple, ordered_sum, series, split
-from sot.backends.native.llvm.ir import float_literal
 from sot.backends.native.llvm.vectors import Vec, concatenate, where
 
 _BITS = 4
@@ -30,33 +29,26 @@ def precise_ln(x: float) -> Fraction:
     return Fraction(decimal.Context(prec=40, traps=[]).ln(decimal.Decimal.from_float(x)))
 
 
-def _look_up(column: Sequence[float], index: Vec) -> Vec:
-    """Only the lowest bits of the index count."""
-    f, features, half = index.f, index.f.cpu.features, _ENTRIES // 2
-    if index.lanes % half or "+avx2" not in features:
-        entries = ", ".join(f"double {float_literal(x)}" for x in column)
-        name = f.module.define_once("table", f"@NAME = private constant [{_ENTRIES} x double] [{entries}]")
-        places = (f.let(f"getelementptr double, ptr @{name}, {k}") for k in (index & (_ENTRIES - 1)).pieces(1))
-        found = index.like(0, float)
-        for lane, place in enumerate(places):
-            entry = f.let(f"load double, ptr {place}")
-            is_scalar = index.lanes == 1
-            found = (
-                Vec(f, found.dtype, 1, entry)
-                if is_scalar
-                else found.let(f"insertelement {found}, double {entry}, i32 {lane}")
-            )
-        return found
-    permute = _permute_doubles if "+avx512f" in features else _permute_words
-    return concatenate([permute(np.array(column), piece) for piece in index.pieces(half)], index.lanes)
+def look_up(column: np.ndarray, index: Vec) -> Vec:
+    """In a table of 128 bytes. The index is as wide as an entry, and only its lowest bits count."""
+    features, half = index.f.cpu.features, len(column) // 2
+    if index.lanes % half == 0 and ("+avx512f" in features or ("+avx2" in features and index.width == 64)):
+        permute = _permute if "+avx512f" in features else _permute_words
+        return concatenate([permute(column, piece) for piece in index.pieces(half)], index.lanes)
+    f, model = index.f, Vec(index.f, column.dtype, 1, "")
+    table = f.module.define_once("table", f"@NAME = private constant {index.of(column)}")
+    places = (f.let(f"getelementptr {model.type}, ptr @{table}, {k}") for k in (index & len(column) - 1).pieces(1))
+    entries = [model.let(f"load {model.type}, ptr {place}") for place in places]
+    found = entries[0].splat(index.lanes)
+    for lane, entry in enumerate(entries[1:], 1):
+        found = found.let(f"insertelement {found}, {entry}, i32 {lane}")
+    return found
 
 
-def _permute_doubles(column: np.ndarray, index: Vec) -> Vec:
+def _permute(column: np.ndarray, index: Vec) -> Vec:
     first, second = (index.of(half) for half in np.split(column, 2))
-    arguments = [first.argument, index.argument, second.argument]
-    return Vec(
-        index.f, first.dtype, index.lanes, index.f.call(first.type, "llvm.x86.avx512.vpermi2var.pd.512", arguments)
-    )
+    name = f"llvm.x86.avx512.vpermi2var.p{'s' if index.width == 32 else 'd'}.512"
+    return replace(first, text=index.f.call(first.type, name, [first.argument, index.argument, second.argument]))
 
 
 def _permute_words(column: np.ndarray, wide: Vec) -> Vec:
@@ -78,7 +70,7 @@ def _permute_words(column: np.ndarray, wide: Vec) -> Vec:
 
 
 @cache
-def _logarithms() -> list[tuple[float, ...]]:
+def _logarithms() -> np.ndarray:
     """Columns: a rough inverse of each interval, and the logarithm of what that inverts, in two parts.
 
     An inverse has so few bits that its product with a number of the interval, less 1, is a double.
@@ -93,13 +85,13 @@ def _logarithms() -> list[tuple[float, ...]]:
         whole = -precise_ln(inverse)
         high = Fraction(round(whole * _GRID), _GRID)
         rows.append((inverse, float(high), float(whole - high)))
-    return list(zip(*rows))
+    return np.array(rows).T.copy()
 
 
 def _reduce(x: Vec) -> tuple[Pair, Vec]:
     """A logarithm, and a small `r` whose log1p adds to that to give the logarithm of `x`."""
     shifted = x.bits() - _OCTAVE_START
-    inverse, high, low = (_look_up(column, shifted >> 52 - _BITS) for column in _logarithms())
+    inverse, high, low = (look_up(column, shifted >> 52 - _BITS) for column in _logarithms())
     if "+avx512dq" in x.f.cpu.features:
         k = (shifted >> 52).to(float)
     else:
@@ -128,7 +120,7 @@ def precise_log(x: Vec) -> Pair:
 
 
 @cache
-def _powers_of_two() -> list[tuple[float, ...]]:
+def _powers_of_two() -> np.ndarray:
     """Columns: 2 to each sixteenth, less the bits that its index adds, and the relative error of that."""
     context, rows = decimal.Context(prec=40, traps=[]), []
     for k in range(_ENTRIES):
@@ -136,7 +128,7 @@ def _powers_of_two() -> list[tuple[float, ...]]:
         bits = np.float64(high := float(whole)).view(np.int64) - (k << 52 - _BITS)
         error = np.float64(whole / Fraction(high) - 1).view(np.int64) >> 32 << 32
         rows.append((float(bits.view(float)), float(error.view(float))))
-    return list(zip(*rows))
+    return np.array(rows).T.copy()
 
 
 def exp_of_product(y: Vec, log: Pair, rough: Vec) -> Vec:
@@ -145,7 +137,7 @@ def exp_of_product(y: Vec, log: Pair, rough: Vec) -> Vec:
     n, count = nearest_multiple(rough, step)
     first, second = split(y, -step, spare_bits=_EXPONENT_BITS + _BITS)
     r = y.fma(log.high, n * first) + n.fma(second, y * log.low)
-    power, error = (_look_up(column, count) for column in _powers_of_two())
+    power, error = (look_up(column, count) for column in _powers_of_two())
     scale = (power.bits() + (count << 52 - _BITS)).view(float)
     bend = series(r, lambda k: 1 / math.factorial(k + 2), -0.0217, 0.0217, 6)
     return scale.fma((r * r).fma(bend, error + r), scale)
