@@ -25,6 +25,7 @@ from sot.loops.kernels.sweeps import keep_rows
 from sot.loops.kernels.threads import set_paces, thread_kernels
 from sot.loops.lowering.cse import eliminate_common_work
 from sot.loops.lowering.fills import trim_fills
+from sot.loops.lowering.jump_threading import thread_jumps
 from sot.loops.lowering.masks import gather_rows, lift_masks
 from sot.loops.lowering.products import rewrite_products
 from sot.loops.lowering.segments import compensate_segments
@@ -109,6 +110,7 @@ def simplify(traced: Graph, target: Target) -> Graph:
     compensate_segments(graph.body, target)
     for exit in graph.exits:
         exit.index = indices[exit]
+    thread_jumps(graph.body)
     if any(node.op is Op.MATMUL for node in graph.body.walk()):
         rewrite_products(graph.body, Aliases(graph), target)
     return graph
