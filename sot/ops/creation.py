@@ -32,6 +32,16 @@ from sot.ops.views import Span, is_contiguous, range_length, view
 
 #: A literal with more run-time elements than this is left to NumPy.
 _MOST_ELEMENTS = 256
+_REQUIREMENTS = (
+    *"CFWAE",
+    "C_CONTIGUOUS",
+    "CONTIGUOUS",
+    "F_CONTIGUOUS",
+    "FORTRAN",
+    "WRITEABLE",
+    "ALIGNED",
+    "ENSUREARRAY",
+)
 
 
 def sizes(g: Builder, shape: Any) -> list[Any]:
@@ -60,9 +70,9 @@ def memory_order(order: Any, rank: int, like: Any = None) -> Sequence[int]:
     """The order of axes that an `order` argument asks for."""
     if isinstance(order, Sym):
         raise Unsupported
-    if order == "C":
+    if order in ("C", "c"):
         return range(rank)
-    if order == "F":
+    if order in ("F", "f"):
         return range(rank)[::-1]
     if order in ("K", None) and like is not None and len(shape_of(like)) == rank:
         return [*(a for a in range(rank) if a not in order_of(like)), *order_of(like)]
@@ -241,6 +251,19 @@ def ascontiguousarray(g: Builder, a: Any, dtype: Any = None) -> Sym:
 @lowers(np.asfortranarray)
 def asfortranarray(g: Builder, a: Any, dtype: Any = None) -> Sym:
     return array(g, a, dtype, copy=None, order="F", ndmin=1)
+
+
+@lowers(np.require)
+def require(g: Builder, a: Any, dtype: Any = None, requirements: Any = None) -> Sym:
+    """Arrays of the graph are aligned, and of no subclass."""
+    g.require(g.runs_as_traced and is_array(a) and type(requirements) in (str, list, tuple, type(None)))
+    g.require(all(type(each) is str and each in _REQUIREMENTS for each in requirements or ()))
+    wanted = {each[0] for each in requirements or ()}
+    g.require(not wanted >= {"C", "F"} and ("W" not in wanted or a.value.array.writable))
+    order = next(iter(wanted & {"C", "F"}), None)
+    # Without an order, NumPy would convert in that of `order="A"`.
+    g.require(not wanted or order is not None or dtype is None or a.ndim < 2 or primitive(dtype) == a.dtype)
+    return array(g, operand(g, a), dtype, copy=None, order=order)
 
 
 @lowers(np.copy, behaviour=FRESH)

@@ -1,6 +1,7 @@
 """Functions that are short element-wise formulas, computed in NumPy's own order so that the bits are the same."""
 
 import inspect
+import itertools
 import math
 import operator
 from functools import cache, partial
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from sot.ops.builder import Builder
+from sot.ops.calls import Behaviour, call
 from sot.ops.creation import arange, asarray, axis_index, in_order, is_fortran, new_shape
 from sot.ops.dispatch import apply, lowers
 from sot.ops.elementwise import (
@@ -63,11 +65,34 @@ def nan_to_num(g: Builder, x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any
     x = result = _of_kind(g, x, "f")
     limits = np.finfo(x.dtype)
     values = nan, limits.max if posinf is None else posinf, limits.min if neginf is None else neginf
-    if copy is not True or any(shape_of(operand(g, value)) or dtype_of(value).kind == "c" for value in values):
+    g.require(copy is True or (copy is False and g.runs_as_traced and x.ndim > 0 and x.value.array.writable))
+    if any(shape_of(operand(g, value)) or dtype_of(value).kind == "c" for value in values):
         raise Unsupported
     for mask, value in zip((np.isnan(x), x == math.inf, x == -math.inf), values):
         result = where(g, mask, cast(g, value, x.dtype), result)
-    return unboxed(in_order(g, result, order_of(x)))
+    if copy:
+        return unboxed(in_order(g, result, order_of(x)))
+    x[...] = result
+    return x
+
+
+@lowers(np.ediff1d)
+def ediff1d(g: Builder, ary: Any) -> Any:
+    flat = _of_kind(g, ary, "iufc").reshape(-1)
+    return flat[1:] - flat[:-1]
+
+
+@lowers(np.vander)
+def vander(g: Builder, x: Any, N: Any, increasing: Any = False) -> Any:
+    x = _of_kind(g, x, "if")
+    g.require(g.runs_as_traced and x.ndim == 1 and type(N) is int and 1 < N <= _MOST_TERMS)
+    x = cast(g, x, promote([x, np.int64(0)]))
+    # NumPy warns in the name of `accumulate`, so it makes a call that has a reason to.
+    with g.ignoring("over"):
+        powers = [np.ones_like(x), *itertools.accumulate([x] * (N - 1), operator.mul)]
+    with g.when(x.apply(operator.truth, np.isinf(powers[-1]).any()).value):
+        call(g, np.vander, [x, N], {}, Behaviour(), [])
+    return in_order(g, np.stack(powers if flag(increasing) else powers[::-1], 1))
 
 
 def _closeness(g: Builder, a: Any, b: Any, rtol: Any, atol: Any, equal_nan: Any) -> Any:

@@ -9,6 +9,7 @@ from sot.ops.creation import allocate, arange
 from sot.ops.dispatch import apply, lowers
 from sot.ops.elementwise import cast, promote, same_size, strong, where
 from sot.ops.numbers import flag, to_index
+from sot.ops.reductions import has_elements
 from sot.ops.signals import Unsupported
 from sot.ops.sym import Sym, class_of, is_array, is_sequence
 
@@ -50,6 +51,29 @@ def histogram(
         totals = totals / cast(g, grid.edges[1:] - grid.edges[:-1], _DOUBLE) / totals.sum()
     # As from `np.linspace`, they are a view unless they have been cast.
     return totals, grid.edges[:] if grid.dtype == grid.working else grid.edges
+
+
+@lowers(np.histogram2d)
+def histogram2d(g: Builder, x: Any, y: Any, bins: Any = 10, range: Any = None, *, weights: Any = None) -> Any:
+    """Of doubles. As in NumPy, the table has a margin for the values that are in no bin."""
+    counts, limits = bins if is_sequence(bins) else (bins, bins), (None, None) if range is None else range
+    given = [x, y] if weights is None else [x, y, weights]
+    g.require(g.runs_as_traced and all(_is_real(each) and each.ndim == 1 and each.dtype == _DOUBLE for each in given))
+    g.require(is_sequence(limits) and len(counts) == len(limits) == 2 and all(class_of(n) is int for n in counts))
+    for each in given:
+        same_size(g, each.size, x.size)
+    g.require(has_elements(g, x.size))
+    grids, places = [], []
+    with g.ignoring(*_ERRORS):
+        for values, count, ends in zip((x, y), counts, limits):
+            g.require((count > 0) & (count < _MOST_BINS))
+            grids.append(grid := _Grid(g, values, count, ends))
+            places.append(
+                grid.places(values) + 1 if ends is None else where(g, values < ends[0], 0, grid.places(values) + 1)
+            )
+        totals = allocate(g, [count + 2 for count in counts], _DOUBLE, None, 0)
+        np.add.at(totals, tuple(places), 1.0 if weights is None else weights)
+    return totals[1:-1, 1:-1], *(grid.edges[:] for grid in grids)
 
 
 def _is_real(x: Any) -> bool:

@@ -32,7 +32,7 @@ from sot.ops.elementwise import (
 from sot.ops.numbers import item, strict_index, to_index
 from sot.ops.overlap import read_late
 from sot.ops.signals import Unsupported
-from sot.ops.sym import Sym, class_of, dtype_of, is_array, product, shape_of
+from sot.ops.sym import Sym, class_of, dtype_of, is_array, is_sequence, product, shape_of
 from sot.ops.views import Span, checked_index, fit_slice
 
 _INDEX = np.dtype(np.int64)
@@ -298,13 +298,18 @@ def at(g: Builder, ufunc: np.ufunc, a: Any, indices: Any, b: Any, /) -> None:
 
 
 @lowers(np.take, np.ndarray.take, behaviour=Behaviour(fresh=True))
-def take(g: Builder, a: Any, indices: Any, axis: Any = None) -> Any:
+def take(g: Builder, a: Any, indices: Any, axis: Any = None, *, mode: Any = "raise") -> Any:
     a, indices = as_array(g, a), strong(g, indices)
-    if indices.dtype.kind != "i" or not a.ndim:
+    if indices.dtype.kind not in "iu" or indices.dtype == np.uint64 or not a.ndim:
         raise Unsupported
     a, axis = (a.reshape(-1), 0) if axis is None else (a, position_in(g, strict_index(g, axis), a.ndim))
     if not -a.ndim <= axis < a.ndim:
         raise Unsupported
+    if type(mode) is not str or mode != "raise":
+        g.require(g.runs_as_traced and type(mode) is str and mode in ("clip", "wrap"))
+        g.require(g.hint(size := a.shape[axis]) is not None and size > 0)
+        indices = cast(g, indices, _INDEX)
+        indices = np.minimum(np.maximum(indices, 0), size - 1) if mode == "clip" else indices % size
     result = a[(slice(None),) * (axis % a.ndim) + (indices,)]
     fresh = is_array(result) and result.value.array.is_c_contiguous and g.roots.get(result.value) is result.value
     return result.copy() if is_array(result) and not fresh else result
@@ -329,6 +334,23 @@ def tolist(g: Builder, a: Any, /) -> Any:
     if not all(type(size) is int for size in shape_of(a)) or a.size > _MOST_LISTED:
         raise Unsupported
     return [tolist(g, row) for row in a] if shape_of(a) else item(g, a)
+
+
+@lowers(np.ravel_multi_index, behaviour=Behaviour(fresh=True))
+def ravel_multi_index(g: Builder, multi_index: Any, dims: Any) -> Any:
+    """Of a tuple of vectors or of numbers."""
+    g.require(g.runs_as_traced and is_sequence(multi_index) and (is_sequence(dims) or len(shape_of(dims)) == 1))
+    indices, sizes = [strong(g, x) for x in multi_index], [to_index(g, size) for size in dims]
+    g.require(len(indices) == len(sizes) > 0 and any(isinstance(x, Sym) for x in indices))
+    g.require(all(x.dtype.kind == "i" and len(shape_of(x)) < 2 for x in indices))
+    g.require(product(sizes) < INT_MAX)
+    flat, fits = np.int64(0), np.True_
+    for index, size in zip(indices, sizes):
+        g.require(size > 0)
+        own = cast(g, index, _INDEX)
+        flat, fits = np.add(np.multiply(flat, strong(g, size)), own), fits & (own >= 0) & (own < size)
+    g.require(item(g, np.all(fits)))
+    return flat
 
 
 @lowers(np.unravel_index, behaviour=Behaviour(fresh=True))

@@ -104,15 +104,21 @@ def reduce(
 def _from_initial(
     g: Builder, ufunc: Any, array: Any, axis: Any, dtype: Any, keepdims: Any, initial: Any, where: Any
 ) -> Any:
-    """For a minimum or a maximum, which is the same in any order. Without a mask, NumPy's own loop is faster."""
+    """For a minimum or a maximum, which is the same in any order."""
     a: Any = as_array(g, array)
-    if ufunc not in (np.maximum, np.minimum) or where is True or dtype is not None or a.dtype.kind == "c":
+    if (
+        ufunc not in (np.maximum, np.minimum)
+        or (where is True and not g.runs_as_traced)
+        or dtype is not None
+        or a.dtype.kind == "c"
+    ):
         raise Unsupported
     if not (is_python_number(initial) or issubclass(class_of(initial), np.number)) or promote([a, initial]) != a.dtype:
         raise Unsupported
     g.require(a.ndim > 0 and all(has_elements(g, a.shape[k]) for k in _axes(g, a, axis)))
     start = cast(g, operand(g, initial), a.dtype)
-    a = np.where(stretch(g, as_mask(g, where), a.shape), a, neutral(ufunc, a.dtype))
+    if where is not True:
+        a = np.where(stretch(g, as_mask(g, where), a.shape), a, neutral(ufunc, a.dtype))
     return elementwise(g, ufunc, [start, reduce(g, ufunc, a, axis, keepdims=keepdims)])
 
 

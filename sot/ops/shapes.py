@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -18,11 +19,13 @@ from sot.ops.creation import allocate, axis_index, new_shape, sizes
 from sot.ops.degenerate_sizes import may_stretch, stretched_size
 from sot.ops.dispatch import lowers
 from sot.ops.elementwise import FRESH, as_array, copy, operand, same_size, write
-from sot.ops.numbers import flag, static
+from sot.ops.numbers import flag, static, to_index
 from sot.ops.parameters import named
-from sot.ops.signals import GraphBreak, Unsupported, WouldRaise
+from sot.ops.signals import GraphBreak, NeedsValue, Unsupported, WouldRaise
 from sot.ops.sketches import Sketch
-from sot.ops.sym import Sym, is_array, is_python_number, is_sequence, product, shape_of, unwrap
+from sot.ops.sym import Sym, class_of, is_array, is_python_number, is_sequence, product, shape_of, unwrap
+
+_WIDEST_WINDOW = 8
 
 
 def axis_indices(g: Builder, axes: Any, rank: int) -> tuple[int, ...]:
@@ -140,6 +143,12 @@ def reshape_method(g: Builder, a: Any, /, *shape: Any, order: Any = "C") -> Any:
     return reshape(g, a, shape[0] if len(shape) == 1 else shape, order)
 
 
+@lowers(np.generic.reshape)
+def reshape_scalar(g: Builder, a: Any, /, *shape: Any) -> Any:
+    result = reshape_method(g, as_array(g, a), *shape)
+    return result if result.ndim else result[()]
+
+
 @lowers(np.ravel, np.ndarray.ravel)
 def ravel(g: Builder, a: Any, order: Any = "C") -> Sym:
     a = as_array(g, a)
@@ -255,7 +264,8 @@ def as_strided(g: Builder, x: Any, shape: Any = None, strides: Any = None, *args
     # No element of this view is ever touched.
     view = np.lib.stride_tricks.as_strided(np.empty(1, x.dtype), sizes, [*steps, *[0] * len(sizes)][: len(sizes)])
     example = replace(Sketch.of(view), writable=writable and is_writable(view))
-    result = call(g, np.lib.stride_tricks.as_strided, [x, shape, strides, *args], kwargs, Behaviour(), example=example)
+    behaviour = Behaviour(shapes=lambda g, given: [[_window(g, n) for n in shape]] if is_sequence(shape) else [])
+    result = call(g, np.lib.stride_tricks.as_strided, [x, shape, strides, *args], kwargs, behaviour, example=example)
     whole = Sym(g, g.roots.get(x.value, x.value))
     if whole.value is not x.value:
         result.value.node.inputs.append(whole.value)
@@ -265,6 +275,17 @@ def as_strided(g: Builder, x: Any, shape: Any = None, strides: Any = None, *args
             raise GraphBreak("as_strided() makes a view that reaches outside its array", "pass it the whole array")
         g.require(outside.apply(operator.not_, outside))
     return result
+
+
+def _window(g: Builder, size: Any) -> Any:
+    """A size of a strided view, as a constant if it is a small one that the trace can work out."""
+    if class_of(size) not in (int, np.int64):
+        return None
+    size = to_index(g, size)
+    if isinstance(size, Sym) and g.hint(size) is None and 1 < (g.typical(size) or 0) <= _WIDEST_WINDOW:
+        with suppress(NeedsValue):
+            return static(g, size)
+    return size if type(size) is int and size > 1 else None
 
 
 def _likely_ints(g: Builder, ints: Any) -> list[int]:

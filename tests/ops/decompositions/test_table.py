@@ -102,7 +102,7 @@ def beside_ops(table):
 def test_a_gradient_rule_stands_beside_a_lowering_only_for_the_reason_that_it_states():
     kept = beside_ops(CALL_RULES)
     numpys = {"np.array", "np.asarray", "np.asanyarray", "np.bincount", "ufunc.at", "ufunc.reduce"}
-    numpys |= {"np.cov", "np.cumulative_sum", "np.logspace", "np.corrcoef", "np.unwrap", "ndarray.view"}
+    numpys |= {"np.cov", "np.cumulative_sum", "np.logspace", "np.corrcoef", "np.unwrap", "np.vander", "ndarray.view"}
     assert kept.keys() == {*numpys, "reduce_segments", "repeat_segments"}
     assert all(rule.__doc__ for rule in kept.values())
 

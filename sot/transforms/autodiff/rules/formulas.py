@@ -82,6 +82,7 @@ def corrcoef(x: Any, y: Any = None, rowvar: Any = True) -> Any:
 
 @same_as("vander")
 def vander(x: Any, N: Any = None, increasing: Any = False) -> Any:
+    """The lowering stands aside under a gradient."""
     powers = positions(x.g, [x.size if N is None else N], 0)
     return x[:, None] ** (powers if increasing else powers[::-1])
 
@@ -96,11 +97,6 @@ def logspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: A
 def cumulative_sum(x: Any, /, *, axis: Any = None) -> Any:
     """The lowering takes no array without axes, and stands aside under a gradient."""
     return np.cumsum(x, axis)
-
-
-@same_as("ediff1d")
-def ediff1d(ary: Any) -> Any:
-    return np.diff(np.ravel(ary))
 
 
 @rule_for("unwrap")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 from functools import partial
 from types import MappingProxyType
@@ -11,7 +12,9 @@ from sot.ops import GraphBreak
 from sot.variables.concrete.questions import recursion_limit_of
 from sot.variables.models.stdlib.partials import Holder
 from sot.variables.objects.attributes import ClassNames, get_attr
-from sot.variables.state.base import Outcome, Var
+from sot.variables.objects.functions import OutsideFunction
+from sot.variables.polyfills import signatures
+from sot.variables.state.base import Invoke, Outcome, Var
 from sot.variables.state.tables import traces
 from sot.variables.state.tracer import Tracer
 from sot.variables.values.constants import NONE
@@ -41,3 +44,9 @@ for _name in "__getitem__ __contains__ __iter__ __len__ get keys values items co
 @traces(sys.getrecursionlimit)
 def recursion_limit(tr: Tracer) -> Var:
     return tr.wrap(sys.getrecursionlimit(), Applied(fixed(sys, "sys"), recursion_limit_of, "the recursion limit"))
+
+
+@traces(inspect.getfullargspec)
+def full_argument_specification(tr: Tracer, func: Var) -> Outcome:
+    general = OutsideFunction(inspect.getfullargspec, None)
+    return Invoke(OutsideFunction(signatures.getfullargspec, None), [general, func], {}, whole=True)
