@@ -159,6 +159,69 @@ def test_a_row_is_set_from_a_tuple(without_retracing):
     assert_native(place, (np.ones((2, 2)).T, [(1.0, 2.0), (3.0, 4.0)]), *[(each, [(0.5, 1.5)]) for each in grids])
 
 
+def test_vectors_are_filled_and_copied(without_retracing):
+    def shift(grid, value):
+        for k in range(len(grid)):
+            grid[k, 1::2] = value
+            grid[0, k] = value
+            grid[k, 1:] = grid[k, :-1]
+            grid[:, k] = grid[:, 0]
+        return value in grid[1], sorted(grid[0]), [each for each in reversed(grid[1])]
+
+    def crossed(grid):
+        for k in range(len(grid)):
+            grid[:, k] = grid[0]
+
+    base = np.arange(64.0).reshape(8, 8)
+    grids = [base.astype(each) for each in "f4 i2 u1 ? f2".split()] + [base.T, base[:2], base[0]]
+    assert_native(shift, (base, 0.5), *itertools.product(grids, [-0.5, 0.1, 300.0, 1e300, np.nan]))
+    assert_native(crossed, (np.ones((1, 1)),), (base,))
+
+
+def test_places_in_an_array(without_retracing):
+    def places(grid, count):
+        found = [place for place in np.ndindex(grid.shape)]
+        for i, j, k in np.ndindex(2, count, 2):
+            found.append(i + j + k)
+        for place, value in np.ndenumerate(grid):
+            found.append((place, value * count, np.hypot(*grid[0])))
+        return found
+
+    assert_native(places, (np.eye(2), 2), (np.eye(2), -1), (np.eye(2), 1.0), (np.ones(2), 0), (np.ones((0, 2)), 1))
+
+
+def test_tables_are_searched(without_retracing):
+    def look_up(knots, values, points):
+        return [(np.interp(x, knots, values), np.digitize(x, knots)) for x in points]
+
+    tables = [[0, 1, 1], [2, 1, 0], [0, 2, 1], [0, 1, np.inf], [0, np.nan, 1], [0, 1]]
+    points, values = [-1.0, 0.0, 0.3, 1.0, 1.7, 9.0], np.array([0.1, 0.7, -3])
+    others = [(np.array(each, float), values, [x]) for each in tables for x in (*points, np.nan)]
+    assert_native(look_up, (np.array([0, 0.9, 2]), values, points), *others)
+
+
+def test_an_int_or_a_float_decides_the_class():
+    def scaled(counts):
+        return [(count * (0.5 if count & 1 else 2), np.abs(-1 if count & 1 else 1.0)) for count in counts]
+
+    assert_native(scaled, (np.arange(4),))
+
+
+def test_dates_and_durations(without_retracing):
+    def gaps(times, limit):
+        found, last = {}, times[0]
+        for time in times:
+            gap = time - last
+            found[time] = gap > limit, gap / limit, time + np.timedelta64(90, "m"), time in found
+            last = time
+        return sorted(found.items(), key=lambda each: each[0])
+
+    counts, limit = np.array([9, -5, 9, 2**40]), np.timedelta64(1, "h")
+    others = [(counts[:3].astype(f"M8[{unit}]"), limit) for unit in "Y W D ms ps 2D".split()]
+    others += [(counts.astype("M8[s]"), np.timedelta64(count, "ns")) for count in (1, 0, "NaT")]
+    assert_native(gaps, (counts.astype("M8[s]"), limit), *others, (np.array(["NaT"], "M8[s]"), limit))
+
+
 def test_a_tuple_as_an_index(without_retracing):
     def visit(grid, places):
         for place in places:

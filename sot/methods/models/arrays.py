@@ -12,16 +12,19 @@ import numpy as np
 
 from sot.methods.lowlevel import primitives as p
 from sot.methods.models import slices
-from sot.methods.models.iterators import Forward
+from sot.methods.models.iterators import Backward, Forward
 from sot.methods.models.scalars import SCALARS, as_index, loaded, plain
 from sot.methods.models.sequences import position
-from sot.methods.support import arrays
+from sot.methods.polyfills import arrays as polyfills
+from sot.methods.profiling.probes import Probe, Sample
+from sot.methods.profiling.profiles import Guess
+from sot.methods.support import arrays, sequences
 from sot.methods.support.scalars import KINDS
 from sot.methods.translation import kinds, operations
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.calls import items_of
 from sot.methods.translation.registry import model
-from sot.methods.translation.values import Kind, Number, Value
+from sot.methods.translation.values import Inline, Kind, Number, Value
 from sot.opcodes.decoding.instructions import Opcode
 
 _ITERATOR = type(iter(np.empty(0)))
@@ -38,7 +41,7 @@ class View(Kind):
     cls = np.ndarray
 
     def rebuild(self, *fields: Any) -> Any:
-        return arrays.view_of(*fields[:4], axes=fields[4:])
+        return arrays.view_of(*fields)
 
     def build(self, b: Builder, *fields: Value) -> Value:
         return b.call(arrays.viewing(len(fields[4:]) // 2), *fields, cls=np.ndarray)
@@ -111,10 +114,22 @@ def viewed(b: Builder, array: Value) -> Strided | None:
     return Strided(owner, dtype, flags, data, axes[: len(axes) // 2], axes[len(axes) // 2 :], kind.element)
 
 
+def hint_of(b: Builder, array: Value) -> Sample | None:
+    sample = b.attempt.sample(b.current(array))
+    return sample if sample and sample.is_typical else None
+
+
+def as_hinted(b: Builder, array: Value) -> Strided | None:
+    hint = hint_of(b, array)
+    return viewed(b, array) or (hint and strided(b, array, hint.rank))
+
+
 def strided(b: Builder, array: Value, rank: int) -> Strided | None:
-    """A real one is guarded to have that rank."""
+    """A real one is guarded to have that rank, unless it has been seen to have another."""
     if view := viewed(b, array):
         return view if len(view.shape) == rank else None
+    if (hint := hint_of(b, array)) and hint.rank != rank:
+        return None
     b.guard(b.call(p.equal, b.call(arrays.rank, array), rank))
     shape, strides = ([b.call(each, array, axis) for axis in range(rank)] for each in (arrays.extent, arrays.stride))
     return Strided.of(b, array, shape, strides)
@@ -125,11 +140,10 @@ def expected_scalar(b: Builder) -> type | None:
 
 
 def expected_layout(b: Builder) -> tuple[type | None, int] | None:
-    """Where the result has always been an array of one rank: the class of its scalars if that is one too, and that."""
-    if b.expected != {np.ndarray} or len({rank for _, rank in b.probe.layouts}) != 1:
+    """For a result that has always been one type of array: its scalars' class if that is in `KINDS`, and its rank."""
+    if b.expected != {np.ndarray} or not (hint := b.probe.sample) or not hint.is_typical:
         return None
-    (cls, rank), *others = b.probe.layouts
-    return cls if cls in KINDS and not others else None, rank
+    return hint.element if hint.element in KINDS else None, hint.rank
 
 
 def indices_of(b: Builder, key: Value) -> list[Index] | None:
@@ -179,6 +193,10 @@ def item(b: Builder, array: Value, key: Value) -> Value | None:
     if not whole and (layout := expected_layout(b)):
         whole = strided(b, array, layout[1] + sum(isinstance(each, Value) for each in indices))
         whole = whole.holding(b, layout[0]) if whole and layout[0] else whole
+    elif not whole and not b.expected and (hint := hint_of(b, array)) and hint.element in KINDS:
+        # A polyfill has no probes.
+        whole = strided(b, array, hint.rank)
+        whole = whole and whole.holding(b, hint.element)
     if whole and len(indices) <= len(whole.shape):
         part = whole.indexed(b, indices)
         if part.shape or part.element:
@@ -238,12 +256,51 @@ def over_array(b: Builder, array: Value, /) -> Value:
     return b.virtual(Forward(_ITERATOR), array, b.const(0))
 
 
+@model(reversed, np.ndarray)
+def backwards(b: Builder, array: Value, /) -> Value:
+    return b.virtual(Backward(reversed), array, b.call(p.subtract, length(b, array), 1))
+
+
+def _unpacking(b: Builder) -> Sequence[Probe] | None:
+    """Where the result only goes to a `for`, whose iterator nothing can see: the probes of its targets, if known."""
+    ahead = [each.op for each in b.profile.flow.instructions[b.pc + 1 : b.pc + 5]]
+    if ahead[0] is not Opcode.GET_ITER:
+        return None
+    return b.profile.results[b.pc + 4] if ahead[1::2] == [Opcode.FOR_ITER, Opcode.UNPACK] else ()
+
+
+@model(np.ndindex)
+def places(b: Builder, first: Value, /, *others: Value) -> Inline | None:
+    if (targets := _unpacking(b)) is None:
+        return None
+    given = [first, *others] if others else items_of(b, first)
+    if given is None and _is_real_tuple(b, first):
+        count = len(targets) or 2
+        b.guard(b.call(p.equal, b.call(sequences.size, b.expect(first, tuple)), count))
+        given = [b.expect(b.call(sequences.tuple_item, first, k), int, Guess.MODEL) for k in range(count)]
+    sizes = [as_index(b, each) for each in given or ()]
+    if len(sizes) not in (2, 3) or not all(sizes):
+        return None
+    for size in filter(None, sizes):
+        b.guard(b.call(p.at_least, size, 0))
+    polyfill = polyfills.places_in_two if len(sizes) == 2 else polyfills.places_in_three
+    return Inline(b.const(polyfill), list(filter(None, sizes)))
+
+
+@model(np.ndenumerate, np.ndarray)
+def places_and_elements(b: Builder, array: Value, /) -> Inline | None:
+    hint = hint_of(b, array)
+    if _unpacking(b) is None or not (hint and hint.element in KINDS and (whole := strided(b, array, 2))):
+        return None
+    return Inline(b.const(polyfills.places_and_elements), [whole.holding(b, hint.element).view(b)])
+
+
 @model(getattr, np.ndarray, str)
 def attribute(b: Builder, array: Value, name: Value) -> Value | None:
     view = viewed(b, array)
     match name.const:
         case "shape":
-            shape = view.shape if view else _leading_sizes(b, array)
+            shape = view.shape if view else _leading_sizes(b, array) or ((whole := as_hinted(b, array)) and whole.shape)
             return b.virtual(kinds.Tuple(), *shape) if shape else b.make(getattr, [array, name], tuple)
         case "ndim":
             return b.const(len(view.shape)) if view else b.call(arrays.rank, array)

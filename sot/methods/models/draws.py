@@ -18,7 +18,7 @@ from sot.methods.support import vectors as support
 from sot.methods.support.scalars import KINDS
 from sot.methods.translation import kinds, operations
 from sot.methods.translation.builder import Builder
-from sot.methods.translation.registry import MODELS, model
+from sot.methods.translation.registry import model
 from sot.methods.translation.values import Value
 
 #: For more, NumPy lets other threads run.
@@ -28,7 +28,7 @@ _MOST_VALUES = 512
 @model(getattr, tuple(DISTRIBUTIONS), str)
 def method_of(b: Builder, generator: Value, name: Value) -> Value | None:
     found = vars(generator.cls).get(name.const)
-    return b.virtual(kinds.Method(found), generator) if id(found) in MODELS else None
+    return b.virtual(kinds.Method(found), generator) if type(found) is type(vars(generator.cls)["random"]) else None
 
 
 def _one(b: Builder, method: Method, generator: Value, *parameters: Value | int) -> Value:

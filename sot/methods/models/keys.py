@@ -16,6 +16,7 @@ from sot.methods.profiling.profiles import Guess
 from sot.methods.support import keys
 from sot.methods.support.keys import Shape
 from sot.methods.support.scalars import FLOATS, KINDS, WHOLE
+from sot.methods.support.times import TIMES
 from sot.methods.translation import kinds, operations
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.registry import model
@@ -51,7 +52,7 @@ def is_plain(b: Builder, value: Value, methods: Sequence[str] = ("__hash__", "__
 
 
 def are_plain(classes: frozenset[type], methods: Sequence[str]) -> bool:
-    found = [getattr(cls, name) for cls in classes - {Big, np.str_, *KINDS} for name in methods]
+    found = [getattr(cls, name) for cls in classes - {Big, np.str_, *KINDS, *TIMES} for name in methods]
     return all(type(each) is types.WrapperDescriptorType and each.__objclass__ in _PLAIN for each in found)
 
 

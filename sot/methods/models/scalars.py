@@ -243,6 +243,15 @@ def construct(cls: type, b: Builder, value: Value, /) -> Value | None:
 
 for _cls in SCALARS:
     model(_cls, ANY_NUMBER)(partial(construct, _cls))
+
+
+@model(tuple({cls.astype for cls in SCALARS}), SCALARS)  # type: ignore[attr-defined]
+def as_type(b: Builder, value: Value, cls: Value, /) -> Value | None:
+    """An int that does not fit wraps, which is left to NumPy."""
+    is_named = any(cls.const is each for each in (int, float, bool, *SCALARS))
+    return construct(np.dtype(cls.const).type, b, value) if is_named else None
+
+
 model(tuple({cls.item for cls in SCALARS}), SCALARS)(lambda b, value, /: plain(b, value))  # type: ignore[attr-defined]
 
 

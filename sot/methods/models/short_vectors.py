@@ -333,3 +333,11 @@ def cross(b: Builder, first: Value, second: Value, /) -> Value | None:
         return None
     times, minus = (partial(scalars.arithmetic, each, b) for each in (operator.mul, operator.sub))
     return _made(b, [minus(times(x[i], y[j]), times(x[j], y[i])) for i, j in ((1, 2), (2, 0), (0, 1))])  # type: ignore[arg-type]
+
+
+@model(np.array_equal, np.ndarray, np.ndarray)
+def are_equal(b: Builder, first: Value, second: Value, /) -> Value | None:
+    x, y = _elements(b, first), _elements(b, second)
+    tests = [scalars.compare(operator.eq, b, *pair) for pair in zip(x, y)] if x and y and len(x) == len(y) else []
+    found = _folded(operator.and_, b, list(filter(None, tests))) if tests else None
+    return found and plain(b, found)

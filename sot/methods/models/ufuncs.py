@@ -43,7 +43,7 @@ def loop_classes(ufunc: np.ufunc, values: Sequence[Value]) -> tuple[type, ...] |
         classes = [either if each.cls is Number else each.cls for each in values]
         given = [cls if cls in (int, float) else np.dtype(cls) for cls in classes]
         try:
-            found.add(tuple(each.type for each in ufunc.resolve_dtypes((*given, None))))  # type: ignore[attr-defined]
+            found.add(tuple(each.type for each in ufunc.resolve_dtypes((*given, None))))
         except TypeError:
             return None
     loop = found.pop()
@@ -85,6 +85,7 @@ def clip(b: Builder, value: Value, low: Value, high: Value, /) -> Value | None:
 
 
 @model((np.round, np.around), (float, *FLOATS))
+@model(tuple({cls.round for cls in FLOATS}), FLOATS)
 def rounded(b: Builder, value: Value, /, decimals: Value | None = None) -> Value | None:
     places, strong = as_likely(b, decimals or b.const(0), (int, *WHOLE)), _as_array(b, value)
     return places and strong and scalars.to_decimals(b, strong, places)

@@ -12,15 +12,24 @@ import numpy as np
 from sot.methods.lowlevel import primitives as p
 from sot.methods.lowlevel.routines import Effect
 from sot.methods.models import ufuncs as elementwise
-from sot.methods.models.arrays import Strided, expected_layout, expected_scalar, strided, viewed
-from sot.methods.models.scalars import ANY_NUMBER, as_likely, bits_of, cast, loaded, typed
+from sot.methods.models.arrays import (
+    Strided,
+    as_hinted,
+    expected_layout,
+    expected_scalar,
+    hint_of,
+    indices_of,
+    strided,
+    viewed,
+)
+from sot.methods.models.scalars import ANY_NUMBER, as_likely, bits_of, cast, loaded, plain, typed
 from sot.methods.models.sequences import SEQUENCES, as_sequence
 from sot.methods.polyfills import consumers
 from sot.methods.support import arrays, ufuncs, vectors
-from sot.methods.support.scalars import FLOATS, KINDS
+from sot.methods.support.scalars import FLOATS, KINDS, WHOLE
 from sot.methods.translation import operations
 from sot.methods.translation.builder import Builder
-from sot.methods.translation.registry import model
+from sot.methods.translation.registry import Outcome, model
 from sot.methods.translation.values import Inline, Value
 
 _LISTS = (*SEQUENCES, deque)
@@ -38,6 +47,8 @@ def _gathered(b: Builder, items: Value) -> Value:
 def vector_of(b: Builder, value: Value, cls: type | None = None, *, flattens: bool = True) -> Strided | None:
     """With elements of that class, if one is given."""
     if (known := as_likely(b, value, _ARRAY_LIKE)) is None or (known.cls in _LISTS and cls and cls not in _WIDE):
+        return None
+    if (hint := hint_of(b, known)) and hint.element not in ((cls,) if cls else KINDS):
         return None
     array = _gathered(b, known) if known.cls in _LISTS else known
     if flattens and not viewed(b, array):
@@ -163,6 +174,87 @@ for _cls in SEQUENCES:
     model(_cls, np.ndarray)(partial(_listed, _cls, True))
 
 
+def _through_list(builtin: Any, b: Builder, array: Value, /, **named: Value) -> Outcome:
+    items = _listed(list, True, b, array)
+    return items and operations.modelled(b, builtin, [items], named)
+
+
+model(sorted, np.ndarray)(partial(_through_list, sorted))
+model(set, np.ndarray)(partial(_through_list, set))
+
+
+@model(operator.contains, np.ndarray, (int, float, np.float64, *WHOLE))
+def contains(b: Builder, array: Value, value: Value) -> Value | None:
+    if not (vector := vector_of(b, array)):
+        return None
+    kind, number = vector.kind(b), b.as_number(plain(b, value))
+    return b.call(p.low_bit, b.call(vectors.holds, *span(b, vector), kind, number))
+
+
+def _slice_of(b: Builder, array: Value, key: Value) -> Strided | None:
+    """The vector that is assigned to, if the key has one slice or leaves one axis of a view."""
+    if not (indices := indices_of(b, key)):
+        return None
+    whole = as_hinted(b, array)
+    if not whole and sum(type(each) is list for each in indices) == 1:
+        whole = strided(b, array, len(indices))
+    if not whole or len(indices) > len(whole.shape) or len((part := whole.indexed(b, indices)).shape) != 1:
+        return None
+    b.guard(b.call(arrays.is_writable, part.flags))
+    return part
+
+
+@model(operator.setitem, np.ndarray, object, (int, bool, float, *KINDS))
+def fill(b: Builder, array: Value, key: Value, value: Value) -> Value | None:
+    if not (target := _slice_of(b, array, key)):
+        return None
+    kind, number, cell = target.kind(b), b.unboxed(plain(b, value)), b.call(p.scratch, 1)
+    size = b.call(arrays.item_size, target.dtype)
+    b.call(vectors.convert_float if number.cls is float else vectors.convert_int, cell, kind, number)
+    b.call(vectors.copy, *span(b, target), cell, 0, size)
+    return b.const(None)
+
+
+@model(operator.setitem, np.ndarray, object, (np.ndarray, list))
+def assign(b: Builder, array: Value, key: Value, value: Value) -> Value | None:
+    """From a vector of the same length and dtype."""
+    view, indices, hints = viewed(b, value), indices_of(b, key), [hint_of(b, each) for each in (array, value)]
+    is_vector = value.cls is list or (len(view.shape) if view else hints[1] and hints[1].rank) == 1
+    elements = {each.element for each in hints if each}
+    if not (indices and is_vector) or len(elements) > 1 or (value.cls is list and not elements <= set(_WIDE)):
+        return None
+    whole = strided(b, array, 1 + sum(isinstance(each, Value) for each in indices))
+    if not (whole and len(indices) <= len(whole.shape) and (source := vector_of(b, value, flattens=False))):
+        return None
+    target = whole.indexed(b, indices)
+    b.guard(b.call(arrays.is_writable, target.flags))
+    b.guard(b.call(p.equal, target.kind(b), source.kind(b)))
+    b.guard(b.call(p.equal, target.shape[0], source.shape[0]))
+    size = b.call(arrays.item_size, target.dtype)
+    b.call(vectors.move, *span(b, target), source.place(b), source.strides[0], size)
+    return b.const(None)
+
+
+@model(np.interp, (int, float, *_WIDE), np.ndarray, np.ndarray)
+def interpolate(b: Builder, x: Value, knots: Value, values: Value, /) -> Value | None:
+    if expected_scalar(b) is not np.float64 or not vectors.interpolates_as_we_do():
+        return None
+    xs, ys = (vector_of(b, each, np.float64, flattens=False) for each in (knots, values))
+    if not (xs and ys):
+        return None
+    b.guard(b.call(p.equal, xs.shape[0], ys.shape[0]))
+    x = b.converted(plain(b, x), float)
+    return typed(b, b.call(vectors.interpolated, x, *span(b, xs), ys.place(b), ys.strides[0]), np.float64)
+
+
+@model(np.digitize, (float, np.float64), np.ndarray)
+def digitize(b: Builder, x: Value, edges: Value, /) -> Value | None:
+    if not (vector := vector_of(b, edges, np.float64, flattens=False)):
+        return None
+    x = plain(b, x)
+    return typed(b, b.call(vectors.count_up_to, x, *span(b, vector)), np.int64)
+
+
 @model((np.array, np.asarray), _LISTS)
 def as_array(b: Builder, items: Value, /) -> Value | None:
     layout = expected_layout(b)
@@ -182,10 +274,12 @@ def _iterable(b: Builder, value: Value) -> Strided | None:
 
 
 @model(sum, _ARRAY_LIKE)
-def total(b: Builder, items: Value, /) -> Inline | None:
-    if not (vector := _iterable(b, items)) or not vector.element:
+def total(b: Builder, items: Value, /) -> Value | None:
+    if not (vector := _iterable(b, items)) or vector.element not in (*FLOATS, np.int64):
         return None
-    return Inline(b.const(consumers.plain_sum), [vector.view(b), cast(b, b.const(0), vector.element)])
+    assert vector.element
+    b.call(vectors.running_total, out := b.call(p.scratch, 1), *span(b, vector), KINDS[vector.element])
+    return loaded(b, out, vector.element)
 
 
 def _first_extreme(builtin: Any, beats: Any, b: Builder, array: Value, /) -> Inline | None:

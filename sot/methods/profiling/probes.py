@@ -74,6 +74,12 @@ class Sample(NamedTuple):
     is_packed: bool = True
     #: Whether all have had its shape and class of elements.
     is_steady: bool = True
+    #: Whether all have had at least its rank and class of elements.
+    is_typical: bool = True
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
 
     @property
     def vector(self) -> Vector | None:
@@ -84,12 +90,11 @@ class Sample(NamedTuple):
 class Probe:
     """Notes the classes of one value. Now and then it shows the value to the `watcher`."""
 
-    __slots__ = ("__weakref__", "classes", "layouts", "longest", "looks", "sample", "watcher")
+    __slots__ = ("__weakref__", "classes", "longest", "looks", "sample", "watcher")
 
     def __init__(self, watcher: Callable[[Any], None] = lambda value: None) -> None:
         self.classes: set[type] = set()
-        #: Of arrays: the class of the elements, and the rank.
-        self.layouts: set[tuple[type, int]] = set()
+        #: The greatest size of an array.
         self.longest = 0
         self.sample: Sample | None = None
         self.watcher, self.looks = watcher, Looks()
@@ -109,11 +114,11 @@ class Probe:
                 self.arm(10 * FIRST_LOOKS)
             self.classes.add(cls)
             if cls is np.ndarray:
-                self.layouts.add((value.dtype.type, value.ndim))
                 self.longest = max(self.longest, value.size)
                 first = self.sample or Sample(value.dtype.type, value.shape, value.flags.c_contiguous)
                 is_alike = (value.dtype.type, value.shape) == first[:2]
-                self.sample = first if is_alike else first._replace(is_steady=False)
+                is_typical = first.is_typical and (value.dtype.type, value.ndim) == (first.element, first.rank)
+                self.sample = first if is_alike else first._replace(is_steady=False, is_typical=is_typical)
 
     @property
     def vector(self) -> Vector | None:

@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar, cast
 
@@ -12,7 +12,17 @@ import numpy as np
 
 from sot.backends.native.llvm import symbols
 from sot.graph.layout import WRITE_FLAGS, WRITEABLE
-from sot.methods.lowlevel.primitives import byte, int32, likely, scratch, set_double, set_word, unsigned_less, word
+from sot.methods.lowlevel.primitives import (
+    byte,
+    int32,
+    likely,
+    magnitude,
+    scratch,
+    set_double,
+    set_word,
+    unsigned_less,
+    word,
+)
 from sot.methods.lowlevel.routines import (
     FAILED,
     Address,
@@ -27,7 +37,7 @@ from sot.methods.lowlevel.routines import (
     routine,
     spread,
 )
-from sot.methods.support.buffers import DOUBLE, store_float, store_int
+from sot.methods.support.buffers import DOUBLE, SINGLE, TRUTH, store_float, store_int
 from sot.methods.support.layout import SIZE, TUPLE_ITEMS, VALUE
 from sot.methods.support.objects import decref, has_class, has_one_digit, held, one_digit
 from sot.methods.support.scalars import kind_of_class
@@ -143,10 +153,20 @@ def is_writable(flags: int) -> bool:
     return flags & WRITE_FLAGS == WRITEABLE
 
 
+@routine(Effect.GROWS, Fails.DECLINES)
+def _put_other_float(at: Address, kind: int, value: float) -> bool:
+    """An array of ints takes its whole part."""
+    if kind == SINGLE:
+        return store_float(at, kind, value)
+    if kind == TRUTH:
+        return store_int(at, kind, int(value != 0.0))
+    return magnitude(value) < 2.0**63 and store_int(at, kind, int(value))
+
+
 @routine(Effect.GROWS, Fails.DECLINES, inline=True)
 def put_float(at: Address, kind: int, value: float) -> bool:
     if kind != DOUBLE:
-        return store_float(at, kind, value)
+        return _put_other_float(at, kind, value)
     set_double(at, 0, value)
     return True
 
@@ -207,7 +227,7 @@ def viewing(axes: int) -> Routine:
     return spread(_new_view, ["int"] * (2 * axes))
 
 
-def view_of(owner: Any, dtype: Any, flags: int, data: int, axes: Sequence[int]) -> Any:
+def view_of(owner: Any, dtype: Any, flags: int, data: int, *axes: int) -> Any:
     """The same, for Python code. Both functions use up a reference."""
     obj, number, pointer = ctypes.py_object, ctypes.c_int, ctypes.c_void_p
     make = ctypes.PYFUNCTYPE(obj, obj, obj, number, pointer, pointer, pointer, number, pointer)

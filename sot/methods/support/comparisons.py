@@ -14,6 +14,7 @@ from sot.methods.support.buffers import DOUBLE, SINGLE, holds_floats, load_float
 from sot.methods.support.layout import ASCII_ITEMS, LIST_ITEMS, SIZE, TUPLE_ITEMS, TYPE, TYPE_COMPARE, VALUE
 from sot.methods.support.objects import EXACT, has_class, has_one_digit, one_digit, unbox_int
 from sot.methods.support.scalars import kind_of_class, narrowed
+from sot.methods.support.times import counted_in, finer_unit, is_time
 
 #: `UNORDERED` objects differ, and `<` either raises or meets a NaN. Only CPython can compare `UNKNOWN` ones.
 LESS, EQUAL, GREATER, UNORDERED, UNKNOWN = -1, 0, 1, 2, 3
@@ -63,6 +64,11 @@ def _order_of_floats(x: float, y: float) -> int:
 
 
 @routine(inline=True)
+def _order_of_counts(x: int, y: int) -> int:
+    return UNKNOWN if x == FAILED or y == FAILED else _sign(x, y)
+
+
+@routine(inline=True)
 def _kind_of(value: Obj) -> int:
     return DOUBLE if has_class(value, address(float)) else kind_of_class(word(value, TYPE))
 
@@ -88,14 +94,16 @@ def _real(value: Obj, kind: int, other: int) -> float:
 
 @routine()
 def _order_with_numpy(first: Obj, second: Obj) -> int:
+    if is_time(first) and has_class(second, word(first, TYPE)):
+        unit = finer_unit(first, second)
+        return _order_of_counts(counted_in(first, unit), counted_in(second, unit))
     kind, other = _kind_of(first), _kind_of(second)
     if kind == other and holds_floats(kind):
         return _order_of_floats(load_float(first + VALUE, kind), load_float(second + VALUE, kind))
     if holds_floats(kind) or holds_floats(other):
         found = _order_of_floats(_real(first, kind, other), _real(second, other, kind))
         return UNKNOWN if found == UNORDERED else found
-    x, y = _whole(first, kind), _whole(second, other)
-    return UNKNOWN if x == FAILED or y == FAILED else _sign(x, y)
+    return _order_of_counts(_whole(first, kind), _whole(second, other))
 
 
 @routine()
@@ -181,8 +189,8 @@ def is_same_ascii(first: Obj, second: Obj) -> bool:
 
 @routine(fails=Fails.DECLINES)
 def _ordering(first: Obj, second: Obj, is_tested: bool) -> int:
-    if first == second and _family(first) >= _IDENTITY and not (is_tested and kind_of_class(word(first, TYPE))):
-        return FAILED
+    if first == second and _family(first) >= _IDENTITY:
+        return EQUAL if is_tested and _order_with_numpy(first, first) == EQUAL else FAILED
     found = order(first, second, 0, is_tested)
     return FAILED if found > GREATER else found
 

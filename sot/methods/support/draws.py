@@ -108,4 +108,4 @@ def samples_as_we_do(cls: Any) -> bool:
             row.append(last if (drawn := below(last + 1)) in row else drawn)
     for last in range(len(row) - 1, 0, -1):
         row[drawn], row[last] = row[last], row[drawn := below(last + 1)]
-    return row[:count] == theirs.choice(total, count, replace=False).tolist() and ours.random() == theirs.random()
+    return bool([*row[:count], ours.random()] == [*theirs.choice(total, count, replace=False), theirs.random()])

@@ -38,6 +38,7 @@ from sot.methods.support.objects import (
     one_digit,
 )
 from sot.methods.support.scalars import FLOATS, KINDS, WHOLE, boxes, kind_of_class
+from sot.methods.support.times import is_time
 
 Shape: TypeAlias = "type | tuple[Shape, ...]"
 #: How routines take each leaf.
@@ -114,7 +115,8 @@ def hash_of(value: Obj, depth: int) -> int:
         or value == address(None)
     ):
         return call_unary(slot, value)
-    return call_unary(slot, value) if kind_of_class(word(value, TYPE)) else FAILED
+    code = call_unary(slot, value) if kind_of_class(word(value, TYPE)) or is_time(value) else -1
+    return FAILED if code == -1 else code
 
 
 @routine(inline=True)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import array
 import ast
 import collections
+import keyword
 import operator
 import types
 from collections.abc import Mapping, Sequence
@@ -92,8 +93,12 @@ def through_site(b: Builder, callee: Value, args: Sequence[Value], kwargs: Mappi
 def forwarding(count: int, keywords: Sequence[str]) -> tuple[str, str]:
     """The source of that many parameters, and of arguments that pass them on, the last ones by these keywords."""
     names, first = [f"v{k}" for k in range(count)], count - len(keywords)
-    named = (f"**{{{key!r}: {name}}}" for key, name in zip(keywords, names[first:]))
+    named = (f"{key}={x}" if _is_name(key) else f"**{{{key!r}: {x}}}" for key, x in zip(keywords, names[first:]))
     return ", ".join(names), ", ".join([*names[:first], *named])
+
+
+def _is_name(text: str) -> bool:
+    return text.isascii() and text.isidentifier() and not keyword.iskeyword(text) and text != "__debug__"
 
 
 def _may_warn(callee: Any, args: Sequence[Value]) -> bool:

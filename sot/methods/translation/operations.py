@@ -6,11 +6,14 @@ import operator
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from sot.methods import polyfills
 from sot.methods.lowlevel import primitives as p
 from sot.methods.profiling.probes import MOST_KINDS, Big, Probe
 from sot.methods.profiling.profiles import Guess
 from sot.methods.support import objects
+from sot.methods.support.scalars import WHOLE
 from sot.methods.translation import generic
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.registry import CONSTRUCT, MODELS, Model, Outcome, matches
@@ -79,6 +82,11 @@ def cases(b: Builder, callee: Any, args: Sequence[Value], kwargs: Mapping[str, V
     """Forks for each class that an argument may have and a model may serve. The last builder has all other classes."""
     models = _models(b, callee, args, kwargs)
     for k, value in enumerate(map(b.current, args)):
+        if value.cls is Number and models and _minds_the_class(b, callee, args):
+            for arm, either in ((b.fork(b.has_class(value, int)), int), (b, float)):
+                arm.assume(value, either)
+                yield from cases(arm, callee, args, kwargs)
+            return
         if value.cls or likely(b, value) or not 0 < len(value.hint) <= _MOST_CASES:
             continue
         served = [
@@ -101,6 +109,11 @@ def cases(b: Builder, callee: Any, args: Sequence[Value], kwargs: Mapping[str, V
             yield b
         return
     yield b
+
+
+def _minds_the_class(b: Builder, callee: Any, args: Sequence[Value]) -> bool:
+    """Whether the class of NumPy's result may depend on whether a `Number` is an int."""
+    return type(callee) is np.ufunc or any(b.current(each).classes & {np.bool_, *WHOLE} for each in args)
 
 
 _REFUSING_NONE: set[Any] = (

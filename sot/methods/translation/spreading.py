@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from sot.methods.lowlevel.routines import Effect
 from sot.methods.profiling.probes import Layout
 from sot.methods.profiling.profiles import Guess
 from sot.methods.support import dicts, objects, sequences, text
-from sot.methods.translation import calls, generic, kinds
+from sot.methods.translation import calls, generic, kinds, operations
 from sot.methods.translation.builder import Builder, hint_of
 from sot.methods.translation.control import proceed
 from sot.methods.translation.values import NULL, Value
@@ -76,6 +78,8 @@ def dict_merge(b: Builder, depth: int) -> None:
 def call(b: Builder, has_keywords: bool) -> None:
     named, given = b.stack.pop() if has_keywords else NULL, b.stack.pop()
     function, *first = (each for each in b.pop(2) if each is not NULL)
+    if given.cls is np.ndarray and (hint := b.attempt.sample(given)) and hint.vector:
+        given = operations.apply(b, tuple, given)
     kwargs, known = {} if named is NULL else _keywords(b, named), calls.items_of(b, given)
     for arm, layout, values in _layouts(b, given, False) if kwargs is not None and known is None else [(b, None, [])]:
         args = values if layout else known
