@@ -29,9 +29,10 @@ from benchmarks.case import agree
 from benchmarks.kernels import KERNELS
 from benchmarks.peers import CACHES, ENGINES
 from benchmarks.programs import PROGRAMS
+from benchmarks.whole import WHOLE
 from benchmarks.workloads import WORKLOADS
 
-SUITES = {"workloads": WORKLOADS, "programs": PROGRAMS, "kernels": KERNELS}
+SUITES = {"workloads": WORKLOADS, "programs": PROGRAMS, "kernels": KERNELS, "whole": WHOLE}
 #: A suite, a benchmark, an engine and a scale.
 Job = tuple[str, str, str, float]
 #: The engines take turns with NumPy for about this many seconds, and for at least two rounds.

@@ -316,7 +316,11 @@ def take(g: Builder, a: Any, indices: Any, axis: Any = None, *, mode: Any = "rai
 
 
 @lowers(np.ndarray.item)
-def element(g: Builder, a: Any, /) -> Any:
+def element(g: Builder, a: Any, /, *position: Any) -> Any:
+    if position:
+        if len(position) != len(shape_of(a)) or not all(class_of(each) in (int, np.intp) for each in position):
+            raise Unsupported
+        return item(g, a[position])
     for size in shape_of(a):
         g.require(size == 1)
     return item(g, a[(0,) * a.ndim] if shape_of(a) else a)
