@@ -142,11 +142,10 @@ def _multiply(host: Host, node: Node, exit: Exit | None) -> None:
         elif has_stacks:
             stacks = Stacks(i64(f, batch[-2]), *(i64(f, axes[-4][1]) for _, axes in operands))
             raised.set(raised.get() | _of_matrices(product, stacks))
-        elif has_rows and has_columns:
+        elif has_rows and has_columns and (batch or not (is_one(m) or is_one(n))):
             raised.set(raised.get() | _of_matrices(product))
         else:
-            routine = _small_or_numpy if _is_ours(dtype) else _by_numpy
-            raised.set(raised.get() | routine(product.merged() if batch else product))
+            raised.set(raised.get() | _with_vector(product.merged() if batch else product))
 
     host.fail_if((raised.get() >= _OUT_OF_MEMORY).text, exit)
     if dtype.kind in "fc":
@@ -254,10 +253,6 @@ def _write_by_numpy(product: Product) -> Vec:
 
 def _write_small_or_numpy(given: Product) -> Vec:
     f, size = given.m.f, given.dtype.itemsize
-    if tiled_products.supports(given.dtype, f.cpu):
-        with f.when(matrix_vector.wins(product := matrix_vector.oriented(given)).text):
-            f.do(f"ret {_again_if(matrix_vector.multiply(product), given)}")
-            f.start(f.fresh("unreached"))
     lanes = f.cpu.vector_bytes // size
     is_dense, dots = given.a.along.eq(size) & given.b.down.eq(size), given.m * given.n
     is_short = (given.k >= lanes) & (given.k <= lanes * _LONGEST_CHAIN) & (dots * given.k <= _VECTOR)
@@ -313,10 +308,27 @@ def _write_of_matrices(product: Product, stacks: Stacks) -> Vec:
                 raised.set(raised.get() | _by_numpy(stacks.nth(product, index)))
             f.do(f"ret {raised.get()}")
             f.start(f.fresh("unreached"))
-    routine = _small_or_numpy if _is_ours(product.dtype) else _by_numpy
     with counting(i64(f, 0), stacks.size) as index:
-        raised.set(raised.get() | routine(stacks.nth(product, index)))
+        raised.set(raised.get() | _small_or_other(stacks.nth(product, index)))
     return raised.get()
+
+
+def _with_vector(product: Product) -> Vec:
+    if tiled_products.supports(product.dtype, product.m.f.cpu):
+        return _routine("matrix_vector", product, _write_with_vector)
+    return _small_or_other(product)
+
+
+def _write_with_vector(given: Product) -> Vec:
+    f, product = given.m.f, matrix_vector.oriented(given)
+    with f.when(matrix_vector.wins(product).text):
+        f.do(f"ret {_again_if(matrix_vector.multiply(product), given)}")
+        f.start(f.fresh("unreached"))
+    return _small_or_numpy(given)
+
+
+def _small_or_other(product: Product) -> Vec:
+    return _small_or_numpy(product) if _is_ours(product.dtype) else _by_numpy(product)
 
 
 _by_numpy = partial(_routine, "matmul", write=_write_by_numpy)

@@ -58,7 +58,6 @@ class _Cuts(NamedTuple):
     A block is a part of one matrix, or a *run* of whole small ones.
     """
 
-    #: 0 for parts.
     run: Vec
     height: Vec
     width: Vec
@@ -132,8 +131,8 @@ def _cut(product: Product, stacks: Stacks, work: Vec, is_small: Vec) -> _Cuts:
     down = where((down * across).binary("urem", wanted).eq(0) | is_symmetric, down, in_units(down, wanted) * wanted)
     height = in_units(m, down * tile.height) * tile.height
     down = in_units(m, height)
-    run = where(is_small & (down * across).eq(1), in_units(times, in_units(chunks, stacks.size)), 0)
-    along = in_units(times, run.intrinsic("smax", 1))
+    run = where(is_small & (down * across).eq(1), in_units(times, in_units(chunks, stacks.size)), 1)
+    along = in_units(times, run)
     blocks = down * across * along * stacks.size
     share = in_units(blocks, chunks)
     return _Cuts(run, height, width, depth, down, across, along, blocks, share, is_symmetric.to(np.int64))
@@ -148,7 +147,9 @@ def _write_task(job: Job) -> Vec:
     def block(number: Vec) -> _Block:
         row, number = number.binary("urem", cuts.down), number.binary("udiv", cuts.down)
         column, number = number.binary("urem", cuts.across), number.binary("udiv", cuts.across)
-        own = stacks.nth(product, number.binary("udiv", cuts.along)).nth(number.binary("urem", cuts.along))
+        start = number.binary("urem", cuts.along) * cuts.run
+        own = stacks.nth(product, number.binary("udiv", cuts.along)).nth(start)
+        own = own._replace(times=(product.times - start).intrinsic("smin", cuts.run))
         # The tallest blocks of a triangle come first.
         left = where(cuts.is_symmetric.ne(0), cuts.across - 1 - column, column) * cuts.width
         return _Block(own, row * cuts.height, left, (product.n - left).intrinsic("smin", cuts.width))
@@ -157,15 +158,7 @@ def _write_task(job: Job) -> Vec:
         suspect.set(address.eq(0))
         worker = _Worker(product, cuts, f.let(f"inttoptr {address} to ptr"), suspect)
         with counting(first, where(address.eq(0), first, last)) as number:
-            with f.when(cuts.run.eq(0).text):
-                worker.block(block(number), block(number + 1), number + 1 < cuts.blocks)
-            with f.when(cuts.run.ne(0).text):
-                stack, start = (
-                    stacks.nth(product, number.binary("udiv", cuts.along)),
-                    number.binary("urem", cuts.along) * cuts.run,
-                )
-                with counting(start, (start + cuts.run).intrinsic("smin", product.times)) as index:
-                    worker.layer(stack.nth(index), suspect.model.like(False))
+            worker.block(block(number), block(number + 1), number + 1 < cuts.blocks)
     return suspect.get()
 
 
@@ -208,7 +201,8 @@ class _Worker:
                 terms = in_units(rows, tile.height) * in_units(columns, tile.width) * depth
                 self.prefetch(coming, where(is_last, following.columns, columns), terms)
             part = whole._replace(a=a.moved(top, p), b=b.moved(p, left), c=c.moved(top, left))
-            self.layer(part._replace(m=rows, k=depth, n=columns), p > 0)
+            with counting(k.like(0), whole.times) as index:
+                self.layer(part.nth(index)._replace(m=rows, k=depth, n=columns), p > 0)
         above = rows.intrinsic("smin", left - top)
         with f.when((is_symmetric & (above > 0)).text):
             tile.copy(c.moved(top, left).transposed(), c.moved(left, top), columns, above)
