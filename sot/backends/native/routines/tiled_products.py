@@ -20,7 +20,7 @@ _DEPTH = 256
 #: By the bytes of a vector, those of a *panel*: a packed copy of some of `b`, which stays in the second cache.
 _PANEL = {64: 288 << 10, 32: 192 << 10}
 #: With no more rows, a dense `b` is read where it lies.
-_WORTH_PACKING = 16
+_WORTH_PACKING = 64
 #: The bytes of a `b` that stays in the first cache.
 _CACHED = 1 << 14
 #: The bytes of one that may have left the second.
