@@ -28,6 +28,7 @@ from sot.loops.lowering.fills import trim_fills
 from sot.loops.lowering.jump_threading import thread_jumps
 from sot.loops.lowering.masks import gather_rows, lift_masks
 from sot.loops.lowering.products import rewrite_products
+from sot.loops.lowering.row_bands import band_products
 from sot.loops.lowering.segments import compensate_segments
 from sot.loops.lowering.sinking import sink_into_arms
 from sot.loops.lowering.statements import lower
@@ -113,6 +114,7 @@ def simplify(traced: Graph, target: Target) -> Graph:
     thread_jumps(graph.body)
     if any(node.op is Op.MATMUL for node in graph.body.walk()):
         rewrite_products(graph.body, Aliases(graph), target)
+        band_products(graph, cache(partial(Aliases, graph)), target)
     return graph
 
 

@@ -11,6 +11,7 @@ class GpuTarget:
     """A `Target`, for one graph. All that is no kernel is the host's, which runs it in Python."""
 
     vector_bytes, can_stream, raises, dtypes = 8, False, True, elements.DTYPES
+    product_threads = 0
 
     def __init__(self, *, offloads_all: bool) -> None:
         self._offloads_all = offloads_all

@@ -1,5 +1,7 @@
 """What the passes of the loop IR are told about the code that this backend can write for a CPU."""
 
+from functools import cached_property
+
 import numpy as np
 
 from sot.backends.native import elements, routines
@@ -8,9 +10,10 @@ from sot.backends.native.host import opaque, sequences
 from sot.backends.native.llvm.ir import Function, Module
 from sot.backends.native.llvm.targets import Cpu
 from sot.backends.native.llvm.vectors import Vec
-from sot.backends.native.routines import sparse
+from sot.backends.native.routines import sparse, tiled_products
 from sot.backends.native.scalars import nodes
 from sot.backends.native.support import ufunc_loops
+from sot.backends.thread_limits import configured_threads
 from sot.graph import Node
 from sot.graph.mappings import refuse_mapped
 from sot.graph.nodes import PYTHON_CALLS
@@ -28,6 +31,10 @@ class CpuTarget:
         self.dtypes = frozenset(x for x in DTYPES if cpu.has_half or x != np.float16)
         self._cycles: dict[Node, float] = {}
         self._computed: dict[tuple[Node, int], bool] = {}
+
+    @cached_property
+    def product_threads(self) -> int:
+        return configured_threads() * tiled_products.supports(np.dtype(float), self.cpu)
 
     def computes(self, node: Node, lanes: int = 1) -> bool:
         if (node, lanes) not in self._computed:

@@ -21,6 +21,10 @@ class Target(Protocol):
         """Whether it has stores that bypass the cache."""
 
     @property
+    def product_threads(self) -> int:
+        """How many are likely to share a product of matrices, or 0 if its bits may depend on the number of rows."""
+
+    @property
     def raises(self) -> bool:
         """Whether work on arrays may raise, as for want of memory, with no exit from which CPython repeats it."""
 

@@ -7,18 +7,18 @@ decide whether a table is made, and never those that were traced, because the or
 
 import operator
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sot.graph import BOOL, INT, ArrayType, Block, Exit, ExitKind, Layout, Node, Op, Operand, Type, Value
+from sot.graph import ArrayType, Block, Exit, ExitKind, Layout, Node, Op, Operand, Value
 from sot.graph.aliasing import Aliases, is_array
-from sot.graph.attrs import NO_ATTRS, Attrs, DimAttrs, PythonAttrs
+from sot.graph.attrs import NO_ATTRS, Attrs
 from sot.graph.copying import Copier
 from sot.graph.effects import may_raise
 from sot.loops.fusion.abilities import is_fusable, is_map
 from sot.loops.ir.products import PARTS, Batched, BothSides, Fused, Short, Tabled
 from sot.loops.ir.target import Target
+from sot.loops.lowering.writer import Writer
 
 #: Each size of a matrix that is worth the trouble is at least this.
 _LEAST_SIZE = 16
@@ -85,29 +85,12 @@ class _MatVec(NamedTuple):
         self.node.inputs, self.node.attrs = [*self.node.inputs, table, position], Tabled()
 
 
-class _Writer:
-    """New nodes, which leave by one exit."""
-
-    def __init__(self, like: Node, exit: Exit | None = None) -> None:
-        self.exit, self.location, self.nodes = exit or like.exit, like.location, list[Node]()
-
-    def add(self, op: Op, inputs: list[Operand], kind: Type, attrs: Attrs = NO_ATTRS) -> Value:
-        exit = None if op in (Op.DIM, Op.SELECT) else self.exit
-        self.nodes.append(Node(op, inputs, [Value(kind)], attrs, [], exit, self.location))
-        return self.nodes[-1].output
-
-    def size(self, array: Value, axis: int) -> Value:
-        return self.add(Op.DIM, [array], INT, DimAttrs(axis))
-
-    def number(self, fn: Callable[..., Any], *inputs: Operand) -> Value:
-        return self.add(Op.PYTHON, list(inputs), INT, PythonAttrs(fn))
-
-    def table(self, inputs: list[Operand], attrs: Attrs, length: Operand, *ordered: tuple[Operand, Operand]) -> Value:
-        """With room for so many results if no pair descends, and else for none."""
-        for pair in ordered:
-            length = self.add(Op.SELECT, [self.add(Op.PYTHON, [*pair], BOOL, PythonAttrs(operator.le)), length, 0], INT)
-        kind = ArrayType(inputs[0].array.dtype, (self.number(operator.add, length, 1),), Layout((0,), 1))
-        return self.add(Op.MATMUL, inputs, kind, attrs)
+def _table(w: Writer, inputs: list[Operand], attrs: Attrs, length: Operand, *ordered: tuple[Operand, Operand]) -> Value:
+    """With room for so many results if no pair descends, and else for none."""
+    for pair in ordered:
+        length = w.only_if(length, *pair)
+    kind = ArrayType(inputs[0].array.dtype, (w.number(operator.add, length, 1),), Layout((0,), 1))
+    return w.add(Op.MATMUL, inputs, kind, attrs)
 
 
 def _has_prologue(product: _MatVec, block: Block, uses: Counter[Value], aliases: Aliases, target: Target) -> bool:
@@ -149,13 +132,14 @@ def _can_advance(first: _MatVec, second: _MatVec, block: Block, aliases: Aliases
 
 
 def _both_sides(first: _MatVec, second: _MatVec, block: Block) -> None:
-    w, (rows, columns) = _Writer(first.node), (first, second) if first.runs_along_rows else (second, first)
+    w, (rows, columns) = Writer(first.node), (first, second) if first.runs_along_rows else (second, first)
     matrix, is_chained = rows.matrix, columns.vector is rows.node.output
     m, n = w.size(matrix, columns.axis), w.size(matrix, rows.axis)
     start = w.number(operator.mul, n, PARTS)
     # A check of the second product's sizes may be still to come.
     lengths = [(n, w.size(rows.vector, 0)), *([] if is_chained else [(m, w.size(columns.vector, 0))])]
-    table = w.table(
+    table = _table(
+        w,
         [matrix, rows.vector, *([] if is_chained else [columns.vector])],
         BothSides(transposed=rows.axis == 0),
         w.number(operator.add, start, m),
@@ -216,7 +200,7 @@ class _Batch:
 
     def nodes_for(self, product: _MatVec, exit: Exit) -> list[Node]:
         """Those that go before the loop."""
-        w, free = _Writer(self.loop, exit), 1 - product.axis
+        w, free = Writer(self.loop, exit), 1 - product.axis
         row, piece = self.row(product.vector), self.piece(product.matrix, free)
         if row is None or piece is None:
             return []
@@ -227,7 +211,8 @@ class _Batch:
         if usual is None:
             return []
         size = w.number(operator.mul, w.number(max, rows, 0), n)
-        table = w.table(
+        table = _table(
+            w,
             [stack, matrix, first, rows],
             Batched((axis == 1, product.axis == 1)),
             size,
@@ -236,7 +221,7 @@ class _Batch:
             (n, w.number(operator.mul, usual, 3)),
             (size, _LARGEST_TABLE),
         )
-        own = _Writer(product.node)
+        own = Writer(product.node)
         product.take_from(table, own.number(operator.add, own.number(operator.mul, self.index, n), start))
         self.body.nodes[(position := self.body.nodes.index(product.node)) : position] = own.nodes
         return w.nodes
@@ -270,7 +255,7 @@ class _Batch:
         whole, start, step, length = view.inputs
         return (whole, start, length) if type(step) is int and step == 1 and self.is_fixed(whole) else None
 
-    def halfway(self, w: _Writer, number: Operand, count: Value) -> Operand:
+    def halfway(self, w: Writer, number: Operand, count: Value) -> Operand:
         """What it will be in the middle one of so many iterations, or None if only that iteration can tell."""
         steps = _steps_to(number, self.body.nodes)
         made = {self.index, *(node.output for node in steps)}
