@@ -4,7 +4,7 @@
 
 All three start from the same weights and take the same batches, and must reach the same weights. They take turns, so
 that a busy machine slows them alike. The exit status says whether the targets hold: 5 times as fast as `autograd`,
-and as fast as `jax.jit`.
+and 1.5 times as fast as `jax.jit`.
 """
 
 import statistics
@@ -18,7 +18,7 @@ import numpy as np
 from examples import digits
 from examples.digits import BATCH, MOMENTUM, RATE
 
-TARGETS = {"autograd": 5.0, "jax.jit": 1.0}
+TARGETS = {"autograd": 5.0, "jax.jit": 1.5}
 ROUNDS = 60
 
 Batches = list[tuple[Any, Any]]

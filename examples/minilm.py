@@ -135,7 +135,8 @@ def load_reference(name=ONNX_MODEL):
     return encode
 
 
-def milliseconds(function, *args, repeats=10):
+def milliseconds(function, *args, repeats=40):
+    """The best of enough calls for the idle threads of the previous library to have gone to sleep."""
     times = []
     for _ in range(repeats):
         start = time.perf_counter()

@@ -218,7 +218,7 @@ def _optimized(g: Builder, arrays: list[Sym], terms: list[str], result: str, opt
     subscripts = f"{','.join(terms)}->{result}".translate(dict(zip(map(ord, _HIDDEN), spare)))
     stand_ins = [np.broadcast_to(0, shape) for shape in shapes]
     try:
-        _, steps = np.einsum_path(subscripts, *stand_ins, optimize=optimize, einsum_call=True)  # type: ignore[call-overload]
+        steps: Any = np.einsum_path(subscripts, *stand_ins, optimize=optimize, einsum_call=True)[1]  # type: ignore[arg-type]
     except (TypeError, ValueError, LookupError, RuntimeError):  # It will refuse `optimize` again, at the user's line.
         raise Unsupported from None
     g.reorders, operands = True, list(arrays)
