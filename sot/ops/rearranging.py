@@ -2,21 +2,18 @@
 
 import itertools
 import operator
-from functools import cache, partial, reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
-from sot.graph.layout import is_one
 from sot.ops import views
 from sot.ops.builder import Builder
-from sot.ops.calls import Behaviour, call
 from sot.ops.cases import position_in
 from sot.ops.creation import allocate, array, axis_index, concatenate, is_fortran, new_shape
 from sot.ops.dispatch import lowers
 from sot.ops.elementwise import as_array, broadcast, operand, order_of, promote, strong, write
 from sot.ops.numbers import flag, python, select, static, to_index
-from sot.ops.result_shapes import extents
 from sot.ops.segments import repeat_by_counts
 from sot.ops.shapes import axis_indices, expand_dims
 from sot.ops.signals import NeedsValue, Unsupported
@@ -176,26 +173,12 @@ def repeat(g: Builder, a: Any, repeats: Any, axis: Any = None) -> Sym:
 
 @lowers(np.broadcast_arrays)
 def broadcast_arrays(g: Builder, *args: Any) -> tuple[Sym, ...]:
-    """Those that are stretched come with a flag that makes writing warn, so NumPy makes them."""
+    """Only for arrays of one shape: the others come with a flag that makes writing warn."""
     arrays = [as_array(g, x) for x in args]
-    largest = max(arrays, key=lambda x: (x.ndim, sum(not is_one(unwrap(size)) for size in x.shape)), default=None)
-
-    def is_whole(x: Any) -> bool:
-        return largest is not None and x.ndim == largest.ndim and all(map(partial(_agree, g), x.shape, largest.shape))
-
-    if all(map(is_whole, arrays)):
-        return tuple(arrays)
-    g.require(g.runs_as_traced and _keeps_whole_arrays())
-    pairs = (pair for x in arrays for pair in zip(x.shape[::-1], shape_of(largest)[::-1]))
-    g.require(all(is_one(unwrap(size)) or _agree(g, size, other) for size, other in pairs))
-    behaviour = Behaviour(shapes=lambda g, given: [extents(given[0])] * 2)
-    return tuple(x if is_whole(x) else call(g, np.broadcast_arrays, [largest, x], {}, behaviour)[1] for x in arrays)
-
-
-@cache
-def _keeps_whole_arrays() -> bool:
-    """Older versions of NumPy give views of them."""
-    return np.broadcast_arrays(whole := np.zeros(2), 0)[0] is whole
+    for x in arrays:
+        if x.ndim != arrays[0].ndim or not all(_agree(g, a, b) for a, b in zip(x.shape, arrays[0].shape)):
+            raise Unsupported
+    return tuple(arrays)
 
 
 def _agree(g: Builder, a: Any, b: Any) -> bool:

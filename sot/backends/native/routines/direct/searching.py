@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from sot.backends.native.llvm.vectors import BOOL, Local, Vec, counting, i64, repeat, where
+from sot.backends.native.llvm.vectors import BOOL, Local, Vec, counting, i64, repeat, stack_array, where
 from sot.backends.native.routines.direct import gufuncs
 from sot.backends.native.routines.direct.attempts import Attempt, Body
 from sot.backends.native.routines.direct.operands import (
@@ -104,14 +104,13 @@ def _each_position(table: Strided, keys: Strided, side: str) -> Iterator[tuple[V
 
 
 def _are_many(keys: Given) -> bool:
-    return keys.is_array and not all(type(size) is int and size <= _GROUP for size in keys.source.type.shape)
+    return keys.is_array and not all(type(size) is int and size <= 2 * _GROUP for size in keys.source.type.shape)
 
 
-def _look_up(t: Attempt, loop: Loop, keys: Given, dtype: np.dtype[Any], *tables: Strided) -> None:
+def _look_up(t: Attempt, loop: Loop, keys: Given, out: Strided, *tables: Strided) -> None:
     """Has threads run a loop that takes a key and the tables."""
-    out, (length,) = t.result(t.read(keys).shape), tables[0].shape
-    operands = [(t.flat(keys, dtype), 0), *((x, 1) for x in tables), (out.flattened(), 0)]
-    gufuncs.run(t, loop, operands, [length], grain=_GROUP)
+    operands = [(t.flat(keys, tables[0].dtype), 0), *((x, 1) for x in tables), (out.flattened(), 0)]
+    gufuncs.run(t, loop, operands, tables[0].shape, grain=_GROUP)
 
 
 def _write_search(side: str, inner: gufuncs.Inner) -> None:
@@ -152,16 +151,17 @@ def _search(node: Node, a: Any, v: Any, side: str, *, must_ascend: bool) -> Body
         table, keys = t.read(entries), t.read(wanted)
         if must_ascend or is_bulk:
             t.require(table.shape[0] > 0)
-        if is_bulk:
-            _require_sorted(t, table := t.read(entries, dtype), keys)
-            loop = gufuncs.ours(f"search_{side}", ",n,", [dtype, dtype, INT], partial(_write_search, side))
-            return _look_up(t, loop, wanted, dtype, table)
         search = position_in if must_ascend or wanted.ndim or not _bisects_plainly() else _bisect
         if search is position_in:
             _require_sorted(t, table, keys)
         out = t.result(keys.shape)
-        with indices(t.f, keys.shape) as index:
+        are_few = keys.size <= 2 * _GROUP if is_bulk else keys.size.like(True, bool)
+        with t.f.when(are_few.text), indices(t.f, keys.shape) as index:
             out[index] = search(table, keys[index].to(dtype), side)
+        if is_bulk:
+            with t.f.when((~are_few).text):
+                loop = gufuncs.ours(f"search_{side}", ",n,", [dtype, dtype, INT], partial(_write_search, side))
+                _look_up(t, loop, wanted, out, t.read(entries, dtype))
 
     return body
 
@@ -194,15 +194,16 @@ def interp(node: Node, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = 
         t.require((last > 0) & ys.shape[0].eq(last + 1))
         _require_sorted(t, xs, keys)
         below, above = (t.number(end, FLOAT) if end else ys[k].to(FLOAT) for end, k in zip(ends, (0, last)))
-        if _are_many(wanted) and node.output.array.is_c_contiguous:
-            outside = Strided.dense(f, f.alloca("[2 x double]"), FLOAT, [i64(f, 2)])
-            outside[0], outside[1] = below, above
-            loop = gufuncs.ours("interp", ",n,n,n,", [FLOAT] * 5, _write_interp)
-            return _look_up(t, loop, wanted, FLOAT, t.read(knots, FLOAT), t.read(heights, FLOAT), outside)
-        out = t.result(keys.shape)
-        with indices(f, keys.shape) as index:
+        out, is_bulk = t.result(keys.shape), _are_many(wanted) and node.output.array.is_c_contiguous
+        are_few = keys.size <= 2 * _GROUP if is_bulk else keys.size.like(True, bool)
+        with f.when(are_few.text), indices(f, keys.shape) as index:
             key = keys[index].to(FLOAT)
             out[index] = _interpolated(xs, ys, below, above, key, position_in(xs, key, "right"), t.require)
+        if is_bulk:
+            with f.when((~are_few).text):
+                outside = Strided.dense(f, stack_array(f, "double", [below.text, above.text]), FLOAT, [i64(f, 2)])
+                loop = gufuncs.ours("interp", ",n,n,n,", [FLOAT] * 5, _write_interp)
+                _look_up(t, loop, wanted, out, t.read(knots, FLOAT), t.read(heights, FLOAT), outside)
 
     return body
 
