@@ -159,10 +159,14 @@ def make_complex(g: Builder, real: Any, imag: Any = None) -> Any:
 
 
 @lowers(round)
-def round_to_int(g: Builder, number: Any) -> Any:
+def rounded(g: Builder, number: Any, ndigits: Any = None) -> Any:
     if is_array(number) or dtype_of(operand(g, number)).kind not in "iuf":
         raise Unsupported
-    return python(g, round, item(g, number))
+    if ndigits is None:
+        return python(g, round, item(g, number))
+    if class_of(ndigits) is not int or class_of(number) not in (float, np.float64):
+        raise Unsupported
+    return python(g, round, number, ndigits) if class_of(number) is float else np.round(number, ndigits)
 
 
 def mathematics(fn: Callable[..., Any], g: Builder, *args: Any) -> Any:

@@ -97,3 +97,8 @@ def test_the_gradient_of_a_sum_over_all_pairs_does_not_store_them(form):
         assert tracemalloc.get_traced_memory()[1] < len(x) ** 2
     finally:
         tracemalloc.stop()
+
+
+def test_a_number_that_is_rounded_to_decimals_is_a_constant():
+    gradient = sot.grad(lambda x: x[0] * round(float(x[1]), 1))(np.array([1.26, 2.33]))
+    assert gradient.tolist() == [2.3, 0.0]

@@ -1,5 +1,6 @@
 """Python's `bool`, `int`, `float` and `complex`, with Python's results and failing where Python raises."""
 
+import cmath
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -276,6 +277,23 @@ def isqrt(use: Use, x: Vec) -> Element:
     return use.unless(rare, where(rare, 0, x).to(np.float64).sqrt().to(np.int64))
 
 
+@rule("i>i", math.factorial, wide=False)
+@rule("ii>i", math.comb, math.perm, wide=False)
+def counted(use: Use, total: Vec, chosen: Vec | None = None) -> Element:
+    """Python takes those that it refuses, and those in which a step overflows."""
+    chosen = total if chosen is None else chosen
+    rare = Local((total < 0) | (chosen < 0) | (chosen > total))
+    if use.fn is math.comb:
+        chosen = chosen.intrinsic("smin", total - chosen)
+    product, done = Local(total.like(1)), Local(total.like(0))
+    with repeat(total.f, lambda: ((done.get() < chosen) & ~rare.get()).text):
+        grown, wrapped = with_overflow("mul", product.get(), total - done.get())
+        done.set(done.get() + 1)
+        product.set(grown.binary("udiv", done.get()) if use.fn is math.comb else grown)
+        rare.set(wrapped)
+    return use.unless(rare.get(), product.get())
+
+
 # Floats.
 
 rule("ff>f", operator.add, operator.sub, operator.mul)(lambda use, a, b: use.fn(a, b))
@@ -324,6 +342,24 @@ def whole(use: Use, x: Vec) -> Vec:
     # Few CPUs convert a vector of doubles to 64 bits. Next to this number, a double counts in ones.
     shift = x.like(1.5 * 2**52)
     return amend(abs(x).compare("uge", 2.0**51), [(x.intrinsic("trunc") + shift).bits() - shift.bits()], converted)[0]
+
+
+@rule("ff>f", round, cost=8)
+def to_decimals(use: Use, x: Vec, _: Vec) -> Element:
+    """Away from a tie, the scaled float rounds as its decimal digits do. The division then gives the nearest float."""
+    if (places := use.constant(1)) not in range(23):
+        return use.unless(x.like(True, bool), x)
+    scaled = x * 10.0**places
+    nearest = scaled.intrinsic("rint")
+    rare = abs(scaled).compare("uge", 2.0**40) | abs(scaled - nearest).compare("ogt", 0.499)
+    return use.unless(rare, nearest / 10.0**places)
+
+
+@rule("ff>b", math.isclose, cost=3)
+def is_close(use: Use, a: Vec, b: Vec) -> Vec:
+    gap = abs(b - a)
+    is_near = gap.compare("ole", abs(b * 1e-9)) | gap.compare("ole", abs(a * 1e-9))
+    return a.eq(b) | (is_near & ~(a.isinf() | b.isinf()))
 
 
 @rule("f>f", math.sqrt, cost=8)
@@ -378,6 +414,12 @@ def power(use: Use, base: Vec, exponent: Vec) -> Vec:
 
 rule("c>c", operator.neg)(lambda use, z: Complex(-z.real, -z.imag))
 rule("c>f", abs, cost=_LIBM)(lambda use, z: _elementary("hypot", use, *z))
+
+
+@rule("c>c", cmath.exp, cost=_LIBM)
+def exponential(use: Use, z: Complex) -> Element:
+    size, rare = libm("exp", z.real), abs(z.real).compare("uge", 700.0) | not_finite([z.imag])
+    return use.unless(rare, Complex(size * libm("cos", z.imag), size * libm("sin", z.imag)))
 
 
 def _is_real(use: Use, position: int) -> bool:

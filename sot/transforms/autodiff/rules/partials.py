@@ -255,6 +255,7 @@ PYTHON = {
     "gamma": SCIPY["gamma"],
     "lgamma": SCIPY["gammaln"],
     "remainder": NUMPY["fmod"],
+    "round": (None, None),
     "fma": (lambda g, b: g * b, lambda g, a: g * a, lambda g: g),
     "max": (lambda g, a, b: pick(b > a, 0, g), lambda g, a, b: pick(b > a, g, 0)),
     "min": (lambda g, a, b: pick(b < a, 0, g), lambda g, a, b: pick(b < a, g, 0)),

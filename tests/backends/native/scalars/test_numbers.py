@@ -41,6 +41,7 @@ PYTHON = {
         math.atan2,
         math.fmod,
         math.log,
+        math.isclose,
         complex,
     ],
     (int, float): [*ARITHMETIC, *ORDERS, operator.mod, math.copysign],
@@ -203,3 +204,24 @@ def test_functions_of_one_scalar_keep_all_its_parts(cls):
         return *circular, *logarithms, np.tanh(s), np.exp(s), np.exp2(s), np.expm1(s), np.sqrt(s) ** np.sqrt(s)
 
     assert_same_as_python(functions, cls(0.5 + 2j if cls in (complex, np.complex64) else 1), breaks=0)
+
+
+def test_rounding_to_decimals_has_pythons_bits():
+    def rounded(x, out):
+        for k in range(len(x)):
+            out[k] = round(float(x[k]), 2), round(float(x[k]), 0), round(float(x[k]), -1), round(x[k], 2)
+        return out.view(np.int64)
+
+    x = np.concatenate([np.arange(-3000, 3000) / 1000, np.logspace(-20, 20, 500), [np.inf, -0.0]])
+    assert_same_as_python(rounded, x, np.zeros((len(x), 4)), breaks=0)
+
+
+@pytest.mark.parametrize(("count", "last"), [(20, 0), (66, 0), (20, -1)])
+def test_combinations_are_exact_or_raise_as_in_python(count, last):
+    def counts(count, last):
+        found = []
+        for n in range(count, last - 1, -1):
+            found.append(math.comb(n, 7) + math.comb(n, n // 2) + math.perm(n, 3) + math.factorial(n % 20))
+        return found
+
+    assert_same_as_python(counts, count, last, breaks=0)
