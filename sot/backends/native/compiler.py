@@ -22,7 +22,7 @@ _ELEMENTS_PER_LINE = 100
 _ELEMENTS_PER_LAUNCH = 6000
 #: LLVM's time grows faster than a function does, so one with more lines than this is not optimised.
 _LONGEST, _LONGEST_WITH_LOOPS = 6000, 20_000
-#: So few lines are not split into modules. Each costs time, and 1.5 KB that llvmlite's pass builder never gives back.
+#: So few lines are not split into modules. Each has a cost of its own.
 _SHORT = 1000
 
 

@@ -14,6 +14,7 @@ from sot import forks
 from sot.backends.native.llvm import aborts, availability, jobs, symbols, targets
 from sot.backends.native.llvm.ir import Module
 from sot.backends.native.llvm.libraries import Image, Library, key_of, lock, stored
+from sot.backends.native.llvm.pass_builders import pass_builder
 from sot.backends.native.llvm.targets import Cpu
 
 __all__ = ["Effort", "Library", "listing", "load", "lock", "optimize", "start"]
@@ -111,19 +112,15 @@ def _optimize(cpu: Cpu, parsed: llvm.ModuleRef, context: llvm.ContextRef, effort
 
 
 def optimize(machine: llvm.TargetMachine, parsed: llvm.ModuleRef, context: llvm.ContextRef, effort: Effort) -> None:
-    with llvm.create_pipeline_tuning_options(2) as options:
-        # Kernels come with their vectors and their unrolling spelled out.
-        options.loop_vectorization = options.slp_vectorization = False
-        options.loop_unrolling = options.loop_interleaving = False
-        with llvm.create_pass_builder(machine, options) as builder:
-            passes = builder.getModulePassManager() if effort is Effort.THOROUGH else _tidying(effort)
-            try:
-                aborts.call(ffi.lib.LLVMPY_RunNewModulePassManager, passes, parsed, builder, context=context)
-            finally:
-                # `close` finds the empty `_dispose` of the other base class, and frees nothing.
-                if not passes.closed:
-                    NewPassManager._dispose(passes)
-                passes.detach()
+    with pass_builder(machine) as builder:
+        passes = builder.getModulePassManager() if effort is Effort.THOROUGH else _tidying(effort)
+        try:
+            aborts.call(ffi.lib.LLVMPY_RunNewModulePassManager, passes, parsed, builder, context=context)
+        finally:
+            # `close` finds the empty `_dispose` of the other base class, and frees nothing.
+            if not passes.closed:
+                NewPassManager._dispose(passes)
+            passes.detach()
 
 
 def _tidying(effort: Effort) -> llvm.ModulePassManager:
