@@ -112,7 +112,8 @@ def _members(thing: Any) -> Mapping[str, Any]:
         found |= {f"<{name}>": contents for name, cell in cells for contents in gc.get_referents(cell)}
     is_wrapper = callable(thing) or issubclass(cls, types.DynamicClassAttribute)
     if is_wrapper and cls.__dictoffset__ and cls.__getattribute__ is object.__getattribute__:
-        found |= {name: x for name, x in vars(thing).items() if name in ("__wrapped__", "fget")}
+        own = vars(thing).items()
+        found |= {name: x for name, x in own if name in ("__wrapped__", "fget") or type(x) is types.FunctionType}
     return found
 
 

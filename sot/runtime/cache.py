@@ -84,7 +84,7 @@ class Entry:
         return savings.gains_nothing(self.trace)
 
     def keep(self) -> None:
-        """After the first run, which may have shown that the trace guessed wrong."""
+        """If the trace has made guesses, after the first run, which may have shown one to be wrong."""
         save, self.save = self.save, None
         if save and not self.trace.wrong_guesses:
             save()
@@ -206,13 +206,13 @@ class Cache:
 
     def _entry_for(self, values: Sequence[Any]) -> Entry:
         route = self.route and self.route(values)
-        if route and route.is_plain_to_see(is_strict=self.budget is None):
-            return self._compile(routing.verdict(values, None))
         # What runs have taught this process would give another trace than the one that is stored.
         is_fresh = self.feedback.is_empty and not any(entry.trace.wrong_guesses for entry in self.entries)
         store = self.store if is_fresh and not watching.observer.get() else None
         if store and (traced := store.load(values, self.varied)) and (route or not traced.is_routed):
             return self._compile(traced)
+        if route and route.is_plain_to_see(is_strict=self.budget is None):
+            return self._compile(routing.verdict(values, None))
         traced = trace(self.name, self.start, values, self.varied, feedback=self.feedback, budget=self.budget)
         if route and route.mends(traced, is_strict=self.budget is None):
             traced = routing.verdict(values, traced.premises)
@@ -220,6 +220,8 @@ class Cache:
         save = store.saver(traced, values, self.varied) if store and self.feedback.is_empty else None
         entry = self._compile(traced)
         entry.save = save
+        if traced.wrong_guesses is None:
+            entry.keep()
         return entry
 
     def _survive(self, fault: Exception) -> None:

@@ -140,6 +140,8 @@ class Driver:
         if backends.polls(self.backend) and not is_closed:
             is_lasting, options = backends.is_native(self.backend), (self.strictness.name, budget)
             cache.store = trace_store.Store(self.function, made, options, is_lasting=is_lasting, is_copy=self.is_copy)
+        if self.is_copy:
+            cache.locks = trace_store.locks_of_copies(self.function.__code__)
         return cache if is_closed else self.caches.setdefault(key, cache)
 
     def bypasses(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

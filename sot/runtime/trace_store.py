@@ -9,6 +9,7 @@ from __future__ import annotations
 import abc
 import logging
 import pickle
+import threading
 import types
 from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache, partial
@@ -45,6 +46,12 @@ class _Record(NamedTuple):
 @lru_cache(maxsize=128)
 def _in_memory(key: str) -> list[_Record]:
     return []
+
+
+@lru_cache(maxsize=128)
+def locks_of_copies(code: types.CodeType) -> dict[int, threading.RLock]:
+    """For all the copies of a function, so that a worker's threads wait for one trace instead of making their own."""
+    return {}
 
 
 class Store:

@@ -9,7 +9,9 @@ import shutil
 import subprocess
 import sys
 import textwrap
+import time
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -180,6 +182,9 @@ def after_a_break(x):
     y = x * 2
     os.getpid()
     return inner(y) * SCALE
+stepped = np.vectorize(lambda v: v * <2|3>, otypes=[float])
+@CALLS
+def vectorized(x): return stepped(x) + 1
 @CALLS
 def cached(x): return x * 2 + remembered(5)
 """
@@ -374,3 +379,15 @@ def test_copies_of_a_function_share_a_trace_but_not_their_globals(traces, monkey
         copy, x = pickle.loads(cloudpickle.dumps(sot.jit(names["task"]))), np.arange(float(size))
         assert np.array_equal(copy(x), names["task"](x))
     assert traces == ["task"] * 2
+
+
+def test_copies_in_several_threads_wait_for_one_trace(traces, monkeypatch):
+    cloudpickle = pytest.importorskip("cloudpickle")
+    counted = cache.trace
+    # The first thread lets the others come as far as they can.
+    monkeypatch.setattr(cache, "trace", lambda *args, **kwargs: time.sleep(0.05) or counted(*args, **kwargs))
+    exec("def shifted(x): return x * 3 + 7", names := {"__name__": "__main__"})
+    sent = cloudpickle.dumps(sot.jit(names["shifted"]))
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda _: pickle.loads(sent)(X), range(4)))
+    assert np.array_equal(results, [X * 3 + 7] * 4) and traces == ["shifted"]
