@@ -1,4 +1,4 @@
-"""The attributes of nodes: what a primitive needs besides its operands, in one frozen class for each kind.
+"""The attributes of nodes: what a primitive needs besides its operands, in one immutable class for each kind.
 
 `Op` says what each primitive does with them, and `ATTRS` which kind it has.
 """
@@ -6,18 +6,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
+from sot.graph.immutable import immutable
 from sot.graph.trees import map_tree
 
 if TYPE_CHECKING:
     from sot.graph.probes import Probe
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class Attrs:
     """The base of every kind, and the kind of a primitive that has no attributes."""
 
@@ -30,7 +31,7 @@ class Attrs:
 NO_ATTRS = Attrs()
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class PythonAttrs(Attrs):
     """A function of Python's numbers."""
 
@@ -39,7 +40,7 @@ class PythonAttrs(Attrs):
     one_sided: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class UfuncAttrs(Attrs):
     """An element-wise function of NumPy's or SciPy's."""
 
@@ -50,7 +51,7 @@ class UfuncAttrs(Attrs):
     one_sided: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class ChoiceAttrs(Attrs):
     """Of `select` and `where`."""
 
@@ -58,21 +59,21 @@ class ChoiceAttrs(Attrs):
     straight_through: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class DimAttrs(Attrs):
     """Which size of an array."""
 
     axis: int
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class CheckAttrs(Attrs):
     """For a consumer that has no CPython to raise the real error."""
 
     reason: str = "the sizes or numbers do not fit the operation"
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class CastAttrs(Attrs):
     """The target of a conversion is its result's type."""
 
@@ -80,14 +81,14 @@ class CastAttrs(Attrs):
     checked: bool = False
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable(slots=True, eq=False)
 class LiteralAttrs(Attrs):
     """A constant array, which nothing may write."""
 
     array: np.ndarray[Any, Any]
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class ReduceAttrs(Attrs):
     """As for `ufunc.reduce`, with no negative axis."""
 
@@ -96,7 +97,7 @@ class ReduceAttrs(Attrs):
     keepdims: bool
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class ArgReduceAttrs(Attrs):
     """As for `argmax` if `largest`, and else for `argmin`."""
 
@@ -105,7 +106,7 @@ class ArgReduceAttrs(Attrs):
     keepdims: bool
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class ScanAttrs(Attrs):
     """As for `ufunc.accumulate`."""
 
@@ -113,7 +114,7 @@ class ScanAttrs(Attrs):
     axis: int
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class ViewAttrs(Attrs):
     """A basic subscript."""
 
@@ -123,42 +124,42 @@ class ViewAttrs(Attrs):
     axes: str
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class TransposeAttrs(Attrs):
     """For each axis of the result, the operand's."""
 
     axes: tuple[int, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class PartAttrs(Attrs):
     """Which half of a complex number."""
 
     name: Literal["real", "imag"]
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class FieldAttrs(Attrs):
     """Where in each element a field starts, in bytes."""
 
     offset: int
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class ScatterAttrs(Attrs):
     """With a ufunc the node is `ufunc.at`, and without one an assignment."""
 
     ufunc: np.ufunc | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class Slot:
     """Where an input goes among the arguments of a call."""
 
     index: int
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable(slots=True, eq=False)
 class Outlined:
     """As the function of a call: a compiled graph, which has failed unless it takes the exit `end`."""
 
@@ -172,7 +173,7 @@ class Outlined:
         return outcome[1:]  # type: ignore[no-any-return]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable(slots=True, eq=False)
 class CallAttrs(Attrs):
     """What Python is to call while the graph runs, and what is known of its effects."""
 
@@ -200,7 +201,7 @@ class CallAttrs(Attrs):
         return args, kwargs
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class CondAttrs(Attrs):
     """Of a `cond`."""
 
@@ -208,7 +209,7 @@ class CondAttrs(Attrs):
     watch: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class LoopAttrs(Attrs):
     """Of a `loop`."""
 

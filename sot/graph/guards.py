@@ -1,13 +1,14 @@
 """Where outside values come from, and what a cached graph assumes of them. Both are plain data."""
 
 import enum
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, TypeAlias
 
+from sot.graph.immutable import immutable
 from sot.graph.printer import name_of
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class Argument:
     """One of the values that a trace starts from."""
 
@@ -18,7 +19,7 @@ class Argument:
         return self.name
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class Fixed:
     """An object that the cache holds: a module's globals, a class or its namespace."""
 
@@ -30,7 +31,7 @@ class Fixed:
         return self.name
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class Attribute:
     """`getattr(base, name)`, where guards before it have shown that this runs no user code."""
 
@@ -41,7 +42,7 @@ class Attribute:
         return f"{self.base}.{self.name}"
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class Item:
     """`base[key]` of a built-in container."""
 
@@ -56,7 +57,7 @@ class Item:
         return self.name or f"{self.base}[{self.key!r}]"
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class Field:
     """What a descriptor that is written in C reads from `base`, such as a slot."""
 
@@ -67,7 +68,7 @@ class Field:
         return f"{self.base}.{self.descriptor.__name__}"
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class Applied:
     """`function(base, *arguments)`, for a function that has no effects, and has a name in its module."""
 
@@ -80,7 +81,7 @@ class Applied:
         return self.name or f"{name_of(self.function)}({', '.join([str(self.base), *map(safe_repr, self.arguments)])})"
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class Bundle:
     """A tuple of what several sources hold."""
 
@@ -106,7 +107,7 @@ def is_derived(source: Source) -> bool:
     return isinstance(source, Applied)
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class SizeOf:
     """One axis of an outside array."""
 
@@ -142,7 +143,7 @@ class Test(enum.Enum):
     SATISFIES = "satisfies"
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class Guard:
     """Guards run in order. One fails if its test is false, or if its source is not there."""
 

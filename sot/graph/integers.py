@@ -133,7 +133,9 @@ class Integers:
 
     def compare(self, fn: Any, a: Operand, b: Operand) -> bool | None:
         """The outcome of a comparison, if what is known settles it."""
-        low, high = self._span(self.form(a) - self.form(b))
+        if not (gap := self.form(a) - self.form(b)).terms:
+            return bool(fn(gap.offset, 0))
+        low, high = self._span(gap)
         (a_low, a_high), (b_low, b_high) = self.range_of(a), self.range_of(b)
         low, high = max(low, a_low - b_high), min(high, a_high - b_low)
         outcomes = {fn(difference, 0) for difference in (low, high, min(max(0, low), high))}

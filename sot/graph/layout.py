@@ -1,10 +1,11 @@
 """How an array lies in memory, as far as the graph needs to know before it runs."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+from sot.graph.immutable import immutable
 
 
 def is_one(size: object) -> bool:
@@ -12,7 +13,7 @@ def is_one(size: object) -> bool:
     return type(size) is int and size == 1
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class Layout:
     """`order` lists axes from the largest absolute stride to the smallest.
 

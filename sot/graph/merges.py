@@ -1,12 +1,12 @@
 """Merges, which other compilers call phi nodes, and walks along the values that are handed on."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 
+from sot.graph.immutable import immutable
 from sot.graph.nodes import Node, Op, Operand, Value
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class Merge:
     """A value that one of several others becomes: an output of a `cond` or a `loop`, or a parameter of a loop.
 

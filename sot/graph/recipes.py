@@ -9,13 +9,13 @@ trace share what they have in common.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from operator import attrgetter
 from typing import Any, TypeAlias, TypeVar
 
 from sot.graph.guards import Source
+from sot.graph.immutable import immutable
 from sot.graph.nodes import Value
 
 T = TypeVar("T")
@@ -39,13 +39,13 @@ class _Node:
         return loads_of(self.children)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Constant(_Node):
     value: Any
     values = loads = ()
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Computed(_Node):
     """What the graph has computed."""
 
@@ -57,7 +57,7 @@ class Computed(_Node):
         return (self.value,)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Loaded(_Node):
     """What a source held when the graph began."""
 
@@ -69,7 +69,7 @@ class Loaded(_Node):
         return (self,)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Made(_Node):
     """An object that the exit makes when it first needs it."""
 
@@ -77,7 +77,7 @@ class Made(_Node):
     values = loads = ()
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Display(_Node):
     """A new tuple or list."""
 
@@ -89,7 +89,7 @@ class Display(_Node):
         return self.items
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Call(_Node):
     """`function(*args)`, for a function or a class that has a name in its module, and so is no closure."""
 
@@ -101,7 +101,7 @@ class Call(_Node):
         return self.args
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Steps(_Node):
     """Recipes that are followed in turn, for their effects. It gives None."""
 
@@ -112,7 +112,7 @@ class Steps(_Node):
         return self.steps
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Case(_Node):
     """The arm whose key is the int `tag`, or else the default."""
 
@@ -128,7 +128,7 @@ class Case(_Node):
 Recipe: TypeAlias = Constant | Computed | Loaded | Made | Display | Call | Steps | Case
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Definition(_Node):
     """`made` is what `create` gives. From then on it can be named, as it is by the `fills` that give it contents."""
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from sot.graph.immutable import immutable
 from sot.graph.layout import Layout, is_one, is_writable
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ INT_MIN, INT_MAX = -(2**63), 2**63 - 1
 DTYPES = frozenset(np.dtype(code) for code in "?bBhHiIlLqQefdFD")
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class NumberType:
     """A Python `bool`, `int`, `float` or `complex`, with Python's semantics. An `int` fits 64 bits."""
 
@@ -30,7 +31,7 @@ class NumberType:
         return self.cls.__name__
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class ScalarType:
     """A NumPy scalar, such as an `np.float32`."""
 
@@ -40,7 +41,7 @@ class ScalarType:
         return f"np.{self.dtype.name}"
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class ArrayType:
     """A reference to an aligned `np.ndarray`. Each size is a constant or an `int` value of the graph."""
 
@@ -81,7 +82,7 @@ class ArrayType:
         return f"{text}{{order {','.join(map(str, self.layout.order))}; packed {self.layout.packed}}}"
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class ObjectType:
     """A Python object of exactly this class, which only `call` and `random` nodes can look into. `object` is any."""
 

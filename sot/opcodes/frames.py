@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sot.graph import Location, Operand, Value
+from sot.graph.immutable import immutable
 from sot.graph.nodes import Entrance, LibraryLocation, next_id
 from sot.opcodes.decoding.flow import Flow
 from sot.opcodes.decoding.instructions import Instruction
@@ -163,7 +164,7 @@ class Frame:
         return [var if live >> k & 1 or is_foreign(var) else NULL for k, var in enumerate(self.slots)]
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class State:
     frame: Frame
     heap: dict[Handle, Var]
@@ -174,7 +175,7 @@ class State:
         return self.frame.flow.rank[self.frame.pc]
 
 
-@dataclass(frozen=True)
+@immutable()
 class Paths:
     """The states that the run may be in, each at its own instruction. The int `selector` is the `pc` of the one."""
 

@@ -2,15 +2,15 @@
 
 import types
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from sot.graph import Location
+from sot.graph.immutable import immutable
 from sot.opcodes.decoding.flow import Flow
 from sot.opcodes.exits.plans import Break, Place
 
 
-@dataclass(frozen=True)
+@immutable()
 class Call:
     """The start of a call. Its values are the positional arguments, and then those with these names."""
 
@@ -20,7 +20,7 @@ class Call:
     code: types.CodeType | None = None
 
 
-@dataclass(frozen=True)
+@immutable()
 class Frames:
     """What a break left."""
 

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 from sot.graph import ArrayType, ObjectType, Op, Slot, Type, Value
 from sot.graph.attrs import CallAttrs, LiteralAttrs
 from sot.graph.constants import spelling
+from sot.graph.immutable import immutable
 from sot.graph.lists import primitive_for
 from sot.graph.printer import name_of
 from sot.graph.probes import untyped
@@ -31,7 +32,7 @@ from sot.ops.undoing import Undoing
 _LARGEST_LITERAL = 4096
 
 
-@dataclass(frozen=True)
+@immutable()
 class Behaviour:
     """What a function does besides returning. Any function may also write to its `out`."""
 

@@ -3,12 +3,13 @@
 import inspect
 import types
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
 
+from sot.graph.immutable import immutable
 from sot.graph.printer import name_of
 from sot.graph.trees import leaves, map_tree
 from sot.ops.builder import Builder
@@ -23,7 +24,7 @@ from sot.ops.sym import Sym, class_of, dtype_of, is_array, is_opaque, shape_of
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-@dataclass(frozen=True)
+@immutable()
 class Break:
     reason: str
     hint: str = "call it outside the jitted function"

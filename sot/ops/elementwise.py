@@ -223,6 +223,8 @@ def broadcast(g: Builder, operands: Sequence[Any]) -> tuple[list[Any], tuple[Any
 
 def stretch(g: Builder, x: Any, shape: Sequence[Any], *, may_copy: bool = True) -> Any:
     """`x`, ready for a primitive that broadcasts it to `shape`."""
+    if is_array(x) and x.value.array.shape == tuple(map(unwrap, shape)):
+        return x
     if may_copy:
         pairs = zip(reversed(shape_of(x)), reversed(shape))
         x = repeat_ones(g, x, [target if may_stretch(g, size, target) else None for size, target in pairs][::-1])

@@ -1,12 +1,12 @@
 """Sketches: what the tracer keeps of a value in place of its contents."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from sot.graph import ArrayType, Layout
+from sot.graph.immutable import immutable
 from sot.graph.layout import is_writable
 from sot.ops.sym import MOST_PIECES
 
@@ -15,7 +15,7 @@ _MOST_ITEMS, _DEEPEST = 32, 4
 _LONGEST_TEXT = 256
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class Sketch:
     """An array without its elements."""
 
@@ -52,14 +52,14 @@ class Sketch:
         return tuple(strides)
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class Blank:
     """A number of which only the type counts. An int's `example` is a likely value."""
 
     example: Any
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class Sample:
     """Some items of a list of this length."""
 

@@ -2,11 +2,12 @@
 
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from sot.graph import INT, ArrayType, Layout, Op
 from sot.graph.attrs import TransposeAttrs, ViewAttrs
+from sot.graph.immutable import immutable
 from sot.graph.layout import is_one
 from sot.graph.types import INT_MAX, is_number
 from sot.ops.builder import Builder
@@ -16,7 +17,7 @@ from sot.ops.signals import Unsupported
 from sot.ops.sym import Sym, unwrap
 
 
-@dataclass(frozen=True)
+@immutable()
 class Span:
     """A slice that has been fitted to its axis."""
 

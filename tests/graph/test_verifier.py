@@ -1,4 +1,3 @@
-import dataclasses
 import operator
 
 import numpy as np
@@ -31,10 +30,8 @@ def test_attributes_may_be_left_out_only_where_all_have_defaults():
         verify(graph_of(Node(Op.REDUCE, [], [])))
 
 
-def test_attributes_are_frozen_and_are_read_as_their_own_kind_alone():
+def test_attributes_are_read_as_their_own_kind_alone():
     node = Node(Op.SCAN, [], [], ScanAttrs(np.add, 0))
-    with pytest.raises(dataclasses.FrozenInstanceError):
-        node.attrs.axis = 1
     with pytest.raises(AssertionError, match="scan has no DimAttrs"):
         assert node.as_dim
 

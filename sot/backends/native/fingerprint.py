@@ -24,6 +24,7 @@ class Fingerprint:
         self._values: dict[Value, str] = {}
         self._exits: dict[Exit, str] = {}
         self._lines: list[str] = []
+        self._place: object = None
         self._lines.append(self._tree([graph.inputs, graph.context]))
         self._block(graph.guards)
         self._block(graph.body)
@@ -40,8 +41,13 @@ class Fingerprint:
         self._lines.append(f"end {self._tree(block.results)}")
 
     def _node(self, node: Node) -> None:
-        operands = self._tree([node.inputs, node.outputs, *node.attrs.by_name().values()])
-        self._lines.append(f"{node.op.name} {operands} {self._exit(node.exit)} {node.location} {node.errors}")
+        attrs = ",".join(map(self._tree, node.attrs.by_name().values()))
+        inputs = [self._value(x) if type(x) is Value else self._tree(x) for x in node.inputs]
+        outputs, place = ",".join(map(self._value, node.outputs)), (node.location, node.errors)
+        if place != self._place:
+            self._place = place
+            self._lines.append(repr(place))
+        self._lines.append(f"{node.op._name_} {outputs}={','.join(inputs)} {attrs} {self._exit(node.exit)}")
         for block in node.blocks:
             self._block(block)
 
@@ -61,6 +67,8 @@ class Fingerprint:
         kind = type(tree)
         if kind is Value:
             return self._value(tree)
+        if (position := self.positions.get(id(tree))) is not None:
+            return f"#{position}"
         if kind is list or kind is tuple:
             return f"{kind.__name__}({','.join(map(self._tree, tree))})"
         if kind is dict:
@@ -68,18 +76,17 @@ class Fingerprint:
         if kind is slice:
             return f"slice {self._tree([tree.start, tree.stop, tree.step])}"
         if kind is ArrayType:
-            return f"array {self._tree([tree.dtype, tree.shape])} {tree.layout!r} {tree.writable}"
+            sizes = ",".join(map(self._tree, tree.shape))
+            return f"array {self._tree(tree.dtype)} {sizes} {tree.layout.order} {tree.layout.packed} {tree.writable}"
         if kind is ScalarType:
             return f"scalar {self._tree(tree.dtype)}"
         if kind is NumberType or kind is ObjectType:
             return f"{kind.__name__} {self._tree(tree.cls)}"
-        if kind is Slot or kind is Location:
+        if kind is Slot or kind is Location or (kind is int and tree.bit_length() <= 128):
             return repr(tree)
-        if (kind is int and tree.bit_length() <= 128) or kind is float:
-            # Which of these are one object differs between a new trace and a stored one.
+        if kind is float:
+            # Which of these, and of ints, are one object differs between a new trace and a stored one.
             return self._object(tree)
-        if id(tree) in self.positions:
-            return f"#{self.positions[id(tree)]}"
         self.positions[id(tree)] = len(self.objects)
         self.objects.append(tree)
         return self._object(tree)

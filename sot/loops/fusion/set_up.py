@@ -17,6 +17,8 @@ _SMALL, _DWARFED = 20_000, 20
 def set_up_of(graph: Graph) -> set[Node]:
     """By the sizes of the trace. At others, NumPy still runs them as quickly as it would without the graph."""
     once = list(_outside_loops(graph.body))
+    if not any(node.op is Op.LOOP for node in once):
+        return set()
     on_arrays = (x for x in once if x.op not in (Op.LOOP, *VIEWS) and any(map(is_array, (*x.inputs, *x.outputs))))
     small = {node for node in on_arrays if 0 < work_of([node], graph.hints) <= _SMALL}
     # NumPy would take the mask of such a node for its `out`.

@@ -4,9 +4,8 @@ A *table* holds the results of several products that are quicker to work out tog
 element is 1 if the others are valid, and else 0, as when one of the products would warn or the table is too short.
 """
 
-from dataclasses import dataclass
-
 from sot.graph.attrs import Attrs
+from sot.graph.immutable import immutable
 
 #: In how many parts `BothSides` sums down the columns, whatever the number of threads.
 PARTS = 16
@@ -15,22 +14,22 @@ PARTS = 16
 LONGEST_DOT, DOT_CHAINS = 4096, 4
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class Fused(Attrs):
     """matmul(matrix, vector): as a kernel, so that the matrix need not be stored."""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class Short(Fused):
     """matmul(a, b): one is tiny, as a colour matrix or a rotation is, and each element is written out term by term."""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class Tabled(Attrs):
     """matmul(a, b, table, position): the result is in the table from that position on, if that is valid."""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class BothSides(Attrs):
     """matmul(matrix, x[, y]): a table of `y @ matrix`, and after `PARTS` times its length, of `matrix @ x`.
 
@@ -40,7 +39,7 @@ class BothSides(Attrs):
     transposed: bool
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class Batched(Attrs):
     """matmul(a, b, first, rows): a table of `a[first : first + rows] @ b`, with those `transposed` that are marked."""
 

@@ -2,7 +2,9 @@
 
 import ast
 import inspect
+import linecache
 import operator
+import sys
 import textwrap
 from collections.abc import Sequence
 from functools import cache
@@ -98,7 +100,7 @@ class Library:
 
     def _define(self, routine: Routine) -> str:
         name = self._names[routine] = f"{routine.name}.{len(self._names)}"
-        tree = _tree(routine.function.__code__)
+        tree = _tree(routine.function.__code__, routine.function.__module__)
         given = {x.arg: Typed(llvm_type(y), f"%{x.arg}.given") for x, y in zip(tree.args.args, routine.parameters)}
         header = f"internal {llvm_type(routine.result)} @{name}({', '.join(map(' '.join, given.values()))})"
         function = self.module.define(name, f"{header} nounwind {'alwaysinline' if routine.inline else 'noinline'}")
@@ -107,8 +109,10 @@ class Library:
 
 
 @cache
-def _tree(code: CodeType) -> ast.FunctionDef:
-    (tree,) = ast.parse(textwrap.dedent(inspect.getsource(code))).body
+def _tree(code: CodeType, module: str) -> ast.FunctionDef:
+    """`inspect.getsource` would first look at the file of every module that has been imported."""
+    lines = linecache.getlines(code.co_filename, vars(sys.modules[module]))
+    (tree,) = ast.parse(textwrap.dedent("".join(inspect.getblock(lines[code.co_firstlineno - 1 :])))).body
     assert isinstance(tree, ast.FunctionDef)
     return tree
 
@@ -206,7 +210,7 @@ class _Translation:
         out.start(after)
 
     def is_static(self, node: ast.expr) -> bool:
-        names = [each.id for each in ast.walk(node) if isinstance(each, ast.Name)]
+        names = (each.id for each in ast.walk(node) if isinstance(each, ast.Name))
         return not any(name in self.own or isinstance(self.outer.get(name), Routine) for name in names)
 
     def evaluate(self, node: ast.expr) -> Any:

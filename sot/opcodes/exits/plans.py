@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from sot.graph import Location, Value
 from sot.graph.guards import Source
+from sot.graph.immutable import immutable
 from sot.graph.nodes import LibraryLocation
 from sot.graph.recipes import Computed, Constant, Definition, Display, Made, Recipe, loads_of, values_of
 from sot.opcodes.decoding.flow import Flow
@@ -20,7 +21,7 @@ _IN_LIBRARY = (
 )
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Break:
     """Why CPython had to take over, and at which line of the user's.
 
@@ -60,7 +61,7 @@ class Break:
         return hash(self._key)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Place:
     """An instruction of a frame. Outer frames wait at theirs for the call that it made."""
 
@@ -130,7 +131,7 @@ class Plan:
         return None
 
 
-@dataclass(frozen=True)
+@immutable()
 class OpaqueCall:
     """How CPython makes a call while the graph runs."""
 

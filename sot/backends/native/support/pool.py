@@ -10,7 +10,6 @@ the others' when that is done.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from sot.backends.native.llvm.ir import Function, Module
 from sot.backends.native.llvm.targets import Cpu
@@ -18,6 +17,7 @@ from sot.backends.native.llvm.vectors import BOOL, Local, Vec, counting, i64, of
 from sot.backends.native.support import flags
 from sot.backends.native.support.system_threads import system
 from sot.backends.thread_limits import MAX_THREADS
+from sot.graph.immutable import immutable
 
 #: Apart from each other, so that threads that write one do not slow down those that read another.
 _LINE = 128
@@ -41,7 +41,7 @@ OFFSETS = {name: row * _LINE + 8 * column for row, line in enumerate(_LAYOUT) fo
 EXPORTS = ("sot.pool", "sot.pool.run", "sot.pool.reset", "sot.pool.stop")
 
 
-@dataclass(frozen=True)
+@immutable()
 class _State:
     f: Function
 

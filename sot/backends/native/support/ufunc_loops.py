@@ -2,7 +2,6 @@
 
 import ctypes
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -14,6 +13,7 @@ from sot.backends.native.llvm.ir import Function
 from sot.backends.native.llvm.vectors import Local, counting, i64, offset, repeat, stack_array
 from sot.backends.native.support import flags, shared
 from sot.graph import Node, Op, type_of
+from sot.graph.immutable import immutable
 from sot.graph.types import DTYPES
 from sot.graph.ufuncs import library_of
 
@@ -27,7 +27,7 @@ class _UfuncFields(ctypes.Structure):
     )
 
 
-@dataclass(frozen=True)
+@immutable()
 class Loop:
     #: Two `ptr` constants: the loop, and what it wants as its last argument.
     function: str
