@@ -1,7 +1,7 @@
 import functools
 import math
 
-from tests.methods.native import assert_native, needs_known_layout
+from tests.methods.native import assert_native, compiled, needs_known_layout, outcome
 
 pytestmark = needs_known_layout
 
@@ -54,3 +54,14 @@ def test_a_keyword_that_comes_twice():
         return [scaled(k, by=1, **named) for k in range(count)]
 
     assert_native(run, (2, {"plus": 1}), (2, {"by": 1}))
+
+
+def test_partials(without_retracing):
+    def run(function, count):
+        return [function(k, plus=1) for k in range(count)]
+
+    others = [functools.partial(scaled, 1, 2), functools.partial(scaled, plus=3), functools.partial(dict, by=2), scaled]
+    natively = compiled(run)
+    for function in [functools.partial(scaled, by=2.5), functools.partial(scaled, by=7), *others]:
+        assert outcome(lambda: natively(function, 3), ()) == outcome(lambda: run(function, 3), ())
+    assert not natively.calls.tier.units[0][1].opaque

@@ -333,3 +333,18 @@ def test_copies_and_updates():
         return seen
 
     assert_native(merge, ([{"a": k, "z": 0} for k in range(30)], {1: 2}), ([{Loud(): 1}], {1: 2}), ([{}], 5))
+
+
+class Labelled(dict):
+    def __init__(self, label):
+        self["label"] = label
+
+
+def test_lists_of_a_dict_and_other_ways_to_make_one(without_retracing):
+    def run(table, word):
+        table.pop("b", None)
+        made = dict(size=len(table), within=len(table) in range(6, 0, -2), word=word[::-1])
+        return list(table), sum(table.values()), max(table.values(), default=-1), made, dict(Labelled(word).items())
+
+    others = [({}, ""), ({"a": 1.5, "b": 2, 3: 4, 5: 6}, "é!"), ({1: "a"}, "a")]
+    assert_native(run, ({"a": 1, "b": 2, "c": 3}, "abc"), *others, slow=["dict"])

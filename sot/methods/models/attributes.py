@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import types
+from functools import cache
+from typing import Any
 
 from sot.methods.translation import kinds, names
 from sot.methods.translation.builder import Builder
@@ -17,6 +19,19 @@ def of_module(b: Builder, module: Value, name: Value) -> Value | None:
     if not (module.is_const and name.is_const) or hasattr(types.ModuleType, name.const):
         return None
     return names.read(b, vars(module.const), name.const)
+
+
+@model(getattr, type, str)
+def built_in_class_method(b: Builder, cls: Value, name: Value) -> Value | None:
+    is_fixed = cls.is_const and name.is_const and cls.const.__flags__ & _IMMUTABLE and not hasattr(type, name.const)
+    found = vars(cls.const).get(name.const) if is_fixed else None
+    return b.const(bound_once(found)) if type(found) is types.ClassMethodDescriptorType else None
+
+
+@cache
+def bound_once(method: Any) -> Any:
+    """Models know a callable by its identity."""
+    return method.__get__(None, method.__objclass__)
 
 
 def _is_plain(cls: type) -> bool:

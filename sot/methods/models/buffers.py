@@ -6,6 +6,7 @@ import array
 import operator
 
 from sot.methods.lowlevel import primitives as p
+from sot.methods.models.attributes import bound_once
 from sot.methods.models.sequences import position
 from sot.methods.models.text import bounds
 from sot.methods.profiling.probes import Big
@@ -71,12 +72,7 @@ def set_element(b: Builder, items: Value, index: Value, value: Value) -> Value:
 
 
 #: Each look at a method of a class makes a new object, so native code takes this one.
-_FROM_BYTES = int.from_bytes
-
-
-@model(getattr, type, str)
-def from_bytes(b: Builder, cls: Value, name: Value) -> Value | None:
-    return b.const(_FROM_BYTES) if cls.const is int and name.const == "from_bytes" else None
+_FROM_BYTES = bound_once(vars(int)["from_bytes"])
 
 
 @model(_FROM_BYTES, bytes, str)

@@ -108,8 +108,16 @@ def construct(b: Builder, cls: Value, /, *args: Value, **kwargs: Value) -> Value
         if kwargs or not lookup.is_python(init):
             return None
         return made.followed_by(polyfills.needing_init, cls, b.const(init), given)
-    if new is list.__new__ and init is list.__init__ and not kwargs and not args:
-        return b.make(list.__new__, [cls], real) if not lookup.has(b, real, "__del__") else None
+    if (
+        (new is list.__new__ or new is dict.__new__)
+        and real.__module__ != "collections"
+        and not lookup.has(b, real, "__del__")
+    ):
+        if lookup.is_python(init):
+            empty = b.make(new, [cls], real)
+            return Inline(b.const(init), [empty, *args], kwargs).followed_by(polyfills.initialised, empty)
+        is_empty = (init is list.__init__ or init is dict.__init__) and not args and not kwargs
+        return b.make(new, [cls], real) if is_empty else None
     if new is not object.__new__ or not (
         lookup.is_python(init) or (init is object.__init__ and not args and not kwargs)
     ):

@@ -139,6 +139,11 @@ def empty(b: Builder) -> Value:
     return b.call(dicts.PyDict_New, cls=dict)
 
 
+@model(dict)
+def of_keywords(b: Builder, /, **named: Value) -> Value:
+    return b.virtual(kinds.Keywords(tuple(named)), *named.values())
+
+
 @model((dict, dict.copy), dict)
 def copy(b: Builder, mapping: Value, /) -> Value:
     return b.call(dicts.PyDict_Copy, mapping, cls=dict)
@@ -186,6 +191,19 @@ def over_keys(b: Builder, mapping: Value) -> Value | None:
 def over_view(b: Builder, view: Value) -> Value | None:
     kind, _ = b.contents(view)
     return tables.scan(b, b.heap[view].fields[0], _VIEWS[kind.cls]) if kind else None
+
+
+@model(list, (type({}.keys()), type({}.values())), is_first=True)
+def listed_view(b: Builder, view: Value, /) -> Value | None:
+    if not view.is_virtual:
+        return None
+    b.guard(b.call(dicts.is_combined, mapping := b.heap[view].fields[0]))
+    return b.call(dicts.listed, mapping, view.cls is type({}.keys()), cls=list)
+
+
+@model(list, (dict, collections.defaultdict), is_first=True)
+def listed_keys(b: Builder, mapping: Value, /) -> Value | None:
+    return listed_view(b, _view(type({}.keys()), b, mapping))
 
 
 @model(len, tuple(_VIEWS))

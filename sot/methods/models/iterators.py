@@ -185,6 +185,13 @@ def reversed_range(b: Builder, numbers: Value, /) -> Value:
     return b.virtual(Counting(), last, b.call(p.subtract, start, step), back)
 
 
+@model(operator.contains, range, INTS)
+def range_contains(b: Builder, numbers: Value, value: Value) -> Value:
+    fields = b.contents(over_range(b, numbers))[1]
+    b.guard(b.call(ranges.is_modest, *fields))
+    return b.call(ranges.contains, *fields, value)
+
+
 @model(len, range)
 def length_of_range(b: Builder, numbers: Value, /) -> Value:
     fields = b.contents(over_range(b, numbers))[1]

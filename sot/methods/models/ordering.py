@@ -13,7 +13,7 @@ from typing import Any
 from sot.methods.lowlevel import primitives as p
 from sot.methods.models.keys import are_plain, is_plain
 from sot.methods.models.numbers import ORDERS, compare
-from sot.methods.models.sequences import COLLECTIONS, SEQUENCES, as_list, as_sequence, length
+from sot.methods.models.sequences import COLLECTIONS, SEQUENCES, as_sequence, length, listed
 from sot.methods.polyfills import sorting as polyfills
 from sot.methods.profiling.profiles import Guess
 from sot.methods.support import comparisons, heaps, keys, lists, sorting
@@ -78,14 +78,11 @@ model(operator.lt)(partial(_in_polyfill, False))
 model(operator.gt)(partial(_in_polyfill, True))
 
 
-def _listed(b: Builder, items: Value) -> Value:
-    """A new list."""
-    return as_list(b, items) if items.cls in SEQUENCES else b.make(list, [items], list)
-
-
-def _extreme(is_greatest: bool, b: Builder, items: Value, /) -> Value | None:
+def _extreme(is_greatest: bool, b: Builder, items: Value, /, *, default: Value | None = None) -> Value | None:
     if not are_plain(b.expected, _COMPARISONS):
         return None
+    if default:
+        return b.call(lists.extreme_or, as_sequence(b, items), is_greatest, default)
     return b.call(lists.extreme, as_sequence(b, items), is_greatest)
 
 
@@ -157,7 +154,7 @@ def in_order(
 ) -> Value | Inline | None:
     if not _is_flag(reverse) or (items.cls is Counter and b.watch.attribute(Counter, "__iter__") is not dict.__iter__):
         return None
-    made, reverse = _listed(b, items), reverse or b.const(False)
+    made, reverse = listed(b, items), reverse or b.const(False)
     if key and key.const is not None:
         return Inline(b.const(polyfills.in_order), [made, key, reverse]) if key.cls else None
     arrange(b, made, made, reverse)

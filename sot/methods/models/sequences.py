@@ -13,7 +13,7 @@ from sot.methods.models import slices
 from sot.methods.models.keys import is_plain
 from sot.methods.support import lists, ranges, sequences
 from sot.methods.support import slices as bounds
-from sot.methods.translation import kinds
+from sot.methods.translation import kinds, operations
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.calls import items_of
 from sot.methods.translation.registry import INTS, model
@@ -195,8 +195,14 @@ def count_of(b: Builder, sequence: Value, value: Value, /) -> Value | None:
     return _search(b, sequence, value, counts=True)
 
 
+def listed(b: Builder, items: Value) -> Value:
+    """A new list, of a sequence or a collection."""
+    made = operations.modelled(b, list, [items])
+    return made if isinstance(made, Value) else b.make(list, [items], list)
+
+
 def as_sequence(b: Builder, items: Value) -> Value:
-    return items if items.cls in SEQUENCES else b.make(list, [items], list)
+    return items if items.cls in SEQUENCES else listed(b, items)
 
 
 @model(sum, (*SEQUENCES, collections.deque, set, type({}.values())))

@@ -78,6 +78,9 @@ def bounds(b: Builder, key: Value, size: Value) -> tuple[Value, Value] | None:
 
 @model(operator.getitem, str, slice)
 def part(b: Builder, value: Value, key: Value) -> Value | None:
+    parts = [x.const for x in b.contents(key)[1]] or [getattr(key.const, x, 0) for x in ("start", "stop", "step")]
+    if parts[0] is parts[1] is None and type(parts[2]) is int and parts[2] == -1:
+        return b.call(text.backwards, value, b.const(operator.itemgetter(slice(None, None, -1))), cls=str)
     found = bounds(b, key, length(b, value))
     return b.call(text.part_of, value, *found, cls=str) if found else None
 
@@ -140,7 +143,7 @@ def contains(b: Builder, whole: Value, sought: Value) -> Value:
 @model(operator.add, str, str)
 def concatenated(b: Builder, first: Value, second: Value) -> Value:
     is_assigned = b.profile.flow.instructions[b.pc + 1].op is Opcode.STORE_FAST and not first.is_const
-    return extended(b, first, second) if is_assigned else b.call(text.PyUnicode_Concat, first, second, cls=str)
+    return extended(b, first, second) if is_assigned else b.call(text.concatenated, first, second, cls=str)
 
 
 @model(operator.iadd, str, str)

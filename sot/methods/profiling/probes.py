@@ -221,6 +221,7 @@ class CallProbe(Probe):
         "calls",
         "has_bound",
         "has_twins",
+        "held",
         "items",
         "known",
         "redirect",
@@ -247,9 +248,13 @@ class CallProbe(Probe):
         #: The function inside the `lru_cache` that it last called.
         self.cached: Target | None = None
         self.has_bound = False
+        #: If it has called a `partial`: for the arguments and the keywords of that. The targets are its functions.
+        self.held: tuple[LayoutProbe, ...] = ()
         self.targets: dict[tuple[int, bool], Target] = {}
 
     def __call__(self, callee: Any) -> Any:
+        if type(callee) is partial and type(callee.func) is not partial:
+            return self._through_partial(callee)
         is_bound = type(callee) is types.MethodType
         function = callee.__func__ if is_bound else callee
         if type(function) is types.FunctionType:
@@ -287,6 +292,14 @@ class CallProbe(Probe):
             self.known[function] = function.__code__, twin
         self.has_twins |= twin is not function and not function.__code__.co_flags & inspect.CO_GENERATOR
         return types.MethodType(twin, callee.__self__) if is_bound else twin
+
+    def _through_partial(self, callee: partial[Any]) -> Any:
+        self.held = self.held or (LayoutProbe(), LayoutProbe())
+        if self.calls < FIRST_LOOKS or not self.calls % FIRST_LOOKS:
+            for probe, value in zip(self.held, (callee.args, callee.keywords)):
+                probe(value)
+        function = self(callee.func)
+        return callee if function is callee.func else partial(function, *callee.args, **callee.keywords)
 
     def _into_cache(self, cached: Any) -> None:
         function = self.substitute(own := memoised.function_of(cached))

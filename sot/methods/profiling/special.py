@@ -106,7 +106,7 @@ def _has_one_way(cls: type, operation: Any) -> bool:
 
 
 def _initialised(cls: type, init: Any, /, *args: Any, **kwargs: Any) -> Any:
-    instance: Any = object.__new__(cls)
+    instance: Any = special(cls, "__new__")(cls)
     return polyfills.initialised(init(instance, *args, **kwargs), instance)
 
 
@@ -119,7 +119,9 @@ def callee(called: Any, twin_of: Callable[[Any], Twin | None]) -> Twin | None:
     method, making = special(type(called), "__call__"), None
     if method is vars(type)["__call__"] and called.__flags__ & HEAP_TYPE:
         new, init = special(called, "__new__"), special(called, "__init__")
-        if new is object.__new__:
+        if new is object.__new__ or (
+            called.__module__ != "collections" and (new is list.__new__ or new is dict.__new__)
+        ):
             method, making = init, _initialised
         elif type(new) is staticmethod and init is object.__init__:
             method, making = new.__func__, _made

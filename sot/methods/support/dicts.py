@@ -59,6 +59,7 @@ from sot.methods.support.layout import (
     KEYS_LOG2_SIZE,
     KEYS_USABLE,
     KEYS_VERSION,
+    LIST_ITEMS,
     SIZE,
     TEXT_HASH,
     TEXT_KEYS,
@@ -410,6 +411,23 @@ def key_at(mapping: Obj, index: int) -> Obj:
 @routine(inline=True)
 def value_at(mapping: Obj, index: int) -> Obj:
     return word(_slot_at(word(mapping, DICT_KEYS), index))
+
+
+@routine(Effect.ALLOCATES, Fails.DECLINES)
+def listed(mapping: Obj, takes_keys: bool) -> New:
+    """Its keys or its values."""
+    made, index = blank_list(size(mapping)), -1
+    if made and word(made, SIZE) != size(mapping):
+        # A finaliser has changed it.
+        set_word(made, SIZE, 0)
+        decref(made)
+        return 0
+    for k in range(size(mapping) if made else 0):
+        index = next_index(mapping, index + 1)
+        set_word(
+            word(made, LIST_ITEMS), 8 * k, held(key_at(mapping, index) if takes_keys else value_at(mapping, index))
+        )
+    return made
 
 
 @routine(Effect.ALLOCATES, Fails.DECLINES)

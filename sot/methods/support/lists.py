@@ -209,6 +209,11 @@ def extreme(sequence: Obj, is_greatest: bool) -> Obj:
     return best
 
 
+@routine(fails=Fails.DECLINES, inline=True)
+def extreme_or(sequence: Obj, is_greatest: bool, default: Obj) -> Obj:
+    return extreme(sequence, is_greatest) if size(sequence) else default
+
+
 @routine(Effect.ALLOCATES, Fails.DECLINES)
 def total(sequence: Obj) -> New:
     """`sum` of ints and floats."""

@@ -44,3 +44,10 @@ def next_count(counter: Obj) -> int:
         return FAILED
     set_word(counter, _COUNT, count + 1)
     return count
+
+
+@routine(inline=True)
+def contains(start: int, stop: int, step: int, value: int) -> bool:
+    """For one that `is_modest`."""
+    is_within = start <= value < stop if step > 0 else stop < value <= start
+    return is_within and (value - start) % step == 0

@@ -160,7 +160,7 @@ def extended(text: Taken, more: Obj) -> New:
             return 0
         memcpy(word(place) + ASCII_ITEMS + length, more + ASCII_ITEMS, added)
         return word(place)
-    made = PyUnicode_Concat(text, more)
+    made = concatenated(text, more)
     if made:
         decref(text)
     return made
@@ -277,4 +277,26 @@ def padded(text: Obj, width: int, stays_left: bool) -> New:
         return 0
     made = PyUnicode_Concat(text, spaces) if stays_left else PyUnicode_Concat(spaces, text)
     decref(spaces)
+    return made
+
+
+@routine(fails=Fails.DECLINES)
+def concatenated(first: Obj, second: Obj) -> New:
+    if not (word(first, SIZE) and word(second, SIZE) and is_ascii(first) and is_ascii(second)):
+        return PyUnicode_Concat(first, second)
+    made = PyUnicode_New(word(first, SIZE) + word(second, SIZE), 127)
+    if made:
+        _copied(_copied(made + ASCII_ITEMS, first), second)
+    return made
+
+
+@routine(Effect.ALLOCATES, Fails.DECLINES)
+def backwards(text: Obj, method: Obj) -> New:
+    """The method does the same for all but ASCII."""
+    length = word(text, SIZE)
+    if length < 2 or not is_ascii(text):
+        return _ask(method, text)
+    made = PyUnicode_New(length, 127)
+    for k in range(length if made else 0):
+        set_byte(made, ASCII_ITEMS + k, byte(text, ASCII_ITEMS + length - 1 - k))
     return made

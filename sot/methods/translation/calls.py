@@ -175,7 +175,7 @@ def items_of(b: Builder, value: Value) -> Sequence[Value] | None:
 def _call_unknown(b: Builder, function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -> None:
     """Tests for each callee that the call has had."""
     probe = b.profile.calls.get(b.pc)
-    is_open = b.may_guess(Guess.OPERAND) and not function.is_virtual
+    is_open = b.may_guess(Guess.OPERAND) and not function.is_virtual and partial not in function.classes
     targets = list(probe.targets.values()) if probe is not None and is_open else []
     if not 0 < len(targets) <= _MOST_TARGETS or not all(each.callee for each in targets):
         for arm in operations.cases(b, generic.CALL, [function, *args], kwargs):

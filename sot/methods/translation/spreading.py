@@ -35,6 +35,18 @@ def _keywords(b: Builder, value: Value) -> dict[str, Value] | None:
     return dict(zip(kind.names, fields)) if isinstance(kind, kinds.Keywords) else None
 
 
+def items_in(b: Builder, value: Value, layout: Layout, classes: list[set[type]]) -> list[Value]:
+    """For one that is known to have the layout's class and size."""
+    cls = layout.cls
+    if cls is dict:
+        b.guard(b.call(dicts.is_combined, value))
+    for k, name in enumerate(layout.names):
+        b.guard(b.call(dicts.has_entry, value, k))
+        b.guard(b.call(text.is_equal, b.expect(b.call(dicts.key_at, value, k), str, Guess.MODEL), b.const(name)))
+    read = dicts.value_at if cls is dict else sequences.list_item if cls is list else sequences.tuple_item
+    return [Value(b.call(read, value, k).register, hint=hint_of(seen)) for k, seen in enumerate(classes)]
+
+
 def _layouts(b: Builder, value: Value, is_mapping: bool) -> Iterator[tuple[Builder, Layout | None, list[Value]]]:
     """Forks for each that has been seen, with the items. The last has None, unless that case is left to CPython."""
     probe = b.profile.layouts[b.pc]
@@ -42,16 +54,8 @@ def _layouts(b: Builder, value: Value, is_mapping: bool) -> Iterator[tuple[Build
     # `*` gives the keys of a dict, and `**` refuses a sequence.
     is_known = is_known and all((each.cls is dict) == is_mapping for each in probe.layouts)
     for layout, classes in list(probe.layouts.items()) if is_known else ():
-        cls, count, names = layout
-        value = b.boxed(value)
-        arm = b.fork(b.call(sequences.has_layout, value, b.const(cls), count))
-        if cls is dict:
-            arm.guard(arm.call(dicts.is_combined, value))
-        for k, name in enumerate(names):
-            arm.guard(arm.call(dicts.has_entry, value, k))
-            arm.guard(arm.call(text.is_equal, arm.expect(arm.call(dicts.key_at, value, k), str), arm.const(name)))
-        read = dicts.value_at if cls is dict else sequences.list_item if cls is list else sequences.tuple_item
-        yield arm, layout, [Value(arm.call(read, value, k).register, hint=hint_of(x)) for k, x in enumerate(classes)]
+        arm = b.fork(b.call(sequences.has_layout, value, b.const(layout.cls), layout.size))
+        yield arm, layout, items_in(arm, value, layout, classes)
     if is_known and b.may_guess(Guess.UNREACHED):
         b.leave(Guess.UNREACHED)
     else:
