@@ -19,7 +19,8 @@ from sot import forks
 from sot.backends import native, signal_handlers
 from sot.backends.native.llvm import availability
 from sot.graph import Location
-from sot.methods.profiling import memoised, twins
+from sot.methods import memoised
+from sot.methods.profiling import twins
 from sot.methods.profiling.profiles import Point
 from sot.methods.running import tier as tiers
 from sot.methods.running.exits import Left

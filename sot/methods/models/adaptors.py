@@ -209,7 +209,7 @@ def product(b: Builder, /, *sources: Value, repeat: Value | None = None) -> Valu
 
 def _choosing(cls: type, by_size: dict[int, Any], b: Builder, items: Value, /, r: Value) -> Value | None:
     polyfill = by_size.get(r.const) if r.cls is int else None
-    return polyfill and _drawing(cls, polyfill, b, [items], r)  # type: ignore[no-any-return]
+    return polyfill and _drawing(cls, polyfill, b, [items], r)
 
 
 for _chooser, _by_size in (

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import types
 
+from sot.methods import memoised
 from sot.methods.lowlevel import primitives as p
 from sot.methods.models.keys import is_plain, search
 from sot.methods.polyfills import caches as polyfills
-from sot.methods.profiling import memoised
 from sot.methods.profiling.profiles import Guess
 from sot.methods.support import caches, control, dicts, objects
 from sot.methods.translation import calls, generic, kinds, operations

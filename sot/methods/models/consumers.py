@@ -112,7 +112,7 @@ def reduced(b: Builder, function: Value, items: Value, start: Value | None = Non
     if function.cls is not types.FunctionType or not is_inlined(b, function):
         return None
     inner = iterator_of(b, as_generator(b, items, function, start), 1)
-    return inner and Inline(b.const(consumers.reduced), [function, inner, start])
+    return Inline(b.const(consumers.reduced), [function, inner, start]) if inner else None
 
 
 @model(consumers.is_a)

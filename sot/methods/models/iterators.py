@@ -212,7 +212,7 @@ class Zipping(Iterating):
 
     def next(self, b: Builder, iterator: Value, stop: Stop) -> Value:
         inners = b.heap[iterator].fields
-        stops = (
+        stops: list[Any] = (
             [partial(_end_all, inners[1:], stop), *[_refuse] * len(inners)] if self.is_strict else [stop] * len(inners)
         )
         return b.virtual(kinds.Tuple(), *[_part(b, k, each, stops[k]) for k, each in enumerate(inners)])

@@ -109,7 +109,7 @@ def compare(order: Callable[[Any, Any], Any], b: Builder, first: Value, second: 
 def _compared(b: Builder, value: Value, bound: Value) -> Value:
     """The absolute value of a complex number costs more than a test of it needs."""
     for op in b.block.ops[-_REACH:]:
-        if op.result is value.register and op.callee is complexes.hypot:  # type: ignore[comparison-overlap]
+        if op.result is value.register and op.callee is complexes.hypot:
             return b.call(complexes.against, *(Value(each, float) for each in op.args), bound)
     return value
 

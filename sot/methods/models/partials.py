@@ -12,8 +12,8 @@ from sot.methods.translation.builder import Builder
 from sot.methods.translation.registry import model
 from sot.methods.translation.values import Inline, Value
 
-_SAMPLE = functools.partial(id, 0, name=0)
-_FUNCTION, _ARGS, _KEYWORDS = (layout.offset_of(_SAMPLE, x) for x in (id, _SAMPLE.args, _SAMPLE.keywords))
+_SAMPLE = functools.partial(max, 0, default=0)
+_FUNCTION, _ARGS, _KEYWORDS = (layout.offset_of(_SAMPLE, x) for x in (max, _SAMPLE.args, _SAMPLE.keywords))
 #: From 3.14 on, it marks a place for an argument of the call.
 _PLACEHOLDER = getattr(functools, "Placeholder", None)
 

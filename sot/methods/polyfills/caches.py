@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sot.methods.profiling import memoised
+from sot.methods import memoised
 from sot.methods.support import layout
 from sot.methods.support.caches import HITS, MISSES
 

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sot.methods.profiling import memoised, special
+from sot.methods import memoised
+from sot.methods.profiling import special
 from sot.methods.support import caches
 from sot.opcodes.decoding.instructions import Instruction
 

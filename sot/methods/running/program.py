@@ -86,11 +86,20 @@ class Program:
     def _is_foreign(self, code: types.CodeType, namespace: dict[str, Any]) -> bool:
         return _root_of(namespace) == "sot" or package_of(code.co_filename, namespace) not in (None, self.package)
 
+    def _is_left(self, profile: Profile) -> bool:
+        """A library's exact sums outgrow 64 bits at places that depend on the data, and each would cost a unit."""
+        if _root_of(profile.globals) == "fractions" or not self._is_foreign(profile.flow.code, profile.globals):
+            return False
+        seen = (cls for probes in profile.results.values() for probe in probes for cls in list(probe.classes))
+        return any(cls.__module__ == "fractions" for cls in seen)
+
     def followed(self, code: types.CodeType, namespace: dict[str, Any]) -> Profile | None:
         """None if CPython is to run the calls of it that native code makes."""
         _, known = self._known.get((id(code), id(namespace)), (None, None))
         if known and "warn" in code.co_names and (id(warnings.warn), id(None)) in self._called_by(known):
             # The warning may be for its caller's line, which has no frame in native code.
+            return None
+        if known and self._is_left(known):
             return None
         if (known and known.has_run) or str(namespace.get("__name__")).startswith("sot.methods."):
             return known or self.profile(code, namespace)

@@ -56,7 +56,7 @@ class Lessons:
     forms: dict[Hashable, dict[Hashable, Form]] = field(default_factory=dict)
     escapes: set[tuple[Hashable, Hashable]] = field(default_factory=set)
     #: Those that come to hold a virtual object of a kind that may open a real one.
-    openings: dict[Hashable, dict[tuple[int, ...], Kind]] = field(default_factory=dict)
+    openings: dict[Hashable, dict[tuple[int, int, int], Kind]] = field(default_factory=dict)
     signatures: dict[Profile, list[Form]] = field(default_factory=dict)
     constants: dict[Profile, dict[int, Any]] = field(default_factory=dict)
     #: What is called instead of being inlined.

@@ -163,8 +163,8 @@ def _open(key: Hashable, arrivals: Sequence[Builder], header: Header | None) -> 
     for path, kind in openings.items():
         if (key, path) not in attempt.lessons.escapes and (not header or header.items[path].value.is_virtual):
             for b in arrivals:
-                values = (b.slots, b.stack)[path[1]]
-                if values[path[2]].register and (opened := kind.opened(b, values[path[2]])):
+                value = (b.slots, b.stack)[path[1]][path[2]]
+                if value.register and (opened := kind.opened(b, value)):
                     (b.slots, b.stack)[path[1]][path[2]] = opened
 
 

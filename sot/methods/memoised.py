@@ -1,4 +1,4 @@
-"""Has an `lru_cache` call the twin of its function, for as long as profiled code runs.
+"""Has an `lru_cache` call the twin of its function, for as long as profiled code runs, or keep a given result.
 
 Only the reference that its C code calls is changed. The table, the counts and `__wrapped__` stay as they are.
 """
