@@ -66,6 +66,10 @@ def _zeros_beside(x: Array, shape: tuple[int, ...]) -> Array:
     return np.zeros_like(x, order="C", shape=shape) if places.is_on_device(x) else np.zeros(shape, x.dtype)
 
 
+def _empty_beside(x: Array, shape: tuple[int, ...]) -> Array:
+    return np.empty_like(x, order="C", shape=shape) if places.is_on_device(x) else np.empty(shape, x.dtype)
+
+
 class Linear(Layer):
     """`x @ weight + bias`, where `weight` has the shape `(in_features, out_features)`."""
 
@@ -210,7 +214,9 @@ class Conv2D(Layer):
         if room_h < 1 or room_w < 1:
             raise ValueError(f"the kernel of Conv2D does not fit in a padded image of {x.shape[2]} by {x.shape[3]}")
         height, width = (room_h - 1) // step_h + 1, (room_w - 1) // step_w + 1
-        windows = _zeros_beside(x, (*x.shape[:2], kernel_h, kernel_w, height, width))
+        windows = _empty_beside(x, (*x.shape[:2], kernel_h, kernel_w, height, width))
+        # As a constant, the usual step lets compiled code copy whole vectors.
+        step_w = 1 if step_w == 1 else step_w
         for i in range(kernel_h):
             for j in range(kernel_w):
                 top, left = i * gap_h, j * gap_w

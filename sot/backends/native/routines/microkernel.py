@@ -14,24 +14,23 @@ SHAPES = {64: (8, 3), 32: (6, 2)}
 #: The fewest terms between two bursts of prefetches, and the bytes that one can ask for without having to wait.
 _PAUSE, _BURST = 8, 256
 _LINE = 64
+_FIELDS = ("runs", "start", "stride", "length", "pace", "done", "pause")
 
 
 class Prefetcher(NamedTuple):
     """Brings equally spaced *runs* of bytes into the second cache, a little at a time, while tiles are worked out."""
 
     f: Function
-    #: A `ptr` to the fields, each an `i64`.
+    #: A `ptr` to the `_FIELDS`, each an `i64`.
     state: str
-
-    _FIELDS = ("runs", "start", "stride", "length", "pace", "done", "pause")
 
     @classmethod
     def idle(cls, f: Function) -> "Prefetcher":
-        (self := cls(f, f.alloca(f"[{len(cls._FIELDS)} x i64]"))).set(runs=i64(f, 0), pause=i64(f, 0))
+        (self := cls(f, f.alloca(f"[{len(_FIELDS)} x i64]"))).set(runs=i64(f, 0), pause=i64(f, 0))
         return self
 
     def place(self, name: str) -> str:
-        return offset(self.state, i64(self.f, 8 * self._FIELDS.index(name)))
+        return offset(self.state, i64(self.f, 8 * _FIELDS.index(name)))
 
     def get(self, name: str) -> Vec:
         return i64(self.f, self.f.let(f"load i64, ptr {self.place(name)}"))
@@ -156,9 +155,9 @@ def _write_tiles(product: Product, adds: Vec, ahead: Prefetcher, height: int, ve
         right, last = b.nth(strip.get()), product.first_lanes(n - j - (vectors - 1) * lanes, lanes)
         masks = [*[None] * (vectors - 1), last]
         totals = [[Local(product.zero(lanes)) for _ in masks] for _ in rows]
-        with f.when(adds.text), counting(m.like(0), m) as r:
+        with f.when(adds.text), counting(m.like(0), m) as i:
             for v in range(vectors):
-                prefetch(f, c.at(r, j + v * lanes), level=1)
+                prefetch(f, c.at(i, j + v * lanes), level=1)
         done = Local(k.like(0))
         with repeat(f, lambda: (done.get() < k).text):
             start = done.get()
