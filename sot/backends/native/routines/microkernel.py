@@ -73,8 +73,8 @@ class Microkernel:
         #: Without registers for masks, a load takes a whole vector, so a strip must be filled up with zeros.
         self.masks_loads = f.cpu.vector_bytes == 64
 
-    def multiply(self, product: Product, adds: Vec, ahead: Prefetcher) -> Vec:
-        """For one row of tiles. `b` and `c` have dense rows, and `b.step` leads from one strip to the next.
+    def multiply(self, product: Product, stride: Vec, adds: Vec, ahead: Prefetcher) -> Vec:
+        """For one row of tiles of each matrix. `b` and `c` have dense rows, and the strips are `stride` bytes apart.
 
         It `adds` to `c` or overwrites it, and returns whether any result is not finite.
         """
@@ -83,36 +83,31 @@ class Microkernel:
         strips = where(self.strip_width(n).eq(self.width), (n + (self.lanes - 1)).binary("udiv", self.width), 0)
         done = strips * self.width
         wide = product._replace(n=done.intrinsic("smin", n))
-        rest = product._replace(b=product.b.nth(strips), c=product.c.moved(0, done), n=n - done)
+        rest = product._replace(
+            b=product.b._replace(data=offset(product.b.data, stride * strips)), c=product.c.moved(0, done), n=n - done
+        )
         kinds = {self.vectors: (wide, strips > 0), 1: (rest, (rest.n > 0) & (rest.n <= self.lanes))}
         for vectors, (part, is_needed) in ({2: (rest, rest.n > self.lanes)} | kinds).items():
             heights = {half: product.m <= half, self.height: product.m > half} if vectors > 1 else {self.height: True}
             for height, fits in heights.items():
                 with f.when((is_needed & fits).text):
-                    suspect.set(suspect.get() | self._tiles(part, adds, ahead, height, vectors))
+                    suspect.set(suspect.get() | self._tiles(part, stride, adds, ahead, height, vectors))
         return suspect.get()
 
     def strip_width(self, columns: Vec) -> Vec:
         """A tile that is one vector wide waits for its loads, so four vectors make two strips of two."""
         return where(in_units(columns, self.lanes).eq(4), columns.like(2 * self.lanes), self.width)
 
-    def _tiles(self, product: Product, adds: Vec, ahead: Prefetcher, height: int, vectors: int) -> Vec:
-        a, b, c = product.a, product.b, product.c
-        numbers = [a.down, a.along, b.step, b.down, c.down, product.m, product.k, product.n, adds.to(np.int64)]
+    def _tiles(self, product: Product, stride: Vec, adds: Vec, ahead: Prefetcher, height: int, vectors: int) -> Vec:
+        _, a, b, c, *sizes = product
+        numbers = [*a[1:], b.step, b.down, c.step, c.down, *sizes, stride, adds.to(np.int64)]
 
         def write(f: Function, pointers: list[str], numbers: list[Vec]) -> Vec:
-            a_down, a_along, b_step, b_down, c_down, m, k, n, adds = numbers
-            zero, item = m.like(0), m.like(self.dtype.itemsize)
-            strides = (zero, a_down, a_along), (b_step, b_down, item), (zero, c_down, item)
+            item, (*sizes, stride, adds) = numbers[0].like(self.dtype.itemsize), numbers[7:]
+            strides = numbers[:3], (*numbers[3:5], item), (*numbers[5:7], item)
             a, b, c = (Matrices(data, *own) for data, own in zip(pointers, strides))
-            return _write_tiles(
-                Product(self.dtype, a, b, c, zero, m, k, n),
-                adds.ne(0),
-                Prefetcher(f, pointers[3]),
-                height,
-                vectors,
-                self,
-            )
+            tiles = _Tiles(Product(self.dtype, a, b, c, *sizes), height, vectors, self.masks_loads)
+            return tiles.write(stride, adds.ne(0), Prefetcher(f, pointers[3]))
 
         return self._call(f"tiles.{height}x{vectors}", [a.data, b.data, c.data, ahead.state], numbers, write)
 
@@ -144,49 +139,62 @@ class Microkernel:
         return Vec(self.f, BOOL, 1, self.f.call("i1", name, arguments))
 
 
-def _write_tiles(product: Product, adds: Vec, ahead: Prefetcher, height: int, vectors: int, shape: Microkernel) -> Vec:
-    f, (_, a, b, c, _, m, k, n), lanes = product.m.f, product, shape.lanes
-    # The last row stands in for those that are missing.
-    rows = [m.like(0), *((m - 1).intrinsic("smin", r) for r in range(1, height))]
-    lefts = [a.moved(row, 0) for row in rows]
-    # It has a NaN once any result has not been finite.
-    poison, strip = Local(product.zero(lanes)), Local(m.like(0))
-    with counting(m.like(0), n, vectors * lanes) as j:
-        right, last = b.nth(strip.get()), product.first_lanes(n - j - (vectors - 1) * lanes, lanes)
-        masks = [*[None] * (vectors - 1), last]
-        totals = [[Local(product.zero(lanes)) for _ in masks] for _ in rows]
-        with f.when(adds.text), counting(m.like(0), m) as i:
-            for v in range(vectors):
-                prefetch(f, c.at(i, j + v * lanes), level=1)
-        done = Local(k.like(0))
-        with repeat(f, lambda: (done.get() < k).text):
+class _Tiles:
+    """The body of the function for tiles of one shape."""
+
+    def __init__(self, product: Product, height: int, vectors: int, masks_loads: bool) -> None:
+        self.product, self.f, self.vectors, self.masks_loads = product, product.m.f, vectors, masks_loads
+        self.lanes, m = self.f.cpu.vector_bytes // product.dtype.itemsize, product.m
+        # The last row stands in for those that are missing.
+        self.rows = [m.like(0), *((m - 1).intrinsic("smin", r) * product.a.down for r in range(1, height))]
+        #: It has a NaN once any result has not been finite.
+        self.poison = Local(product.zero(self.lanes))
+
+    def write(self, stride: Vec, adds: Vec, ahead: Prefetcher) -> Vec:
+        f, product, lanes, zero = self.f, self.product, self.lanes, stride.like(0)
+        width = self.vectors * lanes
+        with counting(zero, product.times) as index, counting(zero, in_units(product.n, width)) as strip:
+            (_, a, b, c, *_), j = product.nth(index), strip * width
+            masks = [*[None] * (self.vectors - 1), product.first_lanes(product.n - j - (width - lanes), lanes)]
+            with f.when(adds.text), counting(zero, product.m) as i:
+                for v in range(self.vectors):
+                    prefetch(f, c.at(i, j + v * lanes), level=1)
+            totals = self.sums(a, b._replace(data=offset(b.data, stride * strip)), masks, ahead)
+            self.store(totals, c.moved(0, j), masks, adds)
+        return Vec(f, BOOL, 1, self.poison.get().isnan().any())
+
+    def sums(self, a: Matrices, strip: Matrices, masks: list[Vec | None], ahead: Prefetcher) -> list[list[Local]]:
+        product, lanes, k = self.product, self.lanes, self.product.k
+        totals, done = [[Local(product.zero(lanes)) for _ in masks] for _ in self.rows], Local(k.like(0))
+        masks = masks if self.masks_loads else [None] * len(masks)
+        with repeat(self.f, lambda: (done.get() < k).text):
             start = done.get()
             done.set(stop := (start + ahead.burst()).intrinsic("smin", k))
             with counting(start, stop) as p:
-                ys = [
-                    read_only(product, right.at(p, v * lanes), lanes, mask if shape.masks_loads else None)
-                    for v, mask in enumerate(masks)
-                ]
-                for left, own in zip(lefts, totals):
-                    x = read(product, left.at(0, p)).splat(lanes)
+                ys = [read_only(product, strip.at(p, v * lanes), lanes, mask) for v, mask in enumerate(masks)]
+                column = a.at(0, p)
+                for row, own in zip(self.rows, totals):
+                    x = read(product, offset(column, row)).splat(lanes)
                     for y, total in zip(ys, own):
                         total.set(x.fma(y, total.get()))
-        place, stored = c.moved(0, j), f.fresh("stored")
+        return totals
+
+    def store(self, totals: list[list[Local]], c: Matrices, masks: list[Vec | None], adds: Vec) -> None:
+        f, product, lanes, stored = self.f, self.product, self.lanes, self.f.fresh("stored")
         for r, own in enumerate(totals):
             if r:
-                f.leave_if((m <= r).text, stored, None)
-                place = place.moved(1, 0)
+                f.leave_if((product.m <= r).text, stored, None)
+                c = c.moved(1, 0)
+            places = [(total, c.at(0, v * lanes), masks[v]) for v, total in enumerate(own)]
             with f.when(adds.text):
-                for v, total in enumerate(own):
-                    total.set(total.get() + read_only(product, place.at(0, v * lanes), lanes, masks[v]))
-            row = product.zero(lanes)
-            for v, total in enumerate(own):
-                write_only(x := total.get(), place.at(0, v * lanes), masks[v])
-                row = x.fma(0, row)
-            poison.set((poison.get().bits() | row.bits()).view(product.dtype))
+                for total, place, mask in places:
+                    total.set(total.get() + read_only(product, place, lanes, mask))
+            signs = product.zero(lanes)
+            for total, place, mask in places:
+                write_only(x := total.get(), place, mask)
+                signs = x.fma(0, signs)
+            self.poison.set((self.poison.get().bits() | signs.bits()).view(product.dtype))
         f.arrive(stored)
-        strip.set(strip.get() + 1)
-    return Vec(f, BOOL, 1, poison.get().isnan().any())
 
 
 def _write_copy(product: Product, lanes: int) -> None:

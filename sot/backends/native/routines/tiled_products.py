@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sot.backends.native.llvm.targets import Cpu
-from sot.backends.native.llvm.vectors import Local, Vec, counting, i64, offset, where
+from sot.backends.native.llvm.vectors import Local, Vec, counting, i64, offset, repeat, where
 from sot.backends.native.routines.matrices import Job, Matrices, Product, Stacks, in_units, write_only
 from sot.backends.native.routines.microkernel import SHAPES, Microkernel, Prefetcher
 from sot.backends.native.support import scratch, threads
@@ -47,9 +47,10 @@ def supports(dtype: np.dtype[Any], cpu: Cpu) -> bool:
 
 
 def wins(product: Product) -> Vec:
-    """With a vector for an operand, most of a tile would be wasted."""
-    dtype, _, _, c, _, m, k, n = product
-    return (m >= 2) & (k > 0) & (n >= 2) & ((n >= 4) | (k >= 8)) & c.along.eq(dtype.itemsize)
+    """Elsewhere most of a tile would be wasted, or a few long sums would not repay the transposing."""
+    dtype, a, b, c, _, m, k, n = product
+    are_dots = a.along.eq(dtype.itemsize) & b.down.eq(dtype.itemsize) & (m * n <= 128) & (k >= 64)
+    return (m >= 2) & (k > 0) & (n >= 2) & ((n >= 4) | (k >= 8)) & c.along.eq(dtype.itemsize) & ~are_dots
 
 
 class _Cuts(NamedTuple):
@@ -96,6 +97,12 @@ def _room(tile: Microkernel, depth: Vec) -> Vec:
         depth.like(_PANEL[tile.f.cpu.vector_bytes] // (tile.width * tile.dtype.itemsize)).binary("udiv", depth)
         * tile.width
     )
+
+
+def _as_many_as_fit(size: Vec) -> Vec:
+    """In the first cache, as a power of two."""
+    shift = 63 - size.intrinsic("ctlz", size.like(True, bool))
+    return (size.like(_CACHED) >> shift).intrinsic("smax", 1)
 
 
 def _team(work: Vec) -> Vec:
@@ -201,8 +208,12 @@ class _Worker:
                 terms = in_units(rows, tile.height) * in_units(columns, tile.width) * depth
                 self.prefetch(coming, where(is_last, following.columns, columns), terms)
             part = whole._replace(a=a.moved(top, p), b=b.moved(p, left), c=c.moved(top, left))
-            with counting(k.like(0), whole.times) as index:
-                self.layer(part.nth(index)._replace(m=rows, k=depth, n=columns), p > 0)
+            part = part._replace(m=rows, k=depth, n=columns)
+            # Small matrices that need no copy of their own go together, as many as the first cache holds.
+            is_alone = self.packs_a(part) | (self.packs_b(part) & b.step.ne(0))
+            group = where(is_alone, 1, _as_many_as_fit((rows + columns) * depth * self.size))
+            with counting(k.like(0), whole.times, group) as index:
+                self.layer(part.nth(index)._replace(times=(whole.times - index).intrinsic("smin", group)), p > 0)
         above = rows.intrinsic("smin", left - top)
         with f.when((is_symmetric & (above > 0)).text):
             tile.copy(c.moved(top, left).transposed(), c.moved(left, top), columns, above)
@@ -213,28 +224,46 @@ class _Worker:
             runs, length = where(is_dense, depth, columns), where(is_dense, columns, depth) * self.size
             self.ahead.aim(b.address(self.f), runs, where(is_dense, b.down, b.along), length, terms)
 
+    def packs_a(self, part: Product) -> Vec:
+        """A transposed one has each term in a line of its own."""
+        return part.a.down.eq(self.size) & (part.a.along & (_SAME_SETS - 1)).eq(0) & (part.n > 2 * self.tile.width)
+
+    def packs_b(self, part: Product) -> Vec:
+        packs = part.b.along.ne(self.size) | ((part.m > _WORTH_PACKING) & (abs(part.b.down) * part.k > _CACHED))
+        return packs if self.tile.masks_loads else packs | (part.n & (self.tile.lanes - 1)).ne(0)
+
     def layer(self, part: Product, adds: Vec) -> None:
-        tile, (_, a, _, c, _, m, k, n), strips = self.tile, part, self.strips(part)
-        # A transposed `a` has each term in a line of its own.
-        packs = a.down.eq(self.size) & (a.along & (_SAME_SETS - 1)).eq(0) & (n > 2 * tile.width)
+        (_, a, _, c, _, m, k, _), (strips, stride), packs = part, self.strips(part), self.packs_a(part)
         group = where(packs, m.like(_SIDE), m)
         with counting(m.like(0), m, group) as top:
             count = (m - top).intrinsic("smin", group)
             with self.f.when(packs.text):
-                tile.copy(a.moved(top, 0).transposed(), self.left, k, count)
+                self.tile.copy(a.moved(top, 0).transposed(), self.left, k, count)
             rows = self.left.transposed().chosen_if(packs, a.moved(top, 0))
-            with counting(m.like(0), count, tile.height) as i:
-                row = part._replace(a=rows.moved(i, 0), b=strips, c=c.moved(top + i, 0))
-                row = row._replace(m=(count - i).intrinsic("smin", tile.height))
-                self.suspect.set(self.suspect.get() | tile.multiply(row, adds, self.ahead))
+            self.rows(part._replace(a=rows, b=strips, c=c.moved(top, 0), m=count), stride, adds)
 
-    def strips(self, part: Product) -> Matrices:
-        """Those of `b`, with dense rows, which may be the panel's."""
-        f, tile, panel, (_, _, b, _, _, m, k, n) = self.f, self.tile, self.panel, part
-        zero, is_dense, step = k.like(0), b.along.eq(self.size), tile.strip_width(n)
-        packs = ~is_dense | ((m > _WORTH_PACKING) & (abs(b.down) * k > _CACHED))
-        if not tile.masks_loads:
-            packs |= (n & (tile.lanes - 1)).ne(0)
+    def rows(self, part: Product, stride: Vec, adds: Vec) -> None:
+        """Beside a small `b`, several rows of tiles go together as a stack."""
+        (_, a, b, c, times, m, k, n), height = part, self.tile.height
+        most, done = Local(times), Local(m.like(0))
+        is_tall = times.eq(1) & (m >= 2 * height) & (k * n * self.size <= _CACHED)
+        with self.f.when(is_tall.text):
+            most.set(_as_many_as_fit((k + n) * (height * self.size)))
+        a, c = (x._replace(step=where(is_tall, x.down * height, x.step)) for x in (a, c))
+        b = b._replace(step=where(is_tall, 0, b.step))
+        with repeat(self.f, lambda: (done.get() < m).text):
+            i = done.get()
+            count = where(is_tall, (m - i).binary("udiv", height).intrinsic("smin", most.get()).intrinsic("smax", 1), 1)
+            done.set(i + count * height)
+            row = Product(
+                part.dtype, a.moved(i, 0), b, c.moved(i, 0), count * times, (m - i).intrinsic("smin", height), k, n
+            )
+            self.suspect.set(self.suspect.get() | self.tile.multiply(row, stride, adds, self.ahead))
+
+    def strips(self, part: Product) -> tuple[Matrices, Vec]:
+        """The first of `b`, with dense rows that may be the panel's, and the stride to the next."""
+        f, tile, panel, (_, _, b, _, _, _, k, n) = self.f, self.tile, self.panel, part
+        zero, is_dense, step, packs = k.like(0), b.along.eq(self.size), tile.strip_width(n), self.packs_b(part)
         with f.when((packs & b.address(f).ne(self.packed.get())).text):
             self.packed.set(where(self.is_whole, b.address(f), 0))
             slab = where(is_dense, zero.like(_SLAB), k)
@@ -247,4 +276,4 @@ class _Worker:
                             write_only(part.zero(tile.lanes), target.at(row, width & -tile.lanes), None)
                     tile.copy(b.moved(p, j), target, count, width)
                     strip.set(strip.get() + 1)
-        return panel.chosen_if(packs, b._replace(step=step * self.size))
+        return panel._replace(step=zero).chosen_if(packs, b), where(packs, panel.step, step * self.size)
