@@ -36,7 +36,7 @@ SUITES = {"workloads": WORKLOADS, "programs": PROGRAMS, "kernels": KERNELS, "who
 #: A suite, a benchmark, an engine and a scale.
 Job = tuple[str, str, str, float]
 #: The engines take turns with NumPy for about this many seconds, and for at least two rounds.
-_SECONDS = 1.0
+_SECONDS = 0.4
 #: Every process gets the same options.
 _clock = time.process_time if "--cpu-time" in sys.argv else time.perf_counter
 
@@ -73,7 +73,7 @@ def measure(suite: str, name: str, engine: str, scale: float) -> dict[str, Any]:
     for _ in range(min(7, max(2, int(_SECONDS / (slow + fast))))):
         if slow < _SECONDS:
             slow = min(slow, timed(plain, args)[0])
-        fast = min(fast, *(timed(compiled, args)[0] for _ in range(3 if fast < slow / 2 else 1)))
+        fast = min(fast, *(timed(compiled, args)[0] for _ in range(min(max(int(slow / fast), 1), 5))))
     row = {"status": "ok", "numpy": slow, "time": fast, "first": first}
     if engine == "sot":
         _, _, breaks, exits, fallbacks = compiled.cache_info()
