@@ -75,6 +75,7 @@ PASSES: tuple[Pass, ...] = (
     stream_stores,
     call_libraries,
     tile_contractions,
+    tile_transposes,
     expand,
     # Iterations are chosen to run in lanes.
     vectorize_outer,

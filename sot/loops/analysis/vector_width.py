@@ -16,6 +16,8 @@ from sot.loops.ir.terms import Term, TermKind
 
 _MOST_LANES = 32
 _MANY_ROWS, _MANY_STEPS, _FEW_TERMS, _LONG_CHAIN = 100, 32, 16, 24
+#: A stall takes about as long as so many steps.
+_STALLED_STEPS = 4
 #: The cost of the dearest complex operation that is no routine.
 _COMPLEX_STEP = 8
 #: The cost of a routine whose steps are too many for the CPU to overlap two calls.
@@ -90,9 +92,11 @@ def adapted(lanes: int, kernel: Kernel, reductions: Sequence[Term], hints: Mappi
     is_tested = kernel.in_place and not reductions and len(terms) <= _FEW_TERMS and any(map(term_can_warn, terms))
     if is_tested and last >= _MANY_STEPS * lanes and lanes < _MOST_LANES:
         return 2 * lanes
+    # Each row of a recurrence loads what the one before has just stored, which stalls if the vectors overlap.
+    if kernel.serial and lanes < last < _STALLED_STEPS * lanes and lanes // 4 <= last & -last < lanes:
+        return last & -last
     if kernel.sizes[kernel.loops[-1]].constant is not None or last < 2 or math.prod(filter(None, others)) < _MANY_ROWS:
         return lanes
     if kernel.serial and last < 2 * lanes:
-        # Each row loads what the one before has just stored, which stalls if the vectors overlap.
         return min(lanes, last & -last)
     return min(lanes, 1 << last.bit_length() - 1)
