@@ -23,10 +23,12 @@ from sot.loops.kernels.streaming import stream_stores
 from sot.loops.kernels.subroutines import share_kernels
 from sot.loops.kernels.sweeps import keep_rows
 from sot.loops.kernels.threads import set_paces, thread_kernels
+from sot.loops.kernels.transposition import tile_transposes
 from sot.loops.lowering.cse import eliminate_common_work
 from sot.loops.lowering.fills import trim_fills
 from sot.loops.lowering.jump_threading import thread_jumps
 from sot.loops.lowering.masks import gather_rows, lift_masks
+from sot.loops.lowering.positions import search_columns
 from sot.loops.lowering.products import rewrite_products
 from sot.loops.lowering.row_bands import band_products
 from sot.loops.lowering.segments import compensate_segments
@@ -106,6 +108,7 @@ def simplify(traced: Graph, target: Target) -> Graph:
         lift_masks(graph.body, Aliases(graph), target)
     remove_dead_code(graph, keep_warnings=False)
     gather_rows(graph.body)
+    search_columns(graph, target)
     trim_fills(graph.body, cache(partial(Aliases, graph)), graph.hints)
     if any(node.op is Op.COND for node in graph.body.walk()):
         sink_into_arms(graph.body, Aliases(graph), target)

@@ -112,6 +112,9 @@ class Fn(enum.Enum):
     PAD = enum.auto()
     #: copy_row(target, source, length, fields): as `pad`. With several fields, what lies between is copied too.
     COPY_ROW = enum.auto()
+    #: transpose(target, source, gap, rows, columns): the target's stride leads from one dense row to the next. From the
+    #: source on lies the first column, densely, and each further one so many bytes later.
+    TRANSPOSE = enum.auto()
     #: skip(bools, done, length, lanes, value): `done`, moved past whole stretches of that value, short of the end.
     SKIP = enum.auto()
     #: seek(bools, done, length, lanes): `done`, or if no lane from there is true, nearer to the next that is.

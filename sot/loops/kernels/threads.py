@@ -19,8 +19,9 @@ from sot.loops.ir.statements import Block, Chunks, For, Let, Parallel, Part, Sta
 from sot.loops.ir.target import Target
 from sot.loops.ir.terms import Term, TermKind
 from sot.loops.kernels.collapse import collapsed
-from sot.loops.kernels.contractions import Tile, tile_of
+from sot.loops.kernels.contractions import tile_of
 from sot.loops.kernels.sweeps import sweeps_of
+from sot.loops.kernels.transposition import height_of, turned_loads
 
 #: A kernel with a constant number of iterations, up to this, stays in the function that it is in.
 INLINE = 128
@@ -69,8 +70,7 @@ def thread_kernels(program: Program, target: Target) -> Program:
         if size is not None and size <= INLINE:
             b.add(*(Let(x.source, expr(Fn.STACK, INLINE * x.dtype.itemsize)) for x in kernel.kept.values()), kernel)
         else:
-            tile = tile_of(kernel, program, target)
-            _Sharing(b, kernel, kernel_cycles(kernel, target) / (_TILED if tile else 1), around, tile).write()
+            _Sharing(b, kernel, around, program, target).write()
         return b.block
 
     return rewrite(program, rule)
@@ -99,9 +99,10 @@ def _block_row(kernel: Kernel) -> Term | None:
 
 
 class _Sharing:
-    def __init__(self, b: Builder, kernel: Kernel, cycles: float, around: Around, tile: Tile | None) -> None:
+    def __init__(self, b: Builder, kernel: Kernel, around: Around, program: Program, target: Target) -> None:
         self.b, self.kernel, self.around = b, kernel.but(part=(part := Part.new()), split=_split(kernel)), around
-        self.part, self.tile = part, tile
+        self.part, self.tile, self.turned = part, tile_of(kernel, program, target), turned_loads(kernel, program)
+        cycles = kernel_cycles(kernel, target) / (_TILED if self.tile else 1)
         self.worth = b.let(same(kernel.iterations * kernel.rounds) // max(1, round(CHUNK_CYCLES / cycles)), "worth")
 
     def write(self) -> None:
@@ -153,6 +154,8 @@ class _Sharing:
             tiles = same(b.let(same(kernel.iterations * footprint) // _TILE, "tiles"))
             grain = min(grain, _STRIDED_GRAIN) if strided else grain
         grain = self.tile.height if self.tile and self.tile.row == kernel.split else grain
+        if self.turned and self.turned[0] == kernel.split:
+            grain = height_of(self.turned[1])
         if row := _block_row(kernel):
             grain = 1 << int(row.operands[1].source)
             body = self.in_blocks(row, grain)

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from sot.backends.native.elements.values import Element, choose, constant, join, parts, splat, wrap
-from sot.backends.native.emitter import streams
+from sot.backends.native.emitter import streams, transposes
 from sot.backends.native.emitter.accumulators import Accumulator, Rounded, accumulator
 from sot.backends.native.emitter.replay import note
 from sot.backends.native.emitter.streams import Stream
@@ -275,6 +275,13 @@ def _pad(get: Operands, x: Expr) -> None:
 @_rule
 def _copy_row(get: Operands, x: Expr) -> None:
     streams.copy_row(x.operands[0].dtype, *_rows(get, x), length=get.vec(x.operands[2]), fields=x.operands[3])
+
+
+@_rule
+def _transpose(get: Operands, x: Expr) -> None:
+    target, source, *numbers = x.operands
+    places = get.address(target), get.address(source)
+    transposes.transpose(target.dtype.itemsize, *places, *map(get.vec, (target.strides[0], *numbers)))
 
 
 @_rule

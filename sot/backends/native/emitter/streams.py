@@ -70,7 +70,7 @@ class Stream:
     def load(self) -> Element:
         f, dtype, spacing = self.f, self.dtype, self.spacing
         places = [min(k, self.count - 1) for k in range(self.lanes)]
-        if spacing is None or (abs(spacing) > 1 and dtype.itemsize >= 8):
+        if spacing is None or (abs(spacing) > 1 and dtype.itemsize >= max(f.cpu.vector_bytes // 4, 8)):
             return load_each(dtype, list(map(self.place, places)), f, self.tag)
         if self._is_in_halves():
             return self._load_halves(self.start)
