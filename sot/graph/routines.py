@@ -61,10 +61,10 @@ def eliminated_order(node: Node) -> int | None:
     return order if is_real and isinstance(order, int) and order in _ELIMINATED else None
 
 
-def _is_stable_argsort(node: Node) -> bool:
+def _is_stable_sort(node: Node) -> bool:
     options = node.as_call.kwargs
     is_stable = options.get("kind") in ("stable", "mergesort") or options.get("stable") is True
-    return node.as_call.fn.__name__ == "argsort" and is_stable
+    return node.as_call.fn.__name__ in ("sort", "argsort") and is_stable
 
 
 def gains_with_size(node: Node) -> bool:
@@ -72,7 +72,7 @@ def gains_with_size(node: Node) -> bool:
     family = family_of(node)
     if family is None or not node.outputs:
         return False
-    if family in ("quantiles", "filters") or node.as_call.fn.__name__ in _QUICKER or _is_stable_argsort(node):
+    if family in ("quantiles", "filters") or node.as_call.fn.__name__ in _QUICKER or _is_stable_sort(node):
         return True
     rank = next((x.type.ndim for x in node.inputs if isinstance(x, Value) and isinstance(x.type, ArrayType)), 0)
     return rank > 2 if eliminated_order(node) else rank > 1 and family in ("sorting", "fourier")

@@ -11,6 +11,7 @@ from sot.ops import (  # noqa: F401 - they fill the tables
     random,
     rearranging,
     selections,
+    sorting,
     statistics,
     table,
 )

@@ -9,6 +9,7 @@ from sot.ops.calls import Behaviour, call
 from sot.ops.creation import arange, concatenate
 from sot.ops.elementwise import as_array, cast, operand, promote
 from sot.ops.matrices import full_grid, open_grid
+from sot.ops.result_shapes import Given, Shapes
 from sot.ops.signals import Unsupported
 from sot.ops.sym import Sym, class_of
 
@@ -19,7 +20,14 @@ def subscript(g: Builder, trick: Any, key: Any) -> Any:
     try:
         return _grid(g, trick, key) if trick in (np.mgrid, np.ogrid) else _joined(g, trick, key)
     except Unsupported:
-        return call(g, trick.__getitem__, [key], {}, Behaviour(fresh=True))
+        shapes = _open_shapes if trick is np.ogrid and type(key) is tuple else None
+        return call(g, trick.__getitem__, [key], {}, Behaviour(fresh=True, shapes=shapes))
+
+
+def _open_shapes(g: Builder, given: Given) -> Shapes:
+    """Each line of an open grid has one element along the other axes, whatever its ends are."""
+    axes = range(len(given[0]))
+    return [[None if axis == own else 1 for axis in axes] for own in axes]
 
 
 def _line(g: Builder, key: Any) -> Sym:

@@ -157,8 +157,9 @@ def put_along_axis(g: Builder, arr: Any, indices: Any, values: Any, axis: Any) -
 
 @lowers(np.bincount)
 def bincount(g: Builder, x: Any, /, weights: Any = None, minlength: Any = 0) -> Sym:
-    if not is_array(x) or x.ndim != 1 or x.dtype.kind != "i" or g.hint(x.size) in (None, 0):
+    if not is_array(x) or x.ndim != 1 or x.dtype.kind not in "iu" or g.hint(x.size) in (None, 0):
         raise Unsupported
+    g.require(np.can_cast(x.dtype, np.intp))
     amounts, (least,) = np.intp(1) if weights is None else as_array(g, weights), new_shape(g, [minlength])
     if weights is not None:
         g.require(amounts.ndim == 1 and amounts.dtype.kind != "c")

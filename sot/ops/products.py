@@ -219,8 +219,9 @@ def vdot(g: Builder, a: Any, b: Any, /) -> Any:
 
 
 @lowers(np.vecdot, np.linalg.vecdot, behaviour=FRESH)
-def vecdot(g: Builder, a: Any, b: Any, /) -> Any:
+def vecdot(g: Builder, a: Any, b: Any, /, *, axis: Any = -1) -> Any:
     a, b = as_array(g, a), as_array(g, b)
+    g.require(type(axis) is int and axis == -1)
     # Which parts of an infinite complex sum are NaN is up to BLAS.
     g.require(min(a.ndim, b.ndim) > 0 and promote([a, b]).char not in "eFD")
     same_size(g, a.shape[-1], b.shape[-1])

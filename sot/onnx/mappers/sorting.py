@@ -42,11 +42,13 @@ def argsort(call: Call, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any
 
 @maps_call(np.sort)
 def sort(call: Call, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Tensor:
+    """The lowering stands aside in an export."""
     return in_order(*call.along(a, axis))
 
 
 @maps_call(np.ndarray.sort)
 def sort_in_place(call: Call, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
+    """The lowering stands aside in an export."""
     call.c.memory.write(call.node.inputs[0], in_order(*call.along(a, axis)))
 
 

@@ -102,7 +102,17 @@ def beside_ops(table):
 def test_a_gradient_rule_stands_beside_a_lowering_only_for_the_reason_that_it_states():
     kept = beside_ops(CALL_RULES)
     numpys = {"np.array", "np.asarray", "np.asanyarray", "np.bincount", "ufunc.at", "ufunc.reduce"}
-    numpys |= {"np.cov", "np.cumulative_sum", "np.logspace", "np.corrcoef", "np.unwrap", "np.vander", "ndarray.view"}
+    numpys |= {
+        "np.cov",
+        "np.cumulative_sum",
+        "np.logspace",
+        "np.corrcoef",
+        "np.unwrap",
+        "np.vander",
+        "np.sort",
+        "ndarray.sort",
+        "ndarray.view",
+    }
     assert kept.keys() == {*numpys, "reduce_segments", "repeat_segments"}
     assert all(rule.__doc__ for rule in kept.values())
 
@@ -110,8 +120,12 @@ def test_a_gradient_rule_stands_beside_a_lowering_only_for_the_reason_that_it_st
 def test_a_mapper_stands_beside_a_lowering_only_for_the_reason_that_it_states():
     kept = beside_ops(pytest.importorskip("sot.onnx.mappers", exc_type=ImportError).CALLED)
     conversions = "array asarray asanyarray ascontiguousarray asfortranarray"
-    others = "concatenate stack broadcast_to copyto bincount digitize isin flatnonzero nonzero"
-    assert kept.keys() == {"ndarray.nonzero", *(f"np.{name}" for name in f"{conversions} {others}".split())}
+    others = "concatenate stack broadcast_to copyto bincount digitize isin flatnonzero nonzero sort"
+    assert kept.keys() == {
+        "ndarray.nonzero",
+        "ndarray.sort",
+        *(f"np.{name}" for name in f"{conversions} {others}".split()),
+    }
     assert all(mapper.__doc__ for mapper in kept.values())
 
 

@@ -14,6 +14,7 @@ from sot.transforms.autodiff.rules.reductions import add_along, positions, with_
 
 @rule_for("sort ndarray.sort")
 def sort(c: Call, ct: Any, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
+    """The lowering stands aside under a gradient."""
     x, axis = c.array(a), c.option(axis)
     flat, along = (c.g.reshaped(x, [x.size]), 0) if axis is None else (x, axis % x.ndim)
     order = np.argsort(flat, along, kind="stable")

@@ -192,6 +192,9 @@ def _set_writeable(tr: Tracer, array: Var, flag: Var) -> None:
             raise GraphBreak("this makes an array read-only that an np.nditer may write", "change the flag outside")
         freezing.freeze(g, value)
         tr.write(ReadOnly(), array)
+    elif value in g.roots and value.array.writable and not freezing.frozen(g):
+        # It is a new array or a view of one, and writable already.
+        return
     elif _base(tr, value) is not NONE or not value.array.writable or freezing.may_be_frozen(g, value):
         raise GraphBreak("this makes writable an array that may be read-only or a view", "make a copy")
 

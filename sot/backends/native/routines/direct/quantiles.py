@@ -22,7 +22,7 @@ from sot.backends.native.routines.direct.operands import (
     option,
     upto,
 )
-from sot.backends.native.routines.direct.sorting import is_negative_zero, sort_in_place, sorter
+from sot.backends.native.routines.direct.sorting import has_negative_zero, sort_in_place, sorter
 from sot.backends.native.support import flags
 from sot.graph import Node
 from sot.loops.ir.operands import dtype_of
@@ -108,13 +108,6 @@ def _bracket(inner: gufuncs.Inner, row: Strided, values: Strided, fraction: Vec,
             bound.set(values[place])
 
 
-def _has_negative_zero(values: Strided, length: Vec) -> Vec:
-    found = Local(length.like(False, bool))
-    with upto(length) as k:
-        found.set(found.get() | is_negative_zero(values[k]))
-    return found.get()
-
-
 def _write(is_median: bool, skips_nans: bool, inner: gufuncs.Inner) -> None:
     f, dtype = inner.f, inner.operands[0].dtype
     values, zero = inner.scratch(dtype, inner.operands[0].shape[1]), i64(f, 0)
@@ -157,7 +150,7 @@ def _write(is_median: bool, skips_nans: bool, inner: gufuncs.Inner) -> None:
                 result = where(share >= 0.5, b.to(FLOAT) - gap * (1 - share), a.to(FLOAT) + gap * share)
             # Which zero has the rank depends on how NumPy partitions.
             with f.when(result.eq(0).text):
-                inner.require(~_has_negative_zero(values, kept))
+                inner.require(~has_negative_zero(values, kept))
             out[k] = result
     # Only the sort can have raised one.
     flags.clear(f)

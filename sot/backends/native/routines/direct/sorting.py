@@ -46,16 +46,41 @@ def _order(values: Strided, order: Strided, stable: bool) -> Vec:
         order[k] = k
     if not stable or is_narrow(values.dtype) or not sorts.symbol("argsort", values.dtype, False):
         return _call(sorter("argsort", values.dtype, stable), values, order)
-    # The merge sort is the quicker on long runs, so a sample shows how often the values turn.
-    turns, is_done = Local(length.like(0)), Local(length.like(True, bool))
-    with f.when((length > _SHORT).text), upto(length.like(_SAMPLE)) as k:
-        x, y, z = (values[k * length.binary("udiv", _SAMPLE) + ahead] for ahead in range(3))
-        turns.set(turns.get() + ((x < y) ^ (y < z)).to(INT))
-    with f.when((is_mixed := turns.get() > _SAMPLE // 4).text):
+    is_done = Local(length.like(True, bool))
+    with f.when((is_mixed := _is_mixed(values)).text):
         is_done.set(_call(sorter("argsort", values.dtype), values, order) & _order_ties(values, order))
     with f.when((~is_mixed).text):
         is_done.set(_call(sorter("argsort", values.dtype, stable), values, order))
     return is_done.get()
+
+
+def _is_mixed(values: Strided) -> Vec:
+    """Whether they are many, and a sample of them often turns. Otherwise the merge sort is the quicker."""
+    (length,), turns = values.shape, Local(i64(values.f, 0))
+    with values.f.when((length > _SHORT).text), upto(length.like(_SAMPLE)) as k:
+        x, y, z = (values[k * length.binary("udiv", _SAMPLE) + ahead] for ahead in range(3))
+        turns.set(turns.get() + ((x < y) ^ (y < z)).to(INT))
+    return turns.get() > _SAMPLE // 4
+
+
+def _sort_values(values: Strided, stable: bool) -> Vec:
+    """Only the order of equal zeros can show whether a sort is stable."""
+    if not stable or is_narrow(values.dtype) or not sorts.symbol("sort", values.dtype, False):
+        return sort_in_place(values, stable)
+    is_quick, is_done = Local(_is_mixed(values)), Local(values.size.like(True, bool))
+    with values.f.when(is_quick.get().text):
+        is_quick.set(~has_negative_zero(values, values.size))
+    for outcome in (True, False):
+        with values.f.when(is_quick.get().eq(outcome).text):
+            is_done.set(sort_in_place(values, stable=not outcome))
+    return is_done.get()
+
+
+def has_negative_zero(values: Strided, length: Vec) -> Vec:
+    found = Local(length.like(False, bool))
+    with upto(length) as k:
+        found.set(found.get() | is_negative_zero(values[k]))
+    return found.get()
 
 
 def _order_ties(values: Strided, order: Strided) -> Vec:
@@ -96,7 +121,7 @@ def _write_rows(name: str, stable: bool, inner: gufuncs.Inner) -> None:
         own = Strided.dense(f, f.let(f"select {is_strided}, ptr {aside}, ptr {out.data}"), out.dtype, [length])
         keys = own if name == "sort" else Strided.dense(f, scratch.data, row.dtype, [length])
         keys.fill(row)
-        inner.require(sort_in_place(keys, stable) if name == "sort" else _order(keys, own, stable))
+        inner.require(_sort_values(keys, stable) if name == "sort" else _order(keys, own, stable))
         with f.when(is_strided.text):
             out.fill(own)
     # Comparing a NaN may raise one.

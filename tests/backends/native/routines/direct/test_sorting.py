@@ -47,7 +47,7 @@ def test_a_long_stable_sort_keeps_the_order_of_nans_and_zeros(check):
     x = rng.choice([np.nan, -0.0, 0.0, np.inf, *rng.random(400)], 1500)
     check(
         lambda x: (np.sort(x), np.argsort(x), np.sort(x, stable=True), x.argsort(stable=True)),
-        [x, x[x == x], np.sort(x)],
+        [x, x + 0, np.sort(x)],
     )
 
 
