@@ -192,7 +192,7 @@ def test_places_in_an_array(without_retracing):
 
 def test_tables_are_searched(without_retracing):
     def look_up(knots, values, points):
-        return [(np.interp(x, knots, values), np.digitize(x, knots)) for x in points]
+        return [(np.interp(x, knots, values), np.digitize(x, knots), knots.searchsorted(x)) for x in points]
 
     tables = [[0, 1, 1], [2, 1, 0], [0, 2, 1], [0, 1, np.inf], [0, np.nan, 1], [0, 1]]
     points, values = [-1.0, 0.0, 0.3, 1.0, 1.7, 9.0], np.array([0.1, 0.7, -3])

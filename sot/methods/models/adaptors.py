@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from sot.methods.lowlevel import primitives as p
 from sot.methods.models.iterators import Forward
 from sot.methods.models.sequences import COLLECTIONS, SEQUENCES
@@ -101,7 +103,9 @@ def iterator_of(b: Builder, items: Value, position: int) -> Value | None:
 
 
 def knows_items(b: Builder, iterator: Value) -> bool:
-    kind = b.contents(iterator)[0]
+    kind, fields = b.contents(iterator)
+    if isinstance(kind, Forward) and fields[0].cls is np.ndarray:
+        return fields[0].is_virtual or b.attempt.sample(fields[0]) is not None
     return _is_lazy(b, iterator) or (bool(kind.hint) if isinstance(kind, Forward) else isinstance(kind, Iterating))
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from sot.methods.lowlevel import primitives as p
 from sot.methods.models import slices
+from sot.methods.models import text as strings
 from sot.methods.models.arrays import Strided, element_at, expected_layout, expected_scalar, store, strided
 from sot.methods.models.scalars import ANY_NUMBER, plain
 from sot.methods.models.sequences import position
@@ -97,6 +98,8 @@ model(len, np.str_)(lambda b, text, /: b.call(sequences.size, text))
 
 @model(operator.getitem, np.str_, (int, slice))
 def part_of_text(b: Builder, text: Value, key: Value) -> Value | None:
+    if key.cls is slice and (found := strings.part(b, text, key)):
+        return found
     return b.call(arrays.PyObject_GetItem, text, key) if key.cls is int or slices.parts_of(b, key) else None
 
 

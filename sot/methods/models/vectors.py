@@ -252,7 +252,19 @@ def digitize(b: Builder, x: Value, edges: Value, /) -> Value | None:
     if not (vector := vector_of(b, edges, np.float64, flattens=False)):
         return None
     x = plain(b, x)
-    return typed(b, b.call(vectors.count_up_to, x, *span(b, vector)), np.int64)
+    return typed(b, b.call(vectors.count_before, x, *span(b, vector), True), np.int64)
+
+
+@model((np.searchsorted, np.ndarray.searchsorted), np.ndarray, (float, np.float64))
+def search(b: Builder, table: Value, x: Value, /, side: Value | None = None) -> Value | None:
+    """In a short table, since its order is checked."""
+    hint, name = hint_of(b, table), side.const if side else "left"
+    if not (hint and hint.is_steady and hint.shape < (_SHORT,) and name in ("left", "right")):
+        return None
+    if not (vector := vector_of(b, table, np.float64, flattens=False)):
+        return None
+    x = plain(b, x)
+    return typed(b, b.call(vectors.count_before, x, *span(b, vector), name == "right"), np.int64)
 
 
 @model((np.array, np.asarray), _LISTS)

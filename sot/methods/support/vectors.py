@@ -428,19 +428,19 @@ def move(at: Address, count: int, step: int, source: Address, source_step: int, 
 
 
 @routine(fails=Fails.DECLINES)
-def count_up_to(x: float, at: Address, count: int, step: int) -> int:
+def count_before(x: float, at: Address, count: int, step: int, with_equals: bool) -> int:
     """For doubles that never fall, which it checks."""
     found, last, is_plain = 0, -math.inf, x == x and count <= _LONGEST_TABLE
     for k in range(count if is_plain else 0):
         is_plain &= last <= double(at, k * step)
         last = double(at, k * step)
-        found += int(last <= x)
+        found += int(last <= x if with_equals else last < x)
     return found if is_plain else FAILED
 
 
 @routine(fails=Fails.DECLINES)
 def interpolated(x: float, knots: Address, count: int, step: int, values: Address, value_step: int) -> float:
-    after = count_up_to(x, knots, count, step)
+    after = count_before(x, knots, count, step, True)
     if after == FAILED or not count:
         return math.nan
     if not after:

@@ -84,6 +84,14 @@ class Arguments:
     def item(self):
         return self.library.Item(self.integer(), self.word(), self.random.choice(self.library.COLOURS))
 
+    def numbers(self, usual, *unusual, width=()):
+        shape = self.either(self.random.randint(3, 8), 0, 1, 30), *width
+        made = np.random.default_rng(self.random.randrange(99)).integers(-40, 40, shape) / 4
+        made = made.astype(self.either(usual, *unusual))
+        if made.size and made.dtype.kind == "f":
+            made.flat[0] = self.either(0.1, math.nan, math.inf, -0.0)
+        return self.either(made, made[::-1], np.asfortranarray(made), np.broadcast_to(made, shape))
+
     def octets(self):
         return bytes(self.several(lambda: self.either(self.random.choice(b"ab,12"), 0, 128, 255)))
 
@@ -110,5 +118,9 @@ PARAMETERS = {
     "root": Arguments.tree,
     "vecs": lambda make: make.several(lambda: make.library.Vec(make.real(), make.real())),
     "items": lambda make: make.several(make.item),
+    "reals": lambda make: make.numbers("f8", "f4", ">f8", "i8"),
+    "labels": lambda make: make.numbers("i8", "i1", "i4", "?"),
+    "matrix": lambda make: make.numbers("f8", "f4", "i8", width=make.either((3,), (2,), (9,), ())),
+    "source": lambda make: np.random.default_rng(make.random.randrange(99)),
     "rng": lambda make: Random(make.random.randrange(99)),
 }

@@ -13,8 +13,10 @@ import warnings
 from array import array
 from collections.abc import Iterator
 from pathlib import Path
+from unittest import mock
 
-from sot.methods.support import recycling
+from sot.methods.support import layout, recycling
+from sot.runtime.routing import Route
 from tests.generated.data import grammar, heap
 from tests.generated.data.arguments import Arguments
 from tests.generated.data.writer import Writer, names
@@ -132,6 +134,13 @@ class Drift:
         return [f"{'more' if sign > 0 else 'fewer'} {what}" for what, sign in zip(labels, self.signs) if sign]
 
 
+def _routed(source):
+    """A program that uses NumPy goes to the method compiler, since a graph need not round as NumPy does."""
+    if not names("np|reals|labels|matrix|source", source):
+        return contextlib.nullcontext()
+    return mock.patch.object(Route, "is_plain_to_see", lambda *_, **__: layout.IS_KNOWN)
+
+
 def difference(source, seed, jit):
     """The first difference between the program and `jit` of it, or None; and the jitted function."""
     linecache.cache[FILENAME] = len(source), None, source.splitlines(keepends=True), FILENAME
@@ -139,7 +148,7 @@ def difference(source, seed, jit):
     # Collections then pass over all that was there before, and are quick.
     gc.freeze()
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), _routed(source):
             found, leaks, jitted = _compare(source, seed, jit)
             if leaks:
                 # CPython has leaks of its own.

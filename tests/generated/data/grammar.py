@@ -150,6 +150,24 @@ do    xs.sort(key=functools.cmp_to_key(lambda p, q: q % 4 - p % 4))  |  x = max(
 risk  xs.sort(key=lambda p: 12 // p)  |  log.append(sorted([$i, $s]))  |  ys.sort(key=lambda p: ys.append(1) or p)
 for   for @i in sorted($l)[:5]:
 """,
+    "numpy": r"""
+i     labels[#]  |  labels[#]  |  labels[1:].sum()  |  np.argmax(matrix[#])  |  reals[::-1].argmin()  |  np.abs($i)  |  np.maximum($i, 2)  |  np.int64($i % 99)
+i     source.integers(1, 9)  |  source.choice(labels)  |  source.choice(3, p=[0.2, 0.3, 0.5])  |  source.choice(5, 2, replace=False)[1]  |  row.size
+f     reals[#]  |  reals[#]  |  matrix[#][0]  |  matrix[-1, $i % 3]  |  row[#]  |  row.max()  |  np.mean($l)  |  np.median(reals[1:])  |  sum(row)  |  min(row)
+f     np.exp(-abs($f))  |  np.hypot($f, $i)  |  np.sqrt($f)  |  round($f, 1)  |  np.float32($f)  |  max($f, 0)  |  np.clip($f, -1, 1)  |  np.hypot(*row[:2])
+f     source.random()  |  source.normal($f, 2)  |  $f % 3  |  reals[#] ** 2  |  reals[#].item()  |  np.dot(row, row)  |  (row - $f).sum()
+c     $f < $f  |  np.isnan($f)  |  $i in labels  |  row.any()  |  (row > $f).all()  |  (labels[#], $i) < $t  |  row is matrix[0]
+l     labels.tolist()  |  list(labels[::2])  |  sorted(labels)  |  [each + 1 for each in reversed(labels)]
+k     labels[#]  |  (labels[#], $i % 2)  |  tuple(labels[:2])
+t     matrix.shape  |  tuple(labels[-2:])
+do    reals[#] = $f  |  labels[#] = $i % 50  |  matrix[#][1] += $f  |  row[#] *= 0.5  |  row = matrix[#]  |  row = matrix[:, $i % 3]  |  row = reals[$i % 2:]
+do    x, z, _ = matrix[#]  |  matrix[#] = $f, $f, 0.5  |  matrix[#] = matrix[0]  |  reals[1::2] = $f  |  reals[1:] = reals[:-1]  |  x += $f  |  z = min(z, $f)
+do    log.append(row)  |  log.append(tuple(row))  |  log.append($f)  |  table[$k] = $i  |  seen.add($k)  |  heapq.heappush(events, ($f, $i, $s))  |  log.append(np.array($l))
+do    row = row.copy()  |  row = row * 0.5 + $f  |  matrix[#] -= 1  |  log.append(sorted(zip(labels, reals)))  |  log.append(np.zeros($i % 12))
+risk  x = reals[$i]  |  x, z = row  |  labels[#] = $f  |  x = matrix[$t]  |  a = source.integers($i)  |  x = reals[$i % 9:].max()  |  matrix[#] = row
+for   for @f in row[:4]:  |  for @i, @f in zip(labels[:5], reals):  |  for @f, @ff, _ in matrix[:3]:  |  for @i, @ii in np.ndindex(2, n % 3):
+live  for @i in labels:  |  for @i, row in enumerate(matrix):
+""",
     "buffers": r"""
 i     buffer[#]  |  packed[#]  |  len(buffer)  |  sum(packed)  |  int.from_bytes($y[:9], 'little')  |  $y.count(b'a')  |  $y.find(b',')  |  len($y)  |  data[#]
 f     doubles[#]  |  sum(doubles)
@@ -278,6 +296,7 @@ HANDLERS = [
 
 #: How each local starts, if the program names it. One may use those after it.
 LOCALS = {
+    "row": "row = matrix[0]",
     "search": "def search(p):\n    nonlocal b\n    q = b % 9\n    b += 1\n    return q if p <= 0 else search(p - 1) + search(p - 2) + $j",
     "closure": "def closure(p):\n    q = a\n    return $j",
     "bump": "def bump(p):\n    nonlocal a\n    q = a\n    a = $j\n    return q",

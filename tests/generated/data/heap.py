@@ -41,6 +41,10 @@ def _parts(value):
         return value.__name__, []
     if isinstance(value, Random):
         return f"in state {_digest(value.getstate())}", []
+    if isinstance(value, np.random.Generator):
+        return f"in state {value.bit_generator.state}", []
+    if isinstance(value, np.ndarray):
+        return f"{value.dtype} {value.tolist()}, {value.strides}, {value.flags.num}", [(".base", value.base)]
     if isinstance(value, BaseException):
         return str(value), [(f".{name}", getattr(value, name)) for name in ("args", "__cause__", "__context__")]
     if isinstance(value, dict):
@@ -79,7 +83,10 @@ def reach(objects):
     for holder in objects:
         if isinstance(holder, dict):
             keys.update(id(key) for key in holder if isinstance(key, str))
-        for each in gc.get_referents(holder):
+        if isinstance(holder, np.random.Generator):
+            continue
+        # An array does not show the collector its base.
+        for each in [holder.base] if isinstance(holder, np.ndarray) else gc.get_referents(holder):
             if not isinstance(each, (*_CODE, types.TracebackType)):
                 inside[id(each)] += 1
                 if id(each) not in known:

@@ -13,6 +13,8 @@ from array import array
 from collections import Counter, defaultdict, deque, namedtuple
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 COUNT, SCALE, HISTORY, MEMO = 0, 3, [], {}
 Pair = namedtuple("Pair", "low high")
 
