@@ -13,13 +13,14 @@ import numpy as np
 from sot import ops
 from sot.graph.guards import Applied, Argument, Attribute, Source
 from sot.graph.recipes import Recipe
+from sot.graph.trees import leaves
 from sot.ops.elementwise import same_size
 from sot.ops.sym import is_array, shape_of
 from sot.variables.concrete.wrappers import pandas as concrete
 from sot.variables.containers.sequences import TupleVar, is_numeric
 from sot.variables.models.wrappers.labels import Label, attrs_at
-from sot.variables.models.wrappers.operations import is_real
-from sot.variables.models.wrappers.rows import RowIterator, Rows, RowVar, is_free
+from sot.variables.models.wrappers.operations import is_int, is_real
+from sot.variables.models.wrappers.rows import RowIterator, Rows, RowVar, Selection, is_free
 from sot.variables.models.wrappers.series import Indexer, IndexVar, SeriesLabels, SeriesVar, agrees, options
 from sot.variables.models.wrappers.trackers import BoundMethod, LibraryVar, Wrapped, or_opaque, signature
 from sot.variables.state.base import Structure, Var
@@ -119,6 +120,8 @@ class FrameVar(LibraryVar):
 
     def select(self, tr: Tracer, key: Var, indexer: str = "") -> Var:
         """A name that varies is left to pandas, or each would need a trace."""
+        if (rows := self._several_rows(tr, key, indexer)) is not None:
+            return Selection(tr, self, rows)
         if not indexer:
             tr.g.require(isinstance(key, ConstVar) and key.cls in (str, int))
             return self._column(tr, key.constant(tr))
@@ -128,6 +131,24 @@ class FrameVar(LibraryVar):
             return RowVar(tr, Rows(tr, self, indexer), key)
         row, name = _row_and_name(tr, key)
         return self._series(tr, name).select(tr, row, indexer)
+
+    def _several_rows(self, tr: Tracer, key: Var, indexer: str) -> Var | None:
+        """The key that `iloc` takes for them."""
+        if key.cls is slice and indexer == "iloc":
+            bounds = key.lower(tr)
+            tr.g.require(bounds.step is None and all(each is None or is_int(each) for each in leaves(bounds)))
+            return key
+        if isinstance(key, SeriesVar) and indexer in ("", "loc"):
+            tr.g.require(bool(self.index.compare(tr, key.wrapped(tr).labels.index, agrees)))
+        elif key.cls is not np.ndarray or indexer not in ("", "loc", "iloc"):
+            return None
+        chosen = key.as_array(tr)
+        tr.g.require(is_array(chosen) and (chosen.dtype, chosen.ndim) == (bool, 1))
+        same_size(tr.g, chosen.size, self.length(tr))
+        return tr.lift(np.copy(chosen))
+
+    def part_of_column(self, tr: Tracer, name: str, rows: Var) -> Var:
+        return self._series(tr, name).select(tr, rows, "iloc")
 
     def _assigned(self, tr: Tracer) -> Mapping[Hashable, Var]:
         return state.columns if isinstance(state := self._state(tr), Assignments) else {}

@@ -1,4 +1,5 @@
-"""The rows of a frame, as `itertuples`, `iterrows` and `iloc` give them. A row is only a position in the columns.
+"""The rows of a frame, as `itertuples`, `iterrows` and `iloc` give them. A row is only a position in the columns,
+and several are a slice or a mask.
 
 Making a real one takes far longer than pandas' own iterators do, so only a side exit does that. Where anything else
 needs one, the trace starts again and leaves the rows to pandas.
@@ -7,13 +8,18 @@ needs one, the trace starts again and leaves the rows to pandas.
 from __future__ import annotations
 
 import types
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
+from sot import ops
 from sot.graph.opaque import opaque_call
 from sot.graph.recipes import Recipe
 from sot.ops.elementwise import cast
 from sot.ops.numbers import item, python
+from sot.ops.signals import Unsupported
 from sot.variables.concrete.wrappers import pandas as concrete
 from sot.variables.containers.sequences import TupleVar
 from sot.variables.iterators.base import Counted, made_real, unless_real
@@ -32,13 +38,13 @@ class _Sites(dict[Hashable, None]):
 class Rows:
     """Those of one `FrameVar`, by the method of that name."""
 
-    def __init__(self, tr: Tracer, frame: Any, method: str) -> None:
+    def __init__(self, tr: Tracer, frame: Any, method: str, *, are_single: bool = True) -> None:
         self.site = unless_real(
             tr, f"the rows from .{method} are left to pandas, since more than their numbers is used"
         )
         tr.g.require(tr.has_objects and (method == "itertuples" or bool(options(tr).copy_on_write)))
         self.frame, self.method = frame, method
-        self.dtype = None if method == "itertuples" else frame.common_dtype(tr)
+        self.dtype = None if method == "itertuples" or not are_single else frame.common_dtype(tr)
         self.state = frame.freeze(tr)
         tr.notes(_Sites)[self.site] = None
 
@@ -91,6 +97,49 @@ class RowVar(LibraryVar):
         made_real(tr, self.rows.site)
 
     length = truth = iterate
+
+
+class Selection(LibraryVar):
+    """Several rows. Its contents are their slice, or an array with a bool for each row of the frame."""
+
+    def __init__(self, tr: Tracer, frame: Any, key: Var) -> None:
+        super().__init__(frame.cls)
+        self.rows = Rows(tr, frame, "iloc", are_single=False)
+        tr.write(self, key)
+
+    def recipe(self, out: Rebuilder) -> Recipe:
+        return self.rows.recipe(out, concrete.row_at, out.contents(self))
+
+    def _column(self, tr: Tracer, name: str) -> Var:
+        with self._or_real(tr):
+            return self.rows.frame.part_of_column(tr, name, tr.read(self).resolve(tr))  # type: ignore[no-any-return]
+
+    @contextmanager
+    def _or_real(self, tr: Tracer) -> Iterator[None]:
+        try:
+            yield
+        except Unsupported:
+            made_real(tr, self.rows.site)
+
+    def attribute(self, tr: Tracer, name: str) -> Var:
+        return self._column(tr, name) if is_free(tr, self.cls, name) else made_real(tr, self.rows.site)
+
+    def select(self, tr: Tracer, key: Var) -> Var:
+        is_name = isinstance(key, ConstVar) and key.cls is str
+        return self._column(tr, key.constant(tr)) if is_name else made_real(tr, self.rows.site)
+
+    def length(self, tr: Tracer) -> Any:
+        key = tr.read(self).resolve(tr)
+        with self._or_real(tr):
+            tr.g.require(self.is_unpatched(tr, "__len__"))
+            if key.cls is np.ndarray:
+                return item(tr.g, key.lower(tr).sum())
+            return ops.apply(tr.g, np.broadcast_to, [0, [self.rows.frame.length(tr)]], {})[key.lower(tr)].shape[0]
+
+    def iterate(self, tr: Tracer) -> Var:
+        made_real(tr, self.rows.site)
+
+    truth = iterate
 
 
 def is_free(tr: Tracer, cls: Any, name: str) -> bool:
