@@ -83,3 +83,9 @@ class CallFrom:
 
 def _is_ours(frame: types.FrameType) -> bool:
     return frame.f_code.co_filename.startswith("<sot") or str(frame.f_globals.get("__name__")).startswith("sot.")
+
+
+def new_warning(cls: type[Warning], args: tuple[Any, ...], attributes: dict[str, Any]) -> Warning:
+    made = Warning.__new__(cls, *args)
+    vars(made).update(attributes)
+    return made

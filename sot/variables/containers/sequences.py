@@ -27,6 +27,7 @@ from sot.variables.state.base import Handle, Outcome, Raised, Structure, Var
 from sot.variables.state.lessons import Lesson
 from sot.variables.state.rebuild import Rebuilder
 from sot.variables.state.tracer import Tracer
+from sot.variables.state.unions import UnionVar
 from sot.variables.values import boxes
 from sot.variables.values.boxes import storable
 from sot.variables.values.constants import ZERO, ConstVar, inherits
@@ -182,6 +183,26 @@ class TupleVar(Structure):
             return super().contains(tr, item)
         return (self if self.cls is tuple else TupleVar(self.items)).search(tr, item)
 
+    def search(self, tr: Tracer, item: Var) -> Any:
+        found = _is_among_words(tr, item, self.items)
+        return super().search(tr, item) if found is None else found
+
+
+def _is_among_words(tr: Tracer, wanted: Var, items: Sequence[Var]) -> bool | None:
+    """None unless all that are compared are constant strings or None, as in the checks of a library's options."""
+
+    def is_word(var: Var) -> bool:
+        return isinstance(var, ConstVar) and var.cls in (str, type(None))
+
+    if isinstance(wanted, UnionVar) or not is_word(wanted := wanted.resolve(tr)):
+        return None
+    for item in items:
+        if isinstance(item, UnionVar) or not is_word(item := item.resolve(tr)):
+            return None
+        if item.constant(tr) == wanted.constant(tr):
+            return True
+    return False
+
 
 EMPTY_TUPLE = TupleVar(())
 
@@ -314,7 +335,8 @@ class ListVar(Handle):
         return SequenceIterator(tr, self)
 
     def contains(self, tr: Tracer, item: Var) -> Any:
-        return self.search(tr, item)
+        found = _is_among_words(tr, item, self.read(tr))
+        return self.search(tr, item) if found is None else found
 
 
 def _is_plain(var: Var) -> bool:

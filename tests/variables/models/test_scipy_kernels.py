@@ -66,3 +66,9 @@ def test_distances_fuse(metric, columns, backend):
 
 def test_other_distances_are_scipys():
     assert_same_as_python(lambda x: (cdist(x, x, w=V), cdist(x > 1, x), cdist(x, x, "cosine")), A, backend="numpy")
+
+
+@pytest.mark.parametrize("y", [V**2, V * 0])
+def test_a_statistic_that_may_warn(y):
+    stats = pytest.importorskip("scipy.stats")
+    assert_same_as_python(lambda x, y: stats.pearsonr(x, y).statistic, V, y, backend="numpy")

@@ -373,3 +373,13 @@ def test_an_array_or_a_number_takes_no_attribute():
 
     for x in (np.ones(3), np.float64(1), 1.5, (1, 2), [1]):
         assert_same_as_python(named, x, breaks=0)
+
+
+def test_the_argument_spec_of_a_function():
+    import inspect
+
+    def plain(a, b=[], /, c=2, *rest, d, e=5, **more): ...
+    def annotated(a: int): ...
+
+    for function in (plain, annotated, lambda: 0):
+        assert_same_as_python(lambda: tuple(inspect.getfullargspec(function)), backend="numpy")

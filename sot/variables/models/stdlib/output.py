@@ -22,13 +22,14 @@ from sot.variables.concrete.output import (
     CallFrom,
     count_recorded,
     log_listeners,
+    new_warning,
     standard_writers,
     warning_showers,
     writers_of,
 )
 from sot.variables.containers.dicts import DictVar
 from sot.variables.models.builtins.text import as_text
-from sot.variables.objects.exceptions import ExceptionVar
+from sot.variables.objects.exceptions import CAUSE, ExceptionVar
 from sot.variables.objects.instances import ObjectVar
 from sot.variables.state.base import Structure, Var, expect
 from sot.variables.state.lessons import Lesson
@@ -174,10 +175,22 @@ def warn(tr: Tracer, message: Var, category: Var = NONE, stacklevel: Var | None 
     if is_new and isinstance(tr.lookup(message.cls, "__init__"), ConstVar):
         args = expect(message, ExceptionVar).arguments(tr).parts()
         message, category = (args[0], ConstVar(message.cls)) if len(args) == 1 else (message, category)
+    elif is_new and message.source is None and (copy := _copy_of_warning(tr, expect(message, ExceptionVar))):
+        message = copy
     _admit(tr, warning_showers, ConstVar(warnings).instance_dict(tr) or NONE, vars(warnings))
     return _emit_from_user(
         tr, warnings.warn, [message, category], kwargs | ({"stacklevel": stacklevel} if stacklevel else {})
     )
+
+
+def _copy_of_warning(tr: Tracer, warning: ExceptionVar) -> Var | None:
+    """One that the graph makes with the same state, where the class has an `__init__` that has been traced."""
+    names = warning.instance_dict(tr)
+    has_slots = any(vars(cls).get("__slots__") for cls in warning.cls.__mro__)
+    if has_slots or warning.get_slot(tr, CAUSE) is not NONE:
+        return None
+    state = [warning.cls, warning.arguments(tr).passed(tr), names.passed(tr) if names else {}]
+    return RuntimeVar(call(tr.g, new_warning, state, {}, Behaviour(), [ObjectType(warning.cls)]).value)
 
 
 def _set_filter(function: Any, tr: Tracer, /, *args: Var, **kwargs: Var) -> Var:
