@@ -1,6 +1,8 @@
-"""Diagonals, triangles and grids of indices."""
+"""Diagonals, triangles, grids of indices, and matrices that are made of others."""
 
-from functools import partial
+import itertools
+import operator
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,8 @@ from sot.ops.shapes import axis_indices
 from sot.ops.signals import Unsupported
 from sot.ops.sym import Sym, is_array, is_sequence, shape_of
 from sot.ops.views import Span
+
+_LARGEST_JOINED, _HIGHEST_POWER = 512 * 512, 64
 
 
 def _rows_and_columns(g: Builder, rows: Any, columns: Any, k: Any) -> tuple[Any, Any]:
@@ -170,3 +174,34 @@ def bincount(g: Builder, x: Any, /, weights: Any = None, minlength: Any = 0) -> 
     with g.ignoring("over", "invalid"):
         np.add.at(counts, x, amounts)
     return counts
+
+
+@lowers(np.kron)
+def kron(g: Builder, a: Any, b: Any) -> Sym:
+    g.require(g.runs_as_traced and is_array(a) and is_array(b) and 0 < a.ndim == b.ndim <= 2)
+    g.require(all(x.value.array.is_c_contiguous or (x.size > 1) is True for x in (a, b)))
+    pairs = a[(slice(None), None) * a.ndim] * b[(None, slice(None)) * b.ndim]
+    return pairs.reshape([m * n for m, n in zip(a.shape, b.shape)])
+
+
+@lowers(np.block)
+def block(g: Builder, arrays: Any) -> Sym:
+    """Of rows of matrices. For a large result, NumPy chooses another order in memory unless they are in C's."""
+    g.require(g.runs_as_traced and type(arrays) is list and {*map(type, arrays)} == {list} and all(arrays))
+    blocks = [x for row in arrays for x in row]
+    g.require(all(is_array(x) and x.ndim == 2 for x in blocks) and len({x.dtype for x in blocks}) == 1)
+    if not all(x.value.array.is_c_contiguous for x in blocks):
+        size = sum(x.size for x in blocks)
+        g.require(g.hint(size) is not None and size <= _LARGEST_JOINED)
+    return np.concatenate([np.concatenate(row, 1) for row in arrays])
+
+
+@lowers(np.linalg.matrix_power)
+def matrix_power(g: Builder, a: Any, n: Any) -> Sym:
+    """By NumPy's sequence of products, for a small constant."""
+    g.require(g.runs_as_traced and is_array(a) and a.ndim == 2 and type(n) is int and 1 < n <= _HIGHEST_POWER)
+    same_size(g, *a.shape)
+    if n == 3:
+        return a @ a @ a
+    squares = itertools.accumulate(range(n.bit_length() - 1), lambda x, _: x @ x, initial=a)
+    return reduce(operator.matmul, (x for bit, x in enumerate(squares) if n >> bit & 1))

@@ -9,7 +9,15 @@ from sot.variables.containers.dicts import class_namespace
 from sot.variables.models import gradients, intrinsics  # noqa: F401 - models register themselves
 from sot.variables.models.builtins import classes, dict_methods, functions, iterators, list_methods, text  # noqa: F401
 from sot.variables.models.nn import places  # noqa: F401
-from sot.variables.models.numpy import array_state, broadcasts, dtype_objects, errstate, joint_iterators, mapped_files  # noqa: F401
+from sot.variables.models.numpy import (  # noqa: F401
+    array_state,
+    broadcasts,
+    dtype_objects,
+    errstate,
+    joint_iterators,
+    mapped_files,
+    sampling,
+)
 from sot.variables.models.numpy import functions as numpy_functions  # noqa: F401
 from sot.variables.models.stdlib import clocks, copying, introspection, itertools, lru_cache, output, partials  # noqa: F401
 from sot.variables.models.wrappers import masked_rules, rows

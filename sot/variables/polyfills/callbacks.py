@@ -74,3 +74,8 @@ def sections(array: Any, count: Any, axis: Any) -> Any:
         start = k * each + min(k, extra)
         pieces.append(array[(*before, slice(start, start + each + (k < extra)))])
     return pieces
+
+
+def correlated(generator: Any, shape: Any, factor: Any, mean: Any, final: Any) -> Any:
+    """The end of `multivariate_normal`, once its covariance has been checked and taken apart."""
+    return (mean + generator.standard_normal(shape) @ factor).reshape(final)

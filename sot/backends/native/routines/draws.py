@@ -13,7 +13,7 @@ from sot.backends.native.support.draws import Method, agrees_with_numpy
 from sot.graph import ArrayType, Exit, Node, ObjectType, Operand, Value
 from sot.graph.nodes import type_of
 from sot.graph.types import is_number
-from sot.loops.ir.operands import dtype_of
+from sot.loops.ir.operands import dtype_of, is_array
 
 #: A larger array is left to NumPy, which lets other threads run meanwhile and whose overhead no longer shows.
 _MOST_VALUES = 256
@@ -37,14 +37,14 @@ def emit(host: Host, node: Node, exit: Exit | None) -> None:
     f, draw = host.f, parse(node)
     assert draw is not None
     distribution = draw.method.distribution
-    is_array = isinstance(node.output.type, ArrayType)
-    out = host.array(node.output).data if is_array else f.alloca("i64")
+    has_axes = is_array(node.output)
+    out = host.array(node.output).data if has_axes else f.alloca("i64")
     values = [
         elements.convert(f, dtype_of(x), dtype, host.scalar(x))
         for x, dtype in zip(draw.parameters, distribution.parameter_dtypes)
     ]
     result, name, kinds, write = draw.method.routine
-    if not is_array:
+    if not has_axes:
         # One draw is little more than the call would be, so it gets a copy that folds into its loop.
         name += ".one"
         if name not in f.module.definitions:
@@ -53,11 +53,11 @@ def emit(host: Host, node: Node, exit: Exit | None) -> None:
             write(f.module.define(name, f"internal {result} @{name}({signature}) alwaysinline nounwind"), *parameters)
     arguments = [host.object(draw.generator), out, str(_count(node)), *map(str, values)]
     host.fail_if(f.let(f"icmp eq i8 {f.call(result, name, list(zip(kinds, arguments)))}, 0"), exit)
-    if not is_array:
+    if not has_axes:
         host.define(node.output, elements.load(f, distribution.dtype, out))
 
 
-def parse(node: Node) -> Draw | None:
+def parse(node: Node, *, takes_arrays: bool = False) -> Draw | None:
     (generator, *args), named = node.arguments()
     name = node.as_call.fn.__name__
     cls = generator.type.cls if isinstance(generator, Value) and isinstance(generator.type, ObjectType) else object
@@ -68,7 +68,10 @@ def parse(node: Node) -> Draw | None:
     if isinstance(kind, ObjectType) or dtype_of(node.output) != distribution.dtype:
         return None
     bound = method.bind(args, named)
-    if not (bound and all(map(_is_scalar_for, bound[0], distribution.parameter_dtypes))):
+    if not (bound and all(map(_converts_to, bound[0], distribution.parameter_dtypes))):
+        return None
+    # With arrays for its bounds, NumPy draws ints in another way.
+    if any(map(is_array, bound[0])) and (not takes_arrays or "high" in distribution.whole):
         return None
     return Draw(method, generator, *bound)
 
@@ -79,7 +82,7 @@ def _count(node: Node) -> int:
     return math.prod(size if isinstance(size, int) else 0 for size in shape)
 
 
-def _is_scalar_for(x: Any, dtype: np.dtype[Any]) -> bool:
-    if not (isinstance(x, Value | np.number) or is_number(x)) or isinstance(type_of(x), ArrayType | ObjectType):
+def _converts_to(x: Any, dtype: np.dtype[Any]) -> bool:
+    if not (isinstance(x, Value | np.number) or is_number(x)) or isinstance(type_of(x), ObjectType):
         return False
     return dtype_of(x).kind in "iuf" and dtype_of(x) != np.float16 and np.can_cast(dtype_of(x), dtype)

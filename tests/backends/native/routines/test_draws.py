@@ -32,6 +32,14 @@ def legacy(rng, n, scale):
     return total
 
 
+def with_arrays(rng, n, scale):
+    w, total = np.linspace(0.1, 0.9, 6), 0.0
+    for i in range(n):
+        total += rng.normal(w[:, None], w * scale)[i % 6, 1] + rng.poisson(w * i, (2, 6))[1, 4]
+        total += rng.binomial(np.arange(6) + i, w)[-1] + rng.uniform(np.asarray(-1.0), np.float32(2))
+    return total
+
+
 CASES = [
     (modern, lambda: np.random.default_rng(1)),
     (modern, lambda: np.random.Generator(np.random.Philox(1))),
@@ -87,3 +95,14 @@ def test_normal_deviates_in_wedges_and_in_the_tail_keep_to_the_stream(source):
     np.testing.assert_array_equal(out, expected)
     assert last == theirs.random()
     assert abs(out).max() > 4
+
+
+@pytest.mark.parametrize("make", [make for _, make in CASES[1:]])
+def test_arrays_for_parameters(make):
+    jitted = sot.jit(with_arrays)
+    ours, theirs = make(), make()
+    assert jitted(ours, 40, 2.0) == with_arrays(theirs, 40, 2.0)
+    for function, rng in ((jitted, ours), (with_arrays, theirs)):
+        with pytest.raises(ValueError, match="scale"):
+            function(rng, 40, -2.0)
+    assert_same_future(ours, theirs)

@@ -1,4 +1,7 @@
-"""`choice`, and the draws whose number only the run knows. Nothing declines once the generator has moved."""
+"""`choice`, and the draws that have arrays for parameters, or whose number only the run knows.
+
+Nothing declines once the generator has moved.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from sot.backends.native.llvm.vectors import Local, Vec, i64
+from sot.backends.native.llvm.vectors import Local, Vec, i64, where
 from sot.backends.native.routines import draws
 from sot.backends.native.routines.direct.attempts import Attempt, Body
 from sot.backends.native.routines.direct.operands import (
@@ -18,6 +21,7 @@ from sot.backends.native.routines.direct.operands import (
     Strided,
     covers,
     given,
+    indices,
     integer,
     option,
     upto,
@@ -39,11 +43,15 @@ def _sizes(node: Node, size: Any) -> list[Given]:
 
 
 def _result(t: Attempt, sizes: Sequence[Given]) -> Strided:
-    shape, count = [t.number(size, INT) for size in sizes], i64(t.f, 1)
+    return _limited(t, [t.number(size, INT) for size in sizes]).flattened()
+
+
+def _limited(t: Attempt, shape: Sequence[Vec]) -> Strided:
+    count = i64(t.f, 1)
     for size in shape:
         count *= size
         t.require(size.compare("ule", _MOST_VALUES) & (count <= _MOST_VALUES))
-    return t.result(shape).flattened()
+    return t.result(shape)
 
 
 def _draw(t: Attempt, method: Method, generator: Value, out: Strided, parameters: Sequence[Vec]) -> None:
@@ -53,9 +61,11 @@ def _draw(t: Attempt, method: Method, generator: Value, out: Strided, parameters
 
 
 def distribution(node: Node, *args: Any, **kwargs: Any) -> Body:
-    draw = draws.parse(node)
+    draw = draws.parse(node, takes_arrays=True)
     covers(draw and agrees_with_numpy(draw.method))
     assert draw
+    if any(map(is_array, draw.parameters)):
+        return _one_by_one(node, draw)
     sizes, dtypes = _sizes(node, draw.size), draw.method.distribution.parameter_dtypes
 
     def body(t: Attempt) -> None:
@@ -63,6 +73,37 @@ def distribution(node: Node, *args: Any, **kwargs: Any) -> Body:
         _draw(t, draw.method, draw.generator, out, [t.number(given(x), y) for x, y in zip(draw.parameters, dtypes)])
 
     return body
+
+
+def _one_by_one(node: Node, draw: draws.Draw) -> Body:
+    """Each element has parameters of its own. NumPy checks them all before its first draw."""
+    operands, dtypes = list(map(given, draw.parameters)), draw.method.distribution.parameter_dtypes
+    rank = node.output.array.ndim if is_array(node.output) else 0
+    sizes = None if draw.size is None else _sizes(node, draw.size)
+    covers(all(x.ndim <= rank for x in operands) and (not is_array(node.output) or node.output.array.is_c_contiguous))
+
+    def body(t: Attempt) -> None:
+        one, arrays = i64(t.f, 1), list(map(t.read, operands))
+        shape = [t.number(size, INT) for size in sizes] if sizes else [one] * rank
+        for x in () if sizes else arrays:
+            for axis in range(-x.ndim, 0):
+                shape[axis] = where(shape[axis].eq(1), x.shape[axis], shape[axis])
+        arrays = [_stretched(t, x, shape) for x in arrays]
+        out = _limited(t, shape)
+        t.require(out.size > 0)
+        for count in (one.like(0), one):
+            with indices(t.f, shape) as index:
+                place = Strided.dense(t.f, out.at(*index).data, out.dtype, [count])
+                _draw(t, draw.method, draw.generator, place, [x[index].to(y) for x, y in zip(arrays, dtypes)])
+
+    return body
+
+
+def _stretched(t: Attempt, x: Strided, shape: Sequence[Vec]) -> Strided:
+    for size, wanted in zip(x.shape[::-1], shape[::-1]):
+        t.require(size.eq(1) | size.eq(wanted))
+    strides = [where(size.eq(1), 0, stride) for size, stride in zip(x.shape, x.strides)]
+    return Strided(t.f, x.data, x.dtype, tuple(shape), (*[i64(t.f, 0)] * (len(shape) - x.ndim), *strides))
 
 
 def choice(node: Node, generator: Any, /, a: Any, size: Any = None, replace: Any = True, p: Any = None) -> Body:
