@@ -314,7 +314,7 @@ def _write_of_matrices(product: Product, stacks: Stacks) -> Vec:
 
 
 def _with_vector(product: Product) -> Vec:
-    if tiled_products.supports(product.dtype, product.m.f.cpu):
+    if product.dtype.kind == "f" and tiled_products.supports(product.dtype, product.m.f.cpu):
         return _routine("matrix_vector", product, _write_with_vector)
     return _small_or_other(product)
 

@@ -127,6 +127,19 @@ def test_a_large_matrix_and_a_vector(dtype):
     assert_products((a[::-1].T, whole((len(a), 1), dtype)) for a in matrices[:3])
 
 
+def test_complex_matrices():
+    def mixed(*shape):
+        return whole(shape) + 1j * whole(shape)[::-1, ::-1]
+
+    sizes = [(9 + n % 9, 9 + n, n) for n in range(9, 35)] + [(70, 301, 400), (500, 9, 9)]
+    pairs = [(mixed(m, k), mixed(k, n)) for m, k, n in sizes]
+    assert_products(pairs)
+    assert_products((np.asfortranarray(a), spaced(b)) for a, b in pairs)
+    a, b = pairs[0]
+    a[3, 4], b[5, 6] = np.inf, 1e308j
+    assert_same_as_python(product, a, b, breaks=0, backend="native")
+
+
 def test_a_packed_matrix_is_not_used_once_it_has_changed():
     a, b = whole((300, 100)), whole((90, 100)).T
     jitted = sot.check_no_breakgraph(product)
