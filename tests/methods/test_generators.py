@@ -2,7 +2,9 @@
 
 import ast
 import functools
+import heapq
 import itertools
+import operator
 from itertools import count
 
 import pytest
@@ -141,3 +143,24 @@ def test_consumers(without_retracing):
     cases = [(words, {1: 2}) for words in ([], ["1"], ["1", "2", "3"], ["1", "x"], ["nan", "1"], [1, 2])]
     cases += [(["1", "2"], scores) for scores in ({}, {1: 1, 2: "a"})]
     assert_native(run, (["10", "2"], {"a": 1, "b": 2}), *cases, slow=["reduce"])
+
+
+def test_getters_as_keys(without_retracing):
+    def run(pairs, table):
+        pick = operator.itemgetter(1)
+        best = heapq.nlargest(2, ((a, b * 2) for a, b in pairs), key=pick)
+        return best, min(table.items(), key=pick), max(pairs, key=operator.itemgetter(0)), sorted(pairs, key=pick)
+
+    others = [([], {1: 2}), ([(1, "a"), (2, 1)], {1: 2}), ([[1, 2]], {}), (["ab"], {1: 1.5, 2: 1})]
+    assert_native(run, ([(1, 5), (3, 2), (2, 9)], {"a": 2, "b": 1}), *others, slow=["len", "sorted"])
+
+
+def test_unpacking_takes_one_item_too_many_at_most(without_retracing):
+    def run(rows, log):
+        for row in rows:
+            a, b = (log.append(each) or each + 1 for each in row)
+            c, d = map(lambda each: 2 * each, row)
+            log.append(a * b + c - d)
+
+    rows = [[], [1], [1, 2, 3, 4], [1.5, 2**63 - 1], [1, None]]
+    assert_native(run, ([[1, 2], [3, 4]], []), *[([row], []) for row in rows])

@@ -1,6 +1,7 @@
 """Dicts and sets."""
 
 import collections
+import dataclasses
 import enum
 import gc
 import math
@@ -348,3 +349,31 @@ def test_lists_of_a_dict_and_other_ways_to_make_one(without_retracing):
 
     others = [({}, ""), ({"a": 1.5, "b": 2, 3: 4, 5: 6}, "é!"), ({1: "a"}, "a")]
     assert_native(run, ({"a": 1, "b": 2, "c": 3}, "abc"), *others, slow=["dict"])
+
+
+@dataclasses.dataclass(frozen=True)
+class Site:
+    place: tuple
+    level: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Twin(Site):
+    pass
+
+
+def test_dataclasses_as_keys(without_retracing):
+    def visit(rows, known):
+        counts, groups, seen = dict(known), defaultdict(list), set()
+        for place, level in rows:
+            site = Site(place, level)
+            counts[site] = counts.get(site, 0) + 1
+            groups[site].append(site in seen)
+            seen.add(site)
+        return counts, list(groups.items()), len(seen)
+
+    # -1 and -2 have the same hash.
+    rows = [((k % 5 - 3, "a"), -(k % 3)) for k in range(99)]
+    odd = [(1, 1.0), (1, True), (math.nan, 0), ([], 0), (Site(1), 0)]
+    others = [([row, (1, 1), row], {}) for row in odd] + [(rows, {Twin(*rows[0]): 5, rows[1]: 1})]
+    assert_native(visit, (rows, {}), *others)

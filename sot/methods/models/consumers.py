@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 from sot.methods.models.adaptors import as_generator, is_generator, is_inlined, iterator_of
+from sot.methods.models.getters import Getter
 from sot.methods.models.iterators import Zipping
 from sot.methods.polyfills import consumers
 from sot.methods.support import caches
@@ -37,6 +38,11 @@ for _builtin, _polyfill in (
     (all, consumers.has_all),
 ):
     model(_builtin)(partial(lambda polyfill, b, items, /: _inlined(b, polyfill, items), _polyfill))
+
+
+@model(consumers.exactly)
+def to_unpack(b: Builder, items: Value, count: Value) -> Inline | None:
+    return _inlined(b, consumers.exactly, items, count)
 
 
 @model(sorted)
@@ -89,6 +95,7 @@ def _extreme(
     is_python = key.cls in (types.FunctionType, types.MethodType) or (key.is_const and key.cls is caches.Cached)
     if not (is_python or is_generator(b, items)):
         is_quick = any(each is key.const or each is method for each in _QUICK_KEYS)
+        is_quick |= isinstance(b.contents(key)[0], Getter)
         if not is_quick or not (found := iterator_of(b, items, 0)):
             return None
         items = found

@@ -12,14 +12,14 @@ from typing import Any, ClassVar
 from sot.methods.lowlevel import primitives as p
 from sot.methods.models import lookup, tables
 from sot.methods.models.adaptors import Adaptor
-from sot.methods.models.keys import Found, hash_of, is_key, is_plain, search
+from sot.methods.models.keys import Found, hash_of, is_key, is_plain, parts_of, search
 from sot.methods.polyfills.counting import count_in, counted, new_counter
 from sot.methods.support import dicts, objects
 from sot.methods.support.keys import text_hash
 from sot.methods.translation import kinds
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.registry import Where, model
-from sot.methods.translation.rows import Key, key_of, leaf_of
+from sot.methods.translation.rows import Key, leaf_of
 from sot.methods.translation.values import Inline, Kind, Value
 from sot.methods.watch import MISSING
 
@@ -77,7 +77,7 @@ def item(b: Builder, mapping: Value, key: Value) -> Value | None:
     if not (_inherits(b, mapping, "__getitem__") and is_key(b, key)):
         return None
     if mapping.cls is collections.defaultdict:
-        parts, code = key_of(b, key), hash_of(b, key)
+        parts, code = parts_of(b, key), hash_of(b, key)
         slot = b.call(dicts.supplying(parts.shape), mapping, b.const(b.watch.rows), code, *parts.leaves)
         return b.call(p.object_at, slot, 0)
     if b.watch.attribute(mapping.cls, "__missing__") is _NO_COUNT:

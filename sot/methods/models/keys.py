@@ -11,6 +11,7 @@ import numpy as np
 
 from sot.methods.ir import Register
 from sot.methods.lowlevel.routines import Effect
+from sot.methods.models import lookup
 from sot.methods.profiling.probes import Big
 from sot.methods.profiling.profiles import Guess
 from sot.methods.support import keys
@@ -29,11 +30,45 @@ _REACH = 60
 
 
 def is_key(b: Builder, value: Value) -> bool:
-    """For a dict, which can be told the hash of an enum's member."""
+    """For a dict, which can be told the hash of an enum's member or of a record."""
+    return _is_part_of_key(b, value) or bool(fields_of_record(b, value))
+
+
+def _is_part_of_key(b: Builder, value: Value) -> bool:
     kind, fields = b.contents(value)
     if isinstance(kind, kinds.Tuple):
-        return all(is_key(b, each) for each in fields)
+        return all(_is_part_of_key(b, each) for each in fields)
     return is_plain(b, value) or _is_member(b, value)
+
+
+def _generated_names(b: Builder, cls: type, method: str) -> tuple[str, ...]:
+    """The attributes that a method reads, if `dataclass` has written it."""
+    function = b.watch.attribute(cls, method)
+    if not lookup.is_python(function):
+        return ()
+    b.watch.code_of(function)
+    code = function.__code__
+    is_generated = code.co_qualname == f"__create_fn__.<locals>.{method}" and code.co_filename == "<string>"
+    others = ("__class__", "NotImplemented") if method == "__eq__" else ("hash",)
+    return tuple(name for name in code.co_names if name not in others) if is_generated else ()
+
+
+def fields_of_record(b: Builder, value: Value) -> tuple[str, ...]:
+    """For an instance of a dataclass that hashes and compares just these, which have been seen to be plain."""
+    cls = b.current(value).cls
+    if cls is None or not lookup.is_instance_class(cls) or not (names := _generated_names(b, cls, "__hash__")):
+        return ()
+    found, seen = [b.watch.attribute(cls, name) for name in names], b.attempt.program.shapes[cls].fields
+    is_stored = all(lookup.slot_offset(cls, x) or not lookup.has(b, type(x), "__get__") for x in found)
+    is_fit = all(name in seen and are_plain(frozenset(seen[name]), ("__hash__", "__eq__")) for name in names)
+    is_served = is_stored and is_fit and lookup.reads_plainly(b, cls) and not lookup.has(b, cls, "__getattr__")
+    return names if is_served and _generated_names(b, cls, "__eq__") == names else ()
+
+
+def parts_of(b: Builder, value: Value) -> Key:
+    """As `key_of`, for a table."""
+    names = fields_of_record(b, value)
+    return Key(keys.Record, [b.boxed(value), b.const(names)]) if names else key_of(b, value)
 
 
 def _is_member(b: Builder, value: Value) -> bool:
@@ -68,6 +103,10 @@ def hash_of(b: Builder, value: Value) -> Value:
         for each in fields:
             state = b.call(keys.mixed, state, hash_of(b, each))
         return b.call(keys.tuple_hash, state, len(fields))
+    if names := fields_of_record(b, value):
+        lookup.confirm_class(b, value)
+        read = [operations.apply(b, getattr, value, b.const(name)) for name in names]
+        return hash_of(b, b.virtual(kinds.Tuple(), *read))
     if _is_member(b, value):
         value = b.expect(operations.apply(b, getattr, value, b.const("_name_")), str)
     if value.is_unboxed and value.cls in (int, bool, *WHOLE):
@@ -90,7 +129,7 @@ class Found(NamedTuple):
 
 def search(b: Builder, container: Value, value: Value, finding: Callable[[Shape], Any], *same: Any) -> Found:
     """One that has just been made is not repeated, as in `counts[word] += 1`. The `same` routines search too."""
-    key = key_of(b, value)
+    key = parts_of(b, value)
     wanted = [each.register and each.register.text for each in (b.boxed(container), *key.leaves)]
     callees = [each(key.shape) for each in (finding, *same)]
     for op in b.block.ops[: -_REACH - 1 : -1]:

@@ -6,13 +6,17 @@ import operator
 
 from sot.methods.lowlevel import primitives as p
 from sot.methods.models import tables
-from sot.methods.models.keys import is_plain, search
+from sot.methods.models.keys import fields_of_record, is_plain, search
 from sot.methods.support import sets
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.registry import model
 from sot.methods.translation.values import Value
 
 SETS = (set, frozenset)
+
+
+def _is_served(b: Builder, key: Value) -> bool:
+    return is_plain(b, key) or bool(fields_of_record(b, key))
 
 
 @model(len, SETS)
@@ -29,12 +33,12 @@ def truth(b: Builder, members: Value) -> Value:
 @model(set.__contains__, set)
 @model(frozenset.__contains__, frozenset)
 def contains(b: Builder, members: Value, key: Value) -> Value | None:
-    return b.call(sets.is_filled, search(b, members, key, sets.finding).place) if is_plain(b, key) else None
+    return b.call(sets.is_filled, search(b, members, key, sets.finding).place) if _is_served(b, key) else None
 
 
 @model(set.add, set)
 def add(b: Builder, members: Value, key: Value, /) -> Value | None:
-    if not is_plain(b, key):
+    if not _is_served(b, key):
         return None
     (shape, leaves), code, entry = search(b, members, key, sets.finding)
     b.call(sets.adding(shape), members, entry, code, *leaves)
@@ -43,7 +47,7 @@ def add(b: Builder, members: Value, key: Value, /) -> Value | None:
 
 @model(set.discard, set)
 def discard(b: Builder, members: Value, key: Value, /) -> Value | None:
-    return b.call(sets.discard, members, search(b, members, key, sets.finding).place) if is_plain(b, key) else None
+    return b.call(sets.discard, members, search(b, members, key, sets.finding).place) if _is_served(b, key) else None
 
 
 @model(set.remove, set)
@@ -64,6 +68,6 @@ def literal(b: Builder, *items: Value) -> Value | None:
     return b.call(sets.set_of(len(items)), *items, cls=set) if all(is_plain(b, each) for each in items) else None
 
 
-@model(set, list)
+@model(set, (list, tuple))
 def make(b: Builder, items: Value | None = None, /) -> Value:
     return b.call(sets.from_list, items, cls=set) if items else b.call(sets.PySet_New, 0, cls=set)

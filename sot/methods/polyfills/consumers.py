@@ -6,6 +6,7 @@ import math
 import struct
 from typing import Any
 
+from sot.methods.polyfills import rarely
 from sot.opcodes.decoding.decode import VERSION
 
 #: From this version on `sum` makes up for the rounding of floats, and from the next for that of ints among them.
@@ -25,6 +26,19 @@ def as_list(items: Any) -> list[Any]:
     found: list[Any] = []
     extended(found, items)
     return found
+
+
+def exactly(items: Any, count: int) -> Any:
+    """What is to be unpacked in its place."""
+    found = []
+    for item in items:
+        found.append(item)
+        if len(found) > count:
+            break
+    if len(found) == count:
+        return found
+    rarely()
+    return iter(found)
 
 
 def as_dict(pairs: Any) -> dict[Any, Any]:

@@ -40,6 +40,11 @@ from sot.methods.support.objects import (
 from sot.methods.support.scalars import FLOATS, KINDS, WHOLE, boxes, kind_of_class
 from sot.methods.support.times import is_time
 
+
+class Record:
+    """The shape of an instance whose class and fields decide equality. Its leaves are it and the fields' names."""
+
+
 Shape: TypeAlias = "type | tuple[Shape, ...]"
 #: How routines take each leaf.
 WORDS = {int: "int", float: "float", object: "Obj"} | dict.fromkeys(WHOLE, "int") | dict.fromkeys(FLOATS, "float")
@@ -50,6 +55,8 @@ _MODULUS = sys.hash_info.modulus
 _PRIME_1, _PRIME_2, SEED = 11400714785074694791, 14029467366897019727, 2870177450012600261
 
 
+@external(fails=Fails.DECLINES)
+def PyObject_GenericGetAttr(owner: Obj, name: Obj) -> New: ...
 @external()
 def _Py_HashDouble(owner: int, value: float) -> int: ...
 
@@ -126,6 +133,8 @@ def text_hash(text: Obj) -> int:
 
 
 def leaves(shape: Shape) -> list[type]:
+    if shape is Record:
+        return [object, object]
     return [leaf for each in shape for leaf in leaves(each)] if isinstance(shape, tuple) else [shape]
 
 
@@ -157,7 +166,7 @@ def maker(shape: Shape) -> Callable[[int], New]:
             return box_int(word(row))
         elif shape is float:
             return box_float(double(row))
-        elif shape is not object:
+        elif shape in KINDS:
             return box(word(row) if shape in WHOLE else double(row))  # type: ignore[no-any-return]
         else:
             return held(word(row))
@@ -225,6 +234,30 @@ def _match_object(candidate: Obj, row: int) -> int:
     return equality(candidate, word(row))
 
 
+@routine(fails=Fails.DECLINES)
+def _match_record(candidate: Obj, row: int) -> int:
+    key, names = word(row), word(row, 8)
+    if candidate == key:
+        return 1
+    if word(candidate, TYPE) != word(key, TYPE):
+        return FAILED
+    for k in range(word(names, SIZE)):
+        name, found = word(names, TUPLE_ITEMS + 8 * k), FAILED
+        first = PyObject_GenericGetAttr(candidate, name)
+        if not first:
+            return FAILED
+        second = PyObject_GenericGetAttr(key, name)
+        if second:
+            # Versions differ on whether a NaN is equal to itself here.
+            if not has_class(first, address(float)) or double(first, VALUE) == double(first, VALUE):
+                found = equality(first, second)
+            decref(second)
+        decref(first)
+        if found != 1:
+            return found
+    return 1
+
+
 @cache
 def _as_object(shape: Shape, callee: Callable[[Obj, int, int, int], int], failure: int) -> Callable[..., int]:
     """For a routine that takes the key as one object: one that takes it in this shape."""
@@ -276,9 +309,14 @@ def finders(probing: Callable[[Any, Finder], Finder]) -> Callable[[Shape], Finde
     Each shape gets a quick search, and all of them share a thorough one.
     """
     thorough = probing(_match_object, _give_up)
-    return cache(
-        lambda shape: probing(quick_matcher(shape), thorough if shape is object else _as_object(shape, thorough, 0))
-    )
+
+    @cache
+    def finder(shape: Shape) -> Finder:
+        if shape is Record:
+            return probing(_match_record, _give_up)
+        return probing(quick_matcher(shape), thorough if shape is object else _as_object(shape, thorough, 0))
+
+    return finder
 
 
 @cache

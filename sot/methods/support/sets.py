@@ -24,6 +24,7 @@ from sot.methods.lowlevel.routines import (
 )
 from sot.methods.support import keys, layout
 from sot.methods.support.keys import Finder, Shape, hash_of, keyed
+from sot.methods.support.lists import row_of
 from sot.methods.support.objects import decref, held
 
 #: The first counts the entries of removed keys too.
@@ -172,7 +173,7 @@ def new_set(row: int, count: int) -> New:
 @routine(Effect.ALLOCATES, Fails.DECLINES)
 def from_list(items: Obj) -> New:
     made = PySet_New(0)
-    return add_all(made, word(items, layout.LIST_ITEMS), word(items, layout.SIZE))
+    return add_all(made, row_of(items), word(items, layout.SIZE))
 
 
 @cache

@@ -85,10 +85,10 @@ def _apply(b: Builder, function: Value, values: Value, names: Value) -> Inline |
 
 
 def _awaiting(b: Builder, polyfill: Callable[..., Any], args: Sequence[Value]) -> Frame:
-    return _frame_of(b.attempt, polyfill, [NULL, *args])._replace(awaits=True)
+    return frame_of(b.attempt, polyfill, [NULL, *args])._replace(awaits=True)
 
 
-def _frame_of(attempt: Attempt, polyfill: Callable[..., Any], args: Sequence[Value]) -> Frame:
+def frame_of(attempt: Attempt, polyfill: Callable[..., Any], args: Sequence[Value]) -> Frame:
     profile = attempt.program.followed(polyfill.__code__, polyfill.__globals__)
     assert profile
     return control.first_frame(profile, args)
@@ -342,7 +342,7 @@ def _begin(attempt: Attempt, profile: Profile) -> Procedure:
     given = [merging.parameter(attempt, form, Role.PLAIN) for form in attempt.lessons.signatures[profile]]
     block.parameters = [each for value in given for each in merging.registers_of(value)]
     if profile.flow.is_generator:
-        b = Builder(attempt, procedure, block, _frame_of(attempt, consumers.extended, [NULL, NULL]))
+        b = Builder(attempt, procedure, block, frame_of(attempt, consumers.extended, [NULL, NULL]))
         b.slots[:2] = given[0], b.virtual(kinds.Unstarted(profile), *given[1:])
         b.checkpoint = None
         b.begin((profile, 0))

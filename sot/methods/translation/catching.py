@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 import operator
+import types
 from typing import Any
 
 from sot.methods.lowlevel import primitives as p
@@ -19,6 +20,7 @@ from sot.methods.translation.values import NULL, Value
 from sot.opcodes.decoding.instructions import Opcode
 
 _BARE = [Opcode.PUSH_EXC_INFO, Opcode.LOAD_GLOBAL, Opcode.CHECK_EXC_MATCH, Opcode.JUMP_IF, Opcode.POP]
+_GENERATOR = kinds.Finished().rebuild()
 _REVEALING = (Opcode.CALL, Opcode.CALL_FUNCTION_EX, Opcode.RAISE, Opcode.RERAISE, Opcode.YIELD)
 
 
@@ -71,6 +73,9 @@ def attempt(b: Builder, arg: Any) -> None:
     if not keywords and isinstance(pair := operations.modelled(b, tried, [function, *args]), Value):
         succeeds, result = b.heap[pair].fields
         proceed(b.fork(succeeds), result)
+    if function.const is len and len(args) == 1 and args[0].is_virtual and args[0].cls is types.GeneratorType:
+        # All are refused alike, and this one stays virtual.
+        args = [b.const(_GENERATOR)]
     generic.note_if_opaque(b, function)
     parameters, passed = generic.forwarding(len(args), keywords)
     source = f"def site(c, e, f, {parameters}):\n try: return f({passed})\n except e as error: return c((error,))"

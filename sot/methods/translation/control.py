@@ -12,6 +12,9 @@ from sot.methods.translation.builder import Builder, hint_of
 from sot.methods.translation.values import NULL, Frame, Value
 from sot.opcodes.decoding.instructions import Instruction, Opcode
 
+#: They may call for a truth value, or for a list of an iterator's items.
+_RESTARTING = (Opcode.JUMP_IF, Opcode.UNPACK)
+
 
 def instruction_of(b: Builder) -> Instruction:
     return b.profile.flow.instructions[b.pc]
@@ -74,8 +77,8 @@ def leave_after(b: Builder, result: Value) -> None:
 
 
 def after(profile: Profile, pc: int) -> int:
-    """Where a frame goes on with the result of a call. A jump that has called for a truth value starts again."""
-    if profile.flow.instructions[pc].op is Opcode.JUMP_IF:
+    """Where a frame goes on with the result of a call. An instruction that has called for its operand starts again."""
+    if profile.flow.instructions[pc].op in _RESTARTING:
         return pc
     following = _following(profile.flow.instructions[pc])
     assert following is not None
@@ -109,7 +112,7 @@ def give_back(b: Builder, result: Value) -> None:
     if pop_frame(b).awaits:
         b.slots[0] = b.current(result)
         go_to(b, b.pc)
-    elif instruction_of(b).op is Opcode.JUMP_IF:
+    elif instruction_of(b).op in _RESTARTING:
         b.stack.append(result)
         go_to(b, b.pc)
     else:

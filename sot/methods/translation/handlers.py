@@ -12,6 +12,7 @@ from typing import Any
 from sot.methods import polyfills
 from sot.methods.ir import Return
 from sot.methods.lowlevel import primitives as p
+from sot.methods.polyfills import consumers
 from sot.methods.profiling.profiles import Guess
 from sot.methods.support import dicts, layout, sequences, sets, text
 from sot.methods.translation import (
@@ -346,6 +347,10 @@ def unpack(b: Builder, arg: tuple[int, int | None]) -> None:
     (before, after), value = arg, b.stack.pop()
     if after is None and (items := iteration.unpacked(b, value, before)) is not None:
         proceed(b, *items)
+        return
+    listing = operations.modelled(b, consumers.exactly, [value, b.const(before)]) if after is None else None
+    if isinstance(listing, Inline):
+        control.push_frame(b, calls.frame_of(b.attempt, consumers.exactly, listing.args))
         return
     if after is not None and (items := iteration.unpacked_with_rest(b, value, before, after)):
         proceed(b, *items)

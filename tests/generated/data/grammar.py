@@ -69,7 +69,8 @@ l     list(map(lambda p: p + $I, $l))  |  list(itertools.accumulate($l))  |  lis
 l     sorted(descend($i % 3, $i))  |  [p - q for p, q in itertools.pairwise($l)]  |  list(map(helper, xs[:3], $l))  |  list(itertools.chain($l, xs[:2]))
 do    a, b = map(int, ('%d %3d' % ($i % 99, $i % 7)).split())  |  log.append(dict(zip($l, xs)))  |  log.extend(descend(2, $i))  |  log.append(complex($f, 2) * $f)
 risk  a, b = map(int, $s.split('b'))  |  log.append(list(zip(xs, $l, strict=True)))  |  a = forwarded(*$l)  |  x = abs(1j / ($i % 3))  |  x = float($s)
-risk  log.extend(map(lambda p: 7 // p, $l[:4]))
+do    a, b = (p + $I for p in $t)  |  a, b = max(enumerate(xs), key=operator.itemgetter(1))  |  b = functools.partial(helper, $i)($i)
+risk  a, b = (p * 2 for p in $l)  |  log.extend(map(lambda p: 7 // p, $l[:4]))
 for   for @i, @ii in itertools.product(xs[:2], range(n % 3)):  |  for @i in descend($i % 3, $i):  |  for @i, @ii in enumerate(map(abs, xs[:4])):
 for   for @i in relayed(xs[:3], $i):  |  for @i, @ii in itertools.permutations(xs[:3], 2):  |  for @i, @ii in zip(itertools.count($i), xs[:3]):
 live  for @i in filter(None, xs):  |  for @i in relayed(xs, $i):  |  for @i in itertools.takewhile(lambda p: p != $I, xs):
