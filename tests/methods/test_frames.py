@@ -128,7 +128,7 @@ def test_a_handler_sees_the_state_at_the_error():
                 bad += 1
         return good, bad
 
-    assert_native(parse, (["1", "2"],), (["1", "x", "3"],), ([None],), slow=["getattr", "unknown"])
+    assert_native(parse, (["1", "2"],), (["1", "x", "3"],), ([None],), slow=["fromhex"])
 
 
 SCALE = 2
