@@ -58,7 +58,7 @@ def kernel_lanes(kernel: Kernel, target: Target) -> int:
         # The two parts fill two registers already, and more would spill.
         widest = 16
     is_foreign = any(term.node and not target.computes(term.node) for term in applied)
-    lanes = (4 if is_foreign or selects or _waits(applied) else 2) * target.vector_bytes // widest
+    lanes = (4 if is_foreign or selects or _waits(applied, kernel) else 2) * target.vector_bytes // widest
     # Each call of a library's loop has its price.
     lanes = min(lanes, _MOST_LANES * (2 if is_foreign and not selects else 1))
     size = kernel.sizes[inner[-1]].constant
@@ -72,13 +72,14 @@ def _is_complex_arithmetic(varying: list[Term]) -> bool:
     return is_inline and any(x.dtype == np.complex128 for x in varying)
 
 
-def _waits(applied: list[Term]) -> bool:
+def _waits(applied: list[Term], kernel: Kernel) -> bool:
     """Whether the work is mostly long chains of steps that wait for each other: in a power, or in cheap terms."""
     depths: dict[Term, int] = {}
     for term in applied:
         depths[term] = 1 + max((depths.get(x, 0) for x in term.operands), default=0)
     cost = sum(term.cost for term in applied)
-    if 2 * sum(term.cost for term in applied if term.cost >= _LONG_ROUTINE) > cost:
+    # The rows of a reduction may be short.
+    if not kernel.outer and 2 * sum(term.cost for term in applied if term.cost >= _LONG_ROUTINE) > cost:
         return True
     return cost < len(applied) and max(depths.values(), default=0) >= max(_LONG_CHAIN, len(applied) // 3)
 

@@ -1,7 +1,7 @@
 """Cuts the innermost loop of a kernel into steps of so many lanes.
 
 There is one loop body. Its last step overlaps the one before, and a row shorter than a vector is copied to the stack.
-The steps along a segment, and the one along a short row of a product, have masks instead.
+The steps along a segment, and the one along a short row of a product or of many, have masks instead.
 """
 
 import operator
@@ -50,9 +50,11 @@ from sot.loops.ir.statements import (
     Wrap,
 )
 from sot.loops.ir.target import Target
+from sot.loops.ir.terms import TermKind
 
 #: A large array is asked for so many bytes ahead.
 _AHEAD = 4096
+_MANY_ROWS = 100
 
 
 def strip_mine(program: Program, target: Target) -> Program:
@@ -65,11 +67,27 @@ def strip_mine(program: Program, target: Target) -> Program:
         b, strips = Builder(), _Strips(loop, nest.kernel, program.hints).block()
         # To pad each short row of a product would take longer than BLAS does.
         is_product = any(node.op is Op.MATMUL for node in nest.kernel.nodes)
-        if is_product:
-            b.branch(same(loop.stop) - loop.start < loop.lanes, _masked_steps(loop), strips)
-        return b.block if is_product else strips
+        if not (is_product or _has_short_rows(loop, nest.kernel, program.hints)):
+            return strips
+        b.branch(same(loop.stop) - loop.start < loop.lanes, _masked_steps(loop), strips)
+        return b.block
 
     return rewrite(program, rule)
+
+
+def _has_short_rows(loop: For, kernel: Kernel, hints: Mapping[Value, Any]) -> bool:
+    """Whether to expect many rows that do not fill a vector, as the scores of ten classes are."""
+    size, terms = kernel.sizes[kernel.loops[-1]], [*kernel.all_terms(), *kernel.stores]
+    length, count = estimate(size, hints), estimate(kernel.iterations, hints)
+    if size.constant is not None or not (length and count and length < loop.lanes and count >= _MANY_ROWS * length):
+        return False
+    walked = (x for x in terms if x.kind is TermKind.ELEMENT and kernel.loops[-1] in x.axes)
+    is_plain = not any(isinstance(each, Pack | Unpack | Break | Wrap) for each in walk(loop.body))
+    return (
+        is_plain
+        and not (kernel.checks or kernel.casts)
+        and all(x.dtype.char in "fd" and kernel.is_dense(x) for x in walked)
+    )
 
 
 def _large_sources(kernel: Kernel, hints: Mapping[Value, Any]) -> set[Value]:

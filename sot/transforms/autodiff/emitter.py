@@ -74,7 +74,7 @@ class Emitter(Builder):
         self._move(cursor)
 
     def _move(self, cursor: Cursor) -> None:
-        self.cursor, self.block, self.known, self.counts = cursor, cursor.block, cursor.known, {}
+        self.cursor, self.block, self.known, self.derived = cursor, cursor.block, cursor.known, {}
 
     def side_exit(self) -> Exit:
         return self.cursor.exit

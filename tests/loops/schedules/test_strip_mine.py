@@ -1,10 +1,12 @@
 """A kernel's innermost loop in steps of a vector."""
 
 import numpy as np
+import pytest
 
 from sot.loops.ir.kernel import Nest
 from sot.loops.ir.statements import Spmd
 from sot.loops.schedules.strip_mine import strip_mine
+from sot.testing import assert_same_as_python
 from tests.loops.stages import lines, texts
 
 
@@ -79,3 +81,20 @@ def test_in_place_the_lanes_that_are_done_keep_their_results():
             $result<8> = select(ult(lane_numbers() - int8(opaque(%done) - opaque(%first)), int8(min(%length - opaque(%first), 8)) - int8(opaque(%done) - opaque(%first))), $result, %2)
           %row[%at] = $result
     """)
+
+
+def shares(x, y):
+    ratios = x / y
+    return ratios / (1 / x).sum(1, keepdims=True), (x * np.log2(y)).max(1)
+
+
+def scaled_in_place(x, y):
+    x /= (x * y).sum(1, keepdims=True)
+
+
+@pytest.mark.parametrize("function", [shares, scaled_in_place])
+def test_many_short_rows_have_masks_and_numpys_warnings(function):
+    x, y = 2.0 ** np.random.default_rng(0).integers(-3, 4, (2, 120, 11))
+    assert_same_as_python(function, x, y, breaks=0, backend="native", ulps=0)
+    y[77] = 0
+    assert_same_as_python(function, x, y, breaks=0, backend="native", ulps=0)

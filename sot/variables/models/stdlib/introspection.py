@@ -6,6 +6,7 @@ import inspect
 import sys
 from functools import partial
 from types import MappingProxyType
+from typing import Any
 
 from sot.graph.guards import Applied, fixed
 from sot.ops import GraphBreak
@@ -48,5 +49,6 @@ def recursion_limit(tr: Tracer) -> Var:
 
 @traces(inspect.getfullargspec)
 def full_argument_specification(tr: Tracer, func: Var) -> Outcome:
-    general = OutsideFunction(inspect.getfullargspec, None)
-    return Invoke(OutsideFunction(signatures.getfullargspec, None), [general, func], {}, whole=True)
+    functions: Any = inspect.getfullargspec, signatures.getfullargspec
+    general, quick = (OutsideFunction(each, None) for each in functions)
+    return Invoke(quick, [general, func], {}, whole=True)

@@ -193,7 +193,7 @@ def _tanh_coefficient(k: int) -> float:
 def _tanh_pieces() -> tuple[np.ndarray, ...]:
     """Columns: the middle of each quarter of an octave, and the coefficients of a polynomial around that."""
     edges = (_TANH_START + (np.arange(33) << 21)).astype(np.int32).view(np.float32).astype(float)
-    nodes, rows = np.cos(np.pi * (np.arange(16) + 0.5) / 16), []
+    nodes, rows = np.cos(np.pi * (np.arange(16) + 0.5) / 16), list[list[float]]()
     for low, high in itertools.pairwise(edges):
         if not rows:
             # The first piece starts at zero, and is odd.
