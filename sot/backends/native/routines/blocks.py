@@ -33,7 +33,8 @@ class Cuts(NamedTuple):
 
     run: Vec
     height: Vec
-    width: Vec
+    #: The columns are dealt out evenly, in multiples of this.
+    grain: Vec
     #: Of a layer.
     depth: Vec
     #: The numbers of blocks: along the rows and the columns of a matrix, along a stack, and in all.

@@ -99,8 +99,7 @@ def _cut(product: Product, stacks: Stacks, work: Vec, is_small: Vec, is_complex:
     across = where(is_wide, in_units(across, wanted) * wanted, across)
     # Whole strips are the quickest, but only a few of them would not come out even.
     grain = where(n >= across * (4 * tile.width), n.like(tile.width), tile.lanes)
-    width = in_units(n, across * grain) * grain
-    across = in_units(n, width)
+    across = across.intrinsic("smin", in_units(n, grain))
     spare = in_units(chunks.intrinsic("smin", team * 4), across * count).intrinsic("smin", m.binary("udiv", _TALL))
     down = in_units(wanted, across).intrinsic("smax", spare)
     down = where((down * across).binary("urem", wanted).eq(0) | is_symmetric, down, in_units(down, wanted) * wanted)
@@ -110,14 +109,14 @@ def _cut(product: Product, stacks: Stacks, work: Vec, is_small: Vec, is_complex:
     along = in_units(times, run)
     blocks = down * across * along * stacks.size
     share = in_units(blocks, chunks)
-    return Cuts(run, height, width, depth, down, across, along, blocks, share, is_symmetric.to(np.int64))
+    return Cuts(run, height, grain, depth, down, across, along, blocks, share, is_symmetric.to(np.int64))
 
 
 def _write_task(kind: type[Worker], job: Job) -> Vec:
     product, f, count = job.product, job.chunk.f, len(Stacks._fields)
     stacks, cuts = Stacks(*job.numbers[:count]), Cuts(*job.numbers[count:])
     first, suspect = cuts.share * job.chunk, Local(job.chunk.like(False, bool))
-    last = (first + cuts.share).intrinsic("smin", cuts.blocks)
+    last, grains = (first + cuts.share).intrinsic("smin", cuts.blocks), in_units(product.n, cuts.grain)
 
     def block(number: Vec) -> Block:
         row, number = number.binary("urem", cuts.down), number.binary("udiv", cuts.down)
@@ -126,8 +125,9 @@ def _write_task(kind: type[Worker], job: Job) -> Vec:
         own = stacks.nth(product, number.binary("udiv", cuts.along)).nth(start)
         own = own._replace(times=(product.times - start).intrinsic("smin", cuts.run))
         # The tallest blocks of a triangle come first.
-        left = where(cuts.is_symmetric.ne(0), cuts.across - 1 - column, column) * cuts.width
-        return Block(own, row * cuts.height, left, (product.n - left).intrinsic("smin", cuts.width))
+        column = where(cuts.is_symmetric.ne(0), cuts.across - 1 - column, column)
+        left, right = ((grains * x).binary("udiv", cuts.across) * cuts.grain for x in (column, column + 1))
+        return Block(own, row * cuts.height, left, right.intrinsic("smin", product.n) - left)
 
     with scratch.borrowed(job.worker, Worker.room(f.cpu)) as address:
         suspect.set(address.eq(0))
