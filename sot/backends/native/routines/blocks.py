@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from sot.backends.native.llvm.targets import Cpu
 from sot.backends.native.llvm.vectors import Local, Vec, counting, offset, repeat, where
-from sot.backends.native.routines.matrices import Matrices, Product, in_units, read, read_only, write_only
+from sot.backends.native.routines.matrices import Matrices, Product, in_units, log2, read, read_only, write_only
 from sot.backends.native.routines.microkernel import Microkernel, Prefetcher
 
 #: The most terms in a layer.
@@ -203,5 +203,4 @@ class ComplexWorker(Worker):
 
 def _as_many_as_fit(size: Vec) -> Vec:
     """In the first cache, as a power of two."""
-    shift = 63 - size.intrinsic("ctlz", size.like(True, bool))
-    return (size.like(_CACHED) >> shift).intrinsic("smax", 1)
+    return (size.like(_CACHED) >> log2(size)).intrinsic("smax", 1)

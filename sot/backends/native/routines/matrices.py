@@ -11,7 +11,10 @@ import numpy as np
 from sot.backends.native.elements.values import load, parts, store, wrap
 from sot.backends.native.llvm.ir import Function
 from sot.backends.native.llvm.vectors import Vec, i64, offset, stack_array, where
-from sot.backends.native.support import threads
+from sot.backends.native.support import sharing, threads
+
+#: For each thread.
+_MOST_CHUNKS = 16
 
 
 class Matrices(NamedTuple):
@@ -151,9 +154,23 @@ def _has_failed(f: Function, context: str) -> Vec:
     return i64(f, f.let(f"load atomic i64, ptr {context} monotonic, align 8")).ne(0)
 
 
+def shared_out(work: Vec, chunk: int, brief: int) -> tuple[Vec, Vec]:
+    """How many threads and chunks it gets, where a `chunk` is worth waking a thread, and `brief` one that is awake."""
+    worth, limit = work.binary("udiv", chunk), i64(work.f, threads.limit(work.f))
+    team = sharing.worth_now(worth, work.binary("udiv", brief)).intrinsic("smin", limit).intrinsic("smax", 1)
+    # More chunks than threads let a quick thread help a slow one.
+    each = worth.binary("udiv", team).intrinsic("smin", _MOST_CHUNKS).intrinsic("smax", 1)
+    return team, where(team > 1, team * each, 1)
+
+
 def in_units(size: Vec, unit: Vec | int) -> Vec:
     """Rounded up."""
     return (size + unit - 1).binary("udiv", unit)
+
+
+def log2(size: Vec) -> Vec:
+    """Of a positive one, rounded down."""
+    return 63 - size.intrinsic("ctlz", size.like(True, bool))
 
 
 def read_only(product: Product, pointer: str, lanes: int, mask: Vec | None) -> Vec:

@@ -11,13 +11,14 @@ from sot.backends.native.routines.matrices import (
     across,
     in_pairs,
     in_units,
+    log2,
     read_only,
+    shared_out,
     write_only,
 )
-from sot.backends.native.support import threads
 
 #: In bytes of the matrices: the least that is worth another thread, and the least that is worth waking one for.
-_BRIEF, _CHUNK = 1 << 17, 1 << 20
+_BRIEF, _CHUNK = 1 << 18, 1 << 20
 #: The bytes of the shortest row that is worth it, and of the part of one that is worked on while it is in the cache.
 _SHORTEST, _PIECE = 128, 1 << 14
 #: So many rows are read side by side.
@@ -37,27 +38,21 @@ def wins(product: Product) -> Vec:
     size = dtype.itemsize
     has_dots = b.down.eq(size) & a.along.eq(size) & (k * size >= _SHORTEST) & (n >= _HEIGHT)
     has_sums = b.along.eq(size) & c.along.eq(size) & (n * size >= 2 * _SHORTEST) & (k >= _HEIGHT)
-    return m.eq(1) & (has_dots | has_sums) & (times * k * n * size >= 2 * _BRIEF)
+    return m.eq(1) & (has_dots | has_sums) & (times * k * n * size >= _BRIEF)
 
 
 def multiply(product: Product) -> Vec:
     """Returns whether any result is not finite or there was no memory, in which case some may be missing."""
     f, (dtype, _, b, c, times, _, k, n) = product.m.f, product
     size, lanes, zero = dtype.itemsize, f.cpu.vector_bytes // dtype.itemsize, n.like(0)
-    total, limit = times * k * n * size, i64(f, threads.limit(f))
-    team = Local(total.binary("udiv", _CHUNK).intrinsic("smax", 1).intrinsic("smin", limit))
-    with f.when((team.get() < limit).text):
-        team.set(where(threads.is_ready(f), total.binary("udiv", _BRIEF).intrinsic("smin", limit), team.get()))
-    wanted = total.binary("udiv", team.get() * _CHUNK).intrinsic("smax", 1).intrinsic("smin", 8) * team.get()
-    has_sums = b.along.eq(size) & c.along.eq(size)
+    total, has_sums = times * k * n * size, b.along.eq(size) & c.along.eq(size)
+    _, wanted = shared_out(total, _CHUNK, _BRIEF)
     most = k.binary("udiv", _PART).intrinsic("smin", total.binary("udiv", _BRIEF)).intrinsic("smin", _MOST_PARTS)
-    parts = where(
-        has_sums & times.eq(1), n.like(1) << 63 - most.intrinsic("smax", 1).intrinsic("ctlz", n.like(True, bool)), 1
-    )
+    parts = where(has_sums & times.eq(1), n.like(1) << log2(most.intrinsic("smax", 1)), 1)
     pieces = in_units(wanted, parts * times).intrinsic("smax", where(has_sums, in_units(n * size, _PIECE), 1))
     width = in_units(n, pieces * lanes) * lanes
     blocks = times * parts * in_units(n, width)
-    share = in_units(blocks, where(team.get() > 1, wanted, 1))
+    share = in_units(blocks, wanted)
     # The first part goes straight to the result.
     row = in_units(n, lanes) * f.cpu.vector_bytes
     memory, suspect = Local(zero), Local(n.like(False, bool))

@@ -11,16 +11,14 @@ from typing import Any
 import numpy as np
 
 from sot.backends.native.llvm.targets import Cpu
-from sot.backends.native.llvm.vectors import Local, Vec, counting, i64, where
+from sot.backends.native.llvm.vectors import Local, Vec, counting, where
 from sot.backends.native.routines.blocks import DEPTH, PANEL, UNCACHED, Block, ComplexWorker, Cuts, Worker
-from sot.backends.native.routines.matrices import Job, Product, Stacks, in_units
+from sot.backends.native.routines.matrices import Job, Product, Stacks, in_units, shared_out
 from sot.backends.native.routines.microkernel import SHAPES, Microkernel
-from sot.backends.native.support import scratch, threads
+from sot.backends.native.support import scratch
 
 #: To store a tile takes as long as so many terms.
 _STORE = 8
-#: More threads would spend a brief job waiting for each other.
-_MOST_BRIEF = 4
 #: In multiplications of vectors: the least that is worth waking a thread for, and handing to one that is awake.
 _CHUNK, _BRIEF = 1 << 17, 1 << 13
 #: So many rows repay a panel of their own.
@@ -73,22 +71,9 @@ def _room(tile: Microkernel, depth: Vec) -> Vec:
     return depth.like(rows).binary("udiv", depth) * tile.width
 
 
-def _team(work: Vec) -> Vec:
-    """How many threads it is worth."""
-    f = work.f
-    limit = i64(f, threads.limit(f))
-    team = Local(work.binary("udiv", _CHUNK).intrinsic("smin", limit).intrinsic("smax", 1))
-    brief = work.binary("udiv", _BRIEF).intrinsic("smin", limit).intrinsic("smin", _MOST_BRIEF)
-    with f.when((brief > team.get()).text):
-        team.set(where(threads.is_ready(f), brief, team.get()))
-    return team.get()
-
-
 def _cut(product: Product, stacks: Stacks, work: Vec, is_small: Vec, is_complex: bool) -> Cuts:
     f, (dtype, a, b, _, times, m, k, n) = product.m.f, product
-    tile, team, count = Microkernel(f, dtype), _team(work), times * stacks.size
-    # More chunks than threads let a quick thread help a slow one.
-    chunks = where(team > 1, work.binary("udiv", team * _CHUNK).intrinsic("smin", 16).intrinsic("smax", 1) * team, 1)
+    tile, count, (team, chunks) = Microkernel(f, dtype), times * stacks.size, shared_out(work, _CHUNK, _BRIEF)
     wanted, depth = in_units(team, count), in_units(k, in_units(k, DEPTH) << is_complex) << is_complex
     is_symmetric = a.address(f).eq(b.address(f)) & a.down.eq(b.along) & a.along.eq(b.down) & m.eq(n)
     is_symmetric &= count.eq(1) & (n >= 4 * tile.width) & (k >= 32) & (not is_complex)

@@ -22,12 +22,18 @@ def share_out(f: Function, task: str, context: str, frame: str, size: Vec, chunk
     return i64(f, shared.call(f, "i64", "sot.share_out", arguments, _write))
 
 
-def _write(f: Function, task: str, context: str, frame: str, *fields: str) -> None:
-    size, grain, given, spare, tiles, brief = (i64(f, field) for field in fields)
-    enough, team = Local(given), brief.intrinsic("smin", i64(f, threads.limit(f))).intrinsic("smin", _MOST_BRIEF)
+def worth_now(given: Vec, brief: Vec) -> Vec:
+    """The chunks that some work is worth: `given`, or up to `brief` if the threads need not be woken."""
+    f, enough = given.f, Local(given)
+    team = brief.intrinsic("smin", i64(f, threads.limit(f))).intrinsic("smin", _MOST_BRIEF)
     with f.when((team > given.intrinsic("smax", 1)).text):
         enough.set(where(threads.is_ready(f), team, given))
-    worth = enough.get()
+    return enough.get()
+
+
+def _write(f: Function, task: str, context: str, frame: str, *fields: str) -> None:
+    size, grain, given, spare, tiles, brief = (i64(f, field) for field in fields)
+    worth = worth_now(given, brief)
     limit = i64(f, threads.limit(f))
     batches = where(Vec(f, BOOL, 1, f.let(f"icmp ne ptr {frame}, null")), given.binary("sdiv", CHUNKS_PER_POLL), 0)
     most = where(spare < 0, 0 - spare, ((limit - 1) * spare + 1) * batches.intrinsic("smax", 1))
