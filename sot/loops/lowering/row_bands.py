@@ -25,8 +25,8 @@ from sot.loops.lowering.writer import Writer
 
 #: The bytes of a thread's part of a band, and the rows with which it repays its reading of the right operand.
 _BAND, _ROWS = 1 << 19, 48
-#: A temporary must have so many bytes and bands to gain, and a right operand no more bytes than this.
-_LEAST_BYTES, _LEAST_BANDS, _LARGEST_RIGHT = 16 << 20, 4, 1 << 20
+#: A temporary must have so many bytes and such parts to gain, and a right operand no more bytes than this.
+_LEAST_BYTES, _LEAST_PARTS, _LARGEST_RIGHT = 16 << 20, 8, 1 << 20
 #: A narrower product may go to BLAS, whose sums depend on the number of rows.
 _NARROWEST = 4
 _LONGEST_CHAIN = 64
@@ -139,14 +139,15 @@ class _Chains:
     def bytes(self, array: Value) -> int:
         return _bytes(self.hints, array)
 
+    @property
     def least_rows(self) -> int:
-        """Along the first axis. A band of a stack has whole matrices."""
-        return self.target.product_threads * (_ROWS if self.seed.output.array.ndim == 2 else 2)
+        """For each thread, along the first axis. A band of a stack has whole matrices."""
+        return _ROWS if self.seed.output.array.ndim == 2 else 2
 
     def gains(self, widest: Value) -> bool:
+        """The threads have no say, so that the kernels are the same for any number."""
         rows = self.hints.get(size, 0) if isinstance(size := widest.array.shape[0], Value) else size
-        is_large = self.bytes(widest) >= max(_LEAST_BYTES, _LEAST_BANDS * _BAND * self.target.product_threads)
-        return is_large and rows >= _LEAST_BANDS * self.least_rows()
+        return self.bytes(widest) >= _LEAST_BYTES and rows >= _LEAST_PARTS * self.least_rows
 
     def band(self, chain: list[Node], kept: list[Value], widest: Value) -> None:
         before, body = Writer(self.seed), Writer(self.seed)
@@ -154,7 +155,7 @@ class _Chains:
         count = self.count(before, total, widest, products)
         height = before.number(operator.floordiv, before.number(operator.sub, total, 1), count)
         height = before.number(operator.add, height, 1)
-        self.hints[height] = self.least_rows()
+        self.hints[height] = 2 * self.least_rows
         index, last = Value(INT), before.number(operator.sub, total, height)
         # The last band overlaps the one before, so that all have one height.
         top = body.number(min, body.number(operator.mul, index, height), last)
@@ -192,7 +193,7 @@ class _Chains:
         for size in widest.array.shape[1:]:
             row = w.number(operator.mul, row, size)
         rows = w.number(operator.floordiv, _BAND * self.target.product_threads, w.number(max, row, 1))
-        count = w.number(operator.floordiv, total, w.number(max, rows, self.least_rows()))
+        count = w.number(operator.floordiv, total, w.number(max, rows, self.least_rows * self.target.product_threads))
         for node in products:
             count = w.only_if(count, _NARROWEST, node.output.array.shape[-1])
         return w.number(max, count, 1)
