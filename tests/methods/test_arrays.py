@@ -178,6 +178,30 @@ def test_vectors_are_filled_and_copied(without_retracing):
     assert_native(crossed, (np.ones((1, 1)),), (base,))
 
 
+def test_windows_and_the_places_of_what_is_not_zero(without_retracing):
+    def look(grid, corners):
+        found = []
+        for k in corners:
+            window = grid[k : k + 2, ::-2]
+            found += window.sum(), 3 in window, window.any(), np.nonzero(grid[k]), window.argmax(), window.max()
+        return found
+
+    grid = np.array([[0, 3, 250], [0, 0, 0], [9, 0, 3]], np.uint8)
+    assert_native(look, (grid, [0, 1]), (grid.T, [2]), (grid, [3]), (grid.astype("i1"), [0]), (grid * 0.5, [0]))
+
+
+def test_unsigned_words_keep_their_top_bit(without_retracing):
+    def mix(words, step):
+        state, seen = words[0], {-1: 0, 5: 1}
+        for word in words:
+            state = (~state ^ word << 7) >> 1 | word
+            seen[state] = seen.get(word, 0) + (state > word)
+        return seen, state + step if step else state
+
+    words = np.array([2**64 - 1, 5, 2**63, 77], np.uint64)
+    assert_native(mix, (words, 0), (words, 1), (words, 0.5))
+
+
 def test_places_in_an_array(without_retracing):
     def places(grid, count):
         found = [place for place in np.ndindex(grid.shape)]
@@ -212,7 +236,7 @@ def test_dates_and_durations(without_retracing):
         found, last = {}, times[0]
         for time in times:
             gap = time - last
-            found[time] = gap > limit, gap / limit, time + np.timedelta64(90, "m"), time in found
+            found[time] = gap > limit, gap / limit, time + np.timedelta64(90, "m"), time.astype("M8[D]") in found
             last = time
         return sorted(found.items(), key=lambda each: each[0])
 

@@ -20,6 +20,16 @@ def test_a_generator_goes_on_with_its_stream(without_retracing):
     assert_native(draws, (rng, *usual), *others, (np.random.Generator(np.random.MT19937(1)), *usual))
 
 
+def test_vectors_as_parameters_and_rows_as_choices(without_retracing):
+    def steps(rng, scales, moves):
+        return [(rng.normal(1, scales), rng.choice(moves)) for _ in range(3)], rng.random()
+
+    rng, scales, moves = np.random.default_rng(0), np.array([1.0, 2.0]), [(0, 1), (-1, 0)]
+    others = [(rng, each, moves) for each in (scales * [1, -1], scales[:0], scales[::-1], np.eye(2))]
+    others += [(rng, scales, each) for each in ([], [(), ()], [(0, 1), (2,)], [(0, 0.5)], [[2**40, 1]])]
+    assert_native(steps, (rng, scales, moves), *others)
+
+
 @pytest.fixture
 def global_stream():
     state = np.random.get_state()

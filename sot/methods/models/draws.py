@@ -42,6 +42,8 @@ def _draw(method: Method, b: Builder, generator: Value, /, *args: Value, **named
     if not bound or None in bound[0]:
         return None
     distribution, size = method.distribution, bound[1]
+    if size is None and b.expected == {np.ndarray}:
+        return _for_each(b, method, generator, [x if isinstance(x, Value) else b.const(x) for x in bound[0]])
     known = [
         (as_index if dtype == INT else as_real)(b, each if isinstance(each, Value) else b.const(each))
         for each, dtype in zip(bound[0], distribution.parameter_dtypes)
@@ -56,6 +58,27 @@ def _draw(method: Method, b: Builder, generator: Value, /, *args: Value, **named
         return None
     made = b.call(arrays.new_vector, b.const(distribution.dtype), count, cls=np.ndarray)
     b.call(draws.drawing(method), generator, b.call(arrays.start_of, made), count, *parameters)
+    return made
+
+
+def _for_each(b: Builder, method: Method, generator: Value, parameters: list[Value]) -> Value | None:
+    """For one or two parameters, which are numbers or vectors of one length."""
+    dtype, is_served = method.distribution.dtype, 0 < len(parameters) < 3 and not method.distribution.whole
+    if not (is_served and expected_layout(b) == (dtype.type, 1) and agrees_with_numpy(method)):
+        return None
+    given = [as_real(b, x) or vectors.vector_of(b, x, np.float64, flattens=False) for x in parameters]
+    lengths = [each.shape[0] for each in given if isinstance(each, Strided)]
+    if not (all(given) and lengths and (count := _count(b, lengths[0]))):
+        return None
+    b.guard(b.call(p.equal, count, lengths[-1]))
+    made = b.call(arrays.new_vector, b.const(dtype), count, cls=np.ndarray)
+    rows: list[Value | int] = []
+    for each in filter(None, given):
+        if isinstance(each, Strided):
+            rows += each.place(b), each.strides[0]
+        else:
+            rows += b.call(draws.holding, b.call(p.scratch, 1), each), 0
+    b.call(draws.for_each(method), generator, b.call(arrays.start_of, made), count, *(rows * 2)[:4])
     return made
 
 
@@ -90,15 +113,26 @@ def _single(b: Builder, method: Method, generator: Value, a: Value, chances: Val
     (wanted,) = b.expected
     if wanted is int and (count := as_index(b, a)):
         return _index(b, method, generator, count, chances)
+    if wanted is np.ndarray and method.cls is np.random.Generator and (rows := as_likely(b, a, (list, tuple))):
+        return _row(b, method, generator, rows, chances)
     if wanted is np.str_ and (names := as_likely(b, a, (list, tuple))):
         b.guard(b.call(support.are_plain_texts, names))
         index = _index(b, method, generator, operations.apply(b, len, names), chances)
         return index and b.invoke(np.str_, [b.call(support.item_of, names, index)], cls=np.str_)
-    # To load the widest might decline.
-    if wanted in KINDS and wanted is not np.uint64 and (items := vectors.vector_of(b, a, wanted, flattens=False)):
+    if wanted in KINDS and (items := vectors.vector_of(b, a, wanted, flattens=False)):
         index = _index(b, method, generator, items.shape[0], chances)
         return index and items._replace(data=b.call(arrays.further, items.data, index, items.strides[0])).load(b)
     return None
+
+
+def _row(b: Builder, method: Method, generator: Value, rows: Value, chances: Value | None) -> Value | None:
+    """From a list of tuples of ints, such as moves."""
+    if expected_layout(b) != (np.int64, 1):
+        return None
+    made = b.call(arrays.new_vector, b.const(INT), b.call(draws.width_of_rows, rows), cls=np.ndarray)
+    if index := _index(b, method, generator, operations.apply(b, len, rows), chances):
+        b.call(draws.copy_row, made, b.call(support.item_of, rows, index))
+    return index and made
 
 
 def _several(b: Builder, method: Method, generator: Value, a: Value, size: Value, replaces: bool) -> Value | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import sys
 import types
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from sot.methods.lowlevel.routines import Effect
 from sot.methods.models import lookup
 from sot.methods.profiling.probes import Big
 from sot.methods.profiling.profiles import Guess
-from sot.methods.support import keys
+from sot.methods.support import keys, mathematics
 from sot.methods.support.keys import Shape
 from sot.methods.support.scalars import FLOATS, KINDS, WHOLE
 from sot.methods.support.times import TIMES
@@ -109,6 +110,8 @@ def hash_of(b: Builder, value: Value) -> Value:
         return hash_of(b, b.virtual(kinds.Tuple(), *read))
     if _is_member(b, value):
         value = b.expect(operations.apply(b, getattr, value, b.const("_name_")), str)
+    if value.is_unboxed and value.cls is np.uint64:
+        return b.call(mathematics.unsigned_remainder, value, sys.hash_info.modulus)
     if value.is_unboxed and value.cls in (int, bool, *WHOLE):
         return b.call(keys.int_hash, value)
     if value.is_unboxed and not value.box and b.may_guess(Guess.NUMBER) and value.classes <= {int, float, *FLOATS}:

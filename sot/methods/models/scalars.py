@@ -26,7 +26,7 @@ from sot.methods.translation.values import UNBOXED, Inline, Number, Unboxing, Va
 
 SCALARS = tuple(KINDS)
 ANY_NUMBER = (*NUMBERS, *SCALARS)
-_LOADS: dict[type, Any] = {np.float64: p.double, np.float32: p.single, np.bool_: p.byte, np.int64: p.unaligned_word}
+_LOADS: dict[type, Any] = {np.float64: p.double, np.float32: p.single, np.bool_: p.byte}
 _LOADS |= {
     np.int32: p.int32,
     np.int16: p.int16,
@@ -44,6 +44,8 @@ def plain(b: Builder, value: Value) -> Value:
     """The Python number with the same value."""
     if value.cls not in KINDS:
         return value
+    if value.cls is np.uint64:
+        b.guard(b.call(p.at_least, value, 0))
     return Value(b.unboxed(value).register, int if value.cls in WHOLE else bool if value.cls is np.bool_ else float)
 
 
@@ -76,6 +78,8 @@ def _by_value(b: Builder, value: Value, classes: Sequence[type], unbox: Any) -> 
 
 def cast(b: Builder, value: Value, cls: type) -> Value:
     """To a class that NumPy would promote it to."""
+    if value.cls is cls is np.uint64:
+        return b.unboxed(value)
     source, value = value.cls, plain(b, value)
     if cls is np.float32 and source is not cls:
         wide = b.converted(b.as_number(value) if value.cls is int else value, float)
@@ -97,11 +101,11 @@ def bits_of(b: Builder, value: Value) -> Value:
     """A word that starts with the scalar's bytes."""
     if value.cls in FLOATS:
         return b.call(p.bits_of if value.cls is np.float64 else scalars.bits_of_single, value)
-    return b.converted(plain(b, value), int)
+    return typed(b, b.converted(value, int), int)
 
 
 def loaded(b: Builder, place: Value, cls: type) -> Value:
-    value = b.call(buffers.load_int, place, KINDS[cls]) if cls is np.uint64 else b.call(_LOADS[cls], place, 0)
+    value = b.call(_LOADS.get(cls, p.unaligned_word), place, 0)
     return typed(b, b.call(p.unequal, value, 0) if cls is np.bool_ else value, cls)
 
 
@@ -140,6 +144,14 @@ def arithmetic(function: Any, b: Builder, /, *values: Value) -> Value | None:
 
 _ON_BOOLS: dict[Any, Any] = {each: each for each in (operator.and_, operator.or_, operator.xor)}
 _ON_BOOLS |= {operator.add: operator.or_, operator.mul: operator.and_}
+_ON_WORDS: dict[Any, Any] = {
+    operator.and_: p.bit_and,
+    operator.or_: p.bit_or,
+    operator.xor: p.bit_xor,
+    operator.invert: p.bit_xor,
+    operator.lshift: numbers.shift_left,
+    operator.rshift: p.shift_down,
+}
 _ON_FLOATS: dict[Any, Any] = {
     operator.add: p.float_add,
     operator.sub: p.float_subtract,
@@ -161,7 +173,12 @@ def _on_floats(b: Builder, function: Any, operands: list[Value], cls: type) -> V
 
 
 def _on_ints(b: Builder, function: Any, operands: list[Value], cls: type) -> Value | None:
-    operands, kind = [plain(b, each) for each in operands], KINDS[cls]
+    kind = KINDS[cls]
+    if cls is np.uint64 and function in _ON_WORDS:
+        if function in (operator.lshift, operator.rshift):
+            b.guard(b.call(p.unsigned_less, operands[1], 64))
+        return typed(b, b.call(_ON_WORDS[function], *[*operands, -1][:2]), cls)
+    operands = [plain(b, each) for each in operands]
     result: Outcome
     if function is operator.lshift:
         b.guard(b.call(p.unsigned_less, operands[1], 8 * abs(kind)))
@@ -194,6 +211,9 @@ def compare(order: Any, b: Builder, first: Value, second: Value) -> Value | None
     pair = [first, second]
     if not any(each.cls in KINDS for each in pair):
         return None
+    if first.cls is second.cls is np.uint64:
+        shifted = [b.call(p.bit_xor, each, -(1 << 63)) for each in pair]
+        return typed(b, b.call(p.INT_TESTS[ORDERS.index(order)], *shifted), np.bool_)
     if _result_class(operator.add, pair) is np.float32:
         pair = [cast(b, each, np.float32) for each in pair]
     return typed(b, operations.apply(b, order, *[plain(b, each) for each in pair]), np.bool_)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
+
 from sot.methods.lowlevel import primitives as p
 from sot.methods.support import slices
 from sot.methods.support.scalars import WHOLE
@@ -36,6 +38,8 @@ def parts_of(b: Builder, key: Value) -> list[Value] | None:
 
 
 def _as_int(b: Builder, value: Value) -> Value:
+    if value.cls is np.uint64:
+        b.guard(b.call(p.at_least, value, 0))
     return value if value.is_const and value.cls is int else Value(b.converted(value, int).register, int)
 
 

@@ -17,6 +17,7 @@ from sot.methods.translation.registry import model
 from sot.methods.translation.values import Value
 
 _DATE, _SPAN = TIMES
+_NAMES: dict[type | None, tuple[str, str]] = {_DATE: ("datetime64", "M8"), _SPAN: ("timedelta64", "m8")}
 
 
 def _counts(b: Builder, first: Value, second: Value) -> tuple[Value, Value, Value]:
@@ -56,3 +57,12 @@ def ratio(b: Builder, first: Value, second: Value) -> Value:
 @model(_SPAN, int, str)
 def duration(b: Builder, count: Value, unit: Value, /) -> Value | None:
     return b.call(times.new_time, b.const(_SPAN), count, UNITS[unit.const], cls=_SPAN) if unit.const in UNITS else None
+
+
+@model(tuple({cls.astype for cls in TIMES}), TIMES, str)
+def in_unit(b: Builder, value: Value, dtype: Value, /) -> Value | None:
+    names = {f"{stem}[{unit}]": unit for stem in _NAMES[value.cls] for unit in UNITS}
+    if (unit := names.get(dtype.const)) is None or UNITS[unit] < UNITS["W"]:
+        return None
+    count = b.call(times.rounded_down, value, UNITS[unit])
+    return b.call(times.new_time, b.const(value.cls), count, UNITS[unit], cls=value.cls)

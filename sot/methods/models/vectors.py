@@ -27,7 +27,7 @@ from sot.methods.models.sequences import SEQUENCES, as_sequence
 from sot.methods.polyfills import consumers
 from sot.methods.support import arrays, ufuncs, vectors
 from sot.methods.support.scalars import FLOATS, KINDS, WHOLE
-from sot.methods.translation import operations
+from sot.methods.translation import kinds, operations
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.registry import Outcome, model
 from sot.methods.translation.values import Inline, Value
@@ -59,6 +59,14 @@ def vector_of(b: Builder, value: Value, cls: type | None = None, *, flattens: bo
     return found.holding(b, cls) if cls else found  # type: ignore[no-any-return]
 
 
+def in_any_order(b: Builder, value: Value, cls: type | None = None) -> Strided | None:
+    """For work whose result does not depend on how NumPy goes through a window of a matrix, which is copied."""
+    view = viewed(b, value)
+    if view and len(view.shape) == 2 and view.element:
+        value = b.call(vectors.flattened, view.dtype, view.place(b), *view.shape, *view.strides, cls=np.ndarray)
+    return vector_of(b, value, cls)
+
+
 def span(b: Builder, vector: Strided) -> tuple[Value, Value, Value]:
     return vector.place(b), vector.shape[0], vector.strides[0]
 
@@ -70,7 +78,8 @@ def _reduced(b: Builder, ufunc: np.ufunc, vector: Strided, start: Value) -> Valu
 
 
 def _extreme(ufunc: np.ufunc, b: Builder, value: Value, /) -> Value | None:
-    if not ((cls := expected_scalar(b)) and (vector := vector_of(b, value, cls))):
+    cls = expected_scalar(b)
+    if not (cls and (vector := (vector_of if cls in FLOATS else in_any_order)(b, value, cls))):
         return None
     first = vector.indexed(b, [b.const(0)]).load(b)
     return _reduced(b, ufunc, vector.indexed(b, [[b.const(1), b.const(None), b.const(None)]]), first)
@@ -78,8 +87,9 @@ def _extreme(ufunc: np.ufunc, b: Builder, value: Value, /) -> Value | None:
 
 def _accumulated(ufunc: np.ufunc, b: Builder, value: Value, /) -> Value | None:
     cls = expected_scalar(b)
-    if cls is np.int64 and ufunc is np.add and (vector := vector_of(b, value)):
+    if cls in (np.int64, np.uint64) and cls and ufunc is np.add and (vector := in_any_order(b, value)):
         kind = vector.kind(b)
+        b.guard(b.call(p.equal, b.call(vectors.is_unsigned, kind), int(cls is np.uint64)))
         return typed(b, b.call(vectors.whole_total, *span(b, vector), kind), cls)
     if cls and cls in (*FLOATS, np.int64) and (vector := vector_of(b, value, cls)):
         return _reduced(b, ufunc, vector, cast(b, b.const(ufunc.identity), cls))
@@ -87,7 +97,7 @@ def _accumulated(ufunc: np.ufunc, b: Builder, value: Value, /) -> Value | None:
 
 
 def _scanned(routine: Any, cls: type, b: Builder, value: Value, /) -> Value | None:
-    if b.expected != {cls} or not (vector := vector_of(b, value)):
+    if b.expected != {cls} or not (vector := in_any_order(b, value)):
         return None
     kind = vector.kind(b)
     return typed(b, b.call(routine, *span(b, vector), kind), cls)
@@ -98,7 +108,7 @@ def _tested(ufunc: np.ufunc, b: Builder, value: Value, /) -> Value | None:
 
 
 def _position(is_greatest: bool, b: Builder, value: Value, /) -> Value | None:
-    if not (vector := vector_of(b, value)):
+    if not (vector := in_any_order(b, value)):
         return None
     kind = vector.kind(b)
     return typed(b, b.call(vectors.position_of_extreme, *span(b, vector), kind, vector.dtype, is_greatest), np.int64)
@@ -185,7 +195,7 @@ model(set, np.ndarray)(partial(_through_list, set))
 
 @model(operator.contains, np.ndarray, (int, float, np.float64, *WHOLE))
 def contains(b: Builder, array: Value, value: Value) -> Value | None:
-    if not (vector := vector_of(b, array)):
+    if not (vector := in_any_order(b, array)):
         return None
     kind, number = vector.kind(b), b.as_number(plain(b, value))
     return b.call(p.low_bit, b.call(vectors.holds, *span(b, vector), kind, number))
@@ -233,6 +243,22 @@ def assign(b: Builder, array: Value, key: Value, value: Value) -> Value | None:
     size = b.call(arrays.item_size, target.dtype)
     b.call(vectors.move, *span(b, target), source.place(b), source.strides[0], size)
     return b.const(None)
+
+
+@model(np.flatnonzero, np.ndarray)
+def places_of_nonzero(b: Builder, array: Value, /) -> Value | None:
+    if not (vector := vector_of(b, array, flattens=False)):
+        return None
+    kind = vector.kind(b)
+    column = b.call(vectors.nonzero, *span(b, vector), kind, cls=np.ndarray)
+    whole = Strided.of(b, column, [b.call(arrays.extent, column, 0)], [b.const(8)])
+    return whole._replace(element=np.int64).view(b)
+
+
+@model((np.nonzero, np.where, np.ndarray.nonzero), np.ndarray)
+def nonzero(b: Builder, array: Value, /) -> Value | None:
+    found = places_of_nonzero(b, array) if viewed(b, array) or hint_of(b, array) else None
+    return found and b.virtual(kinds.Tuple(), found)
 
 
 @model(np.interp, (int, float, *_WIDE), np.ndarray, np.ndarray)

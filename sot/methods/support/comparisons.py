@@ -98,6 +98,8 @@ def _order_with_numpy(first: Obj, second: Obj) -> int:
         unit = finer_unit(first, second)
         return _order_of_counts(counted_in(first, unit), counted_in(second, unit))
     kind, other = _kind_of(first), _kind_of(second)
+    if kind == 8 and other == 8:
+        return _sign(word(first, VALUE) ^ FAILED, word(second, VALUE) ^ FAILED)
     if kind == other and holds_floats(kind):
         return _order_of_floats(load_float(first + VALUE, kind), load_float(second + VALUE, kind))
     if holds_floats(kind) or holds_floats(other):

@@ -13,8 +13,12 @@ import numpy as np
 from sot.backends.native.llvm.ir import Function
 from sot.backends.native.support import shared
 from sot.backends.native.support.draws import CHOOSING, TOLERANCE, Method
-from sot.methods.lowlevel.primitives import double, magnitude, scratch, set_word, word
-from sot.methods.lowlevel.routines import Address, Effect, Fails, Obj, Routine, routine
+from sot.methods.lowlevel.primitives import double, magnitude, scratch, set_double, set_word, word
+from sot.methods.lowlevel.routines import FAILED, Address, Effect, Fails, Obj, Routine, address, routine
+from sot.methods.support.arrays import data_of
+from sot.methods.support.layout import SIZE, VALUE
+from sot.methods.support.objects import has_class, has_one_digit, one_digit
+from sot.methods.support.vectors import item_of
 
 #: For a larger sample, a `Generator` may use another method.
 _LARGEST_SAMPLE = 200
@@ -109,3 +113,56 @@ def samples_as_we_do(cls: Any) -> bool:
     for last in range(len(row) - 1, 0, -1):
         row[drawn], row[last] = row[last], row[drawn := below(last + 1)]
     return bool([*row[:count], ours.random()] == [*theirs.choice(total, count, replace=False), theirs.random()])
+
+
+@routine(inline=True)
+def holding(cell: int, value: float) -> int:
+    set_double(cell, 0, value)
+    return cell
+
+
+@cache
+def for_each(method: Method) -> Callable[..., bool]:
+    """It takes a place and a stride for two parameters, and has all of those accepted before the first draw."""
+    draw, has_two = drawing(method), len(method.distribution.parameters) == 2
+
+    @routine(Effect.GROWS, Fails.DECLINES)
+    def draw_each(generator: Obj, out: Address, count: int, xs: Address, x_step: int, ys: Address, y_step: int) -> bool:
+        is_accepted = count > 0
+        for wanted in range(2):
+            for k in range(count if is_accepted else 0):
+                if has_two:
+                    is_accepted &= draw(generator, out + 8 * k, wanted, double(xs, k * x_step), double(ys, k * y_step))
+                else:
+                    is_accepted &= draw(generator, out + 8 * k, wanted, double(xs, k * x_step))
+        return is_accepted
+
+    return draw_each
+
+
+@routine(inline=True)
+def _small_int(item: Obj) -> int:
+    if has_class(item, address(np.int64)):
+        return word(item, VALUE)
+    return one_digit(item) if has_class(item, address(int)) and has_one_digit(item) else FAILED
+
+
+@routine(fails=Fails.DECLINES)
+def width_of_rows(rows: Obj) -> int:
+    """For tuples or lists of ints that all have one length."""
+    width = FAILED
+    for k in range(word(rows, SIZE)):
+        row = item_of(rows, k)
+        if not (has_class(row, address(tuple)) or has_class(row, address(list))) or (k and word(row, SIZE) != width):
+            return FAILED
+        width = word(row, SIZE)
+        for column in range(width):
+            if _small_int(item_of(row, column)) == FAILED:
+                return FAILED
+    return width if width else FAILED
+
+
+@routine(Effect.GROWS)
+def copy_row(vector: Obj, row: Obj) -> None:
+    for k in range(word(row, SIZE)):
+        set_word(data_of(vector), 8 * k, _small_int(item_of(row, k)))

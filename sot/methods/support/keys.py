@@ -219,7 +219,7 @@ def quick_matcher(shape: Shape) -> Callable[[Obj, int], int]:
         elif shape in KINDS:
             if likely(has_class(candidate, address(shape))):
                 return int(unbox(candidate) == (word(row) if shape in WHOLE else double(row)))
-            if shape in WHOLE:
+            if shape in WHOLE and shape is not np.uint64:
                 if has_class(candidate, address(int)) and has_one_digit(candidate):
                     return int(one_digit(candidate) == word(row))
         elif likely(has_class(candidate, address(tuple)) and word(candidate, SIZE) == size):

@@ -1,5 +1,5 @@
 # mypy: disable-error-code="empty-body"
-"""NumPy's scalars. In a register a `float32` is the equal double, and any int is the equal one of 64 bits."""
+"""NumPy's scalars. A register has the bits of a `uint64`, and for any other the equal double or signed word."""
 
 from __future__ import annotations
 
@@ -102,9 +102,9 @@ def boxes(cls: type) -> tuple[Callable[..., Any], Callable[..., Any]]:
     def box_whole(value: int) -> New:
         return with_bits(address(cls), value)
 
-    @routine(fails=Fails.DECLINES if kind == 8 else Fails.NEVER, inline=True)
+    @routine(inline=True)
     def unbox_whole(value: Obj) -> int:
-        if kind == -8:
+        if kind == -8 or kind == 8:
             return word(value, VALUE)
         else:
             return load_int(value + VALUE, kind)

@@ -7,6 +7,7 @@ import numpy as np
 from sot.methods.lowlevel.primitives import int32, product_fits, set_int32, set_word, word
 from sot.methods.lowlevel.routines import FAILED, Fails, New, Obj, address, routine
 from sot.methods.support.layout import VALUE
+from sot.methods.support.numbers import floor_divide
 from sot.methods.support.objects import has_class
 from sot.methods.support.scalars import PyType_GenericAlloc
 
@@ -28,19 +29,32 @@ def finer_unit(first: Obj, second: Obj) -> int:
     return int32(first, _UNIT) if int32(first, _UNIT) > int32(second, _UNIT) else int32(second, _UNIT)
 
 
+@routine()
+def _ratio(coarse: int, fine: int) -> int:
+    ratio = 1
+    for unit in range(coarse, fine):
+        factor = 7 if unit == UNITS["W"] else 1 if unit < UNITS["D"] else 24 if unit == UNITS["D"] else 60
+        ratio *= factor if unit < UNITS["s"] else 1000
+    return ratio
+
+
 @routine(fails=Fails.DECLINES)
 def counted_in(value: Obj, unit: int) -> int:
     """For a unit that is no coarser than its own. Years and months have no fixed length."""
     count, own = word(value, VALUE), int32(value, _UNIT)
-    if not is_time(value) or (own != unit and own < UNITS["W"]):
+    if not is_time(value) or unit > UNITS["ns"] or (own != unit and own < UNITS["W"]):
         return FAILED
-    for coarser in range(own, unit):
-        factor = 7 if coarser == UNITS["W"] else 1 if coarser < UNITS["D"] else 24 if coarser == UNITS["D"] else 60
-        factor = factor if coarser < UNITS["s"] else 1000
-        if count == FAILED or not product_fits(count, factor):
-            return FAILED
-        count *= factor
-    return count
+    ratio = _ratio(own, unit)
+    return count * ratio if product_fits(count, ratio) else FAILED
+
+
+@routine(fails=Fails.DECLINES)
+def rounded_down(value: Obj, unit: int) -> int:
+    """For any unit of a fixed length."""
+    if not is_time(value) or word(value, VALUE) < -(1 << 62):
+        return FAILED
+    own = int32(value, _UNIT)
+    return counted_in(value, unit) if own <= unit else floor_divide(word(value, VALUE), _ratio(unit, own))
 
 
 @routine(fails=Fails.DECLINES)

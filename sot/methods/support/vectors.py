@@ -45,6 +45,7 @@ from sot.methods.support.allocation import blank_tuple
 from sot.methods.support.arrays import (
     ALIGNED,
     C_CONTIGUOUS,
+    PyArray_NewFromDescr,
     data_of,
     dtype_of,
     extent,
@@ -234,15 +235,18 @@ def position_of_extreme(at: Address, count: int, step: int, kind: int, dtype: Ob
 
 @routine(fails=Fails.DECLINES)
 def whole_total(at: Address, count: int, step: int, kind: int) -> int:
-    """For signed ints and bools. It wraps."""
+    """For ints and bools. It wraps."""
     total = 0
-    if kind == TRUTH:
+    if kind == TRUTH and step == 1:
+        for k in range(count):
+            total += int(byte(at, k) != 0)
+    elif kind == TRUTH:
         for k in range(count):
             total += int(byte(at + k * step) != 0)
-    elif kind == -8:
+    elif kind == -8 or kind == 8:
         for k in range(count):
             total += word(at + k * step)
-    elif kind < 0:
+    elif not holds_floats(kind):
         for k in range(count):
             total += load_int(at + k * step, kind)
     else:
@@ -456,3 +460,31 @@ def interpolates_as_we_do() -> bool:
     """A build of NumPy may fuse the product with the sum."""
     xs = np.arange(1, 99) / 99
     return bool(np.array_equal(np.interp(xs, [0.0, 1.1], [0.3, 1.7]), (1.7 - 0.3) / 1.1 * xs + 0.3))
+
+
+@routine(inline=True)
+def is_unsigned(kind: int) -> bool:
+    return 0 < kind <= 8
+
+
+@routine(fails=Fails.DECLINES)
+def flattened(dtype: Obj, at: Address, rows: int, columns: int, row_step: int, step: int) -> New:
+    made, size = new_vector(dtype, rows * columns), item_size(dtype)
+    for k in range(rows if made else 0):
+        copy(data_of(made) + k * columns * size, columns, size, at + k * row_step, step, size)
+    return made
+
+
+@routine(fails=Fails.DECLINES)
+def nonzero(at: Address, count: int, step: int, kind: int) -> New:
+    """A column of indices, of which NumPy gives a view."""
+    shape, found = scratch(2), 0
+    set_word(shape, 0, count_nonzero(at, count, step, kind))
+    set_word(shape, 8, 1)
+    made = PyArray_NewFromDescr(address(np.ndarray), held(address(_INT)), 2, shape, 0, 0, 0, 0)
+    index, wanted, out = 0, word(shape) if made else 0, data_of(made) if made else 0
+    while found < wanted and index < count:
+        set_word(out, 8 * found, index)
+        found += int(byte(at + index * step) != 0 if kind == TRUTH else _is_nonzero(at + index * step, kind))
+        index += 1
+    return made

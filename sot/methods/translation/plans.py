@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from sot.methods.ir import Exit, Register
 from sot.methods.profiling.profiles import Profile
 from sot.methods.translation.values import NULL, Number, State, Value
@@ -42,6 +44,10 @@ def _number(value: float, is_int: int) -> float:
     return int(value) if is_int else value
 
 
+def _unsigned(bits: int) -> np.uint64:
+    return np.uint64(bits % (1 << 64))
+
+
 def exit_at(state: State, escaped: dict[Value, Value] | None = None) -> Exit:
     """`escaped` has the objects that stand for some of the state's virtual ones."""
     registers: dict[Register, int] = {}
@@ -63,7 +69,7 @@ def exit_at(state: State, escaped: dict[Value, Value] | None = None) -> Exit:
         if value.is_int:
             assert value.cls is Number
             return Made(_number, (handed(value.register), handed(value.is_int)))
-        return Made(value.cls, (handed(value.register),))
+        return Made(_unsigned if value.cls is np.uint64 else value.cls, (handed(value.register),))
 
     def recipe(value: Value) -> Recipe:
         if value not in recipes:
