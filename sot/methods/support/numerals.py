@@ -32,7 +32,7 @@ from sot.methods.support.objects import (
     unbox_float,
     unbox_int,
 )
-from sot.methods.support.text import PyUnicode_New, character, memcpy
+from sot.methods.support.text import blank_text, character, memcpy
 
 #: A double holds the powers of ten up to this one.
 MOST_PLACES = 22
@@ -182,7 +182,7 @@ def _written(value: int, is_negative: bool, places: int) -> New:
     if is_negative:
         start -= 1
         set_byte(room, start, ord("-"))
-    made = PyUnicode_New(32 - start, 127)
+    made = blank_text(32 - start)
     if made:
         memcpy(made + ASCII_ITEMS, room + start, 32 - start)
     return made

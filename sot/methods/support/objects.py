@@ -37,6 +37,7 @@ from sot.methods.lowlevel.routines import (
     spread,
 )
 from sot.methods.support.layout import (
+    COMPACT_ASCII,
     DIGITS,
     FUNCTION_CLOSURE,
     FUNCTION_DEFAULTS,
@@ -44,13 +45,26 @@ from sot.methods.support.layout import (
     LIST_CAPACITY,
     LIST_ITEMS,
     SIZE,
+    TEXT_STATE,
     TUPLE_ITEMS,
     TYPE,
     TYPE_NEXT,
     VALUE,
     VERSION,
 )
-from sot.methods.support.recycling import FLOATS, INTS, LISTS, RECYCLES, SCALARS, SIZES, TUPLES, has_room, keep, reused
+from sot.methods.support.recycling import (
+    FLOATS,
+    INTS,
+    LISTS,
+    RECYCLES,
+    SCALARS,
+    SIZES,
+    TEXTS,
+    TUPLES,
+    has_room,
+    keep,
+    reused,
+)
 
 _HAS_IMMORTALS = VERSION >= (3, 12)
 #: Such an int has a count of digits, and a sign in the three bits below that.
@@ -59,6 +73,8 @@ _HAS_TAGS = VERSION >= (3, 12)
 _SMALL_INTS = tuple(k for k in range(-5, 2048) if k is int(str(k)))
 #: Up to this, a double holds every int.
 EXACT = 1 << 53
+#: In a string of 3.11: bits of its state, and a field.
+_INTERNED, _WIDE_COPY = 3, 40
 
 
 @external(Effect.ALLOCATES)
@@ -125,14 +141,23 @@ def incref(value: Obj) -> None:
         set_int32(value, 0, int32(value) + 1)
 
 
+@routine(inline=True)
+def _is_short_and_bare(text: Obj) -> bool:
+    """Of ASCII, not interned, and with no copy in wide characters."""
+    is_bare = uint32(text, TEXT_STATE) & (COMPACT_ASCII | _INTERNED) == COMPACT_ASCII and not word(text, _WIDE_COPY)
+    return is_bare and word(text, SIZE) < SIZES
+
+
 @routine(Effect.ALLOCATES, inline=True)
 def _free_leaf(value: Obj) -> None:
-    """What is no number goes to CPython, which bounds the depth of its recursion."""
+    """What is no number or string goes to CPython, which bounds the depth of its recursion."""
     kind = INTS if has_class(value, address(int)) and has_one_digit(value) else FLOATS
     if (kind == INTS or has_class(value, address(float))) and has_room(kind):
         keep(kind, value)
     elif (has_class(value, address(np.float64)) or has_class(value, address(np.int64))) and has_room(SCALARS):
         keep(SCALARS, value)
+    elif has_class(value, address(str)) and _is_short_and_bare(value) and has_room(TEXTS + word(value, SIZE)):
+        keep(TEXTS + word(value, SIZE), value)
     else:
         _Py_Dealloc(value)
 

@@ -1,4 +1,4 @@
-"""Keeps the memory of a few dead numbers, tuples and lists for the next of their kind, as CPython's free lists do.
+"""Keeps the memory of a few dead numbers, strings, tuples and lists for the next of their kind, like free lists.
 
 This is for 3.11, whose own allocation is a chain of calls. A *bin* has its first object and their number. Each object
 has the next in place of its count of references.
@@ -11,10 +11,10 @@ from sot.methods.lowlevel.routines import address, routine
 from sot.methods.support.layout import BYTES_ITEMS, VERSION
 
 RECYCLES = VERSION < (3, 12)
-#: Tuples have a bin for each size below this, and lists for each capacity.
+#: Tuples and strings have a bin for each size below this, and lists for each capacity.
 SIZES = 17
 #: NumPy's `SCALARS` share one, as they have the same size.
-INTS, FLOATS, SCALARS, TUPLES, LISTS = 0, 1, 2, 3, 3 + SIZES
+INTS, FLOATS, SCALARS, TUPLES, TEXTS, LISTS = 0, 1, 2, 3, 3 + SIZES, 3 + 2 * SIZES
 _MOST = 128
 _BINS = bytes(16 * (LISTS + SIZES))
 

@@ -21,9 +21,10 @@ from sot.methods.lowlevel.routines import (
 )
 from sot.methods.support.allocation import blank_list
 from sot.methods.support.comparisons import is_ascii
-from sot.methods.support.layout import ASCII_ITEMS, LIST_ITEMS, SIZE, TUPLE_ITEMS
+from sot.methods.support.layout import ASCII_ITEMS, LIST_ITEMS, SIZE, TEXT_HASH, TUPLE_ITEMS
 from sot.methods.support.lists import row_of
 from sot.methods.support.objects import PyObject_Vectorcall, decref, has_class, held, is_alone
+from sot.methods.support.recycling import SIZES, TEXTS, reused
 from sot.methods.support.sequences import tuple_from_row
 
 #: CPython has one string for each of these.
@@ -57,6 +58,16 @@ def PyUnicode_FindChar(text: Obj, code: CInt, start: int, stop: int, direction: 
 def PyUnicode_Join(separator: Obj, parts: Obj) -> New: ...
 @external(Effect.GROWS)
 def memcpy(target: int, source: int, size: int) -> int: ...
+
+
+@routine(fails=Fails.DECLINES, inline=True)
+def blank_text(length: int) -> New:
+    """For characters of ASCII."""
+    made = reused(TEXTS + length) if length < SIZES else 0
+    if not made:
+        return PyUnicode_New(length, 127)
+    set_word(made, TEXT_HASH, -1)
+    return made
 
 
 @routine(inline=True)
@@ -141,9 +152,11 @@ def clipped(index: int, length: int) -> int:
 @routine(fails=Fails.DECLINES)
 def part_of(text: Obj, start: int, stop: int) -> New:
     length = stop - start
+    if length == 1 and word(text, SIZE) > 1:
+        return character(code_at(text, start))
     if length < 2 or length == word(text, SIZE) or not is_ascii(text):
         return PyUnicode_Substring(text, start, stop if length > 0 else start)
-    made = PyUnicode_New(length, 127)
+    made = blank_text(length)
     if made:
         memcpy(made + ASCII_ITEMS, text + ASCII_ITEMS + start, length)
     return made
@@ -224,7 +237,7 @@ def _joined_ascii(separator: Obj, parts: int, count: int) -> New:
         if not (has_class(part, address(str)) and is_ascii(part)):
             return 0
         length += word(part, SIZE)
-    made = PyUnicode_New(length, 127)
+    made = blank_text(length)
     place = made + ASCII_ITEMS
     for k in range(count if made else 0):
         if k and gap:
@@ -284,7 +297,7 @@ def padded(text: Obj, width: int, stays_left: bool) -> New:
 def concatenated(first: Obj, second: Obj) -> New:
     if not (word(first, SIZE) and word(second, SIZE) and is_ascii(first) and is_ascii(second)):
         return PyUnicode_Concat(first, second)
-    made = PyUnicode_New(word(first, SIZE) + word(second, SIZE), 127)
+    made = blank_text(word(first, SIZE) + word(second, SIZE))
     if made:
         _copied(_copied(made + ASCII_ITEMS, first), second)
     return made
@@ -296,7 +309,7 @@ def backwards(text: Obj, method: Obj) -> New:
     length = word(text, SIZE)
     if length < 2 or not is_ascii(text):
         return _ask(method, text)
-    made = PyUnicode_New(length, 127)
+    made = blank_text(length)
     for k in range(length if made else 0):
         set_byte(made, ASCII_ITEMS + k, byte(text, ASCII_ITEMS + length - 1 - k))
     return made
