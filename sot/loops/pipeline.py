@@ -26,6 +26,7 @@ from sot.loops.kernels.threads import set_paces, thread_kernels
 from sot.loops.kernels.transposition import tile_transposes
 from sot.loops.lowering.cse import eliminate_common_work
 from sot.loops.lowering.fills import trim_fills
+from sot.loops.lowering.invariants import keep_invariants
 from sot.loops.lowering.jump_threading import thread_jumps
 from sot.loops.lowering.masks import gather_rows, lift_masks
 from sot.loops.lowering.positions import search_columns
@@ -107,6 +108,8 @@ def simplify(traced: Graph, target: Target) -> Graph:
     if any(node.op is Op.COUNT for node in graph.body.walk()):
         lift_masks(graph.body, Aliases(graph), target)
     remove_dead_code(graph, keep_warnings=False)
+    if keep_invariants(graph.body, cache(partial(Aliases, graph)), target):
+        remove_dead_code(graph, keep_warnings=False)
     gather_rows(graph.body)
     search_columns(graph, target)
     trim_fills(graph.body, cache(partial(Aliases, graph)), graph.hints)
