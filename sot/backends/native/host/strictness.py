@@ -38,7 +38,10 @@ def _may_forbid(node: Node) -> bool:
         return not (node.inputs and node.inputs[0].node)
     if fn is warnings.simplefilter or fn is warnings.filterwarnings or fn is warnings.catch_warnings:
         action = next(iter(node.as_call.args), node.as_call.kwargs.get("action"))
-        return action == "error" or isinstance(action, Slot)
+        position = 2 if fn is warnings.filterwarnings else 1
+        category = next(iter(node.as_call.args[position:]), node.as_call.kwargs.get("category"))
+        is_other = type(category) is type and not issubclass(RuntimeWarning, category)
+        return (action == "error" or isinstance(action, Slot)) and not is_other
     return False
 
 
