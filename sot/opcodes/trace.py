@@ -46,9 +46,13 @@ def trace(
     tracer: Callable[..., Tracer] = _tracer,
     feedback: Feedback | None = None,
     budget: int | None = None,
+    lists: Lessons | None = None,
 ) -> Trace:
-    """With a `budget`, it leaves to CPython what would take far longer to compile than its source is long."""
-    lessons: Lessons = {}
+    """With a `budget`, it leaves to CPython what would take far longer to compile than its source is long.
+
+    `lists` has the lessons about lists that it starts with, and gets those that it learns.
+    """
+    lessons: Lessons = dict(lists or {})
     for loop, cause in () if isinstance(start, Call) else list(start.interpreted.items()):
         error = lessons[Lesson.INTERPRET, loop] = GraphBreak(cause.reason, cause.hint)
         error.location = cause.location
@@ -70,6 +74,8 @@ def trace(
         except GaveUp as error:
             return _fallback(ev, error.cause, error.is_too_large)
         else:
+            if lists is not None:
+                lists.update((key, True) for key in lessons if key[0] is Lesson.RUN_TIME_LIST and type(key[1]) is tuple)
             return _finish(ev)
         finally:
             ev.close(keeps_tracer=tracer is not _tracer)

@@ -141,6 +141,8 @@ class Cache:
         self.route: Callable[[Sequence[Any]], routing.Route] | None = None
         self.store: Store | None = None
         self.varied: set[Source | SizeOf] = set()
+        #: Which lists the latest trace had to make real. One that corrects its guesses need not find that out again.
+        self.lists: dict[Any, Any] = {}
         #: By process, since the thread that held a lock at a fork does not exist in the child.
         self.locks: dict[int, threading.RLock] = {}
 
@@ -213,7 +215,10 @@ class Cache:
             return self._compile(traced)
         if route and route.is_plain_to_see(is_strict=self.budget is None):
             return self._compile(routing.verdict(values, None))
-        traced = trace(self.name, self.start, values, self.varied, feedback=self.feedback, budget=self.budget)
+        if not any(entry.trace.wrong_guesses for entry in self.entries):
+            self.lists.clear()
+        options: dict[str, Any] = {"feedback": self.feedback, "budget": self.budget, "lists": self.lists}
+        traced = trace(self.name, self.start, values, self.varied, **options)
         if route and route.mends(traced, is_strict=self.budget is None):
             traced = routing.verdict(values, traced.premises)
         # A process that loaded it would miss what the tracer has noted for later traces.
