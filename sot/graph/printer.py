@@ -24,6 +24,8 @@ class Text(str):
 def name_of(function: Any) -> str:
     """A callable as the user would write it, such as `np.linalg.solve`."""
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None) or type(function).__name__
+    # pybind11 qualifies a function by a class of its own.
+    name = function.__name__ if name.startswith("pybind11_") else name
     # NumPy 2.1's ufuncs have no module.
     is_numpys = isinstance(function, np.ufunc) and library_of(function) == "numpy"
     module = getattr(function, "__module__", None) or "numpy" * is_numpys

@@ -8,14 +8,14 @@ import numpy as np
 from sot.ops.builder import Builder
 from sot.ops.creation import in_order
 from sot.ops.elementwise import same_size
-from sot.ops.sym import Sym, is_array
+from sot.ops.sym import is_array
 
 METRICS = ("euclidean", "sqeuclidean", "cityblock")
 #: So many columns are added one by one.
 _MOST_UNROLLED = 8
 
 
-def cdist(g: Builder, metric: str, x: Any, y: Any) -> Sym:
+def cdist(g: Builder, metric: str, x: Any, y: Any) -> Any:
     g.require(all(is_array(each) and each.ndim == 2 and each.dtype == np.float64 for each in (x, y)))
     same_size(g, x.shape[1], y.shape[1])
     columns, term = (

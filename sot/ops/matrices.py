@@ -177,7 +177,7 @@ def bincount(g: Builder, x: Any, /, weights: Any = None, minlength: Any = 0) -> 
 
 
 @lowers(np.kron)
-def kron(g: Builder, a: Any, b: Any) -> Sym:
+def kron(g: Builder, a: Any, b: Any) -> Any:
     g.require(g.runs_as_traced and is_array(a) and is_array(b) and 0 < a.ndim == b.ndim <= 2)
     g.require(all(x.value.array.is_c_contiguous or (x.size > 1) is True for x in (a, b)))
     pairs = a[(slice(None), None) * a.ndim] * b[(None, slice(None)) * b.ndim]
@@ -185,7 +185,7 @@ def kron(g: Builder, a: Any, b: Any) -> Sym:
 
 
 @lowers(np.block)
-def block(g: Builder, arrays: Any) -> Sym:
+def block(g: Builder, arrays: Any) -> Any:
     """Of rows of matrices. For a large result, NumPy chooses another order in memory unless they are in C's."""
     g.require(g.runs_as_traced and type(arrays) is list and {*map(type, arrays)} == {list} and all(arrays))
     blocks = [x for row in arrays for x in row]
@@ -197,7 +197,7 @@ def block(g: Builder, arrays: Any) -> Sym:
 
 
 @lowers(np.linalg.matrix_power)
-def matrix_power(g: Builder, a: Any, n: Any) -> Sym:
+def matrix_power(g: Builder, a: Any, n: Any) -> Any:
     """By NumPy's sequence of products, for a small constant."""
     g.require(g.runs_as_traced and is_array(a) and a.ndim == 2 and type(n) is int and 1 < n <= _HIGHEST_POWER)
     same_size(g, *a.shape)

@@ -7,6 +7,7 @@ the result. That ties each iteration to the one before, so loops that might run 
 import math
 import operator
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from sot.graph import BOOL, UNDEF, Block, Node, Op, Value
 from sot.graph.aliasing import Aliases
@@ -87,7 +88,7 @@ def _handed_on(body: Block) -> Iterator[Value]:
 
 
 def _can_be_carried(value: Value, inside: set[Value]) -> bool:
-    shape = value.array.shape
+    shape: Any = value.array.shape
     is_tiny = all(type(size) is int for size in shape) and math.prod(shape) < _LEAST_SIZE
     return not is_tiny and inside.isdisjoint(size for size in shape if isinstance(size, Value))
 
@@ -97,7 +98,7 @@ def _carry(loop: Node, cone: list[Node]) -> None:
     value, kept, is_first = last.output, Value(last.output.type), Value(BOOL)
     copier = Copier(only={node.output for node in cone})
     # The exits of the earlier nodes may lie before a write.
-    copier.exits = {node.exit: last.exit for node in cone if node.exit}
+    copier.exits = {node.exit: last.exit for node in cone if node.exit and last.exit}
     first = Block([], list(map(copier.node, cone)), [copier.value(value)])
     test = Node(Op.PYTHON, [body.params[0], 0], [is_first], PythonAttrs(operator.eq), location=last.location)
     branch = Node(Op.COND, [is_first], [value], blocks=[first, Block([], [], [kept])], location=last.location)

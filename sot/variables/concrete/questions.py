@@ -143,3 +143,10 @@ def is_aligned_to(array: Any, unit: int) -> bool:
 
 
 _ALIGNED_TO = {dtype.alignment: dtype for dtype in map(np.dtype, "gQIHB")}
+
+
+def transforms_itself(uarray: Any) -> bool:
+    """Whether `scipy.fft` has no backend but its own on this thread. Each entry is a backend with two flags."""
+    shared, own, *_ = uarray.get_state()._pickle()
+    usual: Any = (sys.modules["scipy.fft._backend"]._ScipyBackend, False, False), [], True
+    return bool(shared.get("numpy.scipy.fft") == usual and not any(own.get("numpy.scipy.fft", ())))

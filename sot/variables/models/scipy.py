@@ -17,7 +17,7 @@ import numpy as np
 
 from sot.graph import Layout, Op, sparse
 from sot.graph.attrs import LiteralAttrs
-from sot.graph.guards import Test
+from sot.graph.guards import Test, fixed
 from sot.graph.trees import leaves, map_tree
 from sot.ops import GraphBreak, Opaque, Sym, result_shapes
 from sot.ops.builder import array_type
@@ -26,6 +26,7 @@ from sot.ops.signals import Exited, Unsupported
 from sot.ops.silencing import raising
 from sot.ops.sketches import Sketch
 from sot.ops.sym import is_array
+from sot.variables.concrete.questions import transforms_itself
 from sot.variables.models import scipy_kernels
 from sot.variables.state.base import Var
 from sot.variables.state.lessons import Lesson
@@ -72,7 +73,10 @@ _ROUTINES = {
     sparse.MODULE: " ".join(sparse.KERNELS),
 }
 #: In a loop these are traced down to their `scipy_kernels`, unless an array has this many elements.
-_THIN = "cho_factor cho_solve cholesky lu_factor lu_solve norm solve_banded solve_triangular solveh_banded".split()
+_THIN = """
+    cho_factor cho_solve cholesky lu_factor lu_solve norm solve_banded solve_triangular solveh_banded
+    dct dst fft idct idst ifft irfft rfft
+""".split()
 _LARGE = 4096
 #: The parameters that take an array to write to. `indices` and `distances` are the distance transforms'.
 _OUTPUTS = ("output", "out", "distances", "indices")
@@ -110,16 +114,26 @@ def call_routine(tr: Tracer, function: Var, args: Sequence[Var], kwargs: dict[st
             return kernel(tr, real, values, named)
         roll_back()
         return None
-    if not _is_worth_tracing(tr, real, found[2], values, named):
+    is_thin = _is_worth_tracing(tr, real, found[2], values, named)
+    if not (source := is_thin and (_transform(tr, found[2]) if found[1] == "scipy.fft" else function)):
         return _call_whole(tr, found, args, values, named)
     wrapper = tr.notes(scipy_kernels.Wrapper)
     was_open, wrapper.is_open = wrapper.is_open, True
     try:
-        return tr.settle(function.call(tr, args, kwargs))
+        return tr.settle(source.call(tr, args, kwargs))
     except (GraphBreak, Exited):
         tr.learn(Lesson.WHOLE_ROUTINE, found[2])
     finally:
         wrapper.is_open = was_open
+
+
+def _transform(tr: Tracer, name: str) -> Var | None:
+    """The Python function to which C code sends a call of `scipy.fft`, unless another backend has a say."""
+    home = sys.modules.get(f"scipy.fft._{'basic' if name.endswith('fft') else 'realtransforms'}_backend")
+    uarray = sys.modules.get("scipy._lib._uarray")
+    if home and uarray and tr.ask(fixed(uarray, "uarray"), uarray, transforms_itself, name="that scipy.fft is SciPy's"):
+        return tr.call(ConstVar(getattr), [tr.wrap(home, fixed(home, home.__name__)), ConstVar(name)]).resolve(tr)
+    return None
 
 
 def _is_worth_tracing(tr: Tracer, routine: Any, name: str, values: list[Any], named: dict[str, Any]) -> bool:

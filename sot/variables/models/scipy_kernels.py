@@ -15,6 +15,7 @@ from sot.graph.guards import fixed
 from sot.graph.trees import map_tree
 from sot.ops import Sym, distances, views
 from sot.ops.calls import Behaviour, call
+from sot.ops.creation import axis_index
 from sot.ops.result_shapes import extents
 from sot.ops.signals import Unsupported
 from sot.ops.sketches import Sketch
@@ -42,7 +43,7 @@ _SIGNATURE = re.compile(r"\((.*?)\)")
 
 
 class Wrapper:
-    """Whether the trace is inside a function of `scipy.linalg` that has not been allowed to overwrite anything."""
+    """Whether the trace is inside a function of SciPy's that has not been allowed to overwrite anything."""
 
     is_open = False
 
@@ -64,7 +65,7 @@ def _lapack(results: list[str], tr: Tracer, function: Any, args: list[Any], kwar
         if name == "-":
             return 0
         shape = (3,) if name == "*" else tr.g.examples.sketch(given[name].value).shape
-        dtype = np.dtype(np.intc) if name == "*" else function.dtype
+        dtype: Any = np.dtype(np.intc) if name == "*" else function.dtype
         dtype = np.finfo(dtype).dtype if (results[0], name) == ("d", "d") else dtype
         return Sketch(dtype, shape, Layout.dense(shape, range(len(shape))[::-1]), True)
 
@@ -88,6 +89,23 @@ def _look_up(tr: Tracer, function: Any, args: list[Any], kwargs: dict[str, Any])
     return TupleVar(routines) if type(found) is list else routines[0]
 
 
+def _pocketfft(tr: Tracer, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Var:
+    """Along one axis. An `out` that is the input itself is a copy of the wrapper's own, as for LAPACK."""
+    name, (x, *rest) = function.__name__, args
+    tr.g.require(tr.notes(Wrapper).is_open and not kwargs and is_array(x))
+    tr.g.require(all(not is_array(each) or each.value is x.value for each in rest))
+    (axis,) = next(each for each in rest if type(each) is tuple)
+    axis = axis_index(tr.g, axis, x.ndim)
+
+    def shapes(g: Any, given: Any) -> Any:
+        shape = list(extents(given[0]))
+        shape[axis] = shape[axis] // 2 + 1 if name == "r2c" else given[2] if name == "c2r" else shape[axis]
+        return [shape]
+
+    behaviour = Behaviour(fresh=True, foldable=False, shapes=shapes)
+    return tr.lift(call(tr.g, function, [x, *(None if is_array(each) else each for each in rest)], {}, behaviour))
+
+
 def _cdist(metric: str, tr: Tracer, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Var:
     if len(args) != 2 or any(x is not None for x in kwargs.values()) or not kwargs.keys() <= {"out", "w"}:
         raise Unsupported
@@ -108,6 +126,7 @@ _KERNELS: dict[str, dict[str, Kernel]] = {
     "scipy.linalg.lapack": {"get_lapack_funcs": _look_up},
     "scipy.linalg.blas": {"get_blas_funcs": _look_up},
     "scipy.linalg._fblas": dict.fromkeys(("snrm2", "dnrm2", "scnrm2", "dznrm2"), _pure),
+    "scipy.fft._pocketfft.pypocketfft": dict.fromkeys(("c2c", "r2c", "c2r", "dct", "dst"), _pocketfft),
     "scipy.spatial._distance_pybind": {f"cdist_{name}": partial(_cdist, name) for name in distances.METRICS},
 }
 

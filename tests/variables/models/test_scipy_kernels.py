@@ -7,7 +7,7 @@ import sot
 from sot.testing import assert_same_as_python
 
 pytest.importorskip("scipy")
-from scipy import linalg
+from scipy import fft, linalg
 from scipy.spatial.distance import cdist
 
 RNG = np.random.default_rng(0)
@@ -22,6 +22,9 @@ CALLS = {
     "linalg.solve_banded((2, 2), bands, v)": "gbsv",
     "linalg.solveh_banded(bands[:2], v)": "ptsv",
     "v / linalg.norm(v)": "nrm2",
+    "abs(fft.ifft(fft.fft(v) / 2))": "c2c",
+    "fft.irfft(fft.rfft(a * v, axis=0), 12, axis=0)[1] / 9": "c2r",
+    "fft.idct(fft.dst(v > 1, norm='ortho'), 3)": "dct",
 }
 
 
@@ -37,7 +40,7 @@ def repeated(text):
 
 
 @pytest.mark.parametrize("text", CALLS)
-def test_a_loop_calls_lapack_itself(text):
+def test_a_loop_calls_the_compiled_function_itself(text):
     run = repeated(text)
     jitted = sot.jit(run, backend="numpy")
     jitted(A, BANDS, V)
@@ -72,3 +75,14 @@ def test_other_distances_are_scipys():
 def test_a_statistic_that_may_warn(y):
     stats = pytest.importorskip("scipy.stats")
     assert_same_as_python(lambda x, y: stats.pearsonr(x, y).statistic, V, y, backend="numpy")
+
+
+def test_another_backend_of_the_transforms_is_heeded():
+    class Zeros:
+        __ua_domain__ = "numpy.scipy.fft"
+        __ua_function__ = staticmethod(lambda method, args, kwargs: np.zeros(12, complex))
+
+    jitted = sot.jit(repeated("fft.fft(v).real"), backend="numpy")
+    assert (jitted(A, BANDS, V) != 1).all()
+    with fft.set_backend(Zeros):
+        assert (jitted(A, BANDS, V) == 1).all()

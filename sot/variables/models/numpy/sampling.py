@@ -52,7 +52,8 @@ def multivariate_normal(cls: Any, tr: Tracer, generator: Var, /, *args: Var, **k
         roll_back = tr.g.savepoint()
         with suppress(Unsupported):
             parts = _prepare(tr.g, cls, **{name: x.lower(tr) for name, x in given.items()})
-            return Invoke(OutsideFunction(callbacks.correlated, None), [generator, *map(tr.lift, parts)], {})
+            finish: Any = callbacks.correlated
+            return Invoke(OutsideFunction(finish, None), [generator, *map(tr.lift, parts)], {})
         roll_back()
     return apply(tr, cls.multivariate_normal, [generator, *args], kwargs)
 

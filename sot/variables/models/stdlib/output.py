@@ -189,7 +189,7 @@ def _copy_of_warning(tr: Tracer, warning: ExceptionVar) -> Var | None:
     has_slots = any(vars(cls).get("__slots__") for cls in warning.cls.__mro__)
     if has_slots or warning.get_slot(tr, CAUSE) is not NONE:
         return None
-    state = [warning.cls, warning.arguments(tr).passed(tr), names.passed(tr) if names else {}]
+    state: list[Any] = [warning.cls, warning.arguments(tr).passed(tr), names.passed(tr) if names else {}]
     return RuntimeVar(call(tr.g, new_warning, state, {}, Behaviour(), [ObjectType(warning.cls)]).value)
 
 
