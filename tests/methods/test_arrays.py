@@ -300,3 +300,20 @@ def test_scalars_of_other_dtypes_are_sorted_and_found(without_retracing):
     others = [[0.1, 3], [2**24 + 1, True], [np.float64(0.1), np.int8(3)], [np.uint64(2**63)], [None]]
     cases = [(values.astype(dtype), each) for dtype in "f4 f8 i4 u8 ?".split() for each in others]
     assert_native(arrange, (values.astype("f4"), [1.0]), *cases, slow=["extend"])
+
+
+def test_complex_scalars(without_retracing):
+    texts = "a + b; b - a; a * b; b * a; -a; abs(a); a.conjugate(); a * a; a.imag; a.real * 1j".split("; ")
+    parts = [0.0, -0.0, 0.1, -1e200, 1e-200, np.nan]
+    firsts = [np.complex128(complex(*each)) for each in zip(parts * 2, sorted(parts[:4] * 3))]
+    cases = [([(x, y)], range(k, k + 1)) for x in firsts for y in parts for k in range(len(texts))]
+    assert_native(formulas(*texts), ([(np.complex128(0.3 - 0.7j), 1.1)], range(len(texts))), *cases)
+
+
+def test_complex_elements(without_retracing):
+    def turn(values, order):
+        for k in order:
+            values[k] = values[k - 1] * (0.6 + 0.8j) + values[k]
+
+    values = np.array([0.1 + 2j, -3j, 7])
+    assert_native(turn, (values, [0, 1, 2]), (values.astype("c8"), [0]), (values * np.nan, [1]), (values.real, [1]))

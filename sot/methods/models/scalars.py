@@ -177,7 +177,7 @@ def _on_ints(b: Builder, function: Any, operands: list[Value], cls: type) -> Val
     if cls is np.uint64 and function in _ON_WORDS:
         if function in (operator.lshift, operator.rshift):
             b.guard(b.call(p.unsigned_less, operands[1], 64))
-        return typed(b, b.call(_ON_WORDS[function], *[*operands, -1][:2]), cls)
+        return typed(b, b.call(_ON_WORDS[function], *[*operands, b.const(-1)][:2]), cls)
     operands = [plain(b, each) for each in operands]
     result: Outcome
     if function is operator.lshift:

@@ -215,8 +215,8 @@ def _constant(number: float, b: Builder, length: Value, /) -> Value | None:
     return _made(b, [cast(b, b.const(number), np.float64)] * form.length)
 
 
-model(np.zeros, int)(partial(_constant, 0.0))
-model(np.ones, int)(partial(_constant, 1.0))
+first_model(np.zeros, int)(partial(_constant, 0.0))
+first_model(np.ones, int)(partial(_constant, 1.0))
 
 
 @first_model(len, np.ndarray)

@@ -10,24 +10,21 @@ from typing import Any
 import numpy as np
 
 from sot.methods.lowlevel import primitives as p
-from sot.methods.lowlevel.routines import Effect
 from sot.methods.models import ufuncs as elementwise
 from sot.methods.models.arrays import (
     Strided,
-    as_hinted,
     expected_layout,
     expected_scalar,
     hint_of,
-    indices_of,
     strided,
     viewed,
 )
-from sot.methods.models.scalars import ANY_NUMBER, as_likely, bits_of, cast, loaded, plain, typed
+from sot.methods.models.scalars import as_likely, bits_of, cast, loaded, typed
 from sot.methods.models.sequences import SEQUENCES, as_sequence
 from sot.methods.polyfills import consumers
-from sot.methods.support import arrays, ufuncs, vectors
-from sot.methods.support.scalars import FLOATS, KINDS, WHOLE
-from sot.methods.translation import kinds, operations
+from sot.methods.support import ufuncs, vectors
+from sot.methods.support.scalars import FLOATS, KINDS
+from sot.methods.translation import operations
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.registry import Outcome, model
 from sot.methods.translation.values import Inline, Value
@@ -35,9 +32,9 @@ from sot.methods.translation.values import Inline, Value
 _LISTS = (*SEQUENCES, deque)
 _ARRAY_LIKE = (np.ndarray, *_LISTS)
 #: What a list of numbers becomes.
-_WIDE = (np.float64, np.int64)
+WIDE = (np.float64, np.int64)
 #: NumPy has quicker ways to fill a longer one.
-_SHORT = 256
+SHORT = 256
 
 
 def _gathered(b: Builder, items: Value) -> Value:
@@ -46,7 +43,7 @@ def _gathered(b: Builder, items: Value) -> Value:
 
 def vector_of(b: Builder, value: Value, cls: type | None = None, *, flattens: bool = True) -> Strided | None:
     """With elements of that class, if one is given."""
-    if (known := as_likely(b, value, _ARRAY_LIKE)) is None or (known.cls in _LISTS and cls and cls not in _WIDE):
+    if (known := as_likely(b, value, _ARRAY_LIKE)) is None or (known.cls in _LISTS and cls and cls not in WIDE):
         return None
     if (hint := hint_of(b, known)) and hint.element not in ((cls,) if cls else KINDS):
         return None
@@ -193,115 +190,15 @@ model(sorted, np.ndarray)(partial(_through_list, sorted))
 model(set, np.ndarray)(partial(_through_list, set))
 
 
-@model(operator.contains, np.ndarray, (int, float, np.float64, *WHOLE))
-def contains(b: Builder, array: Value, value: Value) -> Value | None:
-    if not (vector := in_any_order(b, array)):
-        return None
-    kind, number = vector.kind(b), b.as_number(plain(b, value))
-    return b.call(p.low_bit, b.call(vectors.holds, *span(b, vector), kind, number))
-
-
-def _slice_of(b: Builder, array: Value, key: Value) -> Strided | None:
-    """The vector that is assigned to, if the key has one slice or leaves one axis of a view."""
-    if not (indices := indices_of(b, key)):
-        return None
-    whole = as_hinted(b, array)
-    if not whole and sum(type(each) is list for each in indices) == 1:
-        whole = strided(b, array, len(indices))
-    if not whole or len(indices) > len(whole.shape) or len((part := whole.indexed(b, indices)).shape) != 1:
-        return None
-    b.guard(b.call(arrays.is_writable, part.flags))
-    return part
-
-
-@model(operator.setitem, np.ndarray, object, (int, bool, float, *KINDS))
-def fill(b: Builder, array: Value, key: Value, value: Value) -> Value | None:
-    if not (target := _slice_of(b, array, key)):
-        return None
-    kind, number, cell = target.kind(b), b.unboxed(plain(b, value)), b.call(p.scratch, 1)
-    size = b.call(arrays.item_size, target.dtype)
-    b.call(vectors.convert_float if number.cls is float else vectors.convert_int, cell, kind, number)
-    b.call(vectors.copy, *span(b, target), cell, 0, size)
-    return b.const(None)
-
-
-@model(operator.setitem, np.ndarray, object, (np.ndarray, list))
-def assign(b: Builder, array: Value, key: Value, value: Value) -> Value | None:
-    """From a vector of the same length and dtype."""
-    view, indices, hints = viewed(b, value), indices_of(b, key), [hint_of(b, each) for each in (array, value)]
-    is_vector = value.cls is list or (len(view.shape) if view else hints[1] and hints[1].rank) == 1
-    elements = {each.element for each in hints if each}
-    if not (indices and is_vector) or len(elements) > 1 or (value.cls is list and not elements <= set(_WIDE)):
-        return None
-    whole = strided(b, array, 1 + sum(isinstance(each, Value) for each in indices))
-    if not (whole and len(indices) <= len(whole.shape) and (source := vector_of(b, value, flattens=False))):
-        return None
-    target = whole.indexed(b, indices)
-    b.guard(b.call(arrays.is_writable, target.flags))
-    b.guard(b.call(p.equal, target.kind(b), source.kind(b)))
-    b.guard(b.call(p.equal, target.shape[0], source.shape[0]))
-    size = b.call(arrays.item_size, target.dtype)
-    b.call(vectors.move, *span(b, target), source.place(b), source.strides[0], size)
-    return b.const(None)
-
-
-@model(np.flatnonzero, np.ndarray)
-def places_of_nonzero(b: Builder, array: Value, /) -> Value | None:
-    if not (vector := vector_of(b, array, flattens=False)):
-        return None
-    kind = vector.kind(b)
-    column = b.call(vectors.nonzero, *span(b, vector), kind, cls=np.ndarray)
-    whole = Strided.of(b, column, [b.call(arrays.extent, column, 0)], [b.const(8)])
-    return whole._replace(element=np.int64).view(b)
-
-
-@model((np.nonzero, np.where, np.ndarray.nonzero), np.ndarray)
-def nonzero(b: Builder, array: Value, /) -> Value | None:
-    found = places_of_nonzero(b, array) if viewed(b, array) or hint_of(b, array) else None
-    return found and b.virtual(kinds.Tuple(), found)
-
-
-@model(np.interp, (int, float, *_WIDE), np.ndarray, np.ndarray)
-def interpolate(b: Builder, x: Value, knots: Value, values: Value, /) -> Value | None:
-    if expected_scalar(b) is not np.float64 or not vectors.interpolates_as_we_do():
-        return None
-    xs, ys = (vector_of(b, each, np.float64, flattens=False) for each in (knots, values))
-    if not (xs and ys):
-        return None
-    b.guard(b.call(p.equal, xs.shape[0], ys.shape[0]))
-    x = b.converted(plain(b, x), float)
-    return typed(b, b.call(vectors.interpolated, x, *span(b, xs), ys.place(b), ys.strides[0]), np.float64)
-
-
-@model(np.digitize, (float, np.float64), np.ndarray)
-def digitize(b: Builder, x: Value, edges: Value, /) -> Value | None:
-    if not (vector := vector_of(b, edges, np.float64, flattens=False)):
-        return None
-    x = plain(b, x)
-    return typed(b, b.call(vectors.count_before, x, *span(b, vector), True), np.int64)
-
-
-@model((np.searchsorted, np.ndarray.searchsorted), np.ndarray, (float, np.float64))
-def search(b: Builder, table: Value, x: Value, /, side: Value | None = None) -> Value | None:
-    """In a short table, since its order is checked."""
-    hint, name = hint_of(b, table), side.const if side else "left"
-    if not (hint and hint.is_steady and hint.shape < (_SHORT,) and name in ("left", "right")):
-        return None
-    if not (vector := vector_of(b, table, np.float64, flattens=False)):
-        return None
-    x = plain(b, x)
-    return typed(b, b.call(vectors.count_before, x, *span(b, vector), name == "right"), np.int64)
-
-
 @model((np.array, np.asarray), _LISTS)
 def as_array(b: Builder, items: Value, /) -> Value | None:
     layout = expected_layout(b)
-    return _gathered(b, items) if layout in [(cls, 1) for cls in _WIDE] else None
+    return _gathered(b, items) if layout in [(cls, 1) for cls in WIDE] else None
 
 
 def _iterable(b: Builder, value: Value) -> Strided | None:
     """For a builtin whose result has the class of the items, which must be at least one."""
-    if not (cls := expected_scalar(b)) or (value.cls in _LISTS and cls not in _WIDE):
+    if not (cls := expected_scalar(b)) or (value.cls in _LISTS and cls not in WIDE):
         return None
     if value.cls in _LISTS:
         value = as_sequence(b, value)
@@ -333,7 +230,7 @@ model(max, np.ndarray)(partial(_first_extreme, max, operator.gt))
 def _filled(value: int, b: Builder, size: Value, /, dtype: Value | None = None) -> Value | None:
     given = dtype.const if dtype else None
     is_known = given is None or any(given is each for each in (int, float, bool, *KINDS))
-    if not is_known or b.probe.longest > _SHORT:
+    if not is_known or b.probe.longest > SHORT:
         return None
     made = np.dtype(given)
     count = cast(b, size, np.int64)
@@ -342,19 +239,3 @@ def _filled(value: int, b: Builder, size: Value, /, dtype: Value | None = None) 
 
 model(np.zeros, (int, np.int64))(partial(_filled, 0))
 model(np.ones, (int, np.int64))(partial(_filled, 1))
-
-
-def _as_method(name: str, b: Builder, array: Value, /, *args: Value, **named: Value) -> Value | None:
-    """The function only hands on its arguments, at several times the method's cost on a short array."""
-    is_plain = all(operations.likely(b, each) in (*ANY_NUMBER, str) for each in (*args, *named.values()))
-    if not (is_plain and named.keys() <= {"side", "axis", "kind"}):
-        return None
-    for each in (*args, *named.values()):
-        as_likely(b, each, (*ANY_NUMBER, str))
-    # Objects would be compared by the user's code.
-    b.call(arrays.kind_of, b.call(arrays.dtype_of, array))
-    return b.invoke(getattr(np.ndarray, name), [array, *args], named, Effect.ALLOCATES)
-
-
-for _name in ("searchsorted", "argsort", "argmax", "argmin"):
-    model(getattr(np, _name), np.ndarray)(partial(_as_method, _name))

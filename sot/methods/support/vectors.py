@@ -13,30 +13,22 @@ from sot.methods.lowlevel.primitives import (
     bits_of,
     byte,
     double,
-    half,
-    int32,
     magnitude,
     scratch,
-    set_byte,
     set_double,
-    set_half,
-    set_int32,
     set_word,
     sum_fits,
-    unaligned_word,
     unsigned_less,
     word,
 )
 from sot.methods.lowlevel.routines import (
     FAILED,
     Address,
-    CInt,
     Effect,
     Fails,
     New,
     Obj,
     address,
-    external,
     instruction,
     routine,
 )
@@ -54,8 +46,6 @@ from sot.methods.support.arrays import (
     kind_of,
     new_vector,
     of_numpy,
-    put_float,
-    put_int,
     rank,
     scalar_class,
     size,
@@ -66,7 +56,7 @@ from sot.methods.support.comparisons import is_ascii
 from sot.methods.support.control import PyList_New
 from sot.methods.support.fp_errors import LEAST_DOUBLE, is_silent
 from sot.methods.support.layout import ASCII_ITEMS, SIZE, TYPE, VALUE
-from sot.methods.support.lists import memmove, row_of
+from sot.methods.support.lists import row_of
 from sot.methods.support.objects import (
     EXACT,
     PyObject_Vectorcall,
@@ -80,18 +70,15 @@ from sot.methods.support.objects import (
 )
 from sot.methods.support.scalars import bits_of_single, box_truth, narrowed, with_bits
 from sot.methods.support.sorting import PyMem_Free, PyMem_Malloc
+from sot.methods.support.vector_writes import copy
 
 _FLOAT, _INT = np.dtype(np.float64), np.dtype(np.int64)
 #: Where `PyArray_ArrFuncs` has these.
 _ARGMAX, _SORT, _ARGMIN = 8 * 26, 8 * 33, 8 * 46
 #: From this length on, NumPy's own search is the quicker.
 _LONG = 24
-#: NumPy searches a longer one sooner than its order can be checked.
-_LONGEST_TABLE = 1024
 
 
-@external(Effect.GROWS)
-def memset(at: int, value: CInt, count: int) -> int: ...
 @of_numpy
 def _PyDataType_GetArrFuncs(dtype: Obj) -> int: ...
 @instruction("{t} = inttoptr i64 {0} to ptr\n{r} = call i64 {t}(i64 {1}, i64 {2}, i64 {3}, i64 0)")
@@ -374,92 +361,6 @@ def running_total(out: int, at: Address, count: int, step: int, kind: int) -> bo
                 return False
     set_word(out, 0, whole if kind == -8 else bits_of(total) if kind == DOUBLE else bits_of_single(total))
     return True
-
-
-@routine(fails=Fails.DECLINES)
-def holds(at: Address, count: int, step: int, kind: int, value: float) -> int:
-    """1 or 0. It declines where NumPy would compare them in less precision."""
-    if kind == TRUTH or kind == 8 or (kind == SINGLE and narrowed(value) != value):
-        return FAILED
-    for k in range(count):
-        if (load_float(at + k * step, kind) if holds_floats(kind) else float(load_int(at + k * step, kind))) == value:
-            return 1
-    return 0
-
-
-@routine(fails=Fails.DECLINES, inline=True)
-def convert_float(cell: int, kind: int, value: float) -> bool:
-    return put_float(cell, kind, value)
-
-
-@routine(fails=Fails.DECLINES, inline=True)
-def convert_int(cell: int, kind: int, value: int) -> bool:
-    return put_int(cell, kind, value)
-
-
-@routine(Effect.GROWS)
-def copy(at: Address, count: int, step: int, source: int, source_step: int, size: int) -> None:
-    if size == 8:
-        for k in range(count):
-            set_word(at, k * step, unaligned_word(source, k * source_step))
-    elif size == 4:
-        for k in range(count):
-            set_int32(at, k * step, int32(source, k * source_step))
-    elif size == 2:
-        for k in range(count):
-            set_half(at, k * step, half(source, k * source_step))
-    elif step == 1 and source_step == 0:
-        memset(at, byte(source), count)
-    else:
-        for k in range(count):
-            set_byte(at, k * step, byte(source, k * source_step))
-
-
-@routine(Effect.GROWS, Fails.DECLINES)
-def move(at: Address, count: int, step: int, source: Address, source_step: int, size: int) -> bool:
-    """It declines two that overlap, unless neither has gaps."""
-    if step == source_step and (step == size or at == source):
-        memmove(at, source, 0 if at == source else count * size)
-        return True
-    reach, source_reach = (count - 1) * step, (count - 1) * source_step
-    is_below = at + (reach if reach > 0 else 0) + size <= source + (source_reach if source_reach < 0 else 0)
-    is_above = source + (source_reach if source_reach > 0 else 0) + size <= at + (reach if reach < 0 else 0)
-    is_between = step == source_step and step != 0 and (at - source) % step != 0 and (step | at - source) % size == 0
-    if step == 0 or not (is_below or is_above or is_between):
-        return False
-    copy(at, count, step, source, source_step, size)
-    return True
-
-
-@routine(fails=Fails.DECLINES)
-def count_before(x: float, at: Address, count: int, step: int, with_equals: bool) -> int:
-    """For doubles that never fall, which it checks."""
-    found, last, is_plain = 0, -math.inf, x == x and count <= _LONGEST_TABLE
-    for k in range(count if is_plain else 0):
-        is_plain &= last <= double(at, k * step)
-        last = double(at, k * step)
-        found += int(last <= x if with_equals else last < x)
-    return found if is_plain else FAILED
-
-
-@routine(fails=Fails.DECLINES)
-def interpolated(x: float, knots: Address, count: int, step: int, values: Address, value_step: int) -> float:
-    after = count_before(x, knots, count, step, True)
-    if after == FAILED or not count:
-        return math.nan
-    if not after:
-        return double(values)
-    left, low = double(knots, (after - 1) * step), double(values, (after - 1) * value_step)
-    if after == count or left == x:
-        return low
-    return (double(values, after * value_step) - low) / (double(knots, after * step) - left) * (x - left) + low
-
-
-@cache
-def interpolates_as_we_do() -> bool:
-    """A build of NumPy may fuse the product with the sum."""
-    xs = np.arange(1, 99) / 99
-    return bool(np.array_equal(np.interp(xs, [0.0, 1.1], [0.3, 1.7]), (1.7 - 0.3) / 1.1 * xs + 0.3))
 
 
 @routine(inline=True)
