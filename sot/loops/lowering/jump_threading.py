@@ -17,7 +17,7 @@ _PLAIN = (Op.PYTHON, Op.SELECT, Op.CHECK, Op.UFUNC, Op.WHERE, Op.CAST, Op.REDUCE
 
 def thread_jumps(block: Block) -> None:
     for node in list(block.nodes):
-        while node in block.nodes and node.op is Op.COND and any(map(is_array, node.outputs)) and _extend(node, block):
+        while node.op is Op.COND and any(map(is_array, node.outputs)) and node in block.nodes and _extend(node, block):
             pass
     for node in block.nodes:
         for inner in node.blocks:

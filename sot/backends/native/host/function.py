@@ -72,7 +72,7 @@ class Host:
 
     def first_site(self, nodes: Sequence[Node]) -> Vec:
         """Of new sites, one for each node, at which errors that are certain are noted."""
-        first, *_ = [self.frame.statics.reporter.add(Site(node)) for node in nodes]
+        first, *_ = [self.frame.statics.reporter.add(Site.certain(node)) for node in nodes]
         return i64(self.f, first)
 
     def stamp(self, exit: Exit | None) -> str:

@@ -18,6 +18,7 @@ from sot.backends.numpy.program import will_recur
 from sot.backends.signal_handlers import Section, section
 from sot.graph import Interrupted, Node, NumberType, Op, Pause, ScalarType, Value
 from sot.graph.effects import DIVIDE, INVALID, OVERFLOW
+from sot.graph.nodes import CALLS
 from sot.graph.segments import segmented
 
 _WORDING = {DIVIDE: "divide by zero", OVERFLOW: "overflow", INVALID: "invalid value"}
@@ -36,6 +37,13 @@ class Site:
     #: The first word of each scalar operand in a record, from which NumPy repeats the node to say what went wrong.
     #: Without them, the record's class is NumPy's bits for the errors.
     words: dict[Value | str, int] | None = None
+
+    @staticmethod
+    def certain(node: Node) -> "Site":
+        """It needs no operands, whose types would be most of what the disk cache has to keep of a long program."""
+        return Site(
+            node if node.op in CALLS else Node(node.op, [], [], node.attrs, [], None, node.location, node.errors)
+        )
 
     @cached_property
     def _repeat(self) -> callbacks.Callback:
