@@ -5,10 +5,13 @@ work polls later than the others, and if that raises, leaves so little fuel that
 """
 
 import copy
+from collections.abc import Mapping
+from typing import Any
 
 from sot.graph import Exit, Op, Operand, Value
 from sot.graph.nodes import MIDWAY
 from sot.loops.analysis.costs import FUEL, shapes, work_done
+from sot.loops.analysis.vector_width import estimate
 from sot.loops.ir.builder import Builder
 from sot.loops.ir.kernel import Launch
 from sot.loops.ir.operands import Expr, Fn, Register, Variable, bare, expr
@@ -32,18 +35,24 @@ from sot.loops.schedules.stretches import in_stretches, is_steady
 
 #: A batch on threads that takes longer is given up, so that a signal does not wait for it.
 _BATCH_NANOSECONDS = 60_000_000
+#: The exit of a poll is most of the code of a launch. So past this many, of those that were brief in the trace only
+#: one in every few has a poll.
+_MANY_STEPS, _BRIEF, _STRIDE = 64, 1 << 14, 8
 
 
 def poll(program: Program, target: Target) -> Program:
     points = dict(program.commit_points)
-    return program.but(body=_Polls(points, None, is_host=True).function(program.body), commit_points=points)
+    body = _Polls(points, program.hints, None, is_host=True).function(program.body)
+    return program.but(body=body, commit_points=points)
 
 
 class _Polls:
     """Of one function. A worker has no way to poll. It watches the clock if it has a deadline."""
 
-    def __init__(self, points: dict[Exit, CommitPoint], deadline: Register | None, *, is_host: bool) -> None:
-        self.points, self.deadline, self.is_host = points, deadline, is_host
+    def __init__(
+        self, points: dict[Exit, CommitPoint], hints: Mapping[Value, Any], deadline: Register | None, *, is_host: bool
+    ) -> None:
+        self.points, self.hints, self.deadline, self.is_host = points, hints, deadline, is_host
         self.fuel, self.is_counted = Variable(name="fuel"), is_host or deadline is not None
         self.long_steps = 0
 
@@ -61,7 +70,7 @@ class _Polls:
                 return rewrite_block(b.block, self.rule, around)
             case Parallel(body=body, is_bounded=is_bounded):
                 deadline = None if is_bounded else b.register(expr(Fn.NOW) + _BATCH_NANOSECONDS, "deadline")
-                b.add(statement.but(body=_Polls(self.points, deadline, is_host=False).function(body)))
+                b.add(statement.but(body=_Polls(self.points, self.hints, deadline, is_host=False).function(body)))
             case Safepoint(work=work) | Charge(work):
                 self.charge(b, work)
                 if isinstance(statement, Safepoint) and self.is_counted:
@@ -98,9 +107,14 @@ class _Polls:
         is_step = isinstance(statement, Launch) or is_op(statement, Op.MATMUL)
         if is_step and self.is_host and any(isinstance(x, Value) for shape in shapes(statement) for x in shape):
             self.long_steps += 1
-            if self.long_steps > 1 and statement.exit:
+            if self.long_steps > 1 and statement.exit and not self.is_spared(statement):
                 with b.when(self.fuel < -16 * FUEL if is_in_loop(around) else True, rare=True):
                     b.fail_if(expr(Fn.POLL_IF_RELEASED), statement.exit)
+
+    def is_spared(self, step: Statement) -> bool:
+        if self.long_steps <= _MANY_STEPS or not self.long_steps % _STRIDE or not isinstance(step, Launch):
+            return False
+        return (estimate(step.kernel.iterations, self.hints) or _BRIEF) < _BRIEF
 
 
 def _raises(safepoint: Safepoint) -> Expr:

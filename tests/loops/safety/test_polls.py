@@ -1,7 +1,9 @@
 """Where long work looks for signals."""
 
 import numpy as np
+import pytest
 
+from sot.loops.safety import polls
 from sot.loops.safety.polls import poll
 from tests.loops.stages import lines, texts
 
@@ -93,3 +95,16 @@ def test_there_is_a_poll_between_two_long_steps():
     _, after = texts(poll, lambda x: x == x.max(), np.ones(100))
     outermost = [line for line in after.splitlines() if not line.startswith(" ")]
     assert outermost[:3] == ["launch:", "side exit 0 if poll_if_released()", "launch:"]
+
+
+@pytest.mark.parametrize(("size", "count"), [(100, 3), (100_000, 7)])
+def test_few_of_many_brief_steps_have_a_poll(size, count, monkeypatch):
+    def centred(x):
+        for _ in (0, 1, 2, 3, 4, 5, 6):
+            x = x - x.max()
+        return x
+
+    monkeypatch.setattr(polls, "_MANY_STEPS", 2)
+    monkeypatch.setattr(polls, "_STRIDE", 4)
+    _, after = texts(poll, centred, np.ones(size))
+    assert after.count("poll_if_released") == count
