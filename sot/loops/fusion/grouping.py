@@ -208,9 +208,10 @@ class _Grouping:
         live: set[Value] = set()
         # The values of this block that nothing later needs, not even through a view.
         dying = {x for statement in statements for x in statement.outputs if is_array(x) and self.aliases.base(x) is x}
-        kept: list[Statement] = []
+        kept, unread = list[Statement](), self.unread(statements)
         for statement in reversed(statements):
             if isinstance(statement, Kernel):
+                statement.stores = {x: y for x, y in statement.stores.items() if x.source not in unread}
                 is_needed = self.finish(statement, live, dying)
             else:
                 is_needed = not is_op(statement, *VIEWS, Op.EMPTY) or statement.outputs[0] in live
@@ -219,6 +220,21 @@ class _Grouping:
                 dying.difference_update(map(self.aliases.base, used))
                 kept.append(statement)
         return tuple(kept[::-1])
+
+    def unread(self, statements: list[Statement]) -> set[Value]:
+        """The arrays that are only filled, since the kernels that do so have their readers in them."""
+        found = {statement.outputs[0] for statement in statements if is_op(statement, Op.EMPTY)}
+        for statement in statements if found else ():
+            if isinstance(statement, Kernel):
+                exit, repeated = statement.exit, statement.nodes if statement.casts else ()
+                read = [*(x.source for x in statement.loads()), *(exit.values if exit else ())]
+                read += [x for node in repeated for x in node.reads()]
+            else:
+                read = (
+                    [] if is_op(statement, *VIEWS) and not isinstance(statement, Interpreted) else [*statement.uses()]
+                )
+            found.difference_update(root for x in read if isinstance(x, Value) for root in self.aliases.roots(x))
+        return found
 
     def finish(self, kernel: Kernel, live: set[Value], dying: set[Value]) -> bool:
         """Returns whether it has anything left to do."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from sot.loops.fusion.grouping import fuse
 from sot.loops.ir.kernel import Kernel
-from tests.loops.stages import lines, texts
+from tests.loops.stages import lines, stages_of, text_of, texts
 
 X, Y = np.linspace(1, 2, 100), np.linspace(2, 3, 100)
 GRID = np.arange(1200.0).reshape(30, 40)
@@ -162,3 +162,14 @@ def test_common_work_is_done_once_and_dead_work_never():
         %4 = kernel i0 in range(%0):
           %4[i0] = divide(subtract(%x[i0], %5), %2)
     """)
+
+
+def test_an_array_that_is_filled_and_read_in_one_kernel_is_not_stored():
+    def doubled(x):
+        work = np.empty_like(x)
+        work[:] = x + 1
+        return work * 2
+
+    text = text_of(stages_of(doubled, np.ones(100))["fuse"])
+    assert "empty" not in text
+    assert text.count("] = ") == 1
