@@ -35,6 +35,8 @@ from sot.ops.sym import Sym, class_of, is_array, is_python_number, product, shap
 
 EMPTY = "the array is empty"
 _NOT_GIVEN = object()
+#: In `Builder.derived`: the transpose of which a matrix with short rows is a copy.
+COLUMNS = "columns"
 
 
 def _axes(g: Builder, a: Any, axis: Any) -> tuple[int, ...]:
@@ -221,6 +223,8 @@ def position(largest: bool, g: Builder, a: Any, axis: Any = None, *, keepdims: A
     if axis is None and not flag(keepdims):
         a, axis = a if a.ndim == 1 else reshape(g, a, -1), 0
     axis = axis_index(g, axis, a.ndim)
+    if axis == 1 and not flag(keepdims) and (columns := g.derived.get((a.value, COLUMNS))) is not None:
+        a, axis = columns, 0
     g.require(a.shape[axis] > 0, EMPTY)
     kind = _reduced_type(np.dtype(np.intp), a, (axis,), flag(keepdims), range(a.ndim))
     return g.emit(Op.ARGREDUCE, [a], kind, ArgReduceAttrs(largest, axis, flag(keepdims)))

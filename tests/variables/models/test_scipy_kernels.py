@@ -86,3 +86,16 @@ def test_another_backend_of_the_transforms_is_heeded():
     assert (jitted(A, BANDS, V) != 1).all()
     with fft.set_backend(Zeros):
         assert (jitted(A, BANDS, V) == 1).all()
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_the_nearest_of_a_few_centres(count):
+    def nearest(x, centres):
+        d = cdist(x, centres)
+        first = d.argmin(1)
+        d[:, 0] = 9
+        return first, d.argmin(1), d
+
+    x = A.reshape(-1, 2).copy()
+    x[40, 0] = np.nan
+    assert_same_as_python(nearest, x, x[:count], backend="numpy", breaks=0, ulps=2)
