@@ -134,7 +134,7 @@ def test_a_view_outlasts_an_exit_and_a_change_of_its_owner(without_retracing):
             row[0] = step
         return found, row
 
-    assert_native(halves, (np.arange(6.0).reshape(2, 3), [1, 2]), (np.ones((2, 3)), [1, 2**70]), slow=["resize"])
+    assert_native(halves, (np.arange(6.0).reshape(2, 3), [1, 2]), (np.ones((2, 3)), [1, 2**70]))
 
 
 def test_an_array_with_a_view_is_not_resized():
@@ -146,7 +146,20 @@ def test_an_array_with_a_view_is_not_resized():
             total = row[0]
         return total
 
-    assert_native(shrink, ([2, 2],), ([1],), slow=["ones", "resize"])
+    calls = assert_native(shrink, ([2, 2],), slow=["ones"])
+    with pytest.raises(ValueError, match="cannot resize"):
+        calls.call(shrink, ([1],), {})
+
+
+def test_an_array_with_no_view_is_resized():
+    def grow(sizes):
+        own, held = np.ones(2), [np.ones(2)]
+        for size in sizes:
+            own.resize(size)
+            held[0].resize(size)
+        return own, held
+
+    assert_native(grow, ([2, 2],), ([3, 9, 1],), slow=["ones"])
 
 
 def test_a_row_is_set_from_a_tuple(without_retracing):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sot.methods.ir import Role
 from sot.methods.lowlevel import primitives as p
 from sot.methods.models import slices
 from sot.methods.models.iterators import Backward, Forward
@@ -29,6 +30,7 @@ from sot.opcodes.decoding.instructions import Opcode
 
 _ITERATOR = type(iter(np.empty(0)))
 _STORED_AS: dict[type | None, type] = {float: np.float64, np.float64: np.float64, int: np.int64, np.int64: np.int64}
+_BEFORE_COMPREHENSION = (Opcode.LOAD_FAST_AND_CLEAR, Opcode.SWAP, Opcode.BUILD_LIST)
 #: An int, or the parts of a slice.
 Index = Value | list[Value]
 
@@ -264,7 +266,9 @@ def backwards(b: Builder, array: Value, /) -> Value:
 def _unpacking(b: Builder) -> Sequence[Probe] | None:
     """Where the result only goes to a `for`, whose iterator nothing can see: the probes of its targets, if known."""
     ahead = [each.op for each in b.profile.flow.instructions[b.pc + 1 : b.pc + 5]]
-    if ahead[0] is not Opcode.GET_ITER:
+    following = (each.op for each in b.profile.flow.instructions[b.pc + 1 :])
+    is_inlined = ahead[0] is Opcode.LOAD_FAST_AND_CLEAR
+    if next(op for op in following if not (is_inlined and op in _BEFORE_COMPREHENSION)) is not Opcode.GET_ITER:
         return None
     return b.profile.results[b.pc + 4] if ahead[1::2] == [Opcode.FOR_ITER, Opcode.UNPACK] else ()
 
@@ -311,11 +315,22 @@ def attribute(b: Builder, array: Value, name: Value) -> Value | None:
         case "T" if (layout := expected_layout(b)) and layout[1] and (whole := strided(b, array, layout[1])):
             whole = whole.holding(b, layout[0]) if layout[0] else whole
             return whole._replace(shape=whole.shape[::-1], strides=whole.strides[::-1]).view(b)
-        case "resize":
-            # It refuses while the array has views, which it counts by their references.
-            for each in [value for value, (kind, _) in b.heap.items() if kind.cls in (np.ndarray, np.void)]:
-                b.boxed(each)
     return None
+
+
+@model(np.ndarray.resize, np.ndarray)
+def resize(b: Builder, array: Value, /, *args: Value, **named: Value) -> Value:
+    """It counts references to see whether views exist. So those are made, and each variable gets a reference."""
+    for each in [value for value, (kind, _) in b.heap.items() if kind.cls in (np.ndarray, np.void)]:
+        if b.holders(each):
+            b.boxed(each)
+    array = b.boxed(array)
+    assert array.register
+    count = max(b.holders(array), array.register.role is not Role.BORROWED)
+    variables = b.boxed(b.virtual(kinds.Tuple(), *[array] * count))
+    result = b.invoke(np.ndarray.resize, [array, *args], named)
+    b.call(arrays.keep_until_here, variables)
+    return result
 
 
 def _leading_sizes(b: Builder, array: Value) -> list[Value] | None:

@@ -122,6 +122,11 @@ def place(owner: Obj, data: int) -> Address:
     return data
 
 
+@routine(Effect.GROWS, inline=True)
+def keep_until_here(value: Obj) -> None:
+    pass
+
+
 @routine(inline=True)
 def item_size(dtype: Obj) -> int:
     return word(dtype, _ITEM_SIZE)
