@@ -37,10 +37,6 @@ class Sweep:
             if reduction and reduction.is_position and value.dtype == BOOL and reduction.source is np.maximum:
                 found[value] = None
                 continue
-            if reduction and value.dtype == BOOL and reduction.source is np.add and len(self.reductions) > 1:
-                # A count alone is quicker without a branch.
-                found[value] = None
-                continue
             while value.node and value.node.op is Op.WHERE:
                 found[value.operands[0]], value = None, value.operands[2]
             if value is not target and not (reduction and _changes_nothing(value, reduction)):

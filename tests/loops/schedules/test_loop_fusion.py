@@ -18,14 +18,14 @@ def reads_behind(u):
     for i in range(1, len(u)):
         u[i, 1:] += u[i, :-1]
         for j in range(1, u.shape[1]):
-            u[i, j] += u[i, j - 1] * u[i - 1, j]
+            u[i, j] += u[i, j - 1] - u[i - 1, j]
 
 
 def is_read_ahead(u):
     for i in range(1, len(u)):
         u[i, 1:-1] += u[i - 1, 1:-1]
         for j in range(1, u.shape[1] - 1):
-            u[i, j] += u[i, j - 1] * u[i, j + 1]
+            u[i, j] += u[i, j - 1] - u[i, j + 1]
 
 
 def test_a_sweep_that_is_half_slices_runs_as_a_wavefront_if_the_lengths_agree():
