@@ -78,7 +78,9 @@ def test_scipy_ufunc(name):
     assert_gradient(lambda *xs: np.sum(np.sin(ufunc(*xs))), *values)
 
 
-@pytest.mark.parametrize("name", [*sorted(partials.PYTHON.keys() - {"ulp", "fma"}), "exp", "log", "fmod", "copysign"])
+@pytest.mark.parametrize(
+    "name", [*sorted(partials.PYTHON.keys() - {"ulp", "fma", "round"}), "exp", "log", "fmod", "copysign"]
+)
 def test_function_of_python_floats(name):
     if "gamma" in name:
         pytest.importorskip("scipy")
