@@ -35,6 +35,11 @@ def extents(node: Node) -> list[tuple[Size, ...]]:
     return list(dict.fromkeys(x.type.shape for x in operands if isinstance(x, Value) and isinstance(x.type, ArrayType)))
 
 
+def hinted_elements(shape: Sequence[Size], hints: Mapping[Value, Any]) -> int:
+    """How many there were when the graph was traced, or 0 if only the run knew."""
+    return math.prod(hints.get(size, 0) if isinstance(size, Value) else size for size in shape)
+
+
 def _size(extent: Size, hints: Mapping[Value, Any]) -> int:
     return int(hints.get(extent, _UNKNOWN_SIZE) if isinstance(extent, Value) else min(extent, 1 << 20))
 

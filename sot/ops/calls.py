@@ -260,9 +260,22 @@ def has_happened(g: Builder, condition: Any, place: Hashable) -> bool:
     if g.guesses is None or place in g.guesses.feedback.seen:
         return g.guesses is not None
     with g.when(condition.value):
-        call(g, bool, [], {}, Behaviour(), [])
-        g.amend_call(probe=g.guesses.alarm(place))
+        _sound_alarm(g, place)
     return False
+
+
+def _sound_alarm(g: Builder, place: Hashable) -> None:
+    assert g.guesses
+    call(g, bool, [], {}, Behaviour(), [])
+    g.amend_call(probe=g.guesses.alarm(place))
+
+
+def postpone_if_cold(g: Builder) -> None:
+    """Ends the arm of a branch on data here, until a run has come this way."""
+    is_in_arm = g.block is not g.graph.body and g.may_watch() and g.runs_as_traced
+    if is_in_arm and g.guesses and (place := g.place("is reached")) not in g.guesses.feedback.seen:
+        _sound_alarm(g, place)
+        raise Untyped
 
 
 def _is_read_too(g: Builder, index: int, inputs: list[Sym], behaviour: Behaviour) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from sot.graph import Block, Graph, Node, Op
-from sot.graph.costs import work_of
+from sot.graph.costs import extents, hinted_elements, work_of
 from sot.graph.nodes import VIEWS
 from sot.loops.fusion.abilities import is_masked
 from sot.loops.ir.operands import is_array
@@ -21,6 +21,9 @@ def set_up_of(graph: Graph) -> set[Node]:
         return set()
     on_arrays = (x for x in once if x.op not in (Op.LOOP, *VIEWS) and any(map(is_array, (*x.inputs, *x.outputs))))
     small = {node for node in on_arrays if 0 < work_of([node], graph.hints) <= _SMALL}
+    if any(hinted_elements(x.array.shape, graph.hints) > _SMALL for x in filter(is_array, graph.inputs)):
+        # A matrix whose sizes only the run knows may be as large.
+        small = {x for x in small if all(len(shape) < 2 or hinted_elements(shape, graph.hints) for shape in extents(x))}
     # NumPy would take the mask of such a node for its `out`.
     small = {node for node in small if not is_masked(node)}
     in_loops = work_of((node for node in once if node.op is Op.LOOP), graph.hints)

@@ -1,6 +1,5 @@
 """Fills only what the first writes to a large new array leave out, as the edges around `out[1:-1] = ...`."""
 
-import math
 import operator
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from sot.graph import INT, ArrayType, Block, Layout, Node, Op, Operand, Value
 from sot.graph.aliasing import Aliases
 from sot.graph.attrs import NO_ATTRS, PythonAttrs, ViewAttrs
+from sot.graph.costs import hinted_elements
 from sot.graph.layout import is_one
 from sot.loops.ir.operands import is_array
 
@@ -21,16 +21,16 @@ def trim_fills(block: Block, aliases: Callable[[], Aliases], hints: Mapping[Valu
     for node in list(block.nodes):
         for inner in node.blocks:
             trim_fills(inner, aliases, hints)
-        if node.op is Op.FILL and not is_array(node.inputs[0]) and _elements(node.output, hints) >= _LARGE:
+        if (
+            node.op is Op.FILL
+            and not is_array(node.inputs[0])
+            and hinted_elements(node.output.array.shape, hints) >= _LARGE
+        ):
             position = block.nodes.index(node) + 1
             views = _first_written(node.output, block.nodes[position:], aliases())
             if views and (edges := _edges(node, views, block, hints)) is not None:
                 block.nodes[position:position] = edges
                 node.op, node.inputs = Op.EMPTY, []
-
-
-def _elements(array: Value, hints: Mapping[Value, Any]) -> int:
-    return math.prod(hints.get(size, 0) if isinstance(size, Value) else size for size in array.array.shape)
 
 
 def _first_written(array: Value, later: list[Node], aliases: Aliases) -> list[Node]:
@@ -57,7 +57,7 @@ def _edges(fill: Node, views: list[Node], block: Block, hints: Mapping[Value, An
     ints, later = views[0].inputs[1:], block.nodes[block.nodes.index(fill) :]
     if not set(letters) <= {":", "s"} or any(type(step) is not int or step != 1 for step in ints[1::3]):
         return None
-    if 2 * _elements(views[0].output, hints) < _elements(fill.output, hints):
+    if 2 * hinted_elements(views[0].output.array.shape, hints) < hinted_elements(fill.output.array.shape, hints):
         return None
     if any(isinstance(x, Value) and x.node in later for x in ints):
         return None

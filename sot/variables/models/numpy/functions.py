@@ -12,7 +12,7 @@ import numpy as np
 from sot.graph.guards import Test, fixed
 from sot.graph.trees import leaves
 from sot.ops import GraphBreak, Sym, index_tricks
-from sot.ops.calls import Behaviour, call
+from sot.ops.calls import Behaviour, call, postpone_if_cold
 from sot.ops.creation import axis_index
 from sot.ops.elementwise import order_of
 from sot.ops.parameters import named
@@ -65,6 +65,8 @@ def _in_place_of(function: Any, *args: Var, **kwargs: Var) -> Invoke:
 @traces(np.apply_along_axis)
 def apply_along_axis(tr: Tracer, func1d: Var, axis: Var, arr: Var, *args: Var, **kwargs: Var) -> Outcome:
     _require_plain(np.apply_along_axis, arr)
+    # Libraries fall back on it for odd data, such as NaNs, with all that they have just done for a callback.
+    postpone_if_cold(tr.g)
     return _in_place_of(callbacks.apply_along_axis, func1d, axis, arr, *args, **kwargs)
 
 
