@@ -174,7 +174,7 @@ class Kernel(Statement):
         return [self.segments.start, self.segments.stop] if self.segments else []
 
     def roots(self) -> list[Term]:
-        needs = (x for target, store in self.stores.items() for x in (*target.needs, store.value))
+        needs = [x for target, store in self.stores.items() for x in (*target.needs, store.value)]
         return [*self.bounds, *needs, *self.checks, *self.casts]
 
     def all_terms(self) -> Sequence[Term]:

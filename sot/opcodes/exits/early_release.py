@@ -38,7 +38,7 @@ def release_early(ev: Evaluator, before: Savepoint) -> None:
     if ev.tr.twins and any(node.op in LOOKUPS for node in nodes) and _has_handlers(ev):
         _commit_for_handlers(ev, nodes, before)
         return
-    if not (nodes and old and _is_pure(ev, before)):
+    if not (old and any(node.exit for node in nodes) and _is_pure(ev, before)):
         return
     # If a guess is wrong, long work before its call must not be done again.
     if any(map(_is_costly, nodes)) and _is_long(g.block.nodes[: before.nodes], g, old):

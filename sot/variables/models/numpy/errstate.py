@@ -90,8 +90,8 @@ def _combined(layers: list[Any]) -> dict[str, str]:
 
 
 def settings(tr: Tracer) -> tuple[tuple[str, str], ...]:
-    layers = _layers(tr)
-    return tuple(_combined(layers).items()) if layers else ()
+    is_usual = type(contents := tr.read(tr.notes(Layers))) is TupleVar and not contents.items
+    return () if is_usual else tuple(_combined(_layers(tr)).items())
 
 
 def _actions(tr: Tracer, given: dict[str, Var]) -> dict[str, str]:
