@@ -243,6 +243,10 @@ class Cache:
             self._survive(error)
             return backends.resolve("numpy")(graph)
 
+    def divert(self, guards: list[Guard]) -> None:
+        """Sends the calls that pass these to the method compiler."""
+        self.entries = [self._compile(Trace(guards, None, [], [], is_routed=True)), *self.entries]
+
     def fallback(self, reason: str, hint: str) -> Entry:
         cause = Break.at(self.origin.location, reason, hint)
         return Entry(Trace([], None, [], [cause]), lambda values: FALLBACK, self.origin)

@@ -27,7 +27,7 @@ from sot.runtime.cache import FALLBACK, ROUTED, Cache, Entry
 from sot.runtime.errors import BreakGraphError
 from sot.runtime.savings import Saving
 from sot.runtime.served import Counts, Served
-from sot.runtime.size_classes import SizeClass, size_class
+from sot.runtime.size_classes import SizeClass, guards_of, size_class
 from sot.runtime.strictness import Strictness
 from sot.runtime.taking import Stack
 from sot.runtime.tiering import Pacing, Profile, Tiering
@@ -149,6 +149,14 @@ class Driver:
         is_plain = (tuple(kwargs), size_class((*args, *kwargs.values()))) in self.bypassed
         self.counts.fallbacks += is_plain
         return is_plain
+
+    def diverts(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        """Whether calls like this one, which graphs do not serve, now go to the method compiler."""
+        cache, values = self.caches.get((len(args), *kwargs) if kwargs else len(args)), (*args, *kwargs.values())
+        if not (cache and cache.route and cache.route(values).beats_cpython()) or self.methods:
+            return False
+        cache.divert(list(guards_of(size_class(values))))
+        return True
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self.bypassed and in_full.get() is not self and self.bypasses(args, kwargs):
@@ -317,7 +325,8 @@ class _Call:
             )
             and len(driver.bypassed) < _MOST_BYPASSES
         ):
-            driver.bypassed.add(self.key)
+            if not driver.diverts(self.args, self.kwargs):
+                driver.bypassed.add(self.key)
             driver.on_verdict(False)
 
     def after_graph(self, cache: Cache, entry: Entry, outcome: Any, error: BaseException | None) -> Next:
@@ -480,7 +489,7 @@ class _Call:
                 callbacks = None
             else:
                 region = None
-        elif is_call and self.driver.is_thrifty and self.cause and limits.ON_RECURSION in self.cause.reason:
+        elif is_call and self.driver.is_thrifty and routing.is_for_recursion(self.cause) and self.pacing.has_gained:
             variables = values[: len(place.flow.names)]
             self.stack[-1] = place, [*variables, *self.driver.callees.recursive_call(instruction, operands)]
             self.pacing.keep_handing_back((each.flow, each.pc) for each, _ in self.stack)

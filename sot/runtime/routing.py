@@ -16,6 +16,7 @@ import numpy as np
 
 from sot.graph import ArrayType, ExitKind, Graph, Node, ObjectType, Op, Value
 from sot.graph.guards import Applied, Argument, Guard, Test
+from sot.graph.probes import untyped
 from sot.opcodes.exits.plans import Break, Place
 from sot.opcodes.results import Trace
 from sot.runtime import survey
@@ -89,8 +90,14 @@ class Route:
         loops = [node for node in trace.graph.body.walk() if node.op is Op.LOOP] if trace.graph else []
         is_flawed = bool(trace.causes or trace.calls)
         is_slow = any(map(_handles_objects, loops)) or (trace.steps > _UNROLLED and bool(trace.unrolled))
-        recursion_breaks = any(limits.ON_RECURSION in cause.reason for cause in trace.causes)
-        data_breaks = any(each.is_about_data for each in _breaks_in_loops(trace.graph))
+        recursion_breaks = any(map(is_for_recursion, trace.causes))
+        if not is_strict and trace.graph and any(node.fn is untyped for node in trace.graph.walk()):
+            # It has stopped to learn a type, and would meet its recursion only in the middle of the call.
+            recursion_breaks |= self._is_plain() and self.survey.is_recursive and self.survey.has_little_array_work
+            is_flawed |= recursion_breaks
+        data_breaks = recursion_breaks or any(each.is_about_data for each in _breaks_in_loops(trace.graph))
+        if trace.is_too_large and self._is_open(data_breaks=True) and self.survey.has_instances:
+            data_breaks = True
         if not (is_flawed or (is_slow and not is_strict)):
             return False
         if not self._is_open(recursion_breaks=recursion_breaks, data_breaks=data_breaks):
@@ -99,7 +106,7 @@ class Route:
         if (data_breaks and found.has_little_array_work) or (
             recursion_breaks and found.has_arrays and not found.has_loops
         ):
-            return found.has_data and _is_possible()
+            return (found.has_data or found.has_instances) and _is_possible()
         if found.array_calls and not (recursion_breaks or _breaks_in_loops(trace.graph)):
             return False
         if found.has_arrays:
@@ -110,6 +117,11 @@ class Route:
         # A loop of numbers is better off in a graph, whatever breaks around it.
         is_needed = found.has_data or trace.graph is None or is_slow or bool(_breaks_in_loops(trace.graph))
         return is_needed and not (is_strict and found.has_effects) and _is_possible()
+
+    def beats_cpython(self) -> bool:
+        """For a call whose graphs have gained nothing."""
+        found = self.survey if self._is_plain() else None
+        return bool(found and found.repeats and found.has_data and not found.needs_tracer) and _is_possible()
 
 
 class FrameRoute(Route):
@@ -130,9 +142,15 @@ class FrameRoute(Route):
 
     def mends(self, trace: Trace, *, is_strict: bool) -> bool:
         loops = [node for node in trace.graph.body.walk() if node.op is Op.LOOP] if trace.graph else []
+        if any(map(is_for_recursion, trace.causes)):
+            return self._is_open(recursion_breaks=True, data_breaks=True) and _is_possible()
         if not (trace.calls and any(map(_handles_objects, loops))) or any(_is_array_loop(x, False) for x in loops):
             return False
         return self._is_open() and self.survey.uses_tables and _is_possible()
+
+
+def is_for_recursion(cause: Break | None) -> bool:
+    return cause is not None and limits.ON_RECURSION in cause.reason
 
 
 def _breaks_in_loops(graph: Graph | None) -> list[Break]:
@@ -176,9 +194,9 @@ def takes_frame(place: Place, values: Sequence[Any], cause: Break | None) -> boo
     if place.flow.is_generator:
         return False
     found = _survey_of(place, values)
+    is_stuck = cause and cause.is_about_data and place.flow.around[place.pc] and found.has_little_array_work
     if found.array_calls and not place.flow.around[place.pc]:
         return False
-    is_stuck = cause and cause.is_about_data and place.flow.around[place.pc] and found.has_little_array_work
     keeps_graphs = found.needs_tracer or (found.has_array_work and not is_stuck)
     return found.repeats and found.has_data and not keeps_graphs and _is_possible()
 

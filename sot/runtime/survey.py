@@ -118,6 +118,10 @@ class Survey:
         return not self.may_use_long and self.array_calls <= _SOME
 
     @property
+    def has_instances(self) -> bool:
+        return self.uses_objects and any(isinstance(each, type) for each in self._classes.values())
+
+    @property
     def has_data(self) -> bool:
         """Whether its work is that of the method compiler."""
         return self.uses_tables or self.is_recursive or self.has_bulk or (self.uses_objects and not self.has_arrays)

@@ -140,6 +140,11 @@ class Pacing:
         self.fragments = self.instructions = 0
         self.has_given_up = False
 
+    @property
+    def has_gained(self) -> bool:
+        """Whether its graphs have saved enough for another call like it to be worth the driver's time."""
+        return self.balance > _ROUND_TRIP
+
     def note(self, cache: Cache, entry: Entry, exit: Exit, saving: Saving) -> None:
         """For each graph that has run."""
         profile = self.profile

@@ -163,6 +163,43 @@ def test_a_loop_of_opaque_calls_after_a_break_is_routed():
     assert jitted._driver.methods.tier.units and not jitted.cache_info().fallbacks
 
 
+def test_a_search_that_fills_a_small_array_is_routed():
+    def latin(square):
+        def fill(cells):
+            if not cells:
+                return True
+            y, x = cells[0]
+            for value in range(1, 6):
+                if value not in square[y] and value not in square[:, x]:
+                    square[y, x] = value
+                    if fill(cells[1:]):
+                        return True
+                    square[y, x] = 0
+            return False
+
+        fill(list(zip(*np.where(square == 0))))
+        return square.tolist()
+
+    jitted = sot.jit(latin)
+    assert [jitted(np.diag([1, 3, 5, 2, 4])) for _ in range(3)] == [latin(np.diag([1, 3, 5, 2, 4]))] * 3
+    assert jitted._driver.methods.tier.units and not jitted.cache_info().breaks
+
+
+def test_calls_whose_graphs_gain_nothing_go_on_in_the_method_compiler():
+    def reached(links):
+        seen, queue = {0}, deque([0])
+        while queue:
+            for other in np.nonzero(links[:, queue.popleft()])[0]:
+                if other not in seen:
+                    seen.add(other)
+                    queue.append(other)
+        return len(seen)
+
+    jitted, links = sot.jit(reached), np.random.default_rng(0).random((100, 100)) < 0.05
+    assert [jitted(links) for _ in range(24)] == [reached(links)] * 24
+    assert jitted._driver.methods.tier.units and not jitted._driver.bypassed
+
+
 def test_a_frame_is_routed_for_a_break_in_its_callee():
     def push(heap, value):
         heapq.heappush(heap, -value)

@@ -290,7 +290,15 @@ first_model((np.any, np.ndarray.any), np.ndarray)(partial(_tested, operator.or_)
 first_model((np.all, np.ndarray.all), np.ndarray)(partial(_tested, operator.and_))
 
 
-def _dot(b: Builder, first: Sequence[Value] | None, second: Sequence[Value] | None) -> Value | None:
+def _start(b: Builder, vector: Value) -> Value:
+    """The address of its elements, or 0 where NumPy would have them in a new array."""
+    if _held(b, vector) or not (whole := arrays.strided(b, vector, 1)):
+        return b.const(0)
+    is_packed = b.call(p.equal, whole.strides[0], b.call(fields.item_size, whole.dtype))
+    return b.call(p.either_int, is_packed, whole.data, 0)
+
+
+def _dot(b: Builder, first: Sequence[Value] | None, second: Sequence[Value] | None, *starts: Value) -> Value | None:
     if not (first and second and len(first) == len(second) and (cls := first[0].cls) and cls is second[0].cls):
         return None
     if cls not in FLOATS:
@@ -299,7 +307,7 @@ def _dot(b: Builder, first: Sequence[Value] | None, second: Sequence[Value] | No
         # It leaves where the product would warn.
         scalars.arithmetic(operator.mul, b, *pair)
     bits = [bits_of(b, each) for each in (*first, *second)]
-    b.call(short_vectors.dot(cls, len(first)), out := b.call(p.scratch, 1), *bits)
+    b.call(short_vectors.dot(cls, len(first)), out := b.call(p.scratch, 1), *starts, *bits)
     result = scalars.loaded(b, out, cls)
     b.guard(b.call(mathematics.is_finite, result))
     return result
@@ -313,7 +321,7 @@ def dot(b: Builder, first: Value, second: Value, /) -> Value | None:
         # BLAS adds in another order along a vector with gaps.
         if not _held(b, each) and (whole := arrays.strided(b, each, 1)):
             b.guard(b.call(p.equal, whole.strides[0], np.dtype(form.element).itemsize))
-    return _dot(b, _elements(b, first, form), _elements(b, second, form))
+    return _dot(b, _elements(b, first, form), _elements(b, second, form), _start(b, first), _start(b, second))
 
 
 @model(np.linalg.norm, np.ndarray)
@@ -321,8 +329,8 @@ def norm(b: Builder, vector: Value, /) -> Value | None:
     if not _held(b, vector) and _form(b, vector) and (whole := arrays.strided(b, vector, 1)):
         b.guard(b.call(p.greater, whole.strides[0], 0))
     elements = _elements(b, vector)
-    square = _dot(b, elements, elements)
-    return square and ufuncs.apply(np.sqrt, b, square)
+    square = elements and _dot(b, elements, elements, *[_start(b, vector)] * 2)
+    return ufuncs.apply(np.sqrt, b, square) if square else None
 
 
 @model(np.cross, np.ndarray, np.ndarray)

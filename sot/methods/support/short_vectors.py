@@ -56,16 +56,21 @@ def _call_dot(function: int, first: int, step: int, second: int, out: int, count
 
 @cache
 def dot(cls: type, count: int) -> Callable[..., bool]:
-    """NumPy's own. It takes a cell for the result, and the bits of one vector's elements and then of the other's."""
+    """NumPy's own. It takes a cell for the result, and the bits of one vector's elements and then of the other's.
+
+    Some kernels of BLAS round by how a vector is aligned, so before the bits come addresses with the same alignment.
+    """
     dtype = np.dtype(cls)
     size = dtype.itemsize
 
     @routine(fails=Fails.DECLINES)
-    def multiply(out: int, row: int, _: int) -> bool:
-        room = scratch(2 * count)
-        for k in range(2 * count):
-            _set(room + k * size, size, word(row, 8 * k))
-        _call_dot(word(_PyDataType_GetArrFuncs(address(dtype)), _DOT), room, size, room + count * size, out, count)
+    def multiply(out: int, one: int, other: int, row: int, _: int) -> bool:
+        room = scratch(24) + 15 & -16
+        first, second = room + (one & 15), room + 80 + (other & 15)
+        for k in range(count):
+            _set(first + k * size, size, word(row, 8 * k))
+            _set(second + k * size, size, word(row, 8 * (count + k)))
+        _call_dot(word(_PyDataType_GetArrFuncs(address(dtype)), _DOT), first, size, second, out, count)
         return True
 
     return spread(multiply, ["int"] * 2 * count)
