@@ -595,7 +595,7 @@ def halves(x, depth):
 
 
 def test_a_recursion_with_loops_is_compiled_at_each_level_up_to_a_depth():
-    jitted, x = sot.jit(halves), np.arange(400.0)
+    jitted, x = sot.jit(halves), np.arange(50_000.0)
     assert jitted(x, 20) == (21, 21)
     compiled, calls = jitted(x, 300)
     assert calls == 301 and 24 < compiled < 200

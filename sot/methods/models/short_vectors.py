@@ -38,7 +38,7 @@ first_model = partial(model, is_first=True)
 class Short(Kind):
     """Its fields are its elements."""
 
-    element: type
+    element: Any
     cls = np.ndarray
 
     def rebuild(self, *elements: Any) -> Any:
@@ -95,7 +95,7 @@ def _mapped(on_elements: _OnElements, b: Builder, values: Sequence[Value]) -> li
     rows = [_elements(b, each, form) if each.cls is np.ndarray else [each] * form.length for each in values]
     if any(row is None or len(row) != form.length for row in rows):
         return None
-    results = [on_elements(b, *column) for column in zip(*rows)]  # type: ignore[arg-type]
+    results = [on_elements(b, *column) for column in zip(*rows)]
     return results if all(each and each.cls is form.element for each in results) else None  # type: ignore[return-value]
 
 

@@ -124,7 +124,7 @@ def _in_place(ufunc: np.ufunc, b: Builder, target: Value, other: Value, /) -> Va
     return target
 
 
-_OPERATORS = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide}
+_OPERATORS: dict[str, Any] = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide}
 _OPERATORS |= {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
 _COMPARISONS = {"lt": np.less, "le": np.less_equal, "eq": np.equal}
 _COMPARISONS |= {"gt": np.greater, "ge": np.greater_equal, "ne": np.not_equal}
