@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from sot.graph import ArrayType, ExitKind, Graph, Node, ObjectType, Op, Value
+from sot.graph.costs import extents, hinted_elements
 from sot.graph.guards import Applied, Argument, Guard, Test
 from sot.graph.probes import untyped
 from sot.opcodes.exits.plans import Break, Place
@@ -95,6 +96,8 @@ class Route:
             # It has stopped to learn a type, and would meet its recursion only in the middle of the call.
             recursion_breaks |= self._is_plain() and self.survey.is_recursive and self.survey.has_little_array_work
             is_flawed |= recursion_breaks
+        if (recursion_breaks or trace.is_too_large) and self._is_light_recursion(trace.graph):
+            return _is_possible()
         data_breaks = recursion_breaks or any(each.is_about_data for each in _breaks_in_loops(trace.graph))
         if trace.is_too_large and self._is_open(data_breaks=True) and self.survey.has_instances:
             data_breaks = True
@@ -117,6 +120,15 @@ class Route:
         # A loop of numbers is better off in a graph, whatever breaks around it.
         is_needed = found.has_data or trace.graph is None or is_slow or bool(_breaks_in_loops(trace.graph))
         return is_needed and not (is_strict and found.has_effects) and _is_possible()
+
+    def _is_light_recursion(self, graph: Graph | None) -> bool:
+        """Whether each of its calls goes through few elements at a time."""
+        if not self._is_plain() or not self.survey.is_recursive or self.survey.needs_tracer:
+            return False
+        if graph is None:
+            return self.survey.array_calls <= 1
+        sizes = (hinted_elements(shape, graph.hints) for node in graph.body.walk() for shape in extents(node))
+        return self.survey.array_calls <= survey.FEW and all(0 < size <= survey.SHORT for size in sizes)
 
     def beats_cpython(self) -> bool:
         """For a call whose graphs have gained nothing."""

@@ -39,9 +39,9 @@ _TABLES = (dict, set, frozenset, collections.deque)
 _DEPTH, _ITEMS, _FUNCTIONS = 3, 3, 60
 #: With more items than this, a container would not be traced item by item.
 _BULK = 32
-_FEW, _SOME = 3, 30
+FEW, _SOME = 3, 30
 #: On arrays of up to this many elements, a graph saves less than a break in each iteration costs.
-_SHORT = 256
+SHORT = 256
 _SIMPLE = frozenset({int, float, bool, complex, type(None)})
 
 
@@ -110,7 +110,7 @@ class Survey:
     @property
     def has_array_work(self) -> bool:
         """A few calls gain less in a graph than a break in each iteration costs."""
-        return self.array_calls > _FEW * self.uses_tables or (self.has_arrays and self.may_use_whole)
+        return self.array_calls > FEW * self.uses_tables or (self.has_arrays and self.may_use_whole)
 
     @property
     def has_little_array_work(self) -> bool:
@@ -132,7 +132,7 @@ class Survey:
                 self._lists.add(name)
             elif type(value) is np.ndarray:
                 self._arrays.add(name)
-                if _SHORT < value.size <= _SHORT * len(value):
+                if SHORT < value.size <= SHORT * len(value):
                     self._tall.add(name)
                     value = value[:0]
             self.look_at(value)
@@ -145,7 +145,7 @@ class Survey:
         package = _package_of(value)
         self.has_arrays |= package in _ARRAY_PACKAGES
         if package in _ARRAY_PACKAGES and hasattr(cls, "ndim") and not issubclass(cls, np.generic):
-            self.may_use_long |= cls is not np.ndarray or value.size > _SHORT
+            self.may_use_long |= cls is not np.ndarray or value.size > SHORT
         self.needs_tracer |= package == "sot" and cls.__name__ not in ("Jitted", "Pure", "Disable")
         items: Iterable[Any] = ()
         if cls in (str, bytes, bytearray):
@@ -285,7 +285,7 @@ def _reachable(flow: Flow, start: int) -> set[int]:
 def _makes_long(uses: Uses, pc: int) -> bool:
     each = uses.flow.instructions[pc]
     if each.op is Opcode.LOAD_ATTR and each.arg in _SIZED_BY_ARGUMENT:
-        return not (type(size := uses.first_argument(pc)) is int and size <= _SHORT)
+        return not (type(size := uses.first_argument(pc)) is int and size <= SHORT)
     return each.op is Opcode.LOAD_ATTR and each.arg in _OF_ANY_SIZE
 
 

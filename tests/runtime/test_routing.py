@@ -99,6 +99,16 @@ def areas(corners, faces):
     return found
 
 
+def paths(grid, row):
+    if row == len(grid):
+        return 1
+    total = 0
+    for column in range(3):
+        if grid[row, column : column + 2].sum() < 1:
+            total += paths(grid, row + 1)
+    return total
+
+
 SCORES = np.random.default_rng(0).random((60, 4))
 WORDS = [f"w{k % 17}" for k in range(100)]
 
@@ -109,6 +119,7 @@ WORDS = [f"w{k % 17}" for k in range(100)]
         (fib, (12,)),
         (quicksort, (SCORES[:, 0],)),
         (votes, (SCORES,)),
+        (paths, (np.tile(SCORES[:7], 20), 0)),
         (valleys, (SCORES[:, 0],)),
         (areas, (SCORES[:, :3], np.argsort(SCORES, axis=0)[:, :3])),
         (smallest, (WORDS, 5)),
