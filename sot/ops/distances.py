@@ -9,7 +9,6 @@ from sot.ops.builder import Builder
 from sot.ops.creation import in_order
 from sot.ops.elementwise import same_size
 from sot.ops.reductions import COLUMNS
-from sot.ops.sym import is_array
 
 METRICS = ("euclidean", "sqeuclidean", "cityblock")
 #: So many columns are added one by one.
@@ -17,8 +16,13 @@ _MOST_UNROLLED = 8
 _SHORT_ROW = 16
 
 
+def unrolled_columns(x: Any, y: Any) -> int:
+    """0 if they are left to SciPy. A sum along them is no quicker, and unless fused takes a result's room for each."""
+    return next((size for size in (x.shape[1], y.shape[1]) if type(size) is int and size <= _MOST_UNROLLED), 0)
+
+
 def cdist(g: Builder, metric: str, x: Any, y: Any) -> Any:
-    g.require(all(is_array(each) and each.ndim == 2 and each.dtype == np.float64 for each in (x, y)))
+    """Of matrices of doubles that have `unrolled_columns`."""
     same_size(g, x.shape[1], y.shape[1])
     if g.typical(y.shape[0]) < _SHORT_ROW <= (g.hint(x.shape[0]) or 0) // 2:
         # A few centres would fill no vector. The terms are the same either way round.
@@ -30,15 +34,9 @@ def cdist(g: Builder, metric: str, x: Any, y: Any) -> Any:
 
 
 def _distances(g: Builder, metric: str, x: Any, y: Any) -> Any:
-    columns, term = (
-        x.shape[1] if type(x.shape[1]) is int else y.shape[1],
-        np.abs if metric == "cityblock" else np.square,
-    )
+    term = np.abs if metric == "cityblock" else np.square
     with g.ignoring("invalid", "over", "under"):
         # Each column of `y` then lies in one piece.
         others = y.transpose().copy()
-        if type(columns) is int and 0 < columns <= _MOST_UNROLLED:
-            total = functools.reduce(np.add, (term(x[:, k, None] - others[k]) for k in range(columns)))
-        else:
-            total = in_order(g, term(x.transpose()[:, :, None] - others[:, None])).sum(0)
+        total = functools.reduce(np.add, (term(x[:, k, None] - others[k]) for k in range(unrolled_columns(x, y))))
         return in_order(g, np.sqrt(total) if metric == "euclidean" else total)

@@ -90,7 +90,7 @@ def _look_up(tr: Tracer, function: Any, args: list[Any], kwargs: dict[str, Any])
 
 
 def _pocketfft(tr: Tracer, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Var:
-    """Along one axis. An `out` that is the input itself is a copy of the wrapper's own, as for LAPACK."""
+    """Along one axis. An `out` must be the input itself, whose order in memory the result then has."""
     name, (x, *rest) = function.__name__, args
     tr.g.require(tr.notes(Wrapper).is_open and not kwargs and is_array(x))
     tr.g.require(all(not is_array(each) or each.value is x.value for each in rest))
@@ -103,13 +103,21 @@ def _pocketfft(tr: Tracer, function: Any, args: list[Any], kwargs: dict[str, Any
         return [shape]
 
     behaviour = Behaviour(fresh=True, foldable=False, shapes=shapes)
-    return tr.lift(call(tr.g, function, [x, *(None if is_array(each) else each for each in rest)], {}, behaviour))
+    result = call(tr.g, function, [x, *(None if is_array(each) else each for each in rest)], {}, behaviour)
+    if not any(map(is_array, rest)):
+        return tr.lift(result)
+    x[...] = result
+    return tr.lift(x)
 
 
 def _cdist(metric: str, tr: Tracer, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Var:
     if len(args) != 2 or any(x is not None for x in kwargs.values()) or not kwargs.keys() <= {"out", "w"}:
         raise Unsupported
-    return tr.lift(distances.cdist(tr.g, metric, *args))
+    tr.g.require(all(is_array(x) and x.ndim == 2 and x.dtype == np.float64 for x in args))
+    if distances.unrolled_columns(*args):
+        return tr.lift(distances.cdist(tr.g, metric, *args))
+    behaviour = Behaviour(fresh=True, foldable=False, shapes=lambda g, given: [[extents(given[k])[0] for k in (0, 1)]])
+    return tr.lift(call(tr.g, function, args, {}, behaviour))
 
 
 def _pure(tr: Tracer, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Var:

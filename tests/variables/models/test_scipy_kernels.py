@@ -1,5 +1,7 @@
 """SciPy's Python code, traced down to its compiled functions."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -61,10 +63,21 @@ def test_the_attributes_of_a_routine_of_f2pys():
 
 
 @pytest.mark.parametrize(("metric", "columns"), [("euclidean", 3), ("sqeuclidean", 12), ("cityblock", 1)])
-def test_distances_fuse(metric, columns, backend):
+def test_distances_need_no_break(metric, columns, backend):
     x = A[:, :columns].copy()
     x[0, 0] = np.inf
     assert_same_as_python(lambda x, y: cdist(x, y, metric), x, x[::2], backend=backend, breaks=0, ulps=2)
+
+
+def test_distances_of_wide_rows_take_only_the_room_of_the_result():
+    x, jitted = RNG.random((100, 200)), sot.jit(lambda x: cdist(x, x), backend="numpy")
+    jitted(x)
+    tracemalloc.start()
+    try:
+        result, (_, peak) = jitted(x), tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 10 * result.nbytes and np.array_equal(result, cdist(x, x))
 
 
 def test_other_distances_are_scipys():
@@ -75,6 +88,16 @@ def test_other_distances_are_scipys():
 def test_a_statistic_that_may_warn(y):
     stats = pytest.importorskip("scipy.stats")
     assert_same_as_python(lambda x, y: stats.pearsonr(x, y).statistic, V, y, backend="numpy")
+
+
+@pytest.mark.parametrize(("x", "n"), [(A.T.astype(int), None), (V * (1 + 2j), 14)])
+def test_a_transform_that_overwrites_its_own_copy(x, n):
+    def run(x):
+        for k in range(20):
+            y = fft.dct(x + k, n=n)
+        return y, y.strides
+
+    assert_same_as_python(run, x, backend="numpy", ulps=0)
 
 
 def test_another_backend_of_the_transforms_is_heeded():
