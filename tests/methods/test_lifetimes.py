@@ -1,6 +1,8 @@
 """What the method compiler keeps alive, and how deep a jitted function may call itself."""
 
+import contextlib
 import gc
+import operator
 import sys
 import weakref
 
@@ -140,3 +142,29 @@ def test_a_finaliser_calls_a_graph_that_is_collected_with_it():
     del owner
     gc.collect()
     assert found == [6300]
+
+
+def sorts_in_a_loop(rows, table):
+    for _ in range(3):
+        table["least"] = sorted(rows, key=operator.neg)[0]
+
+
+def sorts_in_a_callee(rows, table):
+    for _ in range(3):
+        sorts_in_a_loop(rows, table)
+
+
+@pytest.mark.parametrize("function", [sorts_in_a_loop, sorts_in_a_callee])
+def test_an_exception_keeps_nothing_once_it_is_handled(function):
+    run, table = compiled(function), Table()
+    reference = weakref.ref(table)
+    run([1, 2], table)
+    gc.disable()
+    try:
+        with contextlib.suppress(TypeError):
+            run([1, None], table)
+        del table
+        assert reference() is None
+    finally:
+        gc.enable()
+    assert run.calls.counts.fallbacks == 0

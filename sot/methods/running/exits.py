@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from sot.backends import signal_handlers
 from sot.methods.emitter import Way
@@ -19,7 +20,8 @@ from sot.variables.concrete.objects import EMPTY
 _throw = kinds.Finished().rebuild().throw
 
 
-class Left(NamedTuple):
+@dataclass(slots=True)
+class Left:
     """What an entry returns that has taken an exit."""
 
     way: Way
@@ -59,6 +61,8 @@ class Frames:
         self.plans: list[FramePlan] = list(left.way.plan)
         self.handed, self.is_profiled = left.handed, True
         self.made: dict[int, Any] = {}
+        #: What the innermost is to raise. Its traceback will hold our frames, so no variable of those may hold it.
+        self.error, left.error = left.error, None
 
     def value(self, recipe: Recipe) -> Any:
         if type(recipe) is Fixed:
@@ -73,22 +77,22 @@ class Frames:
         """As a resume function takes them."""
         return list(map(self.value, (*plan.slots, *plan.stack[::-1])))
 
-    def run(self, error: BaseException | None, finish: Callable[[Any], Any], *, is_profiled: bool) -> Any:
+    def run(self, finish: Callable[[Any], Any], *, is_profiled: bool) -> Any:
         """Gives what the outermost frame returns. `finish` makes the result of an inner frame of what that returns."""
         self.is_profiled = is_profiled
         returned: list[Any] = []
         while True:
             plan = self.plans[-1]
-            if plan.awaits and error is not None:
+            if plan.awaits and self.error is not None:
                 self.plans.pop()
                 continue
             try:
-                run = self._resuming(plan, returned, error)
+                run = self._resuming(plan, returned)
             except BaseException as raised:
-                error = from_handler(raised)
+                self.error = from_handler(raised)
                 continue
             del self.plans[-1]
-            returned, error = [], None
+            returned, self.error = [], None
             if plan.generator:
                 self.made[id(plan.generator)] = run()
             elif not self.plans:
@@ -99,14 +103,14 @@ class Frames:
                 try:
                     returned = [finish(run())]
                 except BaseException as raised:
-                    error = without_own_frames(raised)
+                    self.error = without_own_frames(raised)
 
-    def _resuming(self, plan: FramePlan, returned: list[Any], error: BaseException | None) -> Callable[[], Any]:
+    def _resuming(self, plan: FramePlan, returned: list[Any]) -> Callable[[], Any]:
         profile, pc, values, mode = plan.profile, plan.pc, self.values(plan), Mode.FINISH
         instruction, count = profile.flow.instructions[pc], len(plan.slots)
-        if error is not None:
+        if self.error is not None:
             mode = Mode.WAIT
-            values.insert(count, partial(_throw, error))
+            values.insert(count, partial(_throw, self.error))
         elif plan.awaits:
             values[0] = returned.pop()
         elif returned:

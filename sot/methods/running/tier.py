@@ -227,8 +227,9 @@ class Tier:
 
     def _finish(self, way: Way, handed: list[Any], error: BaseException | None) -> Any:
         """The taker of a procedure's exits."""
+        left, error = Left(way, handed, error), None
         try:
-            return self.carry_on(Left(way, handed, error))
+            return self.carry_on(left)
         finally:
             self.since = time.perf_counter()
 
@@ -237,24 +238,24 @@ class Tier:
         if guess is Guess.DEPTH and sys.getrecursionlimit() <= self.limit:
             raise RecursionError(_TOO_DEEP)
         try:
-            error = self._learn(left, frames)
+            frames.error = self._learn(left, frames)
         except BaseException as raised:
-            error = exits.from_handler(raised)
+            frames.error = exits.from_handler(raised)
         is_piling_up = stack.exits % _NESTED == _NESTED - 1
         if is_piling_up and self.can_improve:
             self._retire(lambda unit: True)
         stack.exits += 1
         try:
             if guess is Guess.STACK or (is_piling_up and not self.can_improve):
-                return self.in_cpython(lambda: frames.run(error, self.carry_on, is_profiled=not self.reason))
-            return frames.run(error, self.carry_on, is_profiled=not self.reason)
+                return self.in_cpython(lambda: frames.run(self.carry_on, is_profiled=not self.reason))
+            return frames.run(self.carry_on, is_profiled=not self.reason)
         finally:
             stack.exits -= 1
 
     def _learn(self, left: Left, frames: exits.Frames) -> BaseException | None:
         """Gives what the innermost frame is to raise."""
         self.seconds += time.perf_counter() - self.since
-        guess, error = left.way.blame.guess, left.error
+        guess, error = left.way.blame.guess, frames.error
         raises = error is not None and (
             left.way.raises or signal_handlers.has_raised(error) or not isinstance(error, Exception)
         )
