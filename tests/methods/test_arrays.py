@@ -330,3 +330,10 @@ def test_complex_elements(without_retracing):
 
     values = np.array([0.1 + 2j, -3j, 7])
     assert_native(turn, (values, [0, 1, 2]), (values.astype("c8"), [0]), (values * np.nan, [1]), (values.real, [1]))
+
+
+def test_a_power_that_casts_both_scalars_rounds_as_the_ufunc_does():
+    def powers(counts, singles):
+        return [(n**2.5, 1.07**n, x**n, np.float64(x) ** n) for n, x in zip(counts, singles)]
+
+    assert_native(powers, (np.arange(1, 301), np.linspace(0.5, 1.5, 300, dtype=np.float32)))

@@ -139,7 +139,11 @@ def arithmetic(function: Any, b: Builder, /, *values: Value) -> Value | None:
             return typed(b, b.call(p.negation, *values), cls)
         logical = _ON_BOOLS.get(function)
         return logical and typed(b, operations.apply(b, logical, *[plain(b, each) for each in values]), cls)
-    return (_on_floats if cls in FLOATS else _on_ints)(b, function, [cast(b, each, cls) for each in values], cls)
+    operands = [cast(b, each, cls) for each in values]
+    if function is operator.pow and cls in FLOATS and all(each.cls is not cls for each in values):
+        # NumPy leaves those that both need a cast to the ufunc, whose last bit may differ from that of C's `pow`.
+        return through_loop(b, np.power, operands, cls)
+    return (_on_floats if cls in FLOATS else _on_ints)(b, function, operands, cls)
 
 
 _ON_BOOLS: dict[Any, Any] = {each: each for each in (operator.and_, operator.or_, operator.xor)}
