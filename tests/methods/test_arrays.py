@@ -1,5 +1,6 @@
 import heapq
 import itertools
+import math
 import warnings
 
 import numpy as np
@@ -337,3 +338,11 @@ def test_a_power_that_casts_both_scalars_rounds_as_the_ufunc_does():
         return [(n**2.5, 1.07**n, x**n, np.float64(x) ** n) for n, x in zip(counts, singles)]
 
     assert_native(powers, (np.arange(1, 301), np.linspace(0.5, 1.5, 300, dtype=np.float32)))
+
+
+@pytest.mark.parametrize("rounding", [math.floor, math.ceil])
+def test_math_rounds_an_int_of_numpy_as_a_float(rounding):
+    def rounded(counts):
+        return [rounding(each) for each in counts]
+
+    assert_native(rounded, (np.arange(3),), (np.array([2**60 + 1, -(2**53) - 1]),))

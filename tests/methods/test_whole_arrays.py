@@ -60,3 +60,10 @@ def test_a_warning_comes_before_any_second_write():
     with warnings.catch_warnings(action="error"), pytest.raises(RuntimeWarning, match="invalid value"):
         call(vectors, matrix)
     assert vectors["b"][1] == pytest.approx(expected)
+
+
+def test_one_array_may_be_two_operands_of_different_dtypes():
+    def scaled(counts):
+        return [np.ldexp(counts, counts) for _ in range(2)]
+
+    assert_native(scaled, (np.arange(12, dtype=np.int32),))

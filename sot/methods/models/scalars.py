@@ -285,6 +285,9 @@ def _as_plain(function: Any, b: Builder, /, *values: Value) -> Outcome:
     if not any(each in KINDS for each in classes) or (np.bool_ in classes and function not in _TAKING_BOOLS):
         return None
     given = [plain(b, b.expect(x, cls)) if cls and cls in KINDS else x for x, cls in zip(values, classes)]
+    if function in (math.floor, math.ceil) and classes[0] in WHOLE:
+        # These take one of NumPy's ints as a float.
+        b.guard(b.call(numbers.is_exact_int, given[0]))
     return operations.modelled(b, function, given)
 
 

@@ -73,12 +73,12 @@ def _apply(ufunc: np.ufunc, b: Builder, /, *values: Value) -> Value | None:
         return None
     if not (run := whole_arrays.mapping(ufunc, loop, tuple(x in samples for x in values), len(result.shape))):
         return None
-    wholes = {x: _converted(b, x, samples[x], cls) for x, cls in zip(values, loop) if x in samples}
-    if not (first := wholes[given[0]]) or not all(wholes.values()):
+    wholes = {(x, cls): _converted(b, x, samples[x], cls) for x, cls in zip(values, loop) if x in samples}
+    if not (first := next(iter(wholes.values()))) or not all(wholes.values()):
         return None
     words: list[Value | int] = []
     for value, cls in zip(values, loop):
-        if whole := wholes.get(value):
+        if whole := wholes.get((value, cls)):
             for pair in zip(whole.shape, first.shape) if whole is not first else ():
                 b.guard(b.call(p.equal, *pair))
             words += [whole.place(b), _flat(b, whole)[1]]
