@@ -185,9 +185,15 @@ class Writer:
     def follow(self, route: Route, region: Region) -> None:
         flow, callees = self.flow, callee_slots(route, region.redirections)
         stepped = route.stepped.union(*(slot for slots, _ in callees.values() for slot in slots))
+        heads = {raw.target for raw in flow.raws if "BACKWARD" in raw.name} if VERSION < (3, 13) else ()
         for position in sorted(route.stacks):
-            self.label(position)
             raw, pc = flow.raws[position], route.ends.get(position)
+            if raw.handler and raw.handler.target not in route.stacks:
+                raw = raw._replace(handler=None)
+            if position in heads and self.items[-1].handler != raw.handler:
+                # An error from a signal at a jump back goes to the handler of the instruction before its target.
+                self.inserted(raw, ("NOP", None))
+            self.label(position)
             if position in callees:
                 (lower, _), above = callees[position]
                 call = route.starts[position]
@@ -196,8 +202,6 @@ class Writer:
             if Edge(position, "jump") in route.stops:
                 forward = raw.name.replace("BACKWARD_NO_INTERRUPT", "FORWARD").replace("BACKWARD", "FORWARD")
                 raw = raw._replace(name=forward, target=Edge(position, "jump"))
-            if raw.handler and raw.handler.target not in route.stacks:
-                raw = raw._replace(handler=None)
             if pc is not None and pc in stepped:
                 self.step(flow.instructions[pc])
             else:

@@ -1,7 +1,10 @@
 """Graph breaks: CPython runs one instruction inside real frames, and tracing resumes."""
 
+import _thread
 import contextlib
+import functools
 import gc
+import operator
 import textwrap
 import traceback
 import weakref
@@ -280,3 +283,26 @@ def test_a_dead_proxy_is_passed_to_a_library_unasked():
         return X + 1, textwrap.indent("", "", proxy)
 
     assert sot.jit(program)(weakref.proxy(set()))[1] == ""
+
+
+@pytest.mark.parametrize("quiet", [0, 1, 5, 40, 400])
+def test_a_signal_at_the_jump_back_of_a_resumed_loop_reaches_its_handler(quiet):
+    def run(x, tripwire):
+        try:
+            for _ in range(1000):
+                breakgraph()
+                x += 1
+                _ = -tripwire
+        except KeyboardInterrupt:
+            return "caught"
+
+    jitted = sot.jit(run, backend="numpy")
+    for _ in range(3):
+        # It is all C code, so CPython first looks for the signal at the end of the iteration.
+        calls = map(operator.call, [*[int] * quiet, _thread.interrupt_main, *[int] * 1000])
+        tripwire = type("Tripwire", (), {"__neg__": staticmethod(functools.partial(next, calls))})()
+        try:
+            outcome = jitted(np.zeros(3), tripwire)
+        except KeyboardInterrupt:
+            outcome = "escaped"
+        assert outcome == "caught"
