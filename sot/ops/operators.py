@@ -172,6 +172,11 @@ def rounded(g: Builder, number: Any, ndigits: Any = None) -> Any:
 def mathematics(fn: Callable[..., Any], g: Builder, *args: Any) -> Any:
     if fn is math.trunc and not all(is_python_number(x) or class_of(x) is np.float64 for x in args):
         raise Unsupported
+    if fn in (math.gcd, math.lcm, math.isqrt, math.factorial, math.comb, math.perm) and np.bool_ in map(class_of, args):
+        raise Unsupported
+    if fn in (math.floor, math.ceil):
+        # These take one of NumPy's ints as a float.
+        args = tuple(convert(float, g, x) if issubclass(class_of(x), np.integer) else x for x in args)
     return python(g, fn, *((item if fn.__module__ == "cmath" else _real)(g, x) for x in args))
 
 

@@ -225,3 +225,15 @@ def test_combinations_are_exact_or_raise_as_in_python(count, last):
         return found
 
     assert_same_as_python(counts, count, last, breaks=0)
+
+
+def test_math_rounds_an_int_of_numpy_as_a_float():
+    def rounded(counts):
+        return math.floor(counts[0]), math.ceil(counts[1]), math.floor(int(counts[0]))
+
+    assert_same_as_python(rounded, np.array([2**60 + 1, -(2**53) - 1]), breaks=0)
+
+
+def test_math_takes_no_bool_of_numpy_for_an_int():
+    with pytest.raises(TypeError, match="cannot be interpreted as an integer"):
+        sot.jit(lambda flags: math.gcd(flags[0], 4))(np.array([True]))
