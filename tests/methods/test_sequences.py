@@ -11,7 +11,7 @@ from collections import Counter, deque
 
 import pytest
 
-from tests.methods.native import assert_native, needs_known_layout
+from tests.methods.native import assert_native, compiled, needs_known_layout
 
 pytestmark = needs_known_layout
 BOUNDS = [-(2**62), -9, -5, -2, -1, 0, 1, 3, 5, 9, 2**62]
@@ -346,3 +346,39 @@ def test_subclasses_of_list(without_retracing):
         return [each for each in stack], list(stack), stack.pop(), len(stack), not stack, 2 in stack, stack[:1], stack
 
     assert_native(run, (Stack, [1, 2, 3]), (Stack, []), (Backwards, [1, 2]))
+
+
+class Doubling(list):
+    def append(self, item):
+        super().append(2 * item)
+
+    def __len__(self):
+        return 1
+
+
+def test_what_a_list_inherits_calls_none_of_its_overrides_after_an_exit():
+    def gather(items):
+        found = Doubling()
+        for _ in range(2):
+            found.extend(each + 1 for each in items)
+        return [each * 2 for each in reversed(found)]
+
+    def backwards(items):
+        return [each * 2 for each in reversed(items)]
+
+    run = compiled(gather)
+    assert [run(each) for each in ([1, 2], [1, 2], [1, 2.5, 3])] == list(map(gather, ([1, 2], [1, 2], [1, 2.5, 3])))
+    run = compiled(backwards)
+    assert [run(Doubling(each)) for each in ([1, 2], [1, 2, 3.5, 4])] == [[4, 2], [8, 7.0, 4, 2]]
+
+
+def test_an_iterator_over_a_list_outlives_a_change_of_its_class():
+    def walk(items):
+        found = []
+        for each in items:
+            found.append(each)
+            items.__class__ = Backwards
+        return found
+
+    run = compiled(walk)
+    assert [run(Stack([1, 2, 3, 4])) for _ in range(3)] == [[1, 2, 3, 4]] * 3

@@ -106,7 +106,8 @@ class Forward(Iterating):
         return forward(*fields)
 
     def build(self, b: Builder, *fields: Value) -> Value:
-        return b.make(iter, fields[:1], self.cls) if fields[1].const == 0 else super().build(b, *fields)
+        start = list.__iter__ if fields[0].cls is list else iter
+        return b.make(start, fields[:1], self.cls) if fields[1].const == 0 else super().build(b, *fields)
 
     def next(self, b: Builder, iterator: Value, stop: Stop) -> Value:
         sequence, index = b.heap[iterator].fields
@@ -155,7 +156,8 @@ class Backward(Iterating):
 
     def rebuild(self, *fields: Any) -> Any:
         sequence, index = fields
-        return backward(sequence, index + 1 if index < len(sequence) else 0)
+        length = list.__len__(sequence) if isinstance(sequence, list) else len(sequence)
+        return backward(sequence, index + 1 if index < length else 0)
 
     def next(self, b: Builder, iterator: Value, stop: Stop) -> Value:
         sequence, index = b.heap[iterator].fields

@@ -10,7 +10,7 @@ from sot.methods.models import lookup
 from sot.methods.translation import operations
 from sot.methods.translation.builder import Builder
 from sot.methods.translation.registry import Outcome, Where, model
-from sot.methods.translation.values import Value
+from sot.methods.translation.values import Inline, Value
 from sot.methods.watch import MISSING
 
 _SUBCLASSES = Where(lambda cls: cls is not list and issubclass(cls, list))
@@ -23,7 +23,9 @@ def _as_list(callee: Any, names: list[str], b: Builder, items: Value, /, *args: 
         return None
     if names:
         lookup.confirm_class(b, items)
-    return operations.modelled(b, callee, [Value(b.boxed(items).register, list), *args])
+    found = operations.modelled(b, callee, [Value(b.boxed(items).register, list), *args])
+    # After an exit CPython would run the polyfill, and call what the subclass overrides.
+    return None if isinstance(found, Inline) else found
 
 
 for _name in "append insert pop remove extend reverse clear copy index count sort".split():

@@ -24,7 +24,7 @@ def forward(sequence: Any, position: int) -> Any:
         return advanced([], 1)
     if type(sequence) is range:
         return iter(sequence[position:])
-    iterator = iter(sequence)
+    iterator: Any = list.__iter__(sequence) if issubclass(type(sequence), list) else iter(sequence)
     if not hasattr(iterator, "__setstate__") and places.is_on_device(sequence):
         return iter(sequence[position:])
     iterator.__setstate__(position)
