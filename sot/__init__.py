@@ -12,7 +12,7 @@ from sot.runtime.grad import GradientError, grad, value_and_grad
 from sot.runtime.jit import check_no_breakgraph, jit
 from sot.runtime.vmap import vmap
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "BreakGraphError",
