@@ -189,6 +189,26 @@ def has_raised(error: BaseException) -> bool:
     return isinstance(error, KeyboardInterrupt) or any(frame.f_code in codes for frame, _ in frames)
 
 
+def pass_on(error: BaseException) -> None:
+    """For an `except` that takes whatever a call raises for that call's outcome."""
+    if has_raised(error):
+        raise error
+
+
+@contextmanager
+def unmasked() -> Iterator[None]:
+    """Work that a handler's exception has cut short may fail again as it cleans up. That must not take its place."""
+    earlier = sys.exception()
+    try:
+        yield
+    except Exception as error:
+        each = error.__context__
+        while each is not None and each is not earlier:
+            pass_on(each)
+            each = each.__context__
+        raise
+
+
 if hasattr(os, "register_at_fork"):
     # As CPython drops the signals that are pending.
     os.register_at_fork(after_in_child=deferred.clear)

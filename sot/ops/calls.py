@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sot.backends import signal_handlers
 from sot.graph import ArrayType, ObjectType, Op, Slot, Type, Value
 from sot.graph.attrs import CallAttrs, LiteralAttrs
 from sot.graph.constants import spelling
@@ -337,7 +338,8 @@ def _fold(g: Builder, function: Any, template: Any) -> tuple[Any] | None:
     with raising():
         try:
             result = function(*args, **kwargs)
-        except Exception:  # The run will tell a warning from an error.
+        except Exception as error:  # The run will tell a warning from an error.
+            signal_handlers.pass_on(error)
             return None
     _refuse_own_container(function, args, kwargs, result)
     if not g.is_exported and numpy_reads_settings(args, kwargs, result):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sot.backends import signal_handlers
 from sot.backends.numpy import compile_node
 from sot.graph import INT, ArrayType, Node, ObjectType, Op, Value
 from sot.graph.nodes import PYTHON_CALLS
@@ -51,7 +52,8 @@ class Derivation:
             try:
                 with raising():
                     values.update(zip(node.outputs, run(*arguments)))
-            except Exception:  # NumPy may fail in any way, and will again as the graph runs.
+            except Exception as error:  # NumPy may fail in any way, and will again as the graph runs.
+                signal_handlers.pass_on(error)
                 return None
         return values[self.result]
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from sot.backends import signal_handlers
 from sot.graph import Slot
 from sot.graph.trees import leaves, map_tree
 from sot.graph.types import INT_MAX
@@ -200,7 +201,8 @@ def try_out(function: Any, template: Any, operands: Sequence[Any]) -> Trial | No
                         break
                 try:
                     return Trial(made, args, kwargs, function(*args, **kwargs), scale)
-                except Exception:  # NumPy may refuse them in any way. Other stand-ins may suit it.
+                except Exception as error:  # NumPy may refuse them in any way. Other stand-ins may suit it.
+                    signal_handlers.pass_on(error)
                     continue
     return None
 

@@ -186,7 +186,7 @@ class Cache:
         for guard in failed:
             self._note_variation(guard, values)
         try:
-            with collector.patience(), notice.if_slow(self.name):
+            with signal_handlers.unmasked(), collector.patience(), notice.if_slow(self.name):
                 entry = self._entry_for(values)
         except RecursionError:
             return self.fallback("the stack is too deep to trace here", "raise the recursion limit")
@@ -236,8 +236,8 @@ class Cache:
 
     def _compile_in_a_run(self, graph: Graph) -> backends.Compiled:
         try:
-            compiling = watching.during(watching.Mark.COMPILING)
-            with compiling, forks.postponed(), collector.patience(), notice.if_slow(self.name):
+            unmasked, compiling = signal_handlers.unmasked(), watching.during(watching.Mark.COMPILING)
+            with unmasked, compiling, forks.postponed(), collector.patience(), notice.if_slow(self.name):
                 return self.backend(graph)
         except Exception as error:
             self._survive(error)

@@ -62,8 +62,9 @@ class MethodCalls:
 
     def _compiling(self, make: Callable[[], Unit]) -> Unit | str:
         compiling, noticed = watching.during(watching.Mark.COMPILING), notice.if_slow(self.name)
+        unmasked, available = signal_handlers.unmasked(), availability.unless_unavailable()
         try:
-            with availability.unless_unavailable(), compiling, forks.postponed(), collector.patience(), noticed:
+            with available, unmasked, compiling, forks.postponed(), collector.patience(), noticed:
                 native.require()
                 unit = make()
                 self.counts.traces += self.tier.compiled > 1

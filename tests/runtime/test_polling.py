@@ -16,6 +16,7 @@ import pytest
 import sot
 from sot.backends import signal_handlers
 from sot.runtime import taking
+from sot.variables.values.folding import fold
 
 pytestmark = pytest.mark.usefixtures("no_collections")
 needs_timer = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer that sends a signal")
@@ -249,6 +250,36 @@ def test_what_a_handler_raises_during_a_compile_is_no_fault_of_ours(monkeypatch)
     try:
         with pytest.raises(Stop):
             sot.jit(lambda x: x + 1, backend=signalling)(np.ones(3))
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+def test_ctrl_c_survives_a_compile_that_then_fails_to_clean_up(monkeypatch):
+    def failing(graph):
+        try:
+            interrupt()
+        finally:
+            raise KeyError
+
+    monkeypatch.setattr("sot.runtime.settings.raise_faults", False)
+    interrupt = lambda: signal.raise_signal(signal.SIGINT)
+    with pytest.raises(KeyboardInterrupt):
+        sot.jit(lambda x: x + 1, backend=failing)(np.ones(3))
+    interrupt = int
+    try:
+        raise KeyboardInterrupt
+    except KeyboardInterrupt:
+        assert sot.jit(lambda x: x + 1, backend=failing)(np.ones(3))[0] == 2
+
+
+def test_what_a_handler_raises_is_not_the_outcome_of_a_folded_call():
+    def give_up(*_):
+        raise Stop
+
+    previous = signal.signal(signal.SIGINT, give_up)
+    try:
+        with pytest.raises(Stop):
+            fold(None, lambda: signal.raise_signal(signal.SIGINT))
     finally:
         signal.signal(signal.SIGINT, previous)
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sot.backends import signal_handlers
 from sot.graph.guards import Applied, fixed
 from sot.graph.trees import leaves
 from sot.graph.types import is_number
@@ -123,6 +124,7 @@ def outcome_of(call: PureCall) -> Any:
     try:
         return function(*args, **kwargs)
     except Exception as error:  # It is the user's, and the trace has followed it.
+        signal_handlers.pass_on(error)
         return type(error), error.args
 
 

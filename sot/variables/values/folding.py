@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from sot.backends import signal_handlers
 from sot.graph.guards import fixed
 from sot.graph.printer import name_of
 from sot.graph.trees import leaves
@@ -37,6 +38,7 @@ def fold(tr: Tracer, function: Callable[..., Any], /, *args: Any, **kwargs: Any)
     try:
         result = function(*args, **kwargs)
     except Exception as error:  # It is the user's, and is raised in the traced code.
+        signal_handlers.pass_on(error)
         is_known = type(error).__module__ == "builtins" and not isinstance(error, OSError | AttributeError)
         arguments = [tr.lift(x) for x in error.args] if is_known and all(map(is_value, error.args)) else None
         raise Raised(type(error), arguments) from None

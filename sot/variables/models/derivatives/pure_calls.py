@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from sot.backends import signal_handlers
 from sot.backends.numpy import compile_node
 from sot.graph import ArrayType, Location, NumberType, ObjectType, Op, Operand, ScalarType, Type, Value
 from sot.graph.attrs import CallAttrs, Slot
@@ -173,6 +174,7 @@ def _trial(g: Builder, name: str, tree: Tree, operands: list[Operand]) -> Any:
             with silence():
                 return _called(tree, *values)
         except Exception as error:  # These may not be the values of the run, which shows its own exception.
+            signal_handlers.pass_on(error)
             errors.append(error)
     reason = f"{name}() cannot be traced, and raised {errors[0]!r} when it was tried for the types of its results"
     raise NotDifferentiable(reason, "let it return NaN for arguments that it cannot handle", g.location)
