@@ -1,6 +1,8 @@
 import functools
 import math
 
+import pytest
+
 from tests.methods.native import assert_native, compiled, needs_known_layout, outcome
 
 pytestmark = needs_known_layout
@@ -65,3 +67,17 @@ def test_partials(without_retracing):
     for function in [functools.partial(scaled, by=2.5), functools.partial(scaled, by=7), *others]:
         assert outcome(lambda: natively(function, 3), ()) == outcome(lambda: run(function, 3), ())
     assert not natively.calls.tier.units[0][1].opaque
+
+
+class Boxed:
+    def __init__(self, first, second):
+        self.total = first + second
+
+
+@pytest.mark.parametrize("callee", [max, Boxed])
+def test_an_error_in_spreading_names_the_callee(callee):
+    def spread(rows):
+        return [callee(*row) for row in rows]
+
+    rows = [(1, 2), None]
+    assert outcome(compiled(spread), (rows,)) == outcome(spread, (rows,))

@@ -25,6 +25,7 @@ MOST_KINDS = 8
 _SHORT = range(2, 8)
 _LOOK = object()
 _LASTING = (type, types.MethodDescriptorType, np.ufunc, type(np.sum))
+_NAMED = (type, types.BuiltinFunctionType, types.MethodDescriptorType)
 _MOST_SPREAD, _MOST_LAYOUTS = 12, 3
 #: Those that native code may inline with the function that they call, each with the place of that among its arguments.
 _CALLING_BACK: dict[int, int | str] = {id(each): "key" for each in (min, max, sorted, list.sort)}
@@ -330,6 +331,18 @@ class CallProbe(Probe):
     def _note(self, target: Target) -> None:
         if len(self.targets) <= MOST_KINDS:
             self.targets.setdefault((id(target.callee), target.owner is not None), target)
+
+
+class SpreadingCallProbe(CallProbe):
+    """An error in spreading the arguments names the callee, and so what takes its place has its name."""
+
+    __slots__ = ()
+
+    def __call__(self, callee: Any) -> Any:
+        found = super().__call__(callee)
+        if type(found) is partial and issubclass(type(callee), _NAMED):
+            vars(found).update(__qualname__=callee.__qualname__, __module__=getattr(callee, "__module__", None))
+        return found
 
 
 class Ticker:

@@ -12,7 +12,15 @@ from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 from sot.methods.profiling import special
-from sot.methods.profiling.probes import CallProbe, CatchProbe, LayoutProbe, OperandProbe, Probe, Ticker
+from sot.methods.profiling.probes import (
+    CallProbe,
+    CatchProbe,
+    LayoutProbe,
+    OperandProbe,
+    Probe,
+    SpreadingCallProbe,
+    Ticker,
+)
 from sot.methods.profiling.shapes import Shapes
 from sot.opcodes.decoding import routes
 from sot.opcodes.decoding.flow import Flow
@@ -125,7 +133,8 @@ class Profile:
             if each.op in (Opcode.DICT_MERGE, Opcode.CALL_FUNCTION_EX):
                 self.layouts[pc] = LayoutProbe()
             if each.op in (Opcode.CALL, Opcode.CALL_FUNCTION_EX):
-                self.calls[pc] = CallProbe(host.twin_of, host.substitute, host.special_twin)
+                probe_class = CallProbe if each.op is Opcode.CALL else SpreadingCallProbe
+                self.calls[pc] = probe_class(host.twin_of, host.substitute, host.special_twin)
         #: Whether it has been run from its start, so that what no probe has seen is rare.
         self.has_run = False
         self.ticks = 0
