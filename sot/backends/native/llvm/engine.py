@@ -91,17 +91,21 @@ def _compile(cpu: Cpu, ir: str, effort: Effort) -> jobs.Job:
     return job
 
 
+class _Module(llvm.ModuleRef):  # type: ignore[misc]
+    """Its context frees it. After an exception, the cycle collector may close the two in any order."""
+
+    _owned = True
+
+
 def _parse(cpu: Cpu, ir: str, context: llvm.ContextRef) -> llvm.ModuleRef:
     with ffi.OutputString() as error:
         text = (targets.header(cpu) + ir).encode()
         address = aborts.call(ffi.lib.LLVMPY_ParseAssembly, context, text, error, context=context)
         if not address:
             raise availability.CompilerError(f"LLVM cannot parse the module: {error}")
-        parsed = llvm.ModuleRef(ctypes.cast(address, ffi.LLVMModuleRef), context)
+        parsed = _Module(ctypes.cast(address, ffi.LLVMModuleRef), context)
         aborts.call(ffi.lib.LLVMPY_VerifyModule, parsed, error, context=context)
         if error.bytes:
-            # The traceback would keep the module past the end of its context, and freeing it then crashes.
-            parsed.close()
             raise availability.CompilerError(str(error))
     return parsed
 

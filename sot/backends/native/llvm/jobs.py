@@ -5,7 +5,6 @@ Nothing else is done on those threads, since each call of LLVM ends in a wait fo
 
 import ctypes
 import threading
-import weakref
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -39,9 +38,6 @@ class Job:
         self._is_taken = False
         # A signal handler may compile, too.
         self._lock = threading.RLock()
-        # The cycle collector could close the context first, after which closing the module crashes.
-        self._close = weakref.finalize(self, _close, module, context)
-        self._close.atexit = False
 
     def start(self) -> None:
         """Without a thread to spare, the work is left until its result is needed."""
@@ -81,10 +77,12 @@ class Job:
             self._close()
         return self._code
 
-
-def _close(module: llvm.ModuleRef, context: llvm.ContextRef) -> None:
-    module.close()
-    context.close()
+    def _close(self) -> None:
+        """Ctrl-C in the middle of the context's own `close` would have it freed twice."""
+        address = self._context._ptr
+        self._module.detach()
+        self._context.detach()
+        ffi.lib.LLVMPY_ContextDispose(address)
 
 
 def _take_one() -> bool:

@@ -302,3 +302,23 @@ def test_a_module_that_llvm_cannot_tune_is_compiled_hastily(monkeypatch):
 def test_writing_to_the_cache_draws_nothing_from_random(compiles, monkeypatch):
     monkeypatch.setattr("random.Random.random", None)
     assert run(returning(3)) == 3 and files()
+
+
+def test_ctrl_c_while_a_module_is_verified_frees_nothing_twice(compiles, monkeypatch):
+    def interrupted(function, *arguments, context):
+        result = call(function, *arguments, context=context)
+        if function is engine.ffi.lib.LLVMPY_VerifyModule:
+            held.extend((context, arguments[0]))
+            raise KeyboardInterrupt
+        return result
+
+    call, held = aborts.call, []
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(aborts, "call", interrupted)
+        run(returning(7))
+    freed = []
+    monkeypatch.setattr(engine.llvm.ModuleRef, "_dispose", lambda module: freed.append(module))
+    # In the order of the cycle collector.
+    for each in held:
+        each.close()
+    assert len(held) == 2 and not freed and run(returning(7)) == 7
