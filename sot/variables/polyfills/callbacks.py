@@ -78,4 +78,4 @@ def sections(array: Any, count: Any, axis: Any) -> Any:
 
 def correlated(generator: Any, shape: Any, factor: Any, mean: Any, final: Any) -> Any:
     """The end of `multivariate_normal`, once its covariance has been checked and taken apart."""
-    return (mean + generator.standard_normal(shape) @ factor).reshape(final)
+    return mean + (generator.standard_normal(shape) @ factor).reshape(final)

@@ -109,6 +109,8 @@ def test_a_gradient_rule_stands_beside_a_lowering_only_for_the_reason_that_it_st
         "np.corrcoef",
         "np.unwrap",
         "np.vander",
+        "np.kron",
+        "np.linalg.matrix_power",
         "np.sort",
         "ndarray.sort",
         "ndarray.view",

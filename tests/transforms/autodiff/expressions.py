@@ -297,6 +297,7 @@ np.polyfit(np.arange(4) + v / 9, a.T, 1, rcond=1e-9, full=False, w=2 + np.sin(v)
 v.view(np.ndarray)
 np.array([[v[0], a[0, 1]]] * 150)[:3]
 np.bincount((np.arange(4) % 3).astype(np.uint8), weights=v, minlength=5)
+np.bincount(np.flatnonzero(v > -99) % 3, weights=v, minlength=5)
 called(np.fft.ifftshift, v) + called(np.append, v[:2], a[0, 2:]) + called(np.pad, v[:2], 1, "edge")
 np.linspace(v, v**2, num=3, endpoint=False, dtype=float, axis=-1)
 """.strip().splitlines()

@@ -12,6 +12,7 @@ from sot.transforms.autodiff.rules.calls import Call, differentiate_as, rule_for
 
 @same_as("kron")
 def kron(a: Any, b: Any) -> Any:
+    """The lowering covers fewer ranks, and stands aside under a gradient."""
     rank = max(np.ndim(a), np.ndim(b))
     a, b = a[(None,) * (rank - a.ndim)], b[(None,) * (rank - b.ndim)]
     blocks = a[(slice(None), None) * rank] * b[(None, slice(None)) * rank]
@@ -20,6 +21,7 @@ def kron(a: Any, b: Any) -> Any:
 
 @same_as("linalg.matrix_power")
 def matrix_power(a: Any, n: Any) -> Any:
+    """The lowering covers fewer powers, and stands aside under a gradient."""
     n = a.g.specialise(n)
     if n < 1:
         return matrix_power(np.linalg.inv(a), -n) if n else a * 0
