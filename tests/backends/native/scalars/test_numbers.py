@@ -234,6 +234,8 @@ def test_math_rounds_an_int_of_numpy_as_a_float():
     assert_same_as_python(rounded, np.array([2**60 + 1, -(2**53) - 1]), breaks=0)
 
 
+@pytest.mark.filterwarnings("error")
 def test_math_takes_no_bool_of_numpy_for_an_int():
-    with pytest.raises(TypeError, match="cannot be interpreted as an integer"):
+    # NumPy 2.1 only warns.
+    with pytest.raises((TypeError, DeprecationWarning), match="interpreted as an in"):
         sot.jit(lambda flags: math.gcd(flags[0], 4))(np.array([True]))
