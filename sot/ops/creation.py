@@ -257,6 +257,8 @@ def asfortranarray(g: Builder, a: Any, dtype: Any = None) -> Sym:
 def require(g: Builder, a: Any, dtype: Any = None, requirements: Any = None) -> Sym:
     """Arrays of the graph are aligned, and of no subclass."""
     g.require(g.runs_as_traced and is_array(a) and type(requirements) in (str, list, tuple, type(None)))
+    # NumPy 2.6 warns of several in one string.
+    g.require(type(requirements) is not str or len(requirements) <= 1)
     g.require(all(type(each) is str and each in _REQUIREMENTS for each in requirements or ()))
     wanted = {each[0] for each in requirements or ()}
     g.require(not wanted >= {"C", "F"} and ("W" not in wanted or a.value.array.writable))

@@ -205,6 +205,8 @@ def angle(g: Builder, z: Any, deg: Any = False) -> Any:
 def unwrap(g: Builder, p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * math.pi) -> Any:
     p = _of_kind(g, p, "f")
     g.require(g.runs_as_traced and p.ndim > 0 and {class_of(period), class_of(discont)} <= {int, float, type(None)})
+    # From 2.6 on it is a generalised ufunc, whose result has another order.
+    g.require(p.ndim == 1 or np.lib.NumpyVersion(np.__version__) < "2.6.0.dev0")
     axis = axis_index(g, axis, p.ndim)
     steps, high, later = np.diff(p, axis=axis), period / 2, (*[slice(None)] * axis, slice(1, None))
     wrapped = (steps - -high) % period + -high
