@@ -76,6 +76,7 @@ def sections(array: Any, count: Any, axis: Any) -> Any:
     return pieces
 
 
-def correlated(generator: Any, shape: Any, factor: Any, mean: Any, final: Any) -> Any:
+def correlated(generator: Any, shape: Any, factor: Any, mean: Any, final: Any, is_view: bool) -> Any:
     """The end of `multivariate_normal`, once its covariance has been checked and taken apart."""
-    return mean + (generator.standard_normal(shape) @ factor).reshape(final)
+    deviations = generator.standard_normal(shape) @ factor
+    return (mean + deviations).reshape(final) if is_view else mean + deviations.reshape(final)

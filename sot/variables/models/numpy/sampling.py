@@ -44,6 +44,11 @@ def _prepare(g: Builder, cls: type, mean: Any, cov: Any, size: Any = None) -> tu
     return shape, factor, mean, shape[size is None :]
 
 
+def _gives_a_view(cls: Any) -> bool:
+    """It depends on NumPy's version."""
+    return not cls(np.random.PCG64(0)).multivariate_normal([0], [[1]], 2).flags.owndata
+
+
 def multivariate_normal(cls: Any, tr: Tracer, generator: Var, /, *args: Var, **kwargs: Var) -> Outcome:
     given = dict(zip(("mean", "cov", "size"), args)) | kwargs
     is_bound = len(given) == len(args) + len(kwargs) and {"mean", "cov"} <= given.keys() <= {"mean", "cov", "size"}
@@ -53,7 +58,7 @@ def multivariate_normal(cls: Any, tr: Tracer, generator: Var, /, *args: Var, **k
         with suppress(Unsupported):
             parts = _prepare(tr.g, cls, **{name: x.lower(tr) for name, x in given.items()})
             finish: Any = callbacks.correlated
-            return Invoke(OutsideFunction(finish, None), [generator, *map(tr.lift, parts)], {})
+            return Invoke(OutsideFunction(finish, None), [generator, *map(tr.lift, (*parts, _gives_a_view(cls)))], {})
         roll_back()
     return apply(tr, cls.multivariate_normal, [generator, *args], kwargs)
 
