@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 from collections import defaultdict
 from pathlib import Path
 from zlib import crc32
@@ -11,14 +12,16 @@ from sot.runtime import settings
 
 os.environ.setdefault("SOT_CACHE_DIR", str(Path(__file__).parent.parent / ".kernel_cache"))
 settings.raise_faults = True
+# A job in the background starts with Ctrl-C ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
-_SAMPLE = 8
+_SAMPLE = 10
 
 
 def pytest_addoption(parser):
-    parser.addoption("--sample", action="store_true", help=f"run at most {_SAMPLE} cases of each test")
+    parser.addoption("--sample", action="store_true", help=f"run at most {_SAMPLE} tests of each file")
 
 
 @pytest.hookimpl(trylast=True)
@@ -27,7 +30,7 @@ def pytest_collection_modifyitems(config, items):
         return
     cases = defaultdict(list)
     for item in items:
-        cases[item.nodeid.partition("[")[0]].append(item)
+        cases[item.path].append(item)
     left = {item for each in cases.values() for item in sorted(each, key=lambda x: crc32(x.nodeid.encode()))[_SAMPLE:]}
     config.hook.pytest_deselected(items=[item for item in items if item in left])
     items[:] = [item for item in items if item not in left]
