@@ -7,17 +7,19 @@ a whole, so where one raises an error of its own, CPython runs the original and 
 
 import itertools
 import operator
+import sys
 from typing import Any
 
 from sot.variables.polyfills import decline, matches
 
 _NOTHING = ...
+_LARGEST_SIZE = sys.maxsize
 
 
 def _size(value: Any, default: Any) -> Any:
     if value is None:
         return default
-    if not hasattr(value, "__index__") or operator.index(value) < 0:
+    if not hasattr(value, "__index__") or not 0 <= operator.index(value) <= _LARGEST_SIZE:
         decline("an iterator is given something other than a size")
     return operator.index(value)
 

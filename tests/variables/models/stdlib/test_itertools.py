@@ -103,7 +103,9 @@ def test_a_collection_that_changes_during_a_loop_raises(same, make):
     same(shrink)
 
 
-@pytest.mark.parametrize("make", [lambda: it.count(np.int8(1)), lambda: it.islice("ab", "c")])
+@pytest.mark.parametrize(
+    "make", [lambda: it.count(np.int8(1)), lambda: it.islice("ab", "c"), lambda: it.islice("ab", 2**63)]
+)
 def test_arguments_that_a_model_does_not_cover_go_to_the_original(same, make):
     def first():
         try:
