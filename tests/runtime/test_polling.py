@@ -110,7 +110,11 @@ def test_a_handler_sees_one_iteration_and_ends_the_loop_there(run, backend, monk
     def look():
         if simulation.total[0] and not simulation.stop:
             seen.append((simulation.steps, simulation.is_consistent()))
-            simulation.stop = len({steps for steps, _ in seen}) == 4
+            # A flag that is raised just as a graph starts is seen only at its next look around.
+            was_held = any(
+                frame.f_code is signal_handlers.deliver.__code__ for frame, _ in traceback.walk_stack(sys._getframe())
+            )
+            simulation.stop = was_held and len({steps for steps, _ in seen}) >= 4
 
     simulation, seen, jitted = Simulation(), [], captured(run, backend)
     with every(0.01, look):
